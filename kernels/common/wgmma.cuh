@@ -1,0 +1,141 @@
+// Warpgroup tensor-core products: d (64 x N) += a (64 x K) b (K x N), where K is 32 bytes of operands. Needs sm_90a.
+//
+//   wgmma_fence();  wgmma<Operand::tf32>(d, a, b, accumulate); ...  wgmma_commit();  wgmma_wait<0>();  wgmma_pin(d);
+//
+// `d` is float[N / 2], for N of 8, 16, 32, 48, 64, 96, 128, 144, 192 or 256. `b` is a descriptor; `a` is a descriptor,
+// or four registers laid out as in mma.cuh. Warp w of the warpgroup owns rows 16w to 16w + 15, and d[4j] to d[4j + 3]
+// are mma.cuh's d for columns 8j to 8j + 7. Registers of `a` and `d` must rest until the wait. tf32 operands are
+// truncated, and so are the sums.
+#pragma once
+
+#include "common/types.cuh"
+
+constexpr int WARPGROUP_SIZE = 128;
+
+// Describes a tile of rows of ROW_BYTES (32, 64 or 128) along K, swizzled as TMA does with that width. The tile is
+// aligned to eight rows; add wgmma_offset to move along K within a row, or down by a multiple of eight rows.
+// `group_bytes` lies between groups of eight rows. `leading_bytes` matters only to transposed operands, and to tiles
+// with no swizzle (ROW_BYTES of 16), where it lies between the two halves of K.
+template <int ROW_BYTES>
+__device__ __forceinline__ u64 wgmma_descriptor(const void *tile, u32 group_bytes = 8 * ROW_BYTES,
+                                                u32 leading_bytes = 16) {
+    static_assert(ROW_BYTES == 16 || ROW_BYTES == 32 || ROW_BYTES == 64 || ROW_BYTES == 128);
+    constexpr u64 SWIZZLE = ROW_BYTES == 128 ? 1 : ROW_BYTES == 64 ? 2 : ROW_BYTES == 32 ? 3 : 0;
+    const u32 low = (shared_address(tile) & 0x3ffff) >> 4 | (leading_bytes >> 4) << 16;
+    return low | u64{group_bytes >> 4} << 32 | SWIZZLE << 62;
+}
+
+// What to add to a descriptor to move it by `bytes`.
+__device__ __forceinline__ constexpr u32 wgmma_offset(u32 bytes) {
+    return bytes >> 4;
+}
+
+// Orders earlier accesses to the registers of `a` and `d` before the products that follow.
+__device__ __forceinline__ void wgmma_fence() {
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
+__device__ __forceinline__ void wgmma_commit() {
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+// Waits for all but this warp's last PENDING groups.
+template <int PENDING> __device__ __forceinline__ void wgmma_wait() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
+
+// Keeps the compiler from moving uses of these registers across a neighbouring fence or wait. Emits nothing.
+template <int COUNT> __device__ __forceinline__ void wgmma_pin(float (&registers)[COUNT]) {
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i)
+        asm volatile("" : "+f"(registers[i])::"memory");
+}
+
+template <int COUNT> __device__ __forceinline__ void wgmma_pin(u32 (&registers)[COUNT]) {
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i)
+        asm volatile("" : "+r"(registers[i])::"memory");
+}
+
+// Move registers between warpgroups. COUNT is a multiple of 8, and the kernel has __launch_bounds__(threads, 1).
+// Growing waits for ever unless the block's new total is within what it was launched with.
+template <int COUNT> __device__ __forceinline__ void warpgroup_shrink_registers() {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+
+template <int COUNT> __device__ __forceinline__ void warpgroup_grow_registers() {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+
+// Inline PTX must spell out every register, so macros build the lists.
+#define WGMMA_NAMES_4 "%0, %1, %2, %3"
+#define WGMMA_NAMES_8 WGMMA_NAMES_4 ", %4, %5, %6, %7"
+#define WGMMA_NAMES_16 WGMMA_NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
+#define WGMMA_NAMES_24 WGMMA_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23"
+#define WGMMA_NAMES_32 WGMMA_NAMES_24 ", %24, %25, %26, %27, %28, %29, %30, %31"
+#define WGMMA_NAMES_48                                                                                                 \
+    WGMMA_NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43"                                      \
+                   ", %44, %45, %46, %47"
+#define WGMMA_NAMES_64                                                                                                 \
+    WGMMA_NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59"                                      \
+                   ", %60, %61, %62, %63"
+#define WGMMA_NAMES_72 WGMMA_NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71"
+#define WGMMA_NAMES_96                                                                                                 \
+    WGMMA_NAMES_72 ", %72, %73, %74, %75, %76, %77, %78, %79, %80, %81, %82, %83"                                      \
+                   ", %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define WGMMA_NAMES_128                                                                                                \
+    WGMMA_NAMES_96 ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107"                              \
+                   ", %108, %109, %110, %111, %112, %113, %114, %115, %116, %117, %118, %119"                          \
+                   ", %120, %121, %122, %123, %124, %125, %126, %127"
+
+#define WGMMA_SUMS_4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
+#define WGMMA_SUMS_8(i) WGMMA_SUMS_4(i), WGMMA_SUMS_4(i + 4)
+#define WGMMA_SUMS_16(i) WGMMA_SUMS_8(i), WGMMA_SUMS_8(i + 8)
+#define WGMMA_SUMS_24(i) WGMMA_SUMS_16(i), WGMMA_SUMS_8(i + 16)
+#define WGMMA_SUMS_32(i) WGMMA_SUMS_16(i), WGMMA_SUMS_16(i + 16)
+#define WGMMA_SUMS_48(i) WGMMA_SUMS_32(i), WGMMA_SUMS_16(i + 32)
+#define WGMMA_SUMS_64(i) WGMMA_SUMS_32(i), WGMMA_SUMS_32(i + 32)
+#define WGMMA_SUMS_72(i) WGMMA_SUMS_64(i), WGMMA_SUMS_8(i + 64)
+#define WGMMA_SUMS_96(i) WGMMA_SUMS_64(i), WGMMA_SUMS_32(i + 64)
+#define WGMMA_SUMS_128(i) WGMMA_SUMS_64(i), WGMMA_SUMS_64(i + 64)
+
+// clang-format off
+#define WGMMA_ASM(SHAPE, SUMS, A_AND_B, ACCUMULATE, TRANSPOSES, ...)                                                   \
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #ACCUMULATE ", 0; wgmma.mma_async.sync.aligned." SHAPE             \
+                 " {" WGMMA_NAMES_##SUMS "}, " A_AND_B ", p, 1, 1" TRANSPOSES "; }"                                    \
+                 : WGMMA_SUMS_##SUMS(0) : __VA_ARGS__)
+
+#define WGMMA_BY_TYPE(N, SUMS, A_AND_B, ACCUMULATE, TRANSPOSES, ...)                                                   \
+    static_assert(TYPE != Operand::tf32 || !TRANSPOSE_B, "only 16-bit operands can be transposed");                    \
+    if constexpr (TYPE == Operand::tf32)                                                                               \
+        WGMMA_ASM("m64n" #N "k8.f32.tf32.tf32", SUMS, A_AND_B, ACCUMULATE, "", __VA_ARGS__);                           \
+    else if constexpr (TYPE == Operand::fp16)                                                                          \
+        WGMMA_ASM("m64n" #N "k16.f32.f16.f16", SUMS, A_AND_B, ACCUMULATE, TRANSPOSES, __VA_ARGS__);                    \
+    else                                                                                                               \
+        WGMMA_ASM("m64n" #N "k16.f32.bf16.bf16", SUMS, A_AND_B, ACCUMULATE, TRANSPOSES, __VA_ARGS__)
+
+// I0 is the number of sums, and so the index of the first input operand; I1 to I6 follow it.
+#define WGMMA_DEFINE(N, I0, I1, I2, I3, I4, I5, I6)                                                                    \
+    template <Operand TYPE, bool TRANSPOSE_B = false>                                                                  \
+    __device__ __forceinline__ void wgmma(float (&d)[I0], u64 a, u64 b, bool accumulate = true) {                      \
+        WGMMA_BY_TYPE(N, I0, "%" #I0 ", %" #I1, I2, ", 0, %" #I3,                                                      \
+                      "l"(a), "l"(b), "r"(int{accumulate}), "n"(int{TRANSPOSE_B}));                                    \
+    }                                                                                                                  \
+    template <Operand TYPE, bool TRANSPOSE_B = false>                                                                  \
+    __device__ __forceinline__ void wgmma(float (&d)[I0], const u32 (&a)[4], u64 b, bool accumulate = true) {          \
+        WGMMA_BY_TYPE(N, I0, "{%" #I0 ", %" #I1 ", %" #I2 ", %" #I3 "}, %" #I4, I5, ", %" #I6,                         \
+                      "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{accumulate}),                        \
+                      "n"(int{TRANSPOSE_B}));                                                                          \
+    }
+// clang-format on
+
+WGMMA_DEFINE(8, 4, 5, 6, 7, 8, 9, 10)
+WGMMA_DEFINE(16, 8, 9, 10, 11, 12, 13, 14)
+WGMMA_DEFINE(32, 16, 17, 18, 19, 20, 21, 22)
+WGMMA_DEFINE(48, 24, 25, 26, 27, 28, 29, 30)
+WGMMA_DEFINE(64, 32, 33, 34, 35, 36, 37, 38)
+WGMMA_DEFINE(96, 48, 49, 50, 51, 52, 53, 54)
+WGMMA_DEFINE(128, 64, 65, 66, 67, 68, 69, 70)
+WGMMA_DEFINE(144, 72, 73, 74, 75, 76, 77, 78)
+WGMMA_DEFINE(192, 96, 97, 98, 99, 100, 101, 102)
+WGMMA_DEFINE(256, 128, 129, 130, 131, 132, 133, 134)
