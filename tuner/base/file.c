@@ -1,0 +1,168 @@
+#include "base/file.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+bool file_read(const char *path, size_t limit_bytes, Text *content, Error *error) {
+    content->length = 0;
+    text_add(content, "");
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    ssize_t got = descriptor < 0 ? -1 : 1;
+    while (got > 0 && content->length <= limit_bytes) {
+        char chunk[65536];
+        got = TEMP_FAILURE_RETRY(read(descriptor, chunk, sizeof chunk));
+        if (got > 0)
+            text_add_bytes(content, chunk, (size_t)got);
+    }
+    int cause = errno;
+    if (descriptor >= 0)
+        close(descriptor);
+    if (got < 0)
+        return error_set(error, STATUS_BAD_INPUT, "cannot read %s: %s", path, strerror(cause));
+    if (content->length > limit_bytes)
+        return error_set(error, STATUS_BAD_INPUT, "%s is larger than the limit of %s", path,
+                         label_bytes((double)limit_bytes).text);
+    return true;
+}
+
+bool file_read_text(const char *path, size_t limit_bytes, Text *content, Error *error) {
+    if (!file_read(path, limit_bytes, content, error))
+        return false;
+    if (text_starts_with(content->data, "\xFF\xFE") || text_starts_with(content->data, "\xFE\xFF"))
+        return error_set(error, STATUS_BAD_INPUT, "%s is UTF-16; save it as UTF-8", path);
+    if (strlen(content->data) != content->length)
+        return error_set(error, STATUS_BAD_INPUT, "%s is binary, not text", path);
+    text_normalise(content);
+    return true;
+}
+
+bool file_write_all(int descriptor, const void *bytes, size_t length) {
+    for (size_t done = 0; done < length;) {
+        ssize_t wrote = TEMP_FAILURE_RETRY(write(descriptor, (const char *)bytes + done, length - done));
+        if (wrote < 0)
+            return false;
+        done += (size_t)wrote;
+    }
+    return true;
+}
+
+static bool write_whole(const char *path, const void *bytes, size_t length, FileSafety safety) {
+    int descriptor = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    if (descriptor < 0)
+        return false;
+    bool written = file_write_all(descriptor, bytes, length) && (safety != FILE_DURABLE || fsync(descriptor) == 0);
+    int cause = errno;
+    if (close(descriptor) != 0)
+        return false;
+    errno = cause;
+    return written;
+}
+
+bool file_replace(const char *path, const void *bytes, size_t length, FileSafety safety, Error *error) {
+    Arena arena = {0};
+    const char *resolved = path_resolve(&arena, path);
+    const char *target = resolved ? resolved : path;
+    const char *folder = path_folder(&arena, target);
+    /* Machines that share a folder can have equal process numbers. */
+    char host[HOST_NAME_MAX + 1] = "";
+    gethostname(host, sizeof host - 1);
+    const char *draft = arena_format(&arena, "%s/.%s.%s.%d.tmp", folder, path_name(target), host, (int)getpid());
+    struct stat facts;
+    /* Renaming over a device or a pipe, such as /dev/stdout, would destroy it. */
+    bool special = stat(path, &facts) == 0 && !S_ISREG(facts.st_mode);
+    bool done = special || file_make_folders(folder, error);
+    if (done) {
+        done = special ? write_whole(path, bytes, length, FILE_DISPOSABLE)
+                       : write_whole(draft, bytes, length, safety) && rename(draft, target) == 0;
+        if (!done) {
+            error_format(error, STATUS_BAD_INPUT, "cannot write %s: %s", path, strerror(errno));
+            unlink(draft);
+        }
+    }
+    arena_free(&arena);
+    return done;
+}
+
+bool file_make_folders(const char *path, Error *error) {
+    if (file_is_folder(path))
+        return true;
+    char *partial = memory_string(path);
+    int cause = *path ? 0 : ENOENT;
+    for (size_t i = 1; !cause && path[i - 1]; i++) {
+        if (path[i] != '/' && path[i] != '\0')
+            continue;
+        partial[i] = '\0';
+        int failure = mkdir(partial, 0777) == 0 ? 0 : errno;
+        if (failure && !file_is_folder(partial))
+            cause = failure == EEXIST ? ENOTDIR : failure;
+        partial[i] = path[i];
+    }
+    free(partial);
+    return !cause || error_set(error, STATUS_BAD_INPUT, "cannot make the folder %s: %s", path, strerror(cause));
+}
+
+bool file_exists(const char *path) {
+    struct stat facts;
+    return stat(path, &facts) == 0 && !S_ISDIR(facts.st_mode);
+}
+
+bool file_is_folder(const char *path) {
+    struct stat facts;
+    return stat(path, &facts) == 0 && S_ISDIR(facts.st_mode);
+}
+
+static int is_visible(const struct dirent *entry) {
+    return entry->d_name[0] != '.';
+}
+
+char **file_list(Arena *arena, const char *folder, size_t *count) {
+    struct dirent **entries = NULL;
+    int found = scandir(folder, &entries, is_visible, alphasort);
+    *count = found > 0 ? (size_t)found : 0;
+    char **names = arena_new(arena, *count, sizeof *names);
+    for (size_t i = 0; i < *count; i++) {
+        names[i] = arena_string(arena, entries[i]->d_name);
+        free(entries[i]);
+    }
+    free(entries);
+    return names;
+}
+
+int file_lock(const char *path, Error *error) {
+    int descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (descriptor >= 0 && TEMP_FAILURE_RETRY(flock(descriptor, LOCK_EX)) == 0)
+        return descriptor;
+    error_format(error, STATUS_BAD_INPUT, "cannot lock %s: %s", path, strerror(errno));
+    if (descriptor >= 0)
+        close(descriptor);
+    return -1;
+}
+
+char *path_join(Arena *arena, const char *folder, const char *name) {
+    if (name[0] == '/')
+        return arena_string(arena, name);
+    return arena_format(arena, "%s%s%s", folder, text_ends_with(folder, "/") ? "" : "/", name);
+}
+
+char *path_folder(Arena *arena, const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? arena_slice(arena, path, slash == path ? 1 : (size_t)(slash - path)) : arena_string(arena, ".");
+}
+
+const char *path_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+char *path_resolve(Arena *arena, const char *path) {
+    char resolved[PATH_MAX];
+    return realpath(path, resolved) ? arena_string(arena, resolved) : NULL;
+}

@@ -1,0 +1,39 @@
+/* Files and paths. Every read has a size limit, and a file is replaced whole or not at all. */
+#ifndef TUNEFORK_BASE_FILE_H
+#define TUNEFORK_BASE_FILE_H
+
+#include "base/text.h"
+
+#define MEGABYTES(count) ((size_t)(count) << 20)
+
+/* Replaces `*content`, which the caller frees even after a failure. */
+bool file_read(const char *path, size_t limit_bytes, Text *content, Error *error);
+/* As file_read, then text_normalise. Binary and UTF-16 files are refused by name. */
+bool file_read_text(const char *path, size_t limit_bytes, Text *content, Error *error);
+
+typedef enum {
+    FILE_DURABLE,    /* on the disk before it takes the old file's place */
+    FILE_DISPOSABLE, /* for caches, whose readers check what they read */
+} FileSafety;
+
+/* Writes beside `path` and renames, making the folders above it first. */
+bool file_replace(const char *path, const void *bytes, size_t length, FileSafety safety, Error *error);
+/* Retries short writes; on failure errno tells why. */
+bool file_write_all(int descriptor, const void *bytes, size_t length);
+bool file_make_folders(const char *path, Error *error);
+bool file_exists(const char *path);
+bool file_is_folder(const char *path);
+/* The names in a folder that do not start with a dot, sorted; none when it cannot be read. */
+char **file_list(Arena *arena, const char *folder, size_t *count);
+
+/* Waits for the exclusive lock on `path`, which is made if missing. Returns a descriptor to close, or -1. */
+int file_lock(const char *path, Error *error);
+
+/* An absolute `name` stands alone. */
+char *path_join(Arena *arena, const char *folder, const char *name);
+char *path_folder(Arena *arena, const char *path);
+const char *path_name(const char *path);
+/* With links and ".." resolved; NULL when there is no such file. */
+char *path_resolve(Arena *arena, const char *path);
+
+#endif

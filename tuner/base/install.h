@@ -1,0 +1,28 @@
+/* Where the program finds its other parts: in a build folder, an installation or an unpacked bundle. */
+#ifndef TUNEFORK_BASE_INSTALL_H
+#define TUNEFORK_BASE_INSTALL_H
+
+#include "base/memory.h"
+
+const char *install_version(void);
+/* The running program's own path. */
+char *install_program(Arena *arena);
+/* A shipped folder or file, such as "search_spaces", "kernels" or "reports/recorded". */
+char *install_data(Arena *arena, const char *name);
+/* The environment variable `override`, when set, names the worker instead. */
+char *install_worker(Arena *arena, const char *name, const char *override);
+/* $TUNEFORK_CACHE, or "tunefork" under $XDG_CACHE_HOME or ~/.cache. */
+char *install_cache(Arena *arena);
+
+/* The .lua, .cu, .cuh, .html, .css, .js and .in files under tuner/ and references/ are built into the program. */
+typedef struct {
+    const char *name; /* from the project's root, such as "references/graph.lua" */
+    const char *text;
+} EmbeddedFile;
+
+/* Ends with a NULL name. */
+extern const EmbeddedFile embedded_files[];
+/* NULL when there is none. */
+const char *install_embedded(const char *name);
+
+#endif

@@ -1,0 +1,54 @@
+/* `tune`: picks the command, and is the one place that prints an error. It links no CUDA library. */
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/install.h"
+#include "cli/command.h"
+
+static const Command *find_command(const char *name, Arena *arena, Error *error) {
+    size_t count = 0;
+    for (; commands[count]; count++)
+        if (text_equal(commands[count]->name, name))
+            return commands[count];
+    const char **names = arena_new(arena, count, sizeof *names);
+    for (size_t i = 0; i < count; i++)
+        names[i] = commands[i]->name;
+    Label suggestion = label_suggestion(name, names, count);
+    error_format(error, STATUS_BAD_INPUT, "unknown command '%s'%s", name,
+                 text_ends_with(name, ".lua") ? "; a script is named with --space"
+                 : *suggestion.text           ? suggestion.text
+                                              : "; see 'tune --help'");
+    return NULL;
+}
+
+static bool run(int count, char **words, Arena *arena, Error *error) {
+    if (count == 1 && text_equal(words[0], "--version")) {
+        printf("tune %s\n", install_version());
+        return true;
+    }
+    int named = count > 0 && words[0][0] != '-';
+    const Command *command = find_command(named ? words[0] : "", arena, error);
+    Arguments arguments;
+    if (!command || !arguments_parse(&arguments, command, count - named, words + named, arena, error))
+        return false;
+    if (!arguments.wants_help)
+        return command->run(&arguments, arena, error);
+    command_print_help(command);
+    return true;
+}
+
+int main(int count, char **words) {
+    /* A file-size limit should be an error with a cause, like a full disk. */
+    signal(SIGXFSZ, SIG_IGN);
+    Arena arena = {0};
+    Error error = {0};
+    bool done = run(count - 1, words + 1, &arena, &error);
+    if (fflush(stdout) != 0 && done)
+        done = error_set(&error, STATUS_BAD_INPUT, "cannot write to standard output: %s", strerror(errno));
+    if (!done)
+        fprintf(stderr, "tune: %s\n", error.message);
+    arena_free(&arena);
+    return done ? STATUS_DONE : (int)error.status;
+}

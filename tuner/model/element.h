@@ -1,0 +1,34 @@
+/* Element types, and the precision classes that bound a result's error. */
+#ifndef TUNEFORK_MODEL_ELEMENT_H
+#define TUNEFORK_MODEL_ELEMENT_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* The support kernels switch on these numbers. */
+typedef enum {
+    ELEMENT_F32,
+    ELEMENT_F64,
+    ELEMENT_F16,
+    ELEMENT_BF16,
+    ELEMENT_I8,
+    ELEMENT_U8,
+    ELEMENT_I16,
+    ELEMENT_U16,
+    ELEMENT_I32,
+    ELEMENT_U32,
+    ELEMENT_I64,
+    ELEMENT_U64,
+    ELEMENT_TYPE_COUNT,
+} ElementType;
+
+extern const char *const element_names[ELEMENT_TYPE_COUNT];
+int64_t element_bytes(ElementType type);
+bool element_is_float(ElementType type);
+
+/* From the strictest. A variant that is valid in one class is valid in those after it. */
+typedef enum { PRECISION_FP32, PRECISION_TF32, PRECISION_FP16, PRECISION_COUNT } Precision;
+
+extern const char *const precision_names[PRECISION_COUNT];
+
+#endif

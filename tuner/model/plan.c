@@ -1,0 +1,265 @@
+#include "model/plan.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static const char *const buffer_names[BUFFER_KIND_COUNT] = {"null", "tensor", "scratch", "expected"};
+static const char *const step_names[STEP_KIND_COUNT] = {"launch", "fill", "copy", "constant", "library"};
+static const char *const work_unit_names[WORK_UNIT_COUNT] = {"fp32", "fp64", "tf32", "fp16"};
+
+static cJSON *address_encode(const Address *address) {
+    cJSON *json = cJSON_CreateObject();
+    json_set_string(json, "buffer", buffer_names[address->kind]);
+    json_set_integer(json, "index", (int64_t)address->index);
+    json_set_integer(json, "offset_bytes", address->offset_bytes);
+    return json;
+}
+
+static Address address_decode(Decoder *decoder, const cJSON *json, const Plan *plan) {
+    Address address = {.kind = (BufferKind)decode_choice(decoder, json, "buffer", buffer_names, BUFFER_KIND_COUNT)};
+    address.index = (size_t)decode_size(decoder, json, "index");
+    address.offset_bytes = decode_size(decoder, json, "offset_bytes");
+    if (address.kind == BUFFER_SCRATCH && address.index >= plan->scratch_count)
+        decode_fail(decoder, "index", "that of a scratch buffer");
+    return address;
+}
+
+/* The bits go as hexadecimal text, since a JSON number holds neither 64 bits nor a NaN. */
+static cJSON *scalar_encode(const Scalar *scalar) {
+    char bits[24];
+    snprintf(bits, sizeof bits, "0x%" PRIx64, scalar->bits);
+    cJSON *json = cJSON_CreateObject();
+    json_set_string(json, "type", element_names[scalar->type]);
+    json_set_string(json, "bits", bits);
+    return json;
+}
+
+static Scalar scalar_decode(Decoder *decoder, const cJSON *json) {
+    Scalar scalar = {.type = (ElementType)decode_choice(decoder, json, "type", element_names, ELEMENT_TYPE_COUNT)};
+    const char *bits = json_string(json, "bits", "");
+    char *end = NULL;
+    errno = 0;
+    scalar.bits = strtoull(bits, &end, 16);
+    if (end == bits || *end || errno)
+        decode_fail(decoder, "bits", "a hexadecimal number");
+    return scalar;
+}
+
+static cJSON *tensor_map_encode(const TensorMap *map) {
+    cJSON *json = cJSON_CreateObject();
+    json_set_string(json, "type", element_names[map->type]);
+    json_set_integers(json, "dims", map->dims, map->rank);
+    json_set_integers(json, "strides_bytes", map->strides_bytes, map->rank - 1);
+    json_set_integers(json, "box", map->box, map->rank);
+    json_set_integers(json, "element_strides", map->element_strides, map->rank);
+    json_set_integer(json, "swizzle_bytes", map->swizzle_bytes);
+    json_set_integer(json, "l2_promotion_bytes", map->l2_promotion_bytes);
+    json_set_bool(json, "round_to_tf32", map->round_to_tf32);
+    json_set_bool(json, "nan_fill", map->nan_fill);
+    return json;
+}
+
+static TensorMap *tensor_map_decode(Decoder *decoder, const cJSON *json) {
+    TensorMap *map = arena_new(decoder->arena, 1, sizeof *map);
+    map->type = (ElementType)decode_choice(decoder, json, "type", element_names, ELEMENT_TYPE_COUNT);
+    map->rank = decode_sizes(decoder, json, "dims", map->dims, TENSOR_MAP_MAX_RANK);
+    if (decode_sizes(decoder, json, "strides_bytes", map->strides_bytes, TENSOR_MAP_MAX_RANK - 1) + 1 != map->rank ||
+        decode_sizes(decoder, json, "box", map->box, TENSOR_MAP_MAX_RANK) != map->rank ||
+        decode_sizes(decoder, json, "element_strides", map->element_strides, TENSOR_MAP_MAX_RANK) != map->rank)
+        decode_fail(decoder, "tensor_map", "of one rank throughout");
+    map->swizzle_bytes = decode_size(decoder, json, "swizzle_bytes");
+    map->l2_promotion_bytes = decode_size(decoder, json, "l2_promotion_bytes");
+    map->round_to_tf32 = json_flag(json, "round_to_tf32");
+    map->nan_fill = json_flag(json, "nan_fill");
+    return map;
+}
+
+static cJSON *argument_encode(const Argument *argument) {
+    if (argument->kind == ARGUMENT_SCALAR)
+        return scalar_encode(&argument->scalar);
+    cJSON *json = address_encode(&argument->address);
+    if (argument->kind == ARGUMENT_TENSOR_MAP)
+        json_set(json, "tensor_map", tensor_map_encode(argument->tensor_map));
+    return json;
+}
+
+static void argument_decode(Decoder *decoder, const cJSON *json, void *item, const void *plan) {
+    Argument *argument = item;
+    const cJSON *map = json_get(json, "tensor_map");
+    argument->kind = map ? ARGUMENT_TENSOR_MAP : json_get(json, "buffer") ? ARGUMENT_ADDRESS : ARGUMENT_SCALAR;
+    if (argument->kind == ARGUMENT_SCALAR)
+        argument->scalar = scalar_decode(decoder, json);
+    else
+        argument->address = address_decode(decoder, json, plan);
+    if (map)
+        argument->tensor_map = tensor_map_decode(decoder, map);
+}
+
+static cJSON *step_encode(const Step *step, const Plan *plan) {
+    cJSON *json = cJSON_CreateObject();
+    json_set_string(json, "step", step_names[step->kind]);
+    if (step->kind == STEP_LAUNCH || step->kind == STEP_CONSTANT) {
+        const Unit *unit = &plan->units[step->unit];
+        json_set_integer(json, "unit", (int64_t)step->unit);
+        json_set_string(json, "name", (step->kind == STEP_LAUNCH ? unit->kernels : unit->symbols)[step->name]);
+    }
+    if (step->kind == STEP_LAUNCH) {
+        json_set_integers(json, "grid", step->grid, 3);
+        json_set_integers(json, "block", step->block, 3);
+        json_set_integers(json, "cluster", step->cluster, 3);
+        json_set_integer(json, "shared_bytes", step->shared_bytes);
+        json_set_bool(json, "dependent", step->dependent);
+        json_set_bool(json, "cooperative", step->cooperative);
+    }
+    if (step->kind == STEP_LIBRARY) {
+        json_set_string(json, "operation", step->operation);
+        json_set_string(json, "attributes", step->attributes);
+    }
+    if (step->kind == STEP_LAUNCH || step->kind == STEP_LIBRARY) {
+        cJSON *arguments = json_set(json, "arguments", cJSON_CreateArray());
+        for (size_t i = 0; i < step->argument_count; i++)
+            json_push(arguments, argument_encode(&step->arguments[i]));
+        return json;
+    }
+    if (step->kind == STEP_FILL)
+        json_set(json, "value", scalar_encode(&step->value));
+    else
+        json_set(json, "from", address_encode(&step->from));
+    if (step->kind != STEP_CONSTANT)
+        json_set(json, "to", address_encode(&step->to));
+    json_set_integer(json, "bytes", step->bytes);
+    return json;
+}
+
+static void step_name_decode(Decoder *decoder, const cJSON *json, Step *step, const Plan *plan) {
+    step->unit = (size_t)decode_size(decoder, json, "unit");
+    if (step->unit >= plan->unit_count) {
+        decode_fail(decoder, "unit", "one of the plan's units");
+        return;
+    }
+    const Unit *unit = &plan->units[step->unit];
+    bool launch = step->kind == STEP_LAUNCH;
+    step->name = (size_t)decode_choice(decoder, json, "name", launch ? unit->kernels : unit->symbols,
+                                       launch ? unit->kernel_count : unit->symbol_count);
+}
+
+static void launch_decode(Decoder *decoder, const cJSON *json, Step *step) {
+    const char *const keys[] = {"grid", "block", "cluster"};
+    int64_t *const sizes[] = {step->grid, step->block, step->cluster};
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        if (decode_sizes(decoder, json, keys[i], sizes[i], 3) != 3)
+            decode_fail(decoder, keys[i], "three sizes");
+    step->shared_bytes = decode_size(decoder, json, "shared_bytes");
+    step->dependent = json_flag(json, "dependent");
+    step->cooperative = json_flag(json, "cooperative");
+}
+
+static void step_decode(Decoder *decoder, const cJSON *json, void *item, const void *plan) {
+    Step *step = item;
+    step->kind = (StepKind)decode_choice(decoder, json, "step", step_names, STEP_KIND_COUNT);
+    if (step->kind == STEP_LAUNCH || step->kind == STEP_CONSTANT)
+        step_name_decode(decoder, json, step, plan);
+    if (step->kind == STEP_LAUNCH)
+        launch_decode(decoder, json, step);
+    if (step->kind == STEP_LIBRARY) {
+        step->operation = decode_string(decoder, json, "operation");
+        step->attributes = decode_string(decoder, json, "attributes");
+    }
+    if (step->kind == STEP_LAUNCH || step->kind == STEP_LIBRARY) {
+        step->arguments =
+            decode_array(decoder, json, "arguments", &step->argument_count, sizeof(Argument), argument_decode, plan);
+        return;
+    }
+    if (step->kind == STEP_FILL)
+        step->value = scalar_decode(decoder, json_get(json, "value"));
+    else
+        step->from = address_decode(decoder, json_get(json, "from"), plan);
+    if (step->kind != STEP_CONSTANT)
+        step->to = address_decode(decoder, json_get(json, "to"), plan);
+    step->bytes = decode_size(decoder, json, "bytes");
+}
+
+cJSON *unit_encode(const Unit *unit) {
+    cJSON *json = cJSON_CreateObject();
+    json_set_string(json, "source", unit->source.name);
+    json_set_digest(json, "digest", unit->source.digest);
+    json_set_strings(json, "defines", unit->defines, unit->define_count);
+    json_set_strings(json, "options", unit->options, unit->option_count);
+    json_set_strings(json, "kernels", unit->kernels, unit->kernel_count);
+    json_set_strings(json, "symbols", unit->symbols, unit->symbol_count);
+    return json;
+}
+
+void unit_decode(Decoder *decoder, const cJSON *json, Unit *unit) {
+    unit->source =
+        (Source){.name = decode_string(decoder, json, "source"), .digest = decode_digest(decoder, json, "digest")};
+    unit->defines = decode_strings(decoder, json, "defines", &unit->define_count);
+    unit->options = decode_strings(decoder, json, "options", &unit->option_count);
+    unit->kernels = decode_strings(decoder, json, "kernels", &unit->kernel_count);
+    unit->symbols = decode_strings(decoder, json, "symbols", &unit->symbol_count);
+}
+
+static void unit_item_decode(Decoder *decoder, const cJSON *json, void *item, const void *context) {
+    (void)context;
+    unit_decode(decoder, json, item);
+}
+
+static void size_item_decode(Decoder *decoder, const cJSON *json, void *item, const void *context) {
+    (void)context;
+    *(int64_t *)item = decode_size(decoder, json, NULL);
+}
+
+cJSON *plan_encode(const Plan *plan) {
+    cJSON *json = cJSON_CreateObject();
+    if (*plan->label)
+        json_set_string(json, "label", plan->label);
+    if (plan->rejection)
+        json_set_string(json, "rejection", plan->rejection);
+    cJSON *units = json_set(json, "units", cJSON_CreateArray());
+    for (size_t i = 0; i < plan->unit_count; i++)
+        json_push(units, unit_encode(&plan->units[i]));
+    json_set_integers(json, "scratch_bytes", plan->scratch_bytes, plan->scratch_count);
+    cJSON *steps = json_set(json, "steps", cJSON_CreateArray());
+    for (size_t i = 0; i < plan->step_count; i++)
+        json_push(steps, step_encode(&plan->steps[i], plan));
+    cJSON *work = json_set(json, "work", cJSON_CreateObject());
+    json_set_number(work, "bytes", plan->work.bytes);
+    json_set_number(work, "flops", plan->work.flops);
+    json_set_string(work, "unit", work_unit_names[plan->work.unit]);
+    return json;
+}
+
+void plan_decode(Decoder *decoder, const cJSON *json, Plan *plan) {
+    *plan = (Plan){.label = json_get(json, "label") ? decode_string(decoder, json, "label") : ""};
+    if (!cJSON_IsObject(json))
+        decode_fail(decoder, "plan", "an object");
+    if (json_get(json, "rejection"))
+        plan->rejection = decode_string(decoder, json, "rejection");
+    plan->units = decode_array(decoder, json, "units", &plan->unit_count, sizeof(Unit), unit_item_decode, NULL);
+    plan->scratch_bytes =
+        decode_array(decoder, json, "scratch_bytes", &plan->scratch_count, sizeof(int64_t), size_item_decode, NULL);
+    plan->steps = decode_array(decoder, json, "steps", &plan->step_count, sizeof(Step), step_decode, plan);
+    const cJSON *work = json_get(json, "work");
+    if (work) {
+        plan->work.bytes = decode_number(decoder, work, "bytes");
+        plan->work.flops = decode_number(decoder, work, "flops");
+        plan->work.unit = (WorkUnit)decode_choice(decoder, work, "unit", work_unit_names, WORK_UNIT_COUNT);
+    }
+}
+
+Digest plan_key(const Plan *plan) {
+    cJSON *json = plan_encode(plan);
+    cJSON_DeleteItemFromObjectCaseSensitive(json, "work");
+    Digest key = json_digest(json);
+    cJSON_Delete(json);
+    return key;
+}
+
+Digest plan_sources_digest(const Plan *plan) {
+    Digest digest = digest_add((Digest){0}, "sources");
+    for (size_t i = 0; i < plan->unit_count; i++)
+        digest = digest_join(digest, plan->units[i].source.digest);
+    return digest;
+}
