@@ -39,7 +39,8 @@ DomainSize domain_size(Domain *domain);
 /* For each constraint, in the order given, how many of all the configurations it refuses on its own. */
 void domain_removals(Domain *domain, double *removed);
 
-/* The allowed configurations in config_compare's order. Both return false at the end. */
+/* The allowed configurations in config_compare's order. Both return false at the end or, in a domain whose size is not
+ * exact, after about a second without finding the next. */
 bool domain_first(Domain *domain, Config *config);
 bool domain_next(Domain *domain, Config *config);
 /* An allowed configuration, uniform where that can be afforded. False when none is found. */

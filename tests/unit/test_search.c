@@ -1,0 +1,135 @@
+/* What every strategy promises, whatever the domains and the order of results; then what each is for. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "made_up_space.h"
+#include "search/search.h"
+
+static const char *const strategies[] = {"random", "exhaustive"};
+
+enum { FAMILIES = 3, MOST_PENDING = 40 };
+
+static Search *create(const char *strategy, Domain **domains, size_t count, uint64_t seed, size_t budget) {
+    Error error;
+    Search *search = search_create(&(SearchSetup){strategy, domains, count, seed, budget}, &error);
+    assert_non_null(search);
+    return search;
+}
+
+static double scrambled_cost(const Config *config) {
+    uint64_t bits = config_digest(config).low;
+    return bits % 5 ? (double)(1 + bits % 7) : INFINITY;
+}
+
+/* Resumes, suggests, primes, and returns results in a random order. Gives the digest of all that was proposed. */
+static Digest run_disorderly(const char *strategy, uint64_t seed) {
+    Random random = {seed};
+    MadeUpSpace spaces[FAMILIES] = {0};
+    Domain *domains[FAMILIES];
+    size_t allowed = 0;
+    for (size_t i = 0; i < FAMILIES; i++) {
+        domains[i] = made_up_at_random(&spaces[i], (uint16_t)i, 6, &random);
+        allowed += (size_t)domain_size(domains[i]).allowed;
+    }
+    size_t budget = seed % 2 ? SIZE_MAX : FAMILIES + random_below(&random, 100);
+    Search *search = create(strategy, domains, FAMILIES, seed, budget);
+    DigestMap tried = {0};
+    Config config;
+    for (size_t i = 0; i < 4 * (size_t)FAMILIES; i++) {
+        if (!domain_sample(domains[i % FAMILIES], &random, &config))
+            continue;
+        if (i < FAMILIES) {
+            search_observe(search, &config, scrambled_cost(&config));
+            digest_map_put(&tried, config_digest(&config), 0);
+        } else if (random_below(&random, 2)) {
+            search_suggest(search, &config);
+        } else {
+            search_prime(search, &config, scrambled_cost(&config), i % 2);
+        }
+    }
+    Digest history = {0};
+    Config pending[MOST_PENDING];
+    size_t waiting = 0;
+    while (search_propose(search, &config)) {
+        assert_true(config.family < FAMILIES && domain_allows(domains[config.family], &config));
+        assert_false(digest_map_get(&tried, config_digest(&config), NULL));
+        digest_map_put(&tried, config_digest(&config), 0);
+        history = digest_join(history, config_digest(&config));
+        pending[waiting++] = config;
+        while (waiting == MOST_PENDING || (waiting && random_below(&random, 5) < 2)) {
+            size_t at = random_below(&random, waiting);
+            search_observe(search, &pending[at], scrambled_cost(&pending[at]));
+            pending[at] = pending[--waiting];
+        }
+    }
+    assert_int_equal(tried.count, allowed < budget ? allowed : budget);
+    assert_int_equal(search_trial_count(search), tried.count);
+    digest_map_free(&tried);
+    search_free(search);
+    for (size_t i = 0; i < FAMILIES; i++)
+        made_up_free(&spaces[i]);
+    return history;
+}
+
+static void strategies_never_repeat_leave_the_domain_or_stop_short(void **state) {
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(strategies); i++)
+        for (uint64_t seed = 0; seed < 30; seed++)
+            assert_true(digest_equal(run_disorderly(strategies[i], seed), run_disorderly(strategies[i], seed)));
+}
+
+static void suggestions_go_first_and_once(void **state) {
+    (void)state;
+    MadeUpSpace space = {0};
+    made_up_parameters(&space, 3, 10);
+    made_up_rule(&space, (MadeUpRule){SUM_AT_MOST, 7, 20, 0});
+    Domain *domain = made_up_domain(&space, 0);
+    Search *search = create(NULL, &domain, 1, 1, 10);
+    const Config suggested[] = {{0, {1, 2, 3}}, {0, {9, 9, 9}}, {0, {1, 2, 3}}, {0, {4, 5, 6}}};
+    for (size_t i = 0; i < COUNT_OF(suggested); i++)
+        search_suggest(search, &suggested[i]);
+    Config config;
+    assert_true(search_propose(search, &config) && !config_compare(&config, &suggested[0]));
+    assert_true(search_propose(search, &config) && !config_compare(&config, &suggested[3]));
+    search_free(search);
+    made_up_free(&space);
+}
+
+static void every_family_gets_its_floor_and_the_leader_the_rest(void **state) {
+    (void)state;
+    MadeUpSpace spaces[FAMILIES] = {0};
+    Domain *domains[FAMILIES];
+    for (size_t i = 0; i < FAMILIES; i++) {
+        made_up_parameters(&spaces[i], i ? 4 : 1, 10);
+        domains[i] = made_up_domain(&spaces[i], (uint16_t)i);
+    }
+    Search *search = create(NULL, domains, FAMILIES, 1, 200);
+    size_t trials[FAMILIES] = {0};
+    for (Config config; search_propose(search, &config); trials[config.family]++)
+        search_observe(search, &config, (config.family == 2 ? 1 : 100) * (10.0 + config.positions[0]));
+    assert_int_equal(trials[0], 10);
+    assert_in_range(trials[1], 45, 47);
+    assert_in_range(trials[2], 143, 145);
+    search_free(search);
+    for (size_t i = 0; i < FAMILIES; i++)
+        made_up_free(&spaces[i]);
+}
+
+static void an_unknown_strategy_is_named(void **state) {
+    (void)state;
+    Error error;
+    assert_true(search_check_strategy(NULL, &error));
+    assert_false(search_check_strategy("randon", &error));
+    assert_true(strstr(error.message, "exhaustive") && strstr(error.message, "did you mean 'random'"));
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(strategies_never_repeat_leave_the_domain_or_stop_short),
+        cmocka_unit_test(suggestions_go_first_and_once),
+        cmocka_unit_test(every_family_gets_its_floor_and_the_leader_the_rest),
+        cmocka_unit_test(an_unknown_strategy_is_named),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,23 @@
+/* A strategy searches one family. The search keeps one for each, and decides whose turn it is. */
+#ifndef TUNEFORK_SEARCH_STRATEGY_H
+#define TUNEFORK_SEARCH_STRATEGY_H
+
+#include "search/field.h"
+
+/* Only `name` and `propose` are required. */
+typedef struct {
+    const char *name;
+    size_t state_bytes; /* the state starts zeroed */
+    void (*release)(void *state);
+    /* An open configuration. False leaves this one choice to chance. */
+    bool (*propose)(void *state, Field *field, Config *config);
+    /* For every proposal that goes out, whoever chose it. */
+    void (*expect)(void *state, Field *field, const Config *config);
+    /* Once for each trial, in constant time, after the field has recorded it. It need not have been expected. */
+    void (*observe)(void *state, Field *field, const Config *config, double cost);
+    void (*prime)(void *state, Field *field, const Config *config, double cost, size_t origin);
+} Strategy;
+
+extern const Strategy strategy_exhaustive, strategy_random;
+
+#endif
