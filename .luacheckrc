@@ -1,0 +1,26 @@
+-- Scripts run without io, os, debug and load, and with the globals of docs/lua.md.
+stds.sandbox = {
+  read_globals = {
+    "_VERSION", "assert", "error", "getmetatable", "ipairs", "math", "next", "pairs", "pcall", "print", "rawequal",
+    "rawget", "rawlen", "rawset", "require", "select", "setmetatable", "string", "table", "tonumber", "tostring",
+    "type", "utf8", "xpcall",
+  },
+}
+stds.tunefork = {
+  read_globals = {
+    "task", "ref", "reject", "ceil_div", "round_up",
+    "input", "output", "inout", "scratch",
+    "normal", "uniform", "integers", "constant", "values",
+    "launch", "fill", "copy", "tensor_map", "nullptr",
+    "f32", "f64", "f16", "bf16", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64",
+  },
+}
+
+std = "sandbox+tunefork"
+max_line_length = 120
+codes = true
+exclude_files = { "build*/", ".deps/" }
+
+-- The trusted code that implements those globals has the whole language.
+files["tuner"] = { std = "lua54+tunefork" }
+files["references"] = { std = "lua54+tunefork" }

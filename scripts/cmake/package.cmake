@@ -1,0 +1,49 @@
+# The installed layout, which is also the relocatable bundle's. Component `runtime` is the tuner; `gpu_suite`, which
+# tests/CMakeLists.txt fills, is installed only when asked for by name.
+
+# Installs a shared library under the name that the loader asks for.
+function(bundle_library library soname component)
+  file(REAL_PATH "${library}" real)
+  install(FILES "${real}" DESTINATION lib RENAME ${soname} COMPONENT ${component} ${ARGN})
+endfunction()
+
+# Installs a dependency's licence from the first of the distribution's `packages` that has one.
+function(bundle_licence name packages component)
+  foreach(package IN LISTS packages)
+    file(GLOB found /usr/share/doc/${package}/copyright /usr/share/licenses/${package}/*)
+    if(found)
+      list(GET found 0 found)
+      file(REAL_PATH "${found}" real)
+      install(FILES "${real}" DESTINATION share/doc/tunefork/licences RENAME ${name}.txt COMPONENT ${component} ${ARGN})
+      return()
+    endif()
+  endforeach()
+  message(WARNING "The licence of ${name} was not found; add it to a bundle before passing that on")
+endfunction()
+
+install(TARGETS tune DESTINATION bin COMPONENT runtime)
+set_target_properties(tune PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
+set(usual_cuda_folders /usr/local/cuda/lib64 /usr/local/cuda/extras/CUPTI/lib64 /opt/cuda/lib64)
+foreach(worker IN LISTS workers)
+  install(TARGETS ${worker} DESTINATION libexec/tunefork COMPONENT runtime)
+  set_property(TARGET ${worker} PROPERTY INSTALL_RPATH "$ORIGIN/../../lib" ${usual_cuda_folders} ${CUDA_LIBRARY_FOLDERS})
+endforeach()
+
+bundle_library(${CJSON_LIBRARY} libcjson.so.1 runtime)
+bundle_licence(cjson "libcjson1;cjson" runtime)
+bundle_licence(lua "liblua5.4-dev;lua-libs;lua" runtime)
+bundle_licence(xxhash "libxxhash-dev;xxhash-libs;xxhash" runtime)
+install(FILES LICENSE README.md DESTINATION share/doc/tunefork COMPONENT runtime OPTIONAL)
+install(DIRECTORY docs DESTINATION share/doc/tunefork COMPONENT runtime)
+install(DIRECTORY search_spaces kernels DESTINATION share/tunefork COMPONENT runtime OPTIONAL)
+install(DIRECTORY reports/recorded DESTINATION share/tunefork/reports COMPONENT runtime OPTIONAL)
+
+if(CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
+  # One archive for each component; they unpack into the same folder.
+  set(CPACK_GENERATOR TGZ)
+  set(CPACK_PACKAGE_FILE_NAME tunefork-${PROJECT_VERSION})
+  set(CPACK_ARCHIVE_COMPONENT_INSTALL ON)
+  set(CPACK_COMPONENT_INCLUDE_TOPLEVEL_DIRECTORY ON)
+  set(CPACK_STRIP_FILES ON)
+  include(CPack)
+endif()
