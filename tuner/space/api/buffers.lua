@@ -1,0 +1,128 @@
+-- Device memory as scripts see it: the task's tensors, scratch buffers, and addresses inside them.
+local check = require "tuner.space.api.check"
+local distributions = require "tuner.space.api.distributions"
+local elements = require "tuner.space.api.elements"
+local native = require "native"
+
+local MAX_RANK = 8
+
+---@class Buffer
+---@field role "input"|"output"|"inout"|"scratch"|"expected"
+---@field name string?
+---@field type string
+---@field shape integer[]
+---@field count integer
+---@field bytes integer
+---@field index integer? a tensor's position, from 0
+---@field distribution Distribution?
+---@field expected Buffer? where a reference puts this output's float64 answer
+local methods = {}
+
+---@class Address
+---@field buffer Buffer?
+---@field offset_bytes integer
+
+local buffers = {}
+local new_buffer, new_address, is_address
+new_buffer, buffers.is_buffer = check.class("buffer", methods)
+new_address, is_address = check.class("address")
+
+buffers.nullptr = new_address { offset_bytes = 0 }
+
+---@param role string
+---@param element_type string
+---@param ... integer|integer[]
+---@return Buffer
+local function declare(role, element_type, ...)
+  check.choice(element_type, elements.names, "element type")
+  local sizes = type((...)) == "table" and table.pack(table.unpack((...))) or table.pack(...)
+  if sizes.n == 0 or sizes.n > MAX_RANK then
+    check.fail("%s takes a type and from 1 to %d sizes", role, MAX_RANK)
+  end
+  local shape, count = {}, 1
+  for i = 1, sizes.n do
+    shape[i] = check.whole(sizes[i], ("size %d of this %s"):format(i, role), 1)
+    if count * 8.0 * shape[i] > check.largest then
+      check.fail("this %s is too large for any GPU's memory: it has more than 2^50 elements", role)
+    end
+    count = count * shape[i]
+  end
+  return new_buffer { role = role, type = element_type, shape = shape, count = count,
+                      bytes = count * elements.bytes(element_type) }
+end
+
+for _, role in ipairs { "input", "output", "inout", "scratch" } do
+  buffers[role] = function(...) return declare(role, ...) end
+end
+
+-- Makes a declared tensor the task's own, at position `index`.
+---@param declared Buffer
+---@param name string
+---@param index integer
+---@return Buffer
+function buffers.adopt(declared, name, index)
+  local tensor = declare(declared.role, declared.type, declared.shape)
+  tensor.name, tensor.index, tensor.distribution = name, index, declared.distribution
+  if tensor.role ~= "input" then
+    tensor.expected = declare("expected", "f64", tensor.shape)
+    tensor.expected.name, tensor.expected.index = name, index
+  end
+  return tensor
+end
+
+---@param self any
+---@param usage string
+local function check_receiver(self, usage)
+  if not buffers.is_buffer(self) then
+    check.fail("call this method with a colon, as in %s", usage)
+  end
+end
+
+methods.from = native.anchored(function(self, distribution)
+  check_receiver(self, 'input("f32", n):from(uniform(0, 1))')
+  if self.role ~= "input" and self.role ~= "inout" then
+    check.fail("only an input or an inout tensor takes :from")
+  end
+  if not distributions.is_distribution(distribution) then
+    check.fail(":from takes a distribution such as uniform(0, 1), not %s", check.show(distribution))
+  end
+  local drawn = declare(self.role, self.type, self.shape)
+  drawn.distribution = distribution
+  return drawn
+end)
+
+methods.at = native.anchored(function(self, index)
+  check_receiver(self, "t.x:at(16)")
+  index = check.whole(index, "the element", 0)
+  if index > self.count then
+    check.fail("element %d is outside a buffer of %d", index, self.count)
+  end
+  return new_address { buffer = self, offset_bytes = index * elements.bytes(self.type) }
+end)
+
+-- The address that a value stands for, if any.
+---@param value any
+---@return Address?
+function buffers.address(value)
+  if not buffers.is_buffer(value) then
+    return is_address(value) and value or nil
+  end
+  if value.role ~= "scratch" and not value.index then
+    check.fail("an %s must be declared in `tensors`; use scratch(...) in a plan", value.role)
+  end
+  return new_address { buffer = value, offset_bytes = 0 }
+end
+
+-- The address of real memory, and how many bytes follow it.
+---@param value any
+---@param what string
+---@return Address, integer
+function buffers.region(value, what)
+  local address = buffers.address(value)
+  if not address or not address.buffer then
+    check.fail("%s must be a buffer, not %s", what, check.show(value))
+  end
+  return address, address.buffer.bytes - address.offset_bytes
+end
+
+return buffers

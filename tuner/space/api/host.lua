@@ -1,0 +1,112 @@
+-- What the C side calls. Each function takes and returns plain data, which crosses as JSON.
+local check = require "tuner.space.api.check"
+local families = require "tuner.space.api.families"
+local native = require "native"
+local plans = require "tuner.space.api.plans"
+local problems = require "tuner.space.api.problems"
+local sandbox = require "tuner.space.api.sandbox"
+local tasks = require "tuner.space.api.tasks"
+
+local host = {}
+
+---@type Task
+local task
+---@type table<string, Family>
+local family_named = {}
+---@type table<integer, Instance>
+local instances = {}
+local opened = 0
+
+-- Constraints by instance, then by number. The C side calls them directly.
+---@type table<integer, function[]>
+host.tests = {}
+
+---@param request { path: string }
+---@return table
+function host.load(request)
+  task = native.load_main(sandbox.globals())()
+  if not tasks.is_task(task) then
+    check.fail("%s:1: the script must end with `return task { ... }`, but it returns %s", request.path, check.show(task))
+  end
+  local summary = { name = task.name, description = task.description, default_family = task.default_family,
+                    shapes = check.sorted_keys(task.shapes), families = {} }
+  for i, family in ipairs(task.families) do
+    family_named[family.name] = family
+    summary.families[i] = { name = family.name, parameters = family.parameters }
+  end
+  return summary
+end
+
+-- A named shape, with `changes` applied. The result has a name if the script has one for it.
+---@param request { base: string?, changes: table<string, integer> }
+---@return { name: string?, sizes: table<string, integer> }
+function host.shape(request)
+  local given = {}
+  if request.base and not task.shapes[request.base] then
+    check.unknown(request.base, task.shapes, "shape")
+  end
+  for _, sizes in ipairs { task.shapes[request.base] or {}, request.changes } do
+    for dimension, size in next, sizes do
+      given[dimension] = size
+    end
+  end
+  local sizes = tasks.complete_shape(task, given, "the shape")
+  for _, name in ipairs(check.sorted_keys(task.shapes)) do
+    if native.json(task.shapes[name]) == native.json(sizes) then
+      return { name = name, sizes = sizes }
+    end
+  end
+  return { sizes = sizes }
+end
+
+---@param request { sizes: table<string, integer>, precision: string, device: table }
+---@return table
+function host.open(request)
+  local instance = problems.instantiate(task, request.sizes, request.precision, request.device)
+  local tests, described = {}, {}
+  for i, family in ipairs(task.families) do
+    described[i] = { constraints = {}, starts = check.blaming(family.plan, families.starts, family, instance.context) }
+    for j, rule in ipairs(family.constraints) do
+      local test, reads = families.test_of(family, rule, instance.context)
+      tests[#tests + 1] = test
+      described[i].constraints[j] = { name = rule.name, reads = reads, test = #tests }
+    end
+  end
+  opened = opened + 1
+  instances[opened], host.tests[opened] = instance, tests
+  return { instance = opened, families = described, problem = problems.encode(instance) }
+end
+
+---@param request { instance: integer }
+---@return table
+function host.close(request)
+  instances[request.instance], host.tests[request.instance] = nil, nil
+  return {}
+end
+
+---@param request { instance: integer, family: string, config: table, any_values: boolean }
+---@return { objection: string? }
+function host.objection(request)
+  local family = family_named[request.family]
+  if not family then
+    return { objection = ("the script no longer has the family '%s'"):format(request.family) }
+  end
+  return { objection = families.objection(family, request.config, instances[request.instance].context, request.any_values) }
+end
+
+---@param request { instance: integer, family: string, config: table }
+---@return table
+function host.plan(request)
+  local instance, family = instances[request.instance], family_named[request.family]
+  local context = instance.context
+  local macros = families.expand(family, request.config, context)
+  local p = check.strict(macros, "parameter")
+  local returned = family.plan(p, context.shape, instance.named, context.device)
+  local plan = check.blaming(family.plan, plans.encode, returned, { macros = macros })
+  if family.work and not plan.rejection then
+    plan.work = check.blaming(family.work, plans.encode_work, family.work(p, context.shape))
+  end
+  return plan
+end
+
+return host

@@ -1,0 +1,162 @@
+-- Turns a script's steps into the encoding of a Plan: numbers the scratch buffers and merges equal compile units.
+local check = require "tuner.space.api.check"
+local elements = require "tuner.space.api.elements"
+local native = require "native"
+local steps = require "tuner.space.api.steps"
+local tensor_maps = require "tuner.space.api.tensor_maps"
+
+-- Far above a whole network's; they stop a list that contains itself.
+local MAX_STEPS, MAX_NESTING = 100000, 32
+
+local plans = {}
+
+---@class PlanRules
+---@field macros table<string, any>? what launches without `defines` may mention
+---@field is_reference boolean? outputs stand for their expected values
+
+---@class Assembly
+---@field plan table
+---@field rules PlanRules
+---@field scratch table<Buffer, integer>
+---@field units table<string, integer>
+
+---@param value any
+---@param into Step[]
+---@param depth integer
+---@return Step[]
+local function flatten(value, into, depth)
+  if steps.is_step(value) then
+    into[#into + 1] = value
+  elseif type(value) ~= "table" or getmetatable(value) ~= nil then
+    check.fail("a plan is a step, such as launch {...}, or a list of steps, not %s", check.show(value))
+  elseif depth > MAX_NESTING or #into > MAX_STEPS then
+    check.fail("a plan may have %d steps, in lists nested %d deep", MAX_STEPS, MAX_NESTING)
+  else
+    for _, item in ipairs(check.list(value, "a plan")) do
+      flatten(item, into, depth + 1)
+    end
+  end
+  return into
+end
+
+---@param assembly Assembly
+---@param address Address
+---@return table
+local function encode_address(assembly, address)
+  local buffer, kind, index = address.buffer, "null", 0
+  if buffer and buffer.role == "scratch" then
+    local sizes = assembly.plan.scratch_bytes
+    if not assembly.scratch[buffer] then
+      assembly.scratch[buffer], sizes[#sizes + 1] = #sizes, buffer.bytes
+    end
+    kind, index = "scratch", assembly.scratch[buffer]
+  elseif buffer then
+    local redirected = assembly.rules.is_reference and buffer.role ~= "input"
+    kind, index = (redirected or buffer.role == "expected") and "expected" or "tensor", buffer.index
+  end
+  return { buffer = kind, index = index, offset_bytes = address.offset_bytes }
+end
+
+---@param assembly Assembly
+---@param arguments table[]
+---@return table[]
+local function encode_arguments(assembly, arguments)
+  local encoded = {}
+  for i, argument in ipairs(arguments) do
+    if elements.is_scalar(argument) then
+      encoded[i] = argument
+    elseif tensor_maps.is_tensor_map(argument) then
+      encoded[i] = encode_address(assembly, argument.address)
+      encoded[i].tensor_map = argument.recipe
+    else
+      encoded[i] = encode_address(assembly, argument)
+    end
+  end
+  return encoded
+end
+
+-- A parameter that the source never mentions stays out, so that variants differing only in it share a compile.
+---@param source { digest: string }
+---@param macros table<string, any>
+---@return string[]
+local function mentioned_defines(source, macros)
+  local defines = {}
+  for _, name in ipairs(check.sorted_keys(macros)) do
+    if native.mentions(source.digest, name) then
+      defines[#defines + 1] = steps.define(name, macros[name])
+    end
+  end
+  return defines
+end
+
+---@param list string[]
+---@param name string
+local function add_once(list, name)
+  for _, present in ipairs(list) do
+    if present == name then
+      return
+    end
+  end
+  list[#list + 1] = name
+end
+
+---@param assembly Assembly
+---@param launch table
+local function add_launch(assembly, launch)
+  local units, encoded = assembly.plan.units, assembly.plan.steps
+  local defines = launch.defines or mentioned_defines(launch.source, assembly.rules.macros or {})
+  local key = table.concat({ launch.source.digest, table.concat(defines, "\n"), table.concat(launch.options, "\n") }, "\0")
+  if not assembly.units[key] then
+    assembly.units[key] = #units
+    units[#units + 1] = { source = launch.source.name, digest = launch.source.digest, defines = defines,
+                          options = launch.options, kernels = {}, symbols = {} }
+  end
+  local index = assembly.units[key]
+  for _, constant in ipairs(launch.constants) do
+    add_once(units[index + 1].symbols, constant.symbol)
+    encoded[#encoded + 1] = { step = "constant", unit = index, name = constant.symbol, bytes = constant.bytes,
+                              from = encode_address(assembly, constant.from) }
+  end
+  add_once(units[index + 1].kernels, launch.kernel)
+  encoded[#encoded + 1] = {
+    step = "launch", unit = index, name = launch.kernel, grid = launch.grid, block = launch.block,
+    cluster = launch.cluster, shared_bytes = launch.shared_bytes, dependent = launch.dependent,
+    cooperative = launch.cooperative, arguments = encode_arguments(assembly, launch.arguments),
+  }
+end
+
+---@param returned any what the script's function returned
+---@param rules PlanRules
+---@return table
+function plans.encode(returned, rules)
+  local plan = { units = {}, scratch_bytes = {}, steps = {} }
+  local assembly = { plan = plan, rules = rules, scratch = {}, units = {} }
+  for _, step in ipairs(flatten(returned, {}, 1)) do
+    if step.step == "reject" then
+      return { rejection = step.reason }
+    elseif step.step == "launch" then
+      add_launch(assembly, step)
+    else
+      plan.steps[#plan.steps + 1] = {
+        step = step.step, bytes = step.bytes, value = step.value, operation = step.operation,
+        attributes = step.attributes, from = step.from and encode_address(assembly, step.from),
+        to = step.to and encode_address(assembly, step.to),
+        arguments = step.arguments and encode_arguments(assembly, step.arguments),
+      }
+    end
+  end
+  if #plan.steps == 0 then
+    check.fail("a plan needs at least one step")
+  end
+  return plan
+end
+
+---@param work any
+---@return table
+function plans.encode_work(work)
+  check.fields(work, { "bytes", "flops", "unit" }, "work")
+  return { bytes = check.finite(work.bytes or 0, "bytes"), flops = check.finite(work.flops or 0, "flops"),
+           unit = check.choice(work.unit or "fp32", { "fp32", "fp64", "tf32", "fp16" }, "unit") }
+end
+
+return plans

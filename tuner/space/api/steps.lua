@@ -1,0 +1,177 @@
+-- The steps that a plan is made of. Each is checked as the script makes it.
+local buffers = require "tuner.space.api.buffers"
+local check = require "tuner.space.api.check"
+local elements = require "tuner.space.api.elements"
+local native = require "native"
+local tensor_maps = require "tuner.space.api.tensor_maps"
+
+local LAUNCH_FIELDS = { "source", "code", "kernel", "grid", "block", "cluster", "shared_bytes", "args", "defines",
+                        "options", "include_dirs", "constants", "dependent", "cooperative" }
+
+---@class Step
+---@field step "launch"|"fill"|"copy"|"library"|"reject"
+
+local steps = {}
+local new
+new, steps.is_step = check.class("step")
+
+---@param value any
+---@param what string
+---@return integer[]
+local function extent(value, what)
+  local given = type(value) == "table" and check.list(value, what) or { value }
+  if #given < 1 or #given > 3 then
+    check.fail("%s must be a number or a list of one to three numbers", what)
+  end
+  local sizes = { 1, 1, 1 }
+  for i, size in ipairs(given) do
+    sizes[i] = check.whole(size, what, 1)
+  end
+  return sizes
+end
+
+---@param list any
+---@param what string
+---@return table[]
+local function arguments_of(list, what)
+  local arguments = {}
+  for i, value in ipairs(check.list(list, what)) do
+    arguments[i] = elements.implied(value) or buffers.address(value) or tensor_maps.is_tensor_map(value) and value
+    if not arguments[i] then
+      check.fail("argument %d must be a buffer, a number or a tensor map, not %s", i, check.show(value))
+    end
+  end
+  return arguments
+end
+
+-- "NAME=VALUE", or nil for a value that no macro can stand for.
+---@param name string
+---@param value any
+---@return string?
+function steps.define(name, value)
+  if type(value) == "boolean" then
+    value = value and 1 or 0
+  elseif math.type(value) == "float" then
+    value = native.number_text(check.finite(value, "macro " .. name))
+    value = value:find("[.e]") and value or value .. ".0"
+  elseif type(value) == "string" then
+    if value:find("[\r\n%z]") or value:find("\\$") then
+      check.fail("the value of macro %s must stay on one line", name)
+    end
+  elseif type(value) ~= "number" then
+    return nil
+  end
+  return name .. "=" .. value
+end
+
+---@param given any
+---@return string[]
+local function defines_of(given)
+  local defines = {}
+  for i, name in ipairs(check.names(given, "defines")) do
+    if not name:find("^[%a_][%w_]*$") then
+      check.fail("'%s' cannot be the name of a macro", name)
+    end
+    defines[i] = steps.define(name, given[name]) or
+      check.fail("macro %s must be a number, a boolean or a string, not %s", name, check.show(given[name]))
+  end
+  return defines
+end
+
+-- A header found through -I would escape the content key, so such options become include_dirs.
+---@param fields table
+---@return string[], string[]
+local function options_and_folders(fields)
+  local options, folders = {}, { table.unpack(check.strings(fields.include_dirs, "include_dirs")) }
+  for _, option in ipairs(check.strings(fields.options, "options")) do
+    local folder = option:match("^%-I[= ]?(.+)") or option:match("^%-%-include%-path=(.+)")
+    if folder then
+      folders[#folders + 1] = folder
+    elseif option == "-I" or option:find("^%-include") or option:find("^%-%-pre%-include") then
+      check.fail("option '%s' hides files from the cache; use include_dirs and #include", option)
+    elseif option ~= "" then
+      options[#options + 1] = option
+    end
+  end
+  return options, folders
+end
+
+---@param given any
+---@return table[]
+local function constants_of(given)
+  local constants = {}
+  for i, symbol in ipairs(check.names(given or {}, "constants")) do
+    local address, bytes = buffers.region(given[symbol], ("constant '%s'"):format(symbol))
+    constants[i] = { symbol = symbol, from = address, bytes = bytes }
+  end
+  return constants
+end
+
+---@param fields table
+---@return Step
+function steps.launch(fields)
+  check.fields(fields, LAUNCH_FIELDS, "launch")
+  local file, code = check.optional(fields.source, "string", "source"), check.optional(fields.code, "string", "code")
+  if (file == nil) == (code == nil) then
+    check.fail("a launch needs either `source` or `code`")
+  end
+  local options, folders = options_and_folders(fields)
+  local kernel = check.type(fields.kernel or file and file:match("([^/]-)%.?[^./]*$"), "string", "kernel")
+  return new {
+    step = "launch",
+    source = native.source(file, code, folders),
+    kernel = kernel == "" and file or kernel,
+    grid = extent(fields.grid, "grid"),
+    block = extent(fields.block, "block"),
+    cluster = extent(fields.cluster or 1, "cluster"),
+    shared_bytes = check.whole(fields.shared_bytes or 0, "shared_bytes", 0),
+    arguments = arguments_of(fields.args or {}, "args"),
+    defines = fields.defines and defines_of(fields.defines),
+    options = options,
+    constants = constants_of(fields.constants),
+    dependent = check.optional(fields.dependent, "boolean", "dependent"),
+    cooperative = check.optional(fields.cooperative, "boolean", "cooperative"),
+  }
+end
+
+---@param fields table
+---@return Step
+function steps.fill(fields)
+  check.fields(fields, { "buffer", "value", "count" }, "fill")
+  local to, room_bytes = buffers.region(fields.buffer, "a fill's buffer")
+  local element_bytes = elements.bytes(to.buffer.type)
+  local bytes = fields.count and check.whole(fields.count, "count", 1) * element_bytes or room_bytes
+  if bytes > room_bytes then
+    check.fail("a fill of %d bytes does not fit the %d that the buffer has left", bytes, room_bytes)
+  end
+  return new { step = "fill", to = to, bytes = bytes, value = elements.scalar(to.buffer.type, fields.value or 0) }
+end
+
+---@param fields table
+---@return Step
+function steps.copy(fields)
+  check.fields(fields, { "from", "to", "bytes" }, "copy")
+  local from, from_bytes = buffers.region(fields.from, "a copy's `from`")
+  local to, to_bytes = buffers.region(fields.to, "a copy's `to`")
+  local bytes = check.whole(fields.bytes or from_bytes, "bytes", 1)
+  if bytes > math.min(from_bytes, to_bytes) then
+    check.fail("a copy of %d bytes does not fit buffers of %d and %d", bytes, from_bytes, to_bytes)
+  end
+  return new { step = "copy", from = from, to = to, bytes = bytes }
+end
+
+-- A cuBLAS or cuDNN call. Scripts reach it only through the `ref` operators.
+---@param fields { operation: string, attributes: table, buffers: table[] }
+---@return Step
+function steps.library(fields)
+  return new { step = "library", operation = fields.operation, attributes = native.json(fields.attributes),
+               arguments = arguments_of(fields.buffers, "buffers") }
+end
+
+---@param reason string
+---@return Step
+function steps.reject(reason)
+  return new { step = "reject", reason = check.type(reason, "string", "the reason") }
+end
+
+return steps

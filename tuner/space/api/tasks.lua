@@ -1,0 +1,134 @@
+-- task {...}: checks a script's declaration, and resolves the shapes that users ask for.
+local check = require "tuner.space.api.check"
+local families = require "tuner.space.api.families"
+
+local FIELDS = { "name", "description", "shapes", "shape_defaults", "tensors", "reference", "baseline", "input_sets",
+                 "magnitudes", "tolerance", "families", "default_family", table.unpack(families.fields) }
+
+-- The bound on one element is ten times the tolerance, so from here on an output of zeros would pass it.
+local USELESS_TOLERANCE = 0.1
+
+---@class Task
+---@field name string
+---@field description string?
+---@field dimensions string[]
+---@field shapes table<string, table<string, integer>>
+---@field shape_defaults table<string, integer>
+---@field tensors function
+---@field reference function?
+---@field baseline (function|false)?
+---@field input_sets function?
+---@field magnitudes (number[]|false)?
+---@field tolerance number?
+---@field families Family[]
+---@field default_family string?
+
+local tasks = {}
+local new
+new, tasks.is_task = check.class("task")
+
+---@param task Task
+---@param given table<string, any>
+---@param what string
+---@return table<string, integer>
+function tasks.complete_shape(task, given, what)
+  local shape = {}
+  for _, dimension in ipairs(task.dimensions) do
+    shape[dimension] = given[dimension] or task.shape_defaults[dimension] or false
+  end
+  for _, dimension in ipairs(check.names(given, what)) do
+    if shape[dimension] == nil then
+      check.unknown(dimension, task.dimensions, ("dimension in %s:"):format(what))
+    end
+  end
+  for _, dimension in ipairs(task.dimensions) do
+    if not shape[dimension] then
+      check.fail("%s lacks the dimension '%s'; it needs %s", what, dimension, table.concat(task.dimensions, ", "))
+    end
+    shape[dimension] = check.whole(shape[dimension], ("'%s' in %s"):format(dimension, what), 0)
+  end
+  return shape
+end
+
+---@param task Task
+---@param fields table
+local function declare_shapes(task, fields)
+  local names, seen = check.names(fields.shapes, "shapes"), {}
+  if #names == 0 then
+    check.fail("a task needs at least one shape")
+  end
+  task.shape_defaults = check.optional(fields.shape_defaults, "table", "shape_defaults") or {}
+  for _, shape in ipairs { task.shape_defaults, fields.shapes[names[1]] } do
+    for _, dimension in ipairs(check.names(shape, "a shape")) do
+      seen[dimension] = true
+    end
+  end
+  task.dimensions, task.shapes = check.sorted_keys(seen), {}
+  for _, name in ipairs(names) do
+    local what = ("shape '%s'"):format(name)
+    task.shapes[name] = tasks.complete_shape(task, check.type(fields.shapes[name], "table", what), what)
+  end
+end
+
+---@param task Task
+---@param fields table
+local function declare_families(task, fields)
+  local given = fields.families or { main = fields }
+  task.families = {}
+  for i, name in ipairs(check.names(given, "families")) do
+    if fields.families then
+      check.fields(given[name], families.fields, ("family '%s'"):format(name))
+    end
+    task.families[i] = families.declare(name, given[name], task.dimensions)
+    task.families[i].work = task.families[i].work or check.optional(fields.work, "function", "work")
+  end
+  for _, field in ipairs(families.fields) do
+    if fields.families and field ~= "work" and fields[field] ~= nil then
+      check.fail("a task with `families` keeps `%s` inside each family", field)
+    end
+  end
+  if #task.families == 0 then
+    check.fail("a task needs at least one family")
+  end
+  if fields.default_family ~= nil and not given[fields.default_family] then
+    check.unknown(fields.default_family, given, "family")
+  end
+end
+
+---@param fields table
+local function check_validation(fields)
+  local tolerance, magnitudes = fields.tolerance, fields.magnitudes
+  if tolerance ~= nil and (check.finite(tolerance, "tolerance") < 0 or tolerance >= USELESS_TOLERANCE) then
+    check.fail("tolerance must be from 0 to below %g: at %g, an output of zeros could pass", USELESS_TOLERANCE, tolerance)
+  end
+  if magnitudes and (#check.list(magnitudes, "magnitudes") ~= 2 or check.finite(magnitudes[1], "a magnitude") <= 0 or
+    check.finite(magnitudes[2], "a magnitude") < magnitudes[1]) then
+    check.fail("magnitudes must be { low, high } with 0 < low <= high, or false")
+  end
+end
+
+---@param fields table
+---@return Task
+function tasks.task(fields)
+  check.fields(fields, FIELDS, "task")
+  if #check.type(fields.name, "string", "the task's name") < 1 or #fields.name > 100 then
+    check.fail("the task's name must have from 1 to 100 characters")
+  end
+  check_validation(fields)
+  local task = {
+    name = fields.name,
+    description = check.optional(fields.description, "string", "description"),
+    tensors = check.type(fields.tensors, "function", "tensors"),
+    reference = check.optional(fields.reference, "function", "reference"),
+    baseline = fields.baseline and check.type(fields.baseline, "function", "baseline"),
+    input_sets = check.optional(fields.input_sets, "function", "input_sets"),
+    magnitudes = fields.magnitudes,
+    tolerance = fields.tolerance,
+    default_family = fields.default_family,
+  }
+  declare_shapes(task, fields)
+  declare_families(task, fields)
+  return new(task)
+end
+
+return tasks
