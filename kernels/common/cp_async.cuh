@@ -3,19 +3,19 @@
 
 #include "common/types.cuh"
 
-// Copies BYTES (4 or 16, and so aligned), or writes zeros without reading when `valid` is false.
-template <int BYTES> __device__ __forceinline__ void cp_async(void *to, const void *from, bool valid = true) {
-    static_assert(BYTES == 4 || BYTES == 16);
+// Copies Bytes (4 or 16, and so aligned), or writes zeros without reading when `valid` is false.
+template <int Bytes> __device__ __forceinline__ void cp_async(void *to, const void *from, bool valid = true) {
+    static_assert(Bytes == 4 || Bytes == 16);
 #if __CUDA_ARCH__ >= 800
-    const u32 address = shared_address(to), read_bytes = valid ? BYTES : 0;
-    if constexpr (BYTES == 16)
+    const u32 address = shared_address(to), read_bytes = valid ? Bytes : 0;
+    if constexpr (Bytes == 16)
         asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from), "r"(read_bytes)
                      : "memory");
     else
         asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(address), "l"(from), "r"(read_bytes)
                      : "memory");
 #else
-    if constexpr (BYTES == 16)
+    if constexpr (Bytes == 16)
         *static_cast<uint4 *>(to) = valid ? *static_cast<const uint4 *>(from) : make_uint4(0, 0, 0, 0);
     else
         *static_cast<u32 *>(to) = valid ? *static_cast<const u32 *>(from) : 0;
@@ -28,9 +28,9 @@ __device__ __forceinline__ void cp_async_commit() {
 #endif
 }
 
-// Waits for all but this thread's last PENDING groups. Other threads see the data after a barrier.
-template <int PENDING> __device__ __forceinline__ void cp_async_wait() {
+// Waits for all but this thread's last Pending groups. Other threads see the data after a barrier.
+template <int Pending> __device__ __forceinline__ void cp_async_wait() {
 #if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+    asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 #endif
 }

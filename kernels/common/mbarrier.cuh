@@ -44,14 +44,14 @@ __device__ __forceinline__ void mbarrier_publish() {
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
-// A place in a ring of STAGES buffers. The consumer waits for full[stage] with `parity`; the producer waits for
+// A place in a ring of Stages buffers. The consumer waits for full[stage] with `parity`; the producer waits for
 // empty[stage] with `parity ^ 1`, so that its first lap does not wait.
-template <int STAGES> struct RingPosition {
+template <int Stages> struct RingPosition {
     u32 stage = 0;
     u32 parity = 0;
 
     __device__ __forceinline__ void advance() {
-        if (++stage == STAGES) {
+        if (++stage == Stages) {
             stage = 0;
             parity ^= 1;
         }

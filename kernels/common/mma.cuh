@@ -14,10 +14,10 @@
         : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                                               \
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
 
-template <Operand TYPE> __device__ __forceinline__ void mma_sync(float (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
-    if constexpr (TYPE == Operand::tf32) {
+template <Operand Type> __device__ __forceinline__ void mma_sync(float (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
+    if constexpr (Type == Operand::tf32) {
         MMA_SYNC("m16n8k8.row.col.f32.tf32.tf32.f32");
-    } else if constexpr (TYPE == Operand::bf16) {
+    } else if constexpr (Type == Operand::bf16) {
         MMA_SYNC("m16n8k16.row.col.f32.bf16.bf16.f32");
     } else {
 #if __CUDA_ARCH__ >= 800

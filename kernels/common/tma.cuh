@@ -18,9 +18,9 @@ __device__ __forceinline__ bool elect_one() {
     return elected;
 }
 
-// Where a copy with rows and swizzle of ROW_BYTES (32, 64 or 128) puts the byte at `offset` of a dense tile.
-template <int ROW_BYTES> __device__ __forceinline__ constexpr u32 swizzled(u32 offset) {
-    return offset ^ ((offset >> 3) & (ROW_BYTES - 16));
+// Where a copy with rows and swizzle of RowBytes (32, 64 or 128) puts the byte at `offset` of a dense tile.
+template <int RowBytes> __device__ __forceinline__ constexpr u32 swizzled(u32 offset) {
+    return offset ^ ((offset >> 3) & (RowBytes - 16));
 }
 
 // Orders this thread's ordinary shared-memory accesses before later ones by TMA or wgmma. Follow with a barrier.
@@ -79,7 +79,7 @@ __device__ __forceinline__ void tma_store_commit() {
     asm volatile("cp.async.bulk.commit_group;" ::: "memory");
 }
 
-// Waits until all but this thread's last PENDING groups of stores have read their shared memory.
-template <int PENDING> __device__ __forceinline__ void tma_store_wait() {
-    asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
+// Waits until all but this thread's last Pending groups of stores have read their shared memory.
+template <int Pending> __device__ __forceinline__ void tma_store_wait() {
+    asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
 }

@@ -1,4 +1,5 @@
 // Integer types and arithmetic for kernels, which compile with no toolkit or system header.
+// Template parameters in shared headers are CamelCase, which leaves the upper-case names to the scripts' macros.
 #pragma once
 
 using u8 = unsigned char;

@@ -3,10 +3,10 @@
 
 #include "common/types.cuh"
 
-// The sum over each aligned group of LANES lanes, in every lane of it. The whole warp must call.
-template <int LANES = WARP_SIZE> __device__ __forceinline__ float warp_sum(float value) {
+// The sum over each aligned group of Lanes lanes, in every lane of it. The whole warp must call.
+template <int Lanes = WARP_SIZE> __device__ __forceinline__ float warp_sum(float value) {
 #pragma unroll
-    for (int distance = LANES / 2; distance > 0; distance /= 2)
+    for (int distance = Lanes / 2; distance > 0; distance /= 2)
         value += __shfl_xor_sync(ALL_LANES, value, distance);
     return value;
 }

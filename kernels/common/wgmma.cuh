@@ -12,15 +12,15 @@
 
 constexpr int WARPGROUP_SIZE = 128;
 
-// Describes a tile of rows of ROW_BYTES (32, 64 or 128) along K, swizzled as TMA does with that width. The tile is
+// Describes a tile of rows of RowBytes (32, 64 or 128) along K, swizzled as TMA does with that width. The tile is
 // aligned to eight rows; add wgmma_offset to move along K within a row, or down by a multiple of eight rows.
 // `group_bytes` lies between groups of eight rows. `leading_bytes` matters only to transposed operands, and to tiles
-// with no swizzle (ROW_BYTES of 16), where it lies between the two halves of K.
-template <int ROW_BYTES>
-__device__ __forceinline__ u64 wgmma_descriptor(const void *tile, u32 group_bytes = 8 * ROW_BYTES,
+// with no swizzle (RowBytes of 16), where it lies between the two halves of K.
+template <int RowBytes>
+__device__ __forceinline__ u64 wgmma_descriptor(const void *tile, u32 group_bytes = 8 * RowBytes,
                                                 u32 leading_bytes = 16) {
-    static_assert(ROW_BYTES == 16 || ROW_BYTES == 32 || ROW_BYTES == 64 || ROW_BYTES == 128);
-    constexpr u64 SWIZZLE = ROW_BYTES == 128 ? 1 : ROW_BYTES == 64 ? 2 : ROW_BYTES == 32 ? 3 : 0;
+    static_assert(RowBytes == 16 || RowBytes == 32 || RowBytes == 64 || RowBytes == 128);
+    constexpr u64 SWIZZLE = RowBytes == 128 ? 1 : RowBytes == 64 ? 2 : RowBytes == 32 ? 3 : 0;
     const u32 low = (shared_address(tile) & 0x3ffff) >> 4 | (leading_bytes >> 4) << 16;
     return low | u64{group_bytes >> 4} << 32 | SWIZZLE << 62;
 }
@@ -39,32 +39,32 @@ __device__ __forceinline__ void wgmma_commit() {
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-// Waits for all but this warp's last PENDING groups.
-template <int PENDING> __device__ __forceinline__ void wgmma_wait() {
-    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+// Waits for all but this warp's last Pending groups.
+template <int Pending> __device__ __forceinline__ void wgmma_wait() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
 }
 
 // Keeps the compiler from moving uses of these registers across a neighbouring fence or wait. Emits nothing.
-template <int COUNT> __device__ __forceinline__ void wgmma_pin(float (&registers)[COUNT]) {
+template <int Count> __device__ __forceinline__ void wgmma_pin(float (&registers)[Count]) {
 #pragma unroll
-    for (int i = 0; i < COUNT; ++i)
+    for (int i = 0; i < Count; ++i)
         asm volatile("" : "+f"(registers[i])::"memory");
 }
 
-template <int COUNT> __device__ __forceinline__ void wgmma_pin(u32 (&registers)[COUNT]) {
+template <int Count> __device__ __forceinline__ void wgmma_pin(u32 (&registers)[Count]) {
 #pragma unroll
-    for (int i = 0; i < COUNT; ++i)
+    for (int i = 0; i < Count; ++i)
         asm volatile("" : "+r"(registers[i])::"memory");
 }
 
-// Move registers between warpgroups. COUNT is a multiple of 8, and the kernel has __launch_bounds__(threads, 1).
+// Move registers between warpgroups. Count is a multiple of 8, and the kernel has __launch_bounds__(threads, 1).
 // Growing waits for ever unless the block's new total is within what it was launched with.
-template <int COUNT> __device__ __forceinline__ void warpgroup_shrink_registers() {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
+template <int Count> __device__ __forceinline__ void warpgroup_shrink_registers() {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
 }
 
-template <int COUNT> __device__ __forceinline__ void warpgroup_grow_registers() {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
+template <int Count> __device__ __forceinline__ void warpgroup_grow_registers() {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
 }
 
 // Inline PTX must spell out every register, so macros build the lists.
@@ -106,26 +106,26 @@ template <int COUNT> __device__ __forceinline__ void warpgroup_grow_registers() 
                  : WGMMA_SUMS_##SUMS(0) : __VA_ARGS__)
 
 #define WGMMA_BY_TYPE(N, SUMS, A_AND_B, ACCUMULATE, TRANSPOSES, ...)                                                   \
-    static_assert(TYPE != Operand::tf32 || !TRANSPOSE_B, "only 16-bit operands can be transposed");                    \
-    if constexpr (TYPE == Operand::tf32)                                                                               \
+    static_assert(Type != Operand::tf32 || !TransposeB, "only 16-bit operands can be transposed");                    \
+    if constexpr (Type == Operand::tf32)                                                                               \
         WGMMA_ASM("m64n" #N "k8.f32.tf32.tf32", SUMS, A_AND_B, ACCUMULATE, "", __VA_ARGS__);                           \
-    else if constexpr (TYPE == Operand::fp16)                                                                          \
+    else if constexpr (Type == Operand::fp16)                                                                          \
         WGMMA_ASM("m64n" #N "k16.f32.f16.f16", SUMS, A_AND_B, ACCUMULATE, TRANSPOSES, __VA_ARGS__);                    \
     else                                                                                                               \
         WGMMA_ASM("m64n" #N "k16.f32.bf16.bf16", SUMS, A_AND_B, ACCUMULATE, TRANSPOSES, __VA_ARGS__)
 
 // I0 is the number of sums, and so the index of the first input operand; I1 to I6 follow it.
 #define WGMMA_DEFINE(N, I0, I1, I2, I3, I4, I5, I6)                                                                    \
-    template <Operand TYPE, bool TRANSPOSE_B = false>                                                                  \
+    template <Operand Type, bool TransposeB = false>                                                                  \
     __device__ __forceinline__ void wgmma(float (&d)[I0], u64 a, u64 b, bool accumulate = true) {                      \
         WGMMA_BY_TYPE(N, I0, "%" #I0 ", %" #I1, I2, ", 0, %" #I3,                                                      \
-                      "l"(a), "l"(b), "r"(int{accumulate}), "n"(int{TRANSPOSE_B}));                                    \
+                      "l"(a), "l"(b), "r"(int{accumulate}), "n"(int{TransposeB}));                                    \
     }                                                                                                                  \
-    template <Operand TYPE, bool TRANSPOSE_B = false>                                                                  \
+    template <Operand Type, bool TransposeB = false>                                                                  \
     __device__ __forceinline__ void wgmma(float (&d)[I0], const u32 (&a)[4], u64 b, bool accumulate = true) {          \
         WGMMA_BY_TYPE(N, I0, "{%" #I0 ", %" #I1 ", %" #I2 ", %" #I3 "}, %" #I4, I5, ", %" #I6,                         \
                       "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{accumulate}),                        \
-                      "n"(int{TRANSPOSE_B}));                                                                          \
+                      "n"(int{TransposeB}));                                                                          \
     }
 // clang-format on
 

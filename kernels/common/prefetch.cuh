@@ -1,0 +1,6 @@
+// Asks for data early without holding a register or waiting for it.
+#pragma once
+
+__device__ __forceinline__ void prefetch_l1(const void *global) {
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(global));
+}
