@@ -1,0 +1,68 @@
+// What the GEMM cores share. A core forms C = A B^T, with A (m x k) and B (n x k) both row-major, and hands each
+// thread's share of a tile of C, a fragment, to an epilogue. K may be cut into slices that different blocks take.
+//
+// A source includes an epilogue, then a core. The epilogue defines EPILOGUE_PARAMETERS, the kernel's last
+// parameters, EPILOGUE_ARGUMENTS, their names, and `struct Epilogue`, made from those names, with
+//   prefetch(problem, tile)            called by every thread before the product
+//   finish(problem, tile, fragment)    called by whole warps after it; rows and columns may lie outside C
+//
+// A fragment has ROWS rows, row(i), and RUNS runs of WIDTH neighbouring columns that start at column(j); at(i, j, w)
+// is one sum. Lanes that differ only in the bits of ROW_LANES have the same columns, and together a band of BAND_ROWS.
+#pragma once
+
+#include "common/prefetch.cuh"
+#include "common/types.cuh"
+
+struct Problem {
+    int m, n, k;
+    int slices;
+};
+
+struct Tile {
+    int row, column;
+    int slice;
+    int first_step, steps; // its slice of K, in steps of the core's main loop; may be empty
+};
+
+// Slices of one tile are neighbours. Tiles go down `group` rows of tiles before they move right, so that the tiles in
+// progress at one time form a rough square and share their operands in L2.
+template <int ROWS, int COLUMNS, int STEP_K>
+__device__ __forceinline__ Tile locate_tile(const Problem &problem, u32 index, u32 group) {
+    const u32 slices = problem.slices, slice = index % slices, tile = index / slices;
+    const u32 tile_rows = ceil_div<u32>(problem.m, ROWS), group_tiles = group * ceil_div<u32>(problem.n, COLUMNS);
+    const u32 top = tile / group_tiles * group, place = tile % group_tiles, height = min(group, tile_rows - top);
+    const int all_steps = ceil_div<u32>(problem.k, STEP_K), share = ceil_div<u32>(all_steps, slices);
+    const int first_step = slice * share;
+    return {static_cast<int>((top + place % height) * ROWS), static_cast<int>(place / height * COLUMNS),
+            static_cast<int>(slice), first_step, max(0, min(share, all_steps - first_step))};
+}
+
+// Prefetches values[first] to values[first + COUNT - 1], as far as they exist. One warp is enough.
+template <int COUNT> __device__ __forceinline__ void prefetch_range(const float *values, int first, int length) {
+    constexpr int SECTOR_FLOATS = 8;
+    static_assert(COUNT <= WARP_SIZE * SECTOR_FLOATS);
+    const int offset = threadIdx.x * SECTOR_FLOATS;
+    if (offset < COUNT && first + offset < length)
+        prefetch_l1(values + first + offset);
+}
+
+// The sums of mma.sync or wgmma: BLOCKS_M x BLOCKS_N blocks of 16 rows and 8 columns.
+template <int BLOCKS_M, int BLOCKS_N> struct TensorFragment {
+    static constexpr int ROWS = 2 * BLOCKS_M, RUNS = BLOCKS_N, WIDTH = 2;
+    static constexpr int ROW_LANES = 0b11100, BAND_ROWS = 16 * BLOCKS_M;
+
+    int first_row, first_column;
+    float sums[BLOCKS_M][4 * BLOCKS_N];
+
+    __device__ __forceinline__ int row(int i) const {
+        return first_row + 8 * i;
+    }
+
+    __device__ __forceinline__ int column(int j) const {
+        return first_column + 8 * j;
+    }
+
+    __device__ __forceinline__ float &at(int i, int j, int w) {
+        return sums[i / 2][4 * j + 2 * (i % 2) + w];
+    }
+};

@@ -1,0 +1,208 @@
+-- The `hopper` family: kernels/gemm/hopper.cuh, persistent TMA and wgmma, after kernels/gemm/pack.cu where the
+-- operands need it.
+local gemm = require "lib.gemm"
+
+local PACK_BLOCK = 256
+local BARRIER_BYTES = 16 -- a stage's two
+
+---@class Method
+---@field type string what the tensor cores multiply
+---@field classes table<string, boolean> the precision classes in which it is offered
+---@field split boolean? a high and a low part, and three products
+---@field scaled boolean? each row is scaled into fp16's range, which has as many bits of fraction as tf32
+---@field convert_a boolean? A is not packed, but converted in registers
+
+---@type table<string, Method>
+local METHODS = {
+  split_fp16 = { type = "fp16", classes = { fp32 = true }, split = true, scaled = true },
+  split_tf32 = { type = "tf32", classes = { fp32 = true }, split = true },
+  scaled_fp16 = { type = "fp16", classes = { tf32 = true }, scaled = true },
+  tf32 = { type = "tf32", classes = { tf32 = true, fp16 = true } },
+  fp16 = { type = "fp16", classes = { fp16 = true } },
+  converted_fp16 = { type = "fp16", classes = { fp16 = true }, convert_a = true },
+}
+
+---@param operands string
+---@param tile integer[] m and n
+---@param row_bytes integer
+---@param stages integer
+---@param more Values? what differs from one slice and two blocks that share B
+---@return Values
+local function design(operands, tile, row_bytes, stages, more)
+  local config = { operands = operands, tile_m = tile[1], tile_n = tile[2], row_bytes = row_bytes, stages = stages,
+                   multicast = 2, slices = 1, group_rows = 2048 }
+  for name, value in pairs(more or {}) do
+    config[name] = value
+  end
+  return config
+end
+
+-- Best first, for shapes that fill the device.
+local LARGE_DESIGNS = {
+  fp32 = {
+    design("split_fp16", { 128, 128 }, 128, 3), design("split_fp16", { 128, 192 }, 64, 5),
+    design("split_fp16", { 128, 128 }, 64, 7), design("split_tf32", { 128, 128 }, 128, 3),
+  },
+  tf32 = {
+    design("tf32", { 128, 256 }, 128, 4), design("scaled_fp16", { 128, 256 }, 128, 4),
+    design("scaled_fp16", { 128, 256 }, 128, 4, { multicast = 1 }),
+  },
+  fp16 = {
+    design("fp16", { 128, 256 }, 128, 4), design("converted_fp16", { 128, 256 }, 64, 7),
+    design("converted_fp16", { 128, 256 }, 128, 3),
+    design("converted_fp16", { 128, 256 }, 64, 7, { group_rows = 1024 }),
+  },
+}
+
+---@class PreparedOperands
+---@field maps table[] of A and B
+---@field scales any[] of A and B
+---@field pack Step? the launch that writes them
+
+---Tensor maps of the operands, packed first unless TMA can read them where they are.
+---@param product Product
+---@param p Values
+---@param s Values
+---@param t Values
+---@return PreparedOperands
+local function prepare_operands(product, p, s, t)
+  local method = METHODS[p.operands]
+  local fp16 = method.type == "fp16"
+  local step_k = p.row_bytes // (fp16 and 2 or 4)
+  local padded_k = round_up(s.k, step_k)
+  local in_place = p.operands == "tf32" and s.k % 4 == 0
+  local rows, matrices = { product.sizes(s) }, { product.operands(t) }
+  local box_rows, padding = { p.tile_m, p.tile_n // p.multicast }, { p.tile_m * p.multicast, p.tile_n }
+  local maps, packed, scales = {}, { nullptr, nullptr }, { nullptr, nullptr }
+
+  for i, matrix in ipairs(matrices) do
+    if in_place then
+      maps[i] = tensor_map { buffer = matrix, type = "tf32", dims = { s.k, rows[i] }, box = { step_k, box_rows[i] },
+                             swizzle = p.row_bytes }
+    elseif i == 1 and method.convert_a then
+      maps[i] = tensor_map { buffer = matrix, dims = { s.k, rows[i] }, box = { 32, box_rows[i] }, swizzle = 128 }
+    else
+      packed[i] = scratch(fp16 and "f16" or "f32", rows[i], p.parts * padded_k)
+      scales[i] = method.scaled and scratch("f32", round_up(rows[i], padding[i])) or nullptr
+      maps[i] = tensor_map { buffer = packed[i], dims = { p.parts * padded_k, rows[i] }, box = { step_k, box_rows[i] },
+                             swizzle = p.row_bytes }
+    end
+  end
+  if in_place then
+    return { maps = maps, scales = scales }
+  end
+
+  local a_rows = method.convert_a and 0 or rows[1]
+  local pack = launch {
+    source = "gemm/pack.cu",
+    grid = a_rows + rows[2],
+    block = PACK_BLOCK,
+    defines = { OPERAND = method.type, PARTS = p.parts, SCALED = method.scaled or false, BLOCK = PACK_BLOCK,
+                ITEMS = gemm.row_items(s.k, PACK_BLOCK), ALIGNED = s.k % 4 == 0 },
+    args = { matrices[1], packed[1], scales[1], matrices[2], packed[2], scales[2], a_rows, s.k, padded_k, step_k },
+  }
+  return { maps = maps, scales = scales, pack = pack }
+end
+
+---@param product Product
+---@param p Values
+---@param s Values
+---@param t Values
+---@param device Values
+---@return Step[]
+local function plan(product, p, s, t, device)
+  local method = METHODS[p.operands]
+  local prepared = prepare_operands(product, p, s, t)
+  local cluster_rows, cluster = p.tile_m * p.multicast, p.multicast * p.cluster_slices
+  local jobs = gemm.tile_count(product, s, cluster_rows, p.tile_n) * p.slices
+  -- A cluster that adds up slices takes one tile only, and small blocks can share an SM.
+  local persistent = p.cluster_slices == 1 and p.tile_m == 128
+  local steps = gemm.steps(product, {
+    core = "hopper",
+    layout = { slices = p.slices // p.cluster_slices, band_rows = 16, run_columns = 2 },
+    slices = p.slices,
+    group = p.group_rows // cluster_rows,
+    operands = { prepared.maps[1], prepared.maps[2], prepared.scales[1], prepared.scales[2] },
+    launch = {
+      grid = (persistent and math.min(jobs, device.sm_count // p.multicast) or jobs) * p.multicast,
+      block = 2 * p.tile_m + 128,
+      cluster = cluster > 1 and cluster or nil,
+      shared_bytes = p.shared_bytes,
+      dependent = prepared.pack ~= nil,
+      defines = {
+        TILE_M = p.tile_m, TILE_N = p.tile_n, ROW_BYTES = p.row_bytes, STAGES = p.stages, OPERAND = method.type,
+        PARTS = p.parts, SCALED = method.scaled or false, CONVERT_A = method.convert_a or false,
+        MULTICAST = p.multicast, CLUSTER_SLICES = p.cluster_slices, SHARED_BYTES = p.shared_bytes,
+      },
+    },
+  }, s, t, device)
+  return prepared.pack and { prepared.pack, steps } or steps
+end
+
+---@param product Product
+---@param s Values
+---@param device Values
+---@param precision string
+---@return Values[] designs best first; the first is allowed for the shape
+local function best_designs(product, s, device, precision)
+  if gemm.fills_device(product, s, device) then
+    return LARGE_DESIGNS[precision]
+  end
+  local operands = precision == "fp32" and "split_fp16" or "tf32"
+  local place = gemm.best_slice_sums(product, device)
+  return {
+    design(operands, { 64, 32 }, 128, 8, { multicast = 1 }),
+    design(operands, { 64, 64 }, 128, 4, { multicast = 1, slices = 8, add_slices_in = place }),
+    design(operands, { 64, 32 }, 128, 8, { multicast = 1, slices = 4, add_slices_in = place }),
+  }
+end
+
+---@param product Product
+---@return table family
+return function(product)
+  local family = {
+    params = {
+      operands = { "split_fp16", "split_tf32", "scaled_fp16", "tf32", "fp16", "converted_fp16" },
+      tile_m = { 64, 128 },
+      tile_n = { 32, 64, 128, 192, 256 },
+      row_bytes = { 128, 64 },
+      stages = { 3, 4, 5, 7, 8 },
+      multicast = { 1, 2 },
+      slices = { 1, 2, 4, 8 },
+      group_rows = { 2048, 1024, 4096 },
+    },
+    derived = {
+      parts = function(operands) return METHODS[operands].split and 2 or 1 end,
+      warp_blocks = function(tile_n) return tile_n // 8 end,
+      stage_bytes = function(operands, parts, tile_m, tile_n, row_bytes)
+        return ((METHODS[operands].convert_a and 2 or parts) * tile_m + parts * tile_n) * row_bytes
+      end,
+      shared_bytes = function(stages, stage_bytes, cluster_slices, tile_m, tile_n)
+        return stages * (stage_bytes + BARRIER_BYTES) + gemm.cluster_sum_bytes(cluster_slices, tile_m, tile_n)
+      end,
+    },
+    constraints = {
+      hopper = function(device) return device.arch == 90 end,
+      in_class = function(operands, precision) return METHODS[operands].classes[precision] == true end,
+      tma_can_read_a = function(operands, k) return not METHODS[operands].convert_a or k % 4 == 0 end,
+      sums_fit_registers = function(parts, tile_n) return parts * tile_n <= 384 end,
+      wide_tiles_are_tall = function(tile_m, tile_n) return tile_n <= 2 * tile_m end,
+      ring_fits = function(shared_bytes, device) return shared_bytes <= device.max_shared_bytes end,
+      -- A large tile has the SM to itself, so memory left over is wasted.
+      ring_is_deep = function(stages, stage_bytes, tile_m, tile_n, device)
+        return tile_m * tile_n < 128 * 128 or (stages + 3) * stage_bytes > device.max_shared_bytes
+      end,
+      -- Short rows cost TMA more, and pay only where long ones would leave few stages.
+      short_rows_needed = function(row_bytes, stage_bytes) return row_bytes == 128 or stage_bytes >= 32 * 1024 end,
+      one_use_of_cluster = function(multicast, cluster_slices) return multicast == 1 or cluster_slices == 1 end,
+      order_matters = function(group_rows, shape) return group_rows == 2048 or product.sizes(shape) > 2048 end,
+    },
+    default = function(s, device, precision) return best_designs(product, s, device, precision)[1] end,
+    hints = function(s, device, precision) return { table.unpack(best_designs(product, s, device, precision), 2) } end,
+    plan = function(p, s, t, device) return plan(product, p, s, t, device) end,
+    work = function(p, s) return gemm.work(product, s, METHODS[p.operands].type, p.parts) end,
+  }
+  gemm.add_slice_sums(product, family)
+  gemm.fit_to_shape(product, family)
+  return family
+end

@@ -1,0 +1,80 @@
+-- The `simt` family: kernels/gemm/simt.cuh, fp32 FMA on any GPU.
+-- Its default is allowed for every shape, and its plan uses the shape only in arithmetic, never in a macro.
+local gemm = require "lib.gemm"
+
+local GROUP = 16 -- rows of tiles taken together: about the square root of the blocks that a large GPU runs at once
+
+---@param tile integer[] m, n and k
+---@param thread integer[] m and n
+---@param slices integer
+---@return Values
+local function tiling(tile, thread, slices)
+  return { tile_m = tile[1], tile_n = tile[2], tile_k = tile[3], thread_m = thread[1], thread_n = thread[2],
+           slices = slices, vector = 4, buffers = 2, unroll = true }
+end
+
+---@param product Product
+---@return table family
+return function(product)
+  local family = {
+    params = {
+      tile_m = { 32, 64, 128, 256 },
+      tile_n = { 32, 64, 128, 256 },
+      tile_k = { 8, 16 },
+      thread_m = { 4, 8, 16 },
+      thread_n = { 4, 8, 16 },
+      vector = { 4, 1 },
+      buffers = { 2, 1 },
+      unroll = { true, false },
+      slices = { 1, 2, 4, 8 },
+    },
+    derived = {
+      threads = function(tile_m, tile_n, thread_m, thread_n) return tile_m * tile_n // (thread_m * thread_n) end,
+    },
+    constraints = {
+      whole_warps = function(tile_m, tile_n, thread_m, thread_n)
+        return tile_m >= 4 * thread_m and tile_n >= 8 * thread_n
+      end,
+      block_size = function(threads) return threads >= 128 and threads <= 256 end,
+      sums_fit_registers = function(thread_m, thread_n) return thread_m * thread_n <= 128 end,
+      -- Two deep panels of the largest tiles exceed the 48 KB that static shared memory may have.
+      panels_fit = function(tile_m, tile_n, tile_k, buffers) return (tile_m + tile_n) * tile_k * buffers < 12288 end,
+      operands_reused = function(tile_m, tile_n) return tile_m <= 4 * tile_n and tile_n <= 4 * tile_m end,
+    },
+    default = tiling({ 128, 128, 8 }, { 8, 8 }, 1),
+    work = function(_, s) return gemm.work(product, s, "fp32", 1) end,
+  }
+
+  function family.hints(s, device)
+    if gemm.fills_device(product, s, device) then
+      return {
+        tiling({ 128, 128, 16 }, { 8, 8 }, 1), tiling({ 256, 128, 8 }, { 16, 8 }, 1),
+        tiling({ 128, 128, 8 }, { 16, 8 }, 1), tiling({ 128, 256, 8 }, { 8, 16 }, 1),
+      }
+    end
+    return { tiling({ 64, 64, 16 }, { 4, 4 }, 8), tiling({ 64, 32, 16 }, { 4, 4 }, 1) }
+  end
+
+  function family.plan(p, s, t, device)
+    local registers = p.thread_m * p.thread_n > 64 and 256 or 128
+    return gemm.steps(product, {
+      core = "simt",
+      layout = { slices = p.slices, band_rows = 4 * p.thread_m },
+      slices = p.slices,
+      group = GROUP,
+      operands = { product.operands(t) },
+      launch = {
+        grid = gemm.tile_count(product, s, p.tile_m, p.tile_n) * p.slices,
+        block = p.threads,
+        defines = {
+          TILE_M = p.tile_m, TILE_N = p.tile_n, TILE_K = p.tile_k, THREAD_M = p.thread_m, THREAD_N = p.thread_n,
+          VECTOR = p.vector, BUFFERS = p.buffers, UNROLL = p.unroll and p.tile_k // 2 or 1,
+          BLOCKS_PER_SM = device.registers_per_sm // (registers * p.threads),
+        },
+      },
+    }, s, t, device)
+  end
+
+  gemm.fit_to_shape(product, family, family.default)
+  return family
+end
