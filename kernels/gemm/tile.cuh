@@ -15,7 +15,7 @@
 
 struct Problem {
     int m, n, k;
-    int slices;
+    int slices; // a power of two
 };
 
 struct Tile {
@@ -28,10 +28,14 @@ struct Tile {
 // progress at one time form a rough square and share their operands in L2.
 template <int ROWS, int COLUMNS, int STEP_K>
 __device__ __forceinline__ Tile locate_tile(const Problem &problem, u32 index, u32 group) {
-    const u32 slices = problem.slices, slice = index % slices, tile = index / slices;
+    // A small product waits for each division here before its first load, so the avoidable ones are avoided.
+    const int slice_bits = __popc(problem.slices - 1);
+    const u32 slice = index & (problem.slices - 1), tile = index >> slice_bits;
     const u32 tile_rows = ceil_div<u32>(problem.m, ROWS), group_tiles = group * ceil_div<u32>(problem.n, COLUMNS);
-    const u32 top = tile / group_tiles * group, place = tile % group_tiles, height = min(group, tile_rows - top);
-    const int all_steps = ceil_div<u32>(problem.k, STEP_K), share = ceil_div<u32>(all_steps, slices);
+    const u32 groups_above = tile < group_tiles ? 0 : tile / group_tiles;
+    const u32 top = groups_above * group, place = tile - groups_above * group_tiles;
+    const u32 height = min(group, tile_rows - top);
+    const int all_steps = ceil_div<u32>(problem.k, STEP_K), share = (all_steps + problem.slices - 1) >> slice_bits;
     const int first_step = slice * share;
     return {static_cast<int>((top + place % height) * ROWS), static_cast<int>(place / height * COLUMNS),
             static_cast<int>(slice), first_step, max(0, min(share, all_steps - first_step))};

@@ -26,6 +26,13 @@ local gemm = {}
 -- KernelBench's small problem, which is all latency.
 gemm.small_shape = { m = 128, k = 1024, n = 512 }
 
+-- Into how many slices k may be cut: powers of two, up to the largest cluster that every GPU with clusters allows.
+gemm.slice_counts = { 1, 2, 4, 8 }
+local MIN_SLICE_K = 32
+
+-- Rows of tiles taken together: about the square root of the blocks that a large GPU runs at once.
+local DEFAULT_GROUP = 16
+
 -- Where the slices of k are added up, for a product that needs whole sums.
 local IN_CLUSTER, IN_NEXT_LAUNCH = "cluster", "launch"
 
@@ -82,7 +89,7 @@ end
 ---@param family table
 ---@param general Values? a configuration whose tile every shape allows
 function gemm.fit_to_shape(product, family, general)
-  local LARGE_TILE, LONG_K = 128 * 128, 16384
+  local LARGE_TILE, LONG_SLICE_K = 128 * 128, 8192
   local constraints = family.constraints
   function constraints.tile_suits_shape(tile_m, tile_n, shape, device)
     if general and tile_m == general.tile_m and tile_n == general.tile_n then
@@ -95,12 +102,21 @@ function gemm.fit_to_shape(product, family, general)
   -- Slices give idle SMs work. With a very long k they also keep the rounding of fp32 sums within its class.
   function constraints.slices_suit_shape(slices, tile_m, tile_n, shape, device)
     local blocks = slices * gemm.tile_count(product, shape, tile_m, tile_n)
-    return slices == 1 or (shape.k >= 32 * slices and blocks <= 2 * device.sm_count) or shape.k >= LONG_K * slices // 2
+    local fills_idle_sms = shape.k >= MIN_SLICE_K * slices and blocks <= 2 * device.sm_count
+    return slices == 1 or fills_idle_sms or shape.k >= LONG_SLICE_K * slices
   end
 end
 
+---@param slices integer
+---@param warp_blocks integer the 16 x 8 blocks of sums in one warp, which the cluster's ranks share out
+---@param device Values
+---@return boolean
+local function cluster_can_add(slices, warp_blocks, device)
+  return gemm.has_clusters(device) and slices > 1 and warp_blocks % slices == 0
+end
+
 ---Adds to a tensor-core family the choice of where slices are added up, and the derived value `cluster_slices`.
----The family derives `warp_blocks`, the 16 x 8 blocks of sums in one warp.
+---The family derives `warp_blocks`.
 ---@param product Product
 ---@param family table
 function gemm.add_slice_sums(product, family)
@@ -109,16 +125,28 @@ function gemm.add_slice_sums(product, family)
     return add_slices_in == IN_CLUSTER and slices or 1
   end
   function family.constraints.cluster_can_add(add_slices_in, slices, warp_blocks, device)
-    return add_slices_in ~= IN_CLUSTER or (gemm.has_clusters(device) and slices > 1 and warp_blocks % slices == 0)
+    return add_slices_in ~= IN_CLUSTER or cluster_can_add(slices, warp_blocks, device)
   end
 end
 
----The best place to add up several slices.
+---Completes a configuration with as many slices as give each SM one block, added up in a cluster where that can be.
 ---@param product Product
+---@param config Values
+---@param warp_blocks integer? absent to leave the slices to the next launch
+---@param s Values
 ---@param device Values
----@return string
-function gemm.best_slice_sums(product, device)
-  return product.needs_whole_sums and gemm.has_clusters(device) and IN_CLUSTER or IN_NEXT_LAUNCH
+---@return Values config
+function gemm.sliced_to_fill(product, config, warp_blocks, s, device)
+  local tiles = gemm.tile_count(product, s, config.tile_m, config.tile_n)
+  for _, slices in ipairs(gemm.slice_counts) do
+    if slices == 1 or (tiles * slices <= device.sm_count and s.k >= MIN_SLICE_K * slices) then
+      config.slices = slices
+    end
+  end
+  if warp_blocks and product.needs_whole_sums and cluster_can_add(config.slices, warp_blocks, device) then
+    config.add_slices_in = IN_CLUSTER
+  end
+  return config
 end
 
 ---The shared memory of kernels/gemm/cluster_sum.cuh: a tile of floats, and a barrier.
@@ -143,8 +171,8 @@ end
 ---@field core string "simt", "mma" or "hopper"
 ---@field layout Layout
 ---@field slices integer
----@field group integer rows of tiles that are taken together
----@field operands any[] the core's first arguments
+---@field group integer? rows of tiles that are taken together
+---@field operands any[]? the core's first arguments, if they are not A and B
 ---@field launch table the other fields of the launch
 
 ---The core's launch, completed with the task's epilogue, and the launches after it.
@@ -161,7 +189,8 @@ function gemm.steps(product, core, s, t, device)
   fields.source = product.folder .. "/" .. core.core .. ".cu"
   fields.kernel = "gemm_" .. core.core
   fields.args = {}
-  for _, list in ipairs { core.operands, { m, n, s.k, core.slices, core.group }, epilogue.args } do
+  local problem = { m, n, s.k, core.slices, core.group or DEFAULT_GROUP }
+  for _, list in ipairs { core.operands or { product.operands(t) }, problem, epilogue.args } do
     table.move(list, 1, #list, #fields.args + 1, fields.args)
   end
   for name, value in pairs(epilogue.defines) do

@@ -149,12 +149,13 @@ local function best_designs(product, s, device, precision)
     return LARGE_DESIGNS[precision]
   end
   local operands = precision == "fp32" and "split_fp16" or "tf32"
-  local place = gemm.best_slice_sums(product, device)
-  return {
-    design(operands, { 64, 32 }, 128, 8, { multicast = 1 }),
-    design(operands, { 64, 64 }, 128, 4, { multicast = 1, slices = 8, add_slices_in = place }),
-    design(operands, { 64, 32 }, 128, 8, { multicast = 1, slices = 4, add_slices_in = place }),
+  local designs = {
+    design(operands, { 64, 64 }, 128, 4, { multicast = 1 }), design(operands, { 64, 32 }, 128, 8, { multicast = 1 }),
   }
+  for _, config in ipairs(designs) do
+    gemm.sliced_to_fill(product, config, config.tile_n // 8, s, device)
+  end
+  return designs
 end
 
 ---@param product Product
@@ -168,7 +169,7 @@ return function(product)
       row_bytes = { 128, 64 },
       stages = { 3, 4, 5, 7, 8 },
       multicast = { 1, 2 },
-      slices = { 1, 2, 4, 8 },
+      slices = gemm.slice_counts,
       group_rows = { 2048, 1024, 4096 },
     },
     derived = {

@@ -2,7 +2,6 @@
 -- It converts operands in registers and so needs no launch before it, which also suits small shapes on Hopper.
 local gemm = require "lib.gemm"
 
-local GROUP = 16 -- rows of tiles taken together: about the square root of the blocks that a large GPU runs at once
 local STEP_BYTES = 128 -- of each row in one stage
 
 local OPERANDS = {
@@ -17,12 +16,16 @@ local FOR_CLASS = { fp32 = "split_tf32", tf32 = "tf32", fp16 = "fp16" }
 ---@param tile integer[] m and n
 ---@param warp integer[] m and n
 ---@param stages integer
----@param slices integer
----@param add_slices_in string?
 ---@return Values
-local function tiling(tile, warp, stages, slices, add_slices_in)
-  return { tile_m = tile[1], tile_n = tile[2], warp_m = warp[1], warp_n = warp[2], stages = stages, slices = slices,
-           add_slices_in = add_slices_in }
+local function tiling(tile, warp, stages)
+  return { tile_m = tile[1], tile_n = tile[2], warp_m = warp[1], warp_n = warp[2], stages = stages, slices = 1 }
+end
+
+---@param warp_m integer
+---@param warp_n integer
+---@return integer
+local function count_warp_blocks(warp_m, warp_n)
+  return warp_m // 16 * (warp_n // 8)
 end
 
 ---@param product Product
@@ -35,12 +38,12 @@ return function(product)
       warp_m = { 16, 32, 64 },
       warp_n = { 32, 64 },
       stages = { 2, 3, 5, 9 }, -- one more than the steps in flight
-      slices = { 1, 2, 4, 8 },
+      slices = gemm.slice_counts,
     },
     derived = {
       operands = function(precision) return FOR_CLASS[precision] end,
       threads = function(tile_m, tile_n, warp_m, warp_n) return 32 * tile_m * tile_n // (warp_m * warp_n) end,
-      warp_blocks = function(warp_m, warp_n) return warp_m * warp_n // 128 end,
+      warp_blocks = count_warp_blocks,
       shared_bytes = function(tile_m, tile_n, stages, cluster_slices)
         return stages * (tile_m + tile_n) * STEP_BYTES + gemm.cluster_sum_bytes(cluster_slices, tile_m, tile_n)
       end,
@@ -56,21 +59,24 @@ return function(product)
   }
 
   function family.default(s, device)
-    if not gemm.fills_device(product, s, device) then
-      return tiling({ 64, 64 }, { 16, 32 }, 3, 1)
+    if gemm.fills_device(product, s, device) then
+      return tiling({ 128, 128 }, { 64, 32 }, 2)
     end
-    return { tile_m = 128, tile_n = 128, warp_m = 64, warp_n = 32, slices = 1 }
+    return gemm.sliced_to_fill(product, tiling({ 64, 64 }, { 16, 32 }, 3), nil, s, device)
   end
 
   function family.hints(s, device)
     if gemm.fills_device(product, s, device) then
-      return { tiling({ 128, 128 }, { 64, 64 }, 3, 1), tiling({ 128, 128 }, { 64, 32 }, 3, 1) }
+      return { tiling({ 128, 128 }, { 64, 64 }, 3), tiling({ 128, 128 }, { 64, 32 }, 3) }
     end
-    local place = gemm.best_slice_sums(product, device)
-    return {
-      tiling({ 64, 64 }, { 32, 32 }, 5, 8, place), tiling({ 64, 32 }, { 16, 32 }, 9, 4, place),
-      tiling({ 64, 64 }, { 16, 32 }, 5, 8, "launch"), tiling({ 64, 32 }, { 16, 32 }, 5, 8, "launch"),
+    -- Enough stages for a short slice to be in flight all at once.
+    local hints = {
+      tiling({ 64, 64 }, { 32, 32 }, 5), tiling({ 64, 32 }, { 16, 32 }, 9), tiling({ 64, 64 }, { 16, 32 }, 5),
     }
+    for _, hint in ipairs(hints) do
+      gemm.sliced_to_fill(product, hint, count_warp_blocks(hint.warp_m, hint.warp_n), s, device)
+    end
+    return hints
   end
 
   function family.plan(p, s, t, device)
@@ -79,8 +85,6 @@ return function(product)
       core = "mma",
       layout = { slices = p.slices // p.cluster_slices, band_rows = p.warp_m, run_columns = 2 },
       slices = p.slices,
-      group = GROUP,
-      operands = { product.operands(t) },
       launch = {
         grid = gemm.tile_count(product, s, p.tile_m, p.tile_n) * p.slices,
         block = p.threads,

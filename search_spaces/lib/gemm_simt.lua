@@ -2,15 +2,12 @@
 -- Its default is allowed for every shape, and its plan uses the shape only in arithmetic, never in a macro.
 local gemm = require "lib.gemm"
 
-local GROUP = 16 -- rows of tiles taken together: about the square root of the blocks that a large GPU runs at once
-
 ---@param tile integer[] m, n and k
 ---@param thread integer[] m and n
----@param slices integer
 ---@return Values
-local function tiling(tile, thread, slices)
+local function tiling(tile, thread)
   return { tile_m = tile[1], tile_n = tile[2], tile_k = tile[3], thread_m = thread[1], thread_n = thread[2],
-           slices = slices, vector = 4, buffers = 2, unroll = true }
+           slices = 1, vector = 4, buffers = 2, unroll = true }
 end
 
 ---@param product Product
@@ -26,7 +23,7 @@ return function(product)
       vector = { 4, 1 },
       buffers = { 2, 1 },
       unroll = { true, false },
-      slices = { 1, 2, 4, 8 },
+      slices = gemm.slice_counts,
     },
     derived = {
       threads = function(tile_m, tile_n, thread_m, thread_n) return tile_m * tile_n // (thread_m * thread_n) end,
@@ -41,18 +38,18 @@ return function(product)
       panels_fit = function(tile_m, tile_n, tile_k, buffers) return (tile_m + tile_n) * tile_k * buffers < 12288 end,
       operands_reused = function(tile_m, tile_n) return tile_m <= 4 * tile_n and tile_n <= 4 * tile_m end,
     },
-    default = tiling({ 128, 128, 8 }, { 8, 8 }, 1),
+    default = tiling({ 128, 128, 8 }, { 8, 8 }),
     work = function(_, s) return gemm.work(product, s, "fp32", 1) end,
   }
 
   function family.hints(s, device)
     if gemm.fills_device(product, s, device) then
       return {
-        tiling({ 128, 128, 16 }, { 8, 8 }, 1), tiling({ 256, 128, 8 }, { 16, 8 }, 1),
-        tiling({ 128, 128, 8 }, { 16, 8 }, 1), tiling({ 128, 256, 8 }, { 8, 16 }, 1),
+        tiling({ 128, 128, 16 }, { 8, 8 }), tiling({ 256, 128, 8 }, { 16, 8 }),
+        tiling({ 128, 128, 8 }, { 16, 8 }), tiling({ 128, 256, 8 }, { 8, 16 }),
       }
     end
-    return { tiling({ 64, 64, 16 }, { 4, 4 }, 8), tiling({ 64, 32, 16 }, { 4, 4 }, 1) }
+    return { gemm.sliced_to_fill(product, tiling({ 64, 64, 16 }, { 4, 4 }), nil, s, device) }
   end
 
   function family.plan(p, s, t, device)
@@ -61,8 +58,6 @@ return function(product)
       core = "simt",
       layout = { slices = p.slices, band_rows = 4 * p.thread_m },
       slices = p.slices,
-      group = GROUP,
-      operands = { product.operands(t) },
       launch = {
         grid = gemm.tile_count(product, s, p.tile_m, p.tile_n) * p.slices,
         block = p.threads,
