@@ -1,0 +1,157 @@
+-- The nodes that cuBLAS and cuDNN compute. Each function puts the operands in a form that the library takes, adds the
+-- call, and returns where the result is. The attributes are read by the C file named after the operation.
+local Program = require "references.program"
+local graph = require "references.graph"
+local rewrite = require "references.rewrite"
+
+---@type table<string, fun(lowering: Lowering, node: Node): Storage>
+local calls = {}
+
+-- cuBLAS's triangular solve puts right-hand sides on a launch grid, which has its limits.
+local SOLVE_ROW_LIMIT = 1 << 20
+
+---@param storage Storage
+---@param offset integer
+---@return Pointer
+local function advanced(storage, offset)
+  return { buffer = storage.buffer, offset = storage.offset + offset }
+end
+
+---The type of a product's operands: the 16-bit type that both already have, or else the method's.
+---@param lowering Lowering
+---@param node Node
+---@return string type, string math
+local function operand_type(lowering, node)
+  local math = lowering.method.math
+  if math == "fp64" then return "f64", math end
+  local a, b = lowering:view(node.inputs[1]), lowering:view(node.inputs[2])
+  local shared = a and b and a.buffer.type == b.buffer.type and a.buffer.type
+  if shared == "bf16" and node.op == "matmul" then return shared, "bf16" end
+  if math == "fp16" or (shared == "f16" and (node.op == "matmul" or math == "tf32")) then return "f16", "fp16" end
+  return "f32", math
+end
+
+---@param storage Storage
+---@return boolean? transposed nil unless the rows or the columns are contiguous and apart
+---@return integer? leading the distance between them
+local function matrix_layout(storage)
+  local rank = #storage.shape
+  for _, inner in ipairs { rank, rank - 1 } do
+    local outer = 2 * rank - 1 - inner
+    local leading = storage.shape[outer] == 1 and storage.shape[inner] or storage.strides[outer]
+    if (storage.strides[inner] == 1 or storage.shape[inner] == 1) and leading >= storage.shape[inner] then
+      return inner ~= rank, leading
+    end
+  end
+  return nil
+end
+
+function calls.matmul(lowering, node)
+  local rank, type, math = #node.shape, operand_type(lowering, node)
+  local attributes = {
+    math = math, m = node.shape[rank - 1], n = node.shape[rank], k = node.inputs[1].shape[rank],
+    batch = rank == 3 and node.shape[1] or 1, activation = node.attributes.activation or "none",
+  }
+  local pointers = {}
+  for i, name in ipairs { "a", "b" } do
+    local storage = lowering:view(node.inputs[i])
+    local layout = storage and matrix_layout(storage)
+    if layout == nil or storage.buffer.type ~= type then
+      storage = lowering:dense(node.inputs[i], type, layout and rank - 1 or rank)
+    end
+    attributes[name .. "_transposed"], attributes[name .. "_leading"] = matrix_layout(storage)
+    attributes[name .. "_batch_stride"] = rank == 3 and storage.strides[1] or 0
+    pointers[i] = storage
+  end
+  pointers[3] = node.attributes.bias and lowering:dense(node.inputs[3], lowering.real) or false
+  pointers[4] = Program.allocate(lowering.real, node.shape)
+  lowering.program:add { operation = "matmul", attributes = attributes, pointers = pointers }
+  return pointers[4]
+end
+
+function calls.solve(lowering, node)
+  local count, rows, columns = table.unpack(node.shape)
+  local a = lowering:dense(node.inputs[1], lowering.real)
+  local x = lowering:compute(node.inputs[2], Program.allocate(lowering.real, node.shape))
+  local left, upper = node.attributes.left, node.attributes.upper
+  local precision = lowering.method.math == "fp16" and "tf32" or lowering.method.math
+  local part = left and rows or SOLVE_ROW_LIMIT
+  for matrix = 0, count - 1 do
+    for first = 0, rows - 1, part do
+      lowering.program:add {
+        operation = "solve",
+        attributes = { math = precision, rows = math.min(part, rows - first), columns = columns, left = left,
+                       upper = upper },
+        pointers = { advanced(a, matrix * a.strides[1]), advanced(x, (matrix * rows + first) * columns) },
+      }
+    end
+  end
+  return x
+end
+
+---Calls `add` for runs of images that are few enough for cuDNN.
+---@param images integer
+---@param elements integer in the largest of the tensors
+---@param add fun(first: integer, count: integer)
+local function in_batches(images, elements, add)
+  local part = math.max(1, rewrite.CUDNN_ELEMENT_LIMIT // (elements // images))
+  if part < images and part > 8 then part = part - part % 8 end -- keeps each run aligned to 16 bytes
+  for first = 0, images - 1, part do add(first, math.min(part, images - first)) end
+end
+
+---cuDNN's convolutions are two-dimensional, so a one-dimensional list gains a height.
+---@param list integer[]
+---@param length integer
+---@param height integer
+---@return integer[]
+local function with_height(list, length, height)
+  list = graph.copy(list)
+  if #list < length then table.insert(list, #list, height) end
+  return list
+end
+
+function calls.conv(lowering, node)
+  local geometry, x, weight = node.attributes, node.inputs[1], node.inputs[2]
+  local inner, type, precision = lowering.method.channels_last and 2 or nil, operand_type(lowering, node)
+  local input = lowering:dense(x, type, inner)
+  local residual = geometry.residual and lowering:dense(node.inputs[4], type, inner)
+  local filters = lowering:dense(weight, type, inner)
+  local bias = geometry.bias and lowering:dense(node.inputs[3], type)
+  local output, images = Program.allocate(type, node.shape, inner), node.shape[1]
+  in_batches(images, math.max(x.count, node.count), function(first, count)
+    local done = first * (node.count // images)
+    lowering.program:add {
+      operation = "convolution",
+      attributes = {
+        math = precision, channels_last = inner ~= nil, groups = geometry.groups,
+        input = with_height(graph.copy(x.shape, 1, count), 4, 1), weight = with_height(weight.shape, 4, 1),
+        output = with_height(graph.copy(node.shape, 1, count), 4, 1), stride = with_height(geometry.stride, 2, 1),
+        padding = with_height(geometry.padding, 2, 0), dilation = with_height(geometry.dilation, 2, 1),
+        activation = geometry.activation or "none",
+      },
+      pointers = { advanced(input, first * (x.count // images)), filters, bias or false,
+                   residual and advanced(residual, done) or false, advanced(output, done) },
+    }
+  end)
+  return output
+end
+
+function calls.batch_norm(lowering, node)
+  local operands, images, channels = {}, node.shape[1], node.shape[2]
+  for i, input in ipairs(node.inputs) do operands[i] = lowering:dense(input, lowering.real) end
+  local output, image = Program.allocate(lowering.real, node.shape), node.count // images
+  local width = #node.shape > 2 and node.shape[#node.shape] or 1
+  in_batches(images, node.count, function(first, count)
+    local pointers = graph.copy(operands, 1, advanced(operands[1], first * image))
+    pointers[#pointers + 1] = advanced(output, first * image)
+    lowering.program:add {
+      operation = "batch_norm",
+      attributes = { math = lowering.real == "f64" and "fp64" or "fp32", epsilon = node.attributes.epsilon,
+                     input = { count, channels, image // (channels * width), width } },
+      pointers = pointers,
+    }
+  end)
+  return output
+end
+
+return calls
