@@ -104,7 +104,8 @@ function expression.read(body, locate, node, lanes)
   elseif node.op == "reduce" then
     local formula = dialect.reductions[attributes.kind].formula
     for step = 0, node.inputs[1].shape[attributes.dim] - 1 do
-      for lane, value in ipairs(input(1, function(at) return graph.copy(at, attributes.dim, index.constant(step)) end)) do
+      local terms = input(1, function(at) return graph.copy(at, attributes.dim, index.constant(step)) end)
+      for lane, value in ipairs(terms) do
         values[lane] = step == 0 and value or body.define("Real", dialect.apply(formula, values[lane], value))
       end
     end

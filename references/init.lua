@@ -19,6 +19,7 @@ local REFERENCE = { math = "fp64", library_norm_limit = 1 << 27 }
 local BASELINE_LIMIT = 4
 -- float32 cannot hold these.
 local WIDE_TYPES = { f64 = true, i32 = true, u32 = true, i64 = true, u64 = true }
+local EPILOGUES = { { "bias", "bias" }, { "residual", "residual" }, { "relu", "ReLU" }, { "gelu", "tanh GELU" } }
 
 ---@param outputs Output[]
 ---@param device { sm_count: integer }
@@ -70,7 +71,7 @@ local function label_of(roots, method)
   local parts = {}
   local function name_call(op, name)
     local fused = {}
-    for _, part in ipairs { { "bias", "bias" }, { "residual", "residual" }, { "relu", "ReLU" }, { "gelu", "tanh GELU" } } do
+    for _, part in ipairs(EPILOGUES) do
       if has[op] and has[op][part[1]] then fused[#fused + 1] = part[2] end
     end
     if has[op] then parts[#parts + 1] = name .. (fused[1] and ", " .. table.concat(fused, " + ") .. " fused" or "") end

@@ -114,7 +114,8 @@ function kernels.map(locate, node, target)
     lanes, items = runs(body, shape, written or #shape, index.gcd(node.count, width))
   end
   body:store(target, lanes, expression.read(body, locate, node, lanes))
-  local kernel = finish(body, items, { ceil_div(items, BLOCK_THREADS), 1, 1 }, MAP:format(BLOCK_THREADS, body:flush("    ")))
+  local statements = MAP:format(BLOCK_THREADS, body:flush("    "))
+  local kernel = finish(body, items, { ceil_div(items, BLOCK_THREADS), 1, 1 }, statements)
   kernel.not_in_place = {}
   for _, load in ipairs(body.loads) do
     if load.storage.offset ~= target.offset or not body.stored[index.text(load.position)] then
@@ -211,7 +212,8 @@ function kernels.reduce(locate, node, share, target)
     spacing = share.along and 1 or teams,
     which = share.along and "threadIdx.x / " .. share.team or "threadIdx.x % " .. teams,
     stride = share.team * share.parts, start = dialect.literal(reduction.start),
-    fold = dialect.apply(reduction.formula, "total[lane]", "other"), accumulate = accumulate, store = body:flush("    "),
+    fold = dialect.apply(reduction.formula, "total[lane]", "other"),
+    accumulate = accumulate, store = body:flush("    "),
   })
   return finish(body, share.items, { ceil_div(share.items, teams), share.parts, 1 }, statements)
 end

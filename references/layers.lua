@@ -113,8 +113,8 @@ function layers.solve_triangular(a, b, options)
     check.fail("ref.%s: cannot solve %s = B with A %s and B %s", name, left and "A X" or "X A", show(a.shape),
                show(b.shape))
   end
-  local right = stacked(b, batch)
-  local solution = graph.node("solve", right.shape, { stacked(a, batch), right }, { upper = options.upper, left = left })
+  local inputs = { stacked(a, batch), stacked(b, batch) }
+  local solution = graph.node("solve", inputs[2].shape, inputs, { upper = options.upper, left = left })
   return reshape(solution, extended(batch, rows, columns))
 end
 
