@@ -20,6 +20,8 @@ constexpr Operand TYPE = Operand::OPERAND;
 constexpr int STEP_K = 32, CHUNKS = STEP_K / 4;
 constexpr int THREADS = TILE_M / WARP_M * (TILE_N / WARP_N) * WARP_SIZE;
 constexpr int BLOCKS_M = WARP_M / 16, BLOCKS_N = WARP_N / 8;
+// Where the sums leave room, 128 registers a thread let a second block work while the first waits at its barrier.
+constexpr int BLOCKS_PER_SM = PARTS * BLOCKS_M * BLOCKS_N <= 16 && THREADS == 256 ? 2 : 1;
 static_assert(STAGES >= 2 && (PARTS == 1 || TYPE == Operand::tf32));
 
 using Fragment = TensorFragment<BLOCKS_M, BLOCKS_N>;
@@ -117,7 +119,7 @@ __device__ __forceinline__ void multiply_step(Fragment &fragment, const Panel<TI
     }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     gemm_mma(const float *a, const float *b, int m, int n, int k, int slices, int group, EPILOGUE_PARAMETERS) {
     extern __shared__ __align__(128) u8 shared[];
     Storage &storage = *reinterpret_cast<Storage *>(shared);

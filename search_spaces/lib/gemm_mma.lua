@@ -37,7 +37,7 @@ return function(product)
       tile_n = { 32, 64, 128 },
       warp_m = { 16, 32, 64 },
       warp_n = { 32, 64 },
-      stages = { 2, 3, 5, 9 }, -- one more than the steps in flight
+      stages = { 2, 3, 5, 8 }, -- one more than the steps in flight
       slices = gemm.slice_counts,
     },
     derived = {
@@ -69,9 +69,9 @@ return function(product)
     if gemm.fills_device(product, s, device) then
       return { tiling({ 128, 128 }, { 64, 64 }, 3), tiling({ 128, 128 }, { 64, 32 }, 3) }
     end
-    -- Enough stages for a short slice to be in flight all at once.
+    -- A short slice is in flight nearly all at once, yet two blocks fit an SM, so every cluster finds a place.
     local hints = {
-      tiling({ 64, 64 }, { 32, 32 }, 5), tiling({ 64, 32 }, { 16, 32 }, 9), tiling({ 64, 64 }, { 16, 32 }, 5),
+      tiling({ 64, 64 }, { 32, 32 }, 5), tiling({ 64, 32 }, { 16, 32 }, 8), tiling({ 64, 64 }, { 16, 32 }, 5),
     }
     for _, hint in ipairs(hints) do
       gemm.sliced_to_fill(product, hint, count_warp_blocks(hint.warp_m, hint.warp_n), s, device)

@@ -45,7 +45,7 @@ return function(product)
   function family.hints(s, device)
     if gemm.fills_device(product, s, device) then
       return {
-        tiling({ 128, 128, 16 }, { 8, 8 }), tiling({ 256, 128, 8 }, { 16, 8 }),
+        tiling({ 128, 128, 16 }, { 8, 16 }), tiling({ 256, 128, 8 }, { 16, 8 }),
         tiling({ 128, 128, 8 }, { 16, 8 }), tiling({ 128, 256, 8 }, { 8, 16 }),
       }
     end
