@@ -1,0 +1,1 @@
+"""Parts of the benchmark scripts in the folder above."""
