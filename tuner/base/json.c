@@ -63,6 +63,10 @@ static size_t sequence_length(const unsigned char *at) {
     for (size_t i = 1; i < length; i++)
         if ((at[i] & 0xC0) != 0x80)
             return 0;
+    /* Forms longer than they need be, surrogates, and code points past the last. */
+    if ((*at == 0xE0 && at[1] < 0xA0) || (*at == 0xF0 && at[1] < 0x90) || (*at == 0xED && at[1] >= 0xA0) ||
+        (*at == 0xF4 && at[1] >= 0x90))
+        return 0;
     return length;
 }
 

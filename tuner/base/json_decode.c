@@ -30,7 +30,8 @@ double decode_number(Decoder *decoder, const cJSON *object, const char *key) {
 
 int64_t decode_integer(Decoder *decoder, const cJSON *object, const char *key, int64_t low, int64_t high) {
     double number = cJSON_GetNumberValue(field_of(object, key));
-    if (number >= (double)low && number <= (double)high && number == trunc(number))
+    /* As a double, INT64_MAX rounds up to a number that does not fit. */
+    if (number >= (double)low && number <= (double)high && number < 0x1p63 && number == trunc(number))
         return (int64_t)number;
     char expected[96];
     snprintf(expected, sizeof expected, "a whole number from %lld to %lld", (long long)low, (long long)high);

@@ -215,7 +215,7 @@ bool text_to_seconds(const char *string, double *seconds) {
     char *end = NULL;
     double amount = strtod(string, &end);
     int unit = text_find(end, units, COUNT_OF(units));
-    if (end == string || unit < 0 || !isfinite(amount) || amount <= 0)
+    if (end == string || unit < 0 || !isfinite(amount * unit_seconds[unit]) || amount <= 0)
         return false;
     *seconds = amount * unit_seconds[unit];
     return true;
