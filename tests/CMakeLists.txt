@@ -1,4 +1,4 @@
-# Each test_*.c under unit/, cli/ and gpu/ is one cmocka program, and each support/fake_*_worker.c a program beside them.
+# Each test_*.c under unit/, cli/ and gpu/ is a cmocka program; each support/fake_*_worker.c is a program beside them.
 find_library(CMOCKA_LIBRARY cmocka REQUIRED)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
@@ -47,8 +47,7 @@ set(optional_component COMPONENT gpu_suite EXCLUDE_FROM_ALL)
 foreach(name IN LISTS programs)
   target_link_libraries(${name} PRIVATE gpu_gate)
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu)
-  set_target_properties(${name} PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
-  install(TARGETS ${name} DESTINATION tests ${optional_component})
+  bundle_program(${name} tests "${optional_component}" "$ORIGIN/../lib")
 endforeach()
 install(PROGRAMS support/run_gpu_suite DESTINATION tests RENAME run ${optional_component})
 install(DIRECTORY gpu data DESTINATION share/tunefork/tests OPTIONAL ${optional_component} PATTERN test_*.c EXCLUDE)

@@ -21,12 +21,19 @@ function(bundle_licence name packages component)
   message(WARNING "The licence of ${name} was not found; add it to a bundle before passing that on")
 endfunction()
 
-install(TARGETS tune DESTINATION bin COMPONENT runtime)
-set_target_properties(tune PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
-set(usual_cuda_folders /usr/local/cuda/lib64 /usr/local/cuda/extras/CUPTI/lib64 /opt/cuda/lib64)
+# Installs a program that looks for libraries in the folders given last, then where they were linked
+# from. It is built with that run path: CMake would otherwise pad it with empty entries, which mean the current folder.
+function(bundle_program name destination component_options)
+  install(TARGETS ${name} DESTINATION ${destination} ${component_options})
+  set_target_properties(${name} PROPERTIES
+    INSTALL_RPATH "${ARGN}" INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
+endfunction()
+
+bundle_program(tune bin "COMPONENT;runtime" "$ORIGIN/../lib")
+set(usual_cuda_folders /usr/local/cuda/lib64 /usr/local/cuda/extras/CUPTI/lib64 /opt/cuda/lib64 /usr/local/nvidia/lib64)
 foreach(worker IN LISTS workers)
-  install(TARGETS ${worker} DESTINATION libexec/tunefork COMPONENT runtime)
-  set_property(TARGET ${worker} PROPERTY INSTALL_RPATH "$ORIGIN/../../lib" ${usual_cuda_folders} ${CUDA_LIBRARY_FOLDERS})
+  bundle_program(${worker} libexec/tunefork "COMPONENT;runtime"
+    "$ORIGIN/../../lib" ${CUDA_LIBRARY_FOLDERS} ${usual_cuda_folders})
 endforeach()
 
 bundle_library(${CJSON_LIBRARY} libcjson.so.1 runtime)
@@ -43,6 +50,10 @@ if(CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
   set(CPACK_GENERATOR TGZ)
   set(CPACK_PACKAGE_FILE_NAME tunefork-${PROJECT_VERSION})
   set(CPACK_ARCHIVE_COMPONENT_INSTALL ON)
+  set(CPACK_COMPONENTS_ALL runtime)
+  if(TUNEFORK_TESTS)
+    list(APPEND CPACK_COMPONENTS_ALL gpu_suite)
+  endif()
   set(CPACK_COMPONENT_INCLUDE_TOPLEVEL_DIRECTORY ON)
   set(CPACK_STRIP_FILES ON)
   include(CPack)
