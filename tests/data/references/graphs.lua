@@ -1,0 +1,156 @@
+-- Graphs that exercise the lowering. Each takes a set of operators and `new(type, sizes...)`, which makes an input,
+-- and returns its outputs. `new.inout(name, sizes...)` makes the input that the output of that name replaces.
+local graphs = {}
+
+function graphs.elementwise(r, new)
+  local x, row, column = new("f32", 6, 20), new("f32", 20), new("f32", 6, 1)
+  local positive, odd, chain = r.add(r.abs(x), 0.5), new("f32", 3, 7, 5), x
+  for _ = 1, 40 do chain = r.scale(r.add(chain, r.tanh(chain)), 0.6) end
+  return {
+    arithmetic = r.div(r.sub(r.mul(x, row), r.neg(column)), r.add(2, r.sigmoid(x))),
+    functions = r.add(r.mul(r.log(positive), r.rsqrt(positive)), r.mul(r.sqrt(positive), r.exp(r.erf(x)))),
+    clipped = r.minimum(r.maximum(r.gelu(odd), r.relu(new("f32", 7, 1))), 0.75),
+    chain = chain, plain = x, twice = chain,
+  }
+end
+
+function graphs.rearranging(r, new)
+  local x, square = new("f32", 2, 8, 3, 32), new("f32", 2, 5, 7)
+  local inner = r.concat({ square, r.neg(square) }, 3)
+  return {
+    permuted = r.permute(x, 1, 3, 4, 2), transposed = r.add(r.transpose(new("f32", 64, 12)), new("f32", 12, 64)),
+    sliced = r.slice(r.slice(x, 4, 2, 12), 2, 1, 4), padded = r.pad(r.pad(x, 4, 3, 1, -2), 2, 0, 2),
+    scrambled = r.transpose(r.reshape(r.permute(x, 3, 1, 4, 2), 12, 128)),
+    triangles = r.sub(r.tril(square, -1), r.triu(square, 2)), diagonal = r.diagonal(square),
+    inner = inner, nested = r.concat({ new("f32", 2, 1, 14), inner, inner }, 2),
+  }
+end
+
+function graphs.reductions(r, new)
+  local x, long, tall = new("f32", 5, 36, 17), new("f32", 2, 9001), new("f32", 4200, 8)
+  return {
+    first = r.sum(x, 1), middle = r.mean(x, 2), last = r.max(x, 3), everything = r.min(x),
+    softmax = r.exp(r.sub(x, r.logsumexp(x, 2))), large = r.logsumexp(r.scale(x, 900), 3),
+    long = r.sum(r.abs(long), 2), tall = r.mean(r.exp(tall), 1), whole = r.sum(r.abs(tall)),
+    turned = r.max(r.transpose(new("f32", 40, 12)), 1),
+  }
+end
+
+function graphs.types(r, new)
+  local half, brain, bytes = new("f16", 8, 16), new("bf16", 8, 16), new("u8", 16)
+  return {
+    mixed = r.add(r.mul(half, brain), r.sub(bytes, new("i16", 8, 1))), halves = r.linear(half, new("f16", 8, 16)),
+    brains = r.linear(brain, new("bf16", 8, 16), new("f32", 8)), unlike = r.linear(half, brain),
+    f16 = r.relu(brain), bf16 = r.neg(half), i8 = r.neg(bytes),
+  }
+end
+
+function graphs.wide_types(r, new)
+  return { i64 = r.add(new("i32", 9), 1 << 40), f64 = r.linear(new("f64", 3, 5), new("f32", 4, 5), new("u32", 4)) }
+end
+
+function graphs.products(r, new)
+  local x, weight, bias, stack = new("f32", 12, 20), new("f32", 8, 20), new("f32", 8), new("f32", 3, 7, 20)
+  local shared = r.linear(x, weight, bias)
+  return {
+    relu = r.relu(r.linear(x, weight, bias)), gelu = r.gelu(r.linear(x, weight, bias)),
+    shared = r.add(r.relu(shared), shared), rows = r.add(r.matmul(x, r.transpose(x)), new("f32", 12, 1)),
+    turned = r.matmul(r.transpose(x), r.slice(x, 2, 3, 5)), flat = r.linear(stack, weight, bias),
+    stacked = r.matmul(stack, r.transpose(stack)), spread = r.matmul(new("f32", 2, 1, 4, 7), stack),
+    repeated = r.matmul(x, r.transpose(stack)), vector = r.matmul(x, new("f32", 20)), across = r.matmul(bias, weight),
+    thin = r.linear(new("f32", 5, 1), new("f32", 3, 1), new("f32", 3)),
+    gemm_gelu = r.add(x, r.gelu(r.logsumexp(r.mean(r.sub(r.linear(x, weight, bias), new("f32", 8)), 2), 2))),
+  }
+end
+
+function graphs.solves(r, new)
+  local function regular(a) return r.add(r.scale(a, 0.25), r.tril(r.triu(r.add(r.abs(a), 2), 0), 0)) end
+  local a, x, mu = regular(new("f32", 6, 6)), new("f32", 9, 6), new("f32", 6)
+  local right = r.sub(r.mul(x, r.sqrt(r.diagonal(a))), r.matmul(r.sub(x, mu), r.transpose(r.triu(a, 1))))
+  return {
+    gibbs = r.add(r.solve_triangular(r.transpose(r.tril(a)), right, { upper = true, left = false }), mu),
+    lower_right = r.solve_triangular(a, x, { upper = false, left = false }),
+    upper_left = r.solve_triangular(a, r.transpose(x), { upper = true }),
+    stacked = r.solve_triangular(regular(new("f32", 2, 4, 4)), new("f32", 4, 3), { upper = false }),
+  }
+end
+
+local function normalised(r, new, x)
+  local channels = x.shape[2]
+  return r.relu(r.batch_norm(x, { weight = new("f32", channels), bias = new("f32", channels),
+                                  mean = new("f32", channels), variance = r.add(r.abs(new("f32", channels)), 0.5) }))
+end
+
+function graphs.norms_and_pools(r, new)
+  local x, statistic = new("f32", 2, 6, 7, 7), r.exp(new("f32", 5))
+  return {
+    norm = normalised(r, new, x),
+    bare = r.batch_norm(new("f32", 3, 5), { mean = statistic, variance = statistic, epsilon = 0.1 }),
+    max = r.max_pool(r.sub(x, 3), { size = 3, stride = 2, padding = 1 }), global = r.avg_pool(x, { size = 7 }),
+    average = r.avg_pool(x, { size = { 2, 3 }, stride = { 2, 1 }, padding = { 0, 1 } }),
+    line = r.max_pool(new("f32", 2, 3, 16), { size = 2 }),
+  }
+end
+
+function graphs.convolutions(r, new)
+  local line, image = new("f32", 2, 8, 32), new("f32", 3, 4, 7, 6)
+  local options = { stride = { 2, 1 }, padding = { 1, 2 }, dilation = { 1, 2 }, groups = 2 }
+  return {
+    dilated = r.add(line, r.conv(normalised(r, new, line), new("f32", 8, 8, 3), new("f32", 8),
+                                 { padding = 4, dilation = 4 })),
+    grouped = r.conv(image, new("f32", 6, 2, 3, 2), nil, options),
+    pooled = r.max_pool(r.relu(r.conv(image, new("f32", 5, 4, 2, 3), new("f32", 5))), { size = 2 }),
+  }
+end
+
+function graphs.dense_network(r, new)
+  local function convolve(x, filters, size)
+    return r.conv(x, r.scale(new("f32", filters, x.shape[2], size, size), 0.125), nil, { padding = size // 2 })
+  end
+  local x = normalised(r, new, convolve(new("f32", 2, 3, 8, 8), 8, 3))
+  x = r.max_pool(x, { size = 3, stride = 2, padding = 1 })
+  for block = 1, 2 do
+    for _ = 1, 2 do x = r.concat({ x, convolve(normalised(r, new, x), 8, 3) }, 2) end
+    x = normalised(r, new, x)
+    if block == 1 then x = r.avg_pool(convolve(x, 8, 1), { size = 2 }) end
+  end
+  return { logits = r.linear(r.reshape(r.avg_pool(x, { size = 2 }), 2, 24), new("f32", 5, 24), new("f32", 5)) }
+end
+
+function graphs.in_place(r, new)
+  local a, b, c, d = new.inout("a", 1200), new.inout("b", 1200), new.inout("c", 40, 40), new.inout("d", 8, 8)
+  local e, f = new.inout("e", 1200), new.inout("f", 1200)
+  return { a = r.add(a, b), b = r.sub(a, b), c = r.transpose(c), d = r.matmul(d, d), e = f, f = e }
+end
+
+-- Chains of rearrangements, which are what the index arithmetic has to get right.
+function graphs.random(r, new, seed)
+  local function pick(count)
+    seed = seed * 6364136223846793005 + 1442695040888963407
+    return (seed >> 33) % count + 1
+  end
+  local sizes = { 1, 2, 3, 4, 4, 6, 8, 20 }
+  local moves = {
+    function(x, dim) return r.permute(x, dim, dim % 3 + 1, (dim + 1) % 3 + 1) end,
+    function(x) return r.transpose(x) end,
+    function(x, dim) return r.reshape(x, x.shape[dim], x.shape[(dim + 1) % 3 + 1], x.shape[dim % 3 + 1]) end,
+    function(x, dim)
+      local count = pick(x.shape[dim])
+      return r.slice(x, dim, pick(x.shape[dim] - count + 1) - 1, count)
+    end,
+    function(x, dim) return r.pad(x, dim, pick(5) - 1, pick(3) - 1, 0.5) end,
+    function(x, dim) return r.concat({ r.neg(x), x }, dim) end,
+    function(x, dim) return r.add(x, r.mean(x, dim)) end,
+    function(x) return r.mul(r.tril(x, pick(3) - 1), new("f32", x.shape[2], 1)) end,
+    function(x) return r.matmul(x, new("f32", x.shape[3], 4)) end,
+  }
+  local outputs = {}
+  for i = 1, 12 do
+    local x = new("f32", sizes[pick(6)], sizes[pick(8)], sizes[pick(8)])
+    for _ = 1, 5 do x = moves[pick(#moves)](x, pick(3)) end
+    outputs["chain" .. i] = x
+  end
+  return outputs
+end
+
+return graphs
