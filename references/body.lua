@@ -92,7 +92,7 @@ local function accesses(storage, lanes)
     local position, alignment = access.position, storage.offset
     for _, term in ipairs(position.terms) do alignment = index.gcd(alignment, term.factor) end
     for _, width in ipairs(VECTOR_WIDTHS) do
-      local first, whole = position.constant - position.constant % width, alignment % width == 0
+      local first, whole = position.constant - position.constant % width, width <= #list and alignment % width == 0
       for constant = first, first + width - 1 do whole = whole and present[index.text(position, constant)] end
       if whole then
         access.width, access.first = width, first

@@ -26,8 +26,20 @@ function sources.expand(node, at)
   return broadcast(at, node.inputs[1].shape)
 end
 
+-- Most reshapes only add or drop dimensions of size 1, which takes no arithmetic.
 function sources.reshape(node, at, define)
-  return index.split(define, index.sum(at, index.strides(node.shape)), node.inputs[1].shape)
+  local shape, coordinates, from = node.inputs[1].shape, {}, 1
+  for dim, size in ipairs(shape) do
+    while node.shape[from] == 1 do from = from + 1 end
+    if size == 1 then
+      coordinates[dim] = index.constant(0)
+    elseif size == node.shape[from] then
+      coordinates[dim], from = at[from], from + 1
+    else
+      return index.split(define, index.sum(at, index.strides(node.shape)), shape)
+    end
+  end
+  return coordinates
 end
 
 function sources.permute(node, at)

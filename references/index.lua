@@ -92,7 +92,7 @@ function index.sum(positions, factors, constant)
   for _, term in ipairs(list) do
     if term.factor > 0 then sum.terms[#sum.terms + 1] = term end
   end
-  table.sort(sum.terms, function(a, b) return a.atom.name < b.atom.name end)
+  if sum.terms[2] then table.sort(sum.terms, function(a, b) return a.atom.name < b.atom.name end) end
   return sum
 end
 

@@ -124,7 +124,9 @@ function operators.concat(values, dim)
     check.fail("ref.concat: takes a list of values and a dimension, as in ref.concat({ a, b }, 2)")
   end
   local parts, size = {}, 0
-  for i = 1, #values do parts[i] = operand("concat", values[i], "item " .. i) end
+  for i, value in ipairs(check.list(values, "the list of ref.concat")) do
+    parts[i] = operand("concat", value, "item " .. i)
+  end
   dim = graph.dimension("concat", parts[1], dim)
   for _, part in ipairs(parts) do
     if show(graph.copy(part.shape, dim, 0)) ~= show(graph.copy(parts[1].shape, dim, 0)) then

@@ -142,7 +142,8 @@ static void run_convolution(const cJSON *attributes, char *const *buffers) {
     for (int64_t i = 0; i < y.n * y.c * y.h * y.w; i++) {
         Image at = image_coordinates(y, i);
         int64_t position = image_position(y, last, at);
-        double sum = (buffers[2] ? get(buffers[2], type, at.c) : 0) + (buffers[3] ? get(buffers[3], type, position) : 0);
+        double sum =
+            (buffers[2] ? get(buffers[2], type, at.c) : 0) + (buffers[3] ? get(buffers[3], type, position) : 0);
         for (int64_t j = 0; j < f.c * f.h * f.w; j++) {
             Image tap = image_coordinates(f, at.c * f.c * f.h * f.w + j);
             Image from = {at.n, at.c / group_filters * f.c + tap.c, at.h * stride[0] + tap.h * dilation[0] - padding[0],

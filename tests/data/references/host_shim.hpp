@@ -10,9 +10,7 @@
 #define __device__
 #define __shared__ static
 
-static struct {
-    unsigned x, y;
-} threadIdx, blockIdx;
+static struct { unsigned x, y; } threadIdx, blockIdx;
 
 template <class To, class From> To same_bits(From from) {
     To to;
@@ -46,7 +44,8 @@ static void run_block(unsigned count) {
         context->uc_stack.ss_size = sizeof threads[i].stack;
         context->uc_link = &scheduler;
         threads[i].finished = false;
-        makecontext(context, [] { thread_main(), threads[threadIdx.x].finished = true; }, 0);
+        makecontext(
+            context, [] { thread_main(), threads[threadIdx.x].finished = true; }, 0);
     }
     for (bool waiting = true; waiting;) {
         waiting = false;
