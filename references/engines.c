@@ -120,8 +120,8 @@ static bool is_too_coarse(cudnnBackendNumericalNote_t note, Math math) {
 
 /* Engines that compile at run time are left out: they take about a second for each layer of a network. */
 static bool is_suitable(Descriptor engine, Math math) {
-    cudnnBackendNumericalNote_t numerics[2 * CUDNN_NUMERICAL_NOTE_TYPE_COUNT];
-    cudnnBackendBehaviorNote_t behaviours[2 * CUDNN_BEHAVIOR_NOTE_TYPE_COUNT];
+    cudnnBackendNumericalNote_t numerics[CUDNN_NUMERICAL_NOTE_TYPE_COUNT];
+    cudnnBackendBehaviorNote_t behaviours[CUDNN_BEHAVIOR_NOTE_TYPE_COUNT];
     int64_t count =
         get(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, COUNT_OF(numerics), numerics);
     bool suitable = count >= 0;

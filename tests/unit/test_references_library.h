@@ -8,10 +8,33 @@
 #include "model/element.h"
 #include "support/test.h"
 
-#define EACH_PLAIN_TYPE(X)                                                                                             \
-    X(F32, float)                                                                                                      \
-    X(F64, double)                                                                                                     \
-    X(F16, _Float16) X(I8, int8_t) X(U8, uint8_t) X(I16, int16_t) X(I32, int32_t) X(U32, uint32_t) X(I64, int64_t)
+// clang-format off
+#define EACH_PLAIN_TYPE(X) \
+    X(F32, float) X(F64, double) X(I8, int8_t) X(U8, uint8_t) X(I16, int16_t) X(I32, int32_t) X(U32, uint32_t) \
+    X(I64, int64_t)
+// clang-format on
+
+/* The two 16-bit floats have 15 bits for the exponent and the fraction together. */
+static int fraction_bits(ElementType type) {
+    assert_true(type == ELEMENT_F16 || type == ELEMENT_BF16);
+    return type == ELEMENT_F16 ? 10 : 7;
+}
+
+static double from_short_float(uint16_t bits, int fraction) {
+    int exponent = (bits & 0x7FFF) >> fraction, bias = (1 << (14 - fraction)) - 1;
+    int digits = (bits & ((1 << fraction) - 1)) + (exponent > 0 ? 1 << fraction : 0);
+    double size = exponent > 2 * bias ? NAN : ldexp(digits, (exponent > 0 ? exponent : 1) - bias - fraction);
+    return bits >> 15 ? -size : size;
+}
+
+static uint16_t to_short_float(double value, int fraction) {
+    if (isnan(value)) {
+        return 0x7FFF;
+    }
+    int least = 2 - (1 << (14 - fraction)), exponent = ilogb(fmax(fabs(value), ldexp(1, least)));
+    long digits = lrint(ldexp(fabs(value), fraction - exponent));
+    return (value < 0 ? 0x8000 : 0) | (((exponent - least) << fraction) + digits);
+}
 
 static double get(const void *memory, ElementType type, int64_t i) {
     switch (type) {
@@ -20,11 +43,7 @@ static double get(const void *memory, ElementType type, int64_t i) {
         return ((const Type *)memory)[i];
         EACH_PLAIN_TYPE(GET)
     default:
-        assert_int_equal(type, ELEMENT_BF16);
-        uint16_t halves[2] = {0, ((const uint16_t *)memory)[i]};
-        float value;
-        memcpy(&value, halves, sizeof value);
-        return value;
+        return from_short_float(((const uint16_t *)memory)[i], fraction_bits(type));
     }
 }
 
@@ -36,9 +55,7 @@ static void put(void *memory, ElementType type, int64_t i, double value) {
         return;
         EACH_PLAIN_TYPE(PUT)
     default:
-        assert_int_equal(type, ELEMENT_BF16);
-        float narrow = (float)value;
-        memcpy((uint16_t *)memory + i, (char *)&narrow + 2, 2);
+        ((uint16_t *)memory)[i] = to_short_float(value, fraction_bits(type));
     }
 }
 
