@@ -1,6 +1,9 @@
 /* The list of commands, in the order that help shows them. Each is defined in the command_*.c file of its name. */
 #include "cli/command.h"
 
+extern const Command command_check;
+
 const Command *const commands[] = {
+    &command_check,
     NULL,
 };

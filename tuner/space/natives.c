@@ -121,10 +121,12 @@ static int source(lua_State *state) {
     return 1;
 }
 
-static int mentions(lua_State *state) {
-    Digest digest;
-    lua_pushboolean(state, digest_parse(luaL_checkstring(state, 1), &digest) &&
-                               sources_mention(script_of(state)->sources, digest, luaL_checkstring(state, 2)));
+/* usage(digest, identifier): "absent", "mentioned" or "declared". */
+static int usage(lua_State *state) {
+    static const char *const names[] = {"absent", "mentioned", "declared"};
+    Digest digest = {0};
+    digest_parse(luaL_checkstring(state, 1), &digest);
+    lua_pushstring(state, names[sources_usage(script_of(state)->sources, digest, luaL_checkstring(state, 2))]);
     return 1;
 }
 
@@ -191,12 +193,12 @@ void script_push_natives(lua_State *state) {
         {"json", json},
         {"load_main", load_main},
         {"load_module", load_module},
-        {"mentions", mentions},
         {"number_text", number_text},
         {"print", print},
         {"source", source},
         {"store", store},
         {"suggestion", suggestion},
+        {"usage", usage},
         {NULL, NULL},
     };
     lua_newtable(state);

@@ -8,7 +8,7 @@
 #include "model/config.h"
 #include "space/source.h"
 
-typedef struct {
+typedef struct Script {
     lua_State *state;
     Arena arena;
     const char *path, *folder;

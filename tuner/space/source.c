@@ -17,7 +17,7 @@ struct Sources {
     const Source **loaded;
     size_t loaded_count, loaded_capacity;
     DigestMap by_request, by_digest;
-    DigestMap mentions; /* a source's digest joined with an identifier */
+    DigestMap usages; /* by a source's digest joined with an identifier */
 };
 
 typedef struct {
@@ -33,7 +33,7 @@ typedef struct {
     size_t file_count, file_capacity, total_bytes;
     Digest *identifiers;
     size_t identifier_count, identifier_capacity;
-    DigestMap seen_identifiers;
+    DigestMap usages;
 } Gathering;
 
 Sources *sources_create(const char *script_folder) {
@@ -49,7 +49,7 @@ void sources_free(Sources *sources) {
         return;
     digest_map_free(&sources->by_request);
     digest_map_free(&sources->by_digest);
-    digest_map_free(&sources->mentions);
+    digest_map_free(&sources->usages);
     free(sources->loaded);
     arena_free(&sources->arena);
     free(sources);
@@ -150,21 +150,34 @@ static const char *skip_token(const char *at) {
     return end;
 }
 
+static void note_identifier(Gathering *gathering, Digest identifier, Usage usage) {
+    size_t known = USAGE_ABSENT;
+    if (!digest_map_get(&gathering->usages, identifier, &known))
+        ARRAY_PUSH(gathering->identifiers, gathering->identifier_count, gathering->identifier_capacity, identifier);
+    if (usage > known)
+        digest_map_put(&gathering->usages, identifier, usage);
+}
+
+static bool is_type_word(const char *word, size_t length) {
+    static const char *const words[] = {"auto", "bool", "class", "int", "long", "size_t", "typename", "unsigned"};
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        if (strlen(words[i]) == length && text_starts_with(word, words[i]))
+            return true;
+    return false;
+}
+
 static void scan(Gathering *gathering, Gathered file, const char *at, Text *output) {
-    while (*at) {
+    for (bool after_type = false; *at;) {
         const char *next = *at == '#' ? copy_include(gathering, file, at, output) : NULL;
         if (!next) {
             next = skip_token(at);
             text_add_bytes(output, at, (size_t)(next - at));
         }
-        if (isalpha((unsigned char)*at) || *at == '_') {
-            Digest identifier = digest_bytes(at, (size_t)(next - at));
-            if (!digest_map_get(&gathering->seen_identifiers, identifier, NULL)) {
-                digest_map_put(&gathering->seen_identifiers, identifier, 0);
-                ARRAY_PUSH(gathering->identifiers, gathering->identifier_count, gathering->identifier_capacity,
-                           identifier);
-            }
-        }
+        if (isalpha((unsigned char)*at) || *at == '_')
+            note_identifier(gathering, digest_bytes(at, (size_t)(next - at)),
+                            after_type ? USAGE_DECLARED : USAGE_MENTIONED);
+        if (*at != ' ')
+            after_type = is_type_word(at, (size_t)(next - at));
         at = next;
     }
 }
@@ -198,8 +211,10 @@ static void keep(Sources *sources, const Gathering *gathering, Digest request) {
         files[i] = (SourceFile){gathering->files[i].name, gathering->files[i].text};
         source->digest = digest_add(digest_add(source->digest, files[i].name), files[i].text);
     }
-    for (size_t i = 0; i < gathering->identifier_count; i++)
-        digest_map_put(&sources->mentions, digest_join(source->digest, gathering->identifiers[i]), 0);
+    for (size_t i = 0, usage = 0; i < gathering->identifier_count; i++) {
+        digest_map_get(&gathering->usages, gathering->identifiers[i], &usage);
+        digest_map_put(&sources->usages, digest_join(source->digest, gathering->identifiers[i]), usage);
+    }
     digest_map_put(&sources->by_request, request, sources->loaded_count);
     digest_map_put(&sources->by_digest, source->digest, sources->loaded_count);
     ARRAY_PUSH(sources->loaded, sources->loaded_count, sources->loaded_capacity, source);
@@ -231,7 +246,7 @@ const Source *sources_load(Sources *sources, const char *file, const char *code,
         keep(sources, &gathering, request);
     free(gathering.files);
     free(gathering.identifiers);
-    digest_map_free(&gathering.seen_identifiers);
+    digest_map_free(&gathering.usages);
     return done ? sources->loaded[index] : NULL;
 }
 
@@ -240,6 +255,8 @@ const Source *sources_find(const Sources *sources, Digest digest) {
     return digest_map_get(&sources->by_digest, digest, &index) ? sources->loaded[index] : NULL;
 }
 
-bool sources_mention(const Sources *sources, Digest digest, const char *identifier) {
-    return digest_map_get(&sources->mentions, digest_add(digest, identifier), NULL);
+Usage sources_usage(const Sources *sources, Digest digest, const char *identifier) {
+    size_t usage = USAGE_ABSENT;
+    digest_map_get(&sources->usages, digest_add(digest, identifier), &usage);
+    return (Usage)usage;
 }

@@ -15,7 +15,9 @@ const Source *sources_load(Sources *sources, const char *file, const char *code,
                            size_t folder_count, Error *error);
 /* NULL unless it was loaded. */
 const Source *sources_find(const Sources *sources, Digest digest);
-/* Whether the identifier appears outside comments and literals. */
-bool sources_mention(const Sources *sources, Digest digest, const char *identifier);
+
+/* How an identifier appears outside comments and literals. It is declared where a type's name comes just before it. */
+typedef enum { USAGE_ABSENT, USAGE_MENTIONED, USAGE_DECLARED } Usage;
+Usage sources_usage(const Sources *sources, Digest digest, const char *identifier);
 
 #endif

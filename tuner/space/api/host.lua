@@ -84,16 +84,6 @@ function host.close(request)
   return {}
 end
 
----@param request { instance: integer, family: string, config: table, any_values: boolean }
----@return { objection: string? }
-function host.objection(request)
-  local family = family_named[request.family]
-  if not family then
-    return { objection = ("the script no longer has the family '%s'"):format(request.family) }
-  end
-  return { objection = families.objection(family, request.config, instances[request.instance].context, request.any_values) }
-end
-
 ---@param request { instance: integer, family: string, config: table }
 ---@return table
 function host.plan(request)
@@ -107,6 +97,17 @@ function host.plan(request)
     plan.work = check.blaming(family.work, plans.encode_work, family.work(p, context.shape))
   end
   return plan
+end
+
+---@param request { instance: integer, family: string, config: table, any_values: boolean }
+---@return table
+function host.plan_stored(request)
+  local family = family_named[request.family]
+  if not family then
+    return { rejection = ("the script no longer has the family '%s'"):format(request.family) }
+  end
+  local objection = families.objection(family, request.config, instances[request.instance].context, request.any_values)
+  return objection and { rejection = objection } or host.plan(request)
 end
 
 return host

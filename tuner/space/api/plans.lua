@@ -75,18 +75,27 @@ local function encode_arguments(assembly, arguments)
   return encoded
 end
 
--- A parameter that the source never mentions stays out, so that variants differing only in it share a compile.
----@param source { digest: string }
+-- A launch's macros and kernel name when it gives no `defines`. A parameter that the source never mentions stays
+-- out, so that variants differing only in it share a compile. One in the kernel's name is written into the name,
+-- and is no macro if the source declares it, as a template's own parameter.
+---@param launch table
 ---@param macros table<string, any>
----@return string[]
-local function mentioned_defines(source, macros)
-  local defines = {}
+---@return string[], string
+local function apply_parameters(launch, macros)
+  local in_name, defines = {}, {}
+  local kernel = launch.kernel:gsub("<.*", function(template_arguments)
+    return (template_arguments:gsub("[%a_][%w_]*", function(name)
+      in_name[name] = macros[name] ~= nil and steps.define(name, macros[name])
+      return in_name[name] and in_name[name]:sub(#name + 2)
+    end))
+  end)
   for _, name in ipairs(check.sorted_keys(macros)) do
-    if native.mentions(source.digest, name) then
+    local usage = native.usage(launch.source.digest, name)
+    if usage == "mentioned" or usage == "declared" and not in_name[name] then
       defines[#defines + 1] = steps.define(name, macros[name])
     end
   end
-  return defines
+  return defines, kernel
 end
 
 ---@param list string[]
@@ -104,7 +113,10 @@ end
 ---@param launch table
 local function add_launch(assembly, launch)
   local units, encoded = assembly.plan.units, assembly.plan.steps
-  local defines = launch.defines or mentioned_defines(launch.source, assembly.rules.macros or {})
+  local defines, kernel = launch.defines, launch.kernel
+  if not defines then
+    defines, kernel = apply_parameters(launch, assembly.rules.macros or {})
+  end
   local key = table.concat({ launch.source.digest, table.concat(defines, "\n"), table.concat(launch.options, "\n") }, "\0")
   if not assembly.units[key] then
     assembly.units[key] = #units
@@ -117,9 +129,9 @@ local function add_launch(assembly, launch)
     encoded[#encoded + 1] = { step = "constant", unit = index, name = constant.symbol, bytes = constant.bytes,
                               from = encode_address(assembly, constant.from) }
   end
-  add_once(units[index + 1].kernels, launch.kernel)
+  add_once(units[index + 1].kernels, kernel)
   encoded[#encoded + 1] = {
-    step = "launch", unit = index, name = launch.kernel, grid = launch.grid, block = launch.block,
+    step = "launch", unit = index, name = kernel, grid = launch.grid, block = launch.block,
     cluster = launch.cluster, shared_bytes = launch.shared_bytes, dependent = launch.dependent,
     cooperative = launch.cooperative, arguments = encode_arguments(assembly, launch.arguments),
   }

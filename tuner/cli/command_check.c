@@ -1,0 +1,96 @@
+/* tune check: loads a script, counts its configurations, plans some and compiles some. Needs no GPU. */
+#include "cli/selection.h"
+#include "report/survey_text.h"
+#include "schedule/survey.h"
+
+typedef struct {
+    Selection selection;
+    Device device;
+    Compiler *compiler;
+    int64_t compile_count;
+    bool as_json;
+    cJSON *surveys;
+} Check;
+
+static bool survey_all(Check *check, Error *error) {
+    const Selection *selection = &check->selection;
+    for (size_t i = 0; i < selection->shape_count * PRECISION_COUNT; i++) {
+        Precision precision = (Precision)(i % PRECISION_COUNT);
+        if (!selection->precisions[precision])
+            continue;
+        Instance *instance = instance_open(selection->space, &selection->shapes[i / PRECISION_COUNT], precision,
+                                           &check->device, WHOLE_SPACE, error);
+        cJSON *survey =
+            instance ? survey_instance(instance, check->compiler, (size_t)check->compile_count, error) : NULL;
+        instance_close(instance);
+        if (!survey)
+            return false;
+        json_push(check->surveys, survey);
+        if (!check->as_json)
+            survey_print(stdout, selection->space->name, survey);
+    }
+    return true;
+}
+
+/* The counts at the top are the first shape's and precision's. */
+static void print_json(const Check *check) {
+    cJSON *json = cJSON_CreateObject();
+    json_set_string(json, "task", check->selection.space->name);
+    json_merge(json, check->surveys->child);
+    cJSON_AddItemReferenceToObject(json, "shapes", check->surveys);
+    json_print_line(json, JSON_COMPACT);
+    cJSON_Delete(json);
+}
+
+static bool conclude(const Check *check, Error *error) {
+    size_t succeeded = 0, failed = 0;
+    for (const cJSON *survey = check->surveys->child; survey; survey = survey->next)
+        survey_tally(survey, &succeeded, &failed);
+    if (check->as_json)
+        print_json(check);
+    if (failed)
+        return error_set(error, STATUS_NO_RESULT, "%zu of %zu samples do not compile or do not fit their launch",
+                         failed, failed + succeeded);
+    return succeeded || !check->compile_count || error_set(error, STATUS_NO_RESULT, "every sample was rejected");
+}
+
+static bool run(const Arguments *arguments, Arena *arena, Error *error) {
+    Check check = {.as_json = arguments_flag(arguments, "--json"), .surveys = cJSON_CreateArray()};
+    CompilerSettings settings;
+    bool done = device_typical(arguments_string(arguments, "--arch", "sm_90"), &check.device, error) &&
+                arguments_integer(arguments, "--compile", 0, 10000, &check.compile_count, error) &&
+                selection_read_compiler(arguments, &settings, error) &&
+                selection_read(&check.selection, arguments, arena, error);
+    if (done && check.compile_count) {
+        check.compiler = compiler_create(settings, error);
+        done = check.compiler != NULL;
+    }
+    done = done && survey_all(&check, error) && conclude(&check, error);
+    compiler_free(check.compiler);
+    selection_release(&check.selection);
+    cJSON_Delete(check.surveys);
+    return done;
+}
+
+const Command command_check = {
+    .name = "check",
+    .summary = "Load a script, count its configurations and compile samples, without a GPU.",
+    .usage = "--space FILE [--arch sm_90] [--compile N] [--json]",
+    .options =
+        (const Option[]){
+            OPTION_SPACE,
+            {"--arch", "ARCH", "the architecture to check for (default: sm_90)", false},
+            {"--compile", "N", "compile N variants at each shape, defaults and hints first", false},
+            OPTION_SHAPE,
+            {"--precision", "CLASS", "fp32 (default), tf32, fp16, a list, or all", true},
+            OPTION_FAMILY,
+            OPTION_SET,
+            OPTION_JOBS,
+            OPTION_COMPILE_TIMEOUT,
+            OPTION_JSON,
+            {0},
+        },
+    .examples = "tune check --space gemm_gelu.lua\n"
+                "tune check --space my_kernel.lua --arch sm_80 --compile 8",
+    .run = run,
+};

@@ -1,0 +1,34 @@
+/* The options that several commands share: which script, and which of its shapes, precisions, families and values. */
+#ifndef TUNEFORK_CLI_SELECTION_H
+#define TUNEFORK_CLI_SELECTION_H
+
+#include "cli/command.h"
+#include "compile/compiler.h"
+#include "space/space.h"
+
+/* clang-format off */
+#define OPTION_SPACE {"--space", "FILE", "a script's path, or a shipped script's name", false}
+#define OPTION_SHAPE {"--shape", "NAME|k=v,...", "a named shape, sizes, or NAME,k=v; may be repeated (default: all)", true}
+#define OPTION_FAMILY {"--family", "NAME", "only this kernel family; may be repeated", true}
+#define OPTION_SET {"--set", "PARAM=V,V", "only these values of a parameter; may be repeated", true}
+#define OPTION_JOBS {"--jobs", "N", "compile workers (default: one a core)", false}
+#define OPTION_COMPILE_TIMEOUT {"--compile-timeout", "TIME", "for one compile (default: 2m, less when the others are quick)", false}
+#define OPTION_JSON {"--json", NULL, "print JSON", false}
+/* clang-format on */
+
+typedef struct {
+    Space *space;
+    Shape *shapes;
+    size_t shape_count;
+    bool precisions[PRECISION_COUNT];
+    bool shapes_given, precisions_given; /* otherwise every named shape, and fp32 */
+} Selection;
+
+/* Reads whichever of --space, --shape, --precision, --family and --set the command has. Release it even on failure. */
+bool selection_read(Selection *selection, const Arguments *arguments, Arena *arena, Error *error);
+void selection_release(Selection *selection);
+
+/* --jobs and --compile-timeout. */
+bool selection_read_compiler(const Arguments *arguments, CompilerSettings *settings, Error *error);
+
+#endif

@@ -1,0 +1,96 @@
+#include "compile/build.h"
+
+#include <math.h>
+
+static void finish_failed(Build *build, Outcome outcome, const char *detail) {
+    build->finished = true;
+    build->trial.outcome = outcome;
+    build->trial.detail = arena_string(&build->arena, detail);
+}
+
+void build_start(Build *build, Compiler *compiler, const Device *device, bool essential) {
+    build->compiler = compiler;
+    build->device = device;
+    build->trial = trial_failure(OUTCOME_TIMED, "");
+    Text why = {0};
+    if (device_accepts(device, &build->plan, &why)) {
+        build->units = arena_new(&build->arena, build->plan.unit_count, sizeof(Compiled *));
+        for (size_t i = 0; i < build->plan.unit_count; i++)
+            build->units[i] = compiler_request(compiler, &build->plan.units[i], device, essential);
+    } else {
+        finish_failed(build, OUTCOME_REJECTED, text_string(&why));
+    }
+    text_free(&why);
+}
+
+static void raise_to(int64_t *most, int64_t value) {
+    *most = value > *most ? value : *most;
+}
+
+static void inspect_launch(Build *build, const Step *step) {
+    const Kernel *kernel = &build->units[step->unit]->binary.kernels[step->name];
+    const char *name = build->plan.units[step->unit].kernels[step->name];
+    int64_t shared_bytes = kernel->static_shared_bytes + step->shared_bytes;
+    raise_to(&build->trial.resources.registers, kernel->registers);
+    raise_to(&build->trial.resources.spill_bytes, kernel->spill_bytes);
+    raise_to(&build->trial.resources.shared_bytes, shared_bytes);
+    Text why = {0};
+    if (!kernel_takes(kernel, name, step, &why)) {
+        finish_failed(build, OUTCOME_REFUSED, why.data);
+    } else if (shared_bytes > build->device->max_shared_bytes) {
+        text_format(&why,
+                    "%lld static and %lld dynamic bytes of shared memory a block exceed the device's limit of %lld",
+                    (long long)kernel->static_shared_bytes, (long long)step->shared_bytes,
+                    (long long)build->device->max_shared_bytes);
+        finish_failed(build, OUTCOME_REJECTED, why.data);
+    }
+    text_free(&why);
+}
+
+static void finish_compiled(Build *build) {
+    cJSON *json = plan_encode(&build->plan);
+    cJSON_DeleteItemFromObjectCaseSensitive(json, "units");
+    cJSON_DeleteItemFromObjectCaseSensitive(json, "work");
+    build->binary_key = digest_join(json_digest(json), plan_sources_digest(&build->plan));
+    cJSON_Delete(json);
+    for (size_t i = 0; i < build->plan.unit_count; i++) {
+        const Binary *binary = &build->units[i]->binary;
+        build->binary_key = digest_join(build->binary_key, binary->cubin_digest);
+        if (!*build->trial.warnings)
+            build->trial.warnings = binary->warnings;
+    }
+    for (size_t i = 0; i < build->plan.step_count && !build->finished; i++)
+        if (build->plan.steps[i].kind == STEP_LAUNCH)
+            inspect_launch(build, &build->plan.steps[i]);
+    build->finished = true;
+}
+
+bool build_check(Build *build) {
+    bool waiting = false;
+    for (size_t i = 0; i < build->plan.unit_count && !build->finished; i++) {
+        const Compiled *unit = build->units[i];
+        waiting |= !unit->finished;
+        build->compile_s = fmax(build->compile_s, unit->compile_s);
+        if (unit->finished && unit->outcome != OUTCOME_TIMED)
+            finish_failed(build, unit->outcome, unit->detail);
+    }
+    if (!build->finished && !waiting)
+        finish_compiled(build);
+    return build->finished;
+}
+
+cJSON *build_encode(const Build *build) {
+    cJSON *json = cJSON_CreateObject();
+    json_set(json, "plan", plan_encode(&build->plan));
+    cJSON *binaries = json_set(json, "binaries", cJSON_CreateArray());
+    for (size_t i = 0; i < build->plan.unit_count; i++)
+        json_push(binaries, cJSON_CreateString(build->units[i]->path));
+    return json;
+}
+
+void build_release(Build *build) {
+    for (size_t i = 0; build->units && i < build->plan.unit_count; i++)
+        compiler_release(build->compiler, build->units[i]);
+    arena_free(&build->arena);
+    *build = (Build){0};
+}

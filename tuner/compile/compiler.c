@@ -1,0 +1,360 @@
+#include "compile/compiler.h"
+
+#include <math.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/child.h"
+#include "base/clock.h"
+#include "base/install.h"
+#include "compile/cache.h"
+
+static const double DEFAULT_TIMEOUT_S = 120;
+/* Far slower than the rest: ten times the usual for that source, once the usual is known, but never a wait that a
+ * busy machine could explain. */
+static const double SLOW_FACTOR = 10, SLOW_FLOOR_S = 15;
+enum { SLOW_AFTER_COMPILES = 8 };
+/* Loading NVRTC from a cold network disk can take this long. */
+static const double START_TIMEOUT_S = 60;
+/* NVRTC's memory grows with use; a new worker costs 50 ms. */
+enum { COMPILES_PER_WORKER = 200 };
+
+typedef struct {
+    Compiled public; /* first, so that a Compiled is its Job */
+    Digest key, source_key;
+    Source source;
+    cJSON *request;
+    size_t holders;
+    bool essential, running;
+    Arena arena;
+} Job;
+
+typedef struct {
+    Child child;
+    Job *job;
+    bool greeted;
+    double started_s;
+    size_t served;
+} Worker;
+
+typedef struct {
+    size_t count;
+    double log_sum; /* of compile times, for their geometric mean */
+} Pace;
+
+struct Compiler {
+    CompilerSettings settings;
+    Arena arena;
+    const char *program, *version, *cache;
+    Worker *workers;
+    Job **jobs; /* oldest first */
+    size_t job_count, job_capacity;
+    /* Failures are not cached on disk, since the journal has them, but one run does not repeat them. */
+    Trial *failures;
+    size_t failure_count, failure_capacity;
+    DigestMap failure_of;
+    Pace *paces;
+    size_t pace_count, pace_capacity;
+    DigestMap pace_of;
+    CompilerTotals totals;
+};
+
+size_t compiler_default_jobs(void) {
+    cpu_set_t cores;
+    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? (size_t)CPU_COUNT(&cores) : 1;
+}
+
+static bool start_worker(Compiler *compiler, Worker *worker, Error *error) {
+    *worker = (Worker){.started_s = clock_now_s()};
+    return child_start(&worker->child, (const char *[]){compiler->program, NULL}, error);
+}
+
+static bool report_start_failure(Worker *worker, Error *error) {
+    Text cause = {0};
+    child_stop(&worker->child, &cause);
+    error_format(error, STATUS_ENVIRONMENT,
+                 "the compile worker did not start, and it needs the CUDA toolkit's NVRTC (%s)", text_string(&cause));
+    text_free(&cause);
+    return false;
+}
+
+static bool learn_version(Compiler *compiler, Error *error) {
+    Worker *worker = &compiler->workers[0];
+    if (!start_worker(compiler, worker, error))
+        return false;
+    Channel *channel = &worker->child.channel;
+    while (!worker->greeted && !channel->closed && clock_now_s() < worker->started_s + START_TIMEOUT_S) {
+        poll(&(struct pollfd){.fd = channel->descriptor, .events = POLLIN}, 1, 100);
+        cJSON *greeting = channel_take(channel);
+        worker->greeted = greeting != NULL;
+        if (greeting)
+            compiler->version = arena_string(&compiler->arena, json_string(greeting, "nvrtc", "unknown"));
+        cJSON_Delete(greeting);
+    }
+    return worker->greeted || report_start_failure(worker, error);
+}
+
+Compiler *compiler_create(CompilerSettings settings, Error *error) {
+    Compiler *compiler = memory_new(1, sizeof *compiler);
+    compiler->settings = settings;
+    compiler->workers = arena_new(&compiler->arena, settings.jobs, sizeof(Worker));
+    compiler->program = install_worker(&compiler->arena, "tune-compile-worker", "TUNEFORK_COMPILE_WORKER");
+    compiler->cache = cache_folder(&compiler->arena);
+    if (learn_version(compiler, error))
+        return compiler;
+    compiler_free(compiler);
+    return NULL;
+}
+
+static void free_job(Job *job) {
+    cJSON_Delete(job->request);
+    arena_free(&job->arena);
+    free(job);
+}
+
+void compiler_free(Compiler *compiler) {
+    if (!compiler)
+        return;
+    for (size_t i = 0; i < compiler->settings.jobs; i++)
+        child_stop(&compiler->workers[i].child, NULL);
+    for (size_t i = 0; i < compiler->job_count; i++)
+        free_job(compiler->jobs[i]);
+    if (compiler->totals.compiled)
+        cache_trim(compiler->cache, CACHE_LIMIT_BYTES);
+    free(compiler->jobs);
+    free(compiler->failures);
+    free(compiler->paces);
+    digest_map_free(&compiler->failure_of);
+    digest_map_free(&compiler->pace_of);
+    arena_free(&compiler->arena);
+    free(compiler);
+}
+
+const char *compiler_version(const Compiler *compiler) {
+    return compiler->version;
+}
+
+size_t compiler_jobs(const Compiler *compiler) {
+    return compiler->settings.jobs;
+}
+
+CompilerTotals compiler_totals(const Compiler *compiler) {
+    return compiler->totals;
+}
+
+static bool load_binary(Job *job, Error *error) {
+    job->public.finished = binary_read(job->public.path, false, &job->arena, &job->public.binary, error);
+    return job->public.finished;
+}
+
+static void fail_job(Job *job, Trial failure) {
+    job->public.finished = true;
+    job->public.outcome = failure.outcome;
+    job->public.detail = failure.detail;
+}
+
+const Compiled *compiler_request(Compiler *compiler, const Unit *unit, const Device *device, bool essential) {
+    cJSON *request = cJSON_CreateObject();
+    json_set(request, "unit", unit_encode(unit));
+    json_set_string(request, "target", device_target(device).text);
+    Digest key = cache_key(request, compiler->version);
+    for (size_t i = 0; i < compiler->job_count; i++) {
+        Job *job = compiler->jobs[i];
+        if (digest_equal(job->key, key)) {
+            cJSON_Delete(request);
+            job->holders++;
+            job->essential |= essential;
+            return &job->public;
+        }
+    }
+    Job *job = memory_new(1, sizeof *job);
+    *job = (Job){.key = key, .source = unit->source, .request = request, .holders = 1, .essential = essential};
+    job->source_key = digest_add(unit->source.digest, unit->kernel_count ? unit->kernels[0] : "");
+    job->public = (Compiled){.detail = "", .path = cache_path(&job->arena, compiler->cache, key)};
+    json_set_string(request, "path", job->public.path);
+    ARRAY_PUSH(compiler->jobs, compiler->job_count, compiler->job_capacity, job);
+    size_t failure = 0;
+    Error ignored;
+    if (digest_map_get(&compiler->failure_of, key, &failure)) {
+        fail_job(job, compiler->failures[failure]);
+    } else if (load_binary(job, &ignored)) {
+        cache_touch(job->public.path);
+        compiler->totals.from_cache++;
+    }
+    return &job->public;
+}
+
+void compiler_release(Compiler *compiler, const Compiled *compiled) {
+    size_t at = 0;
+    while (&compiler->jobs[at]->public != compiled)
+        at++;
+    Job *job = compiler->jobs[at];
+    if (--job->holders)
+        return;
+    for (size_t i = 0; i < compiler->settings.jobs; i++) {
+        if (compiler->workers[i].job == job) {
+            child_stop(&compiler->workers[i].child, NULL);
+            compiler->workers[i].job = NULL;
+        }
+    }
+    memmove(&compiler->jobs[at], &compiler->jobs[at + 1], (--compiler->job_count - at) * sizeof(Job *));
+    free_job(job);
+}
+
+size_t compiler_backlog(const Compiler *compiler) {
+    size_t backlog = 0;
+    for (size_t i = 0; i < compiler->job_count; i++)
+        backlog += !compiler->jobs[i]->public.finished;
+    return backlog;
+}
+
+static Pace *pace_of(Compiler *compiler, const Job *job) {
+    size_t index = compiler->pace_count;
+    if (!digest_map_get(&compiler->pace_of, job->source_key, &index)) {
+        digest_map_put(&compiler->pace_of, job->source_key, index);
+        ARRAY_PUSH(compiler->paces, compiler->pace_count, compiler->pace_capacity, (Pace){0});
+    }
+    return &compiler->paces[index];
+}
+
+static double time_limit_s(Compiler *compiler, const Job *job) {
+    if (job->essential)
+        return fmax(DEFAULT_TIMEOUT_S, compiler->settings.timeout_s);
+    if (compiler->settings.timeout_s > 0)
+        return compiler->settings.timeout_s;
+    const Pace *pace = pace_of(compiler, job);
+    if (pace->count < SLOW_AFTER_COMPILES)
+        return DEFAULT_TIMEOUT_S;
+    return fmin(DEFAULT_TIMEOUT_S, fmax(SLOW_FLOOR_S, SLOW_FACTOR * exp(pace->log_sum / (double)pace->count)));
+}
+
+/* Frees the worker; its job has ended one way or another. */
+static Job *retire_job(Compiler *compiler, Worker *worker) {
+    Job *job = worker->job;
+    worker->job = NULL;
+    job->public.compile_s = clock_now_s() - worker->started_s;
+    compiler->totals.compiled++;
+    compiler->totals.busy_s += job->public.compile_s;
+    return job;
+}
+
+static void record_failure(Compiler *compiler, Job *job, Outcome outcome, const char *detail) {
+    Trial failure = trial_failure(outcome, arena_string(&compiler->arena, detail));
+    digest_map_put(&compiler->failure_of, job->key, compiler->failure_count);
+    ARRAY_PUSH(compiler->failures, compiler->failure_count, compiler->failure_capacity, failure);
+    fail_job(job, failure);
+}
+
+static bool take_reply(Compiler *compiler, Worker *worker, const cJSON *reply, Error *error) {
+    Job *job = retire_job(compiler, worker);
+    if (++worker->served >= COMPILES_PER_WORKER)
+        child_stop(&worker->child, NULL);
+    if (json_get(reply, "error"))
+        return error_set(error, STATUS_ENVIRONMENT, "%s", json_string(reply, "error", ""));
+    if (json_get(reply, "log")) {
+        record_failure(compiler, job, OUTCOME_COMPILE_ERROR, json_string(reply, "log", ""));
+        return true;
+    }
+    Pace *pace = pace_of(compiler, job);
+    pace->count++;
+    pace->log_sum += log(fmax(job->public.compile_s, 1e-3));
+    return load_binary(job, error);
+}
+
+static bool attend_worker(Compiler *compiler, Worker *worker, Error *error) {
+    Channel *channel = &worker->child.channel;
+    for (cJSON *message; worker->child.process && (message = channel_take(channel));) {
+        bool taken = !worker->greeted || !worker->job || take_reply(compiler, worker, message, error);
+        if (!worker->greeted)
+            worker->started_s = clock_now_s();
+        worker->greeted = true;
+        cJSON_Delete(message);
+        if (!taken)
+            return false;
+    }
+    double busy_s = clock_now_s() - worker->started_s;
+    if (!worker->child.process)
+        return true;
+    if (!worker->greeted)
+        return (!channel->closed && busy_s < START_TIMEOUT_S) || report_start_failure(worker, error);
+    bool overdue = worker->job && busy_s > time_limit_s(compiler, worker->job);
+    if (!channel->closed && !overdue)
+        return true;
+    Text detail = {0};
+    if (overdue)
+        text_format(&detail, "cut off after %s of compiling; --compile-timeout sets the limit",
+                    label_duration(time_limit_s(compiler, worker->job)).text);
+    else
+        text_add(&detail, "the compiler died: ");
+    child_stop(&worker->child, overdue ? NULL : &detail);
+    if (worker->job)
+        record_failure(compiler, retire_job(compiler, worker),
+                       overdue ? OUTCOME_COMPILE_TIMEOUT : OUTCOME_COMPILE_ERROR, detail.data);
+    text_free(&detail);
+    return true;
+}
+
+static Job *next_job(const Compiler *compiler) {
+    Job *next = NULL;
+    for (size_t i = 0; i < compiler->job_count; i++) {
+        Job *job = compiler->jobs[i];
+        if (!job->public.finished && !job->running && (!next || (job->essential && !next->essential)))
+            next = job;
+    }
+    return next;
+}
+
+static void send_job(Worker *worker, Job *job) {
+    cJSON *files = json_set(job->request, "files", cJSON_CreateArray());
+    for (size_t i = 0; i < job->source.file_count; i++) {
+        cJSON *file = json_push(files, cJSON_CreateObject());
+        json_set_string(file, "name", job->source.files[i].name);
+        json_set(file, "text", cJSON_CreateStringReference(job->source.files[i].text));
+    }
+    /* A worker that cannot be reached was dead before it saw the job, which is not to blame. */
+    job->running = channel_send(&worker->child.channel, job->request);
+    worker->job = job->running ? job : NULL;
+    worker->started_s = clock_now_s();
+}
+
+bool compiler_advance(Compiler *compiler, Error *error) {
+    size_t claimed = 0; /* jobs that workers have, or will have once they are up */
+    for (size_t i = 0; i < compiler->settings.jobs; i++) {
+        Worker *worker = &compiler->workers[i];
+        if (!attend_worker(compiler, worker, error))
+            return false;
+        Job *job = worker->child.process && worker->greeted && !worker->job ? next_job(compiler) : NULL;
+        if (job)
+            send_job(worker, job);
+        claimed += worker->child.process && (worker->job || !worker->greeted);
+    }
+    size_t backlog = compiler_backlog(compiler);
+    for (size_t i = 0; i < compiler->settings.jobs && claimed < backlog; i++) {
+        if (compiler->workers[i].child.process)
+            continue;
+        if (!start_worker(compiler, &compiler->workers[i], error))
+            return false;
+        claimed++;
+    }
+    return true;
+}
+
+size_t compiler_watch(const Compiler *compiler, struct pollfd *watched) {
+    size_t count = 0;
+    for (size_t i = 0; i < compiler->settings.jobs; i++)
+        if (compiler->workers[i].child.process)
+            watched[count++] = (struct pollfd){.fd = compiler->workers[i].child.channel.descriptor, .events = POLLIN};
+    return count;
+}
+
+bool compiler_drain(Compiler *compiler, Error *error) {
+    struct pollfd *watched = memory_new(compiler->settings.jobs, sizeof *watched);
+    bool advanced = compiler_advance(compiler, error);
+    while (advanced && compiler_backlog(compiler)) {
+        poll(watched, compiler_watch(compiler, watched), 100);
+        advanced = compiler_advance(compiler, error);
+    }
+    free(watched);
+    return advanced;
+}

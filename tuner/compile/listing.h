@@ -1,0 +1,16 @@
+/* Facts read from what the compiler writes: its log, with ptxas's report, and the PTX. */
+#ifndef TUNEFORK_COMPILE_LISTING_H
+#define TUNEFORK_COMPILE_LISTING_H
+
+#include "model/binary.h"
+
+/* Registers, spills, stack and static shared memory of the kernel with that lowered name. */
+void listing_read_resources(const char *log, Kernel *kernel);
+/* False when the PTX has no kernel of that lowered name. */
+bool listing_read_parameters(const char *ptx, Arena *arena, Kernel *kernel);
+/* The first few lines that warn, including ptxas's notes of lost performance. */
+char *listing_warnings(const char *log, Arena *arena);
+/* The log from its first error on, cut to what a person would read. */
+char *listing_errors(const char *log, Arena *arena);
+
+#endif

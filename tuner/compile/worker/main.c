@@ -1,0 +1,203 @@
+/* The compile worker. It greets with {"nvrtc": version}, then answers each request {unit, target, files, path} with
+ * {} once the binary is at `path`, {"log"} when the unit does not compile, or {"error"} when nothing could. */
+#include <dlfcn.h>
+#include <nvrtc.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#include "base/child.h"
+#include "base/file.h"
+#include "compile/listing.h"
+#include "compile/preamble.h"
+
+/* The GPU worker must get a core the moment it wants one. */
+enum { NICENESS = 10 };
+
+typedef nvrtcResult SizeGetter(nvrtcProgram, size_t *);
+typedef nvrtcResult BytesGetter(nvrtcProgram, char *);
+
+static char *fetch(nvrtcProgram program, SizeGetter *get_size, BytesGetter *get_bytes, Arena *arena, size_t *size) {
+    if (get_size(program, size) != NVRTC_SUCCESS)
+        *size = 0;
+    char *bytes = arena_new(arena, *size + 1, 1);
+    if (*size && get_bytes(program, bytes) != NVRTC_SUCCESS)
+        *size = 0;
+    return bytes;
+}
+
+/* NVRTC's own disk cache would drop ptxas's report from the log, and the tuner has a cache already. */
+static bool can_skip_cache(void) {
+    int major = 0, minor = 0;
+    nvrtcVersion(&major, &minor);
+    return major * 100 + minor >= 1209;
+}
+
+/* nvrtcVersion leaves out the patch level, which the header of any PTX has. */
+static const char *full_version(Arena *arena) {
+    int major = 0, minor = 0;
+    nvrtcVersion(&major, &minor);
+    nvrtcProgram program = NULL;
+    size_t size = 0;
+    nvrtcCreateProgram(&program, "", "empty.cu", 0, NULL, NULL);
+    nvrtcCompileProgram(program, can_skip_cache(), (const char *[]){"--no-cache"});
+    const char *found = strstr(fetch(program, nvrtcGetPTXSize, nvrtcGetPTX, arena, &size), ", V");
+    nvrtcDestroyProgram(&program);
+    return found ? arena_slice(arena, found + 3, strspn(found + 3, "0123456789."))
+                 : arena_format(arena, "%d.%d", major, minor);
+}
+
+/* Where cuda_fp16.h and its like are, if this machine has them: beside the NVRTC in use, or in the usual toolkit. */
+static const char *toolkit_headers(Arena *arena) {
+    Dl_info library = {0};
+    dladdr(dlsym(RTLD_DEFAULT, "nvrtcVersion"), &library);
+    const char *resolved = library.dli_fname ? path_resolve(arena, library.dli_fname) : NULL,
+               *home = getenv("CUDA_HOME");
+    const char *roots[] = {resolved ? path_folder(arena, path_folder(arena, resolved)) : NULL, home, "/usr/local/cuda",
+                           "/usr"};
+    for (size_t i = 0; i < COUNT_OF(roots); i++)
+        if (roots[i] && file_exists(path_join(arena, roots[i], "include/cuda_fp16.h")))
+            return path_join(arena, roots[i], "include");
+    return NULL;
+}
+
+static nvrtcResult run_compiler(nvrtcProgram program, const Unit *unit, const char *target, const char *headers,
+                                Arena *arena) {
+    const char **options = arena_new(arena, unit->option_count + 8, sizeof *options);
+    size_t count = 0;
+    bool has_standard = false;
+    for (size_t i = 0; i < unit->option_count; i++) {
+        options[count++] = unit->options[i];
+        has_standard |= text_starts_with(unit->options[i], "-std") || text_starts_with(unit->options[i], "--std");
+    }
+    options[count++] = arena_format(arena, "--gpu-architecture=%s", target);
+    options[count++] = "--ptxas-options=-v";
+    /* Every file of the user's is in the request; one found on disk would not be in the key. */
+    options[count++] = "--no-source-include";
+    if (!has_standard)
+        options[count++] = "--std=c++17";
+    if (can_skip_cache())
+        options[count++] = "--no-cache";
+    if (headers) {
+        options[count++] = arena_format(arena, "-I%s", headers);
+        options[count++] = arena_format(arena, "-I%s/cccl", headers);
+    }
+    return nvrtcCompileProgram(program, (int)count, options);
+}
+
+static const char *lowered(nvrtcProgram program, const char *expression, Arena *arena) {
+    const char *name = NULL;
+    nvrtcGetLoweredName(program, expression, &name);
+    return arena_string(arena, name ? name : expression);
+}
+
+static void save_binary(nvrtcProgram program, const Unit *unit, const char *log, const char *path, Arena *arena,
+                        cJSON *reply) {
+    size_t ptx_bytes = 0;
+    const char *ptx = fetch(program, nvrtcGetPTXSize, nvrtcGetPTX, arena, &ptx_bytes);
+    Binary binary = {.kernels = arena_new(arena, unit->kernel_count, sizeof(Kernel)),
+                     .kernel_count = unit->kernel_count,
+                     .lowered_symbols = arena_new(arena, unit->symbol_count, sizeof(char *)),
+                     .symbol_count = unit->symbol_count,
+                     .warnings = listing_warnings(log, arena)};
+    binary.cubin = fetch(program, nvrtcGetCUBINSize, nvrtcGetCUBIN, arena, &binary.cubin_bytes);
+    for (size_t i = 0; i < unit->symbol_count; i++)
+        binary.lowered_symbols[i] = lowered(program, arena_format(arena, "&%s", unit->symbols[i]), arena);
+    for (size_t i = 0; i < unit->kernel_count; i++) {
+        Kernel *kernel = &binary.kernels[i];
+        kernel->lowered_name = lowered(program, unit->kernels[i], arena);
+        listing_read_resources(log, kernel);
+        if (!listing_read_parameters(ptx, arena, kernel)) {
+            json_set_string(
+                reply, "log",
+                arena_format(arena, "'%s' is not a __global__ function of %s", unit->kernels[i], unit->source.name));
+            return;
+        }
+    }
+    Error error;
+    if (!binary.cubin_bytes)
+        json_set_string(reply, "log", "these options give no cubin");
+    else if (!binary_write(path, &binary, &error))
+        json_set_string(reply, "error",
+                        arena_format(arena, "%s; TUNEFORK_CACHE can name another cache folder", error.message));
+}
+
+static bool supports(const char *target) {
+    int count = 0, archs[256];
+    if (nvrtcGetNumSupportedArchs(&count) != NVRTC_SUCCESS || count > (int)COUNT_OF(archs) ||
+        nvrtcGetSupportedArchs(archs) != NVRTC_SUCCESS)
+        return true;
+    for (int i = 0; i < count; i++)
+        if (archs[i] == strtol(target + strcspn(target, "0123456789"), NULL, 10))
+            return true;
+    return false;
+}
+
+static nvrtcProgram create_program(const Unit *unit, const cJSON *files, Arena *arena) {
+    size_t count = 0;
+    const char **names = arena_new(arena, json_count(files), sizeof *names),
+               **texts = arena_new(arena, json_count(files), sizeof *texts);
+    for (const cJSON *file = files->child; file; file = file->next, count++) {
+        names[count] = json_string(file, "name", "");
+        texts[count] = json_string(file, "text", "");
+    }
+    Text source = {0};
+    preamble_write(unit, &source);
+    text_format(&source, "#line 1 \"%s\"\n%s\n", names[0], texts[0]);
+    nvrtcProgram program = NULL;
+    nvrtcCreateProgram(&program, source.data, names[0], (int)count - 1, texts + 1, names + 1);
+    text_free(&source);
+    for (size_t i = 0; i < unit->kernel_count; i++)
+        nvrtcAddNameExpression(program, unit->kernels[i]);
+    for (size_t i = 0; i < unit->symbol_count; i++)
+        nvrtcAddNameExpression(program, arena_format(arena, "&%s", unit->symbols[i]));
+    return program;
+}
+
+static void compile(const cJSON *request, const char *headers, Arena *arena, cJSON *reply) {
+    Error error = {.message = "a compile request has no files"};
+    Decoder decoder = {.arena = arena, .error = &error};
+    Unit unit;
+    unit_decode(&decoder, json_get(request, "unit"), &unit);
+    const char *target = decode_string(&decoder, request, "target"), *path = decode_string(&decoder, request, "path");
+    if (decoder.failed || !json_count(json_get(request, "files"))) {
+        json_set_string(reply, "error", error.message);
+        return;
+    }
+    if (!supports(target)) {
+        json_set_string(reply, "error",
+                        arena_format(arena, "NVRTC %s cannot compile for %s", full_version(arena), target));
+        return;
+    }
+    nvrtcProgram program = create_program(&unit, json_get(request, "files"), arena);
+    nvrtcResult result = run_compiler(program, &unit, target, headers, arena);
+    size_t log_bytes = 0;
+    const char *log = fetch(program, nvrtcGetProgramLogSize, nvrtcGetProgramLog, arena, &log_bytes);
+    if (result == NVRTC_SUCCESS)
+        save_binary(program, &unit, log, path, arena, reply);
+    else
+        json_set_string(reply, result == NVRTC_ERROR_BUILTIN_OPERATION_FAILURE ? "error" : "log",
+                        *log ? listing_errors(log, arena) : nvrtcGetErrorString(result));
+    nvrtcDestroyProgram(&program);
+}
+
+int main(void) {
+    setpriority(PRIO_PROCESS, 0, NICENESS);
+    Channel channel = {.descriptor = CHANNEL_WORKER_DESCRIPTOR};
+    Arena lasting = {0};
+    const char *headers = toolkit_headers(&lasting);
+    cJSON *reply = cJSON_CreateObject();
+    json_set_string(reply, "nvrtc", full_version(&lasting));
+    for (cJSON *request; channel_send(&channel, reply) && (request = channel_receive(&channel));) {
+        Arena arena = {0};
+        cJSON_Delete(reply);
+        reply = cJSON_CreateObject();
+        compile(request, headers, &arena, reply);
+        cJSON_Delete(request);
+        arena_free(&arena);
+    }
+    cJSON_Delete(reply);
+    text_free(&channel.received);
+    arena_free(&lasting);
+    return 0;
+}

@@ -1,0 +1,48 @@
+#include "report/survey_text.h"
+
+#include "model/config.h"
+
+static void print_size(FILE *stream, const cJSON *size) {
+    fprintf(stream, "%s%.15g of %.15g configurations allowed\n", json_flag(size, "exact") ? "" : "about ",
+            json_number(size, "allowed", 0), json_number(size, "total", 0));
+}
+
+static void print_indented(FILE *stream, const char *lines) {
+    Arena arena = {0};
+    size_t count = 0;
+    char **parts = text_split(&arena, lines, '\n', &count);
+    for (size_t i = 0; i < count && *lines; i++)
+        fprintf(stream, "      %s\n", parts[i]);
+    arena_free(&arena);
+}
+
+static void print_variant(FILE *stream, const cJSON *variant) {
+    Text config = {0};
+    config_describe(&config, json_get(variant, "config"));
+    fprintf(stream, "  %s: %s %s\n", json_string(variant, "outcome", ""), json_string(variant, "family", ""),
+            text_string(&config));
+    text_free(&config);
+    if (json_number(variant, "registers", 0) > 0) {
+        double compile_s = json_number(variant, "compile_s", 0);
+        fprintf(stream, "      %.0f registers, %.0f bytes spilled, %s shared, %s\n",
+                json_number(variant, "registers", 0), json_number(variant, "spill_bytes", 0),
+                label_bytes(json_number(variant, "shared_bytes", 0)).text,
+                compile_s > 0 ? label_duration(compile_s).text : "from the cache");
+    }
+    print_indented(stream, json_string(variant, "detail", ""));
+    print_indented(stream, json_string(variant, "warnings", ""));
+}
+
+void survey_print(FILE *stream, const char *task, const cJSON *survey) {
+    fprintf(stream, "%s, shape %s, %s, sm_%.0f: ", task, json_string(survey, "shape", ""),
+            json_string(survey, "precision", ""), json_number(survey, "arch", 0));
+    print_size(stream, survey);
+    const cJSON *families = json_get(survey, "families"), *compiled = json_get(survey, "compiled"), *item = NULL;
+    for (item = json_count(families) > 1 ? families->child : NULL; item; item = item->next) {
+        fprintf(stream, "  %-18s ", json_string(item, "name", ""));
+        print_size(stream, item);
+    }
+    cJSON_ArrayForEach(item, compiled) {
+        print_variant(stream, item);
+    }
+}

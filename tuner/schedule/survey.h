@@ -1,0 +1,15 @@
+/* A look at an instance without a GPU: counts its configurations, plans some, and compiles some. */
+#ifndef TUNEFORK_SCHEDULE_SURVEY_H
+#define TUNEFORK_SCHEDULE_SURVEY_H
+
+#include "compile/compiler.h"
+#include "space/space.h"
+
+/* Returns {shape, precision, arch, total, allowed, exact, families: [{name, total, allowed, exact}], compiled:
+ * [trial]}. Defaults and hints are compiled first, then seeded samples of each family by turns, until `compile_count`
+ * variants have been; the reference and baselines are compiled too. `compiler` may be NULL when the count is 0. */
+cJSON *survey_instance(Instance *instance, Compiler *compiler, size_t compile_count, Error *error);
+/* How many of a survey's compiles succeeded, and how many show a fault in the script or its kernels. */
+void survey_tally(const cJSON *survey, size_t *succeeded, size_t *failed);
+
+#endif

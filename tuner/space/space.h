@@ -1,0 +1,84 @@
+/* A script as the rest of the tuner sees it: a task's families and shapes and, at one shape, precision and device,
+ * its problem, its domains and the plan of any configuration. No Lua shows through. */
+#ifndef TUNEFORK_SPACE_SPACE_H
+#define TUNEFORK_SPACE_SPACE_H
+
+#include "model/device.h"
+#include "model/domain.h"
+#include "model/problem.h"
+
+typedef struct Space {
+    const char *name, *description, *path;
+    Family *families; /* sorted by name */
+    bool *excluded;   /* for each family, by --family or --set */
+    const char **shape_names;
+    size_t family_count, shape_count;
+    int default_family; /* -1 when the script names none */
+    Digest digest;      /* of the Lua text; equal digests give equal plans from equal kernel sources */
+    /* The rest is the module's own. */
+    struct Script *script;
+    Arena arena;
+} Space;
+
+/* `name` is a path, or a shipped script's name with or without ".lua". */
+Space *space_load(const char *name, Error *error);
+/* A script given as text, which finds its other files as if it were at `path`. */
+Space *space_load_text(const char *path, const char *text, Error *error);
+void space_free(Space *space);
+/* -1 when there is none. */
+int space_find_family(const Space *space, const char *name);
+
+/* Leaves only the named families. */
+bool space_select_families(Space *space, const char *const *names, size_t count, Error *error);
+/* Applies "PARAM=V,V" or "FAMILY.PARAM=V,V". Each family keeps those of the values that it lists; a value that none
+ * lists is added to all that have the parameter. */
+bool space_set_values(Space *space, const char *setting, Error *error);
+
+typedef struct {
+    const char *name;  /* the script's name for it, or else "k=333,m=1000" */
+    const char *sizes; /* the text of a JSON object, keys sorted: equal shapes have equal text */
+} Shape;
+
+/* "NAME", "k=v,..." or "NAME,k=v,...". The shape lives as long as the space. */
+bool space_shape(Space *space, const char *request, Shape *shape, Error *error);
+
+typedef struct {
+    Space *space;
+    Shape shape;
+    Precision precision;
+    Device device;
+    Problem problem;
+    Plan *baselines;  /* alternatives; the fastest valid one counts */
+    Domain **domains; /* one a family */
+    Config *starts;   /* every family's default, then their hints by turns */
+    size_t baseline_count, start_count;
+    const Config *default_config; /* NULL when nothing is allowed */
+    /* The rest is the module's own. */
+    int number;
+    struct FamilyRules *rules;
+    bool failed;
+    Error failure;
+    Arena arena;
+} Instance;
+
+/* Which part of a space a run covers: configurations whose hash leaves `index` when divided by `count`. */
+typedef struct {
+    uint32_t index, count;
+} Shard;
+#define WHOLE_SPACE ((Shard){0, 1})
+
+Instance *instance_open(Space *space, const Shape *shape, Precision precision, const Device *device, Shard shard,
+                        Error *error);
+void instance_close(Instance *instance);
+/* Constraints run inside the domains, which cannot report a script's error: ask here after using them. */
+bool instance_check(const Instance *instance, Error *error);
+/* Fails, saying how many configurations each constraint removes, when none is left. */
+bool instance_require_configs(Instance *instance, Error *error);
+
+bool instance_plan(Instance *instance, const Config *config, Arena *arena, Plan *plan, Error *error);
+/* As instance_plan, for a configuration that was stored, perhaps by an older script. If the script no longer allows
+ * it, the plan's rejection says why. `any_values` accepts values that the script does not list. */
+bool instance_plan_stored(Instance *instance, const char *family, const cJSON *config, bool any_values, Arena *arena,
+                          Plan *plan, Error *error);
+
+#endif
