@@ -102,7 +102,9 @@ __device__ __forceinline__ void multiply_block(float *sums, const Operands<2> &a
 
 __device__ __forceinline__ void multiply_step(Fragment &fragment, const Panel<TILE_M> &a_panel,
                                               const Panel<TILE_N> &b_panel, int a_row, int b_row) {
-#pragma unroll
+    // Overlapping the halves hides loads, but the operands of a large split tile would then spill.
+    constexpr int UNROLLED_HALVES = PARTS == 2 && BLOCKS_M * BLOCKS_N > 8 ? 1 : 2;
+#pragma unroll UNROLLED_HALVES
     for (int half = 0; half < 2; ++half) {
         Operands<2> a[BLOCKS_M];
 #pragma unroll
