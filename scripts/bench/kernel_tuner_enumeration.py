@@ -1,4 +1,7 @@
-"""How long each tuner takes to list the configurations that a T1 file's conditions allow. Needs no GPU."""
+"""How long each tuner takes to work out which configurations a T1 file's conditions allow. Needs no GPU.
+
+Kernel Tuner builds the list of them. `tune check` counts them exactly and builds no list, as a search needs none.
+"""
 
 import ast
 import json
