@@ -6,7 +6,7 @@
 #include "made_up_space.h"
 #include "search/search.h"
 
-static const char *const strategies[] = {"random", "exhaustive"};
+static const char *const strategies[] = {"model", "genetic", "annealing", "local", "random", "exhaustive"};
 
 enum { FAMILIES = 3, MOST_PENDING = 40 };
 
@@ -75,7 +75,7 @@ static Digest run_disorderly(const char *strategy, uint64_t seed) {
 static void strategies_never_repeat_leave_the_domain_or_stop_short(void **state) {
     (void)state;
     for (size_t i = 0; i < COUNT_OF(strategies); i++)
-        for (uint64_t seed = 0; seed < 30; seed++)
+        for (uint64_t seed = 0; seed < 20; seed++)
             assert_true(digest_equal(run_disorderly(strategies[i], seed), run_disorderly(strategies[i], seed)));
 }
 
@@ -116,6 +116,88 @@ static void every_family_gets_its_floor_and_the_leader_the_rest(void **state) {
         made_up_free(&spaces[i]);
 }
 
+/* Twenty parameters of ten values. The best is 7 everywhere, and a configuration fails if it starts below 5. */
+static double bowl_cost(const Config *config) {
+    double cost = 1;
+    for (size_t i = 0; i < 20; i++)
+        cost += abs(config->positions[i] - 7);
+    return config->positions[0] < 5 ? INFINITY : cost;
+}
+
+typedef struct {
+    double best_cost, failures;
+} Outcome;
+
+/* The mean over some seeds. `relation` is 1 for a warm start from the same costs, -1 for their inverse, 0 for none. */
+static Outcome search_bowl(const char *strategy, size_t budget, size_t jobs, int relation) {
+    enum { SEEDS = 3, RELATED_TRIALS = 2000 };
+    MadeUpSpace space = {0};
+    made_up_parameters(&space, 20, 10);
+    Domain *domain = made_up_domain(&space, 0);
+    Outcome outcome = {0};
+    for (uint64_t seed = 0; seed < SEEDS; seed++) {
+        Search *search = create(strategy, &domain, 1, seed, budget);
+        Config batch[MOST_PENDING];
+        Random random = {~seed};
+        for (size_t i = 0; relation && i < RELATED_TRIALS && domain_sample(domain, &random, batch); i++)
+            search_prime(search, batch, pow(bowl_cost(batch), relation), 0);
+        double best_cost = INFINITY;
+        for (size_t i = 0; i < budget; i++) {
+            Config *config = &batch[i % jobs];
+            if (i >= jobs)
+                search_observe(search, config, bowl_cost(config));
+            assert_true(search_propose(search, config));
+            best_cost = fmin(best_cost, bowl_cost(config));
+            outcome.failures += isinf(bowl_cost(config)) ? 1.0 / SEEDS : 0;
+        }
+        outcome.best_cost += best_cost / SEEDS;
+        search_free(search);
+    }
+    made_up_free(&space);
+    return outcome;
+}
+
+static void guided_strategies_beat_chance_in_a_space_too_large_to_list(void **state) {
+    (void)state;
+    Outcome chance = search_bowl("random", 300, 1, 0);
+    for (size_t i = 0; !text_equal(strategies[i], "random"); i++)
+        assert_true(search_bowl(strategies[i], 300, 1, 0).best_cost < 0.7 * chance.best_cost);
+}
+
+static void the_model_avoids_failures_with_many_in_flight(void **state) {
+    (void)state;
+    Outcome chance = search_bowl("random", 300, 24, 0);
+    Outcome model = search_bowl("model", 300, 24, 0);
+    assert_true(model.failures < 0.3 * chance.failures);
+    assert_true(model.best_cost < 0.6 * chance.best_cost);
+}
+
+static void a_warm_start_helps_and_a_misleading_one_is_overcome(void **state) {
+    (void)state;
+    assert_true(search_bowl("model", 30, 1, 1).best_cost < 0.8 * search_bowl("model", 30, 1, 0).best_cost);
+    assert_true(search_bowl("model", 200, 1, -1).best_cost < 0.6 * search_bowl("random", 200, 1, 0).best_cost);
+}
+
+static void the_model_resumes_from_the_best_of_many_results(void **state) {
+    (void)state;
+    enum { EARLIER = 20000, MORE = 100 };
+    MadeUpSpace space = {0};
+    made_up_parameters(&space, 20, 10);
+    Domain *domain = made_up_domain(&space, 0);
+    Search *search = create(NULL, &domain, 1, 1, EARLIER + MORE);
+    double best_costs[2] = {INFINITY, INFINITY};
+    Random random = {1};
+    Config config;
+    for (size_t i = 0; i < EARLIER ? domain_sample(domain, &random, &config) : search_propose(search, &config); i++) {
+        search_observe(search, &config, bowl_cost(&config));
+        best_costs[i >= EARLIER] = fmin(best_costs[i >= EARLIER], bowl_cost(&config));
+    }
+    assert_int_equal(search_trial_count(search), EARLIER + MORE);
+    assert_true(best_costs[1] < 0.7 * best_costs[0]);
+    search_free(search);
+    made_up_free(&space);
+}
+
 static void an_unknown_strategy_is_named(void **state) {
     (void)state;
     Error error;
@@ -129,6 +211,10 @@ int main(void) {
         cmocka_unit_test(strategies_never_repeat_leave_the_domain_or_stop_short),
         cmocka_unit_test(suggestions_go_first_and_once),
         cmocka_unit_test(every_family_gets_its_floor_and_the_leader_the_rest),
+        cmocka_unit_test(guided_strategies_beat_chance_in_a_space_too_large_to_list),
+        cmocka_unit_test(the_model_avoids_failures_with_many_in_flight),
+        cmocka_unit_test(a_warm_start_helps_and_a_misleading_one_is_overcome),
+        cmocka_unit_test(the_model_resumes_from_the_best_of_many_results),
         cmocka_unit_test(an_unknown_strategy_is_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -7,10 +7,13 @@
 #include "search/strategy.h"
 
 /* The first is the default. */
-static const Strategy *const strategies[] = {&strategy_random, &strategy_exhaustive};
+static const Strategy *const strategies[] = {&strategy_model, &strategy_genetic, &strategy_annealing,
+                                             &strategy_local, &strategy_random,  &strategy_exhaustive};
 
 /* A family's best says little about the family until it has had about this many trials. */
 enum { OPENING_TRIALS = 16 };
+/* Even a search that will try everything starts with its best guesses, in case it is stopped early. */
+enum { GUIDED_TRIALS = 256 };
 
 typedef struct {
     Field field;
@@ -132,6 +135,22 @@ static Contender *next_contender(Search *search) {
     return least_tried && floor_is_due(search, least_tried->field.trial_count) ? least_tried : likeliest;
 }
 
+static bool everything_fits(const Search *search) {
+    double allowed = 0;
+    for (size_t i = 0; i < search->contender_count; i++) {
+        DomainSize size = domain_size(search->contenders[i].field.domain);
+        allowed += size.exact ? size.allowed : INFINITY;
+    }
+    return search->budget != SIZE_MAX && allowed <= (double)search->budget;
+}
+
+static bool ask(const Search *search, Contender *contender, Config *config) {
+    Field *field = &contender->field;
+    if (search->strategy->costly && field->trial_count >= GUIDED_TRIALS && everything_fits(search))
+        return field_walk(field, config);
+    return search->strategy->propose(contender->state, field, config) || field_draw(field, config);
+}
+
 static Contender *choose(Search *search, Config *config) {
     while (search->suggestions_taken < search->suggestion_count) {
         *config = search->suggestions[search->suggestions_taken++];
@@ -139,8 +158,7 @@ static Contender *choose(Search *search, Config *config) {
             return &search->contenders[config->family];
     }
     for (Contender *contender = next_contender(search); contender; contender = next_contender(search)) {
-        if (search->strategy->propose(contender->state, &contender->field, config) ||
-            field_draw(&contender->field, config))
+        if (ask(search, contender, config))
             return contender;
         contender->used_up = true;
     }

@@ -8,6 +8,7 @@
 typedef struct {
     const char *name;
     size_t state_bytes; /* the state starts zeroed */
+    bool costly;        /* to run, so it gives way to a plain walk when everything will be tried anyway */
     void (*release)(void *state);
     /* An open configuration. False leaves this one choice to chance. */
     bool (*propose)(void *state, Field *field, Config *config);
@@ -18,6 +19,7 @@ typedef struct {
     void (*prime)(void *state, Field *field, const Config *config, double cost, size_t origin);
 } Strategy;
 
-extern const Strategy strategy_exhaustive, strategy_random;
+extern const Strategy strategy_model, strategy_genetic, strategy_annealing, strategy_local, strategy_random,
+    strategy_exhaustive;
 
 #endif
