@@ -2,8 +2,10 @@
 #include "cli/command.h"
 
 extern const Command command_check;
+extern const Command command_replay;
 
 const Command *const commands[] = {
     &command_check,
+    &command_replay,
     NULL,
 };
