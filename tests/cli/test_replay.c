@@ -2,6 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "model/trial.h"
+#include "store/journal.h"
 #include "support/run.h"
 
 enum { SIDE = 30 };
@@ -98,6 +100,44 @@ DEFINE_TEST(mistakes_are_named) {
     check_refused(TUNE("replay", failures), 1, "all 2 trials failed");
 }
 
-RUN_TESTS(TEST(json_lists_the_trials_and_scores_the_best), TEST(a_seed_gives_the_same_output),
-          TEST(a_time_that_was_not_paid_for_changes_nothing), TEST(a_large_budget_tries_every_row_of_a_sparse_table),
-          TEST(a_warm_start_begins_near_the_related_best), TEST(mistakes_are_named))
+/* A span of 0 is a failure. */
+static void append_trial(Journal *journal, const char *shape, const char *family, const char *config, double span_ns) {
+    cJSON *record = test_json(test_format("{\"record\":\"trial\",\"shape\":%s,\"precision\":\"fp32\",\"family\":\"%s\","
+                                          "\"config\":%s}",
+                                          shape, family, config));
+    Trial trial = trial_failure(span_ns > 0 ? OUTCOME_TIMED : OUTCOME_WRONG, "");
+    trial.timing = (Timing){.span_ns = span_ns, .low_ns = span_ns, .high_ns = span_ns, .samples = 9};
+    trial_encode(&trial, record);
+    Error error;
+    assert_true(journal_append(journal, record, NULL, &error));
+}
+
+DEFINE_TEST(a_journal_replays_the_latest_trials_of_one_problem) {
+    const char *path = test_path("task.jsonl");
+    Journal journal;
+    Error error;
+    assert_true(journal_open(&journal, path, "task", "gpu", &error));
+    check_refused(TUNE("replay", path), 2, "holds no trials");
+    append_trial(&journal, "{\"m\":2,\"n\":3}", "tiled", "{\"tile\":8}", 1000);
+    append_trial(&journal, "\"large\"", "tiled", "{\"tile\":8}", 2000);
+    append_trial(&journal, "\"large\"", "tiled", "{\"tile\":16}", 4000);
+    append_trial(&journal, "\"large\"", "plain", "{}", 3000);
+    append_trial(&journal, "\"large\"", "tiled", "{\"tile\":8}", 0);
+    journal_close(&journal);
+
+    cJSON *json = succeeded(TUNE("replay", path, "--json"));
+    assert_contains(json_string(json, "problem", ""), "shape large, precision fp32 (of 2 problems");
+    assert_int_equal(json_count(json_get(json, "trials")), 3);
+    assert_string_equal(test_json_text(json_get(json, "best")),
+                        "{\"family\":\"plain\",\"config\":{},\"time_ms\":0.003}");
+    json = succeeded(TUNE("replay", path, "--shape", "n=3,m=2", "--json"));
+    assert_true(test_json_at(json, "best.time_ms")->valuedouble == 0.001);
+    check_refused(TUNE("replay", path, "--precision", "fp16"), 2, "--shape large --precision fp32");
+    const char *newer = test_write("newer.jsonl", "{\"format\":\"tunefork-journal\",\"version\":999}\n");
+    check_refused(TUNE("replay", newer), 2, "999");
+}
+
+RUN_TESTS(TEST(a_journal_replays_the_latest_trials_of_one_problem), TEST(json_lists_the_trials_and_scores_the_best),
+          TEST(a_seed_gives_the_same_output), TEST(a_time_that_was_not_paid_for_changes_nothing),
+          TEST(a_large_budget_tries_every_row_of_a_sparse_table), TEST(a_warm_start_begins_near_the_related_best),
+          TEST(mistakes_are_named))

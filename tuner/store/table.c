@@ -8,7 +8,7 @@
 #include "base/file.h"
 
 /* The first that recognises a file reads it. The last takes anything. */
-static const TableReader *const readers[] = {&table_reader_csv};
+static const TableReader *const readers[] = {&table_reader_journal, &table_reader_csv};
 
 static bool is_family(const Family *family, const char *name, const char *const *parameters, size_t count) {
     bool same = text_equal(family->name, name) && family->parameter_count == count;
