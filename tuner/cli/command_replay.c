@@ -153,12 +153,12 @@ static const Option options[] = {
 
 const Command command_replay = {
     .name = "replay",
-    .summary = "search a recorded space, without a GPU",
+    .summary = "Search a recorded space, without a GPU.",
     .usage = "TABLE [options]",
     .options = options,
     .least_operands = 1,
     .most_operands = 1,
     .examples = "tune replay times.csv --budget 200 --seed 7\n"
-                "tune replay a100.csv --jobs 16 --warm-start h100.csv --json\n",
+                "tune replay a100.csv --jobs 16 --warm-start h100.csv --json",
     .run = run_replay,
 };

@@ -1,5 +1,7 @@
 #include "cli/selection.h"
 
+#include "space/stored.h"
+
 static bool read_precisions(Selection *selection, const Arguments *arguments, Arena *arena, Error *error) {
     size_t count = 0, word_count = 0;
     const char **lists = arguments_all(arguments, "--precision", arena, &count);
@@ -69,4 +71,37 @@ bool selection_read_compiler(const Arguments *arguments, CompilerSettings *setti
                 arguments_seconds(arguments, "--compile-timeout", &settings->timeout_s, error);
     settings->jobs = (size_t)jobs;
     return read;
+}
+
+bool selection_covers(const Selection *selection, const cJSON *result) {
+    int precision = text_find(json_string(result, "precision", ""), precision_names, PRECISION_COUNT);
+    bool has_shape = !selection->shapes_given;
+    for (size_t i = 0; i < selection->shape_count && !has_shape; i++)
+        has_shape = stored_has_shape(result, &selection->shapes[i]);
+    return has_shape && precision >= 0 && (!selection->precisions_given || selection->precisions[precision]);
+}
+
+static bool read_gpus(const char *list, RigSettings *settings, Arena *arena, Error *error) {
+    size_t count = 0;
+    char **words = text_split(arena, list, ',', &count);
+    for (size_t i = 0; i < count && !text_equal(list, "all"); i++) {
+        int64_t index = 0;
+        if (!text_to_integer(words[i], &index) || index < 0 || index > INT16_MAX || count > RIG_MAX_GPUS)
+            return error_set(error, STATUS_BAD_INPUT,
+                             "--gpu takes a number from 0, a list such as 0,1, or all, not '%s'", list);
+        for (size_t j = 0; j < i; j++)
+            if (settings->gpus[j] == index)
+                return error_set(error, STATUS_BAD_INPUT, "--gpu names GPU %s twice", words[i]);
+        settings->gpus[settings->gpu_count++] = (int)index;
+    }
+    return true;
+}
+
+bool selection_read_rig(const Arguments *arguments, RigSettings *settings, Arena *arena, Error *error) {
+    /* Few kernels worth tuning take a second. The slowest step of a worker's own is loading cuDNN from a cold disk. */
+    *settings = (RigSettings){.session = {.kernel_timeout_s = 5, .device_timeout_s = 60}};
+    return read_gpus(arguments_string(arguments, "--gpu", "0"), settings, arena, error) &&
+           selection_read_compiler(arguments, &settings->compiler, error) &&
+           arguments_seconds(arguments, "--kernel-timeout", &settings->session.kernel_timeout_s, error) &&
+           arguments_seconds(arguments, "--device-timeout", &settings->session.device_timeout_s, error);
 }

@@ -3,7 +3,7 @@
 #define TUNEFORK_CLI_SELECTION_H
 
 #include "cli/command.h"
-#include "compile/compiler.h"
+#include "schedule/rig.h"
 #include "space/space.h"
 
 /* clang-format off */
@@ -13,6 +13,10 @@
 #define OPTION_SET {"--set", "PARAM=V,V", "only these values of a parameter; may be repeated", true}
 #define OPTION_JOBS {"--jobs", "N", "compile workers (default: one a core)", false}
 #define OPTION_COMPILE_TIMEOUT {"--compile-timeout", "TIME", "for one compile (default: 2m, less when the others are quick)", false}
+#define OPTION_KERNEL_TIMEOUT {"--kernel-timeout", "TIME", "a variant that runs longer has hung (default: 5s)", false}
+#define OPTION_DEVICE_TIMEOUT {"--device-timeout", "TIME", "a GPU that is silent for longer has failed (default: 60s)", false}
+#define OPTION_SANITIZE {"--sanitize", NULL, "disqualify finalists that fail compute-sanitizer", false}
+#define OPTION_FROM {"--from", "DIR", "where the results are (default: reports)", false}
 #define OPTION_JSON {"--json", NULL, "print JSON", false}
 /* clang-format on */
 
@@ -28,7 +32,12 @@ typedef struct {
 bool selection_read(Selection *selection, const Arguments *arguments, Arena *arena, Error *error);
 void selection_release(Selection *selection);
 
+/* Whether a stored result is at one of the shapes and precisions asked for; any is, where none was named. */
+bool selection_covers(const Selection *selection, const cJSON *result);
+
 /* --jobs and --compile-timeout. */
 bool selection_read_compiler(const Arguments *arguments, CompilerSettings *settings, Error *error);
+/* Those, --gpu (0 when it is not given) and the GPU's timeouts. */
+bool selection_read_rig(const Arguments *arguments, RigSettings *settings, Arena *arena, Error *error);
 
 #endif

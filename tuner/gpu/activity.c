@@ -1,0 +1,34 @@
+#include "gpu/activity.h"
+
+#include <stdlib.h>
+
+static int earliest_first(const void *left, const void *right) {
+    uint64_t a = ((const Activity *)left)->start_ns, b = ((const Activity *)right)->start_ns;
+    return (a > b) - (a < b);
+}
+
+bool activity_spans(Activity *records, size_t record_count, size_t least_records, double *spans_ns,
+                    size_t sample_count) {
+    if (record_count)
+        qsort(records, record_count, sizeof *records, earliest_first);
+    size_t found = 0, usual_count = 0;
+    for (size_t i = 0; i < record_count; i++) {
+        if (records[i].kind == ACTIVITY_CLOSES_SAMPLE)
+            return false;
+        if (records[i].kind != ACTIVITY_OPENS_SAMPLE)
+            continue;
+        size_t first = ++i;
+        uint64_t end_ns = 0;
+        for (; i < record_count && records[i].kind == ACTIVITY_WORK; i++) {
+            if (records[i].end_ns <= records[i].start_ns)
+                return false;
+            end_ns = records[i].end_ns > end_ns ? records[i].end_ns : end_ns;
+        }
+        usual_count = found ? usual_count : i - first;
+        if (i == record_count || records[i].kind != ACTIVITY_CLOSES_SAMPLE || i == first || i - first < least_records ||
+            i - first != usual_count || found == sample_count)
+            return false;
+        spans_ns[found++] = (double)(end_ns - records[first].start_ns);
+    }
+    return found == sample_count;
+}

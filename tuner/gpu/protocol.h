@@ -1,0 +1,35 @@
+/* What `tune` and a GPU worker say to each other. The worker is started as `tune-gpu-worker INDEX [--bare]`; a bare
+ * one runs under compute-sanitizer, so it uses neither CUPTI nor guard bands. A "build" is build_encode's object.
+ *
+ *   greeting                                       {device, device_count, driver, libraries}
+ *   {request: "problem", problem, support: path,   {sets: [{name, magnitude}], warnings: [text]}
+ *    reference: [path], cache, timer, audit}
+ *   {request: "measure", build, rival_ns}          a trial
+ *   {request: "finals", entries: [build, with      {entries: [trial, with "libraries": [text]], conditions}
+ *    "baseline": true for one], seed, hurried}
+ *   {request: "launch", entries: [build]}          {}
+ *
+ * Before its reply the worker sends any number of {phase, entry}, each of which restarts a deadline. Two replies end
+ * the worker: {error, status} when the script or the environment is at fault (with "no_device" when there is no such
+ * GPU), and {lost: true, entry} with a trial's fields when a candidate destroyed the context. */
+#ifndef TUNEFORK_GPU_PROTOCOL_H
+#define TUNEFORK_GPU_PROTOCOL_H
+
+typedef enum {
+    PHASE_SUPPORT,   /* the worker's own work; trouble here is never a candidate's fault */
+    PHASE_CANDIDATE, /* that entry's kernels are running */
+    PHASE_WAITING,   /* for another run to leave the GPU; there is no deadline */
+    PHASE_COUNT,
+} Phase;
+
+typedef enum { CACHE_COLD, CACHE_WARM, CACHE_MODE_COUNT } CacheMode;
+typedef enum { TIMER_CUPTI, TIMER_EVENTS, TIMER_KIND_COUNT } TimerKind;
+
+extern const char *const phase_names[PHASE_COUNT];
+extern const char *const cache_mode_names[CACHE_MODE_COUNT];
+extern const char *const timer_names[TIMER_KIND_COUNT];
+
+/* Part of every measurement's key. Change it when validation or timing would judge a variant differently. */
+#define MEASUREMENT_RULES "rules 1"
+
+#endif

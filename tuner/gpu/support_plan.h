@@ -1,0 +1,27 @@
+/* The GPU worker's own kernels, as a compile unit like any other: the worker then needs no compiler, and works on
+ * every architecture that NVRTC knows. */
+#ifndef TUNEFORK_GPU_SUPPORT_PLAN_H
+#define TUNEFORK_GPU_SUPPORT_PLAN_H
+
+#include "model/plan.h"
+
+typedef enum {
+    SUPPORT_GENERATE,
+    SUPPORT_PAINT,
+    SUPPORT_FIND_SCRATCHES,
+    SUPPORT_CHECKSUM,
+    SUPPORT_SUMMARISE,
+    SUPPORT_COMPARE,
+    SUPPORT_PEEK,
+    SUPPORT_FLUSH,
+    SUPPORT_OPEN_SAMPLE,
+    SUPPORT_CLOSE_SAMPLE,
+    SUPPORT_KERNEL_COUNT,
+} SupportKernel;
+
+extern const char *const support_kernel_names[SUPPORT_KERNEL_COUNT];
+
+/* One unit and no steps. */
+Plan support_plan(Arena *arena);
+
+#endif

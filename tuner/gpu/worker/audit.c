@@ -1,0 +1,97 @@
+#include "gpu/worker/audit.h"
+
+#include "base/clock.h"
+#include "gpu/worker/validate.h"
+
+/* Each input costs a run of the reference, and a network has a thousand. */
+static const double AUDIT_LIMIT_S = 10;
+
+static bool passes_for(Oracle *oracle, const Answer *answer, const Tensor *output, SupportArray values) {
+    Text why = {0};
+    double error = 0;
+    bool passes = validate_values(oracle, answer, output, values, 0, &error, &why);
+    text_free(&why);
+    return passes;
+}
+
+static bool equals_input(Oracle *oracle, const Tensor *output, const Tensor *input) {
+    Workspace *workspace = oracle->workspace;
+    bool equal = input->role != ROLE_OUTPUT && input->count == output->count;
+    for (size_t set = 0; equal && set < workspace->problem.set_count; set++) {
+        const Answer *answer = oracle_answer(oracle, &oracle->drawings[set]);
+        workspace_draw(workspace, &oracle->drawings[set], false);
+        equal = passes_for(oracle, answer, output, workspace_array(workspace, input));
+    }
+    return equal;
+}
+
+static void audit_output(Oracle *oracle, const Tensor *output, Arena *arena, cJSON *warnings) {
+    const Problem *problem = &oracle->workspace->problem;
+    bool zero = true, constant = output->count > 1;
+    for (size_t set = 0; set < problem->set_count && (zero || constant); set++) {
+        const Summary *summary = &oracle_answer(oracle, &oracle->drawings[set])->summaries[output - problem->tensors];
+        zero &= summary->largest == 0;
+        constant &= summary->is_constant;
+    }
+    if (zero && output->count > 1)
+        gpu_fail(oracle->workspace->gpu, STATUS_BAD_INPUT,
+                 "the reference for '%s' is zero on every input set, so a kernel that writes zeros would pass",
+                 output->name);
+    if (constant)
+        json_push(
+            warnings,
+            cJSON_CreateString(arena_format(
+                arena,
+                "the reference for '%s' is constant: this task cannot catch a kernel that writes one value everywhere",
+                output->name)));
+    for (const Tensor *input = problem->tensors; input < problem->tensors + problem->tensor_count; input++)
+        if (equals_input(oracle, output, input))
+            json_push(warnings,
+                      cJSON_CreateString(arena_format(arena,
+                                                      "the reference for '%s' equals the input '%s' within the "
+                                                      "tolerance: this task cannot catch a kernel that just copies it",
+                                                      output->name, input->name)));
+}
+
+static bool is_noticed(Oracle *oracle, const Tensor *input) {
+    const Problem *problem = &oracle->workspace->problem;
+    for (size_t set = 0; set < problem->set_count; set++) {
+        Drawing perturbed = oracle->drawings[set];
+        perturbed.perturbed = input;
+        const Answer *usual = oracle_answer(oracle, &oracle->drawings[set]),
+                     *changed = oracle_answer(oracle, &perturbed);
+        for (const Tensor *output = problem->tensors; output < problem->tensors + problem->tensor_count; output++)
+            if (output->role != ROLE_INPUT &&
+                !passes_for(oracle, usual, output, answer_array(changed, problem, output)))
+                return true;
+    }
+    return false;
+}
+
+void audit_problem(Oracle *oracle, cJSON *warnings) {
+    const Problem *problem = &oracle->workspace->problem;
+    Arena arena = {0};
+    double deadline_s = clock_now_s() + AUDIT_LIMIT_S;
+    size_t skipped = 0;
+    for (const Tensor *tensor = problem->tensors; tensor < problem->tensors + problem->tensor_count; tensor++) {
+        if (tensor->role != ROLE_INPUT)
+            audit_output(oracle, tensor, &arena, warnings);
+        if (tensor->role == ROLE_OUTPUT)
+            continue;
+        if (oracle->answer_count <= problem->set_count || clock_now_s() > deadline_s)
+            skipped++;
+        else if (!is_noticed(oracle, tensor))
+            json_push(warnings,
+                      cJSON_CreateString(arena_format(&arena,
+                                                      "the reference does not notice when the input '%s' changes: this "
+                                                      "task cannot catch a kernel that ignores it",
+                                                      tensor->name)));
+    }
+    if (skipped)
+        json_push(warnings,
+                  cJSON_CreateString(arena_format(
+                      &arena,
+                      "there was no time or memory to test whether the reference notices a change in %zu of the inputs",
+                      skipped)));
+    arena_free(&arena);
+}

@@ -1,0 +1,253 @@
+#include "gpu/worker/examine.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "gpu/worker/conditions.h"
+#include "gpu/worker/validate.h"
+
+/* A finalist's turn is about a millisecond: short against any drift, long against the cost of changing turns. */
+static const double TURN_NS = 1e6;
+enum { LONGEST_TURN = 8 };
+/* Finalists this close keep being sampled together until all of them are settled. */
+static const double NEIGHBOURHOOD = 1.1;
+enum { SAMPLES_PER_ALGORITHM = 5 };
+
+typedef struct {
+    Candidate candidate;
+    const cJSON *binaries;
+    bool is_baseline;
+    double *samples_ns;
+    size_t sample_count, sample_capacity;
+} Entry;
+
+static void decode_entry(Entry *entry, Gpu *gpu, const cJSON *json, size_t number) {
+    Error error;
+    Decoder decoder = {.arena = &entry->candidate.arena, .error = &error};
+    plan_decode(&decoder, json_get(json, "plan"), &entry->candidate.plan);
+    if (decoder.failed)
+        gpu_fail(gpu, STATUS_ENVIRONMENT, "the worker cannot read a plan: %s", error.message);
+    entry->candidate.entry = number;
+    entry->candidate.trial = trial_failure(OUTCOME_TIMED, "");
+    entry->binaries = json_get(json, "binaries");
+    entry->is_baseline = json_flag(json, "baseline");
+}
+
+/* Scratch memory is reserved for all before any is bound, since reserving moves it. */
+static Entry *bind_entries(Workspace *workspace, const cJSON *first, size_t count) {
+    Entry *entries = memory_new(count, sizeof *entries);
+    for (size_t i = 0; i < count; i++, first = first->next) {
+        Candidate *candidate = &entries[i].candidate;
+        decode_entry(&entries[i], workspace->gpu, first, i);
+        int64_t bytes = workspace->gpu->bare ? 0 : workspace_scratch_needed(workspace, &candidate->plan);
+        if (!workspace_reserve(workspace, bytes))
+            candidate->trial =
+                trial_failure(OUTCOME_REJECTED,
+                              arena_format(&candidate->arena,
+                                           "its %s of scratch memory do not fit in the GPU's memory beside the tensors",
+                                           label_bytes((double)bytes).text));
+    }
+    for (size_t i = 0; i < count; i++) {
+        Candidate *candidate = &entries[i].candidate;
+        gpu_enter(workspace->gpu, PHASE_SUPPORT, 0);
+        if (candidate_stands(candidate))
+            runnable_bind(&candidate->runnable, workspace, &candidate->plan, entries[i].binaries, NULL);
+        candidate_note_refusal(candidate);
+    }
+    return entries;
+}
+
+static void release_entries(Entry *entries, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        runnable_release(&entries[i].candidate.runnable);
+        arena_free(&entries[i].candidate.arena);
+        free(entries[i].samples_ns);
+    }
+    free(entries);
+}
+
+static cJSON *encode_entry(Entry *entry) {
+    const Runnable *runnable = &entry->candidate.runnable;
+    cJSON *json = cJSON_CreateObject();
+    entry->candidate.trial.resources.occupancy = runnable->occupancy;
+    trial_encode(&entry->candidate.trial, json);
+    cJSON *libraries = entry->is_baseline ? json_set(json, "libraries", cJSON_CreateArray()) : NULL;
+    for (size_t i = 0; libraries && runnable->plan && i < runnable->plan->step_count; i++)
+        if (runnable->steps[i].call)
+            json_push(libraries,
+                      cJSON_CreateString(library_describe(runnable->steps[i].call, runnable->steps[i].algorithm).text));
+    return json;
+}
+
+static Timed timed_for(Oracle *oracle, const Candidate *candidate, CUgraphExec graph, size_t first, size_t end) {
+    Timed timed = {
+        .graph = graph, .entry = candidate->entry, .workspace = oracle->workspace, .drawing = &oracle->drawings[0]};
+    for (size_t i = first; i < end; i++)
+        timed.launch_count += candidate->plan.steps[i].kind == STEP_LAUNCH;
+    return timed;
+}
+
+static void capture(Candidate *candidate) {
+    if (candidate_stands(candidate))
+        candidate->runnable.graph = runnable_capture(&candidate->runnable, 0, candidate->plan.step_count);
+    candidate_note_refusal(candidate);
+}
+
+static void take_samples(Entry *entry, Oracle *oracle, Timer *timer, size_t count) {
+    Candidate *candidate = &entry->candidate;
+    Timed timed = timed_for(oracle, candidate, candidate->runnable.graph, 0, candidate->plan.step_count);
+    entry->samples_ns =
+        memory_reserve(entry->samples_ns, &entry->sample_capacity, entry->sample_count + count, sizeof(double));
+    timer_sample(timer, &timed, entry->samples_ns + entry->sample_count, count);
+    entry->sample_count += count;
+    candidate->trial.timing = timing_summarise(entry->samples_ns, entry->sample_count);
+}
+
+cJSON *examine_variant(Oracle *oracle, Timer *timer, const cJSON *request) {
+    const Problem *problem = &oracle->workspace->problem;
+    Entry *entry = bind_entries(oracle->workspace, json_get(request, "build"), 1);
+    Candidate *candidate = &entry->candidate;
+    /* Launched step by step at first, for the clearest refusals; every later run is of the graph that is timed. */
+    validate_run(candidate, oracle, &oracle->drawings[0], "");
+    capture(candidate);
+    for (size_t set = 1; set < problem->set_count; set++)
+        if (problem->sets[set].magnitude == 1)
+            validate_run(candidate, oracle, &oracle->drawings[set], "");
+
+    StoppingRule rule = stopping_for_search(json_number(request, "rival_ns", 0));
+    workspace_draw(oracle->workspace, &oracle->drawings[0], false);
+    for (size_t count; candidate_stands(candidate) && (count = stopping_next_batch(&rule, &candidate->trial.timing));)
+        take_samples(entry, oracle, timer, count);
+
+    bool contends = !timing_is_clear_loser(&candidate->trial.timing, rule.rival_ns);
+    for (size_t set = 0; set < problem->set_count && contends; set++)
+        if (set == 0 || problem->sets[set].magnitude != 1)
+            validate_run(candidate, oracle, &oracle->drawings[set], set == 0 ? ", after timing" : "");
+    cJSON *reply = encode_entry(entry);
+    release_entries(entry, 1);
+    return reply;
+}
+
+/* Infinity for an algorithm that turns out not to run. */
+static double time_library_step(Candidate *candidate, Oracle *oracle, Timer *timer, size_t step) {
+    Runnable *runnable = &candidate->runnable;
+    Gpu *gpu = oracle->workspace->gpu;
+    gpu_enter(gpu, PHASE_SUPPORT, 0);
+    CUgraphExec graph =
+        runnable_queue_steps(runnable, step, step + 1) ? runnable_capture(runnable, step, step + 1) : NULL;
+    runnable->refusal = NULL;
+    if (!graph)
+        return INFINITY;
+    double samples_ns[SAMPLES_PER_ALGORITHM];
+    Timed timed = timed_for(oracle, candidate, graph, step, step + 1);
+    for (size_t i = 0; i < COUNT_OF(samples_ns); i++)
+        timer_sample(timer, &timed, &samples_ns[i], 1);
+    cuGraphExecDestroy(graph);
+    return timing_summarise(samples_ns, COUNT_OF(samples_ns)).span_ns;
+}
+
+/* Steps are run in order, so that each library call is timed on its real inputs. */
+static void choose_algorithms(Candidate *candidate, Oracle *oracle, Timer *timer) {
+    workspace_draw(oracle->workspace, &oracle->drawings[0], false);
+    for (size_t step = 0; step < candidate->plan.step_count && candidate_note_refusal(candidate); step++) {
+        BoundStep *bound = &candidate->runnable.steps[step];
+        size_t count = bound->call ? library_algorithm_count(bound->call) : 0, best = 0;
+        double best_ns = INFINITY;
+        for (bound->algorithm = 0; count > 1 && bound->algorithm < count; bound->algorithm++) {
+            double span_ns = time_library_step(candidate, oracle, timer, step);
+            best = span_ns < best_ns ? bound->algorithm : best;
+            best_ns = fmin(best_ns, span_ns);
+        }
+        bound->algorithm = best;
+        runnable_queue_steps(&candidate->runnable, step, step + 1);
+    }
+}
+
+static bool is_unsettled(const Entry *entry, const StoppingRule *rule) {
+    return candidate_stands(&entry->candidate) && stopping_next_batch(rule, &entry->candidate.trial.timing) > 0;
+}
+
+static bool takes_turn(const Entry *entry, const Entry *entries, size_t count, const StoppingRule *rule) {
+    double span_ns = entry->candidate.trial.timing.span_ns;
+    for (const Entry *other = entries; other < entries + count && candidate_stands(&entry->candidate); other++) {
+        double other_ns = other->candidate.trial.timing.span_ns;
+        if (fmax(span_ns, other_ns) <= NEIGHBOURHOOD * fmin(span_ns, other_ns) && is_unsettled(other, rule))
+            return true;
+    }
+    return false;
+}
+
+static void time_by_turns(Entry *entries, size_t count, Oracle *oracle, Timer *timer, const StoppingRule *rule,
+                          Conditions *conditions) {
+    workspace_draw(oracle->workspace, &oracle->drawings[0], false);
+    bool any = true;
+    for (size_t round = 0; any; round++) {
+        any = false;
+        for (size_t place = 0; place < count; place++) {
+            /* Every other round goes backward, so that no entry always follows the same one. */
+            Entry *entry = &entries[(round / 2 + (round % 2 ? count - 1 - place : place)) % count];
+            if (!takes_turn(entry, entries, count, rule))
+                continue;
+            const Timing *timing = &entry->candidate.trial.timing;
+            size_t samples = timing->samples ? (size_t)fmax(1, fmin(LONGEST_TURN, TURN_NS / timing->span_ns)) : 1;
+            take_samples(entry, oracle, timer, samples);
+            conditions_observe(conditions, oracle->workspace->gpu);
+            /* Resting as long as it worked keeps one entry's power draw from throttling the next. */
+            usleep((useconds_t)(timing->span_ns * (double)samples / 1000));
+            any = true;
+        }
+    }
+}
+
+cJSON *examine_finalists(Oracle *oracle, Timer *timer, const cJSON *request) {
+    const Problem *problem = &oracle->workspace->problem;
+    const cJSON *listed = json_get(request, "entries");
+    size_t count = json_count(listed);
+    Entry *entries = bind_entries(oracle->workspace, listed->child, count);
+    for (Entry *entry = entries; entry < entries + count; entry++) {
+        if (entry->is_baseline)
+            choose_algorithms(&entry->candidate, oracle, timer);
+        validate_run(&entry->candidate, oracle, &oracle->drawings[0], "");
+        capture(&entry->candidate);
+    }
+
+    Conditions conditions = {0};
+    StoppingRule rule = stopping_for_finals(json_flag(request, "hurried"));
+    time_by_turns(entries, count, oracle, timer, &rule, &conditions);
+
+    uint64_t seed = (uint64_t)json_number(request, "seed", 0);
+    for (size_t set = 0; set < problem->set_count; set++) {
+        Drawing fresh = problem->has_reference ? oracle_fresh_drawing(oracle, set, seed) : oracle->drawings[set];
+        /* A baseline is only a yardstick, and is held to the inputs that it is timed on. */
+        for (Entry *entry = entries; entry < entries + count; entry++)
+            if (set == 0 || !entry->is_baseline)
+                validate_run(&entry->candidate, oracle, &fresh, ", drawn afresh after timing");
+    }
+
+    cJSON *reply = cJSON_CreateObject(), *results = json_set(reply, "entries", cJSON_CreateArray());
+    for (size_t i = 0; i < count; i++)
+        json_push(results, encode_entry(&entries[i]));
+    json_set(reply, "conditions", conditions_encode(&conditions));
+    release_entries(entries, count);
+    return reply;
+}
+
+cJSON *examine_bare(Oracle *oracle, const cJSON *request) {
+    Gpu *gpu = oracle->workspace->gpu;
+    const cJSON *listed = json_get(request, "entries"), *json = NULL;
+    cJSON_ArrayForEach(json, listed) {
+        Entry *entry = bind_entries(oracle->workspace, json, 1);
+        workspace_draw(oracle->workspace, &oracle->drawings[0], false);
+        gpu_wait(gpu);
+        gpu_enter(gpu, PHASE_CANDIDATE, 0);
+        runnable_queue(&entry->candidate.runnable);
+        gpu_wait(gpu);
+        gpu_enter(gpu, PHASE_SUPPORT, 0);
+        if (!candidate_note_refusal(&entry->candidate))
+            gpu_fail(gpu, STATUS_ENVIRONMENT, "a finalist cannot run under the sanitizer: %s",
+                     entry->candidate.trial.detail);
+        release_entries(entry, 1);
+    }
+    return cJSON_CreateObject();
+}

@@ -1,0 +1,218 @@
+#include "gpu/worker/gpu.h"
+
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "model/binary.h"
+#include "model/trial.h"
+
+/* The context may be beyond tearing down, so exit handlers are skipped. */
+static _Noreturn void send_last(Gpu *gpu, const cJSON *message) {
+    channel_send(&gpu->channel, message);
+    _exit(1);
+}
+
+static cJSON *error_message(Status status, const char *text) {
+    cJSON *message = cJSON_CreateObject();
+    json_set_string(message, "error", text);
+    json_set_integer(message, "status", status);
+    return message;
+}
+
+void gpu_fail(Gpu *gpu, Status status, const char *format, ...) {
+    Error error;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(error.message, sizeof error.message, format, arguments);
+    va_end(arguments);
+    send_last(gpu, error_message(status, error.message));
+}
+
+Label gpu_error_text(CUresult result) {
+    const char *name = "an unknown error", *meaning = "no description";
+    cuGetErrorName(result, &name);
+    cuGetErrorString(result, &meaning);
+    Label label;
+    snprintf(label.text, sizeof label.text, "%s (%s)", meaning ? meaning : "error", name ? name : "unknown");
+    return label;
+}
+
+static bool is_the_device(CUresult result) {
+    return result == CUDA_ERROR_OUT_OF_MEMORY || result == CUDA_ERROR_ECC_UNCORRECTABLE ||
+           result == CUDA_ERROR_NVLINK_UNCORRECTABLE || result == CUDA_ERROR_DEVICE_UNAVAILABLE ||
+           result == CUDA_ERROR_NO_DEVICE;
+}
+
+void gpu_check(Gpu *gpu, CUresult result, const char *action) {
+    if (result == CUDA_SUCCESS)
+        return;
+    Label cause = gpu_error_text(result);
+    if (gpu->phase != PHASE_CANDIDATE || is_the_device(result))
+        gpu_fail(gpu, STATUS_ENVIRONMENT, "%s in %s", cause.text, action);
+    cJSON *message = cJSON_CreateObject();
+    Trial trial = trial_failure(result == CUDA_ERROR_LAUNCH_TIMEOUT ? OUTCOME_HANG : OUTCOME_FAULT, cause.text);
+    trial_encode(&trial, message);
+    json_set_bool(message, "lost", true);
+    json_set_integer(message, "entry", (int64_t)gpu->entry);
+    send_last(gpu, message);
+}
+
+static int64_t attribute(Gpu *gpu, CUdevice_attribute which) {
+    int value = 0;
+    CUDA(gpu, cuDeviceGetAttribute(&value, which, gpu->handle));
+    return value;
+}
+
+static void describe_device(Gpu *gpu) {
+    size_t memory_bytes = 0;
+    CUDA(gpu, cuDeviceTotalMem(&memory_bytes, gpu->handle));
+    gpu->device = (Device){
+        .arch = 10 * attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+        .sm_count = attribute(gpu, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+        .warp_size = attribute(gpu, CU_DEVICE_ATTRIBUTE_WARP_SIZE),
+        .max_threads_per_block = attribute(gpu, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
+        .max_threads_per_sm = attribute(gpu, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
+        .registers_per_sm = attribute(gpu, CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR),
+        .max_shared_bytes = attribute(gpu, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+        .shared_bytes_per_sm = attribute(gpu, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR),
+        .l2_bytes = attribute(gpu, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE),
+        .memory_bytes = (int64_t)memory_bytes,
+        .clock_khz = attribute(gpu, CU_DEVICE_ATTRIBUTE_CLOCK_RATE),
+        /* Two transfers a clock, which is in kHz, over a bus whose width is in bits. */
+        .memory_bytes_per_second = 2 * attribute(gpu, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) * 1000 *
+                                   attribute(gpu, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8,
+    };
+    CUDA(gpu, cuDeviceGetName(gpu->device.name, sizeof gpu->device.name, gpu->handle));
+    CUDA(gpu, cuDeviceGetPCIBusId(gpu->bus_id, sizeof gpu->bus_id, gpu->handle));
+}
+
+/* Named by the GPU itself, so that runs agree whatever CUDA_VISIBLE_DEVICES says. Opened for reading, which any
+ * user may do; without the file, runs just do not wait for each other. */
+static int open_lock(Gpu *gpu) {
+    CUuuid identity;
+    CUDA(gpu, cuDeviceGetUuid(&identity, gpu->handle));
+    char path[96];
+    snprintf(path, sizeof path, "/tmp/tunefork-gpu-%s.lock",
+             digest_text(digest_bytes(&identity, sizeof identity)).text);
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW);
+    return descriptor >= 0 ? descriptor : open(path, O_RDONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0444);
+}
+
+static void find_device(Gpu *gpu, int index) {
+    CUresult result = cuInit(0);
+    if (result == CUDA_SUCCESS)
+        result = cuDeviceGetCount(&gpu->device_count);
+    if (result == CUDA_SUCCESS && index < gpu->device_count) {
+        CUDA(gpu, cuDeviceGet(&gpu->handle, index));
+        return;
+    }
+    Text text = {0};
+    if (result == CUDA_SUCCESS)
+        text_format(&text, "no such GPU: the driver shows %d, numbered from 0", gpu->device_count);
+    else
+        text_format(&text, "the driver finds no GPU: %s", gpu_error_text(result).text);
+    if (getenv("CUDA_VISIBLE_DEVICES"))
+        text_format(&text, "; CUDA_VISIBLE_DEVICES is '%s'", getenv("CUDA_VISIBLE_DEVICES"));
+    cJSON *message = error_message(STATUS_ENVIRONMENT, text.data);
+    json_set_bool(message, "no_device",
+                  result == CUDA_SUCCESS || result == CUDA_ERROR_NO_DEVICE || result == CUDA_ERROR_STUB_LIBRARY);
+    send_last(gpu, message);
+}
+
+void gpu_open(Gpu *gpu, int index) {
+    find_device(gpu, index);
+    describe_device(gpu);
+    CUcontext context = NULL;
+    CUDA(gpu, cuDevicePrimaryCtxRetain(&context, gpu->handle));
+    CUDA(gpu, cuCtxSetCurrent(context));
+    CUDA(gpu, cuStreamCreate(&gpu->stream, CU_STREAM_NON_BLOCKING));
+    gpu->library = library_create(gpu->stream);
+    gpu->findings = gpu_allocate(gpu, sizeof(SupportFindings), "the worker's own state");
+    gpu->lock_descriptor = open_lock(gpu);
+}
+
+void gpu_load_support(Gpu *gpu, const char *binary_path) {
+    if (gpu->support[0])
+        return;
+    Arena arena = {0};
+    Binary binary;
+    Error error;
+    if (!binary_read(binary_path, true, &arena, &binary, &error))
+        gpu_fail(gpu, STATUS_ENVIRONMENT, "%s", error.message);
+    CUmodule module = NULL;
+    CUDA(gpu, cuModuleLoadData(&module, binary.cubin));
+    for (size_t i = 0; i < SUPPORT_KERNEL_COUNT; i++)
+        CUDA(gpu, cuModuleGetFunction(&gpu->support[i], module, support_kernel_names[i]));
+    arena_free(&arena);
+}
+
+void gpu_enter(Gpu *gpu, Phase phase, size_t entry) {
+    gpu->phase = phase;
+    gpu->entry = entry;
+    cJSON *message = cJSON_CreateObject();
+    json_set_string(message, "phase", phase_names[phase]);
+    json_set_integer(message, "entry", (int64_t)entry);
+    if (!channel_send(&gpu->channel, message))
+        _exit(1);
+    cJSON_Delete(message);
+}
+
+void gpu_wait(Gpu *gpu) {
+    CUDA(gpu, cuStreamSynchronize(gpu->stream));
+}
+
+void gpu_claim(Gpu *gpu) {
+    if (gpu->lock_descriptor < 0 || flock(gpu->lock_descriptor, LOCK_EX | LOCK_NB) == 0)
+        return;
+    gpu_enter(gpu, PHASE_WAITING, 0);
+    flock(gpu->lock_descriptor, LOCK_EX);
+    gpu_enter(gpu, PHASE_SUPPORT, 0);
+}
+
+void gpu_yield(Gpu *gpu) {
+    gpu_wait(gpu);
+    if (gpu->lock_descriptor >= 0)
+        flock(gpu->lock_descriptor, LOCK_UN);
+}
+
+int64_t gpu_free_bytes(Gpu *gpu) {
+    size_t free_bytes = 0, total_bytes = 0;
+    CUDA(gpu, cuMemGetInfo(&free_bytes, &total_bytes));
+    return (int64_t)free_bytes;
+}
+
+CUdeviceptr gpu_allocate(Gpu *gpu, int64_t bytes, const char *purpose) {
+    CUdeviceptr address = 0;
+    CUresult result = cuMemAlloc(&address, (size_t)bytes);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        gpu_fail(gpu, STATUS_ENVIRONMENT, "out of GPU memory: %s needs %s, and %s of %s are free", purpose,
+                 label_bytes((double)bytes).text, label_bytes((double)gpu_free_bytes(gpu)).text,
+                 label_bytes((double)gpu->device.memory_bytes).text);
+    gpu_check(gpu, result, "cuMemAlloc");
+    return address;
+}
+
+void gpu_launch(Gpu *gpu, SupportKernel kernel, int64_t items, void **arguments) {
+    int64_t resident = gpu->device.sm_count * gpu->device.max_threads_per_sm / SUPPORT_BLOCK;
+    int64_t blocks = items / SUPPORT_BLOCK + 1;
+    /* With no items it is a marker, for which one thread will do. */
+    unsigned threads = items ? SUPPORT_BLOCK : 1;
+    gpu_check(gpu,
+              cuLaunchKernel(gpu->support[kernel], (unsigned)(blocks < resident ? blocks : resident), 1, 1, threads, 1,
+                             1, 0, gpu->stream, arguments, NULL),
+              support_kernel_names[kernel]);
+}
+
+SupportFindings gpu_inspect(Gpu *gpu, SupportKernel kernel, int64_t items, void **arguments) {
+    SupportFindings findings;
+    CUDA(gpu, cuMemsetD8Async(gpu->findings, 0, sizeof findings, gpu->stream));
+    gpu_launch(gpu, kernel, items, arguments);
+    CUDA(gpu, cuMemcpyDtoHAsync(&findings, gpu->findings, sizeof findings, gpu->stream));
+    gpu_wait(gpu);
+    return findings;
+}

@@ -1,0 +1,59 @@
+/* The worker's one device, context and stream, and its line to `tune`.
+ *
+ * A worker is disposable, so trouble that it cannot turn into a trial ends it on the spot, with a last message that
+ * says whose fault it was. That is why most functions in this folder cannot fail. */
+#ifndef TUNEFORK_GPU_WORKER_GPU_H
+#define TUNEFORK_GPU_WORKER_GPU_H
+
+#include <cuda.h>
+
+#include "base/child.h"
+#include "gpu/protocol.h"
+#include "gpu/support.cuh"
+#include "gpu/support_plan.h"
+#include "model/device.h"
+#include "references/library.h"
+
+typedef struct {
+    Channel channel;
+    bool bare;
+    Phase phase;
+    size_t entry; /* of the request, in PHASE_CANDIDATE */
+    CUdevice handle;
+    Device device;
+    int device_count;
+    char bus_id[32];
+    CUstream stream;
+    Library *library;
+    CUfunction support[SUPPORT_KERNEL_COUNT];
+    CUdeviceptr findings;
+    int lock_descriptor;
+} Gpu;
+
+void gpu_open(Gpu *gpu, int index);
+/* Does nothing after the first time. */
+void gpu_load_support(Gpu *gpu, const char *binary_path);
+
+_Noreturn void gpu_fail(Gpu *gpu, Status status, const char *format, ...) PRINTF_LIKE(3);
+/* Ends the worker unless the call succeeded. In PHASE_CANDIDATE that entry is blamed, unless the device is at fault. */
+void gpu_check(Gpu *gpu, CUresult result, const char *action);
+#define CUDA(gpu, call) gpu_check(gpu, call, #call)
+Label gpu_error_text(CUresult result);
+
+/* Tells `tune` what is about to run, and restarts its deadline. */
+void gpu_enter(Gpu *gpu, Phase phase, size_t entry);
+void gpu_wait(Gpu *gpu);
+/* Other runs on this GPU wait between these two, so that none times over another. */
+void gpu_claim(Gpu *gpu);
+void gpu_yield(Gpu *gpu);
+
+/* `purpose` is named if the device's memory is too small. */
+CUdeviceptr gpu_allocate(Gpu *gpu, int64_t bytes, const char *purpose);
+int64_t gpu_free_bytes(Gpu *gpu);
+
+/* Queues a support kernel on a grid fit for `items`. */
+void gpu_launch(Gpu *gpu, SupportKernel kernel, int64_t items, void **arguments);
+/* As gpu_launch for a kernel whose last argument is `&gpu->findings`, and waits for what it finds. */
+SupportFindings gpu_inspect(Gpu *gpu, SupportKernel kernel, int64_t items, void **arguments);
+
+#endif

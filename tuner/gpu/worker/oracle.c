@@ -1,0 +1,185 @@
+#include "gpu/worker/oracle.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#include "base/random.h"
+
+/* An output of few elements can come out near zero by chance, where any rounding is a large relative error. The
+ * largest of several drawings is well conditioned. */
+enum { FEW_ELEMENTS = 64, DRAWINGS_FOR_FEW = 6 };
+/* Each takes the square root of a magnitude whose answer the outputs' types cannot hold: 1e12 comes down to 1.5. */
+enum { RETREATS = 6 };
+
+SupportArray answer_array(const Answer *answer, const Problem *problem, const Tensor *tensor) {
+    return (SupportArray){answer->expected[tensor - problem->tensors].address, (SupportWord)tensor->count,
+                          tensor->expected_type};
+}
+
+static void summarise(Oracle *oracle, Answer *answer, size_t index) {
+    Gpu *gpu = oracle->workspace->gpu;
+    const Problem *problem = &oracle->workspace->problem;
+    SupportArray array = answer_array(answer, problem, &problem->tensors[index]);
+    SupportFindings found =
+        gpu_inspect(gpu, SUPPORT_SUMMARISE, (int64_t)array.count, (void *[]){&array, &gpu->findings});
+    Summary *summary = &answer->summaries[index];
+    *summary = (Summary){.norm = sqrt(found.squares),
+                         .first_not_finite = found.faulty_count ? (int64_t)~found.first_faulty_inverted : -1,
+                         .is_constant = !found.differing_count,
+                         .checksum = region_checksum(gpu, answer->expected[index])};
+    memcpy(&summary->largest, &found.largest_bits, sizeof summary->largest);
+}
+
+static void run_reference(Oracle *oracle, Answer *answer) {
+    Workspace *workspace = oracle->workspace;
+    Gpu *gpu = workspace->gpu;
+    const Problem *problem = &workspace->problem;
+    workspace_draw(workspace, &answer->drawing, false);
+    /* What the reference leaves unwritten is then NaN. */
+    for (size_t i = 0; i < problem->tensor_count; i++)
+        if (answer->expected[i].address)
+            region_paint(gpu, answer->expected[i], 0xFFFF);
+    Runnable reference;
+    runnable_bind(&reference, workspace, &problem->reference, oracle->binaries, answer->expected);
+    for (size_t i = 0; i < problem->reference.step_count; i++) {
+        gpu_enter(gpu, PHASE_SUPPORT, 0);
+        runnable_queue_steps(&reference, i, i + 1);
+        CUresult result = cuStreamSynchronize(gpu->stream);
+        /* Operators are the tuner's own; a plain kernel is the script's. */
+        if (reference.refusal || result != CUDA_SUCCESS)
+            gpu_fail(gpu, *problem->reference_identity ? STATUS_ENVIRONMENT : STATUS_BAD_INPUT,
+                     "the reference failed: %s", reference.refusal ? reference.refusal : gpu_error_text(result).text);
+    }
+    runnable_release(&reference);
+    for (size_t i = 0; i < problem->tensor_count; i++)
+        if (answer->expected[i].address)
+            summarise(oracle, answer, i);
+}
+
+static bool same_drawing(const Drawing *left, const Drawing *right) {
+    return left->set == right->set && left->seed == right->seed && left->magnitude == right->magnitude &&
+           left->perturbed == right->perturbed;
+}
+
+Answer *oracle_answer(Oracle *oracle, const Drawing *drawing) {
+    size_t set = (size_t)(drawing->set - oracle->workspace->problem.sets), spare = oracle->answer_count - 1;
+    Answer *answer = &oracle->answers[same_drawing(drawing, &oracle->drawings[set]) && set < spare ? set : spare];
+    if (!same_drawing(&answer->drawing, drawing)) {
+        answer->drawing = *drawing;
+        run_reference(oracle, answer);
+    }
+    return answer;
+}
+
+bool oracle_forget_if_damaged(Oracle *oracle, Answer *answer) {
+    for (size_t i = 0; i < oracle->workspace->problem.tensor_count; i++)
+        if (answer->expected[i].address &&
+            region_checksum(oracle->workspace->gpu, answer->expected[i]) != answer->summaries[i].checksum)
+            answer->drawing.set = NULL;
+    return !answer->drawing.set;
+}
+
+/* The first output whose answer its type cannot hold; with `comfortably`, not with room for its rounding to spare. */
+static const Tensor *find_unfit(const Problem *problem, const Answer *answer, bool comfortably) {
+    for (size_t i = 0; i < problem->tensor_count; i++) {
+        const Tensor *tensor = &problem->tensors[i];
+        const Summary *summary = &answer->summaries[i];
+        double most = tensor->type == ELEMENT_F16 ? 65504 : tensor->type == ELEMENT_F64 ? 1e150 : FLT_MAX;
+        double least = tensor->type == ELEMENT_F16 ? 0x1p-11 : tensor->type == ELEMENT_F64 ? 1e-140 : 1e-30;
+        double typical = summary->norm / sqrt((double)tensor->count);
+        if (tensor->role != ROLE_INPUT &&
+            (summary->first_not_finite >= 0 || summary->largest > most ||
+             (comfortably && (16 * summary->largest > most || (summary->largest > 0 && typical < least)))))
+            return tensor;
+    }
+    return NULL;
+}
+
+static Drawing best_conditioned(Oracle *oracle, Drawing drawing) {
+    const Problem *problem = &oracle->workspace->problem;
+    Random seeds = {drawing.seed};
+    Drawing best = drawing;
+    double best_norm = -1;
+    for (size_t attempt = 0; attempt < DRAWINGS_FOR_FEW; attempt++, drawing.seed = random_next(&seeds)) {
+        double norm = INFINITY;
+        for (size_t i = 0; i < problem->tensor_count; i++)
+            if (problem->tensors[i].role != ROLE_INPUT && problem->tensors[i].count <= FEW_ELEMENTS)
+                norm = fmin(norm, oracle_answer(oracle, &drawing)->summaries[i].norm);
+        if (norm > best_norm) {
+            best = drawing;
+            best_norm = norm;
+        }
+    }
+    return best;
+}
+
+/* `drawing` may be a standing one, whose answer is then left in its own place. */
+static void settle(Oracle *oracle, Drawing *drawing) {
+    const Problem *problem = &oracle->workspace->problem;
+    *drawing = best_conditioned(oracle, *drawing);
+    for (size_t i = 0;
+         drawing->magnitude != 1 && i < RETREATS && find_unfit(problem, oracle_answer(oracle, drawing), true); i++)
+        drawing->magnitude = sqrt(drawing->magnitude);
+    const Answer *answer = oracle_answer(oracle, drawing);
+    const Tensor *unfit = find_unfit(problem, answer, false);
+    if (!unfit)
+        return;
+    const Summary *summary = &answer->summaries[unfit - problem->tensors];
+    if (summary->first_not_finite >= 0)
+        gpu_fail(oracle->workspace->gpu, STATUS_BAD_INPUT,
+                 "the reference is not finite at %s[%lld] on input set '%s'; give the inputs "
+                 "distributions that it can take, with :from",
+                 unfit->name, (long long)summary->first_not_finite, drawing->set->name);
+    gpu_fail(oracle->workspace->gpu, STATUS_BAD_INPUT,
+             "the reference reaches %g in '%s' on input set '%s', which %s cannot hold", summary->largest, unfit->name,
+             drawing->set->name, element_names[unfit->type]);
+}
+
+Drawing oracle_fresh_drawing(Oracle *oracle, size_t set, uint64_t seed) {
+    Drawing drawing = oracle->drawings[set];
+    drawing.seed ^= random_next(&(Random){seed});
+    settle(oracle, &drawing);
+    return drawing;
+}
+
+static void allocate_answers(Oracle *oracle) {
+    Workspace *workspace = oracle->workspace;
+    const Problem *problem = &workspace->problem;
+    /* One for each set and a spare, in at most a third of what is free: candidates need scratch memory too. */
+    size_t affordable = (size_t)(gpu_free_bytes(workspace->gpu) / 3 / workspace_expected_bytes(workspace));
+    oracle->answer_count = affordable > problem->set_count ? problem->set_count + 1 : affordable ? affordable : 1;
+    oracle->answers = arena_new(&oracle->arena, oracle->answer_count, sizeof(Answer));
+    for (Answer *answer = oracle->answers; answer < oracle->answers + oracle->answer_count; answer++) {
+        answer->expected = arena_new(&oracle->arena, problem->tensor_count, sizeof(Region));
+        answer->summaries = arena_new(&oracle->arena, problem->tensor_count, sizeof(Summary));
+        for (size_t i = 0; i < problem->tensor_count; i++)
+            if (problem->tensors[i].role != ROLE_INPUT)
+                answer->expected[i] = region_allocate(
+                    workspace->gpu, problem->tensors[i].count * element_bytes(problem->tensors[i].expected_type),
+                    "the reference's answer");
+    }
+}
+
+void oracle_open(Oracle *oracle, Workspace *workspace, const cJSON *binaries) {
+    const Problem *problem = &workspace->problem;
+    *oracle = (Oracle){.workspace = workspace, .binaries = binaries};
+    oracle->drawings = arena_new(&oracle->arena, problem->set_count, sizeof(Drawing));
+    if (problem->has_reference)
+        allocate_answers(oracle);
+    for (size_t i = 0; i < problem->set_count; i++) {
+        const InputSet *set = &problem->sets[i];
+        oracle->drawings[i] =
+            (Drawing){.set = set, .seed = digest_add((Digest){0}, set->name).low, .magnitude = set->magnitude};
+        if (problem->has_reference)
+            settle(oracle, &oracle->drawings[i]);
+    }
+}
+
+void oracle_close(Oracle *oracle) {
+    for (size_t i = 0; i < oracle->answer_count; i++)
+        for (size_t j = 0; j < oracle->workspace->problem.tensor_count; j++)
+            region_free(oracle->workspace->gpu, &oracle->answers[i].expected[j]);
+    arena_free(&oracle->arena);
+    *oracle = (Oracle){0};
+}

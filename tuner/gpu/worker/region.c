@@ -1,0 +1,62 @@
+#include "gpu/worker/region.h"
+
+/* A band is wider than what a block of 1024 threads reaches with four float4 each. */
+enum { BAND_BYTES = 65536, ALIGNMENT_BYTES = 1024 };
+
+/* Under a sanitizer a band would hide the very accesses that it looks for. */
+static int64_t band_bytes(const Gpu *gpu) {
+    return gpu->bare ? 0 : BAND_BYTES;
+}
+
+int64_t region_footprint(const Gpu *gpu, int64_t bytes) {
+    return gpu->bare ? bytes : (bytes + ALIGNMENT_BYTES - 1) / ALIGNMENT_BYTES * ALIGNMENT_BYTES + 2 * band_bytes(gpu);
+}
+
+Region region_place(const Gpu *gpu, CUdeviceptr start, int64_t bytes) {
+    return (Region){start + (CUdeviceptr)band_bytes(gpu), bytes};
+}
+
+Region region_allocate(Gpu *gpu, int64_t bytes, const char *purpose) {
+    return region_place(gpu, gpu_allocate(gpu, region_footprint(gpu, bytes), purpose), bytes);
+}
+
+void region_free(Gpu *gpu, Region *region) {
+    if (region->address)
+        CUDA(gpu, cuMemFree(region->address - (CUdeviceptr)band_bytes(gpu)));
+    *region = (Region){0};
+}
+
+void region_paint(Gpu *gpu, Region region, unsigned pattern) {
+    gpu_launch(gpu, SUPPORT_PAINT, region.bytes / 16 + 1, (void *[]){&region.address, &region.bytes, &pattern});
+}
+
+static Region band_of(Region region, bool far) {
+    return (Region){far ? region.address + (CUdeviceptr)region.bytes : region.address - BAND_BYTES, BAND_BYTES};
+}
+
+void region_paint_bands(Gpu *gpu, Region region, unsigned pattern) {
+    region_paint(gpu, band_of(region, false), pattern);
+    region_paint(gpu, band_of(region, true), pattern);
+}
+
+bool region_bands_hold(Gpu *gpu, Region region, unsigned pattern, const char *name, Text *why) {
+    for (int far = 1; far >= 0; far--) {
+        Region band = band_of(region, far);
+        SupportFindings found = gpu_inspect(gpu, SUPPORT_FIND_SCRATCHES, band.bytes,
+                                            (void *[]){&band.address, &band.bytes, &pattern, &gpu->findings});
+        if (found.faulty_count) {
+            SupportWord first = ~found.first_faulty_inverted;
+            text_format(why, "writes out of bounds: %llu bytes of the guard band changed, from %llu bytes %s of %s",
+                        found.faulty_count, far ? first : BAND_BYTES - first, far ? "past the end" : "before the start",
+                        name);
+            return false;
+        }
+    }
+    return true;
+}
+
+uint64_t region_checksum(Gpu *gpu, Region region) {
+    return gpu_inspect(gpu, SUPPORT_CHECKSUM, region.bytes / 8 + 1,
+                       (void *[]){&region.address, &region.bytes, &gpu->findings})
+        .checksum;
+}

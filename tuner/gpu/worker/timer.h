@@ -1,0 +1,29 @@
+/* Takes timing samples of a graph. How many to take is decided elsewhere. */
+#ifndef TUNEFORK_GPU_WORKER_TIMER_H
+#define TUNEFORK_GPU_WORKER_TIMER_H
+
+#include "gpu/worker/workspace.h"
+
+typedef struct {
+    Gpu *gpu;
+    TimerKind kind;
+    CacheMode cache;
+    CUdeviceptr flush_buffer;
+    int64_t flush_bytes;
+    CUevent events[2];
+    double last_used_s;
+} Timer;
+
+typedef struct {
+    CUgraphExec graph;
+    size_t launch_count; /* kernels that it is known to hold */
+    size_t entry;        /* whose fault a fault is */
+    Workspace *workspace;
+    const Drawing *drawing; /* inout tensors are restored to it before each sample, outside the span */
+} Timed;
+
+/* May be called again for other settings. A zeroed Timer has not been started. */
+void timer_start(Timer *timer, Gpu *gpu, TimerKind kind, CacheMode cache);
+void timer_sample(Timer *timer, const Timed *timed, double *spans_ns, size_t count);
+
+#endif

@@ -1,0 +1,137 @@
+#include "gpu/worker/workspace.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/random.h"
+
+/* The context, the libraries' workspaces and the buffer that flushes L2. */
+#define OVERHEAD_BYTES ((int64_t)3 << 29)
+
+static int64_t tensors_bytes(const Problem *problem) {
+    int64_t bytes = 0;
+    for (size_t i = 0; i < problem->tensor_count; i++)
+        bytes += tensor_bytes(&problem->tensors[i]);
+    return bytes;
+}
+
+int64_t workspace_expected_bytes(const Workspace *workspace) {
+    const Problem *problem = &workspace->problem;
+    int64_t bytes = 0;
+    for (size_t i = 0; i < problem->tensor_count && problem->has_reference; i++)
+        if (problem->tensors[i].role != ROLE_INPUT)
+            bytes += problem->tensors[i].count * element_bytes(problem->tensors[i].expected_type);
+    return bytes;
+}
+
+int64_t workspace_scratch_needed(const Workspace *workspace, const Plan *plan) {
+    int64_t bytes = 0;
+    for (size_t i = 0; i < plan->scratch_count; i++)
+        bytes += region_footprint(workspace->gpu, plan->scratch_bytes[i]);
+    return bytes;
+}
+
+static bool could_fit(const Workspace *workspace, int64_t scratch_bytes) {
+    return tensors_bytes(&workspace->problem) + workspace_expected_bytes(workspace) + scratch_bytes + OVERHEAD_BYTES <=
+           workspace->gpu->device.memory_bytes;
+}
+
+bool workspace_reserve(Workspace *workspace, int64_t scratch_bytes) {
+    if (scratch_bytes <= workspace->scratch_bytes)
+        return true;
+    if (!could_fit(workspace, scratch_bytes))
+        return false;
+    gpu_wait(workspace->gpu);
+    if (workspace->scratch)
+        CUDA(workspace->gpu, cuMemFree(workspace->scratch));
+    workspace->scratch = gpu_allocate(workspace->gpu, scratch_bytes, "scratch memory");
+    workspace->scratch_bytes = scratch_bytes;
+    return true;
+}
+
+void workspace_open(Workspace *workspace, Gpu *gpu, const Problem *problem) {
+    *workspace =
+        (Workspace){.gpu = gpu, .problem = *problem, .tensors = memory_new(problem->tensor_count, sizeof(Region))};
+    int64_t scratch_bytes = workspace_scratch_needed(workspace, &problem->reference);
+    if (!could_fit(workspace, scratch_bytes))
+        gpu_fail(gpu, STATUS_BAD_INPUT,
+                 "this shape does not fit in the GPU's %s of memory: its tensors take %s, and its reference %s more",
+                 label_bytes((double)gpu->device.memory_bytes).text, label_bytes((double)tensors_bytes(problem)).text,
+                 label_bytes((double)(workspace_expected_bytes(workspace) + scratch_bytes)).text);
+    for (size_t i = 0; i < problem->tensor_count; i++)
+        workspace->tensors[i] = region_allocate(gpu, tensor_bytes(&problem->tensors[i]), problem->tensors[i].name);
+    workspace_reserve(workspace, scratch_bytes);
+}
+
+void workspace_close(Workspace *workspace) {
+    for (size_t i = 0; i < workspace->problem.tensor_count; i++)
+        region_free(workspace->gpu, &workspace->tensors[i]);
+    for (size_t i = 0; i < workspace->file_count; i++)
+        region_free(workspace->gpu, &workspace->files[i]);
+    if (workspace->scratch)
+        CUDA(workspace->gpu, cuMemFree(workspace->scratch));
+    free(workspace->tensors);
+    free(workspace->files);
+    digest_map_free(&workspace->file_of);
+    *workspace = (Workspace){0};
+}
+
+SupportArray workspace_array(const Workspace *workspace, const Tensor *tensor) {
+    return (SupportArray){workspace->tensors[tensor - workspace->problem.tensors].address, (SupportWord)tensor->count,
+                          tensor->type};
+}
+
+static Region upload_file(Gpu *gpu, const Distribution *distribution, int64_t bytes) {
+    char *content = memory_new((size_t)bytes, 1);
+    int descriptor = open(distribution->path, O_RDONLY | O_CLOEXEC);
+    ssize_t got = descriptor < 0 ? -1 : 1;
+    for (int64_t done = 0; got > 0 && done < bytes; done += got)
+        got = pread(descriptor, content + done, (size_t)(bytes - done), distribution->offset_bytes + done);
+    if (got < 0)
+        gpu_fail(gpu, STATUS_BAD_INPUT, "cannot read %s: %s", distribution->path, strerror(errno));
+    if (!digest_equal(digest_bytes(content, (size_t)bytes), distribution->digest))
+        gpu_fail(gpu, STATUS_BAD_INPUT, "%s changed after the script read it", distribution->path);
+    close(descriptor);
+    Region region = region_allocate(gpu, bytes, distribution->path);
+    CUDA(gpu, cuMemcpyHtoDAsync(region.address, content, (size_t)bytes, gpu->stream));
+    gpu_wait(gpu);
+    free(content);
+    return region;
+}
+
+static SupportArray file_array(Workspace *workspace, const Distribution *distribution, const Tensor *tensor) {
+    size_t index = workspace->file_count;
+    if (!digest_map_get(&workspace->file_of, distribution->digest, &index)) {
+        Region region = upload_file(workspace->gpu, distribution, tensor->count * element_bytes(distribution->stored));
+        digest_map_put(&workspace->file_of, distribution->digest, index);
+        ARRAY_PUSH(workspace->files, workspace->file_count, workspace->file_capacity, region);
+    }
+    return (SupportArray){workspace->files[index].address, (SupportWord)tensor->count, distribution->stored};
+}
+
+void workspace_draw(Workspace *workspace, const Drawing *drawing, bool inout_only) {
+    Random seeds = {drawing->seed};
+    for (size_t i = 0; i < workspace->problem.tensor_count; i++) {
+        const Tensor *tensor = &workspace->problem.tensors[i];
+        const Distribution *distribution = &drawing->set->inputs[i];
+        uint64_t seed = random_next(&seeds), other_seed = random_next(&seeds);
+        if (tensor->role == ROLE_OUTPUT || (inout_only && tensor->role != ROLE_INOUT))
+            continue;
+        SupportArray array = workspace_array(workspace, tensor);
+        SupportDraw draw = {
+            .a = distribution->a,
+            .b = distribution->b,
+            .scale = distribution->scale * (distribution->extreme ? drawing->magnitude : 1),
+            .seed = tensor == drawing->perturbed ? other_seed : seed,
+            .kind = distribution->kind,
+            .ramped = distribution->ramped,
+            .perturbed = tensor == drawing->perturbed,
+        };
+        if (distribution->kind == DRAW_FILE)
+            draw.file = file_array(workspace, distribution, tensor);
+        gpu_launch(workspace->gpu, SUPPORT_GENERATE, tensor->count, (void *[]){&array, &draw});
+    }
+}

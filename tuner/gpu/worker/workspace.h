@@ -1,0 +1,42 @@
+/* A problem's device memory. Tensors stay at one address, so a plan is bound once and meets every input set there.
+ * All plans share one scratch area, since none may expect anything of it. */
+#ifndef TUNEFORK_GPU_WORKER_WORKSPACE_H
+#define TUNEFORK_GPU_WORKER_WORKSPACE_H
+
+#include "gpu/worker/region.h"
+#include "model/problem.h"
+
+/* One drawing of all the inputs. Drawing is deterministic and quick, so inputs are never stored. */
+typedef struct {
+    const InputSet *set;
+    uint64_t seed;
+    double magnitude;
+    const Tensor *perturbed; /* drawn differently, to see whether the reference notices; usually NULL */
+} Drawing;
+
+typedef struct {
+    Gpu *gpu;
+    Problem problem;
+    Region *tensors;
+    CUdeviceptr scratch;
+    int64_t scratch_bytes;
+    /* The contents of input files, by digest. */
+    Region *files;
+    size_t file_count, file_capacity;
+    DigestMap file_of;
+} Workspace;
+
+/* Refuses a problem that this GPU could not hold together with one copy of its answer. */
+void workspace_open(Workspace *workspace, Gpu *gpu, const Problem *problem);
+void workspace_close(Workspace *workspace);
+
+int64_t workspace_expected_bytes(const Workspace *workspace);
+int64_t workspace_scratch_needed(const Workspace *workspace, const Plan *plan);
+/* Growing moves the area, so no plan may be bound at the time. False when this GPU could never have that much. */
+bool workspace_reserve(Workspace *workspace, int64_t scratch_bytes);
+
+SupportArray workspace_array(const Workspace *workspace, const Tensor *tensor);
+/* Queues the drawing of every input, or of the inout tensors alone. */
+void workspace_draw(Workspace *workspace, const Drawing *drawing, bool inout_only);
+
+#endif

@@ -1,0 +1,12 @@
+/* Validates and times stored winners again, beside their baselines, and stores nothing. */
+#ifndef TUNEFORK_SCHEDULE_BENCH_H
+#define TUNEFORK_SCHEDULE_BENCH_H
+
+#include "schedule/venue.h"
+
+/* Adds a line to `lines` for the best of each family in `result`: its entry as measured now, with "task", "gpu", the
+ * result's identity, "winner", "stored_us", "baseline_us", "outcome" and, when that is not "timed", "detail". */
+bool bench_result(Rig *rig, Session *session, Space *space, const cJSON *result, bool sanitize, cJSON *lines,
+                  Error *error);
+
+#endif

@@ -1,0 +1,49 @@
+/* A few variants and the library baselines, timed by turns on one GPU and then validated on fresh inputs. It is the
+ * only source of the figures in a result: a search's own timings just decide who enters. */
+#ifndef TUNEFORK_SCHEDULE_CONTEST_H
+#define TUNEFORK_SCHEDULE_CONTEST_H
+
+#include "schedule/venue.h"
+
+/* In the order that wins a tie. */
+typedef enum { STANDING_WINNER, STANDING_FAMILY_BEST, STANDING_CHALLENGER, STANDING_BASELINE } Standing;
+
+typedef struct Contestant {
+    Standing standing;
+    const char *family;
+    cJSON *config;
+    bool unlisted_values; /* some came from --set, not from the script */
+    Config position;      /* in the present space; a challenger's alone */
+    bool is_default;
+    Build build;                   /* its trial becomes the verdict */
+    cJSON *libraries;              /* a baseline's calls */
+    const struct Contestant *twin; /* an earlier one with the same binary, which runs for both */
+} Contestant;
+
+/* Fill in the first three fields. */
+typedef struct {
+    Venue *venue;
+    bool hurried; /* few samples and no baselines, for an interrupted run */
+    bool sanitize;
+    Contestant **contestants;
+    size_t count, capacity;
+    int64_t seed; /* of the fresh inputs */
+    cJSON *conditions;
+} Contest;
+
+/* Enters a configuration of the present space, or a stored entry of a result. NULL when the script fails. */
+Contestant *contest_enter(Contest *contest, const Config *config, Error *error);
+Contestant *contest_enter_stored(Contest *contest, const cJSON *entry, Standing standing, Error *error);
+/* Enters the baselines, and runs. A contestant that faults or hangs is out, and the others start over. */
+bool contest_run(Contest *contest, Error *error);
+void contest_free(Contest *contest);
+
+bool contestant_is_timed(const Contestant *contestant);
+/* Faster than the GPU could do the work that the script states. */
+bool contestant_is_impossible(const Contest *contest, const Contestant *contestant);
+/* The fastest valid baseline, or NULL. */
+const Contestant *contest_baseline(const Contest *contest);
+/* An entry of a result, as docs/formats.md describes it. */
+cJSON *contestant_encode(const Contest *contest, const Contestant *contestant);
+
+#endif

@@ -1,0 +1,245 @@
+#include "schedule/finals.h"
+
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "schedule/shortlist.h"
+#include "space/stored.h"
+#include "store/winners.h"
+
+typedef struct {
+    const FinalsSettings *settings;
+    Ledger *ledger;
+    Contest contest;
+    const cJSON *stored;
+    cJSON *flagged;
+    Digest lineup; /* all that the outcome depends on, noise and incumbents aside */
+    bool incumbents_are_current;
+} Finals;
+
+static bool enter_incumbents(Finals *finals, Error *error) {
+    const cJSON *winner = json_get(finals->stored, "winner"), *families = json_get(finals->stored, "families"),
+                *entry = NULL;
+    finals->incumbents_are_current = true;
+    cJSON_ArrayForEach(entry, families) {
+        bool won = text_equal(json_string(entry, "family", ""), json_string(winner, "family", ""));
+        const Contestant *contestant =
+            contest_enter_stored(&finals->contest, entry, won ? STANDING_WINNER : STANDING_FAMILY_BEST, error);
+        if (!contestant)
+            return false;
+        if (stored_staleness(finals->contest.venue->instance, finals->stored, entry, &contestant->build.plan))
+            finals->incumbents_are_current = false;
+    }
+    return true;
+}
+
+static bool line_up(Finals *finals, Error *error) {
+    Contest *contest = &finals->contest;
+    const Instance *instance = contest->venue->instance;
+    contest_free(contest);
+    cJSON_Delete(finals->flagged);
+    finals->flagged = cJSON_CreateArray();
+    if (!enter_incumbents(finals, error) || !shortlist_enter(contest, finals->ledger, finals->flagged, error))
+        return false;
+    const cJSON *provenance = finals->settings->provenance;
+    Digest lineup = digest_join(finals->ledger->context, (Digest){finals->ledger->trial_count, contest->hurried});
+    lineup = digest_join(digest_add(lineup, json_string(provenance, "driver", "")),
+                         json_digest(json_get(provenance, "libraries")));
+    for (size_t i = 0; i < contest->count; i++)
+        if (contest->contestants[i]->standing == STANDING_CHALLENGER)
+            lineup = digest_join(lineup, plan_key(&contest->contestants[i]->build.plan));
+    for (size_t i = 0; i < instance->baseline_count; i++)
+        lineup = digest_join(lineup, plan_key(&instance->baselines[i]));
+    finals->lineup = lineup;
+    return true;
+}
+
+static bool stored_still_holds(const Finals *finals) {
+    return finals->stored && !finals->settings->retime && finals->incumbents_are_current &&
+           digest_equal(finals->lineup, json_digest_field(json_get(finals->stored, "provenance"), "lineup")) &&
+           (!finals->settings->sanitize || json_flag(json_get(finals->stored, "validation"), "sanitized"));
+}
+
+/* Sets `*any` if a challenger fell, whose place another trial may now deserve. */
+static bool record_disqualified(Finals *finals, bool *any, Error *error) {
+    const Contest *contest = &finals->contest;
+    *any = false;
+    for (size_t i = 0; i < contest->count; i++) {
+        const Contestant *contestant = contest->contestants[i];
+        if (contestant->standing != STANDING_CHALLENGER || contestant_is_timed(contestant))
+            continue;
+        *any = true;
+        if (!ledger_record(finals->ledger, &contestant->position, &contestant->build, &contestant->build.trial, 0,
+                           error))
+            return false;
+    }
+    return true;
+}
+
+static const Timing *timing_of(const Contestant *contestant) {
+    return &contestant->build.trial.timing;
+}
+
+static bool is_eligible(const Contest *contest, const Contestant *contestant, const char *family) {
+    return contestant->standing != STANDING_BASELINE && contestant_is_timed(contestant) &&
+           !contestant_is_impossible(contest, contestant) && (!family || text_equal(contestant->family, family));
+}
+
+/* Of one family, or with NULL of all. */
+static const Contestant *find_fastest(const Contest *contest, const char *family) {
+    const Contestant *fastest = NULL;
+    for (size_t i = 0; i < contest->count; i++) {
+        const Contestant *other = contest->contestants[i];
+        if (is_eligible(contest, other, family) &&
+            (!fastest || timing_of(other)->span_ns < timing_of(fastest)->span_ns))
+            fastest = other;
+    }
+    return fastest;
+}
+
+/* Noise must not pick the winner, so a tie goes to the incumbent, or else to the first in the script's order. */
+static const Contestant *choose(const Contest *contest, const char *family) {
+    const Contestant *fastest = find_fastest(contest, family), *chosen = fastest;
+    for (size_t i = 0; chosen && i < contest->count; i++) {
+        const Contestant *other = contest->contestants[i];
+        int order = other->standing != chosen->standing ? (int)other->standing - (int)chosen->standing
+                                                        : config_compare(&other->position, &chosen->position);
+        if (order < 0 && is_eligible(contest, other, family) && timing_ties(timing_of(fastest), timing_of(other)))
+            chosen = other;
+    }
+    return chosen;
+}
+
+static bool same_config(const Contestant *left, const Contestant *right) {
+    return text_equal(left->family, right->family) && cJSON_Compare(left->config, right->config, true);
+}
+
+static void add_entries(const Contest *contest, const Contestant *winner, cJSON *result) {
+    const Space *space = contest->venue->instance->space;
+    json_set(result, "winner", contestant_encode(contest, winner));
+    cJSON *ties = json_set(result, "ties", cJSON_CreateArray()),
+          *families = json_set(result, "families", cJSON_CreateArray());
+    const Timing *fastest = timing_of(find_fastest(contest, NULL));
+    for (size_t i = 0; i < contest->count; i++) {
+        const Contestant *other = contest->contestants[i];
+        bool tied =
+            is_eligible(contest, other, NULL) && timing_ties(fastest, timing_of(other)) && !same_config(other, winner);
+        for (size_t j = 0; j < i && tied; j++)
+            tied = !same_config(other, contest->contestants[j]);
+        if (tied)
+            json_push(ties, contestant_encode(contest, other));
+        if (other->is_default && contestant_is_timed(other))
+            json_set(result, "default", contestant_encode(contest, other));
+    }
+    for (size_t i = 0; i < space->family_count; i++) {
+        const Contestant *best =
+            text_equal(space->families[i].name, winner->family) ? winner : choose(contest, space->families[i].name);
+        if (best)
+            json_push(families, contestant_encode(contest, best));
+    }
+    if (contest_baseline(contest))
+        json_set(result, "baseline", contestant_encode(contest, contest_baseline(contest)));
+}
+
+static void add_circumstances(const Finals *finals, cJSON *result) {
+    const Contest *contest = &finals->contest;
+    const Problem *problem = &contest->venue->instance->problem;
+    cJSON *validation = json_set(result, "validation", cJSON_CreateObject());
+    json_set_number(validation, "tolerance", problem->tolerance);
+    json_merge(validation, contest->venue->sessions[0].problem_reply);
+    json_set_integer(validation, "fresh_seed", contest->seed);
+    json_set_bool(validation, "sanitized", contest->sanitize);
+    json_merge(json_set(result, "conditions", cJSON_CreateObject()), contest->conditions);
+    cJSON *provenance = json_set(result, "provenance", cJSON_Duplicate(finals->settings->provenance, true));
+    json_set_string(provenance, "date", clock_timestamp().text);
+    json_set_digest(provenance, "problem_key", problem_key(problem));
+    json_set_digest(provenance, "context", finals->ledger->context);
+    json_set_digest(provenance, "lineup", finals->lineup);
+}
+
+static void note_the_fallen(const Finals *finals) {
+    const Contest *contest = &finals->contest;
+    for (size_t i = 0; i < contest->count; i++) {
+        const Contestant *contestant = contest->contestants[i];
+        if (contestant->standing == STANDING_WINNER && !contestant_is_timed(contestant))
+            warn_user("shape %s: the stored winner no longer stands: %s", contest->venue->instance->shape.name,
+                      contestant->build.trial.detail);
+    }
+    if (json_count(finals->flagged))
+        warn_user("shape %s: a span of %s is below what this GPU could do, so that variant cannot win; check the "
+                  "kernel and the script's `work`",
+                  contest->venue->instance->shape.name,
+                  label_span(1000 * json_number(finals->flagged->child, "span_us", 0)).text);
+}
+
+static cJSON *decide(Finals *finals, Error *error) {
+    Contest *contest = &finals->contest;
+    for (bool again = contest->count > 0; again;)
+        if (!contest_run(contest, error) || !record_disqualified(finals, &again, error) ||
+            (again && !line_up(finals, error)))
+            return NULL;
+    note_the_fallen(finals);
+    cJSON *result = venue_identity(contest->venue);
+    json_set_bool(result, "validated", contest->venue->instance->problem.has_reference);
+    const Contestant *winner = choose(contest, NULL);
+    if (winner)
+        add_entries(contest, winner, result);
+    if (json_count(finals->flagged))
+        json_set(result, "below_floor", cJSON_Duplicate(finals->flagged, true));
+    if (!ledger_summarise(finals->ledger, result, error)) {
+        cJSON_Delete(result);
+        return NULL;
+    }
+    if (winner)
+        add_circumstances(finals, result);
+    return result;
+}
+
+static bool append_result(Ledger *ledger, const cJSON *result, Error *error) {
+    cJSON *record = cJSON_CreateObject();
+    json_set_string(record, "record", "result");
+    json_merge(record, result);
+    bool appended = journal_append(ledger->journal, record, NULL, error);
+    cJSON_Delete(record);
+    return appended;
+}
+
+static cJSON *settle(Finals *finals, cJSON *winners, Error *error) {
+    cJSON *identity = venue_identity(finals->contest.venue);
+    const cJSON *on_file = winners_find(winners, identity);
+    cJSON_Delete(identity);
+    finals->stored = on_file ? on_file : finals->settings->last_result;
+    if (!line_up(finals, error))
+        return NULL;
+    bool reused = stored_still_holds(finals);
+    cJSON *result = reused ? cJSON_Duplicate(finals->stored, true) : decide(finals, error);
+    if (json_get(result, "winner") && !(reused && on_file)) {
+        winners_put(winners, cJSON_Duplicate(result, true));
+        if ((!reused && !append_result(finals->ledger, result, error)) ||
+            !winners_write(finals->settings->winners_path, winners, error)) {
+            cJSON_Delete(result);
+            return NULL;
+        }
+    }
+    if (result)
+        json_set_bool(result, "reused", reused);
+    return result;
+}
+
+cJSON *finals_run(Venue *venue, Ledger *ledger, const FinalsSettings *settings, Error *error) {
+    /* Held throughout, so that a run which shares the folder meets this one's winner as its incumbent. */
+    int lock = winners_lock(settings->winners_path, error);
+    if (lock < 0)
+        return NULL;
+    Finals finals = {.settings = settings,
+                     .ledger = ledger,
+                     .contest = {.venue = venue, .hurried = settings->hurried, .sanitize = settings->sanitize}};
+    cJSON *winners =
+        winners_read_or_new(settings->winners_path, venue->instance->space->name, venue->instance->device.name, error);
+    cJSON *result = winners ? settle(&finals, winners, error) : NULL;
+    contest_free(&finals.contest);
+    cJSON_Delete(finals.flagged);
+    cJSON_Delete(winners);
+    close(lock);
+    return result;
+}

@@ -1,0 +1,163 @@
+#include "schedule/history.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/file.h"
+#include "store/winners.h"
+
+/* Only this many of the latest related trials are passed on, which bounds memory however old a journal is. */
+enum { REMEMBERED_LESSONS = 8192 };
+
+typedef struct {
+    Config config;
+    double span_ns;
+    size_t origin;
+} Lesson;
+
+typedef enum { GROUP_CURRENT, GROUP_STALE, GROUP_MIXED } GroupState;
+
+typedef struct {
+    Ledger *ledger;
+    Search *search;
+    const HistorySettings *settings;
+    Instance *instance;
+    cJSON *identity, *last_result;
+    bool resuming; /* reading the venue's own journal */
+    DigestMap groups, origins;
+    Lesson *lessons; /* a ring */
+    size_t lesson_count, unreadable_count;
+} History;
+
+/* Planning a million trials again would take minutes. Trials of one script and one set of sources stand or fall
+ * together, so only the first of each such group is planned, unless the script has changed. */
+static bool is_current(History *history, const cJSON *record, const Config *config, bool *current, Error *error) {
+    Digest script = json_digest_field(record, "script"), sources = json_digest_field(record, "sources");
+    Digest group = digest_add(digest_join(script, sources), json_string(record, "family", ""));
+    size_t state = GROUP_MIXED;
+    bool known = digest_map_get(&history->groups, group, &state);
+    *current = state == GROUP_CURRENT;
+    if (state != GROUP_MIXED)
+        return true;
+    Arena arena = {0};
+    Plan plan;
+    bool planned = instance_plan(history->instance, config, &arena, &plan, error);
+    if (planned) {
+        *current = digest_equal(plan_key(&plan), json_digest_field(record, "plan_key"));
+        bool same_script = digest_equal(script, history->instance->space->digest);
+        if (!known && (same_script || (plan.unit_count && !digest_equal(sources, plan_sources_digest(&plan)))))
+            state = *current ? GROUP_CURRENT : GROUP_STALE;
+        digest_map_put(&history->groups, group, state);
+    }
+    arena_free(&arena);
+    return planned;
+}
+
+static bool deserves_more_time(const History *history, const cJSON *record, const Trial *trial) {
+    if (trial->outcome == OUTCOME_HANG)
+        return history->ledger->venue->sessions[0].settings.kernel_timeout_s > json_number(record, "limit_s", INFINITY);
+    return trial->outcome == OUTCOME_COMPILE_TIMEOUT &&
+           history->settings->compile_timeout_s > json_number(record, "compile_s", INFINITY);
+}
+
+static void learn(History *history, const cJSON *record, int family, const Trial *trial) {
+    if (family < 0 || trial->outcome != OUTCOME_TIMED || !history->lessons)
+        return;
+    Lesson *lesson = &history->lessons[history->lesson_count++ % REMEMBERED_LESSONS];
+    *lesson = (Lesson){
+        .config = {.family = (uint16_t)family}, .span_ns = trial->timing.span_ns, .origin = history->origins.count};
+    config_approximate(&history->instance->space->families[family], json_get(record, "config"), &lesson->config);
+    Digest origin = digest_join(json_digest_field(record, "context"), json_digest_field(record, "script"));
+    if (!digest_map_get(&history->origins, origin, &lesson->origin))
+        digest_map_put(&history->origins, origin, lesson->origin);
+}
+
+static bool take_trial(History *history, const cJSON *record, const Trial *trial, int64_t offset, Error *error) {
+    Instance *instance = history->instance;
+    int family = space_find_family(instance->space, json_string(record, "family", ""));
+    bool same_context =
+        history->resuming && digest_equal(json_digest_field(record, "context"), history->ledger->context);
+    if (same_context && deserves_more_time(history, record, trial))
+        return true;
+    Config config = {.family = (uint16_t)family};
+    bool current = same_context && family >= 0 &&
+                   config_decode(&instance->space->families[family], json_get(record, "config"), &config) &&
+                   domain_allows(instance->domains[family], &config);
+    if (current && !is_current(history, record, &config, &current, error))
+        return false;
+    /* Even outside the present space, it may be the measurement of a binary that is inside. */
+    if (same_context &&
+        ledger_index(history->ledger, current ? &config : NULL, json_digest_field(record, "binary_key"), trial, offset))
+        search_observe(history->search, &config, trial->outcome == OUTCOME_TIMED ? trial->timing.span_ns : INFINITY);
+    if (!current)
+        learn(history, record, family, trial);
+    return true;
+}
+
+static bool visit(void *context, const cJSON *record, int64_t offset, Error *error) {
+    History *history = context;
+    const char *kind = json_string(record, "record", "");
+    Error ignored;
+    if (history->resuming && text_equal(kind, "result") && winners_compare(record, history->identity) == 0 &&
+        winners_check_result(record, &ignored)) {
+        cJSON_Delete(history->last_result);
+        history->last_result = cJSON_Duplicate(record, true);
+        cJSON_DeleteItemFromObjectCaseSensitive(history->last_result, "record");
+    }
+    if (!text_equal(kind, "trial"))
+        return true;
+    Arena arena = {0};
+    Decoder decoder = {.arena = &arena, .error = &ignored};
+    Trial trial;
+    trial_decode(&decoder, record, &trial);
+    history->unreadable_count += decoder.failed && history->resuming;
+    bool taken = decoder.failed || take_trial(history, record, &trial, offset, error);
+    arena_free(&arena);
+    return taken;
+}
+
+/* They only advise, so one that cannot be read is no reason to stop. */
+static void read_other_journals(History *history) {
+    Arena arena = {0};
+    const char *own = path_resolve(&arena, history->ledger->journal->path);
+    for (size_t i = 0; i < history->settings->folder_count; i++) {
+        size_t count = 0;
+        char **paths =
+            format_find(&journal_format, &arena, history->settings->folders[i], history->instance->space->name, &count);
+        for (size_t j = 0; j < count; j++) {
+            const char *path = path_resolve(&arena, paths[j]);
+            Error error;
+            if (path && !(own && text_equal(path, own)) && !journal_read(path, visit, history, &error))
+                warn_user("not starting from a journal: %s", error.message);
+        }
+    }
+    arena_free(&arena);
+}
+
+bool history_load(Ledger *ledger, Search *search, const HistorySettings *settings, cJSON **last_result, Error *error) {
+    History history = {.ledger = ledger,
+                       .search = search,
+                       .settings = settings,
+                       .instance = ledger->venue->instance,
+                       .identity = venue_identity(ledger->venue),
+                       .lessons = settings->folder_count ? memory_new(REMEMBERED_LESSONS, sizeof(Lesson)) : NULL};
+    /* The same GPU's lessons come last, and so are the ones kept. */
+    read_other_journals(&history);
+    history.resuming = true;
+    bool loaded =
+        journal_read(ledger->journal->path, visit, &history, error) && instance_check(history.instance, error);
+    if (history.unreadable_count)
+        warn_user("%s: skipped %zu trials with missing or damaged fields", ledger->journal->path,
+                  history.unreadable_count);
+    /* The search keeps the origins that it hears of first. */
+    for (size_t age = 0; history.lessons && age < history.lesson_count && age < REMEMBERED_LESSONS; age++) {
+        const Lesson *lesson = &history.lessons[(history.lesson_count - 1 - age) % REMEMBERED_LESSONS];
+        search_prime(search, &lesson->config, lesson->span_ns, lesson->origin);
+    }
+    *last_result = history.last_result;
+    cJSON_Delete(history.identity);
+    digest_map_free(&history.groups);
+    digest_map_free(&history.origins);
+    free(history.lessons);
+    return loaded;
+}

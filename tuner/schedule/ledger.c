@@ -1,0 +1,180 @@
+#include "schedule/ledger.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+
+/* Causes are tallied from this many failures at most, since each is read back from the journal. */
+enum { EXAMINED_FAILURES = 5000, LISTED_CAUSES = 8 };
+
+void ledger_free(Ledger *ledger) {
+    free(ledger->entries);
+    free(ledger->best_ns);
+    digest_map_free(&ledger->by_config);
+    digest_map_free(&ledger->by_binary);
+    *ledger = (Ledger){0};
+}
+
+bool ledger_index(Ledger *ledger, const Config *config, Digest binary_key, const Trial *trial, int64_t offset) {
+    size_t index = ledger->entry_count, earlier = 0;
+    ARRAY_PUSH(ledger->entries, ledger->entry_count, ledger->entry_capacity,
+               (LedgerEntry){binary_key, offset, (float)trial->timing.span_ns, config ? config->family : 0,
+                             (uint8_t)trial->outcome, config != NULL});
+    if (digest_is_set(binary_key))
+        digest_map_put(&ledger->by_binary, binary_key, index);
+    if (!config)
+        return false;
+    Digest key = config_digest(config);
+    bool repeated = digest_map_get(&ledger->by_config, key, &earlier);
+    if (repeated) {
+        ledger->entries[earlier].counts = false;
+        ledger->outcome_counts[ledger->entries[earlier].outcome]--;
+    }
+    digest_map_put(&ledger->by_config, key, index);
+    ledger->trial_count += !repeated;
+    ledger->outcome_counts[trial->outcome]++;
+    if (!ledger->best_ns)
+        ledger->best_ns = memory_new(ledger->venue->instance->space->family_count, sizeof(double));
+    double *best_ns = &ledger->best_ns[config->family];
+    if (trial->outcome == OUTCOME_TIMED && (*best_ns == 0 || trial->timing.span_ns < *best_ns))
+        *best_ns = trial->timing.span_ns;
+    return !repeated;
+}
+
+bool ledger_record(Ledger *ledger, const Config *config, const Build *build, const Trial *trial, double measure_s,
+                   Error *error) {
+    const Instance *instance = ledger->venue->instance;
+    const Family *family = &instance->space->families[config->family];
+    cJSON *record = cJSON_CreateObject();
+    json_set_string(record, "record", "trial");
+    json_set_string(record, "stage", MAIN_STAGE);
+    json_set_string(record, "shape", instance->shape.name);
+    json_set_string(record, "precision", precision_names[instance->precision]);
+    json_set_string(record, "family", family->name);
+    json_set(record, "config", config_encode(family, config));
+    trial_encode(trial, record);
+    if (!instance->problem.has_reference)
+        json_set_bool(record, "validated", false);
+    if (trial->outcome == OUTCOME_TIMED &&
+        trial->timing.span_ns < device_impossible_ns(&instance->device, &build->plan.work))
+        json_set_bool(record, "below_floor", true);
+    if (trial->outcome == OUTCOME_HANG)
+        json_set_number(record, "limit_s", ledger->venue->sessions[0].settings.kernel_timeout_s);
+    json_set_rounded(record, "compile_s", build->compile_s, 3);
+    json_set_rounded(record, "measure_s", measure_s, 3);
+    json_set_rounded(record, "elapsed_s", clock_now_s() - ledger->started_s, 6);
+    json_set_digest(record, "context", ledger->context);
+    json_set_digest(record, "script", instance->space->digest);
+    json_set_digest(record, "sources", plan_sources_digest(&build->plan));
+    json_set_digest(record, "plan_key", plan_key(&build->plan));
+    if (digest_is_set(build->binary_key))
+        json_set_digest(record, "binary_key", build->binary_key);
+    int64_t offset = 0;
+    bool appended = journal_append(ledger->journal, record, &offset, error);
+    cJSON_Delete(record);
+    if (appended)
+        ledger_index(ledger, config, build->binary_key, trial, offset);
+    return appended;
+}
+
+const LedgerEntry *ledger_find_binary(const Ledger *ledger, Digest binary_key) {
+    size_t index = 0;
+    return digest_map_get(&ledger->by_binary, binary_key, &index) ? &ledger->entries[index] : NULL;
+}
+
+bool ledger_read(const Ledger *ledger, const LedgerEntry *entry, Arena *arena, Config *config, Trial *trial,
+                 Error *error) {
+    cJSON *record = journal_record_at(ledger->journal, entry->offset, error);
+    Decoder decoder = {.arena = arena, .error = error, .failed = !record};
+    if (trial)
+        trial_decode(&decoder, record, trial);
+    if (config) {
+        config->family = entry->family;
+        if (!config_decode(&ledger->venue->instance->space->families[entry->family], json_get(record, "config"),
+                           config))
+            decode_fail(&decoder, "config", "what it was when the journal was opened");
+    }
+    cJSON_Delete(record);
+    return !decoder.failed;
+}
+
+double ledger_best_ns(const Ledger *ledger) {
+    double best_ns = 0;
+    for (size_t i = 0; ledger->best_ns && i < ledger->venue->instance->space->family_count; i++)
+        if (ledger->best_ns[i] > 0 && (best_ns == 0 || ledger->best_ns[i] < best_ns))
+            best_ns = ledger->best_ns[i];
+    return best_ns;
+}
+
+typedef struct {
+    const LedgerEntry *example;
+    size_t count;
+} Cause;
+
+/* Failures whose first lines differ only in their numbers have one cause. */
+static Digest cause_key(const LedgerEntry *entry, const char *detail) {
+    Text words = {0};
+    text_format(&words, "%d %d", entry->outcome, entry->family);
+    for (const char *at = detail; *at && *at != '\n'; at++)
+        if (isalpha((unsigned char)*at) && !(*at == 'e' && at > detail && isdigit((unsigned char)at[-1])))
+            text_add_bytes(&words, at, 1);
+    Digest key = digest_bytes(words.data, words.length);
+    text_free(&words);
+    return key;
+}
+
+static int commonest_first(const void *left, const void *right) {
+    const Cause *a = left, *b = right;
+    return a->count != b->count ? (a->count < b->count ? 1 : -1)
+                                : (a->example > b->example) - (a->example < b->example);
+}
+
+static bool list_cause(const Ledger *ledger, const Cause *cause, Arena *arena, cJSON *failures, Error *error) {
+    Config config;
+    Trial trial;
+    if (!ledger_read(ledger, cause->example, arena, &config, &trial, error))
+        return false;
+    const Family *family = &ledger->venue->instance->space->families[config.family];
+    cJSON *json = json_push(failures, cJSON_CreateObject());
+    json_set_string(json, "outcome", outcome_names[trial.outcome]);
+    json_set_integer(json, "count", (int64_t)cause->count);
+    json_set_string(json, "family", family->name);
+    json_set(json, "config", config_encode(family, &config));
+    json_set_string(json, "detail", trial.detail);
+    return true;
+}
+
+bool ledger_summarise(const Ledger *ledger, cJSON *object, Error *error) {
+    json_set_integer(object, "trials", (int64_t)ledger->trial_count);
+    cJSON *outcomes = json_set(object, "outcomes", cJSON_CreateObject());
+    for (size_t i = 0; i < OUTCOME_COUNT; i++)
+        if (ledger->outcome_counts[i])
+            json_set_integer(outcomes, outcome_names[i], (int64_t)ledger->outcome_counts[i]);
+    Arena arena = {0};
+    Cause *causes = arena_new(&arena, EXAMINED_FAILURES, sizeof *causes);
+    DigestMap cause_of = {0};
+    bool read = true;
+    for (size_t i = 0, examined = 0; read && i < ledger->entry_count && examined < EXAMINED_FAILURES; i++) {
+        const LedgerEntry *entry = &ledger->entries[i];
+        Trial trial;
+        if (!entry->counts || entry->outcome == OUTCOME_TIMED)
+            continue;
+        examined++;
+        read = ledger_read(ledger, entry, &arena, NULL, &trial, error);
+        Digest key = cause_key(entry, trial.detail);
+        size_t index = cause_of.count;
+        if (!digest_map_get(&cause_of, key, &index)) {
+            digest_map_put(&cause_of, key, index);
+            causes[index].example = entry;
+        }
+        causes[index].count++;
+    }
+    qsort(causes, cause_of.count, sizeof *causes, commonest_first);
+    cJSON *failures = json_set(object, "failures", cJSON_CreateArray());
+    for (size_t i = 0; read && i < cause_of.count && i < LISTED_CAUSES; i++)
+        read = list_cause(ledger, &causes[i], &arena, failures, error);
+    digest_map_free(&cause_of);
+    arena_free(&arena);
+    return read;
+}

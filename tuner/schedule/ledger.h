@@ -1,0 +1,51 @@
+/* The trials of one venue, those of earlier runs included: an index in memory over records in the journal. A later
+ * record about the same configuration, or the same binary, overrules an earlier one. */
+#ifndef TUNEFORK_SCHEDULE_LEDGER_H
+#define TUNEFORK_SCHEDULE_LEDGER_H
+
+#include "schedule/venue.h"
+#include "store/journal.h"
+
+typedef struct {
+    Digest binary_key; /* none when it never compiled */
+    int64_t offset;    /* of its record */
+    float span_ns;
+    uint16_t family;
+    uint8_t outcome;
+    bool counts; /* it is the latest word on a configuration of the present space */
+} LedgerEntry;
+
+/* Fill in the first four fields. */
+typedef struct {
+    const Venue *venue;
+    Journal *journal;
+    Digest context;
+    double started_s; /* of the run */
+    LedgerEntry *entries;
+    size_t entry_count, entry_capacity;
+    DigestMap by_config, by_binary;
+    size_t trial_count, outcome_counts[OUTCOME_COUNT]; /* of the entries that count */
+    double *best_ns;                                   /* a family; 0 until one of its trials is timed */
+} Ledger;
+
+void ledger_free(Ledger *ledger);
+
+/* Indexes a record that is in the journal. `config` is NULL when it is outside the present space. Returns whether
+ * it is the first about that configuration. */
+bool ledger_index(Ledger *ledger, const Config *config, Digest binary_key, const Trial *trial, int64_t offset);
+/* Appends a trial to the journal, and indexes it. */
+bool ledger_record(Ledger *ledger, const Config *config, const Build *build, const Trial *trial, double measure_s,
+                   Error *error);
+
+/* The latest entry for a binary, or NULL. */
+const LedgerEntry *ledger_find_binary(const Ledger *ledger, Digest binary_key);
+/* Reads an entry's record back. Either result may be NULL. */
+bool ledger_read(const Ledger *ledger, const LedgerEntry *entry, Arena *arena, Config *config, Trial *trial,
+                 Error *error);
+/* The best over all families, or 0. */
+double ledger_best_ns(const Ledger *ledger);
+
+/* Sets "trials", "outcomes" and "failures": the commonest causes, each with an example. */
+bool ledger_summarise(const Ledger *ledger, cJSON *object, Error *error);
+
+#endif

@@ -1,0 +1,203 @@
+#include "schedule/pipeline.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "schedule/drive.h"
+#include "schedule/interrupt.h"
+
+typedef enum { FLIGHT_BUILDING, FLIGHT_MEASURING, FLIGHT_RECORDED } FlightState;
+
+typedef struct {
+    Config config;
+    Build build; /* its trial becomes the verdict */
+    FlightState state;
+    Session *session;
+    double sent_s;
+} Flight;
+
+typedef struct {
+    Venue *venue;
+    Ledger *ledger;
+    const PipelineSettings *settings;
+    PipelineTotals *totals;
+    Flight **flights; /* oldest first */
+    size_t flight_count, flight_capacity;
+} Pipeline;
+
+bool pipeline_read_verdict(const cJSON *reply, Build *build, Error *error) {
+    Decoder decoder = {.arena = &build->arena, .error = error};
+    Trial verdict;
+    trial_decode(&decoder, reply, &verdict);
+    double occupancy = verdict.resources.occupancy;
+    verdict.resources = build->trial.resources;
+    verdict.resources.occupancy = occupancy;
+    verdict.warnings = build->trial.warnings;
+    build->trial = verdict;
+    return !decoder.failed ||
+           error_set(error, STATUS_ENVIRONMENT, "the GPU worker's reply makes no sense: %s", error->message);
+}
+
+static bool is_closing(const Pipeline *pipeline) {
+    return interrupt_requested() || clock_now_s() >= pipeline->settings->deadline_s;
+}
+
+/* Every core should have a compile and every GPU a variant waiting; any more in flight, and the search would be
+ * choosing with less knowledge than it need. */
+static bool has_room(void *context) {
+    const Pipeline *pipeline = context;
+    const Compiler *compiler = pipeline->venue->rig->compiler;
+    size_t jobs = compiler_jobs(compiler), gpus = pipeline->venue->session_count, backlog = compiler_backlog(compiler),
+           built = 0;
+    for (size_t i = 0; i < pipeline->flight_count; i++)
+        built += pipeline->flights[i]->build.finished;
+    /* Compiles end in bursts, which a longer queue before the GPU absorbs. */
+    size_t queue_limit = 3 * gpus + (backlog ? jobs : 0);
+    return !is_closing(pipeline) && backlog < jobs && built < queue_limit && pipeline->flight_count < 3 * (jobs + gpus);
+}
+
+static void drop_flight(Pipeline *pipeline, size_t index) {
+    build_release(&pipeline->flights[index]->build);
+    free(pipeline->flights[index]);
+    memmove(&pipeline->flights[index], &pipeline->flights[index + 1],
+            (--pipeline->flight_count - index) * sizeof(Flight *));
+}
+
+static bool submit(void *context, const Config *config, Error *error) {
+    Pipeline *pipeline = context;
+    Venue *venue = pipeline->venue;
+    if (is_closing(pipeline) && (pipeline->totals->new_trials || pipeline->ledger->trial_count))
+        return true;
+    Flight *flight = memory_new(1, sizeof *flight);
+    flight->config = *config;
+    ARRAY_PUSH(pipeline->flights, pipeline->flight_count, pipeline->flight_capacity, flight);
+    double start_s = clock_now_s();
+    if (!instance_check(venue->instance, error) || !venue_prepare(venue, error) ||
+        !instance_plan(venue->instance, config, &flight->build.arena, &flight->build.plan, error))
+        return false;
+    build_start(&flight->build, venue->rig->compiler, &venue->instance->device, false);
+    build_check(&flight->build);
+    pipeline->totals->planning_s += clock_now_s() - start_s;
+    return compiler_advance(venue->rig->compiler, error);
+}
+
+static bool record(Pipeline *pipeline, Flight *flight, Error *error) {
+    double measure_s = flight->state == FLIGHT_MEASURING ? clock_now_s() - flight->sent_s : 0;
+    flight->state = FLIGHT_RECORDED;
+    pipeline->totals->new_trials++;
+    return ledger_record(pipeline->ledger, &flight->config, &flight->build, &flight->build.trial, measure_s, error);
+}
+
+static bool collect_replies(Pipeline *pipeline, Error *error) {
+    bool healthy = true;
+    for (size_t i = 0; i < pipeline->flight_count && healthy; i++) {
+        Flight *flight = pipeline->flights[i];
+        cJSON *reply = flight->state == FLIGHT_MEASURING ? session_take_reply(flight->session) : NULL;
+        healthy = !reply || (pipeline_read_verdict(reply, &flight->build, error) && record(pipeline, flight, error));
+        cJSON_Delete(reply);
+    }
+    return healthy;
+}
+
+/* None while a twin is being measured, whose result this flight can then share. */
+static Session *free_session(const Pipeline *pipeline, const Flight *flight) {
+    const Venue *venue = pipeline->venue;
+    for (size_t i = 0; i < pipeline->flight_count; i++)
+        if (pipeline->flights[i]->state == FLIGHT_MEASURING &&
+            digest_equal(pipeline->flights[i]->build.binary_key, flight->build.binary_key))
+            return NULL;
+    for (size_t i = 0; i < venue->session_count && venue->state == VENUE_READY; i++)
+        if (session_is_idle(&venue->sessions[i]))
+            return &venue->sessions[i];
+    return NULL;
+}
+
+static void measure(Pipeline *pipeline, Flight *flight, Session *session) {
+    const double *best_ns = pipeline->ledger->best_ns;
+    cJSON *request = cJSON_CreateObject();
+    json_set_string(request, "request", "measure");
+    json_set(request, "build", build_encode(&flight->build));
+    /* The best of each family is reported, so a variant races its own. */
+    json_set_number(request, "rival_ns", best_ns ? best_ns[flight->config.family] : 0);
+    flight->state = FLIGHT_MEASURING;
+    flight->session = session;
+    flight->sent_s = clock_now_s();
+    session_send(session, request);
+}
+
+static bool move_on(Pipeline *pipeline, Flight *flight, Error *error) {
+    Build *build = &flight->build;
+    if (flight->state != FLIGHT_BUILDING || !build_check(build))
+        return true;
+    if (build->trial.outcome != OUTCOME_TIMED)
+        return record(pipeline, flight, error);
+    const LedgerEntry *twin = ledger_find_binary(pipeline->ledger, build->binary_key);
+    if (twin) {
+        pipeline->totals->shared_measurements++;
+        return ledger_read(pipeline->ledger, twin, &build->arena, NULL, &build->trial, error) &&
+               record(pipeline, flight, error);
+    }
+    Session *session = free_session(pipeline, flight);
+    if (session)
+        measure(pipeline, flight, session);
+    return true;
+}
+
+/* What is on a GPU is seen through. The rest is abandoned, unless time ran out before anything was valid. */
+static void abandon_flights(Pipeline *pipeline) {
+    if (!interrupt_requested() && !pipeline->ledger->outcome_counts[OUTCOME_TIMED])
+        return;
+    for (size_t i = pipeline->flight_count; i-- > 0;)
+        if (pipeline->flights[i]->state == FLIGHT_BUILDING)
+            drop_flight(pipeline, i);
+}
+
+static bool advance(Pipeline *pipeline, Error *error) {
+    if (!collect_replies(pipeline, error) || (pipeline->flight_count && !venue_prepare(pipeline->venue, error)))
+        return false;
+    if (is_closing(pipeline))
+        abandon_flights(pipeline);
+    for (size_t i = 0; i < pipeline->flight_count; i++)
+        if (!move_on(pipeline, pipeline->flights[i], error))
+            return false;
+    pipeline->settings->tick(pipeline->settings->context);
+    return true;
+}
+
+static AwaitStatus await(void *context, Config *config, double *cost, Error *error) {
+    Pipeline *pipeline = context;
+    if (!rig_advance(pipeline->venue->rig, error))
+        return AWAIT_FAILED;
+    for (bool waited = false;; waited = true) {
+        if (!advance(pipeline, error))
+            return AWAIT_FAILED;
+        for (size_t i = 0; i < pipeline->flight_count; i++) {
+            const Flight *flight = pipeline->flights[i];
+            if (flight->state == FLIGHT_RECORDED) {
+                *config = flight->config;
+                *cost = flight->build.trial.outcome == OUTCOME_TIMED ? flight->build.trial.timing.span_ns : INFINITY;
+                drop_flight(pipeline, i);
+                return AWAIT_RESULT;
+            }
+        }
+        if (!pipeline->flight_count)
+            return AWAIT_STOPPED;
+        if (waited && has_room(pipeline))
+            return AWAIT_ROOM;
+        if (!rig_wait(pipeline->venue->rig, error))
+            return AWAIT_FAILED;
+    }
+}
+
+bool pipeline_run(Venue *venue, Ledger *ledger, Search *search, const PipelineSettings *settings,
+                  PipelineTotals *totals, Error *error) {
+    Pipeline pipeline = {.venue = venue, .ledger = ledger, .settings = settings, .totals = totals};
+    Evaluator evaluator = {&pipeline, has_room, submit, await};
+    bool done = drive_search(search, &evaluator, &totals->proposing_s, error) && instance_check(venue->instance, error);
+    while (pipeline.flight_count)
+        drop_flight(&pipeline, pipeline.flight_count - 1);
+    free(pipeline.flights);
+    return done;
+}

@@ -1,0 +1,28 @@
+/* The live evaluator: proposals are planned, compiled on every core and measured on every GPU, all at once, and each
+ * is in the journal before the search hears of it. */
+#ifndef TUNEFORK_SCHEDULE_PIPELINE_H
+#define TUNEFORK_SCHEDULE_PIPELINE_H
+
+#include "schedule/ledger.h"
+#include "search/search.h"
+
+typedef struct {
+    double deadline_s; /* on clock_now_s's scale; INFINITY for none */
+    /* Called often, for the progress line. */
+    void (*tick)(void *context);
+    void *context;
+} PipelineSettings;
+
+typedef struct {
+    size_t new_trials, shared_measurements;
+    double proposing_s, planning_s;
+} PipelineTotals;
+
+/* Runs the search until it ends, time is up or the user interrupts. */
+bool pipeline_run(Venue *venue, Ledger *ledger, Search *search, const PipelineSettings *settings,
+                  PipelineTotals *totals, Error *error);
+
+/* A worker's verdict on a build, joined with what the compiler said of it. */
+bool pipeline_read_verdict(const cJSON *reply, Build *build, Error *error);
+
+#endif

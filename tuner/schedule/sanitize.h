@@ -1,0 +1,12 @@
+/* Runs builds under compute-sanitizer's memcheck and racecheck, in workers of their own. */
+#ifndef TUNEFORK_SCHEDULE_SANITIZE_H
+#define TUNEFORK_SCHEDULE_SANITIZE_H
+
+#include "schedule/venue.h"
+
+/* Fails, saying where it looked, unless the program is there. */
+bool sanitize_check_available(Error *error);
+/* A build that either tool objects to becomes OUTCOME_WRONG, with the start of the report. The venue is ready. */
+bool sanitize_builds(Venue *venue, Build **builds, size_t count, Error *error);
+
+#endif

@@ -1,0 +1,303 @@
+#include "schedule/tuning.h"
+
+#include <math.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/install.h"
+#include "schedule/finals.h"
+#include "schedule/history.h"
+#include "schedule/interrupt.h"
+#include "schedule/pipeline.h"
+#include "space/stored.h"
+#include "store/winners.h"
+
+/* Kept back from each shape's share of --time for its finals: a tenth, and at most this. */
+static const double FINALS_RESERVE_S = 5;
+
+/* The run on one model of GPU. */
+typedef struct {
+    Rig *rig;
+    Space *space;
+    const TuningSettings *settings;
+    size_t searches_left, empty_count;
+    Session *sessions;
+    size_t session_count;
+    const char *winners_path;
+    Journal journal;
+    cJSON *provenance;
+} Run;
+
+/* One shape and precision of it. */
+typedef struct {
+    Run *run;
+    Venue venue;
+    Ledger ledger;
+    Search *search;
+    cJSON *last_result;
+    PipelineTotals totals;
+    size_t planned;
+    double started_s, searching_from_s, searching_until_s, deadline_s;
+} Task;
+
+static void report_progress(void *context) {
+    const Task *task = context;
+    const Instance *instance = task->venue.instance;
+    const TuningObserver *observer = &task->run->settings->observer;
+    double now_s = clock_now_s(), left_s = task->deadline_s - now_s;
+    size_t trials = task->ledger.trial_count;
+    if (task->totals.new_trials && task->planned != SIZE_MAX)
+        left_s = fmin(left_s, ((double)task->planned - (double)trials) * (now_s - task->searching_from_s) /
+                                  (double)task->totals.new_trials);
+    observer->progress(observer->context,
+                       &(Progress){instance->shape.name, precision_names[instance->precision], trials, task->planned,
+                                   task->ledger.outcome_counts, ledger_best_ns(&task->ledger),
+                                   isfinite(left_s) ? fmax(left_s, 0) : -1});
+}
+
+/* What won at this shape before, in any class: a stricter class's winner competes in a looser one. */
+static bool suggest_stored(Task *task, Error *error) {
+    Instance *instance = task->venue.instance;
+    cJSON *winners = winners_read_or_new(task->run->winners_path, instance->space->name, instance->device.name, error);
+    const cJSON *results = json_get(winners, "results"), *result = NULL, *entry = NULL;
+    cJSON_ArrayForEach(result, results) {
+        const cJSON *families = stored_has_shape(result, &instance->shape) ? json_get(result, "families") : NULL;
+        cJSON_ArrayForEach(entry, families) {
+            int family = space_find_family(instance->space, json_string(entry, "family", ""));
+            Config config = {.family = (uint16_t)family};
+            if (family >= 0 && config_decode(&instance->space->families[family], json_get(entry, "config"), &config) &&
+                domain_allows(instance->domains[family], &config))
+                search_suggest(task->search, &config);
+        }
+    }
+    bool read = winners != NULL;
+    cJSON_Delete(winners);
+    return read;
+}
+
+static bool prepare_search(Task *task, Error *error) {
+    const TuningSettings *settings = task->run->settings;
+    Instance *instance = task->venue.instance;
+    task->search = search_create(&(SearchSetup){.strategy = settings->strategy,
+                                                .domains = instance->domains,
+                                                .domain_count = instance->space->family_count,
+                                                .seed = settings->seed,
+                                                .budget = settings->budget},
+                                 error);
+    HistorySettings history = {settings->warm_start_folders, settings->warm_start_count, settings->compile_timeout_s};
+    if (!task->search || !history_load(&task->ledger, task->search, &history, &task->last_result, error))
+        return false;
+    json_set_string(task->run->provenance, "strategy", search_strategy(task->search));
+    if (instance->default_config)
+        search_suggest(task->search, instance->default_config);
+    if (settings->warm_start_count && !suggest_stored(task, error))
+        return false;
+    double allowed = 0;
+    for (size_t i = 0; i < instance->start_count; i++)
+        search_suggest(task->search, &instance->starts[i]);
+    for (size_t i = 0; i < instance->space->family_count; i++)
+        allowed += domain_size(instance->domains[i]).allowed;
+    task->planned = allowed < (double)settings->budget ? (size_t)allowed : settings->budget;
+    return true;
+}
+
+static double deadline_for(const Run *run) {
+    const TuningSettings *settings = run->settings;
+    double now_s = clock_now_s(),
+           share_s = (settings->started_s + settings->time_s - now_s) / (double)run->searches_left;
+    return settings->time_s > 0 ? now_s + share_s - fmin(0.1 * share_s, FINALS_RESERVE_S) : INFINITY;
+}
+
+/* Totals since the rig opened, of which a task reports its own part. */
+typedef struct {
+    CompilerTotals compiler;
+    double gpu_busy_s;
+    size_t replacements;
+} Meters;
+
+static Meters read_meters(const Run *run) {
+    Meters meters = {.compiler = compiler_totals(run->rig->compiler)};
+    for (size_t i = 0; i < run->session_count; i++) {
+        meters.gpu_busy_s += run->sessions[i].busy_s;
+        meters.replacements += run->sessions[i].replacements;
+    }
+    return meters;
+}
+
+static cJSON *encode_profile(const Task *task, const Meters *before, const Meters *searched) {
+    const Run *run = task->run;
+    Meters after = read_meters(run);
+    cJSON *json = cJSON_CreateObject();
+    json_set_rounded(json, "loading_s", task->searching_from_s - task->started_s, 3);
+    json_set_rounded(json, "search_s", task->searching_until_s - task->searching_from_s, 4);
+    json_set_rounded(json, "finals_s", clock_now_s() - task->searching_until_s, 3);
+    json_set_rounded(json, "compiling_s", searched->compiler.busy_s - before->compiler.busy_s, 4);
+    json_set_rounded(json, "measuring_s", searched->gpu_busy_s - before->gpu_busy_s, 4);
+    json_set_rounded(json, "proposing_s", task->totals.proposing_s, 3);
+    json_set_rounded(json, "planning_s", task->totals.planning_s, 3);
+    json_set_integer(json, "jobs", (int64_t)compiler_jobs(run->rig->compiler));
+    json_set_integer(json, "gpus", (int64_t)run->session_count);
+    json_set_integer(json, "compiles", (int64_t)(after.compiler.compiled - before->compiler.compiled));
+    json_set_integer(json, "cache_hits", (int64_t)(searched->compiler.from_cache - before->compiler.from_cache));
+    json_set_integer(json, "shared_measurements", (int64_t)task->totals.shared_measurements);
+    json_set_integer(json, "workers_replaced", (int64_t)(after.replacements - before->replacements));
+    return json;
+}
+
+static bool search_and_settle(Task *task, Error *error) {
+    Run *run = task->run;
+    const TuningSettings *settings = run->settings;
+    Meters before = read_meters(run);
+    task->searching_from_s = clock_now_s();
+    task->deadline_s = deadline_for(run);
+    bool searched = pipeline_run(&task->venue, &task->ledger, task->search,
+                                 &(PipelineSettings){task->deadline_s, report_progress, task}, &task->totals, error);
+    settings->observer.progress(settings->observer.context, NULL);
+    task->searching_until_s = clock_now_s();
+    Meters after_search = read_meters(run);
+    bool hurried = interrupt_requested();
+    if (!searched || (hurried && !task->ledger.outcome_counts[OUTCOME_TIMED]))
+        return searched;
+    FinalsSettings finals = {run->winners_path, run->provenance,    task->last_result,
+                             hurried,           settings->sanitize, settings->retime};
+    cJSON *result = finals_run(&task->venue, &task->ledger, &finals, error);
+    if (!result)
+        return false;
+    cJSON *report = cJSON_CreateObject();
+    json_set_string(report, "task", run->space->name);
+    json_set_string(report, "gpu", task->venue.instance->device.name);
+    json_merge(report, result);
+    json_set_integer(report, "new_trials", (int64_t)task->totals.new_trials);
+    json_set_rounded(report, "wall_s", clock_now_s() - task->started_s, 4);
+    json_set(report, "profile", encode_profile(task, &before, &after_search));
+    settings->observer.result(settings->observer.context, report);
+    run->empty_count += !json_get(result, "winner");
+    cJSON_Delete(result);
+    cJSON_Delete(report);
+    return true;
+}
+
+static bool check_reference(const Instance *instance, const TuningSettings *settings, Error *error) {
+    return instance->problem.has_reference || settings->allow_unvalidated ||
+           error_set(error, STATUS_BAD_INPUT,
+                     "%s has no `reference`, so a wrong kernel could win; add one, or pass --no-reference to get "
+                     "results marked as unvalidated",
+                     instance->space->path);
+}
+
+static bool tune_one(Run *run, const Shape *shape, Precision precision, Error *error) {
+    const TuningSettings *settings = run->settings;
+    Task task = {.run = run, .started_s = clock_now_s()};
+    Instance *instance = instance_open(run->space, shape, precision, &run->sessions[0].device, settings->shard, error);
+    if (!instance)
+        return false;
+    task.venue = (Venue){.rig = run->rig,
+                         .sessions = run->sessions,
+                         .session_count = run->session_count,
+                         .instance = instance,
+                         .cache = settings->cache,
+                         .timer = settings->timer};
+    task.ledger = (Ledger){.venue = &task.venue,
+                           .journal = &run->journal,
+                           .context = venue_context(&task.venue),
+                           .started_s = settings->started_s};
+    /* One shard of a small space may rightly be empty. */
+    bool empty_shard = settings->shard.count > 1 && !instance->default_config;
+    bool done =
+        empty_shard || (check_reference(instance, settings, error) && instance_require_configs(instance, error) &&
+                        prepare_search(&task, error) && search_and_settle(&task, error));
+    if (task.search)
+        search_free(task.search);
+    cJSON_Delete(task.last_result);
+    ledger_free(&task.ledger);
+    venue_close(&task.venue);
+    instance_close(instance);
+    run->searches_left--;
+    return done;
+}
+
+static cJSON *describe_run(const Run *run) {
+    const TuningSettings *settings = run->settings;
+    cJSON *json = cJSON_CreateObject();
+    json_set_string(json, "date", clock_timestamp().text);
+    json_set_string(json, "tunefork", install_version());
+    json_merge(json, run->sessions[0].greeting);
+    cJSON_DeleteItemFromObjectCaseSensitive(json, "device_count");
+    json_set_string(json, "nvrtc", compiler_version(run->rig->compiler));
+    json_set_string(json, "space", path_name(run->space->path));
+    json_set_digest(json, "script", run->space->digest);
+    json_set_integer(json, "seed", (int64_t)settings->seed);
+    if (settings->shard.count > 1)
+        json_set_integers(json, "shard", (const int64_t[]){settings->shard.index, settings->shard.count}, 2);
+    return json;
+}
+
+/* A stored file that cannot be read stops the run before anything is written. */
+static bool open_files(Run *run, Arena *arena, Error *error) {
+    const char *gpu = run->sessions[0].device.name, *name = run->space->name, *folder = run->settings->folder;
+    run->winners_path = format_path(&winners_format, arena, folder, gpu, name);
+    cJSON *winners = winners_read_or_new(run->winners_path, name, gpu, error), *record = cJSON_CreateObject();
+    json_set_string(record, "record", "run");
+    json_merge(record, run->provenance);
+    bool opened =
+        winners &&
+        journal_open(&run->journal, format_path(&journal_format, arena, folder, gpu, name), name, gpu, error) &&
+        journal_append(&run->journal, record, NULL, error);
+    cJSON_Delete(winners);
+    cJSON_Delete(record);
+    return opened;
+}
+
+static bool tune_model(Run *run, Error *error) {
+    const TuningSettings *settings = run->settings;
+    Arena arena = {0};
+    run->provenance = describe_run(run);
+    bool done = open_files(run, &arena, error);
+    for (size_t i = 0; done && !interrupt_requested() && i < settings->shape_count * PRECISION_COUNT; i++)
+        if (settings->precisions[i % PRECISION_COUNT])
+            done = tune_one(run, &settings->shapes[i / PRECISION_COUNT], (Precision)(i % PRECISION_COUNT), error);
+    journal_close(&run->journal);
+    cJSON_Delete(run->provenance);
+    arena_free(&arena);
+    return done;
+}
+
+bool tuning_run(Rig *rig, Space *space, const TuningSettings *settings, Error *error) {
+    Run run = {.rig = rig, .space = space, .settings = settings};
+    for (size_t first = 0; first < rig->session_count; first += rig_model_size(rig, first))
+        for (size_t i = 0; i < PRECISION_COUNT; i++)
+            run.searches_left += settings->precisions[i] * settings->shape_count;
+    size_t search_count = run.searches_left;
+    for (size_t first = 0; first < rig->session_count && !interrupt_requested(); first += run.session_count) {
+        run.sessions = &rig->sessions[first];
+        run.session_count = rig_model_size(rig, first);
+        if (!tune_model(&run, error))
+            return false;
+    }
+    if (interrupt_requested())
+        return interrupt_fail(error);
+    return !run.empty_count ||
+           error_set(error, STATUS_NO_RESULT,
+                     "no variant of %s was valid in %zu of %zu searches; earlier winners are untouched", space->name,
+                     run.empty_count, search_count);
+}
+
+bool tuning_check_script(Space *space, const TuningSettings *settings, Error *error) {
+    Device device;
+    bool sound = device_typical("sm_90", &device, error);
+    for (size_t i = 0; sound && i < settings->shape_count * PRECISION_COUNT; i++) {
+        if (!settings->precisions[i % PRECISION_COUNT])
+            continue;
+        Instance *instance = instance_open(space, &settings->shapes[i / PRECISION_COUNT],
+                                           (Precision)(i % PRECISION_COUNT), &device, WHOLE_SPACE, error);
+        sound = instance && check_reference(instance, settings, error) && instance_require_configs(instance, error);
+        for (size_t j = 0; sound && j < instance->start_count; j++) {
+            Arena arena = {0};
+            Plan plan;
+            sound = instance_plan(instance, &instance->starts[j], &arena, &plan, error);
+            arena_free(&arena);
+        }
+        instance_close(instance);
+    }
+    return sound;
+}

@@ -1,0 +1,42 @@
+/* A whole tuning run of one script: on each model of GPU, at each shape and precision, resume, search, and hold the
+ * finals. What it finds goes to an observer; it prints nothing but warnings. */
+#ifndef TUNEFORK_SCHEDULE_TUNING_H
+#define TUNEFORK_SCHEDULE_TUNING_H
+
+#include "model/progress.h"
+#include "schedule/venue.h"
+
+typedef struct {
+    void *context;
+    /* Called often during a search, and with NULL when the line should be taken down. */
+    void (*progress)(void *context, const Progress *progress);
+    /* A result as docs/formats.md describes it, with "task", "gpu", "reused", "new_trials", "wall_s" and "profile". */
+    void (*result)(void *context, const cJSON *result);
+} TuningObserver;
+
+typedef struct {
+    const Shape *shapes;
+    size_t shape_count;
+    bool precisions[PRECISION_COUNT];
+    const char *folder;
+    const char *strategy; /* NULL for the default */
+    uint64_t seed;
+    size_t budget; /* trials at each shape and precision, earlier runs' included; SIZE_MAX for no limit */
+    double time_s; /* for the whole run, from `started_s`; 0 for no limit */
+    double started_s;
+    CacheMode cache;
+    TimerKind timer;
+    Shard shard;
+    bool sanitize, retime, allow_unvalidated;
+    const char **warm_start_folders; /* none for a cold start */
+    size_t warm_start_count;
+    double compile_timeout_s;
+    TuningObserver observer;
+} TuningSettings;
+
+/* Finds what it can of a script's faults on a machine with no GPU, by supposing an H100. */
+bool tuning_check_script(Space *space, const TuningSettings *settings, Error *error);
+/* A shape at which nothing is valid does not stop the others, and gives STATUS_NO_RESULT at the end. */
+bool tuning_run(Rig *rig, Space *space, const TuningSettings *settings, Error *error);
+
+#endif

@@ -1,0 +1,98 @@
+#include "schedule/venue.h"
+
+#include "gpu/support_plan.h"
+
+cJSON *venue_identity(const Venue *venue) {
+    const Instance *instance = venue->instance;
+    cJSON *json = cJSON_CreateObject();
+    json_set_string(json, "stage", MAIN_STAGE);
+    json_set_string(json, "shape", instance->shape.name);
+    json_set(json, "sizes", cJSON_Parse(instance->shape.sizes));
+    json_set_string(json, "precision", precision_names[instance->precision]);
+    json_set_string(json, "cache", cache_mode_names[venue->cache]);
+    json_set_string(json, "timer", timer_names[venue->timer]);
+    return json;
+}
+
+Digest venue_context(const Venue *venue) {
+    /* A shape's name is only a label, and GPUs of one model report slightly different amounts of memory. */
+    cJSON *json = venue_identity(venue);
+    cJSON_DeleteItemFromObjectCaseSensitive(json, "shape");
+    Device model = venue->instance->device;
+    model.memory_bytes = 0;
+    json_set(json, "device", device_encode(&model));
+    json_set_string(json, "nvrtc", compiler_version(venue->rig->compiler));
+    json_set_string(json, "rules", MEASUREMENT_RULES);
+    Digest context = digest_join(json_digest(json), problem_key(&venue->instance->problem));
+    cJSON_Delete(json);
+    return context;
+}
+
+cJSON *venue_problem_request(const Venue *venue) {
+    cJSON *request = cJSON_CreateObject(), *reference = build_encode(&venue->reference);
+    json_set_string(request, "request", "problem");
+    json_set(request, "problem", problem_encode(&venue->instance->problem));
+    json_set_string(request, "support", venue->support.units[0]->path);
+    json_set(request, "reference", cJSON_DetachItemFromObjectCaseSensitive(reference, "binaries"));
+    json_set_string(request, "cache", cache_mode_names[venue->cache]);
+    json_set_string(request, "timer", timer_names[venue->timer]);
+    cJSON_Delete(reference);
+    return request;
+}
+
+static void start_compiling(Venue *venue) {
+    const Instance *instance = venue->instance;
+    venue->support.plan = support_plan(&venue->instance->space->arena);
+    venue->reference.plan = instance->problem.has_reference ? instance->problem.reference : (Plan){.label = ""};
+    build_start(&venue->support, venue->rig->compiler, &instance->device, true);
+    build_start(&venue->reference, venue->rig->compiler, &instance->device, true);
+    venue->state = VENUE_COMPILING;
+}
+
+static bool start_loading(Venue *venue, Error *error) {
+    if (venue->support.trial.outcome != OUTCOME_TIMED)
+        return error_set(error, STATUS_ENVIRONMENT, "the tuner's own kernels do not compile: %s",
+                         venue->support.trial.detail);
+    if (venue->reference.trial.outcome != OUTCOME_TIMED)
+        return error_set(error, STATUS_BAD_INPUT, "the reference cannot run: %s", venue->reference.trial.detail);
+    for (size_t i = 0; i < venue->session_count; i++) {
+        cJSON *request = venue_problem_request(venue);
+        json_set_bool(request, "audit", i == 0);
+        session_set_problem(&venue->sessions[i], request);
+    }
+    venue->state = VENUE_LOADING;
+    return true;
+}
+
+static void finish_loading(Venue *venue) {
+    for (size_t i = 0; i < venue->session_count; i++)
+        if (!venue->sessions[i].problem_reply)
+            return;
+    const cJSON *warnings = json_get(venue->sessions[0].problem_reply, "warnings"), *warning = NULL;
+    cJSON_ArrayForEach(warning, warnings) {
+        warn_user("shape %s: %s", venue->instance->shape.name, cJSON_IsString(warning) ? warning->valuestring : "");
+    }
+    venue->state = VENUE_READY;
+}
+
+bool venue_prepare(Venue *venue, Error *error) {
+    if (venue->state == VENUE_UNUSED)
+        start_compiling(venue);
+    if (venue->state == VENUE_COMPILING && build_check(&venue->support) && build_check(&venue->reference))
+        return start_loading(venue, error);
+    if (venue->state == VENUE_LOADING)
+        finish_loading(venue);
+    return true;
+}
+
+bool venue_await(Venue *venue, Error *error) {
+    bool healthy = venue_prepare(venue, error) && rig_advance(venue->rig, error);
+    while (healthy && venue->state != VENUE_READY)
+        healthy = rig_wait(venue->rig, error) && venue_prepare(venue, error);
+    return healthy;
+}
+
+void venue_close(Venue *venue) {
+    build_release(&venue->support);
+    build_release(&venue->reference);
+}

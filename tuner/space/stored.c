@@ -1,0 +1,41 @@
+#include "space/stored.h"
+
+Instance *stored_open(Space *space, const cJSON *result, const Device *device, Error *error) {
+    Decoder decoder = {.arena = &space->arena, .error = error};
+    Device measured_on;
+    device_decode(&decoder, json_get(json_get(result, "provenance"), "device"), &measured_on);
+    Precision precision = (Precision)decode_choice(&decoder, result, "precision", precision_names, PRECISION_COUNT);
+    Text request = {0};
+    const cJSON *sizes = json_get(result, "sizes"), *size = NULL;
+    cJSON_ArrayForEach(size, sizes) {
+        text_format(&request, "%s%s=%.0f", request.length ? "," : "", size->string, size->valuedouble);
+    }
+    Shape shape;
+    bool known =
+        !decoder.failed && space_shape(space, request.length ? request.data : space->shape_names[0], &shape, error);
+    text_free(&request);
+    return known ? instance_open(space, &shape, precision, device ? device : &measured_on, WHOLE_SPACE, error) : NULL;
+}
+
+bool stored_plan(Instance *instance, const cJSON *entry, Arena *arena, Plan *plan, Error *error) {
+    return instance_plan_stored(instance, json_string(entry, "family", ""), json_get(entry, "config"),
+                                json_flag(entry, "unlisted_values"), arena, plan, error);
+}
+
+const char *stored_staleness(const Instance *instance, const cJSON *result, const cJSON *entry, const Plan *plan) {
+    if (plan->rejection)
+        return plan->rejection;
+    if (!digest_equal(plan_key(plan), json_digest_field(entry, "plan_key")))
+        return "its kernel sources or its plan have changed";
+    if (!digest_equal(problem_key(&instance->problem),
+                      json_digest_field(json_get(result, "provenance"), "problem_key")))
+        return "the task's tensors, reference or input sets have changed";
+    return NULL;
+}
+
+bool stored_has_shape(const cJSON *result, const Shape *shape) {
+    cJSON *sizes = cJSON_Parse(shape->sizes);
+    bool same = cJSON_Compare(sizes, json_get(result, "sizes"), true);
+    cJSON_Delete(sizes);
+    return same;
+}

@@ -1,0 +1,16 @@
+/* Stored results, brought back to the script that they came from. */
+#ifndef TUNEFORK_SPACE_STORED_H
+#define TUNEFORK_SPACE_STORED_H
+
+#include "space/space.h"
+
+/* The instance at a result's shape and precision: on `device`, or with NULL on the device that it was measured on. */
+Instance *stored_open(Space *space, const cJSON *result, const Device *device, Error *error);
+/* Plans a result's winner, or another of its entries. The plan's rejection says if the script no longer allows it. */
+bool stored_plan(Instance *instance, const cJSON *entry, Arena *arena, Plan *plan, Error *error);
+/* Why `plan` is no longer what was validated and timed; NULL when it still is. */
+const char *stored_staleness(const Instance *instance, const cJSON *result, const cJSON *entry, const Plan *plan);
+/* Whether a result is at this shape. */
+bool stored_has_shape(const cJSON *result, const Shape *shape);
+
+#endif
