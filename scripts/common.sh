@@ -86,7 +86,7 @@ need_build_tools() {
 }
 
 need_test_tools() {
-    need_build_tools libcmocka-dev:cmocka.h
+    need_build_tools libcmocka-dev:cmocka.h g++:c++
 }
 
 # configure FOLDER [OPTION...]: runs CMake again only when an option differs from the folder's. With the tests wherever
