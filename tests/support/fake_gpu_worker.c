@@ -1,72 +1,296 @@
-/* Speaks gpu/protocol.h with no GPU, so that the supervisor can be tested anywhere. A plan's first launch says what
- * to pretend: its first scalar argument is the span in nanoseconds, and its second, if any, is an Act. */
+/* Speaks gpu/protocol.h with no GPU, so that the supervisor can be tested anywhere. A plan's first step says what to
+ * pretend: its first scalar argument is the span in nanoseconds, and its second, if any, is an Act. Baselines take
+ * 1000 ns. The environment changes the rest:
+ *
+ *   FAKE_GPUS=sm_90,sm_80:NAME  the devices: each an architecture, and perhaps a name; empty for none; default sm_90
+ *   FAKE_SPANS=hash             any plan, baselines too, gets a span from its hash, 1.25 to 5 times its floor plus 2 us
+ *   FAKE_SCALE=1.5              multiplies every span; a list gives each device its own factor
+ *   FAKE_NOISE=0.02             the relative deviation of a sample; samples are taken by the real stopping rules
+ *   FAKE_SEED=7                 of that noise
+ *   FAKE_MEASURE_MS=20          how long each measurement, and each finalist, takes
+ *   FAKE_LOG=FILE               gets a line for each start and each request: "EVENT gpu=INDEX pid=PROCESS span=NS"
+ *   FAKE_TROUBLE=WHAT,EVENT,N   the device's own trouble, at an EVENT (start, problem, measure, finals or launch) after
+ *                               a worker has seen N (default 0) of them: silence, memory, death, garbage or zero
+ *   FAKE_WARNING=TEXT           the audit's warning about the task
+ *   FAKE_CONDITIONS=JSON        the finals' conditions */
+#include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "base/child.h"
+#include "base/file.h"
+#include "base/random.h"
 #include "gpu/protocol.h"
+#include "model/binary.h"
 #include "model/device.h"
+#include "model/problem.h"
 #include "model/trial.h"
 
-typedef enum { ACT_NORMALLY, ACT_WRONG, ACT_FAULT, ACT_HANG, ACT_WRONG_IN_FINALS } Act;
+typedef enum {
+    ACT_NORMALLY,
+    ACT_WRONG,
+    ACT_FAULT, /* the worker dies without a word */
+    ACT_HANG,
+    ACT_WRONG_IN_FINALS,
+    ACT_LOSE_CONTEXT, /* the worker reports a fault, and ends */
+    ACT_REFUSED,
+    ACT_FAULT_IN_FINALS,
+    ACT_HANG_IN_FINALS,
+    ACT_BREAK_DEVICE, /* a fault, after which no worker starts until the file BROKEN_MARK is removed */
+    ACT_BAD_ACCESS,   /* seen only by a sanitizer that sets FAKE_SANITIZER_TOOL=memcheck */
+    ACT_RACE,         /* and by racecheck */
+    ACT_WAIT,         /* for as long as the file WAIT_MARK exists, with no deadline */
+} Act;
+
+#define BROKEN_MARK "fake_device_is_broken"
+#define WAIT_MARK "fake_gpu_waits"
+enum { HANG_S = 600, SANITIZER_STATUS = 99 };
+
+typedef struct {
+    double span_ns;
+    Act act;
+    Digest digest;
+} Pretence;
 
 static Channel channel = {.descriptor = CHANNEL_WORKER_DESCRIPTOR};
+static Arena arena;
+static Device device;
+static size_t device_index;
+static double traffic_bytes;
+static int exit_status;
+
+static const char *setting(const char *name, const char *fallback) {
+    const char *value = getenv(name);
+    return value ? value : fallback;
+}
+
+/* This device's, where the variable is a list. */
+static double numeric_setting(const char *name, const char *fallback) {
+    size_t count = 0;
+    char **parts = text_split(&arena, setting(name, fallback), ',', &count);
+    return strtod(parts[device_index % count], NULL);
+}
 
 static void send_and_delete(cJSON *message) {
     channel_send(&channel, message);
     cJSON_Delete(message);
 }
 
-static cJSON *examine(const cJSON *build, size_t entry, bool in_finals) {
-    Arena arena = {0};
+static _Noreturn void fail(const char *complaint, bool no_device) {
+    cJSON *message = cJSON_CreateObject();
+    json_set_string(message, "error", complaint);
+    json_set_integer(message, "status", STATUS_ENVIRONMENT);
+    json_set_bool(message, "no_device", no_device);
+    send_and_delete(message);
+    _exit(1);
+}
+
+static void enter(Phase phase, size_t entry) {
+    cJSON *message = cJSON_CreateObject();
+    json_set_string(message, "phase", phase_names[phase]);
+    json_set_integer(message, "entry", (int64_t)entry);
+    send_and_delete(message);
+}
+
+/* Logs an event and meets the trouble that is due at it. Returns whether spans are to be zero. */
+static bool note_event(const char *event, double span_ns) {
+    FILE *log = getenv("FAKE_LOG") ? fopen(setting("FAKE_LOG", ""), "a") : NULL;
+    if (log) {
+        fprintf(log, "%s gpu=%zu pid=%d span=%.0f\n", event, device_index, (int)getpid(), span_ns);
+        fclose(log);
+    }
+    static long seen;
+    size_t count = 0;
+    char **trouble = text_split(&arena, setting("FAKE_TROUBLE", ""), ',', &count);
+    if (count < 2 || !text_equal(trouble[1], event) || seen++ < (count > 2 ? strtol(trouble[2], NULL, 10) : 0))
+        return false;
+    if (text_equal(trouble[0], "memory"))
+        fail("out of memory", false);
+    if (text_equal(trouble[0], "silence"))
+        sleep(HANG_S);
+    if (text_equal(trouble[0], "garbage"))
+        dprintf(channel.descriptor, "not a message\n");
+    if (!text_equal(trouble[0], "zero"))
+        _exit(1);
+    return true;
+}
+
+static Pretence read_pretence(const cJSON *build) {
+    Arena scratch = {0};
     Error error;
     Plan plan;
-    plan_decode(&(Decoder){.arena = &arena, .error = &error}, json_get(build, "plan"), &plan);
+    Binary binary;
+    Decoder decoder = {.arena = &scratch, .error = &error};
+    plan_decode(&decoder, json_get(build, "plan"), &plan);
+    const cJSON *paths = json_get(build, "binaries"), *path = NULL;
+    cJSON_ArrayForEach(path, paths) {
+        decoder.failed |= !binary_read(path->valuestring, true, &scratch, &binary, &error);
+    }
+    if (decoder.failed)
+        fail(error.message, false);
     uint64_t scalars[2] = {1000, ACT_NORMALLY};
-    for (size_t i = 0, found = 0; i < plan.steps[0].argument_count && found < 2 && !json_flag(build, "baseline"); i++)
+    size_t argument_count = plan.step_count && !json_flag(build, "baseline") ? plan.steps[0].argument_count : 0;
+    for (size_t i = 0, found = 0; i < argument_count && found < COUNT_OF(scalars); i++)
         if (plan.steps[0].arguments[i].kind == ARGUMENT_SCALAR)
             scalars[found++] = plan.steps[0].arguments[i].scalar.bits;
-    arena_free(&arena);
-    cJSON *phase = cJSON_CreateObject(), *reply = cJSON_CreateObject();
-    json_set_string(phase, "phase", phase_names[PHASE_CANDIDATE]);
-    json_set_integer(phase, "entry", (int64_t)entry);
-    send_and_delete(phase);
-    Act act = (Act)scalars[1];
-    if (act == ACT_HANG)
-        sleep(9);
-    if (act == ACT_FAULT)
+    Pretence pretence = {(double)scalars[0], (Act)scalars[1], json_digest(json_get(build, "plan"))};
+    if (text_equal(setting("FAKE_SPANS", ""), "hash")) {
+        double floor_ns = device_floor_ns(&device, plan.work.bytes > 0 ? &plan.work : &(Work){.bytes = traffic_bytes});
+        pretence.span_ns = 2000 + floor_ns * 1.25 * pow(4, random_unit(&(Random){pretence.digest.low}));
+        pretence.act = ACT_NORMALLY;
+    }
+    pretence.span_ns *= numeric_setting("FAKE_SCALE", "1");
+    arena_free(&scratch);
+    return pretence;
+}
+
+static Timing take_samples(const Pretence *pretence, StoppingRule rule) {
+    double noise = numeric_setting("FAKE_NOISE", "0"), *samples_ns = NULL;
+    Random random = {pretence->digest.high + rule.most_samples + (uint64_t)numeric_setting("FAKE_SEED", "0")};
+    Timing timing = {0};
+    size_t count = 0, capacity = 0;
+    for (size_t batch; (batch = stopping_next_batch(&rule, &timing)); timing = timing_summarise(samples_ns, count)) {
+        while (batch--) {
+            double normal = sqrt(-2 * log(1 - random_unit(&random))) * cos(2 * M_PI * random_unit(&random));
+            ARRAY_PUSH(samples_ns, count, capacity, pretence->span_ns * exp(noise * normal));
+        }
+    }
+    free(samples_ns);
+    return timing;
+}
+
+static _Noreturn void lose_context(size_t entry) {
+    cJSON *reply = cJSON_CreateObject();
+    Trial trial = trial_failure(OUTCOME_FAULT, "pretending to access an illegal address");
+    trial_encode(&trial, reply);
+    json_set_bool(reply, "lost", true);
+    json_set_integer(reply, "entry", (int64_t)entry);
+    send_and_delete(reply);
+    _exit(1);
+}
+
+static cJSON *examine(const Pretence *pretence, size_t entry, bool in_finals, StoppingRule rule) {
+    Act act = pretence->act;
+    if (act == ACT_WAIT)
+        for (enter(PHASE_WAITING, 0); file_exists(WAIT_MARK);)
+            usleep(2000);
+    /* A well-behaved variant stays clear of the kernel deadline, which tests can then make as short as they like. */
+    enter(act == ACT_NORMALLY || act == ACT_WAIT ? PHASE_SUPPORT : PHASE_CANDIDATE, entry);
+    usleep((useconds_t)(1000 * numeric_setting("FAKE_MEASURE_MS", "0")));
+    if (act == ACT_HANG || (act == ACT_HANG_IN_FINALS && in_finals))
+        sleep(HANG_S);
+    if (act == ACT_FAULT || (act == ACT_FAULT_IN_FINALS && in_finals))
         _exit(1);
-    double span_ns = (double)scalars[0];
-    Trial trial = {.detail = "", .warnings = "", .timing = {span_ns, span_ns, span_ns, 0, 21}, .error = 1e-7};
+    if (act == ACT_LOSE_CONTEXT ||
+        (act == ACT_BREAK_DEVICE && file_replace(BROKEN_MARK, "", 0, FILE_DISPOSABLE, &(Error){0})))
+        lose_context(entry);
+    Trial trial = {.detail = "", .warnings = "", .timing = take_samples(pretence, rule), .error = 1e-7};
     if (act == ACT_WRONG || (act == ACT_WRONG_IN_FINALS && in_finals))
         trial = trial_failure(OUTCOME_WRONG, "pretending to be wrong");
+    if (act == ACT_REFUSED)
+        trial = trial_failure(OUTCOME_REFUSED, "pretending to need too many registers");
+    enter(PHASE_SUPPORT, 0);
+    cJSON *reply = cJSON_CreateObject();
     trial_encode(&trial, reply);
     return reply;
 }
 
-static cJSON *answer(const cJSON *request) {
-    if (json_get(request, "build"))
-        return examine(json_get(request, "build"), 0, false);
-    cJSON *reply = cJSON_CreateObject();
-    const cJSON *builds = json_get(request, "entries"), *build = NULL;
-    cJSON *entries = builds ? json_set(reply, "entries", cJSON_CreateArray()) : NULL;
-    cJSON_ArrayForEach(build, builds) {
-        json_push(entries, examine(build, json_count(entries), true));
-    }
+static cJSON *measure(const cJSON *request) {
+    Pretence pretence = read_pretence(json_get(request, "build"));
+    bool zero = note_event("measure", pretence.span_ns);
+    cJSON *reply = examine(&pretence, 0, false, stopping_for_search(json_number(request, "rival_ns", 0)));
+    if (zero)
+        json_set_number(reply, "span_ns", 0);
     return reply;
 }
 
-int main(void) {
-    Device device;
+static void hold_finals(const cJSON *request, cJSON *reply) {
+    const cJSON *builds = json_get(request, "entries"), *build = NULL;
+    cJSON *entries = json_set(reply, "entries", cJSON_CreateArray());
+    cJSON_ArrayForEach(build, builds) {
+        Pretence pretence = read_pretence(build);
+        json_push(entries,
+                  examine(&pretence, json_count(entries), true, stopping_for_finals(json_flag(request, "hurried"))));
+    }
+    json_set(reply, "conditions", cJSON_Parse(setting("FAKE_CONDITIONS", "{}")));
+}
+
+/* Plays the sanitizer's part too: its report, and its exit status. */
+static void launch_bare(const cJSON *request) {
+    const char *tool = setting("FAKE_SANITIZER_TOOL", "");
+    const cJSON *builds = json_get(request, "entries"), *build = NULL;
+    cJSON_ArrayForEach(build, builds) {
+        Act act = read_pretence(build).act;
+        if (text_equal(tool, act == ACT_RACE ? "racecheck" : "memcheck") &&
+            (act == ACT_BAD_ACCESS || act == ACT_RACE)) {
+            printf("========= %s\n", act == ACT_RACE ? "Race reported" : "Invalid __global__ read of size 4 bytes");
+            exit_status = SANITIZER_STATUS;
+        }
+    }
+}
+
+static void load_problem(const cJSON *request, cJSON *reply) {
     Error error;
-    device_typical("sm_90", &device, &error);
-    cJSON *greeting = cJSON_CreateObject();
-    json_set(greeting, "device", device_encode(&device));
-    json_set_integer(greeting, "device_count", 1);
-    json_set_string(greeting, "driver", "fake");
-    send_and_delete(greeting);
+    Problem problem;
+    Decoder decoder = {.arena = &arena, .error = &error};
+    problem_decode(&decoder, json_get(request, "problem"), &problem);
+    if (decoder.failed)
+        fail(error.message, false);
+    traffic_bytes = problem_traffic_bytes(&problem);
+    cJSON *sets = json_set(reply, "sets", cJSON_CreateArray());
+    for (size_t i = 0; i < problem.set_count; i++) {
+        cJSON *set = json_push(sets, cJSON_CreateObject());
+        json_set_string(set, "name", problem.sets[i].name);
+        json_set_rounded(set, "magnitude", problem.sets[i].magnitude, 3);
+    }
+    const char *warning = getenv("FAKE_WARNING");
+    json_set_strings(reply, "warnings", &warning, warning && json_flag(request, "audit"));
+}
+
+static cJSON *answer(const cJSON *request) {
+    const char *kind = json_string(request, "request", "");
+    if (text_equal(kind, "measure"))
+        return measure(request);
+    note_event(kind, 0);
+    cJSON *reply = cJSON_CreateObject();
+    if (text_equal(kind, "problem"))
+        load_problem(request, reply);
+    else if (text_equal(kind, "finals"))
+        hold_finals(request, reply);
+    else
+        launch_bare(request);
+    return reply;
+}
+
+static cJSON *greeting(void) {
+    const char *listed = setting("FAKE_GPUS", "sm_90");
+    size_t count = 0, part_count = 0;
+    char **devices = text_split(&arena, listed, ',', &count);
+    if (!*listed || device_index >= count)
+        fail(arena_format(&arena, "no such GPU: this machine has %zu", *listed ? count : 0), true);
+    if (file_exists(BROKEN_MARK))
+        fail("the device has fallen off the bus", false);
+    char **parts = text_split(&arena, devices[device_index], ':', &part_count);
+    Error error;
+    if (!device_typical(parts[0], &device, &error))
+        fail(error.message, false);
+    if (part_count > 1)
+        snprintf(device.name, sizeof device.name, "%s", parts[1]);
+    cJSON *json = cJSON_CreateObject();
+    json_set(json, "device", device_encode(&device));
+    json_set_integer(json, "device_count", (int64_t)count);
+    json_set_string(json, "driver", "fake");
+    return json;
+}
+
+int main(int count, char **words) {
+    device_index = count > 1 ? strtoul(words[1], NULL, 10) : 0;
+    note_event("start", 0);
+    send_and_delete(greeting());
     for (cJSON *request; (request = channel_receive(&channel)); cJSON_Delete(request))
         send_and_delete(answer(request));
     text_free(&channel.received);
-    return 0;
+    arena_free(&arena);
+    return exit_status;
 }
