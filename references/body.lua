@@ -5,7 +5,7 @@ local index = require "references.index"
 
 ---Where a value's elements are; `offset` and `strides` count elements.
 ---@class Storage
----@field buffer Buffer
+---@field buffer LoweredBuffer
 ---@field offset integer
 ---@field shape integer[]
 ---@field strides integer[]
@@ -14,7 +14,7 @@ local index = require "references.index"
 
 ---@class Body
 ---@field define Definer
----@field pointers { buffer: Buffer, offset: integer, name: string, written?: boolean }[]
+---@field pointers { buffer: LoweredBuffer, offset: integer, name: string, written?: boolean }[]
 ---@field loads { storage: Storage, position: Index }[]
 ---@field stored table<string, boolean> the positions written, as text
 ---@field largest_index integer

@@ -9,9 +9,9 @@ local index = require "references.index"
 ---@class Kernel
 ---@field text string from the parameter list on; kernels with the same text are one kernel
 ---@field grid integer[]
----@field pointers { buffer: Buffer, offset: integer }[]
+---@field pointers { buffer: LoweredBuffer, offset: integer }[]
 ---@field items? integer the last argument
----@field not_in_place? table<Buffer, boolean> what must not share memory with the result; everything, when nil
+---@field not_in_place? table<LoweredBuffer, boolean> what must not share memory with the result; everything, when nil
 
 local kernels = { BLOCK_THREADS = 256 }
 

@@ -6,7 +6,7 @@ local index = require "references.index"
 local kernels = require "references.kernels"
 local steps = require "tuner.space.api.steps"
 
----@class Buffer
+---@class LoweredBuffer
 ---@field type string
 ---@field count integer
 ---@field tensor? table the task's buffer that this one is
@@ -14,13 +14,13 @@ local steps = require "tuner.space.api.steps"
 ---@field first? integer the first action that uses it
 ---@field last? integer
 
----@alias Pointer { buffer: Buffer, offset: integer }
+---@alias Pointer { buffer: LoweredBuffer, offset: integer }
 
 ---@class Program
 ---@field private real string
 ---@field private actions table[]
----@field private tensors table<table, Buffer>
----@field private temporaries Buffer[] in the order of their first use
+---@field private tensors table<table, LoweredBuffer>
+---@field private temporaries LoweredBuffer[] in the order of their first use
 local Program = {}
 Program.__index = Program
 
@@ -44,7 +44,7 @@ function Program.allocate(type, shape, inner)
 end
 
 ---@param tensor table
----@return Buffer
+---@return LoweredBuffer
 function Program:buffer_of(tensor)
   self.tensors[tensor] = self.tensors[tensor] or { type = tensor.type, count = tensor.count, tensor = tensor }
   return self.tensors[tensor]
@@ -63,7 +63,7 @@ function Program:add(action)
 end
 
 ---Makes `tensor` end up with the contents of `buffer`. Call it after everything that reads the tensor was added.
----@param buffer Buffer a temporary of the tensor's type and count
+---@param buffer LoweredBuffer a temporary of the tensor's type and count
 ---@param tensor table
 function Program:deliver(buffer, tensor)
   local old = self:buffer_of(tensor)
@@ -91,7 +91,7 @@ local function free_slot(slots, action, bytes)
   return fitting or largest
 end
 
----@param temporaries Buffer[]
+---@param temporaries LoweredBuffer[]
 local function assign_scratch(temporaries)
   local slots = {}
   for _, buffer in ipairs(temporaries) do

@@ -3,7 +3,6 @@
 local gemm = {}
 
 ---@alias Values table<string, any> a shape, a configuration, the tensors or the device
----@alias Step table
 
 ---@class Layout how a core hands C to the epilogue
 ---@field slices integer pieces of k whose sums reach the epilogue apart

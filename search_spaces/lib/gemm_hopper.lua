@@ -5,14 +5,14 @@ local gemm = require "lib.gemm"
 local PACK_BLOCK = 256
 local BARRIER_BYTES = 16 -- a stage's two
 
----@class Method
+---@class OperandMethod
 ---@field type string what the tensor cores multiply
 ---@field classes table<string, boolean> the precision classes in which it is offered
 ---@field split boolean? a high and a low part, and three products
 ---@field scaled boolean? each row is scaled into fp16's range, which has as many bits of fraction as tf32
 ---@field convert_a boolean? A is not packed, but converted in registers
 
----@type table<string, Method>
+---@type table<string, OperandMethod>
 local METHODS = {
   split_fp16 = { type = "fp16", classes = { fp32 = true }, split = true, scaled = true },
   split_tf32 = { type = "tf32", classes = { fp32 = true }, split = true },

@@ -61,7 +61,7 @@ bool bench_result(Rig *rig, Session *session, Space *space, const cJSON *result,
     done = done && (!contest.count || contest_run(&contest, error));
     size_t index = 0;
     cJSON_ArrayForEach(entry, families) {
-        if (done && is_selected(space, entry))
+        if (done && index < contest.count && is_selected(space, entry))
             json_push(lines, describe(&contest, contest.contestants[index++], result, entry));
     }
     contest_free(&contest);

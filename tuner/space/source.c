@@ -187,11 +187,14 @@ static bool gather(Gathering *gathering, Error *error) {
     bool done = true;
     for (size_t i = 0; done && i < gathering->file_count; i++) {
         Gathered file = gathering->files[i];
-        done = !file.path || file_read_text(file.path, SOURCE_LIMIT_BYTES, &content, error);
+        if (file.path) {
+            done = file_read_text(file.path, SOURCE_LIMIT_BYTES, &content, error);
+            file.text = text_string(&content);
+        }
         output.length = 0;
         text_add(&output, "");
         if (done)
-            scan(gathering, file, file.path ? content.data : file.text, &output);
+            scan(gathering, file, file.text, &output);
         gathering->files[i].text = arena_string(gathering->arena, output.data);
         gathering->total_bytes += output.length;
         if (gathering->file_count > SOURCE_FILE_LIMIT || gathering->total_bytes > SOURCE_LIMIT_BYTES)

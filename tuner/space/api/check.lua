@@ -5,6 +5,7 @@ local check = {}
 
 ---@param format string
 ---@param ... any
+---@return any never
 function check.fail(format, ...)
   error(format:format(...), 0)
 end
@@ -70,6 +71,7 @@ end
 ---@param name any
 ---@param known table a list of names, or a table whose keys are the names
 ---@param what string
+---@return any never
 function check.unknown(name, known, what)
   local names = {}
   for i, known_name in ipairs(#known > 0 and known or check.sorted_keys(known)) do
@@ -79,7 +81,7 @@ function check.unknown(name, known, what)
   if hint == "" and #names > 0 and #names <= 20 then
     hint = "; known: " .. table.concat(names, ", ")
   end
-  check.fail("unknown %s '%s'%s", what, tostring(name), hint)
+  return check.fail("unknown %s '%s'%s", what, tostring(name), hint)
 end
 
 ---@generic T
@@ -204,7 +206,7 @@ function check.choice(value, choices, what)
       return choice
     end
   end
-  check.unknown(value, choices, what)
+  return check.unknown(value, choices, what)
 end
 
 -- A copy in which reading a name that is not there is an error.

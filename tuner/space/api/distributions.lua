@@ -9,6 +9,7 @@ local native = require "native"
 ---@field scale number
 ---@field is_ramped boolean?
 ---@field source (table|function)? of `values`
+---@field file table? of `file`
 local methods = {}
 
 local distributions = {}

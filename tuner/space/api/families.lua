@@ -111,8 +111,9 @@ function families.declare(name, fields, dimensions)
   end
   for i, parameter in ipairs(check.names(fields.params or {}, "params")) do
     introduce(parameter)
-    family.listed[parameter] = list_values(parameter, fields.params[parameter])
-    family.parameters[i] = { name = parameter, values = table.move(fields.params[parameter], 1, #fields.params[parameter], 1, {}) }
+    local values = fields.params[parameter]
+    family.listed[parameter] = list_values(parameter, values)
+    family.parameters[i] = { name = parameter, values = table.move(values, 1, #values, 1, {}) }
   end
   if #family.parameters > MAX_PARAMETERS then
     check.fail("family '%s' has more than the limit of %d parameters", name, MAX_PARAMETERS)

@@ -26,7 +26,8 @@ host.tests = {}
 function host.load(request)
   task = native.load_main(sandbox.globals())()
   if not tasks.is_task(task) then
-    check.fail("%s:1: the script must end with `return task { ... }`, but it returns %s", request.path, check.show(task))
+    check.fail("%s:1: the script must end with `return task { ... }`, but it returns %s", request.path,
+               check.show(task))
   end
   local summary = { name = task.name, description = task.description, default_family = task.default_family,
                     shapes = check.sorted_keys(task.shapes), families = {} }

@@ -11,7 +11,8 @@ local input_sets = {}
 ---@param tensor Buffer
 ---@return Distribution
 local function declared(tensor)
-  return tensor.distribution or elements.is_float(tensor.type) and distributions.normal() or distributions.integers(0, 100)
+  return tensor.distribution or
+    elements.is_float(tensor.type) and distributions.normal() or distributions.integers(0, 100)
 end
 
 ---@param task Task
@@ -73,8 +74,10 @@ function input_sets.encode(task, tensors, context)
     for i, tensor in ipairs(tensors) do
       local chosen = given[name] and given[name][tensor.name]
       stored[i] = stored[i] or {}
-      local input = distributions.encode(chosen or name == "ramp" and declared(tensor):ramped() or declared(tensor), tensor, stored[i])
-      input.extreme = magnitude_of[name] ~= nil and not chosen and not tensor.distribution and elements.is_float(tensor.type)
+      local usual = name == "ramp" and declared(tensor):ramped() or declared(tensor)
+      local input = distributions.encode(chosen or usual, tensor, stored[i])
+      local is_free = not chosen and not tensor.distribution and elements.is_float(tensor.type)
+      input.extreme = is_free and magnitude_of[name] ~= nil
       differs = differs or tensor.role ~= "output" and (chosen or input.extreme or name == "ramp" and input.ramped)
       set.inputs[i] = input
     end

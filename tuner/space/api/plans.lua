@@ -117,7 +117,7 @@ local function add_launch(assembly, launch)
   if not defines then
     defines, kernel = apply_parameters(launch, assembly.rules.macros or {})
   end
-  local key = table.concat({ launch.source.digest, table.concat(defines, "\n"), table.concat(launch.options, "\n") }, "\0")
+  local key = launch.source.digest .. table.concat(defines, "\n") .. "\0" .. table.concat(launch.options, "\n")
   if not assembly.units[key] then
     assembly.units[key] = #units
     units[#units + 1] = { source = launch.source.name, digest = launch.source.digest, defines = defines,

@@ -39,6 +39,7 @@ end
 ---@param device table
 ---@return Instance
 function problems.instantiate(task, shape, precision, device)
+  ---@type table<string, any>
   local context = { shape = check.strict(shape, "dimension"), device = check.strict(device, "device property"),
                     precision = precision }
   for dimension, size in next, shape do

@@ -91,7 +91,7 @@ end
 
 -- A tail call into a Lua function would drop the script's frame, and with it the line that an error should name.
 ---@param functions table<string, function>
----@return table<string, function>
+---@return table<string, any>
 local function anchored(functions)
   local result = {}
   for name, run in next, functions do
@@ -121,6 +121,7 @@ end
 
 ---@return table
 function sandbox.globals()
+  ---@type table<string, any>
   local globals = anchored(api_functions())
   for _, name in ipairs(KEPT) do
     globals[name] = _ENV[name]

@@ -10,6 +10,7 @@ local LAUNCH_FIELDS = { "source", "code", "kernel", "grid", "block", "cluster", 
 
 ---@class Step
 ---@field step "launch"|"fill"|"copy"|"library"|"reject"
+---@field [string] any the fields of that kind of step
 
 local steps = {}
 local new

@@ -99,7 +99,8 @@ end
 local function check_validation(fields)
   local tolerance, magnitudes = fields.tolerance, fields.magnitudes
   if tolerance ~= nil and (check.finite(tolerance, "tolerance") < 0 or tolerance >= USELESS_TOLERANCE) then
-    check.fail("tolerance must be from 0 to below %g: at %g, an output of zeros could pass", USELESS_TOLERANCE, tolerance)
+    check.fail("tolerance must be from 0 to below %g: at %g, an output of zeros could pass", USELESS_TOLERANCE,
+               tolerance)
   end
   if magnitudes and (#check.list(magnitudes, "magnitudes") ~= 2 or check.finite(magnitudes[1], "a magnitude") <= 0 or
     check.finite(magnitudes[2], "a magnitude") < magnitudes[1]) then
