@@ -1,0 +1,32 @@
+/* Every shipped task is right, in every class, on primes, on size 1, and on aligned sizes that leave a partial tile. */
+#include "gpu/shipped.h"
+
+enum { SHAPE_COUNT = 3, CLASS_COUNT = 3 };
+
+static void check_odd(const char *task, const char *primes, const char *ones, const char *tails) {
+    check_shipped(task, test_format("--precision all --budget 8 --shape %s --shape %s --shape %s", primes, ones, tails),
+                  (size_t)SHAPE_COUNT * CLASS_COUNT);
+}
+
+DEFINE_TEST(batch_norm) {
+    check_odd("batch_norm", "n=3,c=37,h=7,w=11", "n=1,c=1,h=1,w=1,relu=0", "n=5,c=12,h=10,w=26");
+}
+
+DEFINE_TEST(dilated_conv) {
+    check_odd("dilated_conv", "n=3,channels=37,length=211,dilation=5", "n=1,channels=1,length=1,dilation=1",
+              "n=2,channels=72,length=328,dilation=132");
+}
+
+DEFINE_TEST(gemm_gelu) {
+    check_odd("gemm_gelu", "m=1000,k=333,n=77", "m=1,k=1,n=1", "m=131,k=328,n=264");
+}
+
+DEFINE_TEST(gibbs) {
+    check_odd("gibbs", "chains=1009,dim=37", "chains=1,dim=1", "chains=131,dim=128");
+}
+
+DEFINE_TEST(linear_gelu) {
+    check_odd("linear_gelu", "m=251,k=331,n=79", "m=1,k=1,n=1", "m=131,k=328,n=264");
+}
+
+RUN_TESTS(TEST(batch_norm), TEST(dilated_conv), TEST(gemm_gelu), TEST(gibbs), TEST(linear_gelu))
