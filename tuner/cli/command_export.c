@@ -1,0 +1,95 @@
+/* tune export: writes stored results as code for another build, or as data. It needs no GPU. */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "cli/selection.h"
+#include "export/export.h"
+#include "export/spelling.h"
+
+static const ExportFormat *read_format(const Arguments *arguments, Arena *arena, Error *error) {
+    size_t count = 0;
+    while (export_formats[count].name)
+        count++;
+    const char **names = arena_new(arena, count, sizeof *names);
+    for (size_t i = 0; i < count; i++)
+        names[i] = export_formats[i].name;
+    int choice = 0;
+    return arguments_required(arguments, "--format", error) &&
+                   arguments_choice(arguments, "--format", names, count, &choice, error)
+               ? &export_formats[choice]
+               : NULL;
+}
+
+static bool read_name(ExportRequest *request, const Arguments *arguments, Arena *arena, Error *error) {
+    const char *word = spelling_word(arena, request->space->name);
+    if (!spelling_is_identifier(word) || *word == '_')
+        word = spelling_word(arena, arena_format(arena, "task_%s", word));
+    request->name = arguments_string(arguments, "--name", word);
+    return spelling_is_identifier(request->name) ||
+           error_set(error, STATUS_BAD_INPUT, "--name takes letters, digits and '_', with no digit first, not '%s'",
+                     request->name);
+}
+
+static bool read_request(ExportRequest *request, const Selection *selection, const Arguments *arguments, Arena *arena,
+                         Error *error) {
+    static const char *const caches[] = {"cold", "warm"};
+    *request = (ExportRequest){.space = selection->space,
+                               .script = arguments_string(arguments, "--space", ""),
+                               .folder = arguments_string(arguments, "--from", "reports"),
+                               .shapes = selection->shapes,
+                               .shape_count = selection->shapes_given ? selection->shape_count : 0,
+                               .cover_loss = -1};
+    if (selection->precisions_given)
+        memcpy(request->precisions, selection->precisions, sizeof request->precisions);
+    const char *arch = arguments_string(arguments, "--arch", NULL);
+    Device device = {0};
+    int cache = 0;
+    bool read = (!arch || device_typical(arch, &device, error)) && read_name(request, arguments, arena, error) &&
+                arguments_choice(arguments, "--cache", caches, COUNT_OF(caches), &cache, error) &&
+                selection_read_compiler(arguments, &request->compiler, error);
+    request->arch = device.arch;
+    request->cache = caches[cache];
+    return read;
+}
+
+static bool run(const Arguments *arguments, Arena *arena, Error *error) {
+    Selection selection = {0};
+    ExportRequest request;
+    Text output = {0};
+    const ExportFormat *format = read_format(arguments, arena, error);
+    const char *path = format ? arguments_required(arguments, "-o", error) : NULL;
+    bool done = path && selection_read(&selection, arguments, arena, error) &&
+                read_request(&request, &selection, arguments, arena, error) && format->write(&request, &output, error);
+    if (done && text_equal(path, "-"))
+        fwrite(text_string(&output), 1, output.length, stdout);
+    else if (done)
+        done = file_replace(path, text_string(&output), output.length, FILE_DURABLE, error);
+    text_free(&output);
+    selection_release(&selection);
+    return done;
+}
+
+const Command command_export = {
+    .name = "export",
+    .summary = "Write the stored winners as code that runs without the tuner. Needs no GPU.",
+    .usage = "--space FILE --format FORMAT [--from DIR] -o PATH",
+    .options =
+        (const Option[]){
+            OPTION_SPACE,
+            {"--format", "FORMAT", "defines", false},
+            {"-o", "PATH", "the file to write, or - for standard output", false},
+            OPTION_FROM,
+            OPTION_SHAPE,
+            {"--precision", "CLASS", "fp32, tf32, fp16 or a list (default: all that are stored)", true},
+            {"--family", "NAME", "the best of this kernel family in place of the winner; may be repeated", true},
+            {"--arch", "sm_NN", "only GPUs of this architecture (default: all that are stored)", false},
+            {"--cache", "cold|warm", "which result to take where both are stored (default: cold)", false},
+            {"--name", "NAME", "starts every generated name (default: the task's name)", false},
+            OPTION_JOBS,
+            OPTION_COMPILE_TIMEOUT,
+            {0},
+        },
+    .examples = "tune export --space gemm_gelu.lua --format defines --shape large --precision tf32 -o tiles.h",
+    .run = run,
+};

@@ -1,0 +1,35 @@
+/* The stored results that an export covers, each planned again from today's script and shown to be what was timed. */
+#ifndef TUNEFORK_EXPORT_CATALOGUE_H
+#define TUNEFORK_EXPORT_CATALOGUE_H
+
+#include "export/export.h"
+
+/* What is exported for one GPU, shape and precision. */
+typedef struct {
+    const char *path;            /* of the winners file */
+    const cJSON *result, *entry; /* the second has the family, the configuration and the span */
+    Instance *instance;
+    Plan plan;
+} Choice;
+
+/* Choices are in the order of the winners files' paths, so those of one GPU stand together. */
+typedef struct {
+    const ExportRequest *request;
+    Choice *choices;
+    size_t count, capacity;
+    cJSON *documents; /* owns the results and entries */
+    Arena arena;
+} Catalogue;
+
+/* Fails, saying what to run, when a result is missing or stale. Free it even then. */
+bool catalogue_open(Catalogue *catalogue, const ExportRequest *request, Error *error);
+void catalogue_free(Catalogue *catalogue);
+
+/* The position after the last choice that has the GPU of the one at `first`. */
+size_t catalogue_gpu_end(const Catalogue *catalogue, size_t first);
+/* The command that tunes a choice's shape and precision again. */
+const char *catalogue_command(Catalogue *catalogue, const Choice *choice);
+/* Appends where the results come from, as lines that start with `margin` and are safe in a comment. */
+void catalogue_describe(Catalogue *catalogue, const char *margin, Text *output);
+
+#endif

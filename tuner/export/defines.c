@@ -1,0 +1,113 @@
+/* --format defines: the winning parameters as macros, in one conditional branch for each GPU. */
+#include <math.h>
+
+#include "export/catalogue.h"
+#include "export/spelling.h"
+
+typedef struct {
+    Catalogue catalogue;
+    Arena *arena;
+    const char *prefix;
+    DigestMap taken; /* the macros of the branch being written */
+    const char *clash;
+    Text *output;
+} Defines;
+
+static void define(Defines *defines, const char *stem, const char *name, const char *value) {
+    const char *macro = spelling_macro(defines->arena, arena_format(defines->arena, "%s_%s", stem, name));
+    Digest key = digest_add((Digest){0}, macro);
+    if (digest_map_get(&defines->taken, key, NULL))
+        defines->clash = macro;
+    digest_map_put(&defines->taken, key, 0);
+    text_format(defines->output, "#define %s %s\n", macro, value);
+}
+
+static void define_parameter(Defines *defines, const char *stem, const cJSON *value) {
+    Text text = {0};
+    if (cJSON_IsString(value))
+        text_add(&text, spelling_string(defines->arena, value->valuestring));
+    else if (!cJSON_IsNumber(value))
+        text_add(&text, cJSON_IsTrue(value) ? "1" : "0");
+    else if (value->valuedouble == floor(value->valuedouble) && fabs(value->valuedouble) <= 0x1p53)
+        text_format(&text, "%.0f", value->valuedouble);
+    else
+        text_add_number(&text, value->valuedouble);
+    define(defines, stem, value->string, *text.data == '-' ? arena_format(defines->arena, "(%s)", text.data) : text.data);
+    if (cJSON_IsString(value) && spelling_is_identifier(value->valuestring))
+        define(defines, stem, arena_format(defines->arena, "%s_token", value->string), value->valuestring);
+    text_free(&text);
+}
+
+/* Names depend on the command alone, so tuning one more shape never renames a macro. */
+static void define_choice(Defines *defines, const Choice *choice) {
+    const ExportRequest *request = defines->catalogue.request;
+    const char *stem = arena_format(
+        defines->arena, "%s_%s_%s", defines->prefix, request->shape_count == 1 ? "" : choice->instance->shape.name,
+        export_precision_count(request) == 1 ? "" : precision_names[choice->instance->precision]);
+    const char *family = json_string(choice->entry, "family", "");
+    text_add(defines->output, "\n");
+    define(defines, stem, "family", spelling_string(defines->arena, family));
+    define(defines, stem, arena_format(defines->arena, "family_is_%s", family), "1");
+    if (!json_flag(choice->result, "validated"))
+        define(defines, stem, "unvalidated", "1");
+    for (const cJSON *value = json_get(choice->entry, "config")->child; value; value = value->next)
+        define_parameter(defines, stem, value);
+}
+
+/* The first GPU of an architecture stands for it, unless the includer names another. */
+static void write_condition(Defines *defines, size_t first) {
+    const Catalogue *catalogue = &defines->catalogue;
+    const Device *device = &catalogue->choices[first].instance->device;
+    bool stands_for_arch = true;
+    for (size_t i = 0; i < first; i++)
+        stands_for_arch &= catalogue->choices[i].instance->device.arch != device->arch;
+    text_format(defines->output, "\n#%s %s_ARCH == %d", first ? "elif" : "if", defines->prefix, (int)device->arch);
+    for (size_t i = first; i < catalogue->count; i = catalogue_gpu_end(catalogue, i)) {
+        const Device *other = &catalogue->choices[i].instance->device;
+        if (other->arch == device->arch && stands_for_arch == (i != first))
+            text_format(defines->output, " && %sdefined(%s_GPU_%s)", stands_for_arch ? "!" : "", defines->prefix,
+                        spelling_macro(defines->arena, other->name));
+    }
+    text_format(defines->output, " /* %s */\n", spelling_comment(defines->arena, device->name));
+}
+
+static void write_header(Defines *defines) {
+    Catalogue *catalogue = &defines->catalogue;
+    const char *prefix = defines->prefix;
+    Text *output = defines->output;
+    text_add(output, "/*\n");
+    catalogue_describe(catalogue, " *", output);
+    text_format(output,
+                " */\n#ifndef %s_DEFINES_H\n#define %s_DEFINES_H\n\n"
+                "/* 90 stands for sm_90. Host code cannot see the architecture: define this for it. */\n"
+                "#if !defined(%s_ARCH) && defined(__CUDA_ARCH__)\n#define %s_ARCH (__CUDA_ARCH__ / 10)\n"
+                "#elif !defined(%s_ARCH)\n",
+                prefix, prefix, prefix, prefix, prefix);
+    int64_t arch = catalogue->choices[0].instance->device.arch;
+    for (size_t i = 0; i < catalogue->count; i++)
+        arch = catalogue->choices[i].instance->device.arch == arch ? arch : 0;
+    text_format(output, "#define %s_ARCH %d\n#endif\n", prefix, (int)arch);
+    for (size_t first = 0, end = 0; first < catalogue->count; first = end) {
+        end = catalogue_gpu_end(catalogue, first);
+        write_condition(defines, first);
+        for (size_t i = first; i < end; i++)
+            define_choice(defines, &catalogue->choices[i]);
+        digest_map_free(&defines->taken);
+    }
+    text_format(output, "\n#elif %s_ARCH != 0\n#error \"%s was not tuned for this architecture\"\n#endif\n\n#endif\n",
+                prefix, catalogue->request->name);
+}
+
+bool export_defines(const ExportRequest *request, Text *output, Error *error) {
+    Defines defines = {.output = output};
+    bool done = catalogue_open(&defines.catalogue, request, error);
+    defines.arena = &defines.catalogue.arena;
+    defines.prefix = spelling_macro(defines.arena, request->name);
+    if (done)
+        write_header(&defines);
+    if (defines.clash)
+        done = error_set(error, STATUS_BAD_INPUT, "two names of the script both become the macro %s; rename one",
+                         defines.clash);
+    catalogue_free(&defines.catalogue);
+    return done;
+}

@@ -1,0 +1,39 @@
+/* The formats of `tune export`. Each turns a request into the whole text of one file, or fails; it writes nothing. */
+#ifndef TUNEFORK_EXPORT_EXPORT_H
+#define TUNEFORK_EXPORT_EXPORT_H
+
+#include "compile/compiler.h"
+#include "space/space.h"
+
+typedef struct {
+    Space *space;       /* families that were not asked for are excluded in it */
+    const char *script; /* as the user named it */
+    const char *folder; /* of the results */
+    const char *name;   /* starts every name in generated code */
+    /* With no shapes, no precisions or no architecture, all that are stored. */
+    const Shape *shapes;
+    size_t shape_count;
+    bool precisions[PRECISION_COUNT];
+    int64_t arch;
+    const char *cache; /* the cache mode whose results are preferred */
+    double cover_loss; /* 0.05 lets a shape be 5% slower so that it shares a configuration; negative for winners only */
+    CompilerSettings compiler;
+} ExportRequest;
+
+typedef bool ExportWriter(const ExportRequest *request, Text *output, Error *error);
+
+typedef struct {
+    const char *name;
+    ExportWriter *write;
+} ExportFormat;
+
+/* Ends with a NULL name. */
+extern const ExportFormat export_formats[];
+
+ExportWriter export_defines;
+
+size_t export_precision_count(const ExportRequest *request);
+/* Whether a result or a journal's record is of the shapes and precisions asked for. */
+bool export_wants(const ExportRequest *request, const cJSON *record);
+
+#endif
