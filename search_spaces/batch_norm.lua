@@ -70,6 +70,7 @@ return task {
     end,
   },
   default = { block = 256, vector = 4, items = 2, fold = "block", streaming = "none", waves = 0, fixed_sizes = false },
+  general = {},
   hints = function(s, device)
     if 8 * element_count(s) < device.l2_bytes then
       -- Few blocks start sooner than many, and all of the data should be requested at once.

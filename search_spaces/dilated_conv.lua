@@ -110,4 +110,5 @@ return task {
   end,
   families = families,
   default_family = "simt",
+  general = { family = "simt" },
 }

@@ -167,4 +167,5 @@ return task {
     simt = require("lib.gemm_simt")(product),
   },
   default_family = "simt",
+  general = { family = "simt" },
 }

@@ -165,4 +165,5 @@ return task {
   end,
   families = { looped = looped, unrolled = unrolled },
   default_family = "looped",
+  general = { family = "looped" },
 }

@@ -55,4 +55,5 @@ return task {
     simt = require("lib.gemm_simt")(product),
   },
   default_family = "simt",
+  general = { family = "simt" },
 }

@@ -32,7 +32,8 @@ static void define_parameter(Defines *defines, const char *stem, const cJSON *va
         text_format(&text, "%.0f", value->valuedouble);
     else
         text_add_number(&text, value->valuedouble);
-    define(defines, stem, value->string, *text.data == '-' ? arena_format(defines->arena, "(%s)", text.data) : text.data);
+    define(defines, stem, value->string,
+           *text.data == '-' ? arena_format(defines->arena, "(%s)", text.data) : text.data);
     if (cJSON_IsString(value) && spelling_is_identifier(value->valuestring))
         define(defines, stem, arena_format(defines->arena, "%s_token", value->string), value->valuestring);
     text_free(&text);

@@ -5,8 +5,14 @@
 
 #include "schedule/venue.h"
 
-/* In the order that wins a tie. */
-typedef enum { STANDING_WINNER, STANDING_FAMILY_BEST, STANDING_CHALLENGER, STANDING_BASELINE } Standing;
+/* In the order that wins a tie. The last two never win. */
+typedef enum {
+    STANDING_WINNER,
+    STANDING_FAMILY_BEST,
+    STANDING_CHALLENGER,
+    STANDING_GENERAL,
+    STANDING_BASELINE
+} Standing;
 
 typedef struct Contestant {
     Standing standing;

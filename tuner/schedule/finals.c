@@ -41,12 +41,15 @@ static bool line_up(Finals *finals, Error *error) {
     finals->flagged = cJSON_CreateArray();
     if (!enter_incumbents(finals, error) || !shortlist_enter(contest, finals->ledger, finals->flagged, error))
         return false;
-    const cJSON *provenance = finals->settings->provenance;
+    const cJSON *provenance = finals->settings->provenance, *general = instance->space->general;
+    if (general && contest->count && !contest->hurried &&
+        !contest_enter_stored(contest, general, STANDING_GENERAL, error))
+        return false;
     Digest lineup = digest_join(finals->ledger->context, (Digest){finals->ledger->trial_count, contest->hurried});
     lineup = digest_join(digest_add(lineup, json_string(provenance, "driver", "")),
                          json_digest(json_get(provenance, "libraries")));
     for (size_t i = 0; i < contest->count; i++)
-        if (contest->contestants[i]->standing == STANDING_CHALLENGER)
+        if (contest->contestants[i]->standing >= STANDING_CHALLENGER)
             lineup = digest_join(lineup, plan_key(&contest->contestants[i]->build.plan));
     for (size_t i = 0; i < instance->baseline_count; i++)
         lineup = digest_join(lineup, plan_key(&instance->baselines[i]));
@@ -81,7 +84,7 @@ static const Timing *timing_of(const Contestant *contestant) {
 }
 
 static bool is_eligible(const Contest *contest, const Contestant *contestant, const char *family) {
-    return contestant->standing != STANDING_BASELINE && contestant_is_timed(contestant) &&
+    return contestant->standing < STANDING_GENERAL && contestant_is_timed(contestant) &&
            !contestant_is_impossible(contest, contestant) && (!family || text_equal(contestant->family, family));
 }
 
@@ -114,6 +117,20 @@ static bool same_config(const Contestant *left, const Contestant *right) {
     return text_equal(left->family, right->family) && cJSON_Compare(left->config, right->config, true);
 }
 
+/* A shape that the script's constraints refuse is outside the general variant's claim. Any other failure refutes it. */
+static void add_general(const Contest *contest, const Contestant *general, cJSON *result) {
+    const Trial *trial = &general->build.trial;
+    if (trial->outcome == OUTCOME_REJECTED)
+        return;
+    cJSON *entry = json_set(result, "general", contestant_encode(contest, general));
+    json_set_string(entry, "outcome", outcome_names[trial->outcome]);
+    if (contestant_is_timed(general))
+        return;
+    json_set_string(entry, "detail", trial->detail);
+    warn_user("shape %s: the general variant is not valid, so exports will refuse shapes that were not tuned: %s",
+              contest->venue->instance->shape.name, trial->detail);
+}
+
 static void add_entries(const Contest *contest, const Contestant *winner, cJSON *result) {
     const Space *space = contest->venue->instance->space;
     json_set(result, "winner", contestant_encode(contest, winner));
@@ -130,6 +147,8 @@ static void add_entries(const Contest *contest, const Contestant *winner, cJSON 
             json_push(ties, contestant_encode(contest, other));
         if (other->is_default && contestant_is_timed(other))
             json_set(result, "default", contestant_encode(contest, other));
+        if (other->standing == STANDING_GENERAL)
+            add_general(contest, other, result);
     }
     for (size_t i = 0; i < space->family_count; i++) {
         const Contestant *best =

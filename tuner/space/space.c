@@ -64,6 +64,10 @@ static bool run_script(Space *space, Error *error) {
     space->families =
         decode_array(&decoder, summary, "families", &space->family_count, sizeof(Family), family_decode, NULL);
     space->excluded = arena_new(&space->arena, space->family_count, sizeof *space->excluded);
+    space->general = cJSON_DetachItemFromObjectCaseSensitive(summary, "general");
+    /* Lua's empty table arrives as a list. */
+    if (space->general && !json_count(json_get(space->general, "config")))
+        json_set(space->general, "config", cJSON_CreateObject());
     space->default_family = space_find_family(space, json_string(summary, "default_family", ""));
     space->digest = space->script->digest;
     cJSON_Delete(summary);
@@ -92,6 +96,7 @@ void space_free(Space *space) {
     if (!space)
         return;
     script_close(space->script);
+    cJSON_Delete(space->general);
     arena_free(&space->arena);
     free(space);
 }

@@ -30,7 +30,7 @@ function host.load(request)
                check.show(task))
   end
   local summary = { name = task.name, description = task.description, default_family = task.default_family,
-                    shapes = check.sorted_keys(task.shapes), families = {} }
+                    shapes = check.sorted_keys(task.shapes), families = {}, general = task.general }
   for i, family in ipairs(task.families) do
     family_named[family.name] = family
     summary.families[i] = { name = family.name, parameters = family.parameters }

@@ -3,7 +3,7 @@ local check = require "tuner.space.api.check"
 local families = require "tuner.space.api.families"
 
 local FIELDS = { "name", "description", "shapes", "shape_defaults", "tensors", "reference", "baseline", "input_sets",
-                 "magnitudes", "tolerance", "families", "default_family", table.unpack(families.fields) }
+                 "magnitudes", "tolerance", "families", "default_family", "general", table.unpack(families.fields) }
 
 -- The bound on one element is ten times the tolerance, so from here on an output of zeros would pass it.
 local USELESS_TOLERANCE = 0.1
@@ -22,6 +22,7 @@ local USELESS_TOLERANCE = 0.1
 ---@field tolerance number?
 ---@field families Family[]
 ---@field default_family string?
+---@field general { family: string, config: table<string, any> }?
 
 local tasks = {}
 local new
@@ -95,6 +96,33 @@ local function declare_families(task, fields)
   end
 end
 
+-- The one configuration that an export runs at shapes that were not tuned, with every parameter filled in.
+---@param task Task
+---@param given table
+---@return { family: string, config: table<string, any> }
+local function declare_general(task, given)
+  check.fields(given, { "family", "config" }, "general")
+  local named, config = {}, {}
+  for _, family in ipairs(task.families) do
+    named[family.name] = family
+  end
+  local name = given.family or task.default_family or task.families[1].name
+  local family = named[name] or check.unknown(name, named, "family in general:")
+  local values = check.type(given.config or family.default or {}, "table", "the config of general (or the default)")
+  for _, parameter in ipairs(family.parameters) do
+    config[parameter.name] = parameter.values[1]
+  end
+  for _, parameter in ipairs(check.names(values, "the config of general")) do
+    if not family.listed[parameter] then
+      check.unknown(parameter, family.listed, "parameter in general:")
+    elseif family.listed[parameter][values[parameter]] == nil then
+      check.fail("general has %s = %s, which is not among its values", parameter, check.show(values[parameter]))
+    end
+    config[parameter] = values[parameter]
+  end
+  return { family = name, config = config }
+end
+
 ---@param fields table
 local function check_validation(fields)
   local tolerance, magnitudes = fields.tolerance, fields.magnitudes
@@ -129,6 +157,7 @@ function tasks.task(fields)
   }
   declare_shapes(task, fields)
   declare_families(task, fields)
+  task.general = fields.general and declare_general(task, fields.general)
   return new(task)
 end
 
