@@ -102,7 +102,7 @@ static bool run(const Arguments *arguments, Arena *arena, Error *error) {
     if (done) {
         settings.shapes = selection.shapes;
         settings.shape_count = selection.shape_count;
-        settings.compile_timeout_s = rig_settings.compiler.timeout_s;
+        settings.compile_timeout_s = compiler_least_timeout_s(rig_settings.compiler);
         for (size_t i = 0; i < PRECISION_COUNT; i++)
             settings.precisions[i] = selection.precisions[i];
         interrupt_listen();

@@ -51,7 +51,7 @@ struct Compiler {
     Job **jobs; /* oldest first */
     size_t job_count, job_capacity;
     /* Failures are not cached on disk, since the journal has them, but one run does not repeat them. */
-    Trial *failures;
+    Compiled *failures;
     size_t failure_count, failure_capacity;
     DigestMap failure_of;
     Pace *paces;
@@ -148,12 +148,6 @@ static bool load_binary(Job *job, Error *error) {
     return job->public.finished;
 }
 
-static void fail_job(Job *job, Trial failure) {
-    job->public.finished = true;
-    job->public.outcome = failure.outcome;
-    job->public.detail = failure.detail;
-}
-
 const Compiled *compiler_request(Compiler *compiler, const Unit *unit, const Device *device, bool essential) {
     cJSON *request = cJSON_CreateObject();
     json_set(request, "unit", unit_encode(unit));
@@ -177,7 +171,7 @@ const Compiled *compiler_request(Compiler *compiler, const Unit *unit, const Dev
     size_t failure = 0;
     Error ignored;
     if (digest_map_get(&compiler->failure_of, key, &failure)) {
-        fail_job(job, compiler->failures[failure]);
+        job->public = compiler->failures[failure];
     } else if (load_binary(job, &ignored)) {
         cache_touch(job->public.path);
         compiler->totals.from_cache++;
@@ -218,6 +212,10 @@ static Pace *pace_of(Compiler *compiler, const Job *job) {
     return &compiler->paces[index];
 }
 
+double compiler_least_timeout_s(CompilerSettings settings) {
+    return settings.timeout_s > 0 ? settings.timeout_s : SLOW_FLOOR_S;
+}
+
 static double time_limit_s(Compiler *compiler, const Job *job) {
     if (job->essential)
         return fmax(DEFAULT_TIMEOUT_S, compiler->settings.timeout_s);
@@ -240,10 +238,14 @@ static Job *retire_job(Compiler *compiler, Worker *worker) {
 }
 
 static void record_failure(Compiler *compiler, Job *job, Outcome outcome, const char *detail) {
-    Trial failure = trial_failure(outcome, arena_string(&compiler->arena, detail));
+    Compiled failure = {.finished = true,
+                        .outcome = outcome,
+                        .detail = arena_string(&compiler->arena, detail),
+                        .path = "",
+                        .compile_s = job->public.compile_s};
     digest_map_put(&compiler->failure_of, job->key, compiler->failure_count);
     ARRAY_PUSH(compiler->failures, compiler->failure_count, compiler->failure_capacity, failure);
-    fail_job(job, failure);
+    job->public = failure;
 }
 
 static bool take_reply(Compiler *compiler, Worker *worker, const cJSON *reply, Error *error) {

@@ -33,6 +33,8 @@ typedef struct {
 
 /* The cores that this process may use. */
 size_t compiler_default_jobs(void);
+/* No compile is cut off sooner. */
+double compiler_least_timeout_s(CompilerSettings settings);
 /* Starts one worker to learn the toolchain; the others start when there is work for them. */
 Compiler *compiler_create(CompilerSettings settings, Error *error);
 void compiler_free(Compiler *compiler);
