@@ -139,6 +139,11 @@ static bool ends_within(pid_t process, double patience_s, siginfo_t *ending) {
     }
 }
 
+bool child_was_killed(const Child *child) {
+    siginfo_t ending;
+    return ends_within(child->process, 1, &ending) && ending.si_code == CLD_KILLED && ending.si_status == SIGKILL;
+}
+
 int child_finish(Child *child, double patience_s, Text *cause) {
     if (!child->process)
         return -1;

@@ -38,6 +38,9 @@ bool child_start(Child *child, const char *const *arguments, Error *error);
 void child_output(const Child *child, Text *output);
 /* Kills the child's process group and reaps it. `cause`, unless NULL, gets how it ended and its last words. */
 void child_stop(Child *child, Text *cause);
+/* Whether a child whose channel has closed was ended by SIGKILL: by a person, a scheduler or the kernel when memory
+ * ran out, rather than by what it was doing. Ask before stopping it. */
+bool child_was_killed(const Child *child);
 /* As child_stop, after giving it `patience_s` to end by itself on seeing its channel close. Returns its exit status,
  * or -1 if it did not exit. */
 int child_finish(Child *child, double patience_s, Text *cause);

@@ -26,7 +26,7 @@ typedef struct {
     Source source;
     cJSON *request;
     size_t holders;
-    bool essential, running;
+    bool essential, running, was_killed;
     Arena arena;
 } Job;
 
@@ -283,6 +283,12 @@ static bool attend_worker(Compiler *compiler, Worker *worker, Error *error) {
     bool overdue = worker->job && busy_s > time_limit_s(compiler, worker->job);
     if (!channel->closed && !overdue)
         return true;
+    if (!overdue && worker->job && !worker->job->was_killed && child_was_killed(&worker->child)) {
+        /* Once may be an accident, so the job goes back in the queue. */
+        worker->job->was_killed = true;
+        worker->job->running = false;
+        worker->job = NULL;
+    }
     Text detail = {0};
     if (overdue)
         text_format(&detail, "cut off after %s of compiling; --compile-timeout sets the limit",

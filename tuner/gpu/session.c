@@ -6,7 +6,7 @@
 #include "base/install.h"
 #include "model/trial.h"
 
-/* A worker that dies with no candidate running may have been killed from outside. Twice running is no accident. */
+/* A worker that is killed, or dies with no candidate running, may have met an accident. Twice running is none. */
 enum { UNEXPLAINED_DEATH_LIMIT = 2 };
 
 static void expect(Session *session, Awaiting awaiting) {
@@ -157,8 +157,9 @@ static bool blame_candidate(Session *session, Outcome outcome, const char *detai
 static bool handle_death(Session *session, Error *error) {
     Text cause = {0};
     bool handled = false;
+    bool accident = !session->unexplained_deaths && child_was_killed(&session->child);
     child_stop(&session->child, &cause);
-    if (session->awaiting == AWAITING_REPLY && session->phase == PHASE_CANDIDATE) {
+    if (session->awaiting == AWAITING_REPLY && session->phase == PHASE_CANDIDATE && !accident) {
         Arena arena = {0};
         handled =
             blame_candidate(session, OUTCOME_FAULT, arena_format(&arena, "the GPU worker died: %s", cause.data), error);
