@@ -59,6 +59,7 @@ static void send_what_is_due(Session *session) {
     if (!problem_is_due && !session->request)
         return;
     expect(session, problem_is_due ? AWAITING_PROBLEM : AWAITING_REPLY);
+    session->has_problem |= problem_is_due;
     /* If the worker is gone, the closed channel says so. */
     channel_send(&session->child.channel, problem_is_due ? session->problem : session->request);
 }
@@ -136,10 +137,11 @@ static bool take_message(Session *session, cJSON *message, Error *error) {
         return finish_request(session, message, error);
     } else if (session->awaiting == AWAITING_PROBLEM) {
         session->awaiting = AWAITING_NOTHING;
-        session->has_problem = true;
-        json_set_bool(session->problem, "audit", false);
-        if (!session->problem_reply)
+        /* Another problem may have been set while the worker was loading this one. */
+        if (session->has_problem && !session->problem_reply) {
+            json_set_bool(session->problem, "audit", false);
             session->problem_reply = cJSON_Duplicate(message, true);
+        }
     }
     cJSON_Delete(message);
     return !complaint;

@@ -31,7 +31,7 @@ typedef struct {
     Child child;
     Awaiting awaiting;
     cJSON *problem, *request, *reply;
-    bool has_problem; /* the present worker does */
+    bool has_problem; /* the present worker was sent it */
     Phase phase;
     size_t entry, unexplained_deaths;
     double heard_s, sent_s;
