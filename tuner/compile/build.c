@@ -79,6 +79,11 @@ bool build_check(Build *build) {
     return build->finished;
 }
 
+bool build_is_below_floor(const Build *build) {
+    return build->trial.outcome == OUTCOME_TIMED &&
+           build->trial.timing.span_ns < device_impossible_ns(build->device, &build->plan.work);
+}
+
 cJSON *build_encode(const Build *build) {
     cJSON *json = cJSON_CreateObject();
     json_set(json, "plan", plan_encode(&build->plan));

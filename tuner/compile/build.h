@@ -22,6 +22,8 @@ typedef struct {
 void build_start(Build *build, Compiler *compiler, const Device *device, bool essential);
 /* Whether it has finished, after the compiler advanced. */
 bool build_check(Build *build);
+/* Whether its trial is faster than the GPU could do the work that the script states. */
+bool build_is_below_floor(const Build *build);
 /* { "plan": ..., "binaries": [path a unit] }: what a GPU worker needs to run it. */
 cJSON *build_encode(const Build *build);
 /* Leaves it empty. */

@@ -56,11 +56,6 @@ bool contestant_is_timed(const Contestant *contestant) {
     return contestant->build.trial.outcome == OUTCOME_TIMED;
 }
 
-bool contestant_is_impossible(const Contest *contest, const Contestant *contestant) {
-    return contestant->build.trial.timing.span_ns <
-           device_impossible_ns(&contest->venue->instance->device, &contestant->build.plan.work);
-}
-
 static bool build_all(Contest *contest, Error *error) {
     Venue *venue = contest->venue;
     for (size_t i = 0; i < contest->count; i++)

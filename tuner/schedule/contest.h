@@ -45,8 +45,6 @@ bool contest_run(Contest *contest, Error *error);
 void contest_free(Contest *contest);
 
 bool contestant_is_timed(const Contestant *contestant);
-/* Faster than the GPU could do the work that the script states. */
-bool contestant_is_impossible(const Contest *contest, const Contestant *contestant);
 /* The fastest valid baseline, or NULL. */
 const Contestant *contest_baseline(const Contest *contest);
 /* An entry of a result, as docs/formats.md describes it. */

@@ -83,9 +83,9 @@ static const Timing *timing_of(const Contestant *contestant) {
     return &contestant->build.trial.timing;
 }
 
-static bool is_eligible(const Contest *contest, const Contestant *contestant, const char *family) {
+static bool is_eligible(const Contestant *contestant, const char *family) {
     return contestant->standing < STANDING_GENERAL && contestant_is_timed(contestant) &&
-           !contestant_is_impossible(contest, contestant) && (!family || text_equal(contestant->family, family));
+           !build_is_below_floor(&contestant->build) && (!family || text_equal(contestant->family, family));
 }
 
 /* Of one family, or with NULL of all. */
@@ -93,8 +93,7 @@ static const Contestant *find_fastest(const Contest *contest, const char *family
     const Contestant *fastest = NULL;
     for (size_t i = 0; i < contest->count; i++) {
         const Contestant *other = contest->contestants[i];
-        if (is_eligible(contest, other, family) &&
-            (!fastest || timing_of(other)->span_ns < timing_of(fastest)->span_ns))
+        if (is_eligible(other, family) && (!fastest || timing_of(other)->span_ns < timing_of(fastest)->span_ns))
             fastest = other;
     }
     return fastest;
@@ -107,7 +106,7 @@ static const Contestant *choose(const Contest *contest, const char *family) {
         const Contestant *other = contest->contestants[i];
         int order = other->standing != chosen->standing ? (int)other->standing - (int)chosen->standing
                                                         : config_compare(&other->position, &chosen->position);
-        if (order < 0 && is_eligible(contest, other, family) && timing_ties(timing_of(fastest), timing_of(other)))
+        if (order < 0 && is_eligible(other, family) && timing_ties(timing_of(fastest), timing_of(other)))
             chosen = other;
     }
     return chosen;
@@ -139,8 +138,7 @@ static void add_entries(const Contest *contest, const Contestant *winner, cJSON 
     const Timing *fastest = timing_of(find_fastest(contest, NULL));
     for (size_t i = 0; i < contest->count; i++) {
         const Contestant *other = contest->contestants[i];
-        bool tied =
-            is_eligible(contest, other, NULL) && timing_ties(fastest, timing_of(other)) && !same_config(other, winner);
+        bool tied = is_eligible(other, NULL) && timing_ties(fastest, timing_of(other)) && !same_config(other, winner);
         for (size_t j = 0; j < i && tied; j++)
             tied = !same_config(other, contest->contestants[j]);
         if (tied)

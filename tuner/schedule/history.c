@@ -60,8 +60,12 @@ static bool deserves_more_time(const History *history, const cJSON *record, cons
            history->settings->compile_timeout_s > json_number(record, "compile_s", INFINITY);
 }
 
+static double cost_of(const cJSON *record, const Trial *trial) {
+    return trial->outcome == OUTCOME_TIMED && !json_flag(record, "below_floor") ? trial->timing.span_ns : INFINITY;
+}
+
 static void learn(History *history, const cJSON *record, int family, const Trial *trial) {
-    if (family < 0 || trial->outcome != OUTCOME_TIMED || !history->lessons)
+    if (family < 0 || isinf(cost_of(record, trial)) || !history->lessons)
         return;
     Lesson *lesson = &history->lessons[history->lesson_count++ % REMEMBERED_LESSONS];
     *lesson = (Lesson){
@@ -86,9 +90,8 @@ static bool take_trial(History *history, const cJSON *record, const Trial *trial
     if (current && !is_current(history, record, &config, &current, error))
         return false;
     /* Even outside the present space, it may be the measurement of a binary that is inside. */
-    if (same_context &&
-        ledger_index(history->ledger, current ? &config : NULL, json_digest_field(record, "binary_key"), trial, offset))
-        search_observe(history->search, &config, trial->outcome == OUTCOME_TIMED ? trial->timing.span_ns : INFINITY);
+    if (same_context && ledger_index(history->ledger, current ? &config : NULL, record, trial, offset))
+        search_observe(history->search, &config, cost_of(record, trial));
     if (!current)
         learn(history, record, family, trial);
     return true;

@@ -16,29 +16,44 @@ void ledger_free(Ledger *ledger) {
     *ledger = (Ledger){0};
 }
 
-bool ledger_index(Ledger *ledger, const Config *config, Digest binary_key, const Trial *trial, int64_t offset) {
+static void consider_for_best(Ledger *ledger, const LedgerEntry *entry) {
+    double *best_ns = &ledger->best_ns[entry->family];
+    if (entry->counts && entry->outcome == OUTCOME_TIMED && !entry->below_floor &&
+        (*best_ns == 0 || entry->span_ns < *best_ns))
+        *best_ns = entry->span_ns;
+}
+
+/* A disqualified variant must not go on making the rest look like losers that need no careful timing. */
+static void overrule(Ledger *ledger, LedgerEntry *entry) {
+    entry->counts = false;
+    ledger->outcome_counts[entry->outcome]--;
+    if (entry->outcome != OUTCOME_TIMED || entry->span_ns != ledger->best_ns[entry->family])
+        return;
+    ledger->best_ns[entry->family] = 0;
+    for (size_t i = 0; i < ledger->entry_count; i++)
+        consider_for_best(ledger, &ledger->entries[i]);
+}
+
+bool ledger_index(Ledger *ledger, const Config *config, const cJSON *record, const Trial *trial, int64_t offset) {
+    Digest binary_key = json_digest_field(record, "binary_key");
     size_t index = ledger->entry_count, earlier = 0;
     ARRAY_PUSH(ledger->entries, ledger->entry_count, ledger->entry_capacity,
                (LedgerEntry){binary_key, offset, (float)trial->timing.span_ns, config ? config->family : 0,
-                             (uint8_t)trial->outcome, config != NULL});
+                             (uint8_t)trial->outcome, config != NULL, json_flag(record, "below_floor")});
     if (digest_is_set(binary_key))
         digest_map_put(&ledger->by_binary, binary_key, index);
     if (!config)
         return false;
     Digest key = config_digest(config);
     bool repeated = digest_map_get(&ledger->by_config, key, &earlier);
-    if (repeated) {
-        ledger->entries[earlier].counts = false;
-        ledger->outcome_counts[ledger->entries[earlier].outcome]--;
-    }
+    if (repeated)
+        overrule(ledger, &ledger->entries[earlier]);
     digest_map_put(&ledger->by_config, key, index);
     ledger->trial_count += !repeated;
     ledger->outcome_counts[trial->outcome]++;
     if (!ledger->best_ns)
         ledger->best_ns = memory_new(ledger->venue->instance->space->family_count, sizeof(double));
-    double *best_ns = &ledger->best_ns[config->family];
-    if (trial->outcome == OUTCOME_TIMED && (*best_ns == 0 || trial->timing.span_ns < *best_ns))
-        *best_ns = trial->timing.span_ns;
+    consider_for_best(ledger, &ledger->entries[index]);
     return !repeated;
 }
 
@@ -56,8 +71,7 @@ bool ledger_record(Ledger *ledger, const Config *config, const Build *build, con
     trial_encode(trial, record);
     if (!instance->problem.has_reference)
         json_set_bool(record, "validated", false);
-    if (trial->outcome == OUTCOME_TIMED &&
-        trial->timing.span_ns < device_impossible_ns(&instance->device, &build->plan.work))
+    if (build_is_below_floor(build))
         json_set_bool(record, "below_floor", true);
     if (trial->outcome == OUTCOME_HANG)
         json_set_number(record, "limit_s", ledger->venue->sessions[0].settings.kernel_timeout_s);
@@ -72,9 +86,9 @@ bool ledger_record(Ledger *ledger, const Config *config, const Build *build, con
         json_set_digest(record, "binary_key", build->binary_key);
     int64_t offset = 0;
     bool appended = journal_append(ledger->journal, record, &offset, error);
-    cJSON_Delete(record);
     if (appended)
-        ledger_index(ledger, config, build->binary_key, trial, offset);
+        ledger_index(ledger, config, record, trial, offset);
+    cJSON_Delete(record);
     return appended;
 }
 

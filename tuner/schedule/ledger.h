@@ -13,6 +13,7 @@ typedef struct {
     uint16_t family;
     uint8_t outcome;
     bool counts; /* it is the latest word on a configuration of the present space */
+    bool below_floor;
 } LedgerEntry;
 
 /* Fill in the first four fields. */
@@ -32,7 +33,7 @@ void ledger_free(Ledger *ledger);
 
 /* Indexes a record that is in the journal. `config` is NULL when it is outside the present space. Returns whether
  * it is the first about that configuration. */
-bool ledger_index(Ledger *ledger, const Config *config, Digest binary_key, const Trial *trial, int64_t offset);
+bool ledger_index(Ledger *ledger, const Config *config, const cJSON *record, const Trial *trial, int64_t offset);
 /* Appends a trial to the journal, and indexes it. */
 bool ledger_record(Ledger *ledger, const Config *config, const Build *build, const Trial *trial, double measure_s,
                    Error *error);

@@ -177,7 +177,8 @@ static AwaitStatus await(void *context, Config *config, double *cost, Error *err
             const Flight *flight = pipeline->flights[i];
             if (flight->state == FLIGHT_RECORDED) {
                 *config = flight->config;
-                *cost = flight->build.trial.outcome == OUTCOME_TIMED ? flight->build.trial.timing.span_ns : INFINITY;
+                bool believed = flight->build.trial.outcome == OUTCOME_TIMED && !build_is_below_floor(&flight->build);
+                *cost = believed ? flight->build.trial.timing.span_ns : INFINITY;
                 drop_flight(pipeline, i);
                 return AWAIT_RESULT;
             }
