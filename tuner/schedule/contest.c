@@ -49,11 +49,19 @@ void contest_free(Contest *contest) {
     }
     free(contest->contestants);
     cJSON_Delete(contest->conditions);
-    *contest = (Contest){.venue = contest->venue, .hurried = contest->hurried, .sanitize = contest->sanitize};
+    *contest = (Contest){
+        .venue = contest->venue, .ledger = contest->ledger, .hurried = contest->hurried, .sanitize = contest->sanitize};
 }
 
 bool contestant_is_timed(const Contestant *contestant) {
     return contestant->build.trial.outcome == OUTCOME_TIMED;
+}
+
+/* A binary that has failed once is out, however well it might behave this time. */
+static bool recall_failure(const Contest *contest, Build *build, Error *error) {
+    const LedgerEntry *latest = contest->ledger ? ledger_find_binary(contest->ledger, build->binary_key) : NULL;
+    return !latest || latest->outcome == OUTCOME_TIMED ||
+           ledger_read(contest->ledger, latest, &build->arena, NULL, &build->trial, error);
 }
 
 static bool build_all(Contest *contest, Error *error) {
@@ -67,6 +75,8 @@ static bool build_all(Contest *contest, Error *error) {
         while (!build_check(&contestant->build))
             if (!rig_wait(venue->rig, error))
                 return false;
+        if (!recall_failure(contest, &contestant->build, error))
+            return false;
         for (size_t j = 0; j < i && !contestant->twin && contestant_is_timed(contestant); j++)
             if (digest_equal(contest->contestants[j]->build.binary_key, contestant->build.binary_key))
                 contestant->twin = contest->contestants[j];

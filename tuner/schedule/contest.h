@@ -3,7 +3,7 @@
 #ifndef TUNEFORK_SCHEDULE_CONTEST_H
 #define TUNEFORK_SCHEDULE_CONTEST_H
 
-#include "schedule/venue.h"
+#include "schedule/ledger.h"
 
 /* In the order that wins a tie. The last two never win. */
 typedef enum {
@@ -26,10 +26,11 @@ typedef struct Contestant {
     const struct Contestant *twin; /* an earlier one with the same binary, which runs for both */
 } Contestant;
 
-/* Fill in the first three fields. */
+/* Fill in the first four fields. */
 typedef struct {
     Venue *venue;
-    bool hurried; /* few samples and no baselines, for an interrupted run */
+    const Ledger *ledger; /* of earlier verdicts; may be NULL */
+    bool hurried;         /* few samples and no baselines, for an interrupted run */
     bool sanitize;
     Contestant **contestants;
     size_t count, capacity;

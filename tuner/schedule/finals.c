@@ -72,8 +72,13 @@ static bool record_disqualified(Finals *finals, bool *any, Error *error) {
         if (contestant->standing != STANDING_CHALLENGER || contestant_is_timed(contestant))
             continue;
         *any = true;
-        if (!ledger_record(finals->ledger, &contestant->position, &contestant->build, &contestant->build.trial, 0,
-                           error))
+        if (!ledger_record(finals->ledger, &contestant->position, &contestant->build, 0, error))
+            return false;
+    }
+    for (size_t i = 0; i < contest->count; i++) {
+        const Contestant *stored = contest->contestants[i];
+        if (stored->standing < STANDING_CHALLENGER && !contestant_is_timed(stored) &&
+            !ledger_condemn(finals->ledger, stored->family, stored->config, &stored->build, error))
             return false;
     }
     return true;
@@ -248,9 +253,10 @@ cJSON *finals_run(Venue *venue, Ledger *ledger, const FinalsSettings *settings, 
     int lock = winners_lock(settings->winners_path, error);
     if (lock < 0)
         return NULL;
-    Finals finals = {.settings = settings,
-                     .ledger = ledger,
-                     .contest = {.venue = venue, .hurried = settings->hurried, .sanitize = settings->sanitize}};
+    Finals finals = {
+        .settings = settings,
+        .ledger = ledger,
+        .contest = {.venue = venue, .ledger = ledger, .hurried = settings->hurried, .sanitize = settings->sanitize}};
     cJSON *winners =
         winners_read_or_new(settings->winners_path, venue->instance->space->name, venue->instance->device.name, error);
     cJSON *result = winners ? settle(&finals, winners, error) : NULL;

@@ -57,17 +57,18 @@ bool ledger_index(Ledger *ledger, const Config *config, const cJSON *record, con
     return !repeated;
 }
 
-bool ledger_record(Ledger *ledger, const Config *config, const Build *build, const Trial *trial, double measure_s,
-                   Error *error) {
+/* Takes over `values`. */
+static bool append_trial(Ledger *ledger, const char *family, cJSON *values, const Config *config, const Build *build,
+                         double measure_s, Error *error) {
     const Instance *instance = ledger->venue->instance;
-    const Family *family = &instance->space->families[config->family];
+    const Trial *trial = &build->trial;
     cJSON *record = cJSON_CreateObject();
     json_set_string(record, "record", "trial");
     json_set_string(record, "stage", MAIN_STAGE);
     json_set_string(record, "shape", instance->shape.name);
     json_set_string(record, "precision", precision_names[instance->precision]);
-    json_set_string(record, "family", family->name);
-    json_set(record, "config", config_encode(family, config));
+    json_set_string(record, "family", family);
+    json_set(record, "config", values);
     trial_encode(trial, record);
     if (!instance->problem.has_reference)
         json_set_bool(record, "validated", false);
@@ -90,6 +91,17 @@ bool ledger_record(Ledger *ledger, const Config *config, const Build *build, con
         ledger_index(ledger, config, record, trial, offset);
     cJSON_Delete(record);
     return appended;
+}
+
+bool ledger_record(Ledger *ledger, const Config *config, const Build *build, double measure_s, Error *error) {
+    const Family *family = &ledger->venue->instance->space->families[config->family];
+    return append_trial(ledger, family->name, config_encode(family, config), config, build, measure_s, error);
+}
+
+bool ledger_condemn(Ledger *ledger, const char *family, const cJSON *values, const Build *build, Error *error) {
+    const LedgerEntry *latest = ledger_find_binary(ledger, build->binary_key);
+    return !digest_is_set(build->binary_key) || (latest && latest->outcome != OUTCOME_TIMED) ||
+           append_trial(ledger, family, cJSON_Duplicate(values, true), NULL, build, 0, error);
 }
 
 const LedgerEntry *ledger_find_binary(const Ledger *ledger, Digest binary_key) {

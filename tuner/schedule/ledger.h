@@ -34,9 +34,10 @@ void ledger_free(Ledger *ledger);
 /* Indexes a record that is in the journal. `config` is NULL when it is outside the present space. Returns whether
  * it is the first about that configuration. */
 bool ledger_index(Ledger *ledger, const Config *config, const cJSON *record, const Trial *trial, int64_t offset);
-/* Appends a trial to the journal, and indexes it. */
-bool ledger_record(Ledger *ledger, const Config *config, const Build *build, const Trial *trial, double measure_s,
-                   Error *error);
+/* Appends a build's trial to the journal, and indexes it. */
+bool ledger_record(Ledger *ledger, const Config *config, const Build *build, double measure_s, Error *error);
+/* Records that a stored configuration's binary has failed, unless that is known. It may be outside the space. */
+bool ledger_condemn(Ledger *ledger, const char *family, const cJSON *values, const Build *build, Error *error);
 
 /* The latest entry for a binary, or NULL. */
 const LedgerEntry *ledger_find_binary(const Ledger *ledger, Digest binary_key);

@@ -87,7 +87,7 @@ static bool record(Pipeline *pipeline, Flight *flight, Error *error) {
     double measure_s = flight->state == FLIGHT_MEASURING ? clock_now_s() - flight->sent_s : 0;
     flight->state = FLIGHT_RECORDED;
     pipeline->totals->new_trials++;
-    return ledger_record(pipeline->ledger, &flight->config, &flight->build, &flight->build.trial, measure_s, error);
+    return ledger_record(pipeline->ledger, &flight->config, &flight->build, measure_s, error);
 }
 
 static bool collect_replies(Pipeline *pipeline, Error *error) {
