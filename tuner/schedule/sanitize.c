@@ -103,11 +103,22 @@ static bool run_tool(const Venue *venue, const char *tool, Build **builds, size_
     return ran;
 }
 
+/* A tool that complains when nothing is launched, say of a GPU that it does not support, convicts nobody. */
+static bool check_tool(const Venue *venue, const char *tool, Error *error) {
+    Text report = {0};
+    bool sound = run_tool(venue, tool, NULL, 0, &report, error) &&
+                 (!report.length ||
+                  error_set(error, STATUS_ENVIRONMENT, "the sanitizer fails with no variant running: %s", report.data));
+    text_free(&report);
+    return sound;
+}
+
 /* Starting the tool takes seconds, and most groups are clean, so a group is split only when it is not. */
 static bool sift(const Venue *venue, const char *tool, Build **builds, size_t count, Error *error) {
     Text report = {0};
     bool healthy = !count || run_tool(venue, tool, builds, count, &report, error);
     if (healthy && report.length && count == 1) {
+        healthy = check_tool(venue, tool, error);
         builds[0]->trial.outcome = OUTCOME_WRONG;
         builds[0]->trial.detail = arena_string(&builds[0]->arena, report.data);
     } else if (healthy && report.length) {
