@@ -45,8 +45,9 @@ int main(int count, char **words) {
     Arena arena = {0};
     Error error = {0};
     bool done = run(count - 1, words + 1, &arena, &error);
-    if (fflush(stdout) != 0 && done)
-        done = error_set(&error, STATUS_BAD_INPUT, "cannot write to standard output: %s", strerror(errno));
+    int cause = fflush(stdout) != 0 ? errno : ferror(stdout) ? EIO : 0;
+    if (cause && done)
+        done = error_set(&error, STATUS_BAD_INPUT, "cannot write to standard output: %s", strerror(cause));
     if (!done)
         fprintf(stderr, "tune: %s\n", error.message);
     arena_free(&arena);
