@@ -122,6 +122,13 @@ static void attach_sources(const Instance *instance, Plan *plan) {
     }
 }
 
+/* A module that is required inside a function is read only when that function runs. */
+static cJSON *call_script(Space *space, const char *function, cJSON *request, Error *error) {
+    cJSON *reply = script_call(space->script, function, request, error);
+    space->digest = space->script->digest;
+    return reply;
+}
+
 static void plan_item_decode(Decoder *decoder, const cJSON *json, void *item, const void *instance) {
     plan_decode(decoder, json, item);
     attach_sources(instance, item);
@@ -153,7 +160,7 @@ Instance *instance_open(Space *space, const Shape *shape, Precision precision, c
     json_set(request, "sizes", cJSON_Parse(shape->sizes));
     json_set_string(request, "precision", precision_names[precision]);
     json_set(request, "device", device_encode(device));
-    cJSON *reply = script_call(space->script, "open", request, error);
+    cJSON *reply = call_script(space, "open", request, error);
     bool opened = reply && adopt_reply(instance, reply, shard, error);
     cJSON_Delete(reply);
     if (opened)
@@ -224,7 +231,7 @@ static cJSON *config_request(const Instance *instance, const char *family, cJSON
 
 static bool request_plan(Instance *instance, const char *function, cJSON *request, Arena *arena, Plan *plan,
                          Error *error) {
-    cJSON *reply = script_call(instance->space->script, function, request, error);
+    cJSON *reply = call_script(instance->space, function, request, error);
     Decoder decoder = {.arena = arena, .error = error, .failed = !reply};
     if (reply)
         plan_item_decode(&decoder, reply, plan, instance);

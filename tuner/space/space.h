@@ -15,7 +15,7 @@ typedef struct Space {
     size_t family_count, shape_count;
     int default_family; /* -1 when the script names none */
     cJSON *general;     /* the general variant's family and config, like a stored entry; NULL when there is none */
-    Digest digest;      /* of the Lua text; equal digests give equal plans from equal kernel sources */
+    Digest digest;      /* of the Lua text read so far; equal digests give equal plans from equal kernel sources */
     /* The rest is the module's own. */
     struct Script *script;
     Arena arena;
