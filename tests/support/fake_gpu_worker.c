@@ -8,7 +8,7 @@
  *   FAKE_NOISE=0.02             the relative deviation of a sample; samples are taken by the real stopping rules
  *   FAKE_SEED=7                 of that noise
  *   FAKE_MEASURE_MS=20          how long each measurement, and each finalist, takes
- *   FAKE_LOG=FILE               gets a line for each start and each request: "EVENT gpu=INDEX pid=PROCESS span=NS"
+ *   FAKE_LOG=FILE               gets a line for each start, request and hang: "EVENT gpu=INDEX pid=PROCESS span=NS"
  *   FAKE_TROUBLE=WHAT,EVENT,N   the device's own trouble, at an EVENT (start, problem, measure, finals or launch) after
  *                               a worker has seen N (default 0) of them: silence, memory, death, garbage or zero
  *   FAKE_WARNING=TEXT           the audit's warning about the task
@@ -175,12 +175,16 @@ static cJSON *examine(const Pretence *pretence, size_t entry, bool in_finals, St
     if (act == ACT_WAIT)
         for (enter(PHASE_WAITING, 0); file_exists(WAIT_MARK);)
             usleep(2000);
-    /* A well-behaved variant stays clear of the kernel deadline, which tests can then make as short as they like. */
-    enter(act == ACT_NORMALLY || act == ACT_WAIT ? PHASE_SUPPORT : PHASE_CANDIDATE, entry);
+    bool hangs = act == ACT_HANG || (act == ACT_HANG_IN_FINALS && in_finals),
+         dies = act == ACT_FAULT || (act == ACT_FAULT_IN_FINALS && in_finals);
+    /* The others stay clear of the kernel deadline, which tests can then make as short as they like. */
+    enter(hangs || dies ? PHASE_CANDIDATE : PHASE_SUPPORT, entry);
     usleep((useconds_t)(1000 * numeric_setting("FAKE_MEASURE_MS", "0")));
-    if (act == ACT_HANG || (act == ACT_HANG_IN_FINALS && in_finals))
+    if (hangs) {
+        note_event("hanging", pretence->span_ns);
         sleep(HANG_S);
-    if (act == ACT_FAULT || (act == ACT_FAULT_IN_FINALS && in_finals))
+    }
+    if (dies)
         _exit(1);
     if (act == ACT_LOSE_CONTEXT ||
         (act == ACT_BREAK_DEVICE && file_replace(BROKEN_MARK, "", 0, FILE_DISPOSABLE, &(Error){0})))
@@ -190,7 +194,6 @@ static cJSON *examine(const Pretence *pretence, size_t entry, bool in_finals, St
         trial = trial_failure(OUTCOME_WRONG, "pretending to be wrong");
     if (act == ACT_REFUSED)
         trial = trial_failure(OUTCOME_REFUSED, "pretending to need too many registers");
-    enter(PHASE_SUPPORT, 0);
     cJSON *reply = cJSON_CreateObject();
     trial_encode(&trial, reply);
     return reply;

@@ -1,0 +1,87 @@
+/* Stands in for the compile worker, at once and with no NVRTC. Every kernel takes a pointer and two ints, and its
+ * "cubin" is the unit's text with its macros, except any named UNUSED. The macro FATE makes a compile go otherwise:
+ *
+ *   error    it fails with a log        slow    it lasts for as long as the file SLOW_MARK exists
+ *   crash    the compiler dies          unlucky it is killed, as from outside, if there is no file UNLUCKY_MARK yet
+ *
+ * FAKE_NVRTC is the version to report. FAKE_LOG gets a line for each compile: "compile pid=PROCESS SOURCE". */
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/child.h"
+#include "base/file.h"
+#include "model/binary.h"
+
+#define SLOW_MARK "fake_compiler_is_slow"
+#define UNLUCKY_MARK "fake_compiler_was_killed"
+
+static bool is_fated(const Unit *unit, const char *define) {
+    return text_find(define, unit->defines, unit->define_count) >= 0;
+}
+
+static void save_binary(const Unit *unit, const cJSON *request, Arena *arena, cJSON *reply) {
+    static KernelParameter parameters[] = {{PASSED_INTEGER, 8}, {PASSED_INTEGER, 4}, {PASSED_INTEGER, 4}};
+    Text cubin = {0};
+    json_print(&cubin, json_get(request, "files"), JSON_COMPACT);
+    for (size_t i = 0; i < unit->define_count; i++)
+        if (!text_starts_with(unit->defines[i], "UNUSED="))
+            text_add(&cubin, unit->defines[i]);
+    Binary binary = {.kernels = arena_new(arena, unit->kernel_count, sizeof(Kernel)),
+                     .kernel_count = unit->kernel_count,
+                     .warnings = "",
+                     .cubin = cubin.data,
+                     .cubin_bytes = cubin.length};
+    for (size_t i = 0; i < unit->kernel_count; i++)
+        binary.kernels[i] = (Kernel){.lowered_name = unit->kernels[i],
+                                     .registers = 16,
+                                     .parameters = parameters,
+                                     .parameter_count = COUNT_OF(parameters)};
+    Error error;
+    if (!binary_write(json_string(request, "path", ""), &binary, &error))
+        json_set_string(reply, "error", error.message);
+    text_free(&cubin);
+}
+
+static void compile(const cJSON *request, Arena *arena, cJSON *reply) {
+    Error error;
+    Unit unit;
+    unit_decode(&(Decoder){.arena = arena, .error = &error}, json_get(request, "unit"), &unit);
+    const char *log_path = getenv("FAKE_LOG");
+    FILE *log = log_path ? fopen(log_path, "a") : NULL;
+    if (log) {
+        fprintf(log, "compile pid=%d %s\n", (int)getpid(), unit.source.name);
+        fclose(log);
+    }
+    while (is_fated(&unit, "FATE=slow") && file_exists(SLOW_MARK))
+        usleep(2000);
+    if (is_fated(&unit, "FATE=crash")) {
+        fputs("pretending to run out of stack\n", stderr);
+        _exit(1);
+    }
+    if (is_fated(&unit, "FATE=unlucky") && !file_exists(UNLUCKY_MARK) &&
+        file_replace(UNLUCKY_MARK, "", 0, FILE_DISPOSABLE, &error))
+        raise(SIGKILL);
+    if (is_fated(&unit, "FATE=error"))
+        json_set_string(reply, "log", "error: pretending not to compile");
+    else
+        save_binary(&unit, request, arena, reply);
+}
+
+int main(void) {
+    Channel channel = {.descriptor = CHANNEL_WORKER_DESCRIPTOR};
+    const char *version = getenv("FAKE_NVRTC");
+    cJSON *answer = cJSON_CreateObject(), *request = NULL;
+    json_set_string(answer, "nvrtc", version ? version : "fake");
+    while (channel_send(&channel, answer) && (request = channel_receive(&channel))) {
+        Arena arena = {0};
+        cJSON_Delete(answer);
+        compile(request, &arena, answer = cJSON_CreateObject());
+        arena_free(&arena);
+        cJSON_Delete(request);
+    }
+    cJSON_Delete(answer);
+    text_free(&channel.received);
+    return 0;
+}
