@@ -94,6 +94,9 @@ static cJSON *encode_data(const Problem *problem, bool with_paths) {
             json_push(inputs, distribution_encode(&problem->sets[i].inputs[j], with_paths));
     }
     json_set_string(json, "reference_identity", problem->reference_identity);
+    cJSON *answers = problem->answers ? json_set(json, "answers", cJSON_CreateArray()) : NULL;
+    for (size_t i = 0; answers && i < problem->tensor_count; i++)
+        json_push(answers, distribution_encode(&problem->answers[i], with_paths));
     return json;
 }
 
@@ -112,6 +115,12 @@ void problem_decode(Decoder *decoder, const cJSON *json, Problem *problem) {
     if (!problem->set_count)
         decode_fail(decoder, "sets", "at least one input set");
     problem->reference_identity = arena_string(decoder->arena, json_string(json, "reference_identity", ""));
+    size_t answer_count = problem->tensor_count;
+    if (json_get(json, "answers"))
+        problem->answers =
+            decode_array(decoder, json, "answers", &answer_count, sizeof(Distribution), distribution_decode, NULL);
+    if (answer_count != problem->tensor_count)
+        decode_fail(decoder, "answers", "one a tensor");
     problem->has_reference = json_get(json, "reference") != NULL;
     if (problem->has_reference)
         plan_decode(decoder, json_get(json, "reference"), &problem->reference);

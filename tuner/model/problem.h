@@ -48,6 +48,7 @@ typedef struct {
     bool has_reference;
     Plan reference;
     const char *reference_identity; /* the meaning of a reference built from operators; "" for a plain kernel */
+    Distribution *answers; /* NULL, or for each output the file that holds its answer; the plan is then empty */
 } Problem;
 
 cJSON *problem_encode(const Problem *problem);

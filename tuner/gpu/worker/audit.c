@@ -76,7 +76,9 @@ void audit_problem(Oracle *oracle, cJSON *warnings) {
     for (const Tensor *tensor = problem->tensors; tensor < problem->tensors + problem->tensor_count; tensor++) {
         if (tensor->role != ROLE_INPUT)
             audit_output(oracle, tensor, &arena, warnings);
-        if (tensor->role == ROLE_OUTPUT)
+        /* Answers in files cannot follow a change, and a cleared output is no input that a kernel has to read. */
+        if (tensor->role == ROLE_OUTPUT || problem->answers ||
+            (tensor->role == ROLE_INOUT && problem->sets[0].inputs[tensor - problem->tensors].kind == DRAW_CONSTANT))
             continue;
         if (oracle->answer_count <= problem->set_count || clock_now_s() > deadline_s)
             skipped++;

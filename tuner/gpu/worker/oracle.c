@@ -40,6 +40,9 @@ static void run_reference(Oracle *oracle, Answer *answer) {
     for (size_t i = 0; i < problem->tensor_count; i++)
         if (answer->expected[i].address)
             region_paint(gpu, answer->expected[i], 0xFFFF);
+    for (size_t i = 0; problem->answers && i < problem->tensor_count; i++)
+        if (answer->expected[i].address)
+            workspace_load_answer(workspace, &problem->tensors[i], answer_array(answer, problem, &problem->tensors[i]));
     Runnable reference;
     runnable_bind(&reference, workspace, &problem->reference, oracle->binaries, answer->expected);
     for (size_t i = 0; i < problem->reference.step_count; i++) {

@@ -135,3 +135,11 @@ void workspace_draw(Workspace *workspace, const Drawing *drawing, bool inout_onl
         gpu_launch(workspace->gpu, SUPPORT_GENERATE, tensor->count, (void *[]){&array, &draw});
     }
 }
+
+void workspace_load_answer(Workspace *workspace, const Tensor *tensor, SupportArray answer) {
+    const Distribution *distribution = &workspace->problem.answers[tensor - workspace->problem.tensors];
+    SupportDraw draw = {.a = distribution->a, .scale = distribution->scale, .kind = distribution->kind};
+    if (distribution->kind == DRAW_FILE)
+        draw.file = file_array(workspace, distribution, tensor);
+    gpu_launch(workspace->gpu, SUPPORT_GENERATE, tensor->count, (void *[]){&answer, &draw});
+}

@@ -38,5 +38,7 @@ bool workspace_reserve(Workspace *workspace, int64_t scratch_bytes);
 SupportArray workspace_array(const Workspace *workspace, const Tensor *tensor);
 /* Queues the drawing of every input, or of the inout tensors alone. */
 void workspace_draw(Workspace *workspace, const Drawing *drawing, bool inout_only);
+/* Queues the copy of an output's answer from its file. */
+void workspace_load_answer(Workspace *workspace, const Tensor *tensor, SupportArray answer);
 
 #endif
