@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "compile/listing.h"
 #include "compile/preamble.h"
+#include "compile/stand_ins.h"
 
 /* The GPU worker must get a core the moment it wants one. */
 enum { NICENESS = 10 };
@@ -135,12 +136,13 @@ static bool supports(const char *target) {
 
 static nvrtcProgram create_program(const Unit *unit, const cJSON *files, Arena *arena) {
     size_t count = 0;
-    const char **names = arena_new(arena, json_count(files), sizeof *names),
-               **texts = arena_new(arena, json_count(files), sizeof *texts);
+    const char **names = arena_new(arena, json_count(files) + STAND_IN_COUNT, sizeof *names),
+               **texts = arena_new(arena, json_count(files) + STAND_IN_COUNT, sizeof *texts);
     for (const cJSON *file = files->child; file; file = file->next, count++) {
         names[count] = json_string(file, "name", "");
         texts[count] = json_string(file, "text", "");
     }
+    count = stand_ins_add(names, texts, count);
     Text source = {0};
     preamble_write(unit, &source);
     text_format(&source, "#line 1 \"%s\"\n%s\n", names[0], texts[0]);

@@ -1,0 +1,39 @@
+#include "compile/stand_ins.h"
+
+#include "base/text.h"
+
+#define INTEGER_TYPES                                                                                                  \
+    "typedef signed char int8_t; typedef short int16_t; typedef int int32_t; typedef long int64_t;\n"                  \
+    "typedef unsigned char uint8_t; typedef unsigned short uint16_t; typedef unsigned uint32_t;\n"                     \
+    "typedef unsigned long uint64_t; typedef long intptr_t; typedef unsigned long uintptr_t;\n"
+
+static const char integers[] = INTEGER_TYPES "namespace std {\n" INTEGER_TYPES "}\n";
+static const char integer_limits[] = "#ifndef INT_MAX\n#define CHAR_BIT 8\n#define INT_MAX 0x7FFFFFFF\n"
+                                     "#define INT_MIN (-INT_MAX - 1)\n#define UINT_MAX 0xFFFFFFFFU\n#endif\n";
+static const char float_limits[] =
+    "#ifndef FLT_MAX\n#define FLT_MAX 3.40282347e+38F\n#define FLT_MIN 1.17549435e-38F\n"
+    "#define FLT_EPSILON 1.19209290e-7F\n#define DBL_MAX 1.7976931348623157e+308\n"
+    "#define DBL_MIN 2.2250738585072014e-308\n#define DBL_EPSILON 2.2204460492503131e-16\n#endif\n";
+static const char mathematics[] = "#ifndef M_PI\n#define M_PI 3.14159265358979323846\n#endif\n"
+                                  "#ifndef INFINITY\n#define INFINITY __int_as_float(0x7F800000)\n#endif\n"
+                                  "#ifndef NAN\n#define NAN __int_as_float(0x7FFFFFFF)\n#endif\n";
+
+static const struct {
+    const char *name, *text;
+} stand_ins[STAND_IN_COUNT] = {
+    {"stdint.h", integers},      {"cstdint", integers},     {"inttypes.h", integers}, {"limits.h", integer_limits},
+    {"climits", integer_limits}, {"float.h", float_limits}, {"cfloat", float_limits}, {"math.h", mathematics},
+    {"cmath", mathematics},      {"stdio.h", "\n"},         {"cstdio", "\n"},         {"stdlib.h", "\n"},
+    {"cstdlib", "\n"},           {"stddef.h", "\n"},        {"cstddef", "\n"},        {"assert.h", "\n"},
+    {"cassert", "\n"},
+};
+
+size_t stand_ins_add(const char **names, const char **texts, size_t count) {
+    for (size_t i = 0; i < STAND_IN_COUNT; i++) {
+        if (text_find(stand_ins[i].name, names, count) < 0) {
+            names[count] = stand_ins[i].name;
+            texts[count++] = stand_ins[i].text;
+        }
+    }
+    return count;
+}
