@@ -34,8 +34,10 @@ bool file_read(const char *path, size_t limit_bytes, Text *content, Error *error
 }
 
 bool file_read_text(const char *path, size_t limit_bytes, Text *content, Error *error) {
-    if (!file_read(path, limit_bytes, content, error))
-        return false;
+    return file_read(path, limit_bytes, content, error) && file_accept_text(path, content, error);
+}
+
+bool file_accept_text(const char *path, Text *content, Error *error) {
     if (text_starts_with(content->data, "\xFF\xFE") || text_starts_with(content->data, "\xFE\xFF"))
         return error_set(error, STATUS_BAD_INPUT, "%s is UTF-16; save it as UTF-8", path);
     if (strlen(content->data) != content->length)

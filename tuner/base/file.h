@@ -10,6 +10,8 @@
 bool file_read(const char *path, size_t limit_bytes, Text *content, Error *error);
 /* As file_read, then text_normalise. Binary and UTF-16 files are refused by name. */
 bool file_read_text(const char *path, size_t limit_bytes, Text *content, Error *error);
+/* The second half of file_read_text, for content that was read in another way. */
+bool file_accept_text(const char *path, Text *content, Error *error);
 
 typedef enum {
     FILE_DURABLE,    /* on the disk before it takes the old file's place */

@@ -5,6 +5,7 @@
 
 #include "cli/command.h"
 #include "schedule/replay.h"
+#include "schedule/warm_start.h"
 #include "search/search.h"
 
 enum { DEFAULT_BUDGET = 100, DEFAULT_SEED = 1, MOST_JOBS = 4096 };
@@ -127,7 +128,7 @@ static bool run_replay(const Arguments *arguments, Arena *arena, Error *error) {
                          arguments->operands[0]);
     for (size_t i = 0; i < setup.related_count && done; i++) {
         done = table_read(related_paths[i], (TableChoice){0}, &related[i], error);
-        if (done && !replay_can_guide(&related[i], &table))
+        if (done && !warm_start_can_guide(&related[i], table.families, table.family_count))
             done = error_set(error, STATUS_BAD_INPUT, "--warm-start %s: it shares no family and parameter with %s",
                              related_paths[i], arguments->operands[0]);
     }

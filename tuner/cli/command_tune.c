@@ -7,7 +7,7 @@
 #include "schedule/interrupt.h"
 #include "schedule/sanitize.h"
 #include "schedule/tuning.h"
-#include "search/search.h"
+#include "schedule/warm_start.h"
 
 /* Where the model-based search has all but stopped improving on the public spaces. */
 enum { DEFAULT_BUDGET = 200 };
@@ -47,9 +47,26 @@ static bool read_warm_start(const Arguments *arguments, TuningSettings *settings
         return !count || error_set(error, STATUS_BAD_INPUT, "--cold-start and --warm-start exclude each other");
     settings->warm_start_folders = arena_new(arena, count + 1, sizeof(char *));
     for (size_t i = 0; i <= count; i++) {
-        if (i < count && !file_is_folder(given[i]))
-            return error_set(error, STATUS_BAD_INPUT, "--warm-start: %s is not a folder of results", given[i]);
-        settings->warm_start_folders[settings->warm_start_count++] = i < count ? given[i] : settings->folder;
+        if (i == count || file_is_folder(given[i]))
+            settings->warm_start_folders[settings->warm_start_count++] = i < count ? given[i] : settings->folder;
+    }
+    return true;
+}
+
+static bool read_warm_start_tables(const Arguments *arguments, const Space *space, TuningSettings *settings,
+                                   Arena *arena, Error *error) {
+    size_t count = 0;
+    const char **given = arguments_all(arguments, "--warm-start", arena, &count);
+    settings->warm_start_tables = arena_new(arena, count, sizeof(Table));
+    for (size_t i = 0; i < count; i++) {
+        if (file_is_folder(given[i]))
+            continue;
+        Table *table = &settings->warm_start_tables[settings->warm_start_table_count++];
+        if (!table_read(given[i], (TableChoice){0}, table, error))
+            return error_wrap(error, "--warm-start");
+        if (!warm_start_can_guide(table, space->families, space->family_count))
+            return error_set(error, STATUS_BAD_INPUT, "--warm-start %s: it shares no family and parameter with %s",
+                             given[i], space->path);
     }
     return true;
 }
@@ -98,6 +115,7 @@ static bool run(const Arguments *arguments, Arena *arena, Error *error) {
     bool done = read_settings(arguments, &settings, arena, error) &&
                 selection_read_rig(arguments, &rig_settings, arena, error) &&
                 selection_read(&selection, arguments, arena, error) &&
+                read_warm_start_tables(arguments, selection.space, &settings, arena, error) &&
                 (!settings.sanitize || sanitize_check_available(error));
     if (done) {
         settings.shapes = selection.shapes;
@@ -114,6 +132,8 @@ static bool run(const Arguments *arguments, Arena *arena, Error *error) {
         if (no_gpu)
             done = go_without_gpu(arguments, &selection, &settings, rig_settings.compiler, error);
     }
+    for (size_t i = 0; i < settings.warm_start_table_count; i++)
+        table_free(&settings.warm_start_tables[i]);
     selection_release(&selection);
     return done;
 }
@@ -139,7 +159,8 @@ const Command command_tune = {
             OPTION_SANITIZE,
             {"--retime", NULL, "hold the finals even if nothing has changed", false},
             {"--no-reference", NULL, "accept a script with no reference; its results are marked unvalidated", false},
-            {"--warm-start", "DIR", "also learn from the results there; may be repeated", true},
+            {"--warm-start", "DIR|TABLE",
+             "also learn from those results, or from a T4 file, cache or CSV; may be repeated", true},
             {"--cold-start", NULL, "do not learn from other shapes, GPUs or versions", false},
             {"--shard", "I/N", "search only part I, from 0, of N", false},
             {"--out", "DIR", "where journals and winners go (default: reports)", false},

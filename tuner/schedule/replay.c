@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "schedule/drive.h"
+#include "schedule/warm_start.h"
 
 /* A table allows its rows. One constraint for each leading run of parameters lets a sparse table be walked. */
 typedef struct {
@@ -25,40 +26,6 @@ static Domain *table_domain(const Table *table, uint16_t family, Arena *arena) {
         constraints[i] = (Constraint){"recorded", UINT64_MAX >> (63 - i), prefix_occurs, &prefixes[i]};
     }
     return domain_create(&table->families[family], family, constraints, count);
-}
-
-/* Families correspond by name, or by being the only ones, and must have a parameter in common. */
-static bool are_related(const Table *table, const Family *family, const Table *related, const Family *other) {
-    if (!text_equal(family->name, other->name) && (table->family_count > 1 || related->family_count > 1))
-        return false;
-    for (size_t i = 0; i < family->parameter_count; i++)
-        if (family_find_parameter(other, family->parameters[i].name) >= 0)
-            return true;
-    return false;
-}
-
-bool replay_can_guide(const Table *related, const Table *table) {
-    for (size_t i = 0; i < table->family_count; i++)
-        for (size_t k = 0; k < related->family_count; k++)
-            if (are_related(table, &table->families[i], related, &related->families[k]))
-                return true;
-    return false;
-}
-
-static void prime(Search *search, const Table *table, const Table *related, size_t origin) {
-    for (size_t i = 0; i < related->row_count; i++) {
-        const TableRow *row = &related->rows[i];
-        const Family *other = &related->families[row->config.family];
-        cJSON *values = config_encode(other, &row->config);
-        for (size_t family = 0; family < table->family_count; family++) {
-            if (!are_related(table, &table->families[family], related, other))
-                continue;
-            Config config = {.family = (uint16_t)family};
-            config_approximate(&table->families[family], values, &config);
-            search_prime(search, &config, row->time_ms, origin);
-        }
-        cJSON_Delete(values);
-    }
 }
 
 typedef struct {
@@ -105,7 +72,7 @@ bool replay_table(const Table *table, const ReplaySetup *setup, Replay *replay, 
     if (done) {
         replay->strategy = search_strategy(search);
         for (size_t i = 0; i < setup->related_count; i++)
-            prime(search, table, &setup->related[i], i);
+            warm_start_prime(search, &setup->related[i], table->families, table->family_count, i);
         Player player = {.table = table, .replay = replay, .jobs = setup->jobs};
         done = drive_search(search, &(Evaluator){&player, has_room, submit, await}, &replay->proposing_s, error);
     }

@@ -22,8 +22,6 @@ typedef struct {
     double proposing_s;
 } Replay;
 
-/* Whether any of `related`'s rows would be of use as a warm start. */
-bool replay_can_guide(const Table *related, const Table *table);
 bool replay_table(const Table *table, const ReplaySetup *setup, Replay *replay, Error *error);
 
 #endif

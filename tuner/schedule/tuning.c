@@ -9,6 +9,7 @@
 #include "schedule/history.h"
 #include "schedule/interrupt.h"
 #include "schedule/pipeline.h"
+#include "schedule/warm_start.h"
 #include "space/stored.h"
 #include "store/winners.h"
 
@@ -84,6 +85,10 @@ static bool prepare_search(Task *task, Error *error) {
                                                 .seed = settings->seed,
                                                 .budget = settings->budget},
                                  error);
+    /* Before the journals, since the search keeps the origins that it hears of first; theirs count up from 0. */
+    for (size_t i = 0; task->search && i < settings->warm_start_table_count; i++)
+        warm_start_prime(task->search, &settings->warm_start_tables[i], instance->space->families,
+                         instance->space->family_count, SIZE_MAX - 1 - i);
     HistorySettings history = {settings->warm_start_folders, settings->warm_start_count, settings->compile_timeout_s};
     if (!task->search || !history_load(&task->ledger, task->search, &history, &task->last_result, error))
         return false;

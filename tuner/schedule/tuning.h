@@ -5,6 +5,7 @@
 
 #include "model/progress.h"
 #include "schedule/venue.h"
+#include "store/table.h"
 
 typedef struct {
     void *context;
@@ -30,6 +31,8 @@ typedef struct {
     bool sanitize, retime, allow_unvalidated;
     const char **warm_start_folders; /* none for a cold start */
     size_t warm_start_count;
+    Table *warm_start_tables;
+    size_t warm_start_table_count;
     double compile_timeout_s;
     TuningObserver observer;
 } TuningSettings;

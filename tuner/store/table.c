@@ -6,9 +6,10 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "store/gzip.h"
 
 /* The first that recognises a file reads it. The last takes anything. */
-static const TableReader *const readers[] = {&table_reader_journal, &table_reader_csv};
+static const TableReader *const readers[] = {&table_reader_journal, &table_reader_json, &table_reader_csv};
 
 static bool is_family(const Family *family, const char *name, const char *const *parameters, size_t count) {
     bool same = text_equal(family->name, name) && family->parameter_count == count;
@@ -141,7 +142,7 @@ static void merge_repeats(Table *table, const char *path) {
 bool table_read(const char *path, TableChoice choice, Table *table, Error *error) {
     *table = (Table){0};
     Text content = {0};
-    bool done = file_read_text(path, MEGABYTES(TABLE_MAX_MEGABYTES), &content, error);
+    bool done = gzip_read_text(path, MEGABYTES(TABLE_MAX_MEGABYTES), &content, error);
     TableBuilder builder = {.table = table, .path = path, .choice = choice};
     if (done) {
         size_t chosen = 0;

@@ -24,6 +24,6 @@ typedef struct {
     bool (*read)(TableBuilder *builder, const Text *content, Error *error);
 } TableReader;
 
-extern const TableReader table_reader_journal, table_reader_csv;
+extern const TableReader table_reader_journal, table_reader_json, table_reader_csv;
 
 #endif

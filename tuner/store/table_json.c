@@ -1,0 +1,210 @@
+/* A table from a T4 results file or a Kernel Tuner cache. A configuration that the other tuner's constraints ruled out
+ * is no row; any other failure is a row without a time. */
+#include <math.h>
+#include <string.h>
+#include <strings.h>
+
+#include "store/json_entries.h"
+#include "store/table_reader.h"
+
+enum { KIND_T4, KIND_CACHE };
+static const char *const members[] = {"results", "cache"};
+
+/* Old versions of Kernel Tuner give a failure the time 1e20. */
+static const double FAILURE_MS = 1e19;
+
+typedef struct {
+    TableBuilder *builder;
+    JsonEntries entries;
+    Arena arena; /* of one entry */
+    const char *other_objective;
+    size_t excluded_count;
+    bool unit_is_assumed, is_unvalidated;
+} Reading;
+
+/* 0 for what is no unit of time. */
+static double unit_in_ms(const char *unit) {
+    static const struct {
+        const char *symbol, *start;
+        double ms;
+    } units[] = {{"ns", "nano", 1e-6}, {"us", "micro", 1e-3}, {"ms", "mil", 1}, {"s", "sec", 1e3}};
+    for (size_t i = 0; i < COUNT_OF(units); i++)
+        if (!strcasecmp(unit, units[i].symbol) || !strncasecmp(unit, units[i].start, strlen(units[i].start)))
+            return units[i].ms;
+    return 0;
+}
+
+static double time_or_failure(const cJSON *time, double unit_ms) {
+    double time_ms = cJSON_IsNumber(time) ? time->valuedouble * unit_ms : 0;
+    return time_ms > 0 && time_ms < FAILURE_MS ? time_ms : INFINITY;
+}
+
+static void note_objective(Reading *reading, const char *objective) {
+    if (objective && !reading->other_objective && !strcasestr(objective, "time") && !strcasestr(objective, "duration"))
+        reading->other_objective = arena_string(&reading->builder->table->arena, objective);
+}
+
+/* A parameter's value may be a list, which becomes its text. */
+static bool add_row(Reading *reading, const char *family_name, const char **names, size_t count, const cJSON *values,
+                    double time_ms, Error *error) {
+    uint16_t family = 0;
+    if (!table_add_family(reading->builder, family_name, names, count, &family, error))
+        return false;
+    Value row[CONFIG_MAX_PARAMETERS];
+    for (size_t i = 0; i < count; i++) {
+        const cJSON *value = json_get(values, names[i]);
+        if (!value)
+            return error_set(error, STATUS_BAD_INPUT, "it has no value for '%s'", names[i]);
+        if (value_decode(value, &row[i]))
+            continue;
+        Text text = {0};
+        json_print(&text, value, JSON_COMPACT);
+        row[i] = (Value){.kind = VALUE_STRING, .string = arena_string(&reading->arena, text.data)};
+        text_free(&text);
+    }
+    return table_add_row(reading->builder, family, row, time_ms, error);
+}
+
+static bool read_cache_entry(Reading *reading, const cJSON *entry, Error *error) {
+    Decoder decoder = {.arena = &reading->arena, .error = error};
+    size_t count = 0;
+    const char **names = decode_strings(&decoder, reading->entries.head, "tune_params_keys", &count);
+    if (!count)
+        return error_set(error, STATUS_BAD_INPUT, "the cache has no tune_params_keys");
+    const char *objective = json_string(reading->entries.head, "objective", "time");
+    const char *failure =
+        json_string(entry, "__error__", json_string(entry, objective, json_string(entry, "time", "")));
+    note_objective(reading, objective);
+    if (text_equal(failure, "InvalidConfig")) {
+        reading->excluded_count++;
+        return true;
+    }
+    if (!*failure && !json_get(entry, "time"))
+        return error_set(error, STATUS_BAD_INPUT, "it has no time");
+    double time_ms = *failure ? INFINITY : time_or_failure(json_get(entry, "time"), 1);
+    return !decoder.failed && add_row(reading, "", names, count, entry, time_ms, error);
+}
+
+/* The measurement that is called a time, or else the mean of the runs. */
+static bool read_t4_time(Reading *reading, const cJSON *result, double *time_ms, Error *error) {
+    static const char *const time_names[] = {"time", "Time", "TotalDuration", "KernelDuration", "runtime"};
+    const cJSON *measurements = json_get(result, "measurements"), *measurement = NULL, *run = NULL;
+    cJSON_ArrayForEach(measurement, measurements) {
+        if (text_find(json_string(measurement, "name", ""), time_names, COUNT_OF(time_names)) >= 0)
+            break;
+    }
+    const char *unit = json_string(measurement, "unit", "");
+    unit = *unit ? unit : json_string(json_get(reading->entries.head, "metadata"), "timeunit", "");
+    reading->unit_is_assumed |= !*unit;
+    double unit_ms = *unit ? unit_in_ms(unit) : 1;
+    if (unit_ms == 0)
+        return error_set(error, STATUS_BAD_INPUT, "'%s' is not a known unit of time", unit);
+    const cJSON *runs = json_get(json_get(result, "times"), "runtimes");
+    if (!measurement && !json_count(runs))
+        return error_set(error, STATUS_BAD_INPUT, "it has neither a measurement named time nor runtimes");
+    double mean_ms = 0, run_count = (double)json_count(runs);
+    cJSON_ArrayForEach(run, runs) {
+        mean_ms += time_or_failure(run, unit_ms) / run_count;
+    }
+    *time_ms = measurement ? time_or_failure(json_get(measurement, "value"), unit_ms) : mean_ms;
+    return true;
+}
+
+/* This program's own T4 files can hold several problems. The first that fits the choice is read. */
+static bool is_chosen(Reading *reading, const cJSON *origin) {
+    Table *table = reading->builder->table;
+    TableChoice choice = reading->builder->choice;
+    const char *shape = json_string(origin, "shape", ""), *precision = json_string(origin, "precision", "");
+    const char *problem =
+        arena_format(&reading->arena, "shape %s, precision %s, %s", shape, precision, json_string(origin, "gpu", ""));
+    if (!table->problem && (!choice.shape || text_equal(choice.shape, shape)) &&
+        (!choice.precision || text_equal(choice.precision, precision)))
+        table->problem = arena_string(&table->arena, problem);
+    return table->problem && text_equal(table->problem, problem);
+}
+
+/* In the order of a family that has the same ones, so that the order of a JSON object's fields does not matter. */
+static const char **parameter_names(Reading *reading, const cJSON *config) {
+    const Table *table = reading->builder->table;
+    size_t count = json_count(config), found = 0;
+    const char **names = arena_new(&reading->arena, count + 1, sizeof *names);
+    for (size_t i = 0; i < table->family_count && found < count; i++)
+        for (found = 0; table->families[i].parameter_count == count && found < count; found++) {
+            names[found] = table->families[i].parameters[found].name;
+            if (!json_get(config, names[found]))
+                break;
+        }
+    size_t position = 0;
+    for (const cJSON *field = config->child; field && found < count; field = field->next)
+        names[position++] = field->string;
+    return names;
+}
+
+static bool read_t4_entry(Reading *reading, const cJSON *result, Error *error) {
+    const cJSON *origin = json_get(result, "tunefork");
+    const cJSON *config = json_get(origin ? origin : result, origin ? "config" : "configuration");
+    const char *invalidity = json_string(result, "invalidity", "correct");
+    if (!cJSON_IsObject(config))
+        return error_set(error, STATUS_BAD_INPUT, "it has no configuration");
+    if (origin && !is_chosen(reading, origin))
+        return true;
+    if (text_equal(invalidity, "constraints")) {
+        reading->excluded_count++;
+        return true;
+    }
+    note_objective(reading, cJSON_GetStringValue(cJSON_GetArrayItem(json_get(result, "objectives"), 0)));
+    reading->is_unvalidated |= cJSON_IsFalse(json_get(origin, "validated"));
+    double time_ms = INFINITY;
+    return (!text_equal(invalidity, "correct") || read_t4_time(reading, result, &time_ms, error)) &&
+           add_row(reading, json_string(origin, "family", ""), parameter_names(reading, config), json_count(config),
+                   config, time_ms, error);
+}
+
+static bool read_entry(Reading *reading, size_t index, const char *text, Error *error) {
+    cJSON *entry = json_entries_parse(&reading->entries, index, error);
+    bool done = entry && (reading->entries.member == KIND_T4 ? read_t4_entry : read_cache_entry)(reading, entry, error);
+    cJSON_Delete(entry);
+    arena_free(&reading->arena);
+    size_t line = 1;
+    for (const char *at = text; !done && at < reading->entries.spans[index].start; at++)
+        line += *at == '\n';
+    return done || error_wrap(error, "entry %zu, which starts on line %zu", index + 1, line);
+}
+
+static void warn_of_losses(const Reading *reading) {
+    const char *path = reading->builder->path;
+    if (reading->entries.is_cut_short)
+        warn_user("%s is cut short; read its %zu whole entries", path, reading->entries.count);
+    if (reading->excluded_count)
+        warn_user("%s: left out %zu configurations that their constraints ruled out", path, reading->excluded_count);
+    if (reading->other_objective)
+        warn_user("%s: its objective is %s, but configurations are ranked by time", path, reading->other_objective);
+    if (reading->unit_is_assumed)
+        warn_user("%s names no unit of time; taking milliseconds", path);
+    if (reading->is_unvalidated)
+        warn_user("%s: its results are unvalidated", path);
+}
+
+static bool is_json_object(const Text *content) {
+    const char *start = text_string(content) + strspn(text_string(content), " \t\r\n");
+    return *start == '{';
+}
+
+static bool read_json(TableBuilder *builder, const Text *content, Error *error) {
+    Reading reading = {.builder = builder};
+    bool done = json_entries_find(&reading.entries, content->data, members, COUNT_OF(members), error);
+    const char *version = json_string(reading.entries.head, "schema_version", "1.");
+    if (done && (reading.entries.member < 0 || json_get(reading.entries.head, "format")))
+        done = error_set(error, STATUS_BAD_INPUT, "it is neither a T4 file, a Kernel Tuner cache nor a journal%s",
+                         json_get(reading.entries.head, "ConfigurationSpace") ? "; a T1 file holds no times" : "");
+    else if (done && *version > '1')
+        done = error_set(error, STATUS_BAD_INPUT, "it has schema_version %s; this program reads version 1", version);
+    for (size_t i = 0; done && i < reading.entries.count; i++)
+        done = read_entry(&reading, i, content->data, error);
+    if (done)
+        warn_of_losses(&reading);
+    json_entries_free(&reading.entries);
+    return done;
+}
+
+const TableReader table_reader_json = {is_json_object, read_json};
