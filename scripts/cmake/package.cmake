@@ -36,6 +36,16 @@ foreach(worker IN LISTS workers)
     "$ORIGIN/../../lib" ${CUDA_LIBRARY_FOLDERS} ${usual_cuda_folders})
 endforeach()
 
+# The man page and the completions are printed by the program itself.
+add_custom_command(TARGET tune POST_BUILD
+  COMMAND tune manual > tune.1
+  COMMAND tune completion bash > tune.bash
+  COMMAND tune completion zsh > tune.zsh
+  BYPRODUCTS tune.1 tune.bash tune.zsh)
+install(FILES ${PROJECT_BINARY_DIR}/tune.1 DESTINATION share/man/man1 COMPONENT runtime)
+install(FILES ${PROJECT_BINARY_DIR}/tune.bash DESTINATION share/bash-completion/completions RENAME tune COMPONENT runtime)
+install(FILES ${PROJECT_BINARY_DIR}/tune.zsh DESTINATION share/zsh/site-functions RENAME _tune COMPONENT runtime)
+
 bundle_library(${CJSON_LIBRARY} libcjson.so.1 runtime)
 bundle_licence(cjson "libcjson1;cjson" runtime)
 bundle_licence(lua "liblua5.4-dev;lua-libs;lua" runtime)

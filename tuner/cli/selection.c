@@ -42,6 +42,17 @@ static bool read_shapes(Selection *selection, const Arguments *arguments, Arena 
     return true;
 }
 
+/* Counting is all that such a script is good for. */
+static bool check_can_run(const Space *space, const Arguments *arguments, Error *error) {
+    if (!space->cannot_run)
+        return true;
+    if (!text_equal(arguments->command->name, "check") ||
+        !text_equal(arguments_string(arguments, "--compile", "0"), "0"))
+        return error_set(error, STATUS_BAD_INPUT, "%s cannot run: %s", space->path, space->cannot_run);
+    warn_user("%s can be counted but cannot run: %s", space->path, space->cannot_run);
+    return true;
+}
+
 bool selection_read(Selection *selection, const Arguments *arguments, Arena *arena, Error *error) {
     *selection = (Selection){0};
     const char *name = arguments_required(arguments, "--space", error);
@@ -51,7 +62,8 @@ bool selection_read(Selection *selection, const Arguments *arguments, Arena *are
     size_t family_count = 0, setting_count = 0;
     const char **families = arguments_all(arguments, "--family", arena, &family_count);
     const char **settings = arguments_all(arguments, "--set", arena, &setting_count);
-    if (!selection->space || !space_select_families(selection->space, families, family_count, error))
+    if (!selection->space || !check_can_run(selection->space, arguments, error) ||
+        !space_select_families(selection->space, families, family_count, error))
         return false;
     for (size_t i = 0; i < setting_count; i++)
         if (!space_set_values(selection->space, settings[i], error))

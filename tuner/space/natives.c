@@ -203,4 +203,5 @@ void script_push_natives(lua_State *state) {
     };
     lua_newtable(state);
     luaL_setfuncs(state, functions, 0);
+    script_add_file_natives(state);
 }

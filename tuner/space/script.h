@@ -41,5 +41,7 @@ void script_push_json(lua_State *state, const cJSON *json);
 cJSON *script_hold_json(lua_State *state, int index);
 /* Pushes the module "native", which the API is built on. */
 void script_push_natives(lua_State *state);
+/* Adds those that read data files to the module on top of the stack. */
+void script_add_file_natives(lua_State *state);
 
 #endif

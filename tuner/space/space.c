@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "base/install.h"
+#include "space/draft.h"
 #include "space/script.h"
 
 static const char *locate(const char *name, Arena *arena, Error *error) {
@@ -60,6 +61,7 @@ static bool run_script(Space *space, Error *error) {
     Decoder decoder = {.arena = &space->arena, .error = error};
     space->name = decode_string(&decoder, summary, "name");
     space->description = arena_string(&space->arena, json_string(summary, "description", ""));
+    space->cannot_run = json_get(summary, "cannot_run") ? decode_string(&decoder, summary, "cannot_run") : NULL;
     space->shape_names = decode_strings(&decoder, summary, "shapes", &space->shape_count);
     space->families =
         decode_array(&decoder, summary, "families", &space->family_count, sizeof(Family), family_decode, NULL);
@@ -87,7 +89,11 @@ Space *space_load_text(const char *path, const char *text, Error *error) {
 Space *space_load(const char *name, Error *error) {
     Arena arena = {0};
     const char *path = locate(name, &arena, error);
-    Space *space = path ? space_load_text(path, NULL, error) : NULL;
+    bool is_t1 = path && draft_is_t1(path);
+    const char *text = is_t1 ? draft_from_t1(path, path, &arena, error) : NULL;
+    Space *space = path && (text || !is_t1) ? space_load_text(path, text, error) : NULL;
+    if (text && !space)
+        error_prefix(error, "in the script that 'tune import' makes of this file");
     arena_free(&arena);
     return space;
 }

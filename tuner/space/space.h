@@ -9,8 +9,9 @@
 
 typedef struct Space {
     const char *name, *description, *path;
-    Family *families; /* sorted by name */
-    bool *excluded;   /* for each family, by --family or --set */
+    const char *cannot_run; /* why it can only be counted; usually NULL */
+    Family *families;       /* sorted by name */
+    bool *excluded;         /* for each family, by --family or --set */
     const char **shape_names;
     size_t family_count, shape_count;
     int default_family; /* -1 when the script names none */
@@ -21,7 +22,7 @@ typedef struct Space {
     Arena arena;
 } Space;
 
-/* `name` is a path, or a shipped script's name with or without ".lua". */
+/* `name` is a path, or a shipped script's name with or without ".lua". A .json file is read as T1. */
 Space *space_load(const char *name, Error *error);
 /* A script given as text, which finds its other files as if it were at `path`. */
 Space *space_load_text(const char *path, const char *text, Error *error);

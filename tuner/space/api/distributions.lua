@@ -1,6 +1,7 @@
 -- How an input's values are drawn. The GPU draws them; only `values` is worked out here.
 local check = require "tuner.space.api.check"
 local native = require "native"
+local tensor_files = require "tuner.space.api.tensor_files"
 
 ---@class Distribution
 ---@field kind "normal"|"uniform"|"integers"|"constant"|"values"|"file"
@@ -9,7 +10,7 @@ local native = require "native"
 ---@field scale number
 ---@field is_ramped boolean?
 ---@field source (table|function)? of `values`
----@field file table? of `file`
+---@field file TensorFile?
 local methods = {}
 
 local distributions = {}
@@ -97,10 +98,13 @@ function distributions.values(source)
   return new { kind = "values", source = source, scale = 1 }
 end
 
--- Raw elements of type `stored`, from `offset_bytes` on. `digest` is that of those bytes.
----@param file { path: string, offset_bytes: integer, stored: string, digest: string }
+---@param format "npy"|"safetensors"|"binary"
+---@param path string
+---@param name string? within a safetensors file
 ---@return Distribution
-function distributions.file(file)
+function distributions.file(format, path, name)
+  local file = { format = format, path = check.type(path, "string", "the path"),
+                 name = check.optional(name, "string", "the tensor's name") }
   return new { kind = "file", file = file, scale = 1 }
 end
 
@@ -152,11 +156,12 @@ end
 ---@param stored table<any, table> this tensor's values so far, by their source: every set sees the same ones
 ---@return table
 function distributions.encode(distribution, tensor, stored)
-  local file, source = distribution.file, distribution.source
-  if source then
-    stored[source] = stored[source] or store_values(source, tensor)
-    file = stored[source]
+  local source = distribution.source or distribution.file
+  if source and not stored[source] then
+    stored[source] = distribution.file and tensor_files.locate(distribution.file, tensor) or
+      store_values(source, tensor)
   end
+  local file = stored[source]
   return { kind = file and "file" or distribution.kind, a = distribution.a or 0, b = distribution.b or 0,
            scale = distribution.scale, ramped = distribution.is_ramped or false, file = file }
 end

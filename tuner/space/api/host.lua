@@ -30,7 +30,8 @@ function host.load(request)
                check.show(task))
   end
   local summary = { name = task.name, description = task.description, default_family = task.default_family,
-                    shapes = check.sorted_keys(task.shapes), families = {}, general = task.general }
+                    shapes = check.sorted_keys(task.shapes), families = {}, general = task.general,
+                    cannot_run = task.cannot_run }
   for i, family in ipairs(task.families) do
     family_named[family.name] = family
     summary.families[i] = { name = family.name, parameters = family.parameters }
@@ -89,6 +90,9 @@ end
 ---@return table
 function host.plan(request)
   local instance, family = instances[request.instance], family_named[request.family]
+  if task.cannot_run then
+    return { rejection = task.cannot_run }
+  end
   local context = instance.context
   local macros = families.expand(family, request.config, context)
   local p = check.strict(macros, "parameter")
@@ -109,6 +113,13 @@ function host.plan_stored(request)
   end
   local objection = families.objection(family, request.config, instances[request.instance].context, request.any_values)
   return objection and { rejection = objection } or host.plan(request)
+end
+
+-- Writes a script from another file. Few runs do, so the code is loaded only now.
+---@param request { from: "t1"|"kernel" }
+---@return { text: string, notes: string[] }
+function host.draft(request)
+  return require("tuner.space.draft." .. request.from)(request)
 end
 
 return host

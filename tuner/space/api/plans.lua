@@ -75,6 +75,28 @@ local function encode_arguments(assembly, arguments)
   return encoded
 end
 
+-- Kernel Tuner defines these besides the parameters, and kernels written for it rely on them.
+---@param launch table
+---@param macros table<string, any>
+---@return table<string, any>
+local function with_kernel_tuner_macros(launch, macros)
+  local digest = launch.source.digest
+  if native.usage(digest, "kernel_tuner") == "absent" and macros.block_size_x == nil then
+    return macros
+  end
+  local implied, all = { kernel_tuner = 1 }, {}
+  for i, axis in ipairs { "x", "y", "z" } do
+    implied["block_size_" .. axis], implied["grid_size_" .. axis] = launch.block[i], launch.grid[i]
+  end
+  for name, value in next, implied do
+    all[name] = native.usage(digest, name) == "mentioned" and value or nil
+  end
+  for name, value in next, macros do
+    all[name] = value
+  end
+  return all
+end
+
 -- A launch's macros and kernel name when it gives no `defines`. A parameter that the source never mentions stays
 -- out, so that variants differing only in it share a compile. One in the kernel's name is written into the name,
 -- and is no macro if the source declares it, as a template's own parameter.
@@ -115,7 +137,7 @@ local function add_launch(assembly, launch)
   local units, encoded = assembly.plan.units, assembly.plan.steps
   local defines, kernel = launch.defines, launch.kernel
   if not defines then
-    defines, kernel = apply_parameters(launch, assembly.rules.macros or {})
+    defines, kernel = apply_parameters(launch, with_kernel_tuner_macros(launch, assembly.rules.macros or {}))
   end
   local key = launch.source.digest .. table.concat(defines, "\n") .. "\0" .. table.concat(launch.options, "\n")
   if not assembly.units[key] then

@@ -1,10 +1,12 @@
 -- A task at one shape and precision: its tensors, and the plans that give the truth and the library baseline.
 local buffers = require "tuner.space.api.buffers"
 local check = require "tuner.space.api.check"
+local distributions = require "tuner.space.api.distributions"
 local input_sets = require "tuner.space.api.input_sets"
 local plans = require "tuner.space.api.plans"
 local references = require "references.init"
 local steps = require "tuner.space.api.steps"
+local variants = require "tuner.space.api.variants"
 
 local CLASS_TOLERANCE = { fp32 = 5e-6, tf32 = 2e-3, fp16 = 2e-3 }
 
@@ -83,9 +85,10 @@ end
 -- A plain kernel writes the expected values in the outputs' own types, starting from each inout tensor's input.
 ---@param instance Instance
 ---@param returned any
+---@param macros table<string, any>?
 ---@return table
-local function kernel_reference(instance, returned)
-  local plan = plans.encode(returned, { is_reference = true })
+local function kernel_reference(instance, returned, macros)
+  local plan = plans.encode(returned, { is_reference = true, macros = macros })
   if plan.rejection then
     check.fail("the reference declines this shape: %s", plan.rejection)
   end
@@ -99,6 +102,36 @@ local function kernel_reference(instance, returned)
   return plan
 end
 
+-- Answers that were worked out elsewhere are right for one set of inputs, which must therefore be fixed.
+---@param instance Instance
+---@param problem table
+---@param given table<string, any>
+local function add_answers(instance, problem, given)
+  local outputs = {}
+  problem.reference, problem.answers = { steps = {} }, {}
+  for i, tensor in ipairs(instance.tensors) do
+    local answer = tensor.role == "input" and distributions.constant(0) or given[tensor.name]
+    local drawn = problem.sets[1].inputs[i].kind
+    if not distributions.is_distribution(answer) or distributions.is_random(answer) then
+      check.fail("output '%s' needs fixed values like the others, such as npy(FILE), not %s", tensor.name,
+                 check.show(answer))
+    elseif tensor.role ~= "output" and drawn ~= "file" and drawn ~= "constant" then
+      check.fail("the reference's answers are fixed, so the input '%s' must be too: give it :from(npy(FILE))",
+                 tensor.name)
+    end
+    problem.answers[i] = distributions.encode(answer, tensor, {})
+    if tensor.role ~= "input" then
+      outputs[#outputs + 1] = tensor.name
+      problem.tensors[i].expected_type = problem.answers[i].file and problem.answers[i].file.stored or "f64"
+    end
+  end
+  check.fields(given, outputs, "reference")
+  if #problem.sets > 1 then
+    check.fail("the reference's answers are fixed, so they cannot be right for the input set '%s' too",
+               problem.sets[2].name)
+  end
+end
+
 ---@param instance Instance
 ---@param problem table
 ---@param returned any
@@ -106,6 +139,11 @@ local function add_reference(instance, problem, returned)
   if is_plan(returned) then
     problem.reference = kernel_reference(instance, returned)
     return
+  end
+  for _, value in next, check.type(returned, "table", "what `reference` returns") do
+    if distributions.is_distribution(value) then
+      return add_answers(instance, problem, returned)
+    end
   end
   local outputs = outputs_of(instance, returned)
   problem.reference = plans.encode(references.reference_steps(outputs, instance.context.device), {})
@@ -134,13 +172,21 @@ end
 function problems.encode(instance)
   local task, context = instance.task, instance.context
   local problem = { tolerance = task.tolerance or CLASS_TOLERANCE[context.precision], tensors = {}, baselines = {},
-                    sets = input_sets.encode(task, instance.tensors, context) }
+                    sets = check.blaming(task.tensors, input_sets.encode, task, instance.tensors, context) }
   for i, tensor in ipairs(instance.tensors) do
     problem.tensors[i] = { name = tensor.name, role = tensor.role, type = tensor.type, expected_type = tensor.type,
                            shape = tensor.shape }
   end
-  local truth = task.reference and task.reference(instance.named, context.shape)
-  if task.reference then
+  local truth
+  if task.cannot_run then
+    return problem
+  elseif variants.is_variant(task.reference) then
+    local plan = variants.family_of(task.reference, task).plan
+    problem.reference = check.blaming(plan, function()
+      return kernel_reference(instance, variants.plan(task.reference, instance))
+    end)
+  elseif task.reference then
+    truth = task.reference(instance.named, context.shape)
     check.blaming(task.reference, add_reference, instance, problem, truth)
   end
   if task.baseline then

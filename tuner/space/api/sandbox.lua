@@ -8,6 +8,7 @@ local references = require "references.init"
 local steps = require "tuner.space.api.steps"
 local tasks = require "tuner.space.api.tasks"
 local tensor_maps = require "tuner.space.api.tensor_maps"
+local variants = require "tuner.space.api.variants"
 
 local KEPT = { "assert", "error", "getmetatable", "ipairs", "rawequal", "rawget", "rawlen", "rawset", "select",
                "setmetatable", "tonumber", "tostring", "type", "_VERSION" }
@@ -78,6 +79,7 @@ local function api_functions()
     launch = steps.launch, fill = steps.fill, copy = steps.copy, reject = steps.reject,
     tensor_map = tensor_maps.tensor_map, normal = distributions.normal, uniform = distributions.uniform,
     integers = distributions.integers, constant = distributions.constant, values = distributions.values,
+    variant = variants.variant, has_source = steps.has_source,
     ceil_div = ceil_div, round_up = function(value, unit) return ceil_div(value, unit) * unit end,
     pairs = ordered_pairs, next = ordered_next, print = print_to_errors,
     pcall = function(...) return unless_overdue(pcall(...)) end,
@@ -85,6 +87,9 @@ local function api_functions()
   }
   for _, name in ipairs(elements.names) do
     api[name] = function(value) return elements.scalar(name, value) end
+  end
+  for _, format in ipairs { "npy", "safetensors", "binary" } do
+    api[format] = function(...) return distributions.file(format, ...) end
   end
   return api
 end
@@ -107,6 +112,8 @@ local function require_for(globals)
   return native.anchored(function(name)
     if not check.type(name, "string", "a module's name"):find("^[%w_][%w_%-./]*$") or name:find("%.%.") then
       check.fail("'%s' is not a module's name; write it like \"lib.tiles\"", name)
+    elseif name == "tunefork.python" then
+      return check.strict(require "tuner.space.python.runtime", "member of python")
     elseif loading[name] and loaded[name] == nil then
       check.fail("module '%s' requires itself", name)
     elseif not loading[name] then

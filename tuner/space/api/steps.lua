@@ -6,7 +6,7 @@ local native = require "native"
 local tensor_maps = require "tuner.space.api.tensor_maps"
 
 local LAUNCH_FIELDS = { "source", "code", "kernel", "grid", "block", "cluster", "shared_bytes", "args", "defines",
-                        "options", "include_dirs", "constants", "dependent", "cooperative" }
+                        "options", "include_dirs", "constants", "dependent", "cooperative", "problem_size", "grid_div" }
 
 ---@class Step
 ---@field step "launch"|"fill"|"copy"|"library"|"reject"
@@ -29,6 +29,21 @@ local function extent(value, what)
     sizes[i] = check.whole(size, what, 1)
   end
   return sizes
+end
+
+---@param fields table
+---@return integer[]
+local function grid_of(fields)
+  if fields.problem_size == nil and fields.grid_div == nil then
+    return extent(fields.grid, "grid")
+  elseif fields.grid ~= nil then
+    check.fail("a launch takes either `grid`, or `problem_size` and `grid_div`")
+  end
+  local grid = extent(fields.problem_size, "problem_size")
+  for i, divisor in ipairs(extent(fields.grid_div or fields.block, fields.grid_div and "grid_div" or "block")) do
+    grid[i] = (grid[i] + divisor - 1) // divisor
+  end
+  return grid
 end
 
 ---@param list any
@@ -122,7 +137,7 @@ function steps.launch(fields)
     step = "launch",
     source = native.source(file, code, folders),
     kernel = kernel == "" and file or kernel,
-    grid = extent(fields.grid, "grid"),
+    grid = grid_of(fields),
     block = extent(fields.block, "block"),
     cluster = extent(fields.cluster or 1, "cluster"),
     shared_bytes = check.whole(fields.shared_bytes or 0, "shared_bytes", 0),
@@ -133,6 +148,16 @@ function steps.launch(fields)
     dependent = check.optional(fields.dependent, "boolean", "dependent"),
     cooperative = check.optional(fields.cooperative, "boolean", "cooperative"),
   }
+end
+
+---@param file string
+---@return boolean
+function steps.has_source(file)
+  local found, why = pcall(native.source, check.type(file, "string", "the file"), nil, {})
+  if not found and not tostring(why):find("^cannot find the source") then
+    error(why, 0)
+  end
+  return found
 end
 
 ---@param fields table

@@ -1,9 +1,11 @@
 -- task {...}: checks a script's declaration, and resolves the shapes that users ask for.
 local check = require "tuner.space.api.check"
 local families = require "tuner.space.api.families"
+local variants = require "tuner.space.api.variants"
 
 local FIELDS = { "name", "description", "shapes", "shape_defaults", "tensors", "reference", "baseline", "input_sets",
-                 "magnitudes", "tolerance", "families", "default_family", "general", table.unpack(families.fields) }
+                 "magnitudes", "tolerance", "families", "default_family", "general", "cannot_run",
+                 table.unpack(families.fields) }
 
 -- The bound on one element is ten times the tolerance, so from here on an output of zeros would pass it.
 local USELESS_TOLERANCE = 0.1
@@ -15,7 +17,8 @@ local USELESS_TOLERANCE = 0.1
 ---@field shapes table<string, table<string, integer>>
 ---@field shape_defaults table<string, integer>
 ---@field tensors function
----@field reference function?
+---@field reference (function|Variant)?
+---@field cannot_run string?
 ---@field baseline (function|false)?
 ---@field input_sets function?
 ---@field magnitudes (number[]|false)?
@@ -148,7 +151,9 @@ function tasks.task(fields)
     name = fields.name,
     description = check.optional(fields.description, "string", "description"),
     tensors = check.type(fields.tensors, "function", "tensors"),
-    reference = check.optional(fields.reference, "function", "reference"),
+    reference = variants.is_variant(fields.reference) and fields.reference or
+      check.optional(fields.reference, "function", "reference"),
+    cannot_run = check.optional(fields.cannot_run or nil, "string", "cannot_run"),
     baseline = fields.baseline and check.type(fields.baseline, "function", "baseline"),
     input_sets = check.optional(fields.input_sets, "function", "input_sets"),
     magnitudes = fields.magnitudes,
@@ -158,6 +163,9 @@ function tasks.task(fields)
   declare_shapes(task, fields)
   declare_families(task, fields)
   task.general = fields.general and declare_general(task, fields.general)
+  if variants.is_variant(task.reference) then
+    variants.family_of(task.reference, task)
+  end
   return new(task)
 end
 

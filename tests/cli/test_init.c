@@ -1,0 +1,57 @@
+/* tune init. */
+#include "support/run.h"
+
+DEFINE_TEST(the_starter_compiles_and_is_never_replaced) {
+    assert_status(TUNE("init", "my work/first try"), 0);
+    assert_status(TUNE("check", "--space", "my work/first try.lua", "--shape", "small", "--compile", "1"), 0);
+    assert_contains(test_read("my work/.luarc.json"), "search_spaces/annotations");
+    test_write("my work/first try.lua", "mine");
+    assert_status(TUNE("init", "my work/first try"), 2);
+    assert_string_equal(test_read("my work/first try.lua"), "mine");
+    test_write("blur.cu", "mine");
+    assert_contains(TUNE("init", "blur").err, "add --kernel blur.cu");
+    assert_string_equal(test_read("blur.cu"), "mine");
+    assert_status(TUNE("init", "a\"b"), 2);
+}
+
+DEFINE_TEST(a_draft_follows_the_signature_and_the_macros) {
+    test_write("src/k.cu", "#ifndef TILE\r\n#define TILE 16\r\n#endif\r\n#define TAPS 3\r\n"
+                           "// __global__ void old(int *a) {} IN_COMMENT\n"
+                           "constexpr int SIDE = TAPS + 2;\n__constant__ short table[SIDE * 2];\n"
+                           "__global__ void other(float *a) {}\n"
+                           "template <typename T, int ITEMS = 2>\n"
+                           "__global__ void __launch_bounds__(BLOCK_SIZE)\n"
+                           "blur(T *out, double *__restrict__ sums, const unsigned char *in,\n"
+                           "     float gain, size_t n) {\n"
+                           "    size_t i = blockIdx.x * BLOCK_SIZE * ITEMS * TILE;\n"
+                           "#if USE_GAIN\n    out[i] = gain * in[i];\n#endif\n"
+                           "#pragma unroll loop_unroll_factor_j\n"
+                           "    for (int j = 0; j < SIDE; j++) sums[i] += table[j];\n}\n");
+    Run run = TUNE("init", "blur", "--kernel", "src/k.cu");
+    assert_status(run, 0);
+    assert_contains(run.err, "the file also has other");
+    assert_contains(run.err, "to tune TAPS");
+    static const char *const expected[] = {
+        "out = output(\"f32\", s.n)",  "sums = inout(\"f64\", s.n)", "[\"in\"] = input(\"u8\", s.n)",
+        "table = input(\"i16\", 10)",  "TILE = { 8, 16, 32 }",       "USE_GAIN = { 0, 1 }",
+        "block = { p.BLOCK_SIZE }",    "\"blur<float, ITEMS>\"",     "default = { ITEMS = 2, TILE = 16 }",
+        "t[\"in\"], f32(1), u64(s.n)", "TODO: the right answer",
+    };
+    for (size_t i = 0; i < COUNT_OF(expected); i++)
+        assert_contains(test_read("blur.lua"), expected[i]);
+    assert_lacks(test_read("blur.lua"), "IN_COMMENT");
+    assert_status(TUNE("check", "--space", "blur.lua", "--compile", "2"), 0);
+    test_setenv("TUNEFORK_GPU_WORKER", test_program("fake_gpu_worker"));
+    run = TUNE("--space", "blur.lua");
+    assert_status(run, 2);
+    assert_contains(run.err, "--no-reference");
+}
+
+DEFINE_TEST(a_file_without_a_kernel_is_refused) {
+    Run run = TUNE("init", "k", "--kernel", test_write("k.cu", "int main() {}"));
+    assert_status(run, 2);
+    assert_contains(run.err, "no __global__ function");
+}
+
+RUN_TESTS(TEST(the_starter_compiles_and_is_never_replaced), TEST(a_draft_follows_the_signature_and_the_macros),
+          TEST(a_file_without_a_kernel_is_refused))

@@ -1,0 +1,88 @@
+/* tune init: writes a first script, with a kernel or for one. It replaces no file. */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/install.h"
+#include "base/json.h"
+#include "cli/command.h"
+#include "space/draft.h"
+
+static bool is_plain_name(const char *name) {
+    for (const char *at = name; *at; at++)
+        if ((unsigned char)*at < ' ' || strchr("\"\\", *at))
+            return false;
+    return *name && *name != '.' && strlen(name) <= 100;
+}
+
+static const char *starter(const char *file, const char *name, Arena *arena) {
+    static const char placeholder[] = "@NAME@";
+    const char *text = "", *rest = install_embedded(file);
+    for (const char *at; (at = strstr(rest, placeholder)); rest = at + strlen(placeholder))
+        text = arena_format(arena, "%s%.*s%s", text, (int)(at - rest), rest, name);
+    return arena_format(arena, "%s%s", text, rest);
+}
+
+static bool write_file(const char *path, const char *text, Error *error) {
+    if (!file_replace(path, text, strlen(text), FILE_DURABLE, error))
+        return false;
+    printf("wrote %s\n", path);
+    return true;
+}
+
+/* Tells lua-language-server, and so most editors, where the API's annotations are. */
+static bool write_editor_settings(const char *script_path, Arena *arena, Error *error) {
+    const char *path = path_join(arena, path_folder(arena, script_path), ".luarc.json");
+    const char *library = install_data(arena, "search_spaces/annotations");
+    cJSON *settings = cJSON_CreateObject();
+    json_set_string(settings, "runtime.version", "Lua 5.4");
+    json_set_strings(settings, "workspace.library", &library, 1);
+    Text text = {0};
+    json_print(&text, settings, JSON_INDENTED);
+    text_add(&text, "\n");
+    bool done = file_exists(path) || write_file(path, text.data, error);
+    text_free(&text);
+    cJSON_Delete(settings);
+    return done;
+}
+
+static bool run(const Arguments *arguments, Arena *arena, Error *error) {
+    const char *given = arguments->operands[0], *kernel = arguments_string(arguments, "--kernel", NULL);
+    const char *stem = arena_slice(arena, given, strlen(given) - (text_ends_with(given, ".lua") ? strlen(".lua") : 0));
+    const char *name = path_name(stem);
+    if (!is_plain_name(name))
+        return error_set(error, STATUS_BAD_INPUT,
+                         "'%s' cannot name a task: use 1 to 100 characters, with no quote, backslash or leading dot",
+                         name);
+    const char *script_path = arena_format(arena, "%s.lua", stem), *kernel_path = arena_format(arena, "%s.cu", stem);
+    if (file_exists(script_path))
+        return error_set(error, STATUS_BAD_INPUT, "%s exists already; choose another name, or remove it", script_path);
+    if (!kernel && file_exists(kernel_path))
+        return error_set(error, STATUS_BAD_INPUT, "%s exists already; to draft a script for it, add --kernel %s",
+                         kernel_path, kernel_path);
+    const char *script = kernel ? draft_from_kernel(kernel, script_path, name, arena, error)
+                                : starter("tuner/cli/starter/script.in", name, arena);
+    if (!script || !write_file(script_path, script, error) ||
+        (!kernel && !write_file(kernel_path, starter("tuner/cli/starter/kernel.in", name, arena), error)) ||
+        !write_editor_settings(script_path, arena, error))
+        return false;
+    printf("\nNext:\n%s  tune check --space %s --compile 2\n  tune --space %s --gpu 0\n",
+           kernel ? "  go through the lines marked TODO\n" : "", script_path, script_path);
+    return true;
+}
+
+const Command command_init = {
+    .name = "init",
+    .summary = "Write a small working script and kernel, or draft a script for a kernel of yours.",
+    .usage = "NAME [--kernel FILE.cu]",
+    .options =
+        (const Option[]){
+            {"--kernel", "FILE.cu", "draft NAME.lua from this file's kernel called NAME, or else its first", false},
+            {0},
+        },
+    .least_operands = 1,
+    .most_operands = 1,
+    .examples = "tune init saxpy\n"
+                "tune init blur --kernel src/blur.cu",
+    .run = run,
+};

@@ -1,0 +1,170 @@
+-- The Arguments and ReferenceArguments of a T1 file, as a script's tensors, launch arguments and fixed answers.
+local check = require "tuner.space.api.check"
+local elements = require "tuner.space.api.elements"
+local fields = require "tuner.space.draft.t1_fields"
+local literals = require "tuner.space.draft.literals"
+local translate = require "tuner.space.python.translate"
+
+local TYPES = { bool = "u8", int8 = "i8", uint8 = "u8", int16 = "i16", uint16 = "u16", int32 = "i32", uint32 = "u32",
+                int64 = "i64", uint64 = "u64", half = "f16", float = "f32", double = "f64", int = "i32", uint = "u32" }
+
+---@class T1Arguments each list holds Lua text
+---@field tensors string[]
+---@field args string[]
+---@field constants string[]
+---@field shared_bytes integer
+---@field roles table<string, string> each tensor's
+---@field is_random boolean? some input is
+
+local arguments = {}
+
+-- An element type and how many of it make one of the argument's own type, such as float4.
+---@param object T1Object
+---@param name string
+---@return string, integer
+local function type_of(object, name)
+  local written = object:required("Type", "string")
+  local base, lanes = written:match("^(%a+)(%d+)$")
+  object:optional("TypeSize") -- follows from the type
+  if TYPES[written] then
+    return TYPES[written], 1
+  elseif base == "half" or base == "float" or base == "double" then
+    return TYPES[base], math.tointeger(lanes) or 1
+  end
+  fields.obstruct(object.import, "argument '%s' has the Type '%s', which is not supported", name, written)
+  return "u8", 1
+end
+
+-- The distribution's Lua text, or nil where the file names none that can be had.
+---@param object T1Object
+---@param name string
+---@param element_type string
+---@return string?
+local function fill_of(object, name, element_type)
+  local fill, value = object:optional("FillType", "string"), object:optional("FillValue", "number")
+  if fill == "Constant" or not fill and value then
+    return ("constant(%s)"):format(literals.value(value or 0))
+  elseif fill == "BinaryRaw" then
+    return ("binary(%s)"):format(literals.value(fields.path(object.import, object:required("DataSource", "string"))))
+  elseif fill == "Random" and elements.is_float(element_type) then
+    return (value or 1) == 1 and "normal(0, 1)" or ("normal(0, 1):times(%s)"):format(literals.value(value))
+  elseif fill == "Random" then
+    return ("integers(0, %d)"):format(math.max(1, math.floor(value or 100)))
+  elseif fill then
+    fields.obstruct(object.import, "'%s' has the FillType '%s', which is not supported", name, fill)
+  end
+end
+
+-- A size may name ProblemSize, and parameters, which stand there for their lists of values.
+---@param object T1Object
+---@param name string
+---@param problem_size any
+---@return integer
+local function size_of(object, name, problem_size)
+  local values = check.strict(object.import.values, "name")
+  values.ProblemSize = problem_size
+  local size = fields.python("the Size of " .. name, translate.value, object:required("Size"), values)
+  return check.whole(type(size) == "number" and size // 1 or size, "the Size of " .. name, 1)
+end
+
+---@param object T1Object
+---@param name string
+---@param element_type string
+---@return string
+local function scalar_of(object, name, element_type)
+  local value = object:optional("FillValue", "number")
+  if not value or (object:optional("FillType") or "Constant") ~= "Constant" then
+    fields.obstruct(object.import, "the scalar '%s' needs a constant FillValue", name)
+  end
+  object:optional("AccessType")
+  return ("%s(%s)"):format(element_type, literals.value(value or 0))
+end
+
+-- An output keeps its fill, since a kernel may add to it or write only part of it.
+---@param into T1Arguments
+---@param object T1Object
+---@param name string
+---@param element_type string
+---@param count integer
+---@param is_constant boolean
+local function add_tensor(into, object, name, element_type, count, is_constant)
+  local access, is_output = object:optional("AccessType", "string"), (object:optional("Output") or 0) ~= 0
+  local fill = fill_of(object, name, element_type)
+  local role = (is_constant or access == "ReadOnly") and not is_output and "input" or
+    access == "WriteOnly" and not fill and "output" or "inout"
+  if into.roles[name] then
+    check.fail("two arguments are named '%s'", name)
+  end
+  into.roles[name] = role
+  into.is_random = into.is_random or role ~= "output" and not (fill or ""):find("^[cb]")
+  into.tensors[#into.tensors + 1] = ('      %s = %s("%s", %d)%s,'):format(
+    literals.key(name), role, element_type, count, fill and (":from(%s)"):format(fill) or "")
+end
+
+---@param into T1Arguments
+---@param object T1Object
+---@param name string
+---@param problem_size any
+local function add_argument(into, object, name, problem_size)
+  local element_type, lanes = type_of(object, name)
+  local memory = check.choice(object:required("MemoryType"), { "Scalar", "Vector", "Local", "Symbol" }, "MemoryType")
+  if memory == "Scalar" and lanes > 1 then
+    fields.obstruct(object.import, "the scalar '%s' has a vector type, which is not supported", name)
+  elseif memory == "Scalar" then
+    into.args[#into.args + 1] = scalar_of(object, name, element_type)
+  elseif memory == "Local" then
+    into.shared_bytes = into.shared_bytes + size_of(object, name, problem_size) * lanes * elements.bytes(element_type)
+  else
+    local is_constant = memory == "Symbol" or object.unread.MemType == "Constant" and object:optional("MemType") ~= nil
+    local count = memory == "Symbol" and not object.unread.Size and 1 or size_of(object, name, problem_size)
+    add_tensor(into, object, name, element_type, count * lanes, is_constant)
+    local tensor = literals.field("t", name)
+    into.args[#into.args + 1] = memory == "Vector" and tensor or nil
+    into.constants[#into.constants + 1] = is_constant and literals.key(name) .. " = " .. tensor or nil
+  end
+end
+
+---@param kernel T1Object
+---@param problem_size any
+---@return T1Arguments
+function arguments.read(kernel, problem_size)
+  local into = { tensors = {}, args = {}, constants = {}, shared_bytes = 0, roles = {} }
+  for i, object in ipairs(kernel:list("Arguments")) do
+    add_argument(into, object, object:optional("Name", "string") or ("argument_" .. i), problem_size)
+  end
+  for _, role in next, into.roles do
+    if role ~= "input" then
+      return into
+    end
+  end
+  fields.obstruct(kernel.import, "none of its Arguments is an output")
+  into.tensors[#into.tensors + 1] = '      missing_output = output("f32", 1),'
+  return into
+end
+
+-- The items of a reference of fixed answers, if the file has one for each output and its inputs are fixed too.
+---@param kernel T1Object
+---@param given T1Arguments
+---@return string[]?
+function arguments.answers(kernel, given)
+  local answers, items = {}, {}
+  for _, object in ipairs(kernel:list("ReferenceArguments")) do
+    local target, fill = object:required("TargetName", "string"), object.unread.FillType
+    object:optional("Name")
+    answers[target] = (fill == "Constant" or fill == "BinaryRaw") and fill_of(object, target, "f32")
+  end
+  if next(answers) == nil then
+    return nil
+  end
+  for _, name in ipairs(check.sorted_keys(given.roles)) do
+    if given.roles[name] ~= "input" and (given.is_random or not answers[name]) then
+      fields.note(kernel.import, "ReferenceArguments are not used: they need inputs that are not Random, and " ..
+                                 "Constant or BinaryRaw values for every output")
+      return nil
+    end
+    items[#items + 1] = given.roles[name] ~= "input" and literals.key(name) .. " = " .. answers[name] or nil
+  end
+  return items
+end
+
+return arguments
