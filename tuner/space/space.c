@@ -215,8 +215,12 @@ bool space_set_values(Space *space, const char *setting, Error *error) {
     return true;
 }
 
-static bool read_shape_request(const char *text, Arena *arena, cJSON *request, Error *error) {
+static bool read_shape_request(const Space *space, const char *text, Arena *arena, cJSON *request, Error *error) {
     cJSON *changes = json_set(request, "changes", cJSON_CreateObject());
+    if (text_find(text, space->shape_names, space->shape_count) >= 0) {
+        json_set_string(request, "base", text);
+        return true;
+    }
     size_t count = 0, halves = 0;
     char **parts = text_split(arena, text, ',', &count);
     for (size_t i = 0; i < count; i++) {
@@ -237,7 +241,7 @@ static bool read_shape_request(const char *text, Arena *arena, cJSON *request, E
 
 bool space_shape(Space *space, const char *request, Shape *shape, Error *error) {
     cJSON *call = cJSON_CreateObject(), *reply = NULL;
-    if (read_shape_request(request, &space->arena, call, error))
+    if (read_shape_request(space, request, &space->arena, call, error))
         reply = script_call(space->script, "shape", call, error);
     else
         cJSON_Delete(call);
