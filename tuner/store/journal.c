@@ -63,11 +63,10 @@ static bool read_header(LineReader *reader, cJSON **header, Error *error) {
         return false;
     static const char start[] = "{\"format\":\"tunefork-journal\",\"version\":";
     size_t torn_length = reader->buffer.length < sizeof start - 1 ? reader->buffer.length : sizeof start - 1;
-    if (status == LINE_NONE && memcmp(reader->buffer.data, start, torn_length) == 0 &&
-        !memchr(reader->buffer.data, '}', reader->buffer.length))
-        return true;
     *header = status == LINE_WHOLE ? json_parse(line, length, error)
                                    : json_parse(reader->buffer.data, reader->buffer.length, error);
+    if (!*header && status == LINE_NONE && memcmp(reader->buffer.data, start, torn_length) == 0)
+        return true;
     return format_check(&journal_format, *header, reader->path, error);
 }
 
