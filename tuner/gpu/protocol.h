@@ -18,6 +18,7 @@
 typedef enum {
     PHASE_SUPPORT,   /* the worker's own work; trouble here is never a candidate's fault */
     PHASE_CANDIDATE, /* that entry's kernels are running */
+    PHASE_REFERENCE, /* the script's own reference kernel is */
     PHASE_WAITING,   /* for another run to leave the GPU; there is no deadline */
     PHASE_COUNT,
 } Phase;

@@ -185,6 +185,10 @@ static bool enforce_deadline(Session *session, Error *error) {
     if (session->awaiting == AWAITING_NOTHING || session->phase == PHASE_WAITING ||
         clock_now_s() - session->heard_s < limit_s)
         return true;
+    if (session->phase == PHASE_REFERENCE)
+        return error_set(error, STATUS_BAD_INPUT,
+                         "the reference is still running after %s; --device-timeout sets the limit",
+                         label_duration(limit_s).text);
     if (!candidate)
         return error_set(error, STATUS_ENVIRONMENT,
                          "the device stopped answering: nothing for %s; --device-timeout sets the limit",

@@ -124,6 +124,13 @@ static bool sift(const Venue *venue, const char *tool, Build **builds, size_t co
     } else if (healthy && report.length) {
         healthy = sift(venue, tool, builds, count / 2, error) &&
                   sift(venue, tool, builds + count / 2, count - count / 2, error);
+        bool convicted = false;
+        for (size_t i = 0; i < count; i++)
+            convicted |= builds[i]->trial.outcome != OUTCOME_TIMED;
+        if (healthy && !convicted)
+            healthy =
+                error_set(error, STATUS_ENVIRONMENT,
+                          "the finalists fail together but not one by one, so none can be trusted: %s", report.data);
     }
     text_free(&report);
     return healthy;

@@ -43,17 +43,19 @@ static void run_reference(Oracle *oracle, Answer *answer) {
     for (size_t i = 0; problem->answers && i < problem->tensor_count; i++)
         if (answer->expected[i].address)
             workspace_load_answer(workspace, &problem->tensors[i], answer_array(answer, problem, &problem->tensors[i]));
+    /* Operators are the tuner's own; a plain kernel is the script's. */
+    bool is_the_scripts = !*problem->reference_identity;
     Runnable reference;
     runnable_bind(&reference, workspace, &problem->reference, oracle->binaries, answer->expected);
     for (size_t i = 0; i < problem->reference.step_count; i++) {
-        gpu_enter(gpu, PHASE_SUPPORT, 0);
+        gpu_enter(gpu, is_the_scripts ? PHASE_REFERENCE : PHASE_SUPPORT, 0);
         runnable_queue_steps(&reference, i, i + 1);
         CUresult result = cuStreamSynchronize(gpu->stream);
-        /* Operators are the tuner's own; a plain kernel is the script's. */
         if (reference.refusal || result != CUDA_SUCCESS)
-            gpu_fail(gpu, *problem->reference_identity ? STATUS_ENVIRONMENT : STATUS_BAD_INPUT,
-                     "the reference failed: %s", reference.refusal ? reference.refusal : gpu_error_text(result).text);
+            gpu_fail(gpu, is_the_scripts ? STATUS_BAD_INPUT : STATUS_ENVIRONMENT, "the reference failed: %s",
+                     reference.refusal ? reference.refusal : gpu_error_text(result).text);
     }
+    gpu_enter(gpu, PHASE_SUPPORT, 0);
     runnable_release(&reference);
     for (size_t i = 0; i < problem->tensor_count; i++)
         if (answer->expected[i].address)
@@ -83,19 +85,29 @@ bool oracle_forget_if_damaged(Oracle *oracle, Answer *answer) {
     return !answer->drawing.set;
 }
 
-/* The first output whose answer its type cannot hold; with `comfortably`, not with room for its rounding to spare. */
+static double largest_magnitude(ElementType type) {
+    if (element_is_float(type))
+        /* An f64 answer's squares are summed. */
+        return type == ELEMENT_F16 ? 65504 : type == ELEMENT_F64 ? 1e150 : FLT_MAX;
+    bool is_signed = element_names[type][0] == 'i';
+    return ldexp(1, 8 * (int)element_bytes(type) - is_signed) - !is_signed;
+}
+
+/* Whether the output's type can hold its answer; with `comfortably`, also with all the type's precision. */
+static bool fits(const Tensor *tensor, const Summary *summary, bool comfortably) {
+    double most = largest_magnitude(tensor->type);
+    if (summary->first_not_finite >= 0 || summary->largest > most)
+        return false;
+    if (!comfortably || !element_is_float(tensor->type) || summary->largest == 0)
+        return true;
+    double least = tensor->type == ELEMENT_F16 ? 0x1p-11 : tensor->type == ELEMENT_F64 ? 1e-140 : 1e-30;
+    return 16 * summary->largest <= most && summary->norm / sqrt((double)tensor->count) >= least;
+}
+
 static const Tensor *find_unfit(const Problem *problem, const Answer *answer, bool comfortably) {
-    for (size_t i = 0; i < problem->tensor_count; i++) {
-        const Tensor *tensor = &problem->tensors[i];
-        const Summary *summary = &answer->summaries[i];
-        double most = tensor->type == ELEMENT_F16 ? 65504 : tensor->type == ELEMENT_F64 ? 1e150 : FLT_MAX;
-        double least = tensor->type == ELEMENT_F16 ? 0x1p-11 : tensor->type == ELEMENT_F64 ? 1e-140 : 1e-30;
-        double typical = summary->norm / sqrt((double)tensor->count);
-        if (tensor->role != ROLE_INPUT &&
-            (summary->first_not_finite >= 0 || summary->largest > most ||
-             (comfortably && (16 * summary->largest > most || (summary->largest > 0 && typical < least)))))
-            return tensor;
-    }
+    for (size_t i = 0; i < problem->tensor_count; i++)
+        if (problem->tensors[i].role != ROLE_INPUT && !fits(&problem->tensors[i], &answer->summaries[i], comfortably))
+            return &problem->tensors[i];
     return NULL;
 }
 
