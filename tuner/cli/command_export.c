@@ -77,7 +77,7 @@ const Command command_export = {
     .options =
         (const Option[]){
             OPTION_SPACE,
-            {"--format", "FORMAT", "defines", false},
+            {"--format", "FORMAT", "defines, t4 or csv", false},
             {"-o", "PATH", "the file to write, or - for standard output", false},
             OPTION_FROM,
             OPTION_SHAPE,

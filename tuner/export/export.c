@@ -4,6 +4,8 @@
 
 const ExportFormat export_formats[] = {
     {"defines", export_defines},
+    {"t4", export_t4},
+    {"csv", export_csv},
     {NULL, NULL},
 };
 

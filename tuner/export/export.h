@@ -31,6 +31,7 @@ typedef struct {
 extern const ExportFormat export_formats[];
 
 ExportWriter export_defines;
+ExportWriter export_t4, export_csv;
 
 size_t export_precision_count(const ExportRequest *request);
 /* Whether a result or a journal's record is of the shapes and precisions asked for. */

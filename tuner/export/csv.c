@@ -1,0 +1,100 @@
+/* --format csv: a row for each trial, for a spreadsheet. A parameter's column is empty in families that lack it. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "export/trials.h"
+
+static const char *const leading[] = {"gpu", "shape", "precision", "family"};
+static const char *const trailing[] = {"error", "registers", "spill_bytes", "shared_bytes", "occupancy", "compile_s"};
+
+typedef struct {
+    Arena arena;
+    const char **parameters;
+    size_t parameter_count, parameter_capacity;
+    Text *output;
+} Sheet;
+
+/* A spreadsheet takes text that starts like a formula for one, even in quotes; an apostrophe keeps it text. */
+static void add_text(Text *output, const char *text) {
+    bool is_formula = *text && strchr("=+-@\t\r", *text), quoted = is_formula || strpbrk(text, ",;\"\r\n\t");
+    text_format(output, "%s%s", quoted ? "\"" : "", is_formula ? "'" : "");
+    for (; *text; text++) {
+        text_add_bytes(output, text, 1);
+        text_add(output, *text == '"' ? "\"" : "");
+    }
+    text_add(output, quoted ? "\"," : ",");
+}
+
+static void add_cell(Text *output, const cJSON *value) {
+    if (cJSON_IsString(value)) {
+        add_text(output, value->valuestring);
+        return;
+    }
+    if (value)
+        json_print(output, value, JSON_COMPACT);
+    text_add(output, ",");
+}
+
+static void end_row(Text *output) {
+    output->length--; /* the last cell's comma */
+    text_add(output, "\r\n");
+}
+
+static void add_columns(Sheet *sheet, const cJSON *trial) {
+    for (const cJSON *field = json_get(trial, "config")->child; field; field = field->next)
+        if (text_find(field->string, sheet->parameters, sheet->parameter_count) < 0)
+            ARRAY_PUSH(sheet->parameters, sheet->parameter_count, sheet->parameter_capacity,
+                       arena_string(&sheet->arena, field->string));
+}
+
+static void add_header(const Sheet *sheet) {
+    for (size_t i = 0; i < COUNT_OF(leading); i++)
+        add_text(sheet->output, leading[i]);
+    for (size_t i = 0; i < sheet->parameter_count; i++)
+        add_text(sheet->output, sheet->parameters[i]);
+    text_add(sheet->output, "outcome,validation,span_us,low_us,high_us,");
+    for (size_t i = 0; i < COUNT_OF(trailing); i++)
+        add_text(sheet->output, trailing[i]);
+    add_text(sheet->output, "detail");
+    end_row(sheet->output);
+}
+
+static void add_row(Sheet *sheet, const cJSON *trial) {
+    static const char *const spans[] = {"span_ns", "low_ns", "high_ns"};
+    bool validated = json_flag(trial, "validated");
+    for (size_t i = 0; i < COUNT_OF(leading); i++)
+        add_cell(sheet->output, json_get(trial, leading[i]));
+    for (size_t i = 0; i < sheet->parameter_count; i++)
+        add_cell(sheet->output, json_get(json_get(trial, "config"), sheet->parameters[i]));
+    add_cell(sheet->output, json_get(trial, "outcome"));
+    add_text(sheet->output, !validated ? "unvalidated" : json_get(trial, "span_ns") ? "validated" : "");
+    for (size_t i = 0; i < COUNT_OF(spans); i++) {
+        if (json_get(trial, spans[i]))
+            text_format(sheet->output, "%.9g", json_number(trial, spans[i], 0) / 1e3);
+        text_add(sheet->output, ",");
+    }
+    for (size_t i = 0; i < COUNT_OF(trailing); i++)
+        add_cell(sheet->output, validated || !text_equal(trailing[i], "error") ? json_get(trial, trailing[i]) : NULL);
+    const char *detail = json_string(trial, "detail", "");
+    add_text(sheet->output, arena_slice(&sheet->arena, detail, strcspn(detail, "\n")));
+    end_row(sheet->output);
+}
+
+static void keep(void *context, const cJSON *trial) {
+    json_push(context, cJSON_Duplicate(trial, true));
+}
+
+bool export_csv(const ExportRequest *request, Text *output, Error *error) {
+    Sheet sheet = {.output = output};
+    cJSON *trials = cJSON_CreateArray();
+    bool done = trials_visit(request, keep, trials, error);
+    for (const cJSON *trial = trials->child; trial; trial = trial->next)
+        add_columns(&sheet, trial);
+    add_header(&sheet);
+    for (const cJSON *trial = trials->child; trial; trial = trial->next)
+        add_row(&sheet, trial);
+    cJSON_Delete(trials);
+    free((void *)sheet.parameters);
+    arena_free(&sheet.arena);
+    return done;
+}
