@@ -39,27 +39,27 @@ typedef struct {
     PipelineTotals totals;
     size_t planned;
     double started_s, searching_from_s, searching_until_s, deadline_s;
-} Task;
+} Job;
 
 static void report_progress(void *context) {
-    const Task *task = context;
-    const Instance *instance = task->venue.instance;
-    const TuningObserver *observer = &task->run->settings->observer;
-    double now_s = clock_now_s(), left_s = task->deadline_s - now_s;
-    size_t trials = task->ledger.trial_count;
-    if (task->totals.new_trials && task->planned != SIZE_MAX)
-        left_s = fmin(left_s, ((double)task->planned - (double)trials) * (now_s - task->searching_from_s) /
-                                  (double)task->totals.new_trials);
+    const Job *job = context;
+    const Instance *instance = job->venue.instance;
+    const TuningObserver *observer = &job->run->settings->observer;
+    double now_s = clock_now_s(), left_s = job->deadline_s - now_s;
+    size_t trials = job->ledger.trial_count;
+    if (job->totals.new_trials && job->planned != SIZE_MAX)
+        left_s = fmin(left_s, ((double)job->planned - (double)trials) * (now_s - job->searching_from_s) /
+                                  (double)job->totals.new_trials);
     observer->progress(observer->context,
-                       &(Progress){instance->shape.name, precision_names[instance->precision], trials, task->planned,
-                                   task->ledger.outcome_counts, ledger_best_ns(&task->ledger),
+                       &(Progress){instance->shape.name, precision_names[instance->precision], trials, job->planned,
+                                   job->ledger.outcome_counts, ledger_best_ns(&job->ledger),
                                    isfinite(left_s) ? fmax(left_s, 0) : -1});
 }
 
 /* What won at this shape before, in any class: a stricter class's winner competes in a looser one. */
-static bool suggest_stored(Task *task, Error *error) {
-    Instance *instance = task->venue.instance;
-    cJSON *winners = winners_read_or_new(task->run->winners_path, instance->space->name, instance->device.name, error);
+static bool suggest_stored(Job *job, Error *error) {
+    Instance *instance = job->venue.instance;
+    cJSON *winners = winners_read_or_new(job->run->winners_path, instance->space->name, instance->device.name, error);
     const cJSON *results = json_get(winners, "results"), *result = NULL, *entry = NULL;
     cJSON_ArrayForEach(result, results) {
         const cJSON *families = stored_has_shape(result, &instance->shape) ? json_get(result, "families") : NULL;
@@ -68,7 +68,7 @@ static bool suggest_stored(Task *task, Error *error) {
             Config config = {.family = (uint16_t)family};
             if (family >= 0 && config_decode(&instance->space->families[family], json_get(entry, "config"), &config) &&
                 domain_allows(instance->domains[family], &config))
-                search_suggest(task->search, &config);
+                search_suggest(job->search, &config);
         }
     }
     bool read = winners != NULL;
@@ -76,33 +76,33 @@ static bool suggest_stored(Task *task, Error *error) {
     return read;
 }
 
-static bool prepare_search(Task *task, Error *error) {
-    const TuningSettings *settings = task->run->settings;
-    Instance *instance = task->venue.instance;
-    task->search = search_create(&(SearchSetup){.strategy = settings->strategy,
-                                                .domains = instance->domains,
-                                                .domain_count = instance->space->family_count,
-                                                .seed = settings->seed,
-                                                .budget = settings->budget},
-                                 error);
+static bool prepare_search(Job *job, Error *error) {
+    const TuningSettings *settings = job->run->settings;
+    Instance *instance = job->venue.instance;
+    job->search = search_create(&(SearchSetup){.strategy = settings->strategy,
+                                               .domains = instance->domains,
+                                               .domain_count = instance->space->family_count,
+                                               .seed = settings->seed,
+                                               .budget = settings->budget},
+                                error);
     /* Before the journals, since the search keeps the origins that it hears of first; theirs count up from 0. */
-    for (size_t i = 0; task->search && i < settings->warm_start_table_count; i++)
-        warm_start_prime(task->search, &settings->warm_start_tables[i], instance->space->families,
+    for (size_t i = 0; job->search && i < settings->warm_start_table_count; i++)
+        warm_start_prime(job->search, &settings->warm_start_tables[i], instance->space->families,
                          instance->space->family_count, SIZE_MAX - 1 - i);
     HistorySettings history = {settings->warm_start_folders, settings->warm_start_count, settings->compile_timeout_s};
-    if (!task->search || !history_load(&task->ledger, task->search, &history, &task->last_result, error))
+    if (!job->search || !history_load(&job->ledger, job->search, &history, &job->last_result, error))
         return false;
-    json_set_string(task->run->provenance, "strategy", search_strategy(task->search));
+    json_set_string(job->run->provenance, "strategy", search_strategy(job->search));
     if (instance->default_config)
-        search_suggest(task->search, instance->default_config);
-    if (settings->warm_start_count && !suggest_stored(task, error))
+        search_suggest(job->search, instance->default_config);
+    if (settings->warm_start_count && !suggest_stored(job, error))
         return false;
     double allowed = 0;
     for (size_t i = 0; i < instance->start_count; i++)
-        search_suggest(task->search, &instance->starts[i]);
+        search_suggest(job->search, &instance->starts[i]);
     for (size_t i = 0; i < instance->space->family_count; i++)
         allowed += domain_size(instance->domains[i]).allowed;
-    task->planned = allowed < (double)settings->budget ? (size_t)allowed : settings->budget;
+    job->planned = allowed < (double)settings->budget ? (size_t)allowed : settings->budget;
     return true;
 }
 
@@ -113,7 +113,7 @@ static double deadline_for(const Run *run) {
     return settings->time_s > 0 ? now_s + share_s - fmin(0.1 * share_s, FINALS_RESERVE_S) : INFINITY;
 }
 
-/* Totals since the rig opened, of which a task reports its own part. */
+/* Totals since the rig opened, of which a job reports its own part. */
 typedef struct {
     CompilerTotals compiler;
     double gpu_busy_s;
@@ -129,52 +129,52 @@ static Meters read_meters(const Run *run) {
     return meters;
 }
 
-static cJSON *encode_profile(const Task *task, const Meters *before, const Meters *searched) {
-    const Run *run = task->run;
+static cJSON *encode_profile(const Job *job, const Meters *before, const Meters *searched) {
+    const Run *run = job->run;
     Meters after = read_meters(run);
     cJSON *json = cJSON_CreateObject();
-    json_set_rounded(json, "loading_s", task->searching_from_s - task->started_s, 3);
-    json_set_rounded(json, "search_s", task->searching_until_s - task->searching_from_s, 4);
-    json_set_rounded(json, "finals_s", clock_now_s() - task->searching_until_s, 3);
+    json_set_rounded(json, "loading_s", job->searching_from_s - job->started_s, 3);
+    json_set_rounded(json, "search_s", job->searching_until_s - job->searching_from_s, 4);
+    json_set_rounded(json, "finals_s", clock_now_s() - job->searching_until_s, 3);
     json_set_rounded(json, "compiling_s", searched->compiler.busy_s - before->compiler.busy_s, 4);
     json_set_rounded(json, "measuring_s", searched->gpu_busy_s - before->gpu_busy_s, 4);
-    json_set_rounded(json, "proposing_s", task->totals.proposing_s, 3);
-    json_set_rounded(json, "planning_s", task->totals.planning_s, 3);
+    json_set_rounded(json, "proposing_s", job->totals.proposing_s, 3);
+    json_set_rounded(json, "planning_s", job->totals.planning_s, 3);
     json_set_integer(json, "jobs", (int64_t)compiler_jobs(run->rig->compiler));
     json_set_integer(json, "gpus", (int64_t)run->session_count);
     json_set_integer(json, "compiles", (int64_t)(after.compiler.compiled - before->compiler.compiled));
     json_set_integer(json, "cache_hits", (int64_t)(searched->compiler.from_cache - before->compiler.from_cache));
-    json_set_integer(json, "shared_measurements", (int64_t)task->totals.shared_measurements);
+    json_set_integer(json, "shared_measurements", (int64_t)job->totals.shared_measurements);
     json_set_integer(json, "workers_replaced", (int64_t)(after.replacements - before->replacements));
     return json;
 }
 
-static bool search_and_settle(Task *task, Error *error) {
-    Run *run = task->run;
+static bool search_and_settle(Job *job, Error *error) {
+    Run *run = job->run;
     const TuningSettings *settings = run->settings;
     Meters before = read_meters(run);
-    task->searching_from_s = clock_now_s();
-    task->deadline_s = deadline_for(run);
-    bool searched = pipeline_run(&task->venue, &task->ledger, task->search,
-                                 &(PipelineSettings){task->deadline_s, report_progress, task}, &task->totals, error);
+    job->searching_from_s = clock_now_s();
+    job->deadline_s = deadline_for(run);
+    bool searched = pipeline_run(&job->venue, &job->ledger, job->search,
+                                 &(PipelineSettings){job->deadline_s, report_progress, job}, &job->totals, error);
     settings->observer.progress(settings->observer.context, NULL);
-    task->searching_until_s = clock_now_s();
+    job->searching_until_s = clock_now_s();
     Meters after_search = read_meters(run);
     bool hurried = interrupt_requested();
-    if (!searched || (hurried && !task->ledger.outcome_counts[OUTCOME_TIMED]))
+    if (!searched || (hurried && !job->ledger.outcome_counts[OUTCOME_TIMED]))
         return searched;
-    FinalsSettings finals = {run->winners_path, run->provenance,    task->last_result,
+    FinalsSettings finals = {run->winners_path, run->provenance,    job->last_result,
                              hurried,           settings->sanitize, settings->retime};
-    cJSON *result = finals_run(&task->venue, &task->ledger, &finals, error);
+    cJSON *result = finals_run(&job->venue, &job->ledger, &finals, error);
     if (!result)
         return false;
     cJSON *report = cJSON_CreateObject();
     json_set_string(report, "task", run->space->name);
-    json_set_string(report, "gpu", task->venue.instance->device.name);
+    json_set_string(report, "gpu", job->venue.instance->device.name);
     json_merge(report, result);
-    json_set_integer(report, "new_trials", (int64_t)task->totals.new_trials);
-    json_set_rounded(report, "wall_s", clock_now_s() - task->started_s, 4);
-    json_set(report, "profile", encode_profile(task, &before, &after_search));
+    json_set_integer(report, "new_trials", (int64_t)job->totals.new_trials);
+    json_set_rounded(report, "wall_s", clock_now_s() - job->started_s, 4);
+    json_set(report, "profile", encode_profile(job, &before, &after_search));
     settings->observer.result(settings->observer.context, report);
     run->empty_count += !json_get(result, "winner");
     cJSON_Delete(result);
@@ -192,30 +192,30 @@ static bool check_reference(const Instance *instance, const TuningSettings *sett
 
 static bool tune_one(Run *run, const Shape *shape, Precision precision, Error *error) {
     const TuningSettings *settings = run->settings;
-    Task task = {.run = run, .started_s = clock_now_s()};
+    Job job = {.run = run, .started_s = clock_now_s()};
     Instance *instance = instance_open(run->space, shape, precision, &run->sessions[0].device, settings->shard, error);
     if (!instance)
         return false;
-    task.venue = (Venue){.rig = run->rig,
-                         .sessions = run->sessions,
-                         .session_count = run->session_count,
-                         .instance = instance,
-                         .cache = settings->cache,
-                         .timer = settings->timer};
-    task.ledger = (Ledger){.venue = &task.venue,
-                           .journal = &run->journal,
-                           .context = venue_context(&task.venue),
-                           .started_s = settings->started_s};
+    job.venue = (Venue){.rig = run->rig,
+                        .sessions = run->sessions,
+                        .session_count = run->session_count,
+                        .instance = instance,
+                        .cache = settings->cache,
+                        .timer = settings->timer};
+    job.ledger = (Ledger){.venue = &job.venue,
+                          .journal = &run->journal,
+                          .context = venue_context(&job.venue),
+                          .started_s = settings->started_s};
     /* One shard of a small space may rightly be empty. */
     bool empty_shard = settings->shard.count > 1 && !instance->default_config;
     bool done =
         empty_shard || (check_reference(instance, settings, error) && instance_require_configs(instance, error) &&
-                        prepare_search(&task, error) && search_and_settle(&task, error));
-    if (task.search)
-        search_free(task.search);
-    cJSON_Delete(task.last_result);
-    ledger_free(&task.ledger);
-    venue_close(&task.venue);
+                        prepare_search(&job, error) && search_and_settle(&job, error));
+    if (job.search)
+        search_free(job.search);
+    cJSON_Delete(job.last_result);
+    ledger_free(&job.ledger);
+    venue_close(&job.venue);
     instance_close(instance);
     run->searches_left--;
     return done;
