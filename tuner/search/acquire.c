@@ -103,3 +103,11 @@ const Config *acquire_best(Pool *pool, const Evidence *rows) {
     }
     return best ? &best->config : NULL;
 }
+
+const Config *acquire_runner_up(const Pool *pool) {
+    const Candidate *best = NULL;
+    for (const Candidate *candidate = pool->candidates; candidate < pool->candidates + pool->count; candidate++)
+        if (!candidate->taken && (!best || candidate->score > best->score))
+            best = candidate;
+    return best ? &best->config : NULL;
+}

@@ -10,5 +10,7 @@ void acquire_targets(const Evidence *evidence, size_t count, double *targets);
 
 /* The pool's most promising candidate, given the process's rows; NULL when all are taken. May add to the pool. */
 const Config *acquire_best(Pool *pool, const Evidence *rows);
+/* The best that is not yet taken, by the scores that acquire_best last gave. */
+const Config *acquire_runner_up(const Pool *pool);
 
 #endif

@@ -22,6 +22,9 @@ enum {
     /* Results between rebuilds: a tenth of those so far, within these bounds. */
     SHORTEST_INTERVAL = 3,
     LONGEST_INTERVAL = 64,
+    /* This late, one more trial hardly moves the metric or the scores, so each scoring serves several proposals. */
+    LATE_TRIALS = 1000,
+    LATE_BATCH = 4,
 };
 _Static_assert(KEPT_ROWS + MOST_AWAITED + LONGEST_INTERVAL <= PROCESS_MAX_ROWS, "the rows last until the next rebuild");
 
@@ -83,7 +86,7 @@ static void rebuild(Model *model, Field *field) {
     double targets[FITTED_ROWS];
     size_t count = gather(model, field, FITTED_ROWS, model->rows);
     acquire_targets(model->rows, count, targets);
-    metric_fit(&model->metric, model->rows, targets, count, FITTING_STEPS);
+    metric_fit(&model->metric, model->rows, targets, count, field->trial_count > LATE_TRIALS ? 1 : FITTING_STEPS);
 
     process_clear(&model->process);
     pool_renew(&model->pool);
@@ -112,6 +115,16 @@ static bool pick_related(Model *model, Field *field, Config *config) {
     return field_is_open(field, config) || field_neighbour(field, &history->samples[rank].config, config);
 }
 
+static const Config *score_afresh(Model *model, Field *field) {
+    if (field->observed_count >= model->rebuild_at || model->pool.count == PROCESS_MAX_CANDIDATES)
+        rebuild(model, field);
+    if (field->best_cost < model->explored_cost) {
+        model->explored_cost = field->best_cost;
+        pool_offer_neighbours(&model->pool, &field->best);
+    }
+    return acquire_best(&model->pool, model->rows);
+}
+
 static bool propose(void *state, Field *field, Config *config) {
     Model *model = state;
     if (field->trial_count < OPENING_TRIALS || field->observed_count < OPENING_TRIALS / 2 || isinf(field->best_cost)) {
@@ -119,13 +132,11 @@ static bool propose(void *state, Field *field, Config *config) {
         bool borrows = model->related_count && field->trial_count % 2 == 0;
         return borrows && pick_related(model, field, config);
     }
-    if (field->observed_count >= model->rebuild_at || model->pool.count == PROCESS_MAX_CANDIDATES)
-        rebuild(model, field);
-    if (field->best_cost < model->explored_cost) {
-        model->explored_cost = field->best_cost;
-        pool_offer_neighbours(&model->pool, &field->best);
-    }
-    const Config *best = acquire_best(&model->pool, model->rows);
+    const Config *best = NULL;
+    if (model->started && field->trial_count > LATE_TRIALS && field->trial_count % LATE_BATCH)
+        best = acquire_runner_up(&model->pool);
+    if (!best)
+        best = score_afresh(model, field);
     if (best)
         *config = *best;
     return best != NULL;
