@@ -1,4 +1,4 @@
-/* tune init. */
+/* tune init, and the tutorial that starts with it. */
 #include "support/run.h"
 
 DEFINE_TEST(the_starter_compiles_and_is_never_replaced) {
@@ -53,5 +53,14 @@ DEFINE_TEST(a_file_without_a_kernel_is_refused) {
     assert_contains(run.err, "no __global__ function");
 }
 
+DEFINE_TEST(the_tutorial_runs_as_far_as_it_goes_without_a_gpu) {
+    test_setenv("TUNEFORK_GPU_WORKER", test_program("fake_gpu_worker"));
+    test_setenv("FAKE_SPANS", "hash");
+    Run run = RUN("bash", test_data("gpu/follow_tutorial.sh"), tune_path(), "--without-gpu");
+    assert_status(run, 0);
+    assert_contains(run.out, "12 trials");
+    assert_contains(run.err, "+ tune export");
+}
+
 RUN_TESTS(TEST(the_starter_compiles_and_is_never_replaced), TEST(a_draft_follows_the_signature_and_the_macros),
-          TEST(a_file_without_a_kernel_is_refused))
+          TEST(a_file_without_a_kernel_is_refused), TEST(the_tutorial_runs_as_far_as_it_goes_without_a_gpu))

@@ -9,7 +9,7 @@
 static const char cache[] =
     "{\"tune_params_keys\": [\"block\", \"kind\"], \"tune_params\": {\"cache\": [1]}, \"objective\": \"time\",\n"
     "\"cache\": {\n"
-    "\"32\": {\"block\": 32, \"kind\": \"a}\\\"\", \"time\": 2.5, \"times\": [2, 3], \"GB/s\": NaN},\n"
+    "\"32\": {\"block\": 32, \"kind\": \"a}\\\"\", \"time\": \"2.5\", \"times\": [2, 3], \"GB/s\": NaN},\n"
     "\"64\": {\"block\": 64, \"kind\": [1, 2], \"time\": \"CompilationFailedConfig\"},\n"
     "\"80\": {\"block\": 80, \"kind\": \"b\", \"time\": \"InvalidConfig\"},\n"
     "\"96\": {\"block\": 96, \"kind\": \"b\", \"time\": 1e20},\n"

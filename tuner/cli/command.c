@@ -73,7 +73,8 @@ bool arguments_parse(Arguments *arguments, const Command *command, int count, ch
 
 void command_print_help(const Command *command) {
     Arena arena = {0};
-    printf("Usage: %s %s\n\n%s\n\nOptions:\n", title_of(command, &arena), command->usage, command->summary);
+    printf("Usage: %s %s\n\n%s\n%s", title_of(command, &arena), command->usage, command->summary,
+           command->options->name ? "\nOptions:\n" : "");
     for (const Option *option = command->options; option->name; option++)
         printf("  %-28s %s\n", arena_format(&arena, "%s %s", option->name, option->value ? option->value : ""),
                option->help);

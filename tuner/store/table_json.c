@@ -35,7 +35,10 @@ static double unit_in_ms(const char *unit) {
 }
 
 static double time_or_failure(const cJSON *time, double unit_ms) {
-    double time_ms = cJSON_IsNumber(time) ? time->valuedouble * unit_ms : 0;
+    double number = cJSON_IsNumber(time) ? time->valuedouble : 0;
+    if (cJSON_IsString(time) && !text_to_number(time->valuestring, &number))
+        return INFINITY;
+    double time_ms = number * unit_ms;
     return time_ms > 0 && time_ms < FAILURE_MS ? time_ms : INFINITY;
 }
 
@@ -74,6 +77,9 @@ static bool read_cache_entry(Reading *reading, const cJSON *entry, Error *error)
     const char *objective = json_string(reading->entries.head, "objective", "time");
     const char *failure =
         json_string(entry, "__error__", json_string(entry, objective, json_string(entry, "time", "")));
+    double number = 0;
+    if (text_to_number(failure, &number))
+        failure = "";
     note_objective(reading, objective);
     if (text_equal(failure, "InvalidConfig")) {
         reading->excluded_count++;

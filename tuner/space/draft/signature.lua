@@ -158,7 +158,7 @@ function signature.read(text, wanted)
   local code = without_comments(text):gsub("\\\n", " "):gsub("__launch_bounds__%s*%b()", "")
   local kernels, chosen = {}, 1
   for start, name, list in code:gmatch("()__global__[^(;{]-([%a_][%w_]*)%s*(%b())%s*{") do
-    local template = code:sub(1, start):match("template%s*<([^;{}]*)>[^;{}]*$")
+    local template = code:sub(1, math.tointeger(start)):match("template%s*<([^;{}]*)>[^;{}]*$")
     kernels[#kernels + 1] = { name = name, list = list:sub(2, -2), template = template or "" }
     chosen = name == wanted and #kernels or chosen
   end

@@ -1,0 +1,64 @@
+---@meta tunefork.ref
+-- The `ref` operators, for editors. This file is never run; docs/references.md has the rules.
+-- luacheck: ignore
+
+---@class ref.Value
+---@field shape integer[]
+
+---@alias ref.Operand ref.Value|tunefork.Buffer|number
+---@alias ref.Sizes integer|integer[] one number, or one for each spatial dimension
+---@alias ref.Unary fun(x: ref.Operand): ref.Value
+---@alias ref.Binary fun(a: ref.Operand, b: ref.Operand): ref.Value
+---@alias ref.Reduction fun(x: ref.Operand, dim?: integer): ref.Value
+---@alias ref.Triangle fun(x: ref.Operand, offset?: integer): ref.Value
+---@alias ref.Pool fun(x: ref.Operand, options: { size: ref.Sizes, stride: ref.Sizes?, padding: ref.Sizes? }): ref.Value
+---@alias ref.ConvOptions { stride: ref.Sizes?, padding: ref.Sizes?, dilation: ref.Sizes?, groups: integer? }
+
+---@class ref.BatchNormOptions
+---@field mean ref.Operand
+---@field variance ref.Operand
+---@field weight? ref.Operand
+---@field bias? ref.Operand
+---@field epsilon? number
+
+---@class ref.Operators
+---@field add ref.Binary
+---@field sub ref.Binary
+---@field mul ref.Binary
+---@field div ref.Binary
+---@field maximum ref.Binary
+---@field minimum ref.Binary
+---@field matmul ref.Binary
+---@field neg ref.Unary
+---@field abs ref.Unary
+---@field exp ref.Unary
+---@field log ref.Unary
+---@field sqrt ref.Unary
+---@field rsqrt ref.Unary
+---@field tanh ref.Unary
+---@field sigmoid ref.Unary
+---@field erf ref.Unary
+---@field relu ref.Unary
+---@field gelu ref.Unary
+---@field transpose ref.Unary
+---@field diagonal ref.Unary
+---@field sum ref.Reduction
+---@field mean ref.Reduction
+---@field max ref.Reduction
+---@field min ref.Reduction
+---@field logsumexp ref.Reduction
+---@field tril ref.Triangle
+---@field triu ref.Triangle
+---@field max_pool ref.Pool
+---@field avg_pool ref.Pool
+---@field scale fun(x: ref.Operand, factor: number): ref.Value
+---@field reshape fun(x: ref.Operand, ...: integer): ref.Value
+---@field permute fun(x: ref.Operand, ...: integer): ref.Value
+---@field slice fun(x: ref.Operand, dim: integer, start: integer, count: integer): ref.Value
+---@field concat fun(parts: ref.Operand[], dim: integer): ref.Value
+---@field pad fun(x: ref.Operand, dim: integer, before: integer, after: integer, value?: number): ref.Value
+---@field linear fun(x: ref.Operand, weight: ref.Operand, bias?: ref.Operand): ref.Value
+---@field solve_triangular fun(a: ref.Operand, b: ref.Operand, how?: { upper: boolean?, left: boolean? }): ref.Value
+---@field conv fun(x: ref.Operand, weight: ref.Operand, bias?: ref.Operand, options?: ref.ConvOptions): ref.Value
+---@field batch_norm fun(x: ref.Operand, options: ref.BatchNormOptions): ref.Value
+ref = {}
