@@ -47,6 +47,21 @@ DEFINE_TEST(a_draft_follows_the_signature_and_the_macros) {
     assert_contains(run.err, "--no-reference");
 }
 
+DEFINE_TEST(a_kernel_can_include_what_it_would_under_nvcc) {
+    test_write("k.cu", "#include <cuda.h>\n#include <float.h>\n#include <cstdint>\n#include <mma.h>\n"
+                       "#include <cuda/std/cstdint>\n"
+                       "__global__ void k(float *y, std::uint32_t n) { y[n] = FLT_MAX; }\n");
+    assert_status(TUNE("init", "k", "--kernel", "k.cu"), 0);
+    assert_status(TUNE("check", "--space", "k.lua", "--compile", "1"), 0);
+}
+
+DEFINE_TEST(a_header_in_the_working_folder_is_not_taken_by_chance) {
+    test_write("here.h", "\n");
+    test_write("a/b/k.cu", "#include \"here.h\"\n__global__ void k(float *y) {}\n");
+    assert_status(TUNE("init", "a/b/k", "--kernel", "a/b/k.cu"), 0);
+    assert_contains(TUNE("check", "--space", "a/b/k.lua", "--compile", "1").out, "source file \"here.h\"");
+}
+
 DEFINE_TEST(a_file_without_a_kernel_is_refused) {
     Run run = TUNE("init", "k", "--kernel", test_write("k.cu", "int main() {}"));
     assert_status(run, 2);
@@ -62,5 +77,7 @@ DEFINE_TEST(the_tutorial_runs_as_far_as_it_goes_without_a_gpu) {
     assert_contains(run.err, "+ tune export");
 }
 
-RUN_TESTS(TEST(the_starter_compiles_and_is_never_replaced), TEST(a_draft_follows_the_signature_and_the_macros),
-          TEST(a_file_without_a_kernel_is_refused), TEST(the_tutorial_runs_as_far_as_it_goes_without_a_gpu))
+RUN_TESTS(TEST(a_kernel_can_include_what_it_would_under_nvcc),
+          TEST(a_header_in_the_working_folder_is_not_taken_by_chance), TEST(the_starter_compiles_and_is_never_replaced),
+          TEST(a_draft_follows_the_signature_and_the_macros), TEST(a_file_without_a_kernel_is_refused),
+          TEST(the_tutorial_runs_as_far_as_it_goes_without_a_gpu))

@@ -5,7 +5,7 @@
 
 #include <stddef.h>
 
-enum { STAND_IN_COUNT = 17 };
+enum { STAND_IN_COUNT = 18 };
 
 /* Appends those whose names are not among the `count` files, and returns the new count. */
 size_t stand_ins_add(const char **names, const char **texts, size_t count);

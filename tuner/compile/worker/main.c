@@ -1,10 +1,12 @@
 /* The compile worker. It greets with {"nvrtc": version}, then answers each request {unit, target, files, path} with
  * {} once the binary is at `path`, {"log"} when the unit does not compile, or {"error"} when nothing could. */
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <nvrtc.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "base/child.h"
 #include "base/file.h"
@@ -58,7 +60,7 @@ static const char *toolkit_headers(Arena *arena) {
                            "/usr"};
     for (size_t i = 0; i < COUNT_OF(roots); i++)
         if (roots[i] && file_exists(path_join(arena, roots[i], "include/cuda_fp16.h")))
-            return path_join(arena, roots[i], "include");
+            return path_resolve(arena, path_join(arena, roots[i], "include"));
     return NULL;
 }
 
@@ -73,8 +75,11 @@ static nvrtcResult run_compiler(nvrtcProgram program, const Unit *unit, const ch
     }
     options[count++] = arena_format(arena, "--gpu-architecture=%s", target);
     options[count++] = "--ptxas-options=-v";
-    /* Every file of the user's is in the request; one found on disk would not be in the key. */
-    options[count++] = "--no-source-include";
+    /* Every file of the user's is in the request; one found in the working folder would not be in the key. The
+     * toolkit's headers include their neighbours, so for them the compile moves to their folder instead. */
+    int working_folder = headers ? open(".", O_PATH | O_CLOEXEC) : -1;
+    if (working_folder < 0 || chdir(headers) != 0)
+        options[count++] = "--no-source-include";
     if (!has_standard)
         options[count++] = "--std=c++17";
     if (can_skip_cache())
@@ -83,7 +88,10 @@ static nvrtcResult run_compiler(nvrtcProgram program, const Unit *unit, const ch
         options[count++] = arena_format(arena, "-I%s", headers);
         options[count++] = arena_format(arena, "-I%s/cccl", headers);
     }
-    return nvrtcCompileProgram(program, (int)count, options);
+    nvrtcResult result = nvrtcCompileProgram(program, (int)count, options);
+    if (working_folder >= 0 && (fchdir(working_folder) != 0 || close(working_folder) != 0))
+        return NVRTC_ERROR_INTERNAL_ERROR;
+    return result;
 }
 
 static const char *lowered(nvrtcProgram program, const char *expression, Arena *arena) {

@@ -49,11 +49,11 @@ local function read_parameter(object)
     default = default[1]
   end
   for _, value in ipairs(parameter.values) do
-    if value == default or #parameter.values == 1 and not default then
+    if value == default or #parameter.values == 1 then
       parameter.default = value
     end
   end
-  if default and parameter.default == nil then
+  if default and parameter.default ~= default then
     fields.note(object.import, "the Default of %s, %s, is not among its values", name, literals.value(default))
   end
   return parameter
