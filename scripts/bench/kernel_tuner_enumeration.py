@@ -1,6 +1,7 @@
 """How long each tuner takes to work out which configurations a T1 file's conditions allow. Needs no GPU.
 
-Kernel Tuner builds the list of them. `tune check` counts them exactly and builds no list, as a search needs none.
+Kernel Tuner builds the list of them. `tune check --enumerate` visits each in turn, and keeps no list, as a search
+needs none.
 """
 
 import ast
@@ -84,9 +85,9 @@ def compare_enumeration(t1_path: Path, tune: str, repeats: int) -> Record:
     with tempfile.TemporaryDirectory() as folder:
         script = Path(folder, "enumeration.lua")
         write_script(values, conditions, script)
-        check = ("check", "--space", str(script), "--json")
+        check = ("check", "--space", str(script), "--enumerate", "--json")
         for _ in range(repeats):
-            runs["tune"].append(timed(lambda: json.loads(run_tune(tune, *check))["allowed"]))
+            runs["tune"].append(timed(lambda: json.loads(run_tune(tune, *check))["visited"]))
             runs["kernel_tuner"].append(timed(lambda: Searchspace(values, list(conditions), sys.maxsize).size))
     ours, theirs = (min(side, key=lambda run: run["seconds"]) for side in runs.values())
     if ours["allowed"] != theirs["allowed"]:

@@ -8,7 +8,7 @@ typedef struct {
     Device device;
     Compiler *compiler;
     int64_t compile_count;
-    bool as_json;
+    bool as_json, enumerate;
     cJSON *surveys;
 } Check;
 
@@ -22,10 +22,11 @@ static bool survey_all(Check *check, Error *error) {
                                            &check->device, WHOLE_SPACE, error);
         cJSON *survey =
             instance ? survey_instance(instance, check->compiler, (size_t)check->compile_count, error) : NULL;
+        bool done = survey && (!check->enumerate || survey_enumerate(instance, survey, error));
         instance_close(instance);
-        if (!survey)
-            return false;
         json_push(check->surveys, survey);
+        if (!done)
+            return false;
         if (!check->as_json)
             survey_print(stdout, selection->space->name, survey);
     }
@@ -55,7 +56,9 @@ static bool conclude(const Check *check, Error *error) {
 }
 
 static bool run(const Arguments *arguments, Arena *arena, Error *error) {
-    Check check = {.as_json = arguments_flag(arguments, "--json"), .surveys = cJSON_CreateArray()};
+    Check check = {.as_json = arguments_flag(arguments, "--json"),
+                   .enumerate = arguments_flag(arguments, "--enumerate"),
+                   .surveys = cJSON_CreateArray()};
     CompilerSettings settings;
     bool done = device_typical(arguments_string(arguments, "--arch", "sm_90"), &check.device, error) &&
                 arguments_integer(arguments, "--compile", 0, 10000, &check.compile_count, error) &&
@@ -80,6 +83,7 @@ const Command command_check = {
         (const Option[]){
             OPTION_SPACE,
             {"--arch", "ARCH", "the architecture to check for (default: sm_90)", false},
+            {"--enumerate", NULL, "also visit every allowed configuration, however long it takes", false},
             {"--compile", "N", "compile N variants at each shape, defaults and hints first", false},
             OPTION_SHAPE,
             {"--precision", "CLASS", "fp32 (default), tf32, fp16, a list, or all", true},

@@ -37,6 +37,8 @@ void survey_print(FILE *stream, const char *task, const cJSON *survey) {
     fprintf(stream, "%s, shape %s, %s, sm_%.0f: ", task, json_string(survey, "shape", ""),
             json_string(survey, "precision", ""), json_number(survey, "arch", 0));
     print_size(stream, survey);
+    if (json_get(survey, "visited"))
+        fprintf(stream, "  visited %.0f\n", json_number(survey, "visited", 0));
     const cJSON *families = json_get(survey, "families"), *compiled = json_get(survey, "compiled"), *item = NULL;
     for (item = json_count(families) > 1 ? families->child : NULL; item; item = item->next) {
         fprintf(stream, "  %-18s ", json_string(item, "name", ""));

@@ -123,6 +123,17 @@ cJSON *survey_instance(Instance *instance, Compiler *compiler, size_t compile_co
     return NULL;
 }
 
+bool survey_enumerate(Instance *instance, cJSON *survey, Error *error) {
+    int64_t visited = 0;
+    Config config;
+    for (size_t i = 0; i < instance->space->family_count; i++)
+        for (bool more = domain_first(instance->domains[i], &config); more;
+             more = domain_next(instance->domains[i], &config))
+            visited++;
+    json_set_integer(survey, "visited", visited);
+    return instance_check(instance, error);
+}
+
 void survey_tally(const cJSON *survey, size_t *succeeded, size_t *failed) {
     const cJSON *compiled = json_get(survey, "compiled"), *variant = NULL;
     cJSON_ArrayForEach(variant, compiled) {

@@ -9,6 +9,8 @@
  * [trial]}. Defaults and hints are compiled first, then seeded samples of each family by turns, until `compile_count`
  * variants have been; the reference and baselines are compiled too. `compiler` may be NULL when the count is 0. */
 cJSON *survey_instance(Instance *instance, Compiler *compiler, size_t compile_count, Error *error);
+/* Sets "visited": the number of configurations met on a walk through every family, as an exhaustive search takes. */
+bool survey_enumerate(Instance *instance, cJSON *survey, Error *error);
 /* How many of a survey's compiles succeeded, and how many show a fault in the script or its kernels. */
 void survey_tally(const cJSON *survey, size_t *succeeded, size_t *failed);
 
