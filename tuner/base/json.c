@@ -9,6 +9,12 @@
 #include "base/file.h"
 
 static bool nests_too_deeply(const char *text, size_t length) {
+    /* Counting is far quicker than following strings, and settles it for a journal's records. */
+    size_t opening_count = 0;
+    for (size_t i = 0; i < length; i++)
+        opening_count += (text[i] == '[') | (text[i] == '{');
+    if (opening_count <= JSON_DEPTH_LIMIT)
+        return false;
     int depth = 0;
     bool in_string = false;
     for (size_t i = 0; i < length && depth <= JSON_DEPTH_LIMIT; i++) {
@@ -202,7 +208,11 @@ void json_merge(cJSON *object, const cJSON *from) {
 }
 
 cJSON *json_get(const cJSON *object, const char *key) {
-    return cJSON_IsObject(object) ? cJSON_GetObjectItemCaseSensitive(object, key) : NULL;
+    /* Trying the first letter before the whole name matters when a long journal is resumed. */
+    cJSON *field = key && cJSON_IsObject(object) ? object->child : NULL;
+    while (field && (field->string[0] != key[0] || strcmp(field->string, key) != 0))
+        field = field->next;
+    return field;
 }
 
 const char *json_string(const cJSON *object, const char *key, const char *fallback) {
