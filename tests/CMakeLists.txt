@@ -55,3 +55,7 @@ bundle_library(${CMOCKA_LIBRARY} libcmocka.so.0 gpu_suite EXCLUDE_FROM_ALL)
 bundle_licence(cmocka "libcmocka0;libcmocka" gpu_suite EXCLUDE_FROM_ALL)
 
 add_custom_target(bundle_parts DEPENDS tune ${programs})
+
+if(CMAKE_C_FLAGS MATCHES "-fsanitize=fuzzer")
+  add_subdirectory(fuzz)
+endif()

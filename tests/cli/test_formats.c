@@ -1,0 +1,58 @@
+/* Files that earlier versions wrote stay usable: tests/data/formats holds a folder of results for each version. */
+#include <unistd.h>
+
+#include "gpu/protocol.h"
+#include "store/format.h"
+#include "support/toy.h"
+
+#define JOURNAL "reports/a-typical-h100/sample.journal.jsonl"
+#define WINNERS "reports/a-typical-h100/sample.json"
+
+static void copy_sample(const Format *format, int version) {
+    const char *folder = test_data(test_format("data/formats/version%d", version));
+    test_write(format_path(format, test_arena(), "reports", "a typical H100", "sample"),
+               test_read(format_path(format, test_arena(), folder, "a typical H100", "sample")));
+}
+
+static cJSON *run_quietly(Run run) {
+    assert_string_equal(run.err, "");
+    return toy_result(run);
+}
+
+static const char *sample_space(void) {
+    toy_write("", "");
+    return test_format("--space=%s", test_data("data/formats/sample.lua"));
+}
+
+DEFINE_TEST(every_version_of_the_journal_replays_and_resumes) {
+    for (int version = 1; version <= journal_format.version; version++) {
+        copy_sample(&journal_format, version);
+        const char *before = test_read(JOURNAL);
+        cJSON *replay = run_quietly(TUNE("replay", JOURNAL, "--json"));
+        assert_int_equal(json_count(json_get(replay, "trials")), 7);
+        assert_json(replay, "best.time_ms", "0.002");
+        cJSON *result = run_quietly(TUNE(sample_space(), "--json"));
+        /* Only a change of the rules for measuring may make its trials stale. */
+        assert_json(result, "new_trials", text_equal(MEASUREMENT_RULES, "rules 1") ? "0" : "7");
+        assert_json(result, "outcomes", "{\"timed\":4,\"compile_error\":1,\"wrong\":2}");
+        assert_json(result, "winner.config", "{\"block\":64,\"order\":\"rows\"}");
+        assert_true(text_starts_with(test_read(JOURNAL), before));
+        unlink(WINNERS);
+    }
+}
+
+DEFINE_TEST(every_version_of_the_winners_opens_whole_and_is_current) {
+    for (int version = 1; version <= winners_format.version; version++) {
+        copy_sample(&winners_format, version);
+        const char *stored = test_json_text(test_json_at(test_json(test_read(WINNERS)), "results.0"));
+        Run run = TUNE("bench", sample_space(), "--json");
+        assert_json(run_quietly(run), "stored_us", "3");
+        assert_json(test_json_lines(run.out), "1.winner", "true");
+        assert_json(test_json_lines(run.out), "1.stale", "false");
+        run_quietly(TUNE(sample_space(), "--json", "--shape=n=64"));
+        assert_json(test_json(test_read(WINNERS)), "results.0", stored);
+    }
+}
+
+RUN_TESTS(TEST(every_version_of_the_journal_replays_and_resumes),
+          TEST(every_version_of_the_winners_opens_whole_and_is_current))

@@ -1,0 +1,12 @@
+# Each fuzz_*.c is a libFuzzer program. scripts/fuzz configures a build that has them.
+file(GLOB sources CONFIGURE_DEPENDS fuzz_*.c)
+add_library(fuzz_support STATIC support.c)
+target_link_libraries(fuzz_support PUBLIC tunefork_host)
+add_custom_target(fuzzers)
+foreach(source IN LISTS sources)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE fuzz_support)
+  target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+  add_dependencies(fuzzers ${name})
+endforeach()

@@ -1,0 +1,17 @@
+/* A file of the cubin cache, given the right digest so that the rest is reached. */
+#include "model/binary.h"
+#include "support.h"
+
+void fuzz_one(const char *input, size_t length, Arena *arena) {
+    Digest digest = digest_bytes(input, length);
+    Text file = {0};
+    text_add_bytes(&file, &digest, sizeof digest);
+    text_add_bytes(&file, input, length);
+    Error error;
+    Binary binary, again;
+    if (binary_read(fuzz_write("unit.bin", file.data, file.length), true, arena, &binary, &error)) {
+        REQUIRE(binary_write("unit.bin", &binary, &error) && binary_read("unit.bin", false, arena, &again, &error));
+        REQUIRE(digest_equal(binary.cubin_digest, again.cubin_digest) && binary.kernel_count == again.kernel_count);
+    }
+    text_free(&file);
+}
