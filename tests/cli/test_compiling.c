@@ -93,5 +93,20 @@ DEFINE_TEST(names_and_arguments_are_checked_against_the_compiled_kernel) {
     assert_fails(TUNE("check", "--space=toy.lua", "--compile=2", "--set=v=1,6"), 1, "1 of 2 samples");
 }
 
-RUN_TESTS(TEST(the_manuals_first_script_tunes), TEST(static_and_dynamic_shared_memory_count_together),
+DEFINE_TEST(with_no_gpu_samples_are_compiled_and_a_recorded_run_is_replayed) {
+    use_real_compiler();
+    test_setenv("FAKE_GPUS", "");
+    Run run = TUNE("--space=gemm_gelu.lua");
+    assert_status(run, 0);
+    assert_contains(run.err, "there is no GPU");
+    assert_contains(run.out, "compiled: ");
+    assert_contains(run.out, "Replay: gemm_gelu");
+    assert_contains(run.out, "winner");
+    run = TUNE("--space=gemm_gelu.lua", "--json");
+    assert_json(toy_result(run), "replay", "true");
+    assert_false(file_is_folder("reports"));
+}
+
+RUN_TESTS(TEST(with_no_gpu_samples_are_compiled_and_a_recorded_run_is_replayed), TEST(the_manuals_first_script_tunes),
+          TEST(static_and_dynamic_shared_memory_count_together),
           TEST(names_and_arguments_are_checked_against_the_compiled_kernel))
