@@ -57,6 +57,12 @@ DEFINE_TEST(a_space_of_1e20_is_counted_and_searched) {
     assert_json(toy_result(TOY("--budget=55", "--strategy=exhaustive")), "new_trials", "5");
 }
 
+DEFINE_TEST(enumerating_visits_what_the_constraints_allow) {
+    toy_write("", "toy.params = { a = { 1, 2, 3, 4 }, b = { 1, 2, 3, 4 }, span = { 1000, 2000 } }"
+                  "toy.constraints = { ordered = function(a, b) return a < b end }");
+    assert_json(toy_result(TUNE("check", "--space=toy.lua", "--enumerate", "--json")), "visited", "12");
+}
+
 DEFINE_TEST(a_time_limit_ends_an_endless_search_with_a_winner_at_every_shape) {
     toy_write("", test_format("%s toy.shapes.large = { n = 64 }", vast_space));
     static const char *const limits[] = {"1ms", "400ms"};
@@ -218,6 +224,7 @@ DEFINE_TEST(progress_is_drawn_only_on_a_terminal_and_within_its_width) {
 RUN_TESTS(TEST(launch_parameters_share_a_compile_and_equal_binaries_a_measurement),
           TEST(a_budget_counts_earlier_trials_and_the_default_goes_first),
           TEST(every_strategy_covers_a_space_that_fits_its_budget), TEST(a_space_of_1e20_is_counted_and_searched),
+          TEST(enumerating_visits_what_the_constraints_allow),
           TEST(a_time_limit_ends_an_endless_search_with_a_winner_at_every_shape),
           TEST(other_shapes_gpus_and_folders_give_a_warm_start),
           TEST(gpus_of_one_model_share_a_search_and_each_model_has_its_own),
