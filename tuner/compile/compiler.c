@@ -66,7 +66,7 @@ size_t compiler_default_jobs(void) {
 }
 
 static bool start_worker(Compiler *compiler, Worker *worker, Error *error) {
-    *worker = (Worker){.started_s = clock_now_s()};
+    *worker = (Worker){.started_s = clock_watched_s()};
     return child_start(&worker->child, (const char *[]){compiler->program, NULL}, error);
 }
 
@@ -84,7 +84,7 @@ static bool learn_version(Compiler *compiler, Error *error) {
     if (!start_worker(compiler, worker, error))
         return false;
     Channel *channel = &worker->child.channel;
-    while (!worker->greeted && !channel->closed && clock_now_s() < worker->started_s + START_TIMEOUT_S) {
+    while (!worker->greeted && !channel->closed && clock_watched_s() < worker->started_s + START_TIMEOUT_S) {
         poll(&(struct pollfd){.fd = channel->descriptor, .events = POLLIN}, 1, 100);
         cJSON *greeting = channel_take(channel);
         worker->greeted = greeting != NULL;
@@ -231,7 +231,7 @@ static double time_limit_s(Compiler *compiler, const Job *job) {
 static Job *retire_job(Compiler *compiler, Worker *worker) {
     Job *job = worker->job;
     worker->job = NULL;
-    job->public.compile_s = clock_now_s() - worker->started_s;
+    job->public.compile_s = clock_watched_s() - worker->started_s;
     compiler->totals.compiled++;
     compiler->totals.busy_s += job->public.compile_s;
     return job;
@@ -269,13 +269,13 @@ static bool attend_worker(Compiler *compiler, Worker *worker, Error *error) {
     for (cJSON *message; worker->child.process && (message = channel_take(channel));) {
         bool taken = !worker->greeted || !worker->job || take_reply(compiler, worker, message, error);
         if (!worker->greeted)
-            worker->started_s = clock_now_s();
+            worker->started_s = clock_watched_s();
         worker->greeted = true;
         cJSON_Delete(message);
         if (!taken)
             return false;
     }
-    double busy_s = clock_now_s() - worker->started_s;
+    double busy_s = clock_watched_s() - worker->started_s;
     if (!worker->child.process)
         return true;
     if (!worker->greeted)
@@ -323,7 +323,7 @@ static void send_job(Worker *worker, Job *job) {
     /* A worker that cannot be reached was dead before it saw the job, which is not to blame. */
     job->running = channel_send(&worker->child.channel, job->request);
     worker->job = job->running ? job : NULL;
-    worker->started_s = clock_now_s();
+    worker->started_s = clock_watched_s();
 }
 
 bool compiler_advance(Compiler *compiler, Error *error) {

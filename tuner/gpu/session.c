@@ -12,7 +12,7 @@ enum { UNEXPLAINED_DEATH_LIMIT = 2 };
 static void expect(Session *session, Awaiting awaiting) {
     session->awaiting = awaiting;
     session->phase = PHASE_SUPPORT;
-    session->heard_s = session->sent_s = clock_now_s();
+    session->heard_s = session->sent_s = clock_watched_s();
 }
 
 static bool start_worker(Session *session, Error *error) {
@@ -99,7 +99,7 @@ static bool replace_worker(Session *session, Error *error) {
 
 /* Takes over `reply`. */
 static bool finish_request(Session *session, cJSON *reply, Error *error) {
-    session->busy_s += clock_now_s() - session->sent_s;
+    session->busy_s += clock_watched_s() - session->sent_s;
     session->awaiting = AWAITING_NOTHING;
     session->unexplained_deaths = 0;
     replace_json(&session->request, NULL);
@@ -122,7 +122,7 @@ static bool take_greeting(Session *session, cJSON *message, Error *error) {
 static bool take_message(Session *session, cJSON *message, Error *error) {
     int phase = text_find(json_string(message, "phase", ""), phase_names, PHASE_COUNT);
     const char *complaint = json_string(message, "error", NULL);
-    session->heard_s = clock_now_s();
+    session->heard_s = clock_watched_s();
     if (phase >= 0) {
         session->phase = (Phase)phase;
         session->entry = (size_t)json_number(message, "entry", 0);
@@ -183,7 +183,7 @@ static bool enforce_deadline(Session *session, Error *error) {
     bool candidate = session->phase == PHASE_CANDIDATE;
     double limit_s = candidate ? session->settings.kernel_timeout_s : session->settings.device_timeout_s;
     if (session->awaiting == AWAITING_NOTHING || session->phase == PHASE_WAITING ||
-        clock_now_s() - session->heard_s < limit_s)
+        clock_watched_s() - session->heard_s < limit_s)
         return true;
     if (session->phase == PHASE_REFERENCE)
         return error_set(error, STATUS_BAD_INPUT,
