@@ -58,8 +58,8 @@ DEFINE_TEST(a_space_of_1e20_is_counted_and_searched) {
 }
 
 DEFINE_TEST(enumerating_visits_what_the_constraints_allow) {
-    toy_write(toy_valley(2, 1), "toy.params = { a = { 1, 2, 3, 4 }, b = { 1, 2, 3, 4 }, v = { 1, 2 } }"
-                                "toy.constraints = { ordered = function(a, b) return a < b end }");
+    toy_write("{ 1000 }, { 2000 }", "toy.params.a, toy.params.b = { 1, 2, 3, 4 }, { 1, 2, 3, 4 }"
+                                    "toy.constraints = { ordered = function(a, b) return a < b end }");
     assert_json(toy_result(TUNE("check", "--space=toy.lua", "--enumerate", "--json")), "visited", "12");
 }
 
