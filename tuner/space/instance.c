@@ -150,17 +150,25 @@ static bool adopt_reply(Instance *instance, const cJSON *reply, Shard shard, Err
     return instance_check(instance, error);
 }
 
+static cJSON *describe_instance(const Instance *instance) {
+    cJSON *request = cJSON_CreateObject();
+    json_set(request, "sizes", cJSON_Parse(instance->shape.sizes));
+    json_set_string(request, "precision", precision_names[instance->precision]);
+    json_set(request, "device", device_encode(&instance->device));
+    return request;
+}
+
+cJSON *instance_trace_general(const Instance *instance, Error *error) {
+    return script_call(instance->space->script, "trace_general", describe_instance(instance), error);
+}
+
 Instance *instance_open(Space *space, const Shape *shape, Precision precision, const Device *device, Shard shard,
                         Error *error) {
     Instance *instance = memory_new(1, sizeof *instance);
     *instance = (Instance){.space = space, .shape = *shape, .precision = precision, .device = *device};
     instance->domains = arena_new(&instance->arena, space->family_count, sizeof(Domain *));
     instance->rules = arena_new(&instance->arena, space->family_count, sizeof *instance->rules);
-    cJSON *request = cJSON_CreateObject();
-    json_set(request, "sizes", cJSON_Parse(shape->sizes));
-    json_set_string(request, "precision", precision_names[precision]);
-    json_set(request, "device", device_encode(device));
-    cJSON *reply = call_script(space, "open", request, error);
+    cJSON *reply = call_script(space, "open", describe_instance(instance), error);
     bool opened = reply && adopt_reply(instance, reply, shard, error);
     cJSON_Delete(reply);
     if (opened)

@@ -145,7 +145,16 @@ static int store(lua_State *state) {
     return 2;
 }
 
-/* Pushes the script at `path` as a function whose globals are the table at `globals`. */
+/* object(metatable): a value that is neither a number nor a table. */
+static int object(lua_State *state) {
+    lua_newuserdatauv(state, 0, 0);
+    lua_pushvalue(state, 1);
+    lua_setmetatable(state, -2);
+    return 1;
+}
+
+/* Pushes the script at `path` as a function whose globals are the table at `globals`. A function after that table
+ * rewrites the text first. */
 static int push_chunk(lua_State *state, const char *path, const char *given_text, int globals) {
     Script *script = script_of(state);
     Text *text = cleared_text(state);
@@ -157,6 +166,12 @@ static int push_chunk(lua_State *state, const char *path, const char *given_text
     script->digest = digest_add(script->digest, text->data);
     /* A "#!" line is skipped, as the lua program does. */
     const char *start = text->data[0] == '#' ? strchrnul(text->data, '\n') : text->data;
+    if (lua_isfunction(state, globals + 1)) {
+        lua_pushvalue(state, globals + 1);
+        lua_pushstring(state, start);
+        lua_call(state, 1, 1);
+        start = luaL_checkstring(state, -1);
+    }
     if (luaL_loadbufferx(state, start, strlen(start), lua_pushfstring(state, "@%s", path), "t"))
         return lua_error(state);
     lua_pushvalue(state, globals);
@@ -164,12 +179,12 @@ static int push_chunk(lua_State *state, const char *path, const char *given_text
     return 1;
 }
 
-/* load_main(globals) */
+/* load_main(globals, rewrite) */
 static int load_main(lua_State *state) {
     return push_chunk(state, script_of(state)->path, script_of(state)->text, 1);
 }
 
-/* load_module(file, globals) */
+/* load_module(file, globals, rewrite) */
 static int load_module(lua_State *state) {
     Script *script = script_of(state);
     const char *file = luaL_checkstring(state, 1);
@@ -194,6 +209,7 @@ void script_push_natives(lua_State *state) {
         {"load_main", load_main},
         {"load_module", load_module},
         {"number_text", number_text},
+        {"object", object},
         {"print", print},
         {"source", source},
         {"store", store},

@@ -130,8 +130,7 @@ static bool is_word_character(char character) {
     return isalnum((unsigned char)character) || character == '_';
 }
 
-/* Past the comment, literal, word or single character at `at`. */
-static const char *skip_token(const char *at) {
+const char *source_skip_token(const char *at) {
     if (at[0] == '/' && at[1] == '/')
         return strchrnul(at, '\n');
     if (at[0] == '/' && at[1] == '*') {
@@ -170,7 +169,7 @@ static void scan(Gathering *gathering, Gathered file, const char *at, Text *outp
     for (bool after_type = false; *at;) {
         const char *next = *at == '#' ? copy_include(gathering, file, at, output) : NULL;
         if (!next) {
-            next = skip_token(at);
+            next = source_skip_token(at);
             text_add_bytes(output, at, (size_t)(next - at));
         }
         if (isalpha((unsigned char)*at) || *at == '_')

@@ -20,4 +20,7 @@ const Source *sources_find(const Sources *sources, Digest digest);
 typedef enum { USAGE_ABSENT, USAGE_MENTIONED, USAGE_DECLARED } Usage;
 Usage sources_usage(const Sources *sources, Digest digest, const char *identifier);
 
+/* Past the comment, literal, word or single character of C++ at `at`. */
+const char *source_skip_token(const char *at);
+
 #endif

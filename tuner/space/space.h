@@ -82,5 +82,7 @@ bool instance_plan(Instance *instance, const Config *config, Arena *arena, Plan 
  * it, the plan's rejection says why. `any_values` accepts values that the script does not list. */
 bool instance_plan_stored(Instance *instance, const char *family, const cJSON *config, bool any_values, Arena *arena,
                           Plan *plan, Error *error);
+/* The general variant's plan for any shape, traced at the instance's: see export/trace.lua. The caller deletes it. */
+cJSON *instance_trace_general(const Instance *instance, Error *error);
 
 #endif

@@ -42,7 +42,7 @@ local function declare(role, element_type, ...)
   local shape, count = {}, 1
   for i = 1, sizes.n do
     shape[i] = check.whole(sizes[i], ("size %d of this %s"):format(i, role), 1)
-    if count * 8.0 * shape[i] > check.largest then
+    if count > check.largest // 8 // shape[i] then
       check.fail("this %s is too large for any GPU's memory: it has more than 2^50 elements", role)
     end
     count = count * shape[i]

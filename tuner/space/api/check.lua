@@ -174,6 +174,9 @@ check.largest = 1 << 53
 ---@param least integer?
 ---@return integer
 function check.whole(value, what, least)
+  if type(value) == "userdata" then -- a size being traced for an export
+    return value:within(least)
+  end
   local whole = type(value) == "number" and math.tointeger(value)
   if not whole then
     check.fail("%s must be a whole number, not %s%s", what, check.show(value),

@@ -62,7 +62,11 @@ new_scalar, elements.is_scalar = check.class("scalar")
 ---@return Scalar
 function elements.scalar(element_type, value)
   local bits
-  if not elements.is_float(element_type) then
+  if type(value) == "userdata" and not elements.is_float(element_type) then -- a size being traced for an export
+    local width = math.min(8 * elements.bytes(element_type), 53)
+    local low = element_type:find("i") and -(1 << (width - 1)) or 0
+    return new_scalar { type = element_type, bits = value:within(low, low + (1 << width) - 1) }
+  elseif not elements.is_float(element_type) then
     bits = integer_bits(element_type, value)
   else
     check.type(value, "number", "a value of type " .. element_type)
@@ -83,8 +87,8 @@ end
 function elements.implied(value)
   if type(value) == "boolean" then
     return elements.scalar("u8", value and 1 or 0)
-  elseif type(value) == "number" then
-    return elements.scalar(math.type(value) == "integer" and "i32" or "f32", value)
+  elseif type(value) == "number" or type(value) == "userdata" then
+    return elements.scalar(math.type(value) == "float" and "f32" or "i32", value)
   end
   return elements.is_scalar(value) and value or nil
 end

@@ -122,4 +122,10 @@ function host.draft(request)
   return require("tuner.space.draft." .. request.from)(request)
 end
 
+---@param request { sizes: table<string, integer>, precision: string, device: table }
+---@return table
+function host.trace_general(request)
+  return require("tuner.export.trace")(task, request)
+end
+
 return host

@@ -106,8 +106,9 @@ local function anchored(functions)
 end
 
 ---@param globals table
+---@param rewrite (fun(text: string): string)?
 ---@return fun(name: string): any
-local function require_for(globals)
+local function require_for(globals, rewrite)
   local loaded, loading = {}, {}
   return native.anchored(function(name)
     if not check.type(name, "string", "a module's name"):find("^[%w_][%w_%-./]*$") or name:find("%.%.") then
@@ -117,7 +118,7 @@ local function require_for(globals)
     elseif loading[name] and loaded[name] == nil then
       check.fail("module '%s' requires itself", name)
     elseif not loading[name] then
-      local chunk = native.load_module(name:gsub("%.", "/") .. ".lua", globals)
+      local chunk = native.load_module(name:gsub("%.", "/") .. ".lua", globals, rewrite)
       loading[name] = true
       local result = chunk(name)
       loaded[name] = result == nil or result
@@ -126,8 +127,9 @@ local function require_for(globals)
   end)
 end
 
+---@param rewrite (fun(text: string): string)? applied to each required script before it is loaded
 ---@return table
-function sandbox.globals()
+function sandbox.globals(rewrite)
   ---@type table<string, any>
   local globals = anchored(api_functions())
   for _, name in ipairs(KEPT) do
@@ -137,7 +139,7 @@ function sandbox.globals()
     globals[name] = check.strict(_ENV[name], "member of " .. name)
   end
   globals.ref = check.strict(anchored(references.operators), "operator")
-  globals.nullptr, globals.require, globals._G = buffers.nullptr, require_for(globals), globals
+  globals.nullptr, globals.require, globals._G = buffers.nullptr, require_for(globals, rewrite), globals
   return setmetatable(globals, {
     __index = function(_, name)
       if WITHHELD[name] then

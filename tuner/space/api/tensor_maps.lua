@@ -29,7 +29,7 @@ end
 ---@param address Address
 local function check_layout(recipe, address)
   local function aligned(bytes, what)
-    if bytes % ALIGNMENT_BYTES ~= 0 then
+    if bytes % ALIGNMENT_BYTES > 0 then
       check.fail("a tensor map's %s must be a multiple of %d bytes, not %d", what, ALIGNMENT_BYTES, bytes)
     end
   end
