@@ -40,6 +40,7 @@ endfunction()
 
 add_tests(unit)
 add_tests(cli)
+target_compile_definitions(test_export_launcher PRIVATE "CUDA_INCLUDE_FOLDERS=\"$<JOIN:${CUDA_INCLUDE_FOLDERS},:>\"")
 add_tests(gpu)
 
 # The suite is installed one folder below the root, like `tune`, so that it finds the shipped data the same way.

@@ -31,6 +31,19 @@ static bool read_name(ExportRequest *request, const Arguments *arguments, Arena 
                      request->name);
 }
 
+static bool read_cover(ExportRequest *request, const Arguments *arguments, Arena *arena, Error *error) {
+    const char *text = arguments_string(arguments, "--cover", NULL);
+    double percent = 0;
+    if (!text)
+        return true;
+    if (!text_ends_with(text, "%") || !text_to_number(arena_slice(arena, text, strlen(text) - 1), &percent) ||
+        percent < 0)
+        return error_set(error, STATUS_BAD_INPUT, "--cover takes the loss that is accepted, such as 5%%, not '%s'",
+                         text);
+    request->cover_loss = percent / 100;
+    return true;
+}
+
 static bool read_request(ExportRequest *request, const Selection *selection, const Arguments *arguments, Arena *arena,
                          Error *error) {
     static const char *const caches[] = {"cold", "warm"};
@@ -46,6 +59,7 @@ static bool read_request(ExportRequest *request, const Selection *selection, con
     Device device = {0};
     int cache = 0;
     bool read = (!arch || device_typical(arch, &device, error)) && read_name(request, arguments, arena, error) &&
+                read_cover(request, arguments, arena, error) &&
                 arguments_choice(arguments, "--cache", caches, COUNT_OF(caches), &cache, error) &&
                 selection_read_compiler(arguments, &request->compiler, error);
     request->arch = device.arch;
@@ -77,7 +91,7 @@ const Command command_export = {
     .options =
         (const Option[]){
             OPTION_SPACE,
-            {"--format", "FORMAT", "defines, t4 or csv", false},
+            {"--format", "FORMAT", "c, cuda, torch, defines, t4 or csv", false},
             {"-o", "PATH", "the file to write, or - for standard output", false},
             OPTION_FROM,
             OPTION_SHAPE,
@@ -85,11 +99,13 @@ const Command command_export = {
             {"--family", "NAME", "the best of this kernel family in place of the winner; may be repeated", true},
             {"--arch", "sm_NN", "only GPUs of this architecture (default: all that are stored)", false},
             {"--cache", "cold|warm", "which result to take where both are stored (default: cold)", false},
+            {"--cover", "PERCENT%", "let shapes be this much slower so that they share few configurations", false},
             {"--name", "NAME", "starts every generated name (default: the task's name)", false},
             OPTION_JOBS,
             OPTION_COMPILE_TIMEOUT,
             {0},
         },
-    .examples = "tune export --space gemm_gelu.lua --format defines --shape large --precision tf32 -o tiles.h",
+    .examples = "tune export --space gemm_gelu.lua --format c -o gemm_gelu.h\n"
+                "tune export --space gemm_gelu.lua --format defines --shape large --precision tf32 -o tiles.h",
     .run = run,
 };

@@ -7,9 +7,11 @@
 /* What is exported for one GPU, shape and precision. */
 typedef struct {
     const char *path;            /* of the winners file */
+    const cJSON *results;        /* all that are in it */
     const cJSON *result, *entry; /* the second has the family, the configuration and the span */
     Instance *instance;
     Plan plan;
+    double loss; /* how much slower than the best, when it was chosen to cover a sweep */
 } Choice;
 
 /* Choices are in the order of the winners files' paths, so those of one GPU stand together. */
@@ -17,7 +19,8 @@ typedef struct {
     const ExportRequest *request;
     Choice *choices;
     size_t count, capacity;
-    cJSON *documents; /* owns the results and entries */
+    cJSON *documents;  /* owns the results and entries */
+    const char *nvrtc; /* the version that compiled the plans, once one has */
     Arena arena;
 } Catalogue;
 

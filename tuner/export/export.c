@@ -3,10 +3,8 @@
 #include "space/stored.h"
 
 const ExportFormat export_formats[] = {
-    {"defines", export_defines},
-    {"t4", export_t4},
-    {"csv", export_csv},
-    {NULL, NULL},
+    {"c", export_c},     {"cuda", export_cuda}, {"torch", export_torch}, {"defines", export_defines}, {"t4", export_t4},
+    {"csv", export_csv}, {NULL, NULL},
 };
 
 size_t export_precision_count(const ExportRequest *request) {

@@ -30,7 +30,7 @@ typedef struct {
 /* Ends with a NULL name. */
 extern const ExportFormat export_formats[];
 
-ExportWriter export_defines;
+ExportWriter export_c, export_cuda, export_torch, export_defines;
 ExportWriter export_t4, export_csv;
 
 size_t export_precision_count(const ExportRequest *request);

@@ -1,0 +1,227 @@
+/* Stands in for libcuda: prints each call that queues work, and refuses what the driver would. It reads the real
+ * cubins for their kernels' parameters and their constants' sizes. MOCK_GPU="ARCH SMS SHARED_BYTES NAME" is the device.
+ * Streams from CAPTURING_STREAM on are all part of one capture. */
+#include <cuda.h>
+#include <elf.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { CAPTURING_STREAM = 100, DEFAULT_SHARED_BYTES = 48 << 10 };
+
+struct CUfunc_st {
+    char name[200];
+    unsigned parameter_bytes[64];
+    int shared_bytes;
+    struct CUfunc_st *next;
+};
+
+struct CUmod_st {
+    char *image;
+    CUfunction functions;
+};
+
+static long event_count;
+int mock_live_objects;
+
+static void read_gpu(int values[3], char name[128]) {
+    const char *gpu = getenv("MOCK_GPU") ? getenv("MOCK_GPU") : "90 132 232448 a typical H100";
+    sscanf(gpu, "%d %d %d %127[^\n]", &values[0], &values[1], &values[2], name);
+}
+
+CUresult cuDeviceGetName(char *name, int length, CUdevice device) {
+    read_gpu((int[3]){0}, name);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
+    int values[3];
+    read_gpu(values, (char[128]){0});
+    *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR            ? values[0] / 10
+             : attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR          ? values[0] % 10
+             : attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT              ? values[1]
+             : attribute == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN ? values[2]
+                                                                                  : -1;
+    return CUDA_SUCCESS;
+}
+
+#define SUCCEEDS(call)                                                                                                 \
+    CUresult call {                                                                                                    \
+        return CUDA_SUCCESS;                                                                                           \
+    }
+SUCCEEDS(cuInit(unsigned flags))
+SUCCEEDS(cuDeviceGet(CUdevice *device, int ordinal))
+SUCCEEDS(cuCtxGetDevice(CUdevice *device))
+SUCCEEDS(cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device))
+SUCCEEDS(cuCtxPushCurrent(CUcontext context))
+SUCCEEDS(cuCtxPopCurrent(CUcontext *context))
+
+static const Elf64_Shdr *section_at(const char *image, size_t index) {
+    return (const Elf64_Shdr *)(image + ((const Elf64_Ehdr *)image)->e_shoff) + index;
+}
+
+static const Elf64_Shdr *find_section(const char *image, const char *prefix, const char *name) {
+    const Elf64_Ehdr *header = (const Elf64_Ehdr *)image;
+    for (size_t i = 0; i < header->e_shnum; i++) {
+        const char *own = image + section_at(image, header->e_shstrndx)->sh_offset + section_at(image, i)->sh_name;
+        if (!strncmp(own, prefix, strlen(prefix)) && !strcmp(own + strlen(prefix), name))
+            return section_at(image, i);
+    }
+    return NULL;
+}
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image) {
+    const Elf64_Ehdr *header = image;
+    if (memcmp(image, ELFMAG, SELFMAG))
+        return CUDA_ERROR_INVALID_IMAGE;
+    size_t bytes = header->e_shoff + header->e_shnum * sizeof(Elf64_Shdr);
+    *module = calloc(1, sizeof **module);
+    (*module)->image = memcpy(malloc(bytes), image, bytes);
+    mock_live_objects++;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleUnload(CUmodule module) {
+    for (CUfunction function = module->functions, next; function; function = next) {
+        next = function->next;
+        free(function);
+    }
+    free(module->image);
+    free(module);
+    mock_live_objects--;
+    return CUDA_SUCCESS;
+}
+
+/* A kernel's information is a list of (format, attribute, 16 bits), where format 4 has that many bytes after it. */
+CUresult cuModuleGetFunction(CUfunction *result, CUmodule module, const char *name) {
+    enum { HAS_PAYLOAD = 4, PARAMETER = 0x17, SIZE_SHIFT = 18 };
+    const Elf64_Shdr *info = find_section(module->image, ".nv.info.", name);
+    if (!info)
+        return CUDA_ERROR_NOT_FOUND;
+    CUfunction function = calloc(1, sizeof *function);
+    *function = (struct CUfunc_st){.shared_bytes = DEFAULT_SHARED_BYTES, .next = module->functions};
+    snprintf(function->name, sizeof function->name, "%s", name);
+    const uint32_t *word = (const uint32_t *)(module->image + info->sh_offset), *end = word + info->sh_size / 4;
+    for (; word < end; word += 1 + ((*word & 0xff) == HAS_PAYLOAD ? (*word >> 16) / 4 : 0))
+        if ((*word >> 8 & 0xff) == PARAMETER)
+            function->parameter_bytes[word[2] & 0xffff] = word[3] >> SIZE_SHIFT;
+    *result = module->functions = function;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleGetGlobal(CUdeviceptr *address, size_t *bytes, CUmodule module, const char *name) {
+    const Elf64_Shdr *table = find_section(module->image, ".symtab", "");
+    const Elf64_Sym *symbols = (const Elf64_Sym *)(module->image + table->sh_offset);
+    const char *names = module->image + section_at(module->image, table->sh_link)->sh_offset;
+    for (size_t i = 0; i < table->sh_size / sizeof *symbols; i++) {
+        *address = 0xc000;
+        *bytes = symbols[i].st_size;
+        if (!strcmp(names + symbols[i].st_name, name))
+            return CUDA_SUCCESS;
+    }
+    return CUDA_ERROR_NOT_FOUND;
+}
+
+CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction function) {
+    *value = function->shared_bytes;
+    return attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+    if (attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
+        function->shared_bytes = value;
+    else if (attribute == CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED && value)
+        strcat(function->name, "+large");
+    return CUDA_SUCCESS;
+}
+
+CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank, void *address,
+                                const cuuint64_t *dims, const cuuint64_t *strides, const cuuint32_t *box,
+                                const cuuint32_t *steps, CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                                CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
+    if ((uintptr_t)map % 64 || rank != 2 || interleave || fill)
+        return CUDA_ERROR_INVALID_VALUE;
+    snprintf((char *)map, sizeof *map, "map(%s %p %lux%lu by %lu box %ux%u by %ux%u%s%s)",
+             type == CU_TENSOR_MAP_DATA_TYPE_TFLOAT32  ? "tf32"
+             : type == CU_TENSOR_MAP_DATA_TYPE_FLOAT32 ? "f32"
+                                                       : "other",
+             address, dims[0], dims[1], strides[0], box[0], box[1], steps[0], steps[1],
+             swizzle == CU_TENSOR_MAP_SWIZZLE_64B ? " swizzle64" : "",
+             promotion == CU_TENSOR_MAP_L2_PROMOTION_L2_128B ? " promote128" : "");
+    return CUDA_SUCCESS;
+}
+
+#define LOG(stream, format, ...)                                                                                       \
+    (printf("%ld: " format "\n", (long)(stream), __VA_ARGS__), fflush(stdout), CUDA_SUCCESS)
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **parameters, void **extra) {
+    char line[2048] = "", *end = line;
+    if ((int)config->sharedMemBytes > function->shared_bytes)
+        return CUDA_ERROR_INVALID_VALUE;
+    for (const CUlaunchAttribute *it = config->attrs; it < config->attrs + config->numAttrs; it++) {
+        if (it->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+            end += sprintf(end, " cluster %u,%u,%u", it->value.clusterDim.x, it->value.clusterDim.y,
+                           it->value.clusterDim.z);
+        if (it->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+            end += sprintf(end, " dependent=%d", it->value.programmaticStreamSerializationAllowed);
+        if (it->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE)
+            end += sprintf(end, " cooperative=%d", it->value.cooperative);
+    }
+    for (size_t i = 0; function->parameter_bytes[i]; i++) {
+        unsigned long bits = 0;
+        if (function->parameter_bytes[i] <= sizeof bits)
+            end += sprintf(end, " %lx", *(unsigned long *)memcpy(&bits, parameters[i], function->parameter_bytes[i]));
+        else
+            end += sprintf(end, " %s", (const char *)parameters[i]);
+    }
+    return LOG(config->hStream, "%s<<<%u,%u,%u %u,%u,%u %u>>>%s", function->name, config->gridDimX, config->gridDimY,
+               config->gridDimZ, config->blockDimX, config->blockDimY, config->blockDimZ, config->sharedMemBytes, line);
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t count, CUstream stream) {
+    return LOG(stream, "set8 %llx %x %zu", to, value, count);
+}
+
+CUresult cuMemsetD16Async(CUdeviceptr to, unsigned short value, size_t count, CUstream stream) {
+    return LOG(stream, "set16 %llx %x %zu", to, value, count);
+}
+
+CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream stream) {
+    return LOG(stream, "set32 %llx %x %zu", to, value, count);
+}
+
+CUresult cuMemsetD2D32Async(CUdeviceptr to, size_t pitch, unsigned value, size_t width, size_t rows, CUstream stream) {
+    return LOG(stream, "set32 %llx %x %zux%zu by %zu", to, value, width, rows, pitch);
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+    return LOG(stream, "copy %llx to %llx %zu", from, to, bytes);
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned flags) {
+    *event = (CUevent)++event_count;
+    mock_live_objects++;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy(CUevent event) {
+    mock_live_objects--;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
+    return LOG(stream, "wait %ld%s", (long)event, flags == CU_EVENT_WAIT_EXTERNAL ? " external" : "");
+}
+
+CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned flags) {
+    return LOG(stream, "record %ld%s", (long)event, flags == CU_EVENT_RECORD_EXTERNAL ? " external" : "");
+}
+
+/* Its versions differ only in parameters that follow these. */
+static CUresult capture_info(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id) {
+    *status = (long)stream >= CAPTURING_STREAM ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+    *id = 7;
+    return CUDA_SUCCESS;
+}
+__typeof__(capture_info) second_version __asm__("cuStreamGetCaptureInfo_v2") __attribute__((alias("capture_info")));
+__typeof__(capture_info) third_version __asm__("cuStreamGetCaptureInfo_v3") __attribute__((alias("capture_info")));

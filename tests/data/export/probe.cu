@@ -1,0 +1,16 @@
+// Kernels that are launched and never run.
+namespace data {
+__constant__ float table[4];
+}
+
+struct __align__(64) Map {
+    char bytes[128];
+};
+
+extern "C" __global__ void first(const float *x, float *partial, int n, long long total, float scale) {
+    partial[n] = x[total] * scale * data::table[threadIdx.x] * BLOCK;
+}
+
+extern "C" __global__ void second(const __grid_constant__ Map map, float *y, const float *nothing) {
+    y[0] = map.bytes[0] + (nothing ? 1 : 0);
+}

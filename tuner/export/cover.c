@@ -1,0 +1,185 @@
+#include "export/cover.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "space/stored.h"
+#include "store/journal.h"
+
+/* A finalist's entry at a shape, or else the search's latest trial. */
+typedef struct {
+    const cJSON *entry;
+    bool is_final, serves;
+    Plan plan;
+} Measurement;
+
+/* The shapes of one GPU and precision. */
+typedef struct {
+    Catalogue *catalogue;
+    Choice **shapes;
+    size_t shape_count, candidate_count;
+    DigestMap candidates, shape_of_context, failed_binaries;
+    Measurement *measurements; /* by candidate, then by shape */
+} Sweep;
+
+static Digest configuration_key(const cJSON *entry) {
+    return digest_add(json_digest(json_get(entry, "config")), json_string(entry, "family", ""));
+}
+
+static Measurement *measurement_of(const Sweep *sweep, size_t candidate, size_t shape) {
+    return &sweep->measurements[candidate * sweep->shape_count + shape];
+}
+
+/* Before there is a table, numbers the candidate; afterwards, enters its measurement. */
+static void visit_finalist(Sweep *sweep, size_t shape, const cJSON *entry) {
+    const Space *space = sweep->catalogue->request->space;
+    int family = space_find_family(space, json_string(entry, "family", ""));
+    size_t candidate = 0;
+    if (family < 0 || space->excluded[family] || !json_get(entry, "config"))
+        return;
+    if (!digest_map_get(&sweep->candidates, configuration_key(entry), &candidate))
+        digest_map_put(&sweep->candidates, configuration_key(entry), sweep->candidate_count++);
+    if (sweep->measurements)
+        *measurement_of(sweep, candidate, shape) = (Measurement){.entry = entry, .is_final = true};
+}
+
+static void visit_finalists(Sweep *sweep) {
+    for (size_t i = 0; i < sweep->shape_count; i++) {
+        const cJSON *result = sweep->shapes[i]->result, *entry = NULL;
+        const cJSON *const lists[] = {json_get(result, "families"), json_get(result, "ties")};
+        for (size_t j = 0; j < COUNT_OF(lists); j++) {
+            cJSON_ArrayForEach(entry, lists[j]) {
+                visit_finalist(sweep, i, entry);
+            }
+        }
+        visit_finalist(sweep, i, json_get(result, "default"));
+        visit_finalist(sweep, i, sweep->shapes[i]->entry);
+    }
+}
+
+static Digest binary_at(const cJSON *trial) {
+    return digest_join(json_digest_field(trial, "context"), json_digest_field(trial, "binary_key"));
+}
+
+static bool visit_trial(void *context, const cJSON *record, int64_t offset, Error *error) {
+    (void)offset;
+    (void)error;
+    Sweep *sweep = context;
+    size_t shape = 0, candidate = 0;
+    if (!text_equal(json_string(record, "record", ""), "trial") || !json_get(record, "config") ||
+        !digest_map_get(&sweep->shape_of_context, json_digest_field(record, "context"), &shape))
+        return true;
+    bool stands = text_equal(json_string(record, "outcome", ""), "timed") && !json_flag(record, "below_floor");
+    digest_map_put(&sweep->failed_binaries, binary_at(record), !stands);
+    if (!digest_map_get(&sweep->candidates, configuration_key(record), &candidate) ||
+        measurement_of(sweep, candidate, shape)->is_final)
+        return true;
+    cJSON *entry = stands ? json_push(sweep->catalogue->documents, cJSON_Duplicate(record, true)) : NULL;
+    if (entry)
+        json_set_number(entry, "span_us", json_number(record, "span_ns", 1e300) / 1000);
+    measurement_of(sweep, candidate, shape)->entry = entry;
+    return true;
+}
+
+static double loss_of(const Sweep *sweep, size_t candidate, size_t shape) {
+    return json_number(measurement_of(sweep, candidate, shape)->entry, "span_us", 1e300) /
+               json_number(sweep->shapes[shape]->entry, "span_us", 1) -
+           1;
+}
+
+static bool judge(Sweep *sweep, size_t candidate, size_t shape, Error *error) {
+    Measurement *measurement = measurement_of(sweep, candidate, shape);
+    const Choice *choice = sweep->shapes[shape];
+    size_t failed = 0;
+    if (!measurement->entry || loss_of(sweep, candidate, shape) > sweep->catalogue->request->cover_loss ||
+        (digest_map_get(&sweep->failed_binaries, binary_at(measurement->entry), &failed) && failed))
+        return true;
+    if (!stored_plan(choice->instance, measurement->entry, &sweep->catalogue->arena, &measurement->plan, error))
+        return false;
+    measurement->serves = !stored_staleness(choice->instance, choice->result, measurement->entry, &measurement->plan);
+    return true;
+}
+
+/* The candidate that serves most of the shapes not yet served, and among those the one that loses least. */
+static size_t most_useful(const Sweep *sweep, const bool *served, size_t *best_count) {
+    size_t best = 0;
+    double best_loss = 0;
+    *best_count = 0;
+    for (size_t candidate = 0; candidate < sweep->candidate_count; candidate++) {
+        size_t count = 0;
+        double loss = 0;
+        for (size_t shape = 0; shape < sweep->shape_count; shape++) {
+            bool counts = !served[shape] && measurement_of(sweep, candidate, shape)->serves;
+            count += counts;
+            loss += counts ? loss_of(sweep, candidate, shape) : 0;
+        }
+        if (count > *best_count || (count == *best_count && loss < best_loss)) {
+            best = candidate;
+            best_loss = loss;
+            *best_count = count;
+        }
+    }
+    return best;
+}
+
+static void assign(Sweep *sweep) {
+    bool *served = arena_new(&sweep->catalogue->arena, sweep->shape_count, sizeof *served);
+    size_t used = 0, count = 0;
+    double worst = 0;
+    for (size_t candidate = most_useful(sweep, served, &count); count; candidate = most_useful(sweep, served, &count)) {
+        used++;
+        for (size_t shape = 0; shape < sweep->shape_count; shape++) {
+            const Measurement *measurement = measurement_of(sweep, candidate, shape);
+            Choice *choice = sweep->shapes[shape];
+            if (served[shape] || !measurement->serves)
+                continue;
+            served[shape] = true;
+            choice->loss = loss_of(sweep, candidate, shape);
+            choice->entry = measurement->entry;
+            choice->plan = measurement->plan;
+            worst = choice->loss > worst ? choice->loss : worst;
+        }
+    }
+    const Instance *instance = sweep->shapes[0]->instance;
+    fprintf(stderr, "%s, %s: %zu shapes are covered by %zu configuration%s, at most %.1f%% slower than their best\n",
+            instance->device.name, precision_names[instance->precision], sweep->shape_count, used, used > 1 ? "s" : "",
+            100 * worst);
+}
+
+static bool cover_sweep(Sweep *sweep, Error *error) {
+    const ExportRequest *request = sweep->catalogue->request;
+    visit_finalists(sweep);
+    sweep->measurements = memory_new(sweep->candidate_count * sweep->shape_count + 1, sizeof(Measurement));
+    visit_finalists(sweep);
+    for (size_t i = 0; i < sweep->shape_count; i++)
+        digest_map_put(&sweep->shape_of_context,
+                       json_digest_field(json_get(sweep->shapes[i]->result, "provenance"), "context"), i);
+    const char *journal = format_path(&journal_format, &sweep->catalogue->arena, request->folder,
+                                      sweep->shapes[0]->instance->device.name, request->space->name);
+    bool done = journal_read(journal, visit_trial, sweep, error);
+    for (size_t i = 0; done && i < sweep->candidate_count * sweep->shape_count; i++)
+        done = judge(sweep, i / sweep->shape_count, i % sweep->shape_count, error);
+    if (done)
+        assign(sweep);
+    free(sweep->measurements);
+    digest_map_free(&sweep->candidates);
+    digest_map_free(&sweep->shape_of_context);
+    digest_map_free(&sweep->failed_binaries);
+    return done;
+}
+
+bool cover_apply(Catalogue *catalogue, Error *error) {
+    for (size_t first = 0, end = 0; first < catalogue->count; first = end) {
+        end = catalogue_gpu_end(catalogue, first);
+        for (int precision = 0; precision < PRECISION_COUNT; precision++) {
+            Sweep sweep = {.catalogue = catalogue,
+                           .shapes = arena_new(&catalogue->arena, end - first, sizeof(Choice *))};
+            for (size_t i = first; i < end; i++)
+                if ((int)catalogue->choices[i].instance->precision == precision)
+                    sweep.shapes[sweep.shape_count++] = &catalogue->choices[i];
+            if (sweep.shape_count && !cover_sweep(&sweep, error))
+                return false;
+        }
+    }
+    return true;
+}

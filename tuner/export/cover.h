@@ -1,0 +1,11 @@
+/* Serving a sweep of shapes with few configurations. */
+#ifndef TUNEFORK_EXPORT_COVER_H
+#define TUNEFORK_EXPORT_COVER_H
+
+#include "export/catalogue.h"
+
+/* Gives the choices of each GPU and precision as few configurations as a greedy set cover finds. A configuration must
+ * have passed the finals at some shape, and serves a shape only where it was validated and timed within the loss. */
+bool cover_apply(Catalogue *catalogue, Error *error);
+
+#endif

@@ -1,0 +1,147 @@
+/* --format c and --format cuda: one launcher, whose kernels are embedded cubins or source for nvcc. */
+#include <ctype.h>
+#include <string.h>
+
+#include "export/amalgam.h"
+#include "export/spelling.h"
+
+#define TEMPLATES "tuner/export/templates/"
+
+/* A member's name: never a word of C or C++, a common macro, or a name that `taken` already has. */
+static const char *member_name(Arena *arena, const char *name, DigestMap *taken) {
+    static const char reserved[] =
+        " alignas alignof and asm auto bitand bitor bool break case catch char class compl concept const constexpr "
+        "continue decltype default delete do double else enum errno explicit export extern false float for friend goto "
+        "if inline int linux long mutable namespace new noexcept not nullptr operator or private protected public "
+        "register requires restrict return short signed sizeof static struct switch template this throw true try "
+        "typedef typeid typename typeof union unix unsigned using virtual void volatile while xor NULL ";
+    const char *word = spelling_word(arena, name);
+    if (!isalpha((unsigned char)*word))
+        word = arena_format(arena, "n%s", word);
+    while (strstr(reserved, arena_format(arena, " %s ", word)) ||
+           digest_map_get(taken, digest_add((Digest){0}, word), NULL))
+        word = arena_format(arena, "%s_", word);
+    digest_map_put(taken, digest_add((Digest){0}, word), 0);
+    return word;
+}
+
+static void write_shape_fields(Package *package, Text *output) {
+    DigestMap taken = {0};
+    for (const cJSON *size = package->sizes->child; size; size = size->next)
+        text_format(output, "    int64_t %s;\n", member_name(&package->catalogue.arena, size->string, &taken));
+    if (!package->sizes->child)
+        text_add(output, "    int64_t unused;\n");
+    digest_map_free(&taken);
+}
+
+static void write_tensor_fields(Package *package, Text *output) {
+    DigestMap taken = {0};
+    for (size_t i = 0; i < package->problem->tensor_count; i++) {
+        const Tensor *tensor = &package->problem->tensors[i];
+        text_format(output, "    %svoid *%s; /* %s %s */\n", tensor->role == ROLE_INPUT ? "const " : "",
+                    member_name(&package->catalogue.arena, tensor->name, &taken), element_names[tensor->type],
+                    role_names[tensor->role]);
+    }
+    digest_map_free(&taken);
+}
+
+/* Each table ends with a row of zeros, since C has no empty arrays. */
+static void write_table(Package *package, TableKind kind, bool with_labels, Text *output) {
+    const char *name = package->catalogue.request->name;
+    const Rows *rows = &package->program.tables[kind];
+    text_format(output, "static const int64_t %s_%s[][%zu] = {\n", name, program_table_names[kind],
+                program_width(kind));
+    program_print(&package->program, kind, "{}", output);
+    text_add(output, "    {0},\n};\n");
+    if (!with_labels)
+        return;
+    text_format(output, "static const char *const %s_%s_labels[] = {\n", name, program_table_names[kind]);
+    for (size_t i = 0; i < rows->count; i++)
+        text_format(output, "    %s,\n", spelling_string(&package->catalogue.arena, rows->labels[i]));
+    text_add(output, "    NULL,\n};\n");
+}
+
+static void write_tables(Package *package, bool for_nvcc, Text *output) {
+    const Program *program = &package->program;
+    const struct {
+        const char *name;
+        size_t value;
+    } counts[] = {{"GPU_COUNT", program->tables[TABLE_GPUS].count},
+                  {"UNIT_COUNT", package->unit_count},
+                  {"SYMBOL_COUNT", program->tables[TABLE_SYMBOLS].count},
+                  {"VARIANT_COUNT", program->tables[TABLE_VARIANTS].count},
+                  {"DIMENSION_COUNT", json_count(package->sizes)},
+                  {"TENSOR_COUNT", package->problem->tensor_count},
+                  {"MOST_NODES", program->most_nodes},
+                  {"MOST_ARGUMENTS", program->most_arguments},
+                  {"MOST_MAPS", program->most_maps}};
+    const char *prefix = spelling_macro(&package->catalogue.arena, package->catalogue.request->name);
+    text_add(output, "enum {\n");
+    for (size_t i = 0; i < COUNT_OF(counts); i++)
+        text_format(output, "    %s_%s = %zu,\n", prefix, counts[i].name, counts[i].value);
+    text_add(output, "};\n");
+    for (int kind = 0; kind < TABLE_COUNT; kind++)
+        if (kind != TABLE_SHAPES)
+            write_table(package, (TableKind)kind,
+                        kind == TABLE_GPUS || kind == TABLE_VARIANTS || (kind == TABLE_SYMBOLS && !for_nvcc), output);
+}
+
+/* Words keep the image aligned, and are quicker to compile than bytes. Hosts of CUDA are little-endian. */
+static void write_cubins(const Package *package, Text *output) {
+    enum { WORDS_A_LINE = 6 };
+    const char *name = package->catalogue.request->name;
+    for (size_t i = 0; i < package->unit_count; i++) {
+        const Binary *binary = package->units[i].binary;
+        text_format(output, "static const uint64_t %s_cubin_%zu[] = {", name, i);
+        for (size_t at = 0; at < binary->cubin_bytes; at += sizeof(uint64_t)) {
+            uint64_t word = 0;
+            size_t left = binary->cubin_bytes - at;
+            memcpy(&word, binary->cubin + at, left < sizeof word ? left : sizeof word);
+            text_format(output, "%s%#llx,", at / sizeof word % WORDS_A_LINE ? "" : "\n    ", (unsigned long long)word);
+        }
+        text_add(output, "\n};\n");
+    }
+    text_format(output, "static const void *const %s_cubins[] = {\n", name);
+    for (size_t i = 0; i < package->unit_count; i++)
+        text_format(output, "    %s_cubin_%zu,\n", name, i);
+    text_add(output, "    NULL,\n};\n\n");
+}
+
+static void fill_hole(Package *package, const char *hole, void *context, Text *output) {
+    bool for_nvcc = *(const bool *)context;
+    if (text_equal(hole, "provenance")) {
+        catalogue_describe(&package->catalogue, " *", output);
+    } else if (text_equal(hole, "shape_fields")) {
+        write_shape_fields(package, output);
+    } else if (text_equal(hole, "tensor_fields")) {
+        write_tensor_fields(package, output);
+    } else if (text_equal(hole, "tables")) {
+        write_tables(package, for_nvcc, output);
+    } else {
+        bool is_kernels = text_equal(hole, "kernels");
+        if (is_kernels && for_nvcc)
+            amalgam_write(package, output);
+        else if (is_kernels)
+            write_cubins(package, output);
+        const char *part = !is_kernels ? hole : for_nvcc ? "linked" : "cubins";
+        package_expand(package, arena_format(&package->catalogue.arena, TEMPLATES "%s.h.in", part), fill_hole, context,
+                       output);
+    }
+}
+
+static bool write_header(const ExportRequest *request, bool for_nvcc, Text *output, Error *error) {
+    Package package;
+    bool opened = package_open(&package, request, error);
+    if (opened)
+        package_expand(&package, TEMPLATES "interface.h.in", fill_hole, &for_nvcc, output);
+    package_free(&package);
+    return opened;
+}
+
+bool export_c(const ExportRequest *request, Text *output, Error *error) {
+    return write_header(request, false, output, error);
+}
+
+bool export_cuda(const ExportRequest *request, Text *output, Error *error) {
+    return write_header(request, true, output, error);
+}

@@ -1,0 +1,227 @@
+#include "export/package.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/install.h"
+#include "compile/build.h"
+#include "export/spelling.h"
+#include "space/stored.h"
+
+/* A variant waiting for its compiles. */
+typedef struct {
+    const Choice *choice;
+    const cJSON *entry, *trace;
+    size_t gpu;
+    const Plan *plan;
+    Build build;
+} Pending;
+
+typedef struct {
+    Package *package;
+    Arena *arena;
+    Pending *pending;
+    size_t count, capacity;
+    DigestMap unit_numbers;
+} Packing;
+
+static bool same_tensors(const Problem *left, const Problem *right) {
+    bool same = left->tensor_count == right->tensor_count;
+    for (size_t i = 0; same && i < left->tensor_count; i++)
+        same = text_equal(left->tensors[i].name, right->tensors[i].name) &&
+               left->tensors[i].type == right->tensors[i].type && left->tensors[i].role == right->tensors[i].role;
+    return same;
+}
+
+static bool is_declared(const Space *space, const cJSON *general) {
+    return general && text_equal(json_string(general, "family", ""), json_string(space->general, "family", "")) &&
+           cJSON_Compare(json_get(general, "config"), json_get(space->general, "config"), true);
+}
+
+/* A failure counts even at a shape that is not being exported. */
+static const cJSON *find_refutation(const Space *space, const Choice *choice) {
+    for (const cJSON *result = choice->results->child; result; result = result->next) {
+        const cJSON *general = json_get(result, "general");
+        if (is_declared(space, general) && !text_equal(json_string(general, "outcome", ""), "timed"))
+            return result;
+    }
+    return NULL;
+}
+
+/* Sets `*validated` if the choice's result vouches for today's general variant. */
+static bool add_general(Packing *packing, const Choice *choice, size_t gpu, DigestMap *seen, bool *validated,
+                        Error *error) {
+    Catalogue *catalogue = &packing->package->catalogue;
+    const cJSON *entry = json_get(choice->result, "general");
+    Plan *plan = arena_new(packing->arena, 1, sizeof *plan);
+    if (!is_declared(catalogue->request->space, entry) || !json_flag(choice->result, "validated"))
+        return true;
+    if (!stored_plan(choice->instance, entry, packing->arena, plan, error))
+        return false;
+    if (stored_staleness(choice->instance, choice->result, entry, plan))
+        return true;
+    cJSON *trace = instance_trace_general(choice->instance, error);
+    if (!trace)
+        return error_wrap(error, "the general variant cannot be followed to other shapes");
+    Digest key = json_digest(json_push(catalogue->documents, trace));
+    if (!digest_map_get(seen, key, NULL))
+        ARRAY_PUSH(packing->pending, packing->count, packing->capacity,
+                   (Pending){.choice = choice, .entry = entry, .trace = trace, .gpu = gpu, .plan = plan});
+    digest_map_put(seen, key, 0);
+    *validated = true;
+    return true;
+}
+
+/* The strictest class goes first, so that its trace also stands for the looser ones. */
+static bool add_generals(Packing *packing, size_t first, size_t end, size_t gpu, Error *error) {
+    Catalogue *catalogue = &packing->package->catalogue;
+    const Choice *choices = catalogue->choices;
+    const cJSON *refutation = find_refutation(catalogue->request->space, &choices[first]);
+    DigestMap seen = {0};
+    bool healthy = true, validated = false;
+    for (int precision = 0; precision < PRECISION_COUNT && !refutation; precision++)
+        for (size_t i = first; i < end && healthy; i++)
+            if ((int)choices[i].instance->precision == precision)
+                healthy = add_general(packing, &choices[i], gpu, &seen, &validated, error);
+    digest_map_free(&seen);
+    const char *gpu_name = choices[first].instance->device.name;
+    if (refutation)
+        warn_user("only tuned shapes will run on %s: the general variant failed at shape %s: %s", gpu_name,
+                  json_string(refutation, "shape", ""), json_string(json_get(refutation, "general"), "detail", ""));
+    else if (healthy && !validated)
+        warn_user("only tuned shapes will run on %s: today's general variant has not been validated; run: %s", gpu_name,
+                  catalogue_command(catalogue, &choices[first]));
+    return healthy;
+}
+
+/* A launch takes the first variant that fits, so the loosest class, which is the fastest, goes first. */
+static bool add_gpu(Packing *packing, size_t first, size_t end, Error *error) {
+    Package *package = packing->package;
+    const Choice *choices = package->catalogue.choices;
+    size_t gpu = package->program.tables[TABLE_GPUS].count;
+    program_add_gpu(&package->program, &choices[first].instance->device);
+    for (int precision = PRECISION_COUNT - 1; precision >= 0; precision--) {
+        for (const Choice *choice = choices + first; choice < choices + end; choice++) {
+            if (!same_tensors(package->problem, &choice->instance->problem))
+                return error_set(error, STATUS_BAD_INPUT,
+                                 "shapes %s and %s have different tensors; export them apart, with --shape",
+                                 choices[0].instance->shape.name, choice->instance->shape.name);
+            if ((int)choice->instance->precision == precision)
+                ARRAY_PUSH(packing->pending, packing->count, packing->capacity,
+                           (Pending){.choice = choice, .entry = choice->entry, .gpu = gpu, .plan = &choice->plan});
+        }
+    }
+    return !package->catalogue.request->space->general || add_generals(packing, first, end, gpu, error);
+}
+
+static bool pack_unit(Packing *packing, const Pending *pending, size_t index, size_t *number, Error *error) {
+    Package *package = packing->package;
+    const Unit *unit = &pending->plan->units[index];
+    const Device *device = &pending->choice->instance->device;
+    cJSON *encoded = unit_encode(unit);
+    Digest key = digest_add(json_digest(encoded), device_target(device).text);
+    cJSON_Delete(encoded);
+    if (digest_map_get(&packing->unit_numbers, key, number))
+        return true;
+    Binary *binary = arena_new(packing->arena, 1, sizeof *binary);
+    *number = package->unit_count;
+    digest_map_put(&packing->unit_numbers, key, *number);
+    ARRAY_PUSH(package->units, package->unit_count, package->unit_capacity, (PackedUnit){unit, device, binary});
+    return binary_read(pending->build.units[index]->path, true, packing->arena, binary, error);
+}
+
+static bool pack_variant(Packing *packing, Pending *pending, Error *error) {
+    const Instance *instance = pending->choice->instance;
+    const char *description =
+        arena_format(packing->arena, "%s, %s: %s%s", pending->trace ? "general" : instance->shape.name,
+                     precision_names[instance->precision], json_string(pending->entry, "family", ""),
+                     json_flag(pending->choice->result, "validated") ? "" : " (unvalidated)");
+    if (!build_check(&pending->build) || pending->build.trial.outcome != OUTCOME_TIMED)
+        return error_set(error, STATUS_ENVIRONMENT, "%s does not build here: %s", description,
+                         pending->build.trial.detail);
+    size_t *units = arena_new(packing->arena, pending->plan->unit_count, sizeof *units);
+    const Binary **binaries = arena_new(packing->arena, pending->plan->unit_count, sizeof(Binary *));
+    for (size_t i = 0; i < pending->plan->unit_count; i++) {
+        if (!pack_unit(packing, pending, i, &units[i], error))
+            return false;
+        binaries[i] = packing->package->units[units[i]].binary;
+    }
+    cJSON *sizes = json_push(packing->package->catalogue.documents, cJSON_Parse(instance->shape.sizes));
+    packing->package->sizes = sizes;
+    program_add_variant(&packing->package->program,
+                        &(Variant){description, pending->gpu, &instance->device, instance->precision, sizes,
+                                   &instance->problem, pending->plan, pending->trace, units, binaries});
+    return true;
+}
+
+static void note_compiler(Catalogue *catalogue, const char *version) {
+    catalogue->nvrtc = arena_string(&catalogue->arena, version);
+    for (size_t i = 0; i < catalogue->count; i++) {
+        const char *tuned_with = json_string(json_get(catalogue->choices[i].result, "provenance"), "nvrtc", "");
+        if (!text_equal(tuned_with, version)) {
+            warn_user("tuned with NVRTC %s but compiled with %s, so the binaries are not those that were validated; "
+                      "tune bench checks them",
+                      tuned_with, version);
+            return;
+        }
+    }
+}
+
+static bool compile_all(Packing *packing, Error *error) {
+    Compiler *compiler = compiler_create(packing->package->catalogue.request->compiler, error);
+    if (!compiler)
+        return false;
+    note_compiler(&packing->package->catalogue, compiler_version(compiler));
+    for (Pending *pending = packing->pending; pending < packing->pending + packing->count; pending++) {
+        pending->build.plan = *pending->plan;
+        build_start(&pending->build, compiler, &pending->choice->instance->device, true);
+    }
+    bool done = compiler_drain(compiler, error);
+    for (size_t i = 0; i < packing->count; i++) {
+        done = done && pack_variant(packing, &packing->pending[i], error);
+        build_release(&packing->pending[i].build);
+    }
+    compiler_free(compiler);
+    return done;
+}
+
+bool package_open(Package *package, const ExportRequest *request, Error *error) {
+    *package = (Package){0};
+    Catalogue *catalogue = &package->catalogue;
+    if (!catalogue_open(catalogue, request, error))
+        return false;
+    package->problem = &catalogue->choices[0].instance->problem;
+    Packing packing = {.package = package, .arena = &catalogue->arena};
+    bool done = true;
+    for (size_t first = 0; done && first < catalogue->count; first = catalogue_gpu_end(catalogue, first))
+        done = add_gpu(&packing, first, catalogue_gpu_end(catalogue, first), error);
+    done = done && compile_all(&packing, error);
+    free(packing.pending);
+    digest_map_free(&packing.unit_numbers);
+    return done;
+}
+
+void package_free(Package *package) {
+    program_free(&package->program);
+    free(package->units);
+    catalogue_free(&package->catalogue);
+    *package = (Package){0};
+}
+
+void package_expand(Package *package, const char *template_name, HoleFiller *fill, void *context, Text *output) {
+    Arena *arena = &package->catalogue.arena;
+    const char *name = package->catalogue.request->name;
+    for (const char *at = install_embedded(template_name); *at;) {
+        size_t length = *at == '@' ? strspn(at + 1, "abcdefghijklmnopqrstuvwxyzNAME_") : 0;
+        if (!length || at[1 + length] != '@') {
+            text_add_bytes(output, at++, 1);
+            continue;
+        }
+        const char *hole = arena_slice(arena, at + 1, length);
+        at += length + 2;
+        if (text_equal(hole, "name") || text_equal(hole, "NAME"))
+            text_add(output, *hole == 'n' ? name : spelling_macro(arena, name));
+        else
+            fill(package, hole, context, output);
+    }
+}

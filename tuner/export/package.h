@@ -1,0 +1,33 @@
+/* All that an exported launcher holds: the catalogue's plans and the general variant, compiled and lowered. */
+#ifndef TUNEFORK_EXPORT_PACKAGE_H
+#define TUNEFORK_EXPORT_PACKAGE_H
+
+#include "export/catalogue.h"
+#include "export/program.h"
+
+/* One compile, shared by every variant that has it. */
+typedef struct {
+    const Unit *unit;
+    const Device *device;
+    const Binary *binary;
+} PackedUnit;
+
+typedef struct {
+    Catalogue catalogue;
+    Program program;
+    PackedUnit *units;
+    size_t unit_count, unit_capacity;
+    const cJSON *sizes;     /* of some variant: every one has these dimensions */
+    const Problem *problem; /* and these tensors */
+} Package;
+
+/* Free it even after a failure. */
+bool package_open(Package *package, const ExportRequest *request, Error *error);
+void package_free(Package *package);
+
+/* Appends the text of a @hole@ of a template. */
+typedef void HoleFiller(Package *package, const char *hole, void *context, Text *output);
+/* Appends a built-in template with @name@ and @NAME@ filled in, and its other holes by `fill`. */
+void package_expand(Package *package, const char *template_name, HoleFiller *fill, void *context, Text *output);
+
+#endif

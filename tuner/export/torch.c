@@ -1,0 +1,106 @@
+/* --format torch: a Python module with the package's tables and cubins, a custom op, and the script's model. */
+#include <stdlib.h>
+#include <string.h>
+#include <zlib.h>
+
+#include "base/file.h"
+#include "export/package.h"
+#include "export/spelling.h"
+
+#define TEMPLATES "tuner/export/templates/"
+
+/* JSON's strings are Python's too. */
+static void write_string(const char *string, Text *output) {
+    cJSON *json = cJSON_CreateString(string);
+    json_print(output, json, JSON_COMPACT);
+    cJSON_Delete(json);
+}
+
+static void write_cubin(const Binary *binary, Text *output) {
+    enum { BYTES_A_LINE = 56 };
+    uLongf length = compressBound(binary->cubin_bytes);
+    Bytef *packed = memory_new(length, 1);
+    compress(packed, &length, (const Bytef *)binary->cubin, binary->cubin_bytes);
+    text_add(output, "    \"\"\"");
+    for (size_t i = 0; i < length; i++)
+        text_format(output, "%s%02x", i % BYTES_A_LINE ? "" : "\n    ", packed[i]);
+    text_add(output, "\n    \"\"\",\n");
+    free(packed);
+}
+
+static void write_tables(Package *package, Text *output) {
+    Arena *arena = &package->catalogue.arena;
+    for (int kind = 0; kind < TABLE_COUNT; kind++) {
+        const Rows *rows = &package->program.tables[kind];
+        const char *name = spelling_macro(arena, program_table_names[kind]);
+        text_format(output, "_%s: list[list[int]] = [\n", name);
+        program_print(&package->program, (TableKind)kind, "[]", output);
+        text_add(output, "]\n");
+        if (kind > TABLE_VARIANTS)
+            continue;
+        text_format(output, "_%s_LABELS: list[str] = [\n", name);
+        for (size_t i = 0; i < rows->count; i++) {
+            text_add(output, "    ");
+            write_string(rows->labels[i], output);
+            text_add(output, ",\n");
+        }
+        text_add(output, "]\n");
+    }
+    text_add(output, "_CUBINS: list[str] = [\n");
+    for (size_t i = 0; i < package->unit_count; i++)
+        write_cubin(package->units[i].binary, output);
+    text_add(output, "]\n");
+}
+
+static void write_tensors(const Problem *problem, Text *output) {
+    static const char *const types[ELEMENT_TYPE_COUNT] = {"float32", "float64", "float16", "bfloat16",
+                                                          "int8",    "uint8",   "int16",   "uint16",
+                                                          "int32",   "uint32",  "int64",   "uint64"};
+    for (size_t i = 0; i < problem->tensor_count; i++) {
+        const Tensor *tensor = &problem->tensors[i];
+        text_add(output, "    (");
+        write_string(tensor->name, output);
+        text_format(output, ", torch.%s, \"%s\"),\n", types[tensor->type], role_names[tensor->role]);
+    }
+}
+
+/* `context` is the text of the script's model, if it has one. */
+static void fill_hole(Package *package, const char *hole, void *context, Text *output) {
+    const Text *model = context;
+    if (text_equal(hole, "provenance")) {
+        catalogue_describe(&package->catalogue, "#", output);
+    } else if (text_equal(hole, "dimensions")) {
+        for (const cJSON *size = package->sizes->child; size; size = size->next) {
+            write_string(size->string, output);
+            text_add(output, size->next ? ", " : "");
+        }
+    } else if (text_equal(hole, "tensors")) {
+        write_tensors(package->problem, output);
+    } else if (text_equal(hole, "tables")) {
+        write_tables(package, output);
+    } else if (text_equal(hole, "digest")) {
+        text_format(output, "%.8s", digest_text(digest_bytes(output->data, output->length)).text);
+    } else if (text_equal(hole, "driver")) {
+        package_expand(package, TEMPLATES "driver.py.in", fill_hole, context, output);
+    } else if (model->length) {
+        text_format(output, "\n%s\n\n", model->data);
+        package_expand(package, TEMPLATES "model.py.in", fill_hole, context, output);
+    }
+}
+
+bool export_torch(const ExportRequest *request, Text *output, Error *error) {
+    Package package;
+    Text model = {0};
+    bool done = package_open(&package, request, error);
+    Arena *arena = &package.catalogue.arena;
+    const char *script = path_name(request->space->path);
+    int stem = (int)(strlen(script) - (text_ends_with(script, ".lua") ? strlen(".lua") : 0));
+    const char *path =
+        arena_format(arena, "%s/torch_models/%.*s.py", path_folder(arena, request->space->path), stem, script);
+    done = done && (!file_exists(path) || file_read_text(path, MEGABYTES(1), &model, error));
+    if (done)
+        package_expand(&package, TEMPLATES "module.py.in", fill_hole, &model, output);
+    text_free(&model);
+    package_free(&package);
+    return done;
+}
