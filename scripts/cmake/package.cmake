@@ -55,6 +55,14 @@ install(DIRECTORY docs DESTINATION share/doc/tunefork COMPONENT runtime)
 install(DIRECTORY search_spaces kernels DESTINATION share/tunefork COMPONENT runtime OPTIONAL)
 install(DIRECTORY reports/recorded DESTINATION share/tunefork/reports COMPONENT runtime OPTIONAL)
 
+# find_package(tunefork) and FetchContent give the same target and function.
+add_executable(tunefork::tune ALIAS tune)
+include(${CMAKE_CURRENT_LIST_DIR}/tunefork-export.cmake)
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(tunefork-config-version.cmake COMPATIBILITY SameMajorVersion ARCH_INDEPENDENT)
+install(FILES scripts/cmake/tunefork-config.cmake scripts/cmake/tunefork-export.cmake
+  ${PROJECT_BINARY_DIR}/tunefork-config-version.cmake DESTINATION lib/cmake/tunefork COMPONENT runtime)
+
 if(CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
   # One archive for each component; they unpack into the same folder.
   set(CPACK_GENERATOR TGZ)

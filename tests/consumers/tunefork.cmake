@@ -1,0 +1,11 @@
+# The two ways to get tunefork_export: an installation on CMAKE_PREFIX_PATH, or the source from a git URL.
+set(TUNEFORK_GIT_URL "" CACHE STRING "Build the tuner from this repository in place of an installed one")
+set(TUNEFORK_GIT_TAG main CACHE STRING "The commit to take from it")
+set(WINNERS "${CMAKE_CURRENT_LIST_DIR}/../../reports" CACHE PATH "The folder that tune wrote its results to")
+if(TUNEFORK_GIT_URL)
+  include(FetchContent)
+  FetchContent_Declare(tunefork GIT_REPOSITORY "${TUNEFORK_GIT_URL}" GIT_TAG "${TUNEFORK_GIT_TAG}")
+  FetchContent_MakeAvailable(tunefork)
+else()
+  find_package(tunefork 0.1 REQUIRED)
+endif()
