@@ -53,6 +53,10 @@ def measure(command: list[str], environment: dict[str, str]) -> tuple[float, flo
         return seconds, peak_kilobytes / 1024, json.loads(output.readline())
 
 
+def children_cpu_s() -> float:
+    return os.times().children_user + os.times().children_system
+
+
 def lengthen(journal: Path, trials: int) -> None:
     """From the default's trial alone, which is number 0, to that many."""
     record = next(entry for entry in map(json.loads, journal.read_text().splitlines()) if "outcome" in entry)
@@ -73,7 +77,9 @@ def resume(tune: Path, folder: Path, trials: int, environment: dict[str, str]) -
     measure([*command, "--budget=1"], environment)
     (journal,) = out.glob("*/*.journal.jsonl")
     lengthen(journal, trials)
+    cpu_s = -children_cpu_s()
     seconds, megabytes, result = measure([*command, f"--budget={trials + NEW_TRIALS}"], environment)
+    cpu_s += children_cpu_s()
     if result["new_trials"] != NEW_TRIALS:
         sys.exit(f"the journal of {trials} trials was not resumed whole")
     size = journal.stat().st_size / 2**20
@@ -81,7 +87,8 @@ def resume(tune: Path, folder: Path, trials: int, environment: dict[str, str]) -
         "trials": trials,
         "journal_mb": size,
         "s": seconds,
-        "us_a_trial": 1e6 * seconds / trials,
+        "cpu_s": cpu_s,
+        "cpu_us_a_trial": 1e6 * cpu_s / trials,
         "peak_mb": megabytes,
     }
 
@@ -96,7 +103,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         environment = {"TUNEFORK_GPU_WORKER": str(tune.parent / "tests/fake_gpu_worker"), "TUNEFORK_CACHE": folder}
         rows = [resume(tune, Path(folder), trials, environment) for trials in options.trials]
-        print_table(["trials", "journal, MB", "resuming, s", "a trial, us", "peak, MB"], [[*r.values()] for r in rows])
+        print_table(
+            ["trials", "journal, MB", "wall, s", "CPU, s", "CPU a trial, us", "peak, MB"], [[*r.values()] for r in rows]
+        )
         figures: Record = {"resuming": rows}
         if options.space:
             command = [str(tune), f"--space={options.space}", f"--out={folder}"]
