@@ -224,6 +224,16 @@ DEFINE_TEST(what_changed_is_measured_again_and_nothing_else) {
     assert_measures(2);
 }
 
+DEFINE_TEST(export_refuses_a_stale_winner_until_it_is_tuned_again) {
+    toy_write("{ 5000 }", "");
+    toy_result(TOY());
+    test_write("toy.cuh", "constexpr float factor = 3;\n");
+    assert_fails(TUNE("export", "--space=toy.lua", "--format=defines", "-o", "toy.h"), 2, "stale");
+    assert_false(file_exists("toy.h"));
+    toy_result(TOY());
+    assert_status(TUNE("export", "--space=toy.lua", "--format=defines", "-o", "toy.h"), 0);
+}
+
 DEFINE_TEST(a_header_that_only_the_variants_include_counts_too) {
     toy_write("{ 5000 }, { 4000 }",
               "toy.reference = function(t)\n"
@@ -271,5 +281,6 @@ RUN_TESTS(TEST(a_hundred_kills_lose_no_finished_trial_and_leave_no_process),
           TEST(a_full_disk_is_named_and_leaves_the_old_files_whole),
           TEST(runs_that_share_the_folder_and_the_cache_keep_each_others_results),
           TEST(what_changed_is_measured_again_and_nothing_else),
+          TEST(export_refuses_a_stale_winner_until_it_is_tuned_again),
           TEST(a_header_that_only_the_variants_include_counts_too), TEST(a_module_that_is_required_late_counts_too),
           TEST(newer_and_foreign_files_are_refused_and_left_untouched))
