@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Usage: follow_tutorial.sh TUNE [--without-gpu]
 # Follows the tutorial that came with the program TUNE, in an empty folder, as a new user would: it saves each block
-# marked file=NAME and runs each sh block. --without-gpu leaves out the blocks marked "sh gpu"; tuning then needs a
-# stand-in for the GPU worker in TUNEFORK_GPU_WORKER.
+# marked file=NAME and runs each sh block. --without-gpu leaves out the blocks marked "sh gpu", and those marked
+# "sh nvcc" if there is no nvcc; tuning then needs a stand-in for the GPU worker in TUNEFORK_GPU_WORKER.
 set -euo pipefail
 
 bin=$(dirname "$(readlink -f "$1")")
@@ -11,7 +11,13 @@ tutorial=$bin/../share/doc/tunefork/docs/tutorial.md
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
 cd "$folder"
-export PATH=$bin:$PATH
+export PATH=$bin:$PATH:/usr/local/cuda/bin
+runnable=(sh)
+if [[ ${2:-} != --without-gpu ]]; then
+    runnable+=('sh nvcc' 'sh gpu')
+elif command -v nvcc >/dev/null; then
+    runnable+=('sh nvcc')
+fi
 
 kind=
 block=
@@ -22,7 +28,7 @@ while IFS= read -r line; do
         kind=${line#'```'} block=
     elif [[ $kind == *file=* ]]; then
         printf '%s' "$block" >"${kind#*file=}"
-    elif [[ $kind == sh || ($kind == 'sh gpu' && ${2:-} != --without-gpu) ]]; then
+    elif printf '%s\n' "${runnable[@]}" | grep -Fx "$kind" >/dev/null; then
         bash -euxo pipefail -c "$block" </dev/null
     fi
 done <"$tutorial"
