@@ -142,14 +142,41 @@ static bool append_locked(Journal *journal, const cJSON *record, bool is_header,
     return written;
 }
 
+/* On a file of its own, since appends lock the journal itself. -1 leaves the cause in errno. */
+static int lock_presence(const char *path, int operation) {
+    Arena arena = {0};
+    int descriptor = open(arena_format(&arena, "%s/.%s.lock", path_folder(&arena, path), path_name(path)),
+                          O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    bool locked = descriptor >= 0 && TEMP_FAILURE_RETRY(flock(descriptor, operation)) == 0;
+    int cause = errno;
+    if (!locked && descriptor >= 0)
+        close(descriptor);
+    arena_free(&arena);
+    errno = cause;
+    return locked ? descriptor : -1;
+}
+
+int journal_exclude_runs(const char *path, Error *error) {
+    int descriptor = lock_presence(path, LOCK_EX | LOCK_NB);
+    if (descriptor < 0)
+        error_format(error, STATUS_BAD_INPUT, "cannot replace %s: %s", path,
+                     errno == EWOULDBLOCK ? "a run is using it; try again when that has ended" : strerror(errno));
+    return descriptor;
+}
+
 bool journal_open(Journal *journal, const char *path, const char *task, const char *gpu, Error *error) {
     Arena arena = {0};
     bool opened = file_make_folders(path_folder(&arena, path), error);
     arena_free(&arena);
+    int presence = opened ? lock_presence(path, LOCK_SH) : -1;
     int descriptor = opened ? open(path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666) : -1;
+    if (descriptor < 0 && opened)
+        error_format(error, STATUS_BAD_INPUT, "cannot write %s: %s", path, strerror(errno));
+    if (descriptor < 0 && presence >= 0)
+        close(presence);
     if (descriptor < 0)
-        return opened && error_set(error, STATUS_BAD_INPUT, "cannot write %s: %s", path, strerror(errno));
-    *journal = (Journal){path, descriptor};
+        return false;
+    *journal = (Journal){path, descriptor, presence};
     LineReader reader = {.descriptor = descriptor, .path = path, .chunk_bytes = 4096};
     cJSON *found = NULL, *header = format_header(&journal_format);
     json_set_string(header, "task", task);
@@ -183,6 +210,8 @@ void journal_close(Journal *journal) {
     if (journal->path) {
         fsync(journal->descriptor);
         close(journal->descriptor);
+        if (journal->presence >= 0)
+            close(journal->presence);
     }
     *journal = (Journal){0};
 }

@@ -16,6 +16,7 @@ bool journal_read(const char *path, JournalVisitor *visit, void *context, Error 
 typedef struct {
     const char *path;
     int descriptor;
+    int presence; /* a shared lock, which keeps a merge from replacing the file */
 } Journal;
 
 /* Makes the file and its folders if they are missing. `path` must outlive the journal. */
@@ -25,5 +26,8 @@ bool journal_append(Journal *journal, const cJSON *record, int64_t *offset, Erro
 cJSON *journal_record_at(const Journal *journal, int64_t offset, Error *error);
 /* Forces what was appended onto the disk, and closes. A zeroed Journal is closed already. */
 void journal_close(Journal *journal);
+
+/* Keeps runs from opening the journal, and fails if one has it open. Returns a descriptor to close, or -1. */
+int journal_exclude_runs(const char *path, Error *error);
 
 #endif
