@@ -9,9 +9,6 @@
 #include "schedule/tuning.h"
 #include "schedule/warm_start.h"
 
-/* Where the model-based search has all but stopped improving on the public spaces. */
-enum { DEFAULT_BUDGET = 200 };
-
 typedef struct {
     ProgressLine line;
     bool as_json;
@@ -79,7 +76,7 @@ static bool read_settings(const Arguments *arguments, TuningSettings *settings, 
     settings->allow_unvalidated = arguments_flag(arguments, "--no-reference");
     bool unlimited =
         arguments_flag(arguments, "--time") || (settings->strategy && text_equal(settings->strategy, "exhaustive"));
-    int64_t budget = unlimited ? -1 : DEFAULT_BUDGET, seed = 0;
+    int64_t budget = unlimited ? -1 : TUNING_DEFAULT_BUDGET, seed = 0;
     int cache = CACHE_COLD, timer = TIMER_CUPTI;
     bool read = search_check_strategy(settings->strategy, error) &&
                 arguments_integer(arguments, "--budget", 1, INT32_MAX, &budget, error) &&

@@ -1,5 +1,7 @@
 #include "model/trial.h"
 
+#include <ctype.h>
+
 const char *const outcome_names[OUTCOME_COUNT] = {"timed",   "rejected", "compile_error", "compile_timeout",
                                                   "refused", "fault",    "hang",          "wrong"};
 
@@ -8,6 +10,17 @@ enum { SPAN_DIGITS = 6 };
 
 Trial trial_failure(Outcome outcome, const char *detail) {
     return (Trial){.outcome = outcome, .detail = detail, .warnings = ""};
+}
+
+Digest trial_cause(const Trial *trial) {
+    Text words = {0};
+    text_format(&words, "%d ", trial->outcome);
+    for (const char *at = trial->detail; *at && *at != '\n'; at++)
+        if (isalpha((unsigned char)*at) && !(*at == 'e' && at > trial->detail && isdigit((unsigned char)at[-1])))
+            text_add_bytes(&words, at, 1);
+    Digest key = digest_bytes(words.data, words.length);
+    text_free(&words);
+    return key;
 }
 
 void trial_encode(const Trial *trial, cJSON *object) {

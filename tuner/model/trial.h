@@ -36,6 +36,8 @@ typedef struct {
 
 /* `detail` must outlive the trial. */
 Trial trial_failure(Outcome outcome, const char *detail);
+/* Equal for failures of one outcome whose first lines differ only in their numbers. */
+Digest trial_cause(const Trial *trial);
 /* Adds the trial's fields to `object`, leaving out those that say nothing. */
 void trial_encode(const Trial *trial, cJSON *object);
 void trial_decode(Decoder *decoder, const cJSON *json, Trial *trial);

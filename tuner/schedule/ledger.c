@@ -1,6 +1,5 @@
 #include "schedule/ledger.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -138,18 +137,6 @@ typedef struct {
     size_t count;
 } Cause;
 
-/* Failures whose first lines differ only in their numbers have one cause. */
-static Digest cause_key(const LedgerEntry *entry, const char *detail) {
-    Text words = {0};
-    text_format(&words, "%d %d", entry->outcome, entry->family);
-    for (const char *at = detail; *at && *at != '\n'; at++)
-        if (isalpha((unsigned char)*at) && !(*at == 'e' && at > detail && isdigit((unsigned char)at[-1])))
-            text_add_bytes(&words, at, 1);
-    Digest key = digest_bytes(words.data, words.length);
-    text_free(&words);
-    return key;
-}
-
 static int commonest_first(const void *left, const void *right) {
     const Cause *a = left, *b = right;
     return a->count != b->count ? (a->count < b->count ? 1 : -1)
@@ -188,7 +175,7 @@ bool ledger_summarise(const Ledger *ledger, cJSON *object, Error *error) {
             continue;
         examined++;
         read = ledger_read(ledger, entry, &arena, NULL, &trial, error);
-        Digest key = cause_key(entry, trial.detail);
+        Digest key = digest_join(trial_cause(&trial), (Digest){.low = entry->family});
         size_t index = cause_of.count;
         if (!digest_map_get(&cause_of, key, &index)) {
             digest_map_put(&cause_of, key, index);

@@ -7,6 +7,9 @@
 #include "schedule/venue.h"
 #include "store/table.h"
 
+/* Where the model-based search has all but stopped improving on the public spaces. */
+enum { TUNING_DEFAULT_BUDGET = 200 };
+
 typedef struct {
     void *context;
     /* Called often during a search, and with NULL when the line should be taken down. */

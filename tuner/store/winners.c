@@ -99,6 +99,18 @@ const cJSON *winners_find(const cJSON *winners, const cJSON *identity) {
     return result;
 }
 
+cJSON *winners_entries(const cJSON *result) {
+    cJSON *entries = cJSON_CreateArray(), *entry = NULL;
+    const cJSON *const lists[] = {json_get(result, "families"), json_get(result, "ties")};
+    cJSON_AddItemReferenceToArray(entries, json_get(result, "default"));
+    for (size_t i = 0; i < COUNT_OF(lists); i++) {
+        cJSON_ArrayForEach(entry, lists[i]) {
+            cJSON_AddItemReferenceToArray(entries, entry);
+        }
+    }
+    return entries;
+}
+
 void winners_put(cJSON *winners, cJSON *result) {
     cJSON *old = json_get(winners, "results"), *sorted = cJSON_CreateArray();
     bool placed = false;

@@ -15,6 +15,8 @@ bool winners_check_result(const cJSON *result, Error *error);
 /* Orders results by what they are results of; 0 when they are of the same thing. */
 int winners_compare(const cJSON *left, const cJSON *right);
 const cJSON *winners_find(const cJSON *winners, const cJSON *identity);
+/* A new list that refers to every variant timed in a result: the default, the ties and the best of each family. */
+cJSON *winners_entries(const cJSON *result);
 /* Takes over `result`, and replaces any of the same thing. */
 void winners_put(cJSON *winners, cJSON *result);
 
