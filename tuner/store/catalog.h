@@ -1,0 +1,31 @@
+/* What a folder of results holds: the winners file and the journal of each task on each model of GPU. */
+#ifndef TUNEFORK_STORE_CATALOG_H
+#define TUNEFORK_STORE_CATALOG_H
+
+#include "store/format.h"
+
+typedef struct {
+    const char *task, *gpu;
+    cJSON *winners;           /* read and checked; NULL when there is only a journal */
+    const char *journal_path; /* NULL when there is only a winners file */
+} CatalogEntry;
+
+/* A zeroed Catalog is empty. */
+typedef struct {
+    CatalogEntry *entries; /* by task, then by GPU */
+    size_t count, capacity;
+    Arena arena;
+} Catalog;
+
+/* `path` is a folder of results, one GPU's folder, or one file. JSON of other formats is passed over; a file that is
+ * damaged, or of a newer version, is an error. Free the catalog even on failure. */
+bool catalog_read(Catalog *catalog, const char *path, Error *error);
+/* As catalog_read, but finding nothing is an error too. */
+bool catalog_require(Catalog *catalog, const char *path, Error *error);
+/* NULL when there is none. */
+const CatalogEntry *catalog_find(const Catalog *catalog, const char *task, const char *gpu);
+/* Orders two entries as a catalog does. */
+int catalog_order(const void *left, const void *right);
+void catalog_free(Catalog *catalog);
+
+#endif
