@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "model/config.h"
-#include "report/grid.h"
+#include "report/document.h"
 
 enum { LISTED_TIES = 4 };
 
@@ -12,27 +12,16 @@ static double span_of(const cJSON *entry) {
     return json_number(entry, "span_us", 0);
 }
 
-static void add_span(Grid *grid, double span_us) {
-    grid_add(grid, "%s", span_us > 0 ? label_span(1000 * span_us).text : "-");
-}
-
-static void add_ratio(Grid *grid, const char *format, double dividend, double divisor) {
-    if (dividend > 0 && divisor > 0)
-        grid_add(grid, format, dividend / divisor);
-    else
-        grid_add(grid, "-");
-}
-
 /* Span, spread, speed-up over the baseline. */
 static void add_timing(Grid *grid, const cJSON *entry, double baseline_us) {
-    add_span(grid, span_of(entry));
+    document_add_span(grid, span_of(entry));
     grid_add(grid, "+-%.1f%%", span_of(entry) > 0 ? 100 * json_number(entry, "spread_us", 0) / span_of(entry) : 0);
-    add_ratio(grid, "%.2fx", baseline_us, span_of(entry));
+    document_add_ratio(grid, "%.2fx", baseline_us, span_of(entry));
 }
 
 /* Share of the roofline, error, and what it is. */
 static void add_description(Grid *grid, const cJSON *entry) {
-    add_ratio(grid, "%.0f%%", 100 * json_number(entry, "floor_us", 0), span_of(entry));
+    document_add_ratio(grid, "%.0f%%", 100 * json_number(entry, "floor_us", 0), span_of(entry));
     double error = json_number(entry, "error", -1);
     grid_add(grid, error < 0 ? "-" : error == 0 ? "0" : "%.1e", error);
     Text config = {0};
@@ -47,7 +36,7 @@ static void add_row(Grid *grid, const char *title, const cJSON *entry, const cJS
     grid_add(grid, "%s", title);
     grid_add(grid, "%s", json_string(entry, "family", ""));
     add_timing(grid, entry, span_of(json_get(result, "baseline")));
-    add_ratio(grid, "%.2fx", span_of(json_get(result, "default")), span_of(entry));
+    document_add_ratio(grid, "%.2fx", span_of(json_get(result, "default")), span_of(entry));
     add_description(grid, entry);
 }
 
@@ -155,9 +144,9 @@ void summary_print_bench(FILE *stream, const cJSON *lines) {
         grid_add(&grid, "%s%s%s", json_string(line, "shape", ""), warm ? " (warm)" : "", events ? " (events)" : "");
         grid_add(&grid, "%s", json_flag(line, "validated") ? json_string(line, "precision", "") : "UNVALIDATED");
         grid_add(&grid, "%s%s", json_string(line, "family", ""), json_flag(line, "winner") ? " (winner)" : "");
-        add_span(&grid, json_number(line, "stored_us", 0));
+        document_add_span(&grid, json_number(line, "stored_us", 0));
         add_timing(&grid, line, json_number(line, "baseline_us", 0));
-        add_span(&grid, json_number(line, "baseline_us", 0));
+        document_add_span(&grid, json_number(line, "baseline_us", 0));
         add_description(&grid, line);
     }
     grid_print(&grid, stream, 0);

@@ -1,0 +1,14 @@
+/* What a search's trials say: how the best improved, how the spans spread, which parameters matter, and why variants
+ * failed. */
+#ifndef TUNEFORK_REPORT_ANALYSIS_H
+#define TUNEFORK_REPORT_ANALYSIS_H
+
+#include "report/study.h"
+
+/* An object with "trials", "valid", "searched_s", "best_us", "median_us", "worst_us", "near_best", and the lists
+ * "progress", "parameters" and "causes". */
+cJSON *analysis_make(const Study *study);
+/* Every trial, in the compact form that the page reads. */
+cJSON *analysis_table(const Study *study);
+
+#endif
