@@ -39,6 +39,13 @@ function host.load(request)
   return summary
 end
 
+-- Loaded only here, so that it is no part of a task script's digest.
+---@param request { path: string }
+---@return table
+function host.manifest(request)
+  return require("tuner.space.api.manifests").load(request)
+end
+
 -- A named shape, with `changes` applied. The result has a name if the script has one for it.
 ---@param request { base: string?, changes: table<string, integer> }
 ---@return { name: string?, sizes: table<string, integer> }

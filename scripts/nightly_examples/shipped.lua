@@ -1,0 +1,12 @@
+-- Every shipped task on this machine's GPUs: scripts/nightly scripts/nightly_examples/shipped.lua --out results
+return {
+  time = "8m",
+  budget = 100,
+  tasks = {
+    "batch_norm",
+    "gibbs",
+    { space = "dilated_conv", precisions = { "all" } },
+    { space = "gemm_gelu", precisions = { "all" } },
+    { space = "linear_gelu", precisions = { "all" } },
+  },
+}

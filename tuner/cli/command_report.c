@@ -1,0 +1,46 @@
+/* tune report: a folder of results as text, Markdown or a page. */
+#include "cli/command.h"
+#include "report/comparison.h"
+#include "report/report.h"
+
+static int format_for(const char *path) {
+    if (path && (text_ends_with(path, ".html") || text_ends_with(path, ".htm")))
+        return REPORT_HTML;
+    return path && text_ends_with(path, ".md") ? REPORT_MARKDOWN : REPORT_TEXT;
+}
+
+static bool run(const Arguments *arguments, Arena *arena, Error *error) {
+    (void)arena;
+    const char *path = arguments_string(arguments, "-o", NULL),
+               *against = arguments_string(arguments, "--against", NULL);
+    int format = format_for(path);
+    Catalog catalog = {0}, before = {0};
+    bool done = arguments_choice(arguments, "--format", report_format_names, REPORT_FORMAT_COUNT, &format, error) &&
+                catalog_require(&catalog, arguments->operand_count ? arguments->operands[0] : "reports", error) &&
+                (!against || catalog_require(&before, against, error));
+    cJSON *report = done ? report_gather(&catalog, format == REPORT_HTML, error) : NULL;
+    if (report && against)
+        json_set(report, "comparison", comparison_make(&before, &catalog, COMPARISON_DEFAULT_THRESHOLD_PERCENT));
+    done = report && report_write(report, (ReportFormat)format, path && !text_equal(path, "-") ? path : NULL, error);
+    cJSON_Delete(report);
+    catalog_free(&catalog);
+    catalog_free(&before);
+    return done;
+}
+
+const Command command_report = {
+    .name = "report",
+    .summary = "Describe a folder of results as text, Markdown or one HTML page. Needs no GPU.",
+    .usage = "[DIR] [--format text|markdown|html] [-o PATH]",
+    .options =
+        (const Option[]){
+            {"--format", "text|markdown|html", "default: by the ending of PATH, or else text", false},
+            {"-o", "PATH", "the file to write (default: standard output)", false},
+            {"--against", "OLD", "also show what changed since these results", false},
+            {0},
+        },
+    .most_operands = 1,
+    .examples = "tune report\n"
+                "tune report reports --against last_week -o report.html",
+    .run = run,
+};
