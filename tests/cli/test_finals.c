@@ -100,7 +100,9 @@ DEFINE_TEST(a_winner_once_found_wrong_does_not_return_on_a_luckier_day) {
     install_sanitizer("");
     toy_result(TOY("--set=v=1"));
     assert_status(TOY("--set=v=2", "--sanitize"), 1);
+    assert_fails(TUNE("export", "--space=toy.lua", "--format=defines", "-o", "toy.h"), 2, "failed a later check");
     assert_int_equal(toy_winner(toy_result(TOY("--set=v=3"))), 3);
+    assert_status(TUNE("export", "--space=toy.lua", "--format=defines", "-o", "toy.h"), 0);
     assert_int_equal(toy_winner(toy_result(TOY())), 3);
 }
 

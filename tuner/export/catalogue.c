@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/install.h"
 #include "export/cover.h"
+#include "export/retraction.h"
 #include "export/spelling.h"
 #include "space/stored.h"
 #include "store/winners.h"
@@ -130,6 +131,9 @@ bool catalogue_open(Catalogue *catalogue, const ExportRequest *request, Error *e
             if (is_wanted(request, results, result) && !add_choice(catalogue, paths[i], results, result, error))
                 return false;
     }
+    for (size_t first = 0; first < catalogue->count; first = catalogue_gpu_end(catalogue, first))
+        if (!retraction_check(&catalogue->choices[first], catalogue_gpu_end(catalogue, first) - first, error))
+            return false;
     return require_all(catalogue, error) && (request->cover_loss < 0 || cover_apply(catalogue, error));
 }
 
