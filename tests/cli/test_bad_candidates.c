@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "gpu/session.h"
+#include "gpu/station.h"
 #include "model/problem.h"
 #include "support/toy.h"
 
@@ -161,8 +161,8 @@ DEFINE_TEST(a_reference_that_does_not_compile_is_the_scripts_fault) {
     assert_fails(TOY(), 2, "the reference cannot run: error: pretending");
 }
 
-static void stop_session(void *session) {
-    session_stop(session);
+static void stop_station(void *station) {
+    station_stop(station);
 }
 
 static cJSON *problem_request(const char *set_name) {
@@ -176,16 +176,16 @@ static cJSON *problem_request(const char *set_name) {
 DEFINE_TEST(a_problem_set_while_another_is_loading_replaces_it) {
     toy_write("", "");
     Error error;
-    Session *session = arena_new(test_arena(), 1, sizeof *session);
-    test_defer(stop_session, session);
-    assert_true(session_start(session, (SessionSettings){.device_timeout_s = 600}, &error));
-    for (; !session_is_idle(session); usleep(1000))
-        assert_true(session_advance(session, &error));
-    session_set_problem(session, problem_request("first"));
-    session_set_problem(session, problem_request("second"));
-    for (; !session->problem_reply; usleep(1000))
-        assert_true(session_advance(session, &error));
-    assert_json(session->problem_reply, "sets.0.name", "second");
+    Station *station = arena_new(test_arena(), 1, sizeof *station);
+    test_defer(stop_station, station);
+    assert_true(station_start(station, (StationSettings){.device_timeout_s = 600}, &error));
+    for (; !station_is_idle(station); usleep(1000))
+        assert_true(station_advance(station, &error));
+    station_set_problem(station, problem_request("first"));
+    station_set_problem(station, problem_request("second"));
+    for (; !station->problem_reply; usleep(1000))
+        assert_true(station_advance(station, &error));
+    assert_json(station->problem_reply, "sets.0.name", "second");
 }
 
 RUN_TESTS(TEST(a_problem_set_while_another_is_loading_replaces_it),

@@ -14,9 +14,9 @@ typedef struct {
     size_t line_count, failed_count;
 } Bench;
 
-static void report(Bench *bench, const Session *session, const cJSON *lines) {
+static void report(Bench *bench, const Station *station, const cJSON *lines) {
     if (!bench->as_json && lines->child) {
-        printf("%s on %s\n", bench->selection.space->name, session->device.name);
+        printf("%s on %s\n", bench->selection.space->name, station->device.name);
         summary_print_bench(stdout, lines);
     }
     for (const cJSON *line = lines->child; line; line = line->next) {
@@ -27,18 +27,18 @@ static void report(Bench *bench, const Session *session, const cJSON *lines) {
     }
 }
 
-static bool bench_model(Bench *bench, Session *session, Arena *arena, Error *error) {
+static bool bench_model(Bench *bench, Station *station, Arena *arena, Error *error) {
     Space *space = bench->selection.space;
-    const char *path = format_path(&winners_format, arena, bench->folder, session->device.name, space->name);
+    const char *path = format_path(&winners_format, arena, bench->folder, station->device.name, space->name);
     if (!file_exists(path))
         return error_set(error, STATUS_BAD_INPUT, "there are no winners at %s; run: tune --space %s --gpu %d --out %s",
-                         path, space->path, session->settings.index, bench->folder);
+                         path, space->path, station->settings.index, bench->folder);
     cJSON *winners = winners_read(path, error), *lines = cJSON_CreateArray();
     bool done = winners != NULL;
     for (const cJSON *result = done ? json_get(winners, "results")->child : NULL; result && done; result = result->next)
         if (selection_covers(&bench->selection, result))
-            done = bench_result(&bench->rig, session, space, result, bench->sanitize, lines, error);
-    report(bench, session, lines);
+            done = bench_result(&bench->rig, station, space, result, bench->sanitize, lines, error);
+    report(bench, station, lines);
     cJSON_Delete(lines);
     cJSON_Delete(winners);
     return done;
@@ -53,8 +53,8 @@ static bool run(const Arguments *arguments, Arena *arena, Error *error) {
     bool done = selection_read_rig(arguments, &settings, arena, error) &&
                 selection_read(&bench->selection, arguments, arena, error) &&
                 (!bench->sanitize || sanitize_check_available(error)) && rig_open(&bench->rig, &settings, error);
-    for (size_t first = 0; done && first < bench->rig.session_count; first += rig_model_size(&bench->rig, first))
-        done = bench_model(bench, &bench->rig.sessions[first], arena, error);
+    for (size_t first = 0; done && first < bench->rig.station_count; first += rig_model_size(&bench->rig, first))
+        done = bench_model(bench, &bench->rig.stations[first], arena, error);
     rig_close(&bench->rig);
     selection_release(&bench->selection);
     if (done && !bench->line_count)

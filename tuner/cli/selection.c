@@ -111,9 +111,9 @@ static bool read_gpus(const char *list, RigSettings *settings, Arena *arena, Err
 
 bool selection_read_rig(const Arguments *arguments, RigSettings *settings, Arena *arena, Error *error) {
     /* Few kernels worth tuning take a second. The slowest step of a worker's own is loading cuDNN from a cold disk. */
-    *settings = (RigSettings){.session = {.kernel_timeout_s = 5, .device_timeout_s = 60}};
+    *settings = (RigSettings){.station = {.kernel_timeout_s = 5, .device_timeout_s = 60}};
     return read_gpus(arguments_string(arguments, "--gpu", "0"), settings, arena, error) &&
            selection_read_compiler(arguments, &settings->compiler, error) &&
-           arguments_seconds(arguments, "--kernel-timeout", &settings->session.kernel_timeout_s, error) &&
-           arguments_seconds(arguments, "--device-timeout", &settings->session.device_timeout_s, error);
+           arguments_seconds(arguments, "--kernel-timeout", &settings->station.kernel_timeout_s, error) &&
+           arguments_seconds(arguments, "--device-timeout", &settings->station.device_timeout_s, error);
 }

@@ -43,14 +43,14 @@ static bool is_selected(const Space *space, const cJSON *entry) {
     return family < 0 || !space->excluded[family];
 }
 
-bool bench_result(Rig *rig, Session *session, Space *space, const cJSON *result, bool sanitize, cJSON *lines,
+bool bench_result(Rig *rig, Station *station, Space *space, const cJSON *result, bool sanitize, cJSON *lines,
                   Error *error) {
     Arena arena = {0};
     Decoder decoder = {.arena = &arena, .error = error};
-    Venue venue = {.rig = rig, .sessions = session, .session_count = 1};
+    Venue venue = {.rig = rig, .stations = station, .station_count = 1};
     venue.cache = (CacheMode)decode_choice(&decoder, result, "cache", cache_mode_names, CACHE_MODE_COUNT);
     venue.timer = (TimerKind)decode_choice(&decoder, result, "timer", timer_names, TIMER_KIND_COUNT);
-    venue.instance = decoder.failed ? NULL : stored_open(space, result, &session->device, error);
+    venue.instance = decoder.failed ? NULL : stored_open(space, result, &station->device, error);
     Contest contest = {.venue = &venue, .sanitize = sanitize};
     const cJSON *families = json_get(result, "families"), *entry = NULL;
     bool done = venue.instance != NULL;

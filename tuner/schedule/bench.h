@@ -6,7 +6,7 @@
 
 /* Adds a line to `lines` for the best of each family in `result`: its entry as measured now, with "task", "gpu", the
  * result's identity, "winner", "stored_us", "baseline_us", "outcome" and, when that is not "timed", "detail". */
-bool bench_result(Rig *rig, Session *session, Space *space, const cJSON *result, bool sanitize, cJSON *lines,
+bool bench_result(Rig *rig, Station *station, Space *space, const cJSON *result, bool sanitize, cJSON *lines,
                   Error *error);
 
 #endif

@@ -101,10 +101,10 @@ static cJSON *call_worker(Contest *contest, Contestant **runners, size_t count, 
     for (size_t i = 0; i < count; i++)
         json_set_bool(json_push(entries, build_encode(&runners[i]->build)), "baseline",
                       runners[i]->standing == STANDING_BASELINE);
-    Session *session = &contest->venue->sessions[0];
-    session_send(session, request);
+    Station *station = &contest->venue->stations[0];
+    station_send(station, request);
     while (!reply && rig_wait(contest->venue->rig, error))
-        reply = session_take_reply(session);
+        reply = station_take_reply(station);
     return reply;
 }
 

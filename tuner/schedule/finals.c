@@ -168,7 +168,7 @@ static void add_circumstances(const Finals *finals, cJSON *result) {
     const Problem *problem = &contest->venue->instance->problem;
     cJSON *validation = json_set(result, "validation", cJSON_CreateObject());
     json_set_number(validation, "tolerance", problem->tolerance);
-    json_merge(validation, contest->venue->sessions[0].problem_reply);
+    json_merge(validation, contest->venue->stations[0].problem_reply);
     json_set_integer(validation, "fresh_seed", contest->seed);
     json_set_bool(validation, "sanitized", contest->sanitize);
     json_merge(json_set(result, "conditions", cJSON_CreateObject()), contest->conditions);

@@ -55,7 +55,7 @@ static bool is_current(History *history, const cJSON *record, const Config *conf
 
 static bool deserves_more_time(const History *history, const cJSON *record, const Trial *trial) {
     if (trial->outcome == OUTCOME_HANG)
-        return history->ledger->venue->sessions[0].settings.kernel_timeout_s > json_number(record, "limit_s", INFINITY);
+        return history->ledger->venue->stations[0].settings.kernel_timeout_s > json_number(record, "limit_s", INFINITY);
     return trial->outcome == OUTCOME_COMPILE_TIMEOUT &&
            history->settings->compile_timeout_s > json_number(record, "compile_s", INFINITY);
 }

@@ -74,7 +74,7 @@ static bool append_trial(Ledger *ledger, const char *family, cJSON *values, cons
     if (build_is_below_floor(build))
         json_set_bool(record, "below_floor", true);
     if (trial->outcome == OUTCOME_HANG)
-        json_set_number(record, "limit_s", ledger->venue->sessions[0].settings.kernel_timeout_s);
+        json_set_number(record, "limit_s", ledger->venue->stations[0].settings.kernel_timeout_s);
     json_set_rounded(record, "compile_s", build->compile_s, 3);
     json_set_rounded(record, "measure_s", measure_s, 3);
     json_set_rounded(record, "elapsed_s", clock_now_s() - ledger->started_s, 6);

@@ -14,7 +14,7 @@ typedef struct {
     Config config;
     Build build; /* its trial becomes the verdict */
     FlightState state;
-    Session *session;
+    Station *station;
     double sent_s;
 } Flight;
 
@@ -49,7 +49,7 @@ static bool is_closing(const Pipeline *pipeline) {
 static bool has_room(void *context) {
     const Pipeline *pipeline = context;
     const Compiler *compiler = pipeline->venue->rig->compiler;
-    size_t jobs = compiler_jobs(compiler), gpus = pipeline->venue->session_count, backlog = compiler_backlog(compiler),
+    size_t jobs = compiler_jobs(compiler), gpus = pipeline->venue->station_count, backlog = compiler_backlog(compiler),
            built = 0;
     for (size_t i = 0; i < pipeline->flight_count; i++)
         built += pipeline->flights[i]->build.finished;
@@ -94,7 +94,7 @@ static bool collect_replies(Pipeline *pipeline, Error *error) {
     bool healthy = true;
     for (size_t i = 0; i < pipeline->flight_count && healthy; i++) {
         Flight *flight = pipeline->flights[i];
-        cJSON *reply = flight->state == FLIGHT_MEASURING ? session_take_reply(flight->session) : NULL;
+        cJSON *reply = flight->state == FLIGHT_MEASURING ? station_take_reply(flight->station) : NULL;
         healthy = !reply || (pipeline_read_verdict(reply, &flight->build, error) && record(pipeline, flight, error));
         cJSON_Delete(reply);
     }
@@ -102,19 +102,19 @@ static bool collect_replies(Pipeline *pipeline, Error *error) {
 }
 
 /* None while a twin is being measured, whose result this flight can then share. */
-static Session *free_session(const Pipeline *pipeline, const Flight *flight) {
+static Station *free_station(const Pipeline *pipeline, const Flight *flight) {
     const Venue *venue = pipeline->venue;
     for (size_t i = 0; i < pipeline->flight_count; i++)
         if (pipeline->flights[i]->state == FLIGHT_MEASURING &&
             digest_equal(pipeline->flights[i]->build.binary_key, flight->build.binary_key))
             return NULL;
-    for (size_t i = 0; i < venue->session_count && venue->state == VENUE_READY; i++)
-        if (session_is_idle(&venue->sessions[i]))
-            return &venue->sessions[i];
+    for (size_t i = 0; i < venue->station_count && venue->state == VENUE_READY; i++)
+        if (station_is_idle(&venue->stations[i]))
+            return &venue->stations[i];
     return NULL;
 }
 
-static void measure(Pipeline *pipeline, Flight *flight, Session *session) {
+static void measure(Pipeline *pipeline, Flight *flight, Station *station) {
     const double *best_ns = pipeline->ledger->best_ns;
     cJSON *request = cJSON_CreateObject();
     json_set_string(request, "request", "measure");
@@ -122,9 +122,9 @@ static void measure(Pipeline *pipeline, Flight *flight, Session *session) {
     /* The best of each family is reported, so a variant races its own. */
     json_set_number(request, "rival_ns", best_ns ? best_ns[flight->config.family] : 0);
     flight->state = FLIGHT_MEASURING;
-    flight->session = session;
+    flight->station = station;
     flight->sent_s = clock_now_s();
-    session_send(session, request);
+    station_send(station, request);
 }
 
 static bool move_on(Pipeline *pipeline, Flight *flight, Error *error) {
@@ -139,9 +139,9 @@ static bool move_on(Pipeline *pipeline, Flight *flight, Error *error) {
         return ledger_read(pipeline->ledger, twin, &build->arena, NULL, &build->trial, error) &&
                record(pipeline, flight, error);
     }
-    Session *session = free_session(pipeline, flight);
-    if (session)
-        measure(pipeline, flight, session);
+    Station *station = free_station(pipeline, flight);
+    if (station)
+        measure(pipeline, flight, station);
     return true;
 }
 

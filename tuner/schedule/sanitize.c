@@ -47,17 +47,17 @@ static void excerpt(const char *output, Arena *arena, Text *report) {
     }
 }
 
-static cJSON *launch_all(Session *session, const Venue *venue, Build **builds, size_t count, Error *error) {
+static cJSON *launch_all(Station *station, const Venue *venue, Build **builds, size_t count, Error *error) {
     cJSON *request = cJSON_CreateObject(), *entries = json_set(request, "entries", cJSON_CreateArray()), *reply = NULL;
     json_set_string(request, "request", "launch");
     for (size_t i = 0; i < count; i++)
         json_push(entries, build_encode(builds[i]));
-    session_set_problem(session, venue_problem_request(venue));
-    session_send(session, request);
-    while (!reply && session_advance(session, error)) {
-        reply = session_take_reply(session);
+    station_set_problem(station, venue_problem_request(venue));
+    station_send(station, request);
+    while (!reply && station_advance(station, error)) {
+        reply = station_take_reply(station);
         if (!reply)
-            poll(&(struct pollfd){.fd = session->child.channel.descriptor, .events = POLLIN}, 1, 100);
+            poll(&(struct pollfd){.fd = station->child.channel.descriptor, .events = POLLIN}, 1, 100);
     }
     return reply;
 }
@@ -79,14 +79,14 @@ static bool run_tool(const Venue *venue, const char *tool, Build **builds, size_
                                    "--kernel-name-exclude",
                                    "kns=tunefork_",
                                    NULL};
-    SessionSettings settings = venue->sessions[0].settings;
+    StationSettings settings = venue->stations[0].settings;
     settings.kernel_timeout_s = SANITIZED_TIMEOUT_S;
     settings.wrapper = wrapper;
-    Session session = {0};
-    cJSON *reply = session_start(&session, settings, error) ? launch_all(&session, venue, builds, count, error) : NULL;
+    Station station = {0};
+    cJSON *reply = station_start(&station, settings, error) ? launch_all(&station, venue, builds, count, error) : NULL;
     Text output = {0};
     bool ran = reply != NULL,
-         clean = child_finish(&session.child, ran ? ENDING_S : 0, &output) == 0 && !json_flag(reply, "lost");
+         clean = child_finish(&station.child, ran ? ENDING_S : 0, &output) == 0 && !json_flag(reply, "lost");
     if (ran && !clean) {
         text_format(report, "compute-sanitizer %s: ", tool);
         excerpt(text_string(&output), &arena, report);
@@ -98,7 +98,7 @@ static bool run_tool(const Venue *venue, const char *tool, Build **builds, size_
     }
     text_free(&output);
     cJSON_Delete(reply);
-    session_stop(&session);
+    station_stop(&station);
     arena_free(&arena);
     return ran;
 }

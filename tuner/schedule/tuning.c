@@ -22,8 +22,8 @@ typedef struct {
     Space *space;
     const TuningSettings *settings;
     size_t searches_left, empty_count;
-    Session *sessions;
-    size_t session_count;
+    Station *stations;
+    size_t station_count;
     const char *winners_path;
     Journal journal;
     cJSON *provenance;
@@ -122,9 +122,9 @@ typedef struct {
 
 static Meters read_meters(const Run *run) {
     Meters meters = {.compiler = compiler_totals(run->rig->compiler)};
-    for (size_t i = 0; i < run->session_count; i++) {
-        meters.gpu_busy_s += run->sessions[i].busy_s;
-        meters.replacements += run->sessions[i].replacements;
+    for (size_t i = 0; i < run->station_count; i++) {
+        meters.gpu_busy_s += run->stations[i].busy_s;
+        meters.replacements += run->stations[i].replacements;
     }
     return meters;
 }
@@ -141,7 +141,7 @@ static cJSON *encode_profile(const Job *job, const Meters *before, const Meters 
     json_set_rounded(json, "proposing_s", job->totals.proposing_s, 3);
     json_set_rounded(json, "planning_s", job->totals.planning_s, 3);
     json_set_integer(json, "jobs", (int64_t)compiler_jobs(run->rig->compiler));
-    json_set_integer(json, "gpus", (int64_t)run->session_count);
+    json_set_integer(json, "gpus", (int64_t)run->station_count);
     json_set_integer(json, "compiles", (int64_t)(after.compiler.compiled - before->compiler.compiled));
     json_set_integer(json, "cache_hits", (int64_t)(searched->compiler.from_cache - before->compiler.from_cache));
     json_set_integer(json, "shared_measurements", (int64_t)job->totals.shared_measurements);
@@ -193,12 +193,12 @@ static bool check_reference(const Instance *instance, const TuningSettings *sett
 static bool tune_one(Run *run, const Shape *shape, Precision precision, Error *error) {
     const TuningSettings *settings = run->settings;
     Job job = {.run = run, .started_s = clock_now_s()};
-    Instance *instance = instance_open(run->space, shape, precision, &run->sessions[0].device, settings->shard, error);
+    Instance *instance = instance_open(run->space, shape, precision, &run->stations[0].device, settings->shard, error);
     if (!instance)
         return false;
     job.venue = (Venue){.rig = run->rig,
-                        .sessions = run->sessions,
-                        .session_count = run->session_count,
+                        .stations = run->stations,
+                        .station_count = run->station_count,
                         .instance = instance,
                         .cache = settings->cache,
                         .timer = settings->timer};
@@ -226,7 +226,7 @@ static cJSON *describe_run(const Run *run) {
     cJSON *json = cJSON_CreateObject();
     json_set_string(json, "date", clock_timestamp().text);
     json_set_string(json, "tunefork", install_version());
-    json_merge(json, run->sessions[0].greeting);
+    json_merge(json, run->stations[0].greeting);
     cJSON_DeleteItemFromObjectCaseSensitive(json, "device_count");
     json_set_string(json, "nvrtc", compiler_version(run->rig->compiler));
     json_set_string(json, "space", path_name(run->space->path));
@@ -239,7 +239,7 @@ static cJSON *describe_run(const Run *run) {
 
 /* A stored file that cannot be read stops the run before anything is written. */
 static bool open_files(Run *run, Arena *arena, Error *error) {
-    const char *gpu = run->sessions[0].device.name, *name = run->space->name, *folder = run->settings->folder;
+    const char *gpu = run->stations[0].device.name, *name = run->space->name, *folder = run->settings->folder;
     run->winners_path = format_path(&winners_format, arena, folder, gpu, name);
     cJSON *winners = winners_read_or_new(run->winners_path, name, gpu, error), *record = cJSON_CreateObject();
     json_set_string(record, "record", "run");
@@ -269,13 +269,13 @@ static bool tune_model(Run *run, Error *error) {
 
 bool tuning_run(Rig *rig, Space *space, const TuningSettings *settings, Error *error) {
     Run run = {.rig = rig, .space = space, .settings = settings};
-    for (size_t first = 0; first < rig->session_count; first += rig_model_size(rig, first))
+    for (size_t first = 0; first < rig->station_count; first += rig_model_size(rig, first))
         for (size_t i = 0; i < PRECISION_COUNT; i++)
             run.searches_left += settings->precisions[i] * settings->shape_count;
     size_t search_count = run.searches_left;
-    for (size_t first = 0; first < rig->session_count && !interrupt_requested(); first += run.session_count) {
-        run.sessions = &rig->sessions[first];
-        run.session_count = rig_model_size(rig, first);
+    for (size_t first = 0; first < rig->station_count && !interrupt_requested(); first += run.station_count) {
+        run.stations = &rig->stations[first];
+        run.station_count = rig_model_size(rig, first);
         if (!tune_model(&run, error))
             return false;
     }

@@ -55,20 +55,20 @@ static bool start_loading(Venue *venue, Error *error) {
                          venue->support.trial.detail);
     if (venue->reference.trial.outcome != OUTCOME_TIMED)
         return error_set(error, STATUS_BAD_INPUT, "the reference cannot run: %s", venue->reference.trial.detail);
-    for (size_t i = 0; i < venue->session_count; i++) {
+    for (size_t i = 0; i < venue->station_count; i++) {
         cJSON *request = venue_problem_request(venue);
         json_set_bool(request, "audit", i == 0);
-        session_set_problem(&venue->sessions[i], request);
+        station_set_problem(&venue->stations[i], request);
     }
     venue->state = VENUE_LOADING;
     return true;
 }
 
 static void finish_loading(Venue *venue) {
-    for (size_t i = 0; i < venue->session_count; i++)
-        if (!venue->sessions[i].problem_reply)
+    for (size_t i = 0; i < venue->station_count; i++)
+        if (!venue->stations[i].problem_reply)
             return;
-    const cJSON *warnings = json_get(venue->sessions[0].problem_reply, "warnings"), *warning = NULL;
+    const cJSON *warnings = json_get(venue->stations[0].problem_reply, "warnings"), *warning = NULL;
     cJSON_ArrayForEach(warning, warnings) {
         warn_user("shape %s: %s", venue->instance->shape.name, cJSON_IsString(warning) ? warning->valuestring : "");
     }

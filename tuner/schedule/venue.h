@@ -15,8 +15,8 @@ typedef enum { VENUE_UNUSED, VENUE_COMPILING, VENUE_LOADING, VENUE_READY } Venue
 /* Fill in the first six fields. It must not move once it is in use. */
 typedef struct {
     Rig *rig;
-    Session *sessions; /* finalists are compared on the first */
-    size_t session_count;
+    Station *stations; /* finalists are compared on the first */
+    size_t station_count;
     Instance *instance;
     CacheMode cache;
     TimerKind timer;

@@ -1,8 +1,8 @@
 /* One GPU as `tune` sees it: a worker process that takes a request at a time. When a candidate kills or hangs the
  * worker, a new one is started and given the problem again, and only then is the candidate's fate handed out as the
  * reply. So if it is the device that has failed, that is an error and no candidate is blamed. */
-#ifndef TUNEFORK_GPU_SESSION_H
-#define TUNEFORK_GPU_SESSION_H
+#ifndef TUNEFORK_GPU_STATION_H
+#define TUNEFORK_GPU_STATION_H
 
 #include "base/child.h"
 #include "gpu/protocol.h"
@@ -14,13 +14,13 @@ typedef struct {
     double device_timeout_s; /* for any one step of the worker's own */
     /* A sanitizer's command line, ending with NULL. Its worker is bare and is not replaced. */
     const char *const *wrapper;
-} SessionSettings;
+} StationSettings;
 
 typedef enum { AWAITING_NOTHING, AWAITING_GREETING, AWAITING_PROBLEM, AWAITING_REPLY } Awaiting;
 
 typedef struct {
-    SessionSettings settings;
-    /* Known once the session has first been idle. */
+    StationSettings settings;
+    /* Known once the station has first been idle. */
     cJSON *greeting;
     Device device;
     cJSON *problem_reply; /* the first to the present problem */
@@ -35,20 +35,20 @@ typedef struct {
     Phase phase;
     size_t entry, unexplained_deaths;
     double heard_s, sent_s;
-} Session;
+} Station;
 
-bool session_start(Session *session, SessionSettings settings, Error *error);
-/* A zeroed Session is stopped already. */
-void session_stop(Session *session);
+bool station_start(Station *station, StationSettings settings, Error *error);
+/* A zeroed Station is stopped already. */
+void station_stop(Station *station);
 
-/* Both take over their request, which goes out when the worker is ready for it. Send only to an idle session. */
-void session_set_problem(Session *session, cJSON *request);
-void session_send(Session *session, cJSON *request);
-bool session_is_idle(const Session *session);
+/* Both take over their request, which goes out when the worker is ready for it. Send only to an idle station. */
+void station_set_problem(Station *station, cJSON *request);
+void station_send(Station *station, cJSON *request);
+bool station_is_idle(const Station *station);
 /* NULL until there is one. That of a lost worker has "lost", "entry", and a trial's outcome and detail. */
-cJSON *session_take_reply(Session *session);
+cJSON *station_take_reply(Station *station);
 
 /* Reads messages, enforces the deadline and sends what is due, without waiting. */
-bool session_advance(Session *session, Error *error);
+bool station_advance(Station *station, Error *error);
 
 #endif
