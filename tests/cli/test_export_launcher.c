@@ -67,14 +67,20 @@ static void check_turns(void) {
     assert_contains(log, "bytes\n100: wait 1 external\n100: set8");
     assert_contains(log, "100: record 1 external\n100: record 2\n101: wait 2\n101: wait 1 external\n");
     assert_contains(log, "101: record 2\n2: wait 1\n2: set8");
-    size_t count = 0, turns = 0;
+    size_t count = 0, turns = 0, replays = 0;
     char **lines = text_split(test_arena(), DRIVE("1000", "1", "0", "threads"), '\n', &count), owner = 0;
     for (size_t i = 1; !text_starts_with(lines[i], "status"); i++) {
+        if (strstr(lines[i], "graph 7")) {
+            replays++;
+            assert_false(owner);
+            continue;
+        }
         turns += strstr(lines[i], "wait") != NULL;
         assert_true(strstr(lines[i], "wait") ? !owner : *lines[i] == owner);
         owner = (char)(strstr(lines[i], "record") ? 0 : *lines[i]);
     }
     assert_int_equal(turns, 800);
+    assert_int_equal(replays, 800);
 }
 
 DEFINE_TEST(the_driver_is_asked_for_the_plan_and_for_nothing_invalid) {

@@ -20,7 +20,9 @@ DEFINE_TEST(streams_do_not_see_each_others_constants) {
     }
     for (size_t i = 0; i < COUNT_OF(formats); i++) {
         assert_status(process_finish(compiles[i]), 0);
-        assert_string_equal(RUN(test_format("%s/streams", formats[i])).out, "wrong: launched 0 0, replayed 0 0\n");
+        assert_string_equal(RUN(test_format("%s/streams", formats[i])).out,
+                            "one thread, wrong: launched 0 0, replayed 0 0\n"
+                            "a thread each, wrong: launched 0 0, replayed 0 0\n");
     }
 }
 

@@ -1,5 +1,5 @@
 /* Launches probe.h against the mock driver: drive N SCALE PRECISION STREAM...
- * A stream of "threads" launches from several threads at once, and "refusals" makes calls that must be refused. */
+ * A stream of "threads" launches and replays from several threads at once; "refusals" makes calls that must fail. */
 #include <pthread.h>
 #include <stdio.h>
 
@@ -16,8 +16,10 @@ static probe_tensors tensors;
 static char *const workspace = (char *)0x1000000;
 
 static void *launch_many(void *stream) {
-    for (int i = 0; i < LAUNCHES_A_THREAD; i++)
+    for (int i = 0; i < LAUNCHES_A_THREAD; i++) {
         probe_launch(handle, &shape, precision, &tensors, workspace, bytes, (CUstream)stream);
+        probe_replay(handle, (CUgraphExec)7, (CUstream)stream);
+    }
     return NULL;
 }
 

@@ -213,6 +213,10 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
     return LOG(stream, "wait %ld%s", (long)event, flags == CU_EVENT_WAIT_EXTERNAL ? " external" : "");
 }
 
+CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
+    return LOG(stream, "graph %ld", (long)graph);
+}
+
 CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned flags) {
     return LOG(stream, "record %ld%s", (long)event, flags == CU_EVENT_RECORD_EXTERNAL ? " external" : "");
 }

@@ -1,4 +1,5 @@
-// Threads launch scaled.h at once, each on its own stream and with its own factor; half of them replay a graph.
+// Four streams run scaled.h at once, each with its own factor; half of them replay a graph.
+#include <algorithm>
 #include <cstdio>
 #include <thread>
 #include <vector>
@@ -7,49 +8,89 @@
 
 #define CHECK(call) ((call) ? (std::printf("%s failed\n", #call), std::exit(1)) : void())
 
-constexpr int THREADS = 4, ROUNDS = 50, N = 1000;
+constexpr int LANES = 4, ROUNDS = 50, N = 1000;
+static scaled_handle *handle;
 
-static void work(scaled_handle *handle, int index, int *wrong) {
-    float *factor, *x, *y, value = index + 2;
-    std::vector<float> host(N, 1);
+struct Lane {
+    float *factor, *x, *y, value;
     cudaStream_t stream;
-    CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
-    for (float **array : {&factor, &x, &y})
-        CHECK(cudaMalloc(array, N * sizeof(float)));
-    CHECK(cudaMemcpyAsync(factor, &value, sizeof value, cudaMemcpyDefault, stream));
-    CHECK(cudaMemcpyAsync(x, host.data(), N * sizeof(float), cudaMemcpyDefault, stream));
-    scaled_shape shape{N};
-    scaled_tensors tensors{factor, x, y};
-    cudaGraph_t graph;
     cudaGraphExec_t executable = nullptr;
-    if (index % 2) {
-        CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
-        CHECK(scaled_launch(handle, &shape, SCALED_FP32, &tensors, nullptr, 0, stream));
-        CHECK(cudaStreamEndCapture(stream, &graph));
-        CHECK(cudaGraphInstantiate(&executable, graph));
+    int wrong = 0;
+
+    explicit Lane(int index) : value(index + 2) {
+        std::vector<float> ones(N, 1);
+        CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+        for (float **array : {&factor, &x, &y})
+            CHECK(cudaMalloc(array, N * sizeof(float)));
+        CHECK(cudaMemcpyAsync(factor, &value, sizeof value, cudaMemcpyDefault, stream));
+        CHECK(cudaMemcpyAsync(x, ones.data(), N * sizeof(float), cudaMemcpyDefault, stream));
+        CHECK(cudaStreamSynchronize(stream));
+        if (index % 2) {
+            cudaGraph_t graph;
+            CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
+            launch();
+            CHECK(cudaStreamEndCapture(stream, &graph));
+            CHECK(cudaGraphInstantiate(&executable, graph));
+        }
     }
-    for (int round = 0; round < ROUNDS; round++) {
+
+    void launch() {
+        scaled_shape shape{N};
+        scaled_tensors tensors{factor, x, y};
+        CHECK(scaled_launch(handle, &shape, SCALED_FP32, &tensors, nullptr, 0, stream));
+    }
+
+    void queue(bool among_threads) {
         CHECK(cudaMemsetAsync(y, 0, N * sizeof(float), stream));
-        if (executable)
-            CHECK(cudaGraphLaunch(executable, stream));
+        if (!executable)
+            launch();
+        else if (among_threads)
+            CHECK(scaled_replay(handle, executable, stream));
         else
-            CHECK(scaled_launch(handle, &shape, SCALED_FP32, &tensors, nullptr, 0, stream));
+            CHECK(cudaGraphLaunch(executable, stream));
+    }
+
+    void check() {
+        std::vector<float> host(N);
         CHECK(cudaMemcpyAsync(host.data(), y, N * sizeof(float), cudaMemcpyDefault, stream));
         CHECK(cudaStreamSynchronize(stream));
-        *wrong += host != std::vector<float>(N, value);
+        wrong += std::count(host.begin(), host.end(), value) != N;
     }
+};
+
+static void report(const char *title, std::vector<Lane> &lanes) {
+    std::printf("%s, wrong: launched %d %d, replayed %d %d\n", title, lanes[0].wrong, lanes[2].wrong, lanes[1].wrong,
+                lanes[3].wrong);
+    for (Lane &lane : lanes)
+        lane.wrong = 0;
 }
 
 int main() {
-    scaled_handle *handle = nullptr;
     CHECK(cudaFree(nullptr));
     CHECK(scaled_load(&handle));
-    int wrong[THREADS] = {};
+    std::vector<Lane> lanes;
+    for (int i = 0; i < LANES; i++)
+        lanes.emplace_back(i);
+
+    for (int round = 0; round < ROUNDS; round++) {
+        for (Lane &lane : lanes)
+            lane.queue(false);
+        for (Lane &lane : lanes)
+            lane.check();
+    }
+    report("one thread", lanes);
+
     std::vector<std::thread> threads;
-    for (int i = 0; i < THREADS; i++)
-        threads.emplace_back(work, handle, i, &wrong[i]);
+    for (Lane &lane : lanes)
+        threads.emplace_back([&lane] {
+            CHECK(cudaFree(nullptr));
+            for (int round = 0; round < ROUNDS; round++) {
+                lane.queue(true);
+                lane.check();
+            }
+        });
     for (std::thread &thread : threads)
         thread.join();
+    report("a thread each", lanes);
     scaled_unload(handle);
-    std::printf("wrong: launched %d %d, replayed %d %d\n", wrong[0], wrong[2], wrong[1], wrong[3]);
 }
