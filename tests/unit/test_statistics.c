@@ -43,6 +43,21 @@ DEFINE_TEST(a_coarse_timer_still_resolves_a_fraction_of_its_tick) {
     }
 }
 
+DEFINE_TEST(ticks_that_were_rescaled_and_rounded_are_still_told_apart) {
+    enum { TICK_NS = 32, COUNT = 400 };
+    Random random = {3};
+    for (int true_ns = 1760; true_ns < 1760 + TICK_NS; true_ns += 3) {
+        double samples_ns[COUNT];
+        for (size_t i = 0; i < COUNT; i++) {
+            double start_ns = TICK_NS * floor(1e6 * random_unit(&random)), rate = 1.00004;
+            double span_ns = TICK_NS * floor((double)true_ns / TICK_NS + random_unit(&random));
+            samples_ns[i] = floor(rate * (start_ns + span_ns)) - floor(rate * start_ns) - (i % 3 == 0);
+        }
+        Timing timing = timing_summarise(samples_ns, COUNT);
+        assert_float_equal(timing.span_ns, true_ns, TICK_NS / 8.0);
+    }
+}
+
 DEFINE_TEST(the_interval_holds_the_true_median_19_times_in_20) {
     static const size_t counts[] = {7, 21, 100, 400};
     Random random = {2};
@@ -98,5 +113,6 @@ DEFINE_TEST(equals_tie_and_three_percent_never_does) {
 
 RUN_TESTS(TEST(the_median_is_the_ordinary_one_and_ignores_outliers),
           TEST(a_coarse_timer_still_resolves_a_fraction_of_its_tick),
+          TEST(ticks_that_were_rescaled_and_rounded_are_still_told_apart),
           TEST(the_interval_holds_the_true_median_19_times_in_20), TEST(sampling_stops_when_tight_or_at_a_limit),
           TEST(clear_losers_are_dropped_early_and_contenders_never), TEST(equals_tie_and_three_percent_never_does))

@@ -12,24 +12,26 @@ static const double WIDEST_TIE = 1.015;
 /* A batch stays well inside the deadline for one launch. */
 static const double BATCH_LIMIT_NS = 50e6;
 
+/* CUPTI rescales the GPU's clock to the host's and rounds, so one number of ticks reads as up to three spans. */
+static const double SAME_TICK_NS = 2;
+
 static int compare_samples(const void *left, const void *right) {
     double a = *(const double *)left, b = *(const double *)right;
     return (a > b) - (a < b);
 }
 
 static double mid_quantile(const double *sorted, size_t count, double fraction) {
-    double wanted = fraction * (double)count, previous_middle = 0;
+    double wanted = fraction * (double)count, previous_middle = 0, previous_value = 0;
     for (size_t start = 0, end = 0; start < count; start = end) {
-        while (end < count && sorted[end] == sorted[start])
+        while (end < count && sorted[end] <= sorted[start] + SAME_TICK_NS)
             end++;
-        double middle = 0.5 * (double)(start + end);
-        if (middle >= wanted) {
-            double below = start ? sorted[start - 1] : sorted[0];
-            return below + (sorted[start] - below) * (wanted - previous_middle) / (middle - previous_middle);
-        }
+        double middle = 0.5 * (double)(start + end), value = sorted[(start + end) / 2];
+        if (middle >= wanted)
+            return start ? value - (value - previous_value) * (middle - wanted) / (middle - previous_middle) : value;
         previous_middle = middle;
+        previous_value = value;
     }
-    return sorted[count - 1];
+    return previous_value;
 }
 
 Timing timing_summarise(double *samples_ns, size_t count) {
