@@ -5,6 +5,10 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+/* Where the driver puts a kernel's code and its graph can move a span by tens of nanoseconds. Below this, that is
+ * enough to change the order of finalists. */
+#define TIMING_SHORT_NS 20e3
+
 typedef struct {
     double span_ns;         /* the median */
     double low_ns, high_ns; /* its 95% confidence interval, which assumes no distribution */

@@ -4,7 +4,9 @@
 
 /* A search times to about 1%, and the best of hundreds of noisy timings is lucky by about twice that. */
 static const double CLOSE = 1.05;
-enum { CLOSE_LIMIT = 12, HURRIED_CLOSE_LIMIT = 3, PER_FAMILY = 2 };
+/* A search times each variant at one placement, which leaves short spans in doubt by this much more. */
+static const double PLACEMENT_DOUBT_NS = 80;
+enum { CLOSE_LIMIT = 12, SHORT_CLOSE_LIMIT = 24, HURRIED_CLOSE_LIMIT = 3, PER_FAMILY = 2 };
 /* Configurations with one binary cost nothing to enter, and show the user which parameters do nothing. */
 enum { TWINS_READ = 1024, TWINS_ENTERED = 4 };
 enum { FLAGGED_LIMIT = 8 };
@@ -54,12 +56,18 @@ static bool flag_if_impossible(Shortlist *list, const Config *config, double spa
     return planned;
 }
 
+static bool is_close(const Shortlist *list, double span_ns) {
+    bool is_short = list->best_ns < TIMING_SHORT_NS;
+    size_t limit = list->contest->hurried ? HURRIED_CLOSE_LIMIT : is_short ? SHORT_CLOSE_LIMIT : CLOSE_LIMIT;
+    return list->close_count < limit && span_ns <= CLOSE * list->best_ns + (is_short ? PLACEMENT_DOUBT_NS : 0);
+}
+
 static bool consider_twins(Shortlist *list, const LedgerEntry **twins, size_t count, Error *error) {
     size_t family = twins[0]->family, place = list->family_counts[family];
     double span_ns = twins[0]->span_ns;
     bool hurried = list->contest->hurried;
-    bool close = list->close_count < (hurried ? HURRIED_CLOSE_LIMIT : CLOSE_LIMIT) && span_ns <= CLOSE * list->best_ns;
-    if (!close && place && (hurried || place >= PER_FAMILY || span_ns > CLOSE * list->family_best_ns[family]))
+    if (!is_close(list, span_ns) && place &&
+        (hurried || place >= PER_FAMILY || span_ns > CLOSE * list->family_best_ns[family]))
         return true;
     count = count < TWINS_READ ? count : TWINS_READ;
     Config *configs = memory_new(count, sizeof *configs);

@@ -1,11 +1,10 @@
 #include "gpu/worker/examine.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "gpu/worker/conditions.h"
-#include "gpu/worker/validate.h"
+#include "gpu/worker/entries.h"
 
 /* A finalist's turn is about a millisecond: short against any drift, long against the cost of changing turns. */
 static const double TURN_NS = 1e6;
@@ -13,72 +12,6 @@ enum { LONGEST_TURN = 8 };
 /* Finalists this close keep being sampled together until all of them are settled. */
 static const double NEIGHBOURHOOD = 1.1;
 enum { SAMPLES_PER_ALGORITHM = 5 };
-
-typedef struct {
-    Candidate candidate;
-    const cJSON *binaries;
-    bool is_baseline;
-    double *samples_ns;
-    size_t sample_count, sample_capacity;
-} Entry;
-
-static void decode_entry(Entry *entry, Gpu *gpu, const cJSON *json, size_t number) {
-    Error error;
-    Decoder decoder = {.arena = &entry->candidate.arena, .error = &error};
-    plan_decode(&decoder, json_get(json, "plan"), &entry->candidate.plan);
-    if (decoder.failed)
-        gpu_fail(gpu, STATUS_ENVIRONMENT, "the worker cannot read a plan: %s", error.message);
-    entry->candidate.entry = number;
-    entry->candidate.trial = trial_failure(OUTCOME_TIMED, "");
-    entry->binaries = json_get(json, "binaries");
-    entry->is_baseline = json_flag(json, "baseline");
-}
-
-/* Scratch memory is reserved for all before any is bound, since reserving moves it. */
-static Entry *bind_entries(Workspace *workspace, const cJSON *first, size_t count) {
-    Entry *entries = memory_new(count, sizeof *entries);
-    for (size_t i = 0; i < count; i++, first = first->next) {
-        Candidate *candidate = &entries[i].candidate;
-        decode_entry(&entries[i], workspace->gpu, first, i);
-        int64_t bytes = workspace->gpu->bare ? 0 : workspace_scratch_needed(workspace, &candidate->plan);
-        if (!workspace_reserve(workspace, bytes))
-            candidate->trial =
-                trial_failure(OUTCOME_REJECTED,
-                              arena_format(&candidate->arena,
-                                           "its %s of scratch memory do not fit in the GPU's memory beside the tensors",
-                                           label_bytes((double)bytes).text));
-    }
-    for (size_t i = 0; i < count; i++) {
-        Candidate *candidate = &entries[i].candidate;
-        gpu_enter(workspace->gpu, PHASE_SUPPORT, 0);
-        if (candidate_stands(candidate))
-            runnable_bind(&candidate->runnable, workspace, &candidate->plan, entries[i].binaries, NULL);
-        candidate_note_refusal(candidate);
-    }
-    return entries;
-}
-
-static void release_entries(Entry *entries, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        runnable_release(&entries[i].candidate.runnable);
-        arena_free(&entries[i].candidate.arena);
-        free(entries[i].samples_ns);
-    }
-    free(entries);
-}
-
-static cJSON *encode_entry(Entry *entry) {
-    const Runnable *runnable = &entry->candidate.runnable;
-    cJSON *json = cJSON_CreateObject();
-    entry->candidate.trial.resources.occupancy = runnable->occupancy;
-    trial_encode(&entry->candidate.trial, json);
-    cJSON *libraries = entry->is_baseline ? json_set(json, "libraries", cJSON_CreateArray()) : NULL;
-    for (size_t i = 0; libraries && runnable->plan && i < runnable->plan->step_count; i++)
-        if (runnable->steps[i].call)
-            json_push(libraries,
-                      cJSON_CreateString(library_describe(runnable->steps[i].call, runnable->steps[i].algorithm).text));
-    return json;
-}
 
 static Timed timed_for(Oracle *oracle, const Candidate *candidate, CUgraphExec graph, size_t first, size_t end) {
     Timed timed = {
@@ -88,15 +21,9 @@ static Timed timed_for(Oracle *oracle, const Candidate *candidate, CUgraphExec g
     return timed;
 }
 
-static void capture(Candidate *candidate) {
-    if (candidate_stands(candidate))
-        candidate->runnable.graph = runnable_capture(&candidate->runnable, 0, candidate->plan.step_count);
-    candidate_note_refusal(candidate);
-}
-
-static void take_samples(Entry *entry, Oracle *oracle, Timer *timer, size_t count) {
+static void take_samples(Entry *entry, Oracle *oracle, Timer *timer, CUgraphExec graph, size_t count) {
     Candidate *candidate = &entry->candidate;
-    Timed timed = timed_for(oracle, candidate, candidate->runnable.graph, 0, candidate->plan.step_count);
+    Timed timed = timed_for(oracle, candidate, graph, 0, candidate->plan.step_count);
     entry->samples_ns =
         memory_reserve(entry->samples_ns, &entry->sample_capacity, entry->sample_count + count, sizeof(double));
     timer_sample(timer, &timed, entry->samples_ns + entry->sample_count, count);
@@ -106,11 +33,11 @@ static void take_samples(Entry *entry, Oracle *oracle, Timer *timer, size_t coun
 
 cJSON *examine_variant(Oracle *oracle, Timer *timer, const cJSON *request) {
     const Problem *problem = &oracle->workspace->problem;
-    Entry *entry = bind_entries(oracle->workspace, json_get(request, "build"), 1);
+    Entry *entry = entries_bind(oracle->workspace, json_get(request, "build"), 1);
     Candidate *candidate = &entry->candidate;
     /* Launched step by step at first, for the clearest refusals; every later run is of the graph that is timed. */
     validate_run(candidate, oracle, &oracle->drawings[0], "");
-    capture(candidate);
+    entry_capture(entry);
     for (size_t set = 1; set < problem->set_count; set++)
         if (problem->sets[set].magnitude == 1)
             validate_run(candidate, oracle, &oracle->drawings[set], "");
@@ -118,14 +45,14 @@ cJSON *examine_variant(Oracle *oracle, Timer *timer, const cJSON *request) {
     StoppingRule rule = stopping_for_search(json_number(request, "rival_ns", 0));
     workspace_draw(oracle->workspace, &oracle->drawings[0], false);
     for (size_t count; candidate_stands(candidate) && (count = stopping_next_batch(&rule, &candidate->trial.timing));)
-        take_samples(entry, oracle, timer, count);
+        take_samples(entry, oracle, timer, candidate->runnable.graph, count);
 
     bool contends = !timing_is_clear_loser(&candidate->trial.timing, rule.rival_ns);
     for (size_t set = 0; set < problem->set_count && contends; set++)
         if (set == 0 || problem->sets[set].magnitude != 1)
             validate_run(candidate, oracle, &oracle->drawings[set], set == 0 ? ", after timing" : "");
-    cJSON *reply = encode_entry(entry);
-    release_entries(entry, 1);
+    cJSON *reply = entry_encode(entry);
+    entries_release(entry, 1);
     return reply;
 }
 
@@ -178,6 +105,20 @@ static bool takes_turn(const Entry *entry, const Entry *entries, size_t count, c
     return false;
 }
 
+static void run_untimed(const Entry *entry, Oracle *oracle, Timer *timer, CUgraphExec graph, size_t count) {
+    Timed timed = timed_for(oracle, &entry->candidate, graph, 0, entry->candidate.plan.step_count);
+    timer_run_untimed(timer, &timed, count);
+}
+
+/* A short plan is timed at many placements of its code and its graph, since a user's will be yet another. */
+static CUgraphExec graph_for_turn(Entry *entry, Oracle *oracle, Timer *timer) {
+    if (entry->is_baseline || !entry->sample_count || entry->candidate.trial.timing.span_ns >= TIMING_SHORT_NS)
+        return entry->candidate.runnable.graph;
+    CUgraphExec graph = entry_next_placement(entry);
+    run_untimed(entry, oracle, timer, graph, 1);
+    return graph;
+}
+
 static void time_by_turns(Entry *entries, size_t count, Oracle *oracle, Timer *timer, const StoppingRule *rule,
                           Conditions *conditions) {
     workspace_draw(oracle->workspace, &oracle->drawings[0], false);
@@ -191,7 +132,7 @@ static void time_by_turns(Entry *entries, size_t count, Oracle *oracle, Timer *t
                 continue;
             const Timing *timing = &entry->candidate.trial.timing;
             size_t samples = timing->samples ? (size_t)fmax(1, fmin(LONGEST_TURN, TURN_NS / timing->span_ns)) : 1;
-            take_samples(entry, oracle, timer, samples);
+            take_samples(entry, oracle, timer, graph_for_turn(entry, oracle, timer), samples);
             conditions_observe(conditions, oracle->workspace->gpu);
             /* Resting as long as it worked keeps one entry's power draw from throttling the next. */
             usleep((useconds_t)(timing->span_ns * (double)samples / 1000));
@@ -204,17 +145,22 @@ cJSON *examine_finalists(Oracle *oracle, Timer *timer, const cJSON *request) {
     const Problem *problem = &oracle->workspace->problem;
     const cJSON *listed = json_get(request, "entries");
     size_t count = json_count(listed);
-    Entry *entries = bind_entries(oracle->workspace, listed->child, count);
+    Entry *entries = entries_bind(oracle->workspace, listed->child, count);
     for (Entry *entry = entries; entry < entries + count; entry++) {
         if (entry->is_baseline)
             choose_algorithms(&entry->candidate, oracle, timer);
         validate_run(&entry->candidate, oracle, &oracle->drawings[0], "");
-        capture(&entry->candidate);
+        entry_capture(entry);
     }
 
     Conditions conditions = {0};
     StoppingRule rule = stopping_for_finals(json_flag(request, "hurried"));
     time_by_turns(entries, count, oracle, timer, &rule, &conditions);
+
+    /* The original is what is validated, so it catches up on the launches that its copies took. */
+    for (Entry *entry = entries; entry < entries + count; entry++)
+        if (entry->copy_count)
+            run_untimed(entry, oracle, timer, entry->candidate.runnable.graph, entry->sample_count);
 
     uint64_t seed = (uint64_t)json_number(request, "seed", 0);
     for (size_t set = 0; set < problem->set_count; set++) {
@@ -227,9 +173,9 @@ cJSON *examine_finalists(Oracle *oracle, Timer *timer, const cJSON *request) {
 
     cJSON *reply = cJSON_CreateObject(), *results = json_set(reply, "entries", cJSON_CreateArray());
     for (size_t i = 0; i < count; i++)
-        json_push(results, encode_entry(&entries[i]));
+        json_push(results, entry_encode(&entries[i]));
     json_set(reply, "conditions", conditions_encode(&conditions));
-    release_entries(entries, count);
+    entries_release(entries, count);
     return reply;
 }
 
@@ -237,7 +183,7 @@ cJSON *examine_bare(Oracle *oracle, const cJSON *request) {
     Gpu *gpu = oracle->workspace->gpu;
     const cJSON *listed = json_get(request, "entries"), *json = NULL;
     cJSON_ArrayForEach(json, listed) {
-        Entry *entry = bind_entries(oracle->workspace, json, 1);
+        Entry *entry = entries_bind(oracle->workspace, json, 1);
         workspace_draw(oracle->workspace, &oracle->drawings[0], false);
         gpu_wait(gpu);
         gpu_enter(gpu, PHASE_CANDIDATE, 0);
@@ -247,7 +193,7 @@ cJSON *examine_bare(Oracle *oracle, const cJSON *request) {
         if (!candidate_note_refusal(&entry->candidate))
             gpu_fail(gpu, STATUS_ENVIRONMENT, "a finalist cannot run under the sanitizer: %s",
                      entry->candidate.trial.detail);
-        release_entries(entry, 1);
+        entries_release(entry, 1);
     }
     return cJSON_CreateObject();
 }

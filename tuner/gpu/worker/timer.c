@@ -133,14 +133,25 @@ static bool collect_spans(Gpu *gpu, const Timed *timed, double *spans_ns, size_t
     return whole;
 }
 
+static void queue_untimed(Timer *timer, const Timed *timed) {
+    workspace_draw(timed->workspace, timed->drawing, true);
+    CUDA(timer->gpu, cuGraphLaunch(timed->graph, timer->gpu->stream));
+}
+
+void timer_run_untimed(Timer *timer, const Timed *timed, size_t count) {
+    gpu_enter(timer->gpu, PHASE_CANDIDATE, timed->entry);
+    for (size_t i = 0; i < count; i++)
+        queue_untimed(timer, timed);
+    gpu_wait(timer->gpu);
+    gpu_enter(timer->gpu, PHASE_SUPPORT, 0);
+}
+
 static bool try_sampling(Timer *timer, const Timed *timed, double *spans_ns, size_t count) {
     Gpu *gpu = timer->gpu;
     gpu_enter(gpu, PHASE_CANDIDATE, timed->entry);
     /* Another plan may have run since this one did. */
-    if (timer->cache == CACHE_WARM) {
-        workspace_draw(timed->workspace, timed->drawing, true);
-        CUDA(gpu, cuGraphLaunch(timed->graph, gpu->stream));
-    }
+    if (timer->cache == CACHE_WARM)
+        queue_untimed(timer, timed);
     for (size_t i = 0; i < count; i++) {
         queue_sample(timer, timed);
         if (timer->kind == TIMER_EVENTS) {

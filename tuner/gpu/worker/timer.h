@@ -25,5 +25,6 @@ typedef struct {
 /* May be called again for other settings. A zeroed Timer has not been started. */
 void timer_start(Timer *timer, Gpu *gpu, TimerKind kind, CacheMode cache);
 void timer_sample(Timer *timer, const Timed *timed, double *spans_ns, size_t count);
+void timer_run_untimed(Timer *timer, const Timed *timed, size_t count);
 
 #endif
