@@ -34,6 +34,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TUNEFORK_CACHE"] = str(Path(folder, "cache"))
         arguments = ["--space", str(SCRIPT), "--gpu", str(options.gpu), "--budget", str(options.budget)]
+        arguments += ["--cache", "warm"]  # flushing L2 would lengthen the trials, and so flatter the share
         try:
             first, again = (timed_run(options.tune, [*arguments, "--out", folder, "--json"]) for _ in range(2))
         except ChildProcessError as error:
