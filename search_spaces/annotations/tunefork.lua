@@ -38,6 +38,7 @@
 ---@field bytes integer
 ---@field at fun(self: tunefork.Buffer, index: integer): tunefork.Address the address of an element, counted from 0
 ---@field from fun(self: tunefork.Buffer, source: tunefork.Distribution): tunefork.Buffer where its values come from
+---@field weight fun(self: tunefork.Buffer): tunefork.Buffer marks an input whose values --weights can give
 
 ---@class tunefork.Distribution
 ---@field times fun(self: tunefork.Distribution, factor: number): tunefork.Distribution
@@ -57,11 +58,9 @@
 ---@field plan? fun(p: tunefork.Config, s: tunefork.Shape, t: tunefork.Tensors, device: tunefork.Device): tunefork.Plan
 ---@field work? fun(p: tunefork.Config, s: tunefork.Shape): tunefork.Work
 
----@class tunefork.Task: tunefork.Family
----@field name string names the result files
+---@class tunefork.Problem: tunefork.Family what a task and a stage have in common
+---@field name string a task's names the result files
 ---@field description? string
----@field shapes table<string, tunefork.Shape>
----@field shape_defaults? tunefork.Shape
 ---@field tensors fun(s: tunefork.Shape): tunefork.Tensors
 ---@field reference? tunefork.Variant|fun(t: tunefork.Tensors, s: tunefork.Shape): table the right answer
 ---@field baseline? false|fun(t: tunefork.Tensors, s: tunefork.Shape): table
@@ -70,6 +69,18 @@
 ---@field tolerance? number the bound on the relative error
 ---@field families? table<string, tunefork.Family>
 ---@field default_family? string
+
+---@class tunefork.Stage: tunefork.Problem
+---@field dimensions? string[] those of a call's shape
+
+---@class tunefork.Call
+---@field label? string what reports call it; by default the stage's name
+---@field shape? tunefork.Shape
+---@field tensors table<string, tunefork.Memory> where each of the stage's tensors is
+
+---@class tunefork.Task: tunefork.Problem
+---@field shapes table<string, tunefork.Shape>
+---@field shape_defaults? tunefork.Shape
 ---@field general? { family: string?, config: tunefork.Config? } what exports run at shapes that were not tuned
 ---@field cannot_run? false|string why the script can only be counted
 
@@ -109,6 +120,11 @@ nullptr = {}
 ---@param fields tunefork.Task
 ---@return table
 function task(fields) end
+
+-- A part of a task that is tuned on its own. Calling the result in the task's plan gives a step.
+---@param fields tunefork.Stage
+---@return fun(call: tunefork.Call): tunefork.Step
+function stage(fields) end
 
 -- A configuration to trust as the reference. What it leaves out is as in the default.
 ---@overload fun(family: string, config?: tunefork.Config): tunefork.Variant

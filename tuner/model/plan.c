@@ -231,6 +231,40 @@ cJSON *plan_encode(const Plan *plan) {
     return json;
 }
 
+cJSON *plan_encode_outline(const Plan *plan) {
+    cJSON *json = plan_encode(plan), *calls = json_set(json, "calls", cJSON_CreateArray());
+    for (const Call *call = plan->calls; call < plan->calls + plan->call_count; call++) {
+        cJSON *item = json_push(calls, cJSON_CreateObject());
+        json_set_string(item, "label", call->label);
+        json_set_string(item, "stage", call->stage);
+        json_set_string(item, "problem", call->problem);
+        json_set_string(item, "sizes", call->sizes);
+        json_set_integer(item, "first_step", (int64_t)call->first_step);
+        cJSON *tensors = json_set(item, "tensors", cJSON_CreateArray());
+        for (size_t i = 0; i < call->tensor_count; i++)
+            json_push(tensors, address_encode(&call->tensors[i]));
+    }
+    return json;
+}
+
+static void address_item_decode(Decoder *decoder, const cJSON *json, void *item, const void *plan) {
+    *(Address *)item = address_decode(decoder, json, plan);
+}
+
+static void call_decode(Decoder *decoder, const cJSON *json, void *item, const void *context) {
+    const Plan *plan = context;
+    Call *call = item;
+    call->label = decode_string(decoder, json, "label");
+    call->stage = decode_string(decoder, json, "stage");
+    call->problem = decode_string(decoder, json, "problem");
+    call->sizes = decode_string(decoder, json, "sizes");
+    call->first_step = (size_t)decode_size(decoder, json, "first_step");
+    if (call->first_step > plan->step_count)
+        decode_fail(decoder, "first_step", "within the plan");
+    call->tensors =
+        decode_array(decoder, json, "tensors", &call->tensor_count, sizeof(Address), address_item_decode, plan);
+}
+
 void plan_decode(Decoder *decoder, const cJSON *json, Plan *plan) {
     *plan = (Plan){.label = json_get(json, "label") ? decode_string(decoder, json, "label") : ""};
     if (!cJSON_IsObject(json))
@@ -241,6 +275,7 @@ void plan_decode(Decoder *decoder, const cJSON *json, Plan *plan) {
     plan->scratch_bytes =
         decode_array(decoder, json, "scratch_bytes", &plan->scratch_count, sizeof(int64_t), size_item_decode, NULL);
     plan->steps = decode_array(decoder, json, "steps", &plan->step_count, sizeof(Step), step_decode, plan);
+    plan->calls = decode_array(decoder, json, "calls", &plan->call_count, sizeof(Call), call_decode, plan);
     const cJSON *work = json_get(json, "work");
     if (work) {
         plan->work.bytes = decode_number(decoder, work, "bytes");

@@ -105,17 +105,30 @@ typedef struct {
     WorkUnit unit;
 } Work;
 
+/* Where a task's plan calls a stage. */
+typedef struct {
+    const char *label, *stage;
+    const char *problem; /* "STAGE(k=v,...)"; calls with the same are tuned once */
+    const char *sizes;   /* the text of a JSON object */
+    Address *tensors;    /* one for each of the stage's */
+    size_t tensor_count, first_step;
+} Call;
+
 typedef struct {
     const char *label;     /* what a baseline is called; "" otherwise */
     const char *rejection; /* not NULL when the script declined this configuration; the plan is then empty */
     Unit *units;
     int64_t *scratch_bytes;
     Step *steps;
-    size_t unit_count, scratch_count, step_count;
+    Call *calls; /* in order. An outline is a plan that lacks their steps. */
+    size_t unit_count, scratch_count, step_count, call_count;
     Work work;
 } Plan;
 
+/* Leaves out the calls, which change nothing that a plan does. */
 cJSON *plan_encode(const Plan *plan);
+/* With the calls. */
+cJSON *plan_encode_outline(const Plan *plan);
 /* Checks every index but those of tensors, which a plan alone does not know. */
 void plan_decode(Decoder *decoder, const cJSON *json, Plan *plan);
 /* Changes with anything that could change what the plan does, and with nothing else. */

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "space/script.h"
-#include "space/space.h"
+#include "space/stages.h"
 
 typedef struct {
     Instance *instance;
@@ -152,6 +152,8 @@ static bool adopt_reply(Instance *instance, const cJSON *reply, Shard shard, Err
 
 static cJSON *describe_instance(const Instance *instance) {
     cJSON *request = cJSON_CreateObject();
+    if (instance->space->is_stage)
+        json_set_string(request, "stage", instance->space->name);
     json_set(request, "sizes", cJSON_Parse(instance->shape.sizes));
     json_set_string(request, "precision", precision_names[instance->precision]);
     json_set(request, "device", device_encode(&instance->device));
@@ -186,6 +188,9 @@ static cJSON *new_request(const Instance *instance) {
 void instance_close(Instance *instance) {
     if (!instance)
         return;
+    for (size_t i = 0; i < instance->stage_count; i++)
+        instance_close(instance->stages[i]);
+    free(instance->stages);
     for (size_t i = 0; i < instance->space->family_count; i++)
         if (instance->domains[i])
             domain_free(instance->domains[i]);
@@ -230,16 +235,17 @@ bool instance_require_configs(Instance *instance, Error *error) {
 }
 
 /* Takes over `config`. */
-static cJSON *config_request(const Instance *instance, const char *family, cJSON *config) {
+static cJSON *config_request(const Instance *instance, const char *family, cJSON *config, const cJSON *choices) {
     cJSON *request = new_request(instance);
     json_set_string(request, "family", family);
     json_set(request, "config", config);
+    if (choices)
+        json_set(request, "stages", cJSON_Duplicate(choices, true));
     return request;
 }
 
-static bool request_plan(Instance *instance, const char *function, cJSON *request, Arena *arena, Plan *plan,
-                         Error *error) {
-    cJSON *reply = call_script(instance->space, function, request, error);
+static bool request_plan(Instance *instance, cJSON *request, Arena *arena, Plan *plan, Error *error) {
+    cJSON *reply = call_script(instance->space, "plan", request, error);
     Decoder decoder = {.arena = arena, .error = error, .failed = !reply};
     if (reply)
         plan_item_decode(&decoder, reply, plan, instance);
@@ -247,9 +253,10 @@ static bool request_plan(Instance *instance, const char *function, cJSON *reques
     return !decoder.failed;
 }
 
-bool instance_plan(Instance *instance, const Config *config, Arena *arena, Plan *plan, Error *error) {
+bool instance_plan_chosen(Instance *instance, const Config *config, const cJSON *choices, Arena *arena, Plan *plan,
+                          Error *error) {
     const Family *family = &instance->space->families[config->family];
-    if (request_plan(instance, "plan", config_request(instance, family->name, config_encode(family, config)), arena,
+    if (request_plan(instance, config_request(instance, family->name, config_encode(family, config), choices), arena,
                      plan, error))
         return true;
     Text values = {0};
@@ -262,10 +269,36 @@ bool instance_plan(Instance *instance, const Config *config, Arena *arena, Plan 
     return false;
 }
 
+bool instance_plan(Instance *instance, const Config *config, Arena *arena, Plan *plan, Error *error) {
+    if (!instance_plan_chosen(instance, config, NULL, arena, plan, error))
+        return false;
+    if (!plan->call_count)
+        return true;
+    cJSON *choices = stages_default_choices(instance, plan, error);
+    bool planned = choices && instance_plan_chosen(instance, config, choices, arena, plan, error);
+    cJSON_Delete(choices);
+    return planned;
+}
+
+static bool plan_stored(Instance *instance, const char *family, const cJSON *config, const cJSON *choices,
+                        bool any_values, Arena *arena, Plan *plan, Error *error) {
+    cJSON *request = config_request(
+        instance, family, cJSON_IsObject(config) ? cJSON_Duplicate(config, true) : cJSON_CreateObject(), choices);
+    /* What was stored is never an outline. */
+    if (!choices)
+        json_set(request, "stages", cJSON_CreateArray());
+    json_set_bool(request, "stored", true);
+    json_set_bool(request, "any_values", any_values);
+    return request_plan(instance, request, arena, plan, error);
+}
+
 bool instance_plan_stored(Instance *instance, const char *family, const cJSON *config, bool any_values, Arena *arena,
                           Plan *plan, Error *error) {
-    cJSON *request =
-        config_request(instance, family, cJSON_IsObject(config) ? cJSON_Duplicate(config, true) : cJSON_CreateObject());
-    json_set_bool(request, "any_values", any_values);
-    return request_plan(instance, "plan_stored", request, arena, plan, error);
+    return plan_stored(instance, family, config, NULL, any_values, arena, plan, error);
+}
+
+bool instance_plan_entry(Instance *instance, const cJSON *entry, bool any_values, Arena *arena, Plan *plan,
+                         Error *error) {
+    return plan_stored(instance, json_string(entry, "family", ""), json_get(entry, "config"), json_get(entry, "stages"),
+                       any_values, arena, plan, error);
 }

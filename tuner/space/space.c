@@ -52,6 +52,25 @@ static void family_decode(Decoder *decoder, const cJSON *json, void *item, const
                                       parameter_decode, context);
 }
 
+static void summary_decode(Decoder *decoder, const cJSON *json, Space *space) {
+    space->name = decode_string(decoder, json, "name");
+    space->description = arena_string(decoder->arena, json_string(json, "description", ""));
+    space->cannot_run = json_get(json, "cannot_run") ? decode_string(decoder, json, "cannot_run") : NULL;
+    space->shape_names = decode_strings(decoder, json, "shapes", &space->shape_count);
+    space->families =
+        decode_array(decoder, json, "families", &space->family_count, sizeof(Family), family_decode, NULL);
+    space->excluded = arena_new(decoder->arena, space->family_count, sizeof *space->excluded);
+    space->default_family = space_find_family(space, json_string(json, "default_family", ""));
+    space->digest = space->script->digest;
+}
+
+static void stage_decode(Decoder *decoder, const cJSON *json, void *item, const void *context) {
+    const Space *task = context;
+    Space *stage = item;
+    *stage = (Space){.path = task->path, .script = task->script, .is_stage = true};
+    summary_decode(decoder, json, stage);
+}
+
 static bool run_script(Space *space, Error *error) {
     cJSON *request = cJSON_CreateObject();
     json_set_string(request, "path", space->path);
@@ -59,19 +78,12 @@ static bool run_script(Space *space, Error *error) {
     if (!summary)
         return false;
     Decoder decoder = {.arena = &space->arena, .error = error};
-    space->name = decode_string(&decoder, summary, "name");
-    space->description = arena_string(&space->arena, json_string(summary, "description", ""));
-    space->cannot_run = json_get(summary, "cannot_run") ? decode_string(&decoder, summary, "cannot_run") : NULL;
-    space->shape_names = decode_strings(&decoder, summary, "shapes", &space->shape_count);
-    space->families =
-        decode_array(&decoder, summary, "families", &space->family_count, sizeof(Family), family_decode, NULL);
-    space->excluded = arena_new(&space->arena, space->family_count, sizeof *space->excluded);
+    summary_decode(&decoder, summary, space);
+    space->stages = decode_array(&decoder, summary, "stages", &space->stage_count, sizeof(Space), stage_decode, space);
     space->general = cJSON_DetachItemFromObjectCaseSensitive(summary, "general");
     /* Lua's empty table arrives as a list. */
     if (space->general && !json_count(json_get(space->general, "config")))
         json_set(space->general, "config", cJSON_CreateObject());
-    space->default_family = space_find_family(space, json_string(summary, "default_family", ""));
-    space->digest = space->script->digest;
     cJSON_Delete(summary);
     return !decoder.failed;
 }

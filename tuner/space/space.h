@@ -17,6 +17,10 @@ typedef struct Space {
     int default_family; /* -1 when the script names none */
     cJSON *general;     /* the general variant's family and config, like a stored entry; NULL when there is none */
     Digest digest;      /* of the Lua text read so far; equal digests give equal plans from equal kernel sources */
+    /* A stage is a space too, with no shapes of its own. */
+    struct Space *stages;
+    size_t stage_count;
+    bool is_stage;
     /* The rest is the module's own. */
     struct Script *script;
     Arena arena;
@@ -44,7 +48,7 @@ typedef struct {
 /* "NAME", "k=v,..." or "NAME,k=v,...". The shape lives as long as the space. */
 bool space_shape(Space *space, const char *request, Shape *shape, Error *error);
 
-typedef struct {
+typedef struct Instance {
     Space *space;
     Shape shape;
     Precision precision;
@@ -57,6 +61,8 @@ typedef struct {
     const Config *default_config; /* NULL when nothing is allowed */
     /* The rest is the module's own. */
     int number;
+    struct Instance **stages; /* those opened so far */
+    size_t stage_count, stage_capacity;
     struct FamilyRules *rules;
     bool failed;
     Error failure;
@@ -77,11 +83,18 @@ bool instance_check(const Instance *instance, Error *error);
 /* Fails, saying how many configurations each constraint removes, when none is left. */
 bool instance_require_configs(Instance *instance, Error *error);
 
+/* Any stages that the plan calls are at their defaults. */
 bool instance_plan(Instance *instance, const Config *config, Arena *arena, Plan *plan, Error *error);
+/* As instance_plan, with the stages' variants that `choices` names (see stages.h); with NULL, the plan's outline. */
+bool instance_plan_chosen(Instance *instance, const Config *config, const cJSON *choices, Arena *arena, Plan *plan,
+                          Error *error);
 /* As instance_plan, for a configuration that was stored, perhaps by an older script. If the script no longer allows
  * it, the plan's rejection says why. `any_values` accepts values that the script does not list. */
 bool instance_plan_stored(Instance *instance, const char *family, const cJSON *config, bool any_values, Arena *arena,
                           Plan *plan, Error *error);
+/* The same for an entry with a family, a config and, if its plan calls any, its stages' choices. */
+bool instance_plan_entry(Instance *instance, const cJSON *entry, bool any_values, Arena *arena, Plan *plan,
+                         Error *error);
 /* The general variant's plan for any shape, traced at the instance's: see export/trace.lua. The caller deletes it. */
 cJSON *instance_trace_general(const Instance *instance, Error *error);
 

@@ -15,6 +15,7 @@ local MAX_RANK = 8
 ---@field bytes integer
 ---@field index integer? a tensor's position, from 0
 ---@field distribution Distribution?
+---@field is_weight boolean? --weights gives its values
 ---@field expected Buffer? where a reference puts this output's float64 answer
 local methods = {}
 
@@ -63,6 +64,7 @@ end
 function buffers.adopt(declared, name, index)
   local tensor = declare(declared.role, declared.type, declared.shape)
   tensor.name, tensor.index, tensor.distribution = name, index, declared.distribution
+  tensor.is_weight = declared.is_weight
   if tensor.role ~= "input" then
     tensor.expected = declare("expected", "f64", tensor.shape)
     tensor.expected.name, tensor.expected.index = name, index
@@ -87,8 +89,18 @@ methods.from = native.anchored(function(self, distribution)
     check.fail(":from takes a distribution such as uniform(0, 1), not %s", check.show(distribution))
   end
   local drawn = declare(self.role, self.type, self.shape)
-  drawn.distribution = distribution
+  drawn.distribution, drawn.is_weight = distribution, self.is_weight
   return drawn
+end)
+
+methods.weight = native.anchored(function(self)
+  check_receiver(self, 'input("f32", n):weight()')
+  if self.role ~= "input" then
+    check.fail("only an input tensor can be a weight")
+  end
+  local marked = declare(self.role, self.type, self.shape)
+  marked.distribution, marked.is_weight = self.distribution, true
+  return marked
 end)
 
 methods.at = native.anchored(function(self, index)

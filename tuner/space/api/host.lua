@@ -1,8 +1,8 @@
 -- What the C side calls. Each function takes and returns plain data, which crosses as JSON.
+local calls = require "tuner.space.api.calls"
 local check = require "tuner.space.api.check"
 local families = require "tuner.space.api.families"
 local native = require "native"
-local plans = require "tuner.space.api.plans"
 local problems = require "tuner.space.api.problems"
 local sandbox = require "tuner.space.api.sandbox"
 local tasks = require "tuner.space.api.tasks"
@@ -11,8 +11,8 @@ local host = {}
 
 ---@type Task
 local task
----@type table<string, Family>
-local family_named = {}
+---@type table<string, Task>
+local stage_named
 ---@type table<integer, Instance>
 local instances = {}
 local opened = 0
@@ -21,20 +21,31 @@ local opened = 0
 ---@type table<integer, function[]>
 host.tests = {}
 
+---@param described Task
+---@return table
+local function summarise(described)
+  local summary = { name = described.name, description = described.description, general = described.general,
+                    default_family = described.default_family, shapes = check.sorted_keys(described.shapes),
+                    cannot_run = described.cannot_run, families = {}, stages = {} }
+  for i, family in ipairs(described.families) do
+    summary.families[i] = { name = family.name, parameters = family.parameters }
+  end
+  return summary
+end
+
 ---@param request { path: string }
 ---@return table
 function host.load(request)
-  task = native.load_main(sandbox.globals())()
+  local globals, declared = sandbox.globals()
+  task = native.load_main(globals)()
+  stage_named, declared.closed = declared.named, true
   if not tasks.is_task(task) then
     check.fail("%s:1: the script must end with `return task { ... }`, but it returns %s", request.path,
                check.show(task))
   end
-  local summary = { name = task.name, description = task.description, default_family = task.default_family,
-                    shapes = check.sorted_keys(task.shapes), families = {}, general = task.general,
-                    cannot_run = task.cannot_run }
-  for i, family in ipairs(task.families) do
-    family_named[family.name] = family
-    summary.families[i] = { name = family.name, parameters = family.parameters }
+  local summary = summarise(task)
+  for i, name in ipairs(check.sorted_keys(stage_named)) do
+    summary.stages[i] = summarise(stage_named[name])
   end
   return summary
 end
@@ -68,12 +79,13 @@ function host.shape(request)
   return { sizes = sizes }
 end
 
----@param request { sizes: table<string, integer>, precision: string, device: table }
+---@param request { stage: string?, sizes: table<string, integer>, precision: string, device: table }
 ---@return table
 function host.open(request)
-  local instance = problems.instantiate(task, request.sizes, request.precision, request.device)
+  local opening = stage_named[request.stage] or task
+  local instance = problems.instantiate(opening, request.sizes, request.precision, request.device)
   local tests, described = {}, {}
-  for i, family in ipairs(task.families) do
+  for i, family in ipairs(opening.families) do
     described[i] = { constraints = {}, starts = check.blaming(family.plan, families.starts, family, instance.context) }
     for j, rule in ipairs(family.constraints) do
       local test, reads = families.test_of(family, rule, instance.context)
@@ -93,33 +105,20 @@ function host.close(request)
   return {}
 end
 
----@param request { instance: integer, family: string, config: table }
+-- A stored configuration is first checked against the script. Without `stages` the reply is an outline.
+---@param request { instance: integer, family: string, config: table, stages: Choice[]?, stored: boolean?,
+---                 any_values: boolean? }
 ---@return table
 function host.plan(request)
-  local instance, family = instances[request.instance], family_named[request.family]
+  local instance, any_values = instances[request.instance], request.any_values or not request.stored
   if task.cannot_run then
     return { rejection = task.cannot_run }
   end
-  local context = instance.context
-  local macros = families.expand(family, request.config, context)
-  local p = check.strict(macros, "parameter")
-  local returned = family.plan(p, context.shape, instance.named, context.device)
-  local plan = check.blaming(family.plan, plans.encode, returned, { macros = macros })
-  if family.work and not plan.rejection then
-    plan.work = check.blaming(family.work, plans.encode_work, family.work(p, context.shape))
+  local expand = not instance.task.is_stage and calls.expander(instance, request.stages, any_values) or nil
+  if request.stored then
+    return calls.plan_stored(instance, request, any_values, expand)
   end
-  return plan
-end
-
----@param request { instance: integer, family: string, config: table, any_values: boolean }
----@return table
-function host.plan_stored(request)
-  local family = family_named[request.family]
-  if not family then
-    return { rejection = ("the script no longer has the family '%s'"):format(request.family) }
-  end
-  local objection = families.objection(family, request.config, instances[request.instance].context, request.any_values)
-  return objection and { rejection = objection } or host.plan(request)
+  return calls.plan(instance, instance.task.family_named[request.family], request.config, expand)
 end
 
 -- Writes a script from another file. Few runs do, so the code is loaded only now.

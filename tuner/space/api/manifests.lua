@@ -123,7 +123,7 @@ end
 ---@param request { path: string }
 ---@return table
 function manifests.load(request)
-  return within(request.path, read_manifest, (native.load_main(sandbox.globals())()))
+  return within(request.path, read_manifest, (native.load_main((sandbox.globals()))()))
 end
 
 return manifests

@@ -2,23 +2,32 @@
 local check = require "tuner.space.api.check"
 local elements = require "tuner.space.api.elements"
 local native = require "native"
+local splices = require "tuner.space.api.splices"
 local steps = require "tuner.space.api.steps"
 local tensor_maps = require "tuner.space.api.tensor_maps"
 
 -- Far above a whole network's; they stop a list that contains itself.
 local MAX_STEPS, MAX_NESTING = 100000, 32
+local UNIT_SPEED = { fp64 = 1, fp32 = 2, tf32 = 3, fp16 = 4 }
 
 local plans = {}
 
 ---@class PlanRules
 ---@field macros table<string, any>? what launches without `defines` may mention
 ---@field is_reference boolean? outputs stand for their expected values
+---@field expand (fun(call: Step): Expansion)? given where stages may be called
+
+---@class Expansion
+---@field problem string
+---@field addresses Address[] one for each of the stage's tensors
+---@field plan table? encoded; none in an outline
 
 ---@class Assembly
 ---@field plan table
 ---@field rules PlanRules
 ---@field scratch table<Buffer, integer>
 ---@field units table<string, integer>
+---@field splicer Splicer
 
 ---@param value any
 ---@param into Step[]
@@ -159,17 +168,58 @@ local function add_launch(assembly, launch)
   }
 end
 
+-- The arithmetic of a network's stages, counted on the fastest unit among them, so that the floor stays one. Their
+-- traffic does not add up, since what one writes the next may find in the cache.
+---@param total table?
+---@param work table?
+---@return table?
+local function add_work(total, work)
+  if not total or not work then
+    return total or work and { bytes = 0, flops = work.flops, unit = work.unit }
+  end
+  return { bytes = 0, flops = total.flops + work.flops,
+           unit = UNIT_SPEED[work.unit] > UNIT_SPEED[total.unit] and work.unit or total.unit }
+end
+
+---@param assembly Assembly
+---@param call Step
+---@return string? rejection
+local function add_call(assembly, call)
+  if not assembly.rules.expand then
+    check.fail("stage '%s' can be called only in the plan of one of the task's families", call.stage.name)
+  end
+  local plan, expansion, tensors = assembly.plan, assembly.rules.expand(call), {}
+  if expansion.plan and expansion.plan.rejection then
+    return ("%s: %s"):format(expansion.problem, expansion.plan.rejection)
+  end
+  for i, address in ipairs(expansion.addresses) do
+    tensors[i] = encode_address(assembly, address)
+  end
+  plan.calls = plan.calls or {}
+  plan.calls[#plan.calls + 1] = { label = call.label, stage = call.stage.name, problem = expansion.problem,
+                                  sizes = native.json(call.sizes), tensors = tensors, first_step = #plan.steps }
+  if expansion.plan then
+    splices.add(assembly.splicer, expansion.plan, tensors)
+    plan.work = add_work(plan.work, expansion.plan.work)
+  end
+end
+
 ---@param returned any what the script's function returned
 ---@param rules PlanRules
 ---@return table
 function plans.encode(returned, rules)
   local plan = { units = {}, scratch_bytes = {}, steps = {} }
-  local assembly = { plan = plan, rules = rules, scratch = {}, units = {} }
+  local assembly = { plan = plan, rules = rules, scratch = {}, units = {}, splicer = splices.new(plan) }
   for _, step in ipairs(flatten(returned, {}, 1)) do
     if step.step == "reject" then
       return { rejection = step.reason }
     elseif step.step == "launch" then
       add_launch(assembly, step)
+    elseif step.step == "call" then
+      local rejection = add_call(assembly, step)
+      if rejection then
+        return { rejection = rejection }
+      end
     else
       plan.steps[#plan.steps + 1] = {
         step = step.step, bytes = step.bytes, value = step.value, operation = step.operation,
@@ -179,7 +229,7 @@ function plans.encode(returned, rules)
       }
     end
   end
-  if #plan.steps == 0 then
+  if #plan.steps == 0 and not plan.calls then
     check.fail("a plan needs at least one step")
   end
   return plan

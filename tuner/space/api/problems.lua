@@ -17,6 +17,7 @@ local problems = {}
 ---@field context table<string, any> what constraints can name besides parameters
 ---@field tensors Buffer[] sorted by name
 ---@field named table<string, Buffer> the script's `t`
+---@field stages table<string, Instance> those that its plans have called, by problem
 
 ---@param declared any
 ---@return Buffer[]
@@ -51,7 +52,7 @@ function problems.instantiate(task, shape, precision, device)
   for _, tensor in ipairs(tensors) do
     named[tensor.name] = tensor
   end
-  return { task = task, context = context, tensors = tensors, named = check.strict(named, "tensor") }
+  return { task = task, context = context, tensors = tensors, named = check.strict(named, "tensor"), stages = {} }
 end
 
 -- Pairs each output with the value that the script gave it.
@@ -107,6 +108,9 @@ end
 ---@param problem table
 ---@param given table<string, any>
 local function add_answers(instance, problem, given)
+  if instance.task.is_stage then
+    check.fail("a stage's reference cannot be fixed answers: it must follow the inputs that the network gives it")
+  end
   local outputs = {}
   problem.reference, problem.answers = { steps = {} }, {}
   for i, tensor in ipairs(instance.tensors) do
@@ -191,7 +195,7 @@ function problems.encode(instance)
   end
   if task.baseline then
     check.blaming(task.baseline, add_baselines, instance, problem, task.baseline(instance.named, context.shape))
-  elseif task.baseline == nil and problem.reference_identity then
+  elseif task.baseline == nil and not task.is_stage and problem.reference_identity then
     check.blaming(task.reference, add_baselines, instance, problem, truth)
   end
   return problem

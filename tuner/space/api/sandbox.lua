@@ -5,6 +5,7 @@ local distributions = require "tuner.space.api.distributions"
 local elements = require "tuner.space.api.elements"
 local native = require "native"
 local references = require "references.init"
+local stages = require "tuner.space.api.stages"
 local steps = require "tuner.space.api.steps"
 local tasks = require "tuner.space.api.tasks"
 local tensor_maps = require "tuner.space.api.tensor_maps"
@@ -72,9 +73,11 @@ local function print_to_errors(...)
   native.print(table.concat(words, "\t", 1, words.n))
 end
 
+---@param declared Stages
 ---@return table<string, function>
-local function api_functions()
+local function api_functions(declared)
   local api = {
+    stage = function(fields) return stages.declare(declared, fields) end,
     task = tasks.task, input = buffers.input, output = buffers.output, inout = buffers.inout, scratch = buffers.scratch,
     launch = steps.launch, fill = steps.fill, copy = steps.copy, reject = steps.reject,
     tensor_map = tensor_maps.tensor_map, normal = distributions.normal, uniform = distributions.uniform,
@@ -128,10 +131,11 @@ local function require_for(globals, rewrite)
 end
 
 ---@param rewrite (fun(text: string): string)? applied to each required script before it is loaded
----@return table
+---@return table, Stages
 function sandbox.globals(rewrite)
+  local declared = { named = {} }
   ---@type table<string, any>
-  local globals = anchored(api_functions())
+  local globals = anchored(api_functions(declared))
   for _, name in ipairs(KEPT) do
     globals[name] = _ENV[name]
   end
@@ -148,7 +152,7 @@ function sandbox.globals(rewrite)
       check.unknown(name, globals, "name")
     end,
     __metatable = false,
-  })
+  }), declared
 end
 
 -- Taken from the real libraries, since a script reaches `string` through any string too. Random numbers would make

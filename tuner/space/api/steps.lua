@@ -9,7 +9,7 @@ local LAUNCH_FIELDS = { "source", "code", "kernel", "grid", "block", "cluster", 
                         "options", "include_dirs", "constants", "dependent", "cooperative", "problem_size", "grid_div" }
 
 ---@class Step
----@field step "launch"|"fill"|"copy"|"library"|"reject"
+---@field step "launch"|"fill"|"copy"|"library"|"call"|"reject"
 ---@field [string] any the fields of that kind of step
 
 local steps = {}
@@ -194,6 +194,14 @@ end
 function steps.library(fields)
   return new { step = "library", operation = fields.operation, attributes = native.json(fields.attributes),
                arguments = arguments_of(fields.buffers, "buffers") }
+end
+
+-- A call of a stage. Scripts reach it through what stage {...} returns.
+---@param fields { stage: Task, label: string, sizes: table<string, integer>, addresses: table<string, Address> }
+---@return Step
+function steps.call(fields)
+  return new { step = "call", stage = fields.stage, label = fields.label, sizes = fields.sizes,
+               addresses = fields.addresses }
 end
 
 ---@param reason string

@@ -1,16 +1,18 @@
--- task {...}: checks a script's declaration, and resolves the shapes that users ask for.
+-- Checks a script's declarations of its task and its stages, and resolves the shapes that users ask for.
 local check = require "tuner.space.api.check"
 local families = require "tuner.space.api.families"
 local variants = require "tuner.space.api.variants"
 
-local FIELDS = { "name", "description", "shapes", "shape_defaults", "tensors", "reference", "baseline", "input_sets",
-                 "magnitudes", "tolerance", "families", "default_family", "general", "cannot_run",
-                 table.unpack(families.fields) }
+local SHARED_FIELDS = { "name", "description", "tensors", "reference", "baseline", "input_sets", "magnitudes",
+                        "tolerance", "families", "default_family", table.unpack(families.fields) }
+local TASK_FIELDS = { "shapes", "shape_defaults", "general", "cannot_run", table.unpack(SHARED_FIELDS) }
+local STAGE_FIELDS = { "dimensions", table.unpack(SHARED_FIELDS) }
 
 -- The bound on one element is ten times the tolerance, so from here on an output of zeros would pass it.
 local USELESS_TOLERANCE = 0.1
 
----@class Task
+---@class Task a stage is one too
+---@field is_stage boolean?
 ---@field name string
 ---@field description string?
 ---@field dimensions string[]
@@ -24,6 +26,7 @@ local USELESS_TOLERANCE = 0.1
 ---@field magnitudes (number[]|false)?
 ---@field tolerance number?
 ---@field families Family[]
+---@field family_named table<string, Family>
 ---@field default_family string?
 ---@field general { family: string, config: table<string, any> }?
 
@@ -78,13 +81,14 @@ end
 ---@param fields table
 local function declare_families(task, fields)
   local given = fields.families or { main = fields }
-  task.families = {}
+  task.families, task.family_named = {}, {}
   for i, name in ipairs(check.names(given, "families")) do
     if fields.families then
       check.fields(given[name], families.fields, ("family '%s'"):format(name))
     end
     task.families[i] = families.declare(name, given[name], task.dimensions)
     task.families[i].work = task.families[i].work or check.optional(fields.work, "function", "work")
+    task.family_named[name] = task.families[i]
   end
   for _, field in ipairs(families.fields) do
     if fields.families and field ~= "work" and fields[field] ~= nil then
@@ -97,6 +101,9 @@ local function declare_families(task, fields)
   if fields.default_family ~= nil and not given[fields.default_family] then
     check.unknown(fields.default_family, given, "family")
   end
+  if variants.is_variant(task.reference) then
+    variants.family_of(task.reference, task)
+  end
 end
 
 -- The one configuration that an export runs at shapes that were not tuned, with every parameter filled in.
@@ -105,10 +112,7 @@ end
 ---@return { family: string, config: table<string, any> }
 local function declare_general(task, given)
   check.fields(given, { "family", "config" }, "general")
-  local named, config = {}, {}
-  for _, family in ipairs(task.families) do
-    named[family.name] = family
-  end
+  local named, config = task.family_named, {}
   local name = given.family or task.default_family or task.families[1].name
   local family = named[name] or check.unknown(name, named, "family in general:")
   local values = check.type(given.config or family.default or {}, "table", "the config of general (or the default)")
@@ -140,14 +144,15 @@ local function check_validation(fields)
 end
 
 ---@param fields table
+---@param what "task"|"stage"
 ---@return Task
-function tasks.task(fields)
-  check.fields(fields, FIELDS, "task")
-  if #check.type(fields.name, "string", "the task's name") < 1 or #fields.name > 100 then
-    check.fail("the task's name must have from 1 to 100 characters")
+local function declare(fields, what)
+  check.fields(fields, what == "task" and TASK_FIELDS or STAGE_FIELDS, what)
+  if #check.type(fields.name, "string", ("the %s's name"):format(what)) < 1 or #fields.name > 100 then
+    check.fail("the %s's name must have from 1 to 100 characters", what)
   end
   check_validation(fields)
-  local task = {
+  return {
     name = fields.name,
     description = check.optional(fields.description, "string", "description"),
     tensors = check.type(fields.tensors, "function", "tensors"),
@@ -160,13 +165,32 @@ function tasks.task(fields)
     tolerance = fields.tolerance,
     default_family = fields.default_family,
   }
+end
+
+---@param fields table
+---@return Task
+function tasks.task(fields)
+  local task = declare(fields, "task")
   declare_shapes(task, fields)
   declare_families(task, fields)
   task.general = fields.general and declare_general(task, fields.general)
-  if variants.is_variant(task.reference) then
-    variants.family_of(task.reference, task)
-  end
   return new(task)
+end
+
+---@param fields table
+---@return Task
+function tasks.stage(fields)
+  local stage = declare(fields, "stage")
+  if stage.name == "main" or not stage.name:find("^[%w_-]+$") then
+    check.fail("a stage's name has only letters, digits, '_' and '-', and is not 'main'; '%s' will not do", stage.name)
+  elseif not stage.reference then
+    check.fail("stage '%s' needs a reference", stage.name)
+  end
+  stage.is_stage, stage.shapes, stage.shape_defaults = true, {}, {}
+  stage.dimensions = { table.unpack(check.strings(fields.dimensions, "dimensions")) }
+  table.sort(stage.dimensions)
+  declare_families(stage, fields)
+  return stage
 end
 
 return tasks

@@ -24,10 +24,7 @@ end
 ---@param task Task
 ---@return Family
 function variants.family_of(variant, task)
-  local named = {}
-  for _, family in ipairs(task.families) do
-    named[family.name] = family
-  end
+  local named = task.family_named
   local name = variant.family or task.default_family or task.families[1].name
   local family = named[name] or check.unknown(name, named, "family")
   for _, parameter in ipairs(check.names(variant.config, "a variant")) do
