@@ -65,6 +65,9 @@ bool selection_read(Selection *selection, const Arguments *arguments, Arena *are
     if (!selection->space || !check_can_run(selection->space, arguments, error) ||
         !space_select_families(selection->space, families, family_count, error))
         return false;
+    const char *weights = arguments_string(arguments, "--weights", NULL);
+    if (weights && !space_use_weights(selection->space, weights, error))
+        return false;
     for (size_t i = 0; i < setting_count; i++)
         if (!space_set_values(selection->space, settings[i], error))
             return error_wrap(error, "--set");

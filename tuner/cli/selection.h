@@ -11,6 +11,7 @@
 #define OPTION_SHAPE {"--shape", "NAME|k=v,...", "a named shape, sizes, or NAME,k=v; may be repeated (default: all)", true}
 #define OPTION_FAMILY {"--family", "NAME", "only this kernel family; may be repeated", true}
 #define OPTION_SET {"--set", "PARAM=V,V", "only these values of a parameter; may be repeated", true}
+#define OPTION_WEIGHTS {"--weights", "FILE|DIR", "real weights: a safetensors file, or a folder of NAME.npy", false}
 #define OPTION_JOBS {"--jobs", "N", "compile workers (default: one a core)", false}
 #define OPTION_COMPILE_TIMEOUT {"--compile-timeout", "TIME", "for one compile (default: 2m, less when the others are quick)", false}
 #define OPTION_KERNEL_TIMEOUT {"--kernel-timeout", "TIME", "a variant that runs longer has hung (default: 5s)", false}
@@ -28,7 +29,8 @@ typedef struct {
     bool shapes_given, precisions_given; /* otherwise every named shape, and fp32 */
 } Selection;
 
-/* Reads whichever of --space, --shape, --precision, --family and --set the command has. Release it even on failure. */
+/* Reads whichever of --space, --shape, --precision, --family, --set and --weights the command has. Release it even on
+ * failure. */
 bool selection_read(Selection *selection, const Arguments *arguments, Arena *arena, Error *error);
 void selection_release(Selection *selection);
 

@@ -45,6 +45,8 @@ static cJSON *distribution_encode(const Distribution *distribution, bool with_pa
         json_set_integer(file, "offset_bytes", with_path ? distribution->offset_bytes : 0);
         json_set_string(file, "stored", element_names[distribution->stored]);
         json_set_digest(file, "digest", distribution->digest);
+        if (distribution->captured)
+            json_set_bool(file, "captured", true);
     }
     return json;
 }
@@ -64,6 +66,7 @@ static void distribution_decode(Decoder *decoder, const cJSON *json, void *item,
         distribution->offset_bytes = decode_size(decoder, file, "offset_bytes");
         distribution->stored = (ElementType)decode_choice(decoder, file, "stored", element_names, ELEMENT_TYPE_COUNT);
         distribution->digest = decode_digest(decoder, file, "digest");
+        distribution->captured = json_flag(file, "captured");
     }
 }
 

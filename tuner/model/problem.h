@@ -32,6 +32,7 @@ typedef struct {
     int64_t offset_bytes;
     ElementType stored;
     Digest digest;
+    bool captured; /* a worker wrote them from a run of the network, and `digest` is of what it ran */
 } Distribution;
 
 typedef struct {

@@ -33,9 +33,7 @@ static void print_variant(FILE *stream, const cJSON *variant) {
     print_indented(stream, json_string(variant, "warnings", ""));
 }
 
-void survey_print(FILE *stream, const char *task, const cJSON *survey) {
-    fprintf(stream, "%s, shape %s, %s, sm_%.0f: ", task, json_string(survey, "shape", ""),
-            json_string(survey, "precision", ""), json_number(survey, "arch", 0));
+static void print_body(FILE *stream, const cJSON *survey) {
     print_size(stream, survey);
     if (json_get(survey, "visited"))
         fprintf(stream, "  visited %.0f\n", json_number(survey, "visited", 0));
@@ -47,4 +45,27 @@ void survey_print(FILE *stream, const char *task, const cJSON *survey) {
     cJSON_ArrayForEach(item, compiled) {
         print_variant(stream, item);
     }
+}
+
+/* Only a stage's first problem, and those that were compiled, are shown. */
+static void print_stages(FILE *stream, const cJSON *stages) {
+    for (const cJSON *problem = stages ? stages->child : NULL; problem; problem = problem->next) {
+        const char *name = json_string(problem, "stage", "");
+        size_t count = 0, place = 0;
+        for (const cJSON *other = stages->child; other; other = other->next) {
+            count += text_equal(json_string(other, "stage", ""), name);
+            place = other == problem ? count : place;
+        }
+        if (place > 1 && !json_count(json_get(problem, "compiled")))
+            continue;
+        fprintf(stream, "stage %s, problem %zu of %zu: ", json_string(problem, "shape", ""), place, count);
+        print_body(stream, problem);
+    }
+}
+
+void survey_print(FILE *stream, const char *task, const cJSON *survey) {
+    fprintf(stream, "%s, shape %s, %s, sm_%.0f: ", task, json_string(survey, "shape", ""),
+            json_string(survey, "precision", ""), json_number(survey, "arch", 0));
+    print_body(stream, survey);
+    print_stages(stream, json_get(survey, "stages"));
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "compile/build.h"
+#include "space/stages.h"
 
 /* Enough plans to meet a mistake in most branches of a plan function, in a few milliseconds. */
 enum { PLANNED_PER_FAMILY = 16 };
@@ -110,17 +111,44 @@ static bool try_configs(Instance *instance, Compiler *compiler, size_t compile_c
     return done;
 }
 
-cJSON *survey_instance(Instance *instance, Compiler *compiler, size_t compile_count, Error *error) {
+static cJSON *survey_one(Instance *instance, Compiler *compiler, size_t compile_count, Error *error) {
     cJSON *survey = cJSON_CreateObject();
     json_set_string(survey, "shape", instance->shape.name);
     json_set_string(survey, "precision", precision_names[instance->precision]);
     json_set_integer(survey, "arch", instance->device.arch);
     count_families(instance, survey);
-    if (instance_require_configs(instance, error) &&
+    /* A stage that allows nothing only rules out the plans that call it. */
+    if ((instance->space->is_stage || instance_require_configs(instance, error)) &&
         try_configs(instance, compiler, compile_count, json_set(survey, "compiled", cJSON_CreateArray()), error))
         return survey;
     cJSON_Delete(survey);
     return NULL;
+}
+
+/* The first and the last problem of a stage are usually its extremes. */
+static bool is_sampled(const Instance *task, size_t index) {
+    bool earlier = false, later = false;
+    for (size_t i = 0; i < task->stage_count; i++) {
+        earlier |= i < index && task->stages[i]->space == task->stages[index]->space;
+        later |= i > index && task->stages[i]->space == task->stages[index]->space;
+    }
+    return !earlier || !later;
+}
+
+cJSON *survey_instance(Instance *instance, Compiler *compiler, size_t compile_count, Error *error) {
+    cJSON *survey = survey_one(instance, compiler, compile_count, error);
+    /* Planning the task's samples has opened their stages. */
+    cJSON *stages = survey && instance->stage_count ? json_set(survey, "stages", cJSON_CreateArray()) : NULL;
+    for (size_t i = 0; stages && i < instance->stage_count; i++) {
+        Instance *stage = instance->stages[i];
+        cJSON *part = survey_one(stage, compiler, is_sampled(instance, i) ? compile_count : 0, error);
+        if (!part) {
+            cJSON_Delete(survey);
+            return NULL;
+        }
+        json_set_string(json_push(stages, part), "stage", stage->space->name);
+    }
+    return survey;
 }
 
 bool survey_enumerate(Instance *instance, cJSON *survey, Error *error) {
@@ -140,5 +168,9 @@ void survey_tally(const cJSON *survey, size_t *succeeded, size_t *failed) {
         const char *outcome = json_string(variant, "outcome", "");
         *succeeded += text_equal(outcome, "compiled");
         *failed += !text_equal(outcome, "compiled") && !text_equal(outcome, outcome_names[OUTCOME_REJECTED]);
+    }
+    const cJSON *stages = json_get(survey, "stages"), *stage = NULL;
+    cJSON_ArrayForEach(stage, stages) {
+        survey_tally(stage, succeeded, failed);
     }
 }

@@ -7,7 +7,8 @@
 
 /* Returns {shape, precision, arch, total, allowed, exact, families: [{name, total, allowed, exact}], compiled:
  * [trial]}. Defaults and hints are compiled first, then seeded samples of each family by turns, until `compile_count`
- * variants have been; the reference and baselines are compiled too. `compiler` may be NULL when the count is 0. */
+ * variants have been; the reference and baselines are compiled too. `compiler` may be NULL when the count is 0.
+ * "stages" has the same for each problem that those plans call; each stage's first and last problem are compiled. */
 cJSON *survey_instance(Instance *instance, Compiler *compiler, size_t compile_count, Error *error);
 /* Sets "visited": the number of configurations met on a walk through every family, as an exhaustive search takes. */
 bool survey_enumerate(Instance *instance, cJSON *survey, Error *error);

@@ -1,6 +1,7 @@
 /* A space at one shape, precision and device: the second half of space.h. */
 #include <stdlib.h>
 
+#include "base/file.h"
 #include "space/script.h"
 #include "space/stages.h"
 
@@ -136,9 +137,15 @@ static void plan_item_decode(Decoder *decoder, const cJSON *json, void *item, co
 
 static bool adopt_reply(Instance *instance, const cJSON *reply, Shard shard, Error *error) {
     Decoder decoder = {.arena = &instance->arena, .error = error};
-    const cJSON *problem = json_get(reply, "problem"), *families = json_get(reply, "families");
+    cJSON *problem = json_get(reply, "problem"), *families = json_get(reply, "families");
     instance->number = (int)decode_size(&decoder, reply, "instance");
     problem_decode(&decoder, problem, &instance->problem);
+    if (!decoder.failed)
+        instance->declared_key = problem_key(&instance->problem);
+    if (json_get(problem, "sets_with_weights")) {
+        json_set(problem, "sets", cJSON_DetachItemFromObjectCaseSensitive(problem, "sets_with_weights"));
+        problem_decode(&decoder, problem, &instance->problem);
+    }
     attach_sources(instance, &instance->problem.reference);
     instance->baselines = decode_array(&decoder, problem, "baselines", &instance->baseline_count, sizeof(Plan),
                                        plan_item_decode, instance);
@@ -154,6 +161,11 @@ static cJSON *describe_instance(const Instance *instance) {
     cJSON *request = cJSON_CreateObject();
     if (instance->space->is_stage)
         json_set_string(request, "stage", instance->space->name);
+    if (instance->space->weights) {
+        cJSON *weights = json_set(request, "weights", cJSON_CreateObject());
+        json_set_string(weights, "path", instance->space->weights);
+        json_set_bool(weights, "is_folder", file_is_folder(instance->space->weights));
+    }
     json_set(request, "sizes", cJSON_Parse(instance->shape.sizes));
     json_set_string(request, "precision", precision_names[instance->precision]);
     json_set(request, "device", device_encode(&instance->device));

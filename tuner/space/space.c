@@ -1,8 +1,7 @@
-/* Loading a script, and the choices that a command line makes in it: families, values and shapes. */
+/* Loading a script, and the choices that a command line makes in it: weights and shapes. */
 #include "space/space.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/file.h"
 #include "base/install.h"
@@ -126,105 +125,9 @@ int space_find_family(const Space *space, const char *name) {
     return -1;
 }
 
-static bool refuse_family(const Space *space, const char *name, Error *error) {
-    Text known = {0};
-    for (size_t i = 0; i < space->family_count; i++)
-        text_add_item(&known, space->families[i].name);
-    error_format(error, STATUS_BAD_INPUT, "unknown family '%s'; %s has %s", name, space->name, text_string(&known));
-    text_free(&known);
-    return false;
-}
-
-bool space_select_families(Space *space, const char *const *names, size_t count, Error *error) {
-    for (size_t i = 0; i < count; i++)
-        if (space_find_family(space, names[i]) < 0)
-            return refuse_family(space, names[i], error);
-    for (size_t i = 0; i < space->family_count && count; i++)
-        space->excluded[i] |= text_find(space->families[i].name, names, count) < 0;
-    return true;
-}
-
-/* Reads `word` as the kind of value that the parameter has. */
-static bool read_value(const Parameter *parameter, const char *word, Value *value) {
-    Value readings[] = {{.kind = VALUE_NUMBER},
-                        {.kind = VALUE_BOOLEAN, .number = text_equal(word, "true")},
-                        {.kind = VALUE_STRING, .string = word}};
-    bool readable[] = {text_to_number(word, &readings[0].number), text_equal(word, "true") || text_equal(word, "false"),
-                       *word != '\0'};
-    for (int listed = 1; listed >= 0; listed--) {
-        for (size_t i = 0; i < COUNT_OF(readings); i++) {
-            *value = readings[i];
-            if (readable[i] &&
-                (listed ? parameter_find(parameter, value) >= 0 : value->kind == parameter->values[0].kind))
-                return true;
-        }
-    }
-    return false;
-}
-
-/* For each family, the parameter that a setting names, or NULL. */
-static Parameter **named_parameters(Space *space, const char *name, Error *error) {
-    Arena *arena = &space->arena;
-    Parameter **named = arena_new(arena, space->family_count, sizeof(Parameter *));
-    const char **known = arena_new(arena, space->family_count * CONFIG_MAX_PARAMETERS, sizeof *known);
-    size_t known_count = 0, found_count = 0;
-    for (size_t i = 0; i < space->family_count; i++) {
-        Family *family = &space->families[i];
-        for (size_t j = 0; j < family->parameter_count; j++) {
-            const char *own = known[known_count++] = family->parameters[j].name;
-            if (text_equal(name, own) || text_equal(name, arena_format(arena, "%s.%s", family->name, own)))
-                named[i] = &family->parameters[j];
-        }
-        found_count += named[i] != NULL;
-    }
-    if (!found_count)
-        error_format(error, STATUS_BAD_INPUT, "unknown parameter '%s'%s", name,
-                     label_suggestion(name, known, known_count).text);
-    return found_count ? named : NULL;
-}
-
-static bool any_lists(Parameter *const *parameters, size_t count, const char *word) {
-    Value value;
-    for (size_t i = 0; i < count; i++)
-        if (parameters[i] && read_value(parameters[i], word, &value) && parameter_find(parameters[i], &value) >= 0)
-            return true;
-    return false;
-}
-
-bool space_set_values(Space *space, const char *setting, Error *error) {
-    Arena *arena = &space->arena;
-    const char *equals = strchr(setting, '=');
-    if (!equals)
-        return error_set(error, STATUS_BAD_INPUT, "'%s' is not of the form PARAM=V,V", setting);
-    Parameter **named = named_parameters(space, arena_slice(arena, setting, (size_t)(equals - setting)), error);
-    if (!named)
-        return false;
-    size_t word_count = 0;
-    char **words = text_split(arena, equals + 1, ',', &word_count);
-    Parameter *narrowed = arena_new(arena, space->family_count, sizeof *narrowed);
-    for (size_t i = 0; i < space->family_count; i++) {
-        if (!named[i])
-            continue;
-        narrowed[i] = (Parameter){.name = named[i]->name, .values = arena_new(arena, word_count, sizeof(Value))};
-        for (size_t j = 0; j < word_count; j++) {
-            Value value;
-            bool is_new = !any_lists(named, space->family_count, words[j]),
-                 readable = read_value(named[i], words[j], &value);
-            if (is_new && !readable)
-                return error_set(error, STATUS_BAD_INPUT, "'%s' is not the kind of value that %s takes", words[j],
-                                 named[i]->name);
-            if (readable && (is_new || parameter_find(named[i], &value) >= 0) &&
-                parameter_find(&narrowed[i], &value) < 0)
-                narrowed[i].values[narrowed[i].value_count++] = value;
-        }
-    }
-    for (size_t i = 0; i < space->family_count; i++) {
-        if (named[i] && narrowed[i].value_count)
-            *named[i] = narrowed[i];
-        else if (named[i])
-            space->excluded[i] = true;
-    }
-    return true;
+bool space_use_weights(Space *space, const char *path, Error *error) {
+    space->weights = path_resolve(&space->arena, path);
+    return space->weights || error_set(error, STATUS_BAD_INPUT, "--weights: there is no file or folder %s", path);
 }
 
 static bool read_shape_request(const Space *space, const char *text, Arena *arena, cJSON *request, Error *error) {

@@ -14,9 +14,10 @@ typedef struct Space {
     bool *excluded;         /* for each family, by --family or --set */
     const char **shape_names;
     size_t family_count, shape_count;
-    int default_family; /* -1 when the script names none */
-    cJSON *general;     /* the general variant's family and config, like a stored entry; NULL when there is none */
-    Digest digest;      /* of the Lua text read so far; equal digests give equal plans from equal kernel sources */
+    int default_family;  /* -1 when the script names none */
+    cJSON *general;      /* the general variant's family and config, like a stored entry; NULL when there is none */
+    Digest digest;       /* of the Lua text read so far; equal digests give equal plans from equal kernel sources */
+    const char *weights; /* the file or folder of --weights; usually NULL */
     /* A stage is a space too, with no shapes of its own. */
     struct Space *stages;
     size_t stage_count;
@@ -34,10 +35,14 @@ void space_free(Space *space);
 /* -1 when there is none. */
 int space_find_family(const Space *space, const char *name);
 
-/* Leaves only the named families. */
+/* Gives the inputs marked :weight() the values in a safetensors file, or in a folder's NAME.npy. */
+bool space_use_weights(Space *space, const char *path, Error *error);
+
+/* Leaves only the named families: of the task if any is the task's, and likewise of each stage. A stage's family is
+ * "FAMILY" or "STAGE.FAMILY". */
 bool space_select_families(Space *space, const char *const *names, size_t count, Error *error);
-/* Applies "PARAM=V,V" or "FAMILY.PARAM=V,V". Each family keeps those of the values that it lists; a value that none
- * lists is added to all that have the parameter. */
+/* Applies "PARAM=V,V" or "FAMILY.PARAM=V,V", perhaps after "STAGE.". Each family keeps those of the values that it
+ * lists; a value that none lists is added to all that have the parameter. */
 bool space_set_values(Space *space, const char *setting, Error *error);
 
 typedef struct {
@@ -54,9 +59,10 @@ typedef struct Instance {
     Precision precision;
     Device device;
     Problem problem;
-    Plan *baselines;  /* alternatives; the fastest valid one counts */
-    Domain **domains; /* one a family */
-    Config *starts;   /* every family's default, then their hints by turns */
+    Digest declared_key; /* the problem's key without --weights, by which stored results go stale */
+    Plan *baselines;     /* alternatives; the fastest valid one counts */
+    Domain **domains;    /* one a family */
+    Config *starts;      /* every family's default, then their hints by turns */
     size_t baseline_count, start_count;
     const Config *default_config; /* NULL when nothing is allowed */
     /* The rest is the module's own. */

@@ -26,8 +26,7 @@ const char *stored_staleness(const Instance *instance, const cJSON *result, cons
         return plan->rejection;
     if (!digest_equal(plan_key(plan), json_digest_field(entry, "plan_key")))
         return "its kernel sources or its plan have changed";
-    if (!digest_equal(problem_key(&instance->problem),
-                      json_digest_field(json_get(result, "provenance"), "problem_key")))
+    if (!digest_equal(instance->declared_key, json_digest_field(json_get(result, "provenance"), "problem_key")))
         return "the task's tensors, reference or input sets have changed";
     return NULL;
 }

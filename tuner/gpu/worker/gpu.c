@@ -183,6 +183,8 @@ void gpu_yield(Gpu *gpu) {
 int64_t gpu_free_bytes(Gpu *gpu) {
     size_t free_bytes = 0, total_bytes = 0;
     CUDA(gpu, cuMemGetInfo(&free_bytes, &total_bytes));
+    if ((int64_t)(total_bytes - free_bytes) > gpu->peak_bytes)
+        gpu->peak_bytes = (int64_t)(total_bytes - free_bytes);
     return (int64_t)free_bytes;
 }
 
@@ -213,6 +215,26 @@ SupportFindings gpu_inspect(Gpu *gpu, SupportKernel kernel, int64_t items, void 
     CUDA(gpu, cuMemsetD8Async(gpu->findings, 0, sizeof findings, gpu->stream));
     gpu_launch(gpu, kernel, items, arguments);
     CUDA(gpu, cuMemcpyDtoHAsync(&findings, gpu->findings, sizeof findings, gpu->stream));
+    gpu_wait(gpu);
+    return findings;
+}
+
+CUdeviceptr gpu_clear_batch(Gpu *gpu, size_t count) {
+    size_t bytes = count * sizeof(SupportFindings);
+    if (count > gpu->batch_capacity) {
+        gpu_wait(gpu);
+        if (gpu->batch)
+            CUDA(gpu, cuMemFree(gpu->batch));
+        gpu->batch = gpu_allocate(gpu, 2 * (int64_t)bytes, "the worker's own state");
+        gpu->batch_capacity = 2 * count;
+    }
+    CUDA(gpu, cuMemsetD8Async(gpu->batch, 0, bytes, gpu->stream));
+    return gpu->batch;
+}
+
+SupportFindings *gpu_read_batch(Gpu *gpu, size_t count) {
+    SupportFindings *findings = memory_new(count, sizeof *findings);
+    CUDA(gpu, cuMemcpyDtoHAsync(findings, gpu->batch, count * sizeof *findings, gpu->stream));
     gpu_wait(gpu);
     return findings;
 }

@@ -28,6 +28,9 @@ typedef struct {
     CUfunction support[SUPPORT_KERNEL_COUNT];
     CUdeviceptr findings;
     int lock_descriptor;
+    CUdeviceptr batch; /* room for `batch_capacity` findings */
+    size_t batch_capacity;
+    int64_t peak_bytes; /* the most of the device's memory that was seen in use */
 } Gpu;
 
 void gpu_open(Gpu *gpu, int index);
@@ -49,11 +52,16 @@ void gpu_yield(Gpu *gpu);
 
 /* `purpose` is named if the device's memory is too small. */
 CUdeviceptr gpu_allocate(Gpu *gpu, int64_t bytes, const char *purpose);
+/* Also raises `peak_bytes`. */
 int64_t gpu_free_bytes(Gpu *gpu);
 
 /* Queues a support kernel on a grid fit for `items`. */
 void gpu_launch(Gpu *gpu, SupportKernel kernel, int64_t items, void **arguments);
 /* As gpu_launch for a kernel whose last argument is `&gpu->findings`, and waits for what it finds. */
 SupportFindings gpu_inspect(Gpu *gpu, SupportKernel kernel, int64_t items, void **arguments);
+/* Many inspections with one wait: clears `count` findings, for kernels to be launched on, and returns the address of
+ * the first. gpu_read_batch waits for them, and the caller frees what it returns. */
+CUdeviceptr gpu_clear_batch(Gpu *gpu, size_t count);
+SupportFindings *gpu_read_batch(Gpu *gpu, size_t count);
 
 #endif

@@ -31,35 +31,57 @@ static void summarise(Oracle *oracle, Answer *answer, size_t index) {
     memcpy(&summary->largest, &found.largest_bits, sizeof summary->largest);
 }
 
-static void run_reference(Oracle *oracle, Answer *answer) {
+void oracle_run_reference(Runnable *reference) {
+    Gpu *gpu = reference->workspace->gpu;
+    const Problem *problem = &reference->workspace->problem;
+    /* Operators are the tuner's own; a plain kernel is the script's. */
+    bool is_the_scripts = !*problem->reference_identity;
+    for (size_t i = 0; i < problem->reference.step_count; i++) {
+        gpu_enter(gpu, is_the_scripts ? PHASE_REFERENCE : PHASE_SUPPORT, 0);
+        runnable_queue_steps(reference, i, i + 1);
+        CUresult result = cuStreamSynchronize(gpu->stream);
+        if (reference->refusal || result != CUDA_SUCCESS)
+            gpu_fail(gpu, is_the_scripts ? STATUS_BAD_INPUT : STATUS_ENVIRONMENT, "the reference failed: %s",
+                     reference->refusal ? reference->refusal : gpu_error_text(result).text);
+    }
+    gpu_enter(gpu, PHASE_SUPPORT, 0);
+}
+
+/* A reference that stays bound always writes the spare answer, from which the others are copied. */
+static void work_out(Oracle *oracle, Answer *answer) {
     Workspace *workspace = oracle->workspace;
     Gpu *gpu = workspace->gpu;
     const Problem *problem = &workspace->problem;
+    bool stays_bound = *problem->reference_identity && oracle->answer_count > problem->set_count;
+    Answer *written = stays_bound ? &oracle->answers[oracle->answer_count - 1] : answer;
     workspace_draw(workspace, &answer->drawing, false);
     /* What the reference leaves unwritten is then NaN. */
     for (size_t i = 0; i < problem->tensor_count; i++)
-        if (answer->expected[i].address)
-            region_paint(gpu, answer->expected[i], 0xFFFF);
+        if (written->expected[i].address)
+            region_paint(gpu, written->expected[i], 0xFFFF);
     for (size_t i = 0; problem->answers && i < problem->tensor_count; i++)
-        if (answer->expected[i].address)
-            workspace_load_answer(workspace, &problem->tensors[i], answer_array(answer, problem, &problem->tensors[i]));
-    /* Operators are the tuner's own; a plain kernel is the script's. */
-    bool is_the_scripts = !*problem->reference_identity;
-    Runnable reference;
-    runnable_bind(&reference, workspace, &problem->reference, oracle->binaries, answer->expected);
-    for (size_t i = 0; i < problem->reference.step_count; i++) {
-        gpu_enter(gpu, is_the_scripts ? PHASE_REFERENCE : PHASE_SUPPORT, 0);
-        runnable_queue_steps(&reference, i, i + 1);
-        CUresult result = cuStreamSynchronize(gpu->stream);
-        if (reference.refusal || result != CUDA_SUCCESS)
-            gpu_fail(gpu, is_the_scripts ? STATUS_BAD_INPUT : STATUS_ENVIRONMENT, "the reference failed: %s",
-                     reference.refusal ? reference.refusal : gpu_error_text(result).text);
-    }
-    gpu_enter(gpu, PHASE_SUPPORT, 0);
-    runnable_release(&reference);
-    for (size_t i = 0; i < problem->tensor_count; i++)
-        if (answer->expected[i].address)
+        if (written->expected[i].address)
+            workspace_load_answer(workspace, &problem->tensors[i],
+                                  answer_array(written, problem, &problem->tensors[i]));
+    if (oracle->reference_scratch != workspace->scratch)
+        runnable_release(&oracle->reference);
+    if (!oracle->reference.plan)
+        runnable_bind(&oracle->reference, workspace, &problem->reference, oracle->binaries, written->expected);
+    oracle->reference_scratch = workspace->scratch;
+    oracle_run_reference(&oracle->reference);
+    gpu_free_bytes(gpu);
+    if (!stays_bound)
+        runnable_release(&oracle->reference);
+    if (written != answer)
+        written->drawing.set = NULL;
+    for (size_t i = 0; i < problem->tensor_count; i++) {
+        Region region = answer->expected[i];
+        if (region.address && written != answer)
+            CUDA(gpu,
+                 cuMemcpyDtoDAsync(region.address, written->expected[i].address, (size_t)region.bytes, gpu->stream));
+        if (region.address)
             summarise(oracle, answer, i);
+    }
 }
 
 static bool same_drawing(const Drawing *left, const Drawing *right) {
@@ -72,7 +94,7 @@ Answer *oracle_answer(Oracle *oracle, const Drawing *drawing) {
     Answer *answer = &oracle->answers[same_drawing(drawing, &oracle->drawings[set]) && set < spare ? set : spare];
     if (!same_drawing(&answer->drawing, drawing)) {
         answer->drawing = *drawing;
-        run_reference(oracle, answer);
+        work_out(oracle, answer);
     }
     return answer;
 }
@@ -192,6 +214,7 @@ void oracle_open(Oracle *oracle, Workspace *workspace, const cJSON *binaries) {
 }
 
 void oracle_close(Oracle *oracle) {
+    runnable_release(&oracle->reference);
     for (size_t i = 0; i < oracle->answer_count; i++)
         for (size_t j = 0; j < oracle->workspace->problem.tensor_count; j++)
             region_free(oracle->workspace->gpu, &oracle->answers[i].expected[j]);

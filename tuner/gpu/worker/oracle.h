@@ -25,6 +25,9 @@ typedef struct {
     Drawing *drawings;     /* the standing one of each set */
     Answer *answers;
     size_t answer_count;
+    /* Preparing library calls takes far longer than running them, so where memory allows they stay prepared. */
+    Runnable reference;
+    CUdeviceptr reference_scratch; /* where the workspace's was when it was bound */
     Arena arena;
 } Oracle;
 
@@ -39,6 +42,8 @@ Drawing oracle_fresh_drawing(Oracle *oracle, size_t set, uint64_t seed);
 Answer *oracle_answer(Oracle *oracle, const Drawing *drawing);
 /* Whether something wrote over the answer; if so, it is forgotten. */
 bool oracle_forget_if_damaged(Oracle *oracle, Answer *answer);
+/* Runs a bound reference to its end, on the inputs as they are. A failure ends the worker. */
+void oracle_run_reference(Runnable *reference);
 SupportArray answer_array(const Answer *answer, const Problem *problem, const Tensor *tensor);
 
 #endif

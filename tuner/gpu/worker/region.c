@@ -39,20 +39,29 @@ void region_paint_bands(Gpu *gpu, Region region, unsigned pattern) {
     region_paint(gpu, band_of(region, true), pattern);
 }
 
-bool region_bands_hold(Gpu *gpu, Region region, unsigned pattern, const char *name, Text *why) {
-    for (int far = 1; far >= 0; far--) {
+void region_search_bands(Gpu *gpu, Region region, unsigned pattern, CUdeviceptr findings) {
+    for (int far = 0; far < REGION_BANDS; far++, findings += sizeof(SupportFindings)) {
         Region band = band_of(region, far);
-        SupportFindings found = gpu_inspect(gpu, SUPPORT_FIND_SCRATCHES, band.bytes,
-                                            (void *[]){&band.address, &band.bytes, &pattern, &gpu->findings});
-        if (found.faulty_count) {
-            SupportWord first = ~found.first_faulty_inverted;
+        gpu_launch(gpu, SUPPORT_FIND_SCRATCHES, band.bytes,
+                   (void *[]){&band.address, &band.bytes, &pattern, &findings});
+    }
+}
+
+bool region_bands_held(const SupportFindings *findings, const char *name, Text *why) {
+    for (int far = 1; far >= 0; far--) {
+        if (findings[far].faulty_count) {
+            SupportWord first = ~findings[far].first_faulty_inverted;
             text_format(why, "writes out of bounds: %llu bytes of the guard band changed, from %llu bytes %s of %s",
-                        found.faulty_count, far ? first : BAND_BYTES - first, far ? "past the end" : "before the start",
-                        name);
+                        findings[far].faulty_count, far ? first : BAND_BYTES - first,
+                        far ? "past the end" : "before the start", name);
             return false;
         }
     }
     return true;
+}
+
+void region_queue_checksum(Gpu *gpu, Region region, CUdeviceptr findings) {
+    gpu_launch(gpu, SUPPORT_CHECKSUM, region.bytes / 8 + 1, (void *[]){&region.address, &region.bytes, &findings});
 }
 
 uint64_t region_checksum(Gpu *gpu, Region region) {

@@ -19,8 +19,12 @@ void region_free(Gpu *gpu, Region *region);
 /* Fills the buffer with a 16-bit pattern. */
 void region_paint(Gpu *gpu, Region region, unsigned pattern);
 void region_paint_bands(Gpu *gpu, Region region, unsigned pattern);
-/* Appends what was overwritten, unless the bands still hold the pattern. */
-bool region_bands_hold(Gpu *gpu, Region region, unsigned pattern, const char *name, Text *why);
+/* Queues the search for bytes of the bands that lost the pattern, into REGION_BANDS cleared findings. */
+enum { REGION_BANDS = 2 };
+void region_search_bands(Gpu *gpu, Region region, unsigned pattern, CUdeviceptr findings);
+/* From those findings: appends what was overwritten, if anything was. */
+bool region_bands_held(const SupportFindings *findings, const char *name, Text *why);
+void region_queue_checksum(Gpu *gpu, Region region, CUdeviceptr findings);
 uint64_t region_checksum(Gpu *gpu, Region region);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 /* One element may be this many times the bound off, relative to its own size plus the output's typical size. Honest
  * rounding stays within about six deviations in a billion elements; a wrong element is off by its whole size. */
@@ -69,53 +70,74 @@ static Region buffer_at(const Candidate *candidate, size_t index) {
     return index < tensor_count ? workspace->tensors[index] : candidate->runnable.scratch[index - tensor_count];
 }
 
-static void set_traps(const Candidate *candidate, uint64_t *checksums) {
-    const Workspace *workspace = candidate->runnable.workspace;
-    const Problem *problem = &workspace->problem;
-    for (size_t i = 0; i < problem->tensor_count + candidate->plan.scratch_count; i++) {
-        Region region = buffer_at(candidate, i);
-        region_paint_bands(workspace->gpu, region, band_pattern(candidate, i));
-        if (i >= problem->tensor_count || problem->tensors[i].role == ROLE_OUTPUT)
-            region_paint(workspace->gpu, region, poison_for(candidate));
-        else if (problem->tensors[i].role == ROLE_INPUT)
-            checksums[i] = region_checksum(workspace->gpu, region);
-    }
+static bool is_read_only(const Problem *problem, size_t buffer) {
+    return buffer < problem->tensor_count && problem->tensors[buffer].role == ROLE_INPUT;
 }
 
-static bool traps_hold(const Candidate *candidate, const uint64_t *checksums, Text *why) {
-    const Workspace *workspace = candidate->runnable.workspace;
-    const Problem *problem = &workspace->problem;
+/* Returns the checksum of each read-only input, which the caller frees. A network has hundreds, so here and below all
+ * the buffers are inspected with one wait. */
+static SupportFindings *set_traps(const Candidate *candidate) {
+    Gpu *gpu = candidate->runnable.workspace->gpu;
+    const Problem *problem = &candidate->runnable.workspace->problem;
+    CUdeviceptr findings = gpu_clear_batch(gpu, problem->tensor_count);
     for (size_t i = 0; i < problem->tensor_count + candidate->plan.scratch_count; i++) {
         Region region = buffer_at(candidate, i);
+        region_paint_bands(gpu, region, band_pattern(candidate, i));
+        if (is_read_only(problem, i))
+            region_queue_checksum(gpu, region, findings + i * sizeof(SupportFindings));
+        else if (i >= problem->tensor_count || problem->tensors[i].role == ROLE_OUTPUT)
+            region_paint(gpu, region, poison_for(candidate));
+    }
+    return gpu_read_batch(gpu, problem->tensor_count);
+}
+
+/* For each buffer, the findings of its bands and then its checksum. The caller frees them. */
+enum { FINDINGS_A_BUFFER = REGION_BANDS + 1 };
+static SupportFindings *inspect_traps(const Candidate *candidate, size_t buffer_count) {
+    Gpu *gpu = candidate->runnable.workspace->gpu;
+    CUdeviceptr findings = gpu_clear_batch(gpu, buffer_count * FINDINGS_A_BUFFER);
+    for (size_t i = 0; i < buffer_count; i++, findings += FINDINGS_A_BUFFER * sizeof(SupportFindings)) {
+        region_search_bands(gpu, buffer_at(candidate, i), band_pattern(candidate, i), findings);
+        if (is_read_only(&candidate->runnable.workspace->problem, i))
+            region_queue_checksum(gpu, buffer_at(candidate, i), findings + REGION_BANDS * sizeof(SupportFindings));
+    }
+    return gpu_read_batch(gpu, buffer_count * FINDINGS_A_BUFFER);
+}
+
+static bool traps_hold(const Candidate *candidate, const SupportFindings *before, Text *why) {
+    const Problem *problem = &candidate->runnable.workspace->problem;
+    size_t buffer_count = problem->tensor_count + candidate->plan.scratch_count;
+    SupportFindings *findings = inspect_traps(candidate, buffer_count);
+    bool hold = true;
+    for (size_t i = 0; i < buffer_count && hold; i++) {
+        const SupportFindings *after = &findings[i * FINDINGS_A_BUFFER];
         Label name;
         if (i < problem->tensor_count)
             snprintf(name.text, sizeof name.text, "'%s'", problem->tensors[i].name);
         else
             snprintf(name.text, sizeof name.text, "scratch buffer %zu", i - problem->tensor_count + 1);
-        if (!region_bands_hold(workspace->gpu, region, band_pattern(candidate, i), name.text, why))
-            return false;
-        if (i < problem->tensor_count && problem->tensors[i].role == ROLE_INPUT &&
-            region_checksum(workspace->gpu, region) != checksums[i]) {
+        hold = region_bands_held(after, name.text, why);
+        if (hold && is_read_only(problem, i) && after[REGION_BANDS].checksum != before[i].checksum) {
             text_format(why, "overwrites the read-only input %s", name.text);
-            return false;
+            hold = false;
         }
     }
-    return true;
+    free(findings);
+    return hold;
 }
 
 static bool run_is_right(Candidate *candidate, Oracle *oracle, const Drawing *drawing, const Answer *answer,
                          Text *why) {
     Workspace *workspace = oracle->workspace;
     const Problem *problem = &workspace->problem;
-    uint64_t *checksums = arena_new(&candidate->arena, problem->tensor_count, sizeof *checksums);
     workspace_draw(workspace, drawing, false);
-    set_traps(candidate, checksums);
-    gpu_wait(workspace->gpu);
+    SupportFindings *checksums = set_traps(candidate);
     gpu_enter(workspace->gpu, PHASE_CANDIDATE, candidate->entry);
     runnable_queue(&candidate->runnable);
     gpu_wait(workspace->gpu);
     gpu_enter(workspace->gpu, PHASE_SUPPORT, 0);
     bool right = candidate_note_refusal(candidate) && traps_hold(candidate, checksums, why);
+    free(checksums);
     for (const Tensor *tensor = problem->tensors; right && answer && tensor < problem->tensors + problem->tensor_count;
          tensor++)
         right =
@@ -135,7 +157,9 @@ bool validate_run(Candidate *candidate, Oracle *oracle, const Drawing *drawing, 
         if (right || !answer || !oracle_forget_if_damaged(oracle, answer))
             break;
     }
-    candidate->check_count++;
+    /* By now the driver has found room for its modules and its stacks. */
+    if (!candidate->check_count++)
+        gpu_free_bytes(oracle->workspace->gpu);
     if (!right && candidate_stands(candidate))
         candidate->trial = trial_failure(OUTCOME_WRONG, arena_format(&candidate->arena, "%s (input set '%s'%s)",
                                                                      text_string(&why), drawing->set->name, occasion));

@@ -92,7 +92,9 @@ static Region upload_file(Gpu *gpu, const Distribution *distribution, int64_t by
         got = pread(descriptor, content + done, (size_t)(bytes - done), distribution->offset_bytes + done);
     if (got < 0)
         gpu_fail(gpu, STATUS_BAD_INPUT, "cannot read %s: %s", distribution->path, strerror(errno));
-    if (!digest_equal(digest_bytes(content, (size_t)bytes), distribution->digest))
+    if (distribution->captured && got == 0)
+        gpu_fail(gpu, STATUS_ENVIRONMENT, "%s was cut short under this run, which can be resumed", distribution->path);
+    if (!distribution->captured && !digest_equal(digest_bytes(content, (size_t)bytes), distribution->digest))
         gpu_fail(gpu, STATUS_BAD_INPUT, "%s changed after the script read it", distribution->path);
     close(descriptor);
     Region region = region_allocate(gpu, bytes, distribution->path);

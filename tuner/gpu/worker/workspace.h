@@ -32,7 +32,8 @@ void workspace_close(Workspace *workspace);
 
 int64_t workspace_expected_bytes(const Workspace *workspace);
 int64_t workspace_scratch_needed(const Workspace *workspace, const Plan *plan);
-/* Growing moves the area, so no plan may be bound at the time. False when this GPU could never have that much. */
+/* Growing moves the area, so a plan that was bound before must be bound again. False when this GPU could never have
+ * that much. */
 bool workspace_reserve(Workspace *workspace, int64_t scratch_bytes);
 
 SupportArray workspace_array(const Workspace *workspace, const Tensor *tensor);

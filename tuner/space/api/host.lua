@@ -79,7 +79,7 @@ function host.shape(request)
   return { sizes = sizes }
 end
 
----@param request { stage: string?, sizes: table<string, integer>, precision: string, device: table }
+---@param request { stage: string?, sizes: table<string, integer>, precision: string, device: table, weights: Weights? }
 ---@return table
 function host.open(request)
   local opening = stage_named[request.stage] or task
@@ -95,7 +95,7 @@ function host.open(request)
   end
   opened = opened + 1
   instances[opened], host.tests[opened] = instance, tests
-  return { instance = opened, families = described, problem = problems.encode(instance) }
+  return { instance = opened, families = described, problem = problems.encode(instance, request.weights) }
 end
 
 ---@param request { instance: integer }

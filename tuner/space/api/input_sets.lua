@@ -54,8 +54,9 @@ end
 ---@param task Task
 ---@param tensors Buffer[]
 ---@param context table<string, any>
+---@param weights table<string, Distribution>? in place of what those tensors declare
 ---@return table[]
-function input_sets.encode(task, tensors, context)
+function input_sets.encode(task, tensors, context, weights)
   local given = task.input_sets and
     check.blaming(task.input_sets, checked, task.input_sets(context.shape, context.precision), tensors) or {}
   local magnitudes = magnitudes_of(task, tensors, context.precision) or {}
@@ -72,11 +73,12 @@ function input_sets.encode(task, tensors, context)
   for _, name in ipairs(names) do
     local set, differs = { name = name, magnitude = magnitude_of[name] or 1, inputs = {} }, name == "typical"
     for i, tensor in ipairs(tensors) do
-      local chosen = given[name] and given[name][tensor.name]
+      local weight = weights and weights[tensor.name]
+      local chosen = not (weight and name == "typical") and given[name] and given[name][tensor.name]
       stored[i] = stored[i] or {}
-      local usual = name == "ramp" and declared(tensor):ramped() or declared(tensor)
+      local usual = weight or name == "ramp" and declared(tensor):ramped() or declared(tensor)
       local input = distributions.encode(chosen or usual, tensor, stored[i])
-      local is_free = not chosen and not tensor.distribution and elements.is_float(tensor.type)
+      local is_free = not chosen and not weight and not tensor.distribution and elements.is_float(tensor.type)
       input.extreme = is_free and magnitude_of[name] ~= nil
       differs = differs or tensor.role ~= "output" and (chosen or input.extreme or name == "ramp" and input.ramped)
       set.inputs[i] = input

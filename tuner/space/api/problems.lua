@@ -171,9 +171,31 @@ local function add_baselines(instance, problem, returned)
   end
 end
 
+---@class Weights what --weights names
+---@field path string absolute
+---@field is_folder boolean
+
 ---@param instance Instance
+---@param weights Weights
+---@return table[]
+local function sets_with_weights(instance, weights)
+  local files = {}
+  for _, tensor in ipairs(instance.tensors) do
+    if tensor.is_weight then
+      files[tensor.name] = not weights.is_folder and distributions.file("safetensors", weights.path) or
+        distributions.file("npy", ("%s/%s.npy"):format(weights.path, tensor.name))
+    end
+  end
+  if not next(files) then
+    check.fail("--weights has nothing to fill: %s marks no input with :weight()", instance.task.name)
+  end
+  return input_sets.encode(instance.task, instance.tensors, instance.context, files)
+end
+
+---@param instance Instance
+---@param weights Weights?
 ---@return table
-function problems.encode(instance)
+function problems.encode(instance, weights)
   local task, context = instance.task, instance.context
   local problem = { tolerance = task.tolerance or CLASS_TOLERANCE[context.precision], tensors = {}, baselines = {},
                     sets = check.blaming(task.tensors, input_sets.encode, task, instance.tensors, context) }
@@ -198,6 +220,10 @@ function problems.encode(instance)
   elseif task.baseline == nil and not task.is_stage and problem.reference_identity then
     check.blaming(task.reference, add_baselines, instance, problem, truth)
   end
+  if weights and problem.answers then
+    check.fail("--weights cannot change the inputs of %s, whose reference's answers are fixed", task.name)
+  end
+  problem.sets_with_weights = weights and sets_with_weights(instance, weights)
   return problem
 end
 
