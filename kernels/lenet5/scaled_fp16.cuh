@@ -1,0 +1,46 @@
+// fp32 values as fp16 operands: scaled by a power of two so that the largest fits, then rounded to one part (tf32's
+// accuracy) or split into a high and a low part (fp32's).
+#pragma once
+
+#include "common/convert.cuh"
+
+struct Scale {
+    float up, down;
+
+    // Takes magnitudes up to `largest` to below 2^15.
+    __device__ __forceinline__ explicit Scale(float largest) {
+        constexpr u32 TOP = 14, BIAS = 127, FRACTION_BITS = 23;
+        const u32 exponent = max(__float_as_uint(largest) >> FRACTION_BITS, TOP + 1) - TOP;
+        up = __uint_as_float((2 * BIAS - exponent) << FRACTION_BITS);
+        down = __uint_as_float(exponent << FRACTION_BITS);
+    }
+};
+
+// Two scaled values. `parts[0]` is the high part.
+template <int Parts> struct Word {
+    u32 parts[Parts];
+
+    __device__ __forceinline__ Word(float first, float second) {
+        parts[0] = pack_fp16(first, second);
+        if constexpr (Parts == 2) {
+            const float2 high = unpack_fp16(parts[0]);
+            parts[1] = pack_fp16(first - high.x, second - high.y);
+        }
+    }
+};
+
+__device__ __forceinline__ float largest_magnitude(float largest, float4 quad) {
+    return fmaxf(fmaxf(fmaxf(largest, fabsf(quad.x)), fabsf(quad.y)), fmaxf(fabsf(quad.z), fabsf(quad.w)));
+}
+
+// The largest of the warp's values, none of which is negative, in every lane.
+__device__ __forceinline__ float warp_largest(float magnitude) {
+#if __CUDA_ARCH__ >= 800
+    return __uint_as_float(__reduce_max_sync(ALL_LANES, __float_as_uint(magnitude)));
+#else
+#pragma unroll
+    for (int distance = WARP_SIZE / 2; distance > 0; distance /= 2)
+        magnitude = fmaxf(magnitude, __shfl_xor_sync(ALL_LANES, magnitude, distance));
+    return magnitude;
+#endif
+}
