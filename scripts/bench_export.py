@@ -18,6 +18,8 @@ from bench.export_builds import CONSUMERS, ROOT, Builder, call
 
 SPAN_SHARE, SPAN_SLACK_US, HOST_LIMIT_US = 0.03, 0.2, 1.0
 TASKS = ["gemm_gelu", "linear_gelu", "dilated_conv", "gibbs", "batch_norm"]
+# Unless they are asked for by name, these are left out when they have no winners.
+NETWORKS = ["lenet5", "densenet201"]
 Builds = dict[tuple[str, ...], Future[Path]]
 
 
@@ -71,7 +73,9 @@ def check_task(task: str, results: list[dict[str, Any]], builds: Builds) -> list
 
     module = load_module(builds[task, "torch"].result())
     untuned = {"shape": "untuned", "sizes": MODELS[task][1], "winner": {}}
-    return [name for result in (*results, results[0] | untuned) for name in check_result(module, task, result, builds)]
+    if task not in NETWORKS or results[0].get("general"):
+        results = [*results, results[0] | untuned]
+    return [name for result in results for name in check_result(module, task, result, builds)]
 
 
 def start_builds(pool: ThreadPoolExecutor, builder: Builder, task: str, precisions: set[str]) -> Builds:
@@ -116,7 +120,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("prefix", type=Path, help="an installation or bundle: the folder that has bin/tune")
     parser.add_argument("--from", dest="winners", type=Path, default=ROOT / "reports")
-    parser.add_argument("--tasks", nargs="*", choices=TASKS, default=TASKS)
+    parser.add_argument("--tasks", nargs="*", choices=TASKS + NETWORKS, help="default: all, but no untuned network")
     parser.add_argument("--consumers", nargs="*", choices=list(CONSUMERS), default=list(CONSUMERS))
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
@@ -125,7 +129,10 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         arch = int(capability.replace(".", ""))
         builder = Builder(options.prefix.resolve(), options.winners.resolve(), Path(scratch), arch)
-        return int(bool(run(builder, gpu, options.tasks, options.consumers)))
+        tasks = options.tasks
+        if tasks is None:
+            tasks = TASKS + [task for task in NETWORKS if stored_results(builder.winners, task, gpu, arch)]
+        return int(bool(run(builder, gpu, tasks, options.consumers)))
 
 
 if __name__ == "__main__":

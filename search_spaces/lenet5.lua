@@ -7,8 +7,8 @@ local tiles = require "lib.lenet5_tiles"
 local FEATURES = layers.FEATURES
 
 -- Completes a task or a stage that runs some of the layers.
----@param list fun(s: tunefork.Shape): LenetLayer[]
----@param ends fun(s: tunefork.Shape): tunefork.Buffer, tunefork.Buffer its input and its output
+---@param list fun(s: table): LenetLayer[]
+---@param ends fun(s: table): table, table its input and its output
 ---@param fields table
 ---@return table fields
 local function running(list, ends, fields)
@@ -49,7 +49,7 @@ local linear = stage(running(
 
 -- Adds the task's weights and biases of these layers to a call's tensors.
 ---@param list LenetLayer[]
----@param t tunefork.Tensors
+---@param t table
 ---@param tensors table
 ---@return table tensors
 local function with_weights(list, t, tensors)

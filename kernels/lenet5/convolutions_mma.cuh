@@ -255,7 +255,9 @@ struct alignas(16) Convolutions {
                 if (y > 0)
                     multiply_row(sums[1], weights[y - 1], words);
             }
-            const auto sum = [&](int dy, int i) { return sums[dy][0][i] + (PARTS == 2 ? sums[dy][PARTS - 1][i] : -0.0f); };
+            const auto sum = [&](int dy, int i) {
+                return sums[dy][0][i] + (PARTS == 2 ? sums[dy][PARTS - 1][i] : -0.0f);
+            };
             const auto pooled = [&](int i, float offset) {
                 return relu(largest_of(sum(0, i), sum(0, i + 1), sum(1, i), sum(1, i + 1)) * factor + offset);
             };

@@ -197,8 +197,10 @@ struct Classifier {
     __device__ __forceinline__ void run(Layer fc1, Layer fc2, Layer fc3, const Activations<FEATURES> &features,
                                         Fill fill, int images, int classes, float *logits) {
         const auto filled = [] {};
-        dense(fc1, features, 0, HIDDEN1, fill, [&](int image, int i, float sum) { hidden1.rows[image][i] = relu(sum); });
-        dense(fc2, hidden1, 0, HIDDEN2, filled, [&](int image, int i, float sum) { hidden2.rows[image][i] = relu(sum); });
+        dense(fc1, features, 0, HIDDEN1, fill,
+              [&](int image, int i, float sum) { hidden1.rows[image][i] = relu(sum); });
+        dense(fc2, hidden1, 0, HIDDEN2, filled,
+              [&](int image, int i, float sum) { hidden2.rows[image][i] = relu(sum); });
         dense(fc3, hidden2, 0, classes, filled, [&](int image, int i, float sum) {
             if (image < images)
                 logits[i64{image} * classes + i] = sum;

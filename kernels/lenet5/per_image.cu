@@ -123,7 +123,8 @@ __device__ __forceinline__ void convolve_image(Storage &storage, u32 rank) {
         const u32 task = min(first + lane, end - 1), map = task / MAP_SIZE;
         const float *corner = &storage.image[2 * (task % MAP_SIZE / MAP_SIDE * IMAGE_SIDE + task % MAP_SIDE)];
         float sums[1][4] = {};
-        convolve_window(sums, [&](int y) { return corner + y * IMAGE_SIDE; }, Filter(storage.filters[map]));
+        convolve_window(
+            sums, [&](int y) { return corner + y * IMAGE_SIDE; }, Filter(storage.filters[map]));
         const float value = pool(sums[0], storage.conv1_bias[map]);
 #if RANKS > 1
         const float4 quad = gather_quad(value);
@@ -154,7 +155,8 @@ __device__ __forceinline__ void convolve_maps(Storage &storage, u32 rank) {
         const u32 task = first + threadIdx.x % WARP_SIZE / 8, place = min(task / RANK_PLANES, u32{PLANE_SIZE - 1});
         const float *corner = &storage.maps[map * MAP_SIZE + 2 * (place / PLANE_SIDE * MAP_SIDE + place % PLANE_SIDE)];
         float sums[1][4] = {};
-        convolve_window(sums, [&](int y) { return corner + y * MAP_SIDE; }, filter);
+        convolve_window(
+            sums, [&](int y) { return corner + y * MAP_SIDE; }, filter);
 #pragma unroll
         for (float &sum : sums[0])
             sum = warp_sum<8>(threadIdx.x % 8 < MAPS ? sum : 0.0f);
@@ -261,7 +263,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     if (threadIdx.x < PIXELS / 4)
         cp_async<16>(&storage.image[4 * threadIdx.x], x + image * PIXELS + 4 * threadIdx.x);
     request_rows<MAPS, TAPS, 1, FILTER_PITCH, TAPS>(storage.filters[0], conv1_weight);
-    request_rows<RANK_PLANES * MAPS, TAPS, 1, FILTER_PITCH, TAPS>(storage.filters[MAPS], conv2_weight + rank * RANK_PLANES * MAPS * TAPS);
+    request_rows<RANK_PLANES * MAPS, TAPS, 1, FILTER_PITCH, TAPS>(storage.filters[MAPS],
+                                                                  conv2_weight + rank * RANK_PLANES * MAPS * TAPS);
     request_values(storage.conv1_bias, conv1_bias, MAPS);
     request_values(storage.conv2_bias, conv2_bias, PLANES);
     cp_async_commit();

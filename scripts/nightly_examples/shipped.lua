@@ -7,6 +7,7 @@ return {
     "gibbs",
     { space = "dilated_conv", precisions = { "all" } },
     { space = "gemm_gelu", precisions = { "all" } },
+    { space = "lenet5", precisions = { "fp32", "tf32" } },
     { space = "linear_gelu", precisions = { "all" } },
   },
 }

@@ -41,8 +41,8 @@ local BIAS = uniform(-0.5, 0.5)
 
 -- He's range keeps the signal's size from layer to layer, so the image and every weight and bias show in the logits.
 ---@param list LenetLayer[]
----@param tensors table<string, tunefork.Buffer> the others
----@return table<string, tunefork.Buffer>
+---@param tensors table<string, table> the others
+---@return table<string, table>
 function layers.declare(list, tensors)
   for _, layer in ipairs(list) do
     local bound = math.sqrt(6 / fan_in(layer))
@@ -65,10 +65,10 @@ function layers.input_sets(list, precision)
 end
 
 ---@param list LenetLayer[]
----@param t tunefork.Tensors
+---@param t table
 ---@return table outputs
 function layers.reference(list, t)
-  local x = t.x --[[@as ref.Operand]]
+  local x = t.x
   for _, layer in ipairs(list) do
     local weight, bias = t[layer.name .. ".weight"], t[layer.name .. ".bias"]
     if layer.places > 1 then
@@ -83,7 +83,7 @@ end
 
 -- A kernel's arguments: x, each layer's weight and bias, y, and then the rest.
 ---@param list LenetLayer[]
----@param t tunefork.Tensors
+---@param t table
 ---@return table
 function layers.arguments(list, t, ...)
   local arguments = { t.x }
@@ -96,7 +96,7 @@ end
 ---@param list LenetLayer[]
 ---@param batch integer
 ---@param parts integer of the tensor cores' operands; 0 without them
----@return tunefork.Work
+---@return table
 function layers.work(list, batch, parts)
   local first, last = list[1], list[#list]
   local values = batch * (first.places > 1 and layers.PIXELS or first.shape[2])

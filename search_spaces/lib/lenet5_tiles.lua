@@ -44,7 +44,7 @@ end
 -- The fewest images a block that need no more than one block on each multiprocessor, or else the most.
 ---@param choices integer[] ascending
 ---@param batch integer
----@param device tunefork.Device
+---@param device table
 ---@return integer
 local function images_to_fill(choices, batch, device)
   for _, images in ipairs(choices) do
@@ -69,7 +69,7 @@ local RESIDENT = {
   end,
 }
 
--- What the two methods of convolving bring to a family. `starts(images, precision)` lists configurations, best first.
+-- What the two methods of convolving bring to a family. `starts(images)` lists configurations, best first.
 local METHODS = {}
 
 METHODS.simt = {
@@ -86,7 +86,9 @@ METHODS.simt = {
   },
   constraints = {
     whole_groups = function(images, group) return images % group == 0 end,
-    threads_have_work = function(warps, group, thread_planes) return WARP * warps <= 2 * 400 * group // thread_planes end,
+    threads_have_work = function(warps, group, thread_planes)
+      return WARP * warps <= 2 * layers.FEATURES * group // thread_planes
+    end,
   },
   defines = function(p) return { GROUP = p.group, THREAD_PLANES = p.thread_planes } end,
   starts = function(images)
@@ -116,7 +118,8 @@ METHODS.mma = {
   constraints = { warps_have_work = function(warps, images) return warps <= math.max(images, 4) end },
   defines = function(p) return { MAP_ROWS = p.map_rows, TILE_UNROLL = p.tile_unroll } end,
   starts = function(images)
-    local best = { images = images, warps = math.min(math.max(images, 4), 16), blocks_per_sm = 1, map_rows = 2, tile_unroll = 1 }
+    local warps = math.min(math.max(images, 4), 16)
+    local best = { images = images, warps = warps, blocks_per_sm = 1, map_rows = 2, tile_unroll = 1 }
     return {
       best, with(best, { tile_unroll = 7 }), with(best, { map_rows = 1 }),
       with(best, { images = math.min(images, 16), warps = 8, blocks_per_sm = 2 }),
@@ -149,7 +152,7 @@ local function add_starts(family, method, shared_bytes, extra)
   return family
 end
 
----@param p tunefork.Config
+---@param p table
 ---@return table
 local function dense_defines(p)
   return {
@@ -159,7 +162,7 @@ local function dense_defines(p)
 end
 
 ---@param method table
----@param p tunefork.Config
+---@param p table
 ---@return table
 local function convolution_defines(method, p)
   return with(method.defines(p), {
@@ -283,7 +286,7 @@ function tiles.classifier()
 end
 
 -- One fully connected layer.
----@param list fun(s: tunefork.Shape): LenetLayer[]
+---@param list fun(s: table): LenetLayer[]
 ---@return table families
 function tiles.linear(list)
   return dense_families {
