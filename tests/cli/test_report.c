@@ -91,8 +91,8 @@ DEFINE_TEST(the_parameter_that_sets_the_span_is_the_one_that_matters) {
     assert_json(analysis, "parameters.1.effect", "0");
     const cJSON *step = test_json_at(analysis, "progress.0");
     for (; step->next; step = step->next)
-        assert_true(json_number(step->next, "span_us", 0) < json_number(step, "span_us", 0));
-    assert_json(step, "span_us", "4");
+        assert_true(json_number(step->next, "cost", 0) < json_number(step, "cost", 0));
+    assert_json(step, "cost", "4");
     assert_contains(TUNE("report").out, "6 are within 5% of it, the median takes 1.50x and the worst 2.00x");
 }
 
@@ -103,7 +103,7 @@ DEFINE_TEST(disqualified_and_outdated_trials_are_not_the_best_so_far) {
     assert_status(TOY(NULL), 0);
     const cJSON *analysis = test_json_at(page_facts(), "results.0.analysis");
     assert_json(analysis, "trials", "4");
-    assert_json(analysis, "best_us", "4");
+    assert_json(analysis, "best_cost", "4");
     assert_json(analysis, "causes.0.count", "2");
     assert_json(analysis, "causes.0.detail", "pretending to be wrong");
 }

@@ -9,10 +9,13 @@
  *   FAKE_SEED=7                 of that noise
  *   FAKE_MEASURE_MS=20          how long each measurement, and each finalist, takes
  *   FAKE_LOG=FILE               gets a line for each start, request and hang: "EVENT gpu=INDEX pid=PROCESS span=NS"
- *   FAKE_TROUBLE=WHAT,EVENT,N   the device's own trouble, at an EVENT (start, problem, measure, finals or launch) after
- *                               a worker has seen N (default 0) of them: silence, memory, death, garbage or zero
- *   FAKE_WARNING=TEXT           the audit's warning about the task
- *   FAKE_CONDITIONS=JSON        the finals' conditions */
+ *   FAKE_TROUBLE=WHAT,EVENT,N   the device's own trouble, at an EVENT (start, problem, measure, finals, launch or
+ * profile) after a worker has seen N (default 0) of them: silence, memory, death, garbage or zero FAKE_WARNING=TEXT the
+ * audit's warning about the task FAKE_CONDITIONS=JSON        the finals' conditions FAKE_NO_ENERGY=TEXT         why
+ * energy cannot be measured FAKE_POWER_W=100            what a plan draws, plus a watt for each byte of its first
+ * step's dynamic shared memory
+ *
+ * A plan's counters say that it read a byte from DRAM for each nanosecond of its span. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,8 +27,8 @@
 #include "gpu/protocol.h"
 #include "model/binary.h"
 #include "model/device.h"
+#include "model/objective.h"
 #include "model/problem.h"
-#include "model/trial.h"
 
 typedef enum {
     ACT_NORMALLY,
@@ -51,6 +54,7 @@ typedef struct {
     double span_ns;
     Act act;
     Digest digest;
+    double power_w;
 } Pretence;
 
 static Channel channel = {.descriptor = CHANNEL_WORKER_DESCRIPTOR};
@@ -134,7 +138,9 @@ static Pretence read_pretence(const cJSON *build) {
     for (size_t i = 0, found = 0; i < argument_count && found < COUNT_OF(scalars); i++)
         if (plan.steps[0].arguments[i].kind == ARGUMENT_SCALAR)
             scalars[found++] = plan.steps[0].arguments[i].scalar.bits;
-    Pretence pretence = {(double)scalars[0], (Act)scalars[1], json_digest(json_get(build, "plan"))};
+    Pretence pretence = {(double)scalars[0], (Act)scalars[1], json_digest(json_get(build, "plan")),
+                         numeric_setting("FAKE_POWER_W", "100") +
+                             (argument_count ? (double)plan.steps[0].shared_bytes : 0)};
     if (text_equal(setting("FAKE_SPANS", ""), "hash")) {
         double floor_ns = device_floor_ns(&device, plan.work.bytes > 0 ? &plan.work : &(Work){.bytes = traffic_bytes});
         pretence.span_ns = 2000 + floor_ns * 1.25 * pow(4, random_unit(&(Random){pretence.digest.low}));
@@ -199,13 +205,22 @@ static cJSON *examine(const Pretence *pretence, size_t entry, bool in_finals, St
     return reply;
 }
 
+static cJSON *add_energy(cJSON *trial, const Pretence *pretence, const cJSON *request) {
+    double energy_nj = json_number(trial, "span_ns", 0) * pretence->power_w;
+    if (objective_of(request) == OBJECTIVE_ENERGY && energy_nj > 0) {
+        Energy energy = energy_summarise(&energy_nj, 1, pretence->power_w);
+        energy_encode(&energy, trial);
+    }
+    return trial;
+}
+
 static cJSON *measure(const cJSON *request) {
     Pretence pretence = read_pretence(json_get(request, "build"));
     bool zero = note_event("measure", pretence.span_ns);
     cJSON *reply = examine(&pretence, 0, false, stopping_for_search(json_number(request, "rival_ns", 0)));
     if (zero)
         json_set_number(reply, "span_ns", 0);
-    return reply;
+    return add_energy(reply, &pretence, request);
 }
 
 static void hold_finals(const cJSON *request, cJSON *reply) {
@@ -213,8 +228,9 @@ static void hold_finals(const cJSON *request, cJSON *reply) {
     cJSON *entries = json_set(reply, "entries", cJSON_CreateArray());
     cJSON_ArrayForEach(build, builds) {
         Pretence pretence = read_pretence(build);
-        json_push(entries,
-                  examine(&pretence, json_count(entries), true, stopping_for_finals(json_flag(request, "hurried"))));
+        cJSON *trial =
+            examine(&pretence, json_count(entries), true, stopping_for_finals(json_flag(request, "hurried")));
+        json_push(entries, add_energy(trial, &pretence, request));
     }
     json_set(reply, "conditions", cJSON_Parse(setting("FAKE_CONDITIONS", "{}")));
 }
@@ -261,6 +277,9 @@ static cJSON *answer(const cJSON *request) {
         load_problem(request, reply);
     else if (text_equal(kind, "finals"))
         hold_finals(request, reply);
+    else if (text_equal(kind, "profile"))
+        json_set_number(json_set(reply, "counters", cJSON_CreateObject()), "dram_read_bytes",
+                        read_pretence(json_get(request, "build")).span_ns);
     else
         launch_bare(request);
     return reply;
@@ -284,6 +303,8 @@ static cJSON *greeting(void) {
     json_set(json, "device", device_encode(&device));
     json_set_integer(json, "device_count", (int64_t)count);
     json_set_string(json, "driver", "fake");
+    if (getenv("FAKE_NO_ENERGY"))
+        json_set_string(json, "no_energy", setting("FAKE_NO_ENERGY", ""));
     return json;
 }
 

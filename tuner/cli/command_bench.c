@@ -9,7 +9,8 @@
 typedef struct {
     Selection selection;
     const char *folder;
-    bool sanitize, as_json;
+    BenchSettings settings;
+    bool as_json;
     Rig rig;
     size_t line_count, failed_count;
 } Bench;
@@ -37,7 +38,7 @@ static bool bench_model(Bench *bench, Station *station, Arena *arena, Error *err
     bool done = winners != NULL;
     for (const cJSON *result = done ? json_get(winners, "results")->child : NULL; result && done; result = result->next)
         if (selection_covers(&bench->selection, result))
-            done = bench_result(&bench->rig, station, space, result, bench->sanitize, lines, error);
+            done = bench_result(&bench->rig, station, space, result, bench->settings, lines, error);
     report(bench, station, lines);
     cJSON_Delete(lines);
     cJSON_Delete(winners);
@@ -47,12 +48,13 @@ static bool bench_model(Bench *bench, Station *station, Arena *arena, Error *err
 static bool run(const Arguments *arguments, Arena *arena, Error *error) {
     Bench *bench = arena_new(arena, 1, sizeof *bench);
     bench->folder = arguments_string(arguments, "--from", "reports");
-    bench->sanitize = arguments_flag(arguments, "--sanitize");
+    bench->settings = (BenchSettings){arguments_flag(arguments, "--sanitize"), arguments_flag(arguments, "--profile")};
     bench->as_json = arguments_flag(arguments, "--json");
     RigSettings settings;
     bool done = selection_read_rig(arguments, &settings, arena, error) &&
                 selection_read(&bench->selection, arguments, arena, error) &&
-                (!bench->sanitize || sanitize_check_available(error)) && rig_open(&bench->rig, &settings, error);
+                (!bench->settings.sanitize || sanitize_check_available(error)) &&
+                rig_open(&bench->rig, &settings, error);
     for (size_t first = 0; done && first < bench->rig.station_count; first += rig_model_size(&bench->rig, first))
         done = bench_model(bench, &bench->rig.stations[first], arena, error);
     rig_close(&bench->rig);
@@ -79,6 +81,7 @@ const Command command_bench = {
             {"--precision", "CLASS", "fp32, tf32, fp16 or a list (default: all that are stored)", true},
             OPTION_FAMILY,
             OPTION_SANITIZE,
+            {"--profile", NULL, "read their hardware counters too", false},
             OPTION_JOBS,
             OPTION_KERNEL_TIMEOUT,
             OPTION_DEVICE_TIMEOUT,

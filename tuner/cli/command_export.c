@@ -57,13 +57,15 @@ static bool read_request(ExportRequest *request, const Selection *selection, con
         memcpy(request->precisions, selection->precisions, sizeof request->precisions);
     const char *arch = arguments_string(arguments, "--arch", NULL);
     Device device = {0};
-    int cache = 0;
+    int cache = 0, objective = OBJECTIVE_TIME;
     bool read = (!arch || device_typical(arch, &device, error)) && read_name(request, arguments, arena, error) &&
                 read_cover(request, arguments, arena, error) &&
                 arguments_choice(arguments, "--cache", caches, COUNT_OF(caches), &cache, error) &&
+                arguments_choice(arguments, "--objective", objective_names, OBJECTIVE_COUNT, &objective, error) &&
                 selection_read_compiler(arguments, &request->compiler, error);
     request->arch = device.arch;
     request->cache = caches[cache];
+    request->objective = (Objective)objective;
     return read;
 }
 
@@ -99,6 +101,7 @@ const Command command_export = {
             {"--family", "NAME", "the best of this kernel family in place of the winner; may be repeated", true},
             {"--arch", "sm_NN", "only GPUs of this architecture (default: all that are stored)", false},
             {"--cache", "cold|warm", "which result to take where both are stored (default: cold)", false},
+            {"--objective", "time|energy", "the same, and whose trials t4 and csv list (default: time)", false},
             {"--cover", "PERCENT%", "let shapes be this much slower so that they share few configurations", false},
             {"--name", "NAME", "starts every generated name (default: the task's name)", false},
             OPTION_JOBS,

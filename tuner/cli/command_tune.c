@@ -72,24 +72,27 @@ static bool read_settings(const Arguments *arguments, TuningSettings *settings, 
     settings->folder = arguments_string(arguments, "--out", "reports");
     settings->strategy = arguments_string(arguments, "--strategy", NULL);
     settings->sanitize = arguments_flag(arguments, "--sanitize");
+    settings->profile = arguments_flag(arguments, "--profile");
     settings->retime = arguments_flag(arguments, "--retime");
     settings->allow_unvalidated = arguments_flag(arguments, "--no-reference");
     bool unlimited =
         arguments_flag(arguments, "--time") || (settings->strategy && text_equal(settings->strategy, "exhaustive"));
     int64_t budget = unlimited ? -1 : TUNING_DEFAULT_BUDGET, seed = 0;
-    int cache = CACHE_COLD, timer = TIMER_CUPTI;
+    int cache = CACHE_COLD, timer = TIMER_CUPTI, objective = OBJECTIVE_TIME;
     bool read = search_check_strategy(settings->strategy, error) &&
                 arguments_integer(arguments, "--budget", 1, INT32_MAX, &budget, error) &&
                 arguments_integer(arguments, "--seed", 0, (int64_t)1 << 53, &seed, error) &&
                 arguments_seconds(arguments, "--time", &settings->time_s, error) &&
                 arguments_choice(arguments, "--cache", cache_mode_names, CACHE_MODE_COUNT, &cache, error) &&
                 arguments_choice(arguments, "--timer", timer_names, TIMER_KIND_COUNT, &timer, error) &&
+                arguments_choice(arguments, "--objective", objective_names, OBJECTIVE_COUNT, &objective, error) &&
                 read_shard(arguments_string(arguments, "--shard", "0/1"), &settings->shard, arena, error) &&
                 read_warm_start(arguments, settings, arena, error);
     settings->budget = budget < 0 ? SIZE_MAX : (size_t)budget;
     settings->seed = (uint64_t)seed;
     settings->cache = (CacheMode)cache;
     settings->timer = (TimerKind)timer;
+    settings->objective = (Objective)objective;
     return read;
 }
 
@@ -153,6 +156,8 @@ const Command command_tune = {
             {"--seed", "N", "for the search (default: 0)", false},
             {"--cache", "cold|warm", "flush L2 before each sample (default), or not", false},
             {"--timer", "cupti|events", "events are coarser, and are never ranked against CUPTI's figures", false},
+            {"--objective", "time|energy", "rank by span (default), or by the energy of a launch", false},
+            {"--profile", NULL, "read the finalists' hardware counters", false},
             OPTION_SANITIZE,
             {"--retime", NULL, "hold the finals even if nothing has changed", false},
             {"--no-reference", NULL, "accept a script with no reference; its results are marked unvalidated", false},

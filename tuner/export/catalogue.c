@@ -21,14 +21,16 @@ static const char *command_for(Catalogue *catalogue, const char *shape, const ch
 const char *catalogue_command(Catalogue *catalogue, const Choice *choice) {
     const char *cache = json_string(choice->result, "cache", ""), *timer = json_string(choice->result, "timer", "");
     return arena_format(
-        &catalogue->arena, "%s%s%s",
+        &catalogue->arena, "%s%s%s%s",
         command_for(catalogue, choice->instance->shape.name, precision_names[choice->instance->precision]),
-        text_equal(cache, "warm") ? " --cache warm" : "", text_equal(timer, "events") ? " --timer events" : "");
+        text_equal(cache, "warm") ? " --cache warm" : "", text_equal(timer, "events") ? " --timer events" : "",
+        objective_of(choice->result) == OBJECTIVE_ENERGY ? " --objective energy" : "");
 }
 
 /* Of two results at one shape and precision, the one with the higher merit is exported. */
 static int merit(const ExportRequest *request, const cJSON *result) {
-    return 2 * text_equal(json_string(result, "cache", ""), request->cache) +
+    return 4 * (objective_of(result) == request->objective) +
+           2 * text_equal(json_string(result, "cache", ""), request->cache) +
            text_equal(json_string(result, "timer", ""), "cupti");
 }
 
@@ -55,10 +57,12 @@ static bool is_allowed(const Space *space, const cJSON *entry) {
 
 static const cJSON *best_allowed(const Space *space, const cJSON *result) {
     const cJSON *best = NULL;
+    Objective objective = objective_of(result);
     if (is_allowed(space, json_get(result, "winner")))
         return json_get(result, "winner");
     for (const cJSON *entry = json_get(result, "families")->child; entry; entry = entry->next)
-        if (is_allowed(space, entry) && (!best || json_number(entry, "span_us", 0) < json_number(best, "span_us", 0)))
+        if (is_allowed(space, entry) &&
+            (!best || objective_entry_cost(objective, entry) < objective_entry_cost(objective, best)))
             best = entry;
     return best;
 }
@@ -89,6 +93,9 @@ static bool add_choice(Catalogue *catalogue, const char *path, const cJSON *resu
     if (staleness)
         return error_set(error, STATUS_BAD_INPUT, "the winner of %s at %s is stale: %s; run: %s", space->name, where,
                          staleness, catalogue_command(catalogue, choice));
+    if (objective_of(result) != catalogue->request->objective)
+        warn_user("%s was not tuned for %s, so its winner by %s is exported", where,
+                  objective_names[catalogue->request->objective], objective_names[objective_of(result)]);
     if (!json_flag(result, "validated"))
         warn_user("%s was tuned without a reference; it is exported, marked as unvalidated", where);
     return true;
@@ -163,12 +170,15 @@ static void describe_choice(const Choice *choice, Text *lines) {
     text_format(lines, "\n%s\n  %s (%s cache, %s), ", spelling_comment(&arena, what.data),
                 label_span(1000 * json_number(entry, "span_us", 0)).text, json_string(result, "cache", ""),
                 json_string(result, "timer", ""));
+    if (objective_of(result) == OBJECTIVE_ENERGY)
+        text_format(lines, "chosen for its energy of %s, ",
+                    energy_label(objective_entry_cost(OBJECTIVE_ENERGY, entry)).text);
     if (json_flag(result, "validated"))
         text_format(lines, "relative error %.2g", json_number(entry, "error", 0));
     else
         text_add(lines, "UNVALIDATED: the script had no reference");
     if (choice->loss > 0)
-        text_format(lines, ", %.1f%% slower than the best", 100 * choice->loss);
+        text_format(lines, ", %.1f%% %s than the best", 100 * choice->loss, objective_worse(objective_of(result)));
     text_format(lines, "\n  plan %s, tuned %s by tune %s, NVRTC %s, driver %s", json_string(entry, "plan_key", ""),
                 json_string(provenance, "date", ""), json_string(provenance, "tunefork", ""),
                 json_string(provenance, "nvrtc", ""), json_string(provenance, "driver", ""));

@@ -82,8 +82,9 @@ static bool visit_trial(void *context, const cJSON *record, int64_t offset, Erro
 }
 
 static double loss_of(const Sweep *sweep, size_t candidate, size_t shape) {
-    return json_number(measurement_of(sweep, candidate, shape)->entry, "span_us", 1e300) /
-               json_number(sweep->shapes[shape]->entry, "span_us", 1) -
+    Objective objective = objective_of(sweep->shapes[shape]->result);
+    return objective_entry_cost(objective, measurement_of(sweep, candidate, shape)->entry) /
+               objective_entry_cost(objective, sweep->shapes[shape]->entry) -
            1;
 }
 
@@ -141,9 +142,9 @@ static void assign(Sweep *sweep) {
         }
     }
     const Instance *instance = sweep->shapes[0]->instance;
-    fprintf(stderr, "%s, %s: %zu shapes are covered by %zu configuration%s, at most %.1f%% slower than their best\n",
+    fprintf(stderr, "%s, %s: %zu shapes are covered by %zu configuration%s, at most %.1f%% %s than their best\n",
             instance->device.name, precision_names[instance->precision], sweep->shape_count, used, used > 1 ? "s" : "",
-            100 * worst);
+            100 * worst, objective_worse(objective_of(sweep->shapes[0]->result)));
 }
 
 static bool cover_sweep(Sweep *sweep, Error *error) {

@@ -5,12 +5,14 @@
 #include "export/trials.h"
 
 static const char *const leading[] = {"gpu", "shape", "precision", "family"};
-static const char *const trailing[] = {"error", "registers", "spill_bytes", "shared_bytes", "occupancy", "compile_s"};
+static const char *const trailing[] = {"error",     "registers", "spill_bytes", "shared_bytes",
+                                       "occupancy", "compile_s", "energy_uj",   "power_w"};
 
 typedef struct {
     Arena arena;
     const char **parameters;
     size_t parameter_count, parameter_capacity;
+    size_t trailing_count; /* the last two only for energy */
     Text *output;
 } Sheet;
 
@@ -53,7 +55,7 @@ static void add_header(const Sheet *sheet) {
     for (size_t i = 0; i < sheet->parameter_count; i++)
         add_text(sheet->output, sheet->parameters[i]);
     text_add(sheet->output, "outcome,validation,span_us,low_us,high_us,");
-    for (size_t i = 0; i < COUNT_OF(trailing); i++)
+    for (size_t i = 0; i < sheet->trailing_count; i++)
         add_text(sheet->output, trailing[i]);
     add_text(sheet->output, "detail");
     end_row(sheet->output);
@@ -73,7 +75,7 @@ static void add_row(Sheet *sheet, const cJSON *trial) {
             text_format(sheet->output, "%.9g", json_number(trial, spans[i], 0) / 1e3);
         text_add(sheet->output, ",");
     }
-    for (size_t i = 0; i < COUNT_OF(trailing); i++)
+    for (size_t i = 0; i < sheet->trailing_count; i++)
         add_cell(sheet->output, validated || !text_equal(trailing[i], "error") ? json_get(trial, trailing[i]) : NULL);
     const char *detail = json_string(trial, "detail", "");
     add_text(sheet->output, arena_slice(&sheet->arena, detail, strcspn(detail, "\n")));
@@ -85,7 +87,8 @@ static void keep(void *context, const cJSON *trial) {
 }
 
 bool export_csv(const ExportRequest *request, Text *output, Error *error) {
-    Sheet sheet = {.output = output};
+    Sheet sheet = {.trailing_count = COUNT_OF(trailing) - (request->objective == OBJECTIVE_ENERGY ? 0 : 2),
+                   .output = output};
     cJSON *trials = cJSON_CreateArray();
     bool done = trials_visit(request, keep, trials, error);
     for (const cJSON *trial = trials->child; trial; trial = trial->next)

@@ -3,6 +3,7 @@
 #define TUNEFORK_EXPORT_EXPORT_H
 
 #include "compile/compiler.h"
+#include "model/objective.h"
 #include "space/space.h"
 
 typedef struct {
@@ -15,7 +16,8 @@ typedef struct {
     size_t shape_count;
     bool precisions[PRECISION_COUNT];
     int64_t arch;
-    const char *cache; /* the cache mode whose results are preferred */
+    const char *cache;   /* the cache mode whose results are preferred */
+    Objective objective; /* preferred too; only its trials are listed */
     double cover_loss; /* 0.05 lets a shape be 5% slower so that it shares a configuration; negative for winners only */
     CompilerSettings compiler;
 } ExportRequest;

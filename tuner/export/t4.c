@@ -49,7 +49,7 @@ static void add_result(void *context, const cJSON *trial) {
     cJSON *result = json_push(listing->results, cJSON_CreateObject());
     json_set_string(result, "timestamp", json_string(trial, "date", ""));
     json_set(result, "configuration", cJSON_Duplicate(json_get(trial, "config"), true));
-    json_set_strings(result, "objectives", (const char *const[]){"time"}, 1);
+    json_set_strings(result, "objectives", &objective_names[objective_of(trial)], 1);
     cJSON *times = json_set(result, "times", cJSON_CreateObject());
     json_set_rounded(times, "compilation_time", json_number(trial, "compile_s", 0) * 1e3, 6);
     if (is_timed)
@@ -59,6 +59,11 @@ static void add_result(void *context, const cJSON *trial) {
     cJSON *measurements = json_set(result, "measurements", cJSON_CreateArray());
     add_measurement(measurements, "time", is_timed ? cJSON_CreateNumber(time_ms) : cJSON_CreateString(invalidity),
                     "Milliseconds");
+    if (objective_of(trial) == OBJECTIVE_ENERGY)
+        add_measurement(measurements, "energy",
+                        is_timed ? cJSON_CreateNumber(json_number(trial, "energy_uj", 0) / 1e6)
+                                 : cJSON_CreateString(invalidity),
+                        "Joules");
     if (is_timed)
         add_measurement(
             measurements, "relative_error",

@@ -23,8 +23,8 @@ static bool is_wanted(const ExportRequest *request, const cJSON *record) {
     bool has_shape = !request->shape_count;
     for (size_t i = 0; i < request->shape_count; i++)
         has_shape |= text_equal(request->shapes[i].name, json_string(record, "shape", ""));
-    return has_shape && family >= 0 && !request->space->excluded[family] &&
-           cJSON_IsObject(json_get(record, "config")) && precision >= 0 &&
+    return has_shape && objective_of(record) == request->objective && family >= 0 &&
+           !request->space->excluded[family] && cJSON_IsObject(json_get(record, "config")) && precision >= 0 &&
            (request->precisions[precision] || !export_precision_count(request));
 }
 
@@ -97,8 +97,8 @@ bool trials_visit(const ExportRequest *request, TrialVisitor *visit, void *conte
     digest_map_free(&walk.latest_groups);
     digest_map_free(&walk.is_current);
     arena_free(&walk.arena);
-    return done &&
-           (walk.visited_count || error_set(error, STATUS_BAD_INPUT,
-                                            "no journal under %s has such trials of %s; tune it first, or pass --from",
-                                            request->folder, request->space->name));
+    return done && (walk.visited_count ||
+                    error_set(error, STATUS_BAD_INPUT,
+                              "no journal under %s has such trials of %s; tune it first, or pass --from or --objective",
+                              request->folder, request->space->name));
 }

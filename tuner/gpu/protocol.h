@@ -1,13 +1,20 @@
 /* What `tune` and a GPU worker say to each other. The worker is started as `tune-gpu-worker INDEX [--bare]`; a bare
- * one runs under compute-sanitizer, so it uses neither CUPTI nor guard bands. A "build" is build_encode's object.
+ * one runs under compute-sanitizer or reads hardware counters, so it uses neither CUPTI's tracing nor guard bands. A
+ * "build" is build_encode's object.
  *
- *   greeting                                       {device, device_count, driver, libraries}
+ *   greeting                                       {device, device_count, driver, libraries, and "no_energy":
+ *                                                   why, where the energy counter cannot be read}
  *   {request: "problem", problem, support: path,   {sets: [{name, magnitude}], warnings: [text]}
  *    reference: [path], cache, timer, audit}
  *   {request: "measure", build, rival_ns}          a trial
  *   {request: "finals", entries: [build, with      {entries: [trial, with "libraries": [text]], conditions}
  *    "baseline": true for one], seed, hurried}
  *   {request: "launch", entries: [build]}          {}
+ *   {request: "profile", build, with a baseline's  {counters}, or a failed trial
+ *    "libraries" from the finals}
+ *
+ * With "objective": "energy", "measure" and "finals" give every timed trial its energy too, and "measure" has
+ * "rival_nj" in place of "rival_ns".
  *
  * Before its reply the worker sends any number of {phase, entry}, each of which restarts a deadline. Two replies end
  * the worker: {error, status} when the script or the environment is at fault (with "no_device" when there is no such

@@ -1,5 +1,6 @@
 #include "gpu/station.h"
 
+#include <poll.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -212,4 +213,9 @@ bool station_advance(Station *station, Error *error) {
     else if (error->status == STATUS_ENVIRONMENT)
         error_prefix(error, "GPU %d", station->settings.index);
     return healthy;
+}
+
+bool station_attend(Station *station, Error *error) {
+    poll(&(struct pollfd){.fd = station->child.channel.descriptor, .events = POLLIN}, 1, 100);
+    return station_advance(station, error);
 }

@@ -12,7 +12,7 @@ typedef struct {
     int index;
     double kernel_timeout_s; /* for one run of a candidate */
     double device_timeout_s; /* for any one step of the worker's own */
-    /* A sanitizer's command line, ending with NULL. Its worker is bare and is not replaced. */
+    /* A sanitizer's command line, or an empty one, ending with NULL. Its worker is bare and is not replaced. */
     const char *const *wrapper;
 } StationSettings;
 
@@ -50,5 +50,7 @@ cJSON *station_take_reply(Station *station);
 
 /* Reads messages, enforces the deadline and sends what is due, without waiting. */
 bool station_advance(Station *station, Error *error);
+/* For a station outside the rig: sleeps until its worker has something to say, or for a moment, and then advances. */
+bool station_attend(Station *station, Error *error);
 
 #endif

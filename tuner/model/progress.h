@@ -2,15 +2,16 @@
 #ifndef TUNEFORK_MODEL_PROGRESS_H
 #define TUNEFORK_MODEL_PROGRESS_H
 
-#include "model/trial.h"
+#include "model/objective.h"
 
 typedef struct {
     const char *shape, *precision;
     size_t trials;
     size_t planned; /* the budget, or the space if that is smaller; SIZE_MAX when only time limits it */
     const size_t *outcome_counts;
-    double best_ns; /* 0 until something is timed */
-    double left_s;  /* negative while unknown */
+    Objective objective;
+    double best_cost; /* 0 until something is timed */
+    double left_s;    /* negative while unknown */
 } Progress;
 
 #endif

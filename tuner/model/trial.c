@@ -33,6 +33,7 @@ void trial_encode(const Trial *trial, cJSON *object) {
         json_set_rounded(object, "high_ns", trial->timing.high_ns, SPAN_DIGITS);
         json_set_rounded(object, "spread_ns", trial->timing.spread_ns, 3);
         json_set_integer(object, "samples", (int64_t)trial->timing.samples);
+        energy_encode(&trial->energy, object);
         json_set_rounded(object, "error", trial->error, 2);
     }
     if (trial->resources.registers) {
@@ -62,6 +63,7 @@ void trial_decode(Decoder *decoder, const cJSON *json, Trial *trial) {
         trial->timing.high_ns = decode_number(decoder, json, "high_ns");
         trial->timing.spread_ns = decode_number(decoder, json, "spread_ns");
         trial->timing.samples = (size_t)decode_size(decoder, json, "samples");
+        trial->energy = energy_decode(decoder, json);
         trial->error = json_number(json, "error", 0);
     }
     if (json_get(json, "registers")) {

@@ -3,6 +3,7 @@
 #define TUNEFORK_MODEL_TRIAL_H
 
 #include "base/json.h"
+#include "model/energy.h"
 #include "model/statistics.h"
 
 typedef enum {
@@ -30,7 +31,8 @@ typedef struct {
     const char *detail;   /* why it failed; "" when timed */
     const char *warnings; /* the compiler's; may be "" */
     Timing timing;
-    double error; /* the largest relative error over outputs and input sets */
+    Energy energy; /* only under that objective */
+    double error;  /* the largest relative error over outputs and input sets */
     Resources resources;
 } Trial;
 

@@ -1,4 +1,6 @@
 /* The end of a night: exports, the comparison with the last one, the reports, and the exit status. */
+#include <string.h>
+
 #include "base/file.h"
 #include "base/install.h"
 #include "nightly/night.h"
@@ -8,6 +10,17 @@
 
 static const char CONCLUSION[] = "tonight/conclusion.json";
 
+/* The value of --objective among a command's options, or NULL. */
+static const char *objective_in(const Words *options) {
+    for (size_t i = 0; i < options->count; i++) {
+        if (text_starts_with(options->items[i], "--objective="))
+            return strchr(options->items[i], '=') + 1;
+        if (text_equal(options->items[i], "--objective") && i + 1 < options->count)
+            return options->items[i + 1];
+    }
+    return NULL;
+}
+
 Words night_export_command(const Night *night, const ManifestTask *task, const ManifestExport *export) {
     Words command = {.arena = night->arena};
     words_add(&command, install_program(night->arena));
@@ -16,6 +29,8 @@ Words night_export_command(const Night *night, const ManifestTask *task, const M
     words_add_option(&command, "--format", "%s", export->format);
     words_add_option(&command, "--from", "%s", night->manifest.out);
     words_add_option(&command, "-o", "%s", export->path);
+    if (objective_in(&task->options) && !objective_in(&export->options))
+        words_add_option(&command, "--objective", "%s", objective_in(&task->options));
     words_add_all(&command, &export->options);
     return command;
 }

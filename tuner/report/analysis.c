@@ -36,44 +36,44 @@ static cJSON *sorted_by(cJSON *items, const char *key) {
 
 static void add_progress(const Study *study, cJSON *analysis) {
     cJSON *steps = json_set(analysis, "progress", cJSON_CreateArray());
-    double best_ns = INFINITY;
+    double best_cost = INFINITY;
     for (size_t i = 0; i < study->trial_count; i++) {
         const StudyTrial *trial = &study->trials[i];
-        if (!study_trial_is_valid(trial) || trial->span_ns >= best_ns)
+        if (!study_trial_is_valid(trial) || trial->cost >= best_cost)
             continue;
-        best_ns = trial->span_ns;
+        best_cost = trial->cost;
         cJSON *step = json_push(steps, cJSON_CreateObject());
         json_set_integer(step, "trial", (int64_t)i + 1);
         json_set_rounded(step, "searched_s", trial->searched_s, 5);
-        json_set_rounded(step, "span_us", best_ns / 1000, 5);
+        json_set_rounded(step, "cost", best_cost / 1000, 5);
     }
 }
 
-static int fastest_first(const void *left, const void *right) {
-    double a = (*(const StudyTrial *const *)left)->span_ns, b = (*(const StudyTrial *const *)right)->span_ns;
+static int cheapest_first(const void *left, const void *right) {
+    double a = (*(const StudyTrial *const *)left)->cost, b = (*(const StudyTrial *const *)right)->cost;
     return (a > b) - (a < b);
 }
 
 static void add_spread(const StudyTrial **ranked, size_t count, cJSON *analysis) {
     size_t near = 0;
-    while (near < count && ranked[near]->span_ns <= NEAR_BEST * ranked[0]->span_ns)
+    while (near < count && ranked[near]->cost <= NEAR_BEST * ranked[0]->cost)
         near++;
     json_set_integer(analysis, "valid", (int64_t)count);
     json_set_integer(analysis, "near_best", (int64_t)near);
     if (!count)
         return;
-    json_set_rounded(analysis, "best_us", ranked[0]->span_ns / 1000, 5);
-    json_set_rounded(analysis, "median_us", ranked[count / 2]->span_ns / 1000, 5);
-    json_set_rounded(analysis, "worst_us", ranked[count - 1]->span_ns / 1000, 5);
+    json_set_rounded(analysis, "best_cost", ranked[0]->cost / 1000, 5);
+    json_set_rounded(analysis, "median_cost", ranked[count / 2]->cost / 1000, 5);
+    json_set_rounded(analysis, "worst_cost", ranked[count - 1]->cost / 1000, 5);
 }
 
 /* The valid trials that have one value of a parameter. */
 typedef struct {
     size_t count, seen;
-    double log_sum, best_ns, median_ns;
+    double log_sum, best_cost, median_cost;
 } Level;
 
-/* Omega squared: the share of the variance of log span that lies between the levels, less what chance would put
+/* Omega squared: the share of the variance of log cost that lies between the levels, less what chance would put
  * there. Without that correction a parameter would matter just for having many values. */
 static double effect_of(const Level *levels, size_t level_count, double log_sum, double log_squares, size_t count) {
     double centre = log_sum * log_sum / (double)count, total = log_squares - centre, between = -centre, used = 0;
@@ -95,13 +95,13 @@ static cJSON *describe_levels(const StudyParameter *parameter, const Level *leve
         cJSON *json = json_push(list, cJSON_CreateObject());
         json_set(json, "value", cJSON_Duplicate(value, true));
         json_set_integer(json, "trials", (int64_t)levels->count);
-        json_set_rounded(json, "best_us", levels->best_ns / 1000, 5);
-        json_set_rounded(json, "median_us", levels->median_ns / 1000, 5);
+        json_set_rounded(json, "best_cost", levels->best_cost / 1000, 5);
+        json_set_rounded(json, "median_cost", levels->median_cost / 1000, 5);
     }
     return list;
 }
 
-/* `ranked` holds the family's valid trials, fastest first. */
+/* `ranked` holds the family's valid trials, cheapest first. */
 static void add_parameter(const StudyFamily *family, size_t index, const StudyTrial **ranked, size_t count,
                           cJSON *parameters) {
     const StudyParameter *parameter = &family->parameters[index];
@@ -110,16 +110,16 @@ static void add_parameter(const StudyFamily *family, size_t index, const StudyTr
     double log_sum = 0, log_squares = 0;
     for (size_t i = 0; i < count; i++) {
         Level *level = &levels[ranked[i]->values[index]];
-        double log_span = log(ranked[i]->span_ns / ranked[0]->span_ns);
-        level->best_ns = level->count++ ? level->best_ns : ranked[i]->span_ns;
-        level->log_sum += log_span;
-        log_sum += log_span;
-        log_squares += log_span * log_span;
+        double log_cost = log(ranked[i]->cost / ranked[0]->cost);
+        level->best_cost = level->count++ ? level->best_cost : ranked[i]->cost;
+        level->log_sum += log_cost;
+        log_sum += log_cost;
+        log_squares += log_cost * log_cost;
     }
     for (size_t i = 0; i < count; i++) {
         Level *level = &levels[ranked[i]->values[index]];
         if (level->seen++ == level->count / 2)
-            level->median_ns = ranked[i]->span_ns;
+            level->median_cost = ranked[i]->cost;
     }
     if (levels[ranked[0]->values[index]].count < count) {
         cJSON *json = json_push(parameters, cJSON_CreateObject());
@@ -168,7 +168,7 @@ cJSON *analysis_make(const Study *study) {
     for (size_t i = 0; i < study->trial_count; i++)
         if (study_trial_is_valid(&study->trials[i]))
             ranked[count++] = &study->trials[i];
-    qsort(ranked, count, sizeof(StudyTrial *), fastest_first);
+    qsort(ranked, count, sizeof(StudyTrial *), cheapest_first);
     cJSON *analysis = cJSON_CreateObject();
     json_set_integer(analysis, "trials", (int64_t)study->trial_count);
     json_set_rounded(analysis, "searched_s", study->searched_s, 5);
@@ -182,11 +182,12 @@ cJSON *analysis_make(const Study *study) {
 
 static void add_row(Text *rows, const Study *study, const StudyTrial *trial) {
     bool timed = trial->outcome == OUTCOME_TIMED;
-    text_format(rows, "[%zu,%d,%zu,%.6g,%.5g,%lld,%lld,%lld,%.3g", trial->family,
+    text_format(rows, "[%zu,%d,%zu,%.6g,%.6g,%.5g,%lld,%lld,%lld,%.3g", trial->family,
                 timed && trial->below_floor ? OUTCOME_COUNT : (int)trial->outcome, trial->cause,
-                timed ? trial->span_ns / 1000 : 0, trial->searched_s, (long long)trial->resources.registers,
-                (long long)trial->resources.spill_bytes, (long long)trial->resources.shared_bytes,
-                trial->resources.occupancy);
+                timed ? trial->span_ns / 1000 : 0,
+                timed && objective_of(study->identity) == OBJECTIVE_ENERGY ? trial->cost / 1000 : 0, trial->searched_s,
+                (long long)trial->resources.registers, (long long)trial->resources.spill_bytes,
+                (long long)trial->resources.shared_bytes, trial->resources.occupancy);
     for (size_t i = 0; i < study->families[trial->family].parameter_count; i++)
         text_format(rows, ",%u", trial->values[i]);
     text_add(rows, "]");

@@ -2,10 +2,14 @@
 
 #include <math.h>
 
+#include "model/objective.h"
 #include "store/winners.h"
 
 /* A GPU at its power or heat limit picks its own clock, which differs by a few percent from one night to the next. */
 static const double THROTTLED_WIDENING = 2;
+
+/* Energy follows the chip's temperature, and differs between chips of a model. That covers throttling too. */
+static const double ENERGY_WIDENING = 2;
 
 /* Two ticks of the GPU's timer, which are more than the threshold for the shortest kernels. */
 static const double LEAST_CHANGE_US = 0.064;
@@ -16,14 +20,22 @@ typedef struct {
     Text changes;                /* a line each */
 } Pair;
 
-static double figure(const cJSON *entry, const char *key) {
-    return json_number(entry, key, json_number(entry, "span_us", 0));
+/* The fields of an entry, and of a line, that hold an objective's figures. */
+static const struct {
+    const char *median, *low, *high, *before, *after;
+} fields[OBJECTIVE_COUNT] = {{"span_us", "low_us", "high_us", "old_us", "new_us"},
+                             {"energy_uj", "energy_low_uj", "energy_high_uj", "old_uj", "new_uj"}};
+
+static double median_of(Objective objective, const cJSON *entry) {
+    return json_number(entry, fields[objective].median, 0);
 }
 
-static bool is_slower(const cJSON *entry, const cJSON *other, double threshold) {
-    double other_us = figure(other, "span_us");
-    return figure(entry, "span_us") > other_us + fmax(threshold * other_us, LEAST_CHANGE_US) &&
-           figure(entry, "low_us") > figure(other, "high_us");
+static bool is_worse(const Pair *pair, const cJSON *entry, const cJSON *other) {
+    Objective objective = objective_of(pair->after);
+    double median = median_of(objective, entry), other_median = median_of(objective, other);
+    double margin = fmax(pair->threshold * other_median, objective == OBJECTIVE_TIME ? LEAST_CHANGE_US : 0);
+    return median > other_median + margin &&
+           json_number(entry, fields[objective].low, median) > json_number(other, fields[objective].high, other_median);
 }
 
 static void note_version(Pair *pair, const char *title, const cJSON *before, const cJSON *after, const char *key) {
@@ -99,9 +111,11 @@ static bool was_throttled(const cJSON *result) {
 
 static void note_conditions(Pair *pair) {
     const cJSON *old = json_get(pair->before, "baseline"), *new = json_get(pair->after, "baseline");
-    if (old && new && (is_slower(old, new, pair->threshold) || is_slower(new, old, pair->threshold)))
-        text_format(&pair->changes, "baseline %s -> %s\n", label_span(1000 * figure(old, "span_us")).text,
-                    label_span(1000 * figure(new, "span_us")).text);
+    Objective objective = objective_of(pair->after);
+    if (old && new && (is_worse(pair, old, new) || is_worse(pair, new, old)))
+        text_format(&pair->changes, "baseline %s -> %s\n",
+                    objective_label(objective, objective_entry_cost(objective, old)).text,
+                    objective_label(objective, objective_entry_cost(objective, new)).text);
     if (was_throttled(pair->before) != was_throttled(pair->after))
         text_format(&pair->changes, "the GPU was throttled in the %s run\n",
                     was_throttled(pair->after) ? "new" : "old");
@@ -112,13 +126,16 @@ static void note_conditions(Pair *pair) {
 
 static void judge(Pair *pair, cJSON *line) {
     const cJSON *old = json_get(pair->before, "winner"), *new = json_get(pair->after, "winner");
-    if (was_throttled(pair->before) || was_throttled(pair->after))
+    Objective objective = objective_of(pair->after);
+    if (objective == OBJECTIVE_ENERGY)
+        pair->threshold *= ENERGY_WIDENING;
+    else if (was_throttled(pair->before) || was_throttled(pair->after))
         pair->threshold *= THROTTLED_WIDENING;
     json_set_string(line, "verdict",
-                    is_slower(new, old, pair->threshold)   ? "regression"
-                    : is_slower(old, new, pair->threshold) ? "improvement"
-                                                           : "same");
-    json_set_rounded(line, "change_percent", 100 * (figure(new, "span_us") / figure(old, "span_us") - 1), 4);
+                    is_worse(pair, new, old)   ? "regression"
+                    : is_worse(pair, old, new) ? "improvement"
+                                               : "same");
+    json_set_rounded(line, "change_percent", 100 * (median_of(objective, new) / median_of(objective, old) - 1), 4);
     json_set_rounded(line, "threshold_percent", 100 * pair->threshold, 4);
     json_set_bool(line, "same_winner", same_variant(old, new));
     note_provenance(pair);
@@ -134,10 +151,13 @@ static void add_line(cJSON *comparison, const CatalogEntry *entry, Pair pair) {
     const char *const identity[] = {"stage", "shape", "precision", "cache", "timer"};
     for (size_t i = 0; i < COUNT_OF(identity); i++)
         json_set_string(line, identity[i], json_string(either, identity[i], ""));
-    if (pair.before)
-        json_set_number(line, "old_us", figure(json_get(pair.before, "winner"), "span_us"));
-    if (pair.after)
-        json_set_number(line, "new_us", figure(json_get(pair.after, "winner"), "span_us"));
+    objective_mark(objective_of(either), line);
+    for (Objective objective = OBJECTIVE_TIME; objective <= objective_of(either); objective++) {
+        if (pair.before)
+            json_set_number(line, fields[objective].before, median_of(objective, json_get(pair.before, "winner")));
+        if (pair.after)
+            json_set_number(line, fields[objective].after, median_of(objective, json_get(pair.after, "winner")));
+    }
     if (pair.before && pair.after)
         judge(&pair, line);
     else
@@ -185,8 +205,11 @@ size_t comparison_count(const cJSON *comparison, const char *verdict) {
 static void add_row(Grid *grid, const cJSON *line) {
     const char *verdict = json_string(line, "verdict", "");
     document_add_subject(grid, line);
-    document_add_span(grid, json_number(line, "old_us", 0));
-    document_add_span(grid, json_number(line, "new_us", 0));
+    Objective objective = objective_of(line);
+    const double figures[] = {json_number(line, fields[objective].before, 0),
+                              json_number(line, fields[objective].after, 0)};
+    for (size_t i = 0; i < COUNT_OF(figures); i++)
+        grid_add(grid, "%s", figures[i] > 0 ? objective_label(objective, 1000 * figures[i]).text : "-");
     double change = json_number(line, "change_percent", NAN);
     grid_add(grid, isnan(change) ? "-" : "%+.1f%%", change);
     grid_add(grid, "%s", text_equal(verdict, "regression") ? "REGRESSION" : verdict);

@@ -70,15 +70,22 @@ void document_table(const Document *document, Grid *grid) {
     fputc('\n', document->stream);
 }
 
-void document_name_result(Text *name, const cJSON *result) {
-    static const char *const unusual[][2] = {{"stage", "main"}, {"cache", "cold"}, {"timer", "cupti"}};
-    text_format(name, "%s %s %s", json_string(result, "task", ""), json_string(result, "shape", ""),
-                json_string(result, "precision", ""));
+Label document_oddities(const cJSON *result) {
+    static const char *const unusual[][2] = {
+        {"stage", "main"}, {"cache", "cold"}, {"timer", "cupti"}, {"objective", "time"}};
+    Label label = {""};
     for (size_t i = 0; i < COUNT_OF(unusual); i++) {
         const char *value = json_string(result, unusual[i][0], unusual[i][1]);
+        size_t used = strlen(label.text);
         if (!text_equal(value, unusual[i][1]))
-            text_format(name, " (%s)", value);
+            snprintf(label.text + used, sizeof label.text - used, " (%s)", value);
     }
+    return label;
+}
+
+void document_name_result(Text *name, const cJSON *result) {
+    text_format(name, "%s %s %s%s", json_string(result, "task", ""), json_string(result, "shape", ""),
+                json_string(result, "precision", ""), document_oddities(result).text);
 }
 
 void document_add_subject(Grid *grid, const cJSON *result) {

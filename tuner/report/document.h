@@ -16,7 +16,9 @@ void document_paragraph(const Document *document, const char *format, ...) PRINT
 /* Frees the grid. */
 void document_table(const Document *document, Grid *grid);
 
-/* "gemm_gelu large tf32", with the stage, cache mode and timer where they are not the usual ones. */
+/* " (warm) (energy)": the stage, cache mode, timer and objective, where they are not the usual ones. */
+Label document_oddities(const cJSON *result);
+/* "gemm_gelu large tf32", and those. */
 void document_name_result(Text *name, const cJSON *result);
 /* Two cells: that name, and the GPU. */
 void document_add_subject(Grid *grid, const cJSON *result);

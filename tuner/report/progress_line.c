@@ -13,8 +13,8 @@ static void describe(const Progress *progress, Text *text) {
     if (progress->planned != SIZE_MAX)
         text_format(text, "/%zu", progress->planned);
     text_add(text, " trials");
-    if (progress->best_ns > 0)
-        text_format(text, ", best %s", label_span(progress->best_ns).text);
+    if (progress->best_cost > 0)
+        text_format(text, ", best %s", objective_label(progress->objective, progress->best_cost).text);
     if (progress->left_s >= 0)
         text_format(text, ", %s left", label_duration(progress->left_s).text);
     for (size_t i = 0; i < OUTCOME_COUNT; i++)

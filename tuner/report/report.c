@@ -51,9 +51,9 @@ static void add_result(Gathering *gathering, const cJSON *stored) {
 }
 
 static Digest label_key(const cJSON *json) {
-    return digest_add(
-        digest_add(digest_add((Digest){0}, json_string(json, "stage", "")), json_string(json, "shape", "")),
-        json_string(json, "precision", ""));
+    return digest_add(digest_add(digest_add((Digest){objective_of(json), 0}, json_string(json, "stage", "")),
+                                 json_string(json, "shape", "")),
+                      json_string(json, "precision", ""));
 }
 
 /* Searches that found nothing valid, or were cut short. Of several at one shape and precision, the latest. */

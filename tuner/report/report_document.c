@@ -3,6 +3,7 @@
 
 #include "model/config.h"
 #include "report/comparison.h"
+#include "report/meters.h"
 #include "report/report.h"
 
 enum { LISTED_PARAMETERS = 5, LISTED_CAUSES = 8 };
@@ -32,7 +33,7 @@ static void write_overview(const Document *document, const cJSON *results) {
 
 /* "main" is the task as a whole. */
 static bool is_stage_of(const cJSON *result, const cJSON *other) {
-    const char *const shared[] = {"task", "gpu", "shape", "precision", "cache", "timer"};
+    const char *const shared[] = {"task", "gpu", "shape", "precision", "cache", "timer", "objective"};
     for (size_t i = 0; i < COUNT_OF(shared); i++)
         if (!text_equal(json_string(result, shared[i], ""), json_string(other, shared[i], "")))
             return false;
@@ -100,6 +101,7 @@ static void write_variants(const Document *document, const cJSON *result) {
     if (json_get(result, "default"))
         add_variant(&grid, "default", json_get(result, "default"));
     document_table(document, &grid);
+    meters_write_result(document, result, 0);
     const cJSON *provenance = json_get(result, "provenance");
     document_paragraph(document, "Timed at %s with driver %s and NVRTC %s%s.", json_string(provenance, "date", "?"),
                        json_string(provenance, "driver", "?"), json_string(provenance, "nvrtc", "?"),
@@ -108,16 +110,16 @@ static void write_variants(const Document *document, const cJSON *result) {
 
 static void write_search(const Document *document, const cJSON *result) {
     const cJSON *analysis = json_get(result, "analysis"), *progress = json_get(analysis, "progress");
-    double best_us = json_number(analysis, "best_us", 0);
+    double best_cost = json_number(analysis, "best_cost", 0);
     Text text = {0};
     text_format(&text, "%.0f trials in %s, %.0f of them valid.", json_number(analysis, "trials", 0),
                 label_duration(json_number(analysis, "searched_s", 0)).text, json_number(analysis, "valid", 0));
-    if (best_us > 0)
+    if (best_cost > 0)
         text_format(&text,
                     " The best was trial %.0f; %.0f are within 5%% of it, the median takes %.2fx and the worst %.2fx.",
                     json_number(cJSON_GetArrayItem(progress, cJSON_GetArraySize(progress) - 1), "trial", 0),
-                    json_number(analysis, "near_best", 0), json_number(analysis, "median_us", 0) / best_us,
-                    json_number(analysis, "worst_us", 0) / best_us);
+                    json_number(analysis, "near_best", 0), json_number(analysis, "median_cost", 0) / best_cost,
+                    json_number(analysis, "worst_cost", 0) / best_cost);
     document_paragraph(document, "%s", text.data);
     text_free(&text);
     const char *family = json_string(json_get(result, "winner"), "family", "");

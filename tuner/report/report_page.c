@@ -9,8 +9,9 @@ static const char HEAD[] = "<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta c
                            "<title>Tunefork report</title>\n";
 
 static const char *const scripts[] = {
-    "tuner/report/page/elements.js", "tuner/report/page/charts.js", "tuner/report/page/overview.js",
-    "tuner/report/page/trials.js",   "tuner/report/page/search.js", "tuner/report/page/main.js",
+    "tuner/report/page/elements.js", "tuner/report/page/meters.js", "tuner/report/page/charts.js",
+    "tuner/report/page/overview.js", "tuner/report/page/trials.js", "tuner/report/page/search.js",
+    "tuner/report/page/main.js",
 };
 
 void report_write_page(FILE *stream, const cJSON *report) {

@@ -33,7 +33,7 @@ static Digest study_key(const cJSON *holder_of_context, const cJSON *holder_of_s
 }
 
 static Study *study_for(Studies *studies, const cJSON *record) {
-    static const char *const identity[] = {"stage", "shape", "precision"};
+    static const char *const identity[] = {"stage", "shape", "precision", "objective"};
     size_t index = studies->count;
     if (!digest_map_get(&studies->study_of, study_key(record, record), &index)) {
         digest_map_put(&studies->study_of, study_key(record, record), index);
@@ -124,6 +124,7 @@ static void add_trial(Studies *studies, const cJSON *record, const Trial *trial)
         .below_floor = json_flag(record, "below_floor"),
         .cause = trial->outcome == OUTCOME_TIMED ? 0 : place_cause(study, record, trial),
         .span_ns = trial->timing.span_ns,
+        .cost = objective_cost(objective_of(study->identity), trial),
         .resources = trial->resources,
     };
     Digest key = digest_join(entry.variant, entry.plan_key);
@@ -153,7 +154,7 @@ static bool visit(void *context, const cJSON *record, int64_t offset, Error *err
     Decoder decoder = {.arena = &arena, .error = error};
     Trial trial;
     trial_decode(&decoder, record, &trial);
-    if (!decoder.failed)
+    if (!decoder.failed && (trial.outcome != OUTCOME_TIMED || isfinite(objective_cost(objective_of(record), &trial))))
         add_trial(studies, record, &trial);
     arena_free(&arena);
     return true;

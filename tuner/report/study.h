@@ -3,7 +3,7 @@
 #ifndef TUNEFORK_REPORT_STUDY_H
 #define TUNEFORK_REPORT_STUDY_H
 
-#include "model/trial.h"
+#include "model/objective.h"
 
 /* Distinct JSON values, numbered in the order met. */
 typedef struct {
@@ -31,14 +31,14 @@ typedef struct {
     Outcome outcome;
     bool below_floor;
     size_t cause; /* of a failure */
-    double span_ns;
+    double span_ns, cost;
     double searched_s; /* the time spent on this search when it was first tried, over all runs */
     Resources resources;
 } StudyTrial;
 
 typedef struct {
     Digest context;
-    cJSON *identity; /* "stage", "shape" and "precision" */
+    cJSON *identity; /* "stage", "shape", "precision" and any "objective" */
     StudyFamily *families;
     StudyTrial *trials;
     size_t family_count, family_capacity, trial_count, trial_capacity;

@@ -4,7 +4,8 @@
 #include <string.h>
 
 #include "model/config.h"
-#include "report/document.h"
+#include "model/objective.h"
+#include "report/meters.h"
 
 enum { LISTED_TIES = 4 };
 
@@ -57,9 +58,13 @@ static void print_entries(FILE *stream, const cJSON *result) {
     add_row(&grid, "default", json_get(result, "default"), result);
     add_row(&grid, "baseline", json_get(result, "baseline"), result);
     grid_print(&grid, stream, 2);
+    meters_write_result(&(Document){stream, false}, result, 2);
+    Objective objective = objective_of(result);
+    bool by_time = objective == OBJECTIVE_TIME;
     fprintf(stream, "  The winner's median is between %s and %s (95%%, %.0f samples)",
-            label_span(1000 * json_number(winner, "low_us", 0)).text,
-            label_span(1000 * json_number(winner, "high_us", 0)).text, json_number(winner, "samples", 0));
+            objective_label(objective, 1000 * json_number(winner, by_time ? "low_us" : "energy_low_uj", 0)).text,
+            objective_label(objective, 1000 * json_number(winner, by_time ? "high_us" : "energy_high_uj", 0)).text,
+            json_number(winner, by_time ? "samples" : "energy_samples", 0));
     if (json_count(ties))
         fprintf(stream, "; %zu other%s with it", json_count(ties), json_count(ties) > 1 ? "s tie" : " ties");
     fputs(".\n", stream);
@@ -118,10 +123,11 @@ static void print_profile(FILE *stream, const cJSON *result) {
 }
 
 void summary_print_result(FILE *stream, const cJSON *result) {
-    fprintf(stream, "%s%s, shape %s, %s, on %s (%s cache, timed by %s)%s\n",
+    fprintf(stream, "%s%s, shape %s, %s, on %s (%s cache, timed by %s%s)%s\n",
             json_flag(result, "replay") ? "Replay: " : "", json_string(result, "task", ""),
             json_string(result, "shape", ""), json_string(result, "precision", ""), json_string(result, "gpu", ""),
             json_string(result, "cache", ""), json_string(result, "timer", ""),
+            objective_of(result) == OBJECTIVE_ENERGY ? ", ranked by energy" : "",
             json_flag(result, "validated") ? "" : ", UNVALIDATED");
     if (json_get(result, "winner"))
         print_entries(stream, result);
@@ -139,9 +145,7 @@ void summary_print_bench(FILE *stream, const cJSON *lines) {
     Grid grid = {.alignment = "lllrrrrrrrl"};
     grid_add_all(&grid, heading, COUNT_OF(heading));
     for (const cJSON *line = lines->child; line; line = line->next) {
-        bool warm = text_equal(json_string(line, "cache", ""), "warm"),
-             events = text_equal(json_string(line, "timer", ""), "events");
-        grid_add(&grid, "%s%s%s", json_string(line, "shape", ""), warm ? " (warm)" : "", events ? " (events)" : "");
+        grid_add(&grid, "%s%s", json_string(line, "shape", ""), document_oddities(line).text);
         grid_add(&grid, "%s", json_flag(line, "validated") ? json_string(line, "precision", "") : "UNVALIDATED");
         grid_add(&grid, "%s%s", json_string(line, "family", ""), json_flag(line, "winner") ? " (winner)" : "");
         document_add_span(&grid, json_number(line, "stored_us", 0));
@@ -150,4 +154,5 @@ void summary_print_bench(FILE *stream, const cJSON *lines) {
         add_description(&grid, line);
     }
     grid_print(&grid, stream, 0);
+    meters_write_bench(&(Document){stream, false}, lines);
 }

@@ -4,9 +4,14 @@
 
 #include "schedule/venue.h"
 
+typedef struct {
+    bool sanitize, profile;
+} BenchSettings;
+
 /* Adds a line to `lines` for the best of each family in `result`: its entry as measured now, with "task", "gpu", the
- * result's identity, "winner", "stored_us", "baseline_us", "outcome" and, when that is not "timed", "detail". */
-bool bench_result(Rig *rig, Station *station, Space *space, const cJSON *result, bool sanitize, cJSON *lines,
+ * result's identity, "winner", "stored_us", "baseline_us", "outcome" and, when that is not "timed", "detail". A result
+ * by energy has "stored_uj" too, and is only timed where energy cannot be measured. */
+bool bench_result(Rig *rig, Station *station, Space *space, const cJSON *result, BenchSettings settings, cJSON *lines,
                   Error *error);
 
 #endif

@@ -45,6 +45,7 @@ void contest_free(Contest *contest) {
         build_release(&contest->contestants[i]->build);
         cJSON_Delete(contest->contestants[i]->config);
         cJSON_Delete(contest->contestants[i]->libraries);
+        cJSON_Delete(contest->contestants[i]->counters);
         free(contest->contestants[i]);
     }
     free(contest->contestants);
@@ -55,6 +56,10 @@ void contest_free(Contest *contest) {
 
 bool contestant_is_timed(const Contestant *contestant) {
     return contestant->build.trial.outcome == OUTCOME_TIMED;
+}
+
+double contestant_cost(const Contest *contest, const Contestant *contestant) {
+    return objective_cost(contest->venue->objective, &contestant->build.trial);
 }
 
 /* A binary that has failed once is out, however well it might behave this time. */
@@ -98,6 +103,7 @@ static cJSON *call_worker(Contest *contest, Contestant **runners, size_t count, 
     json_set_string(request, "request", "finals");
     json_set_integer(request, "seed", contest->seed);
     json_set_bool(request, "hurried", contest->hurried);
+    objective_mark(contest->venue->objective, request);
     for (size_t i = 0; i < count; i++)
         json_set_bool(json_push(entries, build_encode(&runners[i]->build)), "baseline",
                       runners[i]->standing == STANDING_BASELINE);
@@ -111,13 +117,15 @@ static cJSON *call_worker(Contest *contest, Contestant **runners, size_t count, 
 /* Sets `*finished` unless the worker was lost to one of them. */
 static bool race(Contest *contest, Contestant **runners, size_t count, bool *finished, Error *error) {
     cJSON *reply = call_worker(contest, runners, count, error);
+    Objective objective = contest->venue->objective;
     bool healthy = reply != NULL;
     *finished = !json_flag(reply, "lost");
     if (healthy && !*finished)
-        healthy = pipeline_read_verdict(reply, &runners[(size_t)json_number(reply, "entry", 0) % count]->build, error);
+        healthy = pipeline_read_verdict(reply, objective,
+                                        &runners[(size_t)json_number(reply, "entry", 0) % count]->build, error);
     for (size_t i = 0; healthy && *finished && i < count; i++) {
         cJSON *verdict = cJSON_GetArrayItem(json_get(reply, "entries"), (int)i);
-        healthy = pipeline_read_verdict(verdict, &runners[i]->build, error);
+        healthy = pipeline_read_verdict(verdict, objective, &runners[i]->build, error);
         runners[i]->libraries = cJSON_DetachItemFromObjectCaseSensitive(verdict, "libraries");
     }
     if (healthy && *finished)
@@ -191,7 +199,7 @@ const Contestant *contest_baseline(const Contest *contest) {
     for (size_t i = 0; i < contest->count; i++) {
         const Contestant *other = contest->contestants[i];
         if (other->standing == STANDING_BASELINE && contestant_is_timed(other) &&
-            (!best || other->build.trial.timing.span_ns < best->build.trial.timing.span_ns))
+            (!best || contestant_cost(contest, other) < contestant_cost(contest, best)))
             best = other;
     }
     return best;
@@ -214,6 +222,10 @@ cJSON *contestant_encode(const Contest *contest, const Contestant *contestant) {
     json_set_rounded(json, "high_us", trial->timing.high_ns / 1000, 5);
     json_set_rounded(json, "spread_us", trial->timing.spread_ns / 1000, 2);
     json_set_integer(json, "samples", (int64_t)trial->timing.samples);
+    energy_encode(&trial->energy, json);
+    const cJSON *counters = (contestant->twin ? contestant->twin : contestant)->counters;
+    if (counters)
+        json_set(json, "counters", cJSON_Duplicate(counters, true));
     if (instance->problem.has_reference)
         json_set_rounded(json, "error", trial->error, 2);
     if (is_baseline)

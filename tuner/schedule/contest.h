@@ -23,6 +23,7 @@ typedef struct Contestant {
     bool is_default;
     Build build;                   /* its trial becomes the verdict */
     cJSON *libraries;              /* a baseline's calls */
+    cJSON *counters;               /* see schedule/counters.h */
     const struct Contestant *twin; /* an earlier one with the same binary, which runs for both */
 } Contestant;
 
@@ -46,7 +47,9 @@ bool contest_run(Contest *contest, Error *error);
 void contest_free(Contest *contest);
 
 bool contestant_is_timed(const Contestant *contestant);
-/* The fastest valid baseline, or NULL. */
+/* Of one that is timed, under the venue's objective. */
+double contestant_cost(const Contest *contest, const Contestant *contestant);
+/* The valid baseline that costs least, or NULL. */
 const Contestant *contest_baseline(const Contest *contest);
 /* An entry of a result, as docs/formats.md describes it. */
 cJSON *contestant_encode(const Contest *contest, const Contestant *contestant);

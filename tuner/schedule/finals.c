@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "schedule/counters.h"
 #include "schedule/shortlist.h"
 #include "space/stored.h"
 #include "store/winners.h"
@@ -60,6 +61,7 @@ static bool line_up(Finals *finals, Error *error) {
 static bool stored_still_holds(const Finals *finals) {
     return finals->stored && !finals->settings->retime && finals->incumbents_are_current &&
            digest_equal(finals->lineup, json_digest_field(json_get(finals->stored, "provenance"), "lineup")) &&
+           (!finals->settings->profile || json_get(json_get(finals->stored, "winner"), "counters")) &&
            (!finals->settings->sanitize || json_flag(json_get(finals->stored, "validation"), "sanitized"));
 }
 
@@ -84,8 +86,8 @@ static bool record_disqualified(Finals *finals, bool *any, Error *error) {
     return true;
 }
 
-static const Timing *timing_of(const Contestant *contestant) {
-    return &contestant->build.trial.timing;
+static bool is_tied(const Contest *contest, const Contestant *cheapest, const Contestant *other) {
+    return objective_ties(contest->venue->objective, &cheapest->build.trial, &other->build.trial);
 }
 
 static bool is_eligible(const Contestant *contestant, const char *family) {
@@ -94,24 +96,25 @@ static bool is_eligible(const Contestant *contestant, const char *family) {
 }
 
 /* Of one family, or with NULL of all. */
-static const Contestant *find_fastest(const Contest *contest, const char *family) {
-    const Contestant *fastest = NULL;
+static const Contestant *find_cheapest(const Contest *contest, const char *family) {
+    const Contestant *cheapest = NULL;
     for (size_t i = 0; i < contest->count; i++) {
         const Contestant *other = contest->contestants[i];
-        if (is_eligible(other, family) && (!fastest || timing_of(other)->span_ns < timing_of(fastest)->span_ns))
-            fastest = other;
+        if (is_eligible(other, family) &&
+            (!cheapest || contestant_cost(contest, other) < contestant_cost(contest, cheapest)))
+            cheapest = other;
     }
-    return fastest;
+    return cheapest;
 }
 
 /* Noise must not pick the winner, so a tie goes to the incumbent, or else to the first in the script's order. */
 static const Contestant *choose(const Contest *contest, const char *family) {
-    const Contestant *fastest = find_fastest(contest, family), *chosen = fastest;
+    const Contestant *cheapest = find_cheapest(contest, family), *chosen = cheapest;
     for (size_t i = 0; chosen && i < contest->count; i++) {
         const Contestant *other = contest->contestants[i];
         int order = other->standing != chosen->standing ? (int)other->standing - (int)chosen->standing
                                                         : config_compare(&other->position, &chosen->position);
-        if (order < 0 && is_eligible(other, family) && timing_ties(timing_of(fastest), timing_of(other)))
+        if (order < 0 && is_eligible(other, family) && is_tied(contest, cheapest, other))
             chosen = other;
     }
     return chosen;
@@ -140,10 +143,10 @@ static void add_entries(const Contest *contest, const Contestant *winner, cJSON 
     json_set(result, "winner", contestant_encode(contest, winner));
     cJSON *ties = json_set(result, "ties", cJSON_CreateArray()),
           *families = json_set(result, "families", cJSON_CreateArray());
-    const Timing *fastest = timing_of(find_fastest(contest, NULL));
+    const Contestant *cheapest = find_cheapest(contest, NULL);
     for (size_t i = 0; i < contest->count; i++) {
         const Contestant *other = contest->contestants[i];
-        bool tied = is_eligible(other, NULL) && timing_ties(fastest, timing_of(other)) && !same_config(other, winner);
+        bool tied = is_eligible(other, NULL) && is_tied(contest, cheapest, other) && !same_config(other, winner);
         for (size_t j = 0; j < i && tied; j++)
             tied = !same_config(other, contest->contestants[j]);
         if (tied)
@@ -204,6 +207,8 @@ static cJSON *decide(Finals *finals, Error *error) {
     cJSON *result = venue_identity(contest->venue);
     json_set_bool(result, "validated", contest->venue->instance->problem.has_reference);
     const Contestant *winner = choose(contest, NULL);
+    if (winner && finals->settings->profile && !contest->hurried)
+        counters_collect(contest);
     if (winner)
         add_entries(contest, winner, result);
     if (json_count(finals->flagged))

@@ -11,6 +11,7 @@ typedef struct {
     const cJSON *last_result; /* the journal's, which stands in for one missing from the winners file; may be NULL */
     bool hurried, sanitize;
     bool retime; /* even when nothing has changed since the stored result */
+    bool profile;
 } FinalsSettings;
 
 /* The result, with "reused": true when it is the stored one. If nothing is valid it has no "winner", and what was

@@ -11,7 +11,7 @@ enum { REMEMBERED_LESSONS = 8192 };
 
 typedef struct {
     Config config;
-    double span_ns;
+    double cost;
     size_t origin;
 } Lesson;
 
@@ -60,16 +60,21 @@ static bool deserves_more_time(const History *history, const cJSON *record, cons
            history->settings->compile_timeout_s > json_number(record, "compile_s", INFINITY);
 }
 
-static double cost_of(const cJSON *record, const Trial *trial) {
-    return trial->outcome == OUTCOME_TIMED && !json_flag(record, "below_floor") ? trial->timing.span_ns : INFINITY;
+/* A search by time has no energies, but its spans can guide one by energy: an origin's costs are only compared with
+ * each other. */
+static double cost_of(const History *history, const cJSON *record, const Trial *trial) {
+    Objective objective = objective_of(record) == OBJECTIVE_TIME ? OBJECTIVE_TIME : history->ledger->venue->objective;
+    bool believed = trial->outcome == OUTCOME_TIMED && !json_flag(record, "below_floor");
+    return believed ? objective_cost(objective, trial) : INFINITY;
 }
 
 static void learn(History *history, const cJSON *record, int family, const Trial *trial) {
-    if (family < 0 || isinf(cost_of(record, trial)) || !history->lessons)
+    if (family < 0 || isinf(cost_of(history, record, trial)) || !history->lessons)
         return;
     Lesson *lesson = &history->lessons[history->lesson_count++ % REMEMBERED_LESSONS];
-    *lesson = (Lesson){
-        .config = {.family = (uint16_t)family}, .span_ns = trial->timing.span_ns, .origin = history->origins.count};
+    *lesson = (Lesson){.config = {.family = (uint16_t)family},
+                       .cost = cost_of(history, record, trial),
+                       .origin = history->origins.count};
     config_approximate(&history->instance->space->families[family], json_get(record, "config"), &lesson->config);
     Digest origin = digest_join(json_digest_field(record, "context"), json_digest_field(record, "script"));
     if (!digest_map_get(&history->origins, origin, &lesson->origin))
@@ -91,7 +96,7 @@ static bool take_trial(History *history, const cJSON *record, const Trial *trial
         return false;
     /* Even outside the present space, it may be the measurement of a binary that is inside. */
     if (same_context && ledger_index(history->ledger, current ? &config : NULL, record, trial, offset))
-        search_observe(history->search, &config, cost_of(record, trial));
+        search_observe(history->search, &config, cost_of(history, record, trial));
     if (!current)
         learn(history, record, family, trial);
     return true;
@@ -155,7 +160,7 @@ bool history_load(Ledger *ledger, Search *search, const HistorySettings *setting
     /* The search keeps the origins that it hears of first. */
     for (size_t age = 0; history.lessons && age < history.lesson_count && age < REMEMBERED_LESSONS; age++) {
         const Lesson *lesson = &history.lessons[(history.lesson_count - 1 - age) % REMEMBERED_LESSONS];
-        search_prime(search, &lesson->config, lesson->span_ns, lesson->origin);
+        search_prime(search, &lesson->config, lesson->cost, lesson->origin);
     }
     *last_result = history.last_result;
     cJSON_Delete(history.identity);

@@ -9,26 +9,26 @@ enum { EXAMINED_FAILURES = 5000, LISTED_CAUSES = 8 };
 
 void ledger_free(Ledger *ledger) {
     free(ledger->entries);
-    free(ledger->best_ns);
+    free(ledger->best_cost);
     digest_map_free(&ledger->by_config);
     digest_map_free(&ledger->by_binary);
     *ledger = (Ledger){0};
 }
 
 static void consider_for_best(Ledger *ledger, const LedgerEntry *entry) {
-    double *best_ns = &ledger->best_ns[entry->family];
+    double *best_cost = &ledger->best_cost[entry->family];
     if (entry->counts && entry->outcome == OUTCOME_TIMED && !entry->below_floor &&
-        (*best_ns == 0 || entry->span_ns < *best_ns))
-        *best_ns = entry->span_ns;
+        (*best_cost == 0 || entry->cost < *best_cost))
+        *best_cost = entry->cost;
 }
 
 /* A disqualified variant must not go on making the rest look like losers that need no careful timing. */
 static void overrule(Ledger *ledger, LedgerEntry *entry) {
     entry->counts = false;
     ledger->outcome_counts[entry->outcome]--;
-    if (entry->outcome != OUTCOME_TIMED || entry->span_ns != ledger->best_ns[entry->family])
+    if (entry->outcome != OUTCOME_TIMED || entry->cost != ledger->best_cost[entry->family])
         return;
-    ledger->best_ns[entry->family] = 0;
+    ledger->best_cost[entry->family] = 0;
     for (size_t i = 0; i < ledger->entry_count; i++)
         consider_for_best(ledger, &ledger->entries[i]);
 }
@@ -37,7 +37,8 @@ bool ledger_index(Ledger *ledger, const Config *config, const cJSON *record, con
     Digest binary_key = json_digest_field(record, "binary_key");
     size_t index = ledger->entry_count, earlier = 0;
     ARRAY_PUSH(ledger->entries, ledger->entry_count, ledger->entry_capacity,
-               (LedgerEntry){binary_key, offset, (float)trial->timing.span_ns, config ? config->family : 0,
+               (LedgerEntry){binary_key, offset, (float)trial->timing.span_ns,
+                             (float)objective_cost(ledger->venue->objective, trial), config ? config->family : 0,
                              (uint8_t)trial->outcome, config != NULL, json_flag(record, "below_floor")});
     if (digest_is_set(binary_key))
         digest_map_put(&ledger->by_binary, binary_key, index);
@@ -50,8 +51,8 @@ bool ledger_index(Ledger *ledger, const Config *config, const cJSON *record, con
     digest_map_put(&ledger->by_config, key, index);
     ledger->trial_count += !repeated;
     ledger->outcome_counts[trial->outcome]++;
-    if (!ledger->best_ns)
-        ledger->best_ns = memory_new(ledger->venue->instance->space->family_count, sizeof(double));
+    if (!ledger->best_cost)
+        ledger->best_cost = memory_new(ledger->venue->instance->space->family_count, sizeof(double));
     consider_for_best(ledger, &ledger->entries[index]);
     return !repeated;
 }
@@ -66,6 +67,7 @@ static bool append_trial(Ledger *ledger, const char *family, cJSON *values, cons
     json_set_string(record, "stage", MAIN_STAGE);
     json_set_string(record, "shape", instance->shape.name);
     json_set_string(record, "precision", precision_names[instance->precision]);
+    objective_mark(ledger->venue->objective, record);
     json_set_string(record, "family", family);
     json_set(record, "config", values);
     trial_encode(trial, record);
@@ -124,12 +126,12 @@ bool ledger_read(const Ledger *ledger, const LedgerEntry *entry, Arena *arena, C
     return !decoder.failed;
 }
 
-double ledger_best_ns(const Ledger *ledger) {
-    double best_ns = 0;
-    for (size_t i = 0; ledger->best_ns && i < ledger->venue->instance->space->family_count; i++)
-        if (ledger->best_ns[i] > 0 && (best_ns == 0 || ledger->best_ns[i] < best_ns))
-            best_ns = ledger->best_ns[i];
-    return best_ns;
+double ledger_best_cost(const Ledger *ledger) {
+    double best_cost = 0;
+    for (size_t i = 0; ledger->best_cost && i < ledger->venue->instance->space->family_count; i++)
+        if (ledger->best_cost[i] > 0 && (best_cost == 0 || ledger->best_cost[i] < best_cost))
+            best_cost = ledger->best_cost[i];
+    return best_cost;
 }
 
 typedef struct {

@@ -9,7 +9,7 @@
 typedef struct {
     Digest binary_key; /* none when it never compiled */
     int64_t offset;    /* of its record */
-    float span_ns;
+    float span_ns, cost;
     uint16_t family;
     uint8_t outcome;
     bool counts; /* it is the latest word on a configuration of the present space */
@@ -26,7 +26,7 @@ typedef struct {
     size_t entry_count, entry_capacity;
     DigestMap by_config, by_binary;
     size_t trial_count, outcome_counts[OUTCOME_COUNT]; /* of the entries that count */
-    double *best_ns;                                   /* a family; 0 until one of its trials is timed */
+    double *best_cost;                                 /* a family; 0 until one of its trials is timed */
 } Ledger;
 
 void ledger_free(Ledger *ledger);
@@ -45,7 +45,7 @@ const LedgerEntry *ledger_find_binary(const Ledger *ledger, Digest binary_key);
 bool ledger_read(const Ledger *ledger, const LedgerEntry *entry, Arena *arena, Config *config, Trial *trial,
                  Error *error);
 /* The best over all families, or 0. */
-double ledger_best_ns(const Ledger *ledger);
+double ledger_best_cost(const Ledger *ledger);
 
 /* Sets "trials", "outcomes" and "failures": the commonest causes, each with an example. */
 bool ledger_summarise(const Ledger *ledger, cJSON *object, Error *error);

@@ -27,10 +27,12 @@ typedef struct {
     size_t flight_count, flight_capacity;
 } Pipeline;
 
-bool pipeline_read_verdict(const cJSON *reply, Build *build, Error *error) {
+bool pipeline_read_verdict(const cJSON *reply, Objective objective, Build *build, Error *error) {
     Decoder decoder = {.arena = &build->arena, .error = error};
     Trial verdict;
     trial_decode(&decoder, reply, &verdict);
+    if (verdict.outcome == OUTCOME_TIMED && isinf(objective_cost(objective, &verdict)))
+        decode_fail(&decoder, "energy_uj", "a number");
     double occupancy = verdict.resources.occupancy;
     verdict.resources = build->trial.resources;
     verdict.resources.occupancy = occupancy;
@@ -95,7 +97,8 @@ static bool collect_replies(Pipeline *pipeline, Error *error) {
     for (size_t i = 0; i < pipeline->flight_count && healthy; i++) {
         Flight *flight = pipeline->flights[i];
         cJSON *reply = flight->state == FLIGHT_MEASURING ? station_take_reply(flight->station) : NULL;
-        healthy = !reply || (pipeline_read_verdict(reply, &flight->build, error) && record(pipeline, flight, error));
+        healthy = !reply || (pipeline_read_verdict(reply, pipeline->venue->objective, &flight->build, error) &&
+                             record(pipeline, flight, error));
         cJSON_Delete(reply);
     }
     return healthy;
@@ -115,12 +118,15 @@ static Station *free_station(const Pipeline *pipeline, const Flight *flight) {
 }
 
 static void measure(Pipeline *pipeline, Flight *flight, Station *station) {
-    const double *best_ns = pipeline->ledger->best_ns;
+    const double *best_cost = pipeline->ledger->best_cost;
+    Objective objective = pipeline->venue->objective;
     cJSON *request = cJSON_CreateObject();
     json_set_string(request, "request", "measure");
     json_set(request, "build", build_encode(&flight->build));
     /* The best of each family is reported, so a variant races its own. */
-    json_set_number(request, "rival_ns", best_ns ? best_ns[flight->config.family] : 0);
+    json_set_number(request, objective == OBJECTIVE_TIME ? "rival_ns" : "rival_nj",
+                    best_cost ? best_cost[flight->config.family] : 0);
+    objective_mark(objective, request);
     flight->state = FLIGHT_MEASURING;
     flight->station = station;
     flight->sent_s = clock_now_s();
@@ -178,7 +184,7 @@ static AwaitStatus await(void *context, Config *config, double *cost, Error *err
             if (flight->state == FLIGHT_RECORDED) {
                 *config = flight->config;
                 bool believed = flight->build.trial.outcome == OUTCOME_TIMED && !build_is_below_floor(&flight->build);
-                *cost = believed ? flight->build.trial.timing.span_ns : INFINITY;
+                *cost = believed ? objective_cost(pipeline->venue->objective, &flight->build.trial) : INFINITY;
                 drop_flight(pipeline, i);
                 return AWAIT_RESULT;
             }

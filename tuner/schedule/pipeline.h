@@ -23,6 +23,6 @@ bool pipeline_run(Venue *venue, Ledger *ledger, Search *search, const PipelineSe
                   PipelineTotals *totals, Error *error);
 
 /* A worker's verdict on a build, joined with what the compiler said of it. */
-bool pipeline_read_verdict(const cJSON *reply, Build *build, Error *error);
+bool pipeline_read_verdict(const cJSON *reply, Objective objective, Build *build, Error *error);
 
 #endif

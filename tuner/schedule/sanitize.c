@@ -54,11 +54,8 @@ static cJSON *launch_all(Station *station, const Venue *venue, Build **builds, s
         json_push(entries, build_encode(builds[i]));
     station_set_problem(station, venue_problem_request(venue));
     station_send(station, request);
-    while (!reply && station_advance(station, error)) {
+    while (!reply && station_attend(station, error))
         reply = station_take_reply(station);
-        if (!reply)
-            poll(&(struct pollfd){.fd = station->child.channel.descriptor, .events = POLLIN}, 1, 100);
-    }
     return reply;
 }
 

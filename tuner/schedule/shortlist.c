@@ -16,14 +16,14 @@ typedef struct {
     const Ledger *ledger;
     cJSON *flagged;
     size_t close_count, *family_counts;
-    double best_ns, *family_best_ns;
+    double best_cost, *family_best_cost;
 } Shortlist;
 
-/* Twins share a span, so they end up side by side. */
-static int fastest_first(const void *left, const void *right) {
+/* Twins share a cost, so they end up side by side. */
+static int cheapest_first(const void *left, const void *right) {
     const LedgerEntry *a = *(const LedgerEntry *const *)left, *b = *(const LedgerEntry *const *)right;
-    if (a->span_ns != b->span_ns)
-        return a->span_ns < b->span_ns ? -1 : 1;
+    if (a->cost != b->cost)
+        return a->cost < b->cost ? -1 : 1;
     if (a->binary_key.low != b->binary_key.low)
         return a->binary_key.low < b->binary_key.low ? -1 : 1;
     return a->family != b->family ? a->family - b->family : (a > b) - (a < b);
@@ -56,18 +56,18 @@ static bool flag_if_impossible(Shortlist *list, const Config *config, double spa
     return planned;
 }
 
-static bool is_close(const Shortlist *list, double span_ns) {
-    bool is_short = list->best_ns < TIMING_SHORT_NS;
+static bool is_close(const Shortlist *list, double cost) {
+    bool is_short = list->contest->venue->objective == OBJECTIVE_TIME && list->best_cost < TIMING_SHORT_NS;
     size_t limit = list->contest->hurried ? HURRIED_CLOSE_LIMIT : is_short ? SHORT_CLOSE_LIMIT : CLOSE_LIMIT;
-    return list->close_count < limit && span_ns <= CLOSE * list->best_ns + (is_short ? PLACEMENT_DOUBT_NS : 0);
+    return list->close_count < limit && cost <= CLOSE * list->best_cost + (is_short ? PLACEMENT_DOUBT_NS : 0);
 }
 
 static bool consider_twins(Shortlist *list, const LedgerEntry **twins, size_t count, Error *error) {
     size_t family = twins[0]->family, place = list->family_counts[family];
-    double span_ns = twins[0]->span_ns;
+    double cost = twins[0]->cost;
     bool hurried = list->contest->hurried;
-    if (!is_close(list, span_ns) && place &&
-        (hurried || place >= PER_FAMILY || span_ns > CLOSE * list->family_best_ns[family]))
+    if (!is_close(list, cost) && place &&
+        (hurried || place >= PER_FAMILY || cost > CLOSE * list->family_best_cost[family]))
         return true;
     count = count < TWINS_READ ? count : TWINS_READ;
     Config *configs = memory_new(count, sizeof *configs);
@@ -75,13 +75,13 @@ static bool consider_twins(Shortlist *list, const LedgerEntry **twins, size_t co
     for (size_t i = 0; i < count && healthy; i++)
         healthy = ledger_read(list->ledger, twins[i], NULL, &configs[i], NULL, error);
     qsort(configs, count, sizeof *configs, config_order);
-    healthy = healthy && flag_if_impossible(list, &configs[0], span_ns, &impossible, error);
+    healthy = healthy && flag_if_impossible(list, &configs[0], twins[0]->span_ns, &impossible, error);
     for (size_t i = 0; i < count && i < TWINS_ENTERED && healthy && !impossible; i++)
         healthy = contest_enter(list->contest, &configs[i], error) != NULL;
     free(configs);
     if (!impossible) {
-        list->best_ns = list->close_count++ ? list->best_ns : span_ns;
-        list->family_best_ns[family] = list->family_counts[family]++ ? list->family_best_ns[family] : span_ns;
+        list->best_cost = list->close_count++ ? list->best_cost : cost;
+        list->family_best_cost[family] = list->family_counts[family]++ ? list->family_best_cost[family] : cost;
     }
     return healthy;
 }
@@ -110,12 +110,12 @@ bool shortlist_enter(Contest *contest, const Ledger *ledger, cJSON *flagged, Err
                       .ledger = ledger,
                       .flagged = flagged,
                       .family_counts = arena_new(&arena, family_count, sizeof(size_t)),
-                      .family_best_ns = arena_new(&arena, family_count, sizeof(double))};
+                      .family_best_cost = arena_new(&arena, family_count, sizeof(double))};
     const LedgerEntry **ranked = arena_new(&arena, ledger->entry_count, sizeof(LedgerEntry *));
     for (size_t i = 0; i < ledger->entry_count; i++)
         if (still_stands(ledger, &ledger->entries[i]))
             ranked[count++] = &ledger->entries[i];
-    qsort(ranked, count, sizeof(LedgerEntry *), fastest_first);
+    qsort(ranked, count, sizeof(LedgerEntry *), cheapest_first);
     bool healthy = true;
     for (size_t start = 0, end = 0; start < count && healthy; start = end) {
         while (end < count && digest_equal(ranked[end]->binary_key, ranked[start]->binary_key) &&

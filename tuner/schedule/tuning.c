@@ -24,6 +24,7 @@ typedef struct {
     size_t searches_left, empty_count;
     Station *stations;
     size_t station_count;
+    Objective objective;
     const char *winners_path;
     Journal journal;
     cJSON *provenance;
@@ -52,7 +53,7 @@ static void report_progress(void *context) {
                                   (double)job->totals.new_trials);
     observer->progress(observer->context,
                        &(Progress){instance->shape.name, precision_names[instance->precision], trials, job->planned,
-                                   job->ledger.outcome_counts, ledger_best_ns(&job->ledger),
+                                   job->ledger.outcome_counts, job->venue.objective, ledger_best_cost(&job->ledger),
                                    isfinite(left_s) ? fmax(left_s, 0) : -1});
 }
 
@@ -163,8 +164,8 @@ static bool search_and_settle(Job *job, Error *error) {
     bool hurried = interrupt_requested();
     if (!searched || (hurried && !job->ledger.outcome_counts[OUTCOME_TIMED]))
         return searched;
-    FinalsSettings finals = {run->winners_path, run->provenance,    job->last_result,
-                             hurried,           settings->sanitize, settings->retime};
+    FinalsSettings finals = {run->winners_path,  run->provenance,  job->last_result, hurried,
+                             settings->sanitize, settings->retime, settings->profile};
     cJSON *result = finals_run(&job->venue, &job->ledger, &finals, error);
     if (!result)
         return false;
@@ -201,7 +202,8 @@ static bool tune_one(Run *run, const Shape *shape, Precision precision, Error *e
                         .station_count = run->station_count,
                         .instance = instance,
                         .cache = settings->cache,
-                        .timer = settings->timer};
+                        .timer = settings->timer,
+                        .objective = run->objective};
     job.ledger = (Ledger){.venue = &job.venue,
                           .journal = &run->journal,
                           .context = venue_context(&job.venue),
@@ -228,6 +230,7 @@ static cJSON *describe_run(const Run *run) {
     json_set_string(json, "tunefork", install_version());
     json_merge(json, run->stations[0].greeting);
     cJSON_DeleteItemFromObjectCaseSensitive(json, "device_count");
+    cJSON_DeleteItemFromObjectCaseSensitive(json, "no_energy");
     json_set_string(json, "nvrtc", compiler_version(run->rig->compiler));
     json_set_string(json, "space", path_name(run->space->path));
     json_set_digest(json, "script", run->space->digest);
@@ -256,6 +259,7 @@ static bool open_files(Run *run, Arena *arena, Error *error) {
 static bool tune_model(Run *run, Error *error) {
     const TuningSettings *settings = run->settings;
     Arena arena = {0};
+    run->objective = venue_feasible_objective(run->stations, run->station_count, settings->objective);
     run->provenance = describe_run(run);
     bool done = open_files(run, &arena, error);
     for (size_t i = 0; done && !interrupt_requested() && i < settings->shape_count * PRECISION_COUNT; i++)

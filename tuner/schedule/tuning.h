@@ -30,8 +30,9 @@ typedef struct {
     double started_s;
     CacheMode cache;
     TimerKind timer;
+    Objective objective; /* time is used on a model of GPU that cannot measure it */
     Shard shard;
-    bool sanitize, retime, allow_unvalidated;
+    bool sanitize, profile, retime, allow_unvalidated;
     const char **warm_start_folders; /* none for a cold start */
     size_t warm_start_count;
     Table *warm_start_tables;

@@ -11,7 +11,19 @@ cJSON *venue_identity(const Venue *venue) {
     json_set_string(json, "precision", precision_names[instance->precision]);
     json_set_string(json, "cache", cache_mode_names[venue->cache]);
     json_set_string(json, "timer", timer_names[venue->timer]);
+    objective_mark(venue->objective, json);
     return json;
+}
+
+Objective venue_feasible_objective(const Station *stations, size_t count, Objective wanted) {
+    for (size_t i = 0; wanted == OBJECTIVE_ENERGY && i < count; i++) {
+        const char *obstacle = json_string(stations[i].greeting, "no_energy", NULL);
+        if (obstacle) {
+            warn_user("GPU %d cannot measure energy: %s; going on by time", stations[i].settings.index, obstacle);
+            return OBJECTIVE_TIME;
+        }
+    }
+    return wanted;
 }
 
 Digest venue_context(const Venue *venue) {
@@ -72,6 +84,11 @@ static void finish_loading(Venue *venue) {
     cJSON_ArrayForEach(warning, warnings) {
         warn_user("shape %s: %s", venue->instance->shape.name, cJSON_IsString(warning) ? warning->valuestring : "");
     }
+    if (venue->objective == OBJECTIVE_ENERGY && venue->cache == CACHE_COLD &&
+        problem_traffic_bytes(&venue->instance->problem) < (double)venue->instance->device.l2_bytes)
+        warn_user("shape %s: its tensors fit in L2, which is not flushed while energy is measured, so only the spans "
+                  "are of a cold cache; --cache warm makes the two agree",
+                  venue->instance->shape.name);
     venue->state = VENUE_READY;
 }
 

@@ -4,6 +4,7 @@
 #define TUNEFORK_SCHEDULE_VENUE_H
 
 #include "compile/build.h"
+#include "model/objective.h"
 #include "schedule/rig.h"
 #include "space/space.h"
 
@@ -12,7 +13,7 @@
 
 typedef enum { VENUE_UNUSED, VENUE_COMPILING, VENUE_LOADING, VENUE_READY } VenueState;
 
-/* Fill in the first six fields. It must not move once it is in use. */
+/* Fill in the first seven fields. It must not move once it is in use. */
 typedef struct {
     Rig *rig;
     Station *stations; /* finalists are compared on the first */
@@ -20,14 +21,18 @@ typedef struct {
     Instance *instance;
     CacheMode cache;
     TimerKind timer;
+    Objective objective;
     VenueState state;
     Build support, reference;
 } Venue;
 
 /* Digest of all that makes two measurements of one plan comparable: the problem, the GPU, the compiler, the rules. */
 Digest venue_context(const Venue *venue);
-/* {stage, shape, sizes, precision, cache, timer}: what a result is a result of. */
+/* {stage, shape, sizes, precision, cache, timer}, and an objective other than time: what a result is a result of. */
 cJSON *venue_identity(const Venue *venue);
+
+/* `wanted`, or time, with a warning, if one of the stations cannot measure it. */
+Objective venue_feasible_objective(const Station *stations, size_t count, Objective wanted);
 
 /* Takes the next step toward VENUE_READY, without waiting. Prints the task's own warnings on arriving. */
 bool venue_prepare(Venue *venue, Error *error);

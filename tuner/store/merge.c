@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "model/objective.h"
 #include "store/catalog.h"
 #include "store/journal.h"
 #include "store/journal_union.h"
@@ -115,17 +116,17 @@ static bool is_of_a_shard(const cJSON *result) {
 }
 
 /* Spans from different runs are not precise enough to unseat an incumbent, so the latest result for the whole space
- * stands until the next finals. Failing one, the fastest shard's does. */
+ * stands until the next finals. Failing one, the best shard's does. */
 static bool is_preferred(const cJSON *result, const cJSON *other) {
     if (is_of_a_shard(result) != is_of_a_shard(other))
         return is_of_a_shard(other);
     int newer = strcmp(json_string(json_get(result, "provenance"), "date", ""),
                        json_string(json_get(other, "provenance"), "date", ""));
-    double lead_us =
-        json_number(json_get(other, "winner"), "span_us", 0) - json_number(json_get(result, "winner"), "span_us", 0);
-    if (newer && (!is_of_a_shard(result) || lead_us == 0))
+    double lead = objective_entry_cost(objective_of(other), json_get(other, "winner")) -
+                  objective_entry_cost(objective_of(result), json_get(result, "winner"));
+    if (newer && (!is_of_a_shard(result) || lead == 0))
         return newer > 0;
-    return lead_us != 0 ? lead_us > 0 : json_digest(result).low < json_digest(other).low;
+    return lead != 0 ? lead > 0 : json_digest(result).low < json_digest(other).low;
 }
 
 static void offer_results(cJSON *merged, const cJSON *winners, const JournalUnion *all) {

@@ -4,15 +4,18 @@
 
 #include "base/file.h"
 #include "model/device.h"
+#include "model/objective.h"
 
 /* A result takes a few kilobytes, so this holds a sweep of thousands of shapes. */
 #define WINNERS_LIMIT_BYTES MEGABYTES(64)
 
-static void check_entry(Decoder *decoder, const cJSON *entry) {
+static void check_entry(Decoder *decoder, const cJSON *entry, Objective objective) {
     decode_string(decoder, entry, "family");
     decode_digest(decoder, entry, "plan_key");
     if (decode_number(decoder, entry, "span_us") <= 0)
         decode_fail(decoder, "span_us", "above zero");
+    if (objective == OBJECTIVE_ENERGY && !energy_decode(decoder, entry).samples)
+        decode_fail(decoder, "energy_uj", "a number");
     if (!cJSON_IsObject(json_get(entry, "config")))
         decode_fail(decoder, "config", "an object");
 }
@@ -24,17 +27,19 @@ bool winners_check_result(const cJSON *result, Error *error) {
     for (size_t i = 0; i < COUNT_OF(strings); i++)
         decode_string(&decoder, result, strings[i]);
     decode_choice(&decoder, result, "precision", precision_names, PRECISION_COUNT);
+    if (json_get(result, "objective"))
+        decode_choice(&decoder, result, "objective", objective_names, OBJECTIVE_COUNT);
     const cJSON *sizes = json_get(result, "sizes"), *families = json_get(result, "families"), *item = NULL;
     if (!cJSON_IsObject(sizes))
         decode_fail(&decoder, "sizes", "an object");
     cJSON_ArrayForEach(item, sizes) {
         decode_size(&decoder, item, NULL);
     }
-    check_entry(&decoder, json_get(result, "winner"));
+    check_entry(&decoder, json_get(result, "winner"), objective_of(result));
     if (!cJSON_IsArray(families))
         decode_fail(&decoder, "families", "a list");
     cJSON_ArrayForEach(item, families) {
-        check_entry(&decoder, item);
+        check_entry(&decoder, item, objective_of(result));
     }
     Device device;
     device_decode(&decoder, json_get(json_get(result, "provenance"), "device"), &device);
@@ -84,7 +89,7 @@ static int precision_of(const cJSON *result) {
 }
 
 int winners_compare(const cJSON *left, const cJSON *right) {
-    const char *const strings[] = {"stage", "cache", "timer"};
+    const char *const strings[] = {"stage", "objective", "cache", "timer"};
     int order = 0;
     for (size_t i = 0; i < COUNT_OF(strings) && !order; i++)
         order = strcmp(json_string(left, strings[i], ""), json_string(right, strings[i], ""));

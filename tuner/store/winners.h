@@ -1,5 +1,6 @@
-/* The winners file, FOLDER/<gpu>/<task>.json: one result for each stage, shape, precision, cache mode and timer.
- * It is held as the JSON that docs/formats.md describes, so fields that a later version adds survive an update. */
+/* The winners file, FOLDER/<gpu>/<task>.json: one result for each stage, shape, precision, cache mode, timer and
+ * objective. It is held as the JSON that docs/formats.md describes, so fields that a later version adds survive an
+ * update. */
 #ifndef TUNEFORK_STORE_WINNERS_H
 #define TUNEFORK_STORE_WINNERS_H
 

@@ -12,9 +12,10 @@ typedef struct {
     int (*clock)(void *device, int which, unsigned *mhz);
     int (*throttling)(void *device, unsigned long long *reasons);
     int (*processes)(void *device, unsigned *count, void *details);
+    int (*energy)(void *device, unsigned long long *millijoules); /* may be NULL */
 } Nvml;
 
-enum { NVML_CLOCK_SM = 1 };
+enum { NVML_CLOCK_SM = 1, NVML_NOT_SUPPORTED = 3, NVML_NO_PERMISSION = 4 };
 static const double LOOK_INTERVAL_S = 0.05;
 
 static bool find(void *library, const char *name, void *function) {
@@ -36,6 +37,7 @@ static const Nvml *nvml_for(const Gpu *gpu) {
             !find(library, "nvmlDeviceGetComputeRunningProcesses_v3", &nvml.processes) || start() != 0 ||
             by_bus(gpu->bus_id, &nvml.device) != 0)
             nvml.device = NULL;
+        find(library, "nvmlDeviceGetTotalEnergyConsumption", &nvml.energy);
     }
     return nvml.device ? &nvml : NULL;
 }
@@ -49,6 +51,20 @@ Label conditions_driver(const Gpu *gpu) {
     cuDriverGetVersion(&version);
     snprintf(label.text, sizeof label.text, "CUDA %d.%d", version / 1000, version % 1000 / 10);
     return label;
+}
+
+const char *conditions_energy(const Gpu *gpu, double *total_j) {
+    const Nvml *nvml = nvml_for(gpu);
+    if (!nvml || !nvml->energy)
+        return "NVML (libnvidia-ml.so.1) is missing, or does not show this GPU";
+    unsigned long long millijoules = 0;
+    int result = nvml->energy(nvml->device, &millijoules);
+    *total_j = (double)millijoules / 1000;
+    if (result == NVML_NO_PERMISSION)
+        return "this user is not permitted to read NVML's energy counter";
+    if (result == NVML_NOT_SUPPORTED || (result == 0 && !millijoules))
+        return "NVML has no energy counter for it";
+    return result == 0 ? NULL : "NVML fails to read its energy counter";
 }
 
 void conditions_observe(Conditions *conditions, const Gpu *gpu) {

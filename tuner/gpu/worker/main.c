@@ -3,6 +3,7 @@
 
 #include "gpu/worker/audit.h"
 #include "gpu/worker/conditions.h"
+#include "gpu/worker/counters.h"
 #include "gpu/worker/examine.h"
 
 typedef struct {
@@ -10,6 +11,7 @@ typedef struct {
     Timer timer;
     /* The present problem. */
     cJSON *request;
+    CacheMode cache;
     Arena arena;
     Workspace workspace;
     Oracle oracle;
@@ -20,6 +22,9 @@ static cJSON *greeting(const Gpu *gpu) {
     json_set(json, "device", device_encode(&gpu->device));
     json_set_integer(json, "device_count", gpu->device_count);
     json_set_string(json, "driver", conditions_driver(gpu).text);
+    const char *obstacle = conditions_energy(gpu, &(double){0});
+    if (obstacle)
+        json_set_string(json, "no_energy", obstacle);
     library_versions(json_set(json, "libraries", cJSON_CreateObject()));
     return json;
 }
@@ -35,7 +40,7 @@ static cJSON *load_problem(Worker *worker, const cJSON *request) {
     Decoder decoder = {.arena = &worker->arena, .error = &error};
     Problem problem;
     problem_decode(&decoder, json_get(request, "problem"), &problem);
-    CacheMode cache = (CacheMode)decode_choice(&decoder, request, "cache", cache_mode_names, CACHE_MODE_COUNT);
+    worker->cache = (CacheMode)decode_choice(&decoder, request, "cache", cache_mode_names, CACHE_MODE_COUNT);
     TimerKind timer = (TimerKind)decode_choice(&decoder, request, "timer", timer_names, TIMER_KIND_COUNT);
     const char *support = decode_string(&decoder, request, "support");
     if (decoder.failed)
@@ -45,7 +50,7 @@ static cJSON *load_problem(Worker *worker, const cJSON *request) {
         problem = (Problem){
             .tensors = problem.tensors, .tensor_count = problem.tensor_count, .sets = problem.sets, .set_count = 1};
     else
-        timer_start(&worker->timer, &worker->gpu, timer, cache);
+        timer_start(&worker->timer, &worker->gpu, timer, worker->cache);
     workspace_open(&worker->workspace, &worker->gpu, &problem);
     oracle_open(&worker->oracle, &worker->workspace, json_get(worker->request, "reference"));
 
@@ -71,6 +76,8 @@ static cJSON *answer(Worker *worker, const cJSON *request) {
         return examine_finalists(&worker->oracle, &worker->timer, request);
     if (worker->request && text_equal(kind, "launch"))
         return examine_bare(&worker->oracle, request);
+    if (worker->request && worker->gpu.bare && text_equal(kind, "profile"))
+        return counters_profile(&worker->oracle, worker->cache, request);
     gpu_fail(&worker->gpu, STATUS_ENVIRONMENT, "the worker did not expect the request '%s'", kind);
 }
 

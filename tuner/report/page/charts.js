@@ -47,39 +47,39 @@ function plot(across, up, draw, height = 250) {
     draw(x, y));
 }
 
-function spanRange(result, ...others) {
-  const spans = [result.analysis.best_us, result.analysis.worst_us, ...others].filter((us) => us > 0);
-  return [Math.min(...spans), Math.max(...spans)];
+function costRange(result, ...others) {
+  const costs = [result.analysis.best_cost, result.analysis.worst_cost, ...others].filter((cost) => cost > 0);
+  return [Math.min(...costs), Math.max(...costs)];
 }
 
 function progressChart(result, trials) {
-  const { progress, searched_s } = result.analysis;
-  const levels = [["baseline", result.baseline?.span_us], ["floor", result.winner?.floor_us]]
-    .filter(([, us]) => us > 0);
-  const range = spanRange(result, ...levels.map(([, us]) => us), 0.9 * result.winner?.floor_us);
-  const up = logAxis(...range, spanTick, "span");
+  const { progress, searched_s } = result.analysis, cost = costOf(result);
+  const floor = result.winner?.[`floor_${cost.unit}`];
+  const levels = [["baseline", result.baseline?.[cost.field]], ["floor", floor]].filter(([, level]) => level > 0);
+  const range = costRange(result, ...levels.map(([, level]) => level), 0.9 * floor);
+  const up = logAxis(...range, cost.tick, cost.name);
   return plot(linearAxis(searched_s, duration, "time spent searching"), up, (x, y) => {
     // One path a family, and one dot for all the trials that would cover each other.
     const dots = trials.families.map(() => new Set());
     for (const row of trials.valid)
-      dots[row[FAMILY]].add(Math.round(x(row[SEARCHED]) / 2) * PLOT.width + Math.round(y(row[SPAN]) / 2));
+      dots[row[FAMILY]].add(Math.round(x(row[SEARCHED]) / 2) * PLOT.width + Math.round(y(rowCost(row)) / 2));
     const dot = (cell) => `M${2 * Math.floor(cell / PLOT.width)} ${2 * (cell % PLOT.width)}h0`;
     const steps = progress.map((step, i) =>
-      i ? `H${x(step.searched_s)}V${y(step.span_us)}` : `M${x(step.searched_s)} ${y(step.span_us)}`);
+      i ? `H${x(step.searched_s)}V${y(step.cost)}` : `M${x(step.searched_s)} ${y(step.cost)}`);
     return [
       dots.map((marks, i) => svg("path", { class: "dots", stroke: colour(i), d: [...marks].map(dot).join("") })),
       svg("path", { class: "best", d: `${steps.join("")}H${PLOT.right}` }),
-      levels.map(([name, us]) => [
-        svg("line", { class: "level", x1: PLOT.left, x2: PLOT.right, y1: y(us), y2: y(us) }),
-        svg("text", { class: "halo", x: PLOT.left + 4, y: y(us) + (name === "floor" ? 11 : -4) },
-          `${name} ${span(us)}`)])];
+      levels.map(([name, level]) => [
+        svg("line", { class: "level", x1: PLOT.left, x2: PLOT.right, y1: y(level), y2: y(level) }),
+        svg("text", { class: "halo", x: PLOT.left + 4, y: y(level) + (name === "floor" ? 11 : -4) },
+          `${name} ${cost.show(level)}`)])];
   });
 }
 
 function spreadChart(result, trials) {
-  const BINS = 40, across = logAxis(...spanRange(result), spanTick, "span");
+  const BINS = 40, across = logAxis(...costRange(result), costOf(result).tick, costOf(result).name);
   const bins = Array.from({ length: BINS }, () => trials.families.map(() => 0));
-  for (const row of trials.valid) bins[Math.min(BINS - 1, Math.floor(BINS * across.at(row[SPAN])))][row[FAMILY]]++;
+  for (const row of trials.valid) bins[Math.min(BINS - 1, Math.floor(BINS * across.at(rowCost(row))))][row[FAMILY]]++;
   const tallest = Math.max(5, ...bins.map((bin) => bin.reduce((sum, part) => sum + part)));
   const width = (PLOT.right - PLOT.left) / BINS;
   return plot(across, linearAxis(tallest, count, "trials"), (x, y) => bins.map((bin, i) => {

@@ -21,7 +21,7 @@ function changesCard(comparison) {
     .sort((a, b) => (b.verdict === "regression") - (a.verdict === "regression"));
   const tone = { regression: "bad", improvement: "good" };
   const rows = changed.map((line) => [
-    nameOf(line), line.gpu, span(line.old_us), span(line.new_us),
+    nameOf(line), line.gpu, ...["old", "new"].map((side) => costOf(line).show(line[`${side}_${costOf(line).unit}`])),
     "change_percent" in line ? `${line.change_percent > 0 ? "+" : ""}${line.change_percent.toFixed(1)}%` : "–",
     html("b", { class: tone[line.verdict] }, line.verdict), html("span", { class: "prose" }, line.changes.join(", "))]);
   return card("What changed",

@@ -1,6 +1,6 @@
 // One search in detail: its finalists, its course, its parameters, its failures and its trials.
 
-function finalistsCard(result) {
+function finalistsCards(result) {
   const { winner, baseline, provenance } = result;
   const entries = [["winner", winner], ...(result.ties ?? []).slice(0, 4).map((entry) => ["tie", entry]),
     ...result.families.filter((entry) => entry.family !== winner.family).map((entry) => ["best of", entry]),
@@ -13,26 +13,29 @@ function finalistsCard(result) {
   if (baseline)
     rows.push(["baseline", "", span(baseline.span_us), spread(baseline), "", "", "", "",
       html("code", {}, baseline.label)]);
-  return card("Finalists",
+  const all = baseline ? [...entries, ["baseline", baseline]] : entries;
+  return [card("Finalists",
     table(["", "family", "span>", "spread>", "occupancy>", "registers>", "spills>", "shared>", "configuration"], rows),
     note(`${describeConfig(result.sizes)}. Timed at ${provenance.date} with driver ${provenance.driver} and NVRTC `,
-      provenance.nvrtc, provenance.shard && ", against the variants of one shard only", "."));
+      provenance.nvrtc, provenance.shard && ", against the variants of one shard only", ".")),
+  energyCard(all, baseline), countersCard(all)];
 }
 
 function parametersCard(result) {
+  const cost = costOf(result);
   const families = [...groupBy(result.analysis.parameters, (parameter) => parameter.family)]
     .sort(([a], [b]) => (b === result.winner?.family) - (a === result.winner?.family));
   const levels = (values) => {
-    const best = values.reduce((least, level) => Math.min(least, level.best_us), Infinity);
+    const best = values.reduce((least, level) => Math.min(least, level.best_cost), Infinity);
     // A parameter may have thousands of values.
-    return [...values].sort((a, b) => a.best_us - b.best_us).slice(0, 12).map((level) => html("span", {
-      class: level.best_us === best ? "chip good" : "chip",
-      title: `${count(level.trials)} trials, median ${span(level.median_us)}`,
-    }, html("b", {}, String(level.value)), ": ", span(level.best_us)));
+    return [...values].sort((a, b) => a.best_cost - b.best_cost).slice(0, 12).map((level) => html("span", {
+      class: level.best_cost === best ? "chip good" : "chip",
+      title: `${count(level.trials)} trials, median ${cost.show(level.median_cost)}`,
+    }, html("b", {}, String(level.value)), ": ", cost.show(level.best_cost)));
   };
   return card("Which parameters matter",
     families.map(([family, parameters], i) => html("details", { open: i === 0 }, html("summary", {}, family),
-      table(["parameter", "variance explained>", "best span with each value"], parameters.map((parameter) => [
+      table(["parameter", "variance explained>", `best ${cost.name} with each value`], parameters.map((parameter) => [
         parameter.name, [percent(parameter.effect), bar(parameter.effect)],
         html("span", { class: "prose" }, levels(parameter.values))])))),
     note("Each parameter is taken alone, over the trials that the search chose; those that go together share credit."));
@@ -56,8 +59,8 @@ function courseCards(result, trials) {
         count(analysis.progress.at(-1).trial), ".")),
     card("Spread of the space", spreadChart(result, trials), legend(families),
       note(`${count(analysis.near_best)} of ${count(analysis.valid)} valid trials are within 5% of the best. `,
-        `The median takes ${times(analysis.median_us / analysis.best_us)}, the worst `,
-        times(analysis.worst_us / analysis.best_us), ".")));
+        `The median takes ${times(analysis.median_cost / analysis.best_cost)}, the worst `,
+        times(analysis.worst_cost / analysis.best_cost), ".")));
 }
 
 function searchDetail(result) {
@@ -65,7 +68,7 @@ function searchDetail(result) {
   return [
     html("h2", {}, nameOf(result), html("small", {}, ` on ${result.gpu}`)),
     trials?.valid.length > 0 && courseCards(result, trials),
-    result.winner && finalistsCard(result),
+    result.winner && finalistsCards(result),
     result.analysis?.parameters.length > 0 && parametersCard(result),
     causes.length > 0 && failuresCard(causes),
     trials ? trialsCard(result, trials) : note("The folder has no journal of this search, and so no trials.")];

@@ -1,8 +1,10 @@
 // The table of trials. All of them are sorted and filtered as plain arrays; only one page is ever in the document.
 
 // The places in a row, as analysis.c writes it. The parameters' values follow, as positions in their lists.
-const [FAMILY, OUTCOME, CAUSE, SPAN, SEARCHED, REGISTERS, SPILLS, SHARED, OCCUPANCY, VALUES] = Array(10).keys();
+const [FAMILY, OUTCOME, CAUSE, SPAN, ENERGY, SEARCHED, REGISTERS, SPILLS, SHARED, OCCUPANCY, VALUES] =
+  Array(11).keys();
 const PAGE_ROWS = 25;
+const rowCost = (row) => row[ENERGY] || row[SPAN];
 
 function readTrials(result) {
   const rows = JSON.parse(result.table.rows);
@@ -17,6 +19,8 @@ function trialColumns(result, trials, family) {
   const valueOf = (row, i) => trials.families[row[FAMILY]].parameters[i].values[row[VALUES + i]];
   const columns = [
     { title: "trial", figure: true, key: (row, index) => index + 1 },
+    ...(result.objective === "energy"
+      ? [{ title: "energy", figure: true, key: (row) => row[ENERGY] || undefined, show: energy }] : []),
     { title: "span", figure: true, key: (row) => row[SPAN] || undefined, show: span },
     { title: "outcome", key: (row) => trials.outcomes[row[OUTCOME]],
       hint: (row) => !row[SPAN] && causes.get(row[CAUSE]) },
@@ -49,8 +53,8 @@ function trialRow(row, index, columns) {
 }
 
 function trialsCard(result, trials) {
-  const BY_SPAN = { column: 1, direction: 1 };
-  const view = { family: trials.families.length === 1 ? 0 : -1, outcome: -1, ...BY_SPAN };
+  const BY_COST = { column: 1, direction: 1 };
+  const view = { family: trials.families.length === 1 ? 0 : -1, outcome: -1, ...BY_COST };
   const sheet = html("table", { id: "trials" }), position = html("span", { class: "note" });
   let columns, order, first;
 
@@ -78,7 +82,7 @@ function trialsCard(result, trials) {
   }
 
   const filter = (name, everything, choices) => html("select", {
-    "aria-label": name, change: (event) => update({ [name]: event.target.selectedIndex - 1, ...BY_SPAN }),
+    "aria-label": name, change: (event) => update({ [name]: event.target.selectedIndex - 1, ...BY_COST }),
   }, [everything, ...choices].map((choice) => html("option", {}, choice)));
   update({});
   return card("Trials",

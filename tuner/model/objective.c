@@ -1,0 +1,38 @@
+#include "model/objective.h"
+
+#include <math.h>
+
+const char *const objective_names[OBJECTIVE_COUNT] = {"time", "energy"};
+
+Objective objective_of(const cJSON *json) {
+    return text_equal(json_string(json, "objective", ""), objective_names[OBJECTIVE_ENERGY]) ? OBJECTIVE_ENERGY
+                                                                                             : OBJECTIVE_TIME;
+}
+
+void objective_mark(Objective objective, cJSON *json) {
+    if (objective != OBJECTIVE_TIME)
+        json_set_string(json, "objective", objective_names[objective]);
+}
+
+double objective_cost(Objective objective, const Trial *trial) {
+    if (objective == OBJECTIVE_TIME)
+        return trial->timing.span_ns;
+    return trial->energy.samples ? trial->energy.median_nj : INFINITY;
+}
+
+double objective_entry_cost(Objective objective, const cJSON *entry) {
+    return 1000 * json_number(entry, objective == OBJECTIVE_TIME ? "span_us" : "energy_uj", INFINITY);
+}
+
+bool objective_ties(Objective objective, const Trial *best, const Trial *other) {
+    return objective == OBJECTIVE_TIME ? timing_ties(&best->timing, &other->timing)
+                                       : energy_ties(&best->energy, &other->energy);
+}
+
+Label objective_label(Objective objective, double cost) {
+    return objective == OBJECTIVE_TIME ? label_span(cost) : energy_label(cost);
+}
+
+const char *objective_worse(Objective objective) {
+    return objective == OBJECTIVE_TIME ? "slower" : "costlier in energy";
+}
