@@ -120,11 +120,11 @@ METHODS.mma = {
   starts = function(images)
     local warps = math.min(math.max(images, 4), 16)
     local best = { images = images, warps = warps, blocks_per_sm = 1, map_rows = 2, tile_unroll = 1 }
+    local half = with(best, { images = math.min(images, 16), warps = 8 })
     return {
-      best, with(best, { tile_unroll = 7 }), with(best, { map_rows = 1 }),
-      with(best, { images = math.min(images, 16), warps = 8, blocks_per_sm = 2 }),
-      with(best, { map_rows = 7, tile_unroll = 7 }), with(best, { warps = 8, map_rows = 7, tile_unroll = 7 }),
-      with(best, { warps = 8 }), with(best, { images = 8, warps = 4 }),
+      best, with(half, { blocks_per_sm = 2 }), with(best, { map_rows = 1 }), with(best, { warps = 8 }),
+      with(best, { warps = 8, map_rows = 7, tile_unroll = 7 }), with(best, { tile_unroll = 7 }), half,
+      with(best, { images = 8, warps = 4 }),
     }
   end,
 }

@@ -11,7 +11,7 @@ DEFINE_TEST(per_image) {
 
 DEFINE_TEST(fused) {
     check_shipped("lenet5",
-                  "--family mma --family simt --precision fp32,tf32 --budget 6 --shape batch=1,classes=3 "
+                  "--family mma --family simt --precision fp32,tf32 --budget 6 --shape batch=1,classes=31 "
                   "--shape batch=2213,classes=139",
                   (size_t)2 * CLASS_COUNT);
 }
