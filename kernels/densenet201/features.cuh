@@ -58,10 +58,15 @@ __device__ __forceinline__ void add_to(float4 &sum, float4 term) {
 struct QuadNorm {
     float4 scale, shift;
 
+    __device__ __forceinline__ float4 apply(float4 x) const {
+        return make_float4(fmaf(x.x, scale.x, shift.x), fmaf(x.y, scale.y, shift.y), fmaf(x.z, scale.z, shift.z),
+                           fmaf(x.w, scale.w, shift.w));
+    }
+
     // Batch norm, then ReLU.
     __device__ __forceinline__ float4 activate(float4 x) const {
-        return make_float4(fmaxf(fmaf(x.x, scale.x, shift.x), 0), fmaxf(fmaf(x.y, scale.y, shift.y), 0),
-                           fmaxf(fmaf(x.z, scale.z, shift.z), 0), fmaxf(fmaf(x.w, scale.w, shift.w), 0));
+        x = apply(x);
+        return make_float4(fmaxf(x.x, 0), fmaxf(x.y, 0), fmaxf(x.z, 0), fmaxf(x.w, 0));
     }
 };
 

@@ -36,6 +36,19 @@ struct Share {
         return first_chunks + layer * GROWTH_CHUNKS;
     }
 
+    // Those of a layer's chunks that this block sums.
+    __device__ __forceinline__ u32 steps(int layer) const {
+        return ceil_div<u32>(chunks(layer) - blockIdx.x % SLICES, SLICES);
+    }
+
+    template <typename Visit> __device__ __forceinline__ void for_each_tile(Visit visit) const {
+        u32 index = first_tile;
+#pragma unroll 1
+        do
+            visit(Tile(maps, index));
+        while (DIRECT && (index += tile_step) < end_tile);
+    }
+
     __device__ __forceinline__ Quad *output(Quad *grown, int layer) const {
         return grown + (chunks(layer) - given_chunks) * maps.chunk_quads();
     }
@@ -62,9 +75,7 @@ __device__ __forceinline__ void load(Shared &shared, const TensorMap &given, con
         // A slice without new channels waits too, before its last chunk, so that it never falls two phases behind.
         const int chunks = share.chunks(layer), first_late = chunks - max(GROWTH_CHUNKS, SLICES);
         bool complete = layer == 0 && !follows_layer;
-#pragma unroll 1
-        for (u32 index = share.first_tile; index < share.end_tile; index += share.tile_step) {
-            const Tile tile(share.maps, index);
+        share.for_each_tile([&](const Tile &tile) {
 #pragma unroll 1
             for (int chunk = blockIdx.x % SLICES; chunk < chunks; chunk += SLICES, ring.advance()) {
                 Stage &stage = shared.stages[ring.stage];
@@ -82,7 +93,7 @@ __device__ __forceinline__ void load(Shared &shared, const TensorMap &given, con
                 else
                     tma_load(stage.window, grown, full, x, y, (chunk - share.given_chunks) * images + tile.image);
             }
-        }
+        });
     }
 }
 
@@ -98,10 +109,9 @@ __device__ __forceinline__ void pass_turn(int warpgroup) {
         named_barrier_arrive(2 - warpgroup, 2 * WARPGROUP_SIZE);
 }
 
-// Adds one chunk to `sums`, or replaces them. No product is in flight while operands are prepared.
+// Adds one chunk to `sums`. No product is in flight while operands are prepared.
 template <int Phase>
-__device__ __forceinline__ void multiply_phase(Sums &sums, const Reader &reader, const Stage &stage, bool accumulate,
-                                               int warpgroup) {
+__device__ __forceinline__ void multiply_phase(Sums &sums, const Reader &reader, const Stage &stage, int warpgroup) {
     u32 operands[OPERANDS][PHASE_PRODUCTS][4];
     reader.read(operands, stage, Phase);
     const u64 weights = wgmma_descriptor<16>(stage.packed.groups[0][Phase * PHASE_PRODUCTS], sizeof(WeightGroup),
@@ -109,6 +119,9 @@ __device__ __forceinline__ void multiply_phase(Sums &sums, const Reader &reader,
 #pragma unroll
     for (int i = 0; i < OPERANDS * PHASE_PRODUCTS; ++i)
         wgmma_pin(operands[i / PHASE_PRODUCTS][i % PHASE_PRODUCTS]);
+#pragma unroll
+    for (int run = 0; run < WARP_RUNS; ++run)
+        wgmma_pin(sums[run]);
     await_turn(warpgroup);
     wgmma_fence();
 #pragma unroll
@@ -118,8 +131,7 @@ __device__ __forceinline__ void multiply_phase(Sums &sums, const Reader &reader,
         for (int run = 0; run < WARP_RUNS; ++run)
             wgmma<PHASE_TYPE<Phase>>(
                 sums[run], operands[run * RUN_ROWS + y][product],
-                weights + wgmma_offset((y * PRODUCTS + product) * sizeof(stage.packed.groups[0][0])),
-                accumulate || i > 0);
+                weights + wgmma_offset((y * PRODUCTS + product) * sizeof(stage.packed.groups[0][0])));
     }
     wgmma_commit();
     pass_turn(warpgroup);
@@ -128,39 +140,38 @@ __device__ __forceinline__ void multiply_phase(Sums &sums, const Reader &reader,
     for (int run = 0; run < WARP_RUNS; ++run)
         wgmma_pin(sums[run]);
     if constexpr (Phase + 1 < PHASES)
-        multiply_phase<Phase + 1>(sums, reader, stage, true, warpgroup);
+        multiply_phase<Phase + 1>(sums, reader, stage, warpgroup);
 }
 
-__device__ __forceinline__ void multiply_layers(Shared &shared, Quad *grown, const Share &share, int block_warp) {
-    const int lane = threadIdx.x % WARP_SIZE, warpgroup = block_warp / 4;
-    const int team = block_warp / TILE_WARPS, warp = block_warp % TILE_WARPS;
-    RingPosition<STAGES> ring;
-    Sums sums = {};
+__device__ __forceinline__ void multiply_layers(Shared &shared, Quad *grown, const Share &share, u32 block_warp) {
+    const u32 lane = threadIdx.x % WARP_SIZE, warpgroup = block_warp / 4;
+    const u32 team = block_warp / TILE_WARPS % TEAMS, warp = block_warp % TILE_WARPS;
+    RingPosition<STAGES / TEAMS> ring;
+    // With two teams, 1 if the loader's next chunk is this team's.
+    u32 goes_first = TEAMS - 1 - team;
     if (warpgroup == 1)
         pass_turn(warpgroup);
 #pragma unroll 1
     for (int layer = 0; layer < share.layers; ++layer) {
-#pragma unroll 1
-        for (u32 index = share.first_tile; index < share.end_tile; index += share.tile_step) {
-            const Tile tile(share.maps, index);
+        share.for_each_tile([&](const Tile &tile) {
             const Reader reader(share.maps, tile, warp, lane);
             float4 pieces[WARP_PIECES] = {};
-            int summed = 0;
+            int left = (share.steps(layer) + goes_first) / TEAMS;
+            goes_first = (goes_first + share.steps(layer)) % TEAMS;
 #pragma unroll 1
-            for (int chunk = blockIdx.x % SLICES; chunk < share.chunks(layer); chunk += SLICES, ring.advance()) {
-                if (ALTERNATE && ring.stage % TEAMS != team)
-                    continue;
-                if (TAKES_OVER && summed == TAKE_OVER_CHUNKS) {
-                    add_taps(pieces, sums, lane);
-                    summed = 0;
+            do {
+                Sums sums = {};
+#pragma unroll 1
+                for (const int end = TAKES_OVER ? max(left - TAKE_OVER_CHUNKS, 0) : 0; left > end; --left) {
+                    const u32 stage = ring.stage * TEAMS + team;
+                    shared.full[stage].wait(ring.parity);
+                    multiply_phase<0>(sums, reader, shared.stages[stage], warpgroup);
+                    if (lane == 0)
+                        shared.empty[stage].arrive();
+                    ring.advance();
                 }
-                shared.full[ring.stage].wait(ring.parity);
-                multiply_phase<0>(sums, reader, shared.stages[ring.stage], summed++ > 0, warpgroup);
-                if (lane == 0)
-                    shared.empty[ring.stage].arrive();
-            }
-            if (summed > 0)
                 add_taps(pieces, sums, lane);
+            } while (TAKES_OVER && left > 0);
             if constexpr (DIRECT) {
 #pragma unroll
                 for (int i = 0; i < WARP_PIECES; ++i)
@@ -169,7 +180,7 @@ __device__ __forceinline__ void multiply_layers(Shared &shared, Quad *grown, con
             } else {
                 shared.exchange.send(pieces, layer, team, warp, lane);
             }
-        }
+        });
         __syncwarp();
         if (DIRECT && lane == 0 && layer + 1 < share.layers)
             shared.exchange.received.arrive();

@@ -22,6 +22,17 @@ __device__ __forceinline__ u32 activate_fp16(u32 x, u32 scale, u32 shift) {
 #endif
 }
 
+// The bits of round_tf32(ReLU(x)), in one instruction on sm_90.
+__device__ __forceinline__ u32 rectify_tf32(float x) {
+#if __CUDA_ARCH__ >= 900
+    u32 bits;
+    asm("cvt.rn.relu.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
+    return bits;
+#else
+    return __float_as_uint(round_tf32(fmaxf(x, 0)));
+#endif
+}
+
 // Before signalling another block: the stores that this thread made, or was told of by a barrier, have reached the
 // whole GPU.
 __device__ __forceinline__ void fence_gpu() {

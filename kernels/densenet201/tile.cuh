@@ -81,6 +81,10 @@ struct Reader {
             return make_uint2(activate_fp16(raw.x, scale.x, shift.x), activate_fp16(raw.y, scale.y, shift.y));
         }
 #endif
+        if constexpr (HOW == Method::tf32) {
+            const float4 x = norm.apply(widen(raw));
+            return make_uint2(rectify_tf32(product ? x.z : x.x), rectify_tf32(product ? x.w : x.y));
+        }
         return operand_words<Side::pixels>(norm.activate(widen(raw)), product);
     }
 

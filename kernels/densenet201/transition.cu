@@ -14,6 +14,7 @@
 constexpr int OCTETS = 2 * TILE_RUNS, GROUPS = 2 * TILE_CHUNKS;
 // A piece is one quad for each lane: [octet of the run][chunk].
 constexpr int RUN_PIECES = 2 * TILE_CHUNKS;
+constexpr int CHUNKS_IN_FLIGHT = TILE_RUNS * TILE_CHUNKS > 8 || POOLS || HOW == Method::fma ? 1 : 2;
 
 extern "C" __global__ void __launch_bounds__(WARPS *WARP_SIZE)
     transition(const Quad *x, const float4 *weight, const float4 *gamma, const float4 *beta, const float4 *mean,
@@ -42,7 +43,7 @@ extern "C" __global__ void __launch_bounds__(WARPS *WARP_SIZE)
     start_next_launch();
 
     float sums[TILE_RUNS][GROUPS][4] = {};
-#pragma unroll(TILE_RUNS * TILE_CHUNKS > 8 || POOLS || HOW == Method::fma ? 1 : 2)
+#pragma unroll(CHUNKS_IN_FLIGHT)
     for (int chunk = warp; chunk < chunks; chunk += WARPS) {
         float4 weights[GROUPS], values[OCTETS];
 #pragma unroll

@@ -41,17 +41,22 @@ local function stem_warps(s, config)
   return s.n * ceil_div(size, band_rows) * ceil_div(size, 7) * (stem.CHANNELS // 8 // config.warp_groups), band_rows
 end
 
----The configuration with the most bands that leave a multiprocessor no more than `warps_per_sm` warps.
+-- What a warp does before its first pooled row, in the time of such rows.
+local STEM_START_ROWS = 5
+
+---The bands that finish soonest, if a multiprocessor runs `warps_per_sm` warps at a time.
 ---@param s table
 ---@param device table
 ---@param warp_groups integer
 ---@param warps_per_sm integer
 ---@return table
 local function stem_config(s, device, warp_groups, warps_per_sm)
-  local config = { warp_groups = warp_groups, warps = 4, bands = 1 }
+  local config, least = { warp_groups = warp_groups, warps = 4 }, math.huge
   for _, bands in ipairs(STEM_BANDS) do
-    if stem_warps(s, { bands = bands, warp_groups = warp_groups }) <= warps_per_sm * device.sm_count then
-      config.bands = bands
+    local warps, band_rows = stem_warps(s, { bands = bands, warp_groups = warp_groups })
+    local rows = ceil_div(warps, warps_per_sm * device.sm_count) * (band_rows + STEM_START_ROWS)
+    if rows < least then
+      config.bands, least = bands, rows
     end
   end
   return config

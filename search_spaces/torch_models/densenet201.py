@@ -1,0 +1,61 @@
+# The PyTorch module that densenet201.lua stands for. `tune export --format torch` derives ModelNew from it.
+import torch
+
+GROWTH = 32
+
+
+def norm_relu_conv(channels: int, outputs: int, size: int) -> list[torch.nn.Module]:
+    conv = torch.nn.Conv2d(channels, outputs, size, padding=size // 2, bias=False)
+    return [torch.nn.BatchNorm2d(channels), torch.nn.ReLU(), conv]
+
+
+class DenseBlock(torch.nn.Module):
+    def __init__(self, channels: int, depth: int) -> None:
+        super().__init__()
+        widths = range(channels, channels + GROWTH * depth, GROWTH)
+        self.layers = torch.nn.ModuleList(torch.nn.Sequential(*norm_relu_conv(width, GROWTH, 3)) for width in widths)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        for layer in self.layers:
+            x = torch.cat((x, layer(x)), dim=1)
+        return x
+
+
+class Transition(torch.nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.transition = torch.nn.Sequential(*norm_relu_conv(channels, channels // 2, 1), torch.nn.AvgPool2d(2))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.transition.forward(x)
+
+
+class Model(torch.nn.Module):
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        channels = 64
+        stem = torch.nn.Conv2d(3, channels, 7, stride=2, padding=3, bias=False)
+        pool = torch.nn.MaxPool2d(3, stride=2, padding=1)
+        self.features = torch.nn.Sequential(stem, torch.nn.BatchNorm2d(channels), torch.nn.ReLU(), pool)
+        self.dense_blocks, self.transition_layers = torch.nn.ModuleList(), torch.nn.ModuleList()
+        for depth in (6, 12, 48, 32):
+            if self.dense_blocks:
+                self.transition_layers.append(Transition(channels))
+                channels //= 2
+            self.dense_blocks.append(DenseBlock(channels, depth))
+            channels += GROWTH * depth
+        self.final_bn = torch.nn.BatchNorm2d(channels)
+        self.classifier = torch.nn.Linear(channels, classes)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        x = self.dense_blocks[0](self.features(x))
+        for i, transition in enumerate(self.transition_layers):
+            x = self.dense_blocks[i + 1](transition(x))
+        return self.classifier.forward(torch.relu(self.final_bn(x)).mean(dim=(2, 3)))
+
+    def bind(self, x: torch.Tensor) -> tuple[dict[str, torch.Tensor], dict[str, int]] | None:
+        norms = (module for module in self.modules() if isinstance(module, torch.nn.BatchNorm2d))
+        if x.dim() != 4 or x.shape[1:3] != (3, x.shape[3]) or any(norm.eps != 1e-5 for norm in norms):
+            return None
+        tensors = {name: tensor for name, tensor in self.state_dict().items() if tensor.is_floating_point()}
+        return {"x": x, **tensors}, {"n": x.shape[0], "size": x.shape[3], "classes": self.classifier.out_features}
