@@ -7,6 +7,7 @@ local parts = require "lib.densenet_parts"
 
 local stem, transition, head = joints.stem, joints.transition, joints.head
 
+local IMAGE_SIZE = 224
 local STEM_NORM, STEM_WEIGHT, HEAD_NORM, HEAD_LINEAR = "features.1", "features.0.weight", "final_bn", "classifier"
 
 -- Each block has `channels` at its start and `grown` at its end, and the names of its tensors.
@@ -57,11 +58,11 @@ end
 ---@param t table<string, table>
 ---@return table[]
 local function plan(p, s, t)
-  local map = { n = s.n, size = stem.output_size(s.size), half = p.features == "f16" and 1 or 0 }
+  local map = { n = s.batch, size = stem.output_size(IMAGE_SIZE), half = p.features == "f16" and 1 or 0 }
   local features = parts.features(scratch, map, BLOCKS[1].grown, map.size)
   local calls = {
     stem.stage {
-      shape = { n = s.n, size = s.size, half = map.half },
+      shape = { n = s.batch, size = IMAGE_SIZE, half = map.half },
       tensors = parts.bind_norm({ x = t.x, weight = t[STEM_WEIGHT], y = features }, "norm", t, STEM_NORM),
     },
   }
@@ -87,13 +88,10 @@ end
 return task {
   name = "densenet201",
   description = "DenseNet-201 inference, every layer on tuned kernels",
-  shapes = { large = { n = 10, classes = 10, size = 224 } },
-  shape_defaults = { classes = 10, size = 224 },
+  shapes = { large = { batch = 10, classes = 10 } },
+  shape_defaults = { classes = 10 },
   tensors = function(s)
-    if s.size < 30 or s.size % 2 ~= 0 then
-      error(("size must be even and at least 30, not %d"):format(s.size), 0)
-    end
-    local tensors = { x = input("f32", s.n, 3, s.size, s.size), y = output("f32", s.n, s.classes) }
+    local tensors = { x = input("f32", s.batch, 3, IMAGE_SIZE, IMAGE_SIZE), y = output("f32", s.batch, s.classes) }
     stem.declare(tensors, STEM_NORM, STEM_WEIGHT)
     for _, block in ipairs(BLOCKS) do
       for _, layer in ipairs(block.layers) do

@@ -2,7 +2,8 @@
 //
 // One thread loads a ring of stages with TMA, and two warpgroups multiply them with the pixels in registers. Images do
 // not depend on one another, so a cluster that holds a whole image runs many layers in one launch. Only a layer's last
-// two chunks come from the layer before: the work on the others hides the wait for them, within a launch or between two.
+// two chunks come from the layer before: the work on the others hides the wait for them, within a launch or between
+// two.
 //
 // STAGES       chunks in the ring
 // TAKE_TURNS   the warpgroups start their products in strict alternation
@@ -129,9 +130,9 @@ __device__ __forceinline__ void multiply_phase(Sums &sums, const Reader &reader,
         const int y = i / PHASE_PRODUCTS, product = i % PHASE_PRODUCTS;
 #pragma unroll
         for (int run = 0; run < WARP_RUNS; ++run)
-            wgmma<PHASE_TYPE<Phase>>(
-                sums[run], operands[run * RUN_ROWS + y][product],
-                weights + wgmma_offset((y * PRODUCTS + product) * sizeof(stage.packed.groups[0][0])));
+            wgmma<PHASE_TYPE<Phase>>(sums[run], operands[run * RUN_ROWS + y][product],
+                                     weights +
+                                         wgmma_offset((y * PRODUCTS + product) * sizeof(stage.packed.groups[0][0])));
     }
     wgmma_commit();
     pass_turn(warpgroup);

@@ -72,7 +72,8 @@ __device__ __forceinline__ void multiply_plainly(Sums &sums, const Reader &reade
     }
 }
 
-// The layer reads `chunks` chunks: the first `given_chunks` from `given` and the rest from `grown`, to which it appends.
+// The layer reads `chunks` chunks: the first `given_chunks` from `given` and the rest from `grown`, to which it
+// appends.
 extern "C" __global__ void __launch_bounds__(THREADS)
     portable(const Quad *given, Quad *grown, const PackedChunk *packed, float4 *slice_sums, int images, int size,
              int given_chunks, int chunks) {

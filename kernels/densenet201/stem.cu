@@ -98,9 +98,7 @@ extern "C" __global__ void __launch_bounds__(WARPS *WARP_SIZE)
         return;
 
     // The step for `row` reads the last pair of input rows that it needs; sums[k] belongs to row + k.
-    const auto read = [&](int row) {
-        return Inputs(x, size, 2 * row + 2 + t / 2, 2 * column - 4 + t % 2 * 4);
-    };
+    const auto read = [&](int row) { return Inputs(x, size, 2 * row + 2 + t / 2, 2 * column - 4 + t % 2 * 4); };
     float sums[ROW_PAIRS][WARP_GROUPS][4] = {}, largest[WARP_GROUPS][2] = {};
     Inputs next = read(first_row - (ROW_PAIRS - 1));
 #pragma unroll 1

@@ -5,6 +5,7 @@ return {
   tasks = {
     "batch_norm",
     "gibbs",
+    { space = "densenet201", precisions = { "all" } },
     { space = "dilated_conv", precisions = { "all" } },
     { space = "gemm_gelu", precisions = { "all" } },
     { space = "lenet5", precisions = { "fp32", "tf32" } },

@@ -49,7 +49,8 @@ local function estimate(s, device, method, c, design)
     or math.max(device.sm_count // SMS_IN_GROUP, 1) * (SMS_IN_GROUP // design.cluster)
   local clusters = c.by_image and s.n or s.n * design.image_tiles
   local block_tiles = c.by_image and ceil_div(design.image_tiles * c.slices, design.cluster) or 1
-  local load_rate = math.min(SM_LOAD_BYTES, L2_BYTES_PER_SM * device.sm_count / math.min(clusters, room) / design.cluster)
+  local running_blocks = math.min(clusters, room) * design.cluster
+  local load_rate = math.min(SM_LOAD_BYTES, L2_BYTES_PER_SM * device.sm_count / running_blocks)
   local products = 3 * PRODUCT_CYCLES * parts.METHODS[method].products * c.warp_runs
   local chunk = math.max(math.max(2 * products, products + PREPARE_CYCLES) / design.teams,
     tiles.stage_bytes(s, method, design.runs) / load_rate)
@@ -72,13 +73,14 @@ end
 ---@param precision string
 ---@return table[]
 local function ranked(s, device, precision)
-  local entries = {}
+  local entries, method = {}, parts.method(device, precision)
   for i = 0, 8 * #SLICES - 1 do
     local c = { warp_runs = 1 + (i & 1), alternate = i & 2 > 0, by_image = i & 4 > 0, slices = SLICES[i // 8 + 1] }
     local design = arrange(s, c)
     if design.possible then
       parts.merge(c, { take_turns = not c.alternate, most_stages = 12, lead = s.layers > 12 and 8 or 24 })
-      entries[#entries + 1] = { config = c, cycles = estimate(s, device, parts.method(device, precision), c, design) + i }
+      -- Adding `i` breaks ties.
+      entries[#entries + 1] = { config = c, cycles = estimate(s, device, method, c, design) + i }
     end
   end
   table.sort(entries, function(a, b) return a.cycles < b.cycles end)

@@ -82,7 +82,9 @@ stem.stage = stage {
   },
   derived = { method = parts.method },
   constraints = {
-    registers = function(warp_groups, method) return warp_groups * parts.METHODS[method].products <= STEM_MOST_PRODUCTS end,
+    registers = function(warp_groups, method)
+      return warp_groups * parts.METHODS[method].products <= STEM_MOST_PRODUCTS
+    end,
   },
   default = function(s, device, precision)
     return stem_config(s, device, STEM_MOST_PRODUCTS // parts.METHODS[parts.method(device, precision)].products, 8)

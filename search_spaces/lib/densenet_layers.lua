@@ -73,8 +73,8 @@ local portable = {
     shared_fits = function(shared_bytes, device) return shared_bytes <= device.max_shared_bytes end,
   },
   default = function(s, device, precision)
-    local config = { method = parts.method(device, precision), warps = 4, warp_runs = s.size > 7 and 2 or 1, stages = 2 }
-    return with_slices(s, device, config, 6)
+    local method = parts.method(device, precision)
+    return with_slices(s, device, { method = method, warps = 4, warp_runs = s.size > 7 and 2 or 1, stages = 2 }, 6)
   end,
   hints = function(s, device, precision)
     local hints = {}

@@ -135,10 +135,10 @@ function parts.launch(s, device, fields)
 end
 
 ---The arguments of a kernel that takes a batch norm between two lists of others.
----@param before table[]
+---@param before any[]
 ---@param t table<string, table>
----@param after table[]
----@return table[]
+---@param after any[]
+---@return any[]
 function parts.around_norm(before, t, after)
   local gamma, beta, mean, variance = norm(t, "norm")
   for _, list in ipairs { { gamma, beta, mean, variance, statistics.EPSILON }, after } do

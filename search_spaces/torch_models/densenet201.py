@@ -55,7 +55,7 @@ class Model(torch.nn.Module):
 
     def bind(self, x: torch.Tensor) -> tuple[dict[str, torch.Tensor], dict[str, int]] | None:
         norms = (module for module in self.modules() if isinstance(module, torch.nn.BatchNorm2d))
-        if x.dim() != 4 or x.shape[1:3] != (3, x.shape[3]) or any(norm.eps != 1e-5 for norm in norms):
+        if x.shape[1:] != (3, 224, 224) or any(norm.eps != 1e-5 for norm in norms):
             return None
         tensors = {name: tensor for name, tensor in self.state_dict().items() if tensor.is_floating_point()}
-        return {"x": x, **tensors}, {"n": x.shape[0], "size": x.shape[3], "classes": self.classifier.out_features}
+        return {"x": x, **tensors}, {"batch": x.shape[0], "classes": self.classifier.out_features}
