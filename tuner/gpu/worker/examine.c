@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "gpu/worker/conditions.h"
+#include "gpu/worker/energy.h"
 #include "gpu/worker/entries.h"
 
 /* A finalist's turn is about a millisecond: short against any drift, long against the cost of changing turns. */
@@ -46,6 +47,7 @@ cJSON *examine_variant(Oracle *oracle, Timer *timer, const cJSON *request) {
     workspace_draw(oracle->workspace, &oracle->drawings[0], false);
     for (size_t count; candidate_stands(candidate) && (count = stopping_next_batch(&rule, &candidate->trial.timing));)
         take_samples(entry, oracle, timer, candidate->runnable.graph, count);
+    energy_measure(entry, 1, oracle, timer, request);
 
     bool contends = !timing_is_clear_loser(&candidate->trial.timing, rule.rival_ns);
     for (size_t set = 0; set < problem->set_count && contends; set++)
@@ -156,6 +158,7 @@ cJSON *examine_finalists(Oracle *oracle, Timer *timer, const cJSON *request) {
     Conditions conditions = {0};
     StoppingRule rule = stopping_for_finals(json_flag(request, "hurried"));
     time_by_turns(entries, count, oracle, timer, &rule, &conditions);
+    energy_measure(entries, count, oracle, timer, request);
 
     /* The original is what is validated, so it catches up on the launches that its copies took. */
     for (Entry *entry = entries; entry < entries + count; entry++)
