@@ -7,6 +7,7 @@
 #pragma once
 
 #include "common/mbarrier.cuh"
+#include "common/warp.cuh"
 #include "densenet201/tile.cuh"
 
 constexpr int MULTIPLYING_WARPS = 8;
@@ -17,13 +18,26 @@ constexpr int SENDERS = SLICES * TEAMS;
 // With one sender the multiplying warps store their own results, and one warp passes on the news.
 constexpr bool DIRECT = SENDERS == 1;
 constexpr int ADDING_WARPS = DIRECT ? 1 : 3;
-constexpr int TILE_PIECES = TILE_WARPS * WARP_PIECES;
 static_assert(DIRECT || CLUSTER > 1);
 
-// Piece i of a tile belongs to slice i % SLICES. The phases of both barriers are the layers of the launch.
+// The links between blocks are slow, so sums travel in the type of the features, and only those that are outputs.
+constexpr int PARCEL_PIECES = sizeof(float4) / sizeof(Quad);
+constexpr int TILE_PARCELS = TILE_WARPS * WARP_PIECES / PARCEL_PIECES;
+
+union Parcel {
+    Quad pieces[PARCEL_PIECES];
+    float4 bits;
+};
+
+// Lane 0 always sends, so that the end of a layer vouches for every warp.
+__device__ __forceinline__ bool travels(const Maps &maps, const Tile &tile, u32 parcel, u32 lane) {
+    return lane == 0 || tile.holds(maps, parcel * PARCEL_PIECES, lane);
+}
+
+// Parcel i of a tile belongs to slice i % SLICES. The phases of both barriers are the layers of the launch.
 // A block ends only after all that is sent to it has come, so no closing barrier is needed.
 struct Exchange {
-    float4 inbox[SENDERS][DIRECT ? 1 : ceil_div(TILE_PIECES, SLICES)][WARP_SIZE];
+    float4 inbox[SENDERS][DIRECT ? 1 : ceil_div(TILE_PARCELS, SLICES)][WARP_SIZE];
     Mbarrier received; // the inbox is full; or, if DIRECT, this block has stored its results
     Mbarrier stored;   // the whole cluster has stored the layer, and so has emptied its inboxes
 
@@ -32,32 +46,51 @@ struct Exchange {
         stored.init(CLUSTER * ADDING_WARPS);
     }
 
-    __device__ __forceinline__ void send(const float4 (&pieces)[WARP_PIECES], int layer, u32 team, u32 warp, u32 lane) {
+    __device__ __forceinline__ void send(const float4 (&pieces)[WARP_PIECES], const Maps &maps, const Tile &tile,
+                                         int layer, u32 team, u32 warp, u32 lane) {
         const u32 rank = blockIdx.x % CLUSTER, slice = rank % SLICES;
         if (layer > 0)
             stored.wait((layer - 1) % 2);
 #pragma unroll
-        for (int i = 0; i < WARP_PIECES; ++i) {
-            const u32 piece = warp * WARP_PIECES + i, owner = rank - slice + piece % SLICES;
-            cluster_store_async(cluster_address(&inbox[slice * TEAMS + team][piece / SLICES][lane], owner), pieces[i],
-                                cluster_address(&received, owner));
+        for (int first = 0; first < WARP_PIECES; first += PARCEL_PIECES) {
+            Parcel parcel;
+#pragma unroll
+            for (int i = 0; i < PARCEL_PIECES; ++i)
+                parcel.pieces[i] = narrow(pieces[first + i]);
+            const u32 index = (warp * WARP_PIECES + first) / PARCEL_PIECES, owner = rank - slice + index % SLICES;
+            if (travels(maps, tile, index, lane))
+                cluster_store_async(cluster_address(&inbox[slice * TEAMS + team][index / SLICES][lane], owner),
+                                    parcel.bits, cluster_address(&received, owner));
         }
     }
 
+    // What this block receives in each layer. The whole warp must call.
+    static __device__ __forceinline__ u32 expected_bytes(const Maps &maps, const Tile &tile, u32 lane) {
+        float parcels = 0;
+#pragma unroll 1
+        for (u32 index = blockIdx.x % SLICES; index < TILE_PARCELS; index += SLICES)
+            parcels += travels(maps, tile, index, lane);
+        return u32(warp_sum(parcels)) * SENDERS * sizeof(Parcel);
+    }
+
     // `warp` counts among the adding warps.
-    __device__ __forceinline__ void add_up(Quad *to, const Maps &maps, const Tile &tile, int layer, u32 warp,
-                                           u32 lane) {
-        const u32 slice = blockIdx.x % SLICES, owned = ceil_div<u32>(TILE_PIECES - slice, SLICES);
-        if (warp == 0 && lane == 0)
-            received.arrive_expecting(SENDERS * owned * sizeof(inbox[0][0]));
-        received.wait(layer % 2);
+    __device__ __forceinline__ void add_up(Quad *to, const Maps &maps, const Tile &tile, u32 warp, u32 lane) const {
+        const u32 slice = blockIdx.x % SLICES;
 #pragma unroll(SENDERS > 4 ? 1 : 2)
-        for (u32 i = warp; i < owned; i += ADDING_WARPS) {
-            float4 sum = inbox[0][i][lane];
+        for (u32 owned = warp; owned * SLICES + slice < TILE_PARCELS; owned += ADDING_WARPS) {
+            float4 sums[PARCEL_PIECES] = {};
 #pragma unroll
-            for (int sender = 1; sender < SENDERS; ++sender)
-                add_to(sum, inbox[sender][i][lane]);
-            tile.place(maps, i * SLICES + slice, lane, [&](i64 index) { to[index] = narrow(sum); });
+            for (int sender = 0; sender < SENDERS; ++sender) {
+                Parcel parcel;
+                parcel.bits = inbox[sender][owned][lane];
+#pragma unroll
+                for (int i = 0; i < PARCEL_PIECES; ++i)
+                    add_to(sums[i], widen(parcel.pieces[i]));
+            }
+#pragma unroll
+            for (int i = 0; i < PARCEL_PIECES; ++i)
+                tile.place(maps, (owned * SLICES + slice) * PARCEL_PIECES + i, lane,
+                           [&](i64 index) { to[index] = narrow(sums[i]); });
         }
     }
 

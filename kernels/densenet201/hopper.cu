@@ -161,6 +161,7 @@ __device__ __forceinline__ void multiply_layers(Shared &shared, Quad *grown, con
             goes_first = (goes_first + share.steps(layer)) % TEAMS;
 #pragma unroll 1
             do {
+                __builtin_assume(ALTERNATE || left > 0);
                 Sums sums = {};
 #pragma unroll 1
                 for (const int end = TAKES_OVER ? max(left - TAKE_OVER_CHUNKS, 0) : 0; left > end; --left) {
@@ -179,7 +180,7 @@ __device__ __forceinline__ void multiply_layers(Shared &shared, Quad *grown, con
                     tile.place(share.maps, warp * WARP_PIECES + i, lane,
                                [&](i64 at) { share.output(grown, layer)[at] = narrow(pieces[i]); });
             } else {
-                shared.exchange.send(pieces, layer, team, warp, lane);
+                shared.exchange.send(pieces, share.maps, tile, layer, team, warp, lane);
             }
         });
         __syncwarp();
@@ -193,10 +194,15 @@ __device__ __forceinline__ void multiply_layers(Shared &shared, Quad *grown, con
 __device__ __forceinline__ void finish_layers(Exchange &exchange, Quad *grown, const Share &share, int warp) {
     const int lane = threadIdx.x % WARP_SIZE;
     const Tile tile(share.maps, share.first_tile);
+    const u32 bytes = DIRECT ? 0 : Exchange::expected_bytes(share.maps, tile, lane);
 #pragma unroll 1
     for (int layer = 0; layer < share.layers; ++layer) {
-        if constexpr (!DIRECT)
-            exchange.add_up(share.output(grown, layer), share.maps, tile, layer, warp, lane);
+        if constexpr (!DIRECT) {
+            if (warp == 0 && lane == 0)
+                exchange.received.arrive_expecting(bytes);
+            exchange.received.wait(layer % 2);
+            exchange.add_up(share.output(grown, layer), share.maps, tile, warp, lane);
+        }
         if (layer + 1 == share.layers)
             break;
         if constexpr (DIRECT)

@@ -51,13 +51,19 @@ struct Tile {
         column = int(index % strips) * STRIP - 1;
     }
 
-    // Calls `write(index)` with the place of this lane's quad of a piece among the new channels, if it has one.
+    // Whether this lane's quad of a piece is an output.
+    __device__ __forceinline__ bool holds(const Maps &maps, u32 piece, u32 lane) const {
+        const u32 slot = piece / GROWTH_CHUNKS * 8 + lane / 4;
+        return slot % PITCH - 1 < STRIP && maps.contains(row + slot / PITCH, column + slot % PITCH);
+    }
+
+    // If it is, calls `write(index)` with its place among the new channels.
     template <typename Write>
     __device__ __forceinline__ void place(const Maps &maps, u32 piece, u32 lane, Write write) const {
         const u32 slot = piece / GROWTH_CHUNKS * 8 + lane / 4;
-        const int at_row = row + slot / PITCH, at_column = column + slot % PITCH;
-        if (slot % PITCH - 1 < STRIP && maps.contains(at_row, at_column))
-            write(piece % GROWTH_CHUNKS * maps.chunk_quads() + maps.pixel(image, at_row, at_column) + lane % 4);
+        if (holds(maps, piece, lane))
+            write(piece % GROWTH_CHUNKS * maps.chunk_quads() +
+                  maps.pixel(image, row + slot / PITCH, column + slot % PITCH) + lane % 4);
     }
 };
 

@@ -15,10 +15,10 @@ local function arrange(s, c)
   local runs, direct = 8 // teams * c.warp_runs, c.slices * teams == 1
   local image_tiles = tiles.in_image(s.size, runs)
   local cluster_tiles = not c.by_image and 1 or direct and math.min(image_tiles, MOST_CLUSTER) or image_tiles
-  local cluster = cluster_tiles * c.slices
+  local cluster, parcels = cluster_tiles * c.slices, runs * (s.half == 1 and 2 or 4)
   return {
     teams = teams, runs = runs, direct = direct, image_tiles = image_tiles, cluster = cluster,
-    inbox_bytes = 512 * c.slices * teams * (direct and 1 or ceil_div(4 * runs, c.slices)),
+    inbox_bytes = 512 * c.slices * teams * (direct and 1 or ceil_div(parcels, c.slices)),
     possible = cluster <= MOST_CLUSTER and (direct or cluster > 1) and c.slices <= tiles.chunks(s, 1)
       and (c.warp_runs == 1 or tiles.rows(s.size, runs // 2) < s.size),
   }
@@ -34,9 +34,11 @@ local function shared_bytes_of(s, design, method, stages)
 end
 
 -- Estimates in clock cycles, and bytes in one cycle. They only order the first trials.
-local PRODUCT_CYCLES, PREPARE_CYCLES, TILE_CYCLES, PIECE_CYCLES = 48, 300, 400, 16
+local PRODUCT_CYCLES, PREPARE_CYCLES, TILE_CYCLES = 48, 300, 400
 local LAYER_LATENCY_CYCLES, LAUNCH_CYCLES = 4000, 6000
-local SM_LOAD_BYTES, L2_BYTES_PER_SM, SMS_IN_GROUP = 48, 22, 16
+local SM_LOAD_BYTES, SM_SEND_BYTES, L2_BYTES_PER_SM = 48, 24, 22
+-- A cluster lies within one group of about this many multiprocessors.
+local SMS_IN_GROUP = 16
 
 ---@param s table
 ---@param device table
@@ -54,7 +56,7 @@ local function estimate(s, device, method, c, design)
   local products = 3 * PRODUCT_CYCLES * parts.METHODS[method].products * c.warp_runs
   local chunk = math.max(math.max(2 * products, products + PREPARE_CYCLES) / design.teams,
     tiles.stage_bytes(s, method, design.runs) / load_rate)
-  local tile = TILE_CYCLES + (design.direct and 0 or PIECE_CYCLES * 32 * c.warp_runs)
+  local tile = TILE_CYCLES + (design.direct and 0 or design.inbox_bytes / SM_SEND_BYTES)
   local cycles, waves = 0, ceil_div(clusters, room)
   for layer = 1, s.layers do
     local busy = block_tiles * (ceil_div(tiles.chunks(s, layer), c.slices) * chunk + tile)
