@@ -74,7 +74,9 @@ local portable = {
   },
   default = function(s, device, precision)
     local method = parts.method(device, precision)
-    return with_slices(s, device, { method = method, warps = 4, warp_runs = s.size > 7 and 2 or 1, stages = 2 }, 6)
+    -- Two runs of split operands are more than the registers hold.
+    local warp_runs = s.size > 7 and method ~= "split" and 2 or 1
+    return with_slices(s, device, { method = method, warps = 4, warp_runs = warp_runs, stages = 2 }, 6)
   end,
   hints = function(s, device, precision)
     local hints = {}
