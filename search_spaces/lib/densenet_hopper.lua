@@ -3,7 +3,7 @@
 local parts = require "lib.densenet_parts"
 local tiles = require "lib.densenet_tiles"
 
-local SLICES = { 1, 2, 3, 4, 6, 8 }
+local SLICES = { 1, 2, 3, 4, 5, 6, 8 }
 local MOST_CLUSTER = 8
 
 ---What follows from the parameters that shape the work, in the terms of exchange.cuh.
@@ -62,6 +62,9 @@ local function estimate(s, device, method, c, design)
     local busy = block_tiles * (ceil_div(tiles.chunks(s, layer), c.slices) * chunk + tile)
     if c.by_image then
       cycles = cycles + waves * math.max(busy, LAYER_LATENCY_CYCLES + chunk)
+    elseif 2 * clusters <= room then
+      -- Two layers run at a time.
+      cycles = cycles + math.max((busy + LAYER_LATENCY_CYCLES) / 2, LAYER_LATENCY_CYCLES) + LAUNCH_CYCLES
     else
       cycles = cycles + waves * busy + LAUNCH_CYCLES * (design.direct and 1 or waves + 0.25)
     end
