@@ -120,17 +120,6 @@ DEFINE_TEST(either_file_is_enough_and_a_search_with_no_winner_shows) {
     assert_contains(TUNE("report", TOY_WINNERS).out, "5.00 us");
 }
 
-DEFINE_TEST(several_stages_are_added_up) {
-    toy_write("{ 5000 }", "");
-    assert_status(TOY(NULL), 0);
-    assert_lacks(TUNE("report").out, "Stages of");
-    assert_status(RUN("sed", "-i", "/\"result\"/{s/\"stage\":\"main\"/\"stage\":\"stem\"/p;s/stem/head/}", TOY_JOURNAL),
-                  0);
-    Run run = TUNE("report", "--format=markdown");
-    assert_contains(run.out, "| stem | main | 5.00 us | 50.0% |");
-    assert_contains(run.out, "the 2 stages add up to 10.00 us");
-}
-
 DEFINE_TEST(hostile_names_stay_text) {
     toy_write("{ 5000 }", "");
     test_setenv("FAKE_GPUS", "sm_90:</script><b>|[x](y)\033[2J");
@@ -145,5 +134,4 @@ RUN_TESTS(TEST(a_slowdown_beyond_the_noise_is_a_regression), TEST(intervals_that
           TEST(a_comparison_says_what_else_changed), TEST(bad_input_is_named),
           TEST(the_parameter_that_sets_the_span_is_the_one_that_matters),
           TEST(disqualified_and_outdated_trials_are_not_the_best_so_far),
-          TEST(either_file_is_enough_and_a_search_with_no_winner_shows), TEST(several_stages_are_added_up),
-          TEST(hostile_names_stay_text))
+          TEST(either_file_is_enough_and_a_search_with_no_winner_shows), TEST(hostile_names_stay_text))

@@ -4,16 +4,19 @@
  *
  *   FAKE_GPUS=sm_90,sm_80:NAME  the devices: each an architecture, and perhaps a name; empty for none; default sm_90
  *   FAKE_SPANS=hash             any plan, baselines too, gets a span from its hash, 1.25 to 5 times its floor plus 2 us
+ *   FAKE_SPANS=steps            every step pretends: spans add up, and the first Act counts. Outside a stage's own
+ *                               problem a step takes a nanosecond longer for each byte of dynamic shared memory
  *   FAKE_SCALE=1.5              multiplies every span; a list gives each device its own factor
  *   FAKE_NOISE=0.02             the relative deviation of a sample; samples are taken by the real stopping rules
  *   FAKE_SEED=7                 of that noise
  *   FAKE_MEASURE_MS=20          how long each measurement, and each finalist, takes
  *   FAKE_LOG=FILE               gets a line for each start, request and hang: "EVENT gpu=INDEX pid=PROCESS span=NS"
- *   FAKE_TROUBLE=WHAT,EVENT,N   the device's own trouble, at an EVENT (start, problem, measure, finals, launch or
- * profile) after a worker has seen N (default 0) of them: silence, memory, death, garbage or zero FAKE_WARNING=TEXT the
- * audit's warning about the task FAKE_CONDITIONS=JSON        the finals' conditions FAKE_NO_ENERGY=TEXT         why
- * energy cannot be measured FAKE_POWER_W=100            what a plan draws, plus a watt for each byte of its first
- * step's dynamic shared memory
+ *   FAKE_TROUBLE=WHAT,EVENT,N   the device's own trouble, at an EVENT (a start, or a request) after a worker has seen N
+ *                               (default 0) of them: silence, memory, death, garbage or zero
+ *   FAKE_WARNING=TEXT           the audit's warning about the task
+ *   FAKE_CONDITIONS=JSON        the finals' conditions
+ *   FAKE_NO_ENERGY=TEXT         why energy cannot be measured
+ *   FAKE_POWER_W=100            what a plan draws, plus a watt for each byte of its first step's dynamic shared memory
  *
  * A plan's counters say that it read a byte from DRAM for each nanosecond of its span. */
 #include <math.h>
@@ -24,44 +27,23 @@
 #include "base/child.h"
 #include "base/file.h"
 #include "base/random.h"
+#include "fake_pretence.h"
 #include "gpu/protocol.h"
 #include "model/binary.h"
 #include "model/device.h"
 #include "model/objective.h"
 #include "model/problem.h"
 
-typedef enum {
-    ACT_NORMALLY,
-    ACT_WRONG,
-    ACT_FAULT, /* the worker dies without a word */
-    ACT_HANG,
-    ACT_WRONG_IN_FINALS,
-    ACT_LOSE_CONTEXT, /* the worker reports a fault, and ends */
-    ACT_REFUSED,
-    ACT_FAULT_IN_FINALS,
-    ACT_HANG_IN_FINALS,
-    ACT_BREAK_DEVICE, /* a fault, after which no worker starts until the file BROKEN_MARK is removed */
-    ACT_BAD_ACCESS,   /* seen only by a sanitizer that sets FAKE_SANITIZER_TOOL=memcheck */
-    ACT_RACE,         /* and by racecheck */
-    ACT_WAIT,         /* for as long as the file WAIT_MARK exists, with no deadline */
-} Act;
-
 #define BROKEN_MARK "fake_device_is_broken"
 #define WAIT_MARK "fake_gpu_waits"
 enum { HANG_S = 600, SANITIZER_STATUS = 99 };
-
-typedef struct {
-    double span_ns;
-    Act act;
-    Digest digest;
-    double power_w;
-} Pretence;
 
 static Channel channel = {.descriptor = CHANNEL_WORKER_DESCRIPTOR};
 static Arena arena;
 static Device device;
 static size_t device_index;
 static double traffic_bytes;
+static bool is_stage, has_captured_inputs;
 static int exit_status;
 
 static const char *setting(const char *name, const char *fallback) {
@@ -133,14 +115,12 @@ static Pretence read_pretence(const cJSON *build) {
     }
     if (decoder.failed)
         fail(error.message, false);
-    uint64_t scalars[2] = {1000, ACT_NORMALLY};
-    size_t argument_count = plan.step_count && !json_flag(build, "baseline") ? plan.steps[0].argument_count : 0;
-    for (size_t i = 0, found = 0; i < argument_count && found < COUNT_OF(scalars); i++)
-        if (plan.steps[0].arguments[i].kind == ARGUMENT_SCALAR)
-            scalars[found++] = plan.steps[0].arguments[i].scalar.bits;
-    Pretence pretence = {(double)scalars[0], (Act)scalars[1], json_digest(json_get(build, "plan")),
-                         numeric_setting("FAKE_POWER_W", "100") +
-                             (argument_count ? (double)plan.steps[0].shared_bytes : 0)};
+    const Step *first = plan.step_count && !json_flag(build, "baseline") ? plan.steps : NULL;
+    Pretence pretence = read_step(first);
+    pretence.digest = json_digest(json_get(build, "plan"));
+    pretence.power_w = numeric_setting("FAKE_POWER_W", "100") + (first ? (double)first->shared_bytes : 0);
+    if (first && text_equal(setting("FAKE_SPANS", ""), "steps"))
+        add_up_steps(&plan, is_stage, &pretence);
     if (text_equal(setting("FAKE_SPANS", ""), "hash")) {
         double floor_ns = device_floor_ns(&device, plan.work.bytes > 0 ? &plan.work : &(Work){.bytes = traffic_bytes});
         pretence.span_ns = 2000 + floor_ns * 1.25 * pow(4, random_unit(&(Random){pretence.digest.low}));
@@ -196,7 +176,8 @@ static cJSON *examine(const Pretence *pretence, size_t entry, bool in_finals, St
         (act == ACT_BREAK_DEVICE && file_replace(BROKEN_MARK, "", 0, FILE_DISPOSABLE, &(Error){0})))
         lose_context(entry);
     Trial trial = {.detail = "", .warnings = "", .timing = take_samples(pretence, rule), .error = 1e-7};
-    if (act == ACT_WRONG || (act == ACT_WRONG_IN_FINALS && in_finals))
+    if (act == ACT_WRONG || (act == ACT_WRONG_IN_FINALS && in_finals) || (act == ACT_WRONG_IN_NETWORK && !is_stage) ||
+        (act == ACT_WRONG_ON_CAPTURED && has_captured_inputs))
         trial = trial_failure(OUTCOME_WRONG, "pretending to be wrong");
     if (act == ACT_REFUSED)
         trial = trial_failure(OUTCOME_REFUSED, "pretending to need too many registers");
@@ -230,6 +211,8 @@ static void hold_finals(const cJSON *request, cJSON *reply) {
         Pretence pretence = read_pretence(build);
         cJSON *trial =
             examine(&pretence, json_count(entries), true, stopping_for_finals(json_flag(request, "hurried")));
+        if (pretence.steps_ns && text_equal(json_string(request, "request", ""), "itemise"))
+            json_set(trial, "steps_ns", cJSON_Duplicate(pretence.steps_ns, true));
         json_push(entries, add_energy(trial, &pretence, request));
     }
     json_set(reply, "conditions", cJSON_Parse(setting("FAKE_CONDITIONS", "{}")));
@@ -249,6 +232,28 @@ static void launch_bare(const cJSON *request) {
     }
 }
 
+/* Stands for a problem's part of the file of captured inputs. */
+static const char *captured_mark(const char *path, const cJSON *problem) {
+    return arena_format(&arena, "fake_captures/%s-%s", path_name(path), digest_text(json_digest(problem)).text);
+}
+
+static cJSON *capture(const cJSON *request) {
+    Pretence pretence = read_pretence(json_get(request, "build"));
+    cJSON *reply =
+        pretence.act == ACT_NORMALLY ? cJSON_CreateObject() : examine(&pretence, 0, false, stopping_for_search(0));
+    json_set_bool(reply, "captured", !json_get(reply, "detail"));
+    for (const cJSON *stage = json_get(request, "stages")->child; stage; stage = stage->next) {
+        const cJSON *problem = json_get(stage, "problem"), *sets = json_get(problem, "sets");
+        const cJSON *inputs = json_get(cJSON_GetArrayItem(sets, cJSON_GetArraySize(sets) - 1), "inputs");
+        for (const cJSON *input = inputs->child; input && json_flag(stage, "save"); input = input->next) {
+            const char *path = json_string(json_get(input, "file"), "path", "");
+            if (file_exists(path))
+                file_replace(captured_mark(path, problem), "", 0, FILE_DISPOSABLE, &(Error){0});
+        }
+    }
+    return reply;
+}
+
 static void load_problem(const cJSON *request, cJSON *reply) {
     Error error;
     Problem problem;
@@ -257,6 +262,14 @@ static void load_problem(const cJSON *request, cJSON *reply) {
     if (decoder.failed)
         fail(error.message, false);
     traffic_bytes = problem_traffic_bytes(&problem);
+    is_stage = json_flag(request, "stage");
+    has_captured_inputs = false;
+    for (size_t i = 0; i < problem.tensor_count; i++) {
+        const Distribution *input = &problem.sets[problem.set_count - 1].inputs[i];
+        has_captured_inputs |= input->captured;
+        if (input->captured && !file_exists(captured_mark(input->path, json_get(request, "problem"))))
+            fail("the stage's inputs were not captured", false);
+    }
     cJSON *sets = json_set(reply, "sets", cJSON_CreateArray());
     for (size_t i = 0; i < problem.set_count; i++) {
         cJSON *set = json_push(sets, cJSON_CreateObject());
@@ -272,10 +285,12 @@ static cJSON *answer(const cJSON *request) {
     if (text_equal(kind, "measure"))
         return measure(request);
     note_event(kind, 0);
+    if (text_equal(kind, "capture"))
+        return capture(request);
     cJSON *reply = cJSON_CreateObject();
     if (text_equal(kind, "problem"))
         load_problem(request, reply);
-    else if (text_equal(kind, "finals"))
+    else if (text_equal(kind, "finals") || text_equal(kind, "itemise"))
         hold_finals(request, reply);
     else if (text_equal(kind, "profile"))
         json_set_number(json_set(reply, "counters", cJSON_CreateObject()), "dram_read_bytes",

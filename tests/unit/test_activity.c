@@ -43,4 +43,16 @@ DEFINE_TEST(any_dropped_or_empty_record_is_noticed) {
     assert_false(activity_spans(fresh_copy(), COUNT, 2, spans_ns, 3));
 }
 
-RUN_TESTS(TEST(a_span_runs_from_the_first_start_to_the_last_end), TEST(any_dropped_or_empty_record_is_noticed))
+DEFINE_TEST(steps_add_up_to_the_span_however_they_overlap) {
+    Activity records[] = {{ACTIVITY_WORK, 10, 20},   {ACTIVITY_OPENS_SAMPLE, 50, 60},
+                          {ACTIVITY_WORK, 100, 400}, {ACTIVITY_WORK, 150, 900},
+                          {ACTIVITY_WORK, 500, 800}, {ACTIVITY_CLOSES_SAMPLE, 950, 960}};
+    double steps_ns[3] = {0};
+    activity_steps(records, COUNT_OF(records), steps_ns, 2);
+    assert_true(steps_ns[0] == 0);
+    activity_steps(records, COUNT_OF(records), steps_ns, 3);
+    assert_true(steps_ns[0] == 300 && steps_ns[1] == 500 && steps_ns[2] == 0);
+}
+
+RUN_TESTS(TEST(steps_add_up_to_the_span_however_they_overlap), TEST(a_span_runs_from_the_first_start_to_the_last_end),
+          TEST(any_dropped_or_empty_record_is_noticed))

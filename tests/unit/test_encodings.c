@@ -115,7 +115,8 @@ static Problem any_problem(void) {
                                  any_text(),
                                  any_size(),
                                  (ElementType)below(ELEMENT_TYPE_COUNT),
-                                 {random_next(&source), random_next(&source)}};
+                                 {random_next(&source), random_next(&source)},
+                                 random_next(&source) % 2};
     }
     return problem;
 }

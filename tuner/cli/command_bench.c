@@ -80,6 +80,7 @@ const Command command_bench = {
             OPTION_SHAPE,
             {"--precision", "CLASS", "fp32, tf32, fp16 or a list (default: all that are stored)", true},
             OPTION_FAMILY,
+            OPTION_WEIGHTS,
             OPTION_SANITIZE,
             {"--profile", NULL, "read their hardware counters too", false},
             OPTION_JOBS,

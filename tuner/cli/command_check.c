@@ -89,6 +89,7 @@ const Command command_check = {
             {"--precision", "CLASS", "fp32 (default), tf32, fp16, a list, or all", true},
             OPTION_FAMILY,
             OPTION_SET,
+            OPTION_WEIGHTS,
             OPTION_JOBS,
             OPTION_COMPILE_TIMEOUT,
             OPTION_JSON,

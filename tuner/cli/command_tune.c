@@ -89,6 +89,7 @@ static bool read_settings(const Arguments *arguments, TuningSettings *settings, 
                 read_shard(arguments_string(arguments, "--shard", "0/1"), &settings->shard, arena, error) &&
                 read_warm_start(arguments, settings, arena, error);
     settings->budget = budget < 0 ? SIZE_MAX : (size_t)budget;
+    settings->budget_is_default = !unlimited && !arguments_flag(arguments, "--budget");
     settings->seed = (uint64_t)seed;
     settings->cache = (CacheMode)cache;
     settings->timer = (TimerKind)timer;
@@ -150,8 +151,10 @@ const Command command_tune = {
             {"--precision", "CLASS", "fp32 (default), tf32, fp16, a list, or all", true},
             OPTION_FAMILY,
             OPTION_SET,
+            OPTION_WEIGHTS,
             {"--strategy", "NAME", "model (default), exhaustive, random, genetic, annealing or local", false},
-            {"--budget", "TRIALS", "at each shape and precision (default: 200; none with --time or exhaustive)", false},
+            {"--budget", "TRIALS",
+             "at each shape and precision (default: 200, more with stages; none with --time or exhaustive)", false},
             {"--time", "TIME", "for the whole run, such as 90s, 10m or 2h", false},
             {"--seed", "N", "for the search (default: 0)", false},
             {"--cache", "cold|warm", "flush L2 before each sample (default), or not", false},

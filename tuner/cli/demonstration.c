@@ -75,9 +75,10 @@ static bool play(void *context, const cJSON *record, int64_t offset, Error *erro
     const char *kind = json_string(record, "record", "");
     if (offset == 0)
         playback->header = cJSON_Duplicate(record, true);
-    else if (text_equal(kind, "trial") && !playback->as_json)
+    else if (text_equal(kind, "trial") && !playback->as_json &&
+             text_equal(json_string(record, "stage", "main"), "main"))
         play_trial(playback, record);
-    else if (text_equal(kind, "result"))
+    else if (text_equal(kind, "result") && !json_flag(record, "provisional"))
         play_result(playback, record);
     return true;
 }

@@ -4,7 +4,7 @@
 
 #include "export/trials.h"
 
-static const char *const leading[] = {"gpu", "shape", "precision", "family"};
+static const char *const leading[] = {"gpu", "shape", "precision", "family", "stage"};
 static const char *const trailing[] = {"error",     "registers", "spill_bytes", "shared_bytes",
                                        "occupancy", "compile_s", "energy_uj",   "power_w"};
 
@@ -12,6 +12,7 @@ typedef struct {
     Arena arena;
     const char **parameters;
     size_t parameter_count, parameter_capacity;
+    size_t leading_count;  /* the last only for a task with stages */
     size_t trailing_count; /* the last two only for energy */
     Text *output;
 } Sheet;
@@ -28,7 +29,7 @@ static void add_text(Text *output, const char *text) {
 }
 
 static void add_cell(Text *output, const cJSON *value) {
-    if (cJSON_IsString(value)) {
+    if (value && cJSON_IsString(value)) {
         add_text(output, value->valuestring);
         return;
     }
@@ -50,7 +51,7 @@ static void add_columns(Sheet *sheet, const cJSON *trial) {
 }
 
 static void add_header(const Sheet *sheet) {
-    for (size_t i = 0; i < COUNT_OF(leading); i++)
+    for (size_t i = 0; i < sheet->leading_count; i++)
         add_text(sheet->output, leading[i]);
     for (size_t i = 0; i < sheet->parameter_count; i++)
         add_text(sheet->output, sheet->parameters[i]);
@@ -64,7 +65,7 @@ static void add_header(const Sheet *sheet) {
 static void add_row(Sheet *sheet, const cJSON *trial) {
     static const char *const spans[] = {"span_ns", "low_ns", "high_ns"};
     bool validated = json_flag(trial, "validated");
-    for (size_t i = 0; i < COUNT_OF(leading); i++)
+    for (size_t i = 0; i < sheet->leading_count; i++)
         add_cell(sheet->output, json_get(trial, leading[i]));
     for (size_t i = 0; i < sheet->parameter_count; i++)
         add_cell(sheet->output, json_get(json_get(trial, "config"), sheet->parameters[i]));
@@ -87,7 +88,8 @@ static void keep(void *context, const cJSON *trial) {
 }
 
 bool export_csv(const ExportRequest *request, Text *output, Error *error) {
-    Sheet sheet = {.trailing_count = COUNT_OF(trailing) - (request->objective == OBJECTIVE_ENERGY ? 0 : 2),
+    Sheet sheet = {.leading_count = COUNT_OF(leading) - (request->space->stage_count ? 0 : 1),
+                   .trailing_count = COUNT_OF(trailing) - (request->objective == OBJECTIVE_ENERGY ? 0 : 2),
                    .output = output};
     cJSON *trials = cJSON_CreateArray();
     bool done = trials_visit(request, keep, trials, error);

@@ -39,20 +39,34 @@ static void define_parameter(Defines *defines, const char *stem, const cJSON *va
     text_free(&text);
 }
 
+static void define_variant(Defines *defines, const char *stem, const cJSON *entry, bool validated) {
+    const char *family = json_string(entry, "family", "");
+    text_add(defines->output, "\n");
+    define(defines, stem, "family", spelling_string(defines->arena, family));
+    define(defines, stem, arena_format(defines->arena, "family_is_%s", family), "1");
+    if (!validated)
+        define(defines, stem, "unvalidated", "1");
+    const cJSON *config = json_get(entry, "config"), *value = NULL;
+    cJSON_ArrayForEach(value, config) {
+        define_parameter(defines, stem, value);
+    }
+}
+
 /* Names depend on the command alone, so tuning one more shape never renames a macro. */
 static void define_choice(Defines *defines, const Choice *choice) {
     const ExportRequest *request = defines->catalogue.request;
     const char *stem = arena_format(
         defines->arena, "%s_%s_%s", defines->prefix, request->shape_count == 1 ? "" : choice->instance->shape.name,
         export_precision_count(request) == 1 ? "" : precision_names[choice->instance->precision]);
-    const char *family = json_string(choice->entry, "family", "");
-    text_add(defines->output, "\n");
-    define(defines, stem, "family", spelling_string(defines->arena, family));
-    define(defines, stem, arena_format(defines->arena, "family_is_%s", family), "1");
-    if (!json_flag(choice->result, "validated"))
-        define(defines, stem, "unvalidated", "1");
-    for (const cJSON *value = json_get(choice->entry, "config")->child; value; value = value->next)
-        define_parameter(defines, stem, value);
+    define_variant(defines, stem, choice->entry, json_flag(choice->result, "validated"));
+    const cJSON *stages = choice->plan.call_count ? json_get(choice->entry, "stages") : NULL, *stage = NULL,
+                *problem = NULL;
+    cJSON_ArrayForEach(stage, stages) {
+        const cJSON *problems = json_get(stage, "problems");
+        cJSON_ArrayForEach(problem, problems) {
+            define_variant(defines, arena_format(defines->arena, "%s_%s", stem, problem->valuestring), stage, true);
+        }
+    }
 }
 
 /* The first GPU of an architecture stands for it, unless the includer names another. */

@@ -4,8 +4,9 @@
 #include "export/trials.h"
 #include "model/trial.h"
 
-static const char *const identity[] = {"gpu", "shape", "precision", "family"};
-static const char *const as_parameters[] = {"tunefork_gpu", "tunefork_shape", "tunefork_precision", "tunefork_family"};
+static const char *const identity[] = {"gpu", "shape", "precision", "family", "stage"};
+static const char *const as_parameters[] = {"tunefork_gpu", "tunefork_shape", "tunefork_precision", "tunefork_family",
+                                            "tunefork_stage"};
 static const char *const invalidities[OUTCOME_COUNT] = {
     [OUTCOME_TIMED] = "correct",         [OUTCOME_REJECTED] = "constraints",
     [OUTCOME_COMPILE_ERROR] = "compile", [OUTCOME_COMPILE_TIMEOUT] = "timeout",

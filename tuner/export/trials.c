@@ -3,6 +3,8 @@
  * the rest describe a kernel that is no longer there. */
 #include "export/trials.h"
 
+#include <string.h>
+
 #include "store/journal.h"
 
 typedef struct {
@@ -17,14 +19,24 @@ typedef struct {
     size_t visited_count, stale_count;
 } Walk;
 
+/* The task, or the stage whose problem the record names. */
+static const Space *space_of(const Space *task, const cJSON *record) {
+    const char *problem = json_string(record, "stage", "");
+    for (size_t i = 0; i < task->stage_count; i++)
+        if (text_starts_with(problem, task->stages[i].name) && problem[strlen(task->stages[i].name)] == '(')
+            return &task->stages[i];
+    return task;
+}
+
 static bool is_wanted(const ExportRequest *request, const cJSON *record) {
-    int family = space_find_family(request->space, json_string(record, "family", ""));
+    const Space *space = space_of(request->space, record);
+    int family = space_find_family(space, json_string(record, "family", ""));
     int precision = text_find(json_string(record, "precision", ""), precision_names, PRECISION_COUNT);
     bool has_shape = !request->shape_count;
     for (size_t i = 0; i < request->shape_count; i++)
         has_shape |= text_equal(request->shapes[i].name, json_string(record, "shape", ""));
-    return has_shape && objective_of(record) == request->objective && family >= 0 &&
-           !request->space->excluded[family] && cJSON_IsObject(json_get(record, "config")) && precision >= 0 &&
+    return has_shape && objective_of(record) == request->objective && family >= 0 && !space->excluded[family] &&
+           cJSON_IsObject(json_get(record, "config")) && precision >= 0 &&
            (request->precisions[precision] || !export_precision_count(request));
 }
 

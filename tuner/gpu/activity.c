@@ -32,3 +32,19 @@ bool activity_spans(Activity *records, size_t record_count, size_t least_records
     }
     return found == sample_count;
 }
+
+void activity_steps(const Activity *records, size_t record_count, double *steps_ns, size_t step_count) {
+    size_t first = 1, end = 0;
+    while (first < record_count && records[first - 1].kind != ACTIVITY_OPENS_SAMPLE)
+        first++;
+    for (end = first; end < record_count && records[end].kind == ACTIVITY_WORK;)
+        end++;
+    if (end - first != step_count || !step_count)
+        return;
+    uint64_t reached_ns = records[first].start_ns;
+    for (size_t i = 0; i < step_count; i++) {
+        uint64_t end_ns = records[first + i].end_ns > reached_ns ? records[first + i].end_ns : reached_ns;
+        steps_ns[i] = (double)(end_ns - reached_ns);
+        reached_ns = end_ns;
+    }
+}

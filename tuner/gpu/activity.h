@@ -19,5 +19,8 @@ typedef struct {
  * with real times: a missing record must never pass for a short span. */
 bool activity_spans(Activity *records, size_t record_count, size_t least_records, double *spans_ns,
                     size_t sample_count);
+/* From records that activity_spans accepted: how far each record of the first sample moved the end of its work, which
+ * adds up to the span however they overlap. Does nothing unless there is one record for each of the steps. */
+void activity_steps(const Activity *records, size_t record_count, double *steps_ns, size_t step_count);
 
 #endif

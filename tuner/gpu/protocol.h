@@ -13,6 +13,16 @@
  *   {request: "profile", build, with a baseline's  {counters}, or a failed trial
  *    "libraries" from the finals}
  *
+ * For a task with stages, whose own problem is the present one:
+ *
+ *   {request: "capture", build: of an outline,     {captured: true}, or a failed trial
+ *    stages: {PROBLEM: its request, with "save"}}
+ *   {request: "itemise", entries: [build]}         {entries: [trial, with "steps_ns" where they are known]}
+ *
+ * A stage's "problem" has "stage": true, and its "measure" has "thorough": even a clear loser meets every input set.
+ * With "outputs_only" the audit changes no input. Every reply has "peak_bytes",
+ * the most of the GPU's memory that the worker has seen in use.
+ *
  * With "objective": "energy", "measure" and "finals" give every timed trial its energy too, and "measure" has
  * "rival_nj" in place of "rival_ns".
  *

@@ -1,5 +1,6 @@
 #include "gpu/station.h"
 
+#include <math.h>
 #include <poll.h>
 #include <string.h>
 
@@ -124,6 +125,8 @@ static bool take_message(Station *station, cJSON *message, Error *error) {
     int phase = text_find(json_string(message, "phase", ""), phase_names, PHASE_COUNT);
     const char *complaint = json_string(message, "error", NULL);
     station->heard_s = clock_watched_s();
+    station->peak_bytes = fmax(station->peak_bytes, json_number(message, "peak_bytes", 0));
+    cJSON_DeleteItemFromObjectCaseSensitive(message, "peak_bytes");
     if (phase >= 0) {
         station->phase = (Phase)phase;
         station->entry = (size_t)json_number(message, "entry", 0);

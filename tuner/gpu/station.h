@@ -27,6 +27,8 @@ typedef struct {
     bool no_device;       /* why it failed to start */
     size_t replacements;
     double busy_s;
+    double peak_bytes; /* of the GPU's memory in use */
+    const void *guest; /* whose problem it has, for that one to keep track */
     /* The rest is the module's own. */
     Child child;
     Awaiting awaiting;

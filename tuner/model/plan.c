@@ -240,6 +240,7 @@ cJSON *plan_encode_outline(const Plan *plan) {
         json_set_string(item, "problem", call->problem);
         json_set_string(item, "sizes", call->sizes);
         json_set_integer(item, "first_step", (int64_t)call->first_step);
+        json_set_integer(item, "step_count", (int64_t)call->step_count);
         cJSON *tensors = json_set(item, "tensors", cJSON_CreateArray());
         for (size_t i = 0; i < call->tensor_count; i++)
             json_push(tensors, address_encode(&call->tensors[i]));
@@ -259,7 +260,8 @@ static void call_decode(Decoder *decoder, const cJSON *json, void *item, const v
     call->problem = decode_string(decoder, json, "problem");
     call->sizes = decode_string(decoder, json, "sizes");
     call->first_step = (size_t)decode_size(decoder, json, "first_step");
-    if (call->first_step > plan->step_count)
+    call->step_count = (size_t)decode_size(decoder, json, "step_count");
+    if (call->first_step + call->step_count > plan->step_count)
         decode_fail(decoder, "first_step", "within the plan");
     call->tensors =
         decode_array(decoder, json, "tensors", &call->tensor_count, sizeof(Address), address_item_decode, plan);

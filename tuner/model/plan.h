@@ -111,7 +111,7 @@ typedef struct {
     const char *problem; /* "STAGE(k=v,...)"; calls with the same are tuned once */
     const char *sizes;   /* the text of a JSON object */
     Address *tensors;    /* one for each of the stage's */
-    size_t tensor_count, first_step;
+    size_t tensor_count, first_step, step_count;
 } Call;
 
 typedef struct {
@@ -120,7 +120,8 @@ typedef struct {
     Unit *units;
     int64_t *scratch_bytes;
     Step *steps;
-    Call *calls; /* in order. An outline is a plan that lacks their steps. */
+    Call *calls;         /* in order. An outline is a plan that lacks their steps. */
+    const char *choices; /* the text of the JSON that says which variants those run; NULL without calls */
     size_t unit_count, scratch_count, step_count, call_count;
     Work work;
 } Plan;

@@ -53,9 +53,14 @@ static void note_version(Pair *pair, const char *title, const cJSON *before, con
     }
 }
 
+static bool same_stages(const cJSON *left, const cJSON *right) {
+    const cJSON *old = json_get(left, "stages"), *new = json_get(right, "stages");
+    return old == new || cJSON_Compare(old, new, true);
+}
+
 static bool same_variant(const cJSON *left, const cJSON *right) {
     return text_equal(json_string(left, "family", ""), json_string(right, "family", "")) &&
-           cJSON_Compare(json_get(left, "config"), json_get(right, "config"), true);
+           cJSON_Compare(json_get(left, "config"), json_get(right, "config"), true) && same_stages(left, right);
 }
 
 static bool same_text(const cJSON *left, const cJSON *right, const char *key) {
@@ -88,6 +93,8 @@ static void note_provenance(Pair *pair) {
         text_add(&pair->changes, "kernel source or launch\n");
     if (!same_text(before, after, "problem_key"))
         text_add(&pair->changes, "tensors, reference or input sets\n");
+    if (!same_text(before, after, "weights"))
+        text_add(&pair->changes, "weights\n");
 }
 
 static void note_winner(Pair *pair) {
@@ -103,6 +110,8 @@ static void note_winner(Pair *pair) {
                      value->string);
     }
     arena_free(&arena);
+    if (!same_stages(old, new))
+        text_add(&pair->changes, "the variants of the winner's stages\n");
 }
 
 static bool was_throttled(const cJSON *result) {

@@ -56,7 +56,15 @@ static Digest label_key(const cJSON *json) {
                       json_string(json, "precision", ""));
 }
 
-/* Searches that found nothing valid, or were cut short. Of several at one shape and precision, the latest. */
+static bool is_working_stage(const Study *study) {
+    bool any = false;
+    for (size_t i = 0; i < study->trial_count; i++)
+        any |= study_trial_is_valid(&study->trials[i]);
+    return any && !text_equal(json_string(study->identity, "stage", "main"), "main");
+}
+
+/* Searches that found nothing valid, or were cut short, and for the page those of stages, as "part". Of several at one
+ * shape and precision, the latest. */
 static void add_unfinished(Gathering *gathering, const cJSON *results) {
     DigestMap shown = {0};
     for (const cJSON *result = results->child; result; result = result->next)
@@ -66,7 +74,11 @@ static void add_unfinished(Gathering *gathering, const cJSON *results) {
         if (digest_map_get(&shown, label_key(study->identity), NULL))
             continue;
         digest_map_put(&shown, label_key(study->identity), 0);
+        if (is_working_stage(study) && !gathering->with_trials)
+            continue;
         cJSON *result = cJSON_Duplicate(study->identity, true);
+        if (is_working_stage(study))
+            json_set_bool(result, "part", true);
         json_set_digest(json_set(result, "provenance", cJSON_CreateObject()), "context", study->context);
         add_result(gathering, result);
         cJSON_Delete(result);

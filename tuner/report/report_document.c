@@ -5,6 +5,7 @@
 #include "report/comparison.h"
 #include "report/meters.h"
 #include "report/report.h"
+#include "report/stages.h"
 
 enum { LISTED_PARAMETERS = 5, LISTED_CAUSES = 8 };
 
@@ -29,48 +30,6 @@ static void write_overview(const Document *document, const cJSON *results) {
         document_add_ratio(&grid, "%.0f%%", 100 * json_number(winner, "floor_us", 0), span_of(result, "winner"));
     }
     document_table(document, &grid);
-}
-
-/* "main" is the task as a whole. */
-static bool is_stage_of(const cJSON *result, const cJSON *other) {
-    const char *const shared[] = {"task", "gpu", "shape", "precision", "cache", "timer", "objective"};
-    for (size_t i = 0; i < COUNT_OF(shared); i++)
-        if (!text_equal(json_string(result, shared[i], ""), json_string(other, shared[i], "")))
-            return false;
-    return json_get(result, "winner") && !text_equal(json_string(result, "stage", ""), "main");
-}
-
-/* Writes nothing unless `first` is the first of several stages. */
-static void write_stages(const Document *document, const cJSON *results, const cJSON *first) {
-    static const char *const heading[] = {"stage", "family", "span", "share", "baseline"};
-    double total_us = 0;
-    size_t count = 0;
-    for (const cJSON *result = results->child; result; result = result->next) {
-        if (!is_stage_of(result, first))
-            continue;
-        if (!count++ && result != first)
-            return;
-        total_us += span_of(result, "winner");
-    }
-    if (count < 2)
-        return;
-    document_heading(document, 2, "Stages of %s %s %s on %s", json_string(first, "task", ""),
-                     json_string(first, "shape", ""), json_string(first, "precision", ""),
-                     json_string(first, "gpu", ""));
-    Grid grid = {.alignment = "llrrr"};
-    grid_add_all(&grid, heading, COUNT_OF(heading));
-    for (const cJSON *result = first; result; result = result->next) {
-        if (!is_stage_of(result, first))
-            continue;
-        grid_add(&grid, "%s", json_string(result, "stage", ""));
-        grid_add(&grid, "%s", json_string(json_get(result, "winner"), "family", ""));
-        document_add_span(&grid, span_of(result, "winner"));
-        document_add_ratio(&grid, "%.1f%%", 100 * span_of(result, "winner"), total_us);
-        document_add_span(&grid, span_of(result, "baseline"));
-    }
-    document_table(document, &grid);
-    document_paragraph(document, "Timed one by one, the %zu stages add up to %s.", count,
-                       label_span(1000 * total_us).text);
 }
 
 static void add_variant(Grid *grid, const char *title, const cJSON *entry) {
@@ -102,10 +61,12 @@ static void write_variants(const Document *document, const cJSON *result) {
         add_variant(&grid, "default", json_get(result, "default"));
     document_table(document, &grid);
     meters_write_result(document, result, 0);
+    stages_write_result(document, result, SIZE_MAX, 0);
     const cJSON *provenance = json_get(result, "provenance");
-    document_paragraph(document, "Timed at %s with driver %s and NVRTC %s%s.", json_string(provenance, "date", "?"),
+    document_paragraph(document, "Timed at %s with driver %s and NVRTC %s%s%s.", json_string(provenance, "date", "?"),
                        json_string(provenance, "driver", "?"), json_string(provenance, "nvrtc", "?"),
-                       json_get(provenance, "shard") ? ", against the variants of one shard only" : "");
+                       json_get(provenance, "shard") ? ", against the variants of one shard only" : "",
+                       json_flag(result, "provisional") ? ", briefly, by a run that did not finish" : "");
 }
 
 static void write_search(const Document *document, const cJSON *result) {
@@ -162,6 +123,12 @@ static void write_result(const Document *document, const cJSON *result) {
     const cJSON *analysis = json_get(result, "analysis");
     if (json_get(result, "winner"))
         write_variants(document, result);
+    /* A network's own trials say little: most are its stages'. */
+    if (json_get(json_get(result, "network"), "problems")) {
+        document_paragraph(document, "%.0f trials over all stages, %.0f of them valid.",
+                           json_number(result, "trials", 0), json_number(json_get(result, "outcomes"), "timed", 0));
+        analysis = NULL;
+    }
     if (analysis)
         write_search(document, result);
     write_causes(document, analysis ? json_get(analysis, "causes") : json_get(result, "failures"));
@@ -179,9 +146,6 @@ void report_write_document(const Document *document, const cJSON *report) {
     if (json_count(json_get(report, "comparison"))) {
         document_heading(document, 2, "What changed");
         comparison_write(document, json_get(report, "comparison"));
-    }
-    cJSON_ArrayForEach(item, results) {
-        write_stages(document, results, item);
     }
     if (json_count(results))
         document_heading(document, 2, "Searches");

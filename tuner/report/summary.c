@@ -6,8 +6,9 @@
 #include "model/config.h"
 #include "model/objective.h"
 #include "report/meters.h"
+#include "report/stages.h"
 
-enum { LISTED_TIES = 4 };
+enum { LISTED_TIES = 4, LISTED_STAGES = 16 };
 
 static double span_of(const cJSON *entry) {
     return json_number(entry, "span_us", 0);
@@ -68,6 +69,7 @@ static void print_entries(FILE *stream, const cJSON *result) {
     if (json_count(ties))
         fprintf(stream, "; %zu other%s with it", json_count(ties), json_count(ties) > 1 ? "s tie" : " ties");
     fputs(".\n", stream);
+    stages_write_result(&(Document){stream, false}, result, LISTED_STAGES, 2);
 }
 
 static void print_trials(FILE *stream, const cJSON *result) {
@@ -86,9 +88,9 @@ static void print_trials(FILE *stream, const cJSON *result) {
         Text config = {0};
         config_describe(&config, json_get(item, "config"));
         const char *detail = json_string(item, "detail", "");
-        fprintf(stream, "  %5.0f %s: %.*s\n        for example %s %s\n", json_number(item, "count", 0),
-                json_string(item, "outcome", ""), (int)strcspn(detail, "\n"), detail, json_string(item, "family", ""),
-                text_string(&config));
+        fprintf(stream, "  %5.0f %s: %.*s\n        for example %s%s%s %s\n", json_number(item, "count", 0),
+                json_string(item, "outcome", ""), (int)strcspn(detail, "\n"), detail, json_string(item, "stage", ""),
+                json_get(item, "stage") ? " " : "", json_string(item, "family", ""), text_string(&config));
         text_free(&config);
     }
     cJSON_ArrayForEach(item, flagged) {
@@ -104,10 +106,14 @@ static void print_trials(FILE *stream, const cJSON *result) {
 static void print_profile(FILE *stream, const cJSON *result) {
     const cJSON *profile = json_get(result, "profile");
     double search_s = fmax(json_number(profile, "search_s", 0), 1e-9);
-    fprintf(stream, "  %s: %s loading, %s searching, %s in the finals.\n",
+    fprintf(stream, "  %s: %s loading, %s searching, %s in the finals",
             label_duration(json_number(result, "wall_s", 0)).text,
             label_duration(json_number(profile, "loading_s", 0)).text, label_duration(search_s).text,
             label_duration(json_number(profile, "finals_s", 0)).text);
+    if (json_get(profile, "gpu_memory_bytes"))
+        fprintf(stream, "; at most %s of GPU memory in use",
+                label_bytes(json_number(profile, "gpu_memory_bytes", 0)).text);
+    fputs(".\n", stream);
     if (json_number(result, "new_trials", 0) == 0)
         return;
     fprintf(stream,

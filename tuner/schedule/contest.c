@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "schedule/pipeline.h"
 #include "schedule/sanitize.h"
+#include "space/stages.h"
 #include "space/stored.h"
 
 static Contestant *add(Contest *contest, Standing standing) {
@@ -17,18 +18,20 @@ static Contestant *add(Contest *contest, Standing standing) {
 
 Contestant *contest_enter(Contest *contest, const Config *config, Error *error) {
     Instance *instance = contest->venue->instance;
-    const Family *family = &instance->space->families[config->family];
-    Contestant *contestant = add(contest, STANDING_CHALLENGER);
-    Build *build = &contestant->build;
-    contestant->position = *config;
-    contestant->family = family->name;
-    contestant->config = config_encode(family, config);
-    if (!instance_plan_stored(instance, family->name, contestant->config, false, &build->arena, &build->plan, error))
-        return NULL;
-    contestant->unlisted_values = build->plan.rejection != NULL;
-    return !contestant->unlisted_values || instance_plan(instance, config, &build->arena, &build->plan, error)
-               ? contestant
-               : NULL;
+    const LedgerEntry *tried = instance->space->stage_count ? ledger_find(contest->ledger, config) : NULL;
+    cJSON *entry = tried ? journal_record_at(contest->ledger->journal, tried->offset, error)
+                         : stages_entry(instance, config, NULL);
+    Contestant *contestant = entry ? contest_enter_stored(contest, entry, STANDING_CHALLENGER, error) : NULL;
+    if (contestant) {
+        Build *build = &contestant->build;
+        contestant->position = *config;
+        contestant->unlisted_values = build->plan.rejection != NULL;
+        if (contestant->unlisted_values &&
+            !instance_plan_stored(instance, entry, true, &build->arena, &build->plan, error))
+            contestant = NULL;
+    }
+    cJSON_Delete(entry);
+    return contestant;
 }
 
 Contestant *contest_enter_stored(Contest *contest, const cJSON *entry, Standing standing, Error *error) {
@@ -46,6 +49,7 @@ void contest_free(Contest *contest) {
         cJSON_Delete(contest->contestants[i]->config);
         cJSON_Delete(contest->contestants[i]->libraries);
         cJSON_Delete(contest->contestants[i]->counters);
+        cJSON_Delete(contest->contestants[i]->steps_ns);
         free(contest->contestants[i]);
     }
     free(contest->contestants);
@@ -56,6 +60,15 @@ void contest_free(Contest *contest) {
 
 bool contestant_is_timed(const Contestant *contestant) {
     return contestant->build.trial.outcome == OUTCOME_TIMED;
+}
+
+double contestant_call_ns(const Contestant *contestant, size_t call) {
+    const Call *own = &contestant->build.plan.calls[call];
+    const cJSON *step = cJSON_GetArrayItem(contestant->steps_ns, (int)own->first_step);
+    double sum_ns = 0;
+    for (size_t i = 0; step && i < own->step_count; i++, step = step->next)
+        sum_ns += step->valuedouble;
+    return sum_ns;
 }
 
 double contestant_cost(const Contest *contest, const Contestant *contestant) {
@@ -99,25 +112,21 @@ static size_t list_runners(const Contest *contest, Contestant **runners) {
 }
 
 static cJSON *call_worker(Contest *contest, Contestant **runners, size_t count, Error *error) {
-    cJSON *request = cJSON_CreateObject(), *entries = json_set(request, "entries", cJSON_CreateArray()), *reply = NULL;
-    json_set_string(request, "request", "finals");
+    cJSON *request = cJSON_CreateObject(), *entries = json_set(request, "entries", cJSON_CreateArray());
+    json_set_string(request, "request", contest->itemised ? "itemise" : "finals");
     json_set_integer(request, "seed", contest->seed);
     json_set_bool(request, "hurried", contest->hurried);
     objective_mark(contest->venue->objective, request);
     for (size_t i = 0; i < count; i++)
         json_set_bool(json_push(entries, build_encode(&runners[i]->build)), "baseline",
                       runners[i]->standing == STANDING_BASELINE);
-    Station *station = &contest->venue->stations[0];
-    station_send(station, request);
-    while (!reply && rig_wait(contest->venue->rig, error))
-        reply = station_take_reply(station);
-    return reply;
+    return venue_ask(contest->venue, request, error);
 }
 
 /* Sets `*finished` unless the worker was lost to one of them. */
 static bool race(Contest *contest, Contestant **runners, size_t count, bool *finished, Error *error) {
     cJSON *reply = call_worker(contest, runners, count, error);
-    Objective objective = contest->venue->objective;
+    Objective objective = contest->itemised ? OBJECTIVE_TIME : contest->venue->objective;
     bool healthy = reply != NULL;
     *finished = !json_flag(reply, "lost");
     if (healthy && !*finished)
@@ -127,6 +136,7 @@ static bool race(Contest *contest, Contestant **runners, size_t count, bool *fin
         cJSON *verdict = cJSON_GetArrayItem(json_get(reply, "entries"), (int)i);
         healthy = pipeline_read_verdict(verdict, objective, &runners[i]->build, error);
         runners[i]->libraries = cJSON_DetachItemFromObjectCaseSensitive(verdict, "libraries");
+        runners[i]->steps_ns = cJSON_DetachItemFromObjectCaseSensitive(verdict, "steps_ns");
     }
     if (healthy && *finished)
         contest->conditions = cJSON_DetachItemFromObjectCaseSensitive(reply, "conditions");
@@ -173,7 +183,7 @@ static void warn_of_baselines(const Contest *contest) {
 
 bool contest_run(Contest *contest, Error *error) {
     const Instance *instance = contest->venue->instance;
-    for (size_t i = 0; i < instance->baseline_count && !contest->hurried; i++)
+    for (size_t i = 0; i < instance->baseline_count && !contest->hurried && !contest->rehearsal; i++)
         add(contest, STANDING_BASELINE)->build.plan = instance->baselines[i];
     /* Inputs that no earlier run, and so no kernel's author, has seen. */
     const double now[] = {clock_now_s(), getpid()};
@@ -187,7 +197,7 @@ bool contest_run(Contest *contest, Error *error) {
     for (size_t i = 0; healthy && i < contest->count; i++)
         if (contest->contestants[i]->twin)
             contest->contestants[i]->build.trial = contest->contestants[i]->twin->build.trial;
-    if (healthy) {
+    if (healthy && !contest->rehearsal) {
         warn_of_conditions(contest);
         warn_of_baselines(contest);
     }
@@ -215,6 +225,8 @@ cJSON *contestant_encode(const Contest *contest, const Contestant *contestant) {
     if (contestant->config || contestant->libraries)
         json_set(json, is_baseline ? "libraries" : "config",
                  cJSON_Duplicate(is_baseline ? contestant->libraries : contestant->config, true));
+    if (contestant->build.plan.choices)
+        json_set(json, "stages", cJSON_Parse(contestant->build.plan.choices));
     if (contestant->unlisted_values)
         json_set_bool(json, "unlisted_values", true);
     json_set_rounded(json, "span_us", trial->timing.span_ns / 1000, 5);

@@ -5,12 +5,13 @@
 
 #include "schedule/ledger.h"
 
-/* In the order that wins a tie. The last two never win. */
+/* In the order that wins a tie. The last three never win. */
 typedef enum {
     STANDING_WINNER,
     STANDING_FAMILY_BEST,
     STANDING_CHALLENGER,
     STANDING_GENERAL,
+    STANDING_UNTUNED, /* a network with every stage at its default */
     STANDING_BASELINE
 } Standing;
 
@@ -21,9 +22,11 @@ typedef struct Contestant {
     bool unlisted_values; /* some came from --set, not from the script */
     Config position;      /* in the present space; a challenger's alone */
     bool is_default;
+    bool is_provisional;           /* stored on the way by a search, so it has no claim on a tie */
     Build build;                   /* its trial becomes the verdict */
     cJSON *libraries;              /* a baseline's calls */
     cJSON *counters;               /* see schedule/counters.h */
+    cJSON *steps_ns;               /* after an itemised contest, where the timer could tell */
     const struct Contestant *twin; /* an earlier one with the same binary, which runs for both */
 } Contestant;
 
@@ -33,13 +36,16 @@ typedef struct {
     const Ledger *ledger; /* of earlier verdicts; may be NULL */
     bool hurried;         /* few samples and no baselines, for an interrupted run */
     bool sanitize;
+    bool rehearsal; /* its figures are not reported, so it has no baselines and no warnings */
+    bool itemised;  /* a rehearsal that times each step, always by span, and draws no fresh inputs */
     Contestant **contestants;
     size_t count, capacity;
     int64_t seed; /* of the fresh inputs */
     cJSON *conditions;
 } Contest;
 
-/* Enters a configuration of the present space, or a stored entry of a result. NULL when the script fails. */
+/* Enters a configuration of the present space, with the stages of its latest trial; or a stored entry of a result. NULL
+ * when the script fails. */
 Contestant *contest_enter(Contest *contest, const Config *config, Error *error);
 Contestant *contest_enter_stored(Contest *contest, const cJSON *entry, Standing standing, Error *error);
 /* Enters the baselines, and runs. A contestant that faults or hangs is out, and the others start over. */
@@ -49,6 +55,8 @@ void contest_free(Contest *contest);
 bool contestant_is_timed(const Contestant *contestant);
 /* Of one that is timed, under the venue's objective. */
 double contestant_cost(const Contest *contest, const Contestant *contestant);
+/* What one of its plan's calls took, from `steps_ns`. */
+double contestant_call_ns(const Contestant *contestant, size_t call);
 /* The valid baseline that costs least, or NULL. */
 const Contestant *contest_baseline(const Contest *contest);
 /* An entry of a result, as docs/formats.md describes it. */

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "schedule/counters.h"
 #include "schedule/shortlist.h"
 #include "space/stored.h"
@@ -11,6 +12,8 @@
 typedef struct {
     const FinalsSettings *settings;
     Ledger *ledger;
+    const Ledger *const *ledgers; /* with those of any stages */
+    size_t ledger_count;
     Contest contest;
     const cJSON *stored;
     cJSON *flagged;
@@ -24,14 +27,35 @@ static bool enter_incumbents(Finals *finals, Error *error) {
     finals->incumbents_are_current = true;
     cJSON_ArrayForEach(entry, families) {
         bool won = text_equal(json_string(entry, "family", ""), json_string(winner, "family", ""));
-        const Contestant *contestant =
+        Contestant *contestant =
             contest_enter_stored(&finals->contest, entry, won ? STANDING_WINNER : STANDING_FAMILY_BEST, error);
         if (!contestant)
             return false;
-        if (stored_staleness(finals->contest.venue->instance, finals->stored, entry, &contestant->build.plan))
-            finals->incumbents_are_current = false;
+        contestant->is_provisional = json_flag(finals->stored, "provisional");
+        Plan *plan = &contestant->build.plan;
+        const char *objection = stored_staleness(finals->contest.venue->instance, finals->stored, entry, plan);
+        if (!objection && plan->call_count)
+            objection = finals->settings->stages->objection(finals->settings->stages->context, entry);
+        finals->incumbents_are_current &= !objection;
+        /* A check at the end alone would let an edited stage win without having been checked itself. */
+        if (objection && plan->call_count)
+            *plan = (Plan){.label = "", .rejection = objection};
     }
     return true;
+}
+
+/* The default configuration's own trial has tuned stages, so it is not what a network is compared with. */
+static bool enter_untuned(Finals *finals, Error *error) {
+    Contest *contest = &finals->contest;
+    const FinalsStages *stages = finals->settings->stages;
+    for (size_t i = 0; i < contest->count; i++)
+        contest->contestants[i]->is_default &= !contest->contestants[i]->build.plan.call_count;
+    if (!stages || !stages->untuned || !contest->count || contest->hurried)
+        return true;
+    Contestant *untuned = contest_enter_stored(contest, stages->untuned, STANDING_UNTUNED, error);
+    if (untuned)
+        untuned->is_default = true;
+    return untuned != NULL;
 }
 
 static bool line_up(Finals *finals, Error *error) {
@@ -40,13 +64,15 @@ static bool line_up(Finals *finals, Error *error) {
     contest_free(contest);
     cJSON_Delete(finals->flagged);
     finals->flagged = cJSON_CreateArray();
-    if (!enter_incumbents(finals, error) || !shortlist_enter(contest, finals->ledger, finals->flagged, error))
+    if (!enter_incumbents(finals, error) || !shortlist_enter(contest, finals->ledger, finals->flagged, error) ||
+        !enter_untuned(finals, error))
         return false;
     const cJSON *provenance = finals->settings->provenance, *general = instance->space->general;
     if (general && contest->count && !contest->hurried &&
         !contest_enter_stored(contest, general, STANDING_GENERAL, error))
         return false;
-    Digest lineup = digest_join(finals->ledger->context, (Digest){finals->ledger->trial_count, contest->hurried});
+    size_t trial_count = ledger_add_up(finals->ledgers, finals->ledger_count, NULL);
+    Digest lineup = digest_join(finals->ledger->context, (Digest){trial_count, contest->hurried});
     lineup = digest_join(digest_add(lineup, json_string(provenance, "driver", "")),
                          json_digest(json_get(provenance, "libraries")));
     for (size_t i = 0; i < contest->count; i++)
@@ -59,7 +85,12 @@ static bool line_up(Finals *finals, Error *error) {
 }
 
 static bool stored_still_holds(const Finals *finals) {
-    return finals->stored && !finals->settings->retime && finals->incumbents_are_current &&
+    if (finals->settings->provisional && finals->stored && finals->incumbents_are_current &&
+        objective_entry_cost(finals->contest.venue->objective, json_get(finals->stored, "winner")) <=
+            ledger_best_cost(finals->ledger))
+        return true;
+    return finals->stored && !finals->settings->retime && !json_flag(finals->stored, "provisional") &&
+           finals->incumbents_are_current &&
            digest_equal(finals->lineup, json_digest_field(json_get(finals->stored, "provenance"), "lineup")) &&
            (!finals->settings->profile || json_get(json_get(finals->stored, "winner"), "counters")) &&
            (!finals->settings->sanitize || json_flag(json_get(finals->stored, "validation"), "sanitized"));
@@ -107,13 +138,17 @@ static const Contestant *find_cheapest(const Contest *contest, const char *famil
     return cheapest;
 }
 
+static int precedence(const Contestant *contestant) {
+    return (int)contestant->standing + (contestant->is_provisional ? STANDING_GENERAL : 0);
+}
+
 /* Noise must not pick the winner, so a tie goes to the incumbent, or else to the first in the script's order. */
 static const Contestant *choose(const Contest *contest, const char *family) {
     const Contestant *cheapest = find_cheapest(contest, family), *chosen = cheapest;
     for (size_t i = 0; chosen && i < contest->count; i++) {
         const Contestant *other = contest->contestants[i];
-        int order = other->standing != chosen->standing ? (int)other->standing - (int)chosen->standing
-                                                        : config_compare(&other->position, &chosen->position);
+        int order = precedence(other) != precedence(chosen) ? precedence(other) - precedence(chosen)
+                                                            : config_compare(&other->position, &chosen->position);
         if (order < 0 && is_eligible(other, family) && is_tied(contest, cheapest, other))
             chosen = other;
     }
@@ -171,13 +206,15 @@ static void add_circumstances(const Finals *finals, cJSON *result) {
     const Problem *problem = &contest->venue->instance->problem;
     cJSON *validation = json_set(result, "validation", cJSON_CreateObject());
     json_set_number(validation, "tolerance", problem->tolerance);
-    json_merge(validation, contest->venue->stations[0].problem_reply);
+    json_merge(validation, contest->venue->reply);
     json_set_integer(validation, "fresh_seed", contest->seed);
     json_set_bool(validation, "sanitized", contest->sanitize);
     json_merge(json_set(result, "conditions", cJSON_CreateObject()), contest->conditions);
     cJSON *provenance = json_set(result, "provenance", cJSON_Duplicate(finals->settings->provenance, true));
     json_set_string(provenance, "date", clock_timestamp().text);
-    json_set_digest(provenance, "problem_key", problem_key(problem));
+    json_set_digest(provenance, "problem_key", contest->venue->instance->declared_key);
+    if (contest->venue->instance->space->weights)
+        json_set_string(provenance, "weights", path_name(contest->venue->instance->space->weights));
     json_set_digest(provenance, "context", finals->ledger->context);
     json_set_digest(provenance, "lineup", finals->lineup);
 }
@@ -199,13 +236,17 @@ static void note_the_fallen(const Finals *finals) {
 
 static cJSON *decide(Finals *finals, Error *error) {
     Contest *contest = &finals->contest;
+    const FinalsStages *stages = finals->settings->stages;
     for (bool again = contest->count > 0; again;)
         if (!contest_run(contest, error) || !record_disqualified(finals, &again, error) ||
             (again && !line_up(finals, error)))
             return NULL;
-    note_the_fallen(finals);
+    if (!finals->settings->provisional)
+        note_the_fallen(finals);
     cJSON *result = venue_identity(contest->venue);
     json_set_bool(result, "validated", contest->venue->instance->problem.has_reference);
+    if (finals->settings->provisional)
+        json_set_bool(result, "provisional", true);
     const Contestant *winner = choose(contest, NULL);
     if (winner && finals->settings->profile && !contest->hurried)
         counters_collect(contest);
@@ -213,7 +254,8 @@ static cJSON *decide(Finals *finals, Error *error) {
         add_entries(contest, winner, result);
     if (json_count(finals->flagged))
         json_set(result, "below_floor", cJSON_Duplicate(finals->flagged, true));
-    if (!ledger_summarise(finals->ledger, result, error)) {
+    if (!ledger_summarise(finals->ledgers, finals->ledger_count, result, error) ||
+        (winner && stages && !stages->describe(stages->context, winner, result, error))) {
         cJSON_Delete(result);
         return NULL;
     }
@@ -258,9 +300,12 @@ cJSON *finals_run(Venue *venue, Ledger *ledger, const FinalsSettings *settings, 
     int lock = winners_lock(settings->winners_path, error);
     if (lock < 0)
         return NULL;
+    const Ledger *const own[] = {ledger};
     Finals finals = {
         .settings = settings,
         .ledger = ledger,
+        .ledgers = settings->stages ? settings->stages->ledgers : own,
+        .ledger_count = settings->stages ? settings->stages->ledger_count : 1,
         .contest = {.venue = venue, .ledger = ledger, .hurried = settings->hurried, .sanitize = settings->sanitize}};
     cJSON *winners =
         winners_read_or_new(settings->winners_path, venue->instance->space->name, venue->instance->device.name, error);

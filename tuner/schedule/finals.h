@@ -3,7 +3,19 @@
 #ifndef TUNEFORK_SCHEDULE_FINALS_H
 #define TUNEFORK_SCHEDULE_FINALS_H
 
-#include "schedule/ledger.h"
+#include "schedule/contest.h"
+
+/* What the finals need to know of a task's stages. */
+typedef struct {
+    const Ledger *const *ledgers; /* the task's own, and each problem's */
+    size_t ledger_count;
+    const cJSON *untuned; /* the entry of the default network; NULL when that is none, or is known to fail */
+    void *context;
+    /* Why a stored entry cannot win: it runs a variant that failed as a stage. NULL when it may. */
+    const char *(*objection)(void *context, const cJSON *entry);
+    /* Adds the times by stage. */
+    bool (*describe)(void *context, const Contestant *winner, cJSON *result, Error *error);
+} FinalsStages;
 
 typedef struct {
     const char *winners_path;
@@ -12,6 +24,8 @@ typedef struct {
     bool hurried, sanitize;
     bool retime; /* even when nothing has changed since the stored result */
     bool profile;
+    bool provisional;           /* the search goes on, so a stored result that is no worse is left as it is */
+    const FinalsStages *stages; /* NULL for a task that has none */
 } FinalsSettings;
 
 /* The result, with "reused": true when it is the stored one. If nothing is valid it has no "winner", and what was

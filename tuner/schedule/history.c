@@ -29,9 +29,21 @@ typedef struct {
     size_t lesson_count, unreadable_count;
 } History;
 
+static bool is_current_network(History *history, const cJSON *record, const Config *config, bool *current,
+                               Error *error) {
+    Arena arena = {0};
+    Plan plan;
+    bool planned = instance_plan_chosen(history->instance, config, json_get(record, "stages"), &arena, &plan, error);
+    *current = planned && digest_equal(plan_key(&plan), json_digest_field(record, "plan_key"));
+    arena_free(&arena);
+    return planned;
+}
+
 /* Planning a million trials again would take minutes. Trials of one script and one set of sources stand or fall
  * together, so only the first of each such group is planned, unless the script has changed. */
 static bool is_current(History *history, const cJSON *record, const Config *config, bool *current, Error *error) {
+    if (json_get(record, "stages"))
+        return is_current_network(history, record, config, current, error);
     Digest script = json_digest_field(record, "script"), sources = json_digest_field(record, "sources");
     Digest group = digest_add(digest_join(script, sources), json_string(record, "family", ""));
     size_t state = GROUP_MIXED;
@@ -88,10 +100,8 @@ static bool take_trial(History *history, const cJSON *record, const Trial *trial
         history->resuming && digest_equal(json_digest_field(record, "context"), history->ledger->context);
     if (same_context && deserves_more_time(history, record, trial))
         return true;
-    Config config = {.family = (uint16_t)family};
-    bool current = same_context && family >= 0 &&
-                   config_decode(&instance->space->families[family], json_get(record, "config"), &config) &&
-                   domain_allows(instance->domains[family], &config);
+    Config config = {0};
+    bool current = same_context && instance_read_config(instance, record, &config);
     if (current && !is_current(history, record, &config, &current, error))
         return false;
     /* Even outside the present space, it may be the measurement of a binary that is inside. */
@@ -112,7 +122,8 @@ static bool visit(void *context, const cJSON *record, int64_t offset, Error *err
         history->last_result = cJSON_Duplicate(record, true);
         cJSON_DeleteItemFromObjectCaseSensitive(history->last_result, "record");
     }
-    if (!text_equal(kind, "trial"))
+    if (!text_equal(kind, "trial") ||
+        !text_equal(json_string(record, "stage", MAIN_STAGE), venue_stage(history->ledger->venue)))
         return true;
     Arena arena = {0};
     Decoder decoder = {.arena = &arena, .error = &ignored};
@@ -168,4 +179,42 @@ bool history_load(Ledger *ledger, Search *search, const HistorySettings *setting
     digest_map_free(&history.origins);
     free(history.lessons);
     return loaded;
+}
+
+static bool note_offset(void *context, const cJSON *record, int64_t offset, Error *error) {
+    (void)error;
+    HistoryIndex *index = context;
+    if (text_equal(json_string(record, "record", ""), "trial"))
+        ARRAY_PUSH(index->trials, index->count, index->capacity,
+                   (struct IndexedTrial){json_digest_field(record, "context"), offset});
+    return true;
+}
+
+bool history_index(HistoryIndex *index, const Journal *journal, Error *error) {
+    return journal_read(journal->path, note_offset, index, error);
+}
+
+bool history_revisit(const HistoryIndex *index, const Ledger *ledger, JournalVisitor *visitor, void *context,
+                     Error *error) {
+    bool read = true;
+    for (size_t i = 0; read && i < index->count; i++) {
+        if (!digest_equal(index->trials[i].context, ledger->context))
+            continue;
+        cJSON *record = journal_record_at(ledger->journal, index->trials[i].offset, error);
+        read = record && visitor(context, record, index->trials[i].offset, error);
+        cJSON_Delete(record);
+    }
+    return read;
+}
+
+bool history_resume(Ledger *ledger, Search *search, const HistorySettings *settings, const HistoryIndex *index,
+                    Error *error) {
+    History history = {.ledger = ledger,
+                       .search = search,
+                       .settings = settings,
+                       .instance = ledger->venue->instance,
+                       .resuming = true};
+    bool resumed = history_revisit(index, ledger, visit, &history, error) && instance_check(history.instance, error);
+    digest_map_free(&history.groups);
+    return resumed;
 }

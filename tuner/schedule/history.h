@@ -16,4 +16,21 @@ typedef struct {
 /* Fills the ledger and the search. `*last_result` becomes the journal's latest result for this venue, or NULL. */
 bool history_load(Ledger *ledger, Search *search, const HistorySettings *settings, cJSON **last_result, Error *error);
 
+/* Where a journal's trials are, so that a hundred stages need not each read all of it. Free `trials`. */
+typedef struct {
+    struct IndexedTrial {
+        Digest context;
+        int64_t offset;
+    } * trials;
+    size_t count, capacity;
+} HistoryIndex;
+
+bool history_index(HistoryIndex *index, const Journal *journal, Error *error);
+/* Visits those of the ledger's context, in order. */
+bool history_revisit(const HistoryIndex *index, const Ledger *ledger, JournalVisitor *visitor, void *context,
+                     Error *error);
+/* Fills the ledger and the search from those alone. */
+bool history_resume(Ledger *ledger, Search *search, const HistorySettings *settings, const HistoryIndex *index,
+                    Error *error);
+
 #endif

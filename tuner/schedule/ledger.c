@@ -24,6 +24,8 @@ static void consider_for_best(Ledger *ledger, const LedgerEntry *entry) {
 
 /* A disqualified variant must not go on making the rest look like losers that need no careful timing. */
 static void overrule(Ledger *ledger, LedgerEntry *entry) {
+    if (!entry->counts)
+        return;
     entry->counts = false;
     ledger->outcome_counts[entry->outcome]--;
     if (entry->outcome != OUTCOME_TIMED || entry->cost != ledger->best_cost[entry->family])
@@ -64,12 +66,14 @@ static bool append_trial(Ledger *ledger, const char *family, cJSON *values, cons
     const Trial *trial = &build->trial;
     cJSON *record = cJSON_CreateObject();
     json_set_string(record, "record", "trial");
-    json_set_string(record, "stage", MAIN_STAGE);
-    json_set_string(record, "shape", instance->shape.name);
+    json_set_string(record, "stage", venue_stage(ledger->venue));
+    json_set_string(record, "shape", venue_shape(ledger->venue));
     json_set_string(record, "precision", precision_names[instance->precision]);
     objective_mark(ledger->venue->objective, record);
     json_set_string(record, "family", family);
     json_set(record, "config", values);
+    if (build->plan.choices)
+        json_set(record, "stages", cJSON_Parse(build->plan.choices));
     trial_encode(trial, record);
     if (!instance->problem.has_reference)
         json_set_bool(record, "validated", false);
@@ -105,6 +109,22 @@ bool ledger_condemn(Ledger *ledger, const char *family, const cJSON *values, con
            append_trial(ledger, family, cJSON_Duplicate(values, true), NULL, build, 0, error);
 }
 
+const LedgerEntry *ledger_find(const Ledger *ledger, const Config *config) {
+    size_t index = 0;
+    return digest_map_get(&ledger->by_config, config_digest(config), &index) ? &ledger->entries[index] : NULL;
+}
+
+void ledger_retract(Ledger *ledger, const Config *config) {
+    const LedgerEntry *entry = ledger_find(ledger, config);
+    if (entry)
+        overrule(ledger, &ledger->entries[entry - ledger->entries]);
+}
+
+bool ledger_stands(const Ledger *ledger, const LedgerEntry *entry) {
+    const LedgerEntry *latest = entry ? ledger_find_binary(ledger, entry->binary_key) : NULL;
+    return latest && entry->counts && entry->outcome == OUTCOME_TIMED && latest->outcome == OUTCOME_TIMED;
+}
+
 const LedgerEntry *ledger_find_binary(const Ledger *ledger, Digest binary_key) {
     size_t index = 0;
     return digest_map_get(&ledger->by_binary, binary_key, &index) ? &ledger->entries[index] : NULL;
@@ -135,61 +155,90 @@ double ledger_best_cost(const Ledger *ledger) {
 }
 
 typedef struct {
+    const Ledger *ledger;
     const LedgerEntry *example;
     size_t count;
 } Cause;
 
+typedef struct {
+    Cause *causes;
+    DigestMap cause_of;
+    size_t examined;
+    Arena arena;
+} Tally;
+
 static int commonest_first(const void *left, const void *right) {
     const Cause *a = left, *b = right;
     return a->count != b->count ? (a->count < b->count ? 1 : -1)
-                                : (a->example > b->example) - (a->example < b->example);
+                                : (a->example->offset > b->example->offset) - (a->example->offset < b->example->offset);
 }
 
-static bool list_cause(const Ledger *ledger, const Cause *cause, Arena *arena, cJSON *failures, Error *error) {
+static bool list_cause(const Cause *cause, Arena *arena, cJSON *failures, Error *error) {
+    const Venue *venue = cause->ledger->venue;
     Config config;
     Trial trial;
-    if (!ledger_read(ledger, cause->example, arena, &config, &trial, error))
+    if (!ledger_read(cause->ledger, cause->example, arena, &config, &trial, error))
         return false;
-    const Family *family = &ledger->venue->instance->space->families[config.family];
+    const Family *family = &venue->instance->space->families[config.family];
     cJSON *json = json_push(failures, cJSON_CreateObject());
     json_set_string(json, "outcome", outcome_names[trial.outcome]);
     json_set_integer(json, "count", (int64_t)cause->count);
+    if (venue->task)
+        json_set_string(json, "stage", venue_stage(venue));
     json_set_string(json, "family", family->name);
     json_set(json, "config", config_encode(family, &config));
     json_set_string(json, "detail", trial.detail);
     return true;
 }
 
-bool ledger_summarise(const Ledger *ledger, cJSON *object, Error *error) {
-    json_set_integer(object, "trials", (int64_t)ledger->trial_count);
-    cJSON *outcomes = json_set(object, "outcomes", cJSON_CreateObject());
-    for (size_t i = 0; i < OUTCOME_COUNT; i++)
-        if (ledger->outcome_counts[i])
-            json_set_integer(outcomes, outcome_names[i], (int64_t)ledger->outcome_counts[i]);
-    Arena arena = {0};
-    Cause *causes = arena_new(&arena, EXAMINED_FAILURES, sizeof *causes);
-    DigestMap cause_of = {0};
-    bool read = true;
-    for (size_t i = 0, examined = 0; read && i < ledger->entry_count && examined < EXAMINED_FAILURES; i++) {
+static bool tally_causes(Tally *tally, const Ledger *ledger, Error *error) {
+    for (size_t i = 0; i < ledger->entry_count && tally->examined < EXAMINED_FAILURES; i++) {
         const LedgerEntry *entry = &ledger->entries[i];
         Trial trial;
         if (!entry->counts || entry->outcome == OUTCOME_TIMED)
             continue;
-        examined++;
-        read = ledger_read(ledger, entry, &arena, NULL, &trial, error);
-        Digest key = digest_join(trial_cause(&trial), (Digest){.low = entry->family});
-        size_t index = cause_of.count;
-        if (!digest_map_get(&cause_of, key, &index)) {
-            digest_map_put(&cause_of, key, index);
-            causes[index].example = entry;
+        tally->examined++;
+        if (!ledger_read(ledger, entry, &tally->arena, NULL, &trial, error))
+            return false;
+        Digest key = digest_add(digest_join(trial_cause(&trial), (Digest){.low = entry->family}),
+                                ledger->venue->instance->space->name);
+        size_t index = tally->cause_of.count;
+        if (!digest_map_get(&tally->cause_of, key, &index)) {
+            digest_map_put(&tally->cause_of, key, index);
+            tally->causes[index] = (Cause){ledger, entry, 0};
         }
-        causes[index].count++;
+        tally->causes[index].count++;
     }
-    qsort(causes, cause_of.count, sizeof *causes, commonest_first);
+    return true;
+}
+
+size_t ledger_add_up(const Ledger *const *ledgers, size_t count, size_t outcome_counts[OUTCOME_COUNT]) {
+    size_t trial_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        trial_count += ledgers[i]->trial_count;
+        for (size_t j = 0; outcome_counts && j < OUTCOME_COUNT; j++)
+            outcome_counts[j] += ledgers[i]->outcome_counts[j];
+    }
+    return trial_count;
+}
+
+bool ledger_summarise(const Ledger *const *ledgers, size_t count, cJSON *object, Error *error) {
+    size_t outcome_counts[OUTCOME_COUNT] = {0};
+    json_set_integer(object, "trials", (int64_t)ledger_add_up(ledgers, count, outcome_counts));
+    cJSON *outcomes = json_set(object, "outcomes", cJSON_CreateObject());
+    for (size_t i = 0; i < OUTCOME_COUNT; i++)
+        if (outcome_counts[i])
+            json_set_integer(outcomes, outcome_names[i], (int64_t)outcome_counts[i]);
+    Tally tally = {0};
+    tally.causes = arena_new(&tally.arena, EXAMINED_FAILURES, sizeof(Cause));
+    bool read = true;
+    for (size_t i = 0; read && i < count; i++)
+        read = tally_causes(&tally, ledgers[i], error);
+    qsort(tally.causes, tally.cause_of.count, sizeof(Cause), commonest_first);
     cJSON *failures = json_set(object, "failures", cJSON_CreateArray());
-    for (size_t i = 0; read && i < cause_of.count && i < LISTED_CAUSES; i++)
-        read = list_cause(ledger, &causes[i], &arena, failures, error);
-    digest_map_free(&cause_of);
-    arena_free(&arena);
+    for (size_t i = 0; read && i < tally.cause_of.count && i < LISTED_CAUSES; i++)
+        read = list_cause(&tally.causes[i], &tally.arena, failures, error);
+    digest_map_free(&tally.cause_of);
+    arena_free(&tally.arena);
     return read;
 }

@@ -39,7 +39,13 @@ bool ledger_record(Ledger *ledger, const Config *config, const Build *build, dou
 /* Records that a stored configuration's binary has failed, unless that is known. It may be outside the space. */
 bool ledger_condemn(Ledger *ledger, const char *family, const cJSON *values, const Build *build, Error *error);
 
-/* The latest entry for a binary, or NULL. */
+/* Makes a configuration's trial count no longer, in this run only. */
+void ledger_retract(Ledger *ledger, const Config *config);
+
+/* Whether an entry, which may be NULL, counts and was timed, and its binary has not failed since. */
+bool ledger_stands(const Ledger *ledger, const LedgerEntry *entry);
+/* The latest entry for a configuration, or for a binary; NULL when there is none. */
+const LedgerEntry *ledger_find(const Ledger *ledger, const Config *config);
 const LedgerEntry *ledger_find_binary(const Ledger *ledger, Digest binary_key);
 /* Reads an entry's record back. Either result may be NULL. */
 bool ledger_read(const Ledger *ledger, const LedgerEntry *entry, Arena *arena, Config *config, Trial *trial,
@@ -47,7 +53,9 @@ bool ledger_read(const Ledger *ledger, const LedgerEntry *entry, Arena *arena, C
 /* The best over all families, or 0. */
 double ledger_best_cost(const Ledger *ledger);
 
+/* The number of trials in several ledgers. Adds to `outcome_counts` unless that is NULL. */
+size_t ledger_add_up(const Ledger *const *ledgers, size_t count, size_t outcome_counts[OUTCOME_COUNT]);
 /* Sets "trials", "outcomes" and "failures": the commonest causes, each with an example. */
-bool ledger_summarise(const Ledger *ledger, cJSON *object, Error *error);
+bool ledger_summarise(const Ledger *const *ledgers, size_t count, cJSON *object, Error *error);
 
 #endif

@@ -117,20 +117,30 @@ static Station *free_station(const Pipeline *pipeline, const Flight *flight) {
     return NULL;
 }
 
-static void measure(Pipeline *pipeline, Flight *flight, Station *station) {
-    const double *best_cost = pipeline->ledger->best_cost;
-    Objective objective = pipeline->venue->objective;
+cJSON *pipeline_measure_request(const Ledger *ledger, size_t family, const Build *build) {
+    Objective objective = ledger->venue->objective;
     cJSON *request = cJSON_CreateObject();
     json_set_string(request, "request", "measure");
-    json_set(request, "build", build_encode(&flight->build));
+    json_set(request, "build", build_encode(build));
     /* The best of each family is reported, so a variant races its own. */
     json_set_number(request, objective == OBJECTIVE_TIME ? "rival_ns" : "rival_nj",
-                    best_cost ? best_cost[flight->config.family] : 0);
+                    ledger->best_cost ? ledger->best_cost[family] : 0);
     objective_mark(objective, request);
+    /* A stage has no finals of its own, and even a loser may be the one that works in the network. */
+    json_set_bool(request, "thorough", ledger->venue->task != NULL);
+    return request;
+}
+
+double pipeline_cost(Objective objective, const Build *build) {
+    bool believed = build->trial.outcome == OUTCOME_TIMED && !build_is_below_floor(build);
+    return believed ? objective_cost(objective, &build->trial) : INFINITY;
+}
+
+static void measure(Pipeline *pipeline, Flight *flight, Station *station) {
     flight->state = FLIGHT_MEASURING;
     flight->station = station;
     flight->sent_s = clock_now_s();
-    station_send(station, request);
+    station_send(station, pipeline_measure_request(pipeline->ledger, flight->config.family, &flight->build));
 }
 
 static bool move_on(Pipeline *pipeline, Flight *flight, Error *error) {
@@ -183,8 +193,7 @@ static AwaitStatus await(void *context, Config *config, double *cost, Error *err
             const Flight *flight = pipeline->flights[i];
             if (flight->state == FLIGHT_RECORDED) {
                 *config = flight->config;
-                bool believed = flight->build.trial.outcome == OUTCOME_TIMED && !build_is_below_floor(&flight->build);
-                *cost = believed ? objective_cost(pipeline->venue->objective, &flight->build.trial) : INFINITY;
+                *cost = pipeline_cost(pipeline->venue->objective, &flight->build);
                 drop_flight(pipeline, i);
                 return AWAIT_RESULT;
             }

@@ -22,6 +22,10 @@ typedef struct {
 bool pipeline_run(Venue *venue, Ledger *ledger, Search *search, const PipelineSettings *settings,
                   PipelineTotals *totals, Error *error);
 
+/* The request that has a finished build of `family` measured. */
+cJSON *pipeline_measure_request(const Ledger *ledger, size_t family, const Build *build);
+/* What a search is told of a trial. */
+double pipeline_cost(Objective objective, const Build *build);
 /* A worker's verdict on a build, joined with what the compiler said of it. */
 bool pipeline_read_verdict(const cJSON *reply, Objective objective, Build *build, Error *error);
 

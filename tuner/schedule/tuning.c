@@ -8,6 +8,7 @@
 #include "schedule/finals.h"
 #include "schedule/history.h"
 #include "schedule/interrupt.h"
+#include "schedule/network.h"
 #include "schedule/pipeline.h"
 #include "schedule/warm_start.h"
 #include "space/stored.h"
@@ -36,6 +37,7 @@ typedef struct {
     Venue venue;
     Ledger ledger;
     Search *search;
+    Network *network; /* NULL for a task without stages */
     cJSON *last_result;
     PipelineTotals totals;
     size_t planned;
@@ -47,13 +49,15 @@ static void report_progress(void *context) {
     const Instance *instance = job->venue.instance;
     const TuningObserver *observer = &job->run->settings->observer;
     double now_s = clock_now_s(), left_s = job->deadline_s - now_s;
-    size_t trials = job->ledger.trial_count;
-    if (job->totals.new_trials && job->planned != SIZE_MAX)
-        left_s = fmin(left_s, ((double)job->planned - (double)trials) * (now_s - job->searching_from_s) /
+    size_t outcome_counts[OUTCOME_COUNT] = {0}, planned = job->network ? network_budget(job->network) : job->planned;
+    size_t trials = job->network ? network_trials(job->network, outcome_counts)
+                                 : ledger_add_up((const Ledger *const[]){&job->ledger}, 1, outcome_counts);
+    if (job->totals.new_trials && planned != SIZE_MAX)
+        left_s = fmin(left_s, ((double)planned - (double)trials) * (now_s - job->searching_from_s) /
                                   (double)job->totals.new_trials);
     observer->progress(observer->context,
-                       &(Progress){instance->shape.name, precision_names[instance->precision], trials, job->planned,
-                                   job->ledger.outcome_counts, job->venue.objective, ledger_best_cost(&job->ledger),
+                       &(Progress){instance->shape.name, precision_names[instance->precision], trials, planned,
+                                   outcome_counts, job->venue.objective, ledger_best_cost(&job->ledger),
                                    isfinite(left_s) ? fmax(left_s, 0) : -1});
 }
 
@@ -65,10 +69,8 @@ static bool suggest_stored(Job *job, Error *error) {
     cJSON_ArrayForEach(result, results) {
         const cJSON *families = stored_has_shape(result, &instance->shape) ? json_get(result, "families") : NULL;
         cJSON_ArrayForEach(entry, families) {
-            int family = space_find_family(instance->space, json_string(entry, "family", ""));
-            Config config = {.family = (uint16_t)family};
-            if (family >= 0 && config_decode(&instance->space->families[family], json_get(entry, "config"), &config) &&
-                domain_allows(instance->domains[family], &config))
+            Config config;
+            if (instance_read_config(instance, entry, &config))
                 search_suggest(job->search, &config);
         }
     }
@@ -84,7 +86,7 @@ static bool prepare_search(Job *job, Error *error) {
                                                .domains = instance->domains,
                                                .domain_count = instance->space->family_count,
                                                .seed = settings->seed,
-                                               .budget = settings->budget},
+                                               .budget = instance->space->stage_count ? SIZE_MAX : settings->budget},
                                 error);
     /* Before the journals, since the search keeps the origins that it hears of first; theirs count up from 0. */
     for (size_t i = 0; job->search && i < settings->warm_start_table_count; i++)
@@ -119,6 +121,7 @@ typedef struct {
     CompilerTotals compiler;
     double gpu_busy_s;
     size_t replacements;
+    double peak_bytes; /* of any one GPU */
 } Meters;
 
 static Meters read_meters(const Run *run) {
@@ -126,6 +129,7 @@ static Meters read_meters(const Run *run) {
     for (size_t i = 0; i < run->station_count; i++) {
         meters.gpu_busy_s += run->stations[i].busy_s;
         meters.replacements += run->stations[i].replacements;
+        meters.peak_bytes = fmax(meters.peak_bytes, run->stations[i].peak_bytes);
     }
     return meters;
 }
@@ -147,6 +151,8 @@ static cJSON *encode_profile(const Job *job, const Meters *before, const Meters 
     json_set_integer(json, "cache_hits", (int64_t)(searched->compiler.from_cache - before->compiler.from_cache));
     json_set_integer(json, "shared_measurements", (int64_t)job->totals.shared_measurements);
     json_set_integer(json, "workers_replaced", (int64_t)(after.replacements - before->replacements));
+    if (after.peak_bytes > 0)
+        json_set_number(json, "gpu_memory_bytes", after.peak_bytes);
     return json;
 }
 
@@ -156,16 +162,23 @@ static bool search_and_settle(Job *job, Error *error) {
     Meters before = read_meters(run);
     job->searching_from_s = clock_now_s();
     job->deadline_s = deadline_for(run);
-    bool searched = pipeline_run(&job->venue, &job->ledger, job->search,
-                                 &(PipelineSettings){job->deadline_s, report_progress, job}, &job->totals, error);
+    PipelineSettings pipeline = {job->deadline_s, report_progress, job};
+    FinalsSettings finals = {.winners_path = run->winners_path,
+                             .provenance = run->provenance,
+                             .last_result = job->last_result,
+                             .sanitize = settings->sanitize,
+                             .retime = settings->retime,
+                             .profile = settings->profile};
+    if (run->space->stage_count)
+        job->network = network_create(&(NetworkSetup){settings, &job->venue, &job->ledger, job->search, &finals});
+    bool searched = job->network ? network_search(job->network, &pipeline, &job->totals, error)
+                                 : pipeline_run(&job->venue, &job->ledger, job->search, &pipeline, &job->totals, error);
     settings->observer.progress(settings->observer.context, NULL);
     job->searching_until_s = clock_now_s();
     Meters after_search = read_meters(run);
-    bool hurried = interrupt_requested();
-    if (!searched || (hurried && !job->ledger.outcome_counts[OUTCOME_TIMED]))
+    finals.hurried = interrupt_requested();
+    if (!searched || (finals.hurried && !job->ledger.outcome_counts[OUTCOME_TIMED]))
         return searched;
-    FinalsSettings finals = {run->winners_path,  run->provenance,  job->last_result, hurried,
-                             settings->sanitize, settings->retime, settings->profile};
     cJSON *result = finals_run(&job->venue, &job->ledger, &finals, error);
     if (!result)
         return false;
@@ -194,7 +207,9 @@ static bool check_reference(const Instance *instance, const TuningSettings *sett
 static bool tune_one(Run *run, const Shape *shape, Precision precision, Error *error) {
     const TuningSettings *settings = run->settings;
     Job job = {.run = run, .started_s = clock_now_s()};
-    Instance *instance = instance_open(run->space, shape, precision, &run->stations[0].device, settings->shard, error);
+    /* A network is split by its stages, which every shard needs all of. */
+    Shard shard = run->space->stage_count ? WHOLE_SPACE : settings->shard;
+    Instance *instance = instance_open(run->space, shape, precision, &run->stations[0].device, shard, error);
     if (!instance)
         return false;
     job.venue = (Venue){.rig = run->rig,
@@ -209,10 +224,11 @@ static bool tune_one(Run *run, const Shape *shape, Precision precision, Error *e
                           .context = venue_context(&job.venue),
                           .started_s = settings->started_s};
     /* One shard of a small space may rightly be empty. */
-    bool empty_shard = settings->shard.count > 1 && !instance->default_config;
+    bool empty_shard = shard.count > 1 && !instance->default_config;
     bool done =
         empty_shard || (check_reference(instance, settings, error) && instance_require_configs(instance, error) &&
                         prepare_search(&job, error) && search_and_settle(&job, error));
+    network_free(job.network);
     if (job.search)
         search_free(job.search);
     cJSON_Delete(job.last_result);

@@ -25,8 +25,9 @@ typedef struct {
     const char *folder;
     const char *strategy; /* NULL for the default */
     uint64_t seed;
-    size_t budget; /* trials at each shape and precision, earlier runs' included; SIZE_MAX for no limit */
-    double time_s; /* for the whole run, from `started_s`; 0 for no limit */
+    size_t budget;          /* trials at each shape and precision, earlier runs' included; SIZE_MAX for no limit */
+    bool budget_is_default; /* a task with stages then sets its own */
+    double time_s;          /* for the whole run, from `started_s`; 0 for no limit */
     double started_s;
     CacheMode cache;
     TimerKind timer;

@@ -2,11 +2,22 @@
 
 #include "gpu/support_plan.h"
 
+/* Each input costs the audit a run of the reference, and those of a network are audited in its stages. */
+enum { AUDITED_TENSORS = 64 };
+
+const char *venue_stage(const Venue *venue) {
+    return venue->task ? venue->instance->shape.name : MAIN_STAGE;
+}
+
+const char *venue_shape(const Venue *venue) {
+    return (venue->task ? venue->task : venue->instance)->shape.name;
+}
+
 cJSON *venue_identity(const Venue *venue) {
     const Instance *instance = venue->instance;
     cJSON *json = cJSON_CreateObject();
-    json_set_string(json, "stage", MAIN_STAGE);
-    json_set_string(json, "shape", instance->shape.name);
+    json_set_string(json, "stage", venue_stage(venue));
+    json_set_string(json, "shape", venue_shape(venue));
     json_set(json, "sizes", cJSON_Parse(instance->shape.sizes));
     json_set_string(json, "precision", precision_names[instance->precision]);
     json_set_string(json, "cache", cache_mode_names[venue->cache]);
@@ -48,57 +59,74 @@ cJSON *venue_problem_request(const Venue *venue) {
     json_set(request, "reference", cJSON_DetachItemFromObjectCaseSensitive(reference, "binaries"));
     json_set_string(request, "cache", cache_mode_names[venue->cache]);
     json_set_string(request, "timer", timer_names[venue->timer]);
+    json_set_bool(request, "stage", venue->task != NULL);
+    json_set_bool(request, "outputs_only",
+                  (venue->task || venue->instance->space->stage_count) &&
+                      venue->instance->problem.tensor_count > AUDITED_TENSORS);
     cJSON_Delete(reference);
     return request;
 }
 
 static void start_compiling(Venue *venue) {
     const Instance *instance = venue->instance;
-    venue->support.plan = support_plan(&venue->instance->space->arena);
+    venue->support.plan = support_plan(&venue->instance->arena);
     venue->reference.plan = instance->problem.has_reference ? instance->problem.reference : (Plan){.label = ""};
     build_start(&venue->support, venue->rig->compiler, &instance->device, true);
     build_start(&venue->reference, venue->rig->compiler, &instance->device, true);
     venue->state = VENUE_COMPILING;
 }
 
-static bool start_loading(Venue *venue, Error *error) {
-    if (venue->support.trial.outcome != OUTCOME_TIMED)
+bool venue_compile(Venue *venue, bool *compiled, Error *error) {
+    if (venue->state == VENUE_UNUSED)
+        start_compiling(venue);
+    *compiled = build_check(&venue->support) && build_check(&venue->reference);
+    if (*compiled && venue->support.trial.outcome != OUTCOME_TIMED)
         return error_set(error, STATUS_ENVIRONMENT, "the tuner's own kernels do not compile: %s",
                          venue->support.trial.detail);
-    if (venue->reference.trial.outcome != OUTCOME_TIMED)
-        return error_set(error, STATUS_BAD_INPUT, "the reference cannot run: %s", venue->reference.trial.detail);
-    for (size_t i = 0; i < venue->station_count; i++) {
-        cJSON *request = venue_problem_request(venue);
-        json_set_bool(request, "audit", i == 0);
-        station_set_problem(&venue->stations[i], request);
-    }
-    venue->state = VENUE_LOADING;
+    if (*compiled && venue->reference.trial.outcome != OUTCOME_TIMED)
+        return error_set(error, STATUS_BAD_INPUT, "the reference%s%s cannot run: %s", venue->task ? " of " : "",
+                         venue->task ? venue_stage(venue) : "", venue->reference.trial.detail);
     return true;
 }
 
-static void finish_loading(Venue *venue) {
-    for (size_t i = 0; i < venue->station_count; i++)
-        if (!venue->stations[i].problem_reply)
-            return;
-    const cJSON *warnings = json_get(venue->stations[0].problem_reply, "warnings"), *warning = NULL;
+void venue_occupy(Venue *venue, Station *station) {
+    if (station->guest == venue)
+        return;
+    cJSON *request = venue_problem_request(venue);
+    json_set_bool(request, "audit", !venue->unaudited && !venue->reply && (venue->task || station == venue->stations));
+    station->guest = venue;
+    station_set_problem(station, request);
+}
+
+void venue_note_reply(Venue *venue, const Station *station) {
+    if (venue->reply || !station->problem_reply || (!venue->task && station != venue->stations))
+        return;
+    venue->reply = cJSON_Duplicate(station->problem_reply, true);
+    const cJSON *warnings = json_get(venue->reply, "warnings"), *warning = NULL;
     cJSON_ArrayForEach(warning, warnings) {
-        warn_user("shape %s: %s", venue->instance->shape.name, cJSON_IsString(warning) ? warning->valuestring : "");
+        warn_user("%s %s: %s", venue->task ? "stage" : "shape", venue->instance->shape.name,
+                  cJSON_IsString(warning) ? warning->valuestring : "");
     }
     if (venue->objective == OBJECTIVE_ENERGY && venue->cache == CACHE_COLD &&
         problem_traffic_bytes(&venue->instance->problem) < (double)venue->instance->device.l2_bytes)
         warn_user("shape %s: its tensors fit in L2, which is not flushed while energy is measured, so only the spans "
                   "are of a cold cache; --cache warm makes the two agree",
                   venue->instance->shape.name);
-    venue->state = VENUE_READY;
 }
 
 bool venue_prepare(Venue *venue, Error *error) {
-    if (venue->state == VENUE_UNUSED)
-        start_compiling(venue);
-    if (venue->state == VENUE_COMPILING && build_check(&venue->support) && build_check(&venue->reference))
-        return start_loading(venue, error);
-    if (venue->state == VENUE_LOADING)
-        finish_loading(venue);
+    bool compiled = false;
+    if (!venue_compile(venue, &compiled, error))
+        return false;
+    if (!compiled)
+        return true;
+    venue->state = VENUE_READY;
+    for (size_t i = 0; i < venue->station_count; i++) {
+        venue_occupy(venue, &venue->stations[i]);
+        if (!venue->stations[i].problem_reply)
+            venue->state = VENUE_LOADING;
+    }
+    venue_note_reply(venue, venue->stations);
     return true;
 }
 
@@ -109,7 +137,19 @@ bool venue_await(Venue *venue, Error *error) {
     return healthy;
 }
 
+cJSON *venue_ask(Venue *venue, cJSON *request, Error *error) {
+    cJSON *reply = NULL;
+    station_send(venue->stations, request);
+    while (!reply && rig_wait(venue->rig, error))
+        reply = station_take_reply(venue->stations);
+    return reply;
+}
+
 void venue_close(Venue *venue) {
+    for (size_t i = 0; i < venue->station_count; i++)
+        if (venue->stations[i].guest == venue)
+            venue->stations[i].guest = NULL;
+    cJSON_Delete(venue->reply);
     build_release(&venue->support);
     build_release(&venue->reference);
 }

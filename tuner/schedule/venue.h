@@ -13,7 +13,7 @@
 
 typedef enum { VENUE_UNUSED, VENUE_COMPILING, VENUE_LOADING, VENUE_READY } VenueState;
 
-/* Fill in the first seven fields. It must not move once it is in use. */
+/* Fill in the first eight fields. It must not move once it is in use. */
 typedef struct {
     Rig *rig;
     Station *stations; /* finalists are compared on the first */
@@ -22,10 +22,16 @@ typedef struct {
     CacheMode cache;
     TimerKind timer;
     Objective objective;
+    const Instance *task; /* of a stage's instance; otherwise NULL */
+    bool unaudited;
     VenueState state;
     Build support, reference;
+    cJSON *reply; /* the first to its problem */
 } Venue;
 
+/* What its records name as their stage, and the name of the task's shape. */
+const char *venue_stage(const Venue *venue);
+const char *venue_shape(const Venue *venue);
 /* Digest of all that makes two measurements of one plan comparable: the problem, the GPU, the compiler, the rules. */
 Digest venue_context(const Venue *venue);
 /* {stage, shape, sizes, precision, cache, timer}, and an objective other than time: what a result is a result of. */
@@ -34,9 +40,19 @@ cJSON *venue_identity(const Venue *venue);
 /* `wanted`, or time, with a warning, if one of the stations cannot measure it. */
 Objective venue_feasible_objective(const Station *stations, size_t count, Objective wanted);
 
-/* Takes the next step toward VENUE_READY, without waiting. Prints the task's own warnings on arriving. */
+/* Starts compiling the reference, if it has not, and says whether that is done. */
+bool venue_compile(Venue *venue, bool *compiled, Error *error);
+/* Gives a station the problem unless it has it, once that is compiled. Other venues may take their turns there. */
+void venue_occupy(Venue *venue, Station *station);
+/* Prints the script's own warnings, the first time that a station has loaded the problem. */
+void venue_note_reply(Venue *venue, const Station *station);
+
+/* Takes the next step toward VENUE_READY, where all the stations have the problem, without waiting. */
 bool venue_prepare(Venue *venue, Error *error);
 bool venue_await(Venue *venue, Error *error);
+/* Has the first station, which is idle and has the problem, answer a request. Takes over the request; the caller
+ * deletes the reply. */
+cJSON *venue_ask(Venue *venue, cJSON *request, Error *error);
 /* The "problem" request, once the venue is past compiling. */
 cJSON *venue_problem_request(const Venue *venue);
 void venue_close(Venue *venue);

@@ -246,6 +246,13 @@ bool instance_require_configs(Instance *instance, Error *error) {
     return false;
 }
 
+bool instance_read_config(Instance *instance, const cJSON *entry, Config *config) {
+    int family = space_find_family(instance->space, json_string(entry, "family", ""));
+    *config = (Config){.family = (uint16_t)family};
+    return family >= 0 && config_decode(&instance->space->families[family], json_get(entry, "config"), config) &&
+           domain_allows(instance->domains[family], config);
+}
+
 /* Takes over `config`. */
 static cJSON *config_request(const Instance *instance, const char *family, cJSON *config, const cJSON *choices) {
     cJSON *request = new_request(instance);
@@ -257,10 +264,16 @@ static cJSON *config_request(const Instance *instance, const char *family, cJSON
 }
 
 static bool request_plan(Instance *instance, cJSON *request, Arena *arena, Plan *plan, Error *error) {
+    Text choices = {0};
+    if (json_get(request, "stages"))
+        json_print(&choices, json_get(request, "stages"), JSON_COMPACT);
     cJSON *reply = call_script(instance->space, "plan", request, error);
     Decoder decoder = {.arena = arena, .error = error, .failed = !reply};
     if (reply)
         plan_item_decode(&decoder, reply, plan, instance);
+    if (reply && plan->call_count && choices.length)
+        plan->choices = arena_string(arena, choices.data);
+    text_free(&choices);
     cJSON_Delete(reply);
     return !decoder.failed;
 }
@@ -292,25 +305,16 @@ bool instance_plan(Instance *instance, const Config *config, Arena *arena, Plan 
     return planned;
 }
 
-static bool plan_stored(Instance *instance, const char *family, const cJSON *config, const cJSON *choices,
-                        bool any_values, Arena *arena, Plan *plan, Error *error) {
-    cJSON *request = config_request(
-        instance, family, cJSON_IsObject(config) ? cJSON_Duplicate(config, true) : cJSON_CreateObject(), choices);
+bool instance_plan_stored(Instance *instance, const cJSON *entry, bool any_values, Arena *arena, Plan *plan,
+                          Error *error) {
+    const cJSON *config = json_get(entry, "config"), *choices = json_get(entry, "stages");
+    cJSON *request =
+        config_request(instance, json_string(entry, "family", ""),
+                       cJSON_IsObject(config) ? cJSON_Duplicate(config, true) : cJSON_CreateObject(), choices);
     /* What was stored is never an outline. */
-    if (!choices)
+    if (!cJSON_IsArray(choices))
         json_set(request, "stages", cJSON_CreateArray());
     json_set_bool(request, "stored", true);
     json_set_bool(request, "any_values", any_values);
     return request_plan(instance, request, arena, plan, error);
-}
-
-bool instance_plan_stored(Instance *instance, const char *family, const cJSON *config, bool any_values, Arena *arena,
-                          Plan *plan, Error *error) {
-    return plan_stored(instance, family, config, NULL, any_values, arena, plan, error);
-}
-
-bool instance_plan_entry(Instance *instance, const cJSON *entry, bool any_values, Arena *arena, Plan *plan,
-                         Error *error) {
-    return plan_stored(instance, json_string(entry, "family", ""), json_get(entry, "config"), json_get(entry, "stages"),
-                       any_values, arena, plan, error);
 }

@@ -130,6 +130,7 @@ bool space_set_values(Space *space, const char *setting, Error *error) {
         for (size_t j = 0; j < word_count; j++) {
             Value value;
             bool is_new = !any_lists(members, count, words[j]), readable = read_value(named, words[j], &value);
+            space->has_unlisted_values |= is_new;
             if (is_new && !readable)
                 return error_set(error, STATUS_BAD_INPUT, "'%s' is not the kind of value that %s takes", words[j],
                                  named->name);

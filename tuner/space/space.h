@@ -22,6 +22,7 @@ typedef struct Space {
     struct Space *stages;
     size_t stage_count;
     bool is_stage;
+    bool has_unlisted_values; /* --set added some, here or in a stage */
     /* The rest is the module's own. */
     struct Script *script;
     Arena arena;
@@ -89,18 +90,18 @@ bool instance_check(const Instance *instance, Error *error);
 /* Fails, saying how many configurations each constraint removes, when none is left. */
 bool instance_require_configs(Instance *instance, Error *error);
 
+/* An entry's "family" and "config"; false unless the present space allows them. */
+bool instance_read_config(Instance *instance, const cJSON *entry, Config *config);
+
 /* Any stages that the plan calls are at their defaults. */
 bool instance_plan(Instance *instance, const Config *config, Arena *arena, Plan *plan, Error *error);
 /* As instance_plan, with the stages' variants that `choices` names (see stages.h); with NULL, the plan's outline. */
 bool instance_plan_chosen(Instance *instance, const Config *config, const cJSON *choices, Arena *arena, Plan *plan,
                           Error *error);
-/* As instance_plan, for a configuration that was stored, perhaps by an older script. If the script no longer allows
- * it, the plan's rejection says why. `any_values` accepts values that the script does not list. */
-bool instance_plan_stored(Instance *instance, const char *family, const cJSON *config, bool any_values, Arena *arena,
-                          Plan *plan, Error *error);
-/* The same for an entry with a family, a config and, if its plan calls any, its stages' choices. */
-bool instance_plan_entry(Instance *instance, const cJSON *entry, bool any_values, Arena *arena, Plan *plan,
-                         Error *error);
+/* Plans a stored entry: its "family", its "config" and, if it calls any, the choices for its "stages". If the script no
+ * longer allows it, the plan's rejection says why. `any_values` accepts values that the script does not list. */
+bool instance_plan_stored(Instance *instance, const cJSON *entry, bool any_values, Arena *arena, Plan *plan,
+                          Error *error);
 /* The general variant's plan for any shape, traced at the instance's: see export/trace.lua. The caller deletes it. */
 cJSON *instance_trace_general(const Instance *instance, Error *error);
 

@@ -1,5 +1,7 @@
 #include "space/stages.h"
 
+static const char NETWORK_SET[] = "network";
+
 Instance *stages_open(Instance *task, const Call *call, Error *error) {
     for (size_t i = 0; i < task->stage_count; i++)
         if (text_equal(task->stages[i]->shape.name, call->problem))
@@ -31,6 +33,28 @@ void stages_choose(cJSON *choices, const Instance *stage, const Config *config) 
         json_set(choice, "problems", cJSON_CreateArray());
     }
     json_push(cJSON_GetObjectItemCaseSensitive(choice, "problems"), cJSON_CreateString(stage->shape.name));
+}
+
+bool stages_find_choice(const cJSON *choices, Instance *stage, Config *config) {
+    const cJSON *choice = NULL, *name = NULL;
+    cJSON_ArrayForEach(choice, choices) {
+        const cJSON *problems = json_get(choice, "problems");
+        cJSON_ArrayForEach(name, problems) {
+            if (cJSON_IsString(name) && text_equal(name->valuestring, stage->shape.name))
+                return instance_read_config(stage, choice, config);
+        }
+    }
+    return false;
+}
+
+cJSON *stages_entry(const Instance *task, const Config *config, cJSON *choices) {
+    const Family *family = &task->space->families[config->family];
+    cJSON *entry = cJSON_CreateObject();
+    json_set_string(entry, "family", family->name);
+    json_set(entry, "config", config_encode(family, config));
+    if (choices)
+        json_set(entry, "stages", choices);
+    return entry;
 }
 
 bool stages_default(Instance *stage, const Config **config, Error *error) {
@@ -66,4 +90,47 @@ cJSON *stages_default_choices(Instance *task, const Plan *outline, Error *error)
             stages_choose(choices, stage, config);
     }
     return choices;
+}
+
+Digest stages_extend_key(Digest upstream, const Plan *outline, size_t call, const Instance *stage) {
+    const Call *own = &outline->calls[call];
+    size_t first = call ? own[-1].first_step : 0;
+    Plan between = {.label = "", .steps = outline->steps + first, .step_count = own->first_step - first};
+    if (between.step_count) {
+        between.units = outline->units;
+        between.unit_count = outline->unit_count;
+    }
+    Digest key = digest_join(digest_join(upstream, plan_key(&between)), stage->declared_key);
+    for (const Address *address = own->tensors; address < own->tensors + own->tensor_count; address++) {
+        const int64_t place[] = {address->kind, (int64_t)address->index, address->offset_bytes};
+        key = digest_join(key, digest_bytes(place, sizeof place));
+    }
+    return key;
+}
+
+void stages_set_network_inputs(Instance *stage, Digest key, const char *path, int64_t *end_bytes) {
+    Problem *problem = &stage->problem;
+    InputSet *sets = arena_new(&stage->arena, problem->set_count + 1, sizeof *sets);
+    size_t count = 0;
+    for (size_t i = 0; i < problem->set_count; i++)
+        if (problem->sets[i].name != NETWORK_SET)
+            sets[count++] = problem->sets[i];
+    Distribution *inputs = arena_new(&stage->arena, problem->tensor_count, sizeof *inputs);
+    sets[count++] = (InputSet){.name = NETWORK_SET, .magnitude = 1, .inputs = inputs};
+    problem->sets = sets;
+    problem->set_count = count;
+    for (size_t i = 0; i < problem->tensor_count; i++) {
+        const Tensor *tensor = &problem->tensors[i];
+        inputs[i] = (Distribution){.kind = DRAW_CONSTANT, .scale = 1};
+        if (tensor->role == ROLE_OUTPUT)
+            continue;
+        inputs[i] = (Distribution){.kind = DRAW_FILE,
+                                   .scale = 1,
+                                   .path = path,
+                                   .offset_bytes = *end_bytes,
+                                   .stored = tensor->type,
+                                   .digest = digest_add(key, tensor->name),
+                                   .captured = true};
+        *end_bytes += tensor_bytes(tensor);
+    }
 }

@@ -9,10 +9,21 @@
 Instance *stages_open(Instance *task, const Call *call, Error *error);
 /* Adds a problem's variant. Problems that run the same one share an element. */
 void stages_choose(cJSON *choices, const Instance *stage, const Config *config);
+/* The variant that `choices` gives a problem; false if none, or one outside its present space. */
+bool stages_find_choice(const cJSON *choices, Instance *stage, Config *config);
+/* {family, config, stages}: a whole plan, as a result would store it. Takes over `choices`, which may be NULL. */
+cJSON *stages_entry(const Instance *task, const Config *config, cJSON *choices);
 /* The default, or where the stage's plan rejects that, the first of its other starts that it does not. `*config` is
  * NULL when the constraints allow nothing. */
 bool stages_default(Instance *stage, const Config **config, Error *error);
 /* That for every problem of an outline. The caller deletes it. */
 cJSON *stages_default_choices(Instance *task, const Plan *outline, Error *error);
+
+/* The key of all that a call's inputs come from: `upstream`, that of the call before it or else the task's problem key,
+ * then the steps between the two, where the call's tensors are, and its stage's problem. */
+Digest stages_extend_key(Digest upstream, const Plan *outline, size_t call, const Instance *stage);
+/* Gives the stage's problem the input set "network", or replaces it. Its values will be captured in the file at `path`,
+ * from `*end_bytes` on, which is advanced. */
+void stages_set_network_inputs(Instance *stage, Digest key, const char *path, int64_t *end_bytes);
 
 #endif

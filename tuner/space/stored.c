@@ -18,7 +18,7 @@ Instance *stored_open(Space *space, const cJSON *result, const Device *device, E
 }
 
 bool stored_plan(Instance *instance, const cJSON *entry, Arena *arena, Plan *plan, Error *error) {
-    return instance_plan_entry(instance, entry, json_flag(entry, "unlisted_values"), arena, plan, error);
+    return instance_plan_stored(instance, entry, json_flag(entry, "unlisted_values"), arena, plan, error);
 }
 
 const char *stored_staleness(const Instance *instance, const cJSON *result, const cJSON *entry, const Plan *plan) {

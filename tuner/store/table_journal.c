@@ -36,6 +36,9 @@ typedef struct {
 
 static const char *decode_shape(Decoder *decoder, const cJSON *record) {
     const cJSON *sizes = json_get(record, "shape");
+    /* A stage's problem has its sizes in its name. */
+    if (!text_equal(json_string(record, "stage", "main"), "main"))
+        return decode_string(decoder, record, "stage");
     if (!cJSON_IsObject(sizes))
         return decode_string(decoder, record, "shape");
     Text text = {0};

@@ -68,7 +68,7 @@ static bool is_noticed(Oracle *oracle, const Tensor *input) {
     return false;
 }
 
-void audit_problem(Oracle *oracle, cJSON *warnings) {
+void audit_problem(Oracle *oracle, bool with_inputs, cJSON *warnings) {
     const Problem *problem = &oracle->workspace->problem;
     Arena arena = {0};
     double deadline_s = clock_now_s() + AUDIT_LIMIT_S;
@@ -77,7 +77,7 @@ void audit_problem(Oracle *oracle, cJSON *warnings) {
         if (tensor->role != ROLE_INPUT)
             audit_output(oracle, tensor, &arena, warnings);
         /* Answers in files cannot follow a change, and a cleared output is no input that a kernel has to read. */
-        if (tensor->role == ROLE_OUTPUT || problem->answers ||
+        if (!with_inputs || tensor->role == ROLE_OUTPUT || problem->answers ||
             (tensor->role == ROLE_INOUT && problem->sets[0].inputs[tensor - problem->tensors].kind == DRAW_CONSTANT))
             continue;
         if (oracle->answer_count <= problem->set_count || clock_now_s() > deadline_s)

@@ -2,19 +2,20 @@
 #include <stdlib.h>
 
 #include "gpu/worker/audit.h"
+#include "gpu/worker/capture.h"
 #include "gpu/worker/conditions.h"
 #include "gpu/worker/counters.h"
 #include "gpu/worker/examine.h"
+#include "gpu/worker/itemise.h"
+#include "gpu/worker/residents.h"
 
 typedef struct {
     Gpu gpu;
     Timer timer;
-    /* The present problem. */
-    cJSON *request;
+    Residents residents;
+    /* The present problem's. */
     CacheMode cache;
-    Arena arena;
-    Workspace workspace;
-    Oracle oracle;
+    Oracle *oracle;
 } Worker;
 
 static cJSON *greeting(const Gpu *gpu) {
@@ -30,54 +31,58 @@ static cJSON *greeting(const Gpu *gpu) {
 }
 
 static cJSON *load_problem(Worker *worker, const cJSON *request) {
-    oracle_close(&worker->oracle);
-    workspace_close(&worker->workspace);
-    arena_free(&worker->arena);
-    cJSON_Delete(worker->request);
-    worker->request = cJSON_Duplicate(request, true);
-
+    Arena arena = {0};
     Error error;
-    Decoder decoder = {.arena = &worker->arena, .error = &error};
-    Problem problem;
-    problem_decode(&decoder, json_get(request, "problem"), &problem);
+    Decoder decoder = {.arena = &arena, .error = &error};
     worker->cache = (CacheMode)decode_choice(&decoder, request, "cache", cache_mode_names, CACHE_MODE_COUNT);
     TimerKind timer = (TimerKind)decode_choice(&decoder, request, "timer", timer_names, TIMER_KIND_COUNT);
     const char *support = decode_string(&decoder, request, "support");
     if (decoder.failed)
         gpu_fail(&worker->gpu, STATUS_ENVIRONMENT, "the worker cannot read the problem: %s", error.message);
     gpu_load_support(&worker->gpu, support);
-    if (worker->gpu.bare)
-        problem = (Problem){
-            .tensors = problem.tensors, .tensor_count = problem.tensor_count, .sets = problem.sets, .set_count = 1};
-    else
+    arena_free(&arena);
+    if (!worker->gpu.bare)
         timer_start(&worker->timer, &worker->gpu, timer, worker->cache);
-    workspace_open(&worker->workspace, &worker->gpu, &problem);
-    oracle_open(&worker->oracle, &worker->workspace, json_get(worker->request, "reference"));
+    worker->oracle = &residents_admit(&worker->residents, &worker->gpu, request)->oracle;
 
+    const Problem *problem = &worker->oracle->workspace->problem;
     cJSON *reply = cJSON_CreateObject(), *sets = json_set(reply, "sets", cJSON_CreateArray());
-    for (size_t i = 0; i < problem.set_count; i++) {
+    for (size_t i = 0; i < problem->set_count; i++) {
         cJSON *set = json_push(sets, cJSON_CreateObject());
-        json_set_string(set, "name", problem.sets[i].name);
-        json_set_rounded(set, "magnitude", worker->oracle.drawings[i].magnitude, 3);
+        json_set_string(set, "name", problem->sets[i].name);
+        json_set_rounded(set, "magnitude", worker->oracle->drawings[i].magnitude, 3);
     }
     cJSON *warnings = json_set(reply, "warnings", cJSON_CreateArray());
-    if (problem.has_reference && json_flag(request, "audit"))
-        audit_problem(&worker->oracle, warnings);
+    if (problem->has_reference && json_flag(request, "audit"))
+        audit_problem(worker->oracle, !json_flag(request, "outputs_only"), warnings);
     return reply;
+}
+
+/* Baselines come last, once the stages are done with, and need memory of their own. */
+static cJSON *hold_finals(Worker *worker, const cJSON *request) {
+    const cJSON *entries = json_get(request, "entries");
+    if (json_flag(cJSON_GetArrayItem(entries, cJSON_GetArraySize(entries) - 1), "baseline"))
+        residents_make_room(&worker->residents);
+    return examine_finalists(worker->oracle, &worker->timer, request);
 }
 
 static cJSON *answer(Worker *worker, const cJSON *request) {
     const char *kind = json_string(request, "request", "");
+    Oracle *oracle = worker->oracle;
     if (text_equal(kind, "problem"))
         return load_problem(worker, request);
-    if (worker->request && text_equal(kind, "measure"))
-        return examine_variant(&worker->oracle, &worker->timer, request);
-    if (worker->request && text_equal(kind, "finals"))
-        return examine_finalists(&worker->oracle, &worker->timer, request);
-    if (worker->request && text_equal(kind, "launch"))
-        return examine_bare(&worker->oracle, request);
-    if (worker->request && worker->gpu.bare && text_equal(kind, "profile"))
-        return counters_profile(&worker->oracle, worker->cache, request);
+    if (oracle && text_equal(kind, "measure"))
+        return examine_variant(oracle, &worker->timer, request);
+    if (oracle && text_equal(kind, "finals"))
+        return hold_finals(worker, request);
+    if (oracle && text_equal(kind, "itemise"))
+        return itemise_plans(oracle, &worker->timer, request);
+    if (oracle && text_equal(kind, "capture"))
+        return capture_inputs(oracle, request);
+    if (oracle && text_equal(kind, "launch"))
+        return examine_bare(oracle, request);
+    if (oracle && worker->gpu.bare && text_equal(kind, "profile"))
+        return counters_profile(oracle, worker->cache, request);
     gpu_fail(&worker->gpu, STATUS_ENVIRONMENT, "the worker did not expect the request '%s'", kind);
 }
 
@@ -97,6 +102,7 @@ int main(int count, char **words) {
         gpu_claim(gpu);
         reply = answer(&worker, request);
         gpu_yield(gpu);
+        json_set_integer(reply, "peak_bytes", gpu->peak_bytes);
         cJSON_Delete(request);
     }
     cJSON_Delete(reply);

@@ -27,6 +27,15 @@ int64_t workspace_expected_bytes(const Workspace *workspace) {
     return bytes;
 }
 
+int64_t workspace_held_bytes(const Workspace *workspace) {
+    int64_t bytes = workspace->scratch_bytes;
+    for (size_t i = 0; i < workspace->problem.tensor_count; i++)
+        bytes += region_footprint(workspace->gpu, workspace->tensors[i].bytes);
+    for (size_t i = 0; i < workspace->file_count; i++)
+        bytes += region_footprint(workspace->gpu, workspace->files[i].bytes);
+    return bytes;
+}
+
 int64_t workspace_scratch_needed(const Workspace *workspace, const Plan *plan) {
     int64_t bytes = 0;
     for (size_t i = 0; i < plan->scratch_count; i++)

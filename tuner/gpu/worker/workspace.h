@@ -31,6 +31,8 @@ void workspace_open(Workspace *workspace, Gpu *gpu, const Problem *problem);
 void workspace_close(Workspace *workspace);
 
 int64_t workspace_expected_bytes(const Workspace *workspace);
+/* Its tensors, scratch memory and input files. */
+int64_t workspace_held_bytes(const Workspace *workspace);
 int64_t workspace_scratch_needed(const Workspace *workspace, const Plan *plan);
 /* Growing moves the area, so a plan that was bound before must be bound again. False when this GPU could never have
  * that much. */

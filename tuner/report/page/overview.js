@@ -5,7 +5,8 @@ const speedUp = (result) => result.baseline?.span_us / result.winner?.span_us;
 function tiles(report, wholes) {
   const ratios = wholes.map(speedUp).filter((ratio) => ratio > 0);
   const mean = Math.exp(ratios.reduce((sum, ratio) => sum + Math.log(ratio), 0) / ratios.length);
-  const trials = report.results.reduce((sum, result) => sum + (result.analysis?.trials ?? result.trials ?? 0), 0);
+  const trials = wholes.reduce((sum, result) =>
+    sum + (result.network ? result.trials : result.analysis?.trials ?? result.trials ?? 0), 0);
   const regressions = report.comparison?.filter((line) => line.verdict === "regression").length;
   const tile = (figure, title, bad) => html("div", { class: bad ? "tile bad" : "tile" }, html("b", {}, figure), title);
   return html("div", { class: "tiles" },
@@ -48,35 +49,32 @@ function gpuCards(gpu, results, select) {
       note("Each winner's least traffic and arithmetic, as its script states them, against the GPU's peak rates.")));
 }
 
-// The name and the results of each task that has several stages. "main" is the task as a whole.
-function findNetworks(results) {
-  const staged = results.filter((result) => result.winner && result.stage !== "main");
-  return [...groupBy(staged, (result) => `${nameOf({ ...result, stage: "main" })} on ${result.gpu}`)]
-    .filter(([, stages]) => stages.length > 1);
-}
-
-function stageCards(networks, select) {
-  return networks.map(([name, stages]) => {
-    stages.sort((a, b) => a.stage.localeCompare(b.stage, "en", { numeric: true }));
-    const spans = stages.map((stage) => stage.winner.span_us), total = spans.reduce((sum, us) => sum + us);
-    const rows = stages.map((stage, i) => Object.assign([
-      html("a", { href: `#${stage.number}` }, stage.stage), stage.winner.family, span(spans[i]),
-      span(stage.baseline?.span_us), times(speedUp(stage)),
-      [`${(100 * spans[i] / total).toFixed(1)}%`, bar(spans[i] / Math.max(...spans))],
-    ], { attributes: { "data-result": stage.number, click: () => select(stage) } }));
-    return card(`Stages of ${name}`,
-      table(["stage", "family", "span>", "baseline>", "speed-up>", "share>"], rows),
-      note(`Timed one by one, the ${stages.length} stages add up to ${span(total)}.`));
+// A row leads to the search of its problem, where the journal has it.
+function stagesCard(whole, results, select) {
+  const { problems, in_place: inPlace, other_us: other = 0 } = whole.network;
+  const spans = problems.map((row) => row.span_us ?? 0), total = spans.reduce((sum, us) => sum + us, other);
+  const rows = problems.map((row, i) => {
+    const search = results.find((result) => result.stage === row.problem &&
+      ["task", "gpu", "shape", "precision"].every((key) => result[key] === whole[key]));
+    const choice = whole.winner.stages?.find((item) => item.problems.includes(row.problem));
+    return Object.assign([
+      html(search ? "a" : "span", { href: search && `#${search.number}`, title: row.problem }, row.label), row.calls,
+      span(row.span_us), [`${(100 * spans[i] / total).toFixed(1)}%`, bar(spans[i] / Math.max(...spans))],
+      span(row.default_us), times(row.default_us / row.span_us), row.trials, choice?.family, configCell(choice?.config),
+    ], { attributes: search && { "data-result": search.number, click: () => select(search) } });
   });
+  return card(`Stages of ${nameOf(whole)} on ${whole.gpu}`,
+    table(["stage", "calls>", "span>", "share>", "default>", "speed-up>", "trials>", "family", "configuration"], rows),
+    note(`${inPlace ? "Timed in place" : "Each timed alone"}, they add up to ${span(total - other)}`,
+      other > 0 && `; the steps between them take ${span(other)}`, "."));
 }
 
 function overview(report, select) {
-  const networks = findNetworks(report.results), stages = new Set(networks.flatMap(([, results]) => results));
-  const wholes = report.results.filter((result) => !stages.has(result));
+  const wholes = report.results.filter((result) => !result.part);
   return [
     tiles(report, wholes),
     report.failures?.length > 0 && card("What failed", report.failures.map((text) => html("pre", {}, text))),
     report.comparison?.length > 0 && changesCard(report.comparison),
     [...groupBy(wholes, (result) => result.gpu)].map(([gpu, results]) => gpuCards(gpu, results, select)),
-    stageCards(networks, select)];
+    wholes.filter((result) => result.network?.problems).map((whole) => stagesCard(whole, report.results, select))];
 }

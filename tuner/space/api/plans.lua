@@ -186,7 +186,8 @@ end
 ---@return string? rejection
 local function add_call(assembly, call)
   if not assembly.rules.expand then
-    check.fail("stage '%s' can be called only in the plan of one of the task's families", call.stage.name)
+    check.fail("stage '%s' can be called only in a task's plan: not in a stage, a reference, a baseline or the " ..
+               "general variant", call.stage.name)
   end
   local plan, expansion, tensors = assembly.plan, assembly.rules.expand(call), {}
   if expansion.plan and expansion.plan.rejection then
@@ -197,7 +198,8 @@ local function add_call(assembly, call)
   end
   plan.calls = plan.calls or {}
   plan.calls[#plan.calls + 1] = { label = call.label, stage = call.stage.name, problem = expansion.problem,
-                                  sizes = native.json(call.sizes), tensors = tensors, first_step = #plan.steps }
+                                  sizes = native.json(call.sizes), tensors = tensors, first_step = #plan.steps,
+                                  step_count = expansion.plan and #expansion.plan.steps or 0 }
   if expansion.plan then
     splices.add(assembly.splicer, expansion.plan, tensors)
     plan.work = add_work(plan.work, expansion.plan.work)

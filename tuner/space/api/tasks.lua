@@ -3,9 +3,9 @@ local check = require "tuner.space.api.check"
 local families = require "tuner.space.api.families"
 local variants = require "tuner.space.api.variants"
 
-local SHARED_FIELDS = { "name", "description", "tensors", "reference", "baseline", "input_sets", "magnitudes",
-                        "tolerance", "families", "default_family", table.unpack(families.fields) }
-local TASK_FIELDS = { "shapes", "shape_defaults", "general", "cannot_run", table.unpack(SHARED_FIELDS) }
+local SHARED_FIELDS = { "name", "description", "tensors", "reference", "input_sets", "magnitudes", "tolerance",
+                        "families", "default_family", table.unpack(families.fields) }
+local TASK_FIELDS = { "shapes", "shape_defaults", "baseline", "general", "cannot_run", table.unpack(SHARED_FIELDS) }
 local STAGE_FIELDS = { "dimensions", table.unpack(SHARED_FIELDS) }
 
 -- The bound on one element is ten times the tolerance, so from here on an output of zeros would pass it.

@@ -1,0 +1,163 @@
+/* Scripts with stages, --weights, and what the other commands make of a tuned network. */
+#include <string.h>
+
+#include "base/file.h"
+#include "space/stages.h"
+#include "support/net.h"
+
+static const char frame[] =
+    "local function run(t, more)\n"
+    "  return launch { code = '', kernel = 'k', grid = 1, block = 1, args = { t.y, more }, dependent = DEPENDENT }\n"
+    "end\n"
+    "local fields = { name = 'part', dimensions = { 'n' }, reference = function(t) return run(t) end,\n"
+    "  tensors = function(s) return { x = input('f32', s.n), y = output('f32', s.n) } end,\n"
+    "  plan = function(_, s, t) return run({ y = t.y:at(1) }, scratch('f32', s.n)) end }\n"
+    "%s\n"
+    "local part = stage(fields)\n"
+    "local function call(x, y, n) return part { label = 'first', shape = { n = n or 8 }, tensors = { x = x, y = y } } "
+    "end\n"
+    "return task { name = 'whole', shapes = { only = { n = 16 } }, tensors = fields.tensors,\n"
+    "  plan = function(_, s, t) return %s end }\n";
+
+static const char *write_script(const char *changes, const char *plan, bool dependent) {
+    return test_write("whole.lua", test_format("local DEPENDENT = %s %s", dependent ? "true" : "false",
+                                               test_format(frame, changes, plan)));
+}
+
+DEFINE_TEST(bad_stages_and_calls_are_named_with_their_line) {
+    static const char *const cases[][3] = {
+        {"fields.name = 'main'", "{}", "whole.lua:8: a stage's name has only letters"},
+        {"fields.reference = nil", "{}", "whole.lua:8: stage 'part' needs a reference"},
+        {"stage(fields)", "{}", "whole.lua:8: the script has two stages named 'part'"},
+        {"fields.shapes = {}", "{}", "unknown stage field 'shapes'"},
+        {"", "stage { name = 'late', tensors = print, reference = print, plan = print }",
+         "must be declared as the script loads"},
+        {"", "part { tensors = {} }", "whole.lua:11: the shape of a call of stage 'part' lacks the dimension 'n'"},
+        {"", "call(t.x, 3)", "'y' in a call of stage 'part' must be a buffer"},
+        {"", "call(t.x, nil)", "whole.lua:11: 'y' in the call 'first' is missing"},
+        {"", "part { shape = { n = 8 }, tensors = { x = t.x, y = t.y, z = t.x } }",
+         "unknown tensor in the call 'part': 'z'"},
+        {"", "call(t.x, scratch('f16', 64))", "'y' in the call 'first' must be f32, not f16"},
+        {"", "call(t.x, t.y:at(12))", "takes 32 bytes, but its buffer has 16 left"},
+        {"", "call(t.x, t.y:at(1))", "starts at byte 4, which is no multiple of 16"},
+        {"", "call(t.x, t.x)", "is written, but the task's 'x' is read-only"},
+        {"fields.plan = function(_, _, t) return AGAIN(t.x, t.y) end",
+         "(function() AGAIN = call return call(t.x, t.y) end)()", "can be called only in a task's plan"},
+        {"fields.reference = function() return { y = constant(0) } end", "call(t.x, t.y)", "cannot be fixed answers"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        assert_fails(TUNE("check", "--space", write_script(cases[i][0], cases[i][1], false)), 2, cases[i][2]);
+}
+
+static cJSON *plan_of(const char *path) {
+    Error error;
+    Device device;
+    Shape shape;
+    Plan plan;
+    Space *space = space_load(path, &error);
+    assert_true(space && device_typical("sm_90", &device, &error) && space_shape(space, "only", &shape, &error));
+    Instance *instance = instance_open(space, &shape, PRECISION_FP32, &device, WHOLE_SPACE, &error);
+    assert_true(instance && instance_plan(instance, instance->default_config, test_arena(), &plan, &error));
+    cJSON *json = test_keep(plan_encode(&plan));
+    instance_close(instance);
+    space_free(space);
+    return json;
+}
+
+DEFINE_TEST(calls_are_bound_and_share_scratch_unless_they_may_overlap) {
+    const char *calls = "{ call(t.x, t.y:at(8)), call(t.x, t.y, 16), fill { buffer = t.y }, call(t.x, t.y, 4) }";
+    cJSON *plan = plan_of(write_script("", calls, false));
+    assert_json(plan, "steps.0.arguments.0", "{\"buffer\":\"tensor\",\"index\":1,\"offset_bytes\":36}");
+    assert_json(plan, "scratch_bytes", "[64]");
+    assert_int_equal(json_count(json_get(plan, "units")), 1);
+    plan = plan_of(write_script("", calls, true));
+    assert_json(plan, "scratch_bytes", "[32,64]");
+    assert_json(plan, "steps.3.arguments.1.index", "0");
+}
+
+DEFINE_TEST(check_counts_and_compiles_stages_and_options_narrow_them) {
+    Run run =
+        TUNE("check", "--space=perceptron", "--compile=1", "--set=linear.lanes=4,8", "--family=linear.main", "--json");
+    assert_status(run, 0);
+    cJSON *stages = json_get(test_json(run.out), "stages");
+    assert_int_equal(json_count(stages), 3);
+    assert_json(stages, "0.allowed", "24");
+    assert_json(stages, "2.compiled.0.outcome", "compiled");
+    assert_contains(TUNE("check", "--space=perceptron").out, "outputs=256,relu=1), problem 1 of 3: 60 of 60");
+    assert_fails(TUNE("check", "--space=perceptron", "--family=simt"), 2, "perceptron has main, linear.main");
+}
+
+static void write_npy(const char *path, const char *shape, char filler) {
+    const char *header = test_format("{'descr': '<f4', 'fortran_order': False, 'shape': %s}\n", shape);
+    Text text = {0};
+    text_add_bytes(&text, (const char[]){'\x93', 'N', 'U', 'M', 'P', 'Y', 1, 0, (char)strlen(header), 0}, 10);
+    text_add(&text, header);
+    for (size_t i = 0; i < 32 * sizeof(float); i++)
+        text_add_bytes(&text, &filler, 1);
+    assert_true(file_replace(path, text.data, text.length, FILE_DISPOSABLE, &(Error){0}));
+    text_free(&text);
+}
+
+DEFINE_TEST(weights_that_are_missing_or_misshapen_are_named) {
+    net_write("");
+    assert_fails(TOY("--weights=nowhere"), 2, "--weights: there is no file or folder nowhere");
+    write_npy("saved/other.npy", "(4, 8)", 1);
+    assert_fails(TOY("--weights=saved"), 2, "saved/w.npy: cannot read");
+    write_npy("saved/w.npy", "(8, 4)", 1);
+    assert_fails(TOY("--weights=saved"), 2, "w.npy: its shape is [8, 4], not [4, 8]");
+    assert_fails(TOY("--weights=saved/w.npy"), 2, "it is not a safetensors file");
+    assert_true(file_replace("empty.safetensors", "\2\0\0\0\0\0\0\0{}", 10, FILE_DISPOSABLE, &(Error){0}));
+    assert_fails(TOY("--weights=empty.safetensors"), 2, "unknown tensor 'w'");
+    assert_fails(TUNE("check", "--space=stencil", "--weights=saved"), 2, "marks no input with :weight()");
+}
+
+DEFINE_TEST(other_weights_are_measured_anew_and_exports_do_not_need_them) {
+    net_write("");
+    write_npy("saved/w.npy", "(4, 8)", 1);
+    assert_json(toy_result(TOY("--weights=saved")), "provenance.weights", "saved");
+    assert_json(toy_result(TOY("--weights=saved")), "new_trials", "0");
+    write_npy("saved/w.npy", "(4, 8)", 2);
+    assert_json(toy_result(TOY("--weights=saved")), "new_trials", "6");
+    assert_status(RUN("rm", "-r", "saved"), 0);
+    assert_status(TUNE("export", "--space=toy.lua", "--format=defines", "-o", "toy.h"), 0);
+}
+
+static const char *exported(const char *format, const char *path) {
+    assert_status(TUNE("export", "--space=toy.lua", "--format", format, "-o", path), 0);
+    return test_read(path);
+}
+
+DEFINE_TEST(exports_have_each_stages_winner) {
+    net_write("");
+    toy_result(TOY(NULL));
+    test_setenv("TUNEFORK_COMPILE_WORKER", NULL);
+    assert_contains(exported("defines", "defines.h"), "#define TOY_SMALL_FP32_DENSE_SIZE_100_V 3\n");
+    assert_contains(exported("cuda", "winner.cuh"), "CODE 3");
+    assert_lacks(test_read("winner.cuh"), "CODE 1");
+    assert_contains(exported("c", "toy.h"), json_string(json_get(toy_stored(), "winner"), "plan_key", "?"));
+    assert_contains(exported("torch", "toy.py"), "6000");
+    assert_contains(exported("csv", "toy.csv"), ",main,pool(size=10),");
+    assert_contains(exported("t4", "toy.json"), "\"tunefork_stage\": \"pool(size=10)\"");
+}
+
+DEFINE_TEST(bench_reports_and_comparisons_see_the_stages) {
+    net_write("");
+    Run first = TUNE("--space=toy.lua", "--out=old", "--set=dense.v=1,2");
+    assert_contains(first.out, "dense1          2  16.00 us   97.6%  20.00 us     1.25x       2  main v=2");
+    toy_result(TOY(NULL));
+    assert_json(toy_result(TUNE("bench", "--space=toy.lua", "--json")), "span_us", "12.4");
+    Run report = TUNE("report", "--format=markdown");
+    assert_contains(report.out, "| dense1 | 2 | 12.00 us | 96.8% | 20.00 us | 1.67x | 3 | main v=3 |");
+    assert_lacks(report.out, "no winner");
+    assert_contains(TUNE("report", "--format=html").out, "\"part\":true");
+    Run comparison = TUNE("compare", "old", "reports");
+    assert_contains(comparison.out, "the variants of the winner's stages");
+    assert_contains(TUNE("replay", TOY_JOURNAL, "--shape=dense(size=100)").out, "dense(size=100)");
+}
+
+RUN_TESTS(TEST(bad_stages_and_calls_are_named_with_their_line),
+          TEST(calls_are_bound_and_share_scratch_unless_they_may_overlap),
+          TEST(check_counts_and_compiles_stages_and_options_narrow_them),
+          TEST(weights_that_are_missing_or_misshapen_are_named),
+          TEST(other_weights_are_measured_anew_and_exports_do_not_need_them), TEST(exports_have_each_stages_winner),
+          TEST(bench_reports_and_comparisons_see_the_stages))

@@ -1,0 +1,265 @@
+#include "schedule/assembly.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "schedule/contest.h"
+#include "schedule/pipeline.h"
+#include "space/stages.h"
+
+/* Alone, a variant that is further behind its part's best will not make that up in place. */
+static const double WITHIN_REACH = 1.35;
+/* Contests spent on finding which variants make a network fail. */
+enum { SPLITS_LIMIT = 10 };
+enum { MOST_TIMES = 32 };
+
+/* "Picks" are a variant for each part of a layout. */
+static Contestant *enter_picks(Contest *contest, const Layout *layout, const Config *picks, Error *error) {
+    cJSON *choices = cJSON_CreateArray();
+    for (size_t i = 0; i < layout->part_count; i++)
+        stages_choose(choices, layout->parts[i]->venue->instance, &picks[i]);
+    cJSON *entry = stages_entry(contest->venue->instance, &layout->config, choices);
+    json_set_bool(entry, "unlisted_values", true);
+    Contestant *contestant = contest_enter_stored(contest, entry, STANDING_CHALLENGER, error);
+    cJSON_Delete(entry);
+    return contestant;
+}
+
+static Contest rehearsal(const Layouts *layouts, bool hurried, bool itemised) {
+    const Part *whole = layouts->parts.list[0];
+    return (Contest){
+        .venue = whole->venue, .ledger = whole->ledger, .hurried = hurried, .rehearsal = true, .itemised = itemised};
+}
+
+/* Whether the layout's trial stands, and so does each variant in it. */
+static bool has_accepted(const Layouts *layouts, const Layout *layout) {
+    for (size_t i = 0; i < layout->part_count && isfinite(layout_cost(layouts, layout)); i++)
+        if (isinf(part_cost(layout->parts[i], &layout->accepted[i])))
+            return false;
+    return isfinite(layout_cost(layouts, layout));
+}
+
+/* The cheapest of a layout's contestants becomes its trial. If there is an accepted one, it is the first. */
+static bool accept_best(Layouts *layouts, Layout *layout, Contestant **contestants, Config **picks, size_t count,
+                        Error *error) {
+    Part *whole = layouts->parts.list[0];
+    size_t best = 0;
+    for (size_t i = 1; i < count; i++)
+        if (pipeline_cost(whole->venue->objective, &contestants[i]->build) <
+            pipeline_cost(whole->venue->objective, &contestants[best]->build))
+            best = i;
+    if (picks[best] == layout->accepted && contestant_is_timed(contestants[best]))
+        return true;
+    memmove(layout->accepted, picks[best], layout->part_count * sizeof(Config));
+    return part_record(whole, &layout->config, &contestants[best]->build, 0, error);
+}
+
+/* The part's variant of that rank, or its best when that one is out of reach. The third is the best of another family
+ * if there is one, since designs differ most in how they meet their neighbours. */
+static const Variant *runner_up(const Part *part, size_t rank, double reach) {
+    size_t count = 0, rival = 0;
+    while (count < part->variant_count && part->variants[count].cost <= reach * part->variants[0].cost)
+        count++;
+    while (rival < count && part->variants[rival].config.family == part->variants[0].config.family)
+        rival++;
+    if (rival < count && rival > 2 && rank >= 2 && rank <= rival)
+        rank = rank == 2 ? rival : rank - 1;
+    return &part->variants[rank < count ? rank : 0];
+}
+
+static Config *picks_of_rank(const Layout *layout, size_t rank, double reach, Arena *arena) {
+    Config *picks = arena_new(arena, layout->part_count, sizeof *picks);
+    for (size_t i = 0; i < layout->part_count; i++)
+        picks[i] = runner_up(layout->parts[i], rank, reach)->config;
+    return picks;
+}
+
+bool assembly_of_leaders(Layouts *layouts, Layout **list, size_t count, Error *error) {
+    Arena arena = {0};
+    Contest contest = rehearsal(layouts, true, false);
+    Config **picks = arena_new(&arena, 2 * count, sizeof(Config *));
+    size_t *firsts = arena_new(&arena, count + 1, sizeof *firsts);
+    bool healthy = true;
+    for (size_t i = 0; i < count && healthy; i++) {
+        size_t end = firsts[i];
+        if (has_accepted(layouts, list[i]))
+            picks[end++] = list[i]->accepted;
+        picks[end++] = picks_of_rank(list[i], 0, 1, &arena);
+        for (size_t j = firsts[i]; j < end && healthy; j++)
+            healthy = enter_picks(&contest, list[i], picks[j], error) != NULL;
+        firsts[i + 1] = end;
+    }
+    healthy = healthy && (!count || contest_run(&contest, error));
+    for (size_t i = 0; i < count && healthy; i++)
+        healthy = accept_best(layouts, list[i], contest.contestants + firsts[i], picks + firsts[i],
+                              firsts[i + 1] - firsts[i], error);
+    contest_free(&contest);
+    arena_free(&arena);
+    return healthy;
+}
+
+/* What one variant of a part took in place, over all its calls. */
+typedef struct {
+    Config config;
+    double total_ns, count;
+} Time;
+
+typedef struct {
+    Layouts *layouts;
+    Layout *layout;
+    Time (*times)[MOST_TIMES]; /* for each part; unused ones have a count of 0 */
+    Config *fastest;           /* of the valid picks so far */
+    double fastest_ns;
+    size_t split_count;
+    Arena arena;
+} Assembly;
+
+static void learn_times(Assembly *assembly, Config *picks, const Contestant *contestant) {
+    const Layout *layout = assembly->layout;
+    const Plan *plan = &contestant->build.plan;
+    if (contestant->build.trial.timing.span_ns < assembly->fastest_ns) {
+        assembly->fastest = picks;
+        assembly->fastest_ns = contestant->build.trial.timing.span_ns;
+    }
+    for (size_t i = 0; contestant->steps_ns && i < plan->call_count; i++) {
+        size_t part = layout->part_of_call[i];
+        Time *time = assembly->times[part], *end = time + MOST_TIMES;
+        while (time < end && time->count > 0 && config_compare(&time->config, &picks[part]) != 0)
+            time++;
+        if (time < end)
+            *time = (Time){picks[part], time->total_ns + contestant_call_ns(contestant, i), time->count + 1};
+    }
+}
+
+/* Leaves each one's trial in `trials`. */
+static bool itemise(Assembly *assembly, Config **picks, size_t count, Trial *trials, Error *error) {
+    Contest contest = rehearsal(assembly->layouts, true, true);
+    bool healthy = true;
+    for (size_t i = 0; i < count && healthy; i++)
+        healthy = enter_picks(&contest, assembly->layout, picks[i], error) != NULL;
+    healthy = healthy && contest_run(&contest, error);
+    for (size_t i = 0; i < count && healthy; i++) {
+        const Contestant *contestant = contest.contestants[i];
+        trials[i] = trial_failure(contestant->build.trial.outcome,
+                                  arena_format(&assembly->arena, "in the network: %s", contestant->build.trial.detail));
+        if (contestant_is_timed(contestant))
+            learn_times(assembly, picks[i], contestant);
+    }
+    contest_free(&contest);
+    return healthy;
+}
+
+/* Numbers the variants in which `picks` differ from `sound`, from 1. Siblings that run the same one share a number. */
+static size_t number_changes(const Layout *layout, const Config *sound, const Config *picks, size_t *numbers) {
+    size_t count = 0;
+    for (size_t i = 0; i < layout->part_count; i++) {
+        if (config_compare(&sound[i], &picks[i]) == 0)
+            continue;
+        for (size_t j = 0; j < i && !numbers[i]; j++)
+            if (layout->parts[j]->venue->instance->space == layout->parts[i]->venue->instance->space &&
+                config_compare(&picks[j], &picks[i]) == 0)
+                numbers[i] = numbers[j];
+        numbers[i] = numbers[i] ? numbers[i] : ++count;
+    }
+    return count;
+}
+
+/* Halves the changes that turn sound picks into failing ones, until one variant is to blame. The halves that work
+ * still tell their times. */
+static bool find_culprits(Assembly *assembly, const Config *sound, const Config *picks, const Trial *failure,
+                          Error *error) {
+    const Layout *layout = assembly->layout;
+    size_t *numbers = arena_new(&assembly->arena, layout->part_count, sizeof *numbers);
+    size_t count = number_changes(layout, sound, picks, numbers);
+    bool healthy = true;
+    for (size_t i = 0; count == 1 && i < layout->part_count && healthy; i++)
+        healthy = !numbers[i] || isinf(part_cost(layout->parts[i], &picks[i])) ||
+                  part_condemn(layout->parts[i], &picks[i], failure, error);
+    if (count <= 1 || assembly->split_count++ >= SPLITS_LIMIT)
+        return healthy;
+    Config *halves[2];
+    Trial trials[COUNT_OF(halves)];
+    for (size_t half = 0; half < COUNT_OF(halves); half++) {
+        halves[half] = arena_new(&assembly->arena, layout->part_count, sizeof(Config));
+        for (size_t i = 0; i < layout->part_count; i++)
+            halves[half][i] = (numbers[i] > count / 2) == half ? picks[i] : sound[i];
+    }
+    healthy = itemise(assembly, halves, COUNT_OF(halves), trials, error);
+    for (size_t half = 0; half < COUNT_OF(halves) && healthy; half++)
+        healthy =
+            trials[half].outcome == OUTCOME_TIMED || find_culprits(assembly, sound, halves[half], &trials[half], error);
+    return healthy;
+}
+
+/* Each part's fastest in place; where the timer could not tell, what it has in the fastest whole. */
+static Config *combine(Assembly *assembly) {
+    const Layout *layout = assembly->layout;
+    Config *picks = arena_new(&assembly->arena, layout->part_count, sizeof *picks);
+    for (size_t i = 0; i < layout->part_count; i++) {
+        double least_ns = INFINITY;
+        picks[i] = assembly->fastest[i];
+        for (const Time *time = assembly->times[i]; time < assembly->times[i] + MOST_TIMES && time->count > 0; time++) {
+            if (time->total_ns / time->count < least_ns && isfinite(part_cost(layout->parts[i], &time->config))) {
+                least_ns = time->total_ns / time->count;
+                picks[i] = time->config;
+            }
+        }
+    }
+    return picks;
+}
+
+/* Adds picks that are new, and whose variants all still stand. */
+static void add_picks(const Layout *layout, Config **list, size_t *count, Config *picks) {
+    for (size_t i = 0; i < *count; i++)
+        if (memcmp(list[i], picks, layout->part_count * sizeof *picks) == 0)
+            return;
+    for (size_t i = 0; i < layout->part_count; i++)
+        if (isinf(part_cost(layout->parts[i], &picks[i])))
+            return;
+    list[(*count)++] = picks;
+}
+
+/* The accepted picks meet the combined ones and the fastest whole, on every input set and by the run's objective. */
+static bool decide(Assembly *assembly, Config *leaders, Error *error) {
+    Layout *layout = assembly->layout;
+    Config *picks[3];
+    size_t count = 0;
+    if (has_accepted(assembly->layouts, layout))
+        picks[count++] = layout->accepted;
+    add_picks(layout, picks, &count, assembly->fastest ? combine(assembly) : leaders);
+    add_picks(layout, picks, &count, assembly->fastest ? assembly->fastest : leaders);
+    if (!count || (count == 1 && picks[0] == layout->accepted && assembly->fastest))
+        return true;
+    Contest contest = rehearsal(assembly->layouts, false, false);
+    bool healthy = true;
+    for (size_t i = 0; i < count && healthy; i++)
+        healthy = enter_picks(&contest, layout, picks[i], error) != NULL;
+    healthy = healthy && contest_run(&contest, error) &&
+              accept_best(assembly->layouts, layout, contest.contestants, picks, count, error);
+    contest_free(&contest);
+    return healthy;
+}
+
+bool assembly_in_place(Layouts *layouts, Layout *layout, size_t depth, Error *error) {
+    Assembly assembly = {.layouts = layouts, .layout = layout, .fastest_ns = INFINITY};
+    assembly.times = arena_new(&assembly.arena, layout->part_count, sizeof *assembly.times);
+    Config **picks = arena_new(&assembly.arena, depth + 1, sizeof(Config *));
+    Trial *trials = arena_new(&assembly.arena, depth + 1, sizeof *trials);
+    size_t count = 0;
+    /* While no network works, any variant is worth a try. */
+    bool works = has_accepted(layouts, layout);
+    for (size_t rank = 0; rank < depth; rank++)
+        add_picks(layout, picks, &count, picks_of_rank(layout, rank, works ? WITHIN_REACH : INFINITY, &assembly.arena));
+    if (works)
+        add_picks(layout, picks, &count, layout->accepted);
+    bool healthy = itemise(&assembly, picks, count, trials, error);
+    const Config *sound = assembly.fastest;
+    for (size_t i = 0; i < count && healthy && sound; i++)
+        healthy = trials[i].outcome == OUTCOME_TIMED || find_culprits(&assembly, sound, picks[i], &trials[i], error);
+    healthy = healthy && decide(&assembly, picks[0], error);
+    /* A trial must not stand on a variant that has been found out. */
+    if (healthy && !has_accepted(layouts, layout) && isfinite(layout_cost(layouts, layout)))
+        ledger_retract(layouts->parts.list[0]->ledger, &layout->config);
+    arena_free(&assembly.arena);
+    return healthy;
+}

@@ -1,0 +1,165 @@
+#include "schedule/network.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "schedule/assembly.h"
+#include "schedule/capture.h"
+#include "schedule/interrupt.h"
+#include "schedule/network_state.h"
+#include "store/winners.h"
+
+/* The parts of the budget, or of the time, after which rounds end. With no limit, each further round doubles. */
+static const double ROUND_ENDS[] = {0.1, 0.3, 0.6, 1};
+/* How many layouts are assembled after a round, and how many variants of each part; the last round has more. */
+enum { CONTENDERS = 4, DEPTH = 4, LAST_DEPTH = 8 };
+/* Kept back from --time for the last assembly and the finals, beyond what every task keeps: this much for each launch
+ * of the reference, since baselines choose an algorithm for each call, and at most this part of the time. */
+static const double RESERVE_A_STEP_S = 0.15, RESERVE_PART = 0.2;
+
+Network *network_create(const NetworkSetup *setup) {
+    const TuningSettings *tuning = setup->tuning;
+    Network *network = memory_new(1, sizeof *network);
+    network->setup = *setup;
+    network->whole = (Part){.venue = setup->venue, .ledger = setup->ledger, .search = setup->search};
+    network->allotment.shard = tuning->shard;
+    network->budget = tuning->budget;
+    Layouts *layouts = &network->layouts;
+    layouts->strategy = tuning->strategy;
+    layouts->seed = tuning->seed;
+    layouts->history.compile_timeout_s = tuning->compile_timeout_s;
+    ARRAY_PUSH(layouts->parts.list, layouts->parts.count, layouts->parts.capacity, &network->whole);
+    return network;
+}
+
+void network_free(Network *network) {
+    if (!network)
+        return;
+    tour_free(&network->tour);
+    capture_close(&network->layouts);
+    layouts_free(&network->layouts);
+    cJSON_Delete(network->untuned);
+    free((void *)network->ledgers);
+    free(network);
+}
+
+size_t network_trials(const Network *network, size_t *outcome_counts) {
+    size_t count = 0;
+    for (size_t i = 0; i < network->layouts.parts.count; i++)
+        count += ledger_add_up((const Ledger *const[]){network->layouts.parts.list[i]->ledger}, 1, outcome_counts);
+    return count;
+}
+
+size_t network_budget(const Network *network) {
+    return network->budget;
+}
+
+/* Siblings share what they find, so a network needs far fewer trials than its problems would apart. */
+static bool find_usual_budget(const Network *network, size_t *budget, Error *error) {
+    Instance *instance = network->setup.venue->instance;
+    Arena arena = {0};
+    DigestMap problems = {0};
+    bool planned = true;
+    for (size_t i = 0; i < instance->start_count && planned; i++) {
+        Plan outline;
+        planned = instance_plan_chosen(instance, &instance->starts[i], NULL, &arena, &outline, error);
+        for (size_t j = 0; planned && j < outline.call_count; j++)
+            digest_map_put(&problems, digest_add((Digest){0}, outline.calls[j].problem), 0);
+    }
+    *budget = TUNING_DEFAULT_BUDGET * (size_t)ceil(sqrt(1 + (double)problems.count));
+    digest_map_free(&problems);
+    arena_free(&arena);
+    return planned;
+}
+
+static bool resume(Network *network, Error *error) {
+    const Instance *instance = network->setup.venue->instance;
+    const FinalsSettings *finals = network->setup.finals;
+    if (network->setup.tuning->warm_start_count) {
+        network->layouts.winners =
+            winners_read_or_new(finals->winners_path, instance->space->name, instance->device.name, error);
+        if (!network->layouts.winners)
+            return false;
+    }
+    bool changed = !digest_equal(json_digest_field(json_get(finals->last_result, "provenance"), "context"),
+                                 network->setup.ledger->context);
+    if (!layouts_resume(&network->layouts, &changed, error))
+        return false;
+    double after = json_number(json_get(finals->last_result, "network"), "assembled_after", -1);
+    network->assembled_after = !changed && after == (double)network_trials(network, NULL) ? (size_t)after : SIZE_MAX;
+    return true;
+}
+
+static bool is_assembled(const Network *network) {
+    return network->assembled_after == network_trials(network, NULL);
+}
+
+/* An interrupted run only puts together what it has. */
+static bool assemble(Network *network, size_t depth, Error *error) {
+    Layout *contenders[CONTENDERS];
+    size_t count = allotment_contenders(&network->layouts, contenders, COUNT_OF(contenders));
+    bool healthy = true;
+    size_t done = 0;
+    for (; done < count && healthy && !interrupt_requested(); done++)
+        healthy = assembly_in_place(&network->layouts, contenders[done], depth, error);
+    network->assembled_after = done == count ? network_trials(network, NULL) : SIZE_MAX;
+    return healthy && (done || !count || assembly_of_leaders(&network->layouts, contenders, 1, error));
+}
+
+/* Scouts have the first half of a round. */
+static bool run_round(Network *network, size_t limit, double until_s, Error *error) {
+    size_t trials = network_trials(network, NULL);
+    size_t half = limit == SIZE_MAX || limit < trials ? limit : trials + (limit - trials + 1) / 2;
+    double half_s = (clock_now_s() + until_s) / 2;
+    for (int phase = 0; phase < 2; phase++) {
+        network->allotment.scouting = phase == 0;
+        if (!network_explore(network, phase ? limit : half, phase ? until_s : half_s, error) ||
+            !network_open_layouts(network, error))
+            return false;
+    }
+    return true;
+}
+
+static bool is_finished(const Network *network) {
+    Allotment anyone = {.shard = network->allotment.shard};
+    return interrupt_requested() || clock_now_s() >= network->deadline_s ||
+           network_trials(network, NULL) >= network->budget ||
+           (!network->tour.flight_count && !allotment_next(&network->layouts, &anyone, &(double){0}));
+}
+
+static bool run_rounds(Network *network, size_t usual_budget, Error *error) {
+    double start_s = clock_now_s();
+    bool is_open_ended = network->budget == SIZE_MAX && isinf(network->deadline_s);
+    double budget = (double)(is_open_ended ? usual_budget : network->budget);
+    for (size_t round = 0; !is_finished(network); round++) {
+        size_t listed = round < COUNT_OF(ROUND_ENDS) ? round : COUNT_OF(ROUND_ENDS) - 1;
+        double end = ldexp(ROUND_ENDS[listed], is_open_ended ? (int)(round - listed) : 0);
+        size_t limit = network->budget == SIZE_MAX && !is_open_ended ? SIZE_MAX : (size_t)ceil(end * budget);
+        if (!run_round(network, limit, start_s + end * (network->deadline_s - start_s), error))
+            return false;
+        if (!is_finished(network) && !is_assembled(network) &&
+            !(assemble(network, DEPTH, error) && network_checkpoint(network, error)))
+            return false;
+    }
+    return true;
+}
+
+bool network_search(Network *network, const PipelineSettings *settings, PipelineTotals *totals, Error *error) {
+    const Problem *problem = &network->setup.venue->instance->problem;
+    network->tour = (Tour){.parts = &network->layouts.parts, .settings = settings, .totals = totals};
+    network->deadline_s = settings->deadline_s - fmin(RESERVE_A_STEP_S * (double)problem->reference.step_count,
+                                                      RESERVE_PART * fmax(settings->deadline_s - clock_now_s(), 0));
+    size_t usual_budget = 0;
+    if (!find_usual_budget(network, &usual_budget, error) || !resume(network, error))
+        return false;
+    if (network->setup.tuning->budget_is_default)
+        network->budget = usual_budget;
+    bool had_one = ledger_best_cost(network->setup.ledger) > 0 && network->setup.finals->last_result;
+    if (!network_find_first(network, error) ||
+        (!had_one && !is_finished(network) && !network_checkpoint(network, error)) ||
+        !run_rounds(network, usual_budget, error))
+        return false;
+    tour_free(&network->tour);
+    return (is_assembled(network) || assemble(network, LAST_DEPTH, error)) && network_brief_finals(network, error);
+}

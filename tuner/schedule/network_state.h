@@ -1,0 +1,36 @@
+/* What the files of a network's search share. */
+#ifndef TUNEFORK_SCHEDULE_NETWORK_STATE_H
+#define TUNEFORK_SCHEDULE_NETWORK_STATE_H
+
+#include "schedule/allotment.h"
+#include "schedule/network.h"
+#include "schedule/tour.h"
+
+struct Network {
+    NetworkSetup setup;
+    Part whole;
+    Layouts layouts;
+    Tour tour;
+    Allotment allotment;
+    size_t budget;
+    double deadline_s;
+    /* The number of trials when the layouts were last assembled in place; SIZE_MAX when anything else has changed. */
+    size_t assembled_after;
+    FinalsStages stages;
+    const Ledger **ledgers;
+    cJSON *untuned;
+};
+
+/* Proposes and measures until there are `limit` trials, until `until_s`, or until no part has a claim. */
+bool network_explore(Network *network, size_t limit, double until_s, Error *error);
+/* Finds a valid variant for each part of the layouts that lack one, and gives new layouts their first trial. */
+bool network_open_layouts(Network *network, Error *error);
+/* Tries the task's configurations one by one until one works. */
+bool network_find_first(Network *network, Error *error);
+
+/* Brings the finals' settings up to date. */
+bool network_brief_finals(Network *network, Error *error);
+/* Validates and stores the best so far, briefly. */
+bool network_checkpoint(Network *network, Error *error);
+
+#endif

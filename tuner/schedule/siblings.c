@@ -1,0 +1,246 @@
+#include "schedule/siblings.h"
+
+#include <math.h>
+
+#include "space/stages.h"
+
+/* In doublings, summed over the dimensions. */
+static const double SCOUTED_DISTANCE = 0.95;
+/* What was this much slower than the scout's best, or failed there, is not worth a trial nearby. */
+static const double FAR_BEHIND = 1.3;
+enum { NEIGHBOURS = 4, SCOUT_LEADERS = 3, BORROWED_WISHES = 4 };
+/* Each fault or hang costs a new worker. A family that has had this many, and never worked, is given up. */
+enum { HOPELESS_FAULTS = 6, SKIPS_LIMIT = 200 };
+
+static bool are_siblings(const Part *left, const Part *right) {
+    return left != right && left->venue->instance->space == right->venue->instance->space;
+}
+
+static double distance(const Part *left, const Part *right) {
+    double sum = 0;
+    for (size_t i = 0; i < left->dimension_count; i++)
+        sum += fabs(left->log_sizes[i] - right->log_sizes[i]);
+    return sum;
+}
+
+static void wish_for(Part *part, const Config *config) {
+    ARRAY_PUSH(part->wishes, part->wish_count, part->wish_capacity, *config);
+}
+
+/* What was chosen for this very problem and, for a scout, a few choices for the stage at other sizes. */
+static void collect_wishes(Part *part, const cJSON *winners) {
+    Instance *stage = part->venue->instance;
+    const char *prefix = arena_format(&stage->arena, "%s(", stage->space->name);
+    const cJSON *results = json_get(winners, "results"), *result = NULL, *entry = NULL, *choice = NULL;
+    Config config;
+    cJSON_ArrayForEach(result, results) {
+        const cJSON *families = json_get(result, "families");
+        cJSON_ArrayForEach(entry, families) {
+            if (stages_find_choice(json_get(entry, "stages"), stage, &config))
+                wish_for(part, &config);
+        }
+    }
+    cJSON_ArrayForEach(result, results) {
+        const cJSON *choices = part->scout == part ? json_get(json_get(result, "winner"), "stages") : NULL;
+        cJSON_ArrayForEach(choice, choices) {
+            const char *problem = cJSON_GetStringValue(cJSON_GetArrayItem(json_get(choice, "problems"), 0));
+            if (part->wish_count < BORROWED_WISHES && problem && text_starts_with(problem, prefix) &&
+                instance_read_config(stage, choice, &config))
+                wish_for(part, &config);
+        }
+    }
+}
+
+void siblings_welcome(const Parts *parts, const cJSON *winners) {
+    Part *part = parts->list[parts->count - 1];
+    Instance *stage = part->venue->instance;
+    cJSON *sizes = cJSON_Parse(stage->shape.sizes);
+    part->log_sizes = arena_new(&stage->arena, json_count(sizes), sizeof(double));
+    /* A size of 0 is usually a switch that is off, which is far from one that is on. */
+    for (const cJSON *size = sizes->child; size; size = size->next)
+        part->log_sizes[part->dimension_count++] = log2(fmax(size->valuedouble, 0.25));
+    cJSON_Delete(sizes);
+    for (size_t i = 1; i + 1 < parts->count && !part->scout; i++) {
+        Part *other = parts->list[i];
+        if (other->scout == other && are_siblings(part, other) && distance(part, other) <= SCOUTED_DISTANCE)
+            part->scout = other;
+        part->scout_number += other->scout == other;
+    }
+    part->scout_number = part->scout ? part->scout->scout_number : part->scout_number;
+    part->scout = part->scout ? part->scout : part;
+    collect_wishes(part, winners);
+}
+
+static bool are_fellow_scouts(const Part *left, const Part *right) {
+    return left->scout == left && right->scout == right && left->search && right->search && are_siblings(left, right);
+}
+
+void siblings_tell(const Parts *parts, const Part *part, const Config *config, double cost) {
+    for (size_t i = 1; i < parts->count && isfinite(cost); i++)
+        if (are_fellow_scouts(part, parts->list[i]))
+            search_prime(parts->list[i]->search, config, cost, part->scout_number);
+}
+
+void siblings_exchange(const Parts *parts, Part *part) {
+    for (size_t i = 0; i < part->variant_count; i++)
+        siblings_tell(parts, part, &part->variants[i].config, part->variants[i].cost);
+    for (size_t i = 1; i < parts->count; i++) {
+        const Part *other = parts->list[i];
+        for (size_t j = 0; are_fellow_scouts(part, other) && j < other->variant_count; j++)
+            search_prime(part->search, &other->variants[j].config, other->variants[j].cost, other->scout_number);
+    }
+}
+
+bool siblings_gave_up(const Parts *parts, const Part *part, size_t family) {
+    size_t faults = 0;
+    for (size_t i = 1; i < parts->count; i++) {
+        const Ledger *ledger = parts->list[i]->ledger;
+        if (parts->list[i] != part && !are_siblings(part, parts->list[i]))
+            continue;
+        if (ledger->best_cost && ledger->best_cost[family] > 0)
+            return false;
+        for (size_t j = 0; j < ledger->entry_count; j++)
+            faults += ledger->entries[j].counts && ledger->entries[j].family == family &&
+                      (ledger->entries[j].outcome == OUTCOME_FAULT || ledger->entries[j].outcome == OUTCOME_HANG);
+    }
+    return faults >= HOPELESS_FAULTS;
+}
+
+/* The first offer that is worth a trial is taken. */
+typedef struct {
+    const Parts *parts;
+    Part *part;
+    Config config;
+    bool taken;
+} Offers;
+
+static bool is_open(const Offers *offers, const Config *config) {
+    return !offers->taken && !part_has_tried(offers->part, config) &&
+           domain_allows(offers->part->venue->instance->domains[config->family], config) &&
+           !siblings_gave_up(offers->parts, offers->part, config->family);
+}
+
+/* `tolerated` is how far behind it may have been at the scout. */
+static void offer(Offers *offers, const Config *config, double tolerated) {
+    const Part *scout = offers->part->scout;
+    double cost = part_cost(scout, config);
+    if (ledger_find(scout->ledger, config) && (isinf(cost) || cost > tolerated * scout->variants[0].cost))
+        return;
+    if (is_open(offers, config)) {
+        offers->config = *config;
+        offers->taken = true;
+    }
+}
+
+static void offer_starts(Offers *offers) {
+    const Instance *stage = offers->part->venue->instance;
+    for (size_t i = 0; i < stage->start_count; i++)
+        offer(offers, &stage->starts[i], FAR_BEHIND);
+}
+
+/* The scout's leaders, and the best of the nearest siblings; a scout looks to the other scouts. */
+static void offer_transfers(Offers *offers) {
+    const Part *part = offers->part, *scout = part->scout;
+    for (size_t i = 0; i < SCOUT_LEADERS && i < scout->variant_count; i++)
+        offer(offers, &scout->variants[i].config, FAR_BEHIND);
+    double reached = -1;
+    for (size_t rank = 0; rank < NEIGHBOURS && !offers->taken; rank++) {
+        const Part *nearest = NULL;
+        double least = INFINITY;
+        for (size_t i = 1; i < offers->parts->count; i++) {
+            const Part *other = offers->parts->list[i];
+            if (!other->variant_count || !(scout == part ? are_fellow_scouts(part, other) : are_siblings(part, other)))
+                continue;
+            /* The place in the list breaks ties. */
+            double apart = distance(part, other) + 1e-9 * (double)i;
+            if (apart > reached && apart < least) {
+                nearest = other;
+                least = apart;
+            }
+        }
+        reached = least;
+        if (nearest)
+            offer(offers, &nearest->variants[0].config, FAR_BEHIND);
+    }
+}
+
+static void offer_small_changes(Offers *offers) {
+    const Part *part = offers->part;
+    const Family *family = &part->venue->instance->space->families[part->variants[0].config.family];
+    for (size_t turn = 0; turn < 2 * family->parameter_count; turn++) {
+        /* Siblings start at different parameters, and pass on what helps. */
+        size_t index = (turn / 2 + part->ledger->context.low % CONFIG_MAX_PARAMETERS) % family->parameter_count;
+        Config config = part->variants[0].config;
+        config.positions[index] += turn % 2 ? UINT16_MAX : 1;
+        if (config.positions[index] < family->parameters[index].value_count)
+            offer(offers, &config, FAR_BEHIND);
+    }
+}
+
+static bool starts_dependent(Instance *stage, const Config *config, bool *dependent, Error *error) {
+    Arena arena = {0};
+    Plan plan;
+    bool planned = instance_plan(stage, config, &arena, &plan, error);
+    if (planned && plan.step_count)
+        *dependent = plan.steps[0].dependent;
+    arena_free(&arena);
+    return planned;
+}
+
+/* Whether a stage overlaps the launch before it shows only in the network, so no search would look for the switch. */
+static bool offer_overlapping_twin(Offers *offers, Error *error) {
+    Part *part = offers->part;
+    Instance *stage = part->venue->instance;
+    if (offers->taken || !part->variant_count || digest_equal(part->twinned, part->variants[0].binary_key))
+        return true;
+    part->twinned = part->variants[0].binary_key;
+    const Family *family = &stage->space->families[part->variants[0].config.family];
+    bool usual = false, planned = starts_dependent(stage, &part->variants[0].config, &usual, error);
+    for (size_t i = 0; planned && i < family->parameter_count; i++) {
+        Config config = part->variants[0].config;
+        bool dependent = usual;
+        config.positions[i] ^= 1;
+        if (family->parameters[i].value_count == 2 && is_open(offers, &config))
+            planned = starts_dependent(stage, &config, &dependent, error);
+        if (dependent != usual)
+            offer(offers, &config, INFINITY);
+    }
+    return planned;
+}
+
+static bool collect_offers(Offers *offers, Error *error) {
+    Part *part = offers->part;
+    const Config *untuned = NULL;
+    if (!part->proposed.count && !stages_default(part->venue->instance, &untuned, error))
+        return false;
+    if (untuned)
+        offer(offers, untuned, INFINITY);
+    for (size_t i = 0; i < part->wish_count; i++)
+        offer(offers, &part->wishes[i], INFINITY);
+    if (part->scout == part)
+        offer_starts(offers);
+    offer_transfers(offers);
+    offer_starts(offers);
+    if (!offer_overlapping_twin(offers, error))
+        return false;
+    if (part->scout != part && part->variant_count)
+        offer_small_changes(offers);
+    return true;
+}
+
+bool siblings_propose(const Parts *parts, Part *part, Config *config, bool *found, Error *error) {
+    Offers offers = {.parts = parts, .part = part};
+    if (!collect_offers(&offers, error))
+        return false;
+    if (offers.taken)
+        search_suggest(part->search, &offers.config);
+    *found = false;
+    for (size_t skips = 0; !*found && skips < SKIPS_LIMIT && search_propose(part->search, config); skips++) {
+        *found = !siblings_gave_up(parts, part, config->family);
+        if (!*found)
+            search_observe(part->search, config, INFINITY);
+        digest_map_put(&part->proposed, config_digest(config), 0);
+    }
+    part->exhausted = !*found;
+    return instance_check(part->venue->instance, error);
+}
