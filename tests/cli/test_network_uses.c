@@ -1,4 +1,5 @@
 /* Scripts with stages, --weights, and what the other commands make of a tuned network. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/file.h"
@@ -49,6 +50,7 @@ DEFINE_TEST(bad_stages_and_calls_are_named_with_their_line) {
         assert_fails(TUNE("check", "--space", write_script(cases[i][0], cases[i][1], false)), 2, cases[i][2]);
 }
 
+/* The default plan, with the "problem" in it. */
 static cJSON *plan_of(const char *path) {
     Error error;
     Device device;
@@ -59,6 +61,7 @@ static cJSON *plan_of(const char *path) {
     Instance *instance = instance_open(space, &shape, PRECISION_FP32, &device, WHOLE_SPACE, &error);
     assert_true(instance && instance_plan(instance, instance->default_config, test_arena(), &plan, &error));
     cJSON *json = test_keep(plan_encode(&plan));
+    json_set(json, "problem", problem_encode(&instance->problem));
     instance_close(instance);
     space_free(space);
     return json;
@@ -73,6 +76,16 @@ DEFINE_TEST(calls_are_bound_and_share_scratch_unless_they_may_overlap) {
     plan = plan_of(write_script("", calls, true));
     assert_json(plan, "scratch_bytes", "[32,64]");
     assert_json(plan, "steps.3.arguments.1.index", "0");
+}
+
+DEFINE_TEST(weights_are_not_ramped) {
+    cJSON *plan =
+        plan_of(write_script("fields.tensors = function(s) return { w = input('f32', 4):weight():from(normal()),"
+                             " x = input('f32', s.n), y = output('f32', s.n) } end",
+                             "run(t)", false));
+    assert_json(plan, "problem.sets.1.name", "ramp");
+    assert_json(plan, "problem.sets.1.inputs.0.ramped", "false");
+    assert_json(plan, "problem.sets.1.inputs.1.ramped", "true");
 }
 
 DEFINE_TEST(check_counts_and_compiles_stages_and_options_narrow_them) {
@@ -140,6 +153,19 @@ DEFINE_TEST(exports_have_each_stages_winner) {
     assert_contains(exported("t4", "toy.json"), "\"tunefork_stage\": \"pool(size=10)\"");
 }
 
+DEFINE_TEST(the_sanitizer_and_a_sharded_night_see_whole_networks) {
+    net_write("");
+    test_write("bin/compute-sanitizer", "#!/bin/sh\nwhile [ $# -gt 3 ]; do shift; done\nexec \"$@\"\n");
+    assert_status(RUN("chmod", "+x", "bin/compute-sanitizer"), 0);
+    test_setenv("PATH", test_format("%s:%s", test_path("bin"), getenv("PATH")));
+    assert_json(toy_result(TOY("--sanitize", "--out=checked")), "validation.sanitized", "true");
+    assert_int_equal(toy_logged("launch "), 2);
+    test_write("night.lua",
+               "return { tasks = { 'toy.lua' }, out = 'reports', architectures = { h100 = { shards = 2 } } }");
+    assert_status(TUNE("nightly", "night.lua"), 0);
+    assert_json(toy_stored(), "winner.span_us", "12.4");
+}
+
 DEFINE_TEST(bench_reports_and_comparisons_see_the_stages) {
     net_write("");
     Run first = TUNE("--space=toy.lua", "--out=old", "--set=dense.v=1,2");
@@ -156,8 +182,9 @@ DEFINE_TEST(bench_reports_and_comparisons_see_the_stages) {
 }
 
 RUN_TESTS(TEST(bad_stages_and_calls_are_named_with_their_line),
-          TEST(calls_are_bound_and_share_scratch_unless_they_may_overlap),
+          TEST(calls_are_bound_and_share_scratch_unless_they_may_overlap), TEST(weights_are_not_ramped),
           TEST(check_counts_and_compiles_stages_and_options_narrow_them),
           TEST(weights_that_are_missing_or_misshapen_are_named),
           TEST(other_weights_are_measured_anew_and_exports_do_not_need_them), TEST(exports_have_each_stages_winner),
+          TEST(the_sanitizer_and_a_sharded_night_see_whole_networks),
           TEST(bench_reports_and_comparisons_see_the_stages))

@@ -30,7 +30,7 @@ try {
     "Spread of the space", "Which parameters matter", "Failures by cause", "Trials"])
     expect(`a card for ${title}`, named("h3", title));
   expect("the regression", named("td", "regression"));
-  expect("stages in order", named("section", "Stages of").textContent.match(/layer2.*layer10.*add up to 11.00 µs/));
+  expect("stages in order", named("section", "Stages of").textContent.match(/dense1.*1.67×.*pool2.*add up to 12.40 µs/));
   expect("all trials", named(".controls", "1 to 25 of 100,000"));
   expect("the fastest first", column(1)[0] === "5.00 µs");
   expect("a small document", all("*").length < 3000);
@@ -43,6 +43,9 @@ try {
   timed("filtering", () => choose("outcome", "compile_error"));
   expect("only failures", column(2).length === 25 && column(2).every((outcome) => outcome === "compile_error"));
   expect("the log", named("pre", "second line of the log"));
+
+  follow("pool2");
+  expect("a stage's own search", named("h2", "pool(size=10)") && column(1).length === 2);
 
   follow("<img");
   expect("a hostile name as text", named("h2", "\x3c/script><img src=x onerror=print>\x3c!--"));

@@ -76,7 +76,8 @@ function input_sets.encode(task, tensors, context, weights)
       local weight = weights and weights[tensor.name]
       local chosen = not (weight and name == "typical") and given[name] and given[name][tensor.name]
       stored[i] = stored[i] or {}
-      local usual = weight or name == "ramp" and declared(tensor):ramped() or declared(tensor)
+      -- A ramp shifts the mean, which in a weight is a gain that multiplies from layer to layer until it overflows.
+      local usual = weight or name == "ramp" and not tensor.is_weight and declared(tensor):ramped() or declared(tensor)
       local input = distributions.encode(chosen or usual, tensor, stored[i])
       local is_free = not chosen and not weight and not tensor.distribution and elements.is_float(tensor.type)
       input.extreme = is_free and magnitude_of[name] ~= nil
