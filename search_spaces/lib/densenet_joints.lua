@@ -169,6 +169,7 @@ transition.stage = stage {
       local roomy = not pools and (method == "fp16" or method == "tf32")
       return tile_runs * tile_chunks <= (roomy and tile_runs == 4 and 16 or 8)
     end,
+    whole_tiles = function(tile_chunks, channels) return channels // 2 % (tile_chunks * parts.CHUNK) == 0 end,
     shared_fits = function(tile_chunks, warps) return tile_chunks * warps <= 32 end,
   },
   default = function(s, device, precision)
