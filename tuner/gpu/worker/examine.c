@@ -49,7 +49,7 @@ cJSON *examine_variant(Oracle *oracle, Timer *timer, const cJSON *request) {
         take_samples(entry, oracle, timer, candidate->runnable.graph, count);
     energy_measure(entry, 1, oracle, timer, request);
 
-    bool contends = !timing_is_clear_loser(&candidate->trial.timing, rule.rival_ns);
+    bool contends = json_flag(request, "thorough") || !timing_is_clear_loser(&candidate->trial.timing, rule.rival_ns);
     for (size_t set = 0; set < problem->set_count && contends; set++)
         if (set == 0 || problem->sets[set].magnitude != 1)
             validate_run(candidate, oracle, &oracle->drawings[set], set == 0 ? ", after timing" : "");

@@ -22,7 +22,9 @@ static void take_sample(Entry *entry, Samples *samples, Oracle *oracle, Timer *t
     Timed timed = {.graph = candidate->runnable.graph,
                    .entry = candidate->entry,
                    .workspace = oracle->workspace,
-                   .drawing = &oracle->drawings[0]};
+                   .drawing = &oracle->drawings[0],
+                   .steps_ns = &samples->steps_ns[samples->count * step_count],
+                   .step_count = step_count};
     for (size_t i = 0; i < step_count; i++)
         timed.launch_count += candidate->plan.steps[i].kind == STEP_LAUNCH;
     timer_sample(timer, &timed, &samples->spans_ns[samples->count++], 1);

@@ -149,6 +149,8 @@ static bool bind_constant(Runnable *runnable, const Step *step, const char *lowe
 }
 
 static bool bind_library(Runnable *runnable, const Step *step, BoundStep *bound) {
+    /* A network has a hundred calls to prepare, and each gets the whole deadline. */
+    gpu_enter(runnable->workspace->gpu, PHASE_SUPPORT, 0);
     CUdeviceptr *buffers = arena_new(&runnable->arena, step->argument_count, sizeof *buffers);
     for (size_t i = 0; i < step->argument_count; i++)
         buffers[i] = resolve(runnable, &step->arguments[i].address);

@@ -128,6 +128,8 @@ static bool collect_spans(Gpu *gpu, const Timed *timed, double *spans_ns, size_t
     pthread_mutex_lock(&collected.lock);
     bool whole =
         !collected.dropped && activity_spans(collected.records, collected.count, timed->launch_count, spans_ns, count);
+    if (whole && timed->steps_ns)
+        activity_steps(collected.records, collected.count, timed->steps_ns, timed->step_count);
     collected.count = collected.dropped = 0;
     pthread_mutex_unlock(&collected.lock);
     return whole;

@@ -20,6 +20,8 @@ typedef struct {
     size_t entry;        /* whose fault a fault is */
     Workspace *workspace;
     const Drawing *drawing; /* inout tensors are restored to it before each sample, outside the span */
+    double *steps_ns;       /* NULL, or for activity_steps on the first sample; only CUPTI fills it */
+    size_t step_count;
 } Timed;
 
 /* May be called again for other settings. A zeroed Timer has not been started. */
