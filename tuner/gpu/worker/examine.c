@@ -70,8 +70,11 @@ static double time_library_step(Candidate *candidate, Oracle *oracle, Timer *tim
         return INFINITY;
     double samples_ns[SAMPLES_PER_ALGORITHM];
     Timed timed = timed_for(oracle, candidate, graph, step, step + 1);
-    for (size_t i = 0; i < COUNT_OF(samples_ns); i++)
-        timer_sample(timer, &timed, &samples_ns[i], 1);
+    /* Each batch costs a flush of CUPTI, and a network has thousands of algorithms. Long samples go one at a time. */
+    for (size_t taken = 0, count; taken < COUNT_OF(samples_ns); taken += count) {
+        count = taken && samples_ns[0] < TURN_NS ? COUNT_OF(samples_ns) - taken : 1;
+        timer_sample(timer, &timed, &samples_ns[taken], count);
+    }
     cuGraphExecDestroy(graph);
     return timing_summarise(samples_ns, COUNT_OF(samples_ns)).span_ns;
 }
