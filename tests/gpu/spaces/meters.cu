@@ -17,7 +17,7 @@ __global__ void conflicted(const float *x, float *y) {
 // Adds a long sum of products of `zero`, worked out on the tensor cores.
 __global__ void wasteful(const float *x, float *y, unsigned zero) {
     float sums[4] = {};
-    for (int step = 0; step < 64; step++)
+    for (int step = 0; step < 256; step++)
         asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %4}, {%4}, "
                      "{%0, %1, %2, %3};"
                      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
