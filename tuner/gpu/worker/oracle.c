@@ -11,6 +11,8 @@
 enum { FEW_ELEMENTS = 64, DRAWINGS_FOR_FEW = 6 };
 /* Each takes the square root of a magnitude whose answer the outputs' types cannot hold: 1e12 comes down to 1.5. */
 enum { RETREATS = 6 };
+/* Each wait renews the deadline, but on a shared GPU it also costs a turn, and a network has a thousand steps. */
+enum { REFERENCE_WAITS = 8 };
 
 SupportArray answer_array(const Answer *answer, const Problem *problem, const Tensor *tensor) {
     return (SupportArray){answer->expected[tensor - problem->tensors].address, (SupportWord)tensor->count,
@@ -36,9 +38,10 @@ void oracle_run_reference(Runnable *reference) {
     const Problem *problem = &reference->workspace->problem;
     /* Operators are the tuner's own; a plain kernel is the script's. */
     bool is_the_scripts = !*problem->reference_identity;
-    for (size_t i = 0; i < problem->reference.step_count; i++) {
+    size_t count = problem->reference.step_count, stride = is_the_scripts ? 1 : 1 + count / REFERENCE_WAITS;
+    for (size_t i = 0; i < count; i += stride) {
         gpu_enter(gpu, is_the_scripts ? PHASE_REFERENCE : PHASE_SUPPORT, 0);
-        runnable_queue_steps(reference, i, i + 1);
+        runnable_queue_steps(reference, i, i + stride < count ? i + stride : count);
         CUresult result = cuStreamSynchronize(gpu->stream);
         if (reference->refusal || result != CUDA_SUCCESS)
             gpu_fail(gpu, is_the_scripts ? STATUS_BAD_INPUT : STATUS_ENVIRONMENT, "the reference failed: %s",
