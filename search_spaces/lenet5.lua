@@ -111,6 +111,10 @@ families.per_image = {
     shared_fits = function(shared_bytes, device) return shared_bytes <= device.max_shared_bytes end,
   },
   default = function(s, device)
+    -- The fastest for one image on an H100. Only a few clusters this large find multiprocessors of their own.
+    if device.arch == 90 and 16 * s.batch <= device.sm_count // 2 then
+      return { ranks = 16, threads = 256 }
+    end
     local ranks = device.arch >= 90 and 8 or 1
     while ranks > 1 and ranks * s.batch > device.sm_count do
       ranks = ranks // 2
@@ -122,8 +126,8 @@ families.per_image = {
       return {}
     end
     return {
-      { ranks = 16, threads = 256 }, { ranks = 8, threads = 256 }, { ranks = 16, threads = 512 },
-      { ranks = 4, threads = 512 }, { ranks = 1, threads = 512 },
+      { ranks = 16, threads = 256 }, { ranks = 16, threads = 512 }, { ranks = 8, threads = 512 },
+      { ranks = 8, threads = 256 }, { ranks = 4, threads = 512 }, { ranks = 1, threads = 512 },
     }
   end,
   work = function(_, s) return layers.work(layers.all(s.classes), s.batch, 0) end,
