@@ -7,11 +7,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { CAPTURING_STREAM = 100, DEFAULT_SHARED_BYTES = 48 << 10 };
+enum { CAPTURING_STREAM = 100, DEFAULT_SHARED_BYTES = 48 << 10, MOST_PARAMETERS = 4096 };
 
 struct CUfunc_st {
     char name[200];
-    unsigned parameter_bytes[64];
+    unsigned parameter_bytes[MOST_PARAMETERS + 1];
     int shared_bytes;
     struct CUfunc_st *next;
 };
@@ -155,7 +155,7 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuui
     (printf("%ld: " format "\n", (long)(stream), __VA_ARGS__), fflush(stdout), CUDA_SUCCESS)
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **parameters, void **extra) {
-    char line[2048] = "", *end = line;
+    char line[32 * MOST_PARAMETERS] = "", *end = line;
     if ((int)config->sharedMemBytes > function->shared_bytes)
         return CUDA_ERROR_INVALID_VALUE;
     for (const CUlaunchAttribute *it = config->attrs; it < config->attrs + config->numAttrs; it++) {
