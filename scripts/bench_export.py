@@ -33,7 +33,8 @@ def stored_results(winners: Path, task: str, gpu: str, arch: int) -> list[dict[s
     document = min(documents, key=lambda it: it["gpu"] != gpu)
     if document["gpu"] != gpu:
         print(f"{task}: tuned on {document['gpu']}, so its spans do not compare with those of this {gpu}")
-    return [it for it in document["results"] if (it["stage"], it["cache"], it["timer"]) == ("main", "cold", "cupti")]
+    by_time = [it for it in document["results"] if it.get("objective", "time") == "time"]
+    return [it for it in by_time if (it["stage"], it["cache"], it["timer"]) == ("main", "cold", "cupti")]
 
 
 def check_result(module: Any, task: str, result: dict[str, Any], builds: Builds) -> list[str]:

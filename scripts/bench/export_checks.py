@@ -24,7 +24,7 @@ MODELS: dict[str, tuple[Callable[..., tuple[list[int], list[list[int]]]], Sizes]
     "gibbs": (lambda chains, dim: ([dim], [[chains, dim]] * 2), {"chains": 1001, "dim": 37}),
     "batch_norm": (lambda n, c, h, w, relu: ([c, relu], [[n, c, h, w]]), {"n": 3, "c": 37, "h": 5, "w": 9, "relu": 0}),
     "lenet5": (lambda batch, classes: ([classes], [[batch, 1, 32, 32]]), {"batch": 37, "classes": 7}),
-    "densenet201": (lambda batch, classes: ([classes], [[batch, 3, 224, 224]]), {"batch": 3, "classes": 7}),
+    "densenet201": (lambda batch, classes: ([32, classes], [[batch, 3, 224, 224]]), {"batch": 3, "classes": 7}),
 }
 
 

@@ -5,10 +5,11 @@ return {
   tasks = {
     "batch_norm",
     "gibbs",
-    { space = "densenet201", precisions = { "all" } },
     { space = "dilated_conv", precisions = { "all" } },
     { space = "gemm_gelu", precisions = { "all" } },
     { space = "lenet5", precisions = { "fp32", "tf32" } },
     { space = "linear_gelu", precisions = { "all" } },
+    -- Last, since its first valid network is completed whatever time that takes from the tasks after it.
+    { space = "densenet201", precisions = { "all" } },
   },
 }

@@ -1,6 +1,7 @@
 # The PyTorch module that densenet201.lua stands for. `tune export --format torch` derives ModelNew from it.
 import torch
 
+# The only one that the kernels have.
 GROWTH = 32
 
 
@@ -10,10 +11,10 @@ def norm_relu_conv(channels: int, outputs: int, size: int) -> list[torch.nn.Modu
 
 
 class DenseBlock(torch.nn.Module):
-    def __init__(self, channels: int, depth: int) -> None:
+    def __init__(self, channels: int, depth: int, growth: int) -> None:
         super().__init__()
-        widths = range(channels, channels + GROWTH * depth, GROWTH)
-        self.layers = torch.nn.ModuleList(torch.nn.Sequential(*norm_relu_conv(width, GROWTH, 3)) for width in widths)
+        widths = range(channels, channels + growth * depth, growth)
+        self.layers = torch.nn.ModuleList(torch.nn.Sequential(*norm_relu_conv(width, growth, 3)) for width in widths)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         for layer in self.layers:
@@ -31,8 +32,9 @@ class Transition(torch.nn.Module):
 
 
 class Model(torch.nn.Module):
-    def __init__(self, classes: int) -> None:
+    def __init__(self, growth_rate: int = GROWTH, num_classes: int = 1000) -> None:
         super().__init__()
+        self.growth_rate = growth_rate
         channels = 64
         stem = torch.nn.Conv2d(3, channels, 7, stride=2, padding=3, bias=False)
         pool = torch.nn.MaxPool2d(3, stride=2, padding=1)
@@ -42,10 +44,10 @@ class Model(torch.nn.Module):
             if self.dense_blocks:
                 self.transition_layers.append(Transition(channels))
                 channels //= 2
-            self.dense_blocks.append(DenseBlock(channels, depth))
-            channels += GROWTH * depth
+            self.dense_blocks.append(DenseBlock(channels, depth, growth_rate))
+            channels += growth_rate * depth
         self.final_bn = torch.nn.BatchNorm2d(channels)
-        self.classifier = torch.nn.Linear(channels, classes)
+        self.classifier = torch.nn.Linear(channels, num_classes)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         x = self.dense_blocks[0](self.features(x))
@@ -54,8 +56,16 @@ class Model(torch.nn.Module):
         return self.classifier.forward(torch.relu(self.final_bn(x)).mean(dim=(2, 3)))
 
     def bind(self, x: torch.Tensor) -> tuple[dict[str, torch.Tensor], dict[str, int]] | None:
-        norms = (module for module in self.modules() if isinstance(module, torch.nn.BatchNorm2d))
-        if x.shape[1:] != (3, 224, 224) or any(norm.eps != 1e-5 for norm in norms):
+        if x.shape[1:] != (3, 224, 224) or self.growth_rate != GROWTH:
             return None
-        tensors = {name: tensor for name, tensor in self.state_dict().items() if tensor.is_floating_point()}
-        return {"x": x, **tensors}, {"batch": x.shape[0], "classes": self.classifier.out_features}
+        # A state dict's tensors are detached, which would hide that gradients are needed.
+        tensors = {"x": x, "classifier.weight": self.classifier.weight, "classifier.bias": self.classifier.bias}
+        for path, layer in self.named_modules():
+            if isinstance(layer, torch.nn.Conv2d):
+                tensors[f"{path}.weight"] = layer.weight
+            elif isinstance(layer, torch.nn.BatchNorm2d):
+                if layer.eps != 1e-5:
+                    return None
+                for name in ("weight", "bias", "running_mean", "running_var"):
+                    tensors[f"{path}.{name}"] = getattr(layer, name)
+        return tensors, {"batch": x.shape[0], "classes": self.classifier.out_features}

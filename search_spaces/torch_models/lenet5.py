@@ -3,13 +3,13 @@ import torch
 
 
 class Model(torch.nn.Module):
-    def __init__(self, classes: int) -> None:
+    def __init__(self, num_classes: int) -> None:
         super().__init__()
         self.conv1 = torch.nn.Conv2d(1, 6, kernel_size=5)
         self.conv2 = torch.nn.Conv2d(6, 16, kernel_size=5)
         self.fc1 = torch.nn.Linear(400, 120)
         self.fc2 = torch.nn.Linear(120, 84)
-        self.fc3 = torch.nn.Linear(84, classes)
+        self.fc3 = torch.nn.Linear(84, num_classes)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         for convolution in (self.conv1, self.conv2):

@@ -44,6 +44,8 @@ DEFINE_TEST(bad_stages_and_calls_are_named_with_their_line) {
         {"", "call(t.x, t.x)", "is written, but the task's 'x' is read-only"},
         {"fields.plan = function(_, _, t) return AGAIN(t.x, t.y) end",
          "(function() AGAIN = call return call(t.x, t.y) end)()", "can be called only in a task's plan"},
+        {"", "call(t.x, t.y, 0)",
+         "whole.lua:5: size 1 of this input must be from 1 to 2^53, not 0 (in the call 'first' of part(n=0))"},
         {"fields.reference = function() return { y = constant(0) } end", "call(t.x, t.y)", "cannot be fixed answers"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
@@ -117,10 +119,17 @@ DEFINE_TEST(weights_that_are_missing_or_misshapen_are_named) {
     write_npy("saved/other.npy", "(4, 8)", 1);
     assert_fails(TOY("--weights=saved"), 2, "saved/w.npy: cannot read");
     write_npy("saved/w.npy", "(8, 4)", 1);
-    assert_fails(TOY("--weights=saved"), 2, "w.npy: its shape is [8, 4], not [4, 8]");
+    assert_fails(TOY("--weights=saved"), 2, "w.npy: its shape is [8, 4], not [4, 8] as at --shape n=32");
     assert_fails(TOY("--weights=saved/w.npy"), 2, "it is not a safetensors file");
     assert_true(file_replace("empty.safetensors", "\2\0\0\0\0\0\0\0{}", 10, FILE_DISPOSABLE, &(Error){0}));
     assert_fails(TOY("--weights=empty.safetensors"), 2, "unknown tensor 'w'");
+    assert_true(file_replace("cut.safetensors", "\x50\0\0\0\0\0\0\0{\"", 10, FILE_DISPOSABLE, &(Error){0}));
+    assert_fails(TOY("--weights=cut.safetensors"), 2, "cut short: 2 of 80 bytes of its header");
+    assert_true(file_replace("wrapped.safetensors", "\17\0\0\0\0\0\0\0{\"module.w\":{}}", 23, FILE_DISPOSABLE,
+                             &(Error){0}));
+    assert_fails(TOY("--weights=wrapped.safetensors"), 2, "but has 'module.w'; save it without the prefix");
+    test_write("model.pt", "PK\3\4 and more");
+    assert_fails(TOY("--weights=model.pt"), 2, "a zip archive, as torch.save");
     assert_fails(TUNE("check", "--space=stencil", "--weights=saved"), 2, "marks no input with :weight()");
 }
 
@@ -181,10 +190,37 @@ DEFINE_TEST(bench_reports_and_comparisons_see_the_stages) {
     assert_contains(TUNE("replay", TOY_JOURNAL, "--shape=dense(size=100)").out, "dense(size=100)");
 }
 
+DEFINE_TEST(a_t4_file_replays_one_problem_at_a_time) {
+    net_write("");
+    toy_result(TOY(NULL));
+    exported("t4", "toy.t4");
+    assert_contains(TUNE("replay", "toy.t4", "--shape=dense(size=100)").out, "3 of 3 configurations");
+    assert_contains(TUNE("replay", "toy.t4", "--shape=pool(size=10)").out, "2 of 2 configurations");
+    assert_contains(TUNE("replay", "toy.t4", "--shape=small").out, "1 of 1 configurations");
+    assert_fails(TUNE("replay", "toy.t4", "--shape=pool"), 2, " --shape pool(size=10) --precision fp32");
+}
+
+DEFINE_TEST(a_provisional_result_is_marked_and_yields_in_a_merge) {
+    net_write("");
+    toy_result(TOY("--out=finished"));
+    toy_result(TOY("--set=dense.v=1"));
+    assert_status(RUN("sed", "-i", "s/\"validated\": true,/& \"provisional\": true,/; s/\"date\": \"2/\"date\": \"3/",
+                      TOY_WINNERS),
+                  0);
+    Run export = TUNE("export", "--space=toy.lua", "--format=defines", "-o", "-");
+    assert_contains(export.out, ", provisional\n");
+    assert_contains(export.err, "did not finish; its best so far is exported. To finish, run: tune --space toy.lua");
+    assert_contains(TUNE("compare", "finished", "reports").out, "the new run did not finish");
+    assert_contains(TUNE("compare", "reports", "finished").out, "the old run did not finish");
+    assert_status(TUNE("merge", "finished", "--out=reports"), 0);
+    assert_json(toy_stored(), "winner.span_us", "12.4");
+}
+
 RUN_TESTS(TEST(bad_stages_and_calls_are_named_with_their_line),
           TEST(calls_are_bound_and_share_scratch_unless_they_may_overlap), TEST(weights_are_not_ramped),
           TEST(check_counts_and_compiles_stages_and_options_narrow_them),
           TEST(weights_that_are_missing_or_misshapen_are_named),
           TEST(other_weights_are_measured_anew_and_exports_do_not_need_them), TEST(exports_have_each_stages_winner),
           TEST(the_sanitizer_and_a_sharded_night_see_whole_networks),
-          TEST(bench_reports_and_comparisons_see_the_stages))
+          TEST(bench_reports_and_comparisons_see_the_stages), TEST(a_t4_file_replays_one_problem_at_a_time),
+          TEST(a_provisional_result_is_marked_and_yields_in_a_merge))

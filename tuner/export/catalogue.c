@@ -98,6 +98,9 @@ static bool add_choice(Catalogue *catalogue, const char *path, const cJSON *resu
                   objective_names[catalogue->request->objective], objective_names[objective_of(result)]);
     if (!json_flag(result, "validated"))
         warn_user("%s was tuned without a reference; it is exported, marked as unvalidated", where);
+    if (json_flag(result, "provisional"))
+        warn_user("the run that tuned %s did not finish; its best so far is exported. To finish, run: %s", where,
+                  catalogue_command(catalogue, choice));
     return true;
 }
 
@@ -177,6 +180,8 @@ static void describe_choice(const Choice *choice, Text *lines) {
         text_format(lines, "relative error %.2g", json_number(entry, "error", 0));
     else
         text_add(lines, "UNVALIDATED: the script had no reference");
+    if (json_flag(result, "provisional"))
+        text_add(lines, ", provisional");
     if (choice->loss > 0)
         text_format(lines, ", %.1f%% %s than the best", 100 * choice->loss, objective_worse(objective_of(result)));
     text_format(lines, "\n  plan %s, tuned %s by tune %s, NVRTC %s, driver %s", json_string(entry, "plan_key", ""),

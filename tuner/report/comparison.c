@@ -131,6 +131,10 @@ static void note_conditions(Pair *pair) {
     if (json_number(json_get(pair->after, "conditions"), "other_processes", 0) >
         json_number(json_get(pair->before, "conditions"), "other_processes", 0))
         text_add(&pair->changes, "other processes had the GPU open\n");
+    if (json_flag(pair->before, "provisional"))
+        text_add(&pair->changes, "the old run did not finish\n");
+    if (json_flag(pair->after, "provisional"))
+        text_add(&pair->changes, "the new run did not finish\n");
 }
 
 static void judge(Pair *pair, cJSON *line) {

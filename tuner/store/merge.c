@@ -116,10 +116,13 @@ static bool is_of_a_shard(const cJSON *result) {
 }
 
 /* Spans from different runs are not precise enough to unseat an incumbent, so the latest result for the whole space
- * stands until the next finals. Failing one, the best shard's does. */
+ * stands until the next finals. Failing one, the best shard's does. What a run stored on its way may be no more than
+ * a network's defaults, so it yields to what a run finished. */
 static bool is_preferred(const cJSON *result, const cJSON *other) {
     if (is_of_a_shard(result) != is_of_a_shard(other))
         return is_of_a_shard(other);
+    if (json_flag(result, "provisional") != json_flag(other, "provisional"))
+        return json_flag(other, "provisional");
     int newer = strcmp(json_string(json_get(result, "provenance"), "date", ""),
                        json_string(json_get(other, "provenance"), "date", ""));
     double lead = objective_entry_cost(objective_of(other), json_get(other, "winner")) -

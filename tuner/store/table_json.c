@@ -8,6 +8,7 @@
 #include "store/table_reader.h"
 
 enum { KIND_T4, KIND_CACHE };
+enum { LISTED_BYTES = 2000 };
 static const char *const members[] = {"results", "cache"};
 
 /* Old versions of Kernel Tuner give a failure the time 1e20. */
@@ -18,6 +19,7 @@ typedef struct {
     JsonEntries entries;
     Arena arena; /* of one entry */
     const char *other_objective;
+    Text passed_over; /* the options that would choose each problem, and a semicolon */
     size_t excluded_count;
     bool unit_is_assumed, is_unvalidated;
 } Reading;
@@ -120,12 +122,18 @@ static bool read_t4_time(Reading *reading, const cJSON *result, double *time_ms,
 static bool is_chosen(Reading *reading, const cJSON *origin) {
     Table *table = reading->builder->table;
     TableChoice choice = reading->builder->choice;
-    const char *shape = json_string(origin, "shape", ""), *precision = json_string(origin, "precision", "");
+    const char *stage = json_string(origin, "stage", "main"), *precision = json_string(origin, "precision", "");
+    /* As in a journal, a stage's problem goes by its own name. */
+    const char *shape = text_equal(stage, "main") ? json_string(origin, "shape", "") : stage;
     const char *problem =
         arena_format(&reading->arena, "shape %s, precision %s, %s", shape, precision, json_string(origin, "gpu", ""));
     if (!table->problem && (!choice.shape || text_equal(choice.shape, shape)) &&
         (!choice.precision || text_equal(choice.precision, precision)))
         table->problem = arena_string(&table->arena, problem);
+    const char *options = arena_format(&reading->arena, "--shape %s --precision %s;", shape, precision);
+    if (!table->problem && reading->passed_over.length < LISTED_BYTES &&
+        !strstr(text_string(&reading->passed_over), options))
+        text_format(&reading->passed_over, " %s", options);
     return table->problem && text_equal(table->problem, problem);
 }
 
@@ -207,8 +215,12 @@ static bool read_json(TableBuilder *builder, const Text *content, Error *error) 
         done = error_set(error, STATUS_BAD_INPUT, "it has schema_version %s; this program reads version 1", version);
     for (size_t i = 0; done && i < reading.entries.count; i++)
         done = read_entry(&reading, i, content->data, error);
+    if (done && !builder->table->problem && reading.passed_over.length)
+        done = error_set(error, STATUS_BAD_INPUT, "no trials of that shape and precision; it has%.*s",
+                         (int)reading.passed_over.length - 1, reading.passed_over.data);
     if (done)
         warn_of_losses(&reading);
+    text_free(&reading.passed_over);
     json_entries_free(&reading.entries);
     return done;
 }

@@ -1,4 +1,4 @@
-"""Usage: check_module.py MOCK_LIBCUDA FOLDER. Tests probe.py and gemm_gelu.py, which are exported to FOLDER, with CPU
+"""Usage: check_module.py MOCK_LIBCUDA FOLDER. Tests the modules that are exported to FOLDER, with CPU
 tensors standing in for a GPU's. The C launcher FOLDER/drive says what the driver should be asked."""
 
 import ctypes
@@ -14,10 +14,12 @@ import torch
 
 MOCK, FOLDER = sys.argv[1:]
 sys.path.insert(0, FOLDER)
+import densenet201  # noqa: E402
 import gemm_gelu  # noqa: E402
+import lenet5  # noqa: E402
 import probe  # noqa: E402
 
-for module in (probe, gemm_gelu):
+for module in (probe, gemm_gelu, lenet5, densenet201):
     module._driver = lambda: ctypes.CDLL(MOCK)
     module._place = lambda _: (0, 1)
     module._DEVICE_TYPE = "cpu"
@@ -92,6 +94,26 @@ class ModelNew(unittest.TestCase):
         state = {name.replace("linear", "gemm"): value + 1 for name, value in self.model.state_dict().items()}
         self.model.load_state_dict(state)
         self.assertTrue(torch.equal(self.model.linear.bias, state["gemm.bias"]))
+
+
+class Networks(unittest.TestCase):
+    def test_take_the_original_arguments_and_launch(self):
+        for module, arguments, x in (
+            (lenet5, {"num_classes": 10}, torch.randn(1, 1, 32, 32)),
+            (densenet201, {"growth_rate": 32, "num_classes": 10}, torch.randn(10, 3, 224, 224)),
+        ):
+            model = module.ModelNew(**arguments, precision="tf32").eval()
+            model.load_state_dict(module.Model(*arguments.values()).state_dict())
+            self.assertCountEqual(model.bind(x)[0], module.INPUTS)
+            with torch.no_grad():
+                self.assertIn("<<<", driver_calls(lambda: model(x))[-1])  # noqa: B023
+
+    def test_densenet_falls_back_for_gradients_and_another_growth_rate(self):
+        x = torch.randn(1, 3, 224, 224)
+        with self.assertWarnsRegex(UserWarning, "gradients"):
+            self.assertTrue(densenet201.ModelNew(32, 10).eval()(x).requires_grad)
+        with torch.no_grad(), self.assertWarnsRegex(UserWarning, "settings"):
+            self.assertEqual(densenet201.ModelNew(2, 7).eval()(x).shape, (1, 7))
 
 
 unittest.main(argv=sys.argv[:1])

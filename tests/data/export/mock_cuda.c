@@ -139,7 +139,7 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuui
                                 const cuuint64_t *dims, const cuuint64_t *strides, const cuuint32_t *box,
                                 const cuuint32_t *steps, CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
                                 CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
-    if ((uintptr_t)map % 64 || rank != 2 || interleave || fill)
+    if ((uintptr_t)map % 64 || rank < 2 || rank > 5 || interleave || fill)
         return CUDA_ERROR_INVALID_VALUE;
     snprintf((char *)map, sizeof *map, "map(%s %p %lux%lu by %lu box %ux%u by %ux%u%s%s)",
              type == CU_TENSOR_MAP_DATA_TYPE_TFLOAT32  ? "tf32"

@@ -35,7 +35,8 @@ function gpuCards(gpu, results, select) {
     const { winner } = result, share = winner?.floor_us / winner?.span_us, ratio = speedUp(result);
     return Object.assign([
       html("a", { href: `#${result.number}` }, nameOf(result)),
-      winner ? [winner.family, !result.validated && html("b", { class: "bad" }, " unvalidated")]
+      winner ? [winner.family, !result.validated && html("b", { class: "bad" }, " unvalidated"),
+        result.provisional && html("b", {}, " provisional")]
         : html("b", { class: "bad" }, "no winner"),
       span(winner?.span_us), span(result.baseline?.span_us),
       html("b", { class: ratio >= 1 ? "good" : ratio < 1 && "bad" }, times(ratio)),
@@ -43,10 +44,12 @@ function gpuCards(gpu, results, select) {
     ], { attributes: { "data-result": result.number, click: () => select(result) } });
   });
   const placed = results.filter(isOnRoofline);
+  const absent = new Set(results.filter(({ winner }) => winner?.flops > 0 && !winner.bytes).map(({ task }) => task));
   return html("div", { class: placed.length > 0 && "pair wide-left" },
     card(gpu, table(["task", "family", "span>", "baseline>", "speed-up>", "floor>", "of the roofline>"], rows)),
     placed.length > 0 && card("Roofline", rooflineChart(placed, select),
-      note("Each winner's least traffic and arithmetic, as its script states them, against the GPU's peak rates.")));
+      note("Each winner's least traffic and arithmetic, as its script states them, against the GPU's peak rates.",
+        absent.size > 0 && ` No traffic is stated for ${[...absent].join(", ")}.`)));
 }
 
 // A row leads to the search of its problem, where the journal has it.

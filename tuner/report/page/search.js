@@ -17,7 +17,8 @@ function finalistsCards(result) {
   return [card("Finalists",
     table(["", "family", "span>", "spread>", "occupancy>", "registers>", "spills>", "shared>", "configuration"], rows),
     note(`${describeConfig(result.sizes)}. Timed at ${provenance.date} with driver ${provenance.driver} and NVRTC `,
-      provenance.nvrtc, provenance.shard && ", against the variants of one shard only", ".")),
+      provenance.nvrtc, provenance.shard && ", against the variants of one shard only",
+      result.provisional && ", briefly, by a run that did not finish", ".")),
   energyCard(all, baseline), countersCard(all)];
 }
 
@@ -55,7 +56,8 @@ function courseCards(result, trials) {
   const { analysis } = result, families = trials.families.map((family) => family.name);
   return html("div", { class: "pair" },
     card("Best so far", progressChart(result, trials), legend(families),
-      note(`${count(analysis.trials)} trials in ${duration(analysis.searched_s)}; the best was trial `,
+      note(count(analysis.trials), analysis.trials === 1 ? " trial" : " trials", result.network && " of whole plans",
+        ` in ${duration(analysis.searched_s)}; the best was trial `,
         count(analysis.progress.at(-1).trial), ".")),
     card("Spread of the space", spreadChart(result, trials), legend(families),
       note(`${count(analysis.near_best)} of ${count(analysis.valid)} valid trials are within 5% of the best. `,

@@ -107,6 +107,20 @@ local function by_problem(choices)
   return chosen
 end
 
+-- The fault may be the stage's or the caller's sizes', so an error names both.
+---@param call Step
+---@param context table
+---@return Instance
+local function instantiate(call, context)
+  local opened, stage = pcall(check.blaming, call.stage.tensors, problems.instantiate, call.stage, call.sizes,
+                              context.precision, context.device)
+  if opened then
+    return stage
+  end
+  local names_line = type(stage) == "string" and stage:find("^[^\n]-:%d+: ")
+  error(names_line and ("%s (in the call '%s' of %s)"):format(stage, call.label, problem_name(call)) or stage, 0)
+end
+
 -- Without `choices` calls expand to no steps, which leaves the plan's outline.
 ---@param instance Instance
 ---@param choices Choice[]?
@@ -115,9 +129,8 @@ end
 function calls.expander(instance, choices, any_values)
   local chosen, planned = choices and by_problem(choices), {}
   return function(call)
-    local name, context = problem_name(call), instance.context
-    local stage = instance.stages[name] or
-      problems.instantiate(call.stage, call.sizes, context.precision, context.device)
+    local name = problem_name(call)
+    local stage = instance.stages[name] or instantiate(call, instance.context)
     instance.stages[name] = stage
     if chosen and not planned[name] then
       planned[name] = chosen[name] and calls.plan_stored(stage, chosen[name], any_values) or

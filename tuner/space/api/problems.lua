@@ -189,7 +189,15 @@ local function sets_with_weights(instance, weights)
   if not next(files) then
     check.fail("--weights has nothing to fill: %s marks no input with :weight()", instance.task.name)
   end
-  return input_sets.encode(instance.task, instance.tensors, instance.context, files)
+  local encoded, sets = pcall(input_sets.encode, instance.task, instance.tensors, instance.context, files)
+  if not encoded and tostring(sets):find("its shape is", 1, true) then
+    local sizes = {}
+    for i, dimension in ipairs(instance.task.dimensions) do
+      sizes[i] = ("%s=%d"):format(dimension, instance.context.shape[dimension])
+    end
+    check.fail("%s as at --shape %s", sets, table.concat(sizes, ","))
+  end
+  return encoded and sets or error(sets, 0)
 end
 
 ---@param instance Instance

@@ -61,21 +61,39 @@ local safetensors_headers = {}
 ---@param path string
 ---@return { entries: table, data_offset: integer }
 local function safetensors_header(path)
-  local start = native.read_bytes(path, 0, 9)
+  local start, file_bytes = native.read_bytes(path, 0, 9)
   local length = #start == 9 and start:sub(9) == "{" and string.unpack("<i8", start)
-  if not length or length < 2 or length > MAX_HEADER_BYTES then
+  if start:sub(1, 4) == "PK\3\4" then
+    check.fail("it is not a safetensors file but a zip archive, as torch.save and numpy.savez write; save the " ..
+               "tensors with safetensors, or each with numpy.save")
+  elseif not length or length < 2 or length > MAX_HEADER_BYTES then
     check.fail("it is not a safetensors file")
+  elseif 8 + length > file_bytes then
+    check.fail("it is cut short: %d of %d bytes of its header are there", file_bytes - 8, length)
   end
   local entries = native.parse_json(native.read_bytes(path, 8, length))
   entries.__metadata__ = nil
   return { entries = entries, data_offset = 8 + length }
 end
 
+-- A wrapped model's checkpoint has every name after a prefix, such as "module.".
+---@param name string
+---@param entries table
+---@return any never
+local function fail_missing(name, entries)
+  for _, stored in ipairs(check.sorted_keys(entries)) do
+    if stored:sub(-#name - 1) == "." .. name then
+      check.fail("the file has no tensor of that name, but has '%s'; save it without the prefix", stored)
+    end
+  end
+  return check.unknown(name, entries, "tensor")
+end
+
 function readers.safetensors(file, tensor)
   local header = safetensors_headers[file.path] or safetensors_header(file.path)
   safetensors_headers[file.path] = header
   local name = file.name or tensor.name
-  local entry = check.type(header.entries[name] or check.unknown(name, header.entries, "tensor"), "table", "its entry")
+  local entry = check.type(header.entries[name] or fail_missing(name, header.entries), "table", "its entry")
   local element_type = entry.dtype == "BOOL" and "u8" or tostring(entry.dtype):lower()
   local range, bytes = check.list(entry.data_offsets, "data_offsets"), 1.0
   for _, size in ipairs(check.list(entry.shape, "its shape")) do
