@@ -125,8 +125,8 @@ DEFINE_TEST(weights_that_are_missing_or_misshapen_are_named) {
     assert_fails(TOY("--weights=empty.safetensors"), 2, "unknown tensor 'w'");
     assert_true(file_replace("cut.safetensors", "\x50\0\0\0\0\0\0\0{\"", 10, FILE_DISPOSABLE, &(Error){0}));
     assert_fails(TOY("--weights=cut.safetensors"), 2, "cut short: 2 of 80 bytes of its header");
-    assert_true(file_replace("wrapped.safetensors", "\17\0\0\0\0\0\0\0{\"module.w\":{}}", 23, FILE_DISPOSABLE,
-                             &(Error){0}));
+    assert_true(
+        file_replace("wrapped.safetensors", "\17\0\0\0\0\0\0\0{\"module.w\":{}}", 23, FILE_DISPOSABLE, &(Error){0}));
     assert_fails(TOY("--weights=wrapped.safetensors"), 2, "but has 'module.w'; save it without the prefix");
     test_write("model.pt", "PK\3\4 and more");
     assert_fails(TOY("--weights=model.pt"), 2, "a zip archive, as torch.save");

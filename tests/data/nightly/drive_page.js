@@ -31,6 +31,8 @@ try {
     expect(`a card for ${title}`, named("h3", title));
   expect("the regression", named("td", "regression"));
   expect("stages in order", named("section", "Stages of").textContent.match(/dense1.*1.67×.*pool2.*add up to 12.40 µs/));
+  expect("an unfinished run", named("td", "staged provisional"));
+  expect("what the roofline lacks", named(".note", "No traffic is stated for toy."));
   expect("all trials", named(".controls", "1 to 25 of 100,000"));
   expect("the fastest first", column(1)[0] === "5.00 µs");
   expect("a small document", all("*").length < 3000);
