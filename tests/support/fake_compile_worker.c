@@ -4,7 +4,8 @@
  *   error    it fails with a log        slow    it lasts for as long as the file SLOW_MARK exists
  *   crash    the compiler dies          unlucky it is killed, as from outside, if there is no file UNLUCKY_MARK yet
  *
- * FAKE_NVRTC is the version to report. FAKE_LOG gets a line for each compile: "compile pid=PROCESS SOURCE". */
+ * FAKE_NVRTC is the version to report. FAKE_LOG gets a line for each compile: "compile pid=PROCESS SOURCE". With
+ * FAKE_COMPILE_MS=500 a compile takes from half to one and a half times that, by the unit's hash. */
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -54,6 +55,10 @@ static void compile(const cJSON *request, Arena *arena, cJSON *reply) {
         fprintf(log, "compile pid=%d %s\n", (int)getpid(), unit.source.name);
         fclose(log);
     }
+    const char *usual_ms = getenv("FAKE_COMPILE_MS");
+    if (usual_ms)
+        usleep(
+            (useconds_t)(strtod(usual_ms, NULL) * (double)(500 + json_digest(json_get(request, "unit")).low % 1000)));
     while (is_fated(&unit, "FATE=slow") && file_exists(SLOW_MARK))
         usleep(2000);
     if (is_fated(&unit, "FATE=crash")) {

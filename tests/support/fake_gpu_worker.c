@@ -10,6 +10,7 @@
  *   FAKE_NOISE=0.02             the relative deviation of a sample; samples are taken by the real stopping rules
  *   FAKE_SEED=7                 of that noise
  *   FAKE_MEASURE_MS=20          how long each measurement, and each finalist, takes
+ *   FAKE_FINALIST_MS=300        how long each finalist takes instead
  *   FAKE_LOG=FILE               gets a line for each start, request and hang: "EVENT gpu=INDEX pid=PROCESS span=NS"
  *   FAKE_TROUBLE=WHAT,EVENT,N   the device's own trouble, at an EVENT (a start, or a request) after a worker has seen N
  *                               (default 0) of them: silence, memory, death, garbage or zero
@@ -165,7 +166,8 @@ static cJSON *examine(const Pretence *pretence, size_t entry, bool in_finals, St
          dies = act == ACT_FAULT || (act == ACT_FAULT_IN_FINALS && in_finals);
     /* The others stay clear of the kernel deadline, which tests can then make as short as they like. */
     enter(hangs || dies ? PHASE_CANDIDATE : PHASE_SUPPORT, entry);
-    usleep((useconds_t)(1000 * numeric_setting("FAKE_MEASURE_MS", "0")));
+    const char *measure_ms = setting("FAKE_MEASURE_MS", "0");
+    usleep((useconds_t)(1000 * numeric_setting(in_finals ? "FAKE_FINALIST_MS" : "FAKE_MEASURE_MS", measure_ms)));
     if (hangs) {
         note_event("hanging", pretence->span_ns);
         sleep(HANG_S);

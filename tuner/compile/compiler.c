@@ -3,12 +3,12 @@
 #include <math.h>
 #include <sched.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/child.h"
 #include "base/clock.h"
 #include "base/install.h"
 #include "compile/cache.h"
+#include "compile/compiler_state.h"
 
 static const double DEFAULT_TIMEOUT_S = 120;
 /* Far slower than the rest: ten times the usual for that source, once the usual is known, but never a wait that a
@@ -19,46 +19,6 @@ enum { SLOW_AFTER_COMPILES = 8 };
 static const double START_TIMEOUT_S = 60;
 /* NVRTC's memory grows with use; a new worker costs 50 ms. */
 enum { COMPILES_PER_WORKER = 200 };
-
-typedef struct {
-    Compiled public; /* first, so that a Compiled is its Job */
-    Digest key, source_key;
-    Source source;
-    cJSON *request;
-    size_t holders;
-    bool essential, running, was_killed;
-    Arena arena;
-} Job;
-
-typedef struct {
-    Child child;
-    Job *job;
-    bool greeted;
-    double started_s;
-    size_t served;
-} Worker;
-
-typedef struct {
-    size_t count;
-    double log_sum; /* of compile times, for their geometric mean */
-} Pace;
-
-struct Compiler {
-    CompilerSettings settings;
-    Arena arena;
-    const char *program, *version, *cache;
-    Worker *workers;
-    Job **jobs; /* oldest first */
-    size_t job_count, job_capacity;
-    /* Failures are not cached on disk, since the journal has them, but one run does not repeat them. */
-    Compiled *failures;
-    size_t failure_count, failure_capacity;
-    DigestMap failure_of;
-    Pace *paces;
-    size_t pace_count, pace_capacity;
-    DigestMap pace_of;
-    CompilerTotals totals;
-};
 
 size_t compiler_default_jobs(void) {
     cpu_set_t cores;
@@ -107,19 +67,13 @@ Compiler *compiler_create(CompilerSettings settings, Error *error) {
     return NULL;
 }
 
-static void free_job(Job *job) {
-    cJSON_Delete(job->request);
-    arena_free(&job->arena);
-    free(job);
-}
-
 void compiler_free(Compiler *compiler) {
     if (!compiler)
         return;
     for (size_t i = 0; i < compiler->settings.jobs; i++)
         child_stop(&compiler->workers[i].child, NULL);
     for (size_t i = 0; i < compiler->job_count; i++)
-        free_job(compiler->jobs[i]);
+        queue_free_job(compiler->jobs[i]);
     if (compiler->totals.compiled)
         cache_trim(compiler->cache, CACHE_LIMIT_BYTES);
     free(compiler->jobs);
@@ -141,66 +95,6 @@ size_t compiler_jobs(const Compiler *compiler) {
 
 CompilerTotals compiler_totals(const Compiler *compiler) {
     return compiler->totals;
-}
-
-static bool load_binary(Job *job, Error *error) {
-    job->public.finished = binary_read(job->public.path, false, &job->arena, &job->public.binary, error);
-    return job->public.finished;
-}
-
-const Compiled *compiler_request(Compiler *compiler, const Unit *unit, const Device *device, bool essential) {
-    cJSON *request = cJSON_CreateObject();
-    json_set(request, "unit", unit_encode(unit));
-    json_set_string(request, "target", device_target(device).text);
-    Digest key = cache_key(request, compiler->version);
-    for (size_t i = 0; i < compiler->job_count; i++) {
-        Job *job = compiler->jobs[i];
-        if (digest_equal(job->key, key)) {
-            cJSON_Delete(request);
-            job->holders++;
-            job->essential |= essential;
-            return &job->public;
-        }
-    }
-    Job *job = memory_new(1, sizeof *job);
-    *job = (Job){.key = key, .source = unit->source, .request = request, .holders = 1, .essential = essential};
-    job->source_key = digest_add(unit->source.digest, unit->kernel_count ? unit->kernels[0] : "");
-    job->public = (Compiled){.detail = "", .path = cache_path(&job->arena, compiler->cache, key)};
-    json_set_string(request, "path", job->public.path);
-    ARRAY_PUSH(compiler->jobs, compiler->job_count, compiler->job_capacity, job);
-    size_t failure = 0;
-    Error ignored;
-    if (digest_map_get(&compiler->failure_of, key, &failure)) {
-        job->public = compiler->failures[failure];
-    } else if (load_binary(job, &ignored)) {
-        cache_touch(job->public.path);
-        compiler->totals.from_cache++;
-    }
-    return &job->public;
-}
-
-void compiler_release(Compiler *compiler, const Compiled *compiled) {
-    size_t at = 0;
-    while (&compiler->jobs[at]->public != compiled)
-        at++;
-    Job *job = compiler->jobs[at];
-    if (--job->holders)
-        return;
-    for (size_t i = 0; i < compiler->settings.jobs; i++) {
-        if (compiler->workers[i].job == job) {
-            child_stop(&compiler->workers[i].child, NULL);
-            compiler->workers[i].job = NULL;
-        }
-    }
-    memmove(&compiler->jobs[at], &compiler->jobs[at + 1], (--compiler->job_count - at) * sizeof(Job *));
-    free_job(job);
-}
-
-size_t compiler_backlog(const Compiler *compiler) {
-    size_t backlog = 0;
-    for (size_t i = 0; i < compiler->job_count; i++)
-        backlog += !compiler->jobs[i]->public.finished;
-    return backlog;
 }
 
 static Pace *pace_of(Compiler *compiler, const Job *job) {
@@ -261,7 +155,7 @@ static bool take_reply(Compiler *compiler, Worker *worker, const cJSON *reply, E
     Pace *pace = pace_of(compiler, job);
     pace->count++;
     pace->log_sum += log(fmax(job->public.compile_s, 1e-3));
-    return load_binary(job, error);
+    return queue_load_binary(job, error);
 }
 
 static bool attend_worker(Compiler *compiler, Worker *worker, Error *error) {
@@ -303,16 +197,6 @@ static bool attend_worker(Compiler *compiler, Worker *worker, Error *error) {
     return true;
 }
 
-static Job *next_job(const Compiler *compiler) {
-    Job *next = NULL;
-    for (size_t i = 0; i < compiler->job_count; i++) {
-        Job *job = compiler->jobs[i];
-        if (!job->public.finished && !job->running && (!next || (job->essential && !next->essential)))
-            next = job;
-    }
-    return next;
-}
-
 static void send_job(Worker *worker, Job *job) {
     cJSON *files = json_set(job->request, "files", cJSON_CreateArray());
     for (size_t i = 0; i < job->source.file_count; i++) {
@@ -332,12 +216,12 @@ bool compiler_advance(Compiler *compiler, Error *error) {
         Worker *worker = &compiler->workers[i];
         if (!attend_worker(compiler, worker, error))
             return false;
-        Job *job = worker->child.process && worker->greeted && !worker->job ? next_job(compiler) : NULL;
+        Job *job = worker->child.process && worker->greeted && !worker->job ? queue_next_job(compiler) : NULL;
         if (job)
             send_job(worker, job);
         claimed += worker->child.process && (worker->job || !worker->greeted);
     }
-    size_t backlog = compiler_backlog(compiler);
+    size_t backlog = compiler_backlog(compiler) + queue_spare_work(compiler);
     for (size_t i = 0; i < compiler->settings.jobs && claimed < backlog; i++) {
         if (compiler->workers[i].child.process)
             continue;

@@ -48,7 +48,11 @@ CompilerTotals compiler_totals(const Compiler *compiler);
 const Compiled *compiler_request(Compiler *compiler, const Unit *unit, const Device *device, bool essential);
 /* A compile that nobody wants any more is abandoned. */
 void compiler_release(Compiler *compiler, const Compiled *compiled);
-/* Queued or under way. */
+/* Has a unit compiled that is likely to be requested, on a core that no request needs and never on the last one. */
+void compiler_anticipate(Compiler *compiler, const Unit *unit, const Device *device, bool essential);
+/* Abandons what was anticipated and has not been requested. */
+void compiler_forget_anticipated(Compiler *compiler);
+/* Queued or under way. What is only anticipated counts once it is under way. */
 size_t compiler_backlog(const Compiler *compiler);
 
 /* Takes replies, enforces deadlines and hands out work, without waiting. Fails only when the environment does. */

@@ -240,6 +240,13 @@ static bool decide(Assembly *assembly, Config *leaders, Error *error) {
     return healthy;
 }
 
+static Digest digest_picks(const Layout *layout, Config **picks, size_t count) {
+    Digest digest = {0};
+    for (size_t i = 0; i < count * layout->part_count; i++)
+        digest = digest_join(digest, config_digest(&picks[i / layout->part_count][i % layout->part_count]));
+    return digest;
+}
+
 bool assembly_in_place(Layouts *layouts, Layout *layout, size_t depth, Error *error) {
     Assembly assembly = {.layouts = layouts, .layout = layout, .fastest_ns = INFINITY};
     assembly.times = arena_new(&assembly.arena, layout->part_count, sizeof *assembly.times);
@@ -250,8 +257,14 @@ bool assembly_in_place(Layouts *layouts, Layout *layout, size_t depth, Error *er
     bool works = has_accepted(layouts, layout);
     for (size_t rank = 0; rank < depth; rank++)
         add_picks(layout, picks, &count, picks_of_rank(layout, rank, works ? WITHIN_REACH : INFINITY, &assembly.arena));
+    Digest compared = digest_picks(layout, picks, count);
     if (works)
         add_picks(layout, picks, &count, layout->accepted);
+    if (works && (count == 1 || digest_equal(compared, layout->compared))) {
+        arena_free(&assembly.arena);
+        return true;
+    }
+    layout->compared = compared;
     bool healthy = itemise(&assembly, picks, count, trials, error);
     const Config *sound = assembly.fastest;
     for (size_t i = 0; i < count && healthy && sound; i++)

@@ -8,7 +8,7 @@
 
 /* Gives each of these complete layouts a trial with its parts' best, unless the one that it has is better. */
 bool assembly_of_leaders(Layouts *layouts, Layout **list, size_t count, Error *error);
-/* Tries `depth` variants of each part of a complete layout in place. */
+/* Tries `depth` variants of each part of a complete layout in place, unless those are the ones that it tried last. */
 bool assembly_in_place(Layouts *layouts, Layout *layout, size_t depth, Error *error);
 
 #endif

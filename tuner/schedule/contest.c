@@ -54,8 +54,11 @@ void contest_free(Contest *contest) {
     }
     free(contest->contestants);
     cJSON_Delete(contest->conditions);
-    *contest = (Contest){
-        .venue = contest->venue, .ledger = contest->ledger, .hurried = contest->hurried, .sanitize = contest->sanitize};
+    *contest = (Contest){.venue = contest->venue,
+                         .ledger = contest->ledger,
+                         .hurried = contest->hurried,
+                         .sanitize = contest->sanitize,
+                         .provisional = contest->provisional};
 }
 
 bool contestant_is_timed(const Contestant *contestant) {
@@ -197,7 +200,7 @@ bool contest_run(Contest *contest, Error *error) {
     for (size_t i = 0; healthy && i < contest->count; i++)
         if (contest->contestants[i]->twin)
             contest->contestants[i]->build.trial = contest->contestants[i]->twin->build.trial;
-    if (healthy && !contest->rehearsal) {
+    if (healthy && !contest->rehearsal && !contest->provisional) {
         warn_of_conditions(contest);
         warn_of_baselines(contest);
     }

@@ -36,8 +36,9 @@ typedef struct {
     const Ledger *ledger; /* of earlier verdicts; may be NULL */
     bool hurried;         /* few samples and no baselines, for an interrupted run */
     bool sanitize;
-    bool rehearsal; /* its figures are not reported, so it has no baselines and no warnings */
-    bool itemised;  /* a rehearsal that times each step, always by span, and draws no fresh inputs */
+    bool rehearsal;   /* its figures are not reported, so it has no baselines and no warnings */
+    bool itemised;    /* a rehearsal that times each step, always by span, and draws no fresh inputs */
+    bool provisional; /* the finals will follow, and warn of the conditions then */
     Contestant **contestants;
     size_t count, capacity;
     int64_t seed; /* of the fresh inputs */

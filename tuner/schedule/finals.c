@@ -301,12 +301,15 @@ cJSON *finals_run(Venue *venue, Ledger *ledger, const FinalsSettings *settings, 
     if (lock < 0)
         return NULL;
     const Ledger *const own[] = {ledger};
-    Finals finals = {
-        .settings = settings,
-        .ledger = ledger,
-        .ledgers = settings->stages ? settings->stages->ledgers : own,
-        .ledger_count = settings->stages ? settings->stages->ledger_count : 1,
-        .contest = {.venue = venue, .ledger = ledger, .hurried = settings->hurried, .sanitize = settings->sanitize}};
+    Finals finals = {.settings = settings,
+                     .ledger = ledger,
+                     .ledgers = settings->stages ? settings->stages->ledgers : own,
+                     .ledger_count = settings->stages ? settings->stages->ledger_count : 1,
+                     .contest = {.venue = venue,
+                                 .ledger = ledger,
+                                 .hurried = settings->hurried,
+                                 .sanitize = settings->sanitize,
+                                 .provisional = settings->provisional}};
     cJSON *winners =
         winners_read_or_new(settings->winners_path, venue->instance->space->name, venue->instance->device.name, error);
     cJSON *result = winners ? settle(&finals, winners, error) : NULL;

@@ -37,7 +37,7 @@ static void clear_part(Part *part) {
     ledger_free(part->ledger);
     digest_map_free(&part->proposed);
     part->search = NULL;
-    part->variant_count = part->since_gain = 0;
+    part->variant_count = part->since_gain = part->deferred_count = 0;
     part->exhausted = false;
 }
 
@@ -182,6 +182,7 @@ void layouts_free(Layouts *layouts) {
         digest_map_free(&part->proposed);
         free(part->variants);
         free(part->wishes);
+        free(part->deferred);
     }
     for (size_t i = 0; i < layouts->count; i++) {
         build_release(&layouts->list[i]->outline);

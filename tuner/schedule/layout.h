@@ -13,6 +13,7 @@ typedef struct Layout {
     size_t *call_counts, *part_of_call;
     size_t part_count;
     Config *accepted; /* for each part, what the layout's latest trial ran */
+    Digest compared;  /* of the variants that were last timed in place */
     bool broken;      /* its own launches fail, so it can give its parts no inputs */
 } Layout;
 

@@ -14,6 +14,11 @@
 static const double ROUND_ENDS[] = {0.1, 0.3, 0.6, 1};
 /* How many layouts are assembled after a round, and how many variants of each part; the last round has more. */
 enum { CONTENDERS = 4, DEPTH = 4, LAST_DEPTH = 8 };
+/* A round with fewer trials than this for each core is joined to the next. */
+enum { ROUND_TRIALS_A_JOB = 2 };
+/* An assembly between rounds is left out if it would take longer than this part of the search before it, unless it is
+ * brief. Until one has been timed, it is taken to last as long as a few checkpoints. */
+static const double ASSEMBLY_PART = 0.15, BRIEF_ASSEMBLY_S = 0.5, CHECKPOINTS_AN_ASSEMBLY = 4;
 /* Kept back from --time for the last assembly and the finals, beyond what every task keeps: this much for each launch
  * of the reference, since baselines choose an algorithm for each call, and at most this part of the time. */
 static const double RESERVE_A_STEP_S = 0.15, RESERVE_PART = 0.2;
@@ -37,6 +42,7 @@ void network_free(Network *network) {
     if (!network)
         return;
     tour_free(&network->tour);
+    compiler_forget_anticipated(network->setup.venue->rig->compiler);
     capture_close(&network->layouts);
     layouts_free(&network->layouts);
     cJSON_Delete(network->untuned);
@@ -107,14 +113,46 @@ static bool assemble(Network *network, size_t depth, Error *error) {
     return healthy && (done || !count || assembly_of_leaders(&network->layouts, contenders, 1, error));
 }
 
-/* Scouts have the first half of a round. */
+static bool can_afford_assembly(const Network *network, double allowed_s) {
+    return network->assembly_s <= fmax(allowed_s, BRIEF_ASSEMBLY_S) || ledger_best_cost(network->setup.ledger) <= 0;
+}
+
+static bool assemble_between_rounds(Network *network, Error *error) {
+    double start_s = clock_now_s();
+    if (is_assembled(network) || !can_afford_assembly(network, ASSEMBLY_PART * (start_s - network->assembled_at_s)))
+        return true;
+    bool healthy =
+        assemble(network, DEPTH, error) &&
+        (ledger_best_cost(network->setup.ledger) == network->checkpoint_cost || network_checkpoint(network, error));
+    network->assembled_at_s = clock_now_s();
+    /* One that found little to compare says little of the next. */
+    network->assembly_s = fmax(network->assembled_at_s - start_s, network->assembly_s / 2);
+    return healthy;
+}
+
+static bool store_first(Network *network, Error *error) {
+    double start_s = clock_now_s();
+    bool stored = network_checkpoint(network, error);
+    network->assembly_s = CHECKPOINTS_AN_ASSEMBLY * (clock_now_s() - start_s);
+    return stored;
+}
+
+static bool has_followers(const Parts *parts) {
+    for (size_t i = 1; i < parts->count; i++)
+        if (parts->list[i]->scout != parts->list[i])
+            return true;
+    return false;
+}
+
+/* Scouts have the first half of a round. Their followers need what they find, so that half is measured to its end. */
 static bool run_round(Network *network, size_t limit, double until_s, Error *error) {
     size_t trials = network_trials(network, NULL);
     size_t half = limit == SIZE_MAX || limit < trials ? limit : trials + (limit - trials + 1) / 2;
     double half_s = (clock_now_s() + until_s) / 2;
     for (int phase = 0; phase < 2; phase++) {
         network->allotment.scouting = phase == 0;
-        if (!network_explore(network, phase ? limit : half, phase ? until_s : half_s, error) ||
+        size_t ceiling = !phase && has_followers(&network->layouts.parts) ? half : network->budget;
+        if (!network_explore(network, phase ? limit : half, ceiling, phase ? until_s : half_s, error) ||
             !network_open_layouts(network, error))
             return false;
     }
@@ -129,17 +167,18 @@ static bool is_finished(const Network *network) {
 }
 
 static bool run_rounds(Network *network, size_t usual_budget, Error *error) {
-    double start_s = clock_now_s();
+    double start_s = network->assembled_at_s = clock_now_s();
+    size_t least_trials = ROUND_TRIALS_A_JOB * compiler_jobs(network->setup.venue->rig->compiler);
     bool is_open_ended = network->budget == SIZE_MAX && isinf(network->deadline_s);
     double budget = (double)(is_open_ended ? usual_budget : network->budget);
     for (size_t round = 0; !is_finished(network); round++) {
         size_t listed = round < COUNT_OF(ROUND_ENDS) ? round : COUNT_OF(ROUND_ENDS) - 1;
         double end = ldexp(ROUND_ENDS[listed], is_open_ended ? (int)(round - listed) : 0);
         size_t limit = network->budget == SIZE_MAX && !is_open_ended ? SIZE_MAX : (size_t)ceil(end * budget);
-        if (!run_round(network, limit, start_s + end * (network->deadline_s - start_s), error))
-            return false;
-        if (!is_finished(network) && !is_assembled(network) &&
-            !(assemble(network, DEPTH, error) && network_checkpoint(network, error)))
+        if (limit < network->budget && limit < network_trials(network, NULL) + least_trials)
+            continue;
+        if (!run_round(network, limit, start_s + end * (network->deadline_s - start_s), error) ||
+            (!is_finished(network) && !assemble_between_rounds(network, error)))
             return false;
     }
     return true;
@@ -156,10 +195,12 @@ bool network_search(Network *network, const PipelineSettings *settings, Pipeline
     if (network->setup.tuning->budget_is_default)
         network->budget = usual_budget;
     bool had_one = ledger_best_cost(network->setup.ledger) > 0 && network->setup.finals->last_result;
-    if (!network_find_first(network, error) ||
-        (!had_one && !is_finished(network) && !network_checkpoint(network, error)) ||
-        !run_rounds(network, usual_budget, error))
+    if (!network_find_first(network, error) || (!had_one && !is_finished(network) && !store_first(network, error)) ||
+        !network_level_starts(network, error) || !run_rounds(network, usual_budget, error))
         return false;
     tour_free(&network->tour);
-    return (is_assembled(network) || assemble(network, LAST_DEPTH, error)) && network_brief_finals(network, error);
+    compiler_forget_anticipated(network->setup.venue->rig->compiler);
+    /* The deeper assembly takes about twice as long, and the finals need their part of what is left. */
+    size_t depth = can_afford_assembly(network, (settings->deadline_s - clock_now_s()) / 4) ? LAST_DEPTH : DEPTH;
+    return (is_assembled(network) || assemble(network, depth, error)) && network_brief_finals(network, error);
 }

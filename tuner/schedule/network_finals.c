@@ -67,6 +67,7 @@ bool network_checkpoint(Network *network, Error *error) {
     settings.sanitize = settings.retime = settings.profile = false;
     cJSON *result = finals_run(network->setup.venue, network->setup.ledger, &settings, error);
     bool stored = result != NULL;
+    network->checkpoint_cost = ledger_best_cost(network->setup.ledger);
     cJSON_Delete(result);
     return stored;
 }

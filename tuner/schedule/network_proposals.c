@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "schedule/assembly.h"
 #include "schedule/capture.h"
+#include "schedule/foresight.h"
 #include "schedule/interrupt.h"
 #include "schedule/network_state.h"
 #include "schedule/siblings.h"
@@ -44,7 +45,9 @@ static bool propose_for_task(Network *network, Error *error) {
         (whole->exhausted || instance_plan_chosen(instance, &config, NULL, &build.arena, &build.plan, error));
     if (healthy && build.plan.call_count) {
         size_t known = network->layouts.parts.count;
-        healthy = layouts_add(&network->layouts, &config, &build, error) != NULL;
+        const Layout *layout = layouts_add(&network->layouts, &config, &build, error);
+        healthy =
+            layout && (layout_is_complete(layout) || foresight_of_layout(whole->venue, &layout->outline.plan, error));
         network->allotment.task_charge += network->layouts.parts.count - known;
     } else if (healthy && !whole->exhausted &&
                (!has_valid_whole(network) || config_digest(&config).low % shard.count == shard.index)) {
@@ -152,7 +155,10 @@ bool network_open_layouts(Network *network, Error *error) {
 }
 
 bool network_find_first(Network *network, Error *error) {
-    bool healthy = network_open_layouts(network, error);
+    bool goes_on = network_trials(network, NULL) < network->budget;
+    bool healthy =
+        (!goes_on || foresight_of_starts(network->whole.venue, network->whole.ledger, LEVEL_STARTS, error)) &&
+        network_open_layouts(network, error);
     for (size_t tried = 0; healthy && !has_valid_whole(network) && !network->whole.exhausted; tried++) {
         bool is_over = clock_now_s() >= network->deadline_s || network_trials(network, NULL) >= network->budget;
         if (interrupt_requested() || (tried && is_over) || tried == LEVEL_STARTS)
@@ -171,20 +177,40 @@ static size_t count_untried(const Network *network) {
     return count;
 }
 
+/* So does the first trial of each of their new problems. */
 static size_t count_committed(const Network *network) {
-    return network_trials(network, NULL) + network->tour.flight_count + count_untried(network);
+    const Parts *parts = &network->layouts.parts;
+    size_t count = network_trials(network, NULL) + network->tour.flight_count + count_untried(network);
+    for (size_t i = 1; i < parts->count; i++) {
+        const Part *part = parts->list[i];
+        count += !part->ledger->trial_count && !part->pending && !part->exhausted && !part->home->broken &&
+                 !ledger_find(network->whole.ledger, &part->home->config);
+    }
+    return count;
+}
+
+static bool is_starting(const Network *network) {
+    const Part *whole = &network->whole;
+    size_t tried = search_trial_count(whole->search);
+    return !whole->exhausted && tried < whole->venue->instance->start_count && tried < LEVEL_STARTS;
+}
+
+bool network_level_starts(Network *network, Error *error) {
+    bool healthy = true;
+    while (healthy && is_starting(network) && count_committed(network) < network->budget && !interrupt_requested() &&
+           clock_now_s() < network->deadline_s)
+        healthy = propose_for_task(network, error);
+    return healthy && network_open_layouts(network, error);
 }
 
 /* Sets `*any` unless no part has a claim. */
 static bool propose_batch(Network *network, size_t allowance, size_t left, bool *any, Error *error) {
     Part *whole = &network->whole;
-    const Instance *instance = whole->venue->instance;
-    size_t tried = search_trial_count(whole->search), charge = network->allotment.task_charge;
+    size_t charge = network->allotment.task_charge;
     double fraction = 0;
-    bool is_starting = !whole->exhausted && tried < instance->start_count && tried < LEVEL_STARTS;
     Allotment allotment = network->allotment;
     allotment.task_charge += count_untried(network);
-    Part *part = is_starting ? whole : allotment_next(&network->layouts, &allotment, &fraction);
+    Part *part = allotment_next(&network->layouts, &allotment, &fraction);
     *any = part != NULL;
     if (!part)
         return true;
@@ -200,14 +226,17 @@ static bool propose_batch(Network *network, size_t allowance, size_t left, bool 
     return true;
 }
 
-bool network_explore(Network *network, size_t limit, double until_s, Error *error) {
+bool network_explore(Network *network, size_t limit, size_t ceiling, double until_s, Error *error) {
     size_t first = count_committed(network);
     bool healthy = true, any = true;
-    for (size_t committed = first; healthy && any && committed < limit; committed = count_committed(network)) {
+    for (size_t committed = first; healthy && any && committed < ceiling; committed = count_committed(network)) {
         if (interrupt_requested() || clock_now_s() >= until_s)
             break;
+        if (network_trials(network, NULL) >= limit)
+            return tour_pause(&network->tour, error);
         bool has_room = tour_has_room(&network->tour) || !network->tour.flight_count;
-        healthy = (!has_room || propose_batch(network, limit - first, limit - committed, &any, error)) &&
+        healthy = (!has_room ||
+                   propose_batch(network, limit > first ? limit - first : 1, ceiling - committed, &any, error)) &&
                   tour_advance(&network->tour, !has_room, error);
     }
     return healthy && drain(network, until_s, error);

@@ -30,6 +30,8 @@ typedef struct Part {
     size_t dimension_count;
     Config *wishes; /* what earlier runs chose */
     size_t wish_count, wish_capacity;
+    Config *deferred; /* what its search proposed in families that were far behind, oldest first */
+    size_t deferred_count, deferred_capacity;
     Digest twinned; /* the variant whose overlapping twin was last looked for */
 } Part;
 

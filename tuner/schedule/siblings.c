@@ -1,6 +1,7 @@
 #include "schedule/siblings.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "space/stages.h"
 
@@ -11,6 +12,10 @@ static const double FAR_BEHIND = 1.3;
 enum { NEIGHBOURS = 4, SCOUT_LEADERS = 3, BORROWED_WISHES = 4 };
 /* Each fault or hang costs a new worker. A family that has had this many, and never worked, is given up. */
 enum { HOPELESS_FAULTS = 6, SKIPS_LIMIT = 200 };
+/* A search spreads its first trials evenly over the families, which a problem with few trials cannot afford. A family
+ * whose best is this much slower after a few trials gets only one trial in so many. */
+static const double OUTCLASSED = 2;
+enum { TELLING_TRIALS = 4, OUTCLASSED_ONE_IN = 10, DEFERRALS_LIMIT = 8 };
 
 static bool are_siblings(const Part *left, const Part *right) {
     return left != right && left->venue->instance->space == right->venue->instance->space;
@@ -104,6 +109,44 @@ bool siblings_gave_up(const Parts *parts, const Part *part, size_t family) {
                       (ledger->entries[j].outcome == OUTCOME_FAULT || ledger->entries[j].outcome == OUTCOME_HANG);
     }
     return faults >= HOPELESS_FAULTS;
+}
+
+static size_t count_trials(const Ledger *ledger, size_t family, bool only_timed) {
+    size_t count = 0;
+    for (size_t i = 0; i < ledger->entry_count; i++)
+        count += ledger->entries[i].counts && ledger->entries[i].family == family &&
+                 (!only_timed || ledger->entries[i].outcome == OUTCOME_TIMED);
+    return count;
+}
+
+static bool is_outclassed(const Part *part, size_t family) {
+    return part->variant_count && part->ledger->best_cost[family] > OUTCLASSED * part->variants[0].cost;
+}
+
+/* It must have lost at this very problem. Siblings where it lost too add to the evidence. */
+static bool must_wait(const Parts *parts, const Part *part, size_t family) {
+    if (!is_outclassed(part, family))
+        return false;
+    size_t evidence = 0;
+    for (size_t i = 1; i < parts->count; i++)
+        if ((parts->list[i] == part || are_siblings(part, parts->list[i])) && is_outclassed(parts->list[i], family))
+            evidence += count_trials(parts->list[i]->ledger, family, true);
+    /* Its turn comes one proposal at a time, however many are in flight. */
+    size_t turn = part->ledger->trial_count + part->pending;
+    return evidence >= TELLING_TRIALS &&
+           (turn % OUTCLASSED_ONE_IN || OUTCLASSED_ONE_IN * count_trials(part->ledger, family, false) > turn);
+}
+
+/* The oldest that need not wait any longer; with `any`, the oldest. */
+static bool take_deferred(const Parts *parts, Part *part, bool any, Config *config) {
+    for (size_t i = 0; i < part->deferred_count; i++) {
+        *config = part->deferred[i];
+        if ((any || !must_wait(parts, part, config->family)) && !siblings_gave_up(parts, part, config->family)) {
+            memmove(&part->deferred[i], &part->deferred[i + 1], (--part->deferred_count - i) * sizeof *config);
+            return true;
+        }
+    }
+    return false;
 }
 
 /* The first offer that is worth a trial is taken. */
@@ -234,13 +277,20 @@ bool siblings_propose(const Parts *parts, Part *part, Config *config, bool *foun
         return false;
     if (offers.taken)
         search_suggest(part->search, &offers.config);
-    *found = false;
-    for (size_t skips = 0; !*found && skips < SKIPS_LIMIT && search_propose(part->search, config); skips++) {
-        *found = !siblings_gave_up(parts, part, config->family);
-        if (!*found)
+    *found = !offers.taken && take_deferred(parts, part, false, config);
+    size_t most_deferred = part->deferred_count + DEFERRALS_LIMIT;
+    for (size_t skips = 0;
+         !*found && skips < SKIPS_LIMIT && part->deferred_count < most_deferred && search_propose(part->search, config);
+         skips++) {
+        if (siblings_gave_up(parts, part, config->family))
             search_observe(part->search, config, INFINITY);
+        else if (!offers.taken && must_wait(parts, part, config->family))
+            ARRAY_PUSH(part->deferred, part->deferred_count, part->deferred_capacity, *config);
+        else
+            *found = true;
         digest_map_put(&part->proposed, config_digest(config), 0);
     }
+    *found = *found || take_deferred(parts, part, true, config);
     part->exhausted = !*found;
     return instance_check(part->venue->instance, error);
 }

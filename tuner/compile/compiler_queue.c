@@ -1,0 +1,112 @@
+/* The compiler's jobs: who wants each, and which goes next. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "compile/cache.h"
+#include "compile/compiler_state.h"
+
+void queue_free_job(Job *job) {
+    cJSON_Delete(job->request);
+    arena_free(&job->arena);
+    free(job);
+}
+
+bool queue_load_binary(Job *job, Error *error) {
+    job->public.finished = binary_read(job->public.path, false, &job->arena, &job->public.binary, error);
+    return job->public.finished;
+}
+
+/* A new one is finished at once if its outcome is known. */
+static Job *find_or_add_job(Compiler *compiler, const Unit *unit, const Device *device, bool essential) {
+    cJSON *request = cJSON_CreateObject();
+    json_set(request, "unit", unit_encode(unit));
+    json_set_string(request, "target", device_target(device).text);
+    Digest key = cache_key(request, compiler->version);
+    for (size_t i = 0; i < compiler->job_count; i++) {
+        Job *job = compiler->jobs[i];
+        if (digest_equal(job->key, key)) {
+            cJSON_Delete(request);
+            job->essential |= essential;
+            return job;
+        }
+    }
+    Job *job = memory_new(1, sizeof *job);
+    *job = (Job){.key = key, .source = unit->source, .request = request, .essential = essential};
+    job->source_key = digest_add(unit->source.digest, unit->kernel_count ? unit->kernels[0] : "");
+    job->public = (Compiled){.detail = "", .path = cache_path(&job->arena, compiler->cache, key)};
+    json_set_string(request, "path", job->public.path);
+    ARRAY_PUSH(compiler->jobs, compiler->job_count, compiler->job_capacity, job);
+    size_t failure = 0;
+    Error ignored;
+    if (digest_map_get(&compiler->failure_of, key, &failure)) {
+        job->public = compiler->failures[failure];
+    } else if (queue_load_binary(job, &ignored)) {
+        cache_touch(job->public.path);
+        compiler->totals.from_cache++;
+    }
+    return job;
+}
+
+const Compiled *compiler_request(Compiler *compiler, const Unit *unit, const Device *device, bool essential) {
+    Job *job = find_or_add_job(compiler, unit, device, essential);
+    job->holders++;
+    return &job->public;
+}
+
+void compiler_anticipate(Compiler *compiler, const Unit *unit, const Device *device, bool essential) {
+    find_or_add_job(compiler, unit, device, essential);
+}
+
+static void drop_job(Compiler *compiler, size_t at) {
+    Job *job = compiler->jobs[at];
+    for (size_t i = 0; job->running && i < compiler->settings.jobs; i++) {
+        if (compiler->workers[i].job == job) {
+            child_stop(&compiler->workers[i].child, NULL);
+            compiler->workers[i].job = NULL;
+        }
+    }
+    memmove(&compiler->jobs[at], &compiler->jobs[at + 1], (--compiler->job_count - at) * sizeof(Job *));
+    queue_free_job(job);
+}
+
+void compiler_release(Compiler *compiler, const Compiled *compiled) {
+    size_t at = 0;
+    while (&compiler->jobs[at]->public != compiled)
+        at++;
+    if (!--compiler->jobs[at]->holders)
+        drop_job(compiler, at);
+}
+
+void compiler_forget_anticipated(Compiler *compiler) {
+    for (size_t i = compiler->job_count; i-- > 0;)
+        if (!compiler->jobs[i]->holders)
+            drop_job(compiler, i);
+}
+
+size_t compiler_backlog(const Compiler *compiler) {
+    size_t backlog = 0;
+    for (Job **job = compiler->jobs; job && job < compiler->jobs + compiler->job_count; job++)
+        backlog += !(*job)->public.finished && ((*job)->holders || (*job)->running);
+    return backlog;
+}
+
+size_t queue_spare_work(const Compiler *compiler) {
+    size_t waiting = 0, taken = compiler_backlog(compiler) + 1, jobs = compiler->settings.jobs;
+    for (Job **job = compiler->jobs; job && job < compiler->jobs + compiler->job_count; job++)
+        waiting += !(*job)->public.finished && !(*job)->holders && !(*job)->running;
+    return taken >= jobs ? 0 : waiting < jobs - taken ? waiting : jobs - taken;
+}
+
+Job *queue_next_job(const Compiler *compiler) {
+    Job *next = NULL, *anticipated = NULL;
+    for (size_t i = 0; i < compiler->job_count; i++) {
+        Job *job = compiler->jobs[i];
+        if (job->public.finished || job->running)
+            continue;
+        if (job->holders && (!next || (job->essential && !next->essential)))
+            next = job;
+        if (!job->holders && !anticipated)
+            anticipated = job;
+    }
+    return next || !queue_spare_work(compiler) ? next : anticipated;
+}
