@@ -71,6 +71,13 @@ DEFINE_TEST(a_stored_winner_that_now_fails_is_replaced_with_a_warning) {
     assert_contains(run.err, "the stored winner no longer stands: pretending to be wrong");
 }
 
+DEFINE_TEST(work_without_bytes_counts_the_tensors) {
+    toy_write("{ 4000 }", "toy.work = function() return { flops = 64 } end");
+    cJSON *result = toy_result(TOY());
+    assert_json(result, "winner.flops", "64");
+    assert_json(result, "winner.bytes", "128");
+}
+
 /* Runs the worker, which is its last three arguments, as the tool named by its second. */
 static void install_sanitizer(const char *first_words) {
     chmod(test_write("bin/compute-sanitizer", test_format("#!/bin/sh\nexport FAKE_SANITIZER_TOOL=$2\n"
@@ -182,7 +189,7 @@ RUN_TESTS(TEST(ten_noisy_runs_report_the_same_tie_and_break_it_the_same_way),
           TEST(a_short_run_leaves_the_better_winner_even_on_a_faster_day),
           TEST(finalists_that_fail_give_way_to_those_behind_and_stay_out),
           TEST(a_disqualified_variant_no_longer_sets_the_pace),
-          TEST(a_stored_winner_that_now_fails_is_replaced_with_a_warning),
+          TEST(a_stored_winner_that_now_fails_is_replaced_with_a_warning), TEST(work_without_bytes_counts_the_tensors),
           TEST(the_sanitizer_disqualifies_only_the_guilty),
           TEST(a_winner_once_found_wrong_does_not_return_on_a_luckier_day),
           TEST(a_sanitizer_that_cannot_work_blames_nobody),

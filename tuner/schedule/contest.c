@@ -246,7 +246,7 @@ cJSON *contestant_encode(const Contest *contest, const Contestant *contestant) {
     if (is_baseline)
         return json;
     Work work = contestant->build.plan.work;
-    if (work.bytes == 0 && work.flops == 0)
+    if (work.bytes == 0)
         work.bytes = problem_traffic_bytes(&instance->problem);
     json_set_rounded(json, "floor_us", device_floor_ns(&instance->device, &work) / 1000, 4);
     json_set_number(json, "bytes", work.bytes);
