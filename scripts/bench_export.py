@@ -2,7 +2,8 @@
 """Builds and runs the example consumers, then runs every stored winner of the shipped tasks in each export format.
 
 Prints its error against float64 PyTorch, launched directly and from a CUDA graph; its span beside the one that `tune`
-reported; and the host time that the launcher adds. Needs a GPU, nvcc, CMake and PyTorch. Exits 1 if a bound is missed.
+reported; and the host time that the launcher adds to raw launches, which keep their arguments. That time is also shown
+for addresses that change. Needs a GPU, nvcc, CMake and PyTorch. Exits 1 if a bound is missed.
 """
 
 import argparse
@@ -49,7 +50,7 @@ def check_result(module: Any, task: str, result: dict[str, Any], builds: Builds)
             key = (task, form, precision) if form == "cuda" else (task, form)
             launch, overhead = (case.run_model, None) if form == "torch" else case.native(builds[key].result())
             error, graph_error, span_us = case.measure(launch)
-            host_us = overhead() if overhead else 0.0
+            host_us, moving_us = (overhead(0), overhead(256)) if overhead else (0.0, 0.0)
         except (RuntimeError, UserWarning) as failure:
             print(f"{label}FAILED: {failure}")
             missed.append("failure")
@@ -62,7 +63,7 @@ def check_result(module: Any, task: str, result: dict[str, Any], builds: Builds)
         }
         own = [name for name, holds in bounds.items() if not holds]
         against = f" tune {stored_us:8.2f} {span_us / stored_us - 1:+6.1%}" if stored_us else ""
-        host = f" host +{host_us:.2f} us" if overhead else ""
+        host = f" host +{host_us:.2f} us, +{moving_us:.2f} at new addresses" if overhead else ""
         verdict = f"  MISSED {' '.join(own)}" if own else ""
         print(f"{label}error {error:.1e} graph {graph_error:.1e} span {span_us:8.2f} us{against}{host}{verdict}")
         missed += own

@@ -64,7 +64,7 @@ class Case:
         self.output = self.model(*self.inputs)
         return self.output
 
-    def native(self, path: Path) -> tuple[Callable[[], Tensor], Callable[[], float]]:
+    def native(self, path: Path) -> tuple[Callable[[], Tensor], Callable[[int], float]]:
         """Functions that launch a built header, and that measure its host time."""
         library, (tensors, sizes) = ctypes.CDLL(str(path)), self.model.bind(*self.inputs)
         library.shim_overhead_us.restype = ctypes.c_double
@@ -74,18 +74,18 @@ class Case:
             raise RuntimeError(f"loading gave CUDA error {status}")
         workspace = torch.empty(size.value, dtype=torch.uint8, device="cuda")
 
-        def invoke(function: Any) -> Any:
+        def invoke(function: Any, *more: int) -> Any:
             addresses = [tensors.get(name, self.output).data_ptr() for name, _, _ in self.module.TENSORS]
             pointers = (ctypes.c_void_p * len(addresses))(*addresses)
             stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
-            return function(shape, self.precision, pointers, ctypes.c_void_p(workspace.data_ptr()), size, stream)
+            return function(shape, self.precision, pointers, ctypes.c_void_p(workspace.data_ptr()), size, stream, *more)
 
         def launch() -> Tensor:
             if status := invoke(library.shim_launch):
                 raise RuntimeError(f"the launch gave CUDA error {status}")
             return self.output
 
-        return launch, lambda: min(invoke(library.shim_overhead_us) for _ in range(3))
+        return launch, lambda shift: min(invoke(library.shim_overhead_us, shift) for _ in range(3))
 
     def measure(self, launch: Callable[[], Tensor]) -> tuple[float, float, float]:
         """The error of a launch, the error after replays of its graph, and their span."""

@@ -75,6 +75,8 @@ static void check_turns(void) {
             assert_false(owner);
             continue;
         }
+        if (strstr(lines[i], "second"))
+            assert_contains(lines[i], " map(tf32 0x1000500 16x1000 by 64 box 16x8 by 1x1 swizzle64 promote128) d00 0");
         turns += strstr(lines[i], "wait") != NULL;
         assert_true(strstr(lines[i], "wait") ? !owner : *lines[i] == owner);
         owner = (char)(strstr(lines[i], "record") ? 0 : *lines[i]);
@@ -83,12 +85,30 @@ static void check_turns(void) {
     assert_int_equal(replays, 800);
 }
 
+/* What a run of `drive` asked for its last launch, which is on stream 2. */
+static const char *last_launch(const char *log) {
+    assert_contains(log, "2: wait");
+    return strstr(log, "2: wait");
+}
+
+static void check_repeats(void) {
+    const char *first = last_launch(DRIVE("2000", "1", "0", "2"));
+    assert_string_equal(last_launch(DRIVE("2000", "1", "0", "1", "2")), first);
+    assert_string_equal(last_launch(DRIVE("2000", "1", "0", "1", "refusals", "2")), first);
+    assert_string_equal(last_launch(DRIVE("2000", "1", "0", "1", "grow", "2")),
+                        last_launch(DRIVE("4000", "1", "0", "2")));
+    const char *moved = last_launch(DRIVE("2000", "1", "0", "1", "move", "2"));
+    assert_contains(moved, ">>> e00 ");
+    assert_string_equal(moved, last_launch(DRIVE("2000", "1", "0", "move", "2")));
+}
+
 DEFINE_TEST(the_driver_is_asked_for_the_plan_and_for_nothing_invalid) {
     tune_probe("sm_90", "fp32");
     build_driver();
     check_tuned_plan();
     check_general_plan();
     check_turns();
+    check_repeats();
 }
 
 DEFINE_TEST(dispatch_follows_the_gpu_and_never_loosens_the_class) {

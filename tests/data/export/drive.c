@@ -1,5 +1,6 @@
 /* Launches probe.h against the mock driver: drive N SCALE PRECISION STREAM...
- * A stream of "threads" launches and replays from several threads at once; "refusals" makes calls that must fail. */
+ * A stream of "threads" launches and replays from several threads at once; "refusals" makes calls that must fail.
+ * "move" gives x another address, and "grow" doubles n. */
 #include <pthread.h>
 #include <stdio.h>
 
@@ -61,7 +62,12 @@ int main(int count, char **words) {
             launch_from_threads();
         else if (!strcmp(words[i], "refusals"))
             try_refusals();
-        else
+        else if (!strcmp(words[i], "move"))
+            tensors.x = (void *)0xe00;
+        else if (!strcmp(words[i], "grow")) {
+            shape.n *= 2;
+            result = probe_workspace_bytes(handle, &shape, precision, &bytes);
+        } else
             result = probe_launch(handle, &shape, precision, &tensors, workspace, bytes, (CUstream)atol(words[i]));
     }
     probe_unload(handle);

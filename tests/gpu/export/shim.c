@@ -47,15 +47,16 @@ int shim_launch(const task_shape *shape, int precision, const task_tensors *tens
     return task_launch(handle, shape, (task_precision)precision, tensors, workspace, bytes, stream);
 }
 
-/* All that a launch costs the host besides those calls, encoding tensor maps included. */
+/* All that a launch costs the host besides those calls, encoding tensor maps included. The workspace moves to and fro
+ * by `shift` bytes; at 0 each launch repeats the one before. */
 double shim_overhead_us(const task_shape *shape, int precision, const task_tensors *tensors, void *workspace,
-                        size_t bytes, CUstream stream) {
+                        size_t bytes, CUstream stream, int shift) {
     enum { REPEATS = 2000 };
     struct timespec start, end;
     set_queueing(0);
     clock_gettime(CLOCK_MONOTONIC, &start);
     for (int i = 0; i < REPEATS; i++)
-        shim_launch(shape, precision, tensors, workspace, bytes, stream);
+        shim_launch(shape, precision, tensors, (void *)((uintptr_t)workspace + i % 2 * shift), bytes, stream);
     clock_gettime(CLOCK_MONOTONIC, &end);
     set_queueing(1);
     return ((end.tv_sec - start.tv_sec) * 1e6 + (end.tv_nsec - start.tv_nsec) / 1e3) / REPEATS;
