@@ -300,3 +300,10 @@ Digest plan_sources_digest(const Plan *plan) {
         digest = digest_join(digest, plan->units[i].source.digest);
     return digest;
 }
+
+bool plan_is_first_call(const Plan *plan, const Call *call) {
+    const Call *first = plan->calls;
+    while (!text_equal(first->problem, call->problem))
+        first++;
+    return first == call;
+}

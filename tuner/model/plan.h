@@ -136,6 +136,8 @@ void plan_decode(Decoder *decoder, const cJSON *json, Plan *plan);
 Digest plan_key(const Plan *plan);
 /* Of the source files alone. */
 Digest plan_sources_digest(const Plan *plan);
+/* Whether no earlier call of the plan has this one's problem. */
+bool plan_is_first_call(const Plan *plan, const Call *call);
 
 cJSON *unit_encode(const Unit *unit);
 void unit_decode(Decoder *decoder, const cJSON *json, Unit *unit);

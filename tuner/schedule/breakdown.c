@@ -49,13 +49,11 @@ static bool add_rows(const Parts *parts, const Contestant *winner, const Contest
     for (const cJSON *step = winner->steps_ns ? winner->steps_ns->child : NULL; step; step = step->next)
         other_ns += step->valuedouble;
     for (size_t i = 0; i < plan->call_count; i++) {
-        size_t calls = 0, earlier = 0;
-        for (size_t j = 0; j < plan->call_count; j++) {
-            calls += text_equal(plan->calls[j].problem, plan->calls[i].problem);
-            earlier += j < i && text_equal(plan->calls[j].problem, plan->calls[i].problem);
-        }
-        if (earlier)
+        if (!plan_is_first_call(plan, &plan->calls[i]))
             continue;
+        size_t calls = 0;
+        for (size_t j = i; j < plan->call_count; j++)
+            calls += text_equal(plan->calls[j].problem, plan->calls[i].problem);
         Part *part = parts_find(parts, plan->calls[i].problem);
         cJSON *row = json_push(rows, cJSON_CreateObject());
         json_set_string(row, "problem", plan->calls[i].problem);

@@ -26,17 +26,10 @@ static bool anticipate_variant(const Venue *task, Instance *stage, const Config 
     return healthy;
 }
 
-static bool is_first_of_problem(const Plan *outline, size_t call) {
-    for (size_t i = 0; i < call; i++)
-        if (text_equal(outline->calls[i].problem, outline->calls[call].problem))
-            return false;
-    return true;
-}
-
 bool foresight_of_layout(const Venue *task, const Plan *outline, Error *error) {
     bool healthy = anticipate(task, outline, outline->call_count > 0, error);
     for (size_t i = 0; healthy && i < outline->call_count; i++) {
-        if (!is_first_of_problem(outline, i))
+        if (!plan_is_first_call(outline, &outline->calls[i]))
             continue;
         Instance *stage = stages_open(task->instance, &outline->calls[i], error);
         const Config *untuned = NULL;
@@ -50,7 +43,7 @@ bool foresight_of_layout(const Venue *task, const Plan *outline, Error *error) {
 static bool anticipate_stage_starts(const Venue *task, const Plan *outline, double until_s, Error *error) {
     bool healthy = true;
     for (size_t i = 0; healthy && i < outline->call_count && clock_now_s() < until_s; i++) {
-        if (!is_first_of_problem(outline, i))
+        if (!plan_is_first_call(outline, &outline->calls[i]))
             continue;
         Instance *stage = stages_open(task->instance, &outline->calls[i], error);
         healthy = stage != NULL;

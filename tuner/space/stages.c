@@ -75,10 +75,7 @@ bool stages_default(Instance *stage, const Config **config, Error *error) {
 cJSON *stages_default_choices(Instance *task, const Plan *outline, Error *error) {
     cJSON *choices = cJSON_CreateArray();
     for (const Call *call = outline->calls; call < outline->calls + outline->call_count; call++) {
-        const Call *first = outline->calls;
-        while (!text_equal(first->problem, call->problem))
-            first++;
-        if (first != call)
+        if (!plan_is_first_call(outline, call))
             continue;
         Instance *stage = stages_open(task, call, error);
         const Config *config = NULL;

@@ -136,12 +136,10 @@ cJSON *capture_inputs(Oracle *oracle, const cJSON *request) {
     if (candidate_stands(outline))
         start_network(outline, oracle);
     for (size_t i = 0; i < plan->call_count && candidate_stands(outline); i++) {
-        const Call *call = &plan->calls[i], *first = plan->calls;
-        while (!text_equal(first->problem, call->problem))
-            first++;
+        const Call *call = &plan->calls[i];
         const cJSON *stage = json_get(json_get(request, "stages"), call->problem);
         if (run_steps(outline, i ? call[-1].first_step : 0, call->first_step))
-            visit_call(outline, call, stage, first == call && json_flag(stage, "save"));
+            visit_call(outline, call, stage, plan_is_first_call(plan, call) && json_flag(stage, "save"));
     }
     cJSON *reply = cJSON_CreateObject();
     json_set_bool(reply, "captured", candidate_stands(outline));

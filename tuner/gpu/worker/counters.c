@@ -96,8 +96,7 @@ static void set_stage(Candidate *candidate, Oracle *oracle) {
         run_once(candidate, timer->gpu);
         workspace_draw(oracle->workspace, &oracle->drawings[0], true);
     } else {
-        int64_t count = timer->flush_bytes / 16;
-        gpu_launch(timer->gpu, SUPPORT_FLUSH, count, (void *[]){&timer->flush_buffer, &count});
+        timer_queue_flush(timer);
     }
     CUDA(timer->gpu, cuCtxSynchronize());
 }

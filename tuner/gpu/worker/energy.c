@@ -1,6 +1,5 @@
 #include "gpu/worker/energy.h"
 
-#include <cupti.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -29,17 +28,6 @@ typedef struct {
     const cJSON *request;
     double restoring_nj;
 } Race;
-
-/* Tracing lengthens every launch, and would gather millions of records. These are the kinds that the timer enables. */
-static void set_tracing(const Timer *timer, bool on) {
-    static const CUpti_ActivityKind kinds[] = {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMSET,
-                                               CUPTI_ACTIVITY_KIND_MEMCPY};
-    gpu_wait(timer->gpu);
-    for (size_t i = 0; timer->kind == TIMER_CUPTI && i < COUNT_OF(kinds); i++)
-        if ((on ? cuptiActivityEnable(kinds[i]) : cuptiActivityDisable(kinds[i])) != CUPTI_SUCCESS)
-            gpu_fail(timer->gpu, STATUS_ENVIRONMENT, "CUPTI's tracing cannot be %s; --timer events works without it",
-                     on ? "resumed" : "paused");
-}
 
 /* Each launch gets fresh inout tensors: left alone they might run to zero or infinity, which draws less power. With no
  * runnable, the graph only restores them. */
@@ -138,7 +126,8 @@ void energy_measure(Entry *entries, size_t count, Oracle *oracle, const Timer *t
         any |= candidate_stands(&entries[i].candidate);
     if (objective_of(request) != OBJECTIVE_ENERGY || !any)
         return;
-    set_tracing(timer, false);
+    /* Tracing lengthens every launch, and would gather millions of records. */
+    timer_set_tracing(timer, false);
     Race race = {oracle, memory_new(count, sizeof(Runner)), count, request, restoring_nj(oracle)};
     for (size_t i = 0; i < count; i++) {
         race.runners[i].candidate = &entries[i].candidate;
@@ -161,5 +150,5 @@ void energy_measure(Entry *entries, size_t count, Oracle *oracle, const Timer *t
         free(runner->samples_nj);
     }
     free(race.runners);
-    set_tracing(timer, true);
+    timer_set_tracing(timer, true);
 }

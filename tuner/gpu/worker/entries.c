@@ -65,6 +65,14 @@ cJSON *entry_encode(Entry *entry) {
     return json;
 }
 
+Timed candidate_timed(Oracle *oracle, const Candidate *candidate, CUgraphExec graph, size_t first, size_t end) {
+    Timed timed = {
+        .graph = graph, .entry = candidate->entry, .workspace = oracle->workspace, .drawing = &oracle->drawings[0]};
+    for (size_t i = first; i < end; i++)
+        timed.launch_count += candidate->plan.steps[i].kind == STEP_LAUNCH;
+    return timed;
+}
+
 void entry_capture(Entry *entry) {
     Candidate *candidate = &entry->candidate;
     if (candidate_stands(candidate))

@@ -2,6 +2,7 @@
 #ifndef TUNEFORK_GPU_WORKER_ENTRIES_H
 #define TUNEFORK_GPU_WORKER_ENTRIES_H
 
+#include "gpu/worker/timer.h"
 #include "gpu/worker/validate.h"
 
 typedef struct {
@@ -19,6 +20,8 @@ typedef struct {
 Entry *entries_bind(Workspace *workspace, const cJSON *first, size_t count);
 void entries_release(Entry *entries, size_t count);
 
+/* For timing `graph`, which holds the steps from `first` up to `end`, on the first input set. */
+Timed candidate_timed(Oracle *oracle, const Candidate *candidate, CUgraphExec graph, size_t first, size_t end);
 /* Gives its runnable a graph. It must have run once. */
 void entry_capture(Entry *entry);
 /* The graph for a captured entry's next turn: its own, then one copy after another. */

@@ -14,17 +14,9 @@ enum { LONGEST_TURN = 8 };
 static const double NEIGHBOURHOOD = 1.1;
 enum { SAMPLES_PER_ALGORITHM = 5 };
 
-static Timed timed_for(Oracle *oracle, const Candidate *candidate, CUgraphExec graph, size_t first, size_t end) {
-    Timed timed = {
-        .graph = graph, .entry = candidate->entry, .workspace = oracle->workspace, .drawing = &oracle->drawings[0]};
-    for (size_t i = first; i < end; i++)
-        timed.launch_count += candidate->plan.steps[i].kind == STEP_LAUNCH;
-    return timed;
-}
-
 static void take_samples(Entry *entry, Oracle *oracle, Timer *timer, CUgraphExec graph, size_t count) {
     Candidate *candidate = &entry->candidate;
-    Timed timed = timed_for(oracle, candidate, graph, 0, candidate->plan.step_count);
+    Timed timed = candidate_timed(oracle, candidate, graph, 0, candidate->plan.step_count);
     entry->samples_ns =
         memory_reserve(entry->samples_ns, &entry->sample_capacity, entry->sample_count + count, sizeof(double));
     timer_sample(timer, &timed, entry->samples_ns + entry->sample_count, count);
@@ -69,7 +61,7 @@ static double time_library_step(Candidate *candidate, Oracle *oracle, Timer *tim
     if (!graph)
         return INFINITY;
     double samples_ns[SAMPLES_PER_ALGORITHM];
-    Timed timed = timed_for(oracle, candidate, graph, step, step + 1);
+    Timed timed = candidate_timed(oracle, candidate, graph, step, step + 1);
     /* Each batch costs a flush of CUPTI, and a network has thousands of algorithms. Long samples go one at a time. */
     for (size_t taken = 0, count; taken < COUNT_OF(samples_ns); taken += count) {
         count = taken && samples_ns[0] < TURN_NS ? COUNT_OF(samples_ns) - taken : 1;
@@ -111,7 +103,7 @@ static bool takes_turn(const Entry *entry, const Entry *entries, size_t count, c
 }
 
 static void run_untimed(const Entry *entry, Oracle *oracle, Timer *timer, CUgraphExec graph, size_t count) {
-    Timed timed = timed_for(oracle, &entry->candidate, graph, 0, entry->candidate.plan.step_count);
+    Timed timed = candidate_timed(oracle, &entry->candidate, graph, 0, entry->candidate.plan.step_count);
     timer_run_untimed(timer, &timed, count);
 }
 

@@ -19,14 +19,9 @@ static void take_sample(Entry *entry, Samples *samples, Oracle *oracle, Timer *t
     size_t step_count = candidate->plan.step_count;
     if (!samples->steps_ns)
         samples->steps_ns = arena_new(&candidate->arena, MOST_SAMPLES * step_count, sizeof(double));
-    Timed timed = {.graph = candidate->runnable.graph,
-                   .entry = candidate->entry,
-                   .workspace = oracle->workspace,
-                   .drawing = &oracle->drawings[0],
-                   .steps_ns = &samples->steps_ns[samples->count * step_count],
-                   .step_count = step_count};
-    for (size_t i = 0; i < step_count; i++)
-        timed.launch_count += candidate->plan.steps[i].kind == STEP_LAUNCH;
+    Timed timed = candidate_timed(oracle, candidate, candidate->runnable.graph, 0, step_count);
+    timed.steps_ns = &samples->steps_ns[samples->count * step_count];
+    timed.step_count = step_count;
     timer_sample(timer, &timed, &samples->spans_ns[samples->count++], 1);
     candidate->trial.timing = timing_summarise(samples->spans_ns, samples->count);
 }

@@ -95,7 +95,15 @@ void timer_start(Timer *timer, Gpu *gpu, TimerKind kind, CacheMode cache) {
     }
 }
 
-static void queue_flush(Timer *timer) {
+void timer_set_tracing(const Timer *timer, bool on) {
+    gpu_wait(timer->gpu);
+    for (size_t i = 0; timer->kind == TIMER_CUPTI && i < COUNT_OF(recorded_kinds); i++)
+        if ((on ? cuptiActivityEnable(recorded_kinds[i]) : cuptiActivityDisable(recorded_kinds[i])) != CUPTI_SUCCESS)
+            gpu_fail(timer->gpu, STATUS_ENVIRONMENT, "CUPTI's tracing cannot be %s; --timer events works without it",
+                     on ? "resumed" : "paused");
+}
+
+void timer_queue_flush(Timer *timer) {
     int64_t count = timer->flush_bytes / 16;
     gpu_launch(timer->gpu, SUPPORT_FLUSH, count, (void *[]){&timer->flush_buffer, &count});
 }
@@ -103,7 +111,7 @@ static void queue_flush(Timer *timer) {
 static void wake(Timer *timer) {
     double start_s = clock_now_s();
     while (start_s - timer->last_used_s > IDLE_S && clock_now_s() - start_s < WAKING_S) {
-        queue_flush(timer);
+        timer_queue_flush(timer);
         gpu_wait(timer->gpu);
     }
 }
@@ -113,7 +121,7 @@ static void queue_sample(Timer *timer, const Timed *timed) {
     long long cycles = OPENING_CYCLES;
     workspace_draw(timed->workspace, timed->drawing, true);
     if (timer->cache == CACHE_COLD)
-        queue_flush(timer);
+        timer_queue_flush(timer);
     gpu_launch(gpu, SUPPORT_OPEN_SAMPLE, 0, (void *[]){&cycles});
     if (timer->kind == TIMER_EVENTS)
         CUDA(gpu, cuEventRecord(timer->events[0], gpu->stream));

@@ -26,6 +26,9 @@ typedef struct {
 
 /* May be called again for other settings. A zeroed Timer has not been started. */
 void timer_start(Timer *timer, Gpu *gpu, TimerKind kind, CacheMode cache);
+/* Pauses or resumes CUPTI's records, once the GPU is idle. */
+void timer_set_tracing(const Timer *timer, bool on);
+void timer_queue_flush(Timer *timer);
 void timer_sample(Timer *timer, const Timed *timed, double *spans_ns, size_t count);
 void timer_run_untimed(Timer *timer, const Timed *timed, size_t count);
 
