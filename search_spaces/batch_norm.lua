@@ -15,13 +15,15 @@ local function element_count(s) return s.n * s.c * s.h * s.w end
 local function table_bytes(fold, tile, plane) return fold == "block" and 8 * (ceil_div(tile, plane) + 1) or 0 end
 
 ---@param block integer
+---@param vector integer
 ---@param items integer
 ---@param fold string
----@param streaming string
+---@param streaming? string
 ---@return table
-local function hint(block, items, fold, streaming)
+local function hint(block, vector, items, fold, streaming)
   return {
-    block = block, vector = 4, items = items, fold = fold, streaming = streaming, waves = 0, fixed_sizes = true,
+    block = block, vector = vector, items = items, fold = fold, streaming = streaming or "none", waves = 0,
+    fixed_sizes = true,
   }
 end
 
@@ -46,7 +48,8 @@ return task {
   params = {
     block = { 64, 128, 256, 512, 1024 },
     vector = { 1, 2, 4 },
-    items = { 1, 2, 4, 8 },
+    -- With 7, tiles can divide evenly among the multiprocessors where powers of two do not.
+    items = { 1, 2, 4, 7, 8 },
     -- Who turns a channel's statistics into a scale and a shift: each thread, or the block, through shared memory.
     fold = { "block", "thread" },
     -- Which accesses are marked as the first to leave the cache.
@@ -73,18 +76,18 @@ return task {
   general = {},
   hints = function(s, device)
     if 8 * element_count(s) < device.l2_bytes then
-      -- Few blocks start sooner than many, and all of the data should be requested at once.
+      -- All of the data should be requested at once, and every multiprocessor should get the same share.
       return {
-        hint(256, 2, "block", "none"), hint(256, 4, "block", "none"), hint(128, 4, "block", "none"),
-        hint(256, 2, "thread", "none"), hint(512, 2, "block", "loads"), hint(256, 2, "block", "both"),
-        hint(128, 2, "block", "loads"), hint(256, 1, "thread", "none"), hint(256, 8, "block", "none"),
+        hint(256, 1, 4, "block"), hint(256, 1, 7, "block"), hint(512, 1, 7, "block"), hint(128, 1, 7, "block"),
+        hint(512, 2, 7, "block"), hint(256, 2, 7, "block"), hint(256, 4, 7, "block"), hint(512, 1, 4, "block"),
+        hint(128, 2, 4, "block"), hint(64, 4, 2, "thread", "loads"), hint(256, 4, 1, "thread"),
       }
     end
-    -- Streaming the loads leaves the whole cache to the stores.
+    -- About 16 bytes a thread keep memory busy.
     return {
-      hint(256, 1, "thread", "loads"), hint(128, 2, "block", "loads"), hint(256, 1, "thread", "none"),
-      hint(256, 4, "block", "loads"), hint(128, 1, "thread", "none"), hint(512, 1, "block", "both"),
-      hint(128, 2, "thread", "none"), hint(1024, 1, "thread", "loads"),
+      hint(512, 1, 4, "block"), hint(512, 2, 2, "thread"), hint(256, 2, 2, "block"), hint(256, 1, 4, "thread"),
+      hint(512, 4, 1, "thread"), hint(128, 4, 1, "block"), hint(512, 1, 7, "block"),
+      hint(256, 4, 1, "thread", "loads"),
     }
   end,
 

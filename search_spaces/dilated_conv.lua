@@ -108,6 +108,10 @@ return task {
     local options = { stride = 1, padding = s.dilation, dilation = s.dilation }
     return { y = ref.add(t.x, ref.conv(activations, t.weight, t.bias, options)) }
   end,
+  -- The weight must survive the class's range as well as x.
+  input_sets = function(_, precision)
+    return { huge_weight = { weight = uniform(-1, 1):times(precision == "fp16" and 1e3 or 1e12) } }
+  end,
   families = families,
   default_family = "simt",
   general = { family = "simt" },

@@ -157,6 +157,8 @@ return task {
       visible_scalar = {
         weight = uniform(-bound, bound), bias = normal(0.75, spread), subtract = normal(0.25, spread),
       },
+      -- The weight must survive the class's range as well as x.
+      huge_weight = { x = normal(0, tiny), weight = uniform(-bound, bound):times(1 / tiny) },
       tiny = { bias = gemm.linear_default(s.k):times(tiny), subtract = normal(0, tiny) },
     }
   end,

@@ -52,11 +52,16 @@ local unrolled = {
     -- Of the loops over a chain's lanes.
     unroll = { "full", "none" },
     block = { 32, 64, 128, 256, 512 },
+    -- How far ahead of a block's own states and noise it asks others into L2.
+    prefetch_mib = { 0, 4, 8, 12 },
   },
   derived = {
     padded_dim = function(dim, lanes) return round_up(dim, 4 * lanes) end,
     thread_coordinates = function(padded_dim, lanes, thread_chains) return padded_dim // lanes * thread_chains end,
     block_chains = function(block, lanes, thread_chains) return block // lanes * thread_chains end,
+    prefetch_blocks = function(prefetch_mib, block_chains, dim)
+      return ceil_div(prefetch_mib << 20, 8 * dim * block_chains)
+    end,
     -- The mean, the matrix, and the chains' states and noise. The kernel asserts that this is its layout's size.
     shared_bytes = function(matrix, staged, padded_dim, block_chains)
       local quads = padded_dim // 4
@@ -80,6 +85,12 @@ local unrolled = {
     short_enough_to_unroll = function(padded_dim, lanes, unroll)
       return unroll == "none" or padded_dim <= 64 and lanes <= 8
     end,
+    has_bulk_prefetch = function(prefetch_mib, vector, device)
+      return prefetch_mib == 0 or vector == 4 and device.arch >= 90
+    end,
+    something_to_prefetch = function(prefetch_blocks, block_chains, chains)
+      return prefetch_blocks * block_chains < chains
+    end,
     shared_fits = function(shared_bytes, device) return shared_bytes <= device.max_shared_bytes end,
   },
   default = function(s)
@@ -90,17 +101,18 @@ local unrolled = {
     if s.chains < 256 * device.sm_count then
       -- Latency: spread each chain over many lanes, with about one block for each multiprocessor.
       return {
-        hint(8, 2, 128), hint(8, 1, 256), hint(8, 1, 256, rolled), hint(8, 2, 128, rolled), hint(8, 1, 128),
+        hint(8, 1, 256), hint(4, 1, 128), hint(8, 2, 128), hint(8, 1, 256, rolled), hint(8, 1, 128),
         hint(4, 1, 128, rolled), hint(4, 1, 64), hint(8, 2, 128, staged), hint(8, 2, 128, { matrix = "global" }),
         hint(2, 1, 64), hint(16, 2, 128), hint(32, 2, 256),
       }
     end
     -- Throughput: several chains a thread share each read of the matrix.
-    local constant = { staged = true, matrix = "constant" }
+    local near, far = { prefetch_mib = 4 }, { prefetch_mib = 12 }
     return {
-      hint(1, 2, 64, staged), hint(1, 1, 128, staged), hint(2, 2, 128, staged), hint(2, 2, 128), hint(4, 4, 128),
-      hint(4, 2, 128), hint(1, 1, 128, constant), hint(1, 2, 32, staged), hint(2, 2, 64, staged),
-      hint(4, 4, 64, staged), hint(1, 2, 64, constant), hint(8, 2, 128), hint(32, 4, 256),
+      hint(4, 4, 128), hint(4, 4, 128, near), hint(4, 4, 128, far), hint(4, 2, 128), hint(4, 2, 128, near),
+      hint(4, 4, 128, { prefetch_mib = 8 }), hint(1, 1, 128, staged), hint(2, 2, 128, staged),
+      hint(1, 1, 128, { staged = true, prefetch_mib = 8 }), hint(1, 1, 128, { staged = true, matrix = "constant" }),
+      hint(8, 2, 128), hint(32, 4, 256),
     }
   end,
   plan = function(p, s, t)
@@ -112,6 +124,7 @@ local unrolled = {
       defines = {
         DIM = s.dim, MATRIX = p.matrix, LANES = p.lanes, CHAINS = p.thread_chains, STAGED = p.staged, VECTOR = p.vector,
         UNROLL = p.unroll == "full" and p.lanes or 1, BLOCK = p.block, SHARED_BYTES = p.shared_bytes,
+        PREFETCH = p.prefetch_blocks,
       },
       -- Square roots and reciprocals become one instruction each.
       options = { "--ftz=true" },

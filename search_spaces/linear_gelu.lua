@@ -42,11 +42,14 @@ return task {
   end,
   reference = function(t) return { y = ref.gelu(ref.linear(t.x, t.weight, t.bias)) } end,
   input_sets = function(s, precision)
+    local tiny = gemm.tiny_scale(precision)
     return {
       -- PyTorch's bias is small beside the product, and GELU's tails are seldom reached.
       visible_bias = { bias = normal(0.5, 1) },
+      -- The weight must survive the class's range as well as x.
+      huge_weight = { x = normal(0, tiny), weight = gemm.linear_default(s.k):times(1 / tiny) },
       -- An ordinary bias would hide the product.
-      tiny = { bias = gemm.linear_default(s.k):times(gemm.tiny_scale(precision)) },
+      tiny = { bias = gemm.linear_default(s.k):times(tiny) },
     }
   end,
   families = {

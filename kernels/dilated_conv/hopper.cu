@@ -9,11 +9,14 @@
 // READ_AHEAD      a warpgroup prepares the next chunk's activations while its products run
 // TAKE_TURNS      the warpgroups start their products in strict alternation
 // STREAM_STORES   marks the output as the first to leave the cache
+// PREFETCH        how many chunks ahead of its load `x` is asked into L2; 0 for not at all
+// UNROLL          chunks whose residuals are added together; divides the number of chunks
 #include "common/bulk_multicast.cuh"
 #include "common/dependent_launch.cuh"
+#include "common/tma_prefetch.cuh"
 #include "common/warp.cuh"
 #include "common/wgmma.cuh"
-#include "dilated_conv/tile.cuh"
+#include "dilated_conv/staging.cuh"
 
 constexpr int CONSUMER_WARPS = 8;
 constexpr int THREADS = CONSUMER_WARPS * WARP_SIZE + WARPGROUP_SIZE;
@@ -22,22 +25,60 @@ constexpr int PRODUCER_REGISTERS = 40, CONSUMER_REGISTERS = 232;
 // The tensor cores truncate their sums, so split operands start afresh in each chunk and add the result in fp32.
 // That takes a second set of registers, which has room for this many channels at a time.
 constexpr int BATCH_CHANNELS = SPLIT && TILE_CHANNELS > 128 ? 128 : TILE_CHANNELS;
+// The thread that drains the staging keeps its pace by following the ring like a consumer warp.
+constexpr int RING_READERS = CONSUMER_WARPS + (STAGED_CHUNKS > 0);
 
 struct Shared {
     Window windows[STAGE_COUNT];
     PackedChunk chunks[STAGE_COUNT];
     Mbarrier full[STAGE_COUNT];  // the window and all blocks' shares of the chunk have landed
-    Mbarrier empty[STAGE_COUNT]; // every consumer warp of the cluster has finished with the stage
+    Mbarrier empty[STAGE_COUNT]; // every reader in the cluster has finished with the stage
 };
-static_assert(sizeof(Shared) == SHARED_BYTES && sizeof(Window) % 1024 == 0);
+static_assert(STAGING_BYTES + sizeof(Shared) == SHARED_BYTES && sizeof(Window) % 1024 == 0);
 static_assert(ALIGNED, "TMA copies start and end on 16 bytes");
+
+__device__ __forceinline__ Tile tile_of(const Sizes &sizes, u32 job) {
+    return Tile(sizes, job / sizes.channel_tiles() * CLUSTER + blockIdx.x % CLUSTER);
+}
 
 // Calls `visit(tile, channel_tile)` for this block's share of the work. All blocks of a cluster make as many calls.
 template <typename Visit> __device__ __forceinline__ void for_each_tile(const Sizes &sizes, u32 jobs, Visit visit) {
     const u32 channel_tiles = sizes.channel_tiles();
     for (u32 job = blockIdx.x / CLUSTER; job < jobs; job += gridDim.x / CLUSTER)
-        visit(Tile(sizes, job / channel_tiles * CLUSTER + blockIdx.x % CLUSTER), job % channel_tiles);
+        visit(tile_of(sizes, job), job % channel_tiles);
 }
+
+// Tells block `rank` of the cluster that one reader has finished with a stage.
+__device__ __forceinline__ void release(Mbarrier &empty, u32 rank) {
+    if constexpr (CLUSTER == 1)
+        empty.arrive();
+    else
+        empty.arrive_at(rank);
+}
+
+// Walks through the block's chunks in the order of the loads. A window's outer segments are left to the tiles that
+// own them.
+struct Prefetcher {
+    u32 job;
+    Tile tile;
+    int chunk = 0;
+
+    __device__ __forceinline__ Prefetcher(const Sizes &sizes) : job(blockIdx.x / CLUSTER), tile(tile_of(sizes, job)) {
+    }
+
+    __device__ __forceinline__ void request_next(const TensorMap &x, const Sizes &sizes) {
+        if (tile.width == 0)
+            return;
+#pragma unroll
+        for (int segment = 1; segment <= TILE_SEGMENTS; ++segment)
+            tma_prefetch(x, tile.window_start(sizes, segment), chunk * CHUNK, tile.sample);
+        if (++chunk == sizes.chunks()) {
+            chunk = 0;
+            job += gridDim.x / CLUSTER;
+            tile = tile_of(sizes, job);
+        }
+    }
+};
 
 __device__ __forceinline__ void produce(Shared &shared, const TensorMap &x, const PackedChunk *packed,
                                         const Sizes &sizes, u32 jobs) {
@@ -46,6 +87,10 @@ __device__ __forceinline__ void produce(Shared &shared, const TensorMap &x, cons
     const u32 share = blockIdx.x % CLUSTER * SHARE_BYTES;
     RingPosition<STAGE_COUNT> ring;
     tma_prefetch_map(x);
+    Prefetcher prefetcher(sizes);
+#pragma unroll 1
+    for (int i = 0; i < PREFETCH; ++i)
+        prefetcher.request_next(x, sizes);
     wait_for_previous_launch();
     for_each_tile(sizes, jobs, [&](const Tile &tile, int channel_tile) {
 #pragma unroll 1
@@ -63,8 +108,39 @@ __device__ __forceinline__ void produce(Shared &shared, const TensorMap &x, cons
                 bulk_load(to, from, SHARE_BYTES, full);
             else
                 bulk_multicast(to, from, SHARE_BYTES, full, (1 << CLUSTER) - 1);
+            if (PREFETCH)
+                prefetcher.request_next(x, sizes);
         }
     });
+}
+
+// Stores one staged chunk of the previous tile as each of a tile's last chunks lands, so that loads never queue behind
+// many stores. The chunks before those leave time for the channels that the consumers stored themselves.
+__device__ __forceinline__ void store_staged(Shared &shared, Staging &staging, const TensorMap &y, const Sizes &sizes,
+                                             u32 jobs) {
+    RingPosition<STAGE_COUNT> ring;
+    Tile previous = tile_of(sizes, 0);
+    int previous_channel_tile = 0;
+    u32 tiles = 0;
+    const auto drain = [&](int chunk) {
+        staging.drain(y, sizes, previous, previous_channel_tile, chunk, (tiles - 1) % 2);
+    };
+    tma_prefetch_map(y);
+    for_each_tile(sizes, jobs, [&](const Tile &tile, int channel_tile) {
+#pragma unroll 1
+        for (int chunk = STAGED_CHUNKS - sizes.chunks(); chunk < STAGED_CHUNKS; ++chunk, ring.advance()) {
+            shared.full[ring.stage].wait(ring.parity);
+#pragma unroll
+            for (int rank = 0; rank < CLUSTER; ++rank)
+                release(shared.empty[ring.stage], rank);
+            if (tiles > 0 && chunk >= 0)
+                drain(chunk);
+        }
+        previous = tile, previous_channel_tile = channel_tile, ++tiles;
+    });
+#pragma unroll 1
+    for (int chunk = 0; chunk < STAGED_CHUNKS; ++chunk)
+        drain(chunk);
 }
 
 // Left alone, the two warpgroups' products interleave and end together, and the tensor cores idle while both prepare
@@ -132,10 +208,12 @@ __device__ __forceinline__ void multiply(float (&sums)[COUNT], float (&partial)[
     }
 }
 
-__device__ __forceinline__ void consume(Shared &shared, float *y, const Sizes &sizes, u32 jobs, int warp) {
+__device__ __forceinline__ void consume(Shared &shared, Staging &staging, float *y, const Sizes &sizes, u32 jobs,
+                                        int warp) {
     const int lane = threadIdx.x % WARP_SIZE;
     RingPosition<STAGE_COUNT> ring;
     float partial[BATCH_CHANNELS / 2] = {};
+    u32 tiles = 0;
     const Turns turns{warp / 4};
     if (turns.warpgroup == 1)
         turns.pass();
@@ -150,25 +228,33 @@ __device__ __forceinline__ void consume(Shared &shared, float *y, const Sizes &s
         if (READ_AHEAD)
             read(next);
 #pragma unroll 1
-        for (int chunk = 0; chunk < sizes.chunks(); ++chunk) {
-            if (!READ_AHEAD)
-                read(next);
-            // Padding here also gives the running products registers of their own. The assembler would merge a plain
-            // copy with `next`, and the read ahead would overwrite operands in use.
-            Activations current = rows.padded(next);
-            const u32 stage = ring.stage;
-            ring.advance();
-            add_residual(sums, chunk - channel_tile * (TILE_CHANNELS / CHUNK), current);
-            multiply(sums, partial, current, shared.chunks[stage], turns, [&] {
-                if (READ_AHEAD && chunk + 1 < sizes.chunks())
+        for (int group = 0; group < sizes.chunks() / UNROLL; ++group) {
+            float2 residual[UNROLL * LANE_CHANNELS];
+#pragma unroll
+            for (int member = 0; member < UNROLL; ++member) {
+                if (!READ_AHEAD)
                     read(next);
-            });
-            if (CLUSTER == 1 && lane == 0)
-                shared.empty[stage].arrive();
-            if (CLUSTER > 1 && lane < CLUSTER)
-                shared.empty[stage].arrive_at(lane);
+                // Padding here also gives the running products registers of their own. The assembler would merge a
+                // plain copy with `next`, and the read ahead would overwrite operands in use.
+                Activations current = rows.padded(next);
+                const u32 stage = ring.stage;
+                ring.advance();
+#pragma unroll
+                for (int i = 0; i < LANE_CHANNELS; ++i)
+                    residual[member * LANE_CHANNELS + i] = current.residual[i];
+                if (member == UNROLL - 1)
+                    add_residual(sums, group - channel_tile * (TILE_CHANNELS / CHUNK / UNROLL), residual);
+                multiply(sums, partial, current, shared.chunks[stage], turns, [&] {
+                    if (READ_AHEAD && (member < UNROLL - 1 || group + 1 < sizes.chunks() / UNROLL))
+                        read(next);
+                });
+                if (lane < CLUSTER)
+                    release(shared.empty[stage], lane);
+            }
         }
-        rows.store<STREAM_STORES>(y, sizes, tile, channel_tile * TILE_CHANNELS, sums);
+        if constexpr (STAGED_CHUNKS > 0)
+            staging.fill(rows, sums, tiles++ % 2);
+        rows.store<STREAM_STORES, STAGED_CHUNKS>(y, sizes, tile, channel_tile * TILE_CHANNELS, sums);
     });
     if (turns.warpgroup == 0)
         turns.await();
@@ -177,15 +263,20 @@ __device__ __forceinline__ void consume(Shared &shared, float *y, const Sizes &s
 // A job is CLUSTER neighbouring tiles of positions and one tile of channels.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     hopper(const __grid_constant__ TensorMap x, const PackedChunk *packed, float *y, int samples, int channels,
-           int length, int dilation, int jobs) {
+           int length, int dilation, int jobs, const __grid_constant__ TensorMap y_map) {
     extern __shared__ __align__(1024) char shared_bytes[];
-    Shared &shared = *reinterpret_cast<Shared *>(shared_bytes);
+    Staging &staging = *reinterpret_cast<Staging *>(shared_bytes);
+    Shared &shared = *reinterpret_cast<Shared *>(shared_bytes + STAGING_BYTES);
     const Sizes sizes{samples, channels, length, dilation};
     const int warp = warp_index();
 
     if (threadIdx.x < STAGE_COUNT) {
         shared.full[threadIdx.x].init(1);
-        shared.empty[threadIdx.x].init(CONSUMER_WARPS * CLUSTER);
+        shared.empty[threadIdx.x].init(RING_READERS * CLUSTER);
+        if (STAGED_CHUNKS > 0 && threadIdx.x == 0) {
+            staging.filled.init(CONSUMER_WARPS * WARP_SIZE);
+            staging.drained.init(1);
+        }
         mbarrier_publish();
     }
     if constexpr (CLUSTER > 1)
@@ -197,10 +288,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
         warpgroup_shrink_registers<PRODUCER_REGISTERS>();
         if (warp == CONSUMER_WARPS && elect_one())
             produce(shared, x, packed, sizes, jobs);
+        if (STAGED_CHUNKS > 0 && warp == CONSUMER_WARPS + 1 && elect_one())
+            store_staged(shared, staging, y_map, sizes, jobs);
         __syncwarp();
     } else {
         warpgroup_grow_registers<CONSUMER_REGISTERS>();
-        consume(shared, y, sizes, jobs, warp);
+        consume(shared, staging, y, sizes, jobs, warp);
     }
     // No block may end while another can still arrive at its barriers.
     if constexpr (CLUSTER > 1) {

@@ -111,7 +111,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
             activations[i] = rows[i].padded(rows[i].read(sizes, stage.window, stage.chunk));
 #pragma unroll
         for (int i = 0; i < ROW_BLOCKS; ++i)
-            add_residual(sums[i], chunk - first_channel / CHUNK, activations[i]);
+            add_residual(sums[i], chunk - first_channel / CHUNK, activations[i].residual);
         multiply(sums, activations, stage.chunk, first_column / 8, lane);
     }
 #pragma unroll

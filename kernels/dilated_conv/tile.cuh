@@ -67,6 +67,11 @@ struct Activations {
     float2 residual[LANE_CHANNELS]; // x + bias at the thread's two positions
 };
 
+// The sums of a thread's i-th channel at its two positions.
+template <int COUNT> __device__ __forceinline__ float2 channel_pair(const float (&sums)[COUNT], int i) {
+    return make_float2(sums[i / 2 * 4 + i % 2], sums[i / 2 * 4 + i % 2 + 2]);
+}
+
 // A thread's place in a product of 16 rows. Its rows g and g + 8 stand for the neighbouring positions 2g and 2g + 1,
 // which it can then read and write together.
 struct RowPair {
@@ -140,8 +145,8 @@ struct RowPair {
         return activations;
     }
 
-    // Writes the sums of the COUNT * 2 channels from `first_channel` on.
-    template <bool STREAM, int COUNT>
+    // Writes the sums of the COUNT * 2 channels from `first_channel` on, except their first SKIPPED_CHUNKS chunks.
+    template <bool STREAM, int SKIPPED_CHUNKS = 0, int COUNT>
     __device__ __forceinline__ void store(float *y, const Sizes &sizes, const Tile &tile, int first_channel,
                                           const float (&sums)[COUNT]) const {
         const int channels_left = sizes.channels - first_channel - 2 * t, columns_left = tile.width - place % SEGMENT;
@@ -149,9 +154,9 @@ struct RowPair {
             return;
         y += (i64{tile.sample} * sizes.channels + first_channel + 2 * t) * sizes.length + position;
 #pragma unroll
-        for (int i = 0; i < COUNT / 2; ++i) {
+        for (int i = SKIPPED_CHUNKS * LANE_CHANNELS; i < COUNT / 2; ++i) {
             const int channel = lane_channel(0, i);
-            const float2 pair = make_float2(sums[i / 2 * 4 + i % 2], sums[i / 2 * 4 + i % 2 + 2]);
+            const float2 pair = channel_pair(sums, i);
             float *to = y + i64{channel} * sizes.length;
             if (channel >= channels_left)
                 continue;
@@ -168,21 +173,22 @@ struct RowPair {
     }
 };
 
-// Adds the residual to the sums of the same channels, which are the `chunk`-th of those in `sums`, if they are there
-// at all. Registers cannot be indexed, so this is a search by branches among chunks FIRST to FIRST + CHUNKS - 1.
-template <int COUNT, int FIRST = 0, int CHUNKS = 2 * COUNT / CHUNK>
-__device__ __forceinline__ void add_residual(float (&sums)[COUNT], int chunk, const Activations &activations) {
-    if constexpr (CHUNKS > 1) {
-        if (chunk < FIRST + CHUNKS / 2)
-            add_residual<COUNT, FIRST, CHUNKS / 2>(sums, chunk, activations);
+// Adds the residual of one or more chunks to the sums of the same channels, which are the `group`-th so many in `sums`,
+// if they are there at all. Registers cannot be indexed, so this is a search by branches among groups FIRST to
+// FIRST + GROUPS - 1.
+template <int COUNT, int CHANNELS, int FIRST = 0, int GROUPS = COUNT / (2 * CHANNELS)>
+__device__ __forceinline__ void add_residual(float (&sums)[COUNT], int group, const float2 (&residual)[CHANNELS]) {
+    if constexpr (GROUPS > 1) {
+        if (group < FIRST + GROUPS / 2)
+            add_residual<COUNT, CHANNELS, FIRST, GROUPS / 2>(sums, group, residual);
         else
-            add_residual<COUNT, FIRST + CHUNKS / 2, CHUNKS - CHUNKS / 2>(sums, chunk, activations);
-    } else if (chunk == FIRST) {
+            add_residual<COUNT, CHANNELS, FIRST + GROUPS / 2, GROUPS - GROUPS / 2>(sums, group, residual);
+    } else if (group == FIRST) {
 #pragma unroll
-        for (int i = 0; i < LANE_CHANNELS; ++i) {
-            float *pair = sums + FIRST * CHUNK / 2 + i / 2 * 4 + i % 2;
-            pair[0] += activations.residual[i].x;
-            pair[2] += activations.residual[i].y;
+        for (int i = 0; i < CHANNELS; ++i) {
+            float *pair = sums + FIRST * 2 * CHANNELS + i / 2 * 4 + i % 2;
+            pair[0] += residual[i].x;
+            pair[2] += residual[i].y;
             // Keeps the compiler from merging the branches into one indexed access to local memory.
             asm volatile("" : "+f"(pair[0]), "+f"(pair[2]));
         }

@@ -8,6 +8,9 @@
 //   PARTS            2 if each step of a row is a high part followed by a low part (see pack.cu), for fp32 accuracy
 //   SCALED           the rows were scaled when packed, and a_scales and b_scales undo it
 //   CONVERT_A        A is fp32 in memory and becomes fp16 in registers, which saves a pass over it
+//   PACK_AHEAD       above 0, with CONVERT_A: spare warps pack A for later tiles (see pack_ahead.cuh)
+//   INLINE_SPLIT     both operands are fp32 in memory and are split here, which saves a launch; for short slices only
+//   PREFETCH         both operands are fp32 in memory, and the first steps are fetched into L2 ahead of TMA
 //   MULTICAST        blocks in a cluster that lie below one another and share each load of B
 //   CLUSTER_SLICES   above 1, a cluster holds the slices of its one tile and adds them up
 //   SHARED_BYTES     the dynamic shared memory of the launch
@@ -19,21 +22,28 @@
 #include "common/warp.cuh"
 #include "common/wgmma.cuh"
 #include "gemm/cluster_sum.cuh"
+#include "gemm/pack_ahead.cuh"
 
 constexpr Operand TYPE = Operand::OPERAND;
 constexpr int STEP_K = ROW_BYTES / (TYPE == Operand::tf32 ? 4 : 2);
 constexpr int PRODUCT_BYTES = 32, PRODUCTS = ROW_BYTES / PRODUCT_BYTES;
 constexpr int A_ROW_BYTES = CONVERT_A ? 128 : ROW_BYTES, A_BOX_K = CONVERT_A ? 32 : STEP_K;
-constexpr int A_BOXES = PARTS * STEP_K / A_BOX_K;
+constexpr int LOADED_PARTS = INLINE_SPLIT ? 1 : PARTS;
+constexpr int A_BOXES = LOADED_PARTS * STEP_K / A_BOX_K;
 constexpr int MULTIPLIERS = TILE_M / 64 * WARPGROUP_SIZE;
 static_assert(TILE_M == 64 || TILE_M == 128);
 static_assert(!CONVERT_A || (TYPE == Operand::fp16 && PARTS == 1 && !SCALED));
+static_assert(!INLINE_SPLIT || (TYPE == Operand::tf32 && PARTS == 2 && ROW_BYTES == 128));
+static_assert(PACK_AHEAD == 0 || CONVERT_A);
 static_assert(MULTICAST == 1 || CLUSTER_SLICES == 1);
 
 // Three warpgroups start with 168 registers a thread. Where the sums need more, the loader gives up most of its own.
 constexpr bool MOVE_REGISTERS = TILE_M == 128 && PARTS * TILE_N >= 256;
-constexpr int LOADER_REGISTERS = 40, MULTIPLIER_REGISTERS = 232;
+// Packing ahead takes four for each load in flight, and the two kinds of warpgroup have 3 x 168 between them.
+constexpr int LOADER_REGISTERS = PACK_AHEAD > 8 ? 72 : PACK_AHEAD > 0 ? 56 : 40;
+constexpr int MULTIPLIER_REGISTERS = (3 * 168 - LOADER_REGISTERS) / 2;
 constexpr int THREADS = MULTIPLIERS + WARPGROUP_SIZE;
+constexpr int SPARE_THREADS = WARPGROUP_SIZE - WARP_SIZE; // the warps beside the loader's
 
 using Fragment = TensorFragment<1, TILE_N / 8>;
 using Position = RingPosition<STAGES>;
@@ -48,9 +58,15 @@ struct Storage {
     Stage stages[STAGES];
     Mbarrier full[STAGES];  // waits for the bytes of a stage
     Mbarrier empty[STAGES]; // waits for every multiplying warp of every block that the stage's loads reach
+#if INLINE_SPLIT || PACK_AHEAD
+    Mbarrier split[STAGES]; // waits for every spare thread's share of B's low part
+    u32 packed[STAGES][2];  // whether the tile that starts in a stage has a packed A, then padding
+#endif
     ClusterSum<CLUSTER_SLICES, MULTIPLIERS, Fragment> cluster;
 };
-static_assert(sizeof(Storage::stages) + 2 * sizeof(Storage::full) + decltype(Storage::cluster)::BYTES == SHARED_BYTES);
+static_assert(sizeof(Storage::stages) + (INLINE_SPLIT || PACK_AHEAD ? 4 : 2) * sizeof(Storage::full) +
+                  decltype(Storage::cluster)::BYTES ==
+              SHARED_BYTES);
 
 template <typename Visit>
 __device__ __forceinline__ void for_each_tile(const Problem &problem, int group, Visit visit) {
@@ -65,14 +81,16 @@ __device__ __forceinline__ void for_each_tile(const Problem &problem, int group,
 }
 
 __device__ __forceinline__ void load_step(Stage &stage, Mbarrier &full, const TensorMap &a, const TensorMap &b,
-                                          const Tile &tile, int step) {
-    full.arrive_expecting(sizeof(Stage));
+                                          const Tile &tile, int step, bool packed) {
+    full.arrive_expecting((packed ? TILE_M * ROW_BYTES : sizeof(Stage::a)) + LOADED_PARTS * sizeof(Stage::b[0]));
+    if (packed)
+        tma_load(stage.a[0], a, full, step * STEP_K, tile.row);
 #pragma unroll
-    for (int box = 0; box < A_BOXES; ++box)
+    for (int box = 0; box < A_BOXES && !packed; ++box)
         tma_load(stage.a[box], a, full, (step * A_BOXES + box) * A_BOX_K, tile.row);
 #pragma unroll
-    for (int part = 0; part < PARTS; ++part) {
-        const int at_k = (step * PARTS + part) * STEP_K, share = blockIdx.x % MULTICAST * (TILE_N / MULTICAST);
+    for (int part = 0; part < LOADED_PARTS; ++part) {
+        const int at_k = (step * LOADED_PARTS + part) * STEP_K, share = blockIdx.x % MULTICAST * (TILE_N / MULTICAST);
         if constexpr (MULTICAST == 1)
             tma_load(stage.b[part], b, full, at_k, tile.column);
         else
@@ -80,14 +98,20 @@ __device__ __forceinline__ void load_step(Stage &stage, Mbarrier &full, const Te
     }
 }
 
-__device__ __forceinline__ void load(Storage &storage, const TensorMap &a, const TensorMap &b, const Problem &problem,
-                                     int group) {
+__device__ __forceinline__ void load(Storage &storage, const TensorMap &a, const TensorMap &b, const PackAhead &ahead,
+                                     const Problem &problem, int group) {
     Position next;
     for_each_tile(problem, group, [&](const Tile &tile) {
+        const bool packed = PACK_AHEAD && ahead.has_packed(problem, tile);
 #pragma unroll 1
         for (int step = 0; step < tile.steps; ++step, next.advance()) {
             storage.empty[next.stage].wait(next.parity ^ 1);
-            load_step(storage.stages[next.stage], storage.full[next.stage], a, b, tile, tile.first_step + step);
+#if PACK_AHEAD
+            if (step == 0)
+                atomicExch(storage.packed[next.stage], packed);
+#endif
+            load_step(storage.stages[next.stage], storage.full[next.stage], packed ? *ahead.map : a, b, tile,
+                      tile.first_step + step, packed);
         }
     });
     // The other blocks still arrive at these barriers, so this block must outlast their last release.
@@ -95,6 +119,35 @@ __device__ __forceinline__ void load(Storage &storage, const TensorMap &a, const
     for (int stage = 0; stage < STAGES && MULTICAST > 1; ++stage, next.advance())
         storage.empty[next.stage].wait(next.parity ^ 1);
 }
+
+#if INLINE_SPLIT
+// One spare thread. The tensor cores truncate, so B as loaded is its own high part and only the low one is written.
+__device__ __forceinline__ void split_b(Storage &storage, const Problem &problem, int group) {
+    constexpr int CHUNKS = sizeof(Stage::b[0]) / sizeof(float4), PASSES = ceil_div(CHUNKS, SPARE_THREADS);
+    constexpr u32 TF32_BITS = 0xffffe000;
+    const auto rest = [](float value) { return value - __uint_as_float(__float_as_uint(value) & TF32_BITS); };
+    const int own = threadIdx.x - (THREADS - SPARE_THREADS);
+    Position next;
+    for_each_tile(problem, group, [&](const Tile &tile) {
+#pragma unroll 1
+        for (int step = 0; step < tile.steps; ++step, next.advance()) {
+            float4 *chunks = reinterpret_cast<float4 *>(storage.stages[next.stage].b);
+            storage.full[next.stage].wait(next.parity);
+            float4 held[PASSES];
+#pragma unroll
+            for (int pass = 0; pass < PASSES; ++pass)
+                held[pass] = chunks[min(own + pass * SPARE_THREADS, CHUNKS - 1)];
+#pragma unroll
+            for (int pass = 0; pass < PASSES; ++pass)
+                if (own + pass * SPARE_THREADS < CHUNKS)
+                    chunks[CHUNKS + own + pass * SPARE_THREADS] =
+                        make_float4(rest(held[pass].x), rest(held[pass].y), rest(held[pass].z), rest(held[pass].w));
+            fence_async_proxy();
+            storage.split[next.stage].arrive();
+        }
+    });
+}
+#endif
 
 // One thread of a multiplying warpgroup.
 struct Multiplier {
@@ -104,8 +157,8 @@ struct Multiplier {
 
     // The upper of this thread's two rows in the tile. When A goes through registers any order of rows will do, and
     // 0 2 4 6 1 3 5 7 keeps the loads from the swizzled tile free of bank conflicts.
-    __device__ __forceinline__ int own_row() const {
-        return warp * 16 + (CONVERT_A ? lane / 4 % 4 * 2 + lane / 16 : lane / 4);
+    __device__ __forceinline__ int own_row(bool converting = CONVERT_A) const {
+        return warp * 16 + (converting ? lane / 4 % 4 * 2 + lane / 16 : lane / 4);
     }
 
     __device__ __forceinline__ void release(u32 stage) const {
@@ -185,25 +238,93 @@ struct Multiplier {
             sums[i] += step_sums[i];
     }
 
-    __device__ __forceinline__ Fragment multiply(const Tile &tile) {
-        Fragment fragment{tile.row + own_row(), tile.column + lane % 4 * 2, {}};
+    // As converting_step, with A split in registers. The small terms have sums of their own, and the slice is short,
+    // so the tensor cores' truncation stays within fp32 accuracy with no pause for an ordinary addition.
+    __device__ __forceinline__ void splitting_step(float (&sums)[TILE_N / 2], float (&small_sums)[TILE_N / 2],
+                                                   bool first) const {
+        const Stage &stage = storage.stages[next.stage];
+        const u64 b = wgmma_descriptor<ROW_BYTES>(stage.b[0]);
+        float values[PRODUCTS][4];
+#pragma unroll
+        for (int i = 0; i < PRODUCTS; ++i)
+#pragma unroll
+            for (int word = 0; word < 4; ++word) {
+                const u32 offset = swizzled<128>(own_row() * 128 + i * PRODUCT_BYTES + word / 2 * 16 + lane % 4 * 4);
+                values[i][word] = *reinterpret_cast<const float *>(stage.a[0] + word % 2 * 8 * 128 + offset);
+            }
+#if INLINE_SPLIT
+        storage.split[next.stage].wait(next.parity);
+#endif
+#pragma unroll
+        for (int i = 0; i < PRODUCTS; ++i) {
+            wgmma_wait<1>();
+            if (i == 1 && !first)
+                release_previous();
+            wgmma_pin(values[i]);
+            u32 high[4], low[4];
+#pragma unroll
+            for (int word = 0; word < 4; ++word) {
+                high[word] = __float_as_uint(round_tf32(values[i][word]));
+                low[word] = __float_as_uint(values[i][word] - __uint_as_float(high[word]));
+            }
+            wgmma_pin(high);
+            wgmma_pin(low);
+            wgmma_fence();
+            wgmma<TYPE>(small_sums, low, b + wgmma_offset(i * PRODUCT_BYTES));
+            wgmma<TYPE>(sums, high, b + wgmma_offset(i * PRODUCT_BYTES));
+            wgmma<TYPE>(small_sums, high, b + wgmma_offset(sizeof(stage.b[0]) + i * PRODUCT_BYTES));
+            wgmma_commit();
+        }
+    }
+
+    template <bool CONVERTING> __device__ __forceinline__ void run_steps(Fragment &fragment, const Tile &tile) {
+        float small_sums[TILE_N / 2] = {};
         wgmma_pin(fragment.sums[0]);
+        if constexpr (INLINE_SPLIT)
+            wgmma_pin(small_sums);
 #pragma unroll 1
         for (int step = 0; step < tile.steps; ++step, next.advance()) {
             storage.full[next.stage].wait(next.parity);
-            if constexpr (PARTS == 2)
+            if constexpr (INLINE_SPLIT)
+                splitting_step(fragment.sums[0], small_sums, step == 0);
+            else if constexpr (PARTS == 2)
                 split_step(fragment.sums[0]);
-            else if constexpr (CONVERT_A)
+            else if constexpr (CONVERTING)
                 converting_step(fragment.sums[0], step == 0);
             else
                 plain_step(fragment.sums[0], step == 0);
         }
-        if constexpr (PARTS == 1) {
+        if constexpr (LOADED_PARTS == 1) {
             wgmma_wait<0>();
             wgmma_pin(fragment.sums[0]);
             if (tile.steps > 0)
                 release_previous();
         }
+        if constexpr (INLINE_SPLIT) {
+            wgmma_pin(small_sums);
+#pragma unroll
+            for (int i = 0; i < TILE_N / 2; ++i)
+                fragment.sums[0][i] += small_sums[i];
+        }
+    }
+
+    // What the loader chose for the next tile. The barriers order the note; atomics spare a race checker the doubt.
+    __device__ __forceinline__ bool next_is_packed() const {
+#if PACK_AHEAD
+        storage.full[next.stage].wait(next.parity);
+        return __shfl_sync(ALL_LANES, lane == 0 ? atomicAdd(storage.packed[next.stage], 0) : 0, 0);
+#else
+        return false;
+#endif
+    }
+
+    __device__ __forceinline__ Fragment multiply(const Tile &tile) {
+        const bool packed = next_is_packed();
+        Fragment fragment{tile.row + own_row(CONVERT_A && !packed), tile.column + lane % 4 * 2, {}};
+        if (packed)
+            run_steps<false>(fragment, tile);
+        else
+            run_steps<CONVERT_A>(fragment, tile);
         return fragment;
     }
 };
@@ -222,12 +343,31 @@ __device__ __forceinline__ void unscale(Fragment &fragment, const float *a_scale
     }
 }
 
+// TMA must fetch its tensor map before its first load. The multipliers, idle until then, ask L2 for the same bytes.
+template <int ROWS>
+__device__ __forceinline__ void prefetch_steps(const float *matrix, int rows, int k, int first_row, const Tile &tile) {
+    constexpr int BURST_FLOATS = 16, LANES = 8; // what memory delivers at once, and the threads along one row
+    const int end_k = min(k, (tile.first_step + min(tile.steps, STAGES)) * STEP_K);
+#pragma unroll 1
+    for (int at = tile.first_step * STEP_K + threadIdx.x % LANES * BURST_FLOATS; at < end_k; at += LANES * BURST_FLOATS)
+#pragma unroll
+        for (int pass = 0; pass < ceil_div(ROWS, MULTIPLIERS / LANES); ++pass) {
+            const int row =
+                min(first_row + pass * (MULTIPLIERS / LANES) + static_cast<int>(threadIdx.x / LANES), rows - 1);
+            asm volatile("prefetch.global.L2 [%0];" ::"l"(matrix + i64{row} * k + at));
+        }
+}
+
+// `a_floats` and `b_floats` are the rows' scales with SCALED, and the matrices themselves with PREFETCH.
+static_assert(!SCALED || !PREFETCH);
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    gemm_hopper(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b, const float *a_scales,
-                const float *b_scales, int m, int n, int k, int slices, int group, EPILOGUE_PARAMETERS) {
+    gemm_hopper(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b, const float *a_floats,
+                const float *b_floats, PACK_AHEAD_PARAMETERS int m, int n, int k, int slices, int group,
+                EPILOGUE_PARAMETERS) {
     extern __shared__ __align__(1024) u8 shared[];
     Storage &storage = *reinterpret_cast<Storage *>(shared);
     const Problem problem{m, n, k, CLUSTER_SLICES > 1 ? CLUSTER_SLICES : slices};
+    const PackAhead ahead{PACK_AHEAD_ARGUMENTS};
     const int warp = warp_index();
     constexpr int LOADER_WARP = MULTIPLIERS / WARP_SIZE;
 
@@ -237,6 +377,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
         for (int stage = 0; stage < STAGES; ++stage) {
             storage.full[stage].init(1);
             storage.empty[stage].init(MULTIPLIERS / WARP_SIZE * MULTICAST);
+#if INLINE_SPLIT
+            storage.split[stage].init(SPARE_THREADS);
+#endif
         }
         mbarrier_publish();
     }
@@ -253,7 +396,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
         if constexpr (MOVE_REGISTERS)
             warpgroup_shrink_registers<LOADER_REGISTERS>();
         if (warp == LOADER_WARP && elect_one())
-            load(storage, a, b, problem, group);
+            load(storage, a, b, ahead, problem, group);
+#if INLINE_SPLIT
+        if (warp > LOADER_WARP)
+            split_b(storage, problem, group);
+#elif PACK_AHEAD
+        if (warp > LOADER_WARP)
+            ahead.pack(problem, warp - LOADER_WARP - 1, SPARE_THREADS / WARP_SIZE);
+#endif
         __syncwarp();
         storage.cluster.join();
     } else {
@@ -261,16 +411,21 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
             warpgroup_grow_registers<MULTIPLIER_REGISTERS>();
         const Epilogue epilogue{EPILOGUE_ARGUMENTS};
         Multiplier multiplier{storage, warp, static_cast<int>(threadIdx.x % WARP_SIZE)};
+        if constexpr (PREFETCH)
+            for_each_tile(problem, group, [&](const Tile &tile) {
+                prefetch_steps<TILE_N>(b_floats, n, k, tile.column, tile);
+                prefetch_steps<TILE_M>(a_floats, m, k, tile.row, tile);
+            });
         storage.cluster.join();
         for_each_tile(problem, group, [&](const Tile &tile) {
             epilogue.prefetch(problem, tile);
             if constexpr (SCALED) {
-                prefetch_range<TILE_M>(a_scales, tile.row, m);
-                prefetch_range<TILE_N>(b_scales, tile.column, n);
+                prefetch_range<TILE_M>(a_floats, tile.row, m);
+                prefetch_range<TILE_N>(b_floats, tile.column, n);
             }
             Fragment fragment = multiplier.multiply(tile);
             if constexpr (SCALED)
-                unscale(fragment, a_scales, b_scales);
+                unscale(fragment, a_floats, b_floats);
             storage.cluster.finish(epilogue, problem, tile, fragment);
         });
     }

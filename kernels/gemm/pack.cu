@@ -6,6 +6,7 @@
 //   SCALED    scales each row by a power of two that puts its largest value at the top of fp16's range, and writes
 //             the inverse to `scales`. Rows of any magnitude then fit. A value below 2^-28 of its row's largest (2^-17
 //             with two parts) loses bits, but its error stays under 2^-39 of that largest value.
+//   CLEARS    also clears the counters of pack_ahead.cuh
 //   BLOCK, ITEMS, ALIGNED   as in row.cuh
 #include "common/convert.cuh"
 #include "common/dependent_launch.cuh"
@@ -49,7 +50,7 @@ __device__ __forceinline__ float4 store_rounded(u8 *to, float4 group) {
 
 extern "C" __global__ void __launch_bounds__(BLOCK)
     pack(const float *a, u8 *a_packed, float *a_scales, const float *b, u8 *b_packed, float *b_scales, int a_rows,
-         int k, int padded_k, int step_k) {
+         int k, int padded_k, int step_k, u32 *counters, int counter_count) {
     start_next_launch();
     const bool in_a = blockIdx.x < a_rows;
     const i64 index = in_a ? blockIdx.x : blockIdx.x - a_rows;
@@ -73,4 +74,9 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
         if constexpr (PARTS == 2)
             store_rounded(to + step_k * VALUE_BYTES, rest);
     });
+    if (CLEARS && blockIdx.x == 0) {
+#pragma unroll 1
+        for (int i = threadIdx.x; i < counter_count; i += BLOCK)
+            counters[i] = 0;
+    }
 }

@@ -10,7 +10,12 @@
 // VECTOR       4 if that divides DIM, or 1         UNROLL   of the loops over a slot's quads
 // MATRIX       where P is read from; outside shared memory, DIM must need no padding
 // STAGED       a warp moves its chains through shared memory, which coalesces accesses however few lanes a chain has
+// PREFETCH     a block asks into L2 the chains of the block this many after it, so that memory stays busy while blocks
+//              compute; 0 for none. Needs sm_90 and a VECTOR of 4
 #include "common/cp_async.cuh"
+#if PREFETCH
+#include "common/tma_prefetch.cuh"
+#endif
 
 enum class Memory { shared, constant, global };
 
@@ -228,6 +233,16 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
     __syncwarp(); // keeps the compiler from moving the loads below the wait, as long as they are not __restrict__
     cp_async_wait<0>();
     __syncthreads();
+
+#if PREFETCH
+    constexpr int BLOCK_CHAINS = BLOCK / WARP_SIZE * WARP_CHAINS;
+    const i64 later_chain = (i64{blockIdx.x} + PREFETCH) * BLOCK_CHAINS;
+    if (threadIdx.x == 0 && later_chain < chains) {
+        const u32 bytes = min(chains - later_chain, i64{BLOCK_CHAINS}) * DIM * sizeof(float);
+        bulk_prefetch(x + later_chain * DIM, bytes);
+        bulk_prefetch(noise + later_chain * DIM, bytes);
+    }
+#endif
 
 #pragma unroll
     for (int slot = 0; slot < SLOTS; ++slot) {

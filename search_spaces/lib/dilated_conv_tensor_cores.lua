@@ -4,6 +4,8 @@
 local statistics = require "lib.batch_norm_statistics"
 
 local TAPS, SEGMENT, TILE_SEGMENTS = 3, 32, 4
+-- Two barriers, padded to keep the swizzled windows after them aligned.
+local STAGING_BARRIER_BYTES = 1024
 
 -- `chunk` is the input channels of one product, and `terms` the products that one multiplication takes.
 local OPERANDS = {
@@ -174,17 +176,18 @@ local mma = {
 ---@param changes table
 ---@return table
 local function hopper_hint(s, operands, changes)
-  local split, tile_channels = OPERANDS[operands].terms > 1, changes.tile_channels or widest_tile(s, 256)
+  local split, tile_channels = OPERANDS[operands].terms > 1, widest_tile(s, 256)
   local crowded = split and tile_channels == 256
   return merge({
-    operands = operands, tile_channels = tile_channels, stages = crowded and 3 or 6, cluster = 2,
-    read_ahead = not crowded, take_turns = true, stream_stores = false, l2_promotion = 128,
+    operands = operands, tile_channels = tile_channels, stages = crowded and 3 or 6, cluster = 1,
+    read_ahead = operands == "tf32", take_turns = false, stream_stores = false, l2_promotion = 128, staged = false,
+    prefetch = 0, unroll = 1,
   }, changes)
 end
 
 local hopper = {
   params = {
-    stages = { 3, 4, 6 },
+    stages = { 3, 4, 5, 6 },
     -- Blocks that share each read of the weights.
     cluster = { 1, 2 },
     -- Prepares the next chunk's activations while the products run.
@@ -193,11 +196,33 @@ local hopper = {
     take_turns = { false, true },
     stream_stores = { false, true },
     l2_promotion = { 128, 256 },
+    -- As much of a finished tile as fits beside the ring is stored by TMA during the next tile's products.
+    staged = { false, true },
+    -- Chunks by which a request to L2 runs ahead of the load.
+    prefetch = { 0, 4 },
+    -- Of the loop over chunks, so that several share one search for their residuals' registers.
+    unroll = { 1, 4 },
   },
-  derived = { shared_bytes = function(stages, stage_bytes) return stages * (stage_bytes + 16) end },
+  derived = {
+    chunks = function(operands, channels) return ceil_div(channels, OPERANDS[operands].chunk) end,
+    ring_bytes = function(stages, stage_bytes) return stages * (stage_bytes + 16) end,
+    staged_chunk_bytes = function(operands) return 4 * TILE_SEGMENTS * OPERANDS[operands].chunk * SEGMENT end,
+    staged_chunks = function(staged, staged_chunk_bytes, ring_bytes, chunks, operands, tile_channels, device)
+      local room = math.max(device.max_shared_bytes - ring_bytes - STAGING_BARRIER_BYTES, 0) // staged_chunk_bytes
+      return staged and math.min(room, chunks, tile_channels // OPERANDS[operands].chunk) or 0
+    end,
+    shared_bytes = function(staged, staged_chunks, staged_chunk_bytes, ring_bytes)
+      return ring_bytes + (staged and staged_chunks * staged_chunk_bytes + STAGING_BARRIER_BYTES or 0)
+    end,
+  },
   constraints = {
     hopper = function(device) return device.arch == 90 end,
     aligned_for_tma = function(shape) return is_aligned(shape) end,
+    room_to_stage = function(staged, staged_chunks) return not staged or staged_chunks > 0 end,
+    only_direct_stores_stream = function(staged, stream_stores) return not (staged and stream_stores) end,
+    whole_groups = function(chunks, unroll) return chunks % unroll == 0 end,
+    -- Split operands have no registers to spare for waiting residuals.
+    registers_to_unroll = function(unroll, split) return unroll == 1 or not split end,
     registers = function(read_ahead, split, tile_channels)
       return not (read_ahead and split and tile_channels == 256)
     end,
@@ -205,11 +230,23 @@ local hopper = {
   default = function(s, _, precision) return hopper_hint(s, best_operands(s, precision)[1], {}) end,
   hints = function(s, _, precision)
     local hints = {}
-    for _, changes in ipairs {
-      {}, { take_turns = false }, { cluster = 1 }, { stream_stores = true }, { read_ahead = false },
-      { l2_promotion = 256 }, { tile_channels = 128 }, { stages = 4 },
-    } do
-      for _, operands in ipairs(best_operands(s, precision)) do
+    for _, operands in ipairs(best_operands(s, precision)) do
+      -- The ring and the staging share the memory, so a staged design takes one of two shorter rings.
+      local ahead, long, short = operands == "tf32", 3, 3
+      if OPERANDS[operands].terms == 1 then
+        long, short = ahead and 5 or 4, ahead and 4 or 3
+      end
+      for _, changes in ipairs {
+        { staged = true, stages = long, prefetch = 4, unroll = 4 },
+        { staged = true, stages = long, unroll = 4 },
+        { staged = true, stages = long },
+        { staged = true, stages = short, prefetch = 4 },
+        { staged = true, stages = short, prefetch = 4, unroll = 4 },
+        { staged = true, stages = long, unroll = 4, read_ahead = not ahead },
+        { staged = true, stages = long, prefetch = 4, cluster = 2 },
+        { staged = true, stages = long, unroll = 4, take_turns = true },
+        { unroll = 4 },
+      } do
         hints[#hints + 1] = hopper_hint(s, operands, changes)
       end
     end
@@ -217,20 +254,23 @@ local hopper = {
   end,
   plan = function(p, s, t, device)
     local jobs = ceil_div(position_tiles(s), p.cluster) * ceil_div(s.channels, p.tile_channels)
-    local x = tensor_map {
-      buffer = t.x, dims = { s.length, s.channels, s.n }, box = { SEGMENT, OPERANDS[p.operands].chunk, 1 },
-      swizzle = 128, l2_promotion = p.l2_promotion,
-    }
-    return pack_then(p, s, t, x, {
+    local function segments_of(buffer)
+      return tensor_map {
+        buffer = buffer, dims = { s.length, s.channels, s.n }, box = { SEGMENT, OPERANDS[p.operands].chunk, 1 },
+        swizzle = 128, l2_promotion = p.l2_promotion,
+      }
+    end
+    return pack_then(p, s, t, segments_of(t.x), {
       source = "dilated_conv/hopper.cu",
       grid = math.min(jobs, device.sm_count // p.cluster) * p.cluster,
       block = 384,
       cluster = p.cluster > 1 and p.cluster or nil,
       defines = {
         CLUSTER = p.cluster, READ_AHEAD = p.read_ahead, TAKE_TURNS = p.take_turns, STREAM_STORES = p.stream_stores,
+        STAGED_CHUNKS = p.staged_chunks, PREFETCH = p.prefetch, UNROLL = p.unroll,
       },
       dependent = true,
-      args = { jobs },
+      args = { jobs, segments_of(t.y) },
     })
   end,
 }

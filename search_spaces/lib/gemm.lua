@@ -134,11 +134,13 @@ end
 ---@param warp_blocks integer? absent to leave the slices to the next launch
 ---@param s Values
 ---@param device Values
+---@param max_slices integer?
 ---@return Values config
-function gemm.sliced_to_fill(product, config, warp_blocks, s, device)
+function gemm.sliced_to_fill(product, config, warp_blocks, s, device, max_slices)
   local tiles = gemm.tile_count(product, s, config.tile_m, config.tile_n)
   for _, slices in ipairs(gemm.slice_counts) do
-    if slices == 1 or (tiles * slices <= device.sm_count and s.k >= MIN_SLICE_K * slices) then
+    local useful = tiles * slices <= device.sm_count and s.k >= MIN_SLICE_K * slices
+    if slices == 1 or (useful and slices <= (max_slices or slices)) then
       config.slices = slices
     end
   end

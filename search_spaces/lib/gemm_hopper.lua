@@ -3,7 +3,9 @@
 local gemm = require "lib.gemm"
 
 local PACK_BLOCK = 256
-local BARRIER_BYTES = 16 -- a stage's two
+local BARRIER_BYTES = 16 -- a stage's two; as much again where the spare warps have work
+-- The tensor cores truncate once for each 8 of k. Over this many, the loss stays well within what fp32 allows.
+local INLINE_SPLIT_MAX_K = 256
 
 ---@class OperandMethod
 ---@field type string what the tensor cores multiply
@@ -11,16 +13,26 @@ local BARRIER_BYTES = 16 -- a stage's two
 ---@field split boolean? a high and a low part, and three products
 ---@field scaled boolean? each row is scaled into fp16's range, which has as many bits of fraction as tf32
 ---@field convert_a boolean? A is not packed, but converted in registers
+---@field inline boolean? nothing is packed: the core makes the two parts
 
 ---@type table<string, OperandMethod>
 local METHODS = {
   split_fp16 = { type = "fp16", classes = { fp32 = true }, split = true, scaled = true },
   split_tf32 = { type = "tf32", classes = { fp32 = true }, split = true },
+  inline_split_tf32 = { type = "tf32", classes = { fp32 = true }, split = true, inline = true },
   scaled_fp16 = { type = "fp16", classes = { tf32 = true }, scaled = true },
   tf32 = { type = "tf32", classes = { tf32 = true, fp16 = true } },
   fp16 = { type = "fp16", classes = { fp16 = true } },
   converted_fp16 = { type = "fp16", classes = { fp16 = true }, convert_a = true },
 }
+
+---Whether TMA reads both operands where they are.
+---@param operands string
+---@param k integer
+---@return boolean
+local function reads_in_place(operands, k)
+  return (operands == "tf32" or METHODS[operands].inline == true) and k % 4 == 0
+end
 
 ---@param operands string
 ---@param tile integer[] m and n
@@ -30,11 +42,22 @@ local METHODS = {
 ---@return Values
 local function design(operands, tile, row_bytes, stages, more)
   local config = { operands = operands, tile_m = tile[1], tile_n = tile[2], row_bytes = row_bytes, stages = stages,
-                   multicast = 2, slices = 1, group_rows = 2048 }
+                   multicast = 2, slices = 1, group_rows = 2048, even_waves = false, prefetch = false,
+                   pack_ahead = 0 }
   for name, value in pairs(more or {}) do
     config[name] = value
   end
   return config
+end
+
+---@param row_bytes integer
+---@param stages integer
+---@param even_waves boolean
+---@param pack_ahead integer
+---@return Values
+local function converting(row_bytes, stages, even_waves, pack_ahead)
+  return design("converted_fp16", { 128, 256 }, row_bytes, stages,
+                { group_rows = 1024, even_waves = even_waves, pack_ahead = pack_ahead })
 end
 
 -- Best first, for shapes that fill the device.
@@ -48,16 +71,17 @@ local LARGE_DESIGNS = {
     design("scaled_fp16", { 128, 256 }, 128, 4, { multicast = 1 }),
   },
   fp16 = {
-    design("fp16", { 128, 256 }, 128, 4), design("converted_fp16", { 128, 256 }, 64, 7),
-    design("converted_fp16", { 128, 256 }, 128, 3),
-    design("converted_fp16", { 128, 256 }, 64, 7, { group_rows = 1024 }),
+    design("fp16", { 128, 256 }, 128, 4),
+    converting(64, 5, false, 0), converting(128, 3, true, 8), converting(64, 7, true, 8), converting(64, 7, false, 0),
+    converting(128, 3, true, 12), converting(64, 5, true, 8), converting(128, 3, true, 6), converting(64, 7, true, 0),
   },
 }
 
 ---@class PreparedOperands
 ---@field maps table[] of A and B
----@field scales any[] of A and B
+---@field floats any[] of A and B: their scales, or themselves for a prefetch
 ---@field pack Step? the launch that writes them
+---@field ahead any[]? the arguments of kernels/gemm/pack_ahead.cuh, but for the first row
 
 ---Tensor maps of the operands, packed first unless TMA can read them where they are.
 ---@param product Product
@@ -70,15 +94,15 @@ local function prepare_operands(product, p, s, t)
   local fp16 = method.type == "fp16"
   local step_k = p.row_bytes // (fp16 and 2 or 4)
   local padded_k = round_up(s.k, step_k)
-  local in_place = p.operands == "tf32" and s.k % 4 == 0
+  local in_place = reads_in_place(p.operands, s.k)
   local rows, matrices = { product.sizes(s) }, { product.operands(t) }
   local box_rows, padding = { p.tile_m, p.tile_n // p.multicast }, { p.tile_m * p.multicast, p.tile_n }
   local maps, packed, scales = {}, { nullptr, nullptr }, { nullptr, nullptr }
 
   for i, matrix in ipairs(matrices) do
     if in_place then
-      maps[i] = tensor_map { buffer = matrix, type = "tf32", dims = { s.k, rows[i] }, box = { step_k, box_rows[i] },
-                             swizzle = p.row_bytes }
+      maps[i] = tensor_map { buffer = matrix, type = method.inline and "f32" or "tf32", dims = { s.k, rows[i] },
+                             box = { step_k, box_rows[i] }, swizzle = p.row_bytes }
     elseif i == 1 and method.convert_a then
       maps[i] = tensor_map { buffer = matrix, dims = { s.k, rows[i] }, box = { 32, box_rows[i] }, swizzle = 128 }
     else
@@ -89,7 +113,17 @@ local function prepare_operands(product, p, s, t)
     end
   end
   if in_place then
-    return { maps = maps, scales = scales }
+    return { maps = maps, floats = p.prefetch and matrices or scales }
+  end
+
+  local ahead, counters, counter_count = nil, nullptr, 0
+  if p.pack_ahead > 0 then
+    local a_packed = scratch("f16", rows[1], s.k)
+    counter_count = ceil_div(rows[1], p.tile_m)
+    counters = scratch("u32", counter_count)
+    local map = tensor_map { buffer = a_packed, dims = { s.k, rows[1] }, box = { step_k, p.tile_m },
+                             swizzle = p.row_bytes }
+    ahead = { map, matrices[1], a_packed, counters }
   end
 
   local a_rows = method.convert_a and 0 or rows[1]
@@ -98,10 +132,11 @@ local function prepare_operands(product, p, s, t)
     grid = a_rows + rows[2],
     block = PACK_BLOCK,
     defines = { OPERAND = method.type, PARTS = p.parts, SCALED = method.scaled or false, BLOCK = PACK_BLOCK,
-                ITEMS = gemm.row_items(s.k, PACK_BLOCK), ALIGNED = s.k % 4 == 0 },
-    args = { matrices[1], packed[1], scales[1], matrices[2], packed[2], scales[2], a_rows, s.k, padded_k, step_k },
+                ITEMS = gemm.row_items(s.k, PACK_BLOCK), ALIGNED = s.k % 4 == 0, CLEARS = ahead ~= nil },
+    args = { matrices[1], packed[1], scales[1], matrices[2], packed[2], scales[2], a_rows, s.k, padded_k, step_k,
+             counters, counter_count },
   }
-  return { maps = maps, scales = scales, pack = pack }
+  return { maps = maps, floats = scales, pack = pack, ahead = ahead }
 end
 
 ---@param product Product
@@ -117,14 +152,24 @@ local function plan(product, p, s, t, device)
   local jobs = gemm.tile_count(product, s, cluster_rows, p.tile_n) * p.slices
   -- A cluster that adds up slices takes one tile only, and small blocks can share an SM.
   local persistent = p.cluster_slices == 1 and p.tile_m == 128
+  local workers = persistent and math.min(jobs, device.sm_count // p.multicast) or jobs
+  if p.even_waves then
+    workers = ceil_div(jobs, ceil_div(jobs, workers))
+  end
+  local operands = { prepared.maps[1], prepared.maps[2], prepared.floats[1], prepared.floats[2] }
+  if prepared.ahead then
+    local group_jobs = p.group_rows // cluster_rows * ceil_div(select(2, product.sizes(s)), p.tile_n)
+    table.move(prepared.ahead, 1, #prepared.ahead, #operands + 1, operands)
+    operands[#operands + 1] = workers // group_jobs * p.group_rows
+  end
   local steps = gemm.steps(product, {
     core = "hopper",
     layout = { slices = p.slices // p.cluster_slices, band_rows = 16, run_columns = 2 },
     slices = p.slices,
     group = p.group_rows // cluster_rows,
-    operands = { prepared.maps[1], prepared.maps[2], prepared.scales[1], prepared.scales[2] },
+    operands = operands,
     launch = {
-      grid = (persistent and math.min(jobs, device.sm_count // p.multicast) or jobs) * p.multicast,
+      grid = workers * p.multicast,
       block = 2 * p.tile_m + 128,
       cluster = cluster > 1 and cluster or nil,
       shared_bytes = p.shared_bytes,
@@ -132,6 +177,7 @@ local function plan(product, p, s, t, device)
       defines = {
         TILE_M = p.tile_m, TILE_N = p.tile_n, ROW_BYTES = p.row_bytes, STAGES = p.stages, OPERAND = method.type,
         PARTS = p.parts, SCALED = method.scaled or false, CONVERT_A = method.convert_a or false,
+        INLINE_SPLIT = method.inline or false, PREFETCH = p.prefetch, PACK_AHEAD = p.pack_ahead,
         MULTICAST = p.multicast, CLUSTER_SLICES = p.cluster_slices, SHARED_BYTES = p.shared_bytes,
       },
     },
@@ -148,12 +194,23 @@ local function best_designs(product, s, device, precision)
   if gemm.fills_device(product, s, device) then
     return LARGE_DESIGNS[precision]
   end
-  local operands = precision == "fp32" and "split_fp16" or "tf32"
-  local designs = {
-    design(operands, { 64, 64 }, 128, 4, { multicast = 1 }), design(operands, { 64, 32 }, 128, 8, { multicast = 1 }),
-  }
-  for _, config in ipairs(designs) do
-    gemm.sliced_to_fill(product, config, config.tile_n // 8, s, device)
+  local designs = {}
+  local function add(operands, tile, stages, prefetch, max_slices)
+    local config = design(operands, tile, 128, stages, { multicast = 1, prefetch = prefetch })
+    gemm.sliced_to_fill(product, config, config.tile_n // 8, s, device, max_slices)
+    designs[#designs + 1] = config
+  end
+  if precision == "fp32" then
+    add("split_fp16", { 64, 64 }, 4, false)
+  end
+  for _, prefetch in ipairs { false, true } do
+    local operands = precision == "fp32" and "inline_split_tf32" or "tf32"
+    add(operands, { 64, 64 }, 4, prefetch)
+    add(operands, { 64, 32 }, precision == "fp32" and 5 or 8, prefetch)
+    add(operands, { 128, 32 }, 8, prefetch, precision ~= "fp32" and 4 or nil)
+  end
+  if precision == "fp32" then
+    add("split_fp16", { 64, 32 }, 8, false)
   end
   return designs
 end
@@ -163,7 +220,7 @@ end
 return function(product)
   local family = {
     params = {
-      operands = { "split_fp16", "split_tf32", "scaled_fp16", "tf32", "fp16", "converted_fp16" },
+      operands = { "split_fp16", "split_tf32", "inline_split_tf32", "scaled_fp16", "tf32", "fp16", "converted_fp16" },
       tile_m = { 64, 128 },
       tile_n = { 32, 64, 128, 192, 256 },
       row_bytes = { 128, 64 },
@@ -171,15 +228,20 @@ return function(product)
       multicast = { 1, 2 },
       slices = gemm.slice_counts,
       group_rows = { 2048, 1024, 4096 },
+      even_waves = { false, true }, -- the fewest persistent blocks that need no more waves
+      prefetch = { false, true },
+      pack_ahead = { 0, 6, 8, 12 },
     },
     derived = {
       parts = function(operands) return METHODS[operands].split and 2 or 1 end,
       warp_blocks = function(tile_n) return tile_n // 8 end,
       stage_bytes = function(operands, parts, tile_m, tile_n, row_bytes)
-        return ((METHODS[operands].convert_a and 2 or parts) * tile_m + parts * tile_n) * row_bytes
+        local method = METHODS[operands]
+        return ((method.convert_a and 2 or method.inline and 1 or parts) * tile_m + parts * tile_n) * row_bytes
       end,
-      shared_bytes = function(stages, stage_bytes, cluster_slices, tile_m, tile_n)
-        return stages * (stage_bytes + BARRIER_BYTES) + gemm.cluster_sum_bytes(cluster_slices, tile_m, tile_n)
+      shared_bytes = function(operands, pack_ahead, stages, stage_bytes, cluster_slices, tile_m, tile_n)
+        local barrier_bytes = ((METHODS[operands].inline or pack_ahead > 0) and 2 or 1) * BARRIER_BYTES
+        return stages * (stage_bytes + barrier_bytes) + gemm.cluster_sum_bytes(cluster_slices, tile_m, tile_n)
       end,
     },
     constraints = {
@@ -196,6 +258,21 @@ return function(product)
       -- Short rows cost TMA more, and pay only where long ones would leave few stages.
       short_rows_needed = function(row_bytes, stage_bytes) return row_bytes == 128 or stage_bytes >= 32 * 1024 end,
       one_use_of_cluster = function(multicast, cluster_slices) return multicast == 1 or cluster_slices == 1 end,
+      inline_split_suits = function(operands, tile_n, row_bytes, multicast, slices, k)
+        return not METHODS[operands].inline
+          or (k % 4 == 0 and k <= INLINE_SPLIT_MAX_K * slices and tile_n <= 64 and row_bytes == 128 and multicast == 1)
+      end,
+      later_tiles_to_pack = function(pack_ahead, operands, tile_n, slices, shape, device)
+        return pack_ahead == 0 or (operands == "converted_fp16" and tile_n == 256 and slices == 1 and shape.k % 8 == 0
+                                   and gemm.tile_count(product, shape, 128, tile_n) > device.sm_count)
+      end,
+      waves_to_even = function(even_waves, tile_n, shape, device)
+        return not even_waves or (tile_n == 256 and gemm.fills_device(product, shape, device))
+      end,
+      latency_matters = function(prefetch, operands, multicast, shape, device)
+        return not prefetch
+          or (multicast == 1 and reads_in_place(operands, shape.k) and not gemm.fills_device(product, shape, device))
+      end,
       order_matters = function(group_rows, shape) return group_rows == 2048 or product.sizes(shape) > 2048 end,
     },
     default = function(s, device, precision) return best_designs(product, s, device, precision)[1] end,
