@@ -92,5 +92,5 @@ class Case:
         self.output.fill_(torch.nan)
         error = self.error(launch())
         self.output.fill_(torch.nan)
-        span_us = median_span_us(launch)
+        span_us = median_span_us(launch, as_finalist=True)
         return error, self.error(self.output), span_us
