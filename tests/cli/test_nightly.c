@@ -4,7 +4,7 @@
 
 #include "base/file.h"
 #include "base/install.h"
-#include "support/toy.h"
+#include "support/net.h"
 
 #define NIGHT(...) TUNE("nightly", "nightly.lua", __VA_ARGS__)
 
@@ -32,6 +32,25 @@ DEFINE_TEST(a_second_night_only_times_again_and_a_slowdown_is_reported_once) {
     assert_contains(test_read("reports/report.md"), "REGRESSION");
     assert_contains(test_read("reports/report.html"), "\"verdict\":\"regression\"");
     assert_status(NIGHT(NULL), 0);
+}
+
+DEFINE_TEST(noise_replaces_no_winner_that_was_chosen_at_the_edge_of_a_tie) {
+    toy_write("", "for v = 1, 12 do variants[v] = { 50000 - 50 * v } end");
+    test_setenv("FAKE_NOISE", "0.02");
+    write_manifest("tasks = { 'toy' }");
+    for (int night = 0; night < 12; night++) {
+        test_setenv("FAKE_SEED", test_format("%d", night));
+        assert_contains(NIGHT(NULL).out, "; 0 winners replaced");
+    }
+}
+
+DEFINE_TEST(a_network_that_is_searched_again_keeps_a_winner_that_ties) {
+    net_write("net.variants.dense = { { 1000 }, { 998 } }");
+    toy_result(TOY("--set=dense.v=1"));
+    assert_int_equal(unlink(TOY_JOURNAL), 0);
+    test_setenv("FAKE_SCALE", "0.99");
+    write_manifest("tasks = { 'toy' }");
+    assert_contains(NIGHT(NULL).out, "1 the same, 0 added, 0 removed; 0 winners replaced");
 }
 
 DEFINE_TEST(a_night_tunes_what_changed_or_has_budget_left) {
@@ -152,6 +171,8 @@ DEFINE_TEST(the_example_manifest_has_every_shipped_task) {
 }
 
 RUN_TESTS(TEST(a_second_night_only_times_again_and_a_slowdown_is_reported_once),
+          TEST(noise_replaces_no_winner_that_was_chosen_at_the_edge_of_a_tie),
+          TEST(a_network_that_is_searched_again_keeps_a_winner_that_ties),
           TEST(a_night_tunes_what_changed_or_has_budget_left), TEST(a_failed_task_stops_no_other),
           TEST(a_night_with_no_gpu_fails_and_replays_nothing), TEST(a_broken_manifest_changes_nothing),
           TEST(an_interrupted_night_resumes_and_hides_no_regression),

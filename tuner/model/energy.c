@@ -9,8 +9,8 @@ static const double CLEAR_LOSER = 1.15;
 enum { SEARCH_WINDOWS = 3, LOSER_WINDOWS = 3, LEAST_FINAL_WINDOWS = 6, MOST_FINAL_WINDOWS = 12 };
 /* The interval's half-width over the median that is good enough. */
 static const double TIGHTNESS = 0.01;
-/* Leakage follows the chip's temperature, so these are twice as wide as for spans. */
-static const double SAME_ENERGY = 1.01, WIDEST_TIE = 1.03;
+/* Leakage follows the chip's temperature, so this and the widest tie are twice as wide as for spans. */
+static const double SAME_ENERGY = 1.01;
 
 Energy energy_summarise(double *samples_nj, size_t count, double power_w) {
     Timing summary = timing_summarise(samples_nj, count);
@@ -36,7 +36,7 @@ bool energy_finals_go_on(const Energy *so_far, double least_nj, bool hurried) {
 
 bool energy_ties(const Energy *best, const Energy *other) {
     return other->median_nj <= best->median_nj * SAME_ENERGY ||
-           (other->low_nj <= best->high_nj && other->median_nj <= best->median_nj * WIDEST_TIE);
+           (other->low_nj <= best->high_nj && other->median_nj <= best->median_nj * ENERGY_WIDEST_TIE);
 }
 
 void energy_encode(const Energy *energy, cJSON *object) {

@@ -29,6 +29,10 @@ bool objective_ties(Objective objective, const Trial *best, const Trial *other) 
                                        : energy_ties(&best->energy, &other->energy);
 }
 
+double objective_widest_tie(Objective objective) {
+    return objective == OBJECTIVE_TIME ? TIMING_WIDEST_TIE : ENERGY_WIDEST_TIE;
+}
+
 Label objective_label(Objective objective, double cost) {
     return objective == OBJECTIVE_TIME ? label_span(cost) : energy_label(cost);
 }

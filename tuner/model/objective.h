@@ -18,6 +18,8 @@ double objective_cost(Objective objective, const Trial *trial);
 double objective_entry_cost(Objective objective, const cJSON *entry);
 /* Whether `other` does not measurably cost more than `best`. */
 bool objective_ties(Objective objective, const Trial *best, const Trial *other);
+/* The greatest ratio of costs that can be a tie. */
+double objective_widest_tie(Objective objective);
 
 Label objective_label(Objective objective, double cost);
 /* "slower", or its like. */

@@ -7,8 +7,6 @@
 static const double LOSER_AFTER_ONE = 2.0, LOSER_AFTER_SEVERAL = 1.15;
 /* Where a kernel and its data land in memory moves a span by about this much from one process to the next. */
 static const double SAME_SPEED = 1.005;
-/* However wide the intervals, more than this is no tie: the winner must stay within 2% of the best. */
-static const double WIDEST_TIE = 1.015;
 /* A batch stays well inside the deadline for one launch. */
 static const double BATCH_LIMIT_NS = 50e6;
 
@@ -82,5 +80,5 @@ size_t stopping_next_batch(const StoppingRule *rule, const Timing *so_far) {
 
 bool timing_ties(const Timing *best, const Timing *other) {
     return other->span_ns <= best->span_ns * SAME_SPEED ||
-           (other->low_ns <= best->high_ns && other->span_ns <= best->span_ns * WIDEST_TIE);
+           (other->low_ns <= best->high_ns && other->span_ns <= best->span_ns * TIMING_WIDEST_TIE);
 }

@@ -8,6 +8,8 @@
 /* Where the driver puts a kernel's code and its graph can move a span by tens of nanoseconds. Below this, that is
  * enough to change the order of finalists. */
 #define TIMING_SHORT_NS 20e3
+/* However wide the intervals, a greater ratio is no tie: the winner must stay within 2% of the best. */
+#define TIMING_WIDEST_TIE 1.015
 
 typedef struct {
     double span_ns;         /* the median */

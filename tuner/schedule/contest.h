@@ -23,6 +23,7 @@ typedef struct Contestant {
     Config position;      /* in the present space; a challenger's alone */
     bool is_default;
     bool is_provisional;           /* stored on the way by a search, so it has no claim on a tie */
+    bool has_widest_tie;           /* a stored winner that is timed again: it ties whatever the intervals */
     Build build;                   /* its trial becomes the verdict */
     cJSON *libraries;              /* a baseline's calls */
     cJSON *counters;               /* see schedule/counters.h */

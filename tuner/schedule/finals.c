@@ -32,6 +32,8 @@ static bool enter_incumbents(Finals *finals, Error *error) {
         if (!contestant)
             return false;
         contestant->is_provisional = json_flag(finals->stored, "provisional");
+        /* It may have won at the edge of a tie, where mere noise would unseat it the next night. */
+        contestant->has_widest_tie = won && finals->settings->retime && !contestant->is_provisional;
         Plan *plan = &contestant->build.plan;
         const char *objection = stored_staleness(finals->contest.venue->instance, finals->stored, entry, plan);
         if (!objection && plan->call_count)
@@ -85,9 +87,11 @@ static bool line_up(Finals *finals, Error *error) {
 }
 
 static bool stored_still_holds(const Finals *finals) {
+    /* Only full finals may replace a finished result: a provisional one would cost its winner the claim on a tie. */
     if (finals->settings->provisional && finals->stored && finals->incumbents_are_current &&
-        objective_entry_cost(finals->contest.venue->objective, json_get(finals->stored, "winner")) <=
-            ledger_best_cost(finals->ledger))
+        (!json_flag(finals->stored, "provisional") ||
+         objective_entry_cost(finals->contest.venue->objective, json_get(finals->stored, "winner")) <=
+             ledger_best_cost(finals->ledger)))
         return true;
     return finals->stored && !finals->settings->retime && !json_flag(finals->stored, "provisional") &&
            finals->incumbents_are_current &&
@@ -118,7 +122,10 @@ static bool record_disqualified(Finals *finals, bool *any, Error *error) {
 }
 
 static bool is_tied(const Contest *contest, const Contestant *cheapest, const Contestant *other) {
-    return objective_ties(contest->venue->objective, &cheapest->build.trial, &other->build.trial);
+    Objective objective = contest->venue->objective;
+    if (other->has_widest_tie)
+        return contestant_cost(contest, other) <= objective_widest_tie(objective) * contestant_cost(contest, cheapest);
+    return objective_ties(objective, &cheapest->build.trial, &other->build.trial);
 }
 
 static bool is_eligible(const Contestant *contestant, const char *family) {
