@@ -47,6 +47,33 @@ DEFINE_TEST(a_draft_follows_the_signature_and_the_macros) {
     assert_contains(run.err, "--no-reference");
 }
 
+DEFINE_TEST(a_draft_knows_namespaces_vector_types_and_what_headers_define) {
+    test_write("common.cuh", "#define FULL_MASK 0xffffffff\nconstexpr int TAPS = 3;\ntypedef double real;\n");
+    test_write("k.cu", "#include \"common.cuh\"\n#ifndef THREADS\n#define THREADS (256u)\n#endif\n"
+                       "#define INDEX short\nenum Mode { ADD, MUL };\nnamespace closed {}\n"
+                       "namespace image { __constant__ int low, high[TAPS];\nnamespace detail {\n"
+                       "template <typename T = unsigned char>\n"
+                       "__global__ void k(float4 *out, const real *a, const INDEX *b, const T *c, int n) {\n"
+                       "    out[THREADS].x = __shfl_sync(FULL_MASK, a[ADD], MUL) + low + high[TAPS - 1];\n} } }\n"
+                       "#ifndef __CUDACC_RTC__\nint main() {}\n#endif\n");
+    Run run = TUNE("init", "k", "--kernel", "k.cu");
+    assert_status(run, 0);
+    assert_contains(run.err, "no host code");
+    static const char *const expected[] = {
+        "out = output(\"f32\", s.n, 4)",
+        "a = input(\"f64\", s.n)",
+        "b = input(\"i16\", s.n)",
+        "c = input(\"u8\", s.n)",
+        "high = input(\"i32\", 3)",
+        "[\"image::low\"] = t.low",
+        "\"image::detail::k<unsigned char>\"",
+        "params = {\n    THREADS = { 64, 128, 256, 512 },\n  },",
+    };
+    for (size_t i = 0; i < COUNT_OF(expected); i++)
+        assert_contains(test_read("k.lua"), expected[i]);
+    assert_status(TUNE("check", "--space", "k.lua", "--compile", "1"), 0);
+}
+
 DEFINE_TEST(a_kernel_can_include_what_it_would_under_nvcc) {
     test_write("k.cu", "#include <cuda.h>\n#include <float.h>\n#include <cstdint>\n#include <mma.h>\n"
                        "#include <cuda/std/cstdint>\n"
@@ -80,4 +107,5 @@ DEFINE_TEST(the_tutorial_runs_as_far_as_it_goes_without_a_gpu) {
 RUN_TESTS(TEST(a_kernel_can_include_what_it_would_under_nvcc),
           TEST(a_header_in_the_working_folder_is_not_taken_by_chance), TEST(the_starter_compiles_and_is_never_replaced),
           TEST(a_draft_follows_the_signature_and_the_macros), TEST(a_file_without_a_kernel_is_refused),
+          TEST(a_draft_knows_namespaces_vector_types_and_what_headers_define),
           TEST(the_tutorial_runs_as_far_as_it_goes_without_a_gpu))

@@ -5,9 +5,12 @@
 
 #include "base/file.h"
 #include "space/script.h"
+#include "space/source.h"
 
 /* Real T1 files and kernels are a thousand times smaller. */
 #define INPUT_LIMIT_BYTES MEGABYTES(8)
+/* A library's headers would take a script's whole time to search. */
+enum { HEADERS_LIMIT_BYTES = 128 * 1024 };
 
 bool draft_is_t1(const char *path) {
     const char *ending = strrchr(path, '.');
@@ -36,6 +39,19 @@ static const char *route(Arena *arena, const char *script_path, const char *path
     return relative;
 }
 
+/* The headers that a kernel includes, other than the toolkit's. They only improve a guess, so some may be left out. */
+static void add_headers(cJSON *request, const char *path, Arena *arena) {
+    Sources *sources = sources_create(path_folder(arena, path));
+    const Source *source = sources_load(sources, path_name(path), NULL, NULL, 0, &(Error){0});
+    Text headers = {0};
+    for (size_t i = 1; source && i < source->file_count; i++)
+        if (headers.length + strlen(source->files[i].text) < HEADERS_LIMIT_BYTES)
+            text_format(&headers, "%s\n", source->files[i].text);
+    json_set_string(request, "headers", text_string(&headers));
+    text_free(&headers);
+    sources_free(sources);
+}
+
 static const char *draft(const char *from, const char *path, const char *script_path, const char *task, Arena *arena,
                          Error *error) {
     Text content = {0};
@@ -48,6 +64,8 @@ static const char *draft(const char *from, const char *path, const char *script_
         json_set_string(request, "file", path_name(path));
         json_set_string(request, "route", route(arena, script_path, path));
         json_set_string(request, "task", task);
+        if (text_equal(from, "kernel"))
+            add_headers(request, path, arena);
         reply = script_call(script, "draft", request, error);
         if (!reply)
             error_prefix(error, "%s", path);

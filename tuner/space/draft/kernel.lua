@@ -31,7 +31,8 @@ end
 ---@param is_flat boolean
 ---@return any[], any
 local function guess_values(name, default, is_switch, is_flat)
-  local number, axis = math.tointeger(tonumber(default or "")), block_axis(name)
+  local number, axis = math.tointeger(tonumber((default or ""):match("^[( ]*(%-?%d%w-)[uUlL]*[) ]*$") or "")),
+    block_axis(name)
   if default and not number then
     return { default }, default
   end
@@ -100,7 +101,7 @@ end
 ---@param draft KernelDraft
 ---@param found Signature
 local function add_arguments(draft, found)
-  local sizes, pointers, has_output = {}, {}, false
+  local sizes, pointers, roles, has_output, last_writable = {}, {}, {}, false, nil
   for _, parameter in ipairs(found.parameters) do
     draft.dimensions[#draft.dimensions + 1] = is_size(parameter) and parameter.name or nil
     pointers[#pointers + 1] = parameter.is_pointer and parameter or nil
@@ -110,17 +111,21 @@ local function add_arguments(draft, found)
     sizes[i] = literals.field("s", draft.dimensions[i])
   end
   for i, pointer in ipairs(pointers) do
-    local element = "%f[%w_]" .. pointer.name .. "%s*%b[]%s*"
+    local element = "%f[%w_]" .. pointer.name .. "%s*%b[][%w_.]*%s*"
     local is_updated = found.code:find(element .. "[-+*/|&^]=") or
       found.code:find("atomic%w+%s*%(%s*&?%s*" .. pointer.name .. "%f[^%w_]")
     local is_written = found.code:find(element .. "=[^=]")
-    local is_read = is_written and found.code:find("=[^;]-" .. element .. "[^=%s]")
+    local is_read = is_written and found.code:find("=[^;]-" .. element .. "[^=%s%w_.]")
     local role = (is_updated or is_read) and "inout" or not pointer.is_const and "output" or "input"
     if role == "output" and not is_written and found.code:find(element) or pointer.is_const then
       role = "input"
     end
     has_output = has_output or role ~= "input"
-    add_tensor(draft, pointer, not has_output and i == #pointers and "output" or role, table.concat(sizes, ", "))
+    roles[i], last_writable = role, not pointer.is_const and i or last_writable
+  end
+  for i, pointer in ipairs(pointers) do
+    add_tensor(draft, pointer, not has_output and i == (last_writable or #pointers) and "output" or roles[i],
+               table.concat(sizes, ", ") .. (pointer.lanes and ", " .. pointer.lanes or ""))
   end
   for i, parameter in ipairs(found.parameters) do
     local value = is_size(parameter) and literals.field("s", parameter.name) or "1"
@@ -129,9 +134,9 @@ local function add_arguments(draft, found)
   end
   for i, constant in ipairs(found.constants) do
     if not table.concat(draft.tensors, "\n"):find(" " .. constant.name .. " = ") then
-      add_tensor(draft, constant, "input", tostring(signature.count(constant, found.code)))
+      add_tensor(draft, constant, "input", tostring(signature.count(constant, found.all)))
     end
-    draft.constants[i] = literals.key(constant.name) .. " = " .. literals.field("t", constant.name)
+    draft.constants[i] = literals.key(constant.symbol) .. " = " .. literals.field("t", constant.name)
   end
   draft.tensors[1] = draft.tensors[1] or '      result = output("f32", s.n),'
 end
@@ -146,16 +151,19 @@ local function notes_on(found)
   if #found.fixed > 0 then
     notes[#notes + 1] = ("to tune %s, put its #define inside #ifndef"):format(table.concat(found.fixed, " or "))
   end
+  if found.code:find("<<<", 1, true) or found.code:find("%f[%w_]int%s+main%s*%(") then
+    notes[#notes + 1] = "NVRTC compiles no host code; put that, and its #includes, inside #ifndef __CUDACC_RTC__"
+  end
   for _, parameter in ipairs(found.parameters) do
     notes[#notes + 1] = not parameter.type and ("the type of '%s' is taken to be f32"):format(parameter.written) or nil
   end
   return notes
 end
 
----@param request { content: string, file: string, route: string, task: string }
+---@param request { content: string, headers: string, file: string, route: string, task: string }
 ---@return { text: string, notes: string[] }
 return function(request)
-  local found = signature.read(request.content, request.task)
+  local found = signature.read(request.content, request.headers, request.task)
   local draft = { dimensions = {}, tensors = {}, args = {}, constants = {}, params = {}, default = {}, block = {} }
   local kernel, notes, head, shape, problem = add_parameters(draft, found), notes_on(found), {}, {}, {}
   add_arguments(draft, found)

@@ -17,13 +17,15 @@ local BUILT_IN = { "^_", "^CUDA", "^CU_", "^FLT_", "^DBL_", "^U?INT%d*_", "^M_",
 ---@field name string
 ---@field written string
 ---@field type string? nil where it is not known
+---@field lanes integer? of a vector type such as float4
+---@field symbol string? a constant's name with its namespaces
 ---@field is_pointer boolean
 ---@field is_const boolean
 ---@field size string? what stands in its brackets
 ---@field default string?
 
 ---@class Signature
----@field name string
+---@field name string with its namespaces
 ---@field others string[] the file's other kernels
 ---@field parameters Declaration[]
 ---@field template Declaration[]
@@ -31,6 +33,7 @@ local BUILT_IN = { "^_", "^CUDA", "^CU_", "^FLT_", "^DBL_", "^U?INT%d*_", "^M_",
 ---@field macros { name: string, default: string?, is_switch: boolean }[]
 ---@field fixed string[] macros that the file sets whatever comes from outside
 ---@field code string without comments and strings
+---@field all string the same, after that of its headers
 
 local signature = {}
 
@@ -50,17 +53,20 @@ local function without_comments(text)
 end
 
 ---@param written string
----@param code string where a typedef may be
----@return string?
+---@param code string where a typedef, a macro or a template's default may be
+---@return string? type
+---@return integer? lanes
 local function element_type(written, code)
   for word in written:gmatch("[%a_][%w_]*") do
     written = written .. " " .. (code:match("typedef%s+([%w_ ]-)%s+" .. word .. "%s*;") or
-      code:match("using%s+" .. word .. "%s*=([%w_ ]+);") or "")
+      code:match("using%s+" .. word .. "%s*=([%w_ ]+);") or code:match("#%s*define%s+" .. word .. "[ \t]([%w_ ]+)") or
+      code:match("typename%s+" .. word .. "%s*=([%w_ ]+)") or "")
   end
   for _, entry in ipairs(TYPES) do
     local word = written:match("%f[%w]" .. entry[1] .. "%d*%f[%W]")
     if word then
-      return (word:find("^u") or written:find("unsigned")) and entry[2]:gsub("^i", "u") or entry[2]
+      return (word:find("^u") or written:find("unsigned")) and entry[2]:gsub("^i", "u") or entry[2],
+        math.tointeger(word:match(entry[1] .. "([2-4])$"))
     end
   end
 end
@@ -76,8 +82,9 @@ local function declarations(list, code)
     local before, name = plain:match("^(.-)([%a_][%w_]*)$")
     if written ~= "" and written ~= "void" then
       before, name = table.unpack((before or "") == "" and { plain, "argument_" .. #found + 1 } or { before, name })
+      local element, lanes = element_type(before, code)
       found[#found + 1] = {
-        name = name, written = written, type = element_type(before, code), default = written:match("=%s*(.+)"),
+        name = name, written = written, type = element, lanes = lanes, default = written:match("=%s*(.+)"),
         is_pointer = written:find("[*[]") ~= nil, is_const = before:match("^[^*]*"):find("%f[%w_]const%f[^%w_]") ~= nil,
         size = written:match("%[.*%]"),
       }
@@ -99,9 +106,10 @@ end
 
 -- A macro comes from outside if the file tests it, defines it only as a fallback, or uses it without defining it.
 ---@param found Signature
-local function find_macros(found)
-  local code, tested, defined, guards = found.code, {}, {}, {}
-  for directive, rest in ("\n" .. code):gmatch("\n%s*#%s*(%a+)([^\n]*)") do
+---@param headers string
+local function find_macros(found, headers)
+  local code, tested, defined, guards = headers .. "\n" .. found.code, {}, {}, {}
+  for at, directive, rest in ("\n" .. code):gmatch("\n%s*()#%s*(%a+)([^\n]*)") do
     local name, value = rest:match("^%s+([%w_]+)(.-)%s*$")
     if directive:find("if") and directive ~= "endif" then
       guards[#guards + (directive == "elif" and 0 or 1)] = rest
@@ -115,10 +123,15 @@ local function find_macros(found)
       local is_fallback = (guard:find("%f[%w_]" .. name .. "%f[^%w_]") or guard:find("kernel_tuner")) and
         value:find("^%s")
       defined[name] = is_fallback and value:match("%S.*") or false
-      found.fixed[#found.fixed + 1] = not is_fallback and value:find("^%s+%d+$") and name or nil
+      found.fixed[#found.fixed + 1] = not is_fallback and value:find("^%s+%d+$") and at > #headers and name or nil
     end
   end
-  local seen, body = {}, code:gsub("#%s*include[^\n]*", "")
+  for members in code:gmatch("%f[%w_]enum%f[^%w_][^;{}()]*(%b{})") do
+    for name in members:gmatch("[{,]%s*([%a_][%w_]*)") do
+      defined[name] = false
+    end
+  end
+  local seen, body = {}, found.code:gsub("#%s*include[^\n]*", "")
   local statements = code:gsub("#[^\n]*", ""):gsub("%f[%w]return%f[%W]", ""):gsub("%f[%w]else%f[%W]", "")
   for before, name in body:gmatch("([^%w_])([%a_][%w_]*)") do
     local looks_tunable = name:find("^%u[%u%d_]+$") or name:find("^%a+_size_[xyz]$") or name:find("loop_unroll_factor")
@@ -138,7 +151,7 @@ end
 ---@param code string
 ---@return integer
 function signature.count(declared, code)
-  local known, count = {}, 1
+  local known, count = {}, declared.lanes or 1
   for name, value in (code:gsub("#%s*define%s+([%w_]+)", "%1 =")):gmatch("([%a_][%w_]*)%s*=([^;,\n]+)") do
     local is_known, number = pcall(translate.value, value:gsub("/", "//"), known)
     known[name] = known[name] or is_known and math.type(number) == "integer" and number or nil
@@ -150,28 +163,65 @@ function signature.count(declared, code)
   return count
 end
 
+-- The named namespaces that are open at a place, as a prefix.
+---@param code string
+---@param place integer
+---@return string
+local function namespaces_at(code, place)
+  local prefix = ""
+  for name, start in code:sub(1, place):gmatch("%f[%w_]namespace%s+([%w_:]+)%s*(){") do
+    if (code:match("^%b{}()", math.tointeger(start)) or 0) > place then
+      prefix = prefix .. name .. "::"
+    end
+  end
+  return prefix
+end
+
+-- Those with initial values are left out, since they need no filling.
+---@param code string
+---@return Declaration[]
+local function find_constants(code)
+  local constants = {}
+  for start, written in code:gmatch("()%f[%w_]__constant__([^;=]*);") do
+    local listed = declarations(written, code)
+    for i, declared in ipairs(listed) do
+      if i > 1 then
+        declared.name, declared.type, declared.lanes = declared.written:match("[%w_]+"), listed[1].type, listed[1].lanes
+      end
+      declared.symbol = declared.name and namespaces_at(code, math.tointeger(start) or 0) .. declared.name
+      constants[#constants + 1] = declared.name and declared
+    end
+  end
+  return constants
+end
+
+---@param text string
+---@return string
+local function plain_code(text)
+  return (without_comments(text):gsub("\\\n", " "):gsub("__launch_bounds__%s*%b()", ""))
+end
+
 -- Of the kernel named `wanted`, or else of the first.
 ---@param text string
+---@param included string the text of its headers
 ---@param wanted string
 ---@return Signature
-function signature.read(text, wanted)
-  local code = without_comments(text):gsub("\\\n", " "):gsub("__launch_bounds__%s*%b()", "")
-  local kernels, chosen = {}, 1
+function signature.read(text, included, wanted)
+  local code, headers = plain_code(text), plain_code(included)
+  local kernels, chosen, all = {}, 1, headers .. "\n" .. code
   for start, name, list in code:gmatch("()__global__[^(;{]-([%a_][%w_]*)%s*(%b())%s*{") do
     local template = code:sub(1, math.tointeger(start)):match("template%s*<([^;{}]*)>[^;{}]*$")
-    kernels[#kernels + 1] = { name = name, list = list:sub(2, -2), template = template or "" }
+    kernels[#kernels + 1] = { name = name, start = start, list = list:sub(2, -2), template = template or "" }
     chosen = name == wanted and #kernels or chosen
   end
   local kernel = table.remove(kernels, chosen) or check.fail("it defines no __global__ function")
-  local found = { name = kernel.name, others = {}, constants = {}, macros = {}, fixed = {}, code = code,
-                  parameters = declarations(kernel.list, code), template = declarations(kernel.template, code) }
+  local found = { name = namespaces_at(code, kernel.start) .. kernel.name, others = {}, macros = {}, fixed = {},
+                  code = code, all = all, constants = find_constants(all),
+                  parameters = declarations(kernel.list, all), template = declarations(kernel.template, all) }
   for i, other in ipairs(kernels) do
     found.others[i] = other.name
   end
-  for written in code:gmatch("%f[%w_]__constant__([^;=]*);") do
-    found.constants[#found.constants + 1] = declarations(written, code)[1]
-  end
-  find_macros(found)
+  find_macros(found, headers)
   return found
 end
 
