@@ -104,6 +104,14 @@ DEFINE_TEST(a_space_that_cannot_run_is_counted_and_says_why) {
     }
 }
 
+DEFINE_TEST(an_options_value_may_be_the_next_item) {
+    Run run = TUNE("import", write_t1("[1]", "True",
+                                      "\"CompilerOptions\": [\"-arch\", \"sm_80\", \"-I\", \"inc\", \"-Xcompiler\", "
+                                      "\"-fPIC\", \"-DA\"]"));
+    assert_contains(run.err, "-arch sm_80 is left out");
+    assert_contains(run.out, "options = { \"-Iinc\", \"-DA\" }");
+}
+
 DEFINE_TEST(a_kernel_tuner_kernel_compiles_unchanged_from_anywhere) {
     test_write("in é/smooth.cu", test_read(test_data("data/own_kernels/smooth.cu")));
     test_write("in é/smooth.json",
@@ -147,5 +155,5 @@ DEFINE_TEST(ktt_files_count_threads_and_bring_their_answers) {
 
 RUN_TESTS(TEST(values_are_pythons), TEST(conditions_are_pythons), TEST(what_is_not_an_expression_is_named),
           TEST(strings_stay_text), TEST(a_space_that_cannot_run_is_counted_and_says_why),
-          TEST(a_kernel_tuner_kernel_compiles_unchanged_from_anywhere),
+          TEST(a_kernel_tuner_kernel_compiles_unchanged_from_anywhere), TEST(an_options_value_may_be_the_next_item),
           TEST(ktt_files_count_threads_and_bring_their_answers))

@@ -127,6 +127,8 @@ DEFINE_TEST(hostile_names_stay_text) {
     assert_lacks(TUNE("report").out, "\033");
     assert_status(TUNE("report", "-o", "report.md"), 0);
     assert_contains(test_read("report.md"), "| \\</script\\>\\<b\\>\\|\\[x\\](y) \\[2J |");
+    assert_status(TUNE("report", "-o", "REPORT.MD"), 0);
+    assert_string_equal(test_read("REPORT.MD"), test_read("report.md"));
     assert_json(page_facts(), "results.0.gpu", "</script><b>|[x](y)\033[2J");
 }
 

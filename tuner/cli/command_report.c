@@ -1,12 +1,16 @@
 /* tune report: a folder of results as text, Markdown or a page. */
+#include <string.h>
+#include <strings.h>
+
 #include "cli/command.h"
 #include "report/comparison.h"
 #include "report/report.h"
 
 static int format_for(const char *path) {
-    if (path && (text_ends_with(path, ".html") || text_ends_with(path, ".htm")))
+    const char *ending = path ? strrchr(path, '.') : NULL;
+    if (ending && (!strcasecmp(ending, ".html") || !strcasecmp(ending, ".htm")))
         return REPORT_HTML;
-    return path && text_ends_with(path, ".md") ? REPORT_MARKDOWN : REPORT_TEXT;
+    return ending && !strcasecmp(ending, ".md") ? REPORT_MARKDOWN : REPORT_TEXT;
 }
 
 static bool run(const Arguments *arguments, Arena *arena, Error *error) {

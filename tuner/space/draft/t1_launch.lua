@@ -9,6 +9,9 @@ local INDENT, AXES = "      ", { "X", "Y", "Z" }
 -- nvcc's options for host code and for choosing a target.
 local NOT_FOR_NVRTC = { "^%-O%d?$", "^%-Xcompiler", "^%-arch", "^%-%-gpu%-architecture", "^%-gencode", "^%-code",
                         "^%-ccbin" }
+-- Those whose value, as on nvcc's command line, may be the next item.
+local TAKES_VALUE = { ["-I"] = true, ["-Xcompiler"] = true, ["-arch"] = true, ["--gpu-architecture"] = true,
+                      ["-gencode"] = true, ["-code"] = true, ["-ccbin"] = true }
 
 local launch = {}
 
@@ -95,8 +98,12 @@ end
 ---@param kernel T1Object
 ---@return string|false
 function launch.options(kernel)
-  local options = {}
-  for _, option in ipairs(check.strings(kernel:optional("CompilerOptions"), "CompilerOptions")) do
+  local given, options = {}, {}
+  for _, word in ipairs(check.strings(kernel:optional("CompilerOptions"), "CompilerOptions")) do
+    local option = TAKES_VALUE[given[#given]] and table.remove(given) .. " " .. word or word
+    given[#given + 1] = option
+  end
+  for _, option in ipairs(given) do
     local is_kept, folder = option ~= "", option:match("^%-I%s*(.+)")
     for _, pattern in ipairs(NOT_FOR_NVRTC) do
       if option:find(pattern) then
