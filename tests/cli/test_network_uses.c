@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "space/stages.h"
 #include "support/net.h"
+#include "support/own_kernels.h"
 
 static const char frame[] =
     "local function run(t, more)\n"
@@ -133,6 +134,47 @@ DEFINE_TEST(weights_that_are_missing_or_misshapen_are_named) {
     assert_fails(TUNE("check", "--space=stencil", "--weights=saved"), 2, "marks no input with :weight()");
 }
 
+DEFINE_TEST(weights_that_are_not_finite_are_named_before_any_shape_is_tuned) {
+    static const struct {
+        const char *stored, *type;
+        uint64_t last_bits;
+        const char *verdict;
+    } cases[] = {
+        {"f4", "f32", 0xFFC00000, "NaN"},
+        {"f4", "f32", 0xFF800000, "infinite"},
+        {"f4", "f32", 0xFF7FFFFF, NULL},
+        {"f2", "f32", 0x7C01, "NaN"},
+        {"f2", "bf16", 0x7C00, "infinite"},
+        {"f2", "f16", 0xFBFF, NULL},
+        {"f8", "f64", 0x7FF8000000000000, "NaN"},
+        {"f8", "f32", 0x47F0000000000000, "too large for f32"},
+        {"f4", "f16", 0x477FF000, "too large for f16"},
+        {"f4", "f16", 0x477FEFFF, NULL},
+        {"f4", "bf16", 0x7F7F8000, "too large for bf16"},
+        {"i4", "f32", 0xFFFFFFFF, NULL},
+    };
+    test_write_npy("saved/w1.npy", "{'descr': '<f4', 'shape': (8,)}", (float[8]){1}, 32);
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        toy_write("{ 5000 }", test_format("toy.shapes = { a = { n = 1 }, b = { n = 2 } }\n"
+                                          "toy.tensors = function(s) return { y = output('f32', 32),"
+                                          " ['w' .. s.n] = input('%s', 8):weight() } end",
+                                          cases[i].type));
+        size_t width = (size_t)(cases[i].stored[1] - '0');
+        char elements[64] = {0};
+        memcpy(elements + 7 * width, &cases[i].last_bits, width);
+        test_write_npy("saved/w2.npy", test_format("{'descr': '<%s', 'shape': (8,)}", cases[i].stored), elements,
+                       8 * width);
+        Run checked = TUNE("check", "--space=toy.lua", "--weights=saved");
+        assert_status(checked, cases[i].verdict ? 2 : 0);
+        if (!cases[i].verdict)
+            continue;
+        assert_contains(checked.err, "'w2' from ");
+        assert_contains(checked.err, test_format("w2.npy: element 7 is %s", cases[i].verdict));
+        assert_fails(TOY("--weights=saved"), 2, checked.err);
+        assert_false(file_exists(TOY_JOURNAL));
+    }
+}
+
 DEFINE_TEST(other_weights_are_measured_anew_and_exports_do_not_need_them) {
     net_write("");
     write_npy("saved/w.npy", "(4, 8)", 1);
@@ -220,6 +262,7 @@ RUN_TESTS(TEST(bad_stages_and_calls_are_named_with_their_line),
           TEST(calls_are_bound_and_share_scratch_unless_they_may_overlap), TEST(weights_are_not_ramped),
           TEST(check_counts_and_compiles_stages_and_options_narrow_them),
           TEST(weights_that_are_missing_or_misshapen_are_named),
+          TEST(weights_that_are_not_finite_are_named_before_any_shape_is_tuned),
           TEST(other_weights_are_measured_anew_and_exports_do_not_need_them), TEST(exports_have_each_stages_winner),
           TEST(the_sanitizer_and_a_sharded_night_see_whole_networks),
           TEST(bench_reports_and_comparisons_see_the_stages), TEST(a_t4_file_replays_one_problem_at_a_time),

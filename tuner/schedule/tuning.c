@@ -272,12 +272,28 @@ static bool open_files(Run *run, Arena *arena, Error *error) {
     return opened;
 }
 
+/* A weight that only a later shape uses, or that fits only the first, should not be found out after a search. */
+static bool check_weights(const Run *run, Error *error) {
+    const TuningSettings *settings = run->settings;
+    bool sound = true;
+    for (size_t i = 0; sound && run->space->weights && i < settings->shape_count * PRECISION_COUNT; i++) {
+        if (!settings->precisions[i % PRECISION_COUNT])
+            continue;
+        Instance *instance =
+            instance_open(run->space, &settings->shapes[i / PRECISION_COUNT], (Precision)(i % PRECISION_COUNT),
+                          &run->stations[0].device, WHOLE_SPACE, error);
+        sound = instance != NULL;
+        instance_close(instance);
+    }
+    return sound;
+}
+
 static bool tune_model(Run *run, Error *error) {
     const TuningSettings *settings = run->settings;
     Arena arena = {0};
     run->objective = venue_feasible_objective(run->stations, run->station_count, settings->objective);
     run->provenance = describe_run(run);
-    bool done = open_files(run, &arena, error);
+    bool done = check_weights(run, error) && open_files(run, &arena, error);
     for (size_t i = 0; done && !interrupt_requested() && i < settings->shape_count * PRECISION_COUNT; i++)
         if (settings->precisions[i % PRECISION_COUNT])
             done = tune_one(run, &settings->shapes[i / PRECISION_COUNT], (Precision)(i % PRECISION_COUNT), error);

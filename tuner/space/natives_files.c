@@ -83,6 +83,38 @@ static int digest_range(lua_State *state) {
     return 2;
 }
 
+/* Copies of a constant size compile to plain loads. */
+static uint64_t magnitude_bits(const char *element, size_t width) {
+    uint64_t bits = 0;
+    if (width == 2)
+        memcpy(&bits, element, 2);
+    else if (width == 4)
+        memcpy(&bits, element, 4);
+    else
+        memcpy(&bits, element, 8);
+    return bits & (UINT64_MAX >> (65 - 8 * width));
+}
+
+/* find_magnitude(path, offset, count, width, least): the index of the first float of `width` bytes in that range whose
+ * bits without the sign are `least` or more, and those bits; nothing if there is none. */
+static int find_magnitude(lua_State *state) {
+    Range range = range_of(state);
+    size_t width = (size_t)luaL_checkinteger(state, 4), at = 0;
+    uint64_t least = (uint64_t)luaL_checkinteger(state, 5), bits = 0;
+    luaL_argcheck(state, (width == 2 || width == 4 || width == 8) && range.count <= bytes_left(range), 4,
+                  "no such floats");
+    char *start = map_range(state, range);
+    for (; at + width <= range.count; at += width) {
+        bits = magnitude_bits(start + range.offset + at, width);
+        if (bits >= least)
+            break;
+    }
+    munmap(start, range.offset + range.count);
+    lua_pushinteger(state, (lua_Integer)(at / width));
+    lua_pushinteger(state, (lua_Integer)bits);
+    return bits >= least ? 2 : 0;
+}
+
 /* parse_json(text): its value, with false for null. */
 static int parse_json(lua_State *state) {
     Script *script = script_of(state);
@@ -100,7 +132,10 @@ static int parse_json(lua_State *state) {
 }
 
 void script_add_file_natives(lua_State *state) {
-    static const luaL_Reg functions[] = {
-        {"digest_bytes", digest_range}, {"parse_json", parse_json}, {"read_bytes", read_bytes}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"digest_bytes", digest_range},
+                                         {"find_magnitude", find_magnitude},
+                                         {"parse_json", parse_json},
+                                         {"read_bytes", read_bytes},
+                                         {NULL, NULL}};
     luaL_setfuncs(state, functions, 0);
 }

@@ -184,6 +184,7 @@ local function sets_with_weights(instance, weights)
     if tensor.is_weight then
       files[tensor.name] = not weights.is_folder and distributions.file("safetensors", weights.path) or
         distributions.file("npy", ("%s/%s.npy"):format(weights.path, tensor.name))
+      files[tensor.name].file.must_be_finite = true
     end
   end
   if not next(files) then

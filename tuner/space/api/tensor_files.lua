@@ -1,5 +1,4 @@
--- Finds a tensor's elements in a .npy, safetensors or headerless file. Only headers are decoded here; the GPU worker
--- reads the elements and converts them.
+-- Finds a tensor's elements in a .npy, safetensors or headerless file. The GPU worker reads them and converts them.
 local check = require "tuner.space.api.check"
 local elements = require "tuner.space.api.elements"
 local native = require "native"
@@ -10,10 +9,14 @@ local MAX_HEADER_BYTES = 16 << 20
 local NPY_TYPES = { f2 = "f16", f4 = "f32", f8 = "f64", i1 = "i8", i2 = "i16", i4 = "i32", i8 = "i64", u1 = "u8",
                     u2 = "u16", u4 = "u32", u8 = "u64", b1 = "u8" }
 
+-- The least magnitude that rounds to infinity.
+local OVERFLOW = { f16 = 0x1.ffep15, bf16 = 0x1.ffp127, f32 = 0x1.ffffffp127, f64 = math.huge }
+
 ---@class TensorFile
 ---@field format "npy"|"safetensors"|"binary"
 ---@field path string as the script wrote it
 ---@field name string?
+---@field must_be_finite boolean?
 
 ---@class StoredTensor
 ---@field type string
@@ -125,6 +128,21 @@ local function squeezed(shape)
   return table.concat(sizes, ","), count
 end
 
+---@param path string
+---@param stored StoredTensor of floats
+---@param tensor Buffer
+local function check_finite(path, stored, tensor)
+  local width = elements.bytes(stored.type)
+  local infinity = tonumber(elements.scalar(stored.type, math.huge).bits)
+  local least = OVERFLOW[tensor.type] < OVERFLOW[stored.type] and
+    tonumber(elements.scalar(stored.type, OVERFLOW[tensor.type]).bits) or infinity
+  local index, bits = native.find_magnitude(path, stored.offset_bytes, tensor.count * width, width, least)
+  if index then
+    check.fail("element %d is %s", index,
+               bits > infinity and "NaN" or bits == infinity and "infinite" or "too large for " .. tensor.type)
+  end
+end
+
 ---@param file TensorFile
 ---@param tensor Buffer
 ---@return table
@@ -137,6 +155,9 @@ local function locate(file, tensor)
     check.fail("it holds %s, which %s cannot hold", stored.type, tensor.type)
   end
   local path, digest = native.digest_bytes(file.path, stored.offset_bytes, tensor.count * elements.bytes(stored.type))
+  if file.must_be_finite and elements.is_float(stored.type) then
+    check_finite(file.path, stored, tensor)
+  end
   return { path = path, digest = digest, offset_bytes = stored.offset_bytes, stored = stored.type }
 end
 
