@@ -274,6 +274,19 @@ DEFINE_TEST(newer_and_foreign_files_are_refused_and_left_untouched) {
     }
 }
 
+DEFINE_TEST(a_reader_that_has_gone_interrupts_the_run_and_costs_no_winner) {
+    toy_write("{ 5000, WAIT }", "toy.shapes.tiny = { n = 1 }");
+    test_write("fake_gpu_waits", "");
+    test_setenv("FAKE_CONDITIONS", "{\"other_processes\":2}");
+    signal(SIGPIPE, SIG_DFL);
+    /* The finals warn before they save, by when nothing reads the pipe. */
+    assert_status(RUN("bash", "-o", "pipefail", "-c", "\"$0\" --space=toy.lua 2>&1 | { exec <&-; rm fake_gpu_waits; }",
+                      tune_path()),
+                  130);
+    assert_int_equal(toy_winner(toy_stored()), 1);
+    assert_int_equal(json_count(toy_trials()), 1);
+}
+
 RUN_TESTS(TEST(a_hundred_kills_lose_no_finished_trial_and_leave_no_process),
           TEST(workers_that_are_stuck_die_with_the_tuner), TEST(a_signal_saves_the_best_so_far_once_it_is_validated),
           TEST(a_repeated_signal_ends_a_run_that_is_waiting), TEST(a_finished_job_compiles_and_measures_nothing),
@@ -283,4 +296,5 @@ RUN_TESTS(TEST(a_hundred_kills_lose_no_finished_trial_and_leave_no_process),
           TEST(what_changed_is_measured_again_and_nothing_else),
           TEST(export_refuses_a_stale_winner_until_it_is_tuned_again),
           TEST(a_header_that_only_the_variants_include_counts_too), TEST(a_module_that_is_required_late_counts_too),
-          TEST(newer_and_foreign_files_are_refused_and_left_untouched))
+          TEST(newer_and_foreign_files_are_refused_and_left_untouched),
+          TEST(a_reader_that_has_gone_interrupts_the_run_and_costs_no_winner))

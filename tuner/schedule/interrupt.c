@@ -7,7 +7,7 @@
 /* `timeout` and some schedulers signal a process and then its group; that is one request, not two. */
 enum { ECHO_MS = 250 };
 
-static volatile sig_atomic_t requested;
+static volatile sig_atomic_t requested, unread;
 
 static void on_signal(int signal_number) {
     static long long first_ms;
@@ -23,18 +23,27 @@ static void on_signal(int signal_number) {
     requested = 1;
 }
 
+/* Ctrl-C ends a `tee` too, so this may follow it at any time, and is never a second request. */
+static void on_broken_pipe(int signal_number) {
+    (void)signal_number;
+    unread = 1;
+}
+
 void interrupt_listen(void) {
-    const int signals[] = {SIGINT, SIGTERM, SIGHUP};
-    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART}, before;
+    const int signals[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE};
+    struct sigaction action = {.sa_flags = SA_RESTART}, before;
     sigfillset(&action.sa_mask);
-    for (size_t i = 0; i < COUNT_OF(signals); i++)
-        /* Under nohup, a hang-up is meant to be ignored. */
-        if (signals[i] != SIGHUP || (sigaction(SIGHUP, NULL, &before) == 0 && before.sa_handler != SIG_IGN))
+    for (size_t i = 0; i < COUNT_OF(signals); i++) {
+        action.sa_handler = signals[i] == SIGPIPE ? on_broken_pipe : on_signal;
+        /* Under nohup a hang-up is meant to be ignored, and under systemd a broken pipe. */
+        bool may_be_ignored = signals[i] == SIGHUP || signals[i] == SIGPIPE;
+        if (!may_be_ignored || (sigaction(signals[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN))
             sigaction(signals[i], &action, NULL);
+    }
 }
 
 bool interrupt_requested(void) {
-    return requested;
+    return requested || unread;
 }
 
 bool interrupt_fail(Error *error) {

@@ -1,4 +1,5 @@
-/* Ctrl-C, SIGTERM and SIGHUP. The first asks a run to save its best so far and end; a second, to end now. */
+/* Ctrl-C, SIGTERM and SIGHUP. The first asks a run to save its best so far and end; a second, to end now.
+ * A broken pipe only ever asks the first. */
 #ifndef TUNEFORK_SCHEDULE_INTERRUPT_H
 #define TUNEFORK_SCHEDULE_INTERRUPT_H
 
