@@ -188,6 +188,14 @@ DEFINE_TEST(a_problem_set_while_another_is_loading_replaces_it) {
     assert_json(station->problem_reply, "sets.0.name", "second");
 }
 
+DEFINE_TEST(closed_streams_and_an_ignored_child_signal_change_no_verdict) {
+    toy_write("{ 5000 }, { 100, FAULT }", "");
+    assert_status(RUN("bash", "-c", "trap '' CHLD; exec \"$0\" --space=toy.lua <&- >&- 2>&-", tune_path()), 2);
+    assert_int_equal(toy_winner(toy_stored()), 1);
+    assert_trial(2, "fault", "exit status 1");
+    assert_fails(RUN("sh", "-c", "\"$0\" --space=toy.lua >&-", tune_path()), 2, "cannot write to standard output");
+}
+
 RUN_TESTS(TEST(a_problem_set_while_another_is_loading_replaces_it),
           TEST(after_every_kind_of_failure_a_later_variant_wins),
           TEST(a_hang_is_recorded_and_tried_again_only_with_more_time),
@@ -201,4 +209,5 @@ RUN_TESTS(TEST(a_problem_set_while_another_is_loading_replaces_it),
           TEST(a_worker_that_dies_now_and_then_between_variants_is_replaced),
           TEST(a_fault_that_the_device_does_not_survive_is_not_remembered),
           TEST(a_missing_compiler_or_cache_is_the_environments_fault),
-          TEST(a_reference_that_does_not_compile_is_the_scripts_fault))
+          TEST(a_reference_that_does_not_compile_is_the_scripts_fault),
+          TEST(closed_streams_and_an_ignored_child_signal_change_no_verdict))

@@ -1,8 +1,10 @@
 /* `tune`: picks the command, and is the one place that prints an error. It links no CUDA library. */
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/install.h"
 #include "cli/command.h"
@@ -39,15 +41,25 @@ static bool run(int count, char **words, Arena *arena, Error *error) {
     return true;
 }
 
-int main(int count, char **words) {
+static void prepare_process(void) {
     /* A file-size limit should be an error with a cause, like a full disk. */
     signal(SIGXFSZ, SIG_IGN);
+    /* If it were inherited as ignored, how a worker ended could not be learnt. */
+    signal(SIGCHLD, SIG_DFL);
+    /* A closed stream's number would go to a journal or a worker's channel. Writing to it still fails. */
+    for (int descriptor = STDIN_FILENO; descriptor <= STDERR_FILENO; descriptor++)
+        if (fcntl(descriptor, F_GETFD) < 0)
+            open("/dev/null", O_RDONLY);
+}
+
+int main(int count, char **words) {
+    prepare_process();
     Arena arena = {0};
     Error error = {0};
     bool done = run(count - 1, words + 1, &arena, &error);
-    int cause = fflush(stdout) != 0 ? errno : ferror(stdout) ? EIO : 0;
+    const char *cause = fflush(stdout) != 0 ? strerror(errno) : ferror(stdout) ? "it is full or closed" : NULL;
     if (cause && done)
-        done = error_set(&error, STATUS_BAD_INPUT, "cannot write to standard output: %s", strerror(cause));
+        done = error_set(&error, STATUS_BAD_INPUT, "cannot write to standard output: %s", cause);
     if (!done)
         fprintf(stderr, "tune: %s\n", error.message);
     arena_free(&arena);
