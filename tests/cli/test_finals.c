@@ -184,6 +184,17 @@ DEFINE_TEST(bench_times_the_stored_winners_again_and_stores_nothing) {
     assert_string_equal(test_read(TOY_JOURNAL), journal);
 }
 
+DEFINE_TEST(bench_passes_over_results_whose_dimensions_are_gone) {
+    toy_write("{ 5000 }", "");
+    toy_result(TOY());
+    toy_write("{ 5000 }", "toy.shapes.small.batch = 4");
+    assert_fails(TUNE("bench", "--space=toy.lua"), 2, "tune it first");
+    toy_result(TOY());
+    Run run = TUNE("bench", "--space=toy.lua", "--json");
+    assert_json(toy_result(run), "sizes.batch", "4");
+    assert_contains(run.err, "skipping the stored result at shape small, fp32");
+}
+
 RUN_TESTS(TEST(ten_noisy_runs_report_the_same_tie_and_break_it_the_same_way),
           TEST(the_incumbent_keeps_a_tie_and_loses_to_a_real_gain),
           TEST(a_short_run_leaves_the_better_winner_even_on_a_faster_day),
@@ -196,4 +207,5 @@ RUN_TESTS(TEST(ten_noisy_runs_report_the_same_tie_and_break_it_the_same_way),
           TEST(conditions_and_doubts_about_the_task_are_told_and_stored),
           TEST(timers_and_cache_modes_are_labelled_and_never_ranked_together),
           TEST(a_task_without_a_reference_is_refused_or_marked),
-          TEST(bench_times_the_stored_winners_again_and_stores_nothing))
+          TEST(bench_times_the_stored_winners_again_and_stores_nothing),
+          TEST(bench_passes_over_results_whose_dimensions_are_gone))

@@ -4,6 +4,8 @@
 
 #include "space/space.h"
 
+/* Fails if the script no longer has the result's dimensions. */
+bool stored_shape(Space *space, const cJSON *result, Shape *shape, Error *error);
 /* The instance at a result's shape and precision: on `device`, or with NULL on the device that it was measured on. */
 Instance *stored_open(Space *space, const cJSON *result, const Device *device, Error *error);
 /* Plans a result's winner, or another of its entries. The plan's rejection says if the script no longer allows it. */
