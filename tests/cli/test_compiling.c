@@ -107,6 +107,28 @@ DEFINE_TEST(with_no_gpu_samples_are_compiled_and_a_recorded_run_is_replayed) {
     assert_false(file_is_folder("reports"));
 }
 
+DEFINE_TEST(a_header_that_was_missing_is_looked_for_again) {
+    toy_write("{ 5000 }, { 4000 }, { 100 }", "");
+    use_real_compiler();
+    test_write(
+        "toy.cuh",
+        "#if CODE == 2\n#include <not_installed.h>\n#elif CODE == 3\n#error no\n#endif\nconstexpr float factor = 2;\n");
+    assert_json(toy_result(TOY()), "outcomes.compile_error", "2");
+    cJSON *again = toy_result(TOY());
+    assert_json(again, "new_trials", "1");
+    assert_json(again, "outcomes.compile_error", "2");
+    assert_json(again, "reused", "true");
+}
+
+DEFINE_TEST(paths_and_comments_need_not_be_utf8) {
+    toy_write("{ 5000 }", "");
+    use_real_compiler();
+    test_write("toy.cuh", "// d\xE9j\xE0 vu\nconstexpr float factor = sizeof \"\xE9\"; /* \xB5s */\n");
+    test_setenv("TUNEFORK_CACHE", test_path("caf\xE9"));
+    assert_int_equal(toy_winner(toy_result(TOY())), 1);
+}
+
 RUN_TESTS(TEST(with_no_gpu_samples_are_compiled_and_a_recorded_run_is_replayed), TEST(the_manuals_first_script_tunes),
           TEST(static_and_dynamic_shared_memory_count_together),
-          TEST(names_and_arguments_are_checked_against_the_compiled_kernel))
+          TEST(names_and_arguments_are_checked_against_the_compiled_kernel),
+          TEST(a_header_that_was_missing_is_looked_for_again), TEST(paths_and_comments_need_not_be_utf8))

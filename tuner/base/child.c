@@ -26,7 +26,7 @@ enum { REAP_PATIENCE_S = 10 };
 
 bool channel_send(Channel *channel, const cJSON *message) {
     Text line = {0};
-    json_print(&line, message, JSON_COMPACT);
+    json_print(&line, message, JSON_VERBATIM);
     text_add(&line, "\n");
     for (size_t done = 0; done < line.length && !channel->closed;) {
         ssize_t sent =

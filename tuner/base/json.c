@@ -76,7 +76,7 @@ static size_t sequence_length(const unsigned char *at) {
     return length;
 }
 
-static void print_string(Text *text, const char *string) {
+static void print_string(Text *text, const char *string, JsonStyle style) {
     text_add(text, "\"");
     for (const unsigned char *at = (const unsigned char *)string; *at;) {
         const unsigned char *plain = at;
@@ -87,6 +87,8 @@ static void print_string(Text *text, const char *string) {
             text_add(text, "\\n");
         else if (*at == '"' || *at == '\\')
             text_format(text, "\\%c", *at);
+        else if (*at >= 0x80 && style == JSON_VERBATIM)
+            text_add_bytes(text, at, 1);
         else if (*at)
             text_format(text, "\\u%04x", *at < 0x20 ? *at : 0xFFFD);
         at += *at != '\0';
@@ -105,7 +107,7 @@ static bool fits_one_line(const cJSON *container) {
 
 static void print_value(Text *text, const cJSON *value, JsonStyle style, int depth) {
     if (cJSON_IsString(value)) {
-        print_string(text, value->valuestring);
+        print_string(text, value->valuestring, style);
     } else if (cJSON_IsRaw(value)) {
         text_add(text, value->valuestring);
     } else if (cJSON_IsNumber(value) && isfinite(value->valuedouble)) {
@@ -117,7 +119,7 @@ static void print_value(Text *text, const cJSON *value, JsonStyle style, int dep
             if (broken)
                 text_format(text, "\n%*s", 2 * depth + 2, "");
             if (object) {
-                print_string(text, item->string);
+                print_string(text, item->string, style);
                 text_add(text, spaced ? ": " : ":");
             }
             print_value(text, item, style, depth + 1);

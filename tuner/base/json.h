@@ -14,8 +14,9 @@ enum { JSON_DEPTH_LIMIT = 64 };
 cJSON *json_parse(const char *text, size_t length, Error *error);
 cJSON *json_read_file(const char *path, size_t limit_bytes, Error *error);
 
-typedef enum { JSON_COMPACT, JSON_INDENTED } JsonStyle;
-/* Appends to `text`. Numbers that are not finite become null, and bytes that are not UTF-8 become U+FFFD. */
+typedef enum { JSON_COMPACT, JSON_INDENTED, JSON_VERBATIM } JsonStyle;
+/* Appends to `text`. Numbers that are not finite become null, and bytes that are not UTF-8 become U+FFFD, except in
+ * JSON_VERBATIM: that is compact, and for the workers, who must get a path as it is. */
 void json_print(Text *text, const cJSON *value, JsonStyle style);
 /* Prints a value and a newline on standard output. */
 void json_print_line(const cJSON *value, JsonStyle style);

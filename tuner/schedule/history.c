@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/file.h"
 #include "store/winners.h"
@@ -65,7 +66,10 @@ static bool is_current(History *history, const cJSON *record, const Config *conf
     return planned;
 }
 
-static bool deserves_more_time(const History *history, const cJSON *record, const Trial *trial) {
+/* Whether its failure may be due to something that no key covers: a timeout, or the toolkit's headers. */
+static bool deserves_another_try(const History *history, const cJSON *record, const Trial *trial) {
+    if (trial->outcome == OUTCOME_COMPILE_ERROR)
+        return strstr(trial->detail, "open source file") != NULL;
     if (trial->outcome == OUTCOME_HANG)
         return history->ledger->venue->stations[0].settings.kernel_timeout_s > json_number(record, "limit_s", INFINITY);
     return trial->outcome == OUTCOME_COMPILE_TIMEOUT &&
@@ -98,7 +102,7 @@ static bool take_trial(History *history, const cJSON *record, const Trial *trial
     int family = space_find_family(instance->space, json_string(record, "family", ""));
     bool same_context =
         history->resuming && digest_equal(json_digest_field(record, "context"), history->ledger->context);
-    if (same_context && deserves_more_time(history, record, trial))
+    if (same_context && deserves_another_try(history, record, trial))
         return true;
     Config config = {0};
     bool current = same_context && instance_read_config(instance, record, &config);

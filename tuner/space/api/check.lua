@@ -96,6 +96,17 @@ function check.type(value, expected, what)
   return value
 end
 
+-- Other bytes would not come back from a result file as they were.
+---@param text string
+---@param what string
+---@return string
+function check.storable(text, what)
+  if not utf8.len(text) or text:find("\0", 1, true) then
+    check.fail("%s must be UTF-8, with no zero byte; is the script saved in another encoding?", what)
+  end
+  return text
+end
+
 ---@generic T
 ---@param value T
 ---@param expected string

@@ -37,7 +37,9 @@ local function list_values(name, values)
   for _, value in ipairs(values) do
     if math.type(value) == "integer" then
       check.whole(value, "a value of " .. what)
-    elseif type(value) ~= "boolean" and type(value) ~= "string" then
+    elseif type(value) == "string" then
+      check.storable(value, "a value of " .. what)
+    elseif type(value) ~= "boolean" then
       check.finite(value, "a value of " .. what .. " that is no boolean or string")
     end
     if listed[value] ~= nil then
@@ -93,6 +95,7 @@ end
 ---@param dimensions string[]
 ---@return Family
 function families.declare(name, fields, dimensions)
+  check.storable(name, "a family's name")
   local family = {
     name = name, parameters = {}, listed = {}, derived = {}, default = fields.default, hints = fields.hints,
     constraints = rules_of(fields.constraints, "constraints"),
@@ -107,10 +110,10 @@ function families.declare(name, fields, dimensions)
     known[new_name] = true
   end
   for _, dimension in ipairs(dimensions) do
-    introduce(dimension)
+    introduce(check.storable(dimension, "a dimension's name"))
   end
   for i, parameter in ipairs(check.names(fields.params or {}, "params")) do
-    introduce(parameter)
+    introduce(check.storable(parameter, "a parameter's name"))
     local values = fields.params[parameter]
     family.listed[parameter] = list_values(parameter, values)
     family.parameters[i] = { name = parameter, values = table.move(values, 1, #values, 1, {}) }
