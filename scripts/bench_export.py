@@ -2,8 +2,9 @@
 """Builds and runs the example consumers, then runs every stored winner of the shipped tasks in each export format.
 
 Prints its error against float64 PyTorch, launched directly and from a CUDA graph; its span beside the one that `tune`
-reported; and the host time that the launcher adds to raw launches, which keep their arguments. That time is also shown
-for addresses that change. Needs a GPU, nvcc, CMake and PyTorch. Exits 1 if a bound is missed.
+reported; and the host time that the launcher adds to raw launches, with inputs and outputs at new addresses on each
+call. That time is also shown for a workspace that moves too. Needs a GPU, nvcc, CMake and PyTorch. Exits 1 if a bound
+is missed.
 """
 
 import argparse
@@ -63,7 +64,7 @@ def check_result(module: Any, task: str, result: dict[str, Any], builds: Builds)
         }
         own = [name for name, holds in bounds.items() if not holds]
         against = f" tune {stored_us:8.2f} {span_us / stored_us - 1:+6.1%}" if stored_us else ""
-        host = f" host +{host_us:.2f} us, +{moving_us:.2f} at new addresses" if overhead else ""
+        host = f" host +{host_us:.2f} us, +{moving_us:.2f} if the workspace moves" if overhead else ""
         verdict = f"  MISSED {' '.join(own)}" if own else ""
         print(f"{label}error {error:.1e} graph {graph_error:.1e} span {span_us:8.2f} us{against}{host}{verdict}")
         missed += own

@@ -65,7 +65,7 @@ class Case:
         return self.output
 
     def native(self, path: Path) -> tuple[Callable[[], Tensor], Callable[[int], float]]:
-        """Functions that launch a built header, and that measure its host time."""
+        """Functions that launch a built header, and that measure its host time with the workspace moving so far."""
         library, (tensors, sizes) = ctypes.CDLL(str(path)), self.model.bind(*self.inputs)
         library.shim_overhead_us.restype = ctypes.c_double
         shape = (ctypes.c_int64 * len(sizes))(*(sizes[name] for name in self.module.DIMENSIONS))
@@ -74,18 +74,24 @@ class Case:
             raise RuntimeError(f"loading gave CUDA error {status}")
         workspace = torch.empty(size.value, dtype=torch.uint8, device="cuda")
 
-        def invoke(function: Any, *more: int) -> Any:
-            addresses = [tensors.get(name, self.output).data_ptr() for name, _, _ in self.module.TENSORS]
-            pointers = (ctypes.c_void_p * len(addresses))(*addresses)
+        def pointers(shift: int) -> Any:
+            """With the inputs and the output moved, and the weights where they are."""
+            bound = [tensors.get(name, self.output) for name, _, _ in self.module.TENSORS]
+            moving = {tensor.data_ptr() for tensor in (*self.inputs, self.output)}
+            addresses = [tensor.data_ptr() + shift * (tensor.data_ptr() in moving) for tensor in bound]
+            return (ctypes.c_void_p * len(addresses))(*addresses)
+
+        def invoke(function: Any, *more: Any) -> Any:
             stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
-            return function(shape, self.precision, pointers, ctypes.c_void_p(workspace.data_ptr()), size, stream, *more)
+            scratch = ctypes.c_void_p(workspace.data_ptr())
+            return function(shape, self.precision, pointers(0), scratch, size, stream, *more)
 
         def launch() -> Tensor:
             if status := invoke(library.shim_launch):
                 raise RuntimeError(f"the launch gave CUDA error {status}")
             return self.output
 
-        return launch, lambda shift: min(invoke(library.shim_overhead_us, shift) for _ in range(3))
+        return launch, lambda shift: min(invoke(library.shim_overhead_us, pointers(256), shift) for _ in range(3))
 
     def measure(self, launch: Callable[[], Tensor]) -> tuple[float, float, float]:
         """The error of a launch, the error after replays of its graph, and their span."""

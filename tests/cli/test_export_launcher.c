@@ -100,6 +100,9 @@ static void check_repeats(void) {
     const char *moved = last_launch(DRIVE("2000", "1", "0", "1", "move", "2"));
     assert_contains(moved, ">>> e00 ");
     assert_string_equal(moved, last_launch(DRIVE("2000", "1", "0", "move", "2")));
+    assert_contains(moved, "map(tf32 0xf00");
+    assert_string_equal(last_launch(DRIVE("2000", "1", "0", "1", "move", "1", "refusals", "move", "1", "move", "2")),
+                        last_launch(DRIVE("2000", "1", "0", "move", "move", "move", "2")));
 }
 
 DEFINE_TEST(the_driver_is_asked_for_the_plan_and_for_nothing_invalid) {

@@ -1,6 +1,6 @@
 /* Launches probe.h against the mock driver: drive N SCALE PRECISION STREAM...
  * A stream of "threads" launches and replays from several threads at once; "refusals" makes calls that must fail.
- * "move" gives x another address, and "grow" doubles n. */
+ * "move" gives x and the workspace other addresses, and "grow" doubles n. */
 #include <pthread.h>
 #include <stdio.h>
 
@@ -14,7 +14,7 @@ static probe_shape shape;
 static probe_precision precision;
 static size_t bytes;
 static probe_tensors tensors;
-static char *const workspace = (char *)0x1000000;
+static char *workspace = (char *)0x1000000;
 
 static void *launch_many(void *stream) {
     for (int i = 0; i < LAUNCHES_A_THREAD; i++) {
@@ -62,9 +62,10 @@ int main(int count, char **words) {
             launch_from_threads();
         else if (!strcmp(words[i], "refusals"))
             try_refusals();
-        else if (!strcmp(words[i], "move"))
-            tensors.x = (void *)0xe00;
-        else if (!strcmp(words[i], "grow")) {
+        else if (!strcmp(words[i], "move")) {
+            tensors.x = (const char *)tensors.x + 0x300;
+            workspace -= 0x100000;
+        } else if (!strcmp(words[i], "grow")) {
             shape.n *= 2;
             result = probe_workspace_bytes(handle, &shape, precision, &bytes);
         } else

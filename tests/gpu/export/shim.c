@@ -1,5 +1,6 @@
 /* Makes a header that was exported with --name task callable from Python. It compiles as C and as CUDA. */
 #include <cuda.h>
+#include <math.h>
 #include <time.h>
 
 /* The calls that queue the plan's own work go through pointers, so that the launcher can be timed without them. */
@@ -47,19 +48,21 @@ int shim_launch(const task_shape *shape, int precision, const task_tensors *tens
     return task_launch(handle, shape, (task_precision)precision, tensors, workspace, bytes, stream);
 }
 
-/* All that a launch costs the host besides those calls, encoding tensor maps included. The workspace moves to and fro
- * by `shift` bytes; at 0 each launch repeats the one before. */
+/* All that a launch costs the host besides those calls, encoding tensor maps included. Launches alternate between
+ * `tensors` and `others`, and the workspace moves to and fro by `shift` bytes. */
 double shim_overhead_us(const task_shape *shape, int precision, const task_tensors *tensors, void *workspace,
-                        size_t bytes, CUstream stream, int shift) {
+                        size_t bytes, CUstream stream, const task_tensors *others, int shift) {
     enum { REPEATS = 2000 };
     struct timespec start, end;
+    int failures = 0;
     set_queueing(0);
     clock_gettime(CLOCK_MONOTONIC, &start);
     for (int i = 0; i < REPEATS; i++)
-        shim_launch(shape, precision, tensors, (void *)((uintptr_t)workspace + i % 2 * shift), bytes, stream);
+        failures += shim_launch(shape, precision, i % 2 ? others : tensors,
+                                (void *)((uintptr_t)workspace + i % 2 * shift), bytes, stream) != CUDA_SUCCESS;
     clock_gettime(CLOCK_MONOTONIC, &end);
     set_queueing(1);
-    return ((end.tv_sec - start.tv_sec) * 1e6 + (end.tv_nsec - start.tv_nsec) / 1e3) / REPEATS;
+    return failures ? INFINITY : ((end.tv_sec - start.tv_sec) * 1e6 + (end.tv_nsec - start.tv_nsec) / 1e3) / REPEATS;
 }
 
 #ifdef __cplusplus
