@@ -168,6 +168,7 @@ __device__ __forceinline__ void multiply_layers(Shared &shared, Quad *grown, con
                     const u32 stage = ring.stage * TEAMS + team;
                     shared.full[stage].wait(ring.parity);
                     multiply_phase<0>(sums, reader, shared.stages[stage], warpgroup);
+                    __syncwarp(); // one lane's release must cover the other lanes' reads
                     if (lane == 0)
                         shared.empty[stage].arrive();
                     ring.advance();

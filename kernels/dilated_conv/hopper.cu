@@ -248,6 +248,7 @@ __device__ __forceinline__ void consume(Shared &shared, Staging &staging, float 
                     if (READ_AHEAD && (member < UNROLL - 1 || group + 1 < sizes.chunks() / UNROLL))
                         read(next);
                 });
+                __syncwarp(); // one lane's release must cover the other lanes' reads
                 if (lane < CLUSTER)
                     release(shared.empty[stage], lane);
             }
