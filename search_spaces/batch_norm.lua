@@ -48,8 +48,7 @@ return task {
   params = {
     block = { 64, 128, 256, 512, 1024 },
     vector = { 1, 2, 4 },
-    -- With 7, tiles can divide evenly among the multiprocessors where powers of two do not.
-    items = { 1, 2, 4, 7, 8 },
+    items = { 1, 2, 4, 8 },
     -- Who turns a channel's statistics into a scale and a shift: each thread, or the block, through shared memory.
     fold = { "block", "thread" },
     -- Which accesses are marked as the first to leave the cache.
@@ -76,18 +75,16 @@ return task {
   general = {},
   hints = function(s, device)
     if 8 * element_count(s) < device.l2_bytes then
-      -- All of the data should be requested at once, and every multiprocessor should get the same share.
+      -- All of the data should be requested at once.
       return {
-        hint(256, 1, 4, "block"), hint(256, 1, 7, "block"), hint(512, 1, 7, "block"), hint(128, 1, 7, "block"),
-        hint(512, 2, 7, "block"), hint(256, 2, 7, "block"), hint(256, 4, 7, "block"), hint(512, 1, 4, "block"),
-        hint(128, 2, 4, "block"), hint(64, 4, 2, "thread", "loads"), hint(256, 4, 1, "thread"),
+        hint(256, 1, 4, "block"), hint(512, 1, 4, "block"), hint(128, 2, 4, "block"), hint(256, 4, 2, "block"),
+        hint(64, 4, 2, "thread", "loads"), hint(256, 4, 1, "thread"),
       }
     end
     -- About 16 bytes a thread keep memory busy.
     return {
       hint(512, 1, 4, "block"), hint(512, 2, 2, "thread"), hint(256, 2, 2, "block"), hint(256, 1, 4, "thread"),
-      hint(512, 4, 1, "thread"), hint(128, 4, 1, "block"), hint(512, 1, 7, "block"),
-      hint(256, 4, 1, "thread", "loads"),
+      hint(512, 4, 1, "thread"), hint(128, 4, 1, "block"), hint(256, 4, 1, "thread", "loads"),
     }
   end,
 

@@ -107,10 +107,10 @@ local unrolled = {
       }
     end
     -- Throughput: several chains a thread share each read of the matrix.
-    local near, far = { prefetch_mib = 4 }, { prefetch_mib = 12 }
+    local ahead = { prefetch_mib = 8 }
     return {
-      hint(4, 4, 128), hint(4, 4, 128, near), hint(4, 4, 128, far), hint(4, 2, 128), hint(4, 2, 128, near),
-      hint(4, 4, 128, { prefetch_mib = 8 }), hint(1, 1, 128, staged), hint(2, 2, 128, staged),
+      hint(4, 2, 128, ahead), hint(4, 4, 128, ahead), hint(4, 4, 128), hint(4, 2, 128),
+      hint(1, 1, 128, staged), hint(2, 2, 128, staged),
       hint(1, 1, 128, { staged = true, prefetch_mib = 8 }), hint(1, 1, 128, { staged = true, matrix = "constant" }),
       hint(8, 2, 128), hint(32, 4, 256),
     }

@@ -10,7 +10,6 @@
 //   CONVERT_A        A is fp32 in memory and becomes fp16 in registers, which saves a pass over it
 //   PACK_AHEAD       above 0, with CONVERT_A: spare warps pack A for later tiles (see pack_ahead.cuh)
 //   INLINE_SPLIT     both operands are fp32 in memory and are split here, which saves a launch; for short slices only
-//   PREFETCH         both operands are fp32 in memory, and the first steps are fetched into L2 ahead of TMA
 //   MULTICAST        blocks in a cluster that lie below one another and share each load of B
 //   CLUSTER_SLICES   above 1, a cluster holds the slices of its one tile and adds them up
 //   SHARED_BYTES     the dynamic shared memory of the launch
@@ -162,6 +161,8 @@ struct Multiplier {
     }
 
     __device__ __forceinline__ void release(u32 stage) const {
+        if (CONVERT_A || INLINE_SPLIT)
+            __syncwarp(); // one lane's release must cover the other lanes' reads
         if (MULTICAST == 1 && lane == 0)
             storage.empty[stage].arrive();
         if (MULTICAST > 1 && lane < MULTICAST)
@@ -343,26 +344,9 @@ __device__ __forceinline__ void unscale(Fragment &fragment, const float *a_scale
     }
 }
 
-// TMA must fetch its tensor map before its first load. The multipliers, idle until then, ask L2 for the same bytes.
-template <int ROWS>
-__device__ __forceinline__ void prefetch_steps(const float *matrix, int rows, int k, int first_row, const Tile &tile) {
-    constexpr int BURST_FLOATS = 16, LANES = 8; // what memory delivers at once, and the threads along one row
-    const int end_k = min(k, (tile.first_step + min(tile.steps, STAGES)) * STEP_K);
-#pragma unroll 1
-    for (int at = tile.first_step * STEP_K + threadIdx.x % LANES * BURST_FLOATS; at < end_k; at += LANES * BURST_FLOATS)
-#pragma unroll
-        for (int pass = 0; pass < ceil_div(ROWS, MULTIPLIERS / LANES); ++pass) {
-            const int row =
-                min(first_row + pass * (MULTIPLIERS / LANES) + static_cast<int>(threadIdx.x / LANES), rows - 1);
-            asm volatile("prefetch.global.L2 [%0];" ::"l"(matrix + i64{row} * k + at));
-        }
-}
-
-// `a_floats` and `b_floats` are the rows' scales with SCALED, and the matrices themselves with PREFETCH.
-static_assert(!SCALED || !PREFETCH);
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    gemm_hopper(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b, const float *a_floats,
-                const float *b_floats, PACK_AHEAD_PARAMETERS int m, int n, int k, int slices, int group,
+    gemm_hopper(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b, const float *a_scales,
+                const float *b_scales, PACK_AHEAD_PARAMETERS int m, int n, int k, int slices, int group,
                 EPILOGUE_PARAMETERS) {
     extern __shared__ __align__(1024) u8 shared[];
     Storage &storage = *reinterpret_cast<Storage *>(shared);
@@ -411,21 +395,16 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
             warpgroup_grow_registers<MULTIPLIER_REGISTERS>();
         const Epilogue epilogue{EPILOGUE_ARGUMENTS};
         Multiplier multiplier{storage, warp, static_cast<int>(threadIdx.x % WARP_SIZE)};
-        if constexpr (PREFETCH)
-            for_each_tile(problem, group, [&](const Tile &tile) {
-                prefetch_steps<TILE_N>(b_floats, n, k, tile.column, tile);
-                prefetch_steps<TILE_M>(a_floats, m, k, tile.row, tile);
-            });
         storage.cluster.join();
         for_each_tile(problem, group, [&](const Tile &tile) {
             epilogue.prefetch(problem, tile);
             if constexpr (SCALED) {
-                prefetch_range<TILE_M>(a_floats, tile.row, m);
-                prefetch_range<TILE_N>(b_floats, tile.column, n);
+                prefetch_range<TILE_M>(a_scales, tile.row, m);
+                prefetch_range<TILE_N>(b_scales, tile.column, n);
             }
             Fragment fragment = multiplier.multiply(tile);
             if constexpr (SCALED)
-                unscale(fragment, a_floats, b_floats);
+                unscale(fragment, a_scales, b_scales);
             storage.cluster.finish(epilogue, problem, tile, fragment);
         });
     }

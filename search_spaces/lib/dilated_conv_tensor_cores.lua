@@ -238,13 +238,11 @@ local hopper = {
       end
       for _, changes in ipairs {
         { staged = true, stages = long, prefetch = 4, unroll = 4 },
-        { staged = true, stages = long, unroll = 4 },
+        { staged = true, stages = long, unroll = 4, take_turns = true },
         { staged = true, stages = long },
-        { staged = true, stages = short, prefetch = 4 },
         { staged = true, stages = short, prefetch = 4, unroll = 4 },
         { staged = true, stages = long, unroll = 4, read_ahead = not ahead },
-        { staged = true, stages = long, prefetch = 4, cluster = 2 },
-        { staged = true, stages = long, unroll = 4, take_turns = true },
+        { staged = true, stages = long, prefetch = 4, unroll = 4, cluster = 2 },
         { unroll = 4 },
       } do
         hints[#hints + 1] = hopper_hint(s, operands, changes)

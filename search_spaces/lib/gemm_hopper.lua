@@ -42,8 +42,7 @@ end
 ---@return Values
 local function design(operands, tile, row_bytes, stages, more)
   local config = { operands = operands, tile_m = tile[1], tile_n = tile[2], row_bytes = row_bytes, stages = stages,
-                   multicast = 2, slices = 1, group_rows = 2048, even_waves = false, prefetch = false,
-                   pack_ahead = 0 }
+                   multicast = 2, slices = 1, group_rows = 2048, even_waves = false, pack_ahead = 0 }
   for name, value in pairs(more or {}) do
     config[name] = value
   end
@@ -68,18 +67,19 @@ local LARGE_DESIGNS = {
   },
   tf32 = {
     design("tf32", { 128, 256 }, 128, 4), design("scaled_fp16", { 128, 256 }, 128, 4),
+    design("scaled_fp16", { 128, 256 }, 128, 4, { even_waves = true }),
     design("scaled_fp16", { 128, 256 }, 128, 4, { multicast = 1 }),
   },
   fp16 = {
     design("fp16", { 128, 256 }, 128, 4),
-    converting(64, 5, false, 0), converting(128, 3, true, 8), converting(64, 7, true, 8), converting(64, 7, false, 0),
-    converting(128, 3, true, 12), converting(64, 5, true, 8), converting(128, 3, true, 6), converting(64, 7, true, 0),
+    converting(64, 7, true, 6), converting(128, 3, true, 12), converting(64, 7, true, 0), converting(64, 5, false, 0),
+    design("converted_fp16", { 128, 256 }, 128, 3, { multicast = 1, even_waves = true, pack_ahead = 6 }),
   },
 }
 
 ---@class PreparedOperands
 ---@field maps table[] of A and B
----@field floats any[] of A and B: their scales, or themselves for a prefetch
+---@field scales any[] of A and B
 ---@field pack Step? the launch that writes them
 ---@field ahead any[]? the arguments of kernels/gemm/pack_ahead.cuh, but for the first row
 
@@ -113,7 +113,7 @@ local function prepare_operands(product, p, s, t)
     end
   end
   if in_place then
-    return { maps = maps, floats = p.prefetch and matrices or scales }
+    return { maps = maps, scales = scales }
   end
 
   local ahead, counters, counter_count = nil, nullptr, 0
@@ -136,7 +136,7 @@ local function prepare_operands(product, p, s, t)
     args = { matrices[1], packed[1], scales[1], matrices[2], packed[2], scales[2], a_rows, s.k, padded_k, step_k,
              counters, counter_count },
   }
-  return { maps = maps, floats = scales, pack = pack, ahead = ahead }
+  return { maps = maps, scales = scales, pack = pack, ahead = ahead }
 end
 
 ---@param product Product
@@ -156,7 +156,7 @@ local function plan(product, p, s, t, device)
   if p.even_waves then
     workers = ceil_div(jobs, ceil_div(jobs, workers))
   end
-  local operands = { prepared.maps[1], prepared.maps[2], prepared.floats[1], prepared.floats[2] }
+  local operands = { prepared.maps[1], prepared.maps[2], prepared.scales[1], prepared.scales[2] }
   if prepared.ahead then
     local group_jobs = p.group_rows // cluster_rows * ceil_div(select(2, product.sizes(s)), p.tile_n)
     table.move(prepared.ahead, 1, #prepared.ahead, #operands + 1, operands)
@@ -177,7 +177,7 @@ local function plan(product, p, s, t, device)
       defines = {
         TILE_M = p.tile_m, TILE_N = p.tile_n, ROW_BYTES = p.row_bytes, STAGES = p.stages, OPERAND = method.type,
         PARTS = p.parts, SCALED = method.scaled or false, CONVERT_A = method.convert_a or false,
-        INLINE_SPLIT = method.inline or false, PREFETCH = p.prefetch, PACK_AHEAD = p.pack_ahead,
+        INLINE_SPLIT = method.inline or false, PACK_AHEAD = p.pack_ahead,
         MULTICAST = p.multicast, CLUSTER_SLICES = p.cluster_slices, SHARED_BYTES = p.shared_bytes,
       },
     },
@@ -195,22 +195,20 @@ local function best_designs(product, s, device, precision)
     return LARGE_DESIGNS[precision]
   end
   local designs = {}
-  local function add(operands, tile, stages, prefetch, max_slices)
-    local config = design(operands, tile, 128, stages, { multicast = 1, prefetch = prefetch })
+  local function add(operands, tile, stages, max_slices)
+    local config = design(operands, tile, 128, stages, { multicast = 1 })
     gemm.sliced_to_fill(product, config, config.tile_n // 8, s, device, max_slices)
     designs[#designs + 1] = config
   end
   if precision == "fp32" then
-    add("split_fp16", { 64, 64 }, 4, false)
-  end
-  for _, prefetch in ipairs { false, true } do
-    local operands = precision == "fp32" and "inline_split_tf32" or "tf32"
-    add(operands, { 64, 64 }, 4, prefetch)
-    add(operands, { 64, 32 }, precision == "fp32" and 5 or 8, prefetch)
-    add(operands, { 128, 32 }, 8, prefetch, precision ~= "fp32" and 4 or nil)
-  end
-  if precision == "fp32" then
-    add("split_fp16", { 64, 32 }, 8, false)
+    add("split_fp16", { 64, 64 }, 4)
+    add("inline_split_tf32", { 64, 32 }, 5, 4)
+    add("inline_split_tf32", { 64, 32 }, 5)
+    add("inline_split_tf32", { 64, 64 }, 4)
+  else
+    add("tf32", { 64, 64 }, 4)
+    add("tf32", { 128, 32 }, 8, 4)
+    add("tf32", { 64, 32 }, 8)
   end
   return designs
 end
@@ -229,8 +227,7 @@ return function(product)
       slices = gemm.slice_counts,
       group_rows = { 2048, 1024, 4096 },
       even_waves = { false, true }, -- the fewest persistent blocks that need no more waves
-      prefetch = { false, true },
-      pack_ahead = { 0, 6, 8, 12 },
+      pack_ahead = { 0, 6, 12 },
     },
     derived = {
       parts = function(operands) return METHODS[operands].split and 2 or 1 end,
@@ -268,10 +265,6 @@ return function(product)
       end,
       waves_to_even = function(even_waves, tile_n, shape, device)
         return not even_waves or (tile_n == 256 and gemm.fills_device(product, shape, device))
-      end,
-      latency_matters = function(prefetch, operands, multicast, shape, device)
-        return not prefetch
-          or (multicast == 1 and reads_in_place(operands, shape.k) and not gemm.fills_device(product, shape, device))
       end,
       order_matters = function(group_rows, shape) return group_rows == 2048 or product.sizes(shape) > 2048 end,
     },

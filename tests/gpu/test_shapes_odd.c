@@ -29,4 +29,28 @@ DEFINE_TEST(linear_gelu) {
     check_odd("linear_gelu", "m=251,k=331,n=79", "m=1,k=1,n=1", "m=131,k=328,n=264");
 }
 
-RUN_TESTS(TEST(batch_norm), TEST(dilated_conv), TEST(gemm_gelu), TEST(gibbs), TEST(linear_gelu))
+/* The designs that act only from a block's second tile on, or that a short search would not reach. */
+DEFINE_TEST(packing_ahead) {
+    const char *options = "--precision fp16 --set pack_ahead=6,12 --budget 12 --shape m=4099,k=520,n=2309";
+    check_shipped("linear_gelu", options, 1);
+    check_shipped("gemm_gelu", options, 1);
+}
+
+DEFINE_TEST(splitting_inline) {
+    check_shipped("linear_gelu", "--set operands=inline_split_tf32 --budget 12 --shape m=131,k=332,n=79", 1);
+}
+
+DEFINE_TEST(staged_stores) {
+    check_shipped(
+        "dilated_conv",
+        "--precision tf32,fp16 --set staged=true --budget 12 --shape n=5,channels=200,length=7004,dilation=132 "
+        "--shape n=3,channels=320,length=8204,dilation=7",
+        4);
+}
+
+DEFINE_TEST(prefetching) {
+    check_shipped("gibbs", "--set prefetch_mib=4 --budget 8 --shape chains=100003,dim=36", 1);
+}
+
+RUN_TESTS(TEST(packing_ahead), TEST(splitting_inline), TEST(staged_stores), TEST(prefetching), TEST(batch_norm),
+          TEST(dilated_conv), TEST(gemm_gelu), TEST(gibbs), TEST(linear_gelu))
