@@ -10,6 +10,20 @@ def norm_relu_conv(channels: int, outputs: int, size: int) -> list[torch.nn.Modu
     return [torch.nn.BatchNorm2d(channels), torch.nn.ReLU(), conv]
 
 
+def gather(module: torch.nn.Module, prefix: str, tensors: dict[str, torch.Tensor]) -> None:
+    """Adds the weights under their names in a state dict, whose own tensors would hide that gradients are needed.
+    It runs in every call, so it reads the layers' dictionaries, several times as fast as their attributes."""
+    for name, layer in module._modules.items():
+        if layer is None:
+            continue
+        if layer._modules:
+            gather(layer, f"{prefix}{name}.", tensors)
+        elif layer._parameters:
+            for key, tensor in {**layer._parameters, **layer._buffers}.items():
+                if tensor is not None and key != "num_batches_tracked":
+                    tensors[f"{prefix}{name}.{key}"] = tensor
+
+
 class DenseBlock(torch.nn.Module):
     def __init__(self, channels: int, depth: int, growth: int) -> None:
         super().__init__()
@@ -58,14 +72,6 @@ class Model(torch.nn.Module):
     def bind(self, x: torch.Tensor) -> tuple[dict[str, torch.Tensor], dict[str, int]] | None:
         if x.shape[1:] != (3, 224, 224) or self.growth_rate != GROWTH:
             return None
-        # A state dict's tensors are detached, which would hide that gradients are needed.
-        tensors = {"x": x, "classifier.weight": self.classifier.weight, "classifier.bias": self.classifier.bias}
-        for path, layer in self.named_modules():
-            if isinstance(layer, torch.nn.Conv2d):
-                tensors[f"{path}.weight"] = layer.weight
-            elif isinstance(layer, torch.nn.BatchNorm2d):
-                if layer.eps != 1e-5:
-                    return None
-                for name in ("weight", "bias", "running_mean", "running_var"):
-                    tensors[f"{path}.{name}"] = getattr(layer, name)
+        tensors = {"x": x}
+        gather(self, "", tensors)
         return tensors, {"batch": x.shape[0], "classes": self.classifier.out_features}

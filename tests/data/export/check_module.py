@@ -1,6 +1,7 @@
 """Usage: check_module.py MOCK_LIBCUDA FOLDER. Tests the modules that are exported to FOLDER, with CPU
 tensors standing in for a GPU's. The C launcher FOLDER/drive says what the driver should be asked."""
 
+import copy
 import ctypes
 import os
 import subprocess
@@ -58,6 +59,12 @@ class Launcher(unittest.TestCase):
             with self.assertRaisesRegex(probe.UnsupportedError, r"x must be torch.float32 \[8\]"):
                 probe.run({"x": x, "table": torch.ones(4)}, {"n": 8, "scale": 1})
 
+    def test_refuses_a_meta_tensor_among_real_ones(self):
+        for meta in probe.INPUTS:
+            tensors = {"x": torch.ones(8), "table": torch.ones(4)}
+            with self.assertRaises(probe.UnsupportedError):
+                probe.run(tensors | {meta: tensors[meta].to("meta")}, {"n": 8, "scale": 1})
+
 
 class ModelNew(unittest.TestCase):
     def setUp(self):
@@ -114,6 +121,66 @@ class Networks(unittest.TestCase):
             self.assertTrue(densenet201.ModelNew(32, 10).eval()(x).requires_grad)
         with torch.no_grad(), self.assertWarnsRegex(UserWarning, "settings"):
             self.assertEqual(densenet201.ModelNew(2, 7).eval()(x).shape, (1, 7))
+
+
+class ModelEdits(unittest.TestCase):
+    """What is done to a model between two calls."""
+
+    def setUp(self):
+        self.addCleanup(torch.set_grad_enabled, torch.is_grad_enabled())
+        torch.set_grad_enabled(False)
+        self.model, self.x = densenet201.ModelNew(32, 10, precision="tf32").eval(), torch.randn(10, 3, 224, 224)
+
+    def assert_launches_on_its_weights(self, model):
+        without_copies = mock.patch.object(densenet201, "_ALIGNMENT_BYTES", 4)
+        with without_copies, mock.patch.object(densenet201._Launcher, "launch") as launch:
+            model(self.x)
+        passed = dict(zip((name for name, _, _ in densenet201.TENSORS), launch.call_args.args[0][2:], strict=True))
+        state = model.state_dict() | {"x": self.x}
+        self.assertEqual([name for name in densenet201.INPUTS if passed[name] != state[name].data_ptr()], [])
+
+    def test_new_weights_reach_the_kernels(self):
+        model, layers = self.model, self.model.dense_blocks[0].layers
+        for edit in (
+            lambda: None,
+            lambda: model.load_state_dict(densenet201.Model(32, 10).state_dict(), assign=True),
+            lambda: model.double().float(),
+            lambda: setattr(model.final_bn.weight, "data", torch.ones(1920)),
+            lambda: setattr(model.final_bn, "running_var", torch.ones(1920)),
+            lambda: setattr(layers[1][2], "weight", torch.nn.Parameter(layers[1][2].weight + 1)),
+            lambda: setattr(model, "classifier", torch.nn.Linear(1920, 10).eval()),
+            lambda: setattr(layers[0], "0", model.features[1]),
+        ):
+            edit()
+            self.assert_launches_on_its_weights(model)
+        self.assert_launches_on_its_weights(copy.deepcopy(model))
+
+    def test_other_layers_fall_back(self):
+        for cause, edit in (
+            ("another kind", lambda it: setattr(it.features, "2", torch.nn.GELU())),
+            ("another kind", lambda it: setattr(it, "classifier", torch.nn.Identity())),
+            ("added", lambda it: it.features.append(torch.nn.Tanh())),
+            ("bias was", lambda it: setattr(it.features, "0", torch.nn.Conv2d(3, 64, 7, 2, 3))),
+            ("stride", lambda it: setattr(it.features[3], "stride", 3)),
+            ("eps", lambda it: setattr(it.final_bn, "eps", 0.1)),
+            ("classifier.bias", lambda it: setattr(it.classifier, "bias", None)),
+            ("hook", lambda it: it.final_bn.register_forward_hook(lambda *_: None)),
+            ("hook", lambda it: it.final_bn.register_forward_pre_hook(lambda *_: None)),
+        ):
+            model = copy.deepcopy(self.model)
+            edit(model)
+            densenet201._warned.clear()
+            with mock.patch.object(densenet201.Model, "forward") as forward, self.assertWarnsRegex(UserWarning, cause):
+                self.assertIs(model.eval()(self.x), forward.return_value)
+
+    def test_a_compiled_model_notices_them(self):
+        model, x = lenet5.ModelNew(10, precision="tf32").eval(), torch.randn(1, 1, 32, 32)
+        compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+        self.assertIn("<<<", driver_calls(lambda: compiled(x))[-1])
+        model.conv1.padding = (1, 1)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            self.assertTrue(torch.equal(compiled(x), lenet5.Model.forward(model, x)))
 
 
 unittest.main(argv=sys.argv[:1])
