@@ -190,7 +190,18 @@ DEFINE_TEST(names_that_give_one_slug_keep_their_own_files) {
     assert_json(toy_result(TOY()), "new_trials", "1");
 }
 
+DEFINE_TEST(a_vast_space_that_allows_nothing_is_walked_only_once) {
+    toy_write("{}",
+              "for _, name in ipairs { 'a', 'b', 'c' } do\n"
+              "  toy.params[name] = {} for i = 1, 1000 do toy.params[name][i] = i end\n"
+              "end\n"
+              "local asked = 0\n"
+              "toy.constraints = { never = function(a, b, c) asked = asked + 1 return not assert(asked < 2e6) end }");
+    assert_fails(TUNE("check", "--space=toy.lua"), 2, "never removes 1000000000");
+}
+
 RUN_TESTS(TEST(a_mistake_is_named_with_its_file_and_line), TEST(a_mistake_met_late_keeps_the_trials_before_it),
           TEST(constraints_that_exclude_everything_are_counted), TEST(a_script_can_only_describe),
           TEST(endless_scripts_end_at_the_stated_limit), TEST(marks_line_ends_odd_paths_and_the_locale_change_nothing),
-          TEST(odd_names_stay_text_and_stay_in_their_folder), TEST(names_that_give_one_slug_keep_their_own_files))
+          TEST(odd_names_stay_text_and_stay_in_their_folder), TEST(names_that_give_one_slug_keep_their_own_files),
+          TEST(a_vast_space_that_allows_nothing_is_walked_only_once))

@@ -74,8 +74,9 @@ static void create_domain(Instance *instance, size_t index, const cJSON *describ
     instance->domains[index] = domain_create(family, (uint16_t)index, rules->constraints, rules->count);
 }
 
-/* Values that --set took away are left free. */
-static bool complete_start(Instance *instance, size_t index, const cJSON *partial, Config *config) {
+/* Values that --set took away are left free. A default that this shape rules out gives way to the first configuration.
+ */
+static bool complete_start(Instance *instance, size_t index, const cJSON *partial, bool is_default, Config *config) {
     const Family *family = &instance->space->families[index];
     uint64_t fixed = 0;
     *config = (Config){.family = (uint16_t)index};
@@ -88,7 +89,8 @@ static bool complete_start(Instance *instance, size_t index, const cJSON *partia
             fixed |= (uint64_t)1 << i;
         }
     }
-    return domain_complete(instance->domains[index], fixed, config);
+    return domain_complete(instance->domains[index], fixed, config) ||
+           (is_default && fixed && domain_complete(instance->domains[index], 0, config));
 }
 
 static void collect_starts(Instance *instance, const cJSON *families) {
@@ -103,9 +105,7 @@ static void collect_starts(Instance *instance, const cJSON *families) {
             const cJSON *partial =
                 cJSON_GetArrayItem(json_get(cJSON_GetArrayItem(families, (int)i), "starts"), (int)turn);
             Config *config = &instance->starts[instance->start_count];
-            /* A default that this shape rules out gives way to the first configuration. */
-            if (!partial || !(complete_start(instance, i, partial, config) ||
-                              (turn == 0 && complete_start(instance, i, NULL, config))))
+            if (!partial || !complete_start(instance, i, partial, turn == 0, config))
                 continue;
             instance->start_count++;
             if (turn == 0 && (!instance->default_config || (int)i == space->default_family))

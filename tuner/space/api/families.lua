@@ -145,8 +145,9 @@ end
 ---@param context table<string, any>
 ---@return any
 local function evaluate(family, rule, bound, context)
-  local arguments = {}
-  for i, name in ipairs(rule.arguments) do
+  local arguments = { table.unpack(rule.arguments) }
+  for i = 1, #arguments do
+    local name = arguments[i]
     if bound[name] == nil and family.derived[name] then
       bound[name] = evaluate(family, family.derived[name], bound, context)
     end
@@ -196,10 +197,15 @@ function families.test_of(family, rule, context)
       names[#names + 1], positions[#positions + 1] = parameter.name, i - 1
     end
   end
+  -- Kept between calls, since growing a table costs more than most constraints do.
+  local bound, derived = {}, check.sorted_keys(family.derived)
   local function test(...)
-    local values, bound = { ... }, {}
-    for i, name in ipairs(names) do
-      bound[name] = as_written(family, name, values[i])
+    local values = { ... }
+    for i = 1, #derived do
+      bound[derived[i]] = nil
+    end
+    for i = 1, #names do
+      bound[names[i]] = as_written(family, names[i], values[i])
     end
     return evaluate(family, rule, bound, context)
   end
