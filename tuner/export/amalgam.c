@@ -47,6 +47,18 @@ static const char *inline_include(Inliner *inliner, const char *open) {
     return open + 1 + length + (open[1 + length] == '"' || open[1 + length] == '>');
 }
 
+/* NVRTC expands macros in "#pragma unroll" and nvcc does not, so the count becomes the argument of a macro. */
+static const char *expand_unroll(Inliner *inliner, const char *at) {
+    text_add(&inliner->body, "TUNEFORK_UNROLL(");
+    for (const char *next = NULL; *at && *at != '\n'; at = next) {
+        next = text_starts_with(at, "\\\n") ? at + 2 : source_skip_token(at);
+        if (!text_starts_with(at, "//"))
+            text_add_bytes(&inliner->body, at, (size_t)(next - at));
+    }
+    text_add(&inliner->body, ")");
+    return at;
+}
+
 /* Returns what follows the directive at `hash` if it has been dealt with, or NULL if it is to be copied. */
 static const char *take_directive(Inliner *inliner, const char *hash) {
     const char *word = skip_blanks(hash + 1), *rest = *word ? skip_blanks(source_skip_token(word)) : word;
@@ -54,6 +66,8 @@ static const char *take_directive(Inliner *inliner, const char *hash) {
         return inline_include(inliner, rest);
     if (is_token(word, "pragma") && is_token(rest, "once"))
         return source_skip_token(rest);
+    if (is_token(word, "pragma") && is_token(rest, "unroll") && rest[strlen("unroll")] != '\n')
+        return expand_unroll(inliner, skip_blanks(source_skip_token(rest)));
     if (is_token(word, "define") || is_token(word, "undef"))
         note_macro(inliner, rest);
     inliner->open_conditionals += text_starts_with(word, "if") - is_token(word, "endif");
@@ -208,6 +222,8 @@ void amalgam_write(Package *package, Text *output) {
     /* These may have stood under a condition, and cannot stand inside a namespace. */
     for (const cJSON *header = system_headers->child; header; header = header->next)
         text_format(output, "#if __has_include(<%s>)\n#include <%s>\n#endif\n", header->string, header->string);
+    text_add(output, "\n#define TUNEFORK_PRAGMA(...) _Pragma(#__VA_ARGS__)\n"
+                     "#define TUNEFORK_UNROLL(...) TUNEFORK_PRAGMA(unroll __VA_ARGS__)\n");
     text_format(output,
                 "\n/* A configuration leaves parts of its source unused or unreachable. */\n"
                 "#pragma nv_diagnostic push\n#pragma nv_diag_suppress 111, 128, 177, 550\n#pragma GCC diagnostic push\n"

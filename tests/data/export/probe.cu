@@ -8,7 +8,9 @@ struct __align__(64) Map {
 };
 
 extern "C" __global__ void first(const float *x, float *partial, int n, long long total, float scale) {
-    partial[n] = x[total] * scale * data::table[threadIdx.x] * BLOCK;
+#pragma unroll(BLOCK > 64 ? 2 : 1) // nvcc itself expands no macro here
+    for (int i = 0; i < n; i++)
+        partial[i] = x[total] * scale * data::table[threadIdx.x] * BLOCK;
 }
 
 extern "C" __global__ void second(const __grid_constant__ Map map, float *y, const float *nothing) {
