@@ -54,7 +54,8 @@ __device__ __forceinline__ void tma_multicast(void *to, const TensorMap &map, Mb
                  : "memory");
 }
 
-// Copies without a tensor map. Both addresses and `bytes` are multiples of 16.
+// Copies without a tensor map. Both addresses and `bytes` are multiples of 16. Before `to` is refilled, every thread
+// that read it must arrive itself: racecheck does not let one lane release it for the warp.
 __device__ __forceinline__ void bulk_load(void *to, const void *from, u32 bytes, Mbarrier &full) {
     asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
                  :

@@ -23,7 +23,7 @@ struct Shared {
     Stage stages[STAGES];
     Exchange exchange;
     Mbarrier full[STAGES];  // the window and the weights have landed
-    Mbarrier empty[STAGES]; // every warp of the team has finished with the stage
+    Mbarrier empty[STAGES]; // every thread of the team has finished with the stage
 };
 static_assert(sizeof(Shared) == SHARED_BYTES);
 
@@ -168,9 +168,7 @@ __device__ __forceinline__ void multiply_layers(Shared &shared, Quad *grown, con
                     const u32 stage = ring.stage * TEAMS + team;
                     shared.full[stage].wait(ring.parity);
                     multiply_phase<0>(sums, reader, shared.stages[stage], warpgroup);
-                    __syncwarp(); // one lane's release must cover the other lanes' reads
-                    if (lane == 0)
-                        shared.empty[stage].arrive();
+                    shared.empty[stage].arrive();
                     ring.advance();
                 }
                 add_taps(pieces, sums, lane);
@@ -230,7 +228,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 
     if (threadIdx.x < STAGES) {
         shared.full[threadIdx.x].init(1);
-        shared.empty[threadIdx.x].init(TILE_WARPS);
+        shared.empty[threadIdx.x].init(TILE_WARPS * WARP_SIZE);
         if (threadIdx.x == 0)
             shared.exchange.init();
         mbarrier_publish();

@@ -25,8 +25,10 @@ constexpr int PRODUCER_REGISTERS = 40, CONSUMER_REGISTERS = 232;
 // The tensor cores truncate their sums, so split operands start afresh in each chunk and add the result in fp32.
 // That takes a second set of registers, which has room for this many channels at a time.
 constexpr int BATCH_CHANNELS = SPLIT && TILE_CHANNELS > 128 ? 128 : TILE_CHANNELS;
-// The thread that drains the staging keeps its pace by following the ring like a consumer warp.
-constexpr int RING_READERS = CONSUMER_WARPS + (STAGED_CHUNKS > 0);
+// A stage is released by each consumer thread of its block, and by each consumer warp of the other block. The thread
+// that drains the staging keeps its pace by following the ring too.
+constexpr int RELEASES = CONSUMER_WARPS * (WARP_SIZE + CLUSTER - 1) + (STAGED_CHUNKS > 0) * CLUSTER;
+static_assert(CLUSTER <= 2);
 
 struct Shared {
     Window windows[STAGE_COUNT];
@@ -48,12 +50,9 @@ template <typename Visit> __device__ __forceinline__ void for_each_tile(const Si
         visit(tile_of(sizes, job), job % channel_tiles);
 }
 
-// Tells block `rank` of the cluster that one reader has finished with a stage.
-__device__ __forceinline__ void release(Mbarrier &empty, u32 rank) {
-    if constexpr (CLUSTER == 1)
-        empty.arrive();
-    else
-        empty.arrive_at(rank);
+// The other block of a cluster writes half of the weights into this one's stage.
+__device__ __forceinline__ void release_at_partner(Mbarrier &empty) {
+    empty.arrive_at(blockIdx.x % CLUSTER ^ 1);
 }
 
 // Walks through the block's chunks in the order of the loads. A window's outer segments are left to the tiles that
@@ -130,9 +129,9 @@ __device__ __forceinline__ void store_staged(Shared &shared, Staging &staging, c
 #pragma unroll 1
         for (int chunk = STAGED_CHUNKS - sizes.chunks(); chunk < STAGED_CHUNKS; ++chunk, ring.advance()) {
             shared.full[ring.stage].wait(ring.parity);
-#pragma unroll
-            for (int rank = 0; rank < CLUSTER; ++rank)
-                release(shared.empty[ring.stage], rank);
+            shared.empty[ring.stage].arrive();
+            if constexpr (CLUSTER > 1)
+                release_at_partner(shared.empty[ring.stage]);
             if (tiles > 0 && chunk >= 0)
                 drain(chunk);
         }
@@ -248,9 +247,12 @@ __device__ __forceinline__ void consume(Shared &shared, Staging &staging, float 
                     if (READ_AHEAD && (member < UNROLL - 1 || group + 1 < sizes.chunks() / UNROLL))
                         read(next);
                 });
-                __syncwarp(); // one lane's release must cover the other lanes' reads
-                if (lane < CLUSTER)
-                    release(shared.empty[stage], lane);
+                shared.empty[stage].arrive();
+                if constexpr (CLUSTER > 1) {
+                    __syncwarp();
+                    if (lane == 0)
+                        release_at_partner(shared.empty[stage]);
+                }
             }
         }
         if constexpr (STAGED_CHUNKS > 0)
@@ -273,7 +275,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 
     if (threadIdx.x < STAGE_COUNT) {
         shared.full[threadIdx.x].init(1);
-        shared.empty[threadIdx.x].init(RING_READERS * CLUSTER);
+        shared.empty[threadIdx.x].init(RELEASES);
         if (STAGED_CHUNKS > 0 && threadIdx.x == 0) {
             staging.filled.init(CONSUMER_WARPS * WARP_SIZE);
             staging.drained.init(1);

@@ -1,6 +1,7 @@
 """Runs exported launchers on PyTorch's tensors, against float64 PyTorch and the spans that `tune` reported."""
 
 import ctypes
+import gc
 import importlib.util
 import warnings
 from collections.abc import Callable
@@ -42,6 +43,9 @@ class Case:
     def __init__(self, module: Any, task: str, sizes: Sizes, precision: str) -> None:
         torch.set_grad_enabled(False)
         warnings.filterwarnings("error", "ModelNew")
+        # Small tensors that are cut from the far-flung blocks of an earlier case miss the TLB more than tune's do.
+        gc.collect()
+        torch.cuda.empty_cache()
         arguments, shapes = MODELS[task][0](**sizes)
         with torch.device("cuda"):
             self.model = module.ModelNew(*arguments, precision=precision).eval()
