@@ -1,7 +1,6 @@
 """Runs exported launchers on PyTorch's tensors, against float64 PyTorch and the spans that `tune` reported."""
 
 import ctypes
-import gc
 import importlib.util
 import warnings
 from collections.abc import Callable
@@ -13,6 +12,8 @@ from torch import Tensor
 
 from bench.torch_timing import median_span_us
 
+# Tune's tensors lie side by side. PyTorch scatters small ones, and the TLB's misses then add about 0.1 us to a span.
+NEIGHBOURHOOD_BYTES = 16 << 20
 Sizes = dict[str, int]
 # For each task: from a shape to the model's arguments and its inputs' sizes; and a shape that nobody tunes.
 MODELS: dict[str, tuple[Callable[..., tuple[list[int], list[list[int]]]], Sizes]] = {
@@ -43,9 +44,6 @@ class Case:
     def __init__(self, module: Any, task: str, sizes: Sizes, precision: str) -> None:
         torch.set_grad_enabled(False)
         warnings.filterwarnings("error", "ModelNew")
-        # Small tensors that are cut from the far-flung blocks of an earlier case miss the TLB more than tune's do.
-        gc.collect()
-        torch.cuda.empty_cache()
         arguments, shapes = MODELS[task][0](**sizes)
         with torch.device("cuda"):
             self.model = module.ModelNew(*arguments, precision=precision).eval()
@@ -60,6 +58,16 @@ class Case:
         self.wanted = original(*(tensor.double() for tensor in self.inputs))
         self.module, self.precision = module, module.PRECISIONS.index(precision)
         self.output = torch.empty(self.wanted.shape, device="cuda")
+        self.room = torch.empty(NEIGHBOURHOOD_BYTES, dtype=torch.uint8, device="cuda")
+        for tensor in (*self.inputs, self.output, *self.model.parameters(), *self.model.buffers()):
+            tensor.data = self.beside_the_others(tensor)
+
+    def beside_the_others(self, tensor: Tensor) -> Tensor:
+        """A copy next to the case's other tensors, if there is room for it."""
+        if tensor.nbytes > len(self.room):
+            return tensor
+        place, self.room = self.room[: tensor.nbytes], self.room[(tensor.nbytes + 1023) // 1024 * 1024 :]
+        return place.view(tensor.dtype).view(tensor.shape).copy_(tensor)
 
     def error(self, output: Tensor) -> float:
         return float(torch.dist(output.double(), self.wanted) / self.wanted.norm())
@@ -76,7 +84,7 @@ class Case:
         size = ctypes.c_size_t()
         if status := library.shim_prepare(shape, self.precision, ctypes.byref(size)):
             raise RuntimeError(f"loading gave CUDA error {status}")
-        workspace = torch.empty(size.value, dtype=torch.uint8, device="cuda")
+        workspace = self.beside_the_others(torch.empty(size.value, dtype=torch.uint8, device="cuda"))
 
         def pointers(shift: int) -> Any:
             """With the inputs and the output moved, and the weights where they are."""

@@ -18,7 +18,7 @@ from bench.torch_workloads import WORKLOADS, Draw, Forward
 
 DEVICE = "cuda"
 SAMPLES = 20
-FINALIST_GRAPHS, FINALIST_TURN = 4, 8
+FINALIST_TURNS, TURN_SAMPLES = 7, 5
 # cuDNN and Inductor choose their kernels in the first call; later ones settle the allocator.
 WARM_UP_CALLS = 3
 # Several times the largest L2.
@@ -79,27 +79,28 @@ def spans_between_markers(activities: Sequence[tuple[float, float, str]]) -> lis
 
 
 def median_span_us(forward: Forward, as_finalist: bool = False) -> float:
-    """A finalist's samples are pooled from several graphs, and the GPU rests after each as long as it worked."""
-    graphs = [torch.cuda.CUDAGraph() for _ in range(FINALIST_GRAPHS if as_finalist else 1)]
+    """A finalist is sampled in turns: several replays of a fresh graph are queued at once, and then the GPU rests."""
+    graphs = [torch.cuda.CUDAGraph() for _ in range(FINALIST_TURNS if as_finalist else 1)]
     for graph in graphs:
         with torch.cuda.graph(graph):
             forward()
-    replays = [graph for graph in graphs for _ in range(FINALIST_TURN if as_finalist else SAMPLES)]
+    turns, turn_samples = (graphs, TURN_SAMPLES) if as_finalist else (graphs * SAMPLES, 1)
     flush = torch.ones(FLUSH_BYTES // 4, dtype=torch.int32, device=DEVICE)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
-        for graph in replays:
+        for graph in turns:
             started_s = time.monotonic()
-            torch.max(flush)
-            torch.cuda._sleep(HEAD_START_CYCLES)
-            graph.replay()
-            torch.cuda._sleep(1)
+            for _ in range(turn_samples):
+                torch.max(flush)
+                torch.cuda._sleep(HEAD_START_CYCLES)
+                graph.replay()
+                torch.cuda._sleep(1)
             torch.cuda.synchronize()
             if as_finalist:
                 time.sleep(time.monotonic() - started_s)
     on_gpu = [event for event in profiler.events() if event.device_type.name == "CUDA"]
     spans = spans_between_markers([(event.time_range.start, event.time_range.end, event.name) for event in on_gpu])
-    if len(spans) != len(replays):
-        raise RuntimeError(f"the profiler recorded {len(spans)} of {len(replays)} replays")
+    if len(spans) != len(turns) * turn_samples:
+        raise RuntimeError(f"the profiler recorded {len(spans)} of {len(turns) * turn_samples} replays")
     return statistics.median(spans)
 
 
