@@ -184,12 +184,14 @@ DEFINE_TEST(bench_times_the_stored_winners_again_and_stores_nothing) {
     assert_string_equal(test_read(TOY_JOURNAL), journal);
 }
 
-DEFINE_TEST(bench_passes_over_results_whose_dimensions_are_gone) {
+DEFINE_TEST(bench_and_export_pass_over_results_whose_dimensions_are_gone) {
     toy_write("{ 5000 }", "");
     toy_result(TOY());
     toy_write("{ 5000 }", "toy.shapes.small.batch = 4");
     assert_fails(TUNE("bench", "--space=toy.lua"), 2, "tune it first");
+    assert_fails(TUNE("export", "--space=toy.lua", "--format=defines", "-o", "-"), 2, "has no winner of toy");
     toy_result(TOY());
+    assert_status(TUNE("export", "--space=toy.lua", "--format=defines", "-o", "-"), 0);
     Run run = TUNE("bench", "--space=toy.lua", "--json");
     assert_json(toy_result(run), "sizes.batch", "4");
     assert_contains(run.err, "skipping the stored result at shape small, fp32");
@@ -208,4 +210,4 @@ RUN_TESTS(TEST(ten_noisy_runs_report_the_same_tie_and_break_it_the_same_way),
           TEST(timers_and_cache_modes_are_labelled_and_never_ranked_together),
           TEST(a_task_without_a_reference_is_refused_or_marked),
           TEST(bench_times_the_stored_winners_again_and_stores_nothing),
-          TEST(bench_passes_over_results_whose_dimensions_are_gone))
+          TEST(bench_and_export_pass_over_results_whose_dimensions_are_gone))

@@ -55,6 +55,13 @@ DEFINE_TEST(replacing_goes_through_links_and_pipes) {
     assert_string_equal(process_finish(reader).out, "through");
 }
 
+DEFINE_TEST(replacing_keeps_the_permissions) {
+    struct stat facts;
+    assert_int_equal(chmod(test_write("shared", "old"), 0660), 0);
+    assert_int_equal(stat(test_write("shared", "new"), &facts), 0);
+    assert_int_equal(facts.st_mode & ACCESSPERMS, 0660);
+}
+
 DEFINE_TEST(folders_are_made_and_listed) {
     Error error;
     assert_true(file_make_folders("top//b/", &error));
@@ -111,6 +118,6 @@ DEFINE_TEST(embedded_files_are_their_sources) {
 
 RUN_TESTS(TEST(a_file_that_cannot_be_read_is_named_with_the_cause),
           TEST(a_failed_write_leaves_the_old_file_and_no_draft), TEST(replacing_goes_through_links_and_pipes),
-          TEST(folders_are_made_and_listed), TEST(a_lock_excludes_others_until_it_is_closed),
-          TEST(paths_are_joined_and_split), TEST(the_cache_follows_the_environment),
-          TEST(embedded_files_are_their_sources))
+          TEST(replacing_keeps_the_permissions), TEST(folders_are_made_and_listed),
+          TEST(a_lock_excludes_others_until_it_is_closed), TEST(paths_are_joined_and_split),
+          TEST(the_cache_follows_the_environment), TEST(embedded_files_are_their_sources))

@@ -56,10 +56,14 @@ bool file_write_all(int descriptor, const void *bytes, size_t length) {
     return true;
 }
 
-static bool write_whole(const char *path, const void *bytes, size_t length, FileSafety safety) {
+/* `replaced` may be NULL. A file system that has no permissions to give is no reason to fail. */
+static bool write_whole(const char *path, const void *bytes, size_t length, FileSafety safety,
+                        const struct stat *replaced) {
     int descriptor = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
     if (descriptor < 0)
         return false;
+    if (replaced)
+        (void)fchmod(descriptor, replaced->st_mode & ACCESSPERMS);
     bool written = file_write_all(descriptor, bytes, length) && (safety != FILE_DURABLE || fsync(descriptor) == 0);
     int cause = errno;
     if (close(descriptor) != 0)
@@ -79,11 +83,12 @@ bool file_replace(const char *path, const void *bytes, size_t length, FileSafety
     const char *draft = arena_format(&arena, "%s/.%s.%s.%d.tmp", folder, path_name(target), host, (int)getpid());
     struct stat facts;
     /* Renaming over a device or a pipe, such as /dev/stdout, would destroy it. */
-    bool special = stat(path, &facts) == 0 && !S_ISREG(facts.st_mode);
+    bool exists = stat(path, &facts) == 0, special = exists && !S_ISREG(facts.st_mode);
     bool done = special || file_make_folders(folder, error);
     if (done) {
-        done = special ? write_whole(path, bytes, length, FILE_DISPOSABLE)
-                       : write_whole(draft, bytes, length, safety) && rename(draft, target) == 0;
+        done = special
+                   ? write_whole(path, bytes, length, FILE_DISPOSABLE, NULL)
+                   : write_whole(draft, bytes, length, safety, exists ? &facts : NULL) && rename(draft, target) == 0;
         if (!done) {
             error_format(error, STATUS_BAD_INPUT, "cannot write %s: %s", path, strerror(errno));
             unlink(draft);

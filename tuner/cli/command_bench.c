@@ -29,17 +29,6 @@ static void report(Bench *bench, const Station *station, const cJSON *lines) {
     }
 }
 
-/* Tuning again never replaces a result from before the script's dimensions changed, so it must not stop the rest. */
-static bool fits_script(Space *space, const cJSON *result) {
-    Shape shape;
-    Error cause;
-    bool fits = stored_shape(space, result, &shape, &cause);
-    if (!fits)
-        warn_user("skipping the stored result at shape %s, %s, which the script no longer takes: %s",
-                  json_string(result, "shape", ""), json_string(result, "precision", ""), cause.message);
-    return fits;
-}
-
 static bool bench_model(Bench *bench, Station *station, Arena *arena, Error *error) {
     Space *space = bench->selection.space;
     const char *path = format_path(&winners_format, arena, bench->folder, station->device.name, space->name);
@@ -49,7 +38,7 @@ static bool bench_model(Bench *bench, Station *station, Arena *arena, Error *err
     cJSON *winners = winners_read(path, error), *lines = cJSON_CreateArray();
     bool done = winners != NULL;
     for (const cJSON *result = done ? json_get(winners, "results")->child : NULL; result && done; result = result->next)
-        if (selection_covers(&bench->selection, result) && fits_script(space, result))
+        if (selection_covers(&bench->selection, result) && stored_fits(space, result))
             done = bench_result(&bench->rig, station, space, result, bench->settings, lines, error);
     report(bench, station, lines);
     cJSON_Delete(lines);

@@ -138,7 +138,8 @@ bool catalogue_open(Catalogue *catalogue, const ExportRequest *request, Error *e
             return false;
         const cJSON *results = json_get(json_push(catalogue->documents, winners), "results");
         for (const cJSON *result = results->child; result; result = result->next)
-            if (is_wanted(request, results, result) && !add_choice(catalogue, paths[i], results, result, error))
+            if (is_wanted(request, results, result) && stored_fits(request->space, result) &&
+                !add_choice(catalogue, paths[i], results, result, error))
                 return false;
     }
     for (size_t first = 0; first < catalogue->count; first = catalogue_gpu_end(catalogue, first))

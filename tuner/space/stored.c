@@ -1,6 +1,6 @@
 #include "space/stored.h"
 
-bool stored_shape(Space *space, const cJSON *result, Shape *shape, Error *error) {
+static bool stored_shape(Space *space, const cJSON *result, Shape *shape, Error *error) {
     Text request = {0};
     const cJSON *sizes = json_get(result, "sizes"), *size = NULL;
     cJSON_ArrayForEach(size, sizes) {
@@ -9,6 +9,16 @@ bool stored_shape(Space *space, const cJSON *result, Shape *shape, Error *error)
     bool known = space_shape(space, request.length ? request.data : space->shape_names[0], shape, error);
     text_free(&request);
     return known;
+}
+
+bool stored_fits(Space *space, const cJSON *result) {
+    Shape shape;
+    Error cause;
+    bool fits = stored_shape(space, result, &shape, &cause);
+    if (!fits)
+        warn_user("skipping the stored result at shape %s, %s, which the script no longer takes: %s",
+                  json_string(result, "shape", ""), json_string(result, "precision", ""), cause.message);
+    return fits;
 }
 
 Instance *stored_open(Space *space, const cJSON *result, const Device *device, Error *error) {

@@ -4,8 +4,9 @@
 
 #include "space/space.h"
 
-/* Fails if the script no longer has the result's dimensions. */
-bool stored_shape(Space *space, const cJSON *result, Shape *shape, Error *error);
+/* False, with a warning, if the script no longer has the result's dimensions. Tuning again never replaces such a
+ * result, so it must not stop the rest. */
+bool stored_fits(Space *space, const cJSON *result);
 /* The instance at a result's shape and precision: on `device`, or with NULL on the device that it was measured on. */
 Instance *stored_open(Space *space, const cJSON *result, const Device *device, Error *error);
 /* Plans a result's winner, or another of its entries. The plan's rejection says if the script no longer allows it. */
