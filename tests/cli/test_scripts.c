@@ -116,8 +116,7 @@ DEFINE_TEST(a_script_can_only_describe) {
     assert_fails(TUNE("check", "--space=/dev/zero"), 2, "larger than the limit of 16 MB");
 }
 
-/* They run side by side, and at the lowest priority, since the limit is on elapsed time. */
-DEFINE_TEST(endless_scripts_end_at_the_stated_limit) {
+DEFINE_TEST(endless_scripts_end_at_the_stated_limit_and_one_that_waits_does_not) {
     static const char *const scripts[] = {
         "while true do end",
         "while true do pcall(function() while true do end end) end",
@@ -125,12 +124,15 @@ DEFINE_TEST(endless_scripts_end_at_the_stated_limit) {
         "KEPT = setmetatable({}, { __gc = function() while true do end end })",
     };
     Process *runs[COUNT_OF(scripts) + 1];
+    test_write("waits.lua", "print(('x'):rep(1 << 20)) error('it got to its end')");
+    Process *waiting = START("sh", "-c", "\"$0\" check --space waits.lua 2>&1 | (sleep 13; tail -n 1)", tune_path());
     toy_write("{}", "toy.constraints = { c = function(v) repeat until false end }");
     for (size_t i = 0; i < COUNT_OF(runs); i++)
-        runs[i] = START("nice", "-n19", tune_path(), "check", "--space",
+        runs[i] = START(tune_path(), "check", "--space",
                         i < COUNT_OF(scripts) ? test_write(test_format("%zu.lua", i), scripts[i]) : "toy.lua");
     for (size_t i = 0; i < COUNT_OF(runs); i++)
         assert_fails(process_finish(runs[i]), 2, "limit of 10 seconds");
+    assert_contains(process_finish(waiting).out, "it got to its end");
 }
 
 static void copy_as_windows_would(const char *name, const char *folder) {
@@ -202,6 +204,7 @@ DEFINE_TEST(a_vast_space_that_allows_nothing_is_walked_only_once) {
 
 RUN_TESTS(TEST(a_mistake_is_named_with_its_file_and_line), TEST(a_mistake_met_late_keeps_the_trials_before_it),
           TEST(constraints_that_exclude_everything_are_counted), TEST(a_script_can_only_describe),
-          TEST(endless_scripts_end_at_the_stated_limit), TEST(marks_line_ends_odd_paths_and_the_locale_change_nothing),
+          TEST(endless_scripts_end_at_the_stated_limit_and_one_that_waits_does_not),
+          TEST(marks_line_ends_odd_paths_and_the_locale_change_nothing),
           TEST(odd_names_stay_text_and_stay_in_their_folder), TEST(names_that_give_one_slug_keep_their_own_files),
           TEST(a_vast_space_that_allows_nothing_is_walked_only_once))
