@@ -19,7 +19,8 @@ DEFINE_TEST(the_run_outlives_faults_and_hangs) {
         {"crashes", "trap_while_timed", "fault", TRAPPED},
         {"finals", "trap_in_finals", "fault", TRAPPED},
     };
-    Tuned tuned = suite_tune("faults", "--shape crashes --shape finals --kernel-timeout 0.5s", 0);
+    /* On a shared GPU the driver can take over half a second to report a trap. The hang lasts 3 s or more. */
+    Tuned tuned = suite_tune("faults", "--shape crashes --shape finals --kernel-timeout 2s", 0);
     expect_fates(&tuned, fates, COUNT_OF(fates));
     expect_winner(&tuned, "crashes", "unharmed");
     expect_replacements(&tuned, "crashes", 4);
