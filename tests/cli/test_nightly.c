@@ -44,6 +44,15 @@ DEFINE_TEST(noise_replaces_no_winner_that_was_chosen_at_the_edge_of_a_tie) {
     }
 }
 
+DEFINE_TEST(a_short_winner_is_replaced_only_by_more_than_placement_can_explain) {
+    toy_write("{ 2600 }, { 2520 }, { 2400 }", "");
+    toy_result(TOY("--set=v=1"));
+    write_manifest("tasks = { { space = 'toy', options = { '--set=v=1,2' } } }");
+    assert_contains(NIGHT(NULL).out, "; 0 winners replaced");
+    write_manifest("tasks = { 'toy' }");
+    assert_contains(NIGHT(NULL).out, "; 1 winner replaced");
+}
+
 DEFINE_TEST(a_network_that_is_searched_again_keeps_a_winner_that_ties) {
     net_write("net.variants.dense = { { 1000 }, { 998 } }");
     toy_result(TOY("--set=dense.v=1"));
@@ -172,6 +181,7 @@ DEFINE_TEST(the_example_manifest_has_every_shipped_task) {
 
 RUN_TESTS(TEST(a_second_night_only_times_again_and_a_slowdown_is_reported_once),
           TEST(noise_replaces_no_winner_that_was_chosen_at_the_edge_of_a_tie),
+          TEST(a_short_winner_is_replaced_only_by_more_than_placement_can_explain),
           TEST(a_network_that_is_searched_again_keeps_a_winner_that_ties),
           TEST(a_night_tunes_what_changed_or_has_budget_left), TEST(a_failed_task_stops_no_other),
           TEST(a_night_with_no_gpu_fails_and_replays_nothing), TEST(a_broken_manifest_changes_nothing),

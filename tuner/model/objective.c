@@ -29,8 +29,13 @@ bool objective_ties(Objective objective, const Trial *best, const Trial *other) 
                                        : energy_ties(&best->energy, &other->energy);
 }
 
-double objective_widest_tie(Objective objective) {
-    return objective == OBJECTIVE_TIME ? TIMING_WIDEST_TIE : ENERGY_WIDEST_TIE;
+double objective_doubt(Objective objective, double cost) {
+    return objective == OBJECTIVE_TIME && cost < TIMING_SHORT_NS ? TIMING_PLACEMENT_NS : 0;
+}
+
+double objective_widest_tie(Objective objective, double least_cost) {
+    double ratio = objective == OBJECTIVE_TIME ? TIMING_WIDEST_TIE : ENERGY_WIDEST_TIE;
+    return ratio * least_cost + objective_doubt(objective, least_cost);
 }
 
 Label objective_label(Objective objective, double cost) {

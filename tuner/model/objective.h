@@ -18,8 +18,10 @@ double objective_cost(Objective objective, const Trial *trial);
 double objective_entry_cost(Objective objective, const cJSON *entry);
 /* Whether `other` does not measurably cost more than `best`. */
 bool objective_ties(Objective objective, const Trial *best, const Trial *other);
-/* The greatest ratio of costs that can be a tie. */
-double objective_widest_tie(Objective objective);
+/* How far the places of its code and data in memory can move a cost; 0 where that does not matter. */
+double objective_doubt(Objective objective, double cost);
+/* The greatest cost that another process could have measured as a tie with `least_cost`. */
+double objective_widest_tie(Objective objective, double least_cost);
 
 Label objective_label(Objective objective, double cost);
 /* "slower", or its like. */

@@ -5,8 +5,9 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* Where the driver puts a kernel's code and its graph can move a span by tens of nanoseconds. Below this, that is
- * enough to change the order of finalists. */
+/* Where the driver puts a kernel's code and its graph can move a span by up to the first of these. Below the
+ * second, that is enough to change the order of finalists. */
+#define TIMING_PLACEMENT_NS 80
 #define TIMING_SHORT_NS 20e3
 /* However wide the intervals, a greater ratio is no tie: the winner must stay within 2% of the best. */
 #define TIMING_WIDEST_TIE 1.015

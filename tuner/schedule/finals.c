@@ -124,7 +124,7 @@ static bool record_disqualified(Finals *finals, bool *any, Error *error) {
 static bool is_tied(const Contest *contest, const Contestant *cheapest, const Contestant *other) {
     Objective objective = contest->venue->objective;
     if (other->has_widest_tie)
-        return contestant_cost(contest, other) <= objective_widest_tie(objective) * contestant_cost(contest, cheapest);
+        return contestant_cost(contest, other) <= objective_widest_tie(objective, contestant_cost(contest, cheapest));
     return objective_ties(objective, &cheapest->build.trial, &other->build.trial);
 }
 

@@ -4,8 +4,6 @@
 
 /* A search times to about 1%, and the best of hundreds of noisy timings is lucky by about twice that. */
 static const double CLOSE = 1.05;
-/* A search times each variant at one placement, which leaves short spans in doubt by this much more. */
-static const double PLACEMENT_DOUBT_NS = 80;
 enum { CLOSE_LIMIT = 12, SHORT_CLOSE_LIMIT = 24, HURRIED_CLOSE_LIMIT = 3, PER_FAMILY = 2 };
 /* Configurations with one binary cost nothing to enter, and show the user which parameters do nothing. */
 enum { TWINS_READ = 1024, TWINS_ENTERED = 4 };
@@ -57,9 +55,9 @@ static bool flag_if_impossible(Shortlist *list, const Config *config, double spa
 }
 
 static bool is_close(const Shortlist *list, double cost) {
-    bool is_short = list->contest->venue->objective == OBJECTIVE_TIME && list->best_cost < TIMING_SHORT_NS;
-    size_t limit = list->contest->hurried ? HURRIED_CLOSE_LIMIT : is_short ? SHORT_CLOSE_LIMIT : CLOSE_LIMIT;
-    return list->close_count < limit && cost <= CLOSE * list->best_cost + (is_short ? PLACEMENT_DOUBT_NS : 0);
+    double doubt = objective_doubt(list->contest->venue->objective, list->best_cost);
+    size_t limit = list->contest->hurried ? HURRIED_CLOSE_LIMIT : doubt > 0 ? SHORT_CLOSE_LIMIT : CLOSE_LIMIT;
+    return list->close_count < limit && cost <= CLOSE * list->best_cost + doubt;
 }
 
 static bool consider_twins(Shortlist *list, const LedgerEntry **twins, size_t count, Error *error) {
