@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -167,6 +168,11 @@ char *path_folder(Arena *arena, const char *path) {
 const char *path_name(const char *path) {
     const char *slash = strrchr(path, '/');
     return slash ? slash + 1 : path;
+}
+
+bool path_has_ending(const char *path, const char *ending) {
+    const char *dot = strrchr(path, '.');
+    return dot && !strcasecmp(dot, ending);
 }
 
 char *path_resolve(Arena *arena, const char *path) {

@@ -35,6 +35,8 @@ int file_lock(const char *path, Error *error);
 char *path_join(Arena *arena, const char *folder, const char *name);
 char *path_folder(Arena *arena, const char *path);
 const char *path_name(const char *path);
+/* In any letter case. `ending` is like ".json". */
+bool path_has_ending(const char *path, const char *ending);
 /* With links and ".." resolved; NULL when there is no such file. */
 char *path_resolve(Arena *arena, const char *path);
 

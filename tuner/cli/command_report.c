@@ -1,16 +1,13 @@
 /* tune report: a folder of results as text, Markdown or a page. */
-#include <string.h>
-#include <strings.h>
-
+#include "base/file.h"
 #include "cli/command.h"
 #include "report/comparison.h"
 #include "report/report.h"
 
 static int format_for(const char *path) {
-    const char *ending = path ? strrchr(path, '.') : NULL;
-    if (ending && (!strcasecmp(ending, ".html") || !strcasecmp(ending, ".htm")))
+    if (path && (path_has_ending(path, ".html") || path_has_ending(path, ".htm")))
         return REPORT_HTML;
-    return ending && !strcasecmp(ending, ".md") ? REPORT_MARKDOWN : REPORT_TEXT;
+    return path && path_has_ending(path, ".md") ? REPORT_MARKDOWN : REPORT_TEXT;
 }
 
 static bool run(const Arguments *arguments, Arena *arena, Error *error) {

@@ -1,7 +1,6 @@
 #include "space/draft.h"
 
 #include <string.h>
-#include <strings.h>
 
 #include "base/file.h"
 #include "space/script.h"
@@ -13,8 +12,7 @@
 enum { HEADERS_LIMIT_BYTES = 128 * 1024 };
 
 bool draft_is_t1(const char *path) {
-    const char *ending = strrchr(path, '.');
-    return ending && !strcasecmp(ending, ".json");
+    return path_has_ending(path, ".json");
 }
 
 /* With a slash at its end. The folder need not exist yet. */
