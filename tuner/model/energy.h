@@ -5,10 +5,10 @@
 
 #include "base/json.h"
 
-/* A zeroed Energy was not measured. A nanojoule is a watt for a nanosecond. */
 /* However wide the intervals, a greater ratio is no tie. */
 #define ENERGY_WIDEST_TIE 1.03
 
+/* A zeroed Energy was not measured. A nanojoule is a watt for a nanosecond. */
 typedef struct {
     double median_nj;
     double low_nj, high_nj; /* its 95% confidence interval */

@@ -74,8 +74,8 @@ static void create_domain(Instance *instance, size_t index, const cJSON *describ
     instance->domains[index] = domain_create(family, (uint16_t)index, rules->constraints, rules->count);
 }
 
-/* Values that --set took away are left free. A default that this shape rules out gives way to the first configuration.
- */
+/* Values that --set took away are left free. A default that this shape rules out gives way to the first
+ * configuration. */
 static bool complete_start(Instance *instance, size_t index, const cJSON *partial, bool is_default, Config *config) {
     const Family *family = &instance->space->families[index];
     uint64_t fixed = 0;

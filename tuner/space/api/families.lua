@@ -145,6 +145,7 @@ end
 ---@param context table<string, any>
 ---@return any
 local function evaluate(family, rule, bound, context)
+  -- A copy of the names is a table of the right size, in which the values then take their places.
   local arguments = { table.unpack(rule.arguments) }
   for i = 1, #arguments do
     local name = arguments[i]
