@@ -42,8 +42,6 @@ template <int RANKS, int THREADS, typename Fragment> struct ClusterSum {
                                 make_float4(sums[0], sums[1], sums[2], sums[3]),
                                 cluster_address(&received, block / OWNED));
         }
-        // Another warp's late `join` empties L1 of what was prefetched before the product.
-        epilogue.prefetch(problem, tile);
         received.wait(0);
 #pragma unroll
         for (int owned = 0; owned < OWNED; ++owned) {

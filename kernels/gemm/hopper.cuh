@@ -160,9 +160,9 @@ struct Multiplier {
         return warp * 16 + (converting ? lane / 4 % 4 * 2 + lane / 16 : lane / 4);
     }
 
+    // One lane speaks for the warp, since every lane's reads of the stage have fed a wgmma that has finished.
+    // A __syncwarp here would make ptxas run the products one at a time.
     __device__ __forceinline__ void release(u32 stage) const {
-        if (CONVERT_A || INLINE_SPLIT)
-            __syncwarp(); // one lane's release must cover the other lanes' reads
         if (MULTICAST == 1 && lane == 0)
             storage.empty[stage].arrive();
         if (MULTICAST > 1 && lane < MULTICAST)
@@ -349,7 +349,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
                 const float *b_scales, PACK_AHEAD_PARAMETERS int m, int n, int k, int slices, int group,
                 EPILOGUE_PARAMETERS) {
     extern __shared__ __align__(1024) u8 shared[];
-    Storage &storage = *reinterpret_cast<Storage *>(shared);
+    // Held in a register: nvcc would otherwise derive it from a slow special register again in each step.
+    u32 base = shared_address(shared);
+    asm volatile("" : "+r"(base));
+    Storage &storage = *static_cast<Storage *>(__cvta_shared_to_generic(base));
     const Problem problem{m, n, k, CLUSTER_SLICES > 1 ? CLUSTER_SLICES : slices};
     const PackAhead ahead{PACK_AHEAD_ARGUMENTS};
     const int warp = warp_index();
