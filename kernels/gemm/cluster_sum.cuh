@@ -19,7 +19,6 @@ template <int RANKS, int THREADS, typename Fragment> struct ClusterSum {
     __device__ __forceinline__ void open() {
         if (threadIdx.x == 0) {
             received.init(1);
-            received.arrive_expecting(sizeof(inbox));
             mbarrier_publish();
         }
         __syncwarp();
@@ -29,6 +28,9 @@ template <int RANKS, int THREADS, typename Fragment> struct ClusterSum {
     // Waits until every rank has opened its inbox.
     __device__ __forceinline__ void join() {
         cluster_wait();
+        // Bytes may land before they are expected. Right after `init`, racecheck takes this arrival for a race with it.
+        if (threadIdx.x == 0)
+            received.arrive_expecting(sizeof(inbox));
     }
 
     // No block ends before it has received all that is sent to it, so no closing barrier is needed.
