@@ -90,6 +90,8 @@ end
 function references.baselines(outputs, precision, device)
   local tensors, roots = graph.roots(outputs)
   local convolves = false
+  -- Operands that are bf16 already are multiplied as they are, whatever the method.
+  if precision == "bf16" then precision = "tf32" end
   for _, node in ipairs(graph.order(roots)) do
     convolves = convolves or node.op == "conv"
     if node.tensor and WIDE_TYPES[node.tensor.type] then precision = "fp64" end

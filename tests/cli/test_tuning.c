@@ -144,7 +144,7 @@ DEFINE_TEST(bad_usage_gets_one_message_and_writes_nothing) {
         {"--shape=n=1.5", "whole number"},
         {"--shape=n=-1", "must be from 0"},
         {"--shape=n=0", "toy.lua:"},
-        {"--precision=fp8", "fp32, tf32, fp16 or all"},
+        {"--precision=fp8", "fp32, tf32, fp16, bf16, fp64 or all"},
         {"--strategy=modle", "did you mean 'model'"},
         {"--family=other", "toy has main"},
         {"--set=w=1", "unknown parameter 'w'"},

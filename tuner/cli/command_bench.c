@@ -3,7 +3,6 @@
 #include "cli/selection.h"
 #include "report/summary.h"
 #include "schedule/bench.h"
-#include "schedule/sanitize.h"
 #include "space/stored.h"
 #include "store/winners.h"
 
@@ -49,12 +48,12 @@ static bool bench_model(Bench *bench, Station *station, Arena *arena, Error *err
 static bool run(const Arguments *arguments, Arena *arena, Error *error) {
     Bench *bench = arena_new(arena, 1, sizeof *bench);
     bench->folder = arguments_string(arguments, "--from", "reports");
-    bench->settings = (BenchSettings){arguments_flag(arguments, "--sanitize"), arguments_flag(arguments, "--profile")};
+    bench->settings.profile = arguments_flag(arguments, "--profile");
     bench->as_json = arguments_flag(arguments, "--json");
     RigSettings settings;
     bool done = selection_read_rig(arguments, &settings, arena, error) &&
                 selection_read(&bench->selection, arguments, arena, error) &&
-                (!bench->settings.sanitize || sanitize_check_available(error)) &&
+                selection_read_sanitizing(arguments, &bench->settings.sanitizing, error) &&
                 rig_open(&bench->rig, &settings, error);
     for (size_t first = 0; done && first < bench->rig.station_count; first += rig_model_size(&bench->rig, first))
         done = bench_model(bench, &bench->rig.stations[first], arena, error);
@@ -79,10 +78,11 @@ const Command command_bench = {
             {"--gpu", "N|N,M|all", "default: GPU 0", false},
             OPTION_FROM,
             OPTION_SHAPE,
-            {"--precision", "CLASS", "fp32, tf32, fp16 or a list (default: all that are stored)", true},
+            {"--precision", "CLASS", "fp32, tf32, fp16, bf16, fp64 or a list (default: all that are stored)", true},
             OPTION_FAMILY,
             OPTION_WEIGHTS,
             OPTION_SANITIZE,
+            OPTION_NO_SANITIZE,
             {"--profile", NULL, "read their hardware counters too", false},
             OPTION_JOBS,
             OPTION_KERNEL_TIMEOUT,

@@ -14,12 +14,10 @@ typedef struct {
 
 static bool survey_all(Check *check, Error *error) {
     const Selection *selection = &check->selection;
-    for (size_t i = 0; i < selection->shape_count * PRECISION_COUNT; i++) {
-        Precision precision = (Precision)(i % PRECISION_COUNT);
-        if (!selection->precisions[precision])
-            continue;
-        Instance *instance = instance_open(selection->space, &selection->shapes[i / PRECISION_COUNT], precision,
-                                           &check->device, WHOLE_SPACE, error);
+    for (size_t i = 0; i < selection->workload_count; i++) {
+        const Workload *workload = &selection->workloads[i];
+        Instance *instance =
+            instance_open(selection->space, &workload->shape, workload->precision, &check->device, WHOLE_SPACE, error);
         cJSON *survey =
             instance ? survey_instance(instance, check->compiler, (size_t)check->compile_count, error) : NULL;
         bool done = survey && (!check->enumerate || survey_enumerate(instance, survey, error));
@@ -63,7 +61,8 @@ static bool run(const Arguments *arguments, Arena *arena, Error *error) {
     bool done = device_typical(arguments_string(arguments, "--arch", "sm_90"), &check.device, error) &&
                 arguments_integer(arguments, "--compile", 0, 10000, &check.compile_count, error) &&
                 selection_read_compiler(arguments, &settings, error) &&
-                selection_read(&check.selection, arguments, arena, error);
+                selection_read(&check.selection, arguments, arena, error) &&
+                selection_list_workloads(&check.selection, arena, error);
     if (done && check.compile_count) {
         check.compiler = compiler_create(settings, error);
         done = check.compiler != NULL;
@@ -86,7 +85,7 @@ const Command command_check = {
             {"--enumerate", NULL, "also visit every allowed configuration, however long it takes", false},
             {"--compile", "N", "compile N variants at each shape, defaults and hints first", false},
             OPTION_SHAPE,
-            {"--precision", "CLASS", "fp32 (default), tf32, fp16, a list, or all", true},
+            OPTION_PRECISION,
             OPTION_FAMILY,
             OPTION_SET,
             OPTION_WEIGHTS,

@@ -53,7 +53,7 @@ static bool read_request(ExportRequest *request, const Selection *selection, con
                                .shapes = selection->shapes,
                                .shape_count = selection->shapes_given ? selection->shape_count : 0,
                                .cover_loss = -1};
-    if (selection->precisions_given)
+    if (selection->precisions_given && !selection->all_precisions)
         memcpy(request->precisions, selection->precisions, sizeof request->precisions);
     const char *arch = arguments_string(arguments, "--arch", NULL);
     Device device = {0};
@@ -97,7 +97,7 @@ const Command command_export = {
             {"-o", "PATH", "the file to write, or - for standard output", false},
             OPTION_FROM,
             OPTION_SHAPE,
-            {"--precision", "CLASS", "fp32, tf32, fp16 or a list (default: all that are stored)", true},
+            {"--precision", "CLASS", "fp32, tf32, fp16, bf16, fp64 or a list (default: all that are stored)", true},
             {"--family", "NAME", "the best of this kernel family in place of the winner; may be repeated", true},
             {"--arch", "sm_NN", "only GPUs of this architecture (default: all that are stored)", false},
             {"--cache", "cold|warm", "which result to take where both are stored (default: cold)", false},

@@ -5,7 +5,6 @@
 #include "report/progress_line.h"
 #include "report/summary.h"
 #include "schedule/interrupt.h"
-#include "schedule/sanitize.h"
 #include "schedule/tuning.h"
 #include "schedule/warm_start.h"
 
@@ -71,7 +70,6 @@ static bool read_warm_start_tables(const Arguments *arguments, const Space *spac
 static bool read_settings(const Arguments *arguments, TuningSettings *settings, Arena *arena, Error *error) {
     settings->folder = arguments_string(arguments, "--out", "reports");
     settings->strategy = arguments_string(arguments, "--strategy", NULL);
-    settings->sanitize = arguments_flag(arguments, "--sanitize");
     settings->profile = arguments_flag(arguments, "--profile");
     settings->retime = arguments_flag(arguments, "--retime");
     settings->allow_unvalidated = arguments_flag(arguments, "--no-reference");
@@ -117,13 +115,12 @@ static bool run(const Arguments *arguments, Arena *arena, Error *error) {
                 selection_read_rig(arguments, &rig_settings, arena, error) &&
                 selection_read(&selection, arguments, arena, error) &&
                 read_warm_start_tables(arguments, selection.space, &settings, arena, error) &&
-                (!settings.sanitize || sanitize_check_available(error));
+                selection_list_workloads(&selection, arena, error) &&
+                selection_read_sanitizing(arguments, &settings.sanitizing, error);
     if (done) {
-        settings.shapes = selection.shapes;
-        settings.shape_count = selection.shape_count;
+        settings.workloads = selection.workloads;
+        settings.workload_count = selection.workload_count;
         settings.compile_timeout_s = compiler_least_timeout_s(rig_settings.compiler);
-        for (size_t i = 0; i < PRECISION_COUNT; i++)
-            settings.precisions[i] = selection.precisions[i];
         interrupt_listen();
         Rig *rig = arena_new(arena, 1, sizeof *rig);
         done = rig_open(rig, &rig_settings, error);
@@ -148,7 +145,7 @@ const Command command_tune = {
             OPTION_SPACE,
             {"--gpu", "N|N,M|all", "default: GPU 0, or a replay on a machine that has none", false},
             OPTION_SHAPE,
-            {"--precision", "CLASS", "fp32 (default), tf32, fp16, a list, or all", true},
+            OPTION_PRECISION,
             OPTION_FAMILY,
             OPTION_SET,
             OPTION_WEIGHTS,
@@ -162,6 +159,7 @@ const Command command_tune = {
             {"--objective", "time|energy", "rank by span (default), or by the energy of a launch", false},
             {"--profile", NULL, "read the finalists' hardware counters", false},
             OPTION_SANITIZE,
+            OPTION_NO_SANITIZE,
             {"--retime", NULL, "hold the finals even if nothing has changed", false},
             {"--no-reference", NULL, "accept a script with no reference; its results are marked unvalidated", false},
             {"--warm-start", "DIR|TABLE",

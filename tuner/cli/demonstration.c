@@ -12,13 +12,10 @@ enum { COMPILED_VARIANTS = 4 };
 
 static bool compile_samples(const Selection *selection, CompilerSettings settings, FILE *stream, Error *error) {
     Device device;
-    Precision precision = PRECISION_FP32;
-    while (!selection->precisions[precision])
-        precision++;
+    const Workload *first = selection->workloads;
     Compiler *compiler = device_typical("sm_90", &device, error) ? compiler_create(settings, error) : NULL;
     Instance *instance =
-        compiler ? instance_open(selection->space, &selection->shapes[0], precision, &device, WHOLE_SPACE, error)
-                 : NULL;
+        compiler ? instance_open(selection->space, &first->shape, first->precision, &device, WHOLE_SPACE, error) : NULL;
     cJSON *survey = instance ? survey_instance(instance, compiler, COMPILED_VARIANTS, error) : NULL;
     size_t succeeded = 0, failed = 0;
     bool surveyed = survey != NULL;

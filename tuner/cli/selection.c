@@ -6,16 +6,16 @@ static bool read_precisions(Selection *selection, const Arguments *arguments, Ar
     size_t count = 0, word_count = 0;
     const char **lists = arguments_all(arguments, "--precision", arena, &count);
     selection->precisions_given = count > 0;
-    selection->precisions[PRECISION_FP32] = count == 0;
     for (size_t i = 0; i < count; i++) {
         char **words = text_split(arena, lists[i], ',', &word_count);
         for (size_t j = 0; j < word_count; j++) {
             int found = text_find(words[j], precision_names, PRECISION_COUNT);
             if (found < 0 && !text_equal(words[j], "all"))
-                return error_set(error, STATUS_BAD_INPUT, "--precision takes fp32, tf32, fp16 or all, not '%s'",
-                                 words[j]);
+                return error_set(error, STATUS_BAD_INPUT,
+                                 "--precision takes fp32, tf32, fp16, bf16, fp64 or all, not '%s'", words[j]);
+            selection->all_precisions |= found < 0;
             for (int precision = 0; precision < PRECISION_COUNT; precision++)
-                selection->precisions[precision] |= found < 0 || found == precision;
+                selection->precisions[precision] |= found < 0 ? precision <= PRECISION_FP16 : found == precision;
         }
     }
     return true;
@@ -74,6 +74,21 @@ bool selection_read(Selection *selection, const Arguments *arguments, Arena *are
     return read_shapes(selection, arguments, arena, error);
 }
 
+bool selection_list_workloads(Selection *selection, Arena *arena, Error *error) {
+    selection->workloads = arena_new(arena, selection->shape_count * PRECISION_COUNT, sizeof(Workload));
+    for (const Shape *shape = selection->shapes; shape < selection->shapes + selection->shape_count; shape++) {
+        Precision own = PRECISION_COUNT;
+        if ((!selection->precisions_given || selection->all_precisions) &&
+            !space_own_precision(selection->space, shape, &own, error))
+            return false;
+        for (const Precision *precision = precisions_strictest_first;
+             precision < precisions_strictest_first + PRECISION_COUNT; precision++)
+            if (selection->precisions[*precision] || *precision == own)
+                selection->workloads[selection->workload_count++] = (Workload){*shape, *precision};
+    }
+    return true;
+}
+
 void selection_release(Selection *selection) {
     space_free(selection->space);
     *selection = (Selection){0};
@@ -88,12 +103,21 @@ bool selection_read_compiler(const Arguments *arguments, CompilerSettings *setti
     return read;
 }
 
+bool selection_read_sanitizing(const Arguments *arguments, Sanitizing *sanitizing, Error *error) {
+    bool required = arguments_flag(arguments, "--sanitize"), declined = arguments_flag(arguments, "--no-sanitize");
+    *sanitizing = required ? SANITIZE_REQUIRED : declined ? SANITIZE_NEVER : SANITIZE_IF_POSSIBLE;
+    if (required && declined)
+        return error_set(error, STATUS_BAD_INPUT, "--sanitize and --no-sanitize exclude each other");
+    return !required || sanitize_check_available(error);
+}
+
 bool selection_covers(const Selection *selection, const cJSON *result) {
     int precision = text_find(json_string(result, "precision", ""), precision_names, PRECISION_COUNT);
     bool has_shape = !selection->shapes_given;
     for (size_t i = 0; i < selection->shape_count && !has_shape; i++)
         has_shape = stored_has_shape(result, &selection->shapes[i]);
-    return has_shape && precision >= 0 && (!selection->precisions_given || selection->precisions[precision]);
+    return has_shape && precision >= 0 &&
+           (!selection->precisions_given || selection->all_precisions || selection->precisions[precision]);
 }
 
 static bool read_gpus(const char *list, RigSettings *settings, Arena *arena, Error *error) {

@@ -4,6 +4,7 @@
 
 #include "cli/command.h"
 #include "schedule/rig.h"
+#include "schedule/sanitize.h"
 #include "space/space.h"
 
 /* clang-format off */
@@ -16,7 +17,9 @@
 #define OPTION_COMPILE_TIMEOUT {"--compile-timeout", "TIME", "for one compile (default: 2m, less when the others are quick)", false}
 #define OPTION_KERNEL_TIMEOUT {"--kernel-timeout", "TIME", "a variant that runs longer has hung (default: 5s)", false}
 #define OPTION_DEVICE_TIMEOUT {"--device-timeout", "TIME", "a GPU that is silent for longer has failed (default: 60s)", false}
-#define OPTION_SANITIZE {"--sanitize", NULL, "disqualify finalists that fail compute-sanitizer", false}
+#define OPTION_PRECISION {"--precision", "CLASS", "fp32, tf32, fp16, bf16, fp64, a list, or all (default: by the tensors' types)", true}
+#define OPTION_SANITIZE {"--sanitize", NULL, "fail, rather than warn, if compute-sanitizer cannot check the finalists", false}
+#define OPTION_NO_SANITIZE {"--no-sanitize", NULL, "leave compute-sanitizer out; results say so", false}
 #define OPTION_FROM {"--from", "DIR", "where the results are (default: reports)", false}
 #define OPTION_JSON {"--json", NULL, "print JSON", false}
 /* clang-format on */
@@ -26,17 +29,24 @@ typedef struct {
     Shape *shapes;
     size_t shape_count;
     bool precisions[PRECISION_COUNT];
-    bool shapes_given, precisions_given; /* otherwise every named shape, and fp32 */
+    bool shapes_given, precisions_given; /* otherwise every named shape, and the class of its tensors */
+    bool all_precisions;                 /* "all": fp32, tf32, fp16 and that class */
+    Workload *workloads;
+    size_t workload_count;
 } Selection;
 
 /* Reads whichever of --space, --shape, --precision, --family, --set and --weights the command has. Release it even on
  * failure. */
 bool selection_read(Selection *selection, const Arguments *arguments, Arena *arena, Error *error);
+/* Fills in `workloads`: each shape in each of its classes, the strictest first. */
+bool selection_list_workloads(Selection *selection, Arena *arena, Error *error);
 void selection_release(Selection *selection);
 
 /* Whether a stored result is at one of the shapes and precisions asked for; any is, where none was named. */
 bool selection_covers(const Selection *selection, const cJSON *result);
 
+/* --sanitize and --no-sanitize. */
+bool selection_read_sanitizing(const Arguments *arguments, Sanitizing *sanitizing, Error *error);
 /* --jobs and --compile-timeout. */
 bool selection_read_compiler(const Arguments *arguments, CompilerSettings *settings, Error *error);
 /* Those, --gpu (0 when it is not given) and the GPU's timeouts. */

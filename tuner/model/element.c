@@ -2,7 +2,16 @@
 
 const char *const element_names[ELEMENT_TYPE_COUNT] = {"f32", "f64", "f16", "bf16", "i8",  "u8",
                                                        "i16", "u16", "i32", "u32",  "i64", "u64"};
-const char *const precision_names[PRECISION_COUNT] = {"fp32", "tf32", "fp16"};
+const char *const precision_names[PRECISION_COUNT] = {"fp32", "tf32", "fp16", "fp64", "bf16"};
+const Precision precisions_strictest_first[PRECISION_COUNT] = {PRECISION_FP64, PRECISION_FP32, PRECISION_TF32,
+                                                               PRECISION_FP16, PRECISION_BF16};
+
+/* fp16 lacks bf16's range, and bf16 lacks fp16's digits, so neither serves the other. */
+bool precision_serves(Precision valid_in, Precision wanted) {
+    static const int looseness[PRECISION_COUNT] = {
+        [PRECISION_FP64] = 0, [PRECISION_FP32] = 1, [PRECISION_TF32] = 2, [PRECISION_FP16] = 3, [PRECISION_BF16] = 3};
+    return valid_in == wanted || looseness[valid_in] < looseness[wanted];
+}
 
 int64_t element_bytes(ElementType type) {
     static const int64_t bytes[ELEMENT_TYPE_COUNT] = {4, 8, 2, 2, 1, 1, 2, 2, 4, 4, 8, 8};

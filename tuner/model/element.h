@@ -26,9 +26,20 @@ extern const char *const element_names[ELEMENT_TYPE_COUNT];
 int64_t element_bytes(ElementType type);
 bool element_is_float(ElementType type);
 
-/* From the strictest. A variant that is valid in one class is valid in those after it. */
-typedef enum { PRECISION_FP32, PRECISION_TF32, PRECISION_FP16, PRECISION_COUNT } Precision;
+/* Exported headers have these numbers, so a new class goes last. */
+typedef enum {
+    PRECISION_FP32,
+    PRECISION_TF32,
+    PRECISION_FP16,
+    PRECISION_FP64,
+    PRECISION_BF16,
+    PRECISION_COUNT
+} Precision;
 
 extern const char *const precision_names[PRECISION_COUNT];
+/* No class comes before one that serves it. */
+extern const Precision precisions_strictest_first[PRECISION_COUNT];
+/* Whether a variant that is valid in the class `valid_in` is valid in `wanted` too. */
+bool precision_serves(Precision valid_in, Precision wanted);
 
 #endif

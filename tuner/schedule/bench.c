@@ -56,7 +56,7 @@ bool bench_result(Rig *rig, Station *station, Space *space, const cJSON *result,
     venue.timer = (TimerKind)decode_choice(&decoder, result, "timer", timer_names, TIMER_KIND_COUNT);
     venue.objective = venue_feasible_objective(station, 1, objective_of(result));
     venue.instance = decoder.failed ? NULL : stored_open(space, result, &station->device, error);
-    Contest contest = {.venue = &venue, .sanitize = settings.sanitize};
+    Contest contest = {.venue = &venue, .sanitizing = settings.sanitizing};
     const cJSON *families = json_get(result, "families"), *entry = NULL;
     bool done = venue.instance != NULL;
     cJSON_ArrayForEach(entry, families) {

@@ -2,10 +2,11 @@
 #ifndef TUNEFORK_SCHEDULE_BENCH_H
 #define TUNEFORK_SCHEDULE_BENCH_H
 
-#include "schedule/venue.h"
+#include "schedule/sanitize.h"
 
 typedef struct {
-    bool sanitize, profile;
+    Sanitizing sanitizing;
+    bool profile;
 } BenchSettings;
 
 /* Adds a line to `lines` for the best of each family in `result`: its entry as measured now, with "task", "gpu", the

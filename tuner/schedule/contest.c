@@ -5,7 +5,6 @@
 
 #include "base/clock.h"
 #include "schedule/pipeline.h"
-#include "schedule/sanitize.h"
 #include "space/stages.h"
 #include "space/stored.h"
 
@@ -57,7 +56,8 @@ void contest_free(Contest *contest) {
     *contest = (Contest){.venue = contest->venue,
                          .ledger = contest->ledger,
                          .hurried = contest->hurried,
-                         .sanitize = contest->sanitize,
+                         .deadline_s = contest->deadline_s,
+                         .sanitizing = contest->sanitizing,
                          .provisional = contest->provisional};
 }
 
@@ -195,7 +195,8 @@ bool contest_run(Contest *contest, Error *error) {
     bool healthy = build_all(contest, error), finished = false;
     for (size_t count; healthy && !finished && (count = list_runners(contest, runners));)
         healthy = race(contest, runners, count, &finished, error);
-    healthy = healthy && (!contest->sanitize || sanitize_runners(contest, runners, error));
+    healthy = healthy && (contest->sanitizing != SANITIZE_REQUIRED || contest->provisional ||
+                          sanitize_runners(contest, runners, error));
     free(runners);
     for (size_t i = 0; healthy && i < contest->count; i++)
         if (contest->contestants[i]->twin)
@@ -216,6 +217,16 @@ const Contestant *contest_baseline(const Contest *contest) {
             best = other;
     }
     return best;
+}
+
+cJSON *contest_encode_validation(const Contest *contest) {
+    cJSON *validation = cJSON_CreateObject();
+    json_set_string(validation, "rules", MEASUREMENT_RULES);
+    json_set_number(validation, "tolerance", contest->venue->instance->problem.tolerance);
+    json_merge(validation, contest->venue->reply);
+    json_set_integer(validation, "fresh_seed", contest->seed);
+    json_set_bool(validation, "sanitized", contest->sanitizing == SANITIZE_REQUIRED && !contest->provisional);
+    return validation;
 }
 
 cJSON *contestant_encode(const Contest *contest, const Contestant *contestant) {

@@ -4,6 +4,7 @@
 #define TUNEFORK_SCHEDULE_CONTEST_H
 
 #include "schedule/ledger.h"
+#include "schedule/sanitize.h"
 
 /* In the order that wins a tie. The last three never win. */
 typedef enum {
@@ -31,12 +32,13 @@ typedef struct Contestant {
     const struct Contestant *twin; /* an earlier one with the same binary, which runs for both */
 } Contestant;
 
-/* Fill in the first four fields. */
+/* Set `venue`, and any of the fields down to `provisional`. */
 typedef struct {
     Venue *venue;
     const Ledger *ledger; /* of earlier verdicts; may be NULL */
     bool hurried;         /* few samples and no baselines, for an interrupted run */
-    bool sanitize;
+    double deadline_s;    /* samples are fewer if they would last beyond it; 0 or infinite for none */
+    Sanitizing sanitizing;
     bool rehearsal;   /* its figures are not reported, so it has no baselines and no warnings */
     bool itemised;    /* a rehearsal that times each step, always by span, and draws no fresh inputs */
     bool provisional; /* the finals will follow, and warn of the conditions then */
@@ -61,6 +63,8 @@ double contestant_cost(const Contest *contest, const Contestant *contestant);
 double contestant_call_ns(const Contestant *contestant, size_t call);
 /* The valid baseline that costs least, or NULL. */
 const Contestant *contest_baseline(const Contest *contest);
+/* A result's "validation". */
+cJSON *contest_encode_validation(const Contest *contest);
 /* An entry of a result, as docs/formats.md describes it. */
 cJSON *contestant_encode(const Contest *contest, const Contestant *contestant);
 

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "schedule/counters.h"
+#include "schedule/ranking.h"
 #include "schedule/shortlist.h"
 #include "space/stored.h"
 #include "store/winners.h"
@@ -97,7 +98,7 @@ static bool stored_still_holds(const Finals *finals) {
            finals->incumbents_are_current &&
            digest_equal(finals->lineup, json_digest_field(json_get(finals->stored, "provenance"), "lineup")) &&
            (!finals->settings->profile || json_get(json_get(finals->stored, "winner"), "counters")) &&
-           (!finals->settings->sanitize || json_flag(json_get(finals->stored, "validation"), "sanitized"));
+           sanitize_is_satisfied(finals->settings->sanitizing, json_get(finals->stored, "validation"));
 }
 
 /* Sets `*any` if a challenger fell, whose place another trial may now deserve. */
@@ -119,47 +120,6 @@ static bool record_disqualified(Finals *finals, bool *any, Error *error) {
             return false;
     }
     return true;
-}
-
-static bool is_tied(const Contest *contest, const Contestant *cheapest, const Contestant *other) {
-    Objective objective = contest->venue->objective;
-    if (other->has_widest_tie)
-        return contestant_cost(contest, other) <= objective_widest_tie(objective, contestant_cost(contest, cheapest));
-    return objective_ties(objective, &cheapest->build.trial, &other->build.trial);
-}
-
-static bool is_eligible(const Contestant *contestant, const char *family) {
-    return contestant->standing < STANDING_GENERAL && contestant_is_timed(contestant) &&
-           !build_is_below_floor(&contestant->build) && (!family || text_equal(contestant->family, family));
-}
-
-/* Of one family, or with NULL of all. */
-static const Contestant *find_cheapest(const Contest *contest, const char *family) {
-    const Contestant *cheapest = NULL;
-    for (size_t i = 0; i < contest->count; i++) {
-        const Contestant *other = contest->contestants[i];
-        if (is_eligible(other, family) &&
-            (!cheapest || contestant_cost(contest, other) < contestant_cost(contest, cheapest)))
-            cheapest = other;
-    }
-    return cheapest;
-}
-
-static int precedence(const Contestant *contestant) {
-    return (int)contestant->standing + (contestant->is_provisional ? STANDING_GENERAL : 0);
-}
-
-/* Noise must not pick the winner, so a tie goes to the incumbent, or else to the first in the script's order. */
-static const Contestant *choose(const Contest *contest, const char *family) {
-    const Contestant *cheapest = find_cheapest(contest, family), *chosen = cheapest;
-    for (size_t i = 0; chosen && i < contest->count; i++) {
-        const Contestant *other = contest->contestants[i];
-        int order = precedence(other) != precedence(chosen) ? precedence(other) - precedence(chosen)
-                                                            : config_compare(&other->position, &chosen->position);
-        if (order < 0 && is_eligible(other, family) && is_tied(contest, cheapest, other))
-            chosen = other;
-    }
-    return chosen;
 }
 
 static bool same_config(const Contestant *left, const Contestant *right) {
@@ -185,10 +145,9 @@ static void add_entries(const Contest *contest, const Contestant *winner, cJSON 
     json_set(result, "winner", contestant_encode(contest, winner));
     cJSON *ties = json_set(result, "ties", cJSON_CreateArray()),
           *families = json_set(result, "families", cJSON_CreateArray());
-    const Contestant *cheapest = find_cheapest(contest, NULL);
     for (size_t i = 0; i < contest->count; i++) {
         const Contestant *other = contest->contestants[i];
-        bool tied = is_eligible(other, NULL) && is_tied(contest, cheapest, other) && !same_config(other, winner);
+        bool tied = ranking_ties_for_first(contest, other) && !same_config(other, winner);
         for (size_t j = 0; j < i && tied; j++)
             tied = !same_config(other, contest->contestants[j]);
         if (tied)
@@ -199,8 +158,9 @@ static void add_entries(const Contest *contest, const Contestant *winner, cJSON 
             add_general(contest, other, result);
     }
     for (size_t i = 0; i < space->family_count; i++) {
-        const Contestant *best =
-            text_equal(space->families[i].name, winner->family) ? winner : choose(contest, space->families[i].name);
+        const Contestant *best = text_equal(space->families[i].name, winner->family)
+                                     ? winner
+                                     : ranking_choose(contest, space->families[i].name);
         if (best)
             json_push(families, contestant_encode(contest, best));
     }
@@ -210,12 +170,7 @@ static void add_entries(const Contest *contest, const Contestant *winner, cJSON 
 
 static void add_circumstances(const Finals *finals, cJSON *result) {
     const Contest *contest = &finals->contest;
-    const Problem *problem = &contest->venue->instance->problem;
-    cJSON *validation = json_set(result, "validation", cJSON_CreateObject());
-    json_set_number(validation, "tolerance", problem->tolerance);
-    json_merge(validation, contest->venue->reply);
-    json_set_integer(validation, "fresh_seed", contest->seed);
-    json_set_bool(validation, "sanitized", contest->sanitize);
+    json_set(result, "validation", contest_encode_validation(contest));
     json_merge(json_set(result, "conditions", cJSON_CreateObject()), contest->conditions);
     cJSON *provenance = json_set(result, "provenance", cJSON_Duplicate(finals->settings->provenance, true));
     json_set_string(provenance, "date", clock_timestamp().text);
@@ -254,7 +209,7 @@ static cJSON *decide(Finals *finals, Error *error) {
     json_set_bool(result, "validated", contest->venue->instance->problem.has_reference);
     if (finals->settings->provisional)
         json_set_bool(result, "provisional", true);
-    const Contestant *winner = choose(contest, NULL);
+    const Contestant *winner = ranking_choose(contest, NULL);
     if (winner && finals->settings->profile && !contest->hurried)
         counters_collect(contest);
     if (winner)
@@ -315,7 +270,8 @@ cJSON *finals_run(Venue *venue, Ledger *ledger, const FinalsSettings *settings, 
                      .contest = {.venue = venue,
                                  .ledger = ledger,
                                  .hurried = settings->hurried,
-                                 .sanitize = settings->sanitize,
+                                 .deadline_s = settings->deadline_s,
+                                 .sanitizing = settings->sanitizing,
                                  .provisional = settings->provisional}};
     cJSON *winners =
         winners_read_or_new(settings->winners_path, venue->instance->space->name, venue->instance->device.name, error);

@@ -21,7 +21,9 @@ typedef struct {
     const char *winners_path;
     const cJSON *provenance;  /* of the run */
     const cJSON *last_result; /* the journal's, which stands in for one missing from the winners file; may be NULL */
-    bool hurried, sanitize;
+    double deadline_s;        /* infinite without --time */
+    Sanitizing sanitizing;
+    bool hurried;
     bool retime; /* even when nothing has changed since the stored result */
     bool profile;
     bool provisional;           /* the search goes on, so a stored result that is no worse is left as it is */

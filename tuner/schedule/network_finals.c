@@ -64,7 +64,7 @@ bool network_checkpoint(Network *network, Error *error) {
         return false;
     FinalsSettings settings = *network->setup.finals;
     settings.hurried = settings.provisional = true;
-    settings.sanitize = settings.retime = settings.profile = false;
+    settings.retime = settings.profile = false;
     cJSON *result = finals_run(network->setup.venue, network->setup.ledger, &settings, error);
     bool stored = result != NULL;
     network->checkpoint_cost = ledger_best_cost(network->setup.ledger);

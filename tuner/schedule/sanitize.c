@@ -142,3 +142,7 @@ bool sanitize_builds(Venue *venue, Build **builds, size_t count, Error *error) {
             builds[clean++] = builds[i];
     return sift(venue, "racecheck", builds, clean, error);
 }
+
+bool sanitize_is_satisfied(Sanitizing sanitizing, const cJSON *validation) {
+    return sanitizing != SANITIZE_REQUIRED || json_flag(validation, "sanitized");
+}

@@ -14,8 +14,8 @@
 #include "space/stored.h"
 #include "store/winners.h"
 
-/* Kept back from each shape's share of --time for its finals: a tenth, and at most this. */
-static const double FINALS_RESERVE_S = 5;
+/* Kept back from each shape's share of --time for its finals, and for vetting those who win them. */
+static const double FINALS_PART = 0.4, FINALS_RESERVE_S = 8;
 
 /* The run on one model of GPU. */
 typedef struct {
@@ -109,11 +109,11 @@ static bool prepare_search(Job *job, Error *error) {
     return true;
 }
 
+/* When this search's share of --time ends. */
 static double deadline_for(const Run *run) {
     const TuningSettings *settings = run->settings;
-    double now_s = clock_now_s(),
-           share_s = (settings->started_s + settings->time_s - now_s) / (double)run->searches_left;
-    return settings->time_s > 0 ? now_s + share_s - fmin(0.1 * share_s, FINALS_RESERVE_S) : INFINITY;
+    double now_s = clock_now_s(), left_s = settings->started_s + settings->time_s - now_s;
+    return settings->time_s > 0 ? now_s + left_s / (double)run->searches_left : INFINITY;
 }
 
 /* Totals since the rig opened, of which a job reports its own part. */
@@ -161,12 +161,14 @@ static bool search_and_settle(Job *job, Error *error) {
     const TuningSettings *settings = run->settings;
     Meters before = read_meters(run);
     job->searching_from_s = clock_now_s();
-    job->deadline_s = deadline_for(run);
+    double end_s = deadline_for(run);
+    job->deadline_s = end_s - fmin(FINALS_PART * (end_s - job->searching_from_s), FINALS_RESERVE_S);
     PipelineSettings pipeline = {job->deadline_s, report_progress, job};
     FinalsSettings finals = {.winners_path = run->winners_path,
                              .provenance = run->provenance,
                              .last_result = job->last_result,
-                             .sanitize = settings->sanitize,
+                             .deadline_s = end_s,
+                             .sanitizing = settings->sanitizing,
                              .retime = settings->retime,
                              .profile = settings->profile};
     if (run->space->stage_count)
@@ -204,12 +206,13 @@ static bool check_reference(const Instance *instance, const TuningSettings *sett
                      instance->space->path);
 }
 
-static bool tune_one(Run *run, const Shape *shape, Precision precision, Error *error) {
+static bool tune_one(Run *run, const Workload *workload, Error *error) {
     const TuningSettings *settings = run->settings;
     Job job = {.run = run, .started_s = clock_now_s()};
     /* A network is split by its stages, which every shard needs all of. */
     Shard shard = run->space->stage_count ? WHOLE_SPACE : settings->shard;
-    Instance *instance = instance_open(run->space, shape, precision, &run->stations[0].device, shard, error);
+    Instance *instance =
+        instance_open(run->space, &workload->shape, workload->precision, &run->stations[0].device, shard, error);
     if (!instance)
         return false;
     job.venue = (Venue){.rig = run->rig,
@@ -276,12 +279,10 @@ static bool open_files(Run *run, Arena *arena, Error *error) {
 static bool check_weights(const Run *run, Error *error) {
     const TuningSettings *settings = run->settings;
     bool sound = true;
-    for (size_t i = 0; sound && run->space->weights && i < settings->shape_count * PRECISION_COUNT; i++) {
-        if (!settings->precisions[i % PRECISION_COUNT])
-            continue;
-        Instance *instance =
-            instance_open(run->space, &settings->shapes[i / PRECISION_COUNT], (Precision)(i % PRECISION_COUNT),
-                          &run->stations[0].device, WHOLE_SPACE, error);
+    for (size_t i = 0; sound && run->space->weights && i < settings->workload_count; i++) {
+        const Workload *workload = &settings->workloads[i];
+        Instance *instance = instance_open(run->space, &workload->shape, workload->precision, &run->stations[0].device,
+                                           WHOLE_SPACE, error);
         sound = instance != NULL;
         instance_close(instance);
     }
@@ -294,9 +295,8 @@ static bool tune_model(Run *run, Error *error) {
     run->objective = venue_feasible_objective(run->stations, run->station_count, settings->objective);
     run->provenance = describe_run(run);
     bool done = check_weights(run, error) && open_files(run, &arena, error);
-    for (size_t i = 0; done && !interrupt_requested() && i < settings->shape_count * PRECISION_COUNT; i++)
-        if (settings->precisions[i % PRECISION_COUNT])
-            done = tune_one(run, &settings->shapes[i / PRECISION_COUNT], (Precision)(i % PRECISION_COUNT), error);
+    for (size_t i = 0; done && !interrupt_requested() && i < settings->workload_count; i++)
+        done = tune_one(run, &settings->workloads[i], error);
     journal_close(&run->journal);
     cJSON_Delete(run->provenance);
     arena_free(&arena);
@@ -306,8 +306,7 @@ static bool tune_model(Run *run, Error *error) {
 bool tuning_run(Rig *rig, Space *space, const TuningSettings *settings, Error *error) {
     Run run = {.rig = rig, .space = space, .settings = settings};
     for (size_t first = 0; first < rig->station_count; first += rig_model_size(rig, first))
-        for (size_t i = 0; i < PRECISION_COUNT; i++)
-            run.searches_left += settings->precisions[i] * settings->shape_count;
+        run.searches_left += settings->workload_count;
     size_t search_count = run.searches_left;
     for (size_t first = 0; first < rig->station_count && !interrupt_requested(); first += run.station_count) {
         run.stations = &rig->stations[first];
@@ -326,11 +325,9 @@ bool tuning_run(Rig *rig, Space *space, const TuningSettings *settings, Error *e
 bool tuning_check_script(Space *space, const TuningSettings *settings, Error *error) {
     Device device;
     bool sound = device_typical("sm_90", &device, error);
-    for (size_t i = 0; sound && i < settings->shape_count * PRECISION_COUNT; i++) {
-        if (!settings->precisions[i % PRECISION_COUNT])
-            continue;
-        Instance *instance = instance_open(space, &settings->shapes[i / PRECISION_COUNT],
-                                           (Precision)(i % PRECISION_COUNT), &device, WHOLE_SPACE, error);
+    for (size_t i = 0; sound && i < settings->workload_count; i++) {
+        const Workload *workload = &settings->workloads[i];
+        Instance *instance = instance_open(space, &workload->shape, workload->precision, &device, WHOLE_SPACE, error);
         sound = instance && check_reference(instance, settings, error) && instance_require_configs(instance, error);
         for (size_t j = 0; sound && j < instance->start_count; j++) {
             Arena arena = {0};

@@ -4,7 +4,7 @@
 #define TUNEFORK_SCHEDULE_TUNING_H
 
 #include "model/progress.h"
-#include "schedule/venue.h"
+#include "schedule/sanitize.h"
 #include "store/table.h"
 
 /* Where the model-based search has all but stopped improving on the public spaces. */
@@ -19,9 +19,8 @@ typedef struct {
 } TuningObserver;
 
 typedef struct {
-    const Shape *shapes;
-    size_t shape_count;
-    bool precisions[PRECISION_COUNT];
+    const Workload *workloads;
+    size_t workload_count;
     const char *folder;
     const char *strategy; /* NULL for the default */
     uint64_t seed;
@@ -33,7 +32,8 @@ typedef struct {
     TimerKind timer;
     Objective objective; /* time is used on a model of GPU that cannot measure it */
     Shard shard;
-    bool sanitize, profile, retime, allow_unvalidated;
+    Sanitizing sanitizing;
+    bool profile, retime, allow_unvalidated;
     const char **warm_start_folders; /* none for a cold start */
     size_t warm_start_count;
     Table *warm_start_tables;

@@ -176,3 +176,14 @@ bool space_shape(Space *space, const char *request, Shape *shape, Error *error) 
     cJSON_Delete(reply);
     return true;
 }
+
+bool space_own_precision(Space *space, const Shape *shape, Precision *precision, Error *error) {
+    cJSON *call = cJSON_CreateObject();
+    json_set(call, "sizes", cJSON_Parse(shape->sizes));
+    cJSON *reply = script_call(space->script, "own_precision", call, error);
+    Decoder decoder = {.arena = &space->arena, .error = error, .failed = !reply};
+    if (reply)
+        *precision = (Precision)decode_choice(&decoder, reply, "precision", precision_names, PRECISION_COUNT);
+    cJSON_Delete(reply);
+    return !decoder.failed;
+}

@@ -54,6 +54,15 @@ typedef struct {
 /* "NAME", "k=v,..." or "NAME,k=v,...". The shape lives as long as the space. */
 bool space_shape(Space *space, const char *request, Shape *shape, Error *error);
 
+/* The class that the types of the task's tensors imply at a shape. */
+bool space_own_precision(Space *space, const Shape *shape, Precision *precision, Error *error);
+
+/* What one search is for. */
+typedef struct {
+    Shape shape;
+    Precision precision;
+} Workload;
+
 typedef struct Instance {
     Space *space;
     Shape shape;

@@ -3,6 +3,7 @@ local calls = require "tuner.space.api.calls"
 local check = require "tuner.space.api.check"
 local families = require "tuner.space.api.families"
 local native = require "native"
+local precisions = require "tuner.space.api.precisions"
 local problems = require "tuner.space.api.problems"
 local sandbox = require "tuner.space.api.sandbox"
 local tasks = require "tuner.space.api.tasks"
@@ -77,6 +78,12 @@ function host.shape(request)
     end
   end
   return { sizes = sizes }
+end
+
+---@param request { sizes: table<string, integer> }
+---@return { precision: string }
+function host.own_precision(request)
+  return { precision = precisions.of_tensors(problems.instantiate(task, request.sizes, "fp32", {}).tensors) }
 end
 
 ---@param request { stage: string?, sizes: table<string, integer>, precision: string, device: table, weights: Weights? }

@@ -4,11 +4,10 @@ local check = require "tuner.space.api.check"
 local distributions = require "tuner.space.api.distributions"
 local input_sets = require "tuner.space.api.input_sets"
 local plans = require "tuner.space.api.plans"
+local precisions = require "tuner.space.api.precisions"
 local references = require "references.init"
 local steps = require "tuner.space.api.steps"
 local variants = require "tuner.space.api.variants"
-
-local CLASS_TOLERANCE = { fp32 = 5e-6, tf32 = 2e-3, fp16 = 2e-3 }
 
 local problems = {}
 
@@ -206,7 +205,8 @@ end
 ---@return table
 function problems.encode(instance, weights)
   local task, context = instance.task, instance.context
-  local problem = { tolerance = task.tolerance or CLASS_TOLERANCE[context.precision], tensors = {}, baselines = {},
+  local problem = { tolerance = task.tolerance or precisions.tolerance(context.precision, instance.tensors),
+                    tensors = {}, baselines = {},
                     sets = check.blaming(task.tensors, input_sets.encode, task, instance.tensors, context) }
   for i, tensor in ipairs(instance.tensors) do
     problem.tensors[i] = { name = tensor.name, role = tensor.role, type = tensor.type, expected_type = tensor.type,
