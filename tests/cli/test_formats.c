@@ -1,7 +1,7 @@
 /* Files that earlier versions wrote stay usable: tests/data/formats holds a folder of results for each version. */
 #include <unistd.h>
 
-#include "gpu/protocol.h"
+#include "model/trial.h"
 #include "store/format.h"
 #include "support/toy.h"
 

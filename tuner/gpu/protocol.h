@@ -47,7 +47,4 @@ extern const char *const phase_names[PHASE_COUNT];
 extern const char *const cache_mode_names[CACHE_MODE_COUNT];
 extern const char *const timer_names[TIMER_KIND_COUNT];
 
-/* Part of every measurement's key. Change it when validation or timing would judge a variant differently. */
-#define MEASUREMENT_RULES "rules 1"
-
 #endif

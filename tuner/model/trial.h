@@ -6,6 +6,9 @@
 #include "model/energy.h"
 #include "model/statistics.h"
 
+/* Part of every measurement's key. Change it when validation or timing would judge a variant differently. */
+#define MEASUREMENT_RULES "rules 1"
+
 typedef enum {
     OUTCOME_TIMED,
     OUTCOME_REJECTED, /* by the script or by the device's limits */

@@ -1,0 +1,90 @@
+/* A result's status, order and copies. result_encoding.c reads and writes its JSON. */
+#include "model/result.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+const char *const result_status_names[RESULT_STATUS_COUNT] = {"valid", "disturbed", "unvalidated", "stale", "failed"};
+
+Result *result_copy(const Result *result) {
+    Error impossible;
+    Result *copy = result_new(cJSON_Duplicate(result->json, true), false, &impossible);
+    copy->provenance.generation = result->provenance.generation;
+    result_set_staleness(copy, result->staleness);
+    return copy;
+}
+
+void result_free(Result *result) {
+    if (!result)
+        return;
+    cJSON_Delete(result->json);
+    arena_free(&result->arena);
+    free(result);
+}
+
+ResultStatus result_status(const Result *result) {
+    if (!result->winner || !result_entry_stands(result->winner))
+        return RESULT_FAILED;
+    if (result->staleness || !text_equal(result->rules, MEASUREMENT_RULES))
+        return RESULT_STALE;
+    return !result->validated ? RESULT_UNVALIDATED : result->other_processes ? RESULT_DISTURBED : RESULT_VALID;
+}
+
+const char *result_reason(const Result *result) {
+    switch (result_status(result)) {
+    case RESULT_FAILED:
+        return result->winner ? result->winner->trial.detail : "nothing was valid";
+    case RESULT_STALE:
+        return result->staleness ? result->staleness : "it was validated under other rules than this version's";
+    case RESULT_UNVALIDATED:
+        return "the script had no reference";
+    case RESULT_DISTURBED:
+        return "other processes had the GPU open";
+    default:
+        return "";
+    }
+}
+
+void result_set_staleness(Result *result, const char *why) {
+    result->staleness = why ? arena_string(&result->arena, why) : NULL;
+}
+
+void result_fail_entry(Result *result, const ResultEntry *entry, Outcome outcome, const char *detail) {
+    ResultEntry *own = &result->entries[entry - result->entries];
+    own->trial.outcome = outcome;
+    own->trial.detail = arena_string(&result->arena, detail);
+    result_encode_outcome((cJSON *)own->json, outcome, own->trial.detail);
+}
+
+static int compare_sizes(const cJSON *left, const cJSON *right) {
+    for (left = left->child, right = right->child; left && right; left = left->next, right = right->next) {
+        int order = strcmp(left->string, right->string);
+        if (order || left->valuedouble != right->valuedouble)
+            return order ? order : left->valuedouble < right->valuedouble ? -1 : 1;
+    }
+    return (left != NULL) - (right != NULL);
+}
+
+int result_compare(const Result *left, const Result *right) {
+    int order = strcmp(left->stage, right->stage);
+    order = order ? order : (int)left->objective - (int)right->objective;
+    order = order ? order : strcmp(left->cache, right->cache);
+    order = order ? order : strcmp(left->timer, right->timer);
+    order = order ? order : compare_sizes(left->sizes, right->sizes);
+    return order ? order : (int)left->precision - (int)right->precision;
+}
+
+Label result_mode_label(const Result *result) {
+    const char *const modes[][2] = {{result->stage, "main"},
+                                    {result->cache, "cold"},
+                                    {result->timer, "cupti"},
+                                    {objective_names[result->objective], "time"}};
+    Label label = {""};
+    for (size_t i = 0; i < COUNT_OF(modes); i++) {
+        size_t used = strlen(label.text);
+        if (!text_equal(modes[i][0], modes[i][1]))
+            snprintf(label.text + used, sizeof label.text - used, " (%s)", modes[i][0]);
+    }
+    return label;
+}

@@ -1,0 +1,143 @@
+/* A result: what the finals found at one stage, shape, precision, cache mode, timer and objective. It keeps the JSON
+ * that docs/formats.md describes, so that fields of a later version survive; everything else reads this type. */
+#ifndef TUNEFORK_MODEL_RESULT_H
+#define TUNEFORK_MODEL_RESULT_H
+
+#include "model/device.h"
+#include "model/objective.h"
+
+/* From the best to the worst. A result has the worst that applies. */
+typedef enum {
+    RESULT_VALID,
+    RESULT_DISTURBED,   /* other processes had the GPU open while it was timed */
+    RESULT_UNVALIDATED, /* the script had no reference */
+    RESULT_STALE,       /* it is not what the script gives today, or older rules validated it */
+    RESULT_FAILED,      /* it has no winner, or that failed a later check */
+    RESULT_STATUS_COUNT,
+} ResultStatus;
+
+extern const char *const result_status_names[RESULT_STATUS_COUNT];
+
+/* A variant or a baseline as it was measured. What it lacks is "", NULL or zero. */
+typedef struct {
+    const cJSON *json;
+    const char *family, *label; /* the second is a baseline's */
+    const cJSON *config, *stages, *counters;
+    Digest plan_key, binary_key;
+    Trial trial; /* its error is negative where there was no reference */
+    double floor_ns;
+} ResultEntry;
+
+/* A common cause of failure in the search, with an example. */
+typedef struct {
+    size_t count;
+    const char *outcome, *stage, *family, *detail;
+    const cJSON *config;
+} ResultFailure;
+
+/* One problem of a network's winner, over all its calls. A span that is not known is zero. */
+typedef struct {
+    const char *problem, *label;
+    size_t calls, trials;
+    double span_ns, default_ns;
+} ResultProblem;
+
+typedef struct {
+    Device device;
+    const char *date, *tunefork, *driver, *nvrtc, *weights;
+    const char *space, *space_path; /* the script's file name, and its path from the folder of results */
+    const cJSON *libraries;
+    Digest script, problem_key, context, lineup;
+    bool of_shard;
+    int64_t generation; /* one more than that of any result of its subject before it; 0 where none was stored */
+} Provenance;
+
+typedef struct {
+    cJSON *json;
+    const char *stage, *shape, *cache, *timer;
+    const cJSON *sizes;
+    Precision precision;
+    Objective objective;
+    Digest subject; /* of those, less `shape`, which is only a label */
+    Digest sizes_key;
+    Digest finals_key; /* equal in all copies of one result */
+
+    /* Each may be NULL. They, the bests of `families` and the `ties` all lie in `entries`, which has no baseline. */
+    const ResultEntry *winner, *default_entry, *general;
+    const ResultEntry *baseline, *families, *ties, *below_floor;
+    ResultEntry *entries;
+    size_t family_count, tie_count, below_floor_count, entry_count;
+
+    size_t trial_count, outcome_counts[OUTCOME_COUNT], failure_count;
+    ResultFailure *failures;
+    struct {
+        ResultProblem *problems;
+        size_t problem_count;
+        size_t assembled_after; /* SIZE_MAX when its stages were never tried in place */
+        double other_ns;
+        bool in_place;
+    } network;
+
+    bool validated, sanitized, provisional, throttled;
+    const char *rules; /* see MEASUREMENT_RULES */
+    int64_t other_processes;
+    Provenance provenance;
+    /* Sentences about the task, the validation and the GPU's conditions, for whoever shows or uses the result. */
+    const char **warnings;
+    size_t warning_count;
+    const cJSON *stage_warnings; /* those of them that are of stages: a list for each problem */
+
+    const char *staleness; /* see result_set_staleness */
+    Arena arena;
+} Result;
+
+/* Takes over `json`. NULL unless it has what the program relies on; with `needs_winner`, a winner is part of that. */
+Result *result_new(cJSON *json, bool needs_winner, Error *error);
+Result *result_copy(const Result *result);
+void result_free(Result *result);
+
+ResultStatus result_status(const Result *result);
+/* Why it is not valid; "" when it is. */
+const char *result_reason(const Result *result);
+/* Says why it is not what the script gives today, or with NULL that it is. */
+void result_set_staleness(Result *result, const char *why);
+/* Records, in the JSON too, that one of its entries failed a later check. */
+void result_fail_entry(Result *result, const ResultEntry *entry, Outcome outcome, const char *detail);
+/* A copy of its JSON for programs to read, with "task", "gpu", "status", "warnings" and any "reason". */
+cJSON *result_describe(const Result *result, const char *task, const char *gpu);
+
+/* Of a result's JSON, or of a venue's identity. */
+Digest result_subject(const cJSON *json);
+/* Of Shape.sizes. */
+Digest result_sizes_key(const char *sizes);
+/* The order of a winners file. */
+int result_compare(const Result *left, const Result *right);
+/* " (warm) (energy)": the stage, cache mode, timer and objective, where they are not the usual ones. */
+Label result_mode_label(const Result *result);
+
+/* Of an entry, or of a journal's trial. It points into `json`. */
+ResultEntry result_entry(const cJSON *json);
+/* Of the family and configuration of either. */
+Digest result_variant_key(const cJSON *json);
+static inline bool result_entry_stands(const ResultEntry *entry) {
+    return entry->trial.outcome == OUTCOME_TIMED;
+}
+
+/* What the finals make a result of. All but `identity` and `trials` may be NULL. */
+typedef struct {
+    cJSON *identity, *trials; /* see venue_identity and ledger_summarise */
+    bool validated, provisional, sanitized;
+    cJSON *winner, *ties, *families, *default_entry, *general, *baseline, *below_floor, *network;
+    double tolerance;
+    int64_t fresh_seed;
+    const cJSON *validation, *conditions, *run; /* these three are copied; `run` starts the provenance */
+    cJSON *stage_warnings;
+    Provenance provenance; /* its date, weights, keys and generation */
+} ResultParts;
+
+/* Takes over the parts' JSON. */
+Result *result_compose(const ResultParts *parts, Error *error);
+/* Adds "outcome" and any "detail" to an entry's JSON. */
+void result_encode_outcome(cJSON *entry, Outcome outcome, const char *detail);
+
+#endif
