@@ -31,6 +31,9 @@ DEFINE_TEST(every_spelling_gives_the_same_table) {
         "n\tfast\tTime (ms)\n64\tTRUE\t2.5E-1\n128\tFalse\tN/A\n1 024\tFALSE\t1,200.5\n",
         "\"n\",\"fast\",\"time_ms\"\n\"64\",true,\"0,25\"\n128,false,\"\"\n1024,false,\"1200,5\"\n",
         "Times, in \"ms\n\n,,\nn , fast , TIME_MS ,\n 64.0 , true , .25 ,\n\n,,,\n128,false,,\n1024,false,1200.5,\n\n",
+        ",n,fast,time_ms\n0,64,True,0.25\n1,128,False,\n2,1024,False,1200.5\n",
+        ",Unnamed: 0,n,fast,time_ms\n0,7,64,True,0.25\n1,3,128,False,\n2,0,1024,False,1200.5\n",
+        "\"\",\"n\",\"fast\",\"time_ms\"\n\"1\",64,TRUE,0.25\n\"2\",128,FALSE,NA\n\"3\",1024,FALSE,1200.5\n",
         "time_ms,n,fast\n0.25,64,true\n,128,false\n1200.5,1024,false\n",
         "n,fast,time_ms\n64,true,0.25\n128,false,\nn,fast,time_ms\n64,true,0.25\n1024,false,1200.5\n",
         "n,fast,time_ms\n64,true,0.2\n64,true,\n64,true,0.3\n128,false,\n128,false,\n1024,false,1200.5\n",
@@ -50,7 +53,9 @@ DEFINE_TEST(text_stays_text) {
 DEFINE_TEST(what_is_ambiguous_or_broken_is_named_with_its_line) {
     static const char *const cases[][2] = {
         {"", "no header"},
-        {"n,time_us\n1,2\n", "no header"},
+        {"n,cost\n1,2\n", "no header"},
+        {"title\nn;time_us\n1;2\n", "line 2 has the column 'time_us' but no time_ms"},
+        {"\"n,time_ms\n1,2\n", "line 1: a quote is opened and never closed"},
         {"n,time_ms\n", "it holds no configurations"},
         {"n,time_ms\n1,2\n\n2,0,5\n", "line 4: 3 fields where the header has 2; a number with a decimal comma"},
         {"n,m,time_ms\n1,2,3\n1,3\n", "line 3: 2 fields where the header has 3"},
@@ -64,7 +69,7 @@ DEFINE_TEST(what_is_ambiguous_or_broken_is_named_with_its_line) {
         {"n,time_ms\n\"1\"x,2\n", "line 2: text follows a closing quote"},
         {"title\nn,n,time_ms\n1,2,3\n", "line 2: two parameters are named 'n'"},
         {"n,,time_ms\n1,2,3\n", "line 1: column 2 has no name"},
-        {",n,time_ms\n0,2,3\n", "line 2: '0' is in column 1, which has no name"},
+        {",n,time_ms\nrows,2,3\n", "line 2: 'rows' is in column 1, which has no name"},
         {"n,time_ms,gflops\n1,2,3\n", "line 1: column 'gflops' follows time_ms"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
@@ -83,6 +88,7 @@ static const char *repeated(const char *start, const char *before, const char *a
 
 DEFINE_TEST(limits_are_stated) {
     assert_contains(describe(repeated("", "p", ",", 65, "time_ms\n")), "65 parameters; the limit is 64");
+    assert_contains(describe(repeated("", "p", ",", 1100, "time_ms\n")), "line 1: more than the limit of 1024 columns");
     assert_contains(describe(repeated("n,time_ms\n", "", ",1\n", 65536, "")), "limit of 65535 values");
     assert_contains(describe(repeated("n,time_ms\n", "", ",", 2000, "\n")), "limit of 1024 columns");
     assert_contains(describe(repeated("n,time_ms\n", "long", "text", 100000, ",1\n")), "longer than the limit of 1 MB");

@@ -1,4 +1,4 @@
-/* Tables from T4 files and Kernel Tuner caches: whole, cut short and gzipped. */
+/* Tables from T4 files, Kernel Tuner caches and KTT's results: whole, cut short and gzipped. */
 #include <string.h>
 #include <unistd.h>
 #include <zlib.h>
@@ -52,6 +52,8 @@ DEFINE_TEST(gzip_is_known_by_content_and_may_be_cut_short) {
     assert_int_equal(truncate("c.dat", (off_t)strlen(cache)), 0);
     assert_string_equal(times_in("c.dat"), "2.5 inf inf");
     assert_contains(times_in(test_write("bad.gz", "\x1F\x8Bnot gzip at all")), "damaged gzip");
+    assert_contains(times_in("absent.gz"), "cannot read absent.gz: No such file");
+    assert_contains(times_in("."), "Is a directory");
 }
 
 DEFINE_TEST(t4_times_are_converted_from_their_units) {
@@ -68,6 +70,32 @@ DEFINE_TEST(t4_times_are_converted_from_their_units) {
     assert_contains(times_in(test_write("t.json", test_format(t4, "ticks"))), "'ticks' is not a known unit");
 }
 
+DEFINE_TEST(a_cache_may_list_its_objectives) {
+    const char *listed = "{\"tune_params_keys\": [\"n\"], \"objective\": [%s], \"cache\": {"
+                         "\"1\": {\"n\": 1, \"time\": 2, \"flops\": 9}, \"2\": {\"n\": 2, %s}}}";
+    const char *path = test_write("c.json", test_format(listed, "\"flops\"", "\"flops\": \"RuntimeFailedConfig\""));
+    assert_string_equal(times_in(path), "2 inf");
+    path = test_write("c.json", test_format(listed, "\"time\", \"flops\"", "\"__error__\": \"InvalidConfig\""));
+    assert_string_equal(times_in(path), "2");
+}
+
+DEFINE_TEST(ktt_results_are_read_in_their_unit_with_their_failures) {
+    const char *ktt =
+        "{\"Metadata\": {\"TimeUnit\": \"%s\"}, \"Results\": ["
+        "{\"KernelName\": \"k\", \"Status\": \"Ok\", \"TotalDuration\": 30, \"Configuration\": ["
+        "{\"Name\": \"a\", \"Value\": 1}, {\"Name\": \"b\", \"Value\": true}]},"
+        "{\"KernelName\": \"k\", \"Status\": \"ValidationFailed\", \"TotalDuration\": 1, \"Configuration\": ["
+        "{\"Name\": \"b\", \"Value\": true}, {\"Name\": \"a\", \"Value\": 2}]},"
+        "{\"KernelName\": \"%s\", \"Status\": \"Ok\", \"TotalDuration\": 20, \"Configuration\": ["
+        "{\"Name\": \"a\", \"Value\": 3}, {\"Name\": \"b\"%s}]}]}";
+    const char *value = ", \"Value\": \"text\"";
+    assert_string_equal(times_in(test_write("k.json", test_format(ktt, "Microseconds", "k", value))), "0.03 inf 0.02");
+    assert_string_equal(times_in(test_write("k.json", test_format(ktt, "Seconds", "k", value))), "30000 inf 20000");
+    assert_contains(times_in(test_write("k.json", test_format(ktt, "Seconds", "other", value))), "kernel 'other'");
+    assert_contains(times_in(test_write("k.json", test_format(ktt, "Seconds", "k", ""))), "entry 3");
+    assert_contains(times_in(test_write("k.xml", "<?xml version=\"1.0\"?>\n<KttOutput/>")), "as JSON");
+}
+
 DEFINE_TEST(other_json_is_refused_by_cause) {
     assert_contains(times_in(test_write("a.json", "{\"ConfigurationSpace\": {}}")), "a T1 file holds no times");
     assert_contains(times_in(test_write("a.json", "{\"schema_version\": \"2.0.0\", \"results\": []}")), "2.0.0");
@@ -77,4 +105,5 @@ DEFINE_TEST(other_json_is_refused_by_cause) {
 
 RUN_TESTS(TEST(a_cache_keeps_failures_and_drops_what_was_ruled_out), TEST(a_cache_cut_anywhere_gives_its_whole_entries),
           TEST(gzip_is_known_by_content_and_may_be_cut_short), TEST(t4_times_are_converted_from_their_units),
+          TEST(a_cache_may_list_its_objectives), TEST(ktt_results_are_read_in_their_unit_with_their_failures),
           TEST(other_json_is_refused_by_cause))

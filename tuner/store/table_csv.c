@@ -1,4 +1,5 @@
-/* A table from CSV: a header that names the parameters and then `time_ms`, and one row a configuration.
+/* A table from CSV: a header that names the parameters and then `time_ms`, and one row a configuration. Row
+ * numbers may come first, in columns with no name.
  *
  * The header settles the delimiter, and the whole file the decimal mark. Nothing ambiguous is guessed. */
 #include <math.h>
@@ -15,11 +16,12 @@ typedef struct {
     const char *body; /* what follows the header */
     size_t header_lines;
     const char *header[CSV_MAX_FIELDS];
-    size_t first_column, end_column, time_column; /* columns outside the range have no name, and must be empty */
+    size_t first_column, end_column, time_column; /* columns outside the range have no name */
     char decimal_mark;
     size_t decimal_line;   /* the first that shows it */
     size_t ambiguous_line; /* the first with a number such as 1,234 */
     Label ambiguous_text;
+    Error near_miss; /* why the first line that looks like a header is not one */
 } Sheet;
 
 static bool is_time_name(const char *name) {
@@ -31,21 +33,45 @@ static bool is_time_name(const char *name) {
     return !strcasecmp(letters, "timems");
 }
 
+static bool mentions_time(const char *text, size_t length) {
+    for (size_t i = 0; i < length; i++)
+        if (!strncasecmp(text + i, "time", strlen("time")))
+            return true;
+    return false;
+}
+
+/* pandas gives its index no name, and calls it "Unnamed: 0" on reading the file back. */
+static bool is_unnamed(const char *name) {
+    static const char start[] = "Unnamed: ";
+    return !*name ||
+           (text_starts_with(name, start) && !name[strlen(start) + strspn(name + strlen(start), "0123456789.")]);
+}
+
 /* Whether the line at `start`, split at `delimiter`, is the header. */
 static bool try_header(Sheet *sheet, const char *start, size_t lines_passed, char delimiter) {
     CsvReader *reader = &sheet->reader;
     reader->next = start;
     reader->delimiter = delimiter;
     reader->lines_passed = lines_passed;
-    Error ignored;
-    if (!csv_read_record(reader, &ignored))
+    Error error;
+    if (!csv_read_record(reader, &error)) {
+        if (!sheet->near_miss.status && mentions_time(start, strcspn(start, "\r\n")))
+            error_format(&sheet->near_miss, STATUS_BAD_INPUT, "line %zu: %s", reader->line, error.message);
         return false;
+    }
     sheet->end_column = reader->filled_count;
-    for (sheet->first_column = 0; sheet->first_column < sheet->end_column && !*reader->fields[sheet->first_column];)
+    sheet->first_column = 0;
+    while (sheet->first_column < sheet->end_column && is_unnamed(reader->fields[sheet->first_column]))
         sheet->first_column++;
     for (sheet->time_column = sheet->first_column; sheet->time_column < sheet->end_column; sheet->time_column++)
         if (is_time_name(reader->fields[sheet->time_column]))
             return sheet->end_column - sheet->first_column > 1;
+    for (size_t i = 0; sheet->end_column > 1 && i < sheet->end_column && !sheet->near_miss.status; i++)
+        if (mentions_time(reader->fields[i], strlen(reader->fields[i])))
+            error_format(&sheet->near_miss, STATUS_BAD_INPUT,
+                         "line %zu has the column '%.60s' but no time_ms: give the times in milliseconds, in a last "
+                         "column of that name",
+                         reader->line, reader->fields[i]);
     return false;
 }
 
@@ -57,6 +83,8 @@ static bool find_header(Sheet *sheet, const char *text, Error *error) {
         text += strcspn(text, "\r\n");
         text += *text != '\0';
     }
+    if (sheet->near_miss.status)
+        return error_set(error, STATUS_BAD_INPUT, "%s", sheet->near_miss.message);
     return error_set(error, STATUS_BAD_INPUT,
                      "no header in the first %d lines: a table needs a row that names the parameters and then time_ms, "
                      "separated by commas, semicolons or tabs",
@@ -94,9 +122,10 @@ static bool check_width(const Sheet *sheet, Error *error) {
                              ? "; a number with a decimal comma needs quotes, or semicolons between the fields"
                              : "");
     for (size_t i = 0; i < sheet->first_column; i++)
-        if (*reader->fields[i])
-            return error_set(error, STATUS_BAD_INPUT, "'%.60s' is in column %zu, which has no name", reader->fields[i],
-                             i + 1);
+        if (reader->fields[i][strspn(reader->fields[i], "0123456789")] && !is_unnamed(reader->fields[i]))
+            return error_set(error, STATUS_BAD_INPUT,
+                             "'%.60s' is in column %zu, which has no name and so can hold only row numbers",
+                             reader->fields[i], i + 1);
     return true;
 }
 

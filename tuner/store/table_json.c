@@ -1,5 +1,5 @@
-/* A table from a T4 results file or a Kernel Tuner cache. A configuration that the other tuner's constraints ruled out
- * is no row; any other failure is a row without a time. */
+/* A table from a T4 results file, a Kernel Tuner cache or KTT's results. A configuration that the other tuner's
+ * constraints ruled out is no row; any other failure is a row without a time. */
 #include <math.h>
 #include <string.h>
 #include <strings.h>
@@ -7,9 +7,8 @@
 #include "store/json_entries.h"
 #include "store/table_reader.h"
 
-enum { KIND_T4, KIND_CACHE };
 enum { LISTED_BYTES = 2000 };
-static const char *const members[] = {"results", "cache"};
+static const char *const members[] = {"results", "cache", "Results"};
 
 /* Old versions of Kernel Tuner give a failure the time 1e20. */
 static const double FAILURE_MS = 1e19;
@@ -18,22 +17,23 @@ typedef struct {
     TableBuilder *builder;
     JsonEntries entries;
     Arena arena; /* of one entry */
-    const char *other_objective;
+    const char *other_objective, *kernel;
     Text passed_over; /* the options that would choose each problem, and a semicolon */
     size_t excluded_count;
     bool unit_is_assumed, is_unvalidated;
 } Reading;
 
-/* 0 for what is no unit of time. */
-static double unit_in_ms(const char *unit) {
+static bool read_unit(Reading *reading, const char *unit, double *unit_ms, Error *error) {
     static const struct {
         const char *symbol, *start;
         double ms;
     } units[] = {{"ns", "nano", 1e-6}, {"us", "micro", 1e-3}, {"ms", "mil", 1}, {"s", "sec", 1e3}};
+    reading->unit_is_assumed |= !*unit;
+    *unit_ms = *unit ? 0 : 1;
     for (size_t i = 0; i < COUNT_OF(units); i++)
         if (!strcasecmp(unit, units[i].symbol) || !strncasecmp(unit, units[i].start, strlen(units[i].start)))
-            return units[i].ms;
-    return 0;
+            *unit_ms = units[i].ms;
+    return *unit_ms > 0 || error_set(error, STATUS_BAD_INPUT, "'%s' is not a known unit of time", unit);
 }
 
 static double time_or_failure(const cJSON *time, double unit_ms) {
@@ -44,9 +44,13 @@ static double time_or_failure(const cJSON *time, double unit_ms) {
     return time_ms > 0 && time_ms < FAILURE_MS ? time_ms : INFINITY;
 }
 
-static void note_objective(Reading *reading, const char *objective) {
-    if (objective && !reading->other_objective && !strcasestr(objective, "time") && !strcasestr(objective, "duration"))
-        reading->other_objective = arena_string(&reading->builder->table->arena, objective);
+/* `objectives` is a name, or a list of names. */
+static void note_objectives(Reading *reading, const cJSON *objectives) {
+    for (const cJSON *item = cJSON_IsArray(objectives) ? objectives->child : NULL; item; item = item->next)
+        note_objectives(reading, item);
+    const char *name = cJSON_GetStringValue(objectives);
+    if (name && !reading->other_objective && !strcasestr(name, "time") && !strcasestr(name, "duration"))
+        reading->other_objective = arena_string(&reading->builder->table->arena, name);
 }
 
 /* A parameter's value may be a list, which becomes its text. */
@@ -76,13 +80,16 @@ static bool read_cache_entry(Reading *reading, const cJSON *entry, Error *error)
     const char **names = decode_strings(&decoder, reading->entries.head, "tune_params_keys", &count);
     if (!count)
         return error_set(error, STATUS_BAD_INPUT, "the cache has no tune_params_keys");
-    const char *objective = json_string(reading->entries.head, "objective", "time");
+    /* A list since Kernel Tuner 1.5. Versions that have no "__error__" put the failure in the objective's place. */
+    const cJSON *objectives = json_get(reading->entries.head, "objective");
+    const char *first = cJSON_GetStringValue(cJSON_IsArray(objectives) ? objectives->child : objectives);
+    const char *objective = first ? first : "time";
     const char *failure =
         json_string(entry, "__error__", json_string(entry, objective, json_string(entry, "time", "")));
     double number = 0;
     if (text_to_number(failure, &number))
         failure = "";
-    note_objective(reading, objective);
+    note_objectives(reading, objectives);
     if (text_equal(failure, "InvalidConfig")) {
         reading->excluded_count++;
         return true;
@@ -103,10 +110,9 @@ static bool read_t4_time(Reading *reading, const cJSON *result, double *time_ms,
     }
     const char *unit = json_string(measurement, "unit", "");
     unit = *unit ? unit : json_string(json_get(reading->entries.head, "metadata"), "timeunit", "");
-    reading->unit_is_assumed |= !*unit;
-    double unit_ms = *unit ? unit_in_ms(unit) : 1;
-    if (unit_ms == 0)
-        return error_set(error, STATUS_BAD_INPUT, "'%s' is not a known unit of time", unit);
+    double unit_ms = 0;
+    if (!read_unit(reading, unit, &unit_ms, error))
+        return false;
     const cJSON *runs = json_get(json_get(result, "times"), "runtimes");
     if (!measurement && !json_count(runs))
         return error_set(error, STATUS_BAD_INPUT, "it has neither a measurement named time nor runtimes");
@@ -166,7 +172,7 @@ static bool read_t4_entry(Reading *reading, const cJSON *result, Error *error) {
         reading->excluded_count++;
         return true;
     }
-    note_objective(reading, cJSON_GetStringValue(cJSON_GetArrayItem(json_get(result, "objectives"), 0)));
+    note_objectives(reading, json_get(result, "objectives"));
     reading->is_unvalidated |= cJSON_IsFalse(json_get(origin, "validated"));
     double time_ms = INFINITY;
     return (!text_equal(invalidity, "correct") || read_t4_time(reading, result, &time_ms, error)) &&
@@ -174,9 +180,38 @@ static bool read_t4_entry(Reading *reading, const cJSON *result, Error *error) {
                    config, time_ms, error);
 }
 
+static bool read_ktt_entry(Reading *reading, const cJSON *result, Error *error) {
+    const cJSON *pairs = json_get(result, "Configuration"), *time = json_get(result, "TotalDuration");
+    const char *kernel = json_string(result, "KernelName", "");
+    const char *unit = json_string(json_get(reading->entries.head, "Metadata"), "TimeUnit", "");
+    bool is_timed = text_equal(json_string(result, "Status", "Ok"), "Ok");
+    if (!cJSON_IsArray(pairs) || (is_timed && !time))
+        return error_set(error, STATUS_BAD_INPUT, "it has no %s",
+                         cJSON_IsArray(pairs) ? "TotalDuration" : "Configuration");
+    if (!reading->kernel)
+        reading->kernel = arena_string(&reading->builder->table->arena, kernel);
+    if (!text_equal(kernel, reading->kernel))
+        return error_set(error, STATUS_BAD_INPUT,
+                         "it is of the kernel '%s', after results of '%s'; save each kernel's in a file of its own",
+                         kernel, reading->kernel);
+    Decoder decoder = {.arena = &reading->arena, .error = error};
+    cJSON *config = cJSON_CreateObject();
+    for (const cJSON *pair = pairs->child; pair; pair = pair->next)
+        if (!cJSON_AddItemReferenceToObject(config, decode_string(&decoder, pair, "Name"), json_get(pair, "Value")))
+            decode_fail(&decoder, "Value", "a number, a boolean or a string");
+    double unit_ms = 0;
+    bool done = !decoder.failed && read_unit(reading, unit, &unit_ms, error) &&
+                add_row(reading, "", parameter_names(reading, config), json_count(config), config,
+                        is_timed ? time_or_failure(time, unit_ms) : INFINITY, error);
+    cJSON_Delete(config);
+    return done;
+}
+
 static bool read_entry(Reading *reading, size_t index, const char *text, Error *error) {
+    static bool (*const readers[COUNT_OF(members)])(Reading *, const cJSON *,
+                                                    Error *) = {read_t4_entry, read_cache_entry, read_ktt_entry};
     cJSON *entry = json_entries_parse(&reading->entries, index, error);
-    bool done = entry && (reading->entries.member == KIND_T4 ? read_t4_entry : read_cache_entry)(reading, entry, error);
+    bool done = entry && readers[reading->entries.member](reading, entry, error);
     cJSON_Delete(entry);
     arena_free(&reading->arena);
     size_t line = 1;
@@ -192,7 +227,7 @@ static void warn_of_losses(const Reading *reading) {
     if (reading->excluded_count)
         warn_user("%s: left out %zu configurations that their constraints ruled out", path, reading->excluded_count);
     if (reading->other_objective)
-        warn_user("%s: its objective is %s, but configurations are ranked by time", path, reading->other_objective);
+        warn_user("%s was tuned for %s, but configurations are ranked by time alone", path, reading->other_objective);
     if (reading->unit_is_assumed)
         warn_user("%s names no unit of time; taking milliseconds", path);
     if (reading->is_unvalidated)
@@ -209,7 +244,8 @@ static bool read_json(TableBuilder *builder, const Text *content, Error *error) 
     bool done = json_entries_find(&reading.entries, content->data, members, COUNT_OF(members), error);
     const char *version = json_string(reading.entries.head, "schema_version", "1.");
     if (done && (reading.entries.member < 0 || json_get(reading.entries.head, "format")))
-        done = error_set(error, STATUS_BAD_INPUT, "it is neither a T4 file, a Kernel Tuner cache nor a journal%s",
+        done = error_set(error, STATUS_BAD_INPUT,
+                         "it is not a T4 file, a Kernel Tuner cache, KTT's results or a journal%s",
                          json_get(reading.entries.head, "ConfigurationSpace") ? "; a T1 file holds no times" : "");
     else if (done && *version > '1')
         done = error_set(error, STATUS_BAD_INPUT, "it has schema_version %s; this program reads version 1", version);
