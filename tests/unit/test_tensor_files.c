@@ -91,7 +91,7 @@ DEFINE_TEST(a_file_that_does_not_fit_is_named) {
         {"{'descr': '<f4', 'fortran_order': False, 'shape': (50, 20)}", "its shape is [50, 20], not [20, 50]"},
         {"{'descr': '<f4', 'fortran_order': True, 'shape': (20, 50)}", "it is in Fortran order"},
         {"{'descr': '>f4', 'fortran_order': False, 'shape': (20, 50)}", "it is big-endian"},
-        {"{'descr': '<c8', 'fortran_order': False, 'shape': (20, 50)}", "its element type 'c8' is not supported"},
+        {"{'descr': '<U1', 'fortran_order': False, 'shape': (20, 50)}", "its element type 'U1' is not supported"},
         {"{'descr': '<f8', 'fortran_order': False, 'shape': (20, 50)}", "it is cut short: 4000 of 8000 bytes"},
         {"nonsense", "its header is damaged"},
     };

@@ -2,12 +2,13 @@
 local check = require "tuner.space.api.check"
 local elements = require "tuner.space.api.elements"
 local native = require "native"
+local safetensors = require "tuner.space.api.safetensors"
 
--- A checkpoint of ten thousand tensors has a header of one megabyte.
-local MAX_HEADER_BYTES = 16 << 20
+-- NumPy itself refuses a header of more than 10,000 bytes.
+local MAX_HEADER_BYTES = 1 << 20
 
 local NPY_TYPES = { f2 = "f16", f4 = "f32", f8 = "f64", i1 = "i8", i2 = "i16", i4 = "i32", i8 = "i64", u1 = "u8",
-                    u2 = "u16", u4 = "u32", u8 = "u64", b1 = "u8" }
+                    u2 = "u16", u4 = "u32", u8 = "u64", b1 = "u8", c8 = "f32", c16 = "f64" }
 
 -- The least magnitude that rounds to infinity.
 local OVERFLOW = { f16 = 0x1.ffep15, bf16 = 0x1.ffp127, f32 = 0x1.ffffffp127, f64 = math.huge }
@@ -22,6 +23,8 @@ local OVERFLOW = { f16 = 0x1.ffep15, bf16 = 0x1.ffp127, f32 = 0x1.ffffffp127, f6
 ---@field type string
 ---@field shape integer[]
 ---@field offset_bytes integer
+---@field is_complex boolean? each element of `shape` is then two of `type`
+---@field path string? of the shard that holds it
 
 local tensor_files = {}
 
@@ -55,58 +58,12 @@ function readers.npy(file)
   if long_sides > 1 and header:find("'fortran_order'%s*:%s*True") then
     check.fail("it is in Fortran order; save numpy.ascontiguousarray(array)")
   end
-  return { type = NPY_TYPES[code], shape = shape, offset_bytes = after - 1 + length }
-end
-
----@type table<string, { entries: table, data_offset: integer }>
-local safetensors_headers = {}
-
----@param path string
----@return { entries: table, data_offset: integer }
-local function safetensors_header(path)
-  local start, file_bytes = native.read_bytes(path, 0, 9)
-  local length = #start == 9 and start:sub(9) == "{" and string.unpack("<i8", start)
-  if start:sub(1, 4) == "PK\3\4" then
-    check.fail("it is not a safetensors file but a zip archive, as torch.save and numpy.savez write; save the " ..
-               "tensors with safetensors, or each with numpy.save")
-  elseif not length or length < 2 or length > MAX_HEADER_BYTES then
-    check.fail("it is not a safetensors file")
-  elseif 8 + length > file_bytes then
-    check.fail("it is cut short: %d of %d bytes of its header are there", file_bytes - 8, length)
-  end
-  local entries = native.parse_json(native.read_bytes(path, 8, length))
-  entries.__metadata__ = nil
-  return { entries = entries, data_offset = 8 + length }
-end
-
--- A wrapped model's checkpoint has every name after a prefix, such as "module.".
----@param name string
----@param entries table
----@return any never
-local function fail_missing(name, entries)
-  for _, stored in ipairs(check.sorted_keys(entries)) do
-    if stored:sub(-#name - 1) == "." .. name then
-      check.fail("the file has no tensor of that name, but has '%s'; save it without the prefix", stored)
-    end
-  end
-  return check.unknown(name, entries, "tensor")
+  return { type = NPY_TYPES[code], shape = shape, offset_bytes = after - 1 + length,
+           is_complex = code:sub(1, 1) == "c" }
 end
 
 function readers.safetensors(file, tensor)
-  local header = safetensors_headers[file.path] or safetensors_header(file.path)
-  safetensors_headers[file.path] = header
-  local name = file.name or tensor.name
-  local entry = check.type(header.entries[name] or fail_missing(name, header.entries), "table", "its entry")
-  local element_type = entry.dtype == "BOOL" and "u8" or tostring(entry.dtype):lower()
-  local range, bytes = check.list(entry.data_offsets, "data_offsets"), 1.0
-  for _, size in ipairs(check.list(entry.shape, "its shape")) do
-    bytes = bytes * check.whole(size, "a size", 0)
-  end
-  bytes = bytes * elements.bytes(check.choice(element_type, elements.names, "element type"))
-  if check.whole(range[2], "its end", 0) - check.whole(range[1], "its start", 0) ~= bytes then
-    check.fail("the data_offsets of '%s' do not match its shape and type", name)
-  end
-  return { type = element_type, shape = entry.shape, offset_bytes = header.data_offset + range[1] }
+  return safetensors.find(file.path, file.name or tensor.name)
 end
 
 function readers.binary(file, tensor)
@@ -143,20 +100,42 @@ local function check_finite(path, stored, tensor)
   end
 end
 
+---@param shape integer[]
+---@param tensor Buffer
+---@return boolean
+local function has_shape(shape, tensor)
+  local sizes, count = squeezed(shape)
+  return count == tensor.count and (#tensor.shape <= 1 or sizes == squeezed(tensor.shape))
+end
+
+-- A complex array's parts may have a last dimension of their own, as in torch.view_as_real, or double the last one, as
+-- in NumPy's view.
+---@param stored StoredTensor
+---@param tensor Buffer
+local function check_shape(stored, tensor)
+  local shape, doubled = { table.unpack(stored.shape) }, { table.unpack(stored.shape) }
+  if stored.is_complex then
+    doubled[math.max(#shape, 1)], shape[#shape + 1] = 2 * (shape[#shape] or 1), 2
+  end
+  if not has_shape(shape, tensor) and not has_shape(doubled, tensor) then
+    check.fail("its shape is [%s]%s, not [%s]", table.concat(shape, ", "),
+               stored.is_complex and " as real and imaginary parts" or "", table.concat(tensor.shape, ", "))
+  end
+end
+
 ---@param file TensorFile
 ---@param tensor Buffer
 ---@return table
 local function locate(file, tensor)
   local stored = readers[file.format](file, tensor)
-  local sizes, count = squeezed(stored.shape)
-  if count ~= tensor.count or #tensor.shape > 1 and sizes ~= squeezed(tensor.shape) then
-    check.fail("its shape is [%s], not [%s]", table.concat(stored.shape, ", "), table.concat(tensor.shape, ", "))
-  elseif elements.is_float(stored.type) and not elements.is_float(tensor.type) then
+  check_shape(stored, tensor)
+  if elements.is_float(stored.type) and not elements.is_float(tensor.type) then
     check.fail("it holds %s, which %s cannot hold", stored.type, tensor.type)
   end
-  local path, digest = native.digest_bytes(file.path, stored.offset_bytes, tensor.count * elements.bytes(stored.type))
+  local path, digest = native.digest_bytes(stored.path or file.path, stored.offset_bytes,
+                                           tensor.count * elements.bytes(stored.type))
   if file.must_be_finite and elements.is_float(stored.type) then
-    check_finite(file.path, stored, tensor)
+    check_finite(path, stored, tensor)
   end
   return { path = path, digest = digest, offset_bytes = stored.offset_bytes, stored = stored.type }
 end
@@ -171,6 +150,64 @@ function tensor_files.locate(file, tensor)
     check.fail("'%s' from %s: %s", tensor.name, file.path, result)
   end
   return result
+end
+
+-- The values that round to an element of the type: from the first on, and below the second.
+---@param element_type string
+---@return number, number
+local function range_of(element_type)
+  local bits = 8 * elements.bytes(element_type)
+  if elements.is_float(element_type) then
+    return -OVERFLOW[element_type] * (1 - 0x1p-53), OVERFLOW[element_type]
+  end
+  local low = element_type:find("i") and -2.0 ^ (bits - 1) or 0
+  return low - 0.5, low + 2.0 ^ bits - 0.5
+end
+
+-- The scale at which each was last found to fit: every input set asks again.
+---@type table<table, number>
+local fitting = setmetatable({}, { __mode = "k" })
+
+-- Refuses an integer in a file, or a number of `values`, that would wrap round or become infinite in `tensor`.
+---@param located table from locate, or the stored values
+---@param tensor Buffer
+---@param distribution Distribution
+function tensor_files.check_range(located, tensor, distribution)
+  local file, scale = distribution.file, distribution.scale
+  if fitting[located] == scale or file and elements.is_float(located.stored) or
+      located.stored == tensor.type and scale == 1 then
+    return
+  end
+  local low, limit = range_of(tensor.type)
+  if tensor.type == "i64" and not file then -- as a double, math.maxinteger is 2^63, and the conversion saturates
+    limit = limit * (1 + 0x1p-52)
+  end
+  local index, value = native.find_outside(located.path, located.offset_bytes,
+                                           tensor.count * elements.bytes(located.stored), located.stored, scale, low,
+                                           limit)
+  if index then
+    check.fail("'%s' from %s: element %d is %s, which %sdoes not fit %s", tensor.name,
+               file and file.path or "its values", index, value, scale ~= 1 and ("times %s "):format(scale) or "",
+               tensor.type)
+  end
+  fitting[located] = scale
+  if file and scale == 1 and not elements.is_float(tensor.type) and
+      elements.bytes(located.stored) + elements.bytes(tensor.type) == 16 then
+    located.stored = tensor.type -- the same bits, which a conversion through a double would round
+  end
+end
+
+-- The file that --weights gives `tensor`: its NAME.npy in a folder, or else a safetensors checkpoint.
+---@param weights Weights
+---@param tensor Buffer
+---@return "npy"|"safetensors" format
+---@return string path
+function tensor_files.of_weight(weights, tensor)
+  local path = ("%s/%s.npy"):format(weights.path, tensor.name)
+  if weights.is_folder and (pcall(native.read_bytes, path, 0, 0) or #safetensors.files_in(weights.path) == 0) then
+    return "npy", path
+  end
+  return "safetensors", weights.path
 end
 
 return tensor_files
