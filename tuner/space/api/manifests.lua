@@ -1,6 +1,7 @@
 -- The manifest of a nightly job: checked, and with its defaults filled in. See docs/nightly.md.
 local check = require "tuner.space.api.check"
 local native = require "native"
+local precisions = require "tuner.space.api.precisions"
 local sandbox = require "tuner.space.api.sandbox"
 
 -- A task takes these from the manifest unless it has its own.
@@ -71,7 +72,7 @@ local function read_task(given, manifest)
     time = given.time and word(given.time, "time"),
   }
   for _, precision in ipairs(task.precisions) do
-    check.choice(precision, { "fp32", "tf32", "fp16", "all" }, "precision")
+    check.choice(precision, { "all", table.unpack(precisions.names) }, "precision")
   end
   for i, export in ipairs(check.list(given.exports or {}, "exports")) do
     task.exports[i] = read_export(export)
