@@ -7,12 +7,12 @@ local statistics = require "lib.batch_norm_statistics"
 ---@return integer
 local function element_count(s) return s.n * s.c * s.h * s.w end
 
----Bytes of a (scale, shift) pair for each plane that a tile can touch.
+---Bytes of a mean, a scale and a shift, padded, for each plane that a tile can touch.
 ---@param fold string
 ---@param tile integer
 ---@param plane integer
 ---@return integer
-local function table_bytes(fold, tile, plane) return fold == "block" and 8 * (ceil_div(tile, plane) + 1) or 0 end
+local function table_bytes(fold, tile, plane) return fold == "block" and 16 * (ceil_div(tile, plane) + 1) or 0 end
 
 ---@param block integer
 ---@param vector integer
@@ -42,6 +42,10 @@ return task {
   reference = function(t, s)
     local normalised = statistics.normalise(t)
     return { y = s.relu ~= 0 and ref.relu(normalised) or normalised }
+  end,
+  input_sets = function()
+    -- The statistics fit x, so the result is a small difference of large numbers.
+    return { fitted_far_mean = { x = normal(1000, 1), mean = normal(1000, 0.2) } }
   end,
   work = function(_, s) return { bytes = 8 * element_count(s) + 16 * s.c, flops = 2 * element_count(s) } end,
 

@@ -29,7 +29,7 @@ local function add_to_rows(pass, s, t, device)
     block = pass.block,
     dependent = gemm.has_clusters(device),
     defines = { COLLAPSED = pass.count == nil, BLOCK = pass.block, ITEMS = pass.items, STREAMING = pass.streaming },
-    args = { t.x, pass.partials, t.y, s.n, s.k, pass.count or 0 },
+    args = { t.x, t.weight, pass.partials, t.y, s.n, s.k, pass.count or 0 },
   }
 end
 
@@ -166,7 +166,7 @@ return task {
     collapsed = collapsed,
     hopper = require("lib.gemm_hopper")(product),
     mma = require("lib.gemm_mma")(product),
-    simt = require("lib.gemm_simt")(product),
+    simt = require("lib.gemm_simt").family(product),
   },
   default_family = "simt",
   general = { family = "simt" },

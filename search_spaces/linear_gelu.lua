@@ -13,7 +13,7 @@ local product = {
   epilogue = function(layout, s, t, device)
     local defines = {
       PARTIAL = layout.slices > 1,
-      WHOLE_RUNS = layout.run_columns ~= nil and s.n % layout.run_columns == 0,
+      N_DIVISOR = layout.run_columns and s.n % layout.run_columns == 0 and layout.run_columns or 1,
     }
     if layout.slices == 1 then
       return { defines = defines, args = { t.bias, t.y }, after = {} }
@@ -55,7 +55,7 @@ return task {
   families = {
     hopper = require("lib.gemm_hopper")(product),
     mma = require("lib.gemm_mma")(product),
-    simt = require("lib.gemm_simt")(product),
+    simt = require("lib.gemm_simt").family(product),
   },
   default_family = "simt",
   general = { family = "simt" },

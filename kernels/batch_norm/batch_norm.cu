@@ -3,7 +3,7 @@
 //
 // BLOCK, VECTOR, ITEMS          a tile is ITEMS vectors of VECTOR floats for each of BLOCK threads
 // FOLD_IN_SHARED                the block folds the statistics of its planes once, into dynamic shared memory of
-//                               ceil(tile / plane) + 1 float2; otherwise each thread folds what it needs
+//                               ceil(tile / plane) + 1 ChannelNorm; otherwise each thread folds what it needs
 // STREAM_LOADS, STREAM_STORES   mark those accesses as the first to leave the cache
 // GRID_STRIDE                   a block takes every gridDim.x-th tile; otherwise just one
 // PLANE, CHANNELS               the sizes, so that dividing by them is cheap; 0 takes them from the arguments
@@ -61,22 +61,22 @@ __device__ __forceinline__ void store_vector(float *to, const float (&values)[VE
         *reinterpret_cast<decltype(vector) *>(to) = vector;
 }
 
-// Finds (scale, shift) for each element of the vector at `first`, with as few calls of `lookup` as the plane allows.
+// Finds the norm of each element of the vector at `first`, with as few calls of `lookup` as the plane allows.
 template <typename Lookup>
-__device__ __forceinline__ void find_folds(float2 (&folds)[VECTOR], const TilePlanes &planes, u32 first,
+__device__ __forceinline__ void find_norms(ChannelNorm (&norms)[VECTOR], const TilePlanes &planes, u32 first,
                                            Lookup lookup) {
     constexpr bool IN_ONE_PLANE = VECTOR == 1 || (PLANE != 0 && PLANE % VECTOR == 0);
     u32 plane = (planes.offset + first) / planes.span;
     u32 left = (plane + 1) * planes.span - (planes.offset + first);
     if constexpr (IN_ONE_PLANE || PLANE >= VECTOR) {
-        const float2 here = lookup(plane), next = IN_ONE_PLANE ? here : lookup(plane + (left < VECTOR));
+        const ChannelNorm here = lookup(plane), next = IN_ONE_PLANE ? here : lookup(plane + (left < VECTOR));
 #pragma unroll
         for (u32 i = 0; i < VECTOR; ++i)
-            folds[i] = i == 0 || i < left ? here : next;
+            norms[i] = i == 0 || i < left ? here : next;
     } else {
 #pragma unroll
         for (u32 i = 0; i < VECTOR; ++i) {
-            folds[i] = lookup(plane);
+            norms[i] = lookup(plane);
             if (--left == 0)
                 ++plane, left = planes.span;
         }
@@ -86,10 +86,10 @@ __device__ __forceinline__ void find_folds(float2 (&folds)[VECTOR], const TilePl
 // Normalises the whole vectors among a tile's `size` elements, and then the few elements after them.
 __device__ __forceinline__ void normalise_tile(const float *x, float *y, u32 size, Index start, Index plane,
                                                u32 channels, const Statistics &statistics, bool relu) {
-    extern __shared__ float2 table[];
+    extern __shared__ ChannelNorm table[];
     const auto first_of = [](int item) { return (item * BLOCK + threadIdx.x) * VECTOR; };
-    const auto apply = [=](float value, float2 fold) {
-        const float normal = fmaf(value, fold.x, fold.y);
+    const auto apply = [=](float value, const ChannelNorm &norm) {
+        const float normal = norm(value);
         return relu && normal < 0 ? 0 : normal;
     };
 
@@ -102,21 +102,21 @@ __device__ __forceinline__ void normalise_tile(const float *x, float *y, u32 siz
     __syncwarp(); // keeps the compiler from moving those loads down to their use
 
     const TilePlanes planes(start, plane, channels);
-    const auto lookup = [&](u32 i) { return FOLD_IN_SHARED ? table[i] : statistics.fold(planes.channel(i)); };
+    const auto lookup = [&](u32 i) { return FOLD_IN_SHARED ? table[i] : statistics.norm(planes.channel(i)); };
     if (FOLD_IN_SHARED) {
 #pragma unroll 1
         for (u32 i = threadIdx.x; i <= ceil_div(TILE, planes.span); i += BLOCK)
-            table[i] = statistics.fold(planes.channel(i));
+            table[i] = statistics.norm(planes.channel(i));
         __syncthreads();
     }
 
 #pragma unroll
     for (int item = 0; item < ITEMS; ++item) {
-        float2 folds[VECTOR];
-        find_folds(folds, planes, first_of(item), lookup);
+        ChannelNorm norms[VECTOR];
+        find_norms(norms, planes, first_of(item), lookup);
 #pragma unroll
         for (int i = 0; i < VECTOR; ++i)
-            values[item][i] = apply(values[item][i], folds[i]);
+            values[item][i] = apply(values[item][i], norms[i]);
     }
 #pragma unroll
     for (int item = 0; item < ITEMS; ++item)

@@ -1,15 +1,29 @@
-// The tensors of an inference batch norm, and their folding into one multiply-add.
+// The tensors of an inference batch norm, and what they come to for one channel.
 #pragma once
 
 #include "common/types.cuh"
+
+// The mean is subtracted first. Folded into the shift, a mean of many deviations would cancel the result's digits.
+struct alignas(16) ChannelNorm {
+    float mean, scale, beta;
+
+    __device__ __forceinline__ float operator()(float value) const {
+        return fmaf(value - mean, scale, beta);
+    }
+};
 
 struct Statistics {
     const float *gamma, *beta, *mean, *variance;
     float epsilon;
 
-    // Returns (scale, shift).
-    __device__ __forceinline__ float2 fold(u32 channel) const {
+    __device__ __forceinline__ ChannelNorm norm(u32 channel) const {
         const float scale = __ldg(gamma + channel) * rsqrtf(__ldg(variance + channel) + epsilon);
-        return make_float2(scale, fmaf(-__ldg(mean + channel), scale, __ldg(beta + channel)));
+        return {__ldg(mean + channel), scale, __ldg(beta + channel)};
+    }
+
+    // Returns (scale, shift), for one multiply-add that is accurate only while the mean is a few deviations at most.
+    __device__ __forceinline__ float2 fold(u32 channel) const {
+        const ChannelNorm parts = norm(channel);
+        return make_float2(parts.scale, fmaf(-parts.mean, parts.scale, parts.beta));
     }
 };

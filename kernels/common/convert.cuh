@@ -14,6 +14,25 @@ __device__ __forceinline__ float round_tf32(float value) {
     return __uint_as_float(bits);
 }
 
+// `value`, or `limit` with its sign where that is smaller. NaN becomes `limit` too, so the caller must keep it
+// elsewhere.
+__device__ __forceinline__ float limit_magnitude(float value, float limit) {
+#if __CUDA_ARCH__ >= 860
+    asm("min.xorsign.abs.f32 %0, %0, %1;" : "+f"(value) : "f"(limit));
+    return value;
+#else
+    return fmaxf(fminf(value, limit), -limit);
+#endif
+}
+
+// A tf32 number and the rest. The first is always finite and the rest carries NaN and infinity, so the three products
+// of two split values add up to the infinity that theirs would be, and the largest floats do not round up to one.
+__device__ __forceinline__ float2 split_tf32(float value) {
+    constexpr float LARGEST_TF32 = 0x1.ffcp127f;
+    const float high = round_tf32(limit_magnitude(value, LARGEST_TF32));
+    return make_float2(high, value - high);
+}
+
 // Two fp16 numbers in one register, `first` in the low half and so at the lower address.
 __device__ __forceinline__ u32 pack_fp16(float first, float second) {
     u32 pair;

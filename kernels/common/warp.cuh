@@ -11,6 +11,29 @@ template <int Lanes = WARP_SIZE> __device__ __forceinline__ float warp_sum(float
     return value;
 }
 
+// Sums `values` across the lanes that differ in the bits of Lanes. At each bit a lane hands half of its values to its
+// partner and sums the other half, which takes far fewer shuffles than summing all values in all lanes.
+// Calls emit(index, total) for the totals that end in this lane; values[i] stands for index first + i * Stride.
+template <int Lanes, int Stride = 1, int Count, typename Emit>
+__device__ __forceinline__ void sum_across_lanes(const float (&values)[Count], int first, Emit emit) {
+    if constexpr (Lanes == 0) {
+#pragma unroll
+        for (int i = 0; i < Count; ++i)
+            emit(first + i * Stride, values[i]);
+    } else {
+        static_assert(Count % 2 == 0);
+        constexpr int BIT = Lanes & -Lanes;
+        const bool odd = threadIdx.x & BIT;
+        float kept[Count / 2];
+#pragma unroll
+        for (int i = 0; i < Count / 2; ++i) {
+            const float left = values[2 * i], right = values[2 * i + 1];
+            kept[i] = (odd ? right : left) + __shfl_xor_sync(ALL_LANES, odd ? left : right, BIT);
+        }
+        sum_across_lanes<Lanes - BIT, 2 * Stride>(kept, first + odd * Stride, emit);
+    }
+}
+
 // This warp's index in a one-dimensional block, in a form that the compiler knows to be the same in every lane.
 __device__ __forceinline__ int warp_index() {
     return __shfl_sync(ALL_LANES, threadIdx.x / WARP_SIZE, 0);

@@ -6,7 +6,7 @@
 //   STAGES           steps held in shared memory
 //   OPERAND          tf32 or fp16
 //   PARTS            2 if each step of a row is a high part followed by a low part (see pack.cu), for fp32 accuracy
-//   SCALED           the rows were scaled when packed, and a_scales and b_scales undo it
+//   SCALED           the rows were scaled when packed, and a launch that redoes tiles follows (see row_scale.cuh)
 //   CONVERT_A        A is fp32 in memory and becomes fp16 in registers, which saves a pass over it
 //   PACK_AHEAD       above 0, with CONVERT_A: spare warps pack A for later tiles (see pack_ahead.cuh)
 //   INLINE_SPLIT     both operands are fp32 in memory and are split here, which saves a launch; for short slices only
@@ -17,11 +17,13 @@
 
 #include "common/convert.cuh"
 #include "common/dependent_launch.cuh"
+#include "common/opaque.cuh"
 #include "common/tma.cuh"
 #include "common/warp.cuh"
 #include "common/wgmma.cuh"
 #include "gemm/cluster_sum.cuh"
 #include "gemm/pack_ahead.cuh"
+#include "gemm/row_scale.cuh"
 
 constexpr Operand TYPE = Operand::OPERAND;
 constexpr int STEP_K = ROW_BYTES / (TYPE == Operand::tf32 ? 4 : 2);
@@ -265,8 +267,9 @@ struct Multiplier {
             u32 high[4], low[4];
 #pragma unroll
             for (int word = 0; word < 4; ++word) {
-                high[word] = __float_as_uint(round_tf32(values[i][word]));
-                low[word] = __float_as_uint(values[i][word] - __uint_as_float(high[word]));
+                const float2 parts = split_tf32(values[i][word]);
+                high[word] = __float_as_uint(parts.x);
+                low[word] = __float_as_uint(parts.y);
             }
             wgmma_pin(high);
             wgmma_pin(low);
@@ -303,9 +306,11 @@ struct Multiplier {
         }
         if constexpr (INLINE_SPLIT) {
             wgmma_pin(small_sums);
+            // An infinity in B is its own high part, and leaves NaN as its low one.
 #pragma unroll
             for (int i = 0; i < TILE_N / 2; ++i)
-                fragment.sums[0][i] += small_sums[i];
+                if (!(isinf(fragment.sums[0][i]) && isnan(small_sums[i])))
+                    fragment.sums[0][i] += small_sums[i];
         }
     }
 
@@ -330,28 +335,14 @@ struct Multiplier {
     }
 };
 
-// Both arrays are padded to whole tiles; the epilogue ignores what the padding yields.
-__device__ __forceinline__ void unscale(Fragment &fragment, const float *a_scales, const float *b_scales) {
-#pragma unroll
-    for (int j = 0; j < Fragment::RUNS; ++j) {
-        const float2 b_scale = *reinterpret_cast<const float2 *>(b_scales + fragment.column(j));
-#pragma unroll
-        for (int i = 0; i < Fragment::ROWS; ++i) {
-            const float a_scale = a_scales[fragment.row(i)];
-            fragment.at(i, j, 0) = fragment.at(i, j, 0) * a_scale * b_scale.x;
-            fragment.at(i, j, 1) = fragment.at(i, j, 1) * a_scale * b_scale.y;
-        }
-    }
-}
-
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    gemm_hopper(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b, const float *a_scales,
-                const float *b_scales, PACK_AHEAD_PARAMETERS int m, int n, int k, int slices, int group,
-                EPILOGUE_PARAMETERS) {
+    gemm_hopper(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b, const RowScale *a_scales,
+                const RowScale *b_scales, u32 *redo_flags, PACK_AHEAD_PARAMETERS int m, int n, int k, int slices,
+                int group, EPILOGUE_PARAMETERS) {
     extern __shared__ __align__(1024) u8 shared[];
     // Held in a register: nvcc would otherwise derive it from a slow special register again in each step.
     u32 base = shared_address(shared);
-    asm volatile("" : "+r"(base));
+    make_opaque(base);
     Storage &storage = *static_cast<Storage *>(__cvta_shared_to_generic(base));
     const Problem problem{m, n, k, CLUSTER_SLICES > 1 ? CLUSTER_SLICES : slices};
     const PackAhead ahead{PACK_AHEAD_ARGUMENTS};
@@ -397,17 +388,16 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
         if constexpr (MOVE_REGISTERS)
             warpgroup_grow_registers<MULTIPLIER_REGISTERS>();
         const Epilogue epilogue{EPILOGUE_ARGUMENTS};
+        const RowScales<TILE_M, TILE_N> scales{a_scales, b_scales, {redo_flags}};
         Multiplier multiplier{storage, warp, static_cast<int>(threadIdx.x % WARP_SIZE)};
         storage.cluster.join();
         for_each_tile(problem, group, [&](const Tile &tile) {
             epilogue.prefetch(problem, tile);
-            if constexpr (SCALED) {
-                prefetch_range<TILE_M>(a_scales, tile.row, m);
-                prefetch_range<TILE_N>(b_scales, tile.column, n);
-            }
+            if constexpr (SCALED)
+                scales.prefetch(problem, tile);
             Fragment fragment = multiplier.multiply(tile);
             if constexpr (SCALED)
-                unscale(fragment, a_scales, b_scales);
+                scales.unscale(fragment, problem, tile);
             storage.cluster.finish(epilogue, problem, tile, fragment);
         });
     }

@@ -71,10 +71,12 @@ template <int ROWS> struct Operands {
             const int place = word % 2 * ROWS + row;
             if constexpr (TYPE == Operand::fp16) {
                 high[0][place] = pack_fp16(values[2 * word], values[2 * word + 1]);
+            } else if constexpr (PARTS == 1) {
+                high[word / 2][place] = __float_as_uint(round_tf32(values[word]));
             } else {
-                const float rounded = round_tf32(values[word]);
-                high[word / 2][place] = __float_as_uint(rounded);
-                low[word / 2][place] = __float_as_uint(values[word] - rounded);
+                const float2 parts = split_tf32(values[word]);
+                high[word / 2][place] = __float_as_uint(parts.x);
+                low[word / 2][place] = __float_as_uint(parts.y);
             }
         }
     }

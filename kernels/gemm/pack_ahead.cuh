@@ -7,6 +7,8 @@
 #pragma once
 
 #include "common/convert.cuh"
+#include "common/fence.cuh"
+#include "common/global_counter.cuh"
 #include "common/tma.cuh"
 #include "gemm/tile.cuh"
 
@@ -19,11 +21,6 @@
 #define PACK_AHEAD_ARGUMENTS
 #endif
 
-// Orders ordinary accesses to global memory with those of TMA.
-__device__ __forceinline__ void fence_async_global() {
-    asm volatile("fence.proxy.async.global;" ::: "memory");
-}
-
 struct PackAhead {
     const TensorMap *map; // of `packed`
     const float *matrix;
@@ -35,8 +32,7 @@ struct PackAhead {
     __device__ __forceinline__ bool has_packed(const Problem &problem, const Tile &tile) const {
         if (tile.row < first_row || tile.row >= problem.m)
             return false;
-        u32 rows;
-        asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(rows) : "l"(counters + tile.row / TILE_M) : "memory");
+        const u32 rows = load_acquire(counters + tile.row / TILE_M);
         fence_async_global();
         return rows == min(TILE_M, problem.m - tile.row);
     }
@@ -65,7 +61,7 @@ struct PackAhead {
             fence_async_global();
             __syncwarp();
             if (lane == 0)
-                asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counters + row / TILE_M) : "memory");
+                increment_release(counters + row / TILE_M);
         }
     }
 };

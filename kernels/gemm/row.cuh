@@ -56,7 +56,8 @@ template <int Threads, int Items, bool Aligned, bool Streaming> struct CachedRow
     }
 };
 
-// Combines one value from each thread, in a fixed order, and returns the result to all. Call it once in a kernel.
+// Combines one value from each thread, in a fixed order, and returns the result to all. A kernel may call it
+// once for each Combine.
 template <int Threads, typename Combine> __device__ __forceinline__ float block_reduce(float value, Combine combine) {
     constexpr int WARPS = Threads / WARP_SIZE;
     __shared__ float of_warp[WARPS];

@@ -6,10 +6,13 @@
 //   BUFFERS                  2 stores the next step's operands while this one's are read, and saves a barrier
 //   UNROLL                   pairs of k unrolled within a step
 //   BLOCKS_PER_SM            caps the registers
+//   REDO                     forms only the tiles that the previous launch put on a redo list, with any number of
+//   blocks
 #pragma once
 
 #include "common/dependent_launch.cuh"
-#include "gemm/tile.cuh"
+#include "common/opaque.cuh"
+#include "gemm/redo_list.cuh"
 
 // A warp is 4 x 8 threads, each with groups of 4 x 4 sums, so that its shared-memory loads are dense float4.
 constexpr int LANES_M = 4, LANES_N = 8;
@@ -86,7 +89,7 @@ template <int ROWS> struct PanelLoader {
             held[pass] = WHOLE_VECTORS ? __ldg(reinterpret_cast<const float4 *>(next[pass]))
                                        : make_float4(element(0), element(1), element(2), element(3));
             next[pass] += TILE_K;
-            asm("" : "+l"(next[pass])); // or the compiler keeps a counter for each element's address
+            make_opaque(next[pass]); // or the compiler keeps a counter for each element's address
         }
     }
 
@@ -116,14 +119,11 @@ struct Factors {
     }
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
-    gemm_simt(const float *a, const float *b, int m, int n, int k, int slices, int group, EPILOGUE_PARAMETERS) {
+__device__ __forceinline__ void multiply_tile(const float *a, const float *b, const Problem &problem, const Tile &tile,
+                                              const Epilogue &epilogue) {
     __shared__ Panel<TILE_M> a_panels[BUFFERS];
     __shared__ Panel<TILE_N> b_panels[BUFFERS];
-    const Problem problem{m, n, k, slices};
-    const Epilogue epilogue{EPILOGUE_ARGUMENTS};
-    const Tile tile = locate_tile<TILE_M, TILE_N, TILE_K>(problem, blockIdx.x, group);
-    start_next_launch();
+    const int m = problem.m, n = problem.n, k = problem.k;
     epilogue.prefetch(problem, tile);
 
     // In this order, neighbouring lanes share an address in both operands, which halves the cost of a float4 load.
@@ -179,3 +179,35 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     }
     epilogue.finish(problem, tile, fragment);
 }
+
+#if REDO
+static_assert(TILE_M == RedoList::ROWS && TILE_N == RedoList::COLUMNS);
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
+    gemm_simt(const float *a, const float *b, u32 *redo_flags, int m, int n, int k, int slices, int group,
+              EPILOGUE_PARAMETERS) {
+    const Problem problem{m, n, k, slices};
+    const RedoList redo{redo_flags};
+    start_next_launch();
+    wait_for_previous_launch();
+    if (redo.is_empty())
+        return;
+    const u32 count = ceil_div<u32>(m, TILE_M) * ceil_div<u32>(n, TILE_N) * slices;
+#pragma unroll 1
+    for (u32 index = blockIdx.x; index < count; index += gridDim.x) {
+        const Tile tile = locate_tile<TILE_M, TILE_N, TILE_K>(problem, index, group);
+        if (redo.flag(problem, tile.row, tile.column)) {
+            multiply_tile(a, b, problem, tile, Epilogue{EPILOGUE_ARGUMENTS});
+            __syncthreads();
+        }
+    }
+}
+#else
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
+    gemm_simt(const float *a, const float *b, int m, int n, int k, int slices, int group, EPILOGUE_PARAMETERS) {
+    const Problem problem{m, n, k, slices};
+    const Tile tile = locate_tile<TILE_M, TILE_N, TILE_K>(problem, blockIdx.x, group);
+    start_next_launch();
+    multiply_tile(a, b, problem, tile, Epilogue{EPILOGUE_ARGUMENTS});
+}
+#endif

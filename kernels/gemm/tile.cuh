@@ -41,11 +41,12 @@ __device__ __forceinline__ Tile locate_tile(const Problem &problem, u32 index, u
             static_cast<int>(slice), first_step, max(0, min(share, all_steps - first_step))};
 }
 
-// Prefetches values[first] to values[first + COUNT - 1], as far as they exist. One warp is enough.
-template <int COUNT> __device__ __forceinline__ void prefetch_range(const float *values, int first, int length) {
-    constexpr int SECTOR_FLOATS = 8;
-    static_assert(COUNT <= WARP_SIZE * SECTOR_FLOATS);
-    const int offset = threadIdx.x * SECTOR_FLOATS;
+// Prefetches values[first] to values[first + COUNT - 1], as far as they exist. The first two warps are enough.
+template <int COUNT, typename T>
+__device__ __forceinline__ void prefetch_range(const T *values, int first, int length) {
+    constexpr int SECTOR_VALUES = 32 / sizeof(T);
+    static_assert(COUNT <= 2 * WARP_SIZE * SECTOR_VALUES);
+    const int offset = threadIdx.x * SECTOR_VALUES;
     if (offset < COUNT && first + offset < length)
         prefetch_l1(values + first + offset);
 }

@@ -7,8 +7,23 @@
 #include "common/gelu.cuh"
 #include "gemm/row.cuh"
 
+// This thread's products of infinite x with single weights. They are NaN where a column has both signs, which its sum
+// does not show.
+__device__ __forceinline__ float infinite_products(const float *x, const float *weight, int n, int k) {
+    float sum = 0.0f;
+#pragma unroll 1
+    for (int first = 4 * threadIdx.x; first < k; first += 4 * BLOCK)
+#pragma unroll 1
+        for (int at = first; at < min(first + 4, k); ++at)
+#pragma unroll 1
+            for (int row = 0; row < n && isinf(x[at]) && !isnan(sum); ++row)
+                sum += x[at] * weight[i64{row} * k + at];
+    return sum;
+}
+
 template <bool Aligned>
-__device__ __forceinline__ void add_to_row(const float *x, const float *partials, float *y, int n, int k, int count) {
+__device__ __forceinline__ void add_to_row(const float *x, const float *weight, const float *partials, float *y, int n,
+                                           int k, int count) {
     const CachedRow<BLOCK, ITEMS, Aligned, STREAMING> row(x, k);
     wait_for_previous_launch();
 
@@ -19,6 +34,8 @@ __device__ __forceinline__ void add_to_row(const float *x, const float *partials
             const float4 sums = load_group<Aligned>(partials, at, k);
             total += group.x * sums.x + group.y * sums.y + group.z * sums.z + group.w * sums.w;
         });
+        if (isinf(total))
+            total += infinite_products(x, weight, n, k);
     } else {
 #pragma unroll 2
         for (int i = threadIdx.x; i < count; i += BLOCK)
@@ -32,10 +49,10 @@ __device__ __forceinline__ void add_to_row(const float *x, const float *partials
 
 // A block waits twice, for its row and for its total, so an SM needs several to keep memory busy.
 extern "C" __global__ void __launch_bounds__(BLOCK, 1024 / BLOCK)
-    add_to_rows(const float *x, const float *partials, float *y, int n, int k, int count) {
+    add_to_rows(const float *x, const float *weight, const float *partials, float *y, int n, int k, int count) {
     const i64 start = i64{blockIdx.x} * k;
     if (k % 4 == 0)
-        add_to_row<true>(x + start, partials, y + start, n, k, count);
+        add_to_row<true>(x + start, weight, partials, y + start, n, k, count);
     else
-        add_to_row<false>(x + start, partials, y + start, n, k, count);
+        add_to_row<false>(x + start, weight, partials, y + start, n, k, count);
 }

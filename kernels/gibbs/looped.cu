@@ -20,7 +20,8 @@ extern "C" __global__ void looped(const float *__restrict__ x, const float *__re
         const float *column = precision + i;
         const float diagonal = column[i64{i} * dim], inverse = 1 / diagonal;
 
-        float sum = 0;
+        // The old value has no weight, but PyTorch's product makes NaN of it unless it is finite.
+        float sum = 0 * (x[i] - mu[i]);
 #pragma unroll UNROLLED_STEPS
         for (int j = 0; j < dim; ++j) {
             const float centred = (j < first ? y[j] : x[j]) - mu[j];

@@ -111,8 +111,8 @@ struct Sweep {
     // Hands `owner`'s quad of `slot` to the chain's lanes, which subtract its terms from the sums LATER than it, or
     // from those earlier.
     template <bool LATER> __device__ __forceinline__ void subtract(const Quad (&own)[CHAINS], int slot, int owner) {
-        // A factor, because the compiler turns a condition here into divergent branches.
-        const float in_reach = __saturatef(LATER ? float(member) - owner : owner - float(member));
+        // A mask: the compiler turns a condition here into divergent branches, and a factor of 0 would let NaN through.
+        const int in_reach = (LATER ? owner - member : member - owner) >> 31;
 #pragma unroll
         for (int j = 0; j < 4; ++j) {
             float values[CHAINS];
@@ -129,7 +129,8 @@ struct Sweep {
                 const Quad weights = entries(4 * (slot * LANES + owner) + j, quad_of(target));
 #pragma unroll
                 for (int chain = 0; chain < CHAINS; ++chain) {
-                    const float value = target == slot ? in_reach * values[chain] : values[chain];
+                    const float value =
+                        __int_as_float(__float_as_int(values[chain]) & (target == slot ? in_reach : -1));
 #pragma unroll
                     for (int i = 0; i < 4; ++i)
                         sums[target][chain].at[i] = fmaf(-weights.at[i], value, sums[target][chain].at[i]);
@@ -147,7 +148,8 @@ struct Sweep {
             const float root = corner[i].at[i] * rsqrtf(corner[i].at[i]);
 #pragma unroll
             for (int chain = 0; chain < CHAINS; ++chain) {
-                float sum = noise[chain].at[i] * root;
+                // The old value has no weight, but PyTorch's product makes NaN of it unless it is finite.
+                float sum = fmaf(0.0f, centred[chain].at[i], noise[chain].at[i] * root);
 #pragma unroll
                 for (int j = i + 1; j < 4; ++j)
                     sum = fmaf(-corner[j].at[i], centred[chain].at[j], sum);

@@ -1,10 +1,11 @@
 // The epilogue of linear_gelu. A is x and B is the weight, and out = GELU(C + bias).
 //
 //   PARTIAL      stores each slice's sums as they are, in out[slice], for add_slices.cu to finish
-//   WHOLE_RUNS   promises that a fragment's WIDTH divides n; otherwise the kernel looks
+//   N_DIVISOR    divides n, which spares the kernel a look if a fragment's WIDTH divides it
 #pragma once
 
 #include "common/gelu.cuh"
+#include "common/opaque.cuh"
 #include "gemm/tile.cuh"
 
 #define EPILOGUE_PARAMETERS const float *bias, float *out
@@ -50,7 +51,7 @@ struct Epilogue {
                     const float sum = fragment.at(i, c / Fragment::WIDTH, c % Fragment::WIDTH);
                     run.values[c - first] = PARTIAL ? sum : gelu(sum);
                     // Keeps the GELU out of the branch below, so that those of several pieces overlap.
-                    asm volatile("" : "+f"(run.values[c - first]));
+                    make_opaque(run.values[c - first]);
                 }
                 if (column(first) < columns)
                     *reinterpret_cast<Run<WIDTH> *>(line + column(first)) = run;
@@ -61,7 +62,7 @@ struct Epilogue {
     template <typename Fragment>
     __device__ __forceinline__ void finish(const Problem &problem, const Tile &tile, Fragment &fragment) const {
         float *matrix = out + (PARTIAL ? i64{tile.slice} * problem.m * problem.n : 0);
-        if (WHOLE_RUNS || problem.n % Fragment::WIDTH == 0)
+        if (N_DIVISOR % Fragment::WIDTH == 0 || problem.n % Fragment::WIDTH == 0)
             store<Fragment::WIDTH>(problem, matrix, fragment);
         else
             store<1>(problem, matrix, fragment);

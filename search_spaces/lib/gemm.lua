@@ -170,34 +170,38 @@ end
 
 ---@class CoreLaunch
 ---@field core string "simt", "mma" or "hopper"
----@field layout Layout
 ---@field slices integer
 ---@field group integer? rows of tiles that are taken together
 ---@field operands any[]? the core's first arguments, if they are not A and B
 ---@field launch table the other fields of the launch
 
----The core's launch, completed with the task's epilogue, and the launches after it.
+---The cores' launches, each completed with the task's epilogue, and the launches after them.
 ---@param product Product
----@param core CoreLaunch
+---@param layout Layout of every core
+---@param cores CoreLaunch[]
 ---@param s Values
 ---@param t Values
 ---@param device Values
 ---@return Step[]
-function gemm.steps(product, core, s, t, device)
-  local epilogue = product.epilogue(core.layout, s, t, device)
+function gemm.steps(product, layout, cores, s, t, device)
+  local epilogue = product.epilogue(layout, s, t, device)
   local m, n = product.sizes(s)
-  local fields = core.launch
-  fields.source = product.folder .. "/" .. core.core .. ".cu"
-  fields.kernel = "gemm_" .. core.core
-  fields.args = {}
-  local problem = { m, n, s.k, core.slices, core.group or DEFAULT_GROUP }
-  for _, list in ipairs { core.operands or { product.operands(t) }, problem, epilogue.args } do
-    table.move(list, 1, #list, #fields.args + 1, fields.args)
+  local steps = {}
+  for i, core in ipairs(cores) do
+    local fields = core.launch
+    fields.source = product.folder .. "/" .. core.core .. ".cu"
+    fields.kernel = "gemm_" .. core.core
+    fields.args = {}
+    local problem = { m, n, s.k, core.slices, core.group or DEFAULT_GROUP }
+    for _, list in ipairs { core.operands or { product.operands(t) }, problem, epilogue.args } do
+      table.move(list, 1, #list, #fields.args + 1, fields.args)
+    end
+    for name, value in pairs(epilogue.defines) do
+      fields.defines[name] = value
+    end
+    steps[i] = launch(fields)
   end
-  for name, value in pairs(epilogue.defines) do
-    fields.defines[name] = value
-  end
-  return { launch(fields), table.unpack(epilogue.after) }
+  return { steps, table.unpack(epilogue.after) }
 end
 
 return gemm

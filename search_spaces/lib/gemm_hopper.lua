@@ -1,8 +1,9 @@
 -- The `hopper` family: kernels/gemm/hopper.cuh, persistent TMA and wgmma, after kernels/gemm/pack.cu where the
--- operands need it.
+-- operands need it. Where rows are scaled, a launch of the `simt` core redoes the tiles that this did not suit.
 local gemm = require "lib.gemm"
+local simt = require "lib.gemm_simt"
 
-local PACK_BLOCK = 256
+local PACK_BLOCK = 256 -- also pads the scales, so no tile may have more rows or columns
 local BARRIER_BYTES = 16 -- a stage's two; as much again where the spare warps have work
 -- The tensor cores truncate once for each 8 of k. Over this many, the loss stays well within what fp32 allows.
 local INLINE_SPLIT_MAX_K = 256
@@ -88,15 +89,16 @@ local LARGE_DESIGNS = {
 ---@param p Values
 ---@param s Values
 ---@param t Values
+---@param redo_flags table? for the launch that packs to clear
 ---@return PreparedOperands
-local function prepare_operands(product, p, s, t)
+local function prepare_operands(product, p, s, t, redo_flags)
   local method = METHODS[p.operands]
   local fp16 = method.type == "fp16"
   local step_k = p.row_bytes // (fp16 and 2 or 4)
   local padded_k = round_up(s.k, step_k)
   local in_place = reads_in_place(p.operands, s.k)
   local rows, matrices = { product.sizes(s) }, { product.operands(t) }
-  local box_rows, padding = { p.tile_m, p.tile_n // p.multicast }, { p.tile_m * p.multicast, p.tile_n }
+  local box_rows = { p.tile_m, p.tile_n // p.multicast }
   local maps, packed, scales = {}, { nullptr, nullptr }, { nullptr, nullptr }
 
   for i, matrix in ipairs(matrices) do
@@ -107,7 +109,7 @@ local function prepare_operands(product, p, s, t)
       maps[i] = tensor_map { buffer = matrix, dims = { s.k, rows[i] }, box = { 32, box_rows[i] }, swizzle = 128 }
     else
       packed[i] = scratch(fp16 and "f16" or "f32", rows[i], p.parts * padded_k)
-      scales[i] = method.scaled and scratch("f32", round_up(rows[i], padding[i])) or nullptr
+      scales[i] = method.scaled and scratch("f32", rows[i] + PACK_BLOCK, 2) or nullptr
       maps[i] = tensor_map { buffer = packed[i], dims = { p.parts * padded_k, rows[i] }, box = { step_k, box_rows[i] },
                              swizzle = p.row_bytes }
     end
@@ -116,14 +118,13 @@ local function prepare_operands(product, p, s, t)
     return { maps = maps, scales = scales }
   end
 
-  local ahead, counters, counter_count = nil, nullptr, 0
+  local ahead, to_clear = nil, redo_flags
   if p.pack_ahead > 0 then
     local a_packed = scratch("f16", rows[1], s.k)
-    counter_count = ceil_div(rows[1], p.tile_m)
-    counters = scratch("u32", counter_count)
+    local counters = scratch("u32", ceil_div(rows[1], p.tile_m))
     local map = tensor_map { buffer = a_packed, dims = { s.k, rows[1] }, box = { step_k, p.tile_m },
                              swizzle = p.row_bytes }
-    ahead = { map, matrices[1], a_packed, counters }
+    ahead, to_clear = { map, matrices[1], a_packed, counters }, counters
   end
 
   local a_rows = method.convert_a and 0 or rows[1]
@@ -132,9 +133,9 @@ local function prepare_operands(product, p, s, t)
     grid = a_rows + rows[2],
     block = PACK_BLOCK,
     defines = { OPERAND = method.type, PARTS = p.parts, SCALED = method.scaled or false, BLOCK = PACK_BLOCK,
-                ITEMS = gemm.row_items(s.k, PACK_BLOCK), ALIGNED = s.k % 4 == 0, CLEARS = ahead ~= nil },
+                ITEMS = gemm.row_items(s.k, PACK_BLOCK), ALIGNED = s.k % 4 == 0, CLEARS = to_clear ~= nil },
     args = { matrices[1], packed[1], scales[1], matrices[2], packed[2], scales[2], a_rows, s.k, padded_k, step_k,
-             counters, counter_count },
+             to_clear or nullptr, to_clear and to_clear.count or 0 },
   }
   return { maps = maps, scales = scales, pack = pack, ahead = ahead }
 end
@@ -147,7 +148,12 @@ end
 ---@return Step[]
 local function plan(product, p, s, t, device)
   local method = METHODS[p.operands]
-  local prepared = prepare_operands(product, p, s, t)
+  local layout = { slices = p.slices // p.cluster_slices, band_rows = 16, run_columns = 2 }
+  local redo_flags, redo
+  if method.scaled then
+    redo_flags, redo = simt.redo(product, layout.slices, s, t, device)
+  end
+  local prepared = prepare_operands(product, p, s, t, redo_flags)
   local cluster_rows, cluster = p.tile_m * p.multicast, p.multicast * p.cluster_slices
   local jobs = gemm.tile_count(product, s, cluster_rows, p.tile_n) * p.slices
   -- A cluster that adds up slices takes one tile only, and small blocks can share an SM.
@@ -156,15 +162,14 @@ local function plan(product, p, s, t, device)
   if p.even_waves then
     workers = ceil_div(jobs, ceil_div(jobs, workers))
   end
-  local operands = { prepared.maps[1], prepared.maps[2], prepared.scales[1], prepared.scales[2] }
+  local operands = { prepared.maps[1], prepared.maps[2], prepared.scales[1], prepared.scales[2], redo_flags or nullptr }
   if prepared.ahead then
     local group_jobs = p.group_rows // cluster_rows * ceil_div(select(2, product.sizes(s)), p.tile_n)
     table.move(prepared.ahead, 1, #prepared.ahead, #operands + 1, operands)
     operands[#operands + 1] = workers // group_jobs * p.group_rows
   end
-  local steps = gemm.steps(product, {
+  local core = {
     core = "hopper",
-    layout = { slices = p.slices // p.cluster_slices, band_rows = 16, run_columns = 2 },
     slices = p.slices,
     group = p.group_rows // cluster_rows,
     operands = operands,
@@ -181,7 +186,8 @@ local function plan(product, p, s, t, device)
         MULTICAST = p.multicast, CLUSTER_SLICES = p.cluster_slices, SHARED_BYTES = p.shared_bytes,
       },
     },
-  }, s, t, device)
+  }
+  local steps = gemm.steps(product, layout, { core, redo }, s, t, device)
   return prepared.pack and { prepared.pack, steps } or steps
 end
 

@@ -81,9 +81,9 @@ return function(product)
 
   function family.plan(p, s, t, device)
     local operands = OPERANDS[p.operands]
-    return gemm.steps(product, {
+    local layout = { slices = p.slices // p.cluster_slices, band_rows = p.warp_m, run_columns = 2 }
+    local core = {
       core = "mma",
-      layout = { slices = p.slices // p.cluster_slices, band_rows = p.warp_m, run_columns = 2 },
       slices = p.slices,
       launch = {
         grid = gemm.tile_count(product, s, p.tile_m, p.tile_n) * p.slices,
@@ -96,7 +96,8 @@ return function(product)
           CLUSTER_SLICES = p.cluster_slices, SHARED_BYTES = p.shared_bytes,
         },
       },
-    }, s, t, device)
+    }
+    return gemm.steps(product, layout, { core }, s, t, device)
   end
 
   gemm.add_slice_sums(product, family)

@@ -2,6 +2,8 @@
 -- Its default is allowed for every shape, and its plan uses the shape only in arithmetic, never in a macro.
 local gemm = require "lib.gemm"
 
+local simt = {}
+
 ---@param tile integer[] m, n and k
 ---@param thread integer[] m and n
 ---@return Values
@@ -10,9 +12,61 @@ local function tiling(tile, thread)
            slices = 1, vector = 4, buffers = 2, unroll = true }
 end
 
+---@param tile_m integer
+---@param tile_n integer
+---@param thread_m integer
+---@param thread_n integer
+---@return integer
+local function count_threads(tile_m, tile_n, thread_m, thread_n)
+  return tile_m * tile_n // (thread_m * thread_n)
+end
+
+---@param product Product
+---@param p Values
+---@param s Values
+---@param device Values
+---@return CoreLaunch
+local function core_launch(product, p, s, device)
+  local threads = count_threads(p.tile_m, p.tile_n, p.thread_m, p.thread_n)
+  local registers = p.thread_m * p.thread_n > 64 and 256 or 128
+  return {
+    core = "simt",
+    slices = p.slices,
+    launch = {
+      grid = gemm.tile_count(product, s, p.tile_m, p.tile_n) * p.slices,
+      block = threads,
+      defines = {
+        TILE_M = p.tile_m, TILE_N = p.tile_n, TILE_K = p.tile_k, THREAD_M = p.thread_m, THREAD_N = p.thread_n,
+        VECTOR = p.vector, BUFFERS = p.buffers, UNROLL = p.unroll and p.tile_k // 2 or 1,
+        BLOCKS_PER_SM = device.registers_per_sm // (registers * threads), REDO = false,
+      },
+    },
+  }
+end
+
+---The flags of kernels/gemm/redo_list.cuh, and the launch that forms the tiles on that list. Its bands have 16 rows.
+---@param product Product
+---@param slices integer
+---@param s Values
+---@param t Values
+---@param device Values
+---@return table flags, CoreLaunch
+function simt.redo(product, slices, s, t, device)
+  local config = tiling({ 64, 128, 16 }, { 4, 8 })
+  config.slices = slices
+  local flags = scratch("u32", 1 + gemm.tile_count(product, s, config.tile_m, config.tile_n))
+  local core = core_launch(product, config, s, device)
+  local a, b = product.operands(t)
+  core.operands = { a, b, flags }
+  core.launch.grid = math.min(core.launch.grid, core.launch.defines.BLOCKS_PER_SM * device.sm_count)
+  core.launch.dependent = true
+  core.launch.defines.REDO = true
+  return flags, core
+end
+
 ---@param product Product
 ---@return table family
-return function(product)
+function simt.family(product)
   local family = {
     params = {
       tile_m = { 32, 64, 128, 256 },
@@ -25,9 +79,7 @@ return function(product)
       unroll = { true, false },
       slices = gemm.slice_counts,
     },
-    derived = {
-      threads = function(tile_m, tile_n, thread_m, thread_n) return tile_m * tile_n // (thread_m * thread_n) end,
-    },
+    derived = { threads = count_threads },
     constraints = {
       whole_warps = function(tile_m, tile_n, thread_m, thread_n)
         return tile_m >= 4 * thread_m and tile_n >= 8 * thread_n
@@ -53,23 +105,12 @@ return function(product)
   end
 
   function family.plan(p, s, t, device)
-    local registers = p.thread_m * p.thread_n > 64 and 256 or 128
-    return gemm.steps(product, {
-      core = "simt",
-      layout = { slices = p.slices, band_rows = 4 * p.thread_m },
-      slices = p.slices,
-      launch = {
-        grid = gemm.tile_count(product, s, p.tile_m, p.tile_n) * p.slices,
-        block = p.threads,
-        defines = {
-          TILE_M = p.tile_m, TILE_N = p.tile_n, TILE_K = p.tile_k, THREAD_M = p.thread_m, THREAD_N = p.thread_n,
-          VECTOR = p.vector, BUFFERS = p.buffers, UNROLL = p.unroll and p.tile_k // 2 or 1,
-          BLOCKS_PER_SM = device.registers_per_sm // (registers * p.threads),
-        },
-      },
-    }, s, t, device)
+    local layout = { slices = p.slices, band_rows = 4 * p.thread_m }
+    return gemm.steps(product, layout, { core_launch(product, p, s, device) }, s, t, device)
   end
 
   gemm.fit_to_shape(product, family, family.default)
   return family
 end
+
+return simt
