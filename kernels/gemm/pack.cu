@@ -90,7 +90,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
             scales[1 + threadIdx.x] = {};
         if (threadIdx.x == 0)
             *scales = {largest > 0.0f ? inverse : 0.0f,
-                                                   exponent == wanted ? least_sum : __uint_as_float(INFINITY_BITS)};
+                       exponent == wanted ? least_sum : __uint_as_float(INFINITY_BITS)};
     }
     if (CLEARS && blockIdx.x == 0) {
 #pragma unroll 1

@@ -49,6 +49,13 @@ function gemm.tiny_scale(precision)
   return precision == "fp16" and 1e-3 or 1e-12
 end
 
+---The class whose methods serve `precision`: tf32 has bf16's range, and for fp64 there is nothing better than fp32.
+---@param precision string
+---@return string
+function gemm.method_class(precision)
+  return precision == "bf16" and "tf32" or precision == "fp64" and "fp32" or precision
+end
+
 ---Whether launches can overlap and blocks can form clusters.
 ---@param device Values
 ---@return boolean

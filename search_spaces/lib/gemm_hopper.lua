@@ -197,8 +197,9 @@ end
 ---@param precision string
 ---@return Values[] designs best first; the first is allowed for the shape
 local function best_designs(product, s, device, precision)
+  local class = gemm.method_class(precision)
   if gemm.fills_device(product, s, device) then
-    return LARGE_DESIGNS[precision]
+    return LARGE_DESIGNS[class]
   end
   local designs = {}
   local function add(operands, tile, stages, max_slices)
@@ -206,7 +207,7 @@ local function best_designs(product, s, device, precision)
     gemm.sliced_to_fill(product, config, config.tile_n // 8, s, device, max_slices)
     designs[#designs + 1] = config
   end
-  if precision == "fp32" then
+  if class == "fp32" then
     add("split_fp16", { 64, 64 }, 4)
     add("inline_split_tf32", { 64, 32 }, 5, 4)
     add("inline_split_tf32", { 64, 32 }, 5)
@@ -249,7 +250,9 @@ return function(product)
     },
     constraints = {
       hopper = function(device) return device.arch == 90 end,
-      in_class = function(operands, precision) return METHODS[operands].classes[precision] == true end,
+      in_class = function(operands, precision)
+        return METHODS[operands].classes[gemm.method_class(precision)] == true
+      end,
       tma_can_read_a = function(operands, k) return not METHODS[operands].convert_a or k % 4 == 0 end,
       sums_fit_registers = function(parts, tile_n) return parts * tile_n <= 384 end,
       wide_tiles_are_tall = function(tile_m, tile_n) return tile_n <= 2 * tile_m end,

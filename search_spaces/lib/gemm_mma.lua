@@ -41,7 +41,7 @@ return function(product)
       slices = gemm.slice_counts,
     },
     derived = {
-      operands = function(precision) return FOR_CLASS[precision] end,
+      operands = function(precision) return FOR_CLASS[gemm.method_class(precision)] end,
       threads = function(tile_m, tile_n, warp_m, warp_n) return 32 * tile_m * tile_n // (warp_m * warp_n) end,
       warp_blocks = count_warp_blocks,
       shared_bytes = function(tile_m, tile_n, stages, cluster_slices)

@@ -19,8 +19,9 @@ DEFINE_TEST(scaled_rows) {
 }
 
 DEFINE_TEST(scaled_rows_in_wide_tiles) {
-    check_ranges("--shape m=1100,k=72,n=1300 --precision fp32,tf32 --family hopper --set operands=split_fp16,scaled_fp16 "
-                 "--set tile_n=192,256 --budget 4");
+    check_ranges(
+        "--shape m=1100,k=72,n=1300 --precision fp32,tf32 --family hopper --set operands=split_fp16,scaled_fp16 "
+        "--set tile_n=192,256 --budget 4");
 }
 
 DEFINE_TEST(split_tf32) {
