@@ -86,6 +86,15 @@ DEFINE_TEST(strings_stay_text) {
     assert_int_equal(allowed_by("t.lua"), 12);
 }
 
+DEFINE_TEST(an_edited_script_is_replaced_only_when_forced) {
+    write_t1("[1]", "True", "");
+    test_write("t.lua", "-- mine");
+    assert_status(TUNE("import", "t.json", "-o", "t.lua"), 2);
+    assert_string_equal(test_read("t.lua"), "-- mine");
+    assert_status(TUNE("import", "t.json", "-o", "t.lua", "--force"), 0);
+    assert_status(TUNE("import", "t.json", "-o", "t.lua"), 0);
+}
+
 DEFINE_TEST(a_space_that_cannot_run_is_counted_and_says_why) {
     static const char *const cases[][2] = {
         {"\"Language\": \"OpenCL\"", "its kernel is OpenCL"},
@@ -154,6 +163,7 @@ DEFINE_TEST(ktt_files_count_threads_and_bring_their_answers) {
 }
 
 RUN_TESTS(TEST(values_are_pythons), TEST(conditions_are_pythons), TEST(what_is_not_an_expression_is_named),
-          TEST(strings_stay_text), TEST(a_space_that_cannot_run_is_counted_and_says_why),
+          TEST(strings_stay_text), TEST(an_edited_script_is_replaced_only_when_forced),
+          TEST(a_space_that_cannot_run_is_counted_and_says_why),
           TEST(a_kernel_tuner_kernel_compiles_unchanged_from_anywhere), TEST(an_options_value_may_be_the_next_item),
           TEST(ktt_files_count_threads_and_bring_their_answers))

@@ -1,8 +1,7 @@
 /* tune import: writes the script that --space makes of a T1 file, for a person to keep and edit. */
-#include <stdio.h>
 #include <string.h>
 
-#include "base/file.h"
+#include "base/output.h"
 #include "cli/command.h"
 #include "space/draft.h"
 #include "space/space.h"
@@ -12,11 +11,7 @@ static bool run(const Arguments *arguments, Arena *arena, Error *error) {
     if (draft_is_t1(to))
         return error_set(error, STATUS_BAD_INPUT, "-o %s: the result is a Lua script, so name it .lua", to);
     const char *text = draft_from_t1(from, to, arena, error);
-    if (!text)
-        return false;
-    if (text_equal(to, "-"))
-        fputs(text, stdout);
-    else if (!file_replace(to, text, strlen(text), FILE_DURABLE, error))
+    if (!text || !output_write(to, text, strlen(text), arguments_flag(arguments, "--force"), error))
         return false;
     Space *space = space_load_text(to, text, error);
     if (!space)
@@ -34,6 +29,7 @@ const Command command_import = {
     .options =
         (const Option[]){
             {"-o", "FILE.lua", "the script to write (default: standard output)", false},
+            {"--force", NULL, "replace FILE.lua if it is there", false},
             {0},
         },
     .least_operands = 1,
