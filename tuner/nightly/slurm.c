@@ -3,6 +3,7 @@
 #include <math.h>
 #include <poll.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -20,7 +21,57 @@ typedef struct {
     SlurmMode mode;
     const char *name; /* of every job, and the same each night for one folder */
     Words ids;
+    Words clusters; /* of each job, as sbatch gave it: "" for the default one. A number means nothing on another */
 } Jobs;
+
+/* In OUT/nightly/: a line for each cluster on which the latest night may still have jobs. */
+static const char CLUSTERS_FILE[] = "clusters";
+
+/* These would hide a job, keep it from being cancelled, or make sbatch wait or submit an array. */
+static void clear_variables(Arena *arena) {
+    static const char *const starts[] = {"SQUEUE_", "SCANCEL_", "SBATCH_WAIT=", "SBATCH_ARRAY_INX="};
+    Words names = {.arena = arena};
+    for (char **variable = environ; *variable; variable++)
+        for (size_t i = 0; i < COUNT_OF(starts); i++)
+            if (text_starts_with(*variable, starts[i]))
+                words_add(&names, arena_slice(arena, *variable, strcspn(*variable, "=")));
+    for (size_t i = 0; i < names.count; i++)
+        unsetenv(names.items[i]);
+}
+
+/* The cluster, or list of them, that sbatch will choose from. */
+static const char *clusters_asked(const ManifestArchitecture *architecture) {
+    static const char *const options[] = {"--clusters", "--cluster", "-M"};
+    const char *asked = getenv("SLURM_CLUSTERS") ? getenv("SLURM_CLUSTERS") : getenv("SBATCH_CLUSTERS");
+    for (const char **word = architecture->sbatch.items; word && *word; word++) {
+        if (text_find(*word, options, COUNT_OF(options)) >= 0)
+            asked = word[1];
+        else if (text_starts_with(*word, "--clusters=") || text_starts_with(*word, "--cluster="))
+            asked = strchr(*word, '=') + 1;
+        else if (text_starts_with(*word, "-M"))
+            asked = *word + strlen("-M");
+    }
+    return asked ? asked : "";
+}
+
+static void add_cluster(Words *command, const char *cluster) {
+    if (*cluster)
+        words_add_option(command, "--clusters", "%s", cluster);
+}
+
+static bool is_first_mention(const Words *words, size_t index) {
+    return text_find(words->items[index], words->items, index) < 0;
+}
+
+static bool record_clusters(const Jobs *jobs, Error *error) {
+    Text lines = {0};
+    for (size_t i = 0; i < jobs->clusters.count; i++)
+        if (is_first_mention(&jobs->clusters, i))
+            text_format(&lines, "%s\n", jobs->clusters.items[i]);
+    bool written = file_replace(night_path(jobs->night, CLUSTERS_FILE), lines.data, lines.length, FILE_DURABLE, error);
+    text_free(&lines);
+    return written;
+}
 
 /* The command that a job runs. */
 static const char *job_script(const Jobs *jobs, const char *step, const ManifestArchitecture *architecture) {
@@ -49,16 +100,17 @@ static const char *log_pattern(const Night *night, const char *name) {
     return path;
 }
 
-/* `placement` is the array or the dependency. Returns the job's number, or NULL. */
-static const char *submit(Jobs *jobs, const char *step, const ManifestArchitecture *architecture, const char *placement,
-                          Error *error) {
+/* `placement` is the array or the dependency, if any. A job must be on the `cluster` of those that it follows. */
+static bool submit(Jobs *jobs, const char *step, const ManifestArchitecture *architecture, const char *placement,
+                   const char *cluster, Error *error) {
     Arena *arena = jobs->night->arena;
     Words command = {.arena = arena};
     words_add(&command, "sbatch");
     words_add_all(&command, &architecture->sbatch);
     const char *const fixed[] = {"--parsable", "--requeue", "--open-mode=append", placement};
-    for (size_t i = 0; i < COUNT_OF(fixed); i++)
+    for (size_t i = 0; i < COUNT_OF(fixed) && fixed[i]; i++)
         words_add(&command, fixed[i]);
+    add_cluster(&command, cluster);
     words_add_option(&command, "--job-name", "%s", jobs->name);
     const char *log = text_equal(step, "report") ? step
                                                  : arena_format(arena, "%s.%s%s", architecture->name, step,
@@ -70,79 +122,138 @@ static const char *submit(Jobs *jobs, const char *step, const ManifestArchitectu
     bool accepted = true;
     if (jobs->mode == SLURM_SHOW) {
         puts(words_quoted(&command));
-        text_format(&answer, "%zu", jobs->ids.count + 1);
+        text_format(&answer, "%zu;%s", jobs->ids.count + 1, clusters_asked(architecture));
     } else {
         accepted = program_ask(&command, &answer, error);
     }
-    /* The number may be followed by ";CLUSTER". */
-    const char *id = arena_slice(arena, text_string(&answer), strspn(text_string(&answer), "0123456789"));
-    if (accepted && !*id)
-        accepted = error_set(error, STATUS_ENVIRONMENT, "sbatch gave no job number, but '%s'", text_string(&answer));
+    /* "NUMBER" or "NUMBER;CLUSTER". */
+    const char *said = text_string(&answer), *after = said + strspn(said, "0123456789");
+    if (accepted && after == said)
+        accepted = error_set(error, STATUS_ENVIRONMENT, "sbatch gave no job number, but '%s'", said);
+    if (accepted) {
+        words_add(&jobs->ids, arena_slice(arena, said, (size_t)(after - said)));
+        words_add(&jobs->clusters, *after == ';' ? arena_slice(arena, after + 1, strcspn(after + 1, " \n")) : "");
+    }
     text_free(&answer);
-    if (accepted)
-        words_add(&jobs->ids, id);
-    else
-        error_prefix(error, "architecture %s", architecture->name);
-    return accepted ? id : NULL;
+    return (accepted || error_wrap(error, "architecture %s", architecture->name)) &&
+           (jobs->mode == SLURM_SHOW || record_clusters(jobs, error));
 }
 
-static bool submit_all(Jobs *jobs, Error *error) {
+/* An array and then its finals, for each architecture. */
+static bool submit_searches(Jobs *jobs, Error *error) {
     const Manifest *manifest = &jobs->night->manifest;
     Arena *arena = jobs->night->arena;
-    const char *after_finals = "--dependency=afterany";
     for (size_t i = 0; i < manifest->architecture_count; i++) {
         const ManifestArchitecture *architecture = &manifest->architectures[i];
-        const char *shards = submit(jobs, "shard", architecture,
-                                    arena_format(arena, "--array=0-%d", (int)architecture->shard_count - 1), error);
-        const char *finals = shards ? submit(jobs, "finals", architecture,
-                                             arena_format(arena, "--dependency=afterany:%s", shards), error)
-                                    : NULL;
-        if (!finals)
+        if (!submit(jobs, "shard", architecture,
+                    arena_format(arena, "--array=0-%d", (int)architecture->shard_count - 1), "", error) ||
+            !submit(jobs, "finals", architecture,
+                    arena_format(arena, "--dependency=afterany:%s", jobs->ids.items[2 * i]),
+                    jobs->clusters.items[2 * i], error))
             return false;
-        after_finals = arena_format(arena, "%s:%s", after_finals, finals);
     }
-    /* Exporting compiles, so the report needs a node with the toolkit too. */
-    return submit(jobs, "report", &manifest->architectures[0], after_finals, error) != NULL;
+    return true;
 }
 
-static void cancel_all(const Jobs *jobs) {
+static bool are_on_one_cluster(const Jobs *jobs) {
+    for (size_t i = 1; i < jobs->clusters.count; i++)
+        if (is_first_mention(&jobs->clusters, i))
+            return false;
+    return true;
+}
+
+/* Slurm can hold it back only for jobs of its own cluster. Exporting compiles, so it needs a node with the toolkit. */
+static bool submit_report(Jobs *jobs, Error *error) {
+    const char *dependency = are_on_one_cluster(jobs) ? "--dependency=afterany" : NULL;
+    for (size_t i = 1; dependency && i < jobs->ids.count; i += 2)
+        dependency = arena_format(jobs->night->arena, "%s:%s", dependency, jobs->ids.items[i]);
+    return submit(jobs, "report", &jobs->night->manifest.architectures[0], dependency, jobs->clusters.items[0], error);
+}
+
+static void cancel_on(const Jobs *jobs, const char *cluster) {
     Words command = {.arena = jobs->night->arena};
     words_add(&command, "scancel");
+    add_cluster(&command, cluster);
     /* The last first, or ending one job would start the next. */
     for (size_t i = jobs->ids.count; i-- > 0;)
-        words_add(&command, jobs->ids.items[i]);
+        if (text_equal(jobs->clusters.items[i], cluster))
+            words_add(&command, jobs->ids.items[i]);
     Text ignored = {0};
     Error error;
-    if (jobs->ids.count && !program_ask(&command, &ignored, &error))
+    if (!program_ask(&command, &ignored, &error))
         warn_user("could not cancel the jobs named %s: %s", jobs->name, error.message);
     text_free(&ignored);
 }
 
-static bool look_at_queue(const Jobs *jobs, bool *any_left, Error *error) {
+/* Returns false, to follow a failure. */
+static bool cancel_all(const Jobs *jobs) {
+    for (size_t i = 0; i < jobs->clusters.count; i++)
+        if (is_first_mention(&jobs->clusters, i))
+            cancel_on(jobs, jobs->clusters.items[i]);
+    return false;
+}
+
+static bool look_at_queue(const char *name, const char *cluster, bool *any_left, Error *error) {
     Arena arena = {0};
     Words command = {.arena = &arena};
     const char *const fixed[] = {"squeue", "--noheader", "--all", "--format=%i"};
     for (size_t i = 0; i < COUNT_OF(fixed); i++)
         words_add(&command, fixed[i]);
-    words_add_option(&command, "--name", "%s", jobs->name);
+    words_add_option(&command, "--name", "%s", name);
+    add_cluster(&command, cluster);
     Text answer = {0};
     bool answered = program_ask(&command, &answer, error);
-    *any_left = !answered || answer.length > 0;
+    size_t count = 0;
+    char **lines = text_split(&arena, text_string(&answer), '\n', &count);
+    *any_left = !answered;
+    for (size_t i = 0; i < count; i++)
+        *any_left |= *lines[i] && !text_starts_with(lines[i], "CLUSTER:");
     text_free(&answer);
     arena_free(&arena);
     return answered;
 }
 
+/* `*busy` is the first of `clusters` that has a job of this name or does not answer, or NULL. */
+static bool look_at_queues(const char *name, const Words *clusters, const char **busy, Error *error) {
+    bool answered = true, any_left = false;
+    for (size_t i = 0; i < clusters->count && !any_left; i++) {
+        answered = !is_first_mention(clusters, i) || look_at_queue(name, clusters->items[i], &any_left, error);
+        *busy = any_left ? clusters->items[i] : NULL;
+    }
+    return answered;
+}
+
+static bool check_none_queued(const Jobs *jobs, Error *error) {
+    const Night *night = jobs->night;
+    Words clusters = {.arena = night->arena};
+    for (size_t i = 0; i < night->manifest.architecture_count; i++)
+        words_add(&clusters, clusters_asked(&night->manifest.architectures[i]));
+    size_t asked_count = clusters.count, count = 0;
+    Text recorded = {0};
+    Error absent;
+    file_read_text(night_path(night, CLUSTERS_FILE), MEGABYTES(1), &recorded, &absent);
+    char **lines = text_split(night->arena, text_string(&recorded), '\n', &count);
+    text_free(&recorded);
+    for (size_t i = 0; i + 1 < count; i++)
+        words_add(&clusters, lines[i]);
+    const char *busy = NULL;
+    if (!look_at_queues(jobs->name, &clusters, &busy, error))
+        return text_find(busy, clusters.items, asked_count) < 0 &&
+               error_wrap(error, "the last night's cluster does not answer; if it has no jobs, remove %s",
+                          night_path(night, CLUSTERS_FILE));
+    return !busy ||
+           error_set(error, STATUS_BAD_INPUT, "an earlier night in %s is still queued; see squeue --name=%s%s%s",
+                     night->manifest.out, jobs->name, *busy ? " --clusters=" : "", busy);
+}
+
 static bool await_jobs(const Jobs *jobs, Error *error) {
     double started_s = clock_now_s(), heard_s = started_s;
-    for (bool any_left = true; any_left;) {
+    for (const char *busy = ""; busy;) {
         double pause_s = fmin(fmax(PAUSE_PER_WAITED * (clock_now_s() - started_s), SHORTEST_PAUSE_S), LONGEST_PAUSE_S);
         poll(NULL, 0, interrupt_requested() ? 0 : (int)(1000 * pause_s));
-        if (interrupt_requested()) {
-            cancel_all(jobs);
-            return interrupt_fail(error);
-        }
-        if (look_at_queue(jobs, &any_left, error))
+        if (interrupt_requested())
+            return cancel_all(jobs) || interrupt_fail(error);
+        if (look_at_queues(jobs->name, &jobs->clusters, &busy, error))
             heard_s = clock_now_s();
         else if (clock_now_s() - heard_s > SILENCE_LIMIT_S)
             return error_wrap(error, "Slurm does not answer; the jobs named %s may still run", jobs->name);
@@ -150,31 +261,39 @@ static bool await_jobs(const Jobs *jobs, Error *error) {
     return true;
 }
 
-static bool start(Jobs *jobs, Error *error) {
-    if (!night_begin(jobs->night, error))
-        return false;
-    if (!submit_all(jobs, error)) {
-        cancel_all(jobs);
-        return false;
-    }
+static bool run_jobs(Jobs *jobs, Error *error) {
+    if (!submit_searches(jobs, error))
+        return cancel_all(jobs);
+    bool is_report_held = !are_on_one_cluster(jobs);
+    if (is_report_held && jobs->mode == SLURM_DETACH)
+        return cancel_all(jobs) || error_set(error, STATUS_BAD_INPUT,
+                                             "the jobs went to several clusters, where Slurm cannot start the report "
+                                             "after them all, and were cancelled; run without --detach");
+    if (!is_report_held && !submit_report(jobs, error))
+        return cancel_all(jobs);
     fprintf(stderr, "Submitted jobs %s as %s; their logs go to %s\n", words_quoted(&jobs->ids), jobs->name,
             night_path(jobs->night, "tonight"));
-    return true;
+    if (jobs->mode == SLURM_DETACH)
+        return true;
+    if (!await_jobs(jobs, error) || (is_report_held && !(submit_report(jobs, error) && await_jobs(jobs, error))))
+        return false;
+    unlink(night_path(jobs->night, CLUSTERS_FILE));
+    return night_tell(jobs->night, error);
 }
 
 bool slurm_run_night(const Night *night, SlurmMode mode, Error *error) {
     int claim = mode == SLURM_SHOW ? -1 : night_claim(night, error);
     const char *folder = path_resolve(night->arena, night->manifest.out);
     DigestText key = digest_text(digest_add((Digest){0}, folder ? folder : night->manifest.out));
-    Jobs jobs = {night, mode, arena_format(night->arena, "tunefork-%.8s", key.text), {.arena = night->arena}};
+    Jobs jobs = {night,
+                 mode,
+                 arena_format(night->arena, "tunefork-%.8s", key.text),
+                 {.arena = night->arena},
+                 {.arena = night->arena}};
     if (claim < 0)
-        return mode == SLURM_SHOW && submit_all(&jobs, error);
-    bool any_left = false, done = look_at_queue(&jobs, &any_left, error);
-    if (done && any_left)
-        done = error_set(error, STATUS_BAD_INPUT, "an earlier night in %s is still queued; see squeue --name=%s",
-                         night->manifest.out, jobs.name);
-    done =
-        done && start(&jobs, error) && (mode == SLURM_DETACH || (await_jobs(&jobs, error) && night_tell(night, error)));
+        return mode == SLURM_SHOW && submit_searches(&jobs, error) && submit_report(&jobs, error);
+    clear_variables(night->arena);
+    bool done = check_none_queued(&jobs, error) && night_begin(night, error) && run_jobs(&jobs, error);
     close(claim);
     return done;
 }
