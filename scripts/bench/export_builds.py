@@ -1,7 +1,6 @@
 """Exports a task in each format and builds what scripts/bench_export.py loads, and the example consumers."""
 
 import os
-import re
 import shlex
 import shutil
 import subprocess
@@ -50,8 +49,7 @@ class Builder(NamedTuple):
         if form == "c":
             compiler = ["cc", "-O2", "-fPIC", f"-I{TOOLKIT}/include"]
         else:
-            wanted = re.findall(r'#define TASK_NVCC_OPTIONS "(.*)"', header.read_text())[0].split()
-            compiler = [str(NVCC), "-x", "cu", "-std=c++17", "-Xcompiler=-fPIC,-O2", *wanted]
+            compiler = [str(NVCC), "-x", "cu", "-std=c++17", "-Xcompiler=-fPIC,-O2"]
             compiler.append(f"-gencode=arch=compute_{self.target},code=sm_{self.target}")
         call(*compiler, "-shared", f"-I{folder}", SHIM, f"-L{TOOLKIT}/lib64/stubs", "-lcuda", "-o", folder / "task.so")
         return folder / "task.so"

@@ -121,7 +121,7 @@ DEFINE_TEST(dispatch_follows_the_gpu_and_never_loosens_the_class) {
     test_setenv("MOCK_GPU", "90 132 232448 A");
     assert_contains(DRIVE("1000", "1", "0"), "status 801");
     assert_contains(DRIVE("1000", "1", "2"), "small, tf32");
-    assert_contains(DRIVE("1000", "1", "3"), "status 1,");
+    assert_contains(DRIVE("1000", "1", "5"), "status 1,");
     test_setenv("MOCK_GPU", "90 132 232448 B");
     assert_contains(DRIVE("1000", "1", "1"), "small, fp32");
     assert_contains(DRIVE("1000", "1", "2"), "small, fp16");

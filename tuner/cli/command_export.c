@@ -52,7 +52,8 @@ static bool read_request(ExportRequest *request, const Selection *selection, con
                                .folder = arguments_string(arguments, "--from", "reports"),
                                .shapes = selection->shapes,
                                .shape_count = selection->shapes_given ? selection->shape_count : 0,
-                               .cover_loss = -1};
+                               .cover_loss = -1,
+                               .allow_other_binaries = arguments_flag(arguments, "--allow-other-binaries")};
     if (selection->precisions_given && !selection->all_precisions)
         memcpy(request->precisions, selection->precisions, sizeof request->precisions);
     const char *arch = arguments_string(arguments, "--arch", NULL);
@@ -104,6 +105,8 @@ const Command command_export = {
             {"--objective", "time|energy", "the same, and whose trials t4 and csv list (default: time)", false},
             {"--cover", "PERCENT%", "let shapes be this much slower so that they share few configurations", false},
             {"--name", "NAME", "starts every generated name (default: the task's name)", false},
+            {"--allow-other-binaries", NULL, "embed binaries that differ from the validated ones, marked as such",
+             false},
             OPTION_JOBS,
             OPTION_COMPILE_TIMEOUT,
             {0},

@@ -10,7 +10,7 @@
 #include "base/install.h"
 
 /* Changes whenever the compile worker would make another file from the same request. */
-#define CACHE_RULES "binary 1"
+#define CACHE_RULES "binary 2"
 enum { SPARED_AGE_S = 24 * 3600 };
 
 typedef struct {

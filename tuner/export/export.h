@@ -19,6 +19,7 @@ typedef struct {
     const char *cache;   /* the cache mode whose results are preferred */
     Objective objective; /* preferred too; only its trials are listed */
     double cover_loss; /* 0.05 lets a shape be 5% slower so that it shares a configuration; negative for winners only */
+    bool allow_other_binaries; /* than those that were validated */
     CompilerSettings compiler;
 } ExportRequest;
 

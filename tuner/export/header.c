@@ -1,8 +1,8 @@
-/* --format c and --format cuda: one launcher, whose kernels are embedded cubins or source for nvcc. */
+/* --format c and --format cuda: one launcher with embedded cubins. The second is for programs on the CUDA runtime. */
 #include <ctype.h>
 #include <string.h>
 
-#include "export/amalgam.h"
+#include "export/sources.h"
 #include "export/spelling.h"
 
 #define TEMPLATES "tuner/export/templates/"
@@ -23,6 +23,13 @@ static const char *member_name(Arena *arena, const char *name, DigestMap *taken)
         word = arena_format(arena, "%s_", word);
     digest_map_put(taken, digest_add((Digest){0}, word), 0);
     return word;
+}
+
+static void write_precisions(Package *package, Text *output) {
+    Arena *arena = &package->catalogue.arena;
+    for (size_t i = 0; i < PRECISION_COUNT; i++)
+        text_format(output, "    %s_%s%s\n", spelling_macro(arena, package->catalogue.request->name),
+                    spelling_macro(arena, precision_names[i]), i + 1 < PRECISION_COUNT ? "," : "");
 }
 
 static void write_shape_fields(Package *package, Text *output) {
@@ -61,12 +68,13 @@ static void write_table(Package *package, TableKind kind, bool with_labels, Text
     text_add(output, "    NULL,\n};\n");
 }
 
-static void write_tables(Package *package, bool for_nvcc, Text *output) {
+static void write_tables(Package *package, Text *output) {
     const Program *program = &package->program;
     const struct {
         const char *name;
         size_t value;
-    } counts[] = {{"GPU_COUNT", program->tables[TABLE_GPUS].count},
+    } counts[] = {{"PRECISION_COUNT", PRECISION_COUNT},
+                  {"GPU_COUNT", program->tables[TABLE_GPUS].count},
                   {"UNIT_COUNT", package->unit_count},
                   {"SYMBOL_COUNT", program->tables[TABLE_SYMBOLS].count},
                   {"VARIANT_COUNT", program->tables[TABLE_VARIANTS].count},
@@ -82,12 +90,11 @@ static void write_tables(Package *package, bool for_nvcc, Text *output) {
     text_add(output, "};\n");
     for (int kind = 0; kind < TABLE_COUNT; kind++)
         if (kind != TABLE_SHAPES)
-            write_table(package, (TableKind)kind,
-                        kind == TABLE_GPUS || kind == TABLE_VARIANTS || (kind == TABLE_SYMBOLS && !for_nvcc), output);
+            write_table(package, (TableKind)kind, kind <= TABLE_VARIANTS, output);
 }
 
 /* Words keep the image aligned, and are quicker to compile than bytes. Hosts of CUDA are little-endian. */
-static void write_cubins(const Package *package, Text *output) {
+static void write_cubins(Package *package, Text *output) {
     enum { WORDS_A_LINE = 6 };
     const char *name = package->catalogue.request->name;
     for (size_t i = 0; i < package->unit_count; i++) {
@@ -104,44 +111,48 @@ static void write_cubins(const Package *package, Text *output) {
     text_format(output, "static const void *const %s_cubins[] = {\n", name);
     for (size_t i = 0; i < package->unit_count; i++)
         text_format(output, "    %s_cubin_%zu,\n", name, i);
-    text_add(output, "    NULL,\n};\n\n");
+    text_add(output, "    NULL,\n};\n");
 }
 
+/* `context` names the template that finds the current device. */
 static void fill_hole(Package *package, const char *hole, void *context, Text *output) {
-    bool for_nvcc = *(const bool *)context;
-    if (text_equal(hole, "provenance")) {
-        catalogue_describe(&package->catalogue, " *", output);
-    } else if (text_equal(hole, "shape_fields")) {
-        write_shape_fields(package, output);
-    } else if (text_equal(hole, "tensor_fields")) {
-        write_tensor_fields(package, output);
-    } else if (text_equal(hole, "tables")) {
-        write_tables(package, for_nvcc, output);
-    } else {
-        bool is_kernels = text_equal(hole, "kernels");
-        if (is_kernels && for_nvcc)
-            amalgam_write(package, output);
-        else if (is_kernels)
-            write_cubins(package, output);
-        const char *part = !is_kernels ? hole : for_nvcc ? "linked" : "cubins";
-        package_expand(package, arena_format(&package->catalogue.arena, TEMPLATES "%s.h.in", part), fill_hole, context,
-                       output);
+    static const struct {
+        const char *hole;
+        void (*write)(Package *, Text *);
+    } writers[] = {{"precisions", write_precisions},
+                   {"shape_fields", write_shape_fields},
+                   {"tensor_fields", write_tensor_fields},
+                   {"tables", write_tables},
+                   {"cubins", write_cubins},
+                   {"sources", sources_write}};
+    for (size_t i = 0; i < COUNT_OF(writers); i++) {
+        if (text_equal(hole, writers[i].hole)) {
+            writers[i].write(package, output);
+            return;
+        }
     }
+    if (text_equal(hole, "provenance")) {
+        package_describe(package, " *", output);
+        return;
+    }
+    const char *part = text_equal(hole, "current_device") ? *(const char **)context : hole;
+    package_expand(package, arena_format(&package->catalogue.arena, TEMPLATES "%s.h.in", part), fill_hole, context,
+                   output);
 }
 
-static bool write_header(const ExportRequest *request, bool for_nvcc, Text *output, Error *error) {
+static bool write_header(const ExportRequest *request, const char *device_template, Text *output, Error *error) {
     Package package;
     bool opened = package_open(&package, request, error);
     if (opened)
-        package_expand(&package, TEMPLATES "interface.h.in", fill_hole, &for_nvcc, output);
+        package_expand(&package, TEMPLATES "interface.h.in", fill_hole, (void *)&device_template, output);
     package_free(&package);
     return opened;
 }
 
 bool export_c(const ExportRequest *request, Text *output, Error *error) {
-    return write_header(request, false, output, error);
+    return write_header(request, "context", output, error);
 }
 
 bool export_cuda(const ExportRequest *request, Text *output, Error *error) {
-    return write_header(request, true, output, error);
+    return write_header(request, "runtime", output, error);
 }

@@ -64,11 +64,13 @@ static bool add_general(Packing *packing, const Choice *choice, size_t gpu, Dige
     if (!trace)
         return error_wrap(error, "the general variant cannot be followed to other shapes");
     Digest key = json_digest(json_push(catalogue->documents, trace));
-    if (!digest_map_get(seen, key, NULL))
-        ARRAY_PUSH(packing->pending, packing->count, packing->capacity,
-                   (Pending){.choice = choice, .entry = entry, .trace = trace, .gpu = gpu, .plan = plan});
-    digest_map_put(seen, key, 0);
+    size_t precision = 0;
     *validated = true;
+    if (digest_map_get(seen, key, &precision) && precision_serves((Precision)precision, choice->instance->precision))
+        return true;
+    digest_map_put(seen, key, choice->instance->precision);
+    ARRAY_PUSH(packing->pending, packing->count, packing->capacity,
+               (Pending){.choice = choice, .entry = entry, .trace = trace, .gpu = gpu, .plan = plan});
     return true;
 }
 
@@ -79,9 +81,9 @@ static bool add_generals(Packing *packing, size_t first, size_t end, size_t gpu,
     const cJSON *refutation = find_refutation(catalogue->request->space, &choices[first]);
     DigestMap seen = {0};
     bool healthy = true, validated = false;
-    for (int precision = 0; precision < PRECISION_COUNT && !refutation; precision++)
+    for (size_t rank = 0; rank < PRECISION_COUNT && !refutation; rank++)
         for (size_t i = first; i < end && healthy; i++)
-            if ((int)choices[i].instance->precision == precision)
+            if (choices[i].instance->precision == precisions_strictest_first[rank])
                 healthy = add_general(packing, &choices[i], gpu, &seen, &validated, error);
     digest_map_free(&seen);
     const char *gpu_name = choices[first].instance->device.name;
@@ -100,13 +102,13 @@ static bool add_gpu(Packing *packing, size_t first, size_t end, Error *error) {
     const Choice *choices = package->catalogue.choices;
     size_t gpu = package->program.tables[TABLE_GPUS].count;
     program_add_gpu(&package->program, &choices[first].instance->device);
-    for (int precision = PRECISION_COUNT - 1; precision >= 0; precision--) {
+    for (size_t rank = PRECISION_COUNT; rank-- > 0;) {
         for (const Choice *choice = choices + first; choice < choices + end; choice++) {
             if (!same_tensors(package->problem, &choice->instance->problem))
                 return error_set(error, STATUS_BAD_INPUT,
                                  "shapes %s and %s have different tensors; export them apart, with --shape",
                                  choices[0].instance->shape.name, choice->instance->shape.name);
-            if ((int)choice->instance->precision == precision)
+            if (choice->instance->precision == precisions_strictest_first[rank])
                 ARRAY_PUSH(packing->pending, packing->count, packing->capacity,
                            (Pending){.choice = choice, .entry = choice->entry, .gpu = gpu, .plan = &choice->plan});
         }
@@ -130,15 +132,43 @@ static bool pack_unit(Packing *packing, const Pending *pending, size_t index, si
     return binary_read(pending->build.units[index]->path, true, packing->arena, binary, error);
 }
 
+/* An entry without a key of its binaries is from a file of version 1, where the compiler's version stands for it. */
+static bool check_binaries(Package *package, const Pending *pending, const char *description, bool *same,
+                           Error *error) {
+    Catalogue *catalogue = &package->catalogue;
+    const char *tuned_with = json_string(json_get(pending->choice->result, "provenance"), "nvrtc", "");
+    Digest validated = json_digest_field(pending->entry, "binary_key");
+    bool same_compiler = text_equal(tuned_with, catalogue->nvrtc);
+    *same = digest_is_set(validated) ? digest_equal(validated, pending->build.binary_key) : same_compiler;
+    if (*same)
+        return true;
+    const char *what = arena_format(
+        &catalogue->arena, "the binaries of '%s' for %s are not those that were validated: %s", description,
+        pending->choice->instance->device.name,
+        same_compiler ? "they compile differently here"
+                      : arena_format(&catalogue->arena, "NVRTC was %s and is %s", tuned_with, catalogue->nvrtc));
+    if (!catalogue->request->allow_other_binaries)
+        return error_set(error, STATUS_BAD_INPUT,
+                         "%s. Export with the toolkit that tuned them, pass --allow-other-binaries, or run: %s%s", what,
+                         catalogue_command(catalogue, pending->choice), same_compiler ? " --retime" : "");
+    warn_user("%s; they are exported, marked as unvalidated", what);
+    text_format(&package->other_binaries, "UNVALIDATED: %s.\n", spelling_comment(&catalogue->arena, what));
+    return true;
+}
+
 static bool pack_variant(Packing *packing, Pending *pending, Error *error) {
     const Instance *instance = pending->choice->instance;
     const char *description =
-        arena_format(packing->arena, "%s, %s: %s%s", pending->trace ? "general" : instance->shape.name,
-                     precision_names[instance->precision], json_string(pending->entry, "family", ""),
-                     json_flag(pending->choice->result, "validated") ? "" : " (unvalidated)");
+        arena_format(packing->arena, "%s, %s: %s", pending->trace ? "general" : instance->shape.name,
+                     precision_names[instance->precision], json_string(pending->entry, "family", ""));
     if (!build_check(&pending->build) || pending->build.trial.outcome != OUTCOME_TIMED)
         return error_set(error, STATUS_ENVIRONMENT, "%s does not build here: %s", description,
                          pending->build.trial.detail);
+    bool same_binaries = false;
+    if (!check_binaries(packing->package, pending, description, &same_binaries, error))
+        return false;
+    if (!same_binaries || !json_flag(pending->choice->result, "validated"))
+        description = arena_format(packing->arena, "%s (unvalidated)", description);
     size_t *units = arena_new(packing->arena, pending->plan->unit_count, sizeof *units);
     const Binary **binaries = arena_new(packing->arena, pending->plan->unit_count, sizeof(Binary *));
     for (size_t i = 0; i < pending->plan->unit_count; i++) {
@@ -154,24 +184,19 @@ static bool pack_variant(Packing *packing, Pending *pending, Error *error) {
     return true;
 }
 
-static void note_compiler(Catalogue *catalogue, const char *version) {
-    catalogue->nvrtc = arena_string(&catalogue->arena, version);
-    for (size_t i = 0; i < catalogue->count; i++) {
-        const char *tuned_with = json_string(json_get(catalogue->choices[i].result, "provenance"), "nvrtc", "");
-        if (!text_equal(tuned_with, version)) {
-            warn_user("tuned with NVRTC %s but compiled with %s, so the binaries are not those that were validated; "
-                      "tune bench checks them",
-                      tuned_with, version);
-            return;
-        }
-    }
+/* A cubin runs on every driver of its compiler's major version, and the launchers need CUDA 12. */
+static void note_compiler(Package *package, const char *version) {
+    enum { OLDEST_MAJOR = 12 };
+    int64_t major = strtoll(version, NULL, 10);
+    package->catalogue.nvrtc = arena_string(&package->catalogue.arena, version);
+    package->driver_version = 1000 * (major > OLDEST_MAJOR ? major : OLDEST_MAJOR);
 }
 
 static bool compile_all(Packing *packing, Error *error) {
     Compiler *compiler = compiler_create(packing->package->catalogue.request->compiler, error);
     if (!compiler)
         return false;
-    note_compiler(&packing->package->catalogue, compiler_version(compiler));
+    note_compiler(packing->package, compiler_version(compiler));
     for (Pending *pending = packing->pending; pending < packing->pending + packing->count; pending++) {
         pending->build.plan = *pending->plan;
         build_start(&pending->build, compiler, &pending->choice->instance->device, true);
@@ -204,8 +229,18 @@ bool package_open(Package *package, const ExportRequest *request, Error *error) 
 void package_free(Package *package) {
     program_free(&package->program);
     free(package->units);
+    text_free(&package->other_binaries);
     catalogue_free(&package->catalogue);
     *package = (Package){0};
+}
+
+void package_describe(Package *package, const char *margin, Text *output) {
+    Arena *arena = &package->catalogue.arena;
+    catalogue_describe(&package->catalogue, margin, output);
+    char *rest = arena_format(arena, "\n%sThe cubins need a driver for CUDA %d.0 or later.",
+                              text_string(&package->other_binaries), (int)(package->driver_version / 1000));
+    for (char *line; (line = strsep(&rest, "\n"));)
+        text_format(output, "%s%s%s\n", margin, *line ? " " : "", line);
 }
 
 void package_expand(Package *package, const char *template_name, HoleFiller *fill, void *context, Text *output) {
@@ -221,6 +256,8 @@ void package_expand(Package *package, const char *template_name, HoleFiller *fil
         at += length + 2;
         if (text_equal(hole, "name") || text_equal(hole, "NAME"))
             text_add(output, *hole == 'n' ? name : spelling_macro(arena, name));
+        else if (text_equal(hole, "driver_version"))
+            text_format(output, "%d", (int)package->driver_version);
         else
             fill(package, hole, context, output);
     }

@@ -19,15 +19,20 @@ typedef struct {
     size_t unit_count, unit_capacity;
     const cJSON *sizes;     /* of some variant: every one has these dimensions */
     const Problem *problem; /* and these tensors */
+    int64_t driver_version; /* the oldest that runs the cubins: 13000 for CUDA 13.0 */
+    Text other_binaries;    /* a line for each variant whose binaries are not the validated ones */
 } Package;
 
 /* Free it even after a failure. */
 bool package_open(Package *package, const ExportRequest *request, Error *error);
 void package_free(Package *package);
 
+/* As catalogue_describe, with what holds for the cubins. */
+void package_describe(Package *package, const char *margin, Text *output);
+
 /* Appends the text of a @hole@ of a template. */
 typedef void HoleFiller(Package *package, const char *hole, void *context, Text *output);
-/* Appends a built-in template with @name@ and @NAME@ filled in, and its other holes by `fill`. */
+/* Appends a built-in template with @name@, @NAME@ and @driver_version@ filled in, and its other holes by `fill`. */
 void package_expand(Package *package, const char *template_name, HoleFiller *fill, void *context, Text *output);
 
 #endif

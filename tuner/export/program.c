@@ -23,11 +23,10 @@ typedef struct {
     size_t first_node;
     int64_t *traced;          /* the number that stands for each node of the trace */
     int64_t *scratch_offsets; /* numbers */
-    bool uses_constants;
 } Lowering;
 
 size_t program_width(TableKind kind) {
-    static const size_t widths[TABLE_COUNT] = {3, 6, 11, 1, 1, 3, STEP_WIDTH, 5, MAP_WIDTH};
+    static const size_t widths[TABLE_COUNT] = {3, 5, 11, 1, 1, 3, STEP_WIDTH, 5, MAP_WIDTH};
     return widths[kind];
 }
 
@@ -144,9 +143,8 @@ static int64_t symbol_of(Lowering *lowering, const Step *step) {
     const Variant *variant = lowering->variant;
     const Binary *binary = variant->binaries[step->unit];
     bool is_constant = step->kind == STEP_CONSTANT;
-    const int64_t cells[] = {(int64_t)variant->gpu, (int64_t)variant->units[step->unit], is_constant, 0, 0,
-                             (int64_t)step->name};
-    Digest key = digest_bytes(cells, sizeof cells);
+    const int64_t cells[] = {(int64_t)variant->gpu, (int64_t)variant->units[step->unit], is_constant, 0, 0};
+    Digest key = digest_join(digest_bytes(cells, sizeof cells), digest_bytes(&step->name, sizeof step->name));
     size_t row = 0;
     if (!digest_map_get(&lowering->program->symbol_rows, key, &row)) {
         row = (size_t)add_row(lowering->program, TABLE_SYMBOLS, cells,
@@ -230,7 +228,6 @@ static void lower_step(Lowering *lowering, const cJSON *json, const Step *step, 
     } else {
         lower_transfer(lowering, json, step);
     }
-    lowering->uses_constants |= step->kind == STEP_CONSTANT;
     cells[ARGUMENT_COUNT] = row_count(program, TABLE_ARGUMENTS) - cells[FIRST_ARGUMENT];
     raise_to(&program->most_arguments, cells[ARGUMENT_COUNT]);
     add_row(program, TABLE_STEPS, cells, NULL);
@@ -265,6 +262,24 @@ static void lower_shapes(Lowering *lowering) {
     }
 }
 
+/* A bit for each class. */
+static int64_t served_classes(Precision precision) {
+    int64_t bits = 0;
+    for (int wanted = 0; wanted < PRECISION_COUNT; wanted++)
+        bits |= (int64_t)precision_serves(precision, (Precision)wanted) << wanted;
+    return bits;
+}
+
+/* Whether it writes memory of a module, which launches on other streams would share. */
+static bool takes_turns(const Variant *variant) {
+    const Plan *plan = variant->plan;
+    for (const Step *step = plan->steps; step < plan->steps + plan->step_count; step++)
+        if (step->kind == STEP_CONSTANT ||
+            (step->kind == STEP_LAUNCH && variant->binaries[step->unit]->writes_variables))
+            return true;
+    return false;
+}
+
 void program_add_variant(Program *program, const Variant *variant) {
     Arena arena = {0};
     Lowering lowering = {.program = program,
@@ -281,9 +296,9 @@ void program_add_variant(Program *program, const Variant *variant) {
     lower_shapes(&lowering);
     int64_t node_count = row_count(program, TABLE_NODES) - (int64_t)lowering.first_node;
     const int64_t cells[] = {(int64_t)variant->gpu,
-                             variant->precision,
+                             served_classes(variant->precision),
                              variant->trace != NULL,
-                             lowering.uses_constants,
+                             takes_turns(variant),
                              workspace_bytes,
                              first_size,
                              first_shape,

@@ -1,4 +1,4 @@
-/* Plans lowered to tables of integers, which the exported launchers walk. launcher.h.in names the same columns.
+/* Plans lowered to tables of integers, which the exported launchers walk. The templates name the same columns.
  *
  * A cell that the comments call a number is that value if it is not negative, and otherwise the value of the
  * variant's node -1 - cell. So a tuned plan and a traced one have one form. */
@@ -22,7 +22,7 @@ typedef enum {
     TABLE_COUNT,
 } TableKind;
 
-enum { SYMBOL_GPU, SYMBOL_UNIT, SYMBOL_IS_CONSTANT, SYMBOL_SHARED_BYTES, SYMBOL_LARGE_CLUSTER, SYMBOL_POSITION };
+enum { SYMBOL_GPU, SYMBOL_UNIT, SYMBOL_IS_CONSTANT, SYMBOL_SHARED_BYTES, SYMBOL_LARGE_CLUSTER };
 
 typedef struct {
     int64_t *cells;

@@ -54,3 +54,13 @@ char *spelling_comment(Arena *arena, const char *text) {
             *at = '_';
     return line;
 }
+
+char *spelling_line_comment(Arena *arena, const char *text) {
+    char *line = arena_format(arena, "// %s", text), *end = line;
+    for (; *end; end++)
+        if (!is_printable(*end) && *end != '\t')
+            *end = '_';
+    while (isblank((unsigned char)end[-1]))
+        *--end = '\0';
+    return end[-1] == '\\' || text_ends_with(line, "?\?/") ? arena_format(arena, "%s //", line) : line;
+}

@@ -14,5 +14,7 @@ char *spelling_macro(Arena *arena, const char *name);
 char *spelling_string(Arena *arena, const char *text);
 /* One line that cannot end, continue or nest a comment of C or Python. */
 char *spelling_comment(Arena *arena, const char *text);
+/* A whole comment of C++ that shows a line of code nearly as it is, and that cannot go on into the next line. */
+char *spelling_line_comment(Arena *arena, const char *text);
 
 #endif

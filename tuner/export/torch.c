@@ -64,11 +64,20 @@ static void write_tensors(const Problem *problem, Text *output) {
     }
 }
 
-/* `context` is the text of the script's model, if it has one. */
+typedef struct {
+    Text model; /* empty if the script has none */
+    Precision default_precision;
+} Module;
+
 static void fill_hole(Package *package, const char *hole, void *context, Text *output) {
-    const Text *model = context;
+    const Module *module = context;
     if (text_equal(hole, "provenance")) {
-        catalogue_describe(&package->catalogue, "#", output);
+        package_describe(package, "#", output);
+    } else if (text_equal(hole, "precisions")) {
+        for (size_t i = 0; i < PRECISION_COUNT; i++)
+            text_format(output, "%s\"%s\"", i ? ", " : "", precision_names[i]);
+    } else if (text_equal(hole, "default_precision")) {
+        text_add(output, precision_names[module->default_precision]);
     } else if (text_equal(hole, "dimensions")) {
         for (const cJSON *size = package->sizes->child; size; size = size->next) {
             write_string(size->string, output);
@@ -82,25 +91,27 @@ static void fill_hole(Package *package, const char *hole, void *context, Text *o
         text_format(output, "%.8s", digest_text(digest_bytes(output->data, output->length)).text);
     } else if (text_equal(hole, "driver")) {
         package_expand(package, TEMPLATES "driver.py.in", fill_hole, context, output);
-    } else if (model->length) {
-        text_format(output, "\n%s\n\n", model->data);
+    } else if (module->model.length) {
+        text_format(output, "\n%s\n\n", module->model.data);
         package_expand(package, TEMPLATES "model.py.in", fill_hole, context, output);
     }
 }
 
 bool export_torch(const ExportRequest *request, Text *output, Error *error) {
     Package package;
-    Text model = {0};
-    bool done = package_open(&package, request, error);
+    Module module = {0};
+    bool done = package_open(&package, request, error) &&
+                space_own_precision(request->space, &package.catalogue.choices[0].instance->shape,
+                                    &module.default_precision, error);
     Arena *arena = &package.catalogue.arena;
     const char *script = path_name(request->space->path);
     int stem = (int)(strlen(script) - (text_ends_with(script, ".lua") ? strlen(".lua") : 0));
     const char *path =
         arena_format(arena, "%s/torch_models/%.*s.py", path_folder(arena, request->space->path), stem, script);
-    done = done && (!file_exists(path) || file_read_text(path, MEGABYTES(1), &model, error));
+    done = done && (!file_exists(path) || file_read_text(path, MEGABYTES(1), &module.model, error));
     if (done)
-        package_expand(&package, TEMPLATES "module.py.in", fill_hole, &model, output);
-    text_free(&model);
+        package_expand(&package, TEMPLATES "module.py.in", fill_hole, &module, output);
+    text_free(&module.model);
     package_free(&package);
     return done;
 }

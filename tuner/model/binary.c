@@ -51,6 +51,7 @@ bool binary_write(const char *path, const Binary *binary, Error *error) {
         json_push(kernels, kernel_encode(&binary->kernels[i]));
     json_set_strings(json, "lowered_symbols", binary->lowered_symbols, binary->symbol_count);
     json_set_string(json, "warnings", binary->warnings);
+    json_set_bool(json, "writes_variables", binary->writes_variables);
     Text content = {0};
     Digest digest = {0};
     text_add_bytes(&content, &digest, sizeof digest);
@@ -80,6 +81,7 @@ static bool decode_content(const Text *content, bool with_cubin, Decoder *decode
     binary->kernels =
         decode_array(decoder, json, "kernels", &binary->kernel_count, sizeof(Kernel), kernel_decode, NULL);
     binary->lowered_symbols = decode_strings(decoder, json, "lowered_symbols", &binary->symbol_count);
+    binary->writes_variables = json_flag(json, "writes_variables");
     binary->cubin_digest = digest_bytes(line_end + 1, binary->cubin_bytes);
     if (with_cubin)
         binary->cubin = arena_slice(decoder->arena, line_end + 1, binary->cubin_bytes);

@@ -23,7 +23,8 @@ typedef struct {
     Kernel *kernels; /* in the order of the unit's */
     const char **lowered_symbols;
     size_t kernel_count, symbol_count;
-    const char *warnings; /* from the compiler's log */
+    const char *warnings;  /* from the compiler's log */
+    bool writes_variables; /* __device__ ones */
     Digest cubin_digest;
     const char *cubin;
     size_t cubin_bytes;

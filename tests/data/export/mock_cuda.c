@@ -1,6 +1,6 @@
 /* Stands in for libcuda: prints each call that queues work, and refuses what the driver would. It reads the real
- * cubins for their kernels' parameters and their constants' sizes. MOCK_GPU="ARCH SMS SHARED_BYTES NAME" is the device.
- * Streams from CAPTURING_STREAM on are all part of one capture. */
+ * cubins for their kernels' parameters and their constants' sizes. MOCK_GPU="ARCH SMS SHARED_BYTES NAME" is the device,
+ * and MOCK_DRIVER the driver's version. Streams from CAPTURING_STREAM on are all part of one capture. */
 #include <cuda.h>
 #include <elf.h>
 #include <stdio.h>
@@ -42,6 +42,11 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
              : attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT              ? values[1]
              : attribute == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN ? values[2]
                                                                                   : -1;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDriverGetVersion(int *version) {
+    *version = getenv("MOCK_DRIVER") ? atoi(getenv("MOCK_DRIVER")) : CUDA_VERSION;
     return CUDA_SUCCESS;
 }
 

@@ -13,6 +13,7 @@
 #include "compile/listing.h"
 #include "compile/preamble.h"
 #include "compile/stand_ins.h"
+#include "compile/variables.h"
 
 /* The GPU worker must get a core the moment it wants one. */
 enum { NICENESS = 10 };
@@ -108,7 +109,8 @@ static void save_binary(nvrtcProgram program, const Unit *unit, const char *log,
                      .kernel_count = unit->kernel_count,
                      .lowered_symbols = arena_new(arena, unit->symbol_count, sizeof(char *)),
                      .symbol_count = unit->symbol_count,
-                     .warnings = listing_warnings(log, arena)};
+                     .warnings = listing_warnings(log, arena),
+                     .writes_variables = variables_are_written(ptx)};
     binary.cubin = fetch(program, nvrtcGetCUBINSize, nvrtcGetCUBIN, arena, &binary.cubin_bytes);
     for (size_t i = 0; i < unit->symbol_count; i++)
         binary.lowered_symbols[i] = lowered(program, arena_format(arena, "&%s", unit->symbols[i]), arena);
