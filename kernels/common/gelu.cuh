@@ -1,6 +1,13 @@
 // GELU in its exact form, x * Phi(x), where Phi is the normal distribution function. The tanh form is another function.
 #pragma once
 
+// Within 2 units in the last place; a subnormal result becomes zero.
+__device__ __forceinline__ float fast_exp2(float x) {
+    float power;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+    return power;
+}
+
 // Half the instructions of erff, and without its cancellation where x is negative. The polynomial is a weighted
 // minimax fit of log2 Phi(-t), within 1e-8 of Phi before rounding. It falls for all t, so no range check is needed.
 __device__ __forceinline__ float gelu(float x) {
@@ -19,7 +26,6 @@ __device__ __forceinline__ float gelu(float x) {
 #pragma unroll
     for (int i = 1; i < sizeof(COEFFICIENTS) / sizeof(float); ++i)
         exponent = fmaf(exponent, fabsf(x), COEFFICIENTS[i]);
-    float tail;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(tail) : "f"(exponent));
+    const float tail = fast_exp2(exponent);
     return x * (x > 0.0f ? 1.0f - tail : tail);
 }
