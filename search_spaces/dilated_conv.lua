@@ -46,7 +46,7 @@ families.simt = {
     even_loads = function(threads, tile_positions, chunk)
       return threads % tile_positions == 0 and chunk * tile_positions % threads == 0
     end,
-    -- Each channel that a thread loads waits in five registers.
+    -- Each channel that a thread loads waits in six registers.
     registers = function(threads, tile_positions, chunk) return chunk * tile_positions <= 8 * threads end,
     shared_fits = function(shared_bytes, device) return shared_bytes <= device.max_shared_bytes end,
   },
@@ -61,7 +61,7 @@ families.simt = {
   work = least_work,
   plan = function(p, s, t)
     local inputs, outputs = round_up(s.channels, p.chunk), round_up(s.channels, p.tile_channels)
-    local weights, folds = scratch("f32", inputs, TAPS, outputs), scratch("f32", inputs, 2)
+    local weights, norms = scratch("f32", inputs, TAPS, outputs), scratch("f32", inputs, 4)
     return {
       launch {
         source = "dilated_conv/transpose.cu",
@@ -69,7 +69,7 @@ families.simt = {
         block = 256,
         defines = {},
         args = {
-          t.weight, t.gamma, t.beta, t.mean, t.variance, statistics.EPSILON, weights, folds,
+          t.weight, t.gamma, t.beta, t.mean, t.variance, statistics.EPSILON, weights, norms,
           s.channels, inputs, outputs,
         },
       },
@@ -83,7 +83,7 @@ families.simt = {
           THREAD_POSITIONS = p.thread_positions, CHUNK = p.chunk, STAGES = p.stages, VECTOR = p.vector,
           SHARED_BYTES = p.shared_bytes,
         },
-        args = { t.x, weights, folds, t.bias, t.y, s.channels, s.length, math.min(s.dilation, s.length) },
+        args = { t.x, weights, norms, t.bias, t.y, s.channels, s.length, math.min(s.dilation, s.length) },
       },
     }
   end,

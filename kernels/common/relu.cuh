@@ -27,3 +27,14 @@ __device__ __forceinline__ float relu_tf32(float x) {
     return round_tf32(relu(x));
 #endif
 }
+
+// pack_fp16(relu(first), relu(second)), in one instruction from sm_80.
+__device__ __forceinline__ u32 pack_relu_fp16(float first, float second) {
+#if __CUDA_ARCH__ >= 800
+    u32 pair;
+    asm("cvt.rn.relu.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
+    return pair;
+#else
+    return pack_fp16(relu(first), relu(second));
+#endif
+}

@@ -16,14 +16,15 @@
 #include "common/tma_prefetch.cuh"
 #include "common/warp.cuh"
 #include "common/wgmma.cuh"
+#include "dilated_conv/exact.cuh"
 #include "dilated_conv/staging.cuh"
 
 constexpr int CONSUMER_WARPS = 8;
 constexpr int THREADS = CONSUMER_WARPS * WARP_SIZE + WARPGROUP_SIZE;
 // Together, the 3 * 168 registers that a block of three warpgroups starts with.
 constexpr int PRODUCER_REGISTERS = 40, CONSUMER_REGISTERS = 232;
-// The tensor cores truncate their sums, so split operands start afresh in each chunk and add the result in fp32.
-// That takes a second set of registers, which has room for this many channels at a time.
+// The tensor cores truncate their sums, so split operands start afresh in each chunk, which also lets each have
+// its own scale. That takes a second set of registers, which has room for this many channels at a time.
 constexpr int BATCH_CHANNELS = SPLIT && TILE_CHANNELS > 128 ? 128 : TILE_CHANNELS;
 // A stage is released by each consumer thread of its block, and by each consumer warp of the other block. The thread
 // that drains the staging keeps its pace by following the ring too.
@@ -195,7 +196,7 @@ __device__ __forceinline__ void multiply(float (&sums)[COUNT], float (&partial)[
             wgmma_pin(partial);
 #pragma unroll
             for (int i = 0; i < BATCH_CHANNELS / 2; ++i)
-                sums[batch * BATCH_CHANNELS / 2 + i] += partial[i];
+                sums[batch * BATCH_CHANNELS / 2 + i] += partial[i] * activations.units[i / 2 % 2];
             wgmma_pin(sums);
         }
     } else {
@@ -207,8 +208,8 @@ __device__ __forceinline__ void multiply(float (&sums)[COUNT], float (&partial)[
     }
 }
 
-__device__ __forceinline__ void consume(Shared &shared, Staging &staging, float *y, const Sizes &sizes, u32 jobs,
-                                        int warp) {
+__device__ __forceinline__ void consume(Shared &shared, Staging &staging, const Originals &originals, float *y,
+                                        const Sizes &sizes, u32 jobs, int warp) {
     const int lane = threadIdx.x % WARP_SIZE;
     RingPosition<STAGE_COUNT> ring;
     float partial[BATCH_CHANNELS / 2] = {};
@@ -222,7 +223,7 @@ __device__ __forceinline__ void consume(Shared &shared, Staging &staging, float 
             shared.full[ring.stage].wait(ring.parity);
             activations = rows.read(sizes, shared.windows[ring.stage], shared.chunks[ring.stage]);
         };
-        float sums[TILE_CHANNELS / 2] = {};
+        float sums[TILE_CHANNELS / 2] = {}, largest_unit = 0;
         Activations next;
         if (READ_AHEAD)
             read(next);
@@ -236,13 +237,14 @@ __device__ __forceinline__ void consume(Shared &shared, Staging &staging, float 
                 // Padding here also gives the running products registers of their own. The assembler would merge a
                 // plain copy with `next`, and the read ahead would overwrite operands in use.
                 Activations current = rows.padded(next);
+                largest_unit = fmaxf(largest_unit, current.larger_unit());
                 const u32 stage = ring.stage;
                 ring.advance();
 #pragma unroll
                 for (int i = 0; i < LANE_CHANNELS; ++i)
                     residual[member * LANE_CHANNELS + i] = current.residual[i];
                 if (member == UNROLL - 1)
-                    add_residual(sums, group - channel_tile * (TILE_CHANNELS / CHUNK / UNROLL), residual);
+                    add_to_group(sums, group - channel_tile * (TILE_CHANNELS / CHUNK / UNROLL), residual);
                 multiply(sums, partial, current, shared.chunks[stage], turns, [&] {
                     if (READ_AHEAD && (member < UNROLL - 1 || group + 1 < sizes.chunks() / UNROLL))
                         read(next);
@@ -255,6 +257,8 @@ __device__ __forceinline__ void consume(Shared &shared, Staging &staging, float 
                 }
             }
         }
+        if constexpr (SPLIT)
+            ensure_accuracy(sums, largest_unit, originals, sizes, tile, rows, channel_tile * TILE_CHANNELS);
         if constexpr (STAGED_CHUNKS > 0)
             staging.fill(rows, sums, tiles++ % 2);
         rows.store<STREAM_STORES, STAGED_CHUNKS>(y, sizes, tile, channel_tile * TILE_CHANNELS, sums);
@@ -265,8 +269,9 @@ __device__ __forceinline__ void consume(Shared &shared, Staging &staging, float 
 
 // A job is CLUSTER neighbouring tiles of positions and one tile of channels.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    hopper(const __grid_constant__ TensorMap x, const PackedChunk *packed, float *y, int samples, int channels,
-           int length, int dilation, int jobs, const __grid_constant__ TensorMap y_map) {
+    hopper(const float *x, const float *weight, const PackedChunk *packed, float *y, int samples, int channels,
+           int length, int dilation, int jobs, const __grid_constant__ TensorMap x_map,
+           const __grid_constant__ TensorMap y_map) {
     extern __shared__ __align__(1024) char shared_bytes[];
     Staging &staging = *reinterpret_cast<Staging *>(shared_bytes);
     Shared &shared = *reinterpret_cast<Shared *>(shared_bytes + STAGING_BYTES);
@@ -290,13 +295,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     if (warp >= CONSUMER_WARPS) {
         warpgroup_shrink_registers<PRODUCER_REGISTERS>();
         if (warp == CONSUMER_WARPS && elect_one())
-            produce(shared, x, packed, sizes, jobs);
+            produce(shared, x_map, packed, sizes, jobs);
         if (STAGED_CHUNKS > 0 && warp == CONSUMER_WARPS + 1 && elect_one())
             store_staged(shared, staging, y_map, sizes, jobs);
         __syncwarp();
     } else {
         warpgroup_grow_registers<CONSUMER_REGISTERS>();
-        consume(shared, staging, y, sizes, jobs, warp);
+        consume(shared, staging, {x, weight, packed}, y, sizes, jobs, warp);
     }
     // No block may end while another can still arrive at its barriers.
     if constexpr (CLUSTER > 1) {

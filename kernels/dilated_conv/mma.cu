@@ -6,7 +6,7 @@
 #include "common/dependent_launch.cuh"
 #include "common/mma.cuh"
 #include "common/warp.cuh"
-#include "dilated_conv/tile.cuh"
+#include "dilated_conv/exact.cuh"
 
 constexpr int THREADS = TILE_SEGMENTS * TILE_CHANNELS / WARP_CHANNELS * WARP_SIZE;
 constexpr int ROW_BLOCKS = SEGMENT / 16;
@@ -58,7 +58,7 @@ __device__ __forceinline__ void multiply_group(float *sums, const Activations &a
         }
 #pragma unroll
     for (int i = 0; i < 4; ++i)
-        sums[i] = SPLIT ? sums[i] + partial[i] : partial[i];
+        sums[i] = SPLIT ? sums[i] + partial[i] * activations.units[i / 2] : partial[i];
 }
 
 __device__ __forceinline__ void multiply(Sums &sums, const Activations (&activations)[ROW_BLOCKS],
@@ -78,7 +78,8 @@ __device__ __forceinline__ void multiply(Sums &sums, const Activations (&activat
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    mma(const float *x, const PackedChunk *packed, float *y, int samples, int channels, int length, int dilation) {
+    mma(const float *x, const float *weight, const PackedChunk *packed, float *y, int samples, int channels, int length,
+        int dilation) {
     extern __shared__ __align__(128) Stage stages[];
     const Sizes sizes{samples, channels, length, dilation};
     const Tile tile(sizes, blockIdx.x / sizes.channel_tiles());
@@ -87,11 +88,13 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     const int first_row = warp % TILE_SEGMENTS * SEGMENT, first_column = warp / TILE_SEGMENTS * WARP_CHANNELS;
     const int first_channel = channel_tile * TILE_CHANNELS + first_column;
     const RowPair rows[ROW_BLOCKS] = {{sizes, tile, first_row, lane}, {sizes, tile, first_row + 16, lane}};
+    const Originals originals{x, weight, packed};
     x += i64{tile.sample} * channels * length;
     packed += channel_tile * sizes.chunks();
 
     wait_for_previous_launch();
     Sums sums = {};
+    float largest_units[ROW_BLOCKS] = {};
 #pragma unroll 1
     for (int chunk = 1 - STAGE_COUNT; chunk < sizes.chunks(); ++chunk) {
         // After the barrier this chunk has landed, and the one before it is free to be replaced.
@@ -110,11 +113,16 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         for (int i = 0; i < ROW_BLOCKS; ++i)
             activations[i] = rows[i].padded(rows[i].read(sizes, stage.window, stage.chunk));
 #pragma unroll
-        for (int i = 0; i < ROW_BLOCKS; ++i)
-            add_residual(sums[i], chunk - first_channel / CHUNK, activations[i].residual);
+        for (int i = 0; i < ROW_BLOCKS; ++i) {
+            add_to_group(sums[i], chunk - first_channel / CHUNK, activations[i].residual);
+            largest_units[i] = fmaxf(largest_units[i], activations[i].larger_unit());
+        }
         multiply(sums, activations, stage.chunk, first_column / 8, lane);
     }
 #pragma unroll
-    for (int i = 0; i < ROW_BLOCKS; ++i)
+    for (int i = 0; i < ROW_BLOCKS; ++i) {
+        if constexpr (SPLIT)
+            ensure_accuracy(sums[i], largest_units[i], originals, sizes, tile, rows[i], first_channel);
         rows[i].store<false>(y, sizes, tile, first_channel, sums[i]);
+    }
 }

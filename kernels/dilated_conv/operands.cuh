@@ -4,12 +4,13 @@
 // input channels. Lane t of each group of four supplies the chunk's channels 2t and 2t + 1 (and 2t + 8 and 2t + 9 with
 // 16-bit operands): the same channels whose sums it holds.
 //
-// OPERAND         tf32, fp16 or bf16
-// SPLIT           each number is the sum of a high and a low operand, for the accuracy of fp32
+// OPERAND         tf32 or fp16
+// SPLIT           each number is scaled into fp16's range and split into a high and a low part, for fp32's accuracy
 // TILE_CHANNELS   output channels of a block
 #pragma once
 
-#include "common/convert.cuh"
+#include "batch_norm/statistics.cuh"
+#include "common/scaled_fp16.cuh"
 
 constexpr Operand TYPE = Operand::OPERAND;
 constexpr int TAPS = 3;
@@ -17,10 +18,9 @@ constexpr int PARTS = SPLIT ? 2 : 1;
 constexpr int WORD_CHANNELS = TYPE == Operand::tf32 ? 1 : 2;
 constexpr int CHUNK = 8 * WORD_CHANNELS;
 constexpr int LANE_CHANNELS = CHUNK / 4;
-// Term i multiplies part i % 2 of the activations by part i / 2 of the weights. Low by low matters only in bf16, whose
-// two parts hold just 17 bits.
-constexpr int TERMS = !SPLIT ? 1 : TYPE == Operand::tf32 ? 3 : 4;
-static_assert(SPLIT ? TYPE != Operand::fp16 : TYPE != Operand::bf16);
+// Term i multiplies part i % 2 of the activations by part i / 2 of the weights. Low by low is below fp32's rounding.
+constexpr int TERMS = 2 * PARTS - 1;
+static_assert(TYPE == Operand::fp16 || (TYPE == Operand::tf32 && !SPLIT));
 
 // Which channel of a chunk is the i-th of lane `t`.
 __device__ __forceinline__ constexpr int lane_channel(int t, int i) {
@@ -32,30 +32,19 @@ __device__ __forceinline__ constexpr int lane_channel(int t, int i) {
 using WeightGroup = u32[2][8][4];
 
 struct alignas(16) ChannelTerms {
-    float scale, shift; // the batch norm of this input channel
-    float bias;         // of the output channel with the same number
-    float unused;
+    float mean, scale, beta; // the batch norm of this input channel
+    float bias;              // of the output channel with the same number
+
+    __device__ __forceinline__ ChannelNorm norm() const {
+        return {mean, scale, beta};
+    }
 };
 
 // All that a block needs for one chunk but the activations. The packed buffer is [tile of channels][chunk] of these,
 // with zeros for channels past the last.
-struct alignas(16) PackedChunk {
+struct alignas(128) PackedChunk {
     WeightGroup weights[TAPS][PARTS][TILE_CHANNELS / 8];
     ChannelTerms channels[CHUNK];
+    float unit; // what 1 stands for in split weights
 };
 static_assert(sizeof(PackedChunk) == PACKED_CHUNK_BYTES);
-
-// Rounds `values` into one operand word, and leaves in them what the rounding lost.
-__device__ __forceinline__ u32 take_word(float (&values)[WORD_CHANNELS]) {
-    float &first = values[0], &last = values[WORD_CHANNELS - 1];
-    if constexpr (TYPE == Operand::tf32) {
-        const float rounded = round_tf32(first);
-        first -= rounded;
-        return __float_as_uint(rounded);
-    } else {
-        const u32 word = TYPE == Operand::fp16 ? pack_fp16(first, last) : pack_bf16(first, last);
-        const float2 rounded = TYPE == Operand::fp16 ? unpack_fp16(word) : unpack_bf16(word);
-        first -= rounded.x, last -= rounded.y;
-        return word;
-    }
-}

@@ -4,7 +4,9 @@
 // THREAD_CHANNELS, THREAD_POSITIONS   a thread's outputs, in quads that lie one round of threads apart
 // CHUNK, STAGES                       input channels in a shared-memory stage; with 2 stages, loads overlap the sums
 // VECTOR                              floats in one access to the residual and the output; it divides the length
+#include "batch_norm/statistics.cuh"
 #include "common/cp_async.cuh"
+#include "common/relu.cuh"
 
 constexpr int TAPS = 3;
 constexpr int DEPTH = CHUNK * TAPS;
@@ -30,11 +32,11 @@ template <int ROUND_THREADS> __device__ __forceinline__ int place_of(int thread,
 // Brings chunks to shared memory in two steps, so that there can be other work between them.
 struct Loader {
     const float *sample, *weights;
-    const float2 *folds;
+    const ChannelNorm *norms;
     int channels, padded_channels;
     u32 length, dilation, position;
     float raw[LOADS][TAPS];
-    float2 fold[LOADS];
+    ChannelNorm norm[LOADS];
 
     // Positions before the sample wrap around to more than any length.
     __device__ __forceinline__ u32 tap_position(int tap) const {
@@ -54,7 +56,7 @@ struct Loader {
 #pragma unroll
         for (int i = 0; i < LOADS; ++i) {
             const int channel = first_channel + i * LOAD_STEP + threadIdx.x / TILE_POSITIONS;
-            fold[i] = folds[channel];
+            norm[i] = norms[channel];
 #pragma unroll
             for (int tap = 0; tap < TAPS; ++tap) {
                 const bool valid = channel < channels && tap_position(tap) < length;
@@ -71,7 +73,7 @@ struct Loader {
             for (int tap = 0; tap < TAPS; ++tap) {
                 const int row = (i * LOAD_STEP + threadIdx.x / TILE_POSITIONS) * TAPS + tap;
                 stage.activations[row][threadIdx.x % TILE_POSITIONS] =
-                    tap_position(tap) < length ? fmaxf(fmaf(raw[i][tap], fold[i].x, fold[i].y), 0) : 0;
+                    tap_position(tap) < length ? relu(norm[i](raw[i][tap])) : 0;
             }
         cp_async_wait<0>();
         __syncthreads();
@@ -100,7 +102,7 @@ __device__ __forceinline__ void multiply(Sums &sums, const Stage &stage, int dow
 
 // Blocks are numbered by (sample, tile of positions, tile of channels). The dilation is at most the length.
 extern "C" __global__ void __launch_bounds__(THREADS)
-    simt(const float *__restrict__ x, const float *__restrict__ weights, const float2 *__restrict__ folds,
+    simt(const float *__restrict__ x, const float *__restrict__ weights, const ChannelNorm *__restrict__ norms,
          const float *__restrict__ bias, float *__restrict__ y, int channels, int length, int dilation) {
     extern __shared__ Stage stages[];
     const u32 channel_tiles = ceil_div(channels, TILE_CHANNELS), position_tiles = ceil_div<u32>(length, TILE_POSITIONS);
@@ -111,7 +113,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 
     Loader loader{x + sample_start,
                   weights + first_channel,
-                  folds,
+                  norms,
                   channels,
                   round_up(channels, TILE_CHANNELS),
                   u32(length),

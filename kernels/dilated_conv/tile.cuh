@@ -9,6 +9,7 @@
 // EVEN_SHIFT   the taps lie an even number of places apart in the window
 #pragma once
 
+#include "common/opaque.cuh"
 #include "common/tma.cuh"
 #include "dilated_conv/operands.cuh"
 
@@ -65,6 +66,11 @@ struct Tile {
 struct Activations {
     u32 words[TAPS][PARTS][4];
     float2 residual[LANE_CHANNELS]; // x + bias at the thread's two positions
+    float units[2];                 // what 1 stands for in a sum of split products, at each position
+
+    __device__ __forceinline__ float larger_unit() const {
+        return fmaxf(units[0], units[1]);
+    }
 };
 
 // The sums of a thread's i-th channel at its two positions.
@@ -105,16 +111,52 @@ struct RowPair {
                                *reinterpret_cast<const float *>(address(window_place + 1)));
     }
 
+    // What the batch norm makes of a chunk: [tap][word][channel of the word]. Word i belongs to row i % 2.
+    using Normalised = float[TAPS][4][WORD_CHANNELS];
+
+    // ReLU's largest result at one of the thread's positions, which four lanes share.
+    __device__ __forceinline__ float largest_activation(const Normalised &values, int row) const {
+        float largest = 0;
+#pragma unroll
+        for (int tap = 0; tap < TAPS; ++tap) {
+            float with_tap = largest;
+#pragma unroll
+            for (int i = 0; i < LANE_CHANNELS; ++i)
+                with_tap = fmaxf(with_tap, values[tap][i / WORD_CHANNELS * 2 + row][i % WORD_CHANNELS]);
+            largest = in_sample[tap][row] ? with_tap : largest;
+        }
+        largest = fmaxf(largest, __shfl_xor_sync(ALL_LANES, largest, 1));
+        return fmaxf(largest, __shfl_xor_sync(ALL_LANES, largest, 2));
+    }
+
+    // Each position has a scale of its own in each chunk. A NaN sets none, and reaches the sums through the words.
+    __device__ __forceinline__ void split(Activations &activations, const Normalised &values, float weight_unit) const {
+#pragma unroll
+        for (int row = 0; row < 2; ++row) {
+            const Scale scale(largest_activation(values, row));
+            activations.units[row] = scale.down * weight_unit;
+#pragma unroll
+            for (int i = row; i < TAPS * 4; i += 2) {
+                const auto &pair = values[i / 4][i % 4];
+                const Word<PARTS> word(relu(pair[0]) * scale.up, relu(pair[WORD_CHANNELS - 1]) * scale.up);
+#pragma unroll
+                for (int part = 0; part < PARTS; ++part)
+                    activations.words[i / 4][part][i % 4] = word.parts[part];
+            }
+        }
+    }
+
+    // The whole warp calls.
     __device__ __forceinline__ Activations read(const Sizes &sizes, const Window &window,
                                                 const PackedChunk &chunk) const {
-        Activations activations;
+        Activations activations = {};
         ChannelTerms terms[LANE_CHANNELS];
 #pragma unroll
         for (int i = 0; i < LANE_CHANNELS; ++i)
             terms[i] = chunk.channels[lane_channel(t, i)];
+        Normalised values;
 #pragma unroll
         for (int tap = 0; tap < TAPS; ++tap) {
-            float values[4][WORD_CHANNELS];
 #pragma unroll
             for (int i = 0; i < LANE_CHANNELS; ++i) {
                 const float2 raw = read_raw(window, SEGMENT + place + (tap - 1) * min(sizes.dilation, SEGMENT), i);
@@ -122,15 +164,17 @@ struct RowPair {
                     activations.residual[i] = make_float2(raw.x + terms[i].bias, raw.y + terms[i].bias);
 #pragma unroll
                 for (int row = 0; row < 2; ++row)
-                    values[i / WORD_CHANNELS * 2 + row][i % WORD_CHANNELS] =
-                        fmaxf(fmaf(row ? raw.y : raw.x, terms[i].scale, terms[i].shift), 0);
+                    values[tap][i / WORD_CHANNELS * 2 + row][i % WORD_CHANNELS] = terms[i].norm()(row ? raw.y : raw.x);
             }
 #pragma unroll
-            for (int word = 0; word < 4; ++word)
-#pragma unroll
-                for (int part = 0; part < PARTS; ++part)
-                    activations.words[tap][part][word] = take_word(values[word]);
+            for (int word = 0; word < 4 && !SPLIT; ++word) {
+                const float first = values[tap][word][0], last = values[tap][word][WORD_CHANNELS - 1];
+                activations.words[tap][0][word] =
+                    TYPE == Operand::tf32 ? __float_as_uint(relu_tf32(first)) : pack_relu_fp16(first, last);
+            }
         }
+        if constexpr (SPLIT)
+            split(activations, values, chunk.unit);
         return activations;
     }
 
@@ -173,24 +217,24 @@ struct RowPair {
     }
 };
 
-// Adds the residual of one or more chunks to the sums of the same channels, which are the `group`-th so many in `sums`,
-// if they are there at all. Registers cannot be indexed, so this is a search by branches among groups FIRST to
-// FIRST + GROUPS - 1.
+// Adds to the sums of some channels, which are the `group`-th so many in `sums`, if they are there at all. Registers
+// cannot be indexed, so this is a search by branches among groups FIRST to FIRST + GROUPS - 1.
 template <int COUNT, int CHANNELS, int FIRST = 0, int GROUPS = COUNT / (2 * CHANNELS)>
-__device__ __forceinline__ void add_residual(float (&sums)[COUNT], int group, const float2 (&residual)[CHANNELS]) {
+__device__ __forceinline__ void add_to_group(float (&sums)[COUNT], int group, const float2 (&addends)[CHANNELS]) {
     if constexpr (GROUPS > 1) {
         if (group < FIRST + GROUPS / 2)
-            add_residual<COUNT, CHANNELS, FIRST, GROUPS / 2>(sums, group, residual);
+            add_to_group<COUNT, CHANNELS, FIRST, GROUPS / 2>(sums, group, addends);
         else
-            add_residual<COUNT, CHANNELS, FIRST + GROUPS / 2, GROUPS - GROUPS / 2>(sums, group, residual);
+            add_to_group<COUNT, CHANNELS, FIRST + GROUPS / 2, GROUPS - GROUPS / 2>(sums, group, addends);
     } else if (group == FIRST) {
 #pragma unroll
         for (int i = 0; i < CHANNELS; ++i) {
             float *pair = sums + FIRST * 2 * CHANNELS + i / 2 * 4 + i % 2;
-            pair[0] += residual[i].x;
-            pair[2] += residual[i].y;
+            pair[0] += addends[i].x;
+            pair[2] += addends[i].y;
             // Keeps the compiler from merging the branches into one indexed access to local memory.
-            asm volatile("" : "+f"(pair[0]), "+f"(pair[2]));
+            make_opaque(pair[0]);
+            make_opaque(pair[2]);
         }
     }
 }

@@ -8,12 +8,16 @@
 // a filter covers 5 rows of 3 words. Lane t holds row 1 + t of the window, then word t of its top or bottom row.
 // conv2: the 16 rows are the planes, and the 8 columns are sums in the upper rows of pooled values; a second product
 // makes those below. A word is two maps at one place, so a filter's row is 15 consecutive words.
+//
+// An image, its maps, conv1's weights and each plane's weights have one scale each, under which small operands lose
+// bits. The features tell whether that mattered: an image with more than a few that are small beside the loss, or not
+// finite, is convolved again in fp32.
 #pragma once
 
 #include "common/mma.cuh"
+#include "common/scaled_fp16.cuh"
 #include "common/warp.cuh"
-#include "lenet5/network.cuh"
-#include "lenet5/scaled_fp16.cuh"
+#include "lenet5/convolutions_exact.cuh"
 
 struct alignas(16) Convolutions {
     static constexpr int WARPS = THREADS / WARP_SIZE, LANE_QUADS = PIXELS / 4 / WARP_SIZE;
@@ -21,26 +25,34 @@ struct alignas(16) Convolutions {
     static constexpr int IMAGE_PITCH = 24, MAP_PITCH = 2 * IMAGE_PITCH, MAP_WORDS = MAPS / 2;
     static constexpr int STEPS2 = 2 * FILTER_SIDE, SUM_SIDE = 2 * PLANE_SIDE;
     using Canvas = u32[PARTS][IMAGE_SIDE * IMAGE_PITCH];
+    static_assert(sizeof(MapRows) <= sizeof(Canvas));
+    // A feature is off by about 2^-38 of the maps' bound times its plane's largest weight. It is doubtful below this
+    // share of that product, where the loss exceeds 2^-19, or with one part 2^-11. Ordinary features are near 2^-2.
+    static constexpr float DOUBTFUL_SHARE = PARTS == 2 ? 0x1p-19f : 0x1p-27f;
+    // A few are that small by chance. This is less than one plane, or one place of every plane.
+    static constexpr int DOUBTFUL_LIMIT = 8;
+    // Sets of weights with a scale: each plane's, then conv1's. Both kinds have as many.
+    static constexpr int SETS = PLANES + 1, SET_SIZE = MAPS * TAPS;
 
     // Each lane's operand registers: for the four sums of a window, and for conv2's steps.
     uint4 weights1[PARTS][4][WARP_SIZE], weights2[PARTS][STEPS2][WARP_SIZE];
     Canvas canvases[WARPS];
-    float2 largest_weights[WARP_SIZE];
+    float largest_weights[round_up(SETS, 4)];
 
     // The whole block calls. Images go from `x` to `features`; other threads see them after a barrier.
     __device__ __forceinline__ void run(Layer conv1, Layer conv2, const float *x, int images, float *features) {
         const int warp = warp_index(), lane = threadIdx.x % WARP_SIZE, g = lane / 4, t = lane % 4;
         // The weights are asked for first, or they would queue behind the images.
-        const WeightShare share(conv1, conv2);
+        const WeightShare share(conv1, conv2, warp, lane);
         const float2 bias1 = t < MAP_WORDS ? make_float2(conv1.bias[2 * t], conv1.bias[2 * t + 1]) : make_float2(0, 0);
         const float2 bias2 = make_float2(conv2.bias[g], conv2.bias[g + 8]);
         float4 pixels[LANE_QUADS];
         load_image(pixels, x + min(warp, images - 1) * PIXELS, lane);
 
-        const float2 largest = find_largest_weights(share, warp, lane);
-        const Scale scale1(largest.x), scale2(largest.y);
-        pack_weights(conv1.weight, scale1.up, conv2.weight, scale2.up);
-        const float largest_bias = warp_largest(fmaxf(fabsf(bias1.x), fabsf(bias1.y)));
+        find_largest_weights(share, warp, lane);
+        pack_weights(conv1.weight, conv2.weight);
+        const float largest_weight1 = largest_weights[PLANES];
+        const float largest_bias = warp_largest(largest_magnitude(fabsf(bias1.x), bias1.y));
         __syncthreads();
 
 #pragma unroll 1
@@ -54,50 +66,61 @@ struct alignas(16) Convolutions {
                 largest_pixel = largest_magnitude(largest_pixel, quad);
             largest_pixel = warp_largest(largest_pixel);
             // The maps are scaled by a bound, which costs a few of fp16's 29 binades and saves a pass.
-            const Scale image_scale(largest_pixel), map_scale(TAPS * largest.x * largest_pixel + largest_bias);
+            const float map_bound = TAPS * largest_weight1 * largest_pixel + largest_bias;
+            const Scale image_scale(largest_pixel), map_scale(map_bound);
             store_image(canvases[warp], pixels, image_scale.up, lane);
             __syncwarp();
-            convolve_image(canvases[warp], image_scale.down * scale1.down * map_scale.up,
+            convolve_image(canvases[warp], image_scale.down * Scale(largest_weight1).down * map_scale.up,
                            make_float2(bias1.x * map_scale.up, bias1.y * map_scale.up), lane);
             __syncwarp();
-            convolve_maps(canvases[warp], map_scale.down * scale2.down, bias2, features + image * FEATURES, lane);
+            const int doubtful = convolve_maps(canvases[warp], map_bound, bias2, features + image * FEATURES, lane);
             __syncwarp();
+            if (warp_count(doubtful) > DOUBTFUL_LIMIT)
+                convolve_exactly(conv1, conv2, x + image * PIXELS, reinterpret_cast<MapRows &>(canvases[warp]),
+                                 features + image * FEATURES, lane);
             if (!more)
                 break;
             load_image(pixels, x + (image + WARPS) * PIXELS, lane);
         }
     }
 
-    // Together, the block's threads hold every weight.
-    struct WeightShare {
-        static constexpr int VALUES = MAPS * TAPS, QUADS = PLANES * VALUES / 4;
-        float first[ceil_div(VALUES, THREADS)];
-        float4 second[ceil_div(QUADS, THREADS)];
+    static __device__ __forceinline__ int warp_count(int own) {
+#if __CUDA_ARCH__ >= 800
+        return __reduce_add_sync(ALL_LANES, own);
+#else
+        return int(warp_sum(float(own)));
+#endif
+    }
 
-        __device__ __forceinline__ WeightShare(Layer conv1, Layer conv2) {
+    // The warps take turns at the sets of weights.
+    struct WeightShare {
+        static constexpr int TURNS = ceil_div(SETS, WARPS), LANE_VALUES = ceil_div(SET_SIZE, WARP_SIZE);
+        float values[TURNS][LANE_VALUES];
+
+        __device__ __forceinline__ WeightShare(Layer conv1, Layer conv2, int warp, int lane) {
 #pragma unroll
-            for (int i = 0; i < ceil_div(VALUES, THREADS); ++i)
-                first[i] = conv1.weight[min(i * THREADS + int(threadIdx.x), VALUES - 1)];
+            for (int turn = 0; turn < TURNS; ++turn) {
+                const int set = turn * WARPS + warp;
+                const float *weights = set < PLANES ? conv2.weight + set * SET_SIZE : conv1.weight;
 #pragma unroll
-            for (int i = 0; i < ceil_div(QUADS, THREADS); ++i)
-                second[i] = load_quad(conv2.weight + 4 * min(i * THREADS + int(threadIdx.x), QUADS - 1));
+                for (int i = 0; i < LANE_VALUES; ++i)
+                    values[turn][i] = set < SETS ? weights[min(i * WARP_SIZE + lane, SET_SIZE - 1)] : 0;
+            }
         }
     };
 
-    __device__ __forceinline__ float2 find_largest_weights(const WeightShare &share, int warp, int lane) {
-        float2 own = make_float2(0, 0);
+    __device__ __forceinline__ void find_largest_weights(const WeightShare &share, int warp, int lane) {
 #pragma unroll
-        for (const float value : share.first)
-            own.x = fmaxf(own.x, fabsf(value));
+        for (int turn = 0; turn < WeightShare::TURNS; ++turn) {
+            float largest = 0;
 #pragma unroll
-        for (const float4 &quad : share.second)
-            own.y = largest_magnitude(own.y, quad);
-        own = make_float2(warp_largest(own.x), warp_largest(own.y));
-        if (lane == 0)
-            largest_weights[warp] = own;
+            for (const float value : share.values[turn])
+                largest = largest_magnitude(largest, value);
+            largest = warp_largest(largest);
+            if (lane == 0 && turn * WARPS + warp < SETS)
+                largest_weights[turn * WARPS + warp] = largest;
+        }
         __syncthreads();
-        own = largest_weights[min(lane, WARPS - 1)];
-        return make_float2(warp_largest(own.x), warp_largest(own.y));
     }
 
     template <int Count>
@@ -107,7 +130,8 @@ struct alignas(16) Convolutions {
             reinterpret_cast<u32 *>(to[part])[i] = word.parts[part];
     }
 
-    __device__ __forceinline__ void pack_weights(const float *first, float up1, const float *second, float up2) {
+    __device__ __forceinline__ void pack_weights(const float *first, const float *second) {
+        const float up1 = Scale(largest_weights[PLANES]).up;
 #pragma unroll 1
         for (u32 i = threadIdx.x; i < 4 * 4 * WARP_SIZE; i += THREADS) {
             const int slot = i % 4, t = i / 4 % 4, map = i / 16 % 8, dx = i / 128 % 2, dy = i / 256;
@@ -123,6 +147,7 @@ struct alignas(16) Convolutions {
             const u32 word = step % 2 * 8 + slot / 2 * 4 + i / 4 % 4, column = word / MAP_WORDS;
             const u32 at = (plane * MAPS + word % MAP_WORDS * 2) * TAPS + step / 2 * FILTER_SIDE + column;
             const bool inside = column < FILTER_SIDE;
+            const float up2 = Scale(largest_weights[plane]).up;
             store_word(weights2, i, {inside ? second[at] * up2 : 0.0f, inside ? second[at + TAPS] * up2 : 0.0f});
         }
     }
@@ -229,9 +254,19 @@ struct alignas(16) Convolutions {
             }
     }
 
-    __device__ __forceinline__ void convolve_maps(const Canvas &canvas, float factor, float2 bias, float *features,
-                                                  int lane) const {
+    // Returns how many of this lane's features are doubtful.
+    __device__ __forceinline__ int convolve_maps(const Canvas &canvas, float map_bound, float2 bias, float *features,
+                                                 int lane) const {
         const int g = lane / 4, t = lane % 4;
+        float factors[2], least[2];
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+            const float largest_weight = largest_weights[g + 8 * half], bound = map_bound * largest_weight;
+            factors[half] = Scale(map_bound).down * Scale(largest_weight).down;
+            // Where the bound is infinite this is NaN, which no feature reaches.
+            least[half] = DOUBTFUL_SHARE * bound + 0 * bound;
+        }
+        int doubtful = 0;
         uint4 weights[FILTER_SIDE][2][PARTS];
 #pragma unroll
         for (int i = 0; i < STEPS2 * PARTS; ++i)
@@ -258,14 +293,18 @@ struct alignas(16) Convolutions {
             const auto sum = [&](int dy, int i) {
                 return sums[dy][0][i] + (PARTS == 2 ? sums[dy][PARTS - 1][i] : -0.0f);
             };
-            const auto pooled = [&](int i, float offset) {
-                return relu(largest_of(sum(0, i), sum(0, i + 1), sum(1, i), sum(1, i + 1)) * factor + offset);
-            };
             const int place = 4 * tile + t;
-            if (place < PLANE_SIZE) {
-                features[g * PLANE_SIZE + place] = pooled(0, bias.x);
-                features[(g + 8) * PLANE_SIZE + place] = pooled(2, bias.y);
+#pragma unroll
+            for (int half = 0; half < 2; ++half) {
+                const int i = 2 * half;
+                const float largest = largest_of(sum(0, i), sum(0, i + 1), sum(1, i), sum(1, i + 1));
+                const float pooled = largest * factors[half] + (half ? bias.y : bias.x);
+                if (place < PLANE_SIZE) {
+                    features[(g + 8 * half) * PLANE_SIZE + place] = relu(pooled);
+                    doubtful += !(fabsf(pooled) >= least[half]);
+                }
             }
         }
+        return doubtful;
     }
 };

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "common/cp_async.cuh"
+#include "common/opaque.cuh"
 #include "lenet5/network.cuh"
 
 struct alignas(16) Convolutions {
@@ -53,7 +54,7 @@ struct alignas(16) Convolutions {
             const float *corner = x + image * PIXELS + 2 * (row * IMAGE_SIDE + column);
             float sums[MAPS][4] = {};
             // Or else the compiler would keep all 150 weights in registers from task to task, and spill.
-            asm volatile("" ::: "memory");
+            make_memory_opaque();
             convolve_window(
                 sums, [&](int y) { return corner + y * IMAGE_SIDE; },
                 [&](int tap, int map) { return weights1[tap * MAPS + map]; });

@@ -61,6 +61,7 @@ struct DenseTile {
 // Sums of 16 outputs for 8 images.
 struct DenseTile {
     float sums[4] = {};
+    float corrections[4] = {}; // the products with a low part
 
     template <int Count> struct Operands {
         u32 high[Count], low[Count];
@@ -80,13 +81,13 @@ struct DenseTile {
         const Operands<4> a[] = {Operands<4>({w[0].x, w[1].x, w[0].y, w[1].y}),
                                  Operands<4>({w[0].z, w[1].z, w[0].w, w[1].w})};
         const Operands<2> b[] = {Operands<2>({x.x, x.y}), Operands<2>({x.z, x.w})};
-        // The tensor cores truncate their sums, so for fp32 accuracy each chunk starts from zero, small terms first.
-        float chunk[4] = {};
 #pragma unroll
         for (int i = 0; i < 2 && DENSE_PARTS == 2; ++i) {
-            mma_sync<Operand::tf32>(chunk, a[i].low, b[i].high);
-            mma_sync<Operand::tf32>(chunk, a[i].high, b[i].low);
+            mma_sync<Operand::tf32>(corrections, a[i].low, b[i].high);
+            mma_sync<Operand::tf32>(corrections, a[i].high, b[i].low);
         }
+        // The tensor cores truncate their sums, so for fp32 accuracy each chunk starts from zero.
+        float chunk[4] = {};
 #pragma unroll
         for (int i = 0; i < 2; ++i)
             mma_sync<Operand::tf32>(DENSE_PARTS == 2 ? chunk : sums, a[i].high, b[i].high);
@@ -96,7 +97,9 @@ struct DenseTile {
     }
 
     __device__ __forceinline__ float total(int half, int odd, int) const {
-        return sums[2 * half + odd];
+        // An infinity has no low part, and makes NaN of the correction.
+        const float sum = sums[2 * half + odd];
+        return DENSE_PARTS == 2 && isfinite(sum) ? sum + corrections[2 * half + odd] : sum;
     }
 };
 #endif

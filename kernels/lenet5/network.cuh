@@ -4,7 +4,7 @@
 #pragma once
 
 #include "common/prefetch.cuh"
-#include "common/types.cuh"
+#include "common/relu.cuh"
 
 constexpr int FILTER_SIDE = 5, TAPS = FILTER_SIDE * FILTER_SIDE, WINDOW_SIDE = FILTER_SIDE + 1;
 constexpr int IMAGE_SIDE = 32, PIXELS = IMAGE_SIDE * IMAGE_SIDE;
@@ -56,11 +56,7 @@ __device__ __forceinline__ void convolve_window(float (&sums)[Channels][4], Row 
 }
 
 __device__ __forceinline__ float largest_of(float a, float b, float c, float d) {
-    return fmaxf(fmaxf(a, b), fmaxf(c, d));
-}
-
-__device__ __forceinline__ float relu(float value) {
-    return fmaxf(value, 0.0f);
+    return max_keeping_nan(max_keeping_nan(a, b), max_keeping_nan(c, d));
 }
 
 __device__ __forceinline__ float pool(const float (&sums)[4], float bias) {

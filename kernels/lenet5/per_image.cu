@@ -94,6 +94,19 @@ template <int Count> struct RowShare {
             weights[i] = read(row, i);
     }
 
+    // Zeroes all but the Kept weights from `start` on, which is below 4.
+    template <int Kept> __device__ __forceinline__ void keep(u32 start) {
+#pragma unroll
+        for (int i = 0; i < OWN; ++i) {
+            const auto kept = [&](float weight, u32 j) {
+                return 4 * (first + i * ROW_LANES) + j - start < Kept ? weight : 0;
+            };
+            const float4 w = weights[i];
+            if (i == 0 || 4 * (i + 1) * ROW_LANES > Kept)
+                weights[i] = make_float4(kept(w.x, 0), kept(w.y, 1), kept(w.z, 2), kept(w.w, 3));
+        }
+    }
+
     // The whole warp calls, and each of the row's lanes gets the result.
     __device__ __forceinline__ float times(const float *inputs) const {
         float4 sums = make_float4(0, 0, 0, 0);
@@ -176,6 +189,9 @@ __device__ __forceinline__ void multiply_features(Storage &storage, const float 
     for (int first = 0; first < SLICE; first += PIECE) {
         RowShare<PIECE> share;
         share.load(weight + row * SLICE + first);
+        // Other ranks' weights meet zeros here, which an infinite one would turn into NaN.
+        if constexpr (SLICE > RANK_FEATURES)
+            share.keep<RANK_FEATURES>(rank * RANK_FEATURES % 4);
         sum += share.times(storage.features + first);
     }
 #if RANKS > 1

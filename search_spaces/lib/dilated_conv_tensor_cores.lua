@@ -11,13 +11,11 @@ local STAGING_BARRIER_BYTES = 1024
 local OPERANDS = {
   fp16 = { type = "fp16", chunk = 16, terms = 1, unit = "fp16", arch = 75 },
   tf32 = { type = "tf32", chunk = 8, terms = 1, unit = "tf32", arch = 80 },
-  split_bf16 = { type = "bf16", chunk = 16, terms = 4, unit = "fp16", arch = 80 },
-  split_tf32 = { type = "tf32", chunk = 8, terms = 3, unit = "tf32", arch = 80 },
+  split_fp16 = { type = "fp16", chunk = 16, terms = 3, unit = "fp16", arch = 75 },
 }
-local OPERAND_NAMES = { "split_tf32", "split_bf16", "tf32", "fp16" }
-
--- Two bf16 parts err by 3.5e-6 on average, against the class's 5e-6. Few weights can stray too far from that average.
-local SPLIT_BF16_LEAST_CHANNELS = 64
+local OPERAND_NAMES = { "split_fp16", "tf32", "fp16" }
+-- The fastest operands of each class.
+local BEST_OPERANDS = { fp32 = "split_fp16", tf32 = "tf32", fp16 = "fp16" }
 
 ---A dilation beyond the length reads only padding, as one equal to it does.
 ---@param s table
@@ -42,17 +40,6 @@ local function position_tiles(s)
   return s.n * ceil_div(s.length, TILE_SEGMENTS * step) * ceil_div(step, SEGMENT)
 end
 
----The operands of the class, fastest first.
----@param s table
----@param precision string
----@return string[]
-local function best_operands(s, precision)
-  if precision ~= "fp32" then
-    return { precision }
-  end
-  return s.channels >= SPLIT_BF16_LEAST_CHANNELS and { "split_bf16", "split_tf32" } or { "split_tf32" }
-end
-
 ---The narrowest tile, up to `limit`, that holds all channels.
 ---@param s table
 ---@param limit integer
@@ -75,10 +62,9 @@ end
 ---@param p table
 ---@param s table
 ---@param t table
----@param x table the kernel's view of `t.x`
 ---@param main table
 ---@return table[]
-local function pack_then(p, s, t, x, main)
+local function pack_then(p, s, t, main)
   local format, dilation = OPERANDS[p.operands], spacing(s)
   local chunks, outputs = ceil_div(s.channels, format.chunk), round_up(s.channels, p.tile_channels)
   local packed = scratch("u8", outputs // p.tile_channels * chunks * p.packed_chunk_bytes)
@@ -90,7 +76,7 @@ local function pack_then(p, s, t, x, main)
     EVEN_SHIFT = math.min(dilation, SEGMENT) % 2 == 0,
   })
   main.shared_bytes = p.shared_bytes
-  main.args = { x, packed, t.y, s.n, s.channels, s.length, dilation, table.unpack(main.args or {}) }
+  main.args = { t.x, t.weight, packed, t.y, s.n, s.channels, s.length, dilation, table.unpack(main.args or {}) }
   return {
     launch {
       source = "dilated_conv/pack.cu",
@@ -112,7 +98,7 @@ local function complete(least_work, family)
   merge(family.derived, {
     split = function(operands) return OPERANDS[operands].terms > 1 end,
     packed_chunk_bytes = function(operands, split, tile_channels)
-      return TAPS * (split and 2 or 1) * tile_channels * 32 + 16 * OPERANDS[operands].chunk
+      return TAPS * (split and 2 or 1) * tile_channels * 32 + 16 * OPERANDS[operands].chunk + 128
     end,
     stage_bytes = function(operands, packed_chunk_bytes)
       return 4 * (TILE_SEGMENTS + 2) * OPERANDS[operands].chunk * SEGMENT + packed_chunk_bytes
@@ -123,9 +109,6 @@ local function complete(least_work, family)
     -- Split operands would pass the looser classes too, but only ever more slowly.
     suits_class = function(operands, split, precision)
       return split == (precision == "fp32") and (operands ~= "fp16" or precision == "fp16")
-    end,
-    errors_average_out = function(operands, channels)
-      return operands ~= "split_bf16" or channels >= SPLIT_BF16_LEAST_CHANNELS
     end,
     tile_has_work = function(tile_channels, shape) return tile_channels <= widest_tile(shape, 256) end,
     -- A window reaches up to six dilations past the start of a sample.
@@ -149,19 +132,18 @@ local mma = {
     -- Each column of warps prepares the same activations again.
     one_or_two_warp_columns = function(threads) return threads == 128 or threads == 256 end,
   },
-  default = function(s, _, precision)
-    return { operands = best_operands(s, precision)[1], tile_channels = 64, warp_channels = 64, stages = 2 }
+  default = function(_, _, precision)
+    return { operands = BEST_OPERANDS[precision], tile_channels = 64, warp_channels = 64, stages = 2 }
   end,
   hints = function(s, _, precision)
-    local hints, narrow = {}, widest_tile(s, 128)
-    for _, operands in ipairs(best_operands(s, precision)) do
-      hints[#hints + 1] = { operands = operands, tile_channels = narrow, warp_channels = narrow, stages = 3 }
-      hints[#hints + 1] = { operands = operands, tile_channels = 256, warp_channels = 128, stages = 3 }
-    end
-    return hints
+    local operands, narrow = BEST_OPERANDS[precision], widest_tile(s, 128)
+    return {
+      { operands = operands, tile_channels = narrow, warp_channels = narrow, stages = 3 },
+      { operands = operands, tile_channels = 256, warp_channels = 128, stages = 3 },
+    }
   end,
   plan = function(p, s, t, device)
-    return pack_then(p, s, t, t.x, {
+    return pack_then(p, s, t, {
       source = "dilated_conv/mma.cu",
       grid = position_tiles(s) * ceil_div(s.channels, p.tile_channels),
       block = p.threads,
@@ -205,7 +187,7 @@ local hopper = {
   },
   derived = {
     chunks = function(operands, channels) return ceil_div(channels, OPERANDS[operands].chunk) end,
-    ring_bytes = function(stages, stage_bytes) return stages * (stage_bytes + 16) end,
+    ring_bytes = function(stages, stage_bytes) return round_up(stages * (stage_bytes + 16), 128) end,
     staged_chunk_bytes = function(operands) return 4 * TILE_SEGMENTS * OPERANDS[operands].chunk * SEGMENT end,
     staged_chunks = function(staged, staged_chunk_bytes, ring_bytes, chunks, operands, tile_channels, device)
       local room = math.max(device.max_shared_bytes - ring_bytes - STAGING_BARRIER_BYTES, 0) // staged_chunk_bytes
@@ -220,6 +202,10 @@ local hopper = {
     aligned_for_tma = function(shape) return is_aligned(shape) end,
     room_to_stage = function(staged, staged_chunks) return not staged or staged_chunks > 0 end,
     only_direct_stores_stream = function(staged, stream_stores) return not (staged and stream_stores) end,
+    -- Staged tiles overlap past a narrow strip, and only one of the two might take the exact path.
+    one_writer = function(staged, split, shape)
+      return not (staged and split) or select(2, spacing(shape)) % SEGMENT == 0
+    end,
     whole_groups = function(chunks, unroll) return chunks % unroll == 0 end,
     -- Split operands have no registers to spare for waiting residuals.
     registers_to_unroll = function(unroll, split) return unroll == 1 or not split end,
@@ -227,26 +213,24 @@ local hopper = {
       return not (read_ahead and split and tile_channels == 256)
     end,
   },
-  default = function(s, _, precision) return hopper_hint(s, best_operands(s, precision)[1], {}) end,
+  default = function(s, _, precision) return hopper_hint(s, BEST_OPERANDS[precision], {}) end,
   hints = function(s, _, precision)
-    local hints = {}
-    for _, operands in ipairs(best_operands(s, precision)) do
-      -- The ring and the staging share the memory, so a staged design takes one of two shorter rings.
-      local ahead, long, short = operands == "tf32", 3, 3
-      if OPERANDS[operands].terms == 1 then
-        long, short = ahead and 5 or 4, ahead and 4 or 3
-      end
-      for _, changes in ipairs {
-        { staged = true, stages = long, prefetch = 4, unroll = 4 },
-        { staged = true, stages = long, unroll = 4, take_turns = true },
-        { staged = true, stages = long },
-        { staged = true, stages = short, prefetch = 4, unroll = 4 },
-        { staged = true, stages = long, unroll = 4, read_ahead = not ahead },
-        { staged = true, stages = long, prefetch = 4, unroll = 4, cluster = 2 },
-        { unroll = 4 },
-      } do
-        hints[#hints + 1] = hopper_hint(s, operands, changes)
-      end
+    local hints, operands = {}, BEST_OPERANDS[precision]
+    -- The ring and the staging share the memory, so a staged design takes one of two shorter rings.
+    local ahead, long, short = operands == "tf32", 3, 3
+    if precision ~= "fp32" then
+      long, short = ahead and 5 or 4, ahead and 4 or 3
+    end
+    for i, changes in ipairs {
+      { staged = true, stages = long, prefetch = 4, unroll = 4 },
+      { staged = true, stages = long, unroll = 4, take_turns = true },
+      { staged = true, stages = long },
+      { staged = true, stages = short, prefetch = 4, unroll = 4 },
+      { staged = true, stages = long, unroll = 4, read_ahead = not ahead },
+      { staged = true, stages = long, prefetch = 4, unroll = 4, cluster = 2 },
+      { unroll = 4 },
+    } do
+      hints[i] = hopper_hint(s, operands, changes)
     end
     return hints
   end,
@@ -258,7 +242,7 @@ local hopper = {
         swizzle = 128, l2_promotion = p.l2_promotion,
       }
     end
-    return pack_then(p, s, t, segments_of(t.x), {
+    return pack_then(p, s, t, {
       source = "dilated_conv/hopper.cu",
       grid = math.min(jobs, device.sm_count // p.cluster) * p.cluster,
       block = 384,
@@ -268,7 +252,7 @@ local hopper = {
         STAGED_CHUNKS = p.staged_chunks, PREFETCH = p.prefetch, UNROLL = p.unroll,
       },
       dependent = true,
-      args = { jobs, segments_of(t.y) },
+      args = { jobs, segments_of(t.x), segments_of(t.y) },
     })
   end,
 }

@@ -2,12 +2,13 @@
 // accuracy) or split into a high and a low part (fp32's).
 #pragma once
 
-#include "common/convert.cuh"
+#include "common/relu.cuh"
 
 struct Scale {
     float up, down;
 
-    // Takes magnitudes up to `largest` to below 2^15.
+    // Takes magnitudes up to `largest` to below 2^15. Whatever ends below 2^-25 is lost, and so are such bits of the
+    // rest.
     __device__ __forceinline__ explicit Scale(float largest) {
         constexpr u32 TOP = 14, BIAS = 127, FRACTION_BITS = 23;
         const u32 exponent = max(__float_as_uint(largest) >> FRACTION_BITS, TOP + 1) - TOP;
@@ -29,8 +30,14 @@ template <int Parts> struct Word {
     }
 };
 
+// This and warp_largest pass a NaN on.
+__device__ __forceinline__ float largest_magnitude(float largest, float value) {
+    return max_keeping_nan(largest, fabsf(value));
+}
+
 __device__ __forceinline__ float largest_magnitude(float largest, float4 quad) {
-    return fmaxf(fmaxf(fmaxf(largest, fabsf(quad.x)), fabsf(quad.y)), fmaxf(fabsf(quad.z), fabsf(quad.w)));
+    return max_keeping_nan(largest_magnitude(largest_magnitude(largest, quad.x), quad.y),
+                           largest_magnitude(fabsf(quad.z), quad.w));
 }
 
 // The largest of the warp's values, none of which is negative, in every lane.
@@ -40,7 +47,7 @@ __device__ __forceinline__ float warp_largest(float magnitude) {
 #else
 #pragma unroll
     for (int distance = WARP_SIZE / 2; distance > 0; distance /= 2)
-        magnitude = fmaxf(magnitude, __shfl_xor_sync(ALL_LANES, magnitude, distance));
+        magnitude = max_keeping_nan(magnitude, __shfl_xor_sync(ALL_LANES, magnitude, distance));
     return magnitude;
 #endif
 }
