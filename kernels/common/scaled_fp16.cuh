@@ -7,8 +7,7 @@
 struct Scale {
     float up, down;
 
-    // Takes magnitudes up to `largest` to below 2^15. Whatever ends below 2^-25 is lost, and so are such bits of the
-    // rest.
+    // Takes magnitudes up to `largest` to below 2^15. After that, fp16 holds no bit below 2^-24.
     __device__ __forceinline__ explicit Scale(float largest) {
         constexpr u32 TOP = 14, BIAS = 127, FRACTION_BITS = 23;
         const u32 exponent = max(__float_as_uint(largest) >> FRACTION_BITS, TOP + 1) - TOP;
