@@ -10,6 +10,28 @@ local t1_space = require "tuner.space.draft.t1_space"
 
 local BUDGET_OPTIONS = { ConfigurationCount = "--budget", TuningDuration = "--time" }
 
+---@param general T1Object
+local function check_version(general)
+  local version = general:optional("FormatVersion") or 1
+  local major = tonumber(tostring(version):match("^%s*[vV]?(%d+)"))
+  if not major or major > 1 then
+    check.fail("it has FormatVersion %s; this program reads T1 version 1", check.show(version))
+  elseif type(version) == "string" then
+    fields.note(general.import, "FormatVersion is the text %s; the file is read as version 1", literals.value(version))
+  end
+end
+
+-- A number or a list of them, each of which may be written as text.
+---@param kernel T1Object
+---@return any
+local function problem_size_of(kernel)
+  local size = fields.unquoted(kernel:optional("ProblemSize"))
+  for i, item in ipairs(type(size) == "table" and size or {}) do
+    size[i] = fields.unquoted(item)
+  end
+  return size
+end
+
 -- How long and how to search are the command line's to say.
 ---@param root T1Object
 local function note_search(root)
@@ -70,14 +92,13 @@ end
 ---@param problem_size any
 ---@return any[]
 local function plan_lines(kernel, name, given, problem_size)
-  local shared_bytes = given.shared_bytes + check.whole(kernel:optional("SharedMemory") or 0, "SharedMemory", 0)
   return {
     "  plan = function(p, _, t)",
     "    return launch {",
     "      source = source,",
     ("      kernel = %s,"):format(literals.value(name)),
     t1_launch.geometry(kernel, problem_size),
-    shared_bytes > 0 and ("      shared_bytes = %d,"):format(shared_bytes),
+    t1_launch.shared_bytes(kernel, given.shared_bytes),
     literals.list_field("      ", "args", given.args),
     #given.constants > 0 and literals.list_field("      ", "constants", given.constants),
     t1_launch.options(kernel),
@@ -92,17 +113,14 @@ return function(request)
   local import = { route = request.route, notes = {}, obstacles = {}, objects = {}, parameters = {}, values = {} }
   local root = fields.open(import, native.parse_json(request.content), "")
   local general, kernel = root:object("General"), root:object("KernelSpecification")
-  local version = general:optional("FormatVersion", "number") or 1
-  if version > 1 then
-    check.fail("it has FormatVersion %s; this program reads T1 version 1", version)
-  end
+  check_version(general)
   local space, default = t1_space.read(root:object("ConfigurationSpace"))
   local language, kernel_name = kernel:optional("Language", "string") or "CUDA", kernel:optional("KernelName", "string")
   if language:upper() ~= "CUDA" then
     fields.obstruct(import, "its kernel is %s, and only CUDA kernels can be tuned", language)
   end
   local name = general:optional("BenchmarkName", "string") or kernel_name or request.file:gsub("%.[^.]*$", "")
-  local source, problem_size = source_of(kernel), kernel:optional("ProblemSize")
+  local source, problem_size = source_of(kernel), problem_size_of(kernel)
   local given = t1_arguments.read(kernel, problem_size)
   local plan = plan_lines(kernel, kernel_name or name, given, problem_size)
   local reference = reference_lines(import, t1_arguments.answers(kernel, given), default)

@@ -8,12 +8,17 @@ local translate = require "tuner.space.python.translate"
 local TYPES = { bool = "u8", int8 = "i8", uint8 = "u8", int16 = "i16", uint16 = "u16", int32 = "i32", uint32 = "u32",
                 int64 = "i64", uint64 = "u64", half = "f16", float = "f32", double = "f64", int = "i32", uint = "u32" }
 
+-- What a script's time limit allows.
+local MOST_GENERATED = 1 << 23
+local FIXED_FILLS = { Constant = true, BinaryRaw = true, Generator = true }
+
 ---@class T1Arguments each list holds Lua text
 ---@field tensors string[]
 ---@field args string[]
 ---@field constants string[]
 ---@field shared_bytes integer
 ---@field roles table<string, string> each tensor's
+---@field counts table<string, integer> of each tensor's elements
 ---@field is_random boolean? some input is
 
 local arguments = {}
@@ -35,21 +40,57 @@ local function type_of(object, name)
   return "u8", 1
 end
 
+-- KTT evaluates a Python expression for each index, `i`.
+---@param object T1Object
+---@param name string
+---@param count integer
+---@return string?
+local function generator_of(object, name, count)
+  local import, index = object.import, translate.variable("i", { 0, count })
+  local read, term, scope = pcall(fields.python, "the DataSource of " .. name, translate.expression,
+                                  object:required("DataSource"), { i = index })
+  if not read then
+    return fields.obstruct(import, "%s", term)
+  end
+  local text = term.kind == "number" and term.text or ("python.number(%s)"):format(term.text)
+  if not scope.used.i then
+    return ("constant(%s)"):format(text)
+  end
+  import.generated_count = (import.generated_count or 0) + count
+  if import.generated_count > MOST_GENERATED then
+    return fields.obstruct(import, "'%s' takes Generator fills past the limit of 2^23 elements; use BinaryRaw", name)
+  end
+  return ("values(function(i) return %s end)"):format(text)
+end
+
+-- KTT draws from 0 up to FillValue. Kernel Tuner takes none, and draws normal values.
+---@param element_type string
+---@param limit number?
+---@return string
+local function random_of(element_type, limit)
+  if not elements.is_float(element_type) then
+    return ("integers(0, %d)"):format(limit and math.max(1, math.ceil(limit) - 1) or 100)
+  end
+  return not limit and "normal(0, 1)" or
+    (limit < 0 and "uniform(%s, 0)" or "uniform(0, %s)"):format(literals.value(limit))
+end
+
 -- The distribution's Lua text, or nil where the file names none that can be had.
 ---@param object T1Object
 ---@param name string
 ---@param element_type string
+---@param count integer
 ---@return string?
-local function fill_of(object, name, element_type)
+local function fill_of(object, name, element_type, count)
   local fill, value = object:optional("FillType", "string"), object:optional("FillValue", "number")
   if fill == "Constant" or not fill and value then
     return ("constant(%s)"):format(literals.value(value or 0))
   elseif fill == "BinaryRaw" then
     return ("binary(%s)"):format(literals.value(fields.path(object.import, object:required("DataSource", "string"))))
-  elseif fill == "Random" and elements.is_float(element_type) then
-    return (value or 1) == 1 and "normal(0, 1)" or ("normal(0, 1):times(%s)"):format(literals.value(value))
+  elseif fill == "Generator" then
+    return generator_of(object, name, count)
   elseif fill == "Random" then
-    return ("integers(0, %d)"):format(math.max(1, math.floor(value or 100)))
+    return random_of(element_type, value)
   elseif fill then
     fields.obstruct(object.import, "'%s' has the FillType '%s', which is not supported", name, fill)
   end
@@ -88,15 +129,15 @@ end
 ---@param count integer
 ---@param is_constant boolean
 local function add_tensor(into, object, name, element_type, count, is_constant)
-  local access, is_output = object:optional("AccessType", "string"), (object:optional("Output") or 0) ~= 0
-  local fill = fill_of(object, name, element_type)
+  local access, is_output = object:optional("AccessType", "string"), (object:optional("Output", "number") or 0) ~= 0
+  local fill = fill_of(object, name, element_type, count)
   local role = (is_constant or access == "ReadOnly") and not is_output and "input" or
     access == "WriteOnly" and not fill and "output" or "inout"
   if into.roles[name] then
     check.fail("two arguments are named '%s'", name)
   end
-  into.roles[name] = role
-  into.is_random = into.is_random or role ~= "output" and not (fill or ""):find("^[cb]")
+  into.roles[name], into.counts[name] = role, count
+  into.is_random = into.is_random or role ~= "output" and not (fill or ""):find("^[cbv]")
   into.tensors[#into.tensors + 1] = ('      %s = %s("%s", %d)%s,'):format(
     literals.key(name), role, element_type, count, fill and (":from(%s)"):format(fill) or "")
 end
@@ -128,7 +169,7 @@ end
 ---@param problem_size any
 ---@return T1Arguments
 function arguments.read(kernel, problem_size)
-  local into = { tensors = {}, args = {}, constants = {}, shared_bytes = 0, roles = {} }
+  local into = { tensors = {}, args = {}, constants = {}, shared_bytes = 0, roles = {}, counts = {} }
   for i, object in ipairs(kernel:list("Arguments")) do
     add_argument(into, object, object:optional("Name", "string") or ("argument_" .. i), problem_size)
   end
@@ -151,7 +192,8 @@ function arguments.answers(kernel, given)
   for _, object in ipairs(kernel:list("ReferenceArguments")) do
     local target, fill = object:required("TargetName", "string"), object.unread.FillType
     object:optional("Name")
-    answers[target] = (fill == "Constant" or fill == "BinaryRaw") and fill_of(object, target, "f32")
+    local count = given.counts[target]
+    answers[target] = FIXED_FILLS[fill] and count and fill_of(object, target, "f32", count) or false
   end
   if next(answers) == nil then
     return nil
@@ -159,7 +201,7 @@ function arguments.answers(kernel, given)
   for _, name in ipairs(check.sorted_keys(given.roles)) do
     if given.roles[name] ~= "input" and (given.is_random or not answers[name]) then
       fields.note(kernel.import, "ReferenceArguments are not used: they need inputs that are not Random, and " ..
-                                 "Constant or BinaryRaw values for every output")
+                                 "Constant, Generator or BinaryRaw values for every output")
       return nil
     end
     items[#items + 1] = given.roles[name] ~= "input" and literals.key(name) .. " = " .. answers[name] or nil

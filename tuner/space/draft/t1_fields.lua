@@ -6,6 +6,7 @@ local check = require "tuner.space.api.check"
 ---@field notes string[]
 ---@field obstacles string[] why the kernel cannot run
 ---@field objects T1Object[]
+---@field generated_count integer? of the elements that Generator fills give
 ---@field parameters T1Parameter[]
 ---@field values table<string, any[]> each parameter's, by its name
 
@@ -36,13 +37,24 @@ function methods:name_of(key)
   return self.place == "" and key or self.place .. "." .. key
 end
 
--- Null is the same as absent.
+-- The number that `value` spells, if it is text that does; otherwise `value`.
+---@param value any
+---@return any
+function fields.unquoted(value)
+  local number = type(value) == "string" and tonumber(value)
+  return number and (math.tointeger(number) or number) or value
+end
+
+-- Null is the same as absent. Published files often write a number as text.
 ---@param key string
 ---@param expected string?
 ---@return any
 function methods:optional(key, expected)
   local value = self.unread[key]
   self.unread[key] = nil
+  if expected == "number" then
+    value = value == true and 1 or fields.unquoted(value)
+  end
   return expected and check.optional(value or nil, expected, self:name_of(key)) or not expected and value or nil
 end
 

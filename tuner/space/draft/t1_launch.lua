@@ -32,6 +32,12 @@ local function size_term(import, place, source, names)
   return term
 end
 
+---@param kernel T1Object
+---@return table<string, Term>
+local function parameter_terms(kernel)
+  return t1_space.terms(kernel.import, function(name) return literals.field("p", name) end)
+end
+
 ---@param object T1Object
 ---@param names table<string, Term>
 ---@return Term[]
@@ -81,7 +87,7 @@ end
 ---@param problem_size any
 ---@return any[]
 function launch.geometry(kernel, problem_size)
-  local names = t1_space.terms(kernel.import, function(name) return literals.field("p", name) end)
+  local names = parameter_terms(kernel)
   local block = extent_of(kernel:object("LocalSize"), names)
   for i, axis in ipairs { "x", "y", "z" } do
     names["block_size_" .. axis] = names["block_size_" .. axis] or block[i]
@@ -93,6 +99,17 @@ function launch.geometry(kernel, problem_size)
   local counts_threads = (kernel:optional("GlobalSizeType") or "CUDA") == "OpenCL"
   local global = extent_of(kernel:object("GlobalSize"), names)
   return { extent_line("block", block), extent_line(counts_threads and "problem_size" or "grid", global) }
+end
+
+---@param kernel T1Object
+---@param argument_bytes integer of its Local arguments
+---@return string|false
+function launch.shared_bytes(kernel, argument_bytes)
+  local given = fields.unquoted(kernel:optional("SharedMemory") or 0)
+  local text = type(given) ~= "string" and tostring(check.whole(given, "SharedMemory", 0) + argument_bytes) or
+    size_term(kernel.import, "SharedMemory",
+              argument_bytes > 0 and ("(%s) + %d"):format(given, argument_bytes) or given, parameter_terms(kernel)).text
+  return text ~= "0" and ("%sshared_bytes = %s,"):format(INDENT, text)
 end
 
 ---@param kernel T1Object

@@ -22,6 +22,7 @@ local function values_of(object, name)
   given = type(given) == "table" and given or fields.python(place, translate.value, given, {})
   local values, seen, is_as_declared = {}, {}, true
   for _, value in ipairs(type(given) == "table" and given or { given }) do
+    value = TYPES[declared] == "number" and fields.unquoted(value) or value
     if type(value) == "table" then
       check.fail("%s: a value that is itself a list is not supported", place)
     elseif seen[value] then
@@ -47,6 +48,10 @@ local function read_parameter(object)
   object:optional("Default")
   if type(default) == "table" then
     default = default[1]
+  end
+  if type(parameter.values[1]) ~= "string" and type(default) == "string" then
+    local truth = ({ ["true"] = true, ["false"] = false })[default:lower()]
+    default = truth == nil and fields.unquoted(default) or truth
   end
   for _, value in ipairs(parameter.values) do
     if value == default or #parameter.values == 1 then
