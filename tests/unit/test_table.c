@@ -32,7 +32,7 @@ DEFINE_TEST(every_spelling_gives_the_same_table) {
         "\"n\",\"fast\",\"time_ms\"\n\"64\",true,\"0,25\"\n128,false,\"\"\n1024,false,\"1200,5\"\n",
         "Times, in \"ms\n\n,,\nn , fast , TIME_MS ,\n 64.0 , true , .25 ,\n\n,,,\n128,false,,\n1024,false,1200.5,\n\n",
         ",n,fast,time_ms\n0,64,True,0.25\n1,128,False,\n2,1024,False,1200.5\n",
-        ",Unnamed: 0,n,fast,time_ms\n0,7,64,True,0.25\n1,3,128,False,\n2,0,1024,False,1200.5\n",
+        ",Unnamed: 0,n,fast,time_ms\n0,7,64,True,0.25\n1,3.0,128,False,\n2,0,1024,False,1200.5\n",
         "\"\",\"n\",\"fast\",\"time_ms\"\n\"1\",64,TRUE,0.25\n\"2\",128,FALSE,NA\n\"3\",1024,FALSE,1200.5\n",
         "time_ms,n,fast\n0.25,64,true\n,128,false\n1200.5,1024,false\n",
         "n,fast,time_ms\n64,true,0.25\n128,false,\nn,fast,time_ms\n64,true,0.25\n1024,false,1200.5\n",

@@ -33,9 +33,9 @@ static bool is_time_name(const char *name) {
     return !strcasecmp(letters, "timems");
 }
 
-static bool mentions_time(const char *text, size_t length) {
+static bool mentions(const char *text, size_t length, const char *word) {
     for (size_t i = 0; i < length; i++)
-        if (!strncasecmp(text + i, "time", strlen("time")))
+        if (!strncasecmp(text + i, word, strlen(word)))
             return true;
     return false;
 }
@@ -55,7 +55,7 @@ static bool try_header(Sheet *sheet, const char *start, size_t lines_passed, cha
     reader->lines_passed = lines_passed;
     Error error;
     if (!csv_read_record(reader, &error)) {
-        if (!sheet->near_miss.status && mentions_time(start, strcspn(start, "\r\n")))
+        if (!sheet->near_miss.status && mentions(start, strcspn(start, "\r\n"), "time_ms"))
             error_format(&sheet->near_miss, STATUS_BAD_INPUT, "line %zu: %s", reader->line, error.message);
         return false;
     }
@@ -67,7 +67,7 @@ static bool try_header(Sheet *sheet, const char *start, size_t lines_passed, cha
         if (is_time_name(reader->fields[sheet->time_column]))
             return sheet->end_column - sheet->first_column > 1;
     for (size_t i = 0; sheet->end_column > 1 && i < sheet->end_column && !sheet->near_miss.status; i++)
-        if (mentions_time(reader->fields[i], strlen(reader->fields[i])))
+        if (strcasestr(reader->fields[i], "time"))
             error_format(&sheet->near_miss, STATUS_BAD_INPUT,
                          "line %zu has the column '%.60s' but no time_ms: give the times in milliseconds, in a last "
                          "column of that name",
@@ -113,6 +113,11 @@ static bool take_header(Sheet *sheet, TableBuilder *builder, Error *error) {
     return table_add_family(builder, "", parameters, count, &family, error);
 }
 
+static bool is_row_number(const char *field) {
+    double number = 0;
+    return text_to_number(field, &number) && number >= 0 && number == floor(number);
+}
+
 static bool check_width(const Sheet *sheet, Error *error) {
     const CsvReader *reader = &sheet->reader;
     if (reader->field_count < sheet->end_column || reader->filled_count > sheet->end_column)
@@ -122,7 +127,7 @@ static bool check_width(const Sheet *sheet, Error *error) {
                              ? "; a number with a decimal comma needs quotes, or semicolons between the fields"
                              : "");
     for (size_t i = 0; i < sheet->first_column; i++)
-        if (reader->fields[i][strspn(reader->fields[i], "0123456789")] && !is_unnamed(reader->fields[i]))
+        if (!is_row_number(reader->fields[i]) && !is_unnamed(reader->fields[i]))
             return error_set(error, STATUS_BAD_INPUT,
                              "'%.60s' is in column %zu, which has no name and so can hold only row numbers",
                              reader->fields[i], i + 1);
