@@ -86,7 +86,8 @@ function host.own_precision(request)
   return { precision = precisions.of_tensors(problems.instantiate(task, request.sizes, "fp32", {}).tensors) }
 end
 
----@param request { stage: string?, sizes: table<string, integer>, precision: string, device: table, weights: Weights? }
+---@param request { stage: string?, sizes: table<string, integer>, precision: string, device: table, weights: Weights?,
+---                 parts: string? }
 ---@return table
 function host.open(request)
   local opening = stage_named[request.stage] or task
@@ -102,7 +103,8 @@ function host.open(request)
   end
   opened = opened + 1
   instances[opened], host.tests[opened] = instance, tests
-  return { instance = opened, families = described, problem = problems.encode(instance, request.weights) }
+  return { instance = opened, families = described,
+           problem = problems.encode(instance, request.weights, request.parts) }
 end
 
 ---@param request { instance: integer }
