@@ -41,6 +41,10 @@ endfunction()
 add_tests(unit)
 add_tests(cli)
 target_compile_definitions(test_export_launcher PRIVATE "CUDA_INCLUDE_FOLDERS=\"$<JOIN:${CUDA_INCLUDE_FOLDERS},:>\"")
+# The emulator needs the toolkit's headers, and switches stacks behind AddressSanitizer's back.
+if(TARGET tune-gpu-worker AND NOT TUNEFORK_SANITIZE)
+  add_subdirectory(emulator)
+endif()
 add_tests(gpu)
 
 # The suite is installed one folder below the root, like `tune`, so that it finds the shipped data the same way.

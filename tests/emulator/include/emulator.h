@@ -1,0 +1,80 @@
+/* What a kernel that was compiled for the host shares with the runtime that runs it. Read both as C and as C++. */
+#ifndef TUNEFORK_EMULATOR_H
+#define TUNEFORK_EMULATOR_H
+
+#ifdef __cplusplus
+extern "C" {
+#else
+#include <stdbool.h>
+#endif
+
+enum { EMULATOR_PARAMETER_LIMIT = 64 };
+
+typedef struct {
+    int kind; /* a PassedKind */
+    int bytes;
+} EmulatorParameter;
+
+typedef struct {
+    const char *name;
+    /* Runs one thread. */
+    void (*run)(const void *const *arguments);
+    int parameter_count;
+    EmulatorParameter parameters[EMULATOR_PARAMETER_LIMIT];
+} EmulatorKernel;
+
+typedef struct {
+    const char *name;
+    const volatile void *address;
+    unsigned long bytes;
+} EmulatorSymbol;
+
+/* A module exports these two lists, each of which ends with a NULL name. */
+extern const EmulatorKernel emulator_kernels[] __attribute__((visibility("default")));
+extern const EmulatorSymbol emulator_symbols[] __attribute__((visibility("default")));
+
+typedef enum { EMULATOR_TF32, EMULATOR_FP16, EMULATOR_BF16 } EmulatorOperand;
+
+/* Ends the launch as a fault of the running thread. */
+__attribute__((noreturn, format(printf, 1, 2))) void emulator_fault(const char *format, ...);
+
+/* Lets every other thread that can run go first. */
+void emulator_sleep(void);
+/* Says that the thread has found a value unchanged. One that keeps saying so is spinning, and sleeps. */
+void emulator_poll(void);
+long long emulator_clock(void);
+
+/* A barrier among `threads` threads, or with 0 among all that have not ended. Returns how many passed `predicate`. */
+int emulator_barrier(int id, int threads, bool predicate);
+void emulator_barrier_arrive(int id, int threads);
+
+int emulator_lane(void);
+/* Each of these waits for the lanes of `mask` that have not ended. */
+void emulator_sync_warp(unsigned mask);
+unsigned long long emulator_shuffle(unsigned mask, unsigned long long value, int source_lane);
+/* Fills in the value of each lane that took part, and returns their mask. */
+unsigned emulator_gather(unsigned mask, unsigned long long value, unsigned long long values[32]);
+
+/* As mma.sync m16n8 with 32 bytes of K, and ldmatrix for 1, 2 or 4 matrices. */
+void emulator_mma(EmulatorOperand type, float d[4], const unsigned a[4], const unsigned b[2]);
+void emulator_load_matrices(unsigned *words, int count, bool transposed, const void *row);
+
+/* As cp.async, which reads `read_bytes` and writes zeros after them. */
+void emulator_copy_async(void *to, const void *from, int bytes, int read_bytes);
+void emulator_copy_commit(void);
+void emulator_copy_wait(int pending_groups);
+
+extern unsigned char emulator_dynamic_shared[];
+unsigned emulator_shared_address(const volatile void *pointer);
+void *emulator_shared_pointer(unsigned address);
+
+float emulator_from_f16(unsigned short bits);
+/* Both round to nearest, and ties to even. */
+unsigned short emulator_to_f16(double value);
+unsigned short emulator_to_bf16(double value);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
