@@ -37,6 +37,18 @@ struct Mbarrier {
                      "r"(parity)
                      : "memory");
     }
+
+    // The same, and acquires what other blocks of the cluster wrote before they arrived.
+    __device__ __forceinline__ void wait_acquiring_cluster(u32 parity) {
+        asm volatile("{\n"
+                     ".reg .pred done;\n"
+                     "RETRY:\n"
+                     "mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%0], %1;\n"
+                     "@!done bra RETRY;\n"
+                     "}" ::"r"(shared_address(this)),
+                     "r"(parity)
+                     : "memory");
+    }
 };
 
 // Makes this thread's `init` calls visible to the copy engine and to the cluster.

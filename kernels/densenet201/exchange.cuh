@@ -6,6 +6,7 @@
 // ALTERNATE     a block's two warpgroups have the same pixels and take chunks in turn
 #pragma once
 
+#include "common/fence.cuh"
 #include "common/mbarrier.cuh"
 #include "common/warp.cuh"
 #include "densenet201/tile.cuh"
@@ -29,9 +30,37 @@ union Parcel {
     float4 bits;
 };
 
-// Lane 0 always sends, so that the end of a layer vouches for every warp.
+// A slice's sum can overflow fp16 where the whole does not. A warp that finds such a sum sends all of its own divided
+// by this.
+constexpr float HEADROOM = 64;
+
+// Returns the factor that undoes what it did. The whole warp must call.
+__device__ __forceinline__ float fit_to_fp16(float4 (&pieces)[WARP_PIECES]) {
+    float largest[WARP_PIECES];
+#pragma unroll
+    for (int i = 0; i < WARP_PIECES; ++i)
+        largest[i] =
+            fmaxf(fmaxf(fabsf(pieces[i].x), fabsf(pieces[i].y)), fmaxf(fabsf(pieces[i].z), fabsf(pieces[i].w)));
+    bool overflows = false;
+#pragma unroll
+    for (int i = 0; i < WARP_PIECES; ++i)
+        overflows |= largest[i] > LARGEST_FP16;
+    if (!__any_sync(ALL_LANES, overflows))
+        return 1;
+#pragma unroll
+    for (int i = 0; i < WARP_PIECES; ++i)
+        pieces[i] = each(pieces[i], [](float sum) { return sum / HEADROOM; });
+    return HEADROOM;
+}
+
+// A lane whose slot in this parcel is never an output. With fp16 features it sends its warp's factor.
+__device__ __forceinline__ u32 spare_lane(u32 parcel) {
+    return parcel * PARCEL_PIECES / GROWTH_CHUNKS * 8 % PITCH == 0 ? 0 : WARP_SIZE - 1;
+}
+
+// The spare lane always sends, so that the end of a layer vouches for every warp.
 __device__ __forceinline__ bool travels(const Maps &maps, const Tile &tile, u32 parcel, u32 lane) {
-    return lane == 0 || tile.holds(maps, parcel * PARCEL_PIECES, lane);
+    return lane == spare_lane(parcel) || tile.holds(maps, parcel * PARCEL_PIECES, lane);
 }
 
 // Parcel i of a tile belongs to slice i % SLICES. The phases of both barriers are the layers of the launch.
@@ -46,9 +75,10 @@ struct Exchange {
         stored.init(CLUSTER * ADDING_WARPS);
     }
 
-    __device__ __forceinline__ void send(const float4 (&pieces)[WARP_PIECES], const Maps &maps, const Tile &tile,
-                                         int layer, u32 team, u32 warp, u32 lane) {
+    __device__ __forceinline__ void send(float4 (&pieces)[WARP_PIECES], const Maps &maps, const Tile &tile, int layer,
+                                         u32 team, u32 warp, u32 lane) {
         const u32 rank = blockIdx.x % CLUSTER, slice = rank % SLICES;
+        const float factor = HALF_FEATURES ? fit_to_fp16(pieces) : 1;
         if (layer > 0)
             stored.wait((layer - 1) % 2);
 #pragma unroll
@@ -58,6 +88,8 @@ struct Exchange {
             for (int i = 0; i < PARCEL_PIECES; ++i)
                 parcel.pieces[i] = narrow(pieces[first + i]);
             const u32 index = (warp * WARP_PIECES + first) / PARCEL_PIECES, owner = rank - slice + index % SLICES;
+            if (HALF_FEATURES && lane == spare_lane(index))
+                parcel.bits.x = factor;
             if (travels(maps, tile, index, lane))
                 cluster_store_async(cluster_address(&inbox[slice * TEAMS + team][index / SLICES][lane], owner),
                                     parcel.bits, cluster_address(&received, owner));
@@ -83,9 +115,10 @@ struct Exchange {
             for (int sender = 0; sender < SENDERS; ++sender) {
                 Parcel parcel;
                 parcel.bits = inbox[sender][owned][lane];
+                const float factor = HALF_FEATURES ? inbox[sender][owned][spare_lane(owned * SLICES + slice)].x : 1;
 #pragma unroll
                 for (int i = 0; i < PARCEL_PIECES; ++i)
-                    add_to(sums[i], widen(parcel.pieces[i]));
+                    add_to(sums[i], each(widen(parcel.pieces[i]), [&](float sum) { return sum * factor; }));
             }
 #pragma unroll
             for (int i = 0; i < PARCEL_PIECES; ++i)
@@ -106,7 +139,7 @@ struct Exchange {
 
     // Returns when TMA may read what `layer` made.
     __device__ __forceinline__ void await(int layer) {
-        wait_for_cluster_arrivals(&stored, layer % 2);
-        fence_global_for_tma();
+        stored.wait_acquiring_cluster(layer % 2);
+        fence_async_global();
     }
 };

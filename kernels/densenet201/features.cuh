@@ -8,6 +8,7 @@
 
 constexpr int CHUNK = 16;
 constexpr int CHUNK_QUADS = CHUNK / 4;
+constexpr float LARGEST_FP16 = 65504;
 
 #if HALF_FEATURES
 using Quad = uint2;
@@ -53,34 +54,3 @@ struct Maps {
 __device__ __forceinline__ void add_to(float4 &sum, float4 term) {
     sum.x += term.x, sum.y += term.y, sum.z += term.z, sum.w += term.w;
 }
-
-// The folded batch norm of a quad's channels.
-struct QuadNorm {
-    float4 scale, shift;
-
-    __device__ __forceinline__ float4 apply(float4 x) const {
-        return make_float4(fmaf(x.x, scale.x, shift.x), fmaf(x.y, scale.y, shift.y), fmaf(x.z, scale.z, shift.z),
-                           fmaf(x.w, scale.w, shift.w));
-    }
-
-    // Batch norm, then ReLU.
-    __device__ __forceinline__ float4 activate(float4 x) const {
-        x = apply(x);
-        return make_float4(fmaxf(x.x, 0), fmaxf(x.y, 0), fmaxf(x.z, 0), fmaxf(x.w, 0));
-    }
-};
-
-// The tensors of a batch norm, by quads.
-struct QuadStatistics {
-    const float4 *gamma, *beta, *mean, *variance;
-    float epsilon;
-
-    __device__ __forceinline__ QuadNorm fold(int quad) const {
-        const float4 g = __ldg(gamma + quad), b = __ldg(beta + quad), m = __ldg(mean + quad);
-        const float4 v = __ldg(variance + quad);
-        const float4 scale = make_float4(g.x * rsqrtf(v.x + epsilon), g.y * rsqrtf(v.y + epsilon),
-                                         g.z * rsqrtf(v.z + epsilon), g.w * rsqrtf(v.w + epsilon));
-        return {scale, make_float4(fmaf(-m.x, scale.x, b.x), fmaf(-m.y, scale.y, b.y), fmaf(-m.z, scale.z, b.z),
-                                   fmaf(-m.w, scale.w, b.w))};
-    }
-};

@@ -4,7 +4,7 @@
 #include "common/dependent_launch.cuh"
 #include "common/prefetch.cuh"
 #include "common/warp.cuh"
-#include "densenet201/features.cuh"
+#include "densenet201/norm.cuh"
 
 constexpr int THREADS = WARPS * WARP_SIZE;
 
@@ -14,7 +14,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
             float epsilon, float4 *means, int images, int pixels, int chunks) {
     const u32 job = blockIdx.x * WARPS + threadIdx.x / WARP_SIZE, image = job / chunks, chunk = job % chunks;
     const int lane = threadIdx.x % WARP_SIZE, quad = chunk * CHUNK_QUADS + lane % CHUNK_QUADS;
-    const QuadNorm norm = QuadStatistics{gamma, beta, mean, variance, epsilon}.fold(quad);
+    const QuadNorm norm = QuadStatistics{gamma, beta, mean, variance, epsilon}.norm(quad);
     wait_for_previous_launch();
     start_next_launch();
     if (image >= images)

@@ -1,4 +1,4 @@
-// Rounds and reorders the weights of up to 24 dense layers, and folds their batch norms.
+// Rounds and reorders the weights of up to 24 dense layers, and prepares their batch norms.
 // The grid is (chunks of the last layer, layers); a thread takes one quad of inputs of one output channel.
 #include "common/dependent_launch.cuh"
 #include "densenet201/packed.cuh"
@@ -39,11 +39,16 @@ extern "C" __global__ void __launch_bounds__(GROWTH *CHUNK_QUADS)
         const float4 four = __ldg(weight + i);
         values[4 * i] = four.x, values[4 * i + 1] = four.y, values[4 * i + 2] = four.z, values[4 * i + 3] = four.w;
     }
-    const QuadNorm norm = statistics.fold(quad);
+    const QuadNorm norm = statistics.norm(quad);
 
     PackedChunk &chunk = packed[layer * (first_chunks + chunks - GROWTH_CHUNKS) / 2 + blockIdx.x];
-    if (column == 0)
+    if (column == 0) {
+#if HALF_FEATURES
+        chunk.norms[t] = HalfQuadNorm::of(norm);
+#else
         chunk.norms[t] = norm;
+#endif
+    }
 #pragma unroll
     for (int tap = 0; tap < FILTER; ++tap) {
         const float4 terms =

@@ -4,7 +4,7 @@
 // A product has 96 columns: the 32 output channels for each of the three taps of one row of the filter.
 #pragma once
 
-#include "densenet201/features.cuh"
+#include "densenet201/norm.cuh"
 #include "densenet201/operands.cuh"
 
 constexpr int TAPS = 3;
@@ -16,11 +16,18 @@ constexpr int COLUMNS = TAPS * GROWTH;
 // matrix of ldmatrix.
 using WeightGroup = u32[2][8][4];
 
+#if HALF_FEATURES
+static_assert(HOW == Method::fp16);
+using PackedNorm = HalfQuadNorm;
+#else
+using PackedNorm = QuadNorm;
+#endif
+
 struct alignas(128) PackedChunk {
     union {
         WeightGroup groups[TAPS][PRODUCTS][COLUMNS / 8];
         float4 quads[TAPS][2 * PRODUCTS][COLUMNS]; // for Method::fma: [row of the filter][quad][column]
     };
-    QuadNorm norms[CHUNK_QUADS];
+    PackedNorm norms[CHUNK_QUADS];
 };
 static_assert(sizeof(PackedChunk) == PACKED_CHUNK_BYTES);

@@ -6,7 +6,7 @@ extern "C" __global__ void pool(const Quad *x, const float4 *gamma, const float4
                                 const float4 *variance, float epsilon, Quad *y, int images, int size) {
     const Maps maps{images, size}, pooled{images, size / 2};
     const u32 quad = blockIdx.x * blockDim.x + threadIdx.x, t = quad % CHUNK_QUADS, chunk = blockIdx.y;
-    const QuadNorm norm = QuadStatistics{gamma, beta, mean, variance, epsilon}.fold(chunk * CHUNK_QUADS + t);
+    const QuadNorm norm = QuadStatistics{gamma, beta, mean, variance, epsilon}.norm(chunk * CHUNK_QUADS + t);
     wait_for_previous_launch();
     start_next_launch();
     if (quad < pooled.chunk_quads())

@@ -2,7 +2,7 @@
 // convolution, which so has a quarter of the pixels left to do.
 #pragma once
 
-#include "densenet201/features.cuh"
+#include "densenet201/norm.cuh"
 
 // The first quad, in chunk 0 of `maps`, of the square that pools to the given pixel of all images.
 __device__ __forceinline__ i64 square_of(const Maps &maps, u32 pooled_pixel) {

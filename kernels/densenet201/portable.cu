@@ -55,7 +55,7 @@ __device__ __forceinline__ void multiply_plainly(Sums &sums, const Reader &reade
 #pragma unroll
         for (int octet = 0; octet < OCTETS; ++octet) {
             const Quad raw = stage.window[reader.first_quad - lane % 4 + quad + octet * WARP_SIZE];
-            values[octet] = reader.inside[octet] ? stage.packed.norms[quad].activate(widen(raw)) : float4{};
+            values[octet] = reader.inside[octet] ? widen(stage.packed.norms[quad].activate(raw)) : float4{};
         }
 #pragma unroll
         for (int y = 0; y < TAPS; ++y)

@@ -3,15 +3,15 @@
 //
 // A warp keeps the weights of its channels in registers and walks down a strip of 16 columns of the convolution, which
 // pool to 7. The filter is padded in front to 8 x 8, so a chunk is two rows of one colour, and each pair of input rows
-// is read once and serves four rows of the convolution. Nothing passes through shared memory.
+// is read once and serves four rows of the convolution. Inputs that meet the padding are zeroed too, or a NaN or an
+// infinity would spread past its own outputs. Nothing passes through shared memory.
 //
 // WARP_GROUPS   groups of eight channels that a warp computes
 // WARPS         warps in a block
-#include "batch_norm/statistics.cuh"
 #include "common/dependent_launch.cuh"
-#include "densenet201/features.cuh"
-#include "densenet201/instructions.cuh"
-#include "densenet201/operands.cuh"
+#include "common/prefetch.cuh"
+#include "densenet201/fragments.cuh"
+#include "densenet201/norm.cuh"
 
 constexpr int COLOURS = 3, CHANNELS = 64, FILTER = 7, ROW_PAIRS = 4, POOLED_STRIP = 7;
 constexpr int CHANNEL_PARTS = CHANNELS / 8 / WARP_GROUPS;
@@ -40,13 +40,23 @@ struct Inputs {
             }
     }
 
-    __device__ __forceinline__ PixelOperand operand(int colour) const {
+    __device__ __forceinline__ PixelOperand operand(int colour, int t) const {
         const float2 *p = pairs[colour];
+        const bool padded = t % 2 == 0;
         PixelOperand result;
-        result.set(make_float4(p[0].x, p[0].y, p[1].x, p[1].y), make_float4(p[1].x, p[1].y, p[2].x, p[2].y));
+        result.set(make_float4(padded ? 0 : p[0].x, p[0].y, p[1].x, p[1].y),
+                   make_float4(padded ? 0 : p[1].x, p[1].y, p[2].x, p[2].y));
         return result;
     }
 };
+
+// For the filter's first pair of rows, of which the upper is padding.
+__device__ __forceinline__ PixelOperand without_upper_row(PixelOperand pixels, int t) {
+#pragma unroll
+    for (int i = 0; i < 4 * PRODUCTS; ++i)
+        pixels.words[i / 4][i % 4] = t / 2 == 0 ? 0 : pixels.words[i / 4][i % 4];
+    return pixels;
+}
 
 __device__ __forceinline__ void store_pair(Quad *quad, int half, float2 pair) {
     if constexpr (HALF_FEATURES)
@@ -70,7 +80,7 @@ extern "C" __global__ void __launch_bounds__(WARPS *WARP_SIZE)
     const int first_row = 2 * first_pooled - 1, end_row = 2 * min(first_pooled + band_rows, pooled.size);
 
     // The loop reads only one step ahead, which is too little for cold memory. A strip's inputs are 38 columns.
-    constexpr int FETCH_COLUMNS = FETCH_BYTES / sizeof(float), ROW_FETCHES = 3;
+    constexpr int FETCH_COLUMNS = L2_FETCH_BYTES / sizeof(float), ROW_FETCHES = 3;
     x += i64{min(image, images - 1)} * COLOURS * size * size;
     for (int i = job % CHANNEL_PARTS * WARP_SIZE + lane; i < (4 * band_rows + 8) * COLOURS * ROW_FETCHES;
          i += CHANNEL_PARTS * WARP_SIZE) {
@@ -80,7 +90,7 @@ extern "C" __global__ void __launch_bounds__(WARPS *WARP_SIZE)
     }
 
     WeightOperand weights[WARP_GROUPS][COLOURS][ROW_PAIRS];
-    float2 norms[WARP_GROUPS][2];
+    ChannelNorm norms[WARP_GROUPS][2];
 #pragma unroll
     for (int group = 0; group < WARP_GROUPS; ++group) {
         const int channel = first_channel + 8 * group;
@@ -90,7 +100,7 @@ extern "C" __global__ void __launch_bounds__(WARPS *WARP_SIZE)
                 read_weights(weight + ((channel + g) * COLOURS + i / ROW_PAIRS) * FILTER * FILTER, i % ROW_PAIRS, t));
 #pragma unroll
         for (int i = 0; i < 2; ++i)
-            norms[group][i] = Statistics{gamma, beta, mean, variance, epsilon}.fold(channel + 2 * t + i);
+            norms[group][i] = Statistics{gamma, beta, mean, variance, epsilon}.norm(channel + 2 * t + i);
     }
     wait_for_previous_launch();
     start_next_launch();
@@ -107,11 +117,12 @@ extern "C" __global__ void __launch_bounds__(WARPS *WARP_SIZE)
         next = read(row + 1);
 #pragma unroll
         for (int colour = 0; colour < COLOURS; ++colour) {
-            const PixelOperand pixels = inputs.operand(colour);
+            const PixelOperand pixels = inputs.operand(colour, t), lower_row = without_upper_row(pixels, t);
 #pragma unroll
-            for (int i = 0; i < ROW_PAIRS * WARP_GROUPS; ++i)
-                multiply(sums[i / WARP_GROUPS][i % WARP_GROUPS], pixels,
-                         weights[i % WARP_GROUPS][colour][ROW_PAIRS - 1 - i / WARP_GROUPS]);
+            for (int i = 0; i < ROW_PAIRS * WARP_GROUPS; ++i) {
+                const int ahead = i / WARP_GROUPS, group = i % WARP_GROUPS, pair = ROW_PAIRS - 1 - ahead;
+                multiply(sums[ahead][group], pair == 0 ? lower_row : pixels, weights[group][colour][pair]);
+            }
         }
 
         // After ReLU, zero is as good as the pool's padding.
@@ -123,11 +134,11 @@ extern "C" __global__ void __launch_bounds__(WARPS *WARP_SIZE)
             float across[2];
 #pragma unroll
             for (int i = 0; i < 2; ++i) {
-                const float2 norm = norms[group][i];
-                const float left = left_counts ? fmaxf(fmaf(sums[0][group][i], norm.x, norm.y), 0) : 0;
-                const float right = right_counts ? fmaf(sums[0][group][i + 2], norm.x, norm.y) : 0;
-                across[i] = fmaxf(fmaxf(left, right), __shfl_sync(ALL_LANES, left, (lane + 4) % WARP_SIZE));
-                largest[group][i] = fmaxf(largest[group][i], across[i]);
+                const float left = left_counts ? relu(norms[group][i](sums[0][group][i])) : 0;
+                const float right = right_counts ? norms[group][i](sums[0][group][i + 2]) : 0;
+                const float next_left = __shfl_sync(ALL_LANES, left, (lane + 4) % WARP_SIZE);
+                across[i] = max_keeping_nan(max_keeping_nan(left, right), next_left);
+                largest[group][i] = max_keeping_nan(largest[group][i], across[i]);
             }
             // An odd row ends one pooled row and begins the next.
             if (row % 2 != 0) {

@@ -11,7 +11,6 @@
 // TILE_WARPS   warps that a tile is divided among
 #pragma once
 
-#include "densenet201/instructions.cuh"
 #include "densenet201/packed.cuh"
 
 static_assert(PITCH == 16 || PITCH == 8);
@@ -80,24 +79,35 @@ struct Reader {
                                           tile.column + octet * 8 % PITCH + lane / 4);
     }
 
-    __device__ __forceinline__ uint2 words(Quad raw, const QuadNorm &norm, int product) const {
+    // The words of one product for a quad, which is padding, and may be garbage, unless `counts`.
+    static __device__ __forceinline__ uint2 words(Quad raw, const PackedNorm &norm, bool counts, int product) {
+        uint2 pair;
 #if HALF_FEATURES
-        if constexpr (HOW == Method::fp16) {
-            const Quad scale = narrow(norm.scale), shift = narrow(norm.shift);
-            return make_uint2(activate_fp16(raw.x, scale.x, shift.x), activate_fp16(raw.y, scale.y, shift.y));
+        pair = norm.activate(raw);
+#else
+        if constexpr (HOW == Method::tf32 || HOW == Method::split) {
+            const float4 x = norm.apply(raw);
+            if constexpr (HOW == Method::split) {
+                // As unsigned numbers, negative values lie above the limit too, so this is also the ReLU.
+                const auto corrected = [&](float term) {
+                    return counts && __float_as_uint(term) < __float_as_uint(CORRECTED_BELOW) ? term : 0;
+                };
+                if (product < PHASE_PRODUCTS)
+                    return correction_words<Side::pixels>(each(x, corrected), product);
+            }
+            pair = make_uint2(__float_as_uint(relu_tf32(product % 2 ? x.z : x.x)),
+                              __float_as_uint(relu_tf32(product % 2 ? x.w : x.y)));
+        } else {
+            pair = operand_words<Side::pixels>(norm.activate(raw), product);
         }
 #endif
-        if constexpr (HOW == Method::tf32) {
-            const float4 x = norm.apply(widen(raw));
-            return make_uint2(rectify_tf32(product ? x.z : x.x), rectify_tf32(product ? x.w : x.y));
-        }
-        return operand_words<Side::pixels>(norm.activate(widen(raw)), product);
+        return make_uint2(counts ? pair.x : 0, counts ? pair.y : 0);
     }
 
     // The operands of one phase. Run r and row y of the filter take operand r * RUN_ROWS + y.
     __device__ __forceinline__ void read(u32 (&operands)[OPERANDS][PHASE_PRODUCTS][4], const Stage &stage,
                                          int phase) const {
-        const QuadNorm norm = stage.packed.norms[first_quad % CHUNK_QUADS];
+        const PackedNorm norm = stage.packed.norms[first_quad % CHUNK_QUADS];
 #pragma unroll
         for (int operand = 0; operand < OPERANDS; ++operand)
 #pragma unroll
@@ -106,9 +116,9 @@ struct Reader {
                 const Quad raw = stage.window[first_quad + octet * WARP_SIZE];
 #pragma unroll
                 for (int product = 0; product < PHASE_PRODUCTS; ++product) {
-                    const uint2 pair = words(raw, norm, phase * PHASE_PRODUCTS + product);
-                    operands[operand][product][half] = inside[octet] ? pair.x : 0;
-                    operands[operand][product][half + 2] = inside[octet] ? pair.y : 0;
+                    const uint2 pair = words(raw, norm, inside[octet], phase * PHASE_PRODUCTS + product);
+                    operands[operand][product][half] = pair.x;
+                    operands[operand][product][half + 2] = pair.y;
                 }
             }
     }

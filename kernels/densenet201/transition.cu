@@ -7,8 +7,8 @@
 // TILE_CHUNKS   chunks of output channels in a tile
 // WARPS         warps in a block
 #include "common/dependent_launch.cuh"
-#include "densenet201/instructions.cuh"
-#include "densenet201/operands.cuh"
+#include "common/prefetch.cuh"
+#include "densenet201/fragments.cuh"
 #include "densenet201/pooling.cuh"
 
 constexpr int OCTETS = 2 * TILE_RUNS, GROUPS = 2 * TILE_CHUNKS;
@@ -34,7 +34,7 @@ extern "C" __global__ void __launch_bounds__(WARPS *WARP_SIZE)
         sources[octet] = (POOLS ? square_of(maps, pixel) : pixel * CHUNK_QUADS) + t;
     }
     // The weights are cold: the blocks that share them each fetch some while the previous launch ends.
-    constexpr int FETCH_QUADS = FETCH_BYTES / sizeof(float4);
+    constexpr int FETCH_QUADS = L2_FETCH_BYTES / sizeof(float4);
     for (u32 i = blockIdx.x * blockDim.x + threadIdx.x; i < TILE_CHUNKS * CHUNK * row_quads / FETCH_QUADS;
          i += gridDim.x * blockDim.x)
         prefetch_l2(weight + i * FETCH_QUADS);
@@ -52,7 +52,7 @@ extern "C" __global__ void __launch_bounds__(WARPS *WARP_SIZE)
         const Quad *plane = x + chunk * (POOLS ? maps : pooled).chunk_quads();
         QuadNorm norm;
         if constexpr (POOLS)
-            norm = QuadStatistics{gamma, beta, mean, variance, epsilon}.fold(chunk * CHUNK_QUADS + t);
+            norm = QuadStatistics{gamma, beta, mean, variance, epsilon}.norm(chunk * CHUNK_QUADS + t);
 #pragma unroll
         for (int octet = 0; octet < OCTETS; ++octet)
             values[octet] = POOLS ? pool_square(plane + sources[octet], maps, norm) : widen(plane[sources[octet]]);

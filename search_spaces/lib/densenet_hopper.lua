@@ -1,5 +1,7 @@
--- The `hopper` family of dense layers. Its default and hints are the designs that a rough model of time ranks first.
+-- The `hopper` family of dense layers. Its default and hints are the best known design, where there is one, and those
+-- that a rough model of time ranks first.
 
+local known = require "lib.densenet_known"
 local parts = require "lib.densenet_parts"
 local tiles = require "lib.densenet_tiles"
 
@@ -91,6 +93,10 @@ local function ranked(s, device, precision)
   table.sort(entries, function(a, b) return a.cycles < b.cycles end)
   for i, entry in ipairs(entries) do
     entries[i] = entry.config
+  end
+  local best = known.layers(s, device, method)
+  if best then
+    table.insert(entries, 1, best)
   end
   return entries
 end

@@ -1,5 +1,6 @@
 -- The stages around the dense blocks: the stem, a transition and the head. Each has `declare`, which adds its weights
--- under the given names; `apply`, its reference in NCHW; and the `stage` itself. All run on every GPU.
+-- under the given names; `apply`, its reference in NCHW; and the `stage` itself, made from `fields`. All run on every
+-- GPU.
 
 local parts = require "lib.densenet_parts"
 
@@ -65,7 +66,7 @@ end
 -- The weights of a warp take 24 registers for each product and group.
 local STEM_MOST_PRODUCTS = 4
 
-stem.stage = stage {
+stem.fields = {
   name = "stem",
   dimensions = { "n", "size", "half" },
   tensors = function(s)
@@ -80,14 +81,15 @@ stem.stage = stage {
     bands = STEM_BANDS,
     warps = { 2, 4, 8 },
   },
-  derived = { method = parts.method },
+  derived = { method = parts.joint_method },
   constraints = {
     registers = function(warp_groups, method)
       return warp_groups * parts.METHODS[method].products <= STEM_MOST_PRODUCTS
     end,
   },
   default = function(s, device, precision)
-    return stem_config(s, device, STEM_MOST_PRODUCTS // parts.METHODS[parts.method(device, precision)].products, 8)
+    local method = parts.joint_method(device, precision)
+    return stem_config(s, device, STEM_MOST_PRODUCTS // parts.METHODS[method].products, 8)
   end,
   hints = function(s, device)
     return { stem_config(s, device, 2, 12), stem_config(s, device, 1, 12), stem_config(s, device, 1, 16) }
@@ -102,6 +104,7 @@ stem.stage = stage {
     })
   end,
 }
+stem.stage = stage(stem.fields)
 
 ---@param tensors table<string, table>
 ---@param norm string
@@ -145,7 +148,7 @@ local function transition_config(s, device, most_runs)
   return config
 end
 
-transition.stage = stage {
+transition.fields = {
   name = "transition",
   dimensions = { "n", "size", "channels", "half" },
   tensors = function(s)
@@ -163,7 +166,7 @@ transition.stage = stage {
     tile_chunks = { 2, 4, 8 },
     warps = { 1, 2, 4, 8 },
   },
-  derived = { method = parts.method },
+  derived = { method = parts.joint_method },
   constraints = {
     registers = function(tile_runs, tile_chunks, pools, method)
       local roomy = not pools and (method == "fp16" or method == "tf32")
@@ -173,7 +176,7 @@ transition.stage = stage {
     shared_fits = function(tile_chunks, warps) return tile_chunks * warps <= 32 end,
   },
   default = function(s, device, precision)
-    local method = parts.method(device, precision)
+    local method = parts.joint_method(device, precision)
     return transition_config(s, device, (method == "fp16" or method == "tf32") and 4 or 2)
   end,
   hints = function(s, device)
@@ -204,6 +207,7 @@ transition.stage = stage {
     return steps
   end,
 }
+transition.stage = stage(transition.fields)
 
 ---@param tensors table<string, table>
 ---@param norm string
@@ -228,7 +232,7 @@ function head.apply(x, t, norm, linear)
   return ref.linear(ref.reshape(means, n, channels), t[linear .. ".weight"], t[linear .. ".bias"])
 end
 
-head.stage = stage {
+head.fields = {
   name = "head",
   dimensions = { "n", "size", "channels", "classes", "half" },
   tensors = function(s)
@@ -254,5 +258,6 @@ head.stage = stage {
     }
   end,
 }
+head.stage = stage(head.fields)
 
 return { stem = stem, transition = transition, head = head }

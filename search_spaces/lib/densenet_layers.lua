@@ -110,7 +110,7 @@ local portable = {
   end,
 }
 
-layers.stage = stage {
+layers.fields = {
   name = "dense_layers",
   dimensions = { "n", "size", "channels", "layers", "half" },
   tensors = function(s)
@@ -132,5 +132,6 @@ layers.stage = stage {
   end,
   families = { hopper = hopper, portable = portable },
 }
+layers.stage = stage(layers.fields)
 
 return layers

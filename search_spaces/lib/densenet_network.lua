@@ -138,7 +138,9 @@ return function(depths, fields)
       group = { 48, 16 },
     },
     constraints = { suits_class = function(features, precision) return features == "f32" or precision == "fp16" end },
-    default = function(_, _, precision) return { features = precision == "fp16" and "f16" or "f32", group = 48 } end,
+    default = function(_, _, precision)
+      return { features = precision == "fp16" and "f16" or "f32", group = precision == "tf32" and 16 or 48 }
+    end,
     plan = function(p, s, t) return plan(blocks, p, s, t) end,
   }
   return task(parts.merge(fields, {

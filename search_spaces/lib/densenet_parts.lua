@@ -14,10 +14,11 @@ parts.METHODS = {
   fp16 = { products = 1, unit = "fp16", cost = 1 },
   tf32 = { products = 2, unit = "tf32", cost = 1 },
   split = { products = 4, unit = "tf32", cost = 2 },
+  split_tf32 = { products = 4, unit = "tf32", cost = 3 },
   fma = { products = 2, unit = "fp32", cost = 1 },
 }
 
----The fastest method of a class.
+---The fastest method of a class for the dense layers. tf32 serves bf16, whose range it has.
 ---@param device table
 ---@param precision string
 ---@return string
@@ -25,7 +26,16 @@ function parts.method(device, precision)
   if precision == "fp16" then
     return "fp16"
   end
-  return device.arch < 80 and "fma" or precision == "tf32" and "tf32" or "split"
+  return device.arch < 80 and "fma" or (precision == "tf32" or precision == "bf16") and "tf32" or "split"
+end
+
+---The same for the stem and the transitions.
+---@param device table
+---@param precision string
+---@return string
+function parts.joint_method(device, precision)
+  local method = parts.method(device, precision)
+  return method == "split" and "split_tf32" or method
 end
 
 ---@param method string

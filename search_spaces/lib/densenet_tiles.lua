@@ -24,9 +24,12 @@ function tiles.rows(size, runs) return runs * 16 // tiles.pitch(size) end
 ---@return integer
 function tiles.in_image(size, runs) return ceil_div(size, 14) * ceil_div(size, tiles.rows(size, runs)) end
 
+---@param s table
 ---@param method string
 ---@return integer
-local function packed_chunk_bytes(method) return 9 * 32 * 32 * parts.METHODS[method].products + 128 end
+local function packed_chunk_bytes(s, method)
+  return 9 * 32 * 32 * parts.METHODS[method].products + (s.half == 1 and 128 or 256)
+end
 
 ---@param s table
 ---@param method string
@@ -34,7 +37,7 @@ local function packed_chunk_bytes(method) return 9 * 32 * 32 * parts.METHODS[met
 ---@return integer
 function tiles.stage_bytes(s, method, runs)
   local slots = (tiles.rows(s.size, runs) + 2) * tiles.pitch(s.size)
-  return slots * parts.CHUNK * (s.half == 1 and 2 or 4) + packed_chunk_bytes(method)
+  return slots * parts.CHUNK * (s.half == 1 and 2 or 4) + packed_chunk_bytes(s, method)
 end
 
 ---The chunks that a layer reads.
@@ -64,7 +67,7 @@ end
 ---@return table
 function tiles.defines(p, s, tile_warps)
   return {
-    METHOD = p.method, PACKED_CHUNK_BYTES = packed_chunk_bytes(p.method), PITCH = tiles.pitch(s.size),
+    METHOD = p.method, PACKED_CHUNK_BYTES = packed_chunk_bytes(s, p.method), PITCH = tiles.pitch(s.size),
     WARP_RUNS = p.warp_runs, TILE_WARPS = tile_warps, STAGES = p.stages, SHARED_BYTES = p.shared_bytes,
   }
 end
@@ -79,7 +82,7 @@ end
 ---@param run fun(first: integer, last: integer, packed: fun(layer: integer): table): table a group's steps
 ---@return table[]
 function tiles.in_packed_groups(p, s, t, device, lead, run)
-  local chunk_bytes = packed_chunk_bytes(p.method)
+  local chunk_bytes = packed_chunk_bytes(s, p.method)
   local buffer = scratch("u8", chunks_through(s, s.layers) * chunk_bytes)
   local function packed(layer) return buffer:at(chunks_through(s, layer - 1) * chunk_bytes) end
   local steps, first = {}, 1
