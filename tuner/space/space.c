@@ -127,6 +127,10 @@ int space_find_family(const Space *space, const char *name) {
 
 bool space_use_weights(Space *space, const char *path, Error *error) {
     space->weights = path_resolve(&space->arena, path);
+    /* An index's shards lie beside it even where it is a link, as in Hugging Face's cache. */
+    if (file_exists(path))
+        space->weights =
+            path_join(&space->arena, path_resolve(&space->arena, path_folder(&space->arena, path)), path_name(path));
     return space->weights || error_set(error, STATUS_BAD_INPUT, "--weights: there is no file or folder %s", path);
 }
 

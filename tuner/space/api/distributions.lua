@@ -162,6 +162,9 @@ function distributions.encode(distribution, tensor, stored)
       store_values(source, tensor)
   end
   local file = stored[source]
+  if file then
+    tensor_files.check_range(file, tensor, distribution)
+  end
   return { kind = file and "file" or distribution.kind, a = distribution.a or 0, b = distribution.b or 0,
            scale = distribution.scale, ramped = distribution.is_ramped or false, file = file }
 end

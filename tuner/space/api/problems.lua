@@ -7,6 +7,7 @@ local plans = require "tuner.space.api.plans"
 local precisions = require "tuner.space.api.precisions"
 local references = require "references.init"
 local steps = require "tuner.space.api.steps"
+local tensor_files = require "tuner.space.api.tensor_files"
 local variants = require "tuner.space.api.variants"
 
 local problems = {}
@@ -181,8 +182,7 @@ local function sets_with_weights(instance, weights)
   local files = {}
   for _, tensor in ipairs(instance.tensors) do
     if tensor.is_weight then
-      files[tensor.name] = not weights.is_folder and distributions.file("safetensors", weights.path) or
-        distributions.file("npy", ("%s/%s.npy"):format(weights.path, tensor.name))
+      files[tensor.name] = distributions.file(tensor_files.of_weight(weights, tensor))
       files[tensor.name].file.must_be_finite = true
     end
   end
