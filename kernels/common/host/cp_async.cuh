@@ -5,9 +5,9 @@ template <int Bytes> void cp_async(void *to, const void *from, bool valid) {
 }
 
 inline void cp_async_commit() {
-    emulator_copy_commit();
+    emulator_commit(EMULATOR_COPIES);
 }
 
 template <int Pending> void cp_async_wait() {
-    emulator_copy_wait(Pending);
+    emulator_wait(EMULATOR_COPIES, Pending);
 }

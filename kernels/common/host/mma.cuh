@@ -1,10 +1,7 @@
 #pragma once
 
 template <Operand Type> void mma_sync(float (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
-    emulator_mma(Type == Operand::tf32   ? EMULATOR_TF32
-                 : Type == Operand::fp16 ? EMULATOR_FP16
-                                         : EMULATOR_BF16,
-                 d, a, b);
+    emulator_mma(static_cast<EmulatorOperand>(Type), d, a, b);
 }
 
 inline void load_matrices(u32 (&words)[4], const void *row) {

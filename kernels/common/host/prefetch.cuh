@@ -3,3 +3,6 @@
 
 inline void prefetch_l1(const void *) {
 }
+
+inline void prefetch_l2(const void *) {
+}

@@ -2,26 +2,21 @@
 #include "driver/device.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/error.h"
 #include "driver/stream.h"
 #include "runtime/scheduler.h"
 
-static const int attributes[CU_DEVICE_ATTRIBUTE_MAX] = {
-    [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR] = 8,
-    [CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = DEVICE_SM_COUNT,
-    [CU_DEVICE_ATTRIBUTE_WARP_SIZE] = WARP_LANES,
-    [CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK] = BLOCK_LIMIT_THREADS,
-    [CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR] = DEVICE_THREADS_PER_SM,
-    [CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR] = 65536,
-    [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN] = DEVICE_SHARED_BYTES_PER_SM - DEVICE_RESERVED_SHARED_BYTES,
-    [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR] = DEVICE_SHARED_BYTES_PER_SM,
-    [CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE] = 64 << 10,
-    [CU_DEVICE_ATTRIBUTE_CLOCK_RATE] = 1000000,
-    [CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE] = 1000000,
-    [CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH] = 512,
-};
+const EmulatedDevice *device_emulated(void) {
+    static const char *const names[] = {"sm_75", "sm_80", "sm_90"};
+    static const EmulatedDevice devices[] = {
+        {75, 64 << 10, 64 << 10}, {80, 164 << 10, 163 << 10}, {90, 228 << 10, 227 << 10}};
+    const char *name = getenv("TUNEFORK_EMULATED_ARCH");
+    int found = text_find(name ? name : "sm_80", names, COUNT_OF(names));
+    return found < 0 ? NULL : &devices[found];
+}
 
 #define NAMED(result)                                                                                                  \
     { result, #result }
@@ -49,7 +44,9 @@ CUresult cuGetErrorString(CUresult result, const char **meaning) {
 }
 
 CUresult cuInit(unsigned flags) {
-    return CUDA_SUCCESS;
+    if (!device_emulated())
+        stream_fail(CUDA_ERROR_INVALID_VALUE, "TUNEFORK_EMULATED_ARCH must be sm_75, sm_80 or sm_90");
+    return cuCtxSynchronize();
 }
 
 CUresult cuDriverGetVersion(int *version) {
@@ -68,6 +65,21 @@ CUresult cuDeviceGet(CUdevice *device, int index) {
 }
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice device) {
+    const int attributes[CU_DEVICE_ATTRIBUTE_MAX] = {
+        [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR] = device_emulated()->arch / 10,
+        [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR] = device_emulated()->arch % 10,
+        [CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = DEVICE_SM_COUNT,
+        [CU_DEVICE_ATTRIBUTE_WARP_SIZE] = WARP_LANES,
+        [CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK] = BLOCK_LIMIT_THREADS,
+        [CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR] = DEVICE_THREADS_PER_SM,
+        [CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR] = 65536,
+        [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN] = device_emulated()->shared_bytes_per_block,
+        [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR] = device_emulated()->shared_bytes_per_sm,
+        [CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE] = 64 << 10,
+        [CU_DEVICE_ATTRIBUTE_CLOCK_RATE] = 1000000,
+        [CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE] = 1000000,
+        [CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH] = 512,
+    };
     *value = attributes[which];
     return CUDA_SUCCESS;
 }
@@ -78,7 +90,7 @@ CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device) {
 }
 
 CUresult cuDeviceGetName(char *name, int bytes, CUdevice device) {
-    snprintf(name, (size_t)bytes, "Emulator without timings");
+    snprintf(name, (size_t)bytes, "Emulated sm_%d without timings", device_emulated()->arch);
     return CUDA_SUCCESS;
 }
 

@@ -4,7 +4,13 @@
 
 /* So few that a persistent kernel takes several turns at a tiny shape, and an odd number. */
 enum { DEVICE_SM_COUNT = 3, DEVICE_THREADS_PER_SM = 1024, DEVICE_BLOCKS_PER_SM = 16 };
-enum { DEVICE_SHARED_BYTES_PER_SM = 164 << 10, DEVICE_RESERVED_SHARED_BYTES = 1 << 10 };
 #define DEVICE_MEMORY_BYTES ((size_t)8 << 30)
+
+typedef struct {
+    int arch, shared_bytes_per_sm, shared_bytes_per_block;
+} EmulatedDevice;
+
+/* The one that TUNEFORK_EMULATED_ARCH names, by default sm_80; NULL if it names none. */
+const EmulatedDevice *device_emulated(void);
 
 #endif

@@ -1,4 +1,5 @@
 /* The driver's calls about modules and their kernels. */
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -78,8 +79,8 @@ CUresult cuFuncGetAttribute(int *value, CUfunction_attribute which, CUfunction f
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute which, int value) {
     if (which != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
-        return CUDA_ERROR_NOT_SUPPORTED;
-    if (value > DEVICE_SHARED_BYTES_PER_SM - DEVICE_RESERVED_SHARED_BYTES)
+        return which == CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
+    if (value > device_emulated()->shared_bytes_per_block)
         return CUDA_ERROR_INVALID_VALUE;
     function->dynamic_shared_limit_bytes = value;
     return CUDA_SUCCESS;
@@ -91,8 +92,11 @@ static int least(int a, int b) {
 
 CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction function, int threads,
                                                      size_t dynamic_shared_bytes) {
+    const EmulatedDevice *device = device_emulated();
+    int reserved_bytes = device->shared_bytes_per_sm - device->shared_bytes_per_block;
     *blocks = least(least(DEVICE_BLOCKS_PER_SM, DEVICE_THREADS_PER_SM / threads),
-                    (int)(DEVICE_SHARED_BYTES_PER_SM / (dynamic_shared_bytes + DEVICE_RESERVED_SHARED_BYTES)));
+                    dynamic_shared_bytes ? device->shared_bytes_per_sm / ((int)dynamic_shared_bytes + reserved_bytes)
+                                         : INT_MAX);
     return CUDA_SUCCESS;
 }
 
@@ -105,7 +109,7 @@ typedef struct {
 static void run_kernel(const void *operands) {
     const KernelNode *node = operands;
     CUfunction function = node->function;
-    const void *arguments[EMULATOR_PARAMETER_LIMIT];
+    const void *arguments[ARGUMENT_LIMIT_BYTES];
     for (int i = 0, offset = 0; i < function->kernel->parameter_count;
          offset += function->kernel->parameters[i++].bytes)
         arguments[i] = node->arguments + offset;
@@ -120,29 +124,38 @@ static void run_kernel(const void *operands) {
         stream_fail(end == LAUNCH_FAULT ? CUDA_ERROR_LAUNCH_FAILED : CUDA_ERROR_LAUNCH_TIMEOUT, why.message);
 }
 
-CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments, void **extra) {
-    KernelNode node = {function,
-                       {.module = function->module,
-                        .kernel = function->kernel,
-                        .grid = {config->gridDimX, config->gridDimY, config->gridDimZ},
-                        .block = {config->blockDimX, config->blockDimY, config->blockDimZ},
-                        .dynamic_shared_bytes = config->sharedMemBytes},
-                       {0}};
-    uint64_t threads = (uint64_t)config->blockDimX * config->blockDimY * config->blockDimZ;
-    uint64_t blocks = (uint64_t)config->gridDimX * config->gridDimY * config->gridDimZ;
-    if (!blocks || !threads || threads > BLOCK_LIMIT_THREADS ||
-        config->sharedMemBytes > (unsigned)function->dynamic_shared_limit_bytes)
+static CUresult describe_launch(const CUlaunchConfig *config, CUfunction function, Launch *launch) {
+    *launch = (Launch){.module = function->module,
+                       .kernel = function->kernel,
+                       .grid = {config->gridDimX, config->gridDimY, config->gridDimZ},
+                       .cluster = {1, 1, 1},
+                       .block = {config->blockDimX, config->blockDimY, config->blockDimZ},
+                       .dynamic_shared_bytes = config->sharedMemBytes};
+    bool is_cooperative = false;
+    for (const CUlaunchAttribute *set = config->attrs; set < config->attrs + config->numAttrs; set++) {
+        is_cooperative |= set->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+        if (set->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+            launch->cluster = (Index){set->value.clusterDim.x, set->value.clusterDim.y, set->value.clusterDim.z};
+    }
+    uint64_t threads = index_volume(launch->block), cluster_size = index_volume(launch->cluster);
+    if (!index_volume(launch->grid) || !threads || threads > BLOCK_LIMIT_THREADS ||
+        config->sharedMemBytes > (unsigned)function->dynamic_shared_limit_bytes || !cluster_size ||
+        launch->grid.x % launch->cluster.x || launch->grid.y % launch->cluster.y || launch->grid.z % launch->cluster.z)
         return CUDA_ERROR_INVALID_VALUE;
     int blocks_per_sm = 0;
     cuOccupancyMaxActiveBlocksPerMultiprocessor(&blocks_per_sm, function, (int)threads, config->sharedMemBytes);
-    node.launch.resident_blocks = (size_t)blocks_per_sm * DEVICE_SM_COUNT;
-    for (const CUlaunchAttribute *attribute = config->attrs; attribute < config->attrs + config->numAttrs;
-         attribute++) {
-        if (attribute->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
-            return CUDA_ERROR_NOT_SUPPORTED;
-        if (attribute->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE && blocks > node.launch.resident_blocks)
-            return CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE;
-    }
+    size_t resident_blocks = (size_t)blocks_per_sm * DEVICE_SM_COUNT;
+    /* A real device has room for a cluster of any size that it allows. */
+    launch->resident_clusters = resident_blocks > cluster_size ? resident_blocks / cluster_size : 1;
+    return is_cooperative && index_volume(launch->grid) > resident_blocks ? CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE
+                                                                          : CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments, void **extra) {
+    KernelNode node = {.function = function};
+    CUresult result = describe_launch(config, function, &node.launch);
+    if (result != CUDA_SUCCESS)
+        return result;
     size_t offset = 0;
     for (int i = 0; i < function->kernel->parameter_count; i++) {
         size_t bytes = (size_t)function->kernel->parameters[i].bytes;
@@ -159,12 +172,4 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
                         void **extra) {
     CUlaunchConfig config = {grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, stream, NULL, 0};
     return cuLaunchKernelEx(&config, function, arguments, extra);
-}
-
-CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank, void *address,
-                                const cuuint64_t *dims, const cuuint64_t *strides_bytes, const cuuint32_t *box,
-                                const cuuint32_t *element_strides, CUtensorMapInterleave interleave,
-                                CUtensorMapSwizzle swizzle, CUtensorMapL2promotion promotion,
-                                CUtensorMapFloatOOBfill fill) {
-    return CUDA_ERROR_NOT_SUPPORTED;
 }

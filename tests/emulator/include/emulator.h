@@ -8,8 +8,6 @@ extern "C" {
 #include <stdbool.h>
 #endif
 
-enum { EMULATOR_PARAMETER_LIMIT = 64 };
-
 typedef struct {
     int kind; /* a PassedKind */
     int bytes;
@@ -20,7 +18,7 @@ typedef struct {
     /* Runs one thread. */
     void (*run)(const void *const *arguments);
     int parameter_count;
-    EmulatorParameter parameters[EMULATOR_PARAMETER_LIMIT];
+    const EmulatorParameter *parameters;
 } EmulatorKernel;
 
 typedef struct {
@@ -33,6 +31,7 @@ typedef struct {
 extern const EmulatorKernel emulator_kernels[] __attribute__((visibility("default")));
 extern const EmulatorSymbol emulator_symbols[] __attribute__((visibility("default")));
 
+/* In the order of the kernels' Operand. */
 typedef enum { EMULATOR_TF32, EMULATOR_FP16, EMULATOR_BF16 } EmulatorOperand;
 
 /* Ends the launch as a fault of the running thread. */
@@ -58,11 +57,34 @@ unsigned emulator_gather(unsigned mask, unsigned long long value, unsigned long 
 /* As mma.sync m16n8 with 32 bytes of K, and ldmatrix for 1, 2 or 4 matrices. */
 void emulator_mma(EmulatorOperand type, float d[4], const unsigned a[4], const unsigned b[2]);
 void emulator_load_matrices(unsigned *words, int count, bool transposed, const void *row);
+/* As wgmma, for one warp's 16 rows. `a` is given in words, unless they are NULL. */
+void emulator_wgmma(EmulatorOperand type, float *d, int columns, const unsigned a_words[4], unsigned long long a,
+                    unsigned long long b, bool accumulate);
 
+/* Each thread has a queue for each kind of asynchronous instruction, in which it commits and waits for groups. */
+typedef enum { EMULATOR_COPIES, EMULATOR_STORES, EMULATOR_PRODUCTS, EMULATOR_QUEUE_COUNT } EmulatorQueue;
+void emulator_commit(EmulatorQueue queue);
+void emulator_wait(EmulatorQueue queue, int pending_groups);
 /* As cp.async, which reads `read_bytes` and writes zeros after them. */
 void emulator_copy_async(void *to, const void *from, int bytes, int read_bytes);
-void emulator_copy_commit(void);
-void emulator_copy_wait(int pending_groups);
+
+unsigned emulator_cluster_rank(void);
+void emulator_cluster_arrive(void);
+void emulator_cluster_wait(void);
+/* The addresses below are the running block's, or this function's for any block of the cluster. */
+unsigned emulator_cluster_address(unsigned address, unsigned rank);
+void emulator_cluster_store(unsigned to, const void *from, unsigned bytes);
+
+void emulator_mbarrier_init(unsigned barrier, unsigned arrivals);
+void emulator_mbarrier_arrive(unsigned barrier, unsigned expected_bytes);
+void emulator_mbarrier_wait(unsigned barrier, unsigned parity);
+/* Copies to shared memory, and counts the bytes on an mbarrier of the same block. */
+void emulator_transfer(unsigned to, const void *from, unsigned bytes, unsigned barrier);
+/* A bulk copy that lands in each block whose bit is set in `ranks`, or with none set in the running block. */
+void emulator_bulk_load(unsigned to, const void *from, unsigned bytes, unsigned barrier, unsigned ranks);
+void emulator_tma_load(unsigned to, const void *map, int dimensions, const int *corner, unsigned barrier,
+                       unsigned ranks);
+void emulator_tma_store(const void *map, int dimensions, const int *corner, unsigned from);
 
 extern unsigned char emulator_dynamic_shared[];
 unsigned emulator_shared_address(const volatile void *pointer);

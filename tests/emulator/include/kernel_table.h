@@ -8,6 +8,8 @@ template <class T> constexpr int passed_kind = __is_class(T) || __is_union(T) ? 
 template <> constexpr int passed_kind<float> = 1;
 template <> constexpr int passed_kind<double> = 1;
 
+template <class... T> constexpr EmulatorParameter parameters[] = {{passed_kind<T>, sizeof(T)}..., {}};
+
 template <class T> T argument(const void *bytes) {
     alignas(T) unsigned char aligned[sizeof(T)];
     __builtin_memcpy(aligned, bytes, sizeof(T));
@@ -26,10 +28,7 @@ template <auto Kernel, class... Parameters> struct Call {
 
 template <auto Kernel, class... Parameters>
 constexpr EmulatorKernel describe(const char *name, void (*)(Parameters...)) {
-    return {name,
-            Call<Kernel, Parameters...>::run,
-            sizeof...(Parameters),
-            {{passed_kind<Parameters>, sizeof(Parameters)}...}};
+    return {name, Call<Kernel, Parameters...>::run, sizeof...(Parameters), parameters<Parameters...>};
 }
 
 } // namespace emulator

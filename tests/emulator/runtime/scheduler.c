@@ -5,59 +5,27 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "runtime/fiber.h"
+#include "runtime/grid.h"
 #include "runtime/shared_memory.h"
 
-enum { WARP_LIMIT = BLOCK_LIMIT_THREADS / WARP_LANES, BARRIER_COUNT = 16, POLLS_BEFORE_SLEEP = 64 };
-
-typedef struct {
-    Fiber *fiber; /* NULL until it starts */
-    WarpOperation *operation;
-    unsigned mask, polls;
-    int votes; /* of the barrier that it last passed */
-    CopyQueue copies;
-} Thread;
-
-/* A lane that has not ended is in one of the other sets. The running lane is ready. */
-typedef struct {
-    unsigned alive, ready, asleep, meeting, at_barrier[BARRIER_COUNT];
-    void *operands[WARP_LANES];
-    Thread threads[WARP_LANES];
-} Warp;
-
-typedef struct {
-    int arrived, expected, votes;
-} Barrier;
-
-typedef struct {
-    Index index;
-    int alive_count;
-    Barrier barriers[BARRIER_COUNT];
-    unsigned char *saved_shared;
-    Warp warps[WARP_LIMIT];
-} Block;
+enum { POLLS_BEFORE_SLEEP = 64 };
 
 /* Kernels know these by CUDA's types. */
 Index threadIdx, blockIdx, blockDim, gridDim;
+Running running;
 
 static struct {
     const Launch *launch;
     Index thread_indices[BLOCK_LIMIT_THREADS];
-    unsigned thread_count, warp_count, warp_order[WARP_LIMIT];
-    uint64_t block_count, started_count;
-    Block *residents;
-    size_t resident_capacity;
-    Block *block;
-    Warp *warp;
-    unsigned lane;
+    unsigned warp_order[WARP_LIMIT];
+    uint64_t started_clusters;
+    Block *blocks;
+    Cluster *clusters;
+    size_t block_count, capacity;
     Fiber *fiber;
     LaunchEnd end;
     Error *why;
 } now;
-
-static uint64_t volume(Index extent) {
-    return (uint64_t)extent.x * extent.y * extent.z;
-}
 
 static Index index_in(Index extent, uint64_t place) {
     return (Index){place % extent.x, place / extent.x % extent.y, place / extent.x / extent.y};
@@ -70,10 +38,6 @@ static uint64_t in_order(uint64_t turn, uint64_t count) {
     return order == ORDER_ASCENDING    ? turn
            : order == ORDER_DESCENDING ? count - 1 - turn
                                        : (turn * LARGE_PRIME + count / 2) % count;
-}
-
-static Thread *running_thread(void) {
-    return &now.warp->threads[now.lane];
 }
 
 static void switch_to(Fiber *fiber) {
@@ -93,64 +57,93 @@ void emulator_fault(const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(now.why->message, sizeof now.why->message, format, arguments);
     va_end(arguments);
-    error_prefix(now.why, "thread (%u, %u, %u) of block (%u, %u, %u)", threadIdx.x, threadIdx.y, threadIdx.z,
-                 blockIdx.x, blockIdx.y, blockIdx.z);
+    error_prefix(now.why, "%s, thread (%u, %u, %u) of block (%u, %u, %u)", now.launch->kernel->name, threadIdx.x,
+                 threadIdx.y, threadIdx.z, blockIdx.x, blockIdx.y, blockIdx.z);
     abandon(LAUNCH_FAULT);
 }
 
-static void start_block(Block *block) {
-    block->index = index_in(gridDim, in_order(now.started_count++, now.block_count));
-    block->alive_count = (int)now.thread_count;
-    memset(block->barriers, 0, sizeof block->barriers);
-    for (unsigned i = 0; i < now.warp_count; i++) {
-        unsigned lanes = now.thread_count - i * WARP_LANES;
-        block->warps[i].alive = block->warps[i].ready = lanes < WARP_LANES ? (1U << lanes) - 1 : ~0U;
+/* False unless its last tenant has ended and another is to come. */
+static bool start_cluster(Cluster *cluster) {
+    Index size = now.launch->cluster, extent = {gridDim.x / size.x, gridDim.y / size.y, gridDim.z / size.z};
+    if (cluster->alive_count || now.started_clusters == index_volume(extent))
+        return false;
+    Index index = index_in(extent, in_order(now.started_clusters++, index_volume(extent)));
+    unsigned thread_count = (unsigned)index_volume(blockDim);
+    cluster->alive_count = (int)(thread_count * running.cluster_size);
+    cluster->arrived = 0;
+    cluster->phase = 1;
+    for (unsigned turn = 0; turn < running.cluster_size; turn++) {
+        Block *block = &cluster->blocks[turn];
+        block->rank = (unsigned)in_order(turn, running.cluster_size);
+        Index inner = index_in(size, block->rank);
+        block->index = (Index){index.x * size.x + inner.x, index.y * size.y + inner.y, index.z * size.z + inner.z};
+        block->has_started = false;
+        block->alive_count = (int)thread_count;
+        memset(block->barriers, 0, sizeof block->barriers);
+        for (unsigned i = 0, lanes = thread_count; i < running.warp_count; i++, lanes -= WARP_LANES)
+            block->warps[i].alive = block->warps[i].ready = lanes < WARP_LANES ? (1U << lanes) - 1 : ~0U;
     }
-    shared_poison();
+    return true;
 }
 
-static void wake_sleepers(Block *block) {
-    unsigned woken = 0;
-    for (Warp *warp = block->warps; warp < block->warps + now.warp_count; warp++) {
-        woken |= warp->ready = warp->asleep;
-        warp->asleep = 0;
+static void enter_block(Block *next) {
+    Block *last = running.block;
+    if (last != next && last->has_started && last->alive_count)
+        shared_save(&last->saved_shared);
+    if (!next->has_started)
+        shared_poison();
+    else if (last != next)
+        shared_restore(next->saved_shared);
+    next->has_started = true;
+    running.block = next;
+    blockIdx = next->index;
+}
+
+/* Returns whether any thread of the running block is ready now. */
+static bool wake_threads(bool also_sleepers) {
+    unsigned ready = 0;
+    for (Warp *warp = running.block->warps; warp < running.block->warps + running.warp_count; warp++) {
+        for (unsigned rest = warp->waiting; rest; rest &= rest - 1) {
+            const Thread *thread = &warp->threads[__builtin_ctz(rest)];
+            warp->ready |= thread->condition(thread->subject) ? rest & -rest : 0;
+        }
+        warp->ready |= also_sleepers ? warp->asleep : 0;
+        warp->waiting &= ~warp->ready;
+        warp->asleep &= ~warp->ready;
+        ready |= warp->ready;
     }
-    if (woken)
-        return;
-    error_format(now.why, STATUS_NO_RESULT, "the %d threads left in block (%u, %u, %u) all wait for each other",
-                 block->alive_count, block->index.x, block->index.y, block->index.z);
-    abandon(LAUNCH_DEADLOCK);
+    return ready;
 }
 
 /* When no thread of the running block is ready. False once the grid has ended. */
-static bool change_block(void) {
-    size_t count = now.launch->resident_blocks, place = (size_t)(now.block - now.residents);
-    bool has_ended = !now.block->alive_count;
+static bool choose_block(void) {
+    size_t place = (size_t)(running.block - now.blocks);
+    bool has_ended = !running.block->alive_count;
     if (now.launch->dynamic_shared_bytes)
         shared_check_guard();
-    for (size_t step = !has_ended; step <= count; step++) {
-        Block *next = &now.residents[(place + step) % count];
-        if (!next->alive_count && now.started_count == now.block_count)
-            continue;
-        if (!has_ended && next != now.block)
-            shared_save(&now.block->saved_shared);
-        if (next->alive_count && next != now.block)
-            shared_restore(next->saved_shared);
-        if (next->alive_count)
-            wake_sleepers(next);
-        else
-            start_block(next);
-        now.block = next;
-        blockIdx = next->index;
+    if (has_ended && running.block->transfer_count)
+        emulator_fault("the block ended before a copy to its shared memory was waited for");
+    if (!has_ended && wake_threads(false))
         return true;
+    for (size_t step = !has_ended; step <= now.block_count; step++) {
+        Block *next = &now.blocks[(place + step) % now.block_count];
+        if (next->alive_count || start_cluster(next->cluster)) {
+            enter_block(next);
+            if (wake_threads(true))
+                return true;
+        }
     }
-    return false;
+    if (!running.block->alive_count)
+        return false;
+    error_format(now.why, STATUS_NO_RESULT, "%s, block (%u, %u, %u): %d threads wait for what will never come",
+                 now.launch->kernel->name, blockIdx.x, blockIdx.y, blockIdx.z, running.block->alive_count);
+    abandon(LAUNCH_DEADLOCK);
 }
 
 static bool choose_first_ready_warp(void) {
-    for (unsigned turn = 0; turn < now.warp_count; turn++) {
-        now.warp = &now.block->warps[now.warp_order[turn]];
-        if (now.warp->ready)
+    for (unsigned turn = 0; turn < running.warp_count; turn++) {
+        running.warp = &running.block->warps[now.warp_order[turn]];
+        if (running.warp->ready)
             return true;
     }
     return false;
@@ -158,54 +151,25 @@ static bool choose_first_ready_warp(void) {
 
 /* False once the grid has ended. */
 static bool choose_thread(void) {
-    if (!now.warp->ready && !choose_first_ready_warp() && !(change_block() && choose_first_ready_warp()))
+    if (!running.warp->ready && !choose_first_ready_warp() && !(choose_block() && choose_first_ready_warp()))
         return false;
-    unsigned ready = now.warp->ready;
-    now.lane = now.launch->order == ORDER_DESCENDING ? WARP_LANES - 1 - __builtin_clz(ready) : __builtin_ctz(ready);
-    threadIdx = now.thread_indices[(now.warp - now.block->warps) * WARP_LANES + now.lane];
+    unsigned ready = running.warp->ready;
+    running.lane = now.launch->order == ORDER_DESCENDING ? WARP_LANES - 1 - __builtin_clz(ready) : __builtin_ctz(ready);
+    threadIdx = now.thread_indices[(running.warp - running.block->warps) * WARP_LANES + running.lane];
     return true;
 }
 
-static void complete_meeting(Warp *warp, const Thread *member) {
-    unsigned lanes = member->mask & warp->alive;
-    if (lanes & ~warp->meeting)
-        return;
-    for (unsigned rest = lanes; rest; rest &= rest - 1) {
-        const Thread *other = &warp->threads[__builtin_ctz(rest)];
-        if (other->mask != member->mask || other->operation != member->operation)
-            return;
-    }
-    member->operation(warp->operands, lanes);
-    warp->meeting &= ~lanes;
-    warp->ready |= lanes;
-}
-
-static void complete_barrier(int id) {
-    Barrier *barrier = &now.block->barriers[id];
-    if (barrier->arrived < (barrier->expected ? barrier->expected : now.block->alive_count))
-        return;
-    for (Warp *warp = now.block->warps; warp < now.block->warps + now.warp_count; warp++) {
-        for (unsigned rest = warp->at_barrier[id]; rest; rest &= rest - 1)
-            warp->threads[__builtin_ctz(rest)].votes = barrier->votes;
-        warp->ready |= warp->at_barrier[id];
-        warp->at_barrier[id] = 0;
-    }
-    *barrier = (Barrier){0};
-}
-
-/* Nobody waits for a thread that has ended, and the copies that it did not wait for never land. */
 static void end_thread(void) {
-    Warp *warp = now.warp;
     Thread *thread = running_thread();
+    if (thread->queues[EMULATOR_STORES].count || thread->queues[EMULATOR_PRODUCTS].count)
+        emulator_fault("it ended before its TMA store or wgmma was waited for");
     thread->fiber = NULL;
-    thread->polls = thread->copies.count = 0;
-    warp->alive &= ~(1U << now.lane);
-    warp->ready &= warp->alive;
-    now.block->alive_count--;
-    for (unsigned rest = warp->meeting; rest && !warp->ready; rest &= rest - 1)
-        complete_meeting(warp, &warp->threads[__builtin_ctz(rest)]);
-    if (now.block->barriers[0].arrived)
-        complete_barrier(0);
+    thread->poll_count = thread->queues[EMULATOR_COPIES].count = 0;
+    running.warp->alive &= ~(1U << running.lane);
+    running.warp->ready &= running.warp->alive;
+    running.block->alive_count--;
+    running.block->cluster->alive_count--;
+    barrier_excuse_thread();
 }
 
 /* Each fiber's whole life. It runs one thread after another, and steps aside for one that has a fiber already. */
@@ -222,66 +186,34 @@ static void run_threads(void) {
     }
 }
 
-/* Returns when the running thread is chosen again. */
-static void give_way(void) {
+void scheduler_give_way(void) {
     choose_thread();
     Fiber *next = running_thread()->fiber;
     if (next != now.fiber)
         switch_to(next ? next : fiber_take(run_threads));
 }
 
-static void join(unsigned *lanes) {
-    now.warp->ready &= ~(1U << now.lane);
-    *lanes |= 1U << now.lane;
+void scheduler_give_way_to_first(void) {
+    choose_first_ready_warp();
+    scheduler_give_way();
 }
 
-void scheduler_meet(unsigned mask, WarpOperation *operation, void *operands) {
-    Thread *thread = running_thread();
-    if (!(mask >> now.lane & 1))
-        emulator_fault("the mask 0x%08x of a warp's operation leaves out the lane that calls it", mask);
-    thread->mask = mask;
-    thread->operation = operation;
-    now.warp->operands[now.lane] = operands;
-    join(&now.warp->meeting);
-    complete_meeting(now.warp, thread);
-    give_way();
-}
-
-static Barrier *arrive(int id, int threads) {
-    if (id < 0 || id >= BARRIER_COUNT || threads % WARP_LANES)
-        emulator_fault("there is no barrier %d for %d threads", id, threads);
-    Barrier *barrier = &now.block->barriers[id];
-    if (barrier->arrived++ && barrier->expected != threads)
-        emulator_fault("threads disagree on how many barrier %d is for", id);
-    barrier->expected = threads;
-    return barrier;
-}
-
-int emulator_barrier(int id, int threads, bool predicate) {
-    arrive(id, threads)->votes += predicate;
-    join(&now.warp->at_barrier[id]);
-    complete_barrier(id);
-    /* The last warp to arrive is not to be the first to leave. */
-    if (!now.block->barriers[id].arrived)
-        choose_first_ready_warp();
-    give_way();
-    return running_thread()->votes;
-}
-
-void emulator_barrier_arrive(int id, int threads) {
-    /* A GPU counts whole warps, so no lane may arrive twice before the others have once. */
-    emulator_sync_warp(~0U);
-    arrive(id, threads);
-    complete_barrier(id);
+void scheduler_wait_until(Condition *condition, const void *subject) {
+    if (condition(subject))
+        return;
+    running_thread()->condition = condition;
+    running_thread()->subject = subject;
+    running_join(&running.warp->waiting);
+    scheduler_give_way();
 }
 
 void emulator_sleep(void) {
-    join(&now.warp->asleep);
-    give_way();
+    running_join(&running.warp->asleep);
+    scheduler_give_way();
 }
 
 void emulator_poll(void) {
-    if (++running_thread()->polls % POLLS_BEFORE_SLEEP == 0)
+    if (++running_thread()->poll_count % POLLS_BEFORE_SLEEP == 0)
         emulator_sleep();
 }
 
@@ -291,11 +223,7 @@ long long emulator_clock(void) {
 }
 
 int emulator_lane(void) {
-    return (int)now.lane;
-}
-
-CopyQueue *scheduler_copy_queue(void) {
-    return &running_thread()->copies;
+    return (int)running.lane;
 }
 
 /* Kernels are compiled to trap at a misaligned access. */
@@ -316,12 +244,19 @@ static void catch_signals(void) {
                   NULL);
 }
 
-static void reserve_residents(size_t count) {
-    if (count <= now.resident_capacity)
-        return;
-    now.residents = memory_resize(now.residents, count, sizeof(Block));
-    memset(now.residents + now.resident_capacity, 0, (count - now.resident_capacity) * sizeof(Block));
-    now.resident_capacity = count;
+static void place_clusters(size_t cluster_count) {
+    now.block_count = cluster_count * running.cluster_size;
+    if (now.block_count > now.capacity) {
+        now.blocks = memory_resize(now.blocks, now.block_count, sizeof(Block));
+        now.clusters = memory_resize(now.clusters, now.block_count, sizeof(Cluster));
+        memset(now.blocks + now.capacity, 0, (now.block_count - now.capacity) * sizeof(Block));
+        memset(now.clusters + now.capacity, 0, (now.block_count - now.capacity) * sizeof(Cluster));
+        now.capacity = now.block_count;
+    }
+    for (size_t i = 0; i < now.block_count; i++) {
+        now.blocks[i].cluster = &now.clusters[i / running.cluster_size];
+        now.blocks[i].cluster->blocks = &now.blocks[i - i % running.cluster_size];
+    }
 }
 
 LaunchEnd scheduler_run(const Launch *launch, Error *why) {
@@ -330,20 +265,19 @@ LaunchEnd scheduler_run(const Launch *launch, Error *why) {
     now.fiber = fiber_of_host();
     now.launch = launch;
     now.why = why;
-    now.thread_count = (unsigned)volume(launch->block);
-    now.warp_count = (now.thread_count + WARP_LANES - 1) / WARP_LANES;
-    now.block_count = volume(launch->grid);
-    now.started_count = 0;
+    now.started_clusters = 0;
     blockDim = launch->block;
     gridDim = launch->grid;
-    for (unsigned i = 0; i < now.thread_count; i++)
+    running.cluster_size = (unsigned)index_volume(launch->cluster);
+    running.warp_count = (unsigned)(index_volume(blockDim) + WARP_LANES - 1) / WARP_LANES;
+    for (unsigned i = 0; i < index_volume(blockDim); i++)
         now.thread_indices[i] = index_in(blockDim, i);
-    for (unsigned turn = 0; turn < now.warp_count; turn++)
-        now.warp_order[turn] = (unsigned)in_order(turn, now.warp_count);
-    reserve_residents(launch->resident_blocks);
+    for (unsigned turn = 0; turn < running.warp_count; turn++)
+        now.warp_order[turn] = (unsigned)in_order(turn, running.warp_count);
+    place_clusters(launch->resident_clusters);
     shared_lay_out(launch->module, launch->dynamic_shared_bytes);
-    now.block = now.residents;
-    now.warp = now.block->warps;
+    running.block = now.blocks;
+    running.warp = running.block->warps;
     choose_thread();
     switch_to(fiber_take(run_threads));
     return now.end;

@@ -14,16 +14,20 @@ typedef struct {
     unsigned x, y, z;
 } Index;
 
-/* Of blocks, warps and lanes. A race shows in at least one of the first two. */
+static inline uint64_t index_volume(Index extent) {
+    return (uint64_t)extent.x * extent.y * extent.z;
+}
+
+/* Of blocks, warps and lanes. Any two of them run one way round in the first, and the other way in the second. */
 typedef enum { ORDER_ASCENDING, ORDER_DESCENDING, ORDER_SCATTERED, ORDER_COUNT } Order;
 
 typedef struct {
     const Module *module;
     const EmulatorKernel *kernel;
     const void *const *arguments;
-    Index grid, block;
+    Index grid, cluster, block;
     size_t dynamic_shared_bytes;
-    size_t resident_blocks; /* how many may have started and not ended */
+    size_t resident_clusters; /* how many may have started and not ended */
     Order order;
 } Launch;
 
@@ -31,28 +35,5 @@ typedef enum { LAUNCH_DONE, LAUNCH_FAULT, LAUNCH_DEADLOCK } LaunchEnd;
 
 /* After any end but the first, `why` is filled in and nothing more may be run. */
 LaunchEnd scheduler_run(const Launch *launch, Error *why);
-
-/* For the instructions, which run on a kernel's thread. */
-
-/* Does a warp's operation for all the lanes of `mask`, given what each of them brought. */
-typedef void WarpOperation(void *const operands[WARP_LANES], unsigned mask);
-/* Waits until the lanes of `mask` that have not ended bring the same mask and operation, which is then done once. */
-void scheduler_meet(unsigned mask, WarpOperation *operation, void *operands);
-
-typedef struct {
-    void *to;
-    const void *from;
-    int bytes, read_bytes;
-    unsigned group;
-} AsyncCopy;
-
-typedef struct {
-    AsyncCopy *copies;
-    size_t count, capacity;
-    unsigned open_group;
-} CopyQueue;
-
-/* The running thread's. */
-CopyQueue *scheduler_copy_queue(void);
 
 #endif

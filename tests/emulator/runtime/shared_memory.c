@@ -55,6 +55,14 @@ void shared_check(const void *pointer, size_t bytes, size_t alignment, const cha
         emulator_fault("%s at a misaligned address in shared memory", instruction);
 }
 
+void *shared_find(unsigned char *copy, unsigned address, size_t bytes, size_t alignment, const char *instruction) {
+    void *pointer = emulator_shared_pointer(address);
+    shared_check(pointer, bytes, alignment, instruction);
+    if (!copy)
+        return pointer;
+    return copy + (address < dynamic.address ? address - fixed.address : fixed.bytes + address - dynamic.address);
+}
+
 unsigned emulator_shared_address(const volatile void *pointer) {
     return holds(fixed.memory, fixed.bytes, pointer, 0)
                ? fixed.address + (unsigned)((uintptr_t)pointer - (uintptr_t)fixed.memory)

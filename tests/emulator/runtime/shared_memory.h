@@ -18,5 +18,11 @@ void shared_restore(const unsigned char *copy);
 void shared_check_guard(void);
 /* Faults unless the bytes are in shared memory, and start at a multiple of `alignment`. */
 void shared_check(const void *pointer, size_t bytes, size_t alignment, const char *instruction);
+/* Where the bytes at a shared address are, after the same checks: in `copy`, unless that is NULL. */
+void *shared_find(unsigned char *copy, unsigned address, size_t bytes, size_t alignment, const char *instruction);
+/* Where TMA and wgmma keep the byte of that address, with a swizzle over rows of `span_bytes`, or none for 16. */
+static inline unsigned shared_swizzle(unsigned address, unsigned span_bytes) {
+    return address ^ (address >> 3 & (span_bytes - 16));
+}
 
 #endif
