@@ -158,13 +158,13 @@ DEFINE_TEST(a_task_without_a_reference_is_refused_or_marked) {
     assert_json(toy_trial(1), "validated", "false");
 }
 
-DEFINE_TEST(bench_times_the_stored_winners_again_and_stores_nothing) {
+DEFINE_TEST(bench_times_the_stored_winners_again_and_stores_no_span) {
     toy_write("{ 5000 }, { 4000 }", "");
     assert_fails(TUNE("bench", "--space=toy.lua"), 2, "there are no winners");
     toy_result(TOY("--precision=fp32,tf32"));
     const char *winners = test_read(TOY_WINNERS), *journal = test_read(TOY_JOURNAL);
     test_setenv("FAKE_SCALE", "2");
-    Run run = TUNE("bench", "--space=toy.lua", "--json");
+    Run run = TUNE("bench", "--space=toy.lua", "--json", "--threshold=150");
     cJSON *line = toy_result(run);
     static const char *const fields[][2] = {{"task", "toy"},    {"shape", "small"}, {"precision", "fp32"},
                                             {"family", "main"}, {"span_us", "8"},   {"stored_us", "4"},
@@ -172,8 +172,10 @@ DEFINE_TEST(bench_times_the_stored_winners_again_and_stores_nothing) {
     for (size_t i = 0; i < COUNT_OF(fields); i++)
         assert_json(line, fields[i][0], fields[i][1]);
     assert_int_equal(json_count(test_json_lines(run.out)), 2);
-    assert_json(toy_result(TUNE("bench", "--space=toy.lua", "--json", "--precision=tf32")), "precision", "tf32");
+    assert_json(toy_result(TUNE("bench", "--space=toy.lua", "--json", "--threshold=150", "--precision=tf32")),
+                "precision", "tf32");
     assert_fails(TUNE("bench", "--space=toy.lua", "--shape=n=7"), 2, "no winner at that shape");
+    assert_string_equal(test_read(TOY_JOURNAL), journal);
 
     toy_write("{ 5000 }, { 4000, WRONG }", "");
     run = TUNE("bench", "--space=toy.lua");
@@ -181,7 +183,6 @@ DEFINE_TEST(bench_times_the_stored_winners_again_and_stores_nothing) {
     assert_contains(run.err, "is stale");
     assert_contains(run.out, "pretending to be wrong");
     assert_string_equal(test_read(TOY_WINNERS), winners);
-    assert_string_equal(test_read(TOY_JOURNAL), journal);
 }
 
 DEFINE_TEST(bench_and_export_pass_over_results_whose_dimensions_are_gone) {
@@ -209,5 +210,5 @@ RUN_TESTS(TEST(ten_noisy_runs_report_the_same_tie_and_break_it_the_same_way),
           TEST(conditions_and_doubts_about_the_task_are_told_and_stored),
           TEST(timers_and_cache_modes_are_labelled_and_never_ranked_together),
           TEST(a_task_without_a_reference_is_refused_or_marked),
-          TEST(bench_times_the_stored_winners_again_and_stores_nothing),
+          TEST(bench_times_the_stored_winners_again_and_stores_no_span),
           TEST(bench_and_export_pass_over_results_whose_dimensions_are_gone))

@@ -1,5 +1,5 @@
 /* A network's results, by time with counters and by energy, stay usable as tests/data/formats/version1 stores them. */
-#include "gpu/protocol.h"
+#include "model/trial.h"
 #include "store/format.h"
 #include "support/toy.h"
 

@@ -43,14 +43,12 @@ DEFINE_TEST(the_incumbent_keeps_a_tie_in_energy_and_loses_to_a_real_saving) {
     assert_int_equal(toy_winner(toy_result(TOY(BY_ENERGY))), 3);
 }
 
-DEFINE_TEST(without_the_energy_counter_a_run_says_so_and_goes_by_time) {
+DEFINE_TEST(without_the_energy_counter_a_run_fails_and_bench_goes_by_time) {
     toy_write(THRIFT, "");
     toy_result(TOY(BY_ENERGY, "--out=earlier"));
     test_setenv("FAKE_NO_ENERGY", "NVML says no");
-    Run run = TOY(BY_ENERGY);
-    assert_contains(run.err, "cannot measure energy: NVML says no; going on by time");
-    assert_int_equal(toy_winner(toy_result(run)), 1);
-    assert_lacks(test_read(TOY_JOURNAL), "energy");
+    assert_fails(TOY(BY_ENERGY), 3, "cannot measure energy: NVML says no");
+    assert_status(RUN("test", "-e", "reports"), 1);
     assert_lacks(TOY().err, "energy");
     const cJSON *line = toy_result(TUNE("bench", "--space=toy.lua", "--from=earlier", "--json"));
     assert_json(line, "stored_uj", "600");
@@ -152,7 +150,7 @@ DEFINE_TEST(a_profiler_that_fails_costs_only_the_counters) {
 
 RUN_TESTS(TEST(each_objective_has_its_own_winner_and_leaves_the_other_alone), TEST(the_search_itself_follows_energy),
           TEST(the_incumbent_keeps_a_tie_in_energy_and_loses_to_a_real_saving),
-          TEST(without_the_energy_counter_a_run_says_so_and_goes_by_time),
+          TEST(without_the_energy_counter_a_run_fails_and_bench_goes_by_time),
           TEST(bench_export_and_report_tell_the_objectives_apart),
           TEST(more_power_is_a_regression_only_of_the_result_by_energy), TEST(a_merge_keeps_the_shard_that_uses_least),
           TEST(a_night_exports_by_its_task_s_objective),

@@ -56,7 +56,7 @@ DEFINE_TEST(a_comparison_says_what_else_changed) {
     test_setenv("FAKE_NVRTC", "99.1");
     assert_status(TOY("--precision=fp32,tf32"), 0);
     assert_status(RUN("sed", "-i", "s/\"driver\": \"fake\"/\"driver\": \"600.1\"/", TOY_WINNERS), 0);
-    Run run = TUNE("compare", "old", TOY_WINNERS);
+    Run run = TUNE("compare", "old", TOY_WINNERS, "--partial");
     assert_status(run, 0);
     const char *const parts[] = {"driver fake -> 600.1", "-> 99.1",           "script",
                                  "kernel source",        "winner's v 2 -> 3", "1 added, 1 removed; 1 winner replaced"};

@@ -176,6 +176,7 @@ DEFINE_TEST(a_full_disk_is_named_and_leaves_the_old_files_whole) {
     assert_true(text_starts_with(test_read(TOY_JOURNAL), journal) && text_ends_with(test_read(TOY_JOURNAL), "}\n"));
     assert_string_equal(test_read(TOY_WINNERS), winners);
 
+    winners = test_read(test_write(TOY_WINNERS, test_format("{\"note\": \"%*s\",%s", 20000, "", winners + 1)));
     unlink(TOY_JOURNAL);
     assert_fails(run_cramped(strlen(winners) / 512 - 1, "--budget=1"), 2, "cannot write " TOY_WINNERS);
     assert_string_equal(test_read(TOY_WINNERS), winners);

@@ -2,15 +2,14 @@
 #include <unistd.h>
 
 #include "model/trial.h"
-#include "store/journal.h"
-#include "store/winners.h"
+#include "store/store.h"
 #include "support.h"
 
 static bool count_record(void *count, const cJSON *record, int64_t offset, Error *error) {
     Arena arena = {0};
     Trial trial;
     trial_decode(&(Decoder){.arena = &arena, .error = error}, record, &trial);
-    winners_check_result(record, error);
+    result_free(store_read_result(record, error));
     arena_free(&arena);
     *(size_t *)count += offset > 0;
     return true;
@@ -25,6 +24,9 @@ void fuzz_one(const char *input, size_t length, Arena *arena) {
         fuzz_check_refusal(&error);
         return;
     }
+    Winners winners;
+    REQUIRE(store_load(&winners, (StorePaths){NULL, path}, &error));
+    winners_free(&winners);
     Journal journal;
     cJSON *record = cJSON_CreateObject();
     REQUIRE(journal_open(&journal, path, "task", "gpu", &error) && journal_append(&journal, record, NULL, &error));

@@ -4,12 +4,12 @@
 #include "store/winners.h"
 #include "support.h"
 
-static void plan_again(Space *space, const cJSON *result, Arena *arena) {
+static void plan_again(Space *space, const Result *result, Arena *arena) {
     Error error;
     Plan plan;
-    Instance *instance = stored_open(space, result, NULL, &error);
-    if (instance && stored_plan(instance, json_get(result, "winner"), arena, &plan, &error))
-        stored_staleness(instance, result, json_get(result, "winner"), &plan);
+    Instance *instance = stored_open(space, result->json, NULL, &error);
+    if (instance && stored_plan(instance, result->winner->json, arena, &plan, &error))
+        stored_staleness(instance, result->json, result->winner->json, &plan);
     else
         fuzz_check_refusal(&error);
     instance_close(instance);
@@ -17,18 +17,18 @@ static void plan_again(Space *space, const cJSON *result, Arena *arena) {
 
 void fuzz_one(const char *input, size_t length, Arena *arena) {
     Error error;
-    cJSON *winners = winners_read(fuzz_write("winners.json", input, length), &error);
-    const cJSON *first = winners ? json_get(winners, "results")->child : NULL;
-    if (!winners)
+    Winners winners;
+    if (!winners_read(&winners, fuzz_write("winners.json", input, length), NULL, &error)) {
         fuzz_check_refusal(&error);
-    if (first) {
-        summary_print_result(stdout, first);
+    } else if (winners.count) {
+        const Result *first = winners.results[0];
+        summary_print_result(stdout, first, NULL);
         Space *space = fuzz_sample_space();
         plan_again(space, first, arena);
         space_free(space);
-        cJSON *copy = cJSON_Duplicate(first, true);
-        winners_put(winners, copy);
-        REQUIRE(winners_find(winners, copy) == copy);
+        Result *copy = result_copy(first);
+        winners_put(&winners, copy);
+        REQUIRE(winners_find(&winners, copy->subject) == copy);
     }
-    cJSON_Delete(winners);
+    winners_free(&winners);
 }

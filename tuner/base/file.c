@@ -127,6 +127,11 @@ bool file_is_folder(const char *path) {
     return stat(path, &facts) == 0 && S_ISDIR(facts.st_mode);
 }
 
+bool file_is_same(const char *left, const char *right) {
+    struct stat a, b;
+    return stat(left, &a) == 0 && stat(right, &b) == 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
 static int is_visible(const struct dirent *entry) {
     return entry->d_name[0] != '.';
 }
@@ -178,4 +183,15 @@ bool path_has_ending(const char *path, const char *ending) {
 char *path_resolve(Arena *arena, const char *path) {
     char resolved[PATH_MAX];
     return realpath(path, resolved) ? arena_string(arena, resolved) : NULL;
+}
+
+char *path_relative(Arena *arena, const char *folder, const char *path) {
+    const char *from = path_join(arena, folder, "");
+    size_t shared = 0;
+    for (size_t i = 0; from[i] && from[i] == path[i]; i++)
+        shared = from[i] == '/' ? i + 1 : shared;
+    char *relative = arena_string(arena, path + shared);
+    for (const char *at = from + shared; *at; at++)
+        relative = *at == '/' ? arena_format(arena, "../%s", relative) : relative;
+    return relative;
 }

@@ -25,6 +25,8 @@ bool file_write_all(int descriptor, const void *bytes, size_t length);
 bool file_make_folders(const char *path, Error *error);
 bool file_exists(const char *path);
 bool file_is_folder(const char *path);
+/* Whether two paths lead to one file or folder. */
+bool file_is_same(const char *left, const char *right);
 /* The names in a folder that do not start with a dot, sorted; none when it cannot be read. */
 char **file_list(Arena *arena, const char *folder, size_t *count);
 
@@ -39,5 +41,7 @@ const char *path_name(const char *path);
 bool path_has_ending(const char *path, const char *ending);
 /* With links and ".." resolved; NULL when there is no such file. */
 char *path_resolve(Arena *arena, const char *path);
+/* The way from a folder to a file, both resolved. */
+char *path_relative(Arena *arena, const char *folder, const char *path);
 
 #endif

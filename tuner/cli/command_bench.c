@@ -1,76 +1,108 @@
-/* tune bench: validates and times the stored winners and their baselines again. It stores nothing. */
-#include "base/file.h"
+/* tune bench: validates and times the stored winners and their baselines again. It records only what fails. */
 #include "cli/selection.h"
+#include "report/comparison.h"
 #include "report/summary.h"
 #include "schedule/bench.h"
 #include "space/stored.h"
-#include "store/winners.h"
 
 typedef struct {
     Selection selection;
     const char *folder;
-    BenchSettings settings;
-    bool as_json;
+    Sanitizing sanitizing;
+    double threshold_percent;
+    bool profile, as_json, family_given;
     Rig rig;
-    size_t line_count, failed_count;
-} Bench;
+    size_t line_count, failed_count, regression_count;
+} Session;
 
-static void report(Bench *bench, const Station *station, const cJSON *lines) {
-    if (!bench->as_json && lines->child) {
-        printf("%s on %s\n", bench->selection.space->name, station->device.name);
-        summary_print_bench(stdout, lines);
+/* A family that did not win is not what users run, unless they have asked for it. */
+static void judge(Session *session, const Retiming *retiming) {
+    const Result *result = retiming->result;
+    Verdict verdict = comparison_judge_retiming(retiming, session->threshold_percent);
+    json_set_string(retiming->json, "verdict", verdict_names[verdict]);
+    session->line_count++;
+    session->failed_count += verdict == VERDICT_FAILED;
+    if (verdict != VERDICT_REGRESSION ||
+        !(session->family_given || text_equal(retiming->stored->family, result->winner->family)))
+        return;
+    Objective objective = retiming->measured.trial.energy.samples ? OBJECTIVE_ENERGY : OBJECTIVE_TIME;
+    session->regression_count++;
+    warn_user("shape %s, %s%s: %s has regressed from %s to %s", result->shape, precision_names[result->precision],
+              result_mode_label(result).text, retiming->stored->family,
+              objective_label(objective, objective_cost(objective, &retiming->stored->trial)).text,
+              objective_label(objective, objective_cost(objective, &retiming->measured.trial)).text);
+}
+
+static void report(Session *session, const Bench *bench) {
+    if (!session->as_json && bench->count) {
+        printf("%s on %s\n", bench->space->name, bench->station->device.name);
+        summary_print_bench(stdout, bench->retimings, bench->count);
     }
-    for (const cJSON *line = lines->child; line; line = line->next) {
-        if (bench->as_json)
-            json_print_line(line, JSON_COMPACT);
-        bench->line_count++;
-        bench->failed_count += json_get(line, "detail") != NULL;
+    for (size_t i = 0; i < bench->count; i++) {
+        judge(session, &bench->retimings[i]);
+        if (session->as_json)
+            json_print_line(bench->retimings[i].json, JSON_COMPACT);
     }
 }
 
-static bool bench_model(Bench *bench, Station *station, Arena *arena, Error *error) {
-    Space *space = bench->selection.space;
-    const char *path = format_path(&winners_format, arena, bench->folder, station->device.name, space->name);
-    if (!file_exists(path))
-        return error_set(error, STATUS_BAD_INPUT, "there are no winners at %s; run: tune --space %s --gpu %d --out %s",
-                         path, space->path, station->settings.index, bench->folder);
-    cJSON *winners = winners_read(path, error), *lines = cJSON_CreateArray();
-    bool done = winners != NULL;
-    for (const cJSON *result = done ? json_get(winners, "results")->child : NULL; result && done; result = result->next)
-        if (selection_covers(&bench->selection, result) && stored_fits(space, result))
-            done = bench_result(&bench->rig, station, space, result, bench->settings, lines, error);
-    report(bench, station, lines);
-    cJSON_Delete(lines);
-    cJSON_Delete(winners);
+static bool bench_model(Session *session, Station *station, Arena *arena, Error *error) {
+    Space *space = session->selection.space;
+    Bench bench = {.rig = &session->rig,
+                   .station = station,
+                   .space = space,
+                   .paths = store_paths(arena, session->folder, station->device.name, space->name),
+                   .sanitizing = session->sanitizing,
+                   .profile = session->profile};
+    Winners winners;
+    bool done =
+        store_load(&winners, bench.paths, error) &&
+        (winners.count ||
+         error_set(error, STATUS_BAD_INPUT, "there are no winners at %s; run: tune --space %s --gpu %d --out %s",
+                   bench.paths.winners, space->path, station->settings.index, session->folder));
+    for (size_t i = 0; done && i < winners.count; i++)
+        if (selection_covers(&session->selection, winners.results[i]) && stored_fits(space, winners.results[i]->json))
+            done = bench_result(&bench, winners.results[i], error);
+    report(session, &bench);
+    Error later;
+    done = bench_close(&bench, done ? error : &later) && done;
+    winners_free(&winners);
     return done;
+}
+
+static bool conclude(const Session *session, Error *error) {
+    if (!session->line_count)
+        return error_set(error, STATUS_BAD_INPUT, "%s has no winner at that shape, precision and family; tune it first",
+                         session->folder);
+    if (session->failed_count)
+        return error_set(error, STATUS_NO_RESULT, "%zu of %zu stored configurations are no longer valid",
+                         session->failed_count, session->line_count);
+    return !session->regression_count || error_set(error, STATUS_NO_RESULT, "%zu regression%s",
+                                                   session->regression_count, session->regression_count > 1 ? "s" : "");
 }
 
 static bool run(const Arguments *arguments, Arena *arena, Error *error) {
-    Bench *bench = arena_new(arena, 1, sizeof *bench);
-    bench->folder = arguments_string(arguments, "--from", "reports");
-    bench->settings.profile = arguments_flag(arguments, "--profile");
-    bench->as_json = arguments_flag(arguments, "--json");
+    Session *session = arena_new(arena, 1, sizeof *session);
+    session->folder = arguments_string(arguments, "--from", "reports");
+    session->profile = arguments_flag(arguments, "--profile");
+    session->as_json = arguments_flag(arguments, "--json");
+    session->family_given = arguments_flag(arguments, "--family");
     RigSettings settings;
     bool done = selection_read_rig(arguments, &settings, arena, error) &&
-                selection_read(&bench->selection, arguments, arena, error) &&
-                selection_read_sanitizing(arguments, &bench->settings.sanitizing, error) &&
-                rig_open(&bench->rig, &settings, error);
-    for (size_t first = 0; done && first < bench->rig.station_count; first += rig_model_size(&bench->rig, first))
-        done = bench_model(bench, &bench->rig.stations[first], arena, error);
-    rig_close(&bench->rig);
-    selection_release(&bench->selection);
-    if (done && !bench->line_count)
-        return error_set(error, STATUS_BAD_INPUT, "%s has no winner at that shape, precision and family; tune it first",
-                         bench->folder);
-    if (done && bench->failed_count)
-        return error_set(error, STATUS_NO_RESULT, "%zu of %zu stored configurations are no longer valid",
-                         bench->failed_count, bench->line_count);
-    return done;
+                selection_read_threshold(arguments, &session->threshold_percent, error) &&
+                selection_read(&session->selection, arguments, arena, error) &&
+                selection_read_sanitizing(arguments, &session->sanitizing, error) &&
+                rig_open(&session->rig, &settings, error);
+    for (size_t first = 0; done && first < session->rig.station_count; first += rig_model_size(&session->rig, first))
+        done = bench_model(session, &session->rig.stations[first], arena, error);
+    rig_close(&session->rig);
+    selection_release(&session->selection);
+    return done && conclude(session, error);
 }
 
 const Command command_bench = {
     .name = "bench",
-    .summary = "Validate and time the stored winners and their library baselines again.",
+    .summary = "Validate and time the stored winners and their library baselines again; exit with 1 on a failure or a "
+               "regression.",
     .usage = "--space FILE [--gpu N] [--from DIR] [--json]",
     .options =
         (const Option[]){
@@ -84,6 +116,7 @@ const Command command_bench = {
             OPTION_SANITIZE,
             OPTION_NO_SANITIZE,
             {"--profile", NULL, "read their hardware counters too", false},
+            OPTION_THRESHOLD,
             OPTION_JOBS,
             OPTION_KERNEL_TIMEOUT,
             OPTION_DEVICE_TIMEOUT,

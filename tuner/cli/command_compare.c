@@ -1,33 +1,55 @@
 /* tune compare: two sets of winners, with an exit status for CI. */
+#include "base/file.h"
 #include "cli/selection.h"
 #include "report/comparison.h"
 
-static bool conclude(const Arguments *arguments, const cJSON *comparison, Error *error) {
-    size_t regressions = comparison_count(comparison, "regression");
-    if (comparison_count(comparison, "added") + comparison_count(comparison, "removed") == json_count(comparison))
+static bool conclude(const Arguments *arguments, const Comparison *comparison, Error *error) {
+    static const char *const faults[VERDICT_COUNT] = {[VERDICT_REGRESSION] = "regression",
+                                                      [VERDICT_FAILED] = "failed",
+                                                      [VERDICT_UNVALIDATED] = "no longer validated",
+                                                      [VERDICT_REMOVED] = "removed",
+                                                      [VERDICT_NOT_TIMED] = "not timed again"};
+    size_t counts[VERDICT_COUNT] = {0}, paired_count = 0;
+    for (size_t i = 0; i < comparison->count; i++) {
+        counts[comparison->lines[i].verdict]++;
+        paired_count += comparison->lines[i].before && comparison->lines[i].after;
+    }
+    if (!paired_count)
         return error_set(error, STATUS_BAD_INPUT,
                          "%s and %s have no winner of the same task, GPU, shape and precision to compare",
                          arguments->operands[0], arguments->operands[1]);
+    cJSON *lines = comparison_encode(comparison);
     if (arguments_flag(arguments, "--json"))
-        json_print_line(comparison, JSON_COMPACT);
+        json_print_line(lines, JSON_COMPACT);
     else
-        comparison_write(&(Document){stdout, false}, comparison);
-    return !regressions ||
-           error_set(error, STATUS_NO_RESULT, "%zu regression%s", regressions, regressions > 1 ? "s" : "");
+        comparison_write(&(Document){stdout, false}, lines);
+    cJSON_Delete(lines);
+    if (arguments_flag(arguments, "--partial"))
+        counts[VERDICT_REMOVED] = counts[VERDICT_NOT_TIMED] = 0;
+    Text list = {0};
+    for (size_t i = 0; i < VERDICT_COUNT; i++)
+        if (faults[i] && counts[i])
+            text_format(&list, "%s%zu %s%s", list.length ? ", " : "", counts[i], faults[i],
+                        i == VERDICT_REGRESSION && counts[i] > 1 ? "s" : "");
+    bool passed = !list.length || error_set(error, STATUS_NO_RESULT, "%s%s", list.data,
+                                            counts[VERDICT_NOT_TIMED] ? "; tune --retime times a result again" : "");
+    text_free(&list);
+    return passed;
 }
 
 static bool run(const Arguments *arguments, Arena *arena, Error *error) {
     (void)arena;
-    const char *given = arguments_string(arguments, "--threshold", NULL);
-    double threshold_percent = COMPARISON_DEFAULT_THRESHOLD_PERCENT;
-    if (given && !(text_to_number(given, &threshold_percent) && threshold_percent >= 0))
-        return error_set(error, STATUS_BAD_INPUT, "--threshold takes a percentage such as 5, not '%s'", given);
+    double threshold_percent = 0;
     Catalog before = {0}, after = {0};
-    bool done = catalog_require(&before, arguments->operands[0], error) &&
-                catalog_require(&after, arguments->operands[1], error);
-    cJSON *comparison = done ? comparison_make(&before, &after, threshold_percent) : NULL;
-    done = done && conclude(arguments, comparison, error);
-    cJSON_Delete(comparison);
+    Comparison comparison = {0};
+    bool done = selection_read_threshold(arguments, &threshold_percent, error) &&
+                catalog_require(&before, arguments->operands[0], error);
+    bool is_itself = done && file_is_same(arguments->operands[0], arguments->operands[1]);
+    done = done && (is_itself || catalog_require(&after, arguments->operands[1], error));
+    if (done)
+        comparison = comparison_make(&before, is_itself ? &before : &after, threshold_percent);
+    done = done && conclude(arguments, &comparison, error);
+    comparison_free(&comparison);
     catalog_free(&before);
     catalog_free(&after);
     return done;
@@ -35,11 +57,12 @@ static bool run(const Arguments *arguments, Arena *arena, Error *error) {
 
 const Command command_compare = {
     .name = "compare",
-    .summary = "Compare two folders, or files, of winners; exit with 1 on a regression.",
+    .summary = "Compare two folders, or files, of winners; exit with 1 on a regression, a failure or a gap.",
     .usage = "OLD NEW [--threshold PERCENT]",
     .options =
         (const Option[]){
-            {"--threshold", "PERCENT", "a smaller change is noise (default: 3; doubled for a throttled GPU)", false},
+            OPTION_THRESHOLD,
+            {"--partial", NULL, "accept results that were removed, or not timed again", false},
             OPTION_JSON,
             {0},
         },

@@ -1,8 +1,7 @@
 /* tune export: writes stored results as code for another build, or as data. It needs no GPU. */
-#include <stdio.h>
 #include <string.h>
 
-#include "base/file.h"
+#include "base/output.h"
 #include "cli/selection.h"
 #include "export/export.h"
 #include "export/spelling.h"
@@ -46,7 +45,6 @@ static bool read_cover(ExportRequest *request, const Arguments *arguments, Arena
 
 static bool read_request(ExportRequest *request, const Selection *selection, const Arguments *arguments, Arena *arena,
                          Error *error) {
-    static const char *const caches[] = {"cold", "warm"};
     *request = (ExportRequest){.space = selection->space,
                                .script = arguments_string(arguments, "--space", ""),
                                .folder = arguments_string(arguments, "--from", "reports"),
@@ -58,14 +56,17 @@ static bool read_request(ExportRequest *request, const Selection *selection, con
         memcpy(request->precisions, selection->precisions, sizeof request->precisions);
     const char *arch = arguments_string(arguments, "--arch", NULL);
     Device device = {0};
-    int cache = 0, objective = OBJECTIVE_TIME;
+    int cache = CACHE_COLD, timer = TIMER_CUPTI, objective = OBJECTIVE_TIME;
     bool read = (!arch || device_typical(arch, &device, error)) && read_name(request, arguments, arena, error) &&
                 read_cover(request, arguments, arena, error) &&
-                arguments_choice(arguments, "--cache", caches, COUNT_OF(caches), &cache, error) &&
+                arguments_choice(arguments, "--cache", cache_mode_names, CACHE_MODE_COUNT, &cache, error) &&
+                arguments_choice(arguments, "--timer", timer_names, TIMER_KIND_COUNT, &timer, error) &&
                 arguments_choice(arguments, "--objective", objective_names, OBJECTIVE_COUNT, &objective, error) &&
                 selection_read_compiler(arguments, &request->compiler, error);
     request->arch = device.arch;
-    request->cache = caches[cache];
+    request->cache = cache_mode_names[cache];
+    request->timer = timer_names[timer];
+    request->skip_stale = arguments_flag(arguments, "--skip-stale");
     request->objective = (Objective)objective;
     return read;
 }
@@ -78,10 +79,7 @@ static bool run(const Arguments *arguments, Arena *arena, Error *error) {
     const char *path = format ? arguments_required(arguments, "-o", error) : NULL;
     bool done = path && selection_read(&selection, arguments, arena, error) &&
                 read_request(&request, &selection, arguments, arena, error) && format->write(&request, &output, error);
-    if (done && text_equal(path, "-"))
-        fwrite(text_string(&output), 1, output.length, stdout);
-    else if (done)
-        done = file_replace(path, text_string(&output), output.length, FILE_DURABLE, error);
+    done = done && output_write(path, text_string(&output), output.length, arguments_flag(arguments, "--force"), error);
     text_free(&output);
     selection_release(&selection);
     return done;
@@ -96,13 +94,16 @@ const Command command_export = {
             OPTION_SPACE,
             {"--format", "FORMAT", "c, cuda, torch, defines, t4 or csv", false},
             {"-o", "PATH", "the file to write, or - for standard output", false},
+            OPTION_FORCE,
             OPTION_FROM,
             OPTION_SHAPE,
             {"--precision", "CLASS", "fp32, tf32, fp16, bf16, fp64 or a list (default: all that are stored)", true},
             {"--family", "NAME", "the best of this kernel family in place of the winner; may be repeated", true},
             {"--arch", "sm_NN", "only GPUs of this architecture (default: all that are stored)", false},
             {"--cache", "cold|warm", "which result to take where both are stored (default: cold)", false},
+            {"--timer", "cupti|events", "the same (default: cupti)", false},
             {"--objective", "time|energy", "the same, and whose trials t4 and csv list (default: time)", false},
+            {"--skip-stale", NULL, "leave out results that are stale or have failed, rather than refuse", false},
             {"--cover", "PERCENT%", "let shapes be this much slower so that they share few configurations", false},
             {"--name", "NAME", "starts every generated name (default: the task's name)", false},
             {"--allow-other-binaries", NULL, "embed binaries that differ from the validated ones, marked as such",

@@ -24,7 +24,8 @@ static void print_summary(const cJSON *summary, const char *out) {
 static bool run(const Arguments *arguments, Arena *arena, Error *error) {
     (void)arena;
     MergeRequest request = {arguments->operands, arguments->operand_count,
-                            arguments_required(arguments, "--out", error), arguments_flag(arguments, "--partial")};
+                            arguments_required(arguments, "--out", error), arguments_flag(arguments, "--partial"),
+                            NULL};
     cJSON *summary = request.out ? merge_folders(&request, error) : NULL;
     if (!summary)
         return false;

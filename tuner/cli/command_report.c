@@ -1,6 +1,6 @@
 /* tune report: a folder of results as text, Markdown or a page. */
 #include "base/file.h"
-#include "cli/command.h"
+#include "cli/selection.h"
 #include "report/comparison.h"
 #include "report/report.h"
 
@@ -19,11 +19,18 @@ static bool run(const Arguments *arguments, Arena *arena, Error *error) {
     bool done = arguments_choice(arguments, "--format", report_format_names, REPORT_FORMAT_COUNT, &format, error) &&
                 catalog_require(&catalog, arguments->operand_count ? arguments->operands[0] : "reports", error) &&
                 (!against || catalog_require(&before, against, error));
-    cJSON *report = done ? report_gather(&catalog, format == REPORT_HTML, error) : NULL;
-    if (report && against)
-        json_set(report, "comparison", comparison_make(&before, &catalog, COMPARISON_DEFAULT_THRESHOLD_PERCENT));
-    done = report && report_write(report, (ReportFormat)format, path && !text_equal(path, "-") ? path : NULL, error);
-    cJSON_Delete(report);
+    Report report = {0};
+    Comparison comparison = {0};
+    if (done && against)
+        comparison = comparison_make(&before, &catalog, COMPARISON_DEFAULT_THRESHOLD_PERCENT);
+    cJSON *lines = against ? comparison_encode(&comparison) : NULL;
+    done = done && report_gather(&report, &catalog, format == REPORT_HTML, error);
+    report.comparison = lines;
+    done = done &&
+           report_write(&report, (ReportFormat)format, path ? path : "-", arguments_flag(arguments, "--force"), error);
+    report_free(&report);
+    cJSON_Delete(lines);
+    comparison_free(&comparison);
     catalog_free(&catalog);
     catalog_free(&before);
     return done;
@@ -37,6 +44,7 @@ const Command command_report = {
         (const Option[]){
             {"--format", "text|markdown|html", "default: by the ending of PATH, or else text", false},
             {"-o", "PATH", "the file to write (default: standard output)", false},
+            OPTION_FORCE,
             {"--against", "OLD", "also show what changed since these results", false},
             {0},
         },

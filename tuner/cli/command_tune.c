@@ -17,11 +17,11 @@ static void show_progress(void *context, const Progress *progress) {
     progress_show(&((Display *)context)->line, progress);
 }
 
-static void show_result(void *context, const cJSON *result) {
+static void show_result(void *context, const Result *result, const cJSON *line) {
     if (((const Display *)context)->as_json)
-        json_print_line(result, JSON_COMPACT);
+        json_print_line(line, JSON_COMPACT);
     else
-        summary_print_result(stdout, result);
+        summary_print_result(stdout, result, line);
     fflush(stdout);
 }
 
@@ -71,6 +71,7 @@ static bool read_settings(const Arguments *arguments, TuningSettings *settings, 
     settings->folder = arguments_string(arguments, "--out", "reports");
     settings->strategy = arguments_string(arguments, "--strategy", NULL);
     settings->profile = arguments_flag(arguments, "--profile");
+    settings->replace = arguments_flag(arguments, "--replace");
     settings->retime = arguments_flag(arguments, "--retime");
     settings->allow_unvalidated = arguments_flag(arguments, "--no-reference");
     bool unlimited =
@@ -162,8 +163,10 @@ const Command command_tune = {
             OPTION_NO_SANITIZE,
             {"--retime", NULL, "hold the finals even if nothing has changed", false},
             {"--no-reference", NULL, "accept a script with no reference; its results are marked unvalidated", false},
+            {"--replace", NULL,
+             "replace the results of another script of the same task name, or validated by unvalidated", false},
             {"--warm-start", "DIR|TABLE",
-             "also learn from those results, or from a T4 file, cache or CSV; may be repeated", true},
+             "also learn from those results, or from a T4 file, cache, KTT's results or CSV; may be repeated", true},
             {"--cold-start", NULL, "do not learn from other shapes, GPUs or versions", false},
             {"--shard", "I/N", "search only part I, from 0, of N", false},
             {"--out", "DIR", "where journals and winners go (default: reports)", false},

@@ -5,7 +5,7 @@
 #include "report/summary.h"
 #include "report/survey_text.h"
 #include "schedule/survey.h"
-#include "store/journal.h"
+#include "store/store.h"
 
 /* One of each family of a shipped task, in a few seconds on two cores. */
 enum { COMPILED_VARIANTS = 4 };
@@ -51,19 +51,21 @@ static void play_trial(Playback *playback, const cJSON *record) {
 }
 
 static void play_result(Playback *playback, const cJSON *record) {
-    cJSON *result = cJSON_CreateObject();
-    json_set_bool(result, "replay", true);
-    json_set_string(result, "task", json_string(playback->header, "task", ""));
-    json_set_string(result, "gpu", json_string(playback->header, "gpu", ""));
-    json_merge(result, record);
-    cJSON_DeleteItemFromObjectCaseSensitive(result, "record");
-    if (playback->as_json)
-        json_print_line(result, JSON_COMPACT);
-    else
-        summary_print_result(stdout, result);
-    cJSON_Delete(result);
-    playback->trial_count = 0;
-    playback->best_ns = 0;
+    Error ignored;
+    Result *result = store_read_result(record, &ignored);
+    if (result && !result->provisional) {
+        cJSON *line = result_describe(result, json_string(playback->header, "task", ""),
+                                      json_string(playback->header, "gpu", ""));
+        json_set_bool(line, "replay", true);
+        if (playback->as_json)
+            json_print_line(line, JSON_COMPACT);
+        else
+            summary_print_result(stdout, result, line);
+        cJSON_Delete(line);
+        playback->trial_count = 0;
+        playback->best_ns = 0;
+    }
+    result_free(result);
 }
 
 static bool play(void *context, const cJSON *record, int64_t offset, Error *error) {
@@ -75,7 +77,7 @@ static bool play(void *context, const cJSON *record, int64_t offset, Error *erro
     else if (text_equal(kind, "trial") && !playback->as_json &&
              text_equal(json_string(record, "stage", "main"), "main"))
         play_trial(playback, record);
-    else if (text_equal(kind, "result") && !json_flag(record, "provisional"))
+    else if (text_equal(kind, "result"))
         play_result(playback, record);
     return true;
 }

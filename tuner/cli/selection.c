@@ -1,6 +1,6 @@
 #include "cli/selection.h"
 
-#include "space/stored.h"
+#include "report/comparison.h"
 
 static bool read_precisions(Selection *selection, const Arguments *arguments, Arena *arena, Error *error) {
     size_t count = 0, word_count = 0;
@@ -34,10 +34,8 @@ static bool read_shapes(Selection *selection, const Arguments *arguments, Arena 
         Shape *shape = &selection->shapes[selection->shape_count];
         if (!space_shape(selection->space, requests[i], shape, error))
             return false;
-        const Shape *first = selection->shapes;
-        while (!text_equal(first->sizes, shape->sizes))
-            first++;
-        selection->shape_count += first == shape;
+        digest_map_put(&selection->sizes_keys, result_sizes_key(shape->sizes), 0);
+        selection->shape_count = selection->sizes_keys.count;
     }
     return true;
 }
@@ -91,6 +89,7 @@ bool selection_list_workloads(Selection *selection, Arena *arena, Error *error) 
 
 void selection_release(Selection *selection) {
     space_free(selection->space);
+    digest_map_free(&selection->sizes_keys);
     *selection = (Selection){0};
 }
 
@@ -111,13 +110,16 @@ bool selection_read_sanitizing(const Arguments *arguments, Sanitizing *sanitizin
     return !required || sanitize_check_available(error);
 }
 
-bool selection_covers(const Selection *selection, const cJSON *result) {
-    int precision = text_find(json_string(result, "precision", ""), precision_names, PRECISION_COUNT);
-    bool has_shape = !selection->shapes_given;
-    for (size_t i = 0; i < selection->shape_count && !has_shape; i++)
-        has_shape = stored_has_shape(result, &selection->shapes[i]);
-    return has_shape && precision >= 0 &&
-           (!selection->precisions_given || selection->all_precisions || selection->precisions[precision]);
+bool selection_read_threshold(const Arguments *arguments, double *percent, Error *error) {
+    const char *given = arguments_string(arguments, "--threshold", NULL);
+    *percent = COMPARISON_DEFAULT_THRESHOLD_PERCENT;
+    return !given || (text_to_number(given, percent) && *percent >= 0) ||
+           error_set(error, STATUS_BAD_INPUT, "--threshold takes a percentage such as 5, not '%s'", given);
+}
+
+bool selection_covers(const Selection *selection, const Result *result) {
+    return (!selection->shapes_given || digest_map_get(&selection->sizes_keys, result->sizes_key, NULL)) &&
+           (!selection->precisions_given || selection->all_precisions || selection->precisions[result->precision]);
 }
 
 static bool read_gpus(const char *list, RigSettings *settings, Arena *arena, Error *error) {

@@ -1,15 +1,14 @@
 #include "export/catalogue.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/file.h"
 #include "base/install.h"
 #include "export/cover.h"
-#include "export/retraction.h"
 #include "export/spelling.h"
 #include "space/stored.h"
-#include "store/winners.h"
 
 static const char *command_for(Catalogue *catalogue, const char *shape, const char *precision) {
     const ExportRequest *request = catalogue->request;
@@ -19,95 +18,137 @@ static const char *command_for(Catalogue *catalogue, const char *shape, const ch
 }
 
 const char *catalogue_command(Catalogue *catalogue, const Choice *choice) {
-    const char *cache = json_string(choice->result, "cache", ""), *timer = json_string(choice->result, "timer", "");
+    const char *cache = choice->result->cache, *timer = choice->result->timer;
     return arena_format(
         &catalogue->arena, "%s%s%s%s",
         command_for(catalogue, choice->instance->shape.name, precision_names[choice->instance->precision]),
         text_equal(cache, "warm") ? " --cache warm" : "", text_equal(timer, "events") ? " --timer events" : "",
-        objective_of(choice->result) == OBJECTIVE_ENERGY ? " --objective energy" : "");
+        choice->result->objective == OBJECTIVE_ENERGY ? " --objective energy" : "");
 }
 
 /* Of two results at one shape and precision, the one with the higher merit is exported. */
-static int merit(const ExportRequest *request, const cJSON *result) {
-    return 4 * (objective_of(result) == request->objective) +
-           2 * text_equal(json_string(result, "cache", ""), request->cache) +
-           text_equal(json_string(result, "timer", ""), "cupti");
+static size_t merit(const ExportRequest *request, const Result *result) {
+    return 4U * (result->objective == request->objective) + 2U * text_equal(result->cache, request->cache) +
+           text_equal(result->timer, request->timer);
 }
 
-static bool same_field(const cJSON *left, const cJSON *right, const char *key) {
-    return cJSON_Compare(json_get(left, key), json_get(right, key), true);
+static Digest workload_key(const Result *result) {
+    return digest_add(digest_add(result->sizes_key, result->stage), precision_names[result->precision]);
 }
 
-static bool is_wanted(const ExportRequest *request, const cJSON *results, const cJSON *result) {
-    double arch = json_number(json_get(json_get(result, "provenance"), "device"), "arch", 0);
-    if (!text_equal(json_string(result, "stage", ""), "main") || !export_wants(request, result) ||
-        (request->arch && arch != (double)request->arch))
-        return false;
-    for (const cJSON *other = results->child; other; other = other->next)
-        if (merit(request, other) > merit(request, result) && same_field(other, result, "stage") &&
-            same_field(other, result, "precision") && same_field(other, result, "sizes"))
-            return false;
-    return true;
+static bool is_wanted(const ExportRequest *request, const DigestMap *shapes, const Result *result) {
+    return text_equal(result->stage, "main") && (!shapes->count || digest_map_get(shapes, result->sizes_key, NULL)) &&
+           (request->precisions[result->precision] || !export_precision_count(request)) &&
+           (!request->arch || result->provenance.device.arch == request->arch);
 }
 
-static bool is_allowed(const Space *space, const cJSON *entry) {
-    int family = space_find_family(space, json_string(entry, "family", ""));
+static bool is_allowed(const Space *space, const ResultEntry *entry) {
+    int family = space_find_family(space, entry->family);
     return family < 0 || !space->excluded[family];
 }
 
-static const cJSON *best_allowed(const Space *space, const cJSON *result) {
-    const cJSON *best = NULL;
-    Objective objective = objective_of(result);
-    if (is_allowed(space, json_get(result, "winner")))
-        return json_get(result, "winner");
-    for (const cJSON *entry = json_get(result, "families")->child; entry; entry = entry->next)
-        if (is_allowed(space, entry) &&
-            (!best || objective_entry_cost(objective, entry) < objective_entry_cost(objective, best)))
+static const ResultEntry *best_allowed(const Space *space, const Result *result) {
+    const ResultEntry *best = NULL;
+    if (is_allowed(space, result->winner))
+        return result->winner;
+    for (const ResultEntry *entry = result->families; entry < result->families + result->family_count; entry++)
+        if (is_allowed(space, entry) && (!best || objective_cost(result->objective, &entry->trial) <
+                                                      objective_cost(result->objective, &best->trial)))
             best = entry;
     return best;
 }
 
-static bool add_choice(Catalogue *catalogue, const char *path, const cJSON *results, const cJSON *result,
-                       Error *error) {
-    Space *space = catalogue->request->space;
-    Instance *instance = stored_open(space, result, NULL, error);
+/* Why a choice must not be exported, or NULL. The script has the last word on whether it is stale. */
+static const char *find_objection(Catalogue *catalogue, const Choice *choice, Result *result) {
+    result_set_staleness(result, stored_staleness(choice->instance, result->json, choice->entry->json, &choice->plan));
+    if (result_staleness(result))
+        return arena_format(&catalogue->arena, "is stale: %s; run: %s", result_staleness(result),
+                            catalogue_command(catalogue, choice));
+    if (!result_entry_stands(choice->entry))
+        return arena_format(&catalogue->arena, "failed a later check: %s; mend the kernel and tune again",
+                            choice->entry->trial.detail);
+    return NULL;
+}
+
+static void warn_of_choice(Catalogue *catalogue, const Choice *choice, const char *where) {
+    const Result *result = choice->result;
+    if (result->objective != catalogue->request->objective)
+        warn_user("%s was not tuned for %s, so its winner by %s is exported", where,
+                  objective_names[catalogue->request->objective], objective_names[result->objective]);
+    if (!result->validated)
+        warn_user("%s was tuned without a reference; it is exported, marked as unvalidated", where);
+    if (result->provisional)
+        warn_user("the run that tuned %s did not finish; its best so far is exported. To finish, run: %s", where,
+                  catalogue_command(catalogue, choice));
+    for (size_t i = 0; i < result->warning_count; i++)
+        warn_user("%s: %s", where, result->warnings[i]);
+}
+
+static bool add_choice(Catalogue *catalogue, const Winners *winners, StorePaths paths, Result *result, Error *error) {
+    const ExportRequest *request = catalogue->request;
+    Space *space = request->space;
+    const char *where = arena_format(&catalogue->arena, "shape %s, %s on %s", result->shape,
+                                     precision_names[result->precision], result->provenance.device.name);
+    Instance *instance = stored_open(space, result->json, NULL, error);
+    if (!instance && request->skip_stale)
+        warn_user("leaving out %s, which the script no longer takes: %s", where, error->message);
     if (!instance)
-        return error_wrap(error, "%s has a result that the script no longer takes", path);
+        return request->skip_stale ||
+               error_wrap(error, "%s has a result that the script no longer takes", paths.winners);
     ARRAY_PUSH(catalogue->choices, catalogue->count, catalogue->capacity,
-               (Choice){.path = path,
-                        .results = results,
+               (Choice){.winners = winners,
+                        .journal_path = paths.journal,
                         .result = result,
                         .entry = best_allowed(space, result),
                         .instance = instance});
     Choice *choice = &catalogue->choices[catalogue->count - 1];
-    const char *where = arena_format(&catalogue->arena, "shape %s, %s on %s", instance->shape.name,
-                                     precision_names[instance->precision], instance->device.name);
     if (!choice->entry)
         return error_set(error, STATUS_BAD_INPUT,
                          "no variant of that family is stored for %s; leave it out with --shape and --precision, or "
                          "run: %s",
                          where, catalogue_command(catalogue, choice));
-    if (!stored_plan(instance, choice->entry, &catalogue->arena, &choice->plan, error))
+    if (!stored_plan(instance, choice->entry->json, &catalogue->arena, &choice->plan, error))
         return false;
-    const char *staleness = stored_staleness(instance, result, choice->entry, &choice->plan);
-    if (staleness)
-        return error_set(error, STATUS_BAD_INPUT, "the winner of %s at %s is stale: %s; run: %s", space->name, where,
-                         staleness, catalogue_command(catalogue, choice));
-    if (objective_of(result) != catalogue->request->objective)
-        warn_user("%s was not tuned for %s, so its winner by %s is exported", where,
-                  objective_names[catalogue->request->objective], objective_names[objective_of(result)]);
-    if (!json_flag(result, "validated"))
-        warn_user("%s was tuned without a reference; it is exported, marked as unvalidated", where);
-    if (json_flag(result, "provisional"))
-        warn_user("the run that tuned %s did not finish; its best so far is exported. To finish, run: %s", where,
-                  catalogue_command(catalogue, choice));
+    const char *objection = find_objection(catalogue, choice, result);
+    if (objection && !request->skip_stale)
+        return error_set(error, STATUS_BAD_INPUT, "the winner of %s at %s %s", space->name, where, objection);
+    if (objection) {
+        warn_user("leaving out the winner at %s, which %s", where, objection);
+        instance_close(catalogue->choices[--catalogue->count].instance);
+    } else {
+        warn_of_choice(catalogue, choice, where);
+    }
     return true;
+}
+
+static bool add_gpu(Catalogue *catalogue, Winners *winners, StorePaths paths, Error *error) {
+    const ExportRequest *request = catalogue->request;
+    DigestMap shapes = {0}, merits = {0};
+    bool added = store_load(winners, paths, error);
+    for (size_t i = 0; i < request->shape_count; i++)
+        digest_map_put(&shapes, result_sizes_key(request->shapes[i].sizes), 0);
+    for (size_t i = 0, highest = 0; i < winners->count; i++) {
+        const Result *result = winners->results[i];
+        if (!digest_map_get(&merits, workload_key(result), &highest) || merit(request, result) > highest)
+            digest_map_put(&merits, workload_key(result), merit(request, result));
+    }
+    for (size_t i = 0, highest = 0; added && i < winners->count; i++) {
+        Result *result = winners->results[i];
+        digest_map_get(&merits, workload_key(result), &highest);
+        if (merit(request, result) == highest && is_wanted(request, &shapes, result) &&
+            stored_fits(request->space, result->json))
+            added = add_choice(catalogue, winners, paths, result, error);
+    }
+    digest_map_free(&shapes);
+    digest_map_free(&merits);
+    return added;
 }
 
 /* NULL and -1 stand for any shape and any precision. */
 static bool require(Catalogue *catalogue, const Shape *shape, int precision, Error *error) {
+    Digest sizes_key = shape ? result_sizes_key(shape->sizes) : (Digest){0};
     for (size_t i = 0; i < catalogue->count; i++)
-        if ((!shape || stored_has_shape(catalogue->choices[i].result, shape)) &&
+        if ((!shape || digest_equal(catalogue->choices[i].result->sizes_key, sizes_key)) &&
             (precision < 0 || (int)catalogue->choices[i].instance->precision == precision))
             return true;
     const ExportRequest *request = catalogue->request;
@@ -130,20 +171,10 @@ static bool require_all(Catalogue *catalogue, Error *error) {
 
 bool catalogue_open(Catalogue *catalogue, const ExportRequest *request, Error *error) {
     *catalogue = (Catalogue){.request = request, .documents = cJSON_CreateArray()};
-    size_t count = 0;
-    char **paths = format_find(&winners_format, &catalogue->arena, request->folder, request->space->name, &count);
-    for (size_t i = 0; i < count; i++) {
-        cJSON *winners = winners_read(paths[i], error);
-        if (!winners)
-            return false;
-        const cJSON *results = json_get(json_push(catalogue->documents, winners), "results");
-        for (const cJSON *result = results->child; result; result = result->next)
-            if (is_wanted(request, results, result) && stored_fits(request->space, result) &&
-                !add_choice(catalogue, paths[i], results, result, error))
-                return false;
-    }
-    for (size_t first = 0; first < catalogue->count; first = catalogue_gpu_end(catalogue, first))
-        if (!retraction_check(&catalogue->choices[first], catalogue_gpu_end(catalogue, first) - first, error))
+    StorePaths *paths = store_find(&catalogue->arena, request->folder, request->space->name, &catalogue->gpu_count);
+    catalogue->gpus = arena_new(&catalogue->arena, catalogue->gpu_count, sizeof(Winners));
+    for (size_t i = 0; i < catalogue->gpu_count; i++)
+        if (!add_gpu(catalogue, &catalogue->gpus[i], paths[i], error))
             return false;
     return require_all(catalogue, error) && (request->cover_loss < 0 || cover_apply(catalogue, error));
 }
@@ -151,6 +182,8 @@ bool catalogue_open(Catalogue *catalogue, const ExportRequest *request, Error *e
 void catalogue_free(Catalogue *catalogue) {
     for (size_t i = 0; i < catalogue->count; i++)
         instance_close(catalogue->choices[i].instance);
+    for (size_t i = 0; i < catalogue->gpu_count; i++)
+        winners_free(&catalogue->gpus[i]);
     free(catalogue->choices);
     cJSON_Delete(catalogue->documents);
     arena_free(&catalogue->arena);
@@ -159,35 +192,38 @@ void catalogue_free(Catalogue *catalogue) {
 
 size_t catalogue_gpu_end(const Catalogue *catalogue, size_t first) {
     size_t end = first;
-    while (end < catalogue->count && catalogue->choices[end].path == catalogue->choices[first].path)
+    while (end < catalogue->count && catalogue->choices[end].winners == catalogue->choices[first].winners)
         end++;
     return end;
 }
 
 static void describe_choice(const Choice *choice, Text *lines) {
-    const cJSON *entry = choice->entry, *result = choice->result, *provenance = json_get(result, "provenance");
+    const ResultEntry *entry = choice->entry;
+    const Result *result = choice->result;
+    const Provenance *provenance = &result->provenance;
     Arena arena = {0};
     Text what = {0};
     text_format(&what, "%s, %s, %s: %s ", choice->instance->device.name, choice->instance->shape.name,
-                precision_names[choice->instance->precision], json_string(entry, "family", ""));
-    config_describe(&what, json_get(entry, "config"));
+                precision_names[result->precision], entry->family);
+    config_describe(&what, entry->config);
     text_format(lines, "\n%s\n  %s (%s cache, %s), ", spelling_comment(&arena, what.data),
-                label_span(1000 * json_number(entry, "span_us", 0)).text, json_string(result, "cache", ""),
-                json_string(result, "timer", ""));
-    if (objective_of(result) == OBJECTIVE_ENERGY)
-        text_format(lines, "chosen for its energy of %s, ",
-                    energy_label(objective_entry_cost(OBJECTIVE_ENERGY, entry)).text);
-    if (json_flag(result, "validated"))
-        text_format(lines, "relative error %.2g", json_number(entry, "error", 0));
-    else
+                label_span(entry->trial.timing.span_ns).text, result->cache, result->timer);
+    if (result->objective == OBJECTIVE_ENERGY)
+        text_format(lines, "chosen for its energy of %s, ", energy_label(entry->trial.energy.median_nj).text);
+    if (!result->validated)
         text_add(lines, "UNVALIDATED: the script had no reference");
-    if (json_flag(result, "provisional"))
+    else if (choice->other_binaries)
+        text_add(lines, "UNVALIDATED: these binaries are not the ones that were checked");
+    else
+        text_format(lines, "relative error %.2g", fmax(entry->trial.error, 0));
+    if (result->provisional)
         text_add(lines, ", provisional");
     if (choice->loss > 0)
-        text_format(lines, ", %.1f%% %s than the best", 100 * choice->loss, objective_worse(objective_of(result)));
-    text_format(lines, "\n  plan %s, tuned %s by tune %s, NVRTC %s, driver %s", json_string(entry, "plan_key", ""),
-                json_string(provenance, "date", ""), json_string(provenance, "tunefork", ""),
-                json_string(provenance, "nvrtc", ""), json_string(provenance, "driver", ""));
+        text_format(lines, ", %.1f%% %s than the best", 100 * choice->loss, objective_worse(result->objective));
+    text_format(lines, "\n  plan %s, tuned %s by tune %s, NVRTC %s, driver %s", digest_text(entry->plan_key).text,
+                provenance->date, provenance->tunefork, provenance->nvrtc, provenance->driver);
+    for (size_t i = 0; i < result->warning_count; i++)
+        text_format(lines, "\n  warning: %s", result->warnings[i]);
     text_free(&what);
     arena_free(&arena);
 }

@@ -3,28 +3,33 @@
 #define TUNEFORK_EXPORT_CATALOGUE_H
 
 #include "export/export.h"
+#include "store/store.h"
 
 /* What is exported for one GPU, shape and precision. */
 typedef struct {
-    const char *path;            /* of the winners file */
-    const cJSON *results;        /* all that are in it */
-    const cJSON *result, *entry; /* the second has the family, the configuration and the span */
+    const Winners *winners; /* all of its GPU */
+    const char *journal_path;
+    const Result *result;
+    const ResultEntry *entry;
     Instance *instance;
     Plan plan;
-    double loss; /* how much slower than the best, when it was chosen to cover a sweep */
+    double loss;         /* how much slower than the best, when it was chosen to cover a sweep */
+    bool other_binaries; /* than those that were validated */
 } Choice;
 
-/* Choices are in the order of the winners files' paths, so those of one GPU stand together. */
+/* Choices are in the order of the GPUs' folders, so those of one GPU stand together. */
 typedef struct {
     const ExportRequest *request;
     Choice *choices;
     size_t count, capacity;
-    cJSON *documents;  /* owns the results and entries */
+    Winners *gpus;
+    size_t gpu_count;
+    cJSON *documents;  /* owns JSON for as long as the export lasts */
     const char *nvrtc; /* the version that compiled the plans, once one has */
     Arena arena;
 } Catalogue;
 
-/* Fails, saying what to run, when a result is missing or stale. Free it even then. */
+/* Fails, saying what to run, when a result is missing, stale or failed. Free it even then. */
 bool catalogue_open(Catalogue *catalogue, const ExportRequest *request, Error *error);
 void catalogue_free(Catalogue *catalogue);
 

@@ -8,7 +8,7 @@
 
 /* A finalist's entry at a shape, or else the search's latest trial. */
 typedef struct {
-    const cJSON *entry;
+    const ResultEntry *entry;
     bool is_final, serves;
     Plan plan;
 } Measurement;
@@ -22,43 +22,35 @@ typedef struct {
     Measurement *measurements; /* by candidate, then by shape */
 } Sweep;
 
-static Digest configuration_key(const cJSON *entry) {
-    return digest_add(json_digest(json_get(entry, "config")), json_string(entry, "family", ""));
-}
-
 static Measurement *measurement_of(const Sweep *sweep, size_t candidate, size_t shape) {
     return &sweep->measurements[candidate * sweep->shape_count + shape];
 }
 
 /* Before there is a table, numbers the candidate; afterwards, enters its measurement. */
-static void visit_finalist(Sweep *sweep, size_t shape, const cJSON *entry) {
+static void visit_finalist(Sweep *sweep, size_t shape, const ResultEntry *entry) {
     const Space *space = sweep->catalogue->request->space;
-    int family = space_find_family(space, json_string(entry, "family", ""));
+    int family = space_find_family(space, entry->family);
     size_t candidate = 0;
-    if (family < 0 || space->excluded[family] || !json_get(entry, "config"))
+    if (family < 0 || space->excluded[family] || !entry->config)
         return;
-    if (!digest_map_get(&sweep->candidates, configuration_key(entry), &candidate))
-        digest_map_put(&sweep->candidates, configuration_key(entry), sweep->candidate_count++);
+    if (!digest_map_get(&sweep->candidates, result_variant_key(entry->json), &candidate))
+        digest_map_put(&sweep->candidates, result_variant_key(entry->json), sweep->candidate_count++);
     if (sweep->measurements)
         *measurement_of(sweep, candidate, shape) = (Measurement){.entry = entry, .is_final = true};
 }
 
 static void visit_finalists(Sweep *sweep) {
     for (size_t i = 0; i < sweep->shape_count; i++) {
-        const cJSON *result = sweep->shapes[i]->result, *entry = NULL;
-        const cJSON *const lists[] = {json_get(result, "families"), json_get(result, "ties")};
-        for (size_t j = 0; j < COUNT_OF(lists); j++) {
-            cJSON_ArrayForEach(entry, lists[j]) {
+        const Result *result = sweep->shapes[i]->result;
+        for (const ResultEntry *entry = result->families; entry < result->entries + result->entry_count; entry++)
+            if (entry != result->general)
                 visit_finalist(sweep, i, entry);
-            }
-        }
-        visit_finalist(sweep, i, json_get(result, "default"));
         visit_finalist(sweep, i, sweep->shapes[i]->entry);
     }
 }
 
-static Digest binary_at(const cJSON *trial) {
-    return digest_join(json_digest_field(trial, "context"), json_digest_field(trial, "binary_key"));
+static Digest binary_at(const Sweep *sweep, size_t shape, const ResultEntry *entry) {
+    return digest_join(sweep->shapes[shape]->result->provenance.context, entry->binary_key);
 }
 
 static bool visit_trial(void *context, const cJSON *record, int64_t offset, Error *error) {
@@ -69,35 +61,39 @@ static bool visit_trial(void *context, const cJSON *record, int64_t offset, Erro
     if (!text_equal(json_string(record, "record", ""), "trial") || !json_get(record, "config") ||
         !digest_map_get(&sweep->shape_of_context, json_digest_field(record, "context"), &shape))
         return true;
-    bool stands = text_equal(json_string(record, "outcome", ""), "timed") && !json_flag(record, "below_floor");
-    digest_map_put(&sweep->failed_binaries, binary_at(record), !stands);
-    if (!digest_map_get(&sweep->candidates, configuration_key(record), &candidate) ||
+    ResultEntry trial = result_entry(record);
+    bool stands = result_entry_stands(&trial) && trial.trial.timing.span_ns > 0 && !json_flag(record, "below_floor");
+    if (digest_is_set(trial.binary_key))
+        digest_map_put(&sweep->failed_binaries, binary_at(sweep, shape, &trial), !stands);
+    if (!digest_map_get(&sweep->candidates, result_variant_key(record), &candidate) ||
         measurement_of(sweep, candidate, shape)->is_final)
         return true;
-    cJSON *entry = stands ? json_push(sweep->catalogue->documents, cJSON_Duplicate(record, true)) : NULL;
+    ResultEntry *entry = stands ? arena_new(&sweep->catalogue->arena, 1, sizeof *entry) : NULL;
     if (entry)
-        json_set_number(entry, "span_us", json_number(record, "span_ns", 1e300) / 1000);
+        *entry = result_entry(json_push(sweep->catalogue->documents, cJSON_Duplicate(record, true)));
     measurement_of(sweep, candidate, shape)->entry = entry;
     return true;
 }
 
 static double loss_of(const Sweep *sweep, size_t candidate, size_t shape) {
-    Objective objective = objective_of(sweep->shapes[shape]->result);
-    return objective_entry_cost(objective, measurement_of(sweep, candidate, shape)->entry) /
-               objective_entry_cost(objective, sweep->shapes[shape]->entry) -
-           1;
+    Objective objective = sweep->shapes[shape]->result->objective;
+    double cost = objective_cost(objective, &measurement_of(sweep, candidate, shape)->entry->trial);
+    return cost / objective_cost(objective, &sweep->shapes[shape]->entry->trial) - 1;
 }
 
 static bool judge(Sweep *sweep, size_t candidate, size_t shape, Error *error) {
     Measurement *measurement = measurement_of(sweep, candidate, shape);
     const Choice *choice = sweep->shapes[shape];
     size_t failed = 0;
-    if (!measurement->entry || loss_of(sweep, candidate, shape) > sweep->catalogue->request->cover_loss ||
-        (digest_map_get(&sweep->failed_binaries, binary_at(measurement->entry), &failed) && failed))
+    if (!measurement->entry || !result_entry_stands(measurement->entry) ||
+        loss_of(sweep, candidate, shape) > sweep->catalogue->request->cover_loss ||
+        (!measurement->is_final &&
+         digest_map_get(&sweep->failed_binaries, binary_at(sweep, shape, measurement->entry), &failed) && failed))
         return true;
-    if (!stored_plan(choice->instance, measurement->entry, &sweep->catalogue->arena, &measurement->plan, error))
+    if (!stored_plan(choice->instance, measurement->entry->json, &sweep->catalogue->arena, &measurement->plan, error))
         return false;
-    measurement->serves = !stored_staleness(choice->instance, choice->result, measurement->entry, &measurement->plan);
+    measurement->serves =
+        !stored_staleness(choice->instance, choice->result->json, measurement->entry->json, &measurement->plan);
     return true;
 }
 
@@ -144,20 +140,16 @@ static void assign(Sweep *sweep) {
     const Instance *instance = sweep->shapes[0]->instance;
     fprintf(stderr, "%s, %s: %zu shapes are covered by %zu configuration%s, at most %.1f%% %s than their best\n",
             instance->device.name, precision_names[instance->precision], sweep->shape_count, used, used > 1 ? "s" : "",
-            100 * worst, objective_worse(objective_of(sweep->shapes[0]->result)));
+            100 * worst, objective_worse(sweep->shapes[0]->result->objective));
 }
 
 static bool cover_sweep(Sweep *sweep, Error *error) {
-    const ExportRequest *request = sweep->catalogue->request;
     visit_finalists(sweep);
     sweep->measurements = memory_new(sweep->candidate_count * sweep->shape_count + 1, sizeof(Measurement));
     visit_finalists(sweep);
     for (size_t i = 0; i < sweep->shape_count; i++)
-        digest_map_put(&sweep->shape_of_context,
-                       json_digest_field(json_get(sweep->shapes[i]->result, "provenance"), "context"), i);
-    const char *journal = format_path(&journal_format, &sweep->catalogue->arena, request->folder,
-                                      sweep->shapes[0]->instance->device.name, request->space->name);
-    bool done = journal_read(journal, visit_trial, sweep, error);
+        digest_map_put(&sweep->shape_of_context, sweep->shapes[i]->result->provenance.context, i);
+    bool done = journal_read(sweep->shapes[0]->journal_path, visit_trial, sweep, error);
     for (size_t i = 0; done && i < sweep->candidate_count * sweep->shape_count; i++)
         done = judge(sweep, i / sweep->shape_count, i % sweep->shape_count, error);
     if (done)

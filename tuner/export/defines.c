@@ -40,13 +40,13 @@ static void define_parameter(Defines *defines, const char *stem, const cJSON *va
 }
 
 static void define_variant(Defines *defines, const char *stem, const cJSON *entry, bool validated) {
-    const char *family = json_string(entry, "family", "");
+    const char *family = result_entry(entry).family;
     text_add(defines->output, "\n");
     define(defines, stem, "family", spelling_string(defines->arena, family));
     define(defines, stem, arena_format(defines->arena, "family_is_%s", family), "1");
     if (!validated)
         define(defines, stem, "unvalidated", "1");
-    const cJSON *config = json_get(entry, "config"), *value = NULL;
+    const cJSON *config = result_entry(entry).config, *value = NULL;
     cJSON_ArrayForEach(value, config) {
         define_parameter(defines, stem, value);
     }
@@ -58,9 +58,8 @@ static void define_choice(Defines *defines, const Choice *choice) {
     const char *stem = arena_format(
         defines->arena, "%s_%s_%s", defines->prefix, request->shape_count == 1 ? "" : choice->instance->shape.name,
         export_precision_count(request) == 1 ? "" : precision_names[choice->instance->precision]);
-    define_variant(defines, stem, choice->entry, json_flag(choice->result, "validated"));
-    const cJSON *stages = choice->plan.call_count ? json_get(choice->entry, "stages") : NULL, *stage = NULL,
-                *problem = NULL;
+    define_variant(defines, stem, choice->entry->json, choice->result->validated);
+    const cJSON *stages = choice->plan.call_count ? choice->entry->stages : NULL, *stage = NULL, *problem = NULL;
     cJSON_ArrayForEach(stage, stages) {
         const cJSON *problems = json_get(stage, "problems");
         cJSON_ArrayForEach(problem, problems) {

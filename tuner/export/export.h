@@ -16,8 +16,9 @@ typedef struct {
     size_t shape_count;
     bool precisions[PRECISION_COUNT];
     int64_t arch;
-    const char *cache;   /* the cache mode whose results are preferred */
-    Objective objective; /* preferred too; only its trials are listed */
+    bool skip_stale;
+    const char *cache, *timer; /* whose results are preferred */
+    Objective objective;       /* preferred too; only its trials are listed */
     double cover_loss; /* 0.05 lets a shape be 5% slower so that it shares a configuration; negative for winners only */
     bool allow_other_binaries; /* than those that were validated */
     CompilerSettings compiler;
@@ -37,7 +38,5 @@ ExportWriter export_c, export_cuda, export_torch, export_defines;
 ExportWriter export_t4, export_csv;
 
 size_t export_precision_count(const ExportRequest *request);
-/* Whether a result or a journal's record is of the shapes and precisions asked for. */
-bool export_wants(const ExportRequest *request, const cJSON *record);
 
 #endif

@@ -11,7 +11,8 @@
 /* A variant waiting for its compiles. */
 typedef struct {
     const Choice *choice;
-    const cJSON *entry, *trace;
+    const ResultEntry *entry;
+    const cJSON *trace;
     size_t gpu;
     const Plan *plan;
     Build build;
@@ -33,16 +34,17 @@ static bool same_tensors(const Problem *left, const Problem *right) {
     return same;
 }
 
-static bool is_declared(const Space *space, const cJSON *general) {
-    return general && text_equal(json_string(general, "family", ""), json_string(space->general, "family", "")) &&
-           cJSON_Compare(json_get(general, "config"), json_get(space->general, "config"), true);
+static bool is_declared(const Space *space, const ResultEntry *general) {
+    ResultEntry declared = result_entry(space->general);
+    return general && text_equal(general->family, declared.family) &&
+           cJSON_Compare(general->config, declared.config, true);
 }
 
 /* A failure counts even at a shape that is not being exported. */
-static const cJSON *find_refutation(const Space *space, const Choice *choice) {
-    for (const cJSON *result = choice->results->child; result; result = result->next) {
-        const cJSON *general = json_get(result, "general");
-        if (is_declared(space, general) && !text_equal(json_string(general, "outcome", ""), "timed"))
+static const Result *find_refutation(const Space *space, const Choice *choice) {
+    for (size_t i = 0; i < choice->winners->count; i++) {
+        const Result *result = choice->winners->results[i];
+        if (is_declared(space, result->general) && !result_entry_stands(result->general))
             return result;
     }
     return NULL;
@@ -52,13 +54,13 @@ static const cJSON *find_refutation(const Space *space, const Choice *choice) {
 static bool add_general(Packing *packing, const Choice *choice, size_t gpu, DigestMap *seen, bool *validated,
                         Error *error) {
     Catalogue *catalogue = &packing->package->catalogue;
-    const cJSON *entry = json_get(choice->result, "general");
+    const ResultEntry *entry = choice->result->general;
     Plan *plan = arena_new(packing->arena, 1, sizeof *plan);
-    if (!is_declared(catalogue->request->space, entry) || !json_flag(choice->result, "validated"))
+    if (!is_declared(catalogue->request->space, entry) || !choice->result->validated)
         return true;
-    if (!stored_plan(choice->instance, entry, packing->arena, plan, error))
+    if (!stored_plan(choice->instance, entry->json, packing->arena, plan, error))
         return false;
-    if (stored_staleness(choice->instance, choice->result, entry, plan))
+    if (stored_staleness(choice->instance, choice->result->json, entry->json, plan))
         return true;
     cJSON *trace = instance_trace_general(choice->instance, error);
     if (!trace)
@@ -78,7 +80,7 @@ static bool add_general(Packing *packing, const Choice *choice, size_t gpu, Dige
 static bool add_generals(Packing *packing, size_t first, size_t end, size_t gpu, Error *error) {
     Catalogue *catalogue = &packing->package->catalogue;
     const Choice *choices = catalogue->choices;
-    const cJSON *refutation = find_refutation(catalogue->request->space, &choices[first]);
+    const Result *refutation = find_refutation(catalogue->request->space, &choices[first]);
     DigestMap seen = {0};
     bool healthy = true, validated = false;
     for (size_t rank = 0; rank < PRECISION_COUNT && !refutation; rank++)
@@ -89,7 +91,7 @@ static bool add_generals(Packing *packing, size_t first, size_t end, size_t gpu,
     const char *gpu_name = choices[first].instance->device.name;
     if (refutation)
         warn_user("only tuned shapes will run on %s: the general variant failed at shape %s: %s", gpu_name,
-                  json_string(refutation, "shape", ""), json_string(json_get(refutation, "general"), "detail", ""));
+                  refutation->shape, refutation->general->trial.detail);
     else if (healthy && !validated)
         warn_user("only tuned shapes will run on %s: today's general variant has not been validated; run: %s", gpu_name,
                   catalogue_command(catalogue, &choices[first]));
@@ -136,8 +138,8 @@ static bool pack_unit(Packing *packing, const Pending *pending, size_t index, si
 static bool check_binaries(Package *package, const Pending *pending, const char *description, bool *same,
                            Error *error) {
     Catalogue *catalogue = &package->catalogue;
-    const char *tuned_with = json_string(json_get(pending->choice->result, "provenance"), "nvrtc", "");
-    Digest validated = json_digest_field(pending->entry, "binary_key");
+    const char *tuned_with = pending->choice->result->provenance.nvrtc;
+    Digest validated = pending->entry->binary_key;
     bool same_compiler = text_equal(tuned_with, catalogue->nvrtc);
     *same = digest_is_set(validated) ? digest_equal(validated, pending->build.binary_key) : same_compiler;
     if (*same)
@@ -160,14 +162,16 @@ static bool pack_variant(Packing *packing, Pending *pending, Error *error) {
     const Instance *instance = pending->choice->instance;
     const char *description =
         arena_format(packing->arena, "%s, %s: %s", pending->trace ? "general" : instance->shape.name,
-                     precision_names[instance->precision], json_string(pending->entry, "family", ""));
+                     precision_names[instance->precision], pending->entry->family);
     if (!build_check(&pending->build) || pending->build.trial.outcome != OUTCOME_TIMED)
         return error_set(error, STATUS_ENVIRONMENT, "%s does not build here: %s", description,
                          pending->build.trial.detail);
     bool same_binaries = false;
     if (!check_binaries(packing->package, pending, description, &same_binaries, error))
         return false;
-    if (!same_binaries || !json_flag(pending->choice->result, "validated"))
+    Choice *choices = packing->package->catalogue.choices;
+    choices[pending->choice - choices].other_binaries |= !same_binaries && !pending->trace;
+    if (!same_binaries || !pending->choice->result->validated)
         description = arena_format(packing->arena, "%s (unvalidated)", description);
     size_t *units = arena_new(packing->arena, pending->plan->unit_count, sizeof *units);
     const Binary **binaries = arena_new(packing->arena, pending->plan->unit_count, sizeof(Binary *));

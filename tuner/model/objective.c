@@ -20,10 +20,6 @@ double objective_cost(Objective objective, const Trial *trial) {
     return trial->energy.samples ? trial->energy.median_nj : INFINITY;
 }
 
-double objective_entry_cost(Objective objective, const cJSON *entry) {
-    return 1000 * json_number(entry, objective == OBJECTIVE_TIME ? "span_us" : "energy_uj", INFINITY);
-}
-
 bool objective_ties(Objective objective, const Trial *best, const Trial *other) {
     return objective == OBJECTIVE_TIME ? timing_ties(&best->timing, &other->timing)
                                        : energy_ties(&best->energy, &other->energy);

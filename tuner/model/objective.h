@@ -14,8 +14,6 @@ void objective_mark(Objective objective, cJSON *json);
 
 /* Of a timed trial; infinite if it lacks that measurement. */
 double objective_cost(Objective objective, const Trial *trial);
-/* Of an entry of a result, in the same units. */
-double objective_entry_cost(Objective objective, const cJSON *entry);
 /* Whether `other` does not measurably cost more than `best`. */
 bool objective_ties(Objective objective, const Trial *best, const Trial *other);
 /* How far the places of its code and data in memory can move a cost; 0 where that does not matter. */

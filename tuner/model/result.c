@@ -23,12 +23,22 @@ void result_free(Result *result) {
     free(result);
 }
 
+const char *result_staleness(const Result *result) {
+    if (result->staleness || text_equal(result->rules, MEASUREMENT_RULES))
+        return result->staleness;
+    return "it was validated under other rules than this version's";
+}
+
 ResultStatus result_status(const Result *result) {
     if (!result->winner || !result_entry_stands(result->winner))
         return RESULT_FAILED;
-    if (result->staleness || !text_equal(result->rules, MEASUREMENT_RULES))
+    if (result_staleness(result))
         return RESULT_STALE;
     return !result->validated ? RESULT_UNVALIDATED : result->other_processes ? RESULT_DISTURBED : RESULT_VALID;
+}
+
+bool result_is_withdrawn(const Result *result) {
+    return result->staleness || result_status(result) == RESULT_FAILED;
 }
 
 const char *result_reason(const Result *result) {
@@ -36,7 +46,7 @@ const char *result_reason(const Result *result) {
     case RESULT_FAILED:
         return result->winner ? result->winner->trial.detail : "nothing was valid";
     case RESULT_STALE:
-        return result->staleness ? result->staleness : "it was validated under other rules than this version's";
+        return result_staleness(result);
     case RESULT_UNVALIDATED:
         return "the script had no reference";
     case RESULT_DISTURBED:

@@ -26,6 +26,7 @@ typedef struct {
     Digest plan_key, binary_key;
     Trial trial; /* its error is negative where there was no reference */
     double floor_ns;
+    bool unlisted_values, vetted;
 } ResultEntry;
 
 /* A common cause of failure in the search, with an example. */
@@ -69,7 +70,7 @@ typedef struct {
     size_t family_count, tie_count, below_floor_count, entry_count;
 
     size_t trial_count, outcome_counts[OUTCOME_COUNT], failure_count;
-    ResultFailure *failures;
+    const ResultFailure *failures;
     struct {
         ResultProblem *problems;
         size_t problem_count;
@@ -78,8 +79,9 @@ typedef struct {
         bool in_place;
     } network;
 
-    bool validated, sanitized, provisional, throttled;
-    const char *rules; /* see MEASUREMENT_RULES */
+    bool validated, provisional, throttled;
+    const cJSON *validation; /* as the contest described it */
+    const char *rules;       /* see MEASUREMENT_RULES */
     int64_t other_processes;
     Provenance provenance;
     /* Sentences about the task, the validation and the GPU's conditions, for whoever shows or uses the result. */
@@ -97,17 +99,26 @@ Result *result_copy(const Result *result);
 void result_free(Result *result);
 
 ResultStatus result_status(const Result *result);
+/* Why it is stale, even if it has failed too; NULL when it is not. */
+const char *result_staleness(const Result *result);
+/* Whether it has failed, or been found stale, as against merely being of older rules. */
+bool result_is_withdrawn(const Result *result);
 /* Why it is not valid; "" when it is. */
 const char *result_reason(const Result *result);
 /* Says why it is not what the script gives today, or with NULL that it is. */
 void result_set_staleness(Result *result, const char *why);
 /* Records, in the JSON too, that one of its entries failed a later check. */
 void result_fail_entry(Result *result, const ResultEntry *entry, Outcome outcome, const char *detail);
-/* A copy of its JSON for programs to read, with "task", "gpu", "status", "warnings" and any "reason". */
+/* Each adds fields to an object: those of its subject, with the shape's label for its sizes; "status" and any "reason".
+ */
+void result_encode_subject(const Result *result, cJSON *json);
+void result_encode_status(const Result *result, cJSON *json);
+/* A copy of its JSON for programs to read, with "task", "gpu", its status and "warnings". */
 cJSON *result_describe(const Result *result, const char *task, const char *gpu);
 
-/* Of a result's JSON, or of a venue's identity. */
+/* Of a result's JSON; the first also of a venue's identity. */
 Digest result_subject(const cJSON *json);
+Digest result_finals_key(const cJSON *json);
 /* Of Shape.sizes. */
 Digest result_sizes_key(const char *sizes);
 /* The order of a winners file. */
@@ -115,6 +126,8 @@ int result_compare(const Result *left, const Result *right);
 /* " (warm) (energy)": the stage, cache mode, timer and objective, where they are not the usual ones. */
 Label result_mode_label(const Result *result);
 
+/* Of a list like a result's "failures". They point into it. */
+const ResultFailure *result_failures(const cJSON *list, Arena *arena, size_t *count);
 /* Of an entry, or of a journal's trial. It points into `json`. */
 ResultEntry result_entry(const cJSON *json);
 /* Of the family and configuration of either. */
@@ -123,16 +136,23 @@ static inline bool result_entry_stands(const ResultEntry *entry) {
     return entry->trial.outcome == OUTCOME_TIMED;
 }
 
-/* What the finals make a result of. All but `identity` and `trials` may be NULL. */
+/* A stored entry as `tune bench` has measured it again. */
+typedef struct {
+    const Result *result;
+    const ResultEntry *stored;
+    cJSON *json;                    /* the line that docs/formats.md describes */
+    ResultEntry measured, baseline; /* the second is zeroed where there is none */
+    bool validated, throttled;
+} Retiming;
+
+/* What the finals make a result of. With no winner, only the first two and `below_floor` are given. */
 typedef struct {
     cJSON *identity, *trials; /* see venue_identity and ledger_summarise */
-    bool validated, provisional, sanitized;
+    bool validated, provisional;
     cJSON *winner, *ties, *families, *default_entry, *general, *baseline, *below_floor, *network;
-    double tolerance;
-    int64_t fresh_seed;
-    const cJSON *validation, *conditions, *run; /* these three are copied; `run` starts the provenance */
-    cJSON *stage_warnings;
-    Provenance provenance; /* its date, weights, keys and generation */
+    cJSON *validation, *stage_warnings;
+    const cJSON *conditions, *run; /* these two are copied; `run` starts the provenance */
+    Provenance provenance;         /* its date, weights, keys and generation */
 } ResultParts;
 
 /* Takes over the parts' JSON. */

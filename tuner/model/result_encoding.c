@@ -40,6 +40,8 @@ ResultEntry result_entry(const cJSON *json) {
         .plan_key = json_digest_field(json, "plan_key"),
         .binary_key = json_digest_field(json, "binary_key"),
         .floor_ns = span_field_ns(json, "floor_us"),
+        .unlisted_values = json_flag(json, "unlisted_values"),
+        .vetted = json_flag(json, "vetted"),
         .trial = {.outcome = outcome < 0 ? OUTCOME_FAULT : (Outcome)outcome,
                   .detail = json_string(json, "detail", ""),
                   .warnings = "",
@@ -79,6 +81,12 @@ Digest result_subject(const cJSON *json) {
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         subject = digest_add(subject, json_string(json, keys[i], ""));
     return subject;
+}
+
+/* No two finals draw the same inputs. */
+Digest result_finals_key(const cJSON *json) {
+    Digest key = digest_join(result_subject(json), json_digest_field(json_get(json, "provenance"), "lineup"));
+    return digest_join(key, (Digest){.low = count_field(json_get(json, "validation"), "fresh_seed")});
 }
 
 static void decode_subject(Decoder *decoder, Result *result) {
@@ -153,16 +161,22 @@ static void decode_entries(Decoder *decoder, Result *result, bool needs_winner) 
     result->below_floor = take_entries(json, "below_floor", &next, &result->below_floor_count);
 }
 
+const ResultFailure *result_failures(const cJSON *list, Arena *arena, size_t *count) {
+    ResultFailure *failures = arena_new(arena, json_count(list), sizeof *failures);
+    *count = 0;
+    for (const cJSON *item = list ? list->child : NULL; item; item = item->next)
+        failures[(*count)++] = (ResultFailure){count_field(item, "count"),      json_string(item, "outcome", ""),
+                                               json_string(item, "stage", ""),  json_string(item, "family", ""),
+                                               json_string(item, "detail", ""), object_field(item, "config")};
+    return failures;
+}
+
 static void decode_search(Result *result) {
     const cJSON *json = result->json, *network = json_get(json, "network");
     result->trial_count = count_field(json, "trials");
     for (size_t i = 0; i < OUTCOME_COUNT; i++)
         result->outcome_counts[i] = count_field(json_get(json, "outcomes"), outcome_names[i]);
-    result->failures = arena_new(&result->arena, json_count(json_get(json, "failures")), sizeof(ResultFailure));
-    for (const cJSON *item = first_of(json, "failures"); item; item = item->next)
-        result->failures[result->failure_count++] = (ResultFailure){
-            count_field(item, "count"),      json_string(item, "outcome", ""), json_string(item, "stage", ""),
-            json_string(item, "family", ""), json_string(item, "detail", ""),  object_field(item, "config")};
+    result->failures = result_failures(json_get(json, "failures"), &result->arena, &result->failure_count);
     result->network.problems =
         arena_new(&result->arena, json_count(json_get(network, "problems")), sizeof(ResultProblem));
     for (const cJSON *item = first_of(network, "problems"); item; item = item->next)
@@ -246,11 +260,9 @@ Result *result_new(cJSON *json, bool needs_winner, Error *error) {
     decode_provenance(&result->provenance, json_get(json, "provenance"));
     result->validated = json_flag(json, "validated");
     result->provisional = json_flag(json, "provisional");
-    result->sanitized = json_flag(validation, "sanitized");
+    result->validation = validation;
     result->rules = json_string(validation, "rules", FIRST_RULES);
-    /* No two finals draw the same inputs. */
-    result->finals_key = digest_join(digest_join(result->subject, result->provenance.lineup),
-                                     (Digest){.low = count_field(validation, "fresh_seed")});
+    result->finals_key = result_finals_key(json);
     add_stored_warnings(result, validation);
     decode_conditions(result, json_get(json, "conditions"));
     if (!decoder.failed)
@@ -271,13 +283,7 @@ static void set_if_present(cJSON *json, const char *key, cJSON *value) {
 }
 
 static void encode_circumstances(const ResultParts *parts, cJSON *json) {
-    cJSON *validation = json_set(json, "validation", cJSON_CreateObject());
-    json_set_string(validation, "rules", MEASUREMENT_RULES);
-    json_set_number(validation, "tolerance", parts->tolerance);
-    json_merge(validation, parts->validation);
-    set_if_present(validation, "stage_warnings", parts->stage_warnings);
-    json_set_integer(validation, "fresh_seed", parts->fresh_seed);
-    json_set_bool(validation, "sanitized", parts->sanitized);
+    set_if_present(json_set(json, "validation", parts->validation), "stage_warnings", parts->stage_warnings);
     json_merge(json_set(json, "conditions", cJSON_CreateObject()), parts->conditions);
     cJSON *provenance = json_set(json, "provenance", cJSON_CreateObject());
     json_merge(provenance, parts->run);
@@ -310,14 +316,27 @@ Result *result_compose(const ResultParts *parts, Error *error) {
     return result_new(json, false, error);
 }
 
+void result_encode_subject(const Result *result, cJSON *json) {
+    json_set_string(json, "stage", result->stage);
+    json_set_string(json, "shape", result->shape);
+    json_set_string(json, "precision", precision_names[result->precision]);
+    json_set_string(json, "cache", result->cache);
+    json_set_string(json, "timer", result->timer);
+    objective_mark(result->objective, json);
+}
+
+void result_encode_status(const Result *result, cJSON *json) {
+    json_set_string(json, "status", result_status_names[result_status(result)]);
+    if (result_status(result) != RESULT_VALID)
+        json_set_string(json, "reason", result_reason(result));
+}
+
 cJSON *result_describe(const Result *result, const char *task, const char *gpu) {
     cJSON *json = cJSON_CreateObject();
     json_set_string(json, "task", task);
     json_set_string(json, "gpu", gpu);
     json_merge(json, result->json);
-    json_set_string(json, "status", result_status_names[result_status(result)]);
-    if (result_status(result) != RESULT_VALID)
-        json_set_string(json, "reason", result_reason(result));
+    result_encode_status(result, json);
     json_set_strings(json, "warnings", result->warnings, result->warning_count);
     return json;
 }

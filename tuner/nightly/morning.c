@@ -72,18 +72,19 @@ static void export_task(const Night *night, const ManifestTask *task, cJSON *fai
 }
 
 static bool write_reports(const Night *night, const Catalog *catalog, const cJSON *conclusion, Error *error) {
-    cJSON *report = report_gather(catalog, true, error);
-    if (!report)
-        return false;
-    json_merge(report, conclusion);
+    Report report;
+    bool gathered = report_gather(&report, catalog, true, error);
+    report.comparison = json_get(conclusion, "comparison");
+    report.failures = json_get(conclusion, "failures");
     const char *out = night->manifest.out;
     Text text = {0};
     json_print(&text, conclusion, JSON_INDENTED);
-    bool written = report_write(report, REPORT_HTML, path_join(night->arena, out, "report.html"), error) &&
-                   report_write(report, REPORT_MARKDOWN, path_join(night->arena, out, "report.md"), error) &&
+    bool written = gathered &&
+                   report_write(&report, REPORT_HTML, path_join(night->arena, out, "report.html"), true, error) &&
+                   report_write(&report, REPORT_MARKDOWN, path_join(night->arena, out, "report.md"), true, error) &&
                    file_replace(night_path(night, CONCLUSION), text.data, text.length, FILE_DURABLE, error);
     text_free(&text);
-    cJSON_Delete(report);
+    report_free(&report);
     return written;
 }
 
@@ -100,7 +101,9 @@ bool night_conclude(const Night *night, StepRole role, Error *error) {
         done = (!interrupt_requested() || interrupt_fail(error)) &&
                catalog_read(&before, night_path(night, "previous"), error) &&
                catalog_read(&after, manifest->out, error);
-        json_set(conclusion, "comparison", comparison_make(&before, &after, manifest->threshold_percent));
+        Comparison comparison = comparison_make(&before, &after, manifest->threshold_percent);
+        json_set(conclusion, "comparison", comparison_encode(&comparison));
+        comparison_free(&comparison);
         done = done && write_reports(night, &after, conclusion, error);
         cJSON_Delete(conclusion);
     }
@@ -123,7 +126,7 @@ bool night_tell(const Night *night, Error *error) {
     for (const cJSON *failure = failures->child; failure; failure = failure->next)
         document_paragraph(&document, "FAILED %s", failure->valuestring);
     printf("The report is %s/report.html\n", night->manifest.out);
-    size_t regressions = comparison_count(comparison, "regression"), failure_count = json_count(failures);
+    size_t regressions = comparison_count(comparison, VERDICT_REGRESSION), failure_count = json_count(failures);
     cJSON_Delete(conclusion);
     return !(regressions + failure_count) ||
            error_set(error, STATUS_NO_RESULT, "%zu failure%s and %zu regression%s", failure_count,

@@ -99,7 +99,7 @@ static void forget_removed(const Night *night, const Catalog *present) {
     catalog_read(&previous, night_path(night, "previous"), &ignored);
     for (size_t i = 0; i < previous.count; i++) {
         const CatalogEntry *entry = catalog_find(present, previous.entries[i].task, previous.entries[i].gpu);
-        if (!entry || !entry->winners)
+        if (!entry || !entry->winners.count)
             unlink(previous_path(night, &previous.entries[i]));
     }
     catalog_free(&previous);
@@ -109,10 +109,10 @@ bool night_remember_winners(const Night *night, bool replace, Error *error) {
     Catalog catalog;
     bool done = catalog_read(&catalog, night->manifest.out, error);
     for (size_t i = 0; done && i < catalog.count; i++) {
-        const CatalogEntry *entry = &catalog.entries[i];
+        CatalogEntry *entry = &catalog.entries[i];
         const char *path = previous_path(night, entry);
-        if (entry->winners && (replace || !file_exists(path)))
-            done = winners_write(path, entry->winners, error);
+        if (entry->winners.count && (replace || !file_exists(path)))
+            done = winners_write(path, &entry->winners, error);
     }
     if (done && replace)
         forget_removed(night, &catalog);
@@ -139,7 +139,8 @@ static void merge_shards(const Night *night, const NightStep *step, cJSON *failu
     for (int64_t shard = 0; shard < step->architecture->shard_count; shard++)
         words_add(&folders, shard_folder(night, step->architecture, shard));
     Error error;
-    cJSON *summary = merge_folders(&(MergeRequest){folders.items, folders.count, night->manifest.out, true}, &error);
+    cJSON *summary =
+        merge_folders(&(MergeRequest){folders.items, folders.count, night->manifest.out, true, NULL}, &error);
     if (!summary)
         json_push(failures, cJSON_CreateString(arena_format(night->arena, "%s: merging: %s",
                                                             night_step_name(night, step), error.message)));

@@ -70,34 +70,13 @@ void document_table(const Document *document, Grid *grid) {
     fputc('\n', document->stream);
 }
 
-Label document_oddities(const cJSON *result) {
-    static const char *const unusual[][2] = {
-        {"stage", "main"}, {"cache", "cold"}, {"timer", "cupti"}, {"objective", "time"}};
-    Label label = {""};
-    for (size_t i = 0; i < COUNT_OF(unusual); i++) {
-        const char *value = json_string(result, unusual[i][0], unusual[i][1]);
-        size_t used = strlen(label.text);
-        if (!text_equal(value, unusual[i][1]))
-            snprintf(label.text + used, sizeof label.text - used, " (%s)", value);
-    }
-    return label;
+void document_name_result(Text *name, const char *task, const Result *result) {
+    text_format(name, "%s %s %s%s", task, result->shape, precision_names[result->precision],
+                result_mode_label(result).text);
 }
 
-void document_name_result(Text *name, const cJSON *result) {
-    text_format(name, "%s %s %s%s", json_string(result, "task", ""), json_string(result, "shape", ""),
-                json_string(result, "precision", ""), document_oddities(result).text);
-}
-
-void document_add_subject(Grid *grid, const cJSON *result) {
-    Text name = {0};
-    document_name_result(&name, result);
-    grid_add(grid, "%s", name.data);
-    grid_add(grid, "%s", json_string(result, "gpu", ""));
-    text_free(&name);
-}
-
-void document_add_span(Grid *grid, double span_us) {
-    grid_add(grid, "%s", span_us > 0 ? label_span(1000 * span_us).text : "-");
+void document_add_span(Grid *grid, double span_ns) {
+    grid_add(grid, "%s", span_ns > 0 ? label_span(span_ns).text : "-");
 }
 
 void document_add_ratio(Grid *grid, const char *format, double dividend, double divisor) {

@@ -3,7 +3,7 @@
 #ifndef TUNEFORK_REPORT_DOCUMENT_H
 #define TUNEFORK_REPORT_DOCUMENT_H
 
-#include "base/json.h"
+#include "model/result.h"
 #include "report/grid.h"
 
 typedef struct {
@@ -16,14 +16,10 @@ void document_paragraph(const Document *document, const char *format, ...) PRINT
 /* Frees the grid. */
 void document_table(const Document *document, Grid *grid);
 
-/* " (warm) (energy)": the stage, cache mode, timer and objective, where they are not the usual ones. */
-Label document_oddities(const cJSON *result);
-/* "gemm_gelu large tf32", and those. */
-void document_name_result(Text *name, const cJSON *result);
-/* Two cells: that name, and the GPU. */
-void document_add_subject(Grid *grid, const cJSON *result);
+/* "gemm_gelu large tf32 (warm)". */
+void document_name_result(Text *name, const char *task, const Result *result);
 /* These give "-" for a figure that is not above zero. */
-void document_add_span(Grid *grid, double span_us);
+void document_add_span(Grid *grid, double span_ns);
 void document_add_ratio(Grid *grid, const char *format, double dividend, double divisor);
 
 #endif

@@ -5,7 +5,7 @@
 #include "report/document.h"
 
 /* Each writes a table for the energies and one for the counters, where any entry has them. */
-void meters_write_result(const Document *document, const cJSON *result, int indent);
-void meters_write_bench(const Document *document, const cJSON *lines);
+void meters_write_result(const Document *document, const Result *result, int indent);
+void meters_write_bench(const Document *document, const Retiming *retimings, size_t count);
 
 #endif

@@ -2,12 +2,8 @@
 
 #include <stdlib.h>
 
-#include "base/clock.h"
-#include "base/file.h"
-#include "base/install.h"
-#include "model/device.h"
+#include "base/output.h"
 #include "report/analysis.h"
-#include "store/winners.h"
 
 const char *const report_format_names[REPORT_FORMAT_COUNT] = {"text", "markdown", "html"};
 
@@ -15,45 +11,38 @@ typedef struct {
     const CatalogEntry *entry;
     Studies studies;
     bool with_trials;
-    cJSON *results;
+    Report *report;
 } Gathering;
 
 /* Operations a second on each kind of unit, where the architecture is known. */
-static cJSON *peak_rates(const cJSON *result) {
+static cJSON *peak_rates(const Device *device) {
     static const char *const titles[WORK_UNIT_COUNT] = {
         [WORK_FP32] = "fp32", [WORK_FP64] = "fp64", [WORK_TF32] = "tf32 tensor", [WORK_FP16] = "fp16 tensor"};
-    Arena arena = {0};
-    Error ignored;
-    Device device;
-    device_decode(&(Decoder){.arena = &arena, .error = &ignored}, json_get(json_get(result, "provenance"), "device"),
-                  &device);
     cJSON *rates = cJSON_CreateObject();
     for (WorkUnit unit = 0; unit < WORK_UNIT_COUNT; unit++) {
-        double operation_ns = device_floor_ns(&device, &(Work){.flops = 1, .unit = unit});
+        double operation_ns = device_floor_ns(device, &(Work){.flops = 1, .unit = unit});
         if (operation_ns > 0)
             json_set_rounded(rates, titles[unit], 1e9 / operation_ns, 4);
     }
-    arena_free(&arena);
     return rates;
 }
 
-static void add_result(Gathering *gathering, const cJSON *stored) {
-    cJSON *result = json_push(gathering->results, cJSON_Duplicate(stored, true));
-    json_set_string(result, "task", gathering->entry->task);
-    json_set_string(result, "gpu", gathering->entry->gpu);
-    const Study *study = studies_find(&gathering->studies, stored);
+static void add_item(Gathering *gathering, const char *name, const Result *result, Digest context, cJSON *search) {
+    Report *report = gathering->report;
+    const Study *study = studies_find(&gathering->studies, context, result);
     if (study)
-        json_set(result, "analysis", analysis_make(study));
+        json_set(search, "analysis", analysis_make(study));
     if (study && gathering->with_trials)
-        json_set(result, "table", analysis_table(study));
+        json_set(search, "table", analysis_table(study));
     if (gathering->with_trials)
-        json_set(result, "peak_flops", peak_rates(stored));
+        json_set(search, "peak_flops", result ? peak_rates(&result->provenance.device) : cJSON_CreateObject());
+    ARRAY_PUSH(report->items, report->count, report->capacity,
+               (ReportItem){gathering->entry->task, gathering->entry->gpu, arena_string(&report->arena, name), result,
+                            search});
 }
 
-static Digest label_key(const cJSON *json) {
-    return digest_add(digest_add(digest_add((Digest){objective_of(json), 0}, json_string(json, "stage", "")),
-                                 json_string(json, "shape", "")),
-                      json_string(json, "precision", ""));
+static Digest label_key(Objective objective, const char *stage, const char *shape, const char *precision) {
+    return digest_add(digest_add(digest_add((Digest){objective, 0}, stage), shape), precision);
 }
 
 static bool is_working_stage(const Study *study) {
@@ -65,70 +54,82 @@ static bool is_working_stage(const Study *study) {
 
 /* Searches that found nothing valid, or were cut short, and for the page those of stages, as "part". Of several at one
  * shape and precision, the latest. */
-static void add_unfinished(Gathering *gathering, const cJSON *results) {
-    DigestMap shown = {0};
-    for (const cJSON *result = results->child; result; result = result->next)
-        digest_map_put(&shown, label_key(result), 0);
+static void add_unfinished(Gathering *gathering, DigestMap *shown) {
     for (size_t i = gathering->studies.count; i-- > 0;) {
         const Study *study = &gathering->studies.studies[i];
-        if (digest_map_get(&shown, label_key(study->identity), NULL))
+        const char *stage = json_string(study->identity, "stage", "main"),
+                   *shape = json_string(study->identity, "shape", ""),
+                   *precision = json_string(study->identity, "precision", "");
+        Digest label = label_key(objective_of(study->identity), stage, shape, precision);
+        if (digest_map_get(shown, label, NULL))
             continue;
-        digest_map_put(&shown, label_key(study->identity), 0);
+        digest_map_put(shown, label, 0);
         if (is_working_stage(study) && !gathering->with_trials)
             continue;
-        cJSON *result = cJSON_Duplicate(study->identity, true);
+        cJSON *search = cJSON_Duplicate(study->identity, true);
         if (is_working_stage(study))
-            json_set_bool(result, "part", true);
-        json_set_digest(json_set(result, "provenance", cJSON_CreateObject()), "context", study->context);
-        add_result(gathering, result);
-        cJSON_Delete(result);
+            json_set_bool(search, "part", true);
+        Text name = {0};
+        text_format(&name, "%s %s %s", gathering->entry->task, shape, precision);
+        if (!text_equal(stage, "main"))
+            text_format(&name, " (%s)", stage);
+        text_add(&name, objective_of(study->identity) == OBJECTIVE_ENERGY ? " (energy)" : "");
+        add_item(gathering, name.data, NULL, study->context, search);
+        text_free(&name);
     }
-    digest_map_free(&shown);
 }
 
 static bool gather_task(Gathering *gathering, Error *error) {
+    const Winners *winners = &gathering->entry->winners;
     bool read = studies_read(&gathering->studies, gathering->entry->journal_path, error);
-    const cJSON *stored = json_get(gathering->entry->winners, "results"), *result = NULL;
-    cJSON_ArrayForEach(result, stored) {
-        winners_put(gathering->studies.results, cJSON_Duplicate(result, true));
+    DigestMap shown = {0};
+    for (size_t i = 0; read && i < winners->count; i++) {
+        const Result *result = winners->results[i];
+        Text name = {0};
+        document_name_result(&name, winners->task, result);
+        add_item(gathering, name.data, result, result->provenance.context, cJSON_CreateObject());
+        text_free(&name);
+        digest_map_put(
+            &shown, label_key(result->objective, result->stage, result->shape, precision_names[result->precision]), 0);
     }
-    const cJSON *results = json_get(gathering->studies.results, "results");
-    for (result = results->child; read && result; result = result->next)
-        add_result(gathering, result);
     if (read)
-        add_unfinished(gathering, results);
+        add_unfinished(gathering, &shown);
+    digest_map_free(&shown);
     studies_free(&gathering->studies);
     return read;
 }
 
-cJSON *report_gather(const Catalog *catalog, bool with_trials, Error *error) {
-    cJSON *report = cJSON_CreateObject();
-    json_set_string(report, "date", clock_timestamp().text);
-    json_set_string(report, "tunefork", install_version());
-    cJSON *results = json_set(report, "results", cJSON_CreateArray());
-    for (size_t i = 0; i < catalog->count; i++) {
-        if (!gather_task(&(Gathering){.entry = &catalog->entries[i], .with_trials = with_trials, .results = results},
-                         error)) {
-            cJSON_Delete(report);
-            return NULL;
-        }
-    }
-    return report;
+bool report_gather(Report *report, const Catalog *catalog, bool with_trials, Error *error) {
+    *report = (Report){0};
+    bool read = true;
+    for (size_t i = 0; read && i < catalog->count; i++)
+        read = gather_task(&(Gathering){.entry = &catalog->entries[i], .with_trials = with_trials, .report = report},
+                           error);
+    return read;
 }
 
-bool report_write(const cJSON *report, ReportFormat format, const char *path, Error *error) {
+void report_free(Report *report) {
+    for (size_t i = 0; i < report->count; i++)
+        cJSON_Delete(report->items[i].search);
+    free(report->items);
+    arena_free(&report->arena);
+    *report = (Report){0};
+}
+
+bool report_write(const Report *report, ReportFormat format, const char *path, bool force, Error *error) {
     char *bytes = NULL;
     size_t length = 0;
-    FILE *stream = path ? open_memstream(&bytes, &length) : stdout;
+    bool to_file = !text_equal(path, "-");
+    FILE *stream = to_file ? open_memstream(&bytes, &length) : stdout;
     if (!stream)
         return error_set(error, STATUS_ENVIRONMENT, "there is no memory for the report");
     if (format == REPORT_HTML)
         report_write_page(stream, report);
     else
         report_write_document(&(Document){stream, format == REPORT_MARKDOWN}, report);
-    if (!path)
+    if (!to_file)
         return true;
-    bool written = fclose(stream) == 0 ? file_replace(path, bytes, length, FILE_DURABLE, error)
+    bool written = fclose(stream) == 0 ? output_write(path, bytes, length, force, error)
                                        : error_set(error, STATUS_ENVIRONMENT, "there is no memory for the report");
     free(bytes);
     return written;

@@ -9,68 +9,78 @@
 
 enum { LISTED_PARAMETERS = 5, LISTED_CAUSES = 8 };
 
-static double span_of(const cJSON *result, const char *key) {
-    return json_number(json_get(result, key), "span_us", 0);
+static double span_of(const ResultEntry *entry) {
+    return entry ? entry->trial.timing.span_ns : 0;
 }
 
-static void write_overview(const Document *document, const cJSON *results) {
+static void write_overview(const Document *document, const Report *report) {
     static const char *const heading[] = {"task",     "GPU",         "family", "span",
                                           "baseline", "vs baseline", "floor",  "roofline"};
+    static const char *const marks[RESULT_STATUS_COUNT] = {"", " (DISTURBED)", " (UNVALIDATED)", " (STALE)",
+                                                           " (FAILED)"};
     Grid grid = {.alignment = "lllrrrrr"};
     grid_add_all(&grid, heading, COUNT_OF(heading));
-    for (const cJSON *result = results->child; result; result = result->next) {
-        const cJSON *winner = json_get(result, "winner");
-        document_add_subject(&grid, result);
-        grid_add(&grid, "%s%s", json_string(winner, "family", "no winner"),
-                 winner && !json_flag(result, "validated") ? " (UNVALIDATED)" : "");
-        document_add_span(&grid, span_of(result, "winner"));
-        document_add_span(&grid, span_of(result, "baseline"));
-        document_add_ratio(&grid, "%.2fx", span_of(result, "baseline"), span_of(result, "winner"));
-        document_add_span(&grid, json_number(winner, "floor_us", 0));
-        document_add_ratio(&grid, "%.0f%%", 100 * json_number(winner, "floor_us", 0), span_of(result, "winner"));
+    for (size_t i = 0; i < report->count; i++) {
+        const Result *result = report->items[i].result;
+        const ResultEntry *winner = result ? result->winner : NULL, *baseline = result ? result->baseline : NULL;
+        double floor_ns = winner ? winner->floor_ns : 0;
+        grid_add(&grid, "%s", report->items[i].name);
+        grid_add(&grid, "%s", report->items[i].gpu);
+        grid_add(&grid, "%s%s", winner ? winner->family : "no winner", winner ? marks[result_status(result)] : "");
+        document_add_span(&grid, span_of(winner));
+        document_add_span(&grid, span_of(baseline));
+        document_add_ratio(&grid, "%.2fx", span_of(baseline), span_of(winner));
+        document_add_span(&grid, floor_ns);
+        document_add_ratio(&grid, "%.0f%%", 100 * floor_ns, span_of(winner));
     }
     document_table(document, &grid);
 }
 
-static void add_variant(Grid *grid, const char *title, const cJSON *entry) {
+static void add_variant(Grid *grid, const char *title, const ResultEntry *entry) {
+    const Resources *resources = &entry->trial.resources;
     grid_add(grid, "%s", title);
-    grid_add(grid, "%s", json_string(entry, "family", ""));
-    document_add_span(grid, json_number(entry, "span_us", 0));
-    document_add_ratio(grid, "%.0f%%", 100 * json_number(entry, "occupancy", 0), 1);
-    grid_add(grid, "%.0f", json_number(entry, "registers", 0));
-    grid_add(grid, "%s", label_bytes(json_number(entry, "spill_bytes", 0)).text);
-    grid_add(grid, "%s", label_bytes(json_number(entry, "shared_bytes", 0)).text);
+    grid_add(grid, "%s%s", entry->family, result_entry_stands(entry) ? "" : " (FAILED)");
+    document_add_span(grid, span_of(entry));
+    document_add_ratio(grid, "%.0f%%", 100 * resources->occupancy, 1);
+    grid_add(grid, "%lld", (long long)resources->registers);
+    grid_add(grid, "%s", label_bytes((double)resources->spill_bytes).text);
+    grid_add(grid, "%s", label_bytes((double)resources->shared_bytes).text);
     Text config = {0};
-    config_describe(&config, json_get(entry, "config"));
+    config_describe(&config, entry->config);
     grid_add(grid, "%s", text_string(&config));
     text_free(&config);
 }
 
-static void write_variants(const Document *document, const cJSON *result) {
+static void write_doubts(const Document *document, const Result *result) {
+    ResultStatus status = result_status(result);
+    if (status > RESULT_DISTURBED)
+        document_paragraph(document, "Status %s: %s.", result_status_names[status], result_reason(result));
+    for (size_t i = 0; i < result->warning_count; i++)
+        document_paragraph(document, "Warning: %s.", result->warnings[i]);
+}
+
+static void write_variants(const Document *document, const Result *result) {
     static const char *const heading[] = {"",          "family", "span",   "occupancy",
                                           "registers", "spills", "shared", "configuration"};
-    const cJSON *winner = json_get(result, "winner"), *families = json_get(result, "families"), *entry = NULL;
     Grid grid = {.alignment = "llrrrrrl"};
     grid_add_all(&grid, heading, COUNT_OF(heading));
-    add_variant(&grid, "winner", winner);
-    cJSON_ArrayForEach(entry, families) {
-        if (!text_equal(json_string(entry, "family", ""), json_string(winner, "family", "")))
-            add_variant(&grid, "best of", entry);
-    }
-    if (json_get(result, "default"))
-        add_variant(&grid, "default", json_get(result, "default"));
+    add_variant(&grid, "winner", result->winner);
+    for (size_t i = 0; i < result->family_count; i++)
+        if (!text_equal(result->families[i].family, result->winner->family))
+            add_variant(&grid, "best of", &result->families[i]);
+    if (result->default_entry)
+        add_variant(&grid, "default", result->default_entry);
     document_table(document, &grid);
     meters_write_result(document, result, 0);
     stages_write_result(document, result, SIZE_MAX, 0);
-    const cJSON *provenance = json_get(result, "provenance");
-    document_paragraph(document, "Timed at %s with driver %s and NVRTC %s%s%s.", json_string(provenance, "date", "?"),
-                       json_string(provenance, "driver", "?"), json_string(provenance, "nvrtc", "?"),
-                       json_get(provenance, "shard") ? ", against the variants of one shard only" : "",
-                       json_flag(result, "provisional") ? ", briefly, by a run that did not finish" : "");
+    const Provenance *provenance = &result->provenance;
+    document_paragraph(document, "Timed at %s with driver %s and NVRTC %s%s%s.", provenance->date, provenance->driver,
+                       provenance->nvrtc, provenance->of_shard ? ", against the variants of one shard only" : "",
+                       result->provisional ? ", briefly, by a run that did not finish" : "");
 }
 
-static void write_search(const Document *document, const cJSON *result) {
-    const cJSON *analysis = json_get(result, "analysis"), *progress = json_get(analysis, "progress");
+static void write_search(const Document *document, const cJSON *analysis, const char *family) {
+    const cJSON *progress = json_get(analysis, "progress");
     double best_cost = json_number(analysis, "best_cost", 0);
     Text text = {0};
     text_format(&text, "%.0f trials in %s, %.0f of them valid.", json_number(analysis, "trials", 0),
@@ -83,7 +93,6 @@ static void write_search(const Document *document, const cJSON *result) {
                     json_number(analysis, "worst_cost", 0) / best_cost);
     document_paragraph(document, "%s", text.data);
     text_free(&text);
-    const char *family = json_string(json_get(result, "winner"), "family", "");
     size_t listed = 0;
     for (const cJSON *parameter = json_get(analysis, "parameters")->child; parameter; parameter = parameter->next)
         if (text_equal(json_string(parameter, "family", ""), family) && json_number(parameter, "effect", 0) >= 0.005 &&
@@ -96,60 +105,67 @@ static void write_search(const Document *document, const cJSON *result) {
     text_free(&text);
 }
 
-static void write_causes(const Document *document, const cJSON *causes) {
+static void write_causes(const Document *document, const ResultFailure *causes, size_t count) {
     static const char *const heading[] = {"failures", "outcome", "family", "cause"};
-    if (!json_count(causes))
+    if (!count)
         return;
     Grid grid = {.alignment = "rlll"};
     grid_add_all(&grid, heading, COUNT_OF(heading));
-    size_t listed = 0;
-    for (const cJSON *cause = causes->child; cause && listed < LISTED_CAUSES; cause = cause->next, listed++) {
-        const char *detail = json_string(cause, "detail", "");
-        grid_add(&grid, "%.0f", json_number(cause, "count", 0));
-        grid_add(&grid, "%s", json_string(cause, "outcome", ""));
-        grid_add(&grid, "%s", json_string(cause, "family", ""));
-        grid_add(&grid, "%.*s", (int)strcspn(detail, "\n"), detail);
+    for (size_t i = 0; i < count && i < LISTED_CAUSES; i++) {
+        grid_add(&grid, "%zu", causes[i].count);
+        grid_add(&grid, "%s", causes[i].outcome);
+        grid_add(&grid, "%s", causes[i].family);
+        grid_add(&grid, "%.*s", (int)strcspn(causes[i].detail, "\n"), causes[i].detail);
     }
     document_table(document, &grid);
-    if (json_count(causes) > listed)
-        document_paragraph(document, "The HTML report has %zu more causes.", json_count(causes) - listed);
+    if (count > LISTED_CAUSES)
+        document_paragraph(document, "The HTML report has %zu more causes.", count - LISTED_CAUSES);
 }
 
-static void write_result(const Document *document, const cJSON *result) {
-    Text name = {0};
-    document_name_result(&name, result);
-    document_heading(document, 3, "%s on %s", name.data, json_string(result, "gpu", ""));
-    text_free(&name);
-    const cJSON *analysis = json_get(result, "analysis");
-    if (json_get(result, "winner"))
+static void write_analysis(const Document *document, const cJSON *analysis, const Result *result) {
+    Arena arena = {0};
+    size_t count = 0;
+    const ResultFailure *causes = result_failures(json_get(analysis, "causes"), &arena, &count);
+    write_search(document, analysis, result ? result->winner->family : "");
+    write_causes(document, causes, count);
+    arena_free(&arena);
+}
+
+static void write_item(const Document *document, const ReportItem *item) {
+    const Result *result = item->result;
+    const cJSON *analysis = json_get(item->search, "analysis");
+    document_heading(document, 3, "%s on %s", item->name, item->gpu);
+    if (result) {
+        write_doubts(document, result);
         write_variants(document, result);
+    }
     /* A network's own trials say little: most are its stages'. */
-    if (json_get(json_get(result, "network"), "problems")) {
-        document_paragraph(document, "%.0f trials over all stages, %.0f of them valid.",
-                           json_number(result, "trials", 0), json_number(json_get(result, "outcomes"), "timed", 0));
+    if (result && result->network.problem_count) {
+        document_paragraph(document, "%zu trials over all stages, %zu of them valid.", result->trial_count,
+                           result->outcome_counts[OUTCOME_TIMED]);
         analysis = NULL;
     }
     if (analysis)
-        write_search(document, result);
-    write_causes(document, analysis ? json_get(analysis, "causes") : json_get(result, "failures"));
+        write_analysis(document, analysis, result);
+    else if (result)
+        write_causes(document, result->failures, result->failure_count);
 }
 
-void report_write_document(const Document *document, const cJSON *report) {
-    const cJSON *results = json_get(report, "results"), *failures = json_get(report, "failures"), *item = NULL;
+void report_write_document(const Document *document, const Report *report) {
+    const cJSON *failure = NULL;
     document_heading(document, 1, "Tunefork report");
-    if (json_count(failures))
+    if (json_count(report->failures))
         document_heading(document, 2, "What failed");
-    cJSON_ArrayForEach(item, failures) {
-        document_paragraph(document, "%s", item->valuestring);
+    cJSON_ArrayForEach(failure, report->failures) {
+        document_paragraph(document, "%s", failure->valuestring);
     }
-    write_overview(document, results);
-    if (json_count(json_get(report, "comparison"))) {
+    write_overview(document, report);
+    if (json_count(report->comparison)) {
         document_heading(document, 2, "What changed");
-        comparison_write(document, json_get(report, "comparison"));
+        comparison_write(document, report->comparison);
     }
-    if (json_count(results))
+    if (report->count)
         document_heading(document, 2, "Searches");
-    cJSON_ArrayForEach(item, results) {
-        write_result(document, item);
-    }
+    for (size_t i = 0; i < report->count; i++)
+        write_item(document, &report->items[i]);
 }

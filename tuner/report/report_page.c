@@ -1,4 +1,5 @@
 /* The report as one HTML page: the facts as JSON, and the scripts under page/ that draw them. It loads nothing. */
+#include "base/clock.h"
 #include "base/install.h"
 #include "report/report.h"
 
@@ -14,14 +15,34 @@ static const char *const scripts[] = {
     "tuner/report/page/main.js",
 };
 
-void report_write_page(FILE *stream, const cJSON *report) {
+static void print_facts(Text *text, const Report *report) {
+    cJSON *facts = cJSON_CreateObject();
+    json_set_string(facts, "date", clock_timestamp().text);
+    json_set_string(facts, "tunefork", install_version());
+    cJSON *results = json_set(facts, "results", cJSON_CreateArray());
+    for (size_t i = 0; i < report->count; i++) {
+        const ReportItem *item = &report->items[i];
+        cJSON *json = json_push(results, item->result ? result_describe(item->result, item->task, item->gpu)
+                                                      : cJSON_CreateObject());
+        json_set_string(json, "task", item->task);
+        json_set_string(json, "gpu", item->gpu);
+        for (cJSON *field = item->search->child; field; field = field->next)
+            cJSON_AddItemReferenceToObject(json, field->string, field);
+    }
+    cJSON_AddItemReferenceToObject(facts, "comparison", (cJSON *)report->comparison);
+    cJSON_AddItemReferenceToObject(facts, "failures", (cJSON *)report->failures);
+    json_print(text, facts, JSON_COMPACT);
+    cJSON_Delete(facts);
+}
+
+void report_write_page(FILE *stream, const Report *report) {
     fprintf(stream,
             "%s<style>\n%s</style>\n</head>\n<body>\n"
             "<noscript>This page needs JavaScript. <code>tune report --format markdown</code> does not.</noscript>\n"
             "<script type=\"application/json\" id=\"facts\">",
             HEAD, install_embedded("tuner/report/page/style.css"));
     Text facts = {0};
-    json_print(&facts, report, JSON_COMPACT);
+    print_facts(&facts, report);
     /* Only a '<' can end the element early, and JSON has one only inside a string. */
     for (size_t i = 0; i < facts.length; i++) {
         if (facts.data[i] == '<')

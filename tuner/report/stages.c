@@ -3,24 +3,24 @@
 #include "model/config.h"
 
 typedef struct {
-    double calls, span_us, default_us, trials;
+    double calls, span_ns, default_ns, trials;
 } Figures;
 
-static void add_figures(Figures *sum, const cJSON *row) {
-    sum->calls += json_number(row, "calls", 0);
-    sum->span_us += json_number(row, "span_us", 0);
-    sum->trials += json_number(row, "trials", 0);
+static void add_figures(Figures *sum, const ResultProblem *row) {
+    sum->calls += (double)row->calls;
+    sum->span_ns += row->span_ns;
+    sum->trials += (double)row->trials;
     /* One default that is unknown makes the sum so. */
-    sum->default_us += json_number(row, "default_us", -1e300);
+    sum->default_ns += row->default_ns > 0 ? row->default_ns : -1e300;
 }
 
-static void add_cells(Grid *grid, const char *title, Figures figures, double total_us) {
+static void add_cells(Grid *grid, const char *title, Figures figures, double total_ns) {
     grid_add(grid, "%s", title);
     grid_add(grid, "%.0f", figures.calls);
-    document_add_span(grid, figures.span_us);
-    document_add_ratio(grid, "%.1f%%", 100 * figures.span_us, total_us);
-    document_add_span(grid, figures.default_us);
-    document_add_ratio(grid, "%.2fx", figures.default_us, figures.span_us);
+    document_add_span(grid, figures.span_ns);
+    document_add_ratio(grid, "%.1f%%", 100 * figures.span_ns, total_ns);
+    document_add_span(grid, figures.default_ns);
+    document_add_ratio(grid, "%.2fx", figures.default_ns, figures.span_ns);
     grid_add(grid, "%.0f", figures.trials);
 }
 
@@ -32,8 +32,8 @@ static void add_variant(Grid *grid, const cJSON *choices, const char *problem) {
         cJSON_ArrayForEach(name, problems) {
             if (!text.length && cJSON_IsString(name) && text_equal(name->valuestring, problem)) {
                 Text config = {0};
-                config_describe(&config, json_get(choice, "config"));
-                text_format(&text, "%s %s", json_string(choice, "family", ""), text_string(&config));
+                config_describe(&config, result_entry(choice).config);
+                text_format(&text, "%s %s", result_entry(choice).family, text_string(&config));
                 text_free(&config);
             }
         }
@@ -42,36 +42,34 @@ static void add_variant(Grid *grid, const cJSON *choices, const char *problem) {
     text_free(&text);
 }
 
-static bool is_among_longest(const cJSON *rows, const cJSON *row, size_t most) {
+static bool is_among_longest(const Result *result, const ResultProblem *row, size_t most) {
     size_t ahead = 0;
-    bool earlier = true;
-    for (const cJSON *other = rows->child; other; other = other->next) {
-        double lead_us = json_number(other, "span_us", 0) - json_number(row, "span_us", 0);
-        earlier &= other != row;
-        ahead += lead_us > 0 || (lead_us == 0 && earlier);
+    for (size_t i = 0; i < result->network.problem_count; i++) {
+        const ResultProblem *other = &result->network.problems[i];
+        ahead += other->span_ns > row->span_ns || (other->span_ns == row->span_ns && other < row);
     }
     return ahead < most;
 }
 
-void stages_write_result(const Document *document, const cJSON *result, size_t most, int indent) {
+void stages_write_result(const Document *document, const Result *result, size_t most, int indent) {
     static const char *const heading[] = {"stage",   "calls",    "span",   "share",
                                           "default", "speed-up", "trials", "variant"};
-    const cJSON *network = json_get(result, "network"), *rows = json_get(network, "problems");
-    if (!json_count(rows))
+    const ResultProblem *rows = result->network.problems, *end = rows + result->network.problem_count;
+    if (rows == end)
         return;
-    Figures all = {0}, rest = {0}, other = {.span_us = json_number(network, "other_us", 0)};
-    for (const cJSON *row = rows->child; row; row = row->next)
+    Figures all = {0}, rest = {0}, other = {.span_ns = result->network.other_ns};
+    for (const ResultProblem *row = rows; row < end; row++)
         add_figures(&all, row);
-    double total_us = all.span_us + other.span_us;
+    double total_ns = all.span_ns + other.span_ns;
     Grid grid = {.alignment = "lrrrrrrl"};
     grid_add_all(&grid, heading, COUNT_OF(heading));
-    for (const cJSON *row = rows->child; row; row = row->next) {
+    for (const ResultProblem *row = rows; row < end; row++) {
         Figures own = {0};
-        bool is_listed = is_among_longest(rows, row, most);
+        bool is_listed = is_among_longest(result, row, most);
         add_figures(is_listed ? &own : &rest, row);
         if (is_listed) {
-            add_cells(&grid, json_string(row, "label", ""), own, total_us);
-            add_variant(&grid, json_get(json_get(result, "winner"), "stages"), json_string(row, "problem", ""));
+            add_cells(&grid, row->label, own, total_ns);
+            add_variant(&grid, result->winner->stages, row->problem);
         }
     }
     const struct {
@@ -79,10 +77,10 @@ void stages_write_result(const Document *document, const cJSON *result, size_t m
         Figures figures;
     } sums[] = {{"the other stages", "tune report lists them", rest},
                 {"between stages", "the task's own steps", other},
-                {"all stages", json_flag(network, "in_place") ? "timed in place" : "each timed alone", all}};
+                {"all stages", result->network.in_place ? "timed in place" : "each timed alone", all}};
     for (size_t i = 0; i < COUNT_OF(sums); i++) {
-        if (sums[i].figures.calls > 0 || sums[i].figures.span_us > 0) {
-            add_cells(&grid, sums[i].title, sums[i].figures, total_us);
+        if (sums[i].figures.calls > 0 || sums[i].figures.span_ns > 0) {
+            add_cells(&grid, sums[i].title, sums[i].figures, total_ns);
             grid_add(&grid, "%s", sums[i].remark);
         }
     }

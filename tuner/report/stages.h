@@ -5,6 +5,6 @@
 #include "report/document.h"
 
 /* Writes nothing for a winner that calls no stage. Beyond the `most` longest, problems share one row. */
-void stages_write_result(const Document *document, const cJSON *result, size_t most, int indent);
+void stages_write_result(const Document *document, const Result *result, size_t most, int indent);
 
 #endif

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "store/journal.h"
-#include "store/winners.h"
 
 /* Leaves `*is_new` set when the caller must add the value to the list. */
 static size_t glossary_place(Glossary *glossary, Digest key, bool *is_new) {
@@ -28,15 +27,11 @@ static cJSON *copy_fields(const cJSON *record, const char *const *keys, size_t c
     return copy;
 }
 
-static Digest study_key(const cJSON *holder_of_context, const cJSON *holder_of_stage) {
-    return digest_add(json_digest_field(holder_of_context, "context"), json_string(holder_of_stage, "stage", ""));
-}
-
 static Study *study_for(Studies *studies, const cJSON *record) {
     static const char *const identity[] = {"stage", "shape", "precision", "objective"};
     size_t index = studies->count;
-    if (!digest_map_get(&studies->study_of, study_key(record, record), &index)) {
-        digest_map_put(&studies->study_of, study_key(record, record), index);
+    if (!digest_map_get(&studies->study_of, json_digest_field(record, "context"), &index)) {
+        digest_map_put(&studies->study_of, json_digest_field(record, "context"), index);
         ARRAY_PUSH(studies->studies, studies->count, studies->capacity,
                    (Study){.context = json_digest_field(record, "context"),
                            .identity = copy_fields(record, identity, COUNT_OF(identity)),
@@ -68,13 +63,6 @@ static size_t family_for(Study *study, const cJSON *record, Arena *arena) {
 static Digest value_key(const cJSON *value) {
     const double parts[] = {value->type & 0xFF, value->valuedouble};
     return cJSON_IsString(value) ? digest_add((Digest){0}, value->valuestring) : digest_bytes(parts, sizeof parts);
-}
-
-static Digest variant_key(const cJSON *entry) {
-    Digest key = digest_add((Digest){0}, json_string(entry, "family", ""));
-    for (const cJSON *value = json_get(entry, "config")->child; value; value = value->next)
-        key = digest_join(digest_add(key, value->string), value_key(value));
-    return key;
 }
 
 static const uint32_t *place_values(StudyFamily *family, const cJSON *config, Arena *arena) {
@@ -115,7 +103,7 @@ static void add_trial(Studies *studies, const cJSON *record, const Trial *trial)
     StudyTrial entry = {
         .family = family,
         .values = place_values(&study->families[family], json_get(record, "config"), &studies->arena),
-        .variant = variant_key(record),
+        .variant = result_variant_key(record),
         .plan_key = json_digest_field(record, "plan_key"),
         .binary_key = json_digest_field(record, "binary_key"),
         .edition = digest_add(digest_join(json_digest_field(record, "script"), json_digest_field(record, "sources")),
@@ -146,8 +134,6 @@ static bool visit(void *context, const cJSON *record, int64_t offset, Error *err
     Studies *studies = context;
     const char *kind = json_string(record, "record", "");
     studies->run_count += text_equal(kind, "run");
-    if (text_equal(kind, "result") && winners_check_result(record, error))
-        winners_put(studies->results, cJSON_Duplicate(record, true));
     if (!text_equal(kind, "trial") || !cJSON_IsObject(json_get(record, "config")))
         return true;
     Arena arena = {0};
@@ -172,8 +158,7 @@ static void spread_failures(Study *study) {
 }
 
 bool studies_read(Studies *studies, const char *journal_path, Error *error) {
-    *studies = (Studies){.results = cJSON_CreateObject()};
-    json_set(studies->results, "results", cJSON_CreateArray());
+    *studies = (Studies){0};
     bool read = !journal_path || journal_read(journal_path, visit, studies, error);
     for (size_t i = 0; i < studies->count; i++)
         spread_failures(&studies->studies[i]);
@@ -182,14 +167,11 @@ bool studies_read(Studies *studies, const char *journal_path, Error *error) {
 
 /* A result's variants were planned from the kernels of its day. An edition in which they had other plans is of
  * another day. Of what remains, the latest trial of each configuration stands. */
-static void drop_other_editions(Study *study, const cJSON *result) {
-    cJSON *entries = winners_entries(result);
+static void drop_other_editions(Study *study, const Result *result) {
     DigestMap anchored = {0}, plans = {0}, is_current = {0}, latest = {0};
-    for (const cJSON *entry = entries->child; entry; entry = entry->next) {
-        if (!cJSON_IsObject(json_get(entry, "config")))
-            continue;
-        digest_map_put(&anchored, variant_key(entry), 0);
-        digest_map_put(&plans, json_digest_field(entry, "plan_key"), 0);
+    for (size_t i = 0; result && i < result->entry_count; i++) {
+        digest_map_put(&anchored, result_variant_key(result->entries[i].json), 0);
+        digest_map_put(&plans, result->entries[i].plan_key, 0);
     }
     for (size_t i = 0; i < study->trial_count; i++) {
         const StudyTrial *trial = &study->trials[i];
@@ -209,12 +191,11 @@ static void drop_other_editions(Study *study, const cJSON *result) {
     DigestMap *const maps[] = {&anchored, &plans, &is_current, &latest};
     for (size_t i = 0; i < COUNT_OF(maps); i++)
         digest_map_free(maps[i]);
-    cJSON_Delete(entries);
 }
 
-Study *studies_find(Studies *studies, const cJSON *result) {
+Study *studies_find(Studies *studies, Digest context, const Result *result) {
     size_t index = 0;
-    if (!digest_map_get(&studies->study_of, study_key(json_get(result, "provenance"), result), &index))
+    if (!digest_map_get(&studies->study_of, context, &index))
         return NULL;
     drop_other_editions(&studies->studies[index], result);
     return &studies->studies[index];
@@ -237,7 +218,6 @@ void studies_free(Studies *studies) {
     for (size_t i = 0; i < studies->count; i++)
         study_free(&studies->studies[i]);
     free(studies->studies);
-    cJSON_Delete(studies->results);
     digest_map_free(&studies->study_of);
     arena_free(&studies->arena);
 }

@@ -3,7 +3,7 @@
 #ifndef TUNEFORK_REPORT_STUDY_H
 #define TUNEFORK_REPORT_STUDY_H
 
-#include "model/objective.h"
+#include "model/result.h"
 
 /* Distinct JSON values, numbered in the order met. */
 typedef struct {
@@ -52,7 +52,6 @@ typedef struct {
 typedef struct {
     Study *studies;
     size_t count, capacity;
-    cJSON *results; /* the journal's latest, in the form of a winners file */
     DigestMap study_of;
     size_t run_count;
     Arena arena;
@@ -61,8 +60,9 @@ typedef struct {
 /* `journal_path` may be NULL. Free the studies even on failure. */
 bool studies_read(Studies *studies, const char *journal_path, Error *error);
 void studies_free(Studies *studies);
-/* The search that led to `result`, without the trials of older kernels; NULL when the journal has none. */
-Study *studies_find(Studies *studies, const cJSON *result);
+/* The search of a context, without the trials of older kernels than those of `result`, which may be NULL. NULL when the
+ * journal has none. */
+Study *studies_find(Studies *studies, Digest context, const Result *result);
 
 /* Whether it could have won. */
 static inline bool study_trial_is_valid(const StudyTrial *trial) {

@@ -10,116 +10,114 @@
 
 enum { LISTED_TIES = 4, LISTED_STAGES = 16 };
 
-static double span_of(const cJSON *entry) {
-    return json_number(entry, "span_us", 0);
+static double span_of(const ResultEntry *entry) {
+    return entry ? entry->trial.timing.span_ns : 0;
 }
 
 /* Span, spread, speed-up over the baseline. */
-static void add_timing(Grid *grid, const cJSON *entry, double baseline_us) {
+static void add_timing(Grid *grid, const ResultEntry *entry, const ResultEntry *baseline) {
     document_add_span(grid, span_of(entry));
-    grid_add(grid, "+-%.1f%%", span_of(entry) > 0 ? 100 * json_number(entry, "spread_us", 0) / span_of(entry) : 0);
-    document_add_ratio(grid, "%.2fx", baseline_us, span_of(entry));
+    grid_add(grid, "+-%.1f%%", span_of(entry) > 0 ? 100 * entry->trial.timing.spread_ns / span_of(entry) : 0);
+    document_add_ratio(grid, "%.2fx", span_of(baseline), span_of(entry));
 }
 
 /* Share of the roofline, error, and what it is. */
-static void add_description(Grid *grid, const cJSON *entry) {
-    document_add_ratio(grid, "%.0f%%", 100 * json_number(entry, "floor_us", 0), span_of(entry));
-    double error = json_number(entry, "error", -1);
+static void add_description(Grid *grid, const ResultEntry *entry) {
+    document_add_ratio(grid, "%.0f%%", 100 * entry->floor_ns, span_of(entry));
+    double error = entry->trial.error;
     grid_add(grid, error < 0 ? "-" : error == 0 ? "0" : "%.1e", error);
     Text config = {0};
-    config_describe(&config, json_get(entry, "config"));
-    grid_add(grid, "%s", json_string(entry, "detail", json_string(entry, "label", text_string(&config))));
+    config_describe(&config, entry->config);
+    grid_add(grid, "%s",
+             !result_entry_stands(entry) ? entry->trial.detail
+             : *entry->label             ? entry->label
+                                         : text_string(&config));
     text_free(&config);
 }
 
-static void add_row(Grid *grid, const char *title, const cJSON *entry, const cJSON *result) {
+static void add_row(Grid *grid, const char *title, const ResultEntry *entry, const Result *result) {
     if (!entry)
         return;
     grid_add(grid, "%s", title);
-    grid_add(grid, "%s", json_string(entry, "family", ""));
-    add_timing(grid, entry, span_of(json_get(result, "baseline")));
-    document_add_ratio(grid, "%.2fx", span_of(json_get(result, "default")), span_of(entry));
+    grid_add(grid, "%s", entry->family);
+    add_timing(grid, entry, result->baseline);
+    document_add_ratio(grid, "%.2fx", span_of(result->default_entry), span_of(entry));
     add_description(grid, entry);
 }
 
-static void print_entries(FILE *stream, const cJSON *result) {
+static void print_entries(FILE *stream, const Result *result) {
     static const char *const heading[] = {"",           "family",   "span",  "spread",       "vs baseline",
                                           "vs default", "roofline", "error", "configuration"};
-    const cJSON *winner = json_get(result, "winner"), *ties = json_get(result, "ties"),
-                *families = json_get(result, "families"), *entry = NULL;
     Grid grid = {.alignment = "llrrrrrrl"};
     grid_add_all(&grid, heading, COUNT_OF(heading));
-    add_row(&grid, "winner", winner, result);
-    for (int i = 0; i < LISTED_TIES; i++)
-        add_row(&grid, "tie", cJSON_GetArrayItem(ties, i), result);
-    cJSON_ArrayForEach(entry, families) {
-        if (!text_equal(json_string(entry, "family", ""), json_string(winner, "family", "")))
-            add_row(&grid, "best of", entry, result);
-    }
-    add_row(&grid, "default", json_get(result, "default"), result);
-    add_row(&grid, "baseline", json_get(result, "baseline"), result);
+    add_row(&grid, "winner", result->winner, result);
+    for (size_t i = 0; i < result->tie_count && i < LISTED_TIES; i++)
+        add_row(&grid, "tie", &result->ties[i], result);
+    for (size_t i = 0; i < result->family_count; i++)
+        if (!text_equal(result->families[i].family, result->winner->family))
+            add_row(&grid, "best of", &result->families[i], result);
+    add_row(&grid, "default", result->default_entry, result);
+    add_row(&grid, "baseline", result->baseline, result);
     grid_print(&grid, stream, 2);
     meters_write_result(&(Document){stream, false}, result, 2);
-    Objective objective = objective_of(result);
-    bool by_time = objective == OBJECTIVE_TIME;
-    fprintf(stream, "  The winner's median is between %s and %s (95%%, %.0f samples)",
-            objective_label(objective, 1000 * json_number(winner, by_time ? "low_us" : "energy_low_uj", 0)).text,
-            objective_label(objective, 1000 * json_number(winner, by_time ? "high_us" : "energy_high_uj", 0)).text,
-            json_number(winner, by_time ? "samples" : "energy_samples", 0));
-    if (json_count(ties))
-        fprintf(stream, "; %zu other%s with it", json_count(ties), json_count(ties) > 1 ? "s tie" : " ties");
+    const Trial *best = &result->winner->trial;
+    bool by_time = result->objective == OBJECTIVE_TIME;
+    fprintf(stream, "  The winner's median is between %s and %s (95%%, %zu samples)",
+            objective_label(result->objective, by_time ? best->timing.low_ns : best->energy.low_nj).text,
+            objective_label(result->objective, by_time ? best->timing.high_ns : best->energy.high_nj).text,
+            by_time ? best->timing.samples : best->energy.samples);
+    if (result->tie_count)
+        fprintf(stream, "; %zu other%s with it", result->tie_count, result->tie_count > 1 ? "s tie" : " ties");
     fputs(".\n", stream);
     stages_write_result(&(Document){stream, false}, result, LISTED_STAGES, 2);
 }
 
-static void print_trials(FILE *stream, const cJSON *result) {
-    const cJSON *outcomes = json_get(result, "outcomes"), *failures = json_get(result, "failures"),
-                *flagged = json_get(result, "below_floor"), *item = NULL;
-    fprintf(stream, "  %.0f trials", json_number(result, "trials", 0));
-    if (json_number(result, "new_trials", INFINITY) < json_number(result, "trials", 0))
-        fprintf(stream, ", %.0f of them new", json_number(result, "new_trials", 0));
-    cJSON_ArrayForEach(item, outcomes) {
-        fprintf(stream, "%s %.0f %s", item == outcomes->child ? ":" : ",", item->valuedouble, item->string);
-    }
-    fputs(json_flag(result, "reused") ? ". Nothing has changed, so the stored figures stand; --retime measures again.\n"
-                                      : ".\n",
+static void print_trials(FILE *stream, const Result *result, const cJSON *line) {
+    fprintf(stream, "  %zu trials", result->trial_count);
+    if (json_number(line, "new_trials", INFINITY) < (double)result->trial_count)
+        fprintf(stream, ", %.0f of them new", json_number(line, "new_trials", 0));
+    for (size_t i = 0, listed = 0; i < OUTCOME_COUNT; i++)
+        if (result->outcome_counts[i])
+            fprintf(stream, "%s %zu %s", listed++ ? "," : ":", result->outcome_counts[i], outcome_names[i]);
+    fputs(json_flag(line, "reused") ? ". Nothing has changed, so the stored figures stand; --retime measures again.\n"
+                                    : ".\n",
           stream);
-    cJSON_ArrayForEach(item, failures) {
+    for (size_t i = 0; i < result->failure_count; i++) {
+        const ResultFailure *failure = &result->failures[i];
         Text config = {0};
-        config_describe(&config, json_get(item, "config"));
-        const char *detail = json_string(item, "detail", "");
-        fprintf(stream, "  %5.0f %s: %.*s\n        for example %s%s%s %s\n", json_number(item, "count", 0),
-                json_string(item, "outcome", ""), (int)strcspn(detail, "\n"), detail, json_string(item, "stage", ""),
-                json_get(item, "stage") ? " " : "", json_string(item, "family", ""), text_string(&config));
+        config_describe(&config, failure->config);
+        fprintf(stream, "  %5zu %s: %.*s\n        for example %s%s%s %s\n", failure->count, failure->outcome,
+                (int)strcspn(failure->detail, "\n"), failure->detail, failure->stage, *failure->stage ? " " : "",
+                failure->family, text_string(&config));
         text_free(&config);
     }
-    cJSON_ArrayForEach(item, flagged) {
+    for (size_t i = 0; i < result->below_floor_count; i++) {
+        const ResultEntry *entry = &result->below_floor[i];
         Text config = {0};
-        config_describe(&config, json_get(item, "config"));
-        fprintf(stream, "  flagged: %s %s took %s, below the floor of %s\n", json_string(item, "family", ""),
-                text_string(&config), label_span(1000 * span_of(item)).text,
-                label_span(1000 * json_number(item, "floor_us", 0)).text);
+        config_describe(&config, entry->config);
+        fprintf(stream, "  flagged: %s %s took %s, below the floor of %s\n", entry->family, text_string(&config),
+                label_span(span_of(entry)).text, label_span(entry->floor_ns).text);
         text_free(&config);
     }
 }
 
-static void print_profile(FILE *stream, const cJSON *result) {
-    const cJSON *profile = json_get(result, "profile");
+static void print_profile(FILE *stream, const cJSON *line) {
+    const cJSON *profile = json_get(line, "profile");
     double search_s = fmax(json_number(profile, "search_s", 0), 1e-9);
     fprintf(stream, "  %s: %s loading, %s searching, %s in the finals",
-            label_duration(json_number(result, "wall_s", 0)).text,
+            label_duration(json_number(line, "wall_s", 0)).text,
             label_duration(json_number(profile, "loading_s", 0)).text, label_duration(search_s).text,
             label_duration(json_number(profile, "finals_s", 0)).text);
     if (json_get(profile, "gpu_memory_bytes"))
         fprintf(stream, "; at most %s of GPU memory in use",
                 label_bytes(json_number(profile, "gpu_memory_bytes", 0)).text);
     fputs(".\n", stream);
-    if (json_number(result, "new_trials", 0) == 0)
+    if (json_number(line, "new_trials", 0) == 0)
         return;
     fprintf(stream,
             "  %.1f trials/s; busy: %.0f compilers %.0f%%, GPU %.0f%%, proposing %.1f%%, planning %.1f%%; "
             "%.0f compiles, %.0f cached, %.0f measurements shared, %.0f workers replaced.\n",
-            json_number(result, "new_trials", 0) / search_s, json_number(profile, "jobs", 1),
+            json_number(line, "new_trials", 0) / search_s, json_number(profile, "jobs", 1),
             100 * json_number(profile, "compiling_s", 0) / json_number(profile, "jobs", 1) / search_s,
             100 * json_number(profile, "measuring_s", 0) / json_number(profile, "gpus", 1) / search_s,
             100 * json_number(profile, "proposing_s", 0) / search_s,
@@ -128,37 +126,41 @@ static void print_profile(FILE *stream, const cJSON *result) {
             json_number(profile, "workers_replaced", 0));
 }
 
-void summary_print_result(FILE *stream, const cJSON *result) {
+void summary_print_result(FILE *stream, const Result *result, const cJSON *line) {
     fprintf(stream, "%s%s, shape %s, %s, on %s (%s cache, timed by %s%s)%s\n",
-            json_flag(result, "replay") ? "Replay: " : "", json_string(result, "task", ""),
-            json_string(result, "shape", ""), json_string(result, "precision", ""), json_string(result, "gpu", ""),
-            json_string(result, "cache", ""), json_string(result, "timer", ""),
-            objective_of(result) == OBJECTIVE_ENERGY ? ", ranked by energy" : "",
-            json_flag(result, "validated") ? "" : ", UNVALIDATED");
-    if (json_get(result, "winner"))
+            json_flag(line, "replay") ? "Replay: " : "", json_string(line, "task", ""), result->shape,
+            precision_names[result->precision], json_string(line, "gpu", ""), result->cache, result->timer,
+            result->objective == OBJECTIVE_ENERGY ? ", ranked by energy" : "",
+            !result->validated                          ? ", UNVALIDATED"
+            : result_status(result) == RESULT_DISTURBED ? ", DISTURBED"
+                                                        : "");
+    if (result->winner)
         print_entries(stream, result);
     else
         fputs("  Nothing was valid.\n", stream);
-    print_trials(stream, result);
-    if (json_get(result, "profile"))
-        print_profile(stream, result);
+    print_trials(stream, result, line);
+    if (json_get(line, "profile"))
+        print_profile(stream, line);
     fputc('\n', stream);
 }
 
-void summary_print_bench(FILE *stream, const cJSON *lines) {
+void summary_print_bench(FILE *stream, const Retiming *retimings, size_t count) {
     static const char *const heading[] = {"shape",       "class",    "family",   "stored", "span",         "spread",
                                           "vs baseline", "baseline", "roofline", "error",  "configuration"};
     Grid grid = {.alignment = "lllrrrrrrrl"};
     grid_add_all(&grid, heading, COUNT_OF(heading));
-    for (const cJSON *line = lines->child; line; line = line->next) {
-        grid_add(&grid, "%s%s", json_string(line, "shape", ""), document_oddities(line).text);
-        grid_add(&grid, "%s", json_flag(line, "validated") ? json_string(line, "precision", "") : "UNVALIDATED");
-        grid_add(&grid, "%s%s", json_string(line, "family", ""), json_flag(line, "winner") ? " (winner)" : "");
-        document_add_span(&grid, json_number(line, "stored_us", 0));
-        add_timing(&grid, line, json_number(line, "baseline_us", 0));
-        document_add_span(&grid, json_number(line, "baseline_us", 0));
-        add_description(&grid, line);
+    for (size_t i = 0; i < count; i++) {
+        const Retiming *retiming = &retimings[i];
+        const Result *result = retiming->result;
+        const char *family = retiming->stored->family;
+        grid_add(&grid, "%s%s", result->shape, result_mode_label(result).text);
+        grid_add(&grid, "%s", retiming->validated ? precision_names[result->precision] : "UNVALIDATED");
+        grid_add(&grid, "%s%s", family, text_equal(family, result->winner->family) ? " (winner)" : "");
+        document_add_span(&grid, span_of(retiming->stored));
+        add_timing(&grid, &retiming->measured, &retiming->baseline);
+        document_add_span(&grid, span_of(&retiming->baseline));
+        add_description(&grid, &retiming->measured);
     }
     grid_print(&grid, stream, 0);
-    meters_write_bench(&(Document){stream, false}, lines);
+    meters_write_bench(&(Document){stream, false}, retimings, count);
 }

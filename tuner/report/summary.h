@@ -4,11 +4,10 @@
 
 #include <stdio.h>
 
-#include "base/json.h"
+#include "model/result.h"
 
-/* One result as a tuning run reports it. */
-void summary_print_result(FILE *stream, const cJSON *result);
-/* The lines that bench_result makes. */
-void summary_print_bench(FILE *stream, const cJSON *lines);
+/* One result as a tuning run reports it. `line` is what --json would print, and has the facts of the run. */
+void summary_print_result(FILE *stream, const Result *result, const cJSON *line);
+void summary_print_bench(FILE *stream, const Retiming *retimings, size_t count);
 
 #endif

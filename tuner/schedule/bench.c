@@ -1,10 +1,14 @@
 #include "schedule/bench.h"
 
-#include "schedule/contest.h"
+#include <stdlib.h>
+
+#include "base/clock.h"
 #include "schedule/counters.h"
+#include "schedule/withdrawal.h"
 #include "space/stored.h"
 
-static cJSON *describe(const Contest *contest, const Contestant *contestant, const cJSON *result, const cJSON *entry) {
+static cJSON *describe(const Contest *contest, const Contestant *contestant, const Result *result,
+                       const ResultEntry *entry) {
     const Instance *instance = contest->venue->instance;
     const Contestant *baseline = contest_baseline(contest);
     cJSON *line = cJSON_CreateObject(), *identity = venue_identity(contest->venue),
@@ -12,68 +16,111 @@ static cJSON *describe(const Contest *contest, const Contestant *contestant, con
     json_set_string(line, "task", instance->space->name);
     json_set_string(line, "gpu", instance->device.name);
     json_merge(line, identity);
-    objective_mark(objective_of(result), line);
+    objective_mark(result->objective, line);
     json_merge(line, measured);
     cJSON_Delete(identity);
     cJSON_Delete(measured);
-    json_set_bool(line, "winner",
-                  text_equal(contestant->family, json_string(json_get(result, "winner"), "family", "")));
+    json_set_bool(line, "winner", text_equal(contestant->family, result->winner->family));
     json_set_bool(line, "validated", instance->problem.has_reference);
-    json_set_number(line, "stored_us", json_number(entry, "span_us", 0));
-    if (objective_of(result) == OBJECTIVE_ENERGY)
-        json_set_number(line, "stored_uj", json_number(entry, "energy_uj", 0));
+    json_set_rounded(line, "stored_us", entry->trial.timing.span_ns / 1000, 12);
+    if (result->objective == OBJECTIVE_ENERGY)
+        json_set_rounded(line, "stored_uj", entry->trial.energy.median_nj / 1000, 12);
     json_set(line, "baseline_us", cJSON_CreateNull());
     if (baseline) {
         json_set_rounded(line, "baseline_us", baseline->build.trial.timing.span_ns / 1000, 5);
         json_set(line, "baseline", contestant_encode(contest, baseline));
     }
-    json_set_string(line, "outcome", outcome_names[contestant->build.trial.outcome]);
-    if (!contestant_is_timed(contestant)) {
-        json_set_string(line, "detail", contestant->build.trial.detail);
+    result_encode_outcome(line, contestant->build.trial.outcome, contestant->build.trial.detail);
+    if (!contestant_is_timed(contestant))
         json_set(line, "span_us", cJSON_CreateNull());
-    }
     if (!contestant_is_timed(contestant) || !instance->problem.has_reference)
         json_set(line, "error", cJSON_CreateNull());
-    const char *staleness = stored_staleness(instance, result, entry, &contestant->build.plan);
-    json_set_bool(line, "stale", staleness != NULL);
-    if (staleness)
-        warn_user("the stored best of %s at shape %s, %s is stale: %s; tune again", contestant->family,
-                  instance->shape.name, precision_names[instance->precision], staleness);
     return line;
 }
 
-static bool is_selected(const Space *space, const cJSON *entry) {
-    int family = space_find_family(space, json_string(entry, "family", ""));
+static bool record_failure(Bench *bench, const Contest *contest, const Contestant *contestant, const Retiming *retiming,
+                           const char *staleness, Error *error) {
+    Store *store = &bench->store;
+    Ledger ledger = {.venue = contest->venue,
+                     .journal = &store->journal,
+                     .context = venue_context(contest->venue),
+                     .started_s = clock_now_s()};
+    bool recorded =
+        (store->is_open || store_open(store, bench->paths, bench->space->name, bench->station->device.name, error)) &&
+        withdrawal_record(store, &ledger, retiming->result, retiming->stored, contestant, staleness, error);
+    ledger_free(&ledger);
+    return recorded;
+}
+
+static void add_retiming(Bench *bench, const Contest *contest, const Contestant *contestant, const Result *result,
+                         const ResultEntry *entry) {
+    const Instance *instance = contest->venue->instance;
+    const char *precision = precision_names[instance->precision];
+    const char *changed = stored_staleness(instance, result->json, entry->json, &contestant->build.plan);
+    const char *staleness = changed || result->staleness ? changed : result_staleness(result);
+    cJSON *line = describe(contest, contestant, result, entry);
+    json_set_bool(line, "stale", staleness != NULL);
+    if (staleness)
+        warn_user("the stored best of %s at shape %s, %s is stale: %s; tune again", entry->family, instance->shape.name,
+                  precision, staleness);
+    else if (!result_entry_stands(entry))
+        warn_user("the stored best of %s at shape %s, %s failed an earlier check: %s; tune again", entry->family,
+                  instance->shape.name, precision, entry->trial.detail);
+    Retiming retiming = {result,
+                         entry,
+                         line,
+                         result_entry(line),
+                         .validated = instance->problem.has_reference,
+                         .throttled = json_count(json_get(contest->conditions, "throttling")) > 0};
+    if (contest_baseline(contest))
+        retiming.baseline = result_entry(json_get(line, "baseline"));
+    ARRAY_PUSH(bench->retimings, bench->count, bench->capacity, retiming);
+    Error cause;
+    if (!contestant_is_timed(contestant) && !bench->is_read_only &&
+        !record_failure(bench, contest, contestant, &retiming, changed, &cause)) {
+        warn_user("failures cannot be recorded, so an export would not know of them: %s", cause.message);
+        bench->is_read_only = true;
+    }
+}
+
+static bool is_selected(const Space *space, const ResultEntry *entry) {
+    int family = space_find_family(space, entry->family);
     return family < 0 || !space->excluded[family];
 }
 
-bool bench_result(Rig *rig, Station *station, Space *space, const cJSON *result, BenchSettings settings, cJSON *lines,
-                  Error *error) {
-    Arena arena = {0};
-    Decoder decoder = {.arena = &arena, .error = error};
-    Venue venue = {.rig = rig, .stations = station, .station_count = 1};
-    venue.cache = (CacheMode)decode_choice(&decoder, result, "cache", cache_mode_names, CACHE_MODE_COUNT);
-    venue.timer = (TimerKind)decode_choice(&decoder, result, "timer", timer_names, TIMER_KIND_COUNT);
-    venue.objective = venue_feasible_objective(station, 1, objective_of(result));
-    venue.instance = decoder.failed ? NULL : stored_open(space, result, &station->device, error);
-    Contest contest = {.venue = &venue, .sanitizing = settings.sanitizing};
-    const cJSON *families = json_get(result, "families"), *entry = NULL;
+bool bench_result(Bench *bench, const Result *result, Error *error) {
+    int cache = text_find(result->cache, cache_mode_names, CACHE_MODE_COUNT),
+        timer = text_find(result->timer, timer_names, TIMER_KIND_COUNT);
+    if (cache < 0 || timer < 0)
+        return error_set(error, STATUS_BAD_INPUT, "%s has a result of an unknown cache mode or timer: %s, %s",
+                         bench->paths.winners, result->cache, result->timer);
+    Venue venue = {.rig = bench->rig,
+                   .stations = bench->station,
+                   .station_count = 1,
+                   .instance = stored_open(bench->space, result->json, &bench->station->device, error),
+                   .cache = (CacheMode)cache,
+                   .timer = (TimerKind)timer,
+                   .objective = venue_feasible_objective(bench->station, 1, result->objective)};
+    Contest contest = {.venue = &venue, .sanitizing = bench->sanitizing};
     bool done = venue.instance != NULL;
-    cJSON_ArrayForEach(entry, families) {
-        done =
-            done && (!is_selected(space, entry) || contest_enter_stored(&contest, entry, STANDING_FAMILY_BEST, error));
-    }
+    for (size_t i = 0; done && i < result->family_count; i++)
+        done = !is_selected(bench->space, &result->families[i]) ||
+               contest_enter_stored(&contest, result->families[i].json, STANDING_FAMILY_BEST, error);
     done = done && (!contest.count || contest_run(&contest, error));
-    if (done && settings.profile)
+    if (done && bench->profile)
         counters_collect(&contest);
-    size_t index = 0;
-    cJSON_ArrayForEach(entry, families) {
-        if (done && index < contest.count && is_selected(space, entry))
-            json_push(lines, describe(&contest, contest.contestants[index++], result, entry));
-    }
+    for (size_t i = 0, entered = 0; done && i < result->family_count && entered < contest.count; i++)
+        if (is_selected(bench->space, &result->families[i]))
+            add_retiming(bench, &contest, contest.contestants[entered++], result, &result->families[i]);
     contest_free(&contest);
     venue_close(&venue);
     instance_close(venue.instance);
-    arena_free(&arena);
     return done;
+}
+
+bool bench_close(Bench *bench, Error *error) {
+    for (size_t i = 0; i < bench->count; i++)
+        cJSON_Delete(bench->retimings[i].json);
+    free(bench->retimings);
+    return store_close(&bench->store, error);
 }

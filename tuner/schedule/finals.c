@@ -6,9 +6,10 @@
 #include "base/file.h"
 #include "schedule/counters.h"
 #include "schedule/ranking.h"
+#include "schedule/replacement.h"
 #include "schedule/shortlist.h"
+#include "schedule/withdrawal.h"
 #include "space/stored.h"
-#include "store/winners.h"
 
 typedef struct {
     const FinalsSettings *settings;
@@ -16,30 +17,34 @@ typedef struct {
     const Ledger *const *ledgers; /* with those of any stages */
     size_t ledger_count;
     Contest contest;
-    const cJSON *stored;
+    const Result *stored;
+    const char **stalenesses; /* of its families, which are the first contestants */
+    Digest subject;
+    Arena arena;
     cJSON *flagged;
     Digest lineup; /* all that the outcome depends on, noise and incumbents aside */
     bool incumbents_are_current;
 } Finals;
 
 static bool enter_incumbents(Finals *finals, Error *error) {
-    const cJSON *winner = json_get(finals->stored, "winner"), *families = json_get(finals->stored, "families"),
-                *entry = NULL;
+    const Result *stored = finals->stored;
     finals->incumbents_are_current = true;
-    cJSON_ArrayForEach(entry, families) {
-        bool won = text_equal(json_string(entry, "family", ""), json_string(winner, "family", ""));
+    for (size_t i = 0; stored && i < stored->family_count; i++) {
+        const ResultEntry *entry = &stored->families[i];
+        bool won = text_equal(entry->family, stored->winner->family);
         Contestant *contestant =
-            contest_enter_stored(&finals->contest, entry, won ? STANDING_WINNER : STANDING_FAMILY_BEST, error);
+            contest_enter_stored(&finals->contest, entry->json, won ? STANDING_WINNER : STANDING_FAMILY_BEST, error);
         if (!contestant)
             return false;
-        contestant->is_provisional = json_flag(finals->stored, "provisional");
+        contestant->is_provisional = stored->provisional;
         /* It may have won at the edge of a tie, where mere noise would unseat it the next night. */
         contestant->has_widest_tie = won && finals->settings->retime && !contestant->is_provisional;
         Plan *plan = &contestant->build.plan;
-        const char *objection = stored_staleness(finals->contest.venue->instance, finals->stored, entry, plan);
+        const char *objection = stored_staleness(finals->contest.venue->instance, stored->json, entry->json, plan);
         if (!objection && plan->call_count)
-            objection = finals->settings->stages->objection(finals->settings->stages->context, entry);
-        finals->incumbents_are_current &= !objection;
+            objection = finals->settings->stages->objection(finals->settings->stages->context, entry->json);
+        finals->stalenesses[i] = objection;
+        finals->incumbents_are_current &= !objection && result_entry_stands(entry);
         /* A check at the end alone would let an edited stage win without having been checked itself. */
         if (objection && plan->call_count)
             *plan = (Plan){.label = "", .rejection = objection};
@@ -88,17 +93,17 @@ static bool line_up(Finals *finals, Error *error) {
 }
 
 static bool stored_still_holds(const Finals *finals) {
+    const FinalsSettings *settings = finals->settings;
+    const Result *stored = finals->stored;
+    if (!stored || !finals->incumbents_are_current || result_status(stored) >= RESULT_STALE)
+        return false;
     /* Only full finals may replace a finished result: a provisional one would cost its winner the claim on a tie. */
-    if (finals->settings->provisional && finals->stored && finals->incumbents_are_current &&
-        (!json_flag(finals->stored, "provisional") ||
-         objective_entry_cost(finals->contest.venue->objective, json_get(finals->stored, "winner")) <=
-             ledger_best_cost(finals->ledger)))
+    if (settings->provisional && (!stored->provisional || objective_cost(stored->objective, &stored->winner->trial) <=
+                                                              ledger_best_cost(finals->ledger)))
         return true;
-    return finals->stored && !finals->settings->retime && !json_flag(finals->stored, "provisional") &&
-           finals->incumbents_are_current &&
-           digest_equal(finals->lineup, json_digest_field(json_get(finals->stored, "provenance"), "lineup")) &&
-           (!finals->settings->profile || json_get(json_get(finals->stored, "winner"), "counters")) &&
-           sanitize_is_satisfied(finals->settings->sanitizing, json_get(finals->stored, "validation"));
+    return !settings->retime && !stored->provisional && digest_equal(finals->lineup, stored->provenance.lineup) &&
+           (!settings->profile || stored->winner->counters) &&
+           sanitize_is_satisfied(settings->sanitizing, stored->validation);
 }
 
 /* Sets `*any` if a challenger fell, whose place another trial may now deserve. */
@@ -127,58 +132,76 @@ static bool same_config(const Contestant *left, const Contestant *right) {
 }
 
 /* A shape that the script's constraints refuse is outside the general variant's claim. Any other failure refutes it. */
-static void add_general(const Contest *contest, const Contestant *general, cJSON *result) {
+static cJSON *encode_general(const Contest *contest, const Contestant *general) {
     const Trial *trial = &general->build.trial;
     if (trial->outcome == OUTCOME_REJECTED)
-        return;
-    cJSON *entry = json_set(result, "general", contestant_encode(contest, general));
-    json_set_string(entry, "outcome", outcome_names[trial->outcome]);
-    if (contestant_is_timed(general))
-        return;
-    json_set_string(entry, "detail", trial->detail);
-    warn_user("shape %s: the general variant is not valid, so exports will refuse shapes that were not tuned: %s",
-              contest->venue->instance->shape.name, trial->detail);
+        return NULL;
+    cJSON *entry = contestant_encode(contest, general);
+    result_encode_outcome(entry, trial->outcome, trial->detail);
+    if (!contestant_is_timed(general))
+        warn_user("shape %s: the general variant is not valid, so exports will refuse shapes that were not tuned: %s",
+                  contest->venue->instance->shape.name, trial->detail);
+    return entry;
 }
 
-static void add_entries(const Contest *contest, const Contestant *winner, cJSON *result) {
+static void add_entries(const Contest *contest, const Contestant *winner, ResultParts *parts) {
     const Space *space = contest->venue->instance->space;
-    json_set(result, "winner", contestant_encode(contest, winner));
-    cJSON *ties = json_set(result, "ties", cJSON_CreateArray()),
-          *families = json_set(result, "families", cJSON_CreateArray());
+    const Contestant *usual = NULL;
+    parts->winner = contestant_encode(contest, winner);
+    parts->ties = cJSON_CreateArray();
+    parts->families = cJSON_CreateArray();
     for (size_t i = 0; i < contest->count; i++) {
         const Contestant *other = contest->contestants[i];
         bool tied = ranking_ties_for_first(contest, other) && !same_config(other, winner);
         for (size_t j = 0; j < i && tied; j++)
             tied = !same_config(other, contest->contestants[j]);
         if (tied)
-            json_push(ties, contestant_encode(contest, other));
+            json_push(parts->ties, contestant_encode(contest, other));
         if (other->is_default && contestant_is_timed(other))
-            json_set(result, "default", contestant_encode(contest, other));
+            usual = other;
         if (other->standing == STANDING_GENERAL)
-            add_general(contest, other, result);
+            parts->general = encode_general(contest, other);
     }
     for (size_t i = 0; i < space->family_count; i++) {
         const Contestant *best = text_equal(space->families[i].name, winner->family)
                                      ? winner
                                      : ranking_choose(contest, space->families[i].name);
         if (best)
-            json_push(families, contestant_encode(contest, best));
+            json_push(parts->families, contestant_encode(contest, best));
     }
-    if (contest_baseline(contest))
-        json_set(result, "baseline", contestant_encode(contest, contest_baseline(contest)));
+    parts->default_entry = usual ? contestant_encode(contest, usual) : NULL;
+    parts->baseline = contest_baseline(contest) ? contestant_encode(contest, contest_baseline(contest)) : NULL;
 }
 
-static void add_circumstances(const Finals *finals, cJSON *result) {
+/* A stage that this run only resumed was not audited again, so what was stored of it still applies. */
+static cJSON *gather_stage_warnings(const Finals *finals) {
+    cJSON *all = NULL;
+    for (size_t i = 1; i < finals->ledger_count; i++) {
+        const Venue *venue = finals->ledgers[i]->venue;
+        const cJSON *warnings = venue->reply     ? json_get(venue->reply, "warnings")
+                                : finals->stored ? json_get(finals->stored->stage_warnings, venue_stage(venue))
+                                                 : NULL;
+        if (!json_count(warnings))
+            continue;
+        all = all ? all : cJSON_CreateObject();
+        json_set(all, venue_stage(venue), cJSON_Duplicate(warnings, true));
+    }
+    return all;
+}
+
+static void add_circumstances(Finals *finals, ResultParts *parts) {
     const Contest *contest = &finals->contest;
-    json_set(result, "validation", contest_encode_validation(contest));
-    json_merge(json_set(result, "conditions", cJSON_CreateObject()), contest->conditions);
-    cJSON *provenance = json_set(result, "provenance", cJSON_Duplicate(finals->settings->provenance, true));
-    json_set_string(provenance, "date", clock_timestamp().text);
-    json_set_digest(provenance, "problem_key", contest->venue->instance->declared_key);
-    if (contest->venue->instance->space->weights)
-        json_set_string(provenance, "weights", path_name(contest->venue->instance->space->weights));
-    json_set_digest(provenance, "context", finals->ledger->context);
-    json_set_digest(provenance, "lineup", finals->lineup);
+    const Instance *instance = contest->venue->instance;
+    parts->validation = contest_encode_validation(contest);
+    parts->stage_warnings = gather_stage_warnings(finals);
+    parts->conditions = contest->conditions;
+    parts->run = finals->settings->provenance;
+    parts->provenance = (Provenance){.date = arena_string(&finals->arena, clock_timestamp().text),
+                                     .weights = instance->space->weights ? path_name(instance->space->weights) : NULL,
+                                     .problem_key = instance->declared_key,
+                                     .context = finals->ledger->context,
+                                     .lineup = finals->lineup,
+                                     .generation = store_next_generation(finals->settings->store, finals->subject)};
 }
 
 static void note_the_fallen(const Finals *finals) {
@@ -193,10 +216,10 @@ static void note_the_fallen(const Finals *finals) {
         warn_user("shape %s: a span of %s is below what this GPU could do, so that variant cannot win; check the "
                   "kernel and the script's `work`",
                   contest->venue->instance->shape.name,
-                  label_span(1000 * json_number(finals->flagged->child, "span_us", 0)).text);
+                  label_span(result_entry(finals->flagged->child).trial.timing.span_ns).text);
 }
 
-static cJSON *decide(Finals *finals, Error *error) {
+static Result *decide(Finals *finals, Error *error) {
     Contest *contest = &finals->contest;
     const FinalsStages *stages = finals->settings->stages;
     for (bool again = contest->count > 0; again;)
@@ -205,61 +228,75 @@ static cJSON *decide(Finals *finals, Error *error) {
             return NULL;
     if (!finals->settings->provisional)
         note_the_fallen(finals);
-    cJSON *result = venue_identity(contest->venue);
-    json_set_bool(result, "validated", contest->venue->instance->problem.has_reference);
-    if (finals->settings->provisional)
-        json_set_bool(result, "provisional", true);
     const Contestant *winner = ranking_choose(contest, NULL);
     if (winner && finals->settings->profile && !contest->hurried)
         counters_collect(contest);
-    if (winner)
-        add_entries(contest, winner, result);
-    if (json_count(finals->flagged))
-        json_set(result, "below_floor", cJSON_Duplicate(finals->flagged, true));
-    if (!ledger_summarise(finals->ledgers, finals->ledger_count, result, error) ||
-        (winner && stages && !stages->describe(stages->context, winner, result, error))) {
-        cJSON_Delete(result);
+    ResultParts parts = {.trials = cJSON_CreateObject(),
+                         .network = winner && stages ? cJSON_CreateObject() : NULL,
+                         .validated = contest->venue->instance->problem.has_reference,
+                         .provisional = finals->settings->provisional};
+    if (!ledger_summarise(finals->ledgers, finals->ledger_count, parts.trials, error) ||
+        (winner && stages && !stages->describe(stages->context, winner, parts.network, error))) {
+        cJSON_Delete(parts.trials);
+        cJSON_Delete(parts.network);
         return NULL;
     }
-    if (winner)
-        add_circumstances(finals, result);
-    return result;
+    parts.identity = venue_identity(contest->venue);
+    parts.below_floor = json_count(finals->flagged) ? cJSON_Duplicate(finals->flagged, true) : NULL;
+    if (winner) {
+        add_entries(contest, winner, &parts);
+        add_circumstances(finals, &parts);
+    }
+    return result_compose(&parts, error);
 }
 
-static bool append_result(Ledger *ledger, const cJSON *result, Error *error) {
-    cJSON *record = cJSON_CreateObject();
-    json_set_string(record, "record", "result");
-    json_merge(record, result);
-    bool appended = journal_append(ledger->journal, record, NULL, error);
-    cJSON_Delete(record);
-    return appended;
+static bool stored_winner_stands(const Finals *finals) {
+    for (size_t i = 0; i < finals->stored->family_count; i++)
+        if (finals->contest.contestants[i]->standing == STANDING_WINNER)
+            return !finals->stalenesses[i] && contestant_is_timed(finals->contest.contestants[i]);
+    return false;
 }
 
-static cJSON *settle(Finals *finals, cJSON *winners, Error *error) {
-    cJSON *identity = venue_identity(finals->contest.venue);
-    const cJSON *on_file = winners_find(winners, identity);
-    cJSON_Delete(identity);
-    finals->stored = on_file ? on_file : finals->settings->last_result;
+static bool store_outcome(Finals *finals, const Result *result, Error *error) {
+    Store *store = finals->settings->store;
+    const Result *stored = finals->stored;
+    if (result->winner && (!stored || replacement_is_due(stored, result, stored_winner_stands(finals))))
+        return store_add(store, result, error);
+    for (size_t i = 0; stored && i < stored->family_count; i++) {
+        const Contestant *incumbent = finals->contest.contestants[i];
+        if (!contestant_is_timed(incumbent) && !finals->settings->provisional &&
+            !withdrawal_record(store, finals->ledger, stored, &stored->families[i], incumbent, finals->stalenesses[i],
+                               error))
+            return false;
+    }
+    return true;
+}
+
+static Result *settle(Finals *finals, bool *reused, Error *error) {
+    finals->subject = finals_subject(finals->contest.venue);
+    if (!store_result(finals->settings->store, finals->subject, &finals->stored, error))
+        return NULL;
+    finals->stalenesses = arena_new(&finals->arena, finals->stored ? finals->stored->family_count : 0, sizeof(char *));
     if (!line_up(finals, error))
         return NULL;
-    bool reused = stored_still_holds(finals);
-    cJSON *result = reused ? cJSON_Duplicate(finals->stored, true) : decide(finals, error);
-    if (json_get(result, "winner") && !(reused && on_file)) {
-        winners_put(winners, cJSON_Duplicate(result, true));
-        if ((!reused && !append_result(finals->ledger, result, error)) ||
-            !winners_write(finals->settings->winners_path, winners, error)) {
-            cJSON_Delete(result);
-            return NULL;
-        }
-    }
-    if (result)
-        json_set_bool(result, "reused", reused);
-    return result;
+    *reused = stored_still_holds(finals);
+    Result *result = *reused ? result_copy(finals->stored) : decide(finals, error);
+    if (!result || *reused || store_outcome(finals, result, error))
+        return result;
+    result_free(result);
+    return NULL;
 }
 
-cJSON *finals_run(Venue *venue, Ledger *ledger, const FinalsSettings *settings, Error *error) {
+Digest finals_subject(const Venue *venue) {
+    cJSON *identity = venue_identity(venue);
+    Digest subject = result_subject(identity);
+    cJSON_Delete(identity);
+    return subject;
+}
+
+Result *finals_run(Venue *venue, Ledger *ledger, const FinalsSettings *settings, bool *reused, Error *error) {
     /* Held throughout, so that a run which shares the folder meets this one's winner as its incumbent. */
-    int lock = winners_lock(settings->winners_path, error);
+    int lock = store_lock(settings->store, error);
     if (lock < 0)
         return NULL;
     const Ledger *const own[] = {ledger};
@@ -273,12 +310,10 @@ cJSON *finals_run(Venue *venue, Ledger *ledger, const FinalsSettings *settings, 
                                  .deadline_s = settings->deadline_s,
                                  .sanitizing = settings->sanitizing,
                                  .provisional = settings->provisional}};
-    cJSON *winners =
-        winners_read_or_new(settings->winners_path, venue->instance->space->name, venue->instance->device.name, error);
-    cJSON *result = winners ? settle(&finals, winners, error) : NULL;
+    Result *result = settle(&finals, reused, error);
     contest_free(&finals.contest);
     cJSON_Delete(finals.flagged);
-    cJSON_Delete(winners);
+    arena_free(&finals.arena);
     close(lock);
     return result;
 }

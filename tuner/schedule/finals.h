@@ -4,6 +4,7 @@
 #define TUNEFORK_SCHEDULE_FINALS_H
 
 #include "schedule/contest.h"
+#include "store/store.h"
 
 /* What the finals need to know of a task's stages. */
 typedef struct {
@@ -13,15 +14,15 @@ typedef struct {
     void *context;
     /* Why a stored entry cannot win: it runs a variant that failed as a stage. NULL when it may. */
     const char *(*objection)(void *context, const cJSON *entry);
-    /* Adds the times by stage. */
-    bool (*describe)(void *context, const Contestant *winner, cJSON *result, Error *error);
+    /* Fills in a result's "network". */
+    bool (*describe)(void *context, const Contestant *winner, cJSON *network, Error *error);
 } FinalsStages;
 
 typedef struct {
-    const char *winners_path;
-    const cJSON *provenance;  /* of the run */
-    const cJSON *last_result; /* the journal's, which stands in for one missing from the winners file; may be NULL */
-    double deadline_s;        /* infinite without --time */
+    Store *store;
+    const cJSON *provenance;   /* of the run */
+    const Result *last_result; /* as stored when the search began; may be NULL */
+    double deadline_s;         /* infinite without --time */
     Sanitizing sanitizing;
     bool hurried;
     bool retime; /* even when nothing has changed since the stored result */
@@ -30,8 +31,10 @@ typedef struct {
     const FinalsStages *stages; /* NULL for a task that has none */
 } FinalsSettings;
 
-/* The result, with "reused": true when it is the stored one. If nothing is valid it has no "winner", and what was
- * stored is left alone. */
-cJSON *finals_run(Venue *venue, Ledger *ledger, const FinalsSettings *settings, Error *error);
+/* What a result of the venue is a result of. */
+Digest finals_subject(const Venue *venue);
+/* The caller frees the result. `*reused` says that it is the stored one. If nothing is valid it has no winner, and what
+ * was stored is only marked as failed or stale. */
+Result *finals_run(Venue *venue, Ledger *ledger, const FinalsSettings *settings, bool *reused, Error *error);
 
 #endif

@@ -56,7 +56,7 @@ static bool move_in(Layouts *layouts, Part *part, Layout *home, Digest upstream,
         search_create(&(SearchSetup){layouts->strategy, stage->domains, stage->space->family_count,
                                      layouts->seed + digest_add((Digest){0}, stage->shape.name).low, SIZE_MAX},
                       error);
-    if (!part->search || !history_resume(part->ledger, part->search, &layouts->history, &layouts->index, error) ||
+    if (!part->search || !history_resume(part->ledger, part->search, &layouts->history, error) ||
         !part_load(part, error))
         return false;
     siblings_exchange(&layouts->parts, part);
@@ -165,8 +165,8 @@ static bool resume_choices(Layouts *layouts, Layout *layout, bool *changed, Erro
 
 bool layouts_resume(Layouts *layouts, bool *changed, Error *error) {
     Part *whole = whole_of(layouts);
-    bool resumed = history_index(&layouts->index, whole->ledger->journal, error) && part_load(whole, error) &&
-                   history_revisit(&layouts->index, whole->ledger, resume_layout, layouts, error);
+    bool resumed = part_load(whole, error) &&
+                   journal_index_visit(layouts->history.index, whole->ledger->context, resume_layout, layouts, error);
     for (size_t i = 0; resumed && i < layouts->count; i++)
         resumed = resume_choices(layouts, layouts->list[i], changed, error);
     return resumed;
@@ -190,8 +190,6 @@ void layouts_free(Layouts *layouts) {
     }
     free(layouts->parts.list);
     free(layouts->list);
-    free(layouts->index.trials);
-    cJSON_Delete(layouts->winners);
 }
 
 bool layout_is_complete(const Layout *layout) {

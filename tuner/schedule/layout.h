@@ -5,6 +5,7 @@
 #include <limits.h>
 
 #include "schedule/part.h"
+#include "store/winners.h"
 
 typedef struct Layout {
     Config config;
@@ -23,8 +24,7 @@ typedef struct {
     const char *strategy;
     uint64_t seed;
     HistorySettings history;
-    cJSON *winners; /* whose choices are tried early; may be NULL */
-    HistoryIndex index;
+    const Winners *winners; /* whose choices are tried early; may be NULL */
     Layout **list;
     size_t count, capacity;
     /* The file of captured inputs, which is made when it is first needed. */

@@ -8,7 +8,6 @@
 #include "schedule/capture.h"
 #include "schedule/interrupt.h"
 #include "schedule/network_state.h"
-#include "store/winners.h"
 
 /* The parts of the budget, or of the time, after which rounds end. With no limit, each further round doubles. */
 static const double ROUND_ENDS[] = {0.1, 0.3, 0.6, 1};
@@ -33,7 +32,8 @@ Network *network_create(const NetworkSetup *setup) {
     Layouts *layouts = &network->layouts;
     layouts->strategy = tuning->strategy;
     layouts->seed = tuning->seed;
-    layouts->history.compile_timeout_s = tuning->compile_timeout_s;
+    layouts->history = (HistorySettings){&setup->finals->store->index, tuning->compile_timeout_s};
+    layouts->winners = tuning->warm_start_count ? &setup->finals->store->winners : NULL;
     ARRAY_PUSH(layouts->parts.list, layouts->parts.count, layouts->parts.capacity, &network->whole);
     return network;
 }
@@ -80,20 +80,13 @@ static bool find_usual_budget(const Network *network, size_t *budget, Error *err
 }
 
 static bool resume(Network *network, Error *error) {
-    const Instance *instance = network->setup.venue->instance;
-    const FinalsSettings *finals = network->setup.finals;
-    if (network->setup.tuning->warm_start_count) {
-        network->layouts.winners =
-            winners_read_or_new(finals->winners_path, instance->space->name, instance->device.name, error);
-        if (!network->layouts.winners)
-            return false;
-    }
-    bool changed = !digest_equal(json_digest_field(json_get(finals->last_result, "provenance"), "context"),
-                                 network->setup.ledger->context);
+    const Result *last = network->setup.finals->last_result;
+    bool changed = !last || !digest_equal(last->provenance.context, network->setup.ledger->context);
     if (!layouts_resume(&network->layouts, &changed, error))
         return false;
-    double after = json_number(json_get(finals->last_result, "network"), "assembled_after", -1);
-    network->assembled_after = !changed && after == (double)network_trials(network, NULL) ? (size_t)after : SIZE_MAX;
+    size_t trial_count = network_trials(network, NULL);
+    network->assembled_after =
+        last && !changed && last->network.assembled_after == trial_count ? trial_count : SIZE_MAX;
     return true;
 }
 

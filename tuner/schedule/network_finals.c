@@ -18,9 +18,8 @@ static const char *find_objection(void *context, const cJSON *entry) {
     return NULL;
 }
 
-static bool describe(void *context, const Contestant *winner, cJSON *result, Error *error) {
+static bool describe(void *context, const Contestant *winner, cJSON *object, Error *error) {
     const Network *network = context;
-    cJSON *object = json_set(result, "network", cJSON_CreateObject());
     if (network->assembled_after != SIZE_MAX)
         json_set_integer(object, "assembled_after", (int64_t)network->assembled_after);
     return !winner->build.plan.call_count || breakdown_add(&network->layouts.parts, winner, object, error);
@@ -65,9 +64,10 @@ bool network_checkpoint(Network *network, Error *error) {
     FinalsSettings settings = *network->setup.finals;
     settings.hurried = settings.provisional = true;
     settings.retime = settings.profile = false;
-    cJSON *result = finals_run(network->setup.venue, network->setup.ledger, &settings, error);
+    bool reused = false;
+    Result *result = finals_run(network->setup.venue, network->setup.ledger, &settings, &reused, error);
     bool stored = result != NULL;
     network->checkpoint_cost = ledger_best_cost(network->setup.ledger);
-    cJSON_Delete(result);
+    result_free(result);
     return stored;
 }

@@ -33,20 +33,18 @@ static void wish_for(Part *part, const Config *config) {
 }
 
 /* What was chosen for this very problem and, for a scout, a few choices for the stage at other sizes. */
-static void collect_wishes(Part *part, const cJSON *winners) {
+static void collect_wishes(Part *part, const Winners *winners) {
     Instance *stage = part->venue->instance;
     const char *prefix = arena_format(&stage->arena, "%s(", stage->space->name);
-    const cJSON *results = json_get(winners, "results"), *result = NULL, *entry = NULL, *choice = NULL;
+    const cJSON *choice = NULL;
+    size_t count = winners ? winners->count : 0;
     Config config;
-    cJSON_ArrayForEach(result, results) {
-        const cJSON *families = json_get(result, "families");
-        cJSON_ArrayForEach(entry, families) {
-            if (stages_find_choice(json_get(entry, "stages"), stage, &config))
+    for (size_t i = 0; i < count; i++)
+        for (size_t j = 0; j < winners->results[i]->family_count; j++)
+            if (stages_find_choice(winners->results[i]->families[j].stages, stage, &config))
                 wish_for(part, &config);
-        }
-    }
-    cJSON_ArrayForEach(result, results) {
-        const cJSON *choices = part->scout == part ? json_get(json_get(result, "winner"), "stages") : NULL;
+    for (size_t i = 0; i < count; i++) {
+        const cJSON *choices = part->scout == part ? winners->results[i]->winner->stages : NULL;
         cJSON_ArrayForEach(choice, choices) {
             const char *problem = cJSON_GetStringValue(cJSON_GetArrayItem(json_get(choice, "problems"), 0));
             if (part->wish_count < BORROWED_WISHES && problem && text_starts_with(problem, prefix) &&
@@ -56,7 +54,7 @@ static void collect_wishes(Part *part, const cJSON *winners) {
     }
 }
 
-void siblings_welcome(const Parts *parts, const cJSON *winners) {
+void siblings_welcome(const Parts *parts, const Winners *winners) {
     Part *part = parts->list[parts->count - 1];
     Instance *stage = part->venue->instance;
     cJSON *sizes = cJSON_Parse(stage->shape.sizes);

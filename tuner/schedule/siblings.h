@@ -4,9 +4,10 @@
 #define TUNEFORK_SCHEDULE_SIBLINGS_H
 
 #include "schedule/part.h"
+#include "store/winners.h"
 
 /* Finds the scout of the part that was added last, and what the results in `winners` chose for such problems. */
-void siblings_welcome(const Parts *parts, const cJSON *winners);
+void siblings_welcome(const Parts *parts, const Winners *winners);
 /* Lets a part's variants guide the other scouts' searches, and theirs its own. */
 void siblings_exchange(const Parts *parts, Part *part);
 /* The same for one new trial. */

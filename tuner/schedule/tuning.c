@@ -10,9 +10,9 @@
 #include "schedule/interrupt.h"
 #include "schedule/network.h"
 #include "schedule/pipeline.h"
+#include "schedule/related_trials.h"
+#include "schedule/replacement.h"
 #include "schedule/warm_start.h"
-#include "space/stored.h"
-#include "store/winners.h"
 
 /* Kept back from each shape's share of --time for its finals, and for vetting those who win them. */
 static const double FINALS_PART = 0.4, FINALS_RESERVE_S = 8;
@@ -25,9 +25,8 @@ typedef struct {
     size_t searches_left, empty_count;
     Station *stations;
     size_t station_count;
-    Objective objective;
-    const char *winners_path;
-    Journal journal;
+    Store store;
+    RelatedTrials *related;
     cJSON *provenance;
 } Run;
 
@@ -38,7 +37,7 @@ typedef struct {
     Ledger ledger;
     Search *search;
     Network *network; /* NULL for a task without stages */
-    cJSON *last_result;
+    Result *last_result;
     PipelineTotals totals;
     size_t planned;
     double started_s, searching_from_s, searching_until_s, deadline_s;
@@ -62,21 +61,50 @@ static void report_progress(void *context) {
 }
 
 /* What won at this shape before, in any class: a stricter class's winner competes in a looser one. */
-static bool suggest_stored(Job *job, Error *error) {
+static void suggest_stored(Job *job) {
     Instance *instance = job->venue.instance;
-    cJSON *winners = winners_read_or_new(job->run->winners_path, instance->space->name, instance->device.name, error);
-    const cJSON *results = json_get(winners, "results"), *result = NULL, *entry = NULL;
-    cJSON_ArrayForEach(result, results) {
-        const cJSON *families = stored_has_shape(result, &instance->shape) ? json_get(result, "families") : NULL;
-        cJSON_ArrayForEach(entry, families) {
+    Winners *winners = &job->run->store.winners;
+    Digest sizes_key = result_sizes_key(instance->shape.sizes);
+    for (size_t i = 0; i < winners->count; i++) {
+        const Result *result = winners->results[i];
+        for (size_t j = 0; digest_equal(result->sizes_key, sizes_key) && j < result->family_count; j++) {
             Config config;
-            if (instance_read_config(instance, entry, &config))
+            if (instance_read_config(instance, result->families[j].json, &config))
                 search_suggest(job->search, &config);
         }
     }
-    bool read = winners != NULL;
-    cJSON_Delete(winners);
-    return read;
+}
+
+/* Learning from others costs more than resuming, so a search that is over goes without. */
+static void guide_search(Job *job) {
+    const TuningSettings *settings = job->run->settings;
+    const Instance *instance = job->venue.instance;
+    double allowed = 0;
+    for (size_t i = 0; i < instance->space->family_count; i++)
+        allowed += domain_size(instance->domains[i]).allowed;
+    job->planned = allowed < (double)settings->budget ? (size_t)allowed : settings->budget;
+    bool goes_on = instance->space->stage_count || search_trial_count(job->search) < job->planned;
+    /* Before the journals, since the search keeps the origins that it hears of first; theirs count up from 0. */
+    for (size_t i = 0; goes_on && i < settings->warm_start_table_count; i++)
+        warm_start_prime(job->search, &settings->warm_start_tables[i], instance->space->families,
+                         instance->space->family_count, SIZE_MAX - 1 - i);
+    if (goes_on && settings->warm_start_count)
+        related_trials_prime(job->run->related, &job->ledger, job->search);
+    if (instance->default_config)
+        search_suggest(job->search, instance->default_config);
+    if (goes_on && settings->warm_start_count)
+        suggest_stored(job);
+    for (size_t i = 0; i < instance->start_count; i++)
+        search_suggest(job->search, &instance->starts[i]);
+}
+
+static bool find_last_result(Job *job, Error *error) {
+    const TuningSettings *settings = job->run->settings;
+    const Result *stored = NULL;
+    if (!store_result(&job->run->store, finals_subject(&job->venue), &stored, error))
+        return false;
+    job->last_result = stored ? result_copy(stored) : NULL;
+    return !stored || settings->replace || replacement_check(stored, job->venue.instance, settings->folder, error);
 }
 
 static bool prepare_search(Job *job, Error *error) {
@@ -88,24 +116,11 @@ static bool prepare_search(Job *job, Error *error) {
                                                .seed = settings->seed,
                                                .budget = instance->space->stage_count ? SIZE_MAX : settings->budget},
                                 error);
-    /* Before the journals, since the search keeps the origins that it hears of first; theirs count up from 0. */
-    for (size_t i = 0; job->search && i < settings->warm_start_table_count; i++)
-        warm_start_prime(job->search, &settings->warm_start_tables[i], instance->space->families,
-                         instance->space->family_count, SIZE_MAX - 1 - i);
-    HistorySettings history = {settings->warm_start_folders, settings->warm_start_count, settings->compile_timeout_s};
-    if (!job->search || !history_load(&job->ledger, job->search, &history, &job->last_result, error))
+    HistorySettings history = {&job->run->store.index, settings->compile_timeout_s};
+    if (!job->search || !find_last_result(job, error) || !history_resume(&job->ledger, job->search, &history, error))
         return false;
     json_set_string(job->run->provenance, "strategy", search_strategy(job->search));
-    if (instance->default_config)
-        search_suggest(job->search, instance->default_config);
-    if (settings->warm_start_count && !suggest_stored(job, error))
-        return false;
-    double allowed = 0;
-    for (size_t i = 0; i < instance->start_count; i++)
-        search_suggest(job->search, &instance->starts[i]);
-    for (size_t i = 0; i < instance->space->family_count; i++)
-        allowed += domain_size(instance->domains[i]).allowed;
-    job->planned = allowed < (double)settings->budget ? (size_t)allowed : settings->budget;
+    guide_search(job);
     return true;
 }
 
@@ -164,7 +179,7 @@ static bool search_and_settle(Job *job, Error *error) {
     double end_s = deadline_for(run);
     job->deadline_s = end_s - fmin(FINALS_PART * (end_s - job->searching_from_s), FINALS_RESERVE_S);
     PipelineSettings pipeline = {job->deadline_s, report_progress, job};
-    FinalsSettings finals = {.winners_path = run->winners_path,
+    FinalsSettings finals = {.store = &run->store,
                              .provenance = run->provenance,
                              .last_result = job->last_result,
                              .deadline_s = end_s,
@@ -181,19 +196,21 @@ static bool search_and_settle(Job *job, Error *error) {
     finals.hurried = interrupt_requested();
     if (!searched || (finals.hurried && !job->ledger.outcome_counts[OUTCOME_TIMED]))
         return searched;
-    cJSON *result = finals_run(&job->venue, &job->ledger, &finals, error);
+    bool reused = false;
+    Result *result = finals_run(&job->venue, &job->ledger, &finals, &reused, error);
     if (!result)
         return false;
-    cJSON *report = cJSON_CreateObject();
-    json_set_string(report, "task", run->space->name);
-    json_set_string(report, "gpu", job->venue.instance->device.name);
-    json_merge(report, result);
+    /* Finals that were held just now have said these themselves. */
+    for (size_t i = 0; reused && i < result->warning_count; i++)
+        warn_user("shape %s: %s", result->shape, result->warnings[i]);
+    cJSON *report = result_describe(result, run->space->name, job->venue.instance->device.name);
+    json_set_bool(report, "reused", reused);
     json_set_integer(report, "new_trials", (int64_t)job->totals.new_trials);
     json_set_rounded(report, "wall_s", clock_now_s() - job->started_s, 4);
     json_set(report, "profile", encode_profile(job, &before, &after_search));
-    settings->observer.result(settings->observer.context, report);
-    run->empty_count += !json_get(result, "winner");
-    cJSON_Delete(result);
+    settings->observer.result(settings->observer.context, result, report);
+    run->empty_count += !result->winner;
+    result_free(result);
     cJSON_Delete(report);
     return true;
 }
@@ -221,9 +238,9 @@ static bool tune_one(Run *run, const Workload *workload, Error *error) {
                         .instance = instance,
                         .cache = settings->cache,
                         .timer = settings->timer,
-                        .objective = run->objective};
+                        .objective = settings->objective};
     job.ledger = (Ledger){.venue = &job.venue,
-                          .journal = &run->journal,
+                          .journal = &run->store.journal,
                           .context = venue_context(&job.venue),
                           .started_s = settings->started_s};
     /* One shard of a small space may rightly be empty. */
@@ -234,7 +251,7 @@ static bool tune_one(Run *run, const Workload *workload, Error *error) {
     network_free(job.network);
     if (job.search)
         search_free(job.search);
-    cJSON_Delete(job.last_result);
+    result_free(job.last_result);
     ledger_free(&job.ledger);
     venue_close(&job.venue);
     instance_close(instance);
@@ -260,19 +277,19 @@ static cJSON *describe_run(const Run *run) {
 }
 
 /* A stored file that cannot be read stops the run before anything is written. */
-static bool open_files(Run *run, Arena *arena, Error *error) {
+static bool open_store(Run *run, Arena *arena, Error *error) {
     const char *gpu = run->stations[0].device.name, *name = run->space->name, *folder = run->settings->folder;
-    run->winners_path = format_path(&winners_format, arena, folder, gpu, name);
-    cJSON *winners = winners_read_or_new(run->winners_path, name, gpu, error), *record = cJSON_CreateObject();
+    if (!store_open(&run->store, store_paths(arena, folder, gpu, name), name, gpu, error))
+        return false;
+    const char *script = path_resolve(arena, run->space->path), *home = path_resolve(arena, folder);
+    if (script && home)
+        json_set_string(run->provenance, "space_path", path_relative(arena, home, script));
+    cJSON *record = cJSON_CreateObject();
     json_set_string(record, "record", "run");
     json_merge(record, run->provenance);
-    bool opened =
-        winners &&
-        journal_open(&run->journal, format_path(&journal_format, arena, folder, gpu, name), name, gpu, error) &&
-        journal_append(&run->journal, record, NULL, error);
-    cJSON_Delete(winners);
+    bool appended = journal_append(&run->store.journal, record, NULL, error);
     cJSON_Delete(record);
-    return opened;
+    return appended;
 }
 
 /* A weight that only a later shape uses, or that fits only the first, should not be found out after a search. */
@@ -292,18 +309,33 @@ static bool check_weights(const Run *run, Error *error) {
 static bool tune_model(Run *run, Error *error) {
     const TuningSettings *settings = run->settings;
     Arena arena = {0};
-    run->objective = venue_feasible_objective(run->stations, run->station_count, settings->objective);
+    run->related = related_trials_create(&run->store.index, settings->warm_start_folders, settings->warm_start_count);
     run->provenance = describe_run(run);
-    bool done = check_weights(run, error) && open_files(run, &arena, error);
+    bool done = check_weights(run, error) && open_store(run, &arena, error);
     for (size_t i = 0; done && !interrupt_requested() && i < settings->workload_count; i++)
         done = tune_one(run, &settings->workloads[i], error);
-    journal_close(&run->journal);
+    related_trials_free(run->related);
+    Error later;
+    done = store_close(&run->store, done ? error : &later) && done;
     cJSON_Delete(run->provenance);
     arena_free(&arena);
     return done;
 }
 
+static bool check_objective(const Rig *rig, Objective objective, Error *error) {
+    for (size_t i = 0; objective == OBJECTIVE_ENERGY && i < rig->station_count; i++) {
+        const char *obstacle = json_string(rig->stations[i].greeting, "no_energy", NULL);
+        if (obstacle)
+            return error_set(error, STATUS_ENVIRONMENT,
+                             "GPU %d cannot measure energy: %s; leave out --objective energy to tune by time",
+                             rig->stations[i].settings.index, obstacle);
+    }
+    return true;
+}
+
 bool tuning_run(Rig *rig, Space *space, const TuningSettings *settings, Error *error) {
+    if (!check_objective(rig, settings->objective, error))
+        return false;
     Run run = {.rig = rig, .space = space, .settings = settings};
     for (size_t first = 0; first < rig->station_count; first += rig_model_size(rig, first))
         run.searches_left += settings->workload_count;

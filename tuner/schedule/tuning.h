@@ -4,6 +4,7 @@
 #define TUNEFORK_SCHEDULE_TUNING_H
 
 #include "model/progress.h"
+#include "model/result.h"
 #include "schedule/sanitize.h"
 #include "store/table.h"
 
@@ -14,8 +15,8 @@ typedef struct {
     void *context;
     /* Called often during a search, and with NULL when the line should be taken down. */
     void (*progress)(void *context, const Progress *progress);
-    /* A result as docs/formats.md describes it, with "task", "gpu", "reused", "new_trials", "wall_s" and "profile". */
-    void (*result)(void *context, const cJSON *result);
+    /* `line` is what `tune --json` prints: the result, with "reused", "new_trials", "wall_s" and "profile". */
+    void (*result)(void *context, const Result *result, const cJSON *line);
 } TuningObserver;
 
 typedef struct {
@@ -30,10 +31,11 @@ typedef struct {
     double started_s;
     CacheMode cache;
     TimerKind timer;
-    Objective objective; /* time is used on a model of GPU that cannot measure it */
+    Objective objective;
     Shard shard;
     Sanitizing sanitizing;
     bool profile, retime, allow_unvalidated;
+    bool replace;                    /* even what schedule/replacement.h would keep */
     const char **warm_start_folders; /* none for a cold start */
     size_t warm_start_count;
     Table *warm_start_tables;

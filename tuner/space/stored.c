@@ -44,10 +44,3 @@ const char *stored_staleness(const Instance *instance, const cJSON *result, cons
         return "the task's tensors, reference or input sets have changed";
     return NULL;
 }
-
-bool stored_has_shape(const cJSON *result, const Shape *shape) {
-    cJSON *sizes = cJSON_Parse(shape->sizes);
-    bool same = cJSON_Compare(sizes, json_get(result, "sizes"), true);
-    cJSON_Delete(sizes);
-    return same;
-}

@@ -13,7 +13,5 @@ Instance *stored_open(Space *space, const cJSON *result, const Device *device, E
 bool stored_plan(Instance *instance, const cJSON *entry, Arena *arena, Plan *plan, Error *error);
 /* Why `plan` is no longer what was validated and timed; NULL when it still is. */
 const char *stored_staleness(const Instance *instance, const cJSON *result, const cJSON *entry, const Plan *plan);
-/* Whether a result is at this shape. */
-bool stored_has_shape(const cJSON *result, const Shape *shape);
 
 #endif

@@ -4,52 +4,12 @@
 #include <string.h>
 
 #include "base/file.h"
-#include "store/journal.h"
-#include "store/winners.h"
-
-/* The shipped run that `tune replay` searches lies beside the GPUs' folders, and is no GPU's results. */
-static const char RECORDED_FOLDER[] = "recorded";
 
 const CatalogEntry *catalog_find(const Catalog *catalog, const char *task, const char *gpu) {
     for (size_t i = 0; i < catalog->count; i++)
         if (text_equal(catalog->entries[i].task, task) && text_equal(catalog->entries[i].gpu, gpu))
             return &catalog->entries[i];
     return NULL;
-}
-
-static CatalogEntry *entry_for(Catalog *catalog, const cJSON *header) {
-    const char *task = json_string(header, "task", ""), *gpu = json_string(header, "gpu", "");
-    const CatalogEntry *found = catalog_find(catalog, task, gpu);
-    if (found)
-        return &catalog->entries[found - catalog->entries];
-    ARRAY_PUSH(catalog->entries, catalog->count, catalog->capacity,
-               (CatalogEntry){.task = arena_string(&catalog->arena, task), .gpu = arena_string(&catalog->arena, gpu)});
-    return &catalog->entries[catalog->count - 1];
-}
-
-static bool refuse_second(const CatalogEntry *entry, const char *path, Error *error) {
-    return error_set(error, STATUS_BAD_INPUT, "%s is a second file for %s on %s; move one of them away", path,
-                     entry->task, entry->gpu);
-}
-
-static bool keep_header(void *context, const cJSON *record, int64_t offset, Error *error) {
-    (void)offset;
-    (void)error;
-    *(cJSON **)context = cJSON_Duplicate(record, true);
-    return false;
-}
-
-static bool add_journal(Catalog *catalog, const char *path, Error *error) {
-    cJSON *header = NULL;
-    bool is_empty = journal_read(path, keep_header, &header, error);
-    if (!header)
-        return is_empty;
-    CatalogEntry *entry = entry_for(catalog, header);
-    cJSON_Delete(header);
-    if (entry->journal_path)
-        return refuse_second(entry, path, error);
-    entry->journal_path = path;
-    return true;
 }
 
 static bool is_other_json(const char *path) {
@@ -60,30 +20,49 @@ static bool is_other_json(const char *path) {
     return other;
 }
 
-static bool add_winners(Catalog *catalog, const char *path, Error *error) {
-    cJSON *winners = winners_read(path, error);
-    if (!winners)
-        return is_other_json(path);
-    CatalogEntry *entry = entry_for(catalog, winners);
-    if (entry->winners) {
-        cJSON_Delete(winners);
-        return refuse_second(entry, path, error);
+static bool add_store(Catalog *catalog, StorePaths paths, Error *error) {
+    CatalogEntry entry = {.journal_path = paths.journal};
+    bool loaded = store_load(&entry.winners, paths, error);
+    entry.task = entry.winners.task;
+    entry.gpu = entry.winners.gpu;
+    if (loaded && entry.task && catalog_find(catalog, entry.task, entry.gpu))
+        loaded = error_set(error, STATUS_BAD_INPUT, "%s is a second file for %s on %s; move one of them away",
+                           paths.winners ? paths.winners : paths.journal, entry.task, entry.gpu);
+    else if (!loaded)
+        loaded = !paths.journal && is_other_json(paths.winners);
+    else if (entry.task) {
+        ARRAY_PUSH(catalog->entries, catalog->count, catalog->capacity, entry);
+        return true;
     }
-    entry->winners = winners;
-    return true;
+    winners_free(&entry.winners);
+    return loaded;
 }
 
-static bool add_path(Catalog *catalog, const char *path, int levels_left, Error *error) {
+/* In a folder, a winners file is read with the journal beside it. */
+static bool add_file(Catalog *catalog, const char *path, bool is_alone, Error *error) {
+    bool is_journal = text_ends_with(path, journal_format.file_ending);
+    if (!is_journal && !text_ends_with(path, winners_format.file_ending))
+        return true;
+    const char *other = format_sibling(&catalog->arena, path, is_journal ? &journal_format : &winners_format,
+                                       (is_journal ? winners_format : journal_format).file_ending);
+    other = !is_alone && file_exists(other) ? other : NULL;
+    return is_journal ? add_store(catalog, (StorePaths){other, path}, error)
+                      : other || add_store(catalog, (StorePaths){path, NULL}, error);
+}
+
+static bool add_path(Catalog *catalog, const char *path, int level, cJSON *damage, Error *error) {
+    enum { LEVELS = 2 }; /* a folder of results, and a GPU's */
     if (!file_is_folder(path)) {
-        if (text_ends_with(path, journal_format.file_ending))
-            return add_journal(catalog, path, error);
-        return !text_ends_with(path, winners_format.file_ending) || add_winners(catalog, path, error);
+        bool added = add_file(catalog, path, level == 0, error);
+        if (!added && damage)
+            json_push(damage, cJSON_CreateString(error->message));
+        return added || damage;
     }
     size_t count = 0;
-    char **names = levels_left ? file_list(&catalog->arena, path, &count) : NULL;
+    char **names = level < LEVELS ? file_list(&catalog->arena, path, &count) : NULL;
     for (size_t i = 0; i < count; i++)
         if (!text_equal(names[i], RECORDED_FOLDER) &&
-            !add_path(catalog, path_join(&catalog->arena, path, names[i]), levels_left - 1, error))
+            !add_path(catalog, path_join(&catalog->arena, path, names[i]), level + 1, damage, error))
             return false;
     return true;
 }
@@ -94,12 +73,16 @@ int catalog_order(const void *left, const void *right) {
     return order ? order : strcmp(a->gpu, b->gpu);
 }
 
-bool catalog_read(Catalog *catalog, const char *path, Error *error) {
+bool catalog_read_sound(Catalog *catalog, const char *path, cJSON *damage, Error *error) {
     *catalog = (Catalog){0};
-    bool read = add_path(catalog, arena_string(&catalog->arena, path), 2, error);
+    bool read = add_path(catalog, arena_string(&catalog->arena, path), 0, damage, error);
     if (catalog->count)
         qsort(catalog->entries, catalog->count, sizeof *catalog->entries, catalog_order);
     return read;
+}
+
+bool catalog_read(Catalog *catalog, const char *path, Error *error) {
+    return catalog_read_sound(catalog, path, NULL, error);
 }
 
 bool catalog_require(Catalog *catalog, const char *path, Error *error) {
@@ -111,7 +94,7 @@ bool catalog_require(Catalog *catalog, const char *path, Error *error) {
 
 void catalog_free(Catalog *catalog) {
     for (size_t i = 0; i < catalog->count; i++)
-        cJSON_Delete(catalog->entries[i].winners);
+        winners_free(&catalog->entries[i].winners);
     free(catalog->entries);
     arena_free(&catalog->arena);
     *catalog = (Catalog){0};

@@ -2,11 +2,11 @@
 #ifndef TUNEFORK_STORE_CATALOG_H
 #define TUNEFORK_STORE_CATALOG_H
 
-#include "store/format.h"
+#include "store/store.h"
 
 typedef struct {
     const char *task, *gpu;
-    cJSON *winners;           /* read and checked; NULL when there is only a journal */
+    Winners winners;          /* of both files: see store.h */
     const char *journal_path; /* NULL when there is only a winners file */
 } CatalogEntry;
 
@@ -20,6 +20,9 @@ typedef struct {
 /* `path` is a folder of results, one GPU's folder, or one file. JSON of other formats is passed over; a file that is
  * damaged, or of a newer version, is an error. Free the catalog even on failure. */
 bool catalog_read(Catalog *catalog, const char *path, Error *error);
+/* As catalog_read, but with `damage` a task whose files cannot be read is passed over, and the cause added to that list
+ * of sentences. */
+bool catalog_read_sound(Catalog *catalog, const char *path, cJSON *damage, Error *error);
 /* As catalog_read, but finding nothing is an error too. */
 bool catalog_require(Catalog *catalog, const char *path, Error *error);
 /* NULL when there is none. */

@@ -1,15 +1,19 @@
 #include "store/format.h"
 
+#include <string.h>
+
 #include "base/file.h"
 #include "base/install.h"
 
 const Format journal_format = {"tunefork-journal", 1, ".journal.jsonl"};
 const Format winners_format = {"tunefork-winners", 1, ".json"};
 
-cJSON *format_header(const Format *format) {
+cJSON *format_task_header(const Format *format, const char *task, const char *gpu) {
     cJSON *header = cJSON_CreateObject();
     json_set_string(header, "format", format->name);
     json_set_integer(header, "version", format->version);
+    json_set_string(header, "task", task);
+    json_set_string(header, "gpu", gpu);
     return header;
 }
 
@@ -25,7 +29,7 @@ bool format_check(const Format *format, const cJSON *header, const char *path, E
     return true;
 }
 
-static char *file_name(const Format *format, Arena *arena, const char *task) {
+char *format_file_name(const Format *format, Arena *arena, const char *task) {
     Label slug = label_slug(task);
     if (text_equal(slug.text, task))
         return arena_format(arena, "%s%s", task, format->file_ending);
@@ -34,7 +38,11 @@ static char *file_name(const Format *format, Arena *arena, const char *task) {
 }
 
 char *format_path(const Format *format, Arena *arena, const char *folder, const char *gpu, const char *task) {
-    return path_join(arena, path_join(arena, folder, label_slug(gpu).text), file_name(format, arena, task));
+    return path_join(arena, path_join(arena, folder, label_slug(gpu).text), format_file_name(format, arena, task));
+}
+
+char *format_sibling(Arena *arena, const char *path, const Format *format, const char *ending) {
+    return arena_format(arena, "%.*s%s", (int)(strlen(path) - strlen(format->file_ending)), path, ending);
 }
 
 char **format_find(const Format *format, Arena *arena, const char *folder, const char *task, size_t *count) {
@@ -42,7 +50,7 @@ char **format_find(const Format *format, Arena *arena, const char *folder, const
     char **paths = file_list(arena, folder, &gpu_count);
     *count = 0;
     for (size_t i = 0; i < gpu_count; i++) {
-        char *path = path_join(arena, path_join(arena, folder, paths[i]), file_name(format, arena, task));
+        char *path = path_join(arena, path_join(arena, folder, paths[i]), format_file_name(format, arena, task));
         if (file_exists(path))
             paths[(*count)++] = path;
     }

@@ -13,11 +13,17 @@ typedef struct {
 
 extern const Format journal_format, winners_format;
 
-/* A new object that starts with the format's name and version. */
-cJSON *format_header(const Format *format);
+/* The shipped run that `tune replay` searches lies beside the GPUs' folders, and is no GPU's results. */
+#define RECORDED_FOLDER "recorded"
+
+/* A new object with the format's name and version, and those names. */
+cJSON *format_task_header(const Format *format, const char *task, const char *gpu);
 bool format_check(const Format *format, const cJSON *header, const char *path, Error *error);
 /* FOLDER/<gpu>/<task><ending>. Names that are not safe as file names are made so, and kept distinct. */
 char *format_path(const Format *format, Arena *arena, const char *folder, const char *gpu, const char *task);
+char *format_file_name(const Format *format, Arena *arena, const char *task);
+/* `path`, a file of that format, with another ending. */
+char *format_sibling(Arena *arena, const char *path, const Format *format, const char *ending);
 /* The task's files for every GPU under FOLDER, sorted. */
 char **format_find(const Format *format, Arena *arena, const char *folder, const char *task, size_t *count);
 

@@ -70,14 +70,16 @@ static bool read_header(LineReader *reader, cJSON **header, Error *error) {
     return format_check(&journal_format, *header, reader->path, error);
 }
 
-static bool visit_records(LineReader *reader, JournalVisitor *visit, void *context, Error *error) {
+static bool visit_records(LineReader *reader, JournalCursor *cursor, JournalVisitor *visit, void *context,
+                          Error *error) {
     size_t damaged = 0, first_damaged = 0, length = 0;
     const char *line = NULL;
     LineStatus status = LINE_WHOLE;
-    for (size_t number = 2; status == LINE_WHOLE; number++) {
-        int64_t offset = reader->buffer_offset + (int64_t)reader->position;
-        status = read_line(reader, &line, &length, error);
-        if (status != LINE_WHOLE || length <= 1)
+    while (status == LINE_WHOLE && (status = read_line(reader, &line, &length, error)) == LINE_WHOLE) {
+        int64_t offset = cursor->offset;
+        cursor->offset += (int64_t)length + 1;
+        size_t number = ++cursor->line_count;
+        if (length <= 1)
             continue;
         cJSON *record = json_parse(line, length, error);
         if (!cJSON_IsObject(record))
@@ -92,17 +94,46 @@ static bool visit_records(LineReader *reader, JournalVisitor *visit, void *conte
     return status != LINE_FAILED;
 }
 
-bool journal_read(const char *path, JournalVisitor *visit, void *context, Error *error) {
-    LineReader reader = {.descriptor = open(path, O_RDONLY | O_CLOEXEC), .path = path, .chunk_bytes = 65536};
-    if (reader.descriptor < 0)
-        return errno == ENOENT || error_set(error, STATUS_BAD_INPUT, "cannot read %s: %s", path, strerror(errno));
+bool journal_open_to_read(Journal *journal, const char *path, Error *error) {
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    *journal = descriptor < 0 ? (Journal){0} : (Journal){path, descriptor, -1};
+    return descriptor >= 0 || errno == ENOENT ||
+           error_set(error, STATUS_BAD_INPUT, "cannot read %s: %s", path, strerror(errno));
+}
+
+bool journal_read_on(const Journal *journal, JournalCursor *cursor, JournalVisitor *visit, void *context,
+                     Error *error) {
+    LineReader reader = {.descriptor = journal->descriptor,
+                         .path = journal->path,
+                         .chunk_bytes = 65536,
+                         .buffer_offset = cursor->offset};
     cJSON *header = NULL;
-    bool done = read_header(&reader, &header, error) &&
-                (!header || (visit(context, header, 0, error) && visit_records(&reader, visit, context, error)));
+    bool done = cursor->offset || read_header(&reader, &header, error);
+    if (done && header) {
+        *cursor = (JournalCursor){(int64_t)reader.position, 1};
+        done = visit(context, header, 0, error);
+    }
+    done = done && (!cursor->offset || visit_records(&reader, cursor, visit, context, error));
     cJSON_Delete(header);
     text_free(&reader.buffer);
-    close(reader.descriptor);
     return done;
+}
+
+bool journal_read(const char *path, JournalVisitor *visit, void *context, Error *error) {
+    Journal journal;
+    bool done = journal_open_to_read(&journal, path, error) &&
+                (!journal.path || journal_read_on(&journal, &(JournalCursor){0}, visit, context, error));
+    journal_close(&journal);
+    return done;
+}
+
+bool journal_print(Text *lines, const cJSON *record, const char *path, Error *error) {
+    size_t start = lines->length;
+    json_print(lines, record, JSON_COMPACT);
+    text_add(lines, "\n");
+    return lines->length - start <= RECORD_LIMIT_BYTES ||
+           error_set(error, STATUS_BAD_INPUT, "cannot write %s: a record would be longer than the limit of %s", path,
+                     label_bytes(RECORD_LIMIT_BYTES).text);
 }
 
 /* Where the last whole line ends; -1 when the file cannot be read. */
@@ -120,15 +151,12 @@ static int64_t whole_length(int descriptor, int64_t size) {
     return size;
 }
 
-/* Drops a torn last line, then adds `record`; a header is added only to a file that is left empty. */
-static bool append_locked(Journal *journal, const cJSON *record, bool is_header, int64_t *offset, Error *error) {
-    Text line = {0};
-    json_print(&line, record, JSON_COMPACT);
-    text_add(&line, "\n");
+/* Drops a torn last line, then adds `lines`; a header is added only to a file that is left empty. */
+static bool append_locked(Journal *journal, const Text *lines, bool is_header, int64_t *offset, Error *error) {
     bool locked = TEMP_FAILURE_RETRY(flock(journal->descriptor, LOCK_EX)) == 0;
     int64_t size = lseek(journal->descriptor, 0, SEEK_END), end = locked ? whole_length(journal->descriptor, size) : -1;
     bool written = end >= 0 && (end == size || ftruncate(journal->descriptor, end) == 0) &&
-                   ((is_header && end > 0) || file_write_all(journal->descriptor, line.data, line.length));
+                   ((is_header && end > 0) || file_write_all(journal->descriptor, lines->data, lines->length));
     if (!written) {
         error_format(error, STATUS_BAD_INPUT, "cannot write %s: %s", journal->path, strerror(errno));
         /* Should this fail too, the next append drops the torn record. */
@@ -136,10 +164,17 @@ static bool append_locked(Journal *journal, const cJSON *record, bool is_header,
             errno = 0;
     }
     flock(journal->descriptor, LOCK_UN);
-    text_free(&line);
     if (offset)
         *offset = end;
     return written;
+}
+
+static bool append_record(Journal *journal, const cJSON *record, bool is_header, int64_t *offset, Error *error) {
+    Text line = {0};
+    bool appended =
+        journal_print(&line, record, journal->path, error) && append_locked(journal, &line, is_header, offset, error);
+    text_free(&line);
+    return appended;
 }
 
 /* On a file of its own, since appends lock the journal itself. -1 leaves the cause in errno. */
@@ -164,6 +199,10 @@ int journal_exclude_runs(const char *path, Error *error) {
     return descriptor;
 }
 
+bool journal_is_alone(const Journal *journal) {
+    return journal->presence >= 0 && flock(journal->presence, LOCK_EX | LOCK_NB) == 0;
+}
+
 bool journal_open(Journal *journal, const char *path, const char *task, const char *gpu, Error *error) {
     Arena arena = {0};
     bool opened = file_make_folders(path_folder(&arena, path), error);
@@ -178,10 +217,8 @@ bool journal_open(Journal *journal, const char *path, const char *task, const ch
         return false;
     *journal = (Journal){path, descriptor, presence};
     LineReader reader = {.descriptor = descriptor, .path = path, .chunk_bytes = 4096};
-    cJSON *found = NULL, *header = format_header(&journal_format);
-    json_set_string(header, "task", task);
-    json_set_string(header, "gpu", gpu);
-    opened = read_header(&reader, &found, error) && append_locked(journal, header, true, NULL, error);
+    cJSON *found = NULL, *header = format_task_header(&journal_format, task, gpu);
+    opened = read_header(&reader, &found, error) && append_record(journal, header, true, NULL, error);
     cJSON_Delete(found);
     cJSON_Delete(header);
     text_free(&reader.buffer);
@@ -191,7 +228,16 @@ bool journal_open(Journal *journal, const char *path, const char *task, const ch
 }
 
 bool journal_append(Journal *journal, const cJSON *record, int64_t *offset, Error *error) {
-    return append_locked(journal, record, false, offset, error);
+    return append_record(journal, record, false, offset, error);
+}
+
+bool journal_append_lines(Journal *journal, const Text *lines, Error *error) {
+    return append_locked(journal, lines, false, NULL, error);
+}
+
+bool journal_sync(const Journal *journal, Error *error) {
+    return fsync(journal->descriptor) == 0 ||
+           error_set(error, STATUS_BAD_INPUT, "cannot write %s: %s", journal->path, strerror(errno));
 }
 
 cJSON *journal_record_at(const Journal *journal, int64_t offset, Error *error) {
@@ -208,7 +254,8 @@ cJSON *journal_record_at(const Journal *journal, int64_t offset, Error *error) {
 
 void journal_close(Journal *journal) {
     if (journal->path) {
-        fsync(journal->descriptor);
+        if (fcntl(journal->descriptor, F_GETFL) & O_APPEND)
+            fsync(journal->descriptor);
         close(journal->descriptor);
         if (journal->presence >= 0)
             close(journal->presence);

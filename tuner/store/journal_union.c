@@ -4,8 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "model/trial.h"
-#include "store/journal.h"
+#include "store/store.h"
 
 typedef enum { WEIGHT_NONE, WEIGHT_TIMING, WEIGHT_TIMEOUT, WEIGHT_FAILURE, WEIGHT_COUNT } Weight;
 typedef enum { SUBJECT_PLAN, SUBJECT_BINARY, SUBJECT_COUNT } Subject;
@@ -16,8 +15,8 @@ typedef struct {
     double elapsed_s; /* orders a run's records */
     Digest subjects[SUBJECT_COUNT];
     Weight weight;
-    bool is_result;
-    size_t position; /* of its latest appearance, over all journals */
+    Digest finals_key; /* of a result, or of the result that it calls stale */
+    size_t position;   /* of its latest appearance, over all journals */
 } Record;
 
 struct JournalUnion {
@@ -25,6 +24,7 @@ struct JournalUnion {
     size_t count, capacity, position;
     DigestMap by_line;
     DigestMap last_word; /* for each subject, the record that a reader would believe */
+    Text repeats;
     Arena arena;
 };
 
@@ -44,13 +44,13 @@ void journal_union_free(JournalUnion *all) {
     free(all->records);
     digest_map_free(&all->by_line);
     digest_map_free(&all->last_word);
+    text_free(&all->repeats);
     arena_free(&all->arena);
     free(all);
 }
 
-static Digest subject_of(const cJSON *holder_of_context, const cJSON *json, const char *key) {
-    Digest subject = json_digest_field(json, key);
-    return digest_is_set(subject) ? digest_join(json_digest_field(holder_of_context, "context"), subject) : subject;
+static Digest subject_of(Digest context, Digest key) {
+    return digest_is_set(key) ? digest_join(context, key) : key;
 }
 
 static Weight weight_of(const cJSON *trial) {
@@ -70,7 +70,7 @@ static int in_run_order(const void *left, const void *right) {
 
 static Record describe(Reading *reading, const cJSON *json, Digest digest) {
     const char *kind = json_string(json, "record", "");
-    Record record = {.line = reading->line.data, .elapsed_s = INFINITY, .is_result = text_equal(kind, "result")};
+    Record record = {.line = reading->line.data, .elapsed_s = INFINITY};
     if (text_equal(kind, "run")) {
         reading->run =
             arena_format(&reading->all->arena, "%s %s", json_string(json, "date", ""), digest_text(digest).text);
@@ -78,9 +78,15 @@ static Record describe(Reading *reading, const cJSON *json, Digest digest) {
         json_push(reading->runs, cJSON_Duplicate(json, true));
     } else if (text_equal(kind, "trial")) {
         record.elapsed_s = json_number(json, "elapsed_s", 0);
-        record.subjects[SUBJECT_PLAN] = subject_of(json, json, "plan_key");
-        record.subjects[SUBJECT_BINARY] = subject_of(json, json, "binary_key");
+        record.subjects[SUBJECT_PLAN] =
+            subject_of(json_digest_field(json, "context"), json_digest_field(json, "plan_key"));
+        record.subjects[SUBJECT_BINARY] =
+            subject_of(json_digest_field(json, "context"), json_digest_field(json, "binary_key"));
         record.weight = weight_of(json);
+    } else if (text_equal(kind, "result")) {
+        record.finals_key = result_finals_key(json);
+    } else if (text_equal(kind, "stale")) {
+        record.finals_key = json_digest_field(json, "finals");
     }
     record.run = reading->run;
     return record;
@@ -146,48 +152,59 @@ static bool is_wrongly_overruled(const JournalUnion *all, const Record *record) 
     return false;
 }
 
-bool journal_union_overturns(const JournalUnion *all, const cJSON *result) {
-    const cJSON *families = json_get(result, "families"), *entry = NULL;
-    cJSON_ArrayForEach(entry, families) {
-        const Record *on_plan = last_word_on(all, subject_of(json_get(result, "provenance"), entry, "plan_key"));
-        const Record *on_binary = on_plan ? last_word_on(all, on_plan->subjects[SUBJECT_BINARY]) : NULL;
-        /* A variant that was timed has compiled, whatever became of it on a slower machine. */
-        if (on_binary && on_binary->weight > WEIGHT_TIMING)
-            return true;
-    }
-    return false;
-}
-
-static bool is_overturned(const JournalUnion *all, const Record *record) {
-    cJSON *result = record->is_result ? cJSON_Parse(record->line) : NULL;
-    bool overturned = result && journal_union_overturns(all, result);
-    cJSON_Delete(result);
-    return overturned;
-}
-
-void journal_union_write(JournalUnion *all, const char *task, const char *gpu, Text *text) {
+void journal_union_settle(JournalUnion *all) {
     if (all->count)
         qsort(all->records, all->count, sizeof *all->records, in_run_order);
     for (size_t i = 0; i < all->count; i++)
         let_speak(all, i);
-    Text repeats = {0};
     for (Weight weight = WEIGHT_TIMING; weight < WEIGHT_COUNT; weight++) {
         for (size_t i = 0; i < all->count; i++) {
             if (all->records[i].weight == weight && is_wrongly_overruled(all, &all->records[i])) {
                 let_speak(all, i);
-                text_format(&repeats, "%s\n", all->records[i].line);
+                text_format(&all->repeats, "%s\n", all->records[i].line);
             }
         }
     }
-    cJSON *header = format_header(&journal_format);
-    json_set_string(header, "task", task);
-    json_set_string(header, "gpu", gpu);
-    json_print(text, header, JSON_COMPACT);
-    cJSON_Delete(header);
-    text_add(text, "\n");
+}
+
+void journal_union_judge(const JournalUnion *all, Result *result) {
+    Digest context = result->provenance.context;
+    for (const ResultEntry *entry = result->entries; entry < result->entries + result->entry_count; entry++) {
+        const Record *on_plan = last_word_on(all, subject_of(context, entry->plan_key));
+        /* A variant that was timed has compiled, whatever became of it on a slower machine. */
+        const Record *on_binary =
+            last_word_on(all, digest_is_set(entry->binary_key) || !on_plan ? subject_of(context, entry->binary_key)
+                                                                           : on_plan->subjects[SUBJECT_BINARY]);
+        if (!on_binary || on_binary->weight <= WEIGHT_TIMING || !result_entry_stands(entry))
+            continue;
+        cJSON *record = cJSON_Parse(on_binary->line);
+        Trial trial = result_entry(record).trial;
+        result_fail_entry(result, entry, trial.outcome, trial.detail);
+        cJSON_Delete(record);
+    }
+}
+
+static bool print_record(Text *text, cJSON *record, const char *path, Error *error) {
+    bool printed = journal_print(text, record, path, error);
+    cJSON_Delete(record);
+    return printed;
+}
+
+bool journal_union_print(const JournalUnion *all, const Winners *winners, const char *path, Text *text, Error *error) {
+    bool printed = print_record(text, format_task_header(&journal_format, winners->task, winners->gpu), path, error);
+    DigestMap standing = {0};
+    for (size_t i = 0; i < winners->count; i++)
+        digest_map_put(&standing, winners->results[i]->finals_key, 0);
     for (size_t i = 0; i < all->count; i++)
-        if (!is_overturned(all, &all->records[i]))
+        if (!digest_is_set(all->records[i].finals_key) || !digest_map_get(&standing, all->records[i].finals_key, NULL))
             text_format(text, "%s\n", all->records[i].line);
-    text_add(text, text_string(&repeats));
-    text_free(&repeats);
+    text_add(text, text_string(&all->repeats));
+    for (size_t i = 0; printed && i < winners->count; i++) {
+        const Result *result = winners->results[i];
+        printed =
+            print_record(text, store_result_record(result), path, error) &&
+            (!result->staleness || print_record(text, store_stale_record(result, result->staleness), path, error));
+    }
+    digest_map_free(&standing);
+    return printed;
 }

@@ -7,11 +7,9 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "model/objective.h"
 #include "store/catalog.h"
-#include "store/journal.h"
 #include "store/journal_union.h"
-#include "store/winners.h"
+#include "store/merge_results.h"
 
 enum { NAMED_SHARDS_LIMIT = 64 };
 
@@ -39,12 +37,12 @@ typedef struct {
     DigestMap present;
 } Shards;
 
-static Text *add_output(Merge *merge, const Format *format, const CatalogEntry *subject) {
+static Output *add_output(Merge *merge, const Format *format, const CatalogEntry *subject) {
     const char *path = format_path(format, &merge->arena, merge->request->out, subject->gpu, subject->task);
     const char *draft_path = arena_format(&merge->arena, "%s/.%s.%d.merging", path_folder(&merge->arena, path),
                                           path_name(path), (int)getpid());
     ARRAY_PUSH(merge->outputs, merge->output_count, merge->output_capacity, (Output){path, draft_path, {0}});
-    return &merge->outputs[merge->output_count - 1].content;
+    return &merge->outputs[merge->output_count - 1];
 }
 
 static int shard_field(const cJSON *run, int position) {
@@ -106,70 +104,40 @@ static bool merge_journals(Merge *merge, const CatalogEntry *subject, JournalUni
     json_set_integer(line, "journals", journal_count);
     note_gaps(merge, subject, &shards, line);
     digest_map_free(&shards.present);
-    if (read && journal_count)
-        journal_union_write(all, subject->task, subject->gpu, add_output(merge, &journal_format, subject));
+    journal_union_settle(all);
     return read;
 }
 
-static bool is_of_a_shard(const cJSON *result) {
-    return json_get(json_get(result, "provenance"), "shard") != NULL;
-}
-
-/* Spans from different runs are not precise enough to unseat an incumbent, so the latest result for the whole space
- * stands until the next finals. Failing one, the best shard's does. What a run stored on its way may be no more than
- * a network's defaults, so it yields to what a run finished. */
-static bool is_preferred(const cJSON *result, const cJSON *other) {
-    if (is_of_a_shard(result) != is_of_a_shard(other))
-        return is_of_a_shard(other);
-    if (json_flag(result, "provisional") != json_flag(other, "provisional"))
-        return json_flag(other, "provisional");
-    int newer = strcmp(json_string(json_get(result, "provenance"), "date", ""),
-                       json_string(json_get(other, "provenance"), "date", ""));
-    double lead = objective_entry_cost(objective_of(other), json_get(other, "winner")) -
-                  objective_entry_cost(objective_of(result), json_get(result, "winner"));
-    if (newer && (!is_of_a_shard(result) || lead == 0))
-        return newer > 0;
-    return lead != 0 ? lead > 0 : json_digest(result).low < json_digest(other).low;
-}
-
-static void offer_results(cJSON *merged, const cJSON *winners, const JournalUnion *all) {
-    for (const cJSON *result = json_get(winners, "results")->child; result; result = result->next) {
-        const cJSON *held = winners_find(merged, result);
-        if (journal_union_overturns(all, result))
-            warn_user("%s, shape %s, %s: a result is left out, since another run disqualified a variant of it",
-                      json_string(winners, "task", ""), json_string(result, "shape", ""),
-                      json_string(result, "precision", ""));
-        else if (!held || is_preferred(result, held))
-            winners_put(merged, cJSON_Duplicate(result, true));
-    }
-}
-
-static void merge_winners(Merge *merge, const CatalogEntry *subject, const JournalUnion *all, cJSON *line) {
-    cJSON *merged = NULL;
+static bool merge_winners(Merge *merge, const CatalogEntry *subject, const JournalUnion *all, cJSON *line,
+                          Error *error) {
+    size_t count = 0;
+    const Winners **inputs = arena_new(&merge->arena, merge->request->folder_count + 1, sizeof(Winners *));
     /* The output's file comes first, so that it keeps any fields of its own. */
     for (size_t i = merge->request->folder_count + 1; i-- > 0;) {
         const CatalogEntry *entry = catalog_find(&merge->catalogs[i], subject->task, subject->gpu);
-        if (!entry || !entry->winners)
-            continue;
-        if (!merged) {
-            merged = cJSON_Duplicate(entry->winners, true);
-            json_set(merged, "results", cJSON_CreateArray());
-        }
-        offer_results(merged, entry->winners, all);
+        if (entry)
+            inputs[count++] = &entry->winners;
     }
-    const cJSON *results = json_get(merged, "results"), *result = NULL;
+    Winners merged = merge_results(inputs, count, all);
     int64_t unsettled = 0;
-    cJSON_ArrayForEach(result, results) {
-        unsettled += is_of_a_shard(result);
-    }
-    json_set_integer(line, "results", (int64_t)json_count(results));
+    for (size_t i = 0; i < merged.count; i++)
+        unsettled += merged.results[i]->provenance.of_shard;
+    json_set_integer(line, "results", (int64_t)merged.count);
     json_set_integer(line, "unsettled", unsettled);
-    if (merged) {
-        Text *content = add_output(merge, &winners_format, subject);
-        json_print(content, merged, JSON_INDENTED);
-        text_add(content, "\n");
-    }
-    cJSON_Delete(merged);
+    Output *journal = json_number(line, "journals", 0) > 0 ? add_output(merge, &journal_format, subject) : NULL;
+    bool printed = !journal || journal_union_print(all, &merged, journal->path, &journal->content, error);
+    Output *winners = printed && merged.count ? add_output(merge, &winners_format, subject) : NULL;
+    printed = printed && (!winners || winners_print(&merged, winners->path, &winners->content, error));
+    winners_free(&merged);
+    return printed;
+}
+
+/* Whether the output has files of this task that could not be read, and so must not be replaced. */
+static bool is_damaged(Merge *merge, const CatalogEntry *subject) {
+    const MergeRequest *request = merge->request;
+    StorePaths paths = store_paths(&merge->arena, request->out, subject->gpu, subject->task);
+    return request->damage && !catalog_find(&merge->catalogs[request->folder_count], subject->task, subject->gpu) &&
+           (file_exists(paths.winners) || file_exists(paths.journal));
 }
 
 static bool merge_task(Merge *merge, const CatalogEntry *subject, Error *error) {
@@ -177,9 +145,7 @@ static bool merge_task(Merge *merge, const CatalogEntry *subject, Error *error) 
     json_set_string(line, "task", subject->task);
     json_set_string(line, "gpu", subject->gpu);
     JournalUnion *all = journal_union_create();
-    bool merged = merge_journals(merge, subject, all, line, error);
-    if (merged)
-        merge_winners(merge, subject, all, line);
+    bool merged = merge_journals(merge, subject, all, line, error) && merge_winners(merge, subject, all, line, error);
     journal_union_free(all);
     return merged;
 }
@@ -187,7 +153,7 @@ static bool merge_task(Merge *merge, const CatalogEntry *subject, Error *error) 
 static bool read_inputs(Merge *merge, Error *error) {
     const MergeRequest *request = merge->request;
     for (size_t i = 0; i < request->folder_count; i++) {
-        if (!catalog_read(&merge->catalogs[i], request->folders[i], error))
+        if (!catalog_read_sound(&merge->catalogs[i], request->folders[i], request->damage, error))
             return false;
         if (!merge->catalogs[i].count)
             text_format(&merge->gaps, "\n  %s %s", request->folders[i],
@@ -231,9 +197,9 @@ static bool plan_outputs(Merge *merge, Error *error) {
     bool sound = true;
     for (size_t i = 0; sound && i < count; i++)
         sound = exclude_runs(merge, &subjects[i], error);
-    sound = sound && catalog_read(&merge->catalogs[request->folder_count], request->out, error);
+    sound = sound && catalog_read_sound(&merge->catalogs[request->folder_count], request->out, request->damage, error);
     for (size_t i = 0; sound && i < count; i++)
-        sound = merge_task(merge, &subjects[i], error);
+        sound = is_damaged(merge, &subjects[i]) || merge_task(merge, &subjects[i], error);
     if (!sound || !merge->gaps.length)
         return sound;
     if (!request->partial || !count)

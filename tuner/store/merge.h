@@ -10,6 +10,7 @@ typedef struct {
     size_t folder_count;
     const char *out; /* what it already holds is merged too */
     bool partial;    /* missing shards and empty folders get a warning, not an error */
+    cJSON *damage;   /* if given, it gets a sentence for each file that cannot be read, and the rest is merged */
 } MergeRequest;
 
 /* A list with an object for each task and GPU: "task", "gpu", "journals", "results", "missing_shards", and

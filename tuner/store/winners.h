@@ -1,29 +1,35 @@
-/* The winners file, FOLDER/<gpu>/<task>.json: one result for each stage, shape, precision, cache mode, timer and
- * objective. It is held as the JSON that docs/formats.md describes, so fields that a later version adds survive an
- * update. */
+/* The results of one task on one model of GPU, one for each subject, and the winners file that holds them. store.h
+ * joins that file with the journal, and is what commands read. */
 #ifndef TUNEFORK_STORE_WINNERS_H
 #define TUNEFORK_STORE_WINNERS_H
 
+#include "model/result.h"
 #include "store/format.h"
 
-/* Checks the version, and that each result has what the program relies on. */
-cJSON *winners_read(const char *path, Error *error);
-/* As winners_read, but a missing file gives a document with no results. */
-cJSON *winners_read_or_new(const char *path, const char *task, const char *gpu, Error *error);
-/* Whether `result` has what the program relies on. */
-bool winners_check_result(const cJSON *result, Error *error);
+/* A zeroed Winners is empty, and has no names. */
+typedef struct {
+    cJSON *header; /* the file's fields but for "results" */
+    const char *task, *gpu;
+    Result **results; /* each has a winner */
+    size_t count, capacity;
+    DigestMap positions;
+} Winners;
 
-/* Orders results by what they are results of; 0 when they are of the same thing. */
-int winners_compare(const cJSON *left, const cJSON *right);
-const cJSON *winners_find(const cJSON *winners, const cJSON *identity);
-/* A new list that refers to every variant timed in a result: the default, the ties and the best of each family. */
-cJSON *winners_entries(const cJSON *result);
-/* Takes over `result`, and replaces any of the same thing. */
-void winners_put(cJSON *winners, cJSON *result);
+void winners_name(Winners *winners, const char *task, const char *gpu);
+/* Takes the names, and any fields that a later version has added. */
+void winners_take_header(Winners *winners, const Winners *from);
+void winners_free(Winners *winners);
 
-/* Hold this from reading to writing, so that runs which share a folder keep each other's results. Returns a
- * descriptor to close, or -1. Readers need no lock. */
-int winners_lock(const char *path, Error *error);
-bool winners_write(const char *path, const cJSON *winners, Error *error);
+/* NULL when there is none. */
+Result *winners_find(const Winners *winners, Digest subject);
+/* Takes over `result`, and frees any of the same subject. */
+void winners_put(Winners *winners, Result *result);
+void winners_sort(Winners *winners);
+
+/* Free the winners even on failure. `is_garbled`, which may be NULL, says that it failed for not being JSON. */
+bool winners_read(Winners *winners, const char *path, bool *is_garbled, Error *error);
+/* These sort the winners, and fail rather than give a file that is too large to be read. */
+bool winners_print(Winners *winners, const char *path, Text *text, Error *error);
+bool winners_write(const char *path, Winners *winners, Error *error);
 
 #endif

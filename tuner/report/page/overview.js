@@ -3,14 +3,14 @@
 const speedUp = (result) => result.baseline?.span_us / result.winner?.span_us;
 
 function tiles(report, wholes) {
-  const ratios = wholes.map(speedUp).filter((ratio) => ratio > 0);
+  const ratios = wholes.filter((result) => result.status !== "failed").map(speedUp).filter((ratio) => ratio > 0);
   const mean = Math.exp(ratios.reduce((sum, ratio) => sum + Math.log(ratio), 0) / ratios.length);
   const trials = wholes.reduce((sum, result) =>
     sum + (result.network ? result.trials : result.analysis?.trials ?? result.trials ?? 0), 0);
   const regressions = report.comparison?.filter((line) => line.verdict === "regression").length;
   const tile = (figure, title, bad) => html("div", { class: bad ? "tile bad" : "tile" }, html("b", {}, figure), title);
   return html("div", { class: "tiles" },
-    tile(count(report.results.filter((result) => result.winner).length), "winners"),
+    tile(count(report.results.filter((result) => result.winner && result.status !== "failed").length), "winners"),
     tile(times(mean), "speed-up over the baselines, geometric mean"),
     tile(count(trials), "trials"),
     report.comparison?.length > 0 && tile(count(regressions), "regressions", regressions > 0),
@@ -18,13 +18,14 @@ function tiles(report, wholes) {
 }
 
 function changesCard(comparison) {
+  const tone = { regression: "bad", failed: "bad", unvalidated: "bad", improvement: "good" };
   const changed = comparison.filter((line) => line.verdict !== "same" || line.changes.length)
-    .sort((a, b) => (b.verdict === "regression") - (a.verdict === "regression"));
-  const tone = { regression: "bad", improvement: "good" };
+    .sort((a, b) => (tone[b.verdict] === "bad") - (tone[a.verdict] === "bad"));
   const rows = changed.map((line) => [
     nameOf(line), line.gpu, ...["old", "new"].map((side) => costOf(line).show(line[`${side}_${costOf(line).unit}`])),
     "change_percent" in line ? `${line.change_percent > 0 ? "+" : ""}${line.change_percent.toFixed(1)}%` : "–",
-    html("b", { class: tone[line.verdict] }, line.verdict), html("span", { class: "prose" }, line.changes.join(", "))]);
+    html("b", { class: tone[line.verdict] }, line.verdict.replace("_", " ")),
+    html("span", { class: "prose" }, [line.reason, ...line.changes].filter(Boolean).join(", "))]);
   return card("What changed",
     rows.length > 0 && table(["task", "GPU", "old>", "new>", "change>", "verdict", "what else changed"], rows),
     note(`${comparison.length - changed.length} of ${comparison.length} results are unchanged, within the noise.`));
@@ -35,7 +36,9 @@ function gpuCards(gpu, results, select) {
     const { winner } = result, share = winner?.floor_us / winner?.span_us, ratio = speedUp(result);
     return Object.assign([
       html("a", { href: `#${result.number}` }, nameOf(result)),
-      winner ? [winner.family, !result.validated && html("b", { class: "bad" }, " unvalidated"),
+      winner ? [winner.family,
+        result.status !== "valid" && html("b", { class: "bad", title: result.reason }, ` ${result.status}`),
+        result.warnings.length > 0 && html("b", { title: result.warnings.join("\n") }, " warnings"),
         result.provisional && html("b", {}, " provisional")]
         : html("b", { class: "bad" }, "no winner"),
       span(winner?.span_us), span(result.baseline?.span_us),

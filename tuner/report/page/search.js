@@ -7,7 +7,8 @@ function finalistsCards(result) {
     ["default", result.default]].filter(([, entry]) => entry);
   const spread = (entry) => `±${(100 * (entry.spread_us ?? 0) / entry.span_us).toFixed(1)}%`;
   const rows = entries.map(([title, entry]) => [
-    title, entry.family, span(entry.span_us), spread(entry), percent(entry.occupancy), entry.registers,
+    title, [entry.family, entry.detail !== undefined && html("b", { class: "bad" }, " failed")],
+    span(entry.span_us), spread(entry), percent(entry.occupancy), entry.registers,
     html("span", { class: entry.spill_bytes > 0 && "bad" }, bytes(entry.spill_bytes)), bytes(entry.shared_bytes),
     configCell(entry.config)]);
   if (baseline)
@@ -15,6 +16,8 @@ function finalistsCards(result) {
       html("code", {}, baseline.label)]);
   const all = baseline ? [...entries, ["baseline", baseline]] : entries;
   return [card("Finalists",
+    result.reason !== undefined && html("p", { class: "bad" }, `Status ${result.status}: ${result.reason}.`),
+    result.warnings.map((warning) => note(`Warning: ${warning}.`)),
     table(["", "family", "span>", "spread>", "occupancy>", "registers>", "spills>", "shared>", "configuration"], rows),
     note(`${describeConfig(result.sizes)}. Timed at ${provenance.date} with driver ${provenance.driver} and NVRTC `,
       provenance.nvrtc, provenance.shard && ", against the variants of one shard only",

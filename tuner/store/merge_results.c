@@ -1,0 +1,93 @@
+#include "store/merge_results.h"
+
+#include <stdlib.h>
+
+typedef struct {
+    Result **results; /* one for each finals */
+    size_t count, capacity;
+    DigestMap positions;
+} Candidates;
+
+/* What one copy of a result has learnt against it holds for all. */
+static void pool_findings(Result *result, const Result *copy) {
+    if (!result->staleness)
+        result_set_staleness(result, copy->staleness);
+    if (result->provenance.generation < copy->provenance.generation)
+        result->provenance.generation = copy->provenance.generation;
+    for (size_t i = 0; result->entry_count == copy->entry_count && i < result->entry_count; i++) {
+        const Trial *trial = &copy->entries[i].trial;
+        if (result_entry_stands(&result->entries[i]) && trial->outcome != OUTCOME_TIMED)
+            result_fail_entry(result, &result->entries[i], trial->outcome, trial->detail);
+    }
+}
+
+static void add_candidate(Candidates *candidates, const Result *result) {
+    size_t position = candidates->count;
+    if (candidates->results && digest_map_get(&candidates->positions, result->finals_key, &position)) {
+        pool_findings(candidates->results[position], result);
+        return;
+    }
+    digest_map_put(&candidates->positions, result->finals_key, candidates->count++);
+    candidates->results =
+        memory_reserve(candidates->results, &candidates->capacity, candidates->count, sizeof(Result *));
+    candidates->results[position] = result_copy(result);
+}
+
+/* What a run stored on its way may be no more than a network's defaults, so it yields to what a run finished. */
+static int merit(const Result *result) {
+    const bool virtues[] = {!result_is_withdrawn(result), result->validated, result_status(result) < RESULT_STALE,
+                            !result->provenance.of_shard, !result->provisional};
+    int sum = 0;
+    for (size_t i = 0; i < COUNT_OF(virtues); i++)
+        sum = 2 * sum + virtues[i];
+    return sum;
+}
+
+/* Spans from different runs are not precise enough to unseat an incumbent, so of two results for the whole space the
+ * later generation stands until the next finals. */
+static bool is_preferred(const Result *result, const Result *other) {
+    if (merit(result) != merit(other))
+        return merit(result) > merit(other);
+    int64_t later = result->provenance.generation - other->provenance.generation;
+    double lead = objective_cost(other->objective, &other->winner->trial) -
+                  objective_cost(result->objective, &result->winner->trial);
+    if (later && (!result->provenance.of_shard || lead == 0))
+        return later > 0;
+    return lead != 0 ? lead > 0 : result->finals_key.low < other->finals_key.low;
+}
+
+static void tell_of_loss(const char *task, const Result *lost, const Result *kept) {
+    const Provenance *from = &lost->provenance, *to = &kept->provenance;
+    const char *precision = precision_names[lost->precision];
+    if (result_status(lost) >= RESULT_STALE && result_status(kept) < RESULT_STALE)
+        warn_user("%s, shape %s, %s: a %s result is left out: %s", task, lost->shape, precision,
+                  result_status_names[result_status(lost)], result_reason(lost));
+    else if (!text_equal(from->space, to->space) && !digest_equal(from->script, to->script))
+        warn_user("%s, shape %s, %s: the result of %s is kept, and that of %s is left out", task, lost->shape,
+                  precision, to->space, from->space);
+}
+
+Winners merge_results(const Winners *const *inputs, size_t count, const JournalUnion *all) {
+    Candidates candidates = {0};
+    for (size_t i = 0; i < count; i++)
+        for (size_t j = 0; j < inputs[i]->count; j++)
+            add_candidate(&candidates, inputs[i]->results[j]);
+    Winners merged = {0};
+    winners_take_header(&merged, inputs[0]);
+    for (size_t i = 0; i < candidates.count; i++) {
+        Result *result = candidates.results[i];
+        journal_union_judge(all, result);
+        const Result *held = winners_find(&merged, result->subject);
+        bool stands = !held || is_preferred(result, held);
+        if (held)
+            tell_of_loss(merged.task, stands ? held : result, stands ? result : held);
+        if (stands)
+            winners_put(&merged, result);
+        else
+            result_free(result);
+    }
+    free((void *)candidates.results);
+    digest_map_free(&candidates.positions);
+    winners_sort(&merged);
+    return merged;
+}
