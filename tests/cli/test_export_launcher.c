@@ -1,4 +1,5 @@
 /* Exported C headers, compiled and run against a mock driver that prints what it is asked. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "support/run.h"
@@ -121,10 +122,13 @@ DEFINE_TEST(dispatch_follows_the_gpu_and_never_loosens_the_class) {
     test_setenv("MOCK_GPU", "90 132 232448 A");
     assert_contains(DRIVE("1000", "1", "0"), "status 801");
     assert_contains(DRIVE("1000", "1", "2"), "small, tf32");
+    assert_contains(DRIVE("1000", "1", "3"), "status 801");
+    assert_contains(DRIVE("1000", "1", "4"), "small, tf32");
     assert_contains(DRIVE("1000", "1", "5"), "status 1,");
     test_setenv("MOCK_GPU", "90 132 232448 B");
     assert_contains(DRIVE("1000", "1", "1"), "small, fp32");
     assert_contains(DRIVE("1000", "1", "2"), "small, fp16");
+    assert_contains(DRIVE("1000", "1", "4"), "small, fp32");
     test_setenv("MOCK_GPU", "90 132 232448 their equal");
     assert_contains(DRIVE("1000", "1", "2"), "small, tf32");
     const char *const others[] = {"90 114 232448 B", "80 132 232448 B"};
@@ -134,5 +138,117 @@ DEFINE_TEST(dispatch_follows_the_gpu_and_never_loosens_the_class) {
     }
 }
 
+DEFINE_TEST(fp64_serves_every_class_and_the_two_narrow_ones_only_themselves) {
+    tune_probe("sm_90:A", "fp64,bf16");
+    tune_probe("sm_90:B", "fp16,bf16");
+    build_driver();
+    /* In the order of the enumeration: fp32, tf32, fp16, fp64, bf16. */
+    const char *const wanted[] = {"small, fp64", "small, fp64", "small, fp64", "small, fp64", "small, bf16"};
+    test_setenv("MOCK_GPU", "90 132 232448 A");
+    for (size_t i = 0; i < COUNT_OF(wanted); i++)
+        assert_contains(DRIVE("1000", "1", test_format("%zu", i)), wanted[i]);
+    test_setenv("MOCK_GPU", "90 132 232448 B");
+    assert_contains(DRIVE("2000", "1", "2"), "general, fp16");
+    assert_contains(DRIVE("2000", "1", "4"), "general, bf16");
+    assert_contains(DRIVE("2000", "1", "1"), "status 801");
+}
+
+DEFINE_TEST(a_driver_older_than_the_cubins_is_refused) {
+    tune_probe("sm_90", "fp32");
+    build_driver();
+    const char *header = test_read("probe.h");
+    assert_contains(header, "Compiled here with NVRTC ");
+    long major = strtol(strstr(header, "here with NVRTC ") + strlen("here with NVRTC "), NULL, 10);
+    assert_contains(header, test_format("The cubins need a driver for CUDA %ld.0 or later", major));
+    test_setenv("MOCK_DRIVER", test_format("%ld", 1000 * major - 910));
+    assert_string_equal(DRIVE("1000", "1", "0", "1"), "status 803, 0 left\n");
+    test_setenv("MOCK_DRIVER", test_format("%ld", 1000 * major));
+    assert_contains(DRIVE("1000", "1", "0", "1"), "status 0, 0 left\n");
+}
+
+/* Builds ./launch N, which launches the task `root` once and prints the status. */
+static void build_launch(const char *script, const char *format) {
+    test_setenv("TUNEFORK_GPU_WORKER", test_program("fake_gpu_worker"));
+    test_setenv("CPATH", CUDA_INCLUDE_FOLDERS);
+    assert_status(TUNE("--space", script, "--gpu", "0"), 0);
+    assert_status(TUNE("export", "--space", script, "--format", format, "-o", "root.h"), 0);
+    test_write("launch.cpp", "#include <cuda_runtime_api.h>\n#include <stdio.h>\n#include \"root.h\"\n"
+                             "cudaError_t cudaFree(void *) { puts(\"context\"); return cudaSuccess; }\n"
+                             "int main(int, char **words) {\n"
+                             "root_handle *handle; root_shape shape = {atoi(words[1])};\n"
+                             "root_tensors tensors = {(void *)0xa00, (void *)0xb00};\n"
+                             "if (root_load(&handle)) return 1;\n"
+                             "printf(\"status %d\", root_launch(handle, &shape, ROOT_FP32, &tensors, 0, 0, 0)); }\n");
+    assert_status(RUN("cc", "-c", test_data("data/export/mock_cuda.c")), 0);
+    assert_status(RUN("c++", "-std=c++17", "-Wall", "-Werror", "launch.cpp", "mock_cuda.o", "-o", "launch"), 0);
+}
+
+static const char *cubins_of(const char *header) {
+    assert_contains(header, "root_cubin_0[]");
+    const char *start = strstr(header, "root_cubin_0[]");
+    return arena_slice(test_arena(), start, (size_t)(strstr(start, "root_cubins[]") - start));
+}
+
+DEFINE_TEST(a_cuda_header_runs_the_validated_cubins_and_only_shows_their_source) {
+    const char *script = test_data("data/export/unportable.lua");
+    test_setenv("FAKE_SPANS", "hash");
+    build_launch(script, "cuda");
+    assert_string_equal(printed(RUN("./launch", "64")), "context\n0: root<<<1,1,1 64,1,1 0>>> a00 b00\nstatus 0");
+    const char *header = test_read("root.h");
+    assert_string_equal(cubins_of(header),
+                        cubins_of(printed(TUNE("export", "--space", script, "--format", "c", "-o", "-"))));
+    assert_contains(header, " -DNDEBUG --ftz=true\n");
+    assert_contains(header, "\n// extern \"C\" __global__ void root(const float *x, float *y) {\n");
+    assert_contains(header, "#define ROOT_NVCC_OPTIONS \"\"\n");
+    assert_lacks(printed(RUN("c++", "-E", "-x", "c++", "root.h")), "hsqrt");
+}
+
+/* The fake worker takes a second integer of 1 for a wrong answer. */
+static void write_root(const char *declarations, const char *body, const char *general) {
+    test_write(
+        "root.lua",
+        test_format("return task { name = 'root', shapes = { a = { n = 64 } }, baseline = false, %s\n"
+                    "tensors = function(s) return { x = input('f32', s.n), y = output('f32', s.n) } end,\n"
+                    "reference = function(t) return { y = ref.relu(t.x) } end, params = { act = { 0, 1 } },\n"
+                    "plan = function(p, s, t) return launch { grid = 1, block = 32, args = { t.y, 1000, p.act },\n"
+                    "code = [[%s\n__global__ void k(float *y, int i, int) { %s }]] } end }",
+                    general, declarations, body));
+}
+
+DEFINE_TEST(launches_take_turns_only_where_a_device_variable_is_written) {
+    const char *const writers[][2] = {{"__device__ unsigned done = 0;", "if (atomicInc(&done, 9) == 9) *y = i;"},
+                                      {"", "static float sums[4] = {1}; *y = sums[i] += *y;"}};
+    for (size_t i = 0; i < COUNT_OF(writers); i++) {
+        write_root(writers[i][0], writers[i][1], "");
+        build_launch("root.lua", "c");
+        assert_string_equal(printed(RUN("./launch", "64")),
+                            "0: wait 1\n0: _Z1kPfii<<<1,1,1 32,1,1 0>>> b00 3e8 0\n0: record 1\nstatus 0");
+    }
+    write_root("__device__ float table[] = {1, 2};", "assert(i); printf(\"%d\", i); *y = table[i] + sin((double)*y);",
+               "");
+    build_launch("root.lua", "c");
+    assert_string_equal(printed(RUN("./launch", "64")), "0: _Z1kPfii<<<1,1,1 32,1,1 0>>> b00 3e8 0\nstatus 0");
+}
+
+DEFINE_TEST(no_format_runs_a_general_variant_that_failed) {
+    const char *const formats[] = {"c", "cuda"};
+    for (int fails = 0; fails < 2; fails++) {
+        write_root("", "*y = i;", test_format("general = { config = { act = %d } },", fails));
+        for (size_t i = 0; i < COUNT_OF(formats); i++) {
+            build_launch("root.lua", formats[i]);
+            assert_contains(printed(RUN("./launch", "64")), "status 0");
+            assert_contains(printed(RUN("./launch", "63")), fails ? "status 801" : "status 0");
+        }
+        Run module = TUNE("export", "--space", "root.lua", "--format", "torch", "-o", "-");
+        assert_int_equal(strstr(printed(module), "\"general, ") == NULL, fails);
+        assert_int_equal(strstr(module.err, "only tuned shapes will run") != NULL, fails);
+    }
+}
+
 RUN_TESTS(TEST(the_driver_is_asked_for_the_plan_and_for_nothing_invalid),
-          TEST(dispatch_follows_the_gpu_and_never_loosens_the_class))
+          TEST(dispatch_follows_the_gpu_and_never_loosens_the_class),
+          TEST(fp64_serves_every_class_and_the_two_narrow_ones_only_themselves),
+          TEST(a_driver_older_than_the_cubins_is_refused),
+          TEST(a_cuda_header_runs_the_validated_cubins_and_only_shows_their_source),
+          TEST(launches_take_turns_only_where_a_device_variable_is_written),
+          TEST(no_format_runs_a_general_variant_that_failed))

@@ -89,8 +89,9 @@ static void fill_hole(Package *package, const char *hole, void *context, Text *o
         write_tables(package, output);
     } else if (text_equal(hole, "digest")) {
         text_format(output, "%.8s", digest_text(digest_bytes(output->data, output->length)).text);
-    } else if (text_equal(hole, "driver")) {
-        package_expand(package, TEMPLATES "driver.py.in", fill_hole, context, output);
+    } else if (text_equal(hole, "driver") || text_equal(hole, "layout")) {
+        package_expand(package, arena_format(&package->catalogue.arena, TEMPLATES "%s.py.in", hole), fill_hole, context,
+                       output);
     } else if (module->model.length) {
         text_format(output, "\n%s\n\n", module->model.data);
         package_expand(package, TEMPLATES "model.py.in", fill_hole, context, output);

@@ -2,40 +2,16 @@
 tensors standing in for a GPU's. The C launcher FOLDER/drive says what the driver should be asked."""
 
 import copy
-import ctypes
-import os
 import subprocess
 import sys
-import tempfile
 import unittest
 import warnings
 from unittest import mock
 
 import torch
+from mocked import FOLDER, driver_calls, load
 
-MOCK, FOLDER = sys.argv[1:]
-sys.path.insert(0, FOLDER)
-import densenet201  # noqa: E402
-import gemm_gelu  # noqa: E402
-import lenet5  # noqa: E402
-import probe  # noqa: E402
-
-for module in (probe, gemm_gelu, lenet5, densenet201):
-    module._driver = lambda: ctypes.CDLL(MOCK)
-    module._place = lambda _: (0, 1)
-    module._DEVICE_TYPE = "cpu"
-
-
-def driver_calls(action):
-    with tempfile.TemporaryFile("w+") as log:
-        saved = os.dup(1)
-        os.dup2(log.fileno(), 1)
-        try:
-            action()
-        finally:
-            os.dup2(saved, 1)
-        log.seek(0)
-        return log.read().splitlines()
+densenet201, gemm_gelu, lenet5, probe = map(load, ("densenet201", "gemm_gelu", "lenet5", "probe"))
 
 
 class Launcher(unittest.TestCase):
@@ -58,6 +34,15 @@ class Launcher(unittest.TestCase):
         for x in (torch.ones(9), torch.ones(8, dtype=torch.float64)):
             with self.assertRaisesRegex(probe.UnsupportedError, r"x must be torch.float32 \[8\]"):
                 probe.run({"x": x, "table": torch.ones(4)}, {"n": 8, "scale": 1})
+
+    def test_copies_what_is_less_aligned_than_the_validated_buffers(self):
+        room = torch.ones(256)
+        start = -room.data_ptr() % 256 // 4
+        for offset, is_copied in ((0, False), (1, True), (32, True)):
+            x = room[start + offset :][:8]
+            with mock.patch.object(probe._Launcher, "launch") as launch:
+                probe.run({"x": x, "table": torch.ones(4)}, {"n": 8, "scale": 1})
+            self.assertEqual(x.data_ptr() not in launch.call_args.args[0], is_copied)
 
     def test_refuses_a_meta_tensor_among_real_ones(self):
         for meta in probe.INPUTS:

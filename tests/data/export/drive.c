@@ -35,7 +35,7 @@ static void launch_from_threads(void) {
 static void try_refusals(void) {
     probe_tensors missing = tensors, misaligned = tensors;
     missing.y = NULL;
-    misaligned.x = (const char *)tensors.x + 16;
+    misaligned.x = (const char *)tensors.x + 128;
     printf("refusals %d %d %d %d %d %d %d\n", probe_launch(handle, &shape, precision, &missing, workspace, bytes, 0),
            probe_launch(handle, &shape, precision, &misaligned, workspace, bytes, 0),
            probe_launch(handle, &shape, precision, &tensors, workspace, bytes - 1, 0),

@@ -1,6 +1,7 @@
 /* Stands in for libcuda: prints each call that queues work, and refuses what the driver would. It reads the real
  * cubins for their kernels' parameters and their constants' sizes. MOCK_GPU="ARCH SMS SHARED_BYTES NAME" is the device,
- * and MOCK_DRIVER the driver's version. Streams from CAPTURING_STREAM on are all part of one capture. */
+ * MOCK_DRIVER the driver's version, and MOCK_LOAD_ERROR what loading a module returns. Streams from CAPTURING_STREAM on
+ * are all part of one capture. */
 #include <cuda.h>
 #include <elf.h>
 #include <stdio.h>
@@ -77,6 +78,8 @@ static const Elf64_Shdr *find_section(const char *image, const char *prefix, con
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
     const Elf64_Ehdr *header = image;
+    if (getenv("MOCK_LOAD_ERROR"))
+        return atoi(getenv("MOCK_LOAD_ERROR"));
     if (memcmp(image, ELFMAG, SELFMAG))
         return CUDA_ERROR_INVALID_IMAGE;
     size_t bytes = header->e_shoff + header->e_shnum * sizeof(Elf64_Shdr);

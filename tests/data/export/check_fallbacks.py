@@ -1,0 +1,229 @@
+"""Usage: check_fallbacks.py MOCK_LIBCUDA FOLDER. Wherever Model has an answer, ModelNew launches its kernels or gives
+that answer. The mock driver computes nothing, so a launch never passes for the other."""
+
+import contextlib
+import copy
+import ctypes
+import functools
+import os
+import pickle
+import sys
+import unittest
+import warnings
+from collections.abc import Callable
+from types import MethodType
+from typing import Any
+from unittest import mock
+
+import torch
+from mocked import MOCK, driver_calls, load
+from torch.autograd import forward_ad
+from torch.utils.flop_counter import FlopCounterMode
+
+gain = load("gain")
+Use = Callable[[torch.nn.Module], Any]
+
+
+def compiled(model: torch.nn.Module, **options: Any) -> Any:
+    torch.compiler.reset()
+    return torch.compile(model, fullgraph=True, backend="aot_eager", **options)
+
+
+class Case(unittest.TestCase):
+    def setUp(self) -> None:
+        self.enterContext(torch.no_grad())
+        self.original, self.x = gain.Model().eval(), torch.randn(4, 8, dtype=torch.float64)
+
+    def fresh(self, kind: type = gain.ModelNew) -> torch.nn.Module:
+        model = kind().eval()
+        model.load_state_dict(self.original.state_dict())
+        return model
+
+    def assert_launches(self, use: Use) -> None:
+        self.assertEqual(["gain<<<" in line for line in driver_calls(lambda: use(self.fresh()))], [True])
+
+    def assert_falls_back(self, use: Use, cause: str) -> None:
+        gain._warned.clear()
+        answers = []
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            self.assertEqual(driver_calls(lambda: answers.append(use(self.fresh()))), [])
+            torch.testing.assert_close(answers[0], use(self.fresh(gain.Model)), rtol=0, atol=0)
+        self.assertRegex(" ".join(gain._warned), cause)
+
+
+class Transforms(Case):
+    def test_forward_derivatives(self) -> None:
+        x, tangent = self.x, torch.randn_like(self.x)
+
+        def dual(model: torch.nn.Module) -> Any:
+            with forward_ad.dual_level():
+                return forward_ad.unpack_dual(model(forward_ad.make_dual(x, tangent))).tangent
+
+        def by_weight(model: torch.nn.Module) -> Any:
+            weights = dict(model.named_parameters())
+            return torch.func.jvp(lambda it: torch.func.functional_call(model, it, x), (weights,), (weights,))
+
+        self.assert_falls_back(dual, "forward-mode")
+        self.assert_falls_back(by_weight, "transform")
+        self.assert_falls_back(lambda it: torch.func.jvp(it, (x,), (tangent,)), "transform")
+        self.assert_falls_back(lambda it: torch.func.jacfwd(it)(x), "transform")
+        self.assert_falls_back(lambda it: compiled(lambda: torch.func.jvp(it, (x,), (tangent,)))(), "transform")
+
+    def test_run_refuses_a_tangent(self) -> None:
+        def run(x: torch.Tensor) -> torch.Tensor:
+            return gain.run({"x": x, "weight": self.original.linear.weight}, {"m": 4})["y"]
+
+        with self.assertRaisesRegex(gain.UnsupportedError, "no derivative"):
+            torch.func.jvp(run, (self.x,), (self.x,))
+
+    def test_batches_and_reverse_derivatives(self) -> None:
+        self.assert_falls_back(lambda it: torch.vmap(it)(torch.stack((self.x, -self.x))), "transform")
+        self.assert_falls_back(lambda it: torch.func.grad(lambda x: it(x).sum())(self.x), "transform")
+
+    def test_tracers(self) -> None:
+        self.assert_falls_back(lambda it: torch.jit.trace(it, self.x, check_trace=False)(-self.x), "traced")
+        self.assert_falls_back(lambda it: torch.fx.symbolic_trace(it)(self.x), "traced")
+        self.assert_falls_back(lambda it: torch.jit.script(it)(self.x), "TorchScript")
+        for strict in (True, False):
+            self.assert_launches(lambda it: torch.export.export(it, (self.x,), strict=strict).module()(self.x))  # noqa: B023
+
+    def test_modes_and_other_tensors(self) -> None:
+        class Negating(torch.Tensor):
+            @classmethod
+            def __torch_function__(cls, function: Any, types: Any, arguments: Any = (), named: Any = None) -> Any:
+                result = super().__torch_function__(function, types, arguments, named)
+                return -result if function is torch.nn.functional.linear else result
+
+        def flops(model: torch.nn.Module) -> int:
+            with FlopCounterMode(display=False) as counter, mock.patch.dict(hooks._global_forward_hooks, clear=True):  # noqa: SIM117
+                with mock.patch.dict(hooks._global_forward_pre_hooks, clear=True):
+                    model(self.x)
+            return counter.get_total_flops()
+
+        hooks = torch.nn.modules.module
+        self.assert_falls_back(flops, "mode")
+        self.assert_falls_back(lambda it: it(self.x.as_subclass(Negating)), "subclass")
+        self.assert_falls_back(lambda it: it(self.x.to_sparse()), "sparse")
+        with torch.device("cpu"), torch.inference_mode():
+            self.assert_launches(lambda it: it(self.x))
+
+
+class Patches(Case):
+    def assert_noticed(self, edit: Use, cause: str) -> None:
+        """Also by a graph that was compiled before the edit."""
+
+        def use(model: torch.nn.Module, wrap: Use) -> Any:
+            call = wrap(model) if isinstance(model, gain.ModelNew) else model
+            driver_calls(lambda: call(self.x))
+            undo = edit(model)
+            with undo or contextlib.nullcontext():
+                return call(self.x)
+
+        for wrap in (lambda it: it, compiled):
+            with self.subTest(cause=cause, compiled=wrap is compiled):
+                self.assert_falls_back(functools.partial(use, wrap=wrap), cause)
+
+    def test_global_hooks(self) -> None:
+        hooks = torch.nn.modules.module
+        with hooks.register_module_forward_hook(lambda _, __, y: y + 1):
+            self.assert_falls_back(lambda it: it(self.x), "global")
+        with hooks.register_module_forward_pre_hook(lambda _, x: -x[0]):
+            self.assert_falls_back(lambda it: it(self.x), "global")
+        self.assert_launches(lambda it: it(self.x))
+
+    def test_replaced_methods_and_settings(self) -> None:
+        self.assert_noticed(lambda it: setattr(it.linear, "forward", torch.sin), "forward was replaced")
+        # PyTorch 2.6 has no guard that tells one bound method from another.
+        if torch.__version__ >= "2.7":
+            negate = functools.partial(MethodType, lambda _, x: -x)
+            self.assert_noticed(lambda it: setattr(it.linear, "forward", negate(it.linear)), "forward was replaced")
+        self.assert_noticed(lambda it: setattr(it, "amplify", torch.sin), "amplify was replaced")
+        self.assert_noticed(lambda _: mock.patch.object(torch.nn.Linear, "forward", lambda _, x: -x), "forward was")
+        self.assert_noticed(lambda it: setattr(it, "gain", 3.0), "gain was changed")
+        self.assert_noticed(lambda it: setattr(it, "gain", torch.arange(8)), "gain was changed")
+        with mock.patch.object(torch.nn.Linear, "forward", lambda _, x: -x):
+            self.assert_falls_back(lambda it: it(self.x), "forward was replaced")
+
+    def test_a_derived_class(self) -> None:
+        def derived(model: torch.nn.Module) -> Any:
+            return self.fresh(type("Derived", (type(model),), {"amplify": lambda _, x: -x}))(self.x)
+
+        self.assert_falls_back(derived, "amplify was replaced")
+
+    def test_what_changes_nothing_still_launches(self) -> None:
+        def wrapped(model: torch.nn.Module) -> Any:
+            model.forward = functools.partial(model.forward)
+            model.register_forward_hook(lambda *_: None)
+            model.note = "mine"
+            return model(self.x)
+
+        self.assert_launches(wrapped)
+        self.assert_launches(lambda it: copy.deepcopy(it)(self.x))
+        self.assert_launches(lambda it: pickle.loads(pickle.dumps(it))(self.x))
+
+
+class Arguments(Case):
+    def test_keywords(self) -> None:
+        for wrap in (lambda it: it, compiled):
+            self.assert_launches(lambda it: wrap(it)(signal=self.x))  # noqa: B023
+            self.assert_falls_back(lambda it: wrap(it)(offset=1.0, signal=self.x), "arguments")  # noqa: B023
+            self.assert_falls_back(lambda it: wrap(it)(self.x, 1.0), "arguments|TypeError")  # noqa: B023
+        with self.assertRaisesRegex(TypeError, "'x'"), self.assertWarns(UserWarning):
+            gain._warned.clear()
+            self.fresh()(x=self.x)
+
+    def test_other_shapes_when_compiled(self) -> None:
+        for dynamic in (False, True):
+            self.assert_launches(lambda it: compiled(it, dynamic=dynamic)(self.x))  # noqa: B023
+            self.assert_falls_back(lambda it: compiled(it, dynamic=dynamic)(self.x[:3]), "no variant")  # noqa: B023
+        self.assert_falls_back(lambda it: compiled(it)(self.x[:, None]), "another shape")
+
+    def test_the_default_class_is_that_of_the_tensors(self) -> None:
+        self.assertEqual(self.fresh().precision_class, "fp64")
+        for precision in gain.PRECISIONS:
+            self.assert_launches(lambda _: gain.ModelNew(precision=precision).eval()(self.x))  # noqa: B023
+
+
+class FailedLoads(Case):
+    def setUp(self) -> None:
+        super().setUp()
+        self.forget()
+        self.addCleanup(self.forget)
+
+    def forget(self) -> None:
+        for cache in (gain._devices.clear, gain._load_failures.clear, gain._launcher.cache_clear):
+            cache()
+
+    def assert_fails_to_load(self, cause: str) -> None:
+        live = ctypes.c_int.in_dll(ctypes.CDLL(MOCK), "mock_live_objects")
+        before = live.value
+        self.assert_falls_back(lambda it: it(self.x), cause)
+        self.assert_falls_back(lambda it: compiled(it)(self.x), cause)
+        with self.assertRaisesRegex(gain.UnsupportedError, cause):
+            gain.run({"x": self.x, "weight": self.original.linear.weight}, {"m": 4})
+        self.assertEqual(live.value, before)
+
+    def test_an_old_driver(self) -> None:
+        with mock.patch.dict(os.environ, MOCK_DRIVER="11080"):
+            self.assert_fails_to_load(r"needs a driver for CUDA 1\d.0 or later, and this one is for 11.8")
+
+    def test_no_driver(self) -> None:
+        with mock.patch("ctypes.CDLL", side_effect=OSError("absent")), mock.patch.object(gain, "_driver", gain.real_driver):
+            self.assert_falls_back(lambda it: it(self.x), "needs NVIDIA's driver: absent")
+
+    def test_another_gpu(self) -> None:
+        with mock.patch.dict(os.environ, MOCK_GPU="80 108 166912 A100"):
+            self.assert_fails_to_load("not for A100")
+
+    def test_a_cubin_that_the_driver_refuses(self) -> None:
+        with mock.patch.object(gain, "_SYMBOLS_LABELS", ["absent"]):
+            self.assert_fails_to_load("cuModuleGetFunction failed")
+
+    def test_a_lack_of_memory_is_not_remembered(self) -> None:
+        with mock.patch.dict(os.environ, MOCK_LOAD_ERROR="2"):
+            self.assert_fails_to_load("cuModuleLoadData failed with CUDA error 2")
+        self.assert_launches(lambda it: it(self.x))
+
+
+unittest.main(argv=sys.argv[:1])
