@@ -48,8 +48,7 @@ def check_result(module: Any, task: str, result: dict[str, Any], builds: Builds)
     for form in ("c", "cuda", "torch"):
         label = f"{task:13}{result['shape']:8}{precision:5}{form:6}"
         try:
-            key = (task, form, precision) if form == "cuda" else (task, form)
-            launch, overhead = (case.run_model, None) if form == "torch" else case.native(builds[key].result())
+            launch, overhead = (case.run_model, None) if form == "torch" else case.native(builds[task, form].result())
             error, graph_error, span_us = case.measure(launch)
             host_us, moving_us = (overhead(0), overhead(256)) if overhead else (0.0, 0.0)
         except (RuntimeError, UserWarning) as failure:
@@ -81,17 +80,15 @@ def check_task(task: str, results: list[dict[str, Any]], builds: Builds) -> list
     return [name for result in results for name in check_result(module, task, result, builds)]
 
 
-def start_builds(pool: ThreadPoolExecutor, builder: Builder, task: str, precisions: set[str]) -> Builds:
+def start_builds(pool: ThreadPoolExecutor, builder: Builder, task: str) -> Builds:
     first = pool.submit(builder.library, task, "c")
 
     def once_cached(build: Any, *arguments: str) -> Path:
         wait([first])
         return build(task, *arguments)
 
-    builds: Builds = {(task, "c"): first, (task, "torch"): pool.submit(once_cached, builder.module)}
-    for precision in precisions:
-        builds[task, "cuda", precision] = pool.submit(once_cached, builder.library, "cuda", "--precision", precision)
-    return builds
+    cuda, module = pool.submit(once_cached, builder.library, "cuda"), pool.submit(once_cached, builder.module)
+    return {(task, "c"): first, (task, "cuda"): cuda, (task, "torch"): module}
 
 
 def run(builder: Builder, gpu: str, tasks: list[str], consumers: list[str]) -> list[str]:
@@ -101,7 +98,7 @@ def run(builder: Builder, gpu: str, tasks: list[str], consumers: list[str]) -> l
     with ThreadPoolExecutor(64) as pool:
         programs = {name: pool.submit(builder.consumer, name) for name in consumers}
         for task in filter(results.get, tasks):
-            builds |= start_builds(pool, builder, task, {result["precision"] for result in results[task]})
+            builds |= start_builds(pool, builder, task)
         import bench.export_checks  # noqa: F401 (PyTorch loads while the compilers work)
     print(f"built, and the consumers run, after {time.monotonic() - started_s:.0f} s")
     for name, program in programs.items():

@@ -43,9 +43,9 @@ class Builder(NamedTuple):
     def module(self, task: str) -> Path:
         return self.export(task, "torch", self.scratch / f"{task}.py")
 
-    def library(self, task: str, form: str, *options: str) -> Path:
-        folder = self.scratch / "_".join((task, form, *options))
-        header = self.export(task, form, folder / "task.h", "--name", "task", *options)
+    def library(self, task: str, form: str) -> Path:
+        folder = self.scratch / f"{task}_{form}"
+        self.export(task, form, folder / "task.h", "--name", "task")
         if form == "c":
             compiler = ["cc", "-O2", "-fPIC", f"-I{TOOLKIT}/include"]
         else:

@@ -211,7 +211,7 @@ static void write_root(const char *declarations, const char *body, const char *g
                     "tensors = function(s) return { x = input('f32', s.n), y = output('f32', s.n) } end,\n"
                     "reference = function(t) return { y = ref.relu(t.x) } end, params = { act = { 0, 1 } },\n"
                     "plan = function(p, s, t) return launch { grid = 1, block = 32, args = { t.y, 1000, p.act },\n"
-                    "code = [[%s\n__global__ void k(float *y, int i, int) { %s }]] } end }",
+                    "kernel = 'k', code = [[%s\n__global__ void k(float *y, int i, int) { %s }]] } end }",
                     general, declarations, body));
 }
 

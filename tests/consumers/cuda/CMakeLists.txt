@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-# Kernels run on the architectures that they were tuned for; on the others they compile to nothing.
+# These are for the program's own kernels. The exports hold cubins for the GPUs that were tuned.
 set(CMAKE_CUDA_ARCHITECTURES 90a CACHE STRING "")
 project(cuda_consumer LANGUAGES CXX CUDA)
 include(../tunefork.cmake)

@@ -1,6 +1,7 @@
 // Runs two exports of gemm_gelu from one CUDA program, the second through a graph, and checks both.
 #include <cmath>
 #include <cstdio>
+#include <vector>
 
 #include "fastest.cuh"
 #include "portable.cuh"
@@ -16,33 +17,41 @@ static void check(int result, const char *call) {
 
 constexpr int M = 128, K = 1024, N = 512;
 
-static float *draw(int count) {
-    float *array = nullptr;
-    CHECK(cudaMallocManaged(&array, count * sizeof(float)));
-    for (int i = 0; i < count; i++)
-        array[i] = 2.0F * std::rand() / RAND_MAX - 1;
-    return array;
-}
+struct Array {
+    std::vector<float> host;
+    void *device = nullptr;
+
+    explicit Array(size_t count) : host(count) {
+        for (float &value : host)
+            value = 2.0F * std::rand() / RAND_MAX - 1;
+        CHECK(cudaMalloc(&device, count * sizeof(float)));
+        CHECK(cudaMemcpy(device, host.data(), count * sizeof(float), cudaMemcpyDefault));
+    }
+
+    double operator[](size_t i) const {
+        return host[i];
+    }
+};
 
 struct Problem {
-    float *x = draw(M * K), *weight = draw(N * K), *bias = draw(N), *subtract = draw(N), *y = draw(M * K);
+    Array x{M * K}, weight{N * K}, bias{N}, subtract{N}, y{M * K};
 
     // Also spoils y, so that the next launch must write it again.
-    bool is_solved(const char *variant) const {
-        CHECK(cudaDeviceSynchronize());
+    bool is_solved(const char *variant) {
+        CHECK(cudaMemcpy(y.host.data(), y.device, M * K * sizeof(float), cudaMemcpyDefault));
+        CHECK(cudaMemset(y.device, 0xff, M * K * sizeof(float)));
         double difference = 0, norm = 0;
         for (int row = 0; row < M; row++) {
             double mean = 0;
             for (int j = 0; j < N; j++) {
-                mean += (double(bias[j]) - subtract[j]) / N;
+                mean += (bias[j] - subtract[j]) / N;
                 for (int k = 0; k < K; k++)
-                    mean += double(x[row * K + k]) * weight[j * K + k] / N;
+                    mean += x[row * K + k] * weight[j * K + k] / N;
             }
             for (int i = row * K; i < (row + 1) * K; i++) {
                 double wanted = x[i] + mean * (1 + std::erf(mean / std::sqrt(2.0))) / 2;
                 difference += (y[i] - wanted) * (y[i] - wanted);
                 norm += wanted * wanted;
-                y[i] = NAN;
             }
         }
         std::printf("%s: relative error %.2g\n", variant, std::sqrt(difference / norm));
@@ -59,9 +68,9 @@ int main() {
     // Members are in the order of their names.
     Problem p;
     fastest_shape shape{K, M, N};
-    fastest_tensors tensors{p.bias, p.subtract, p.weight, p.x, p.y};
+    fastest_tensors tensors{p.bias.device, p.subtract.device, p.weight.device, p.x.device, p.y.device};
     portable_shape same_shape{K, M, N};
-    portable_tensors same_tensors{p.bias, p.subtract, p.weight, p.x, p.y};
+    portable_tensors same_tensors{p.bias.device, p.subtract.device, p.weight.device, p.x.device, p.y.device};
     size_t bytes = 0, other_bytes = 0;
     void *workspace = nullptr;
     cudaStream_t stream = nullptr;

@@ -30,6 +30,10 @@ with torch.no_grad():
     for label, run in (("eager", model), ("torch.compile", compiled)):
         check(f"{label}, tuned shape", run(x), original, x)
         check(f"{label}, another shape", run(untuned), original, untuned)
+    check("by keyword", model(x=x), original, x)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        check("vmap, which falls back", torch.vmap(model)(x[None])[0], original, x)
     if DEVICE == "cuda":
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
