@@ -12,7 +12,7 @@ static void write_manifest(const char *fields) {
     test_write("nightly.lua", test_format("return { options = { '--jobs=2' }, %s }", fields));
 }
 
-DEFINE_TEST(a_second_night_only_times_again_and_a_slowdown_is_reported_once) {
+DEFINE_TEST(a_second_night_only_times_again_and_a_slowdown_is_reported) {
     toy_write("{ 5000 }, { 4000 }, { 4004 }, { 4008 }", "");
     test_setenv("FAKE_NOISE", "0.02");
     write_manifest("tasks = { { space = 'toy', exports = { { format = 'defines', path = 'include/toy.h' } } } }");
@@ -31,6 +31,7 @@ DEFINE_TEST(a_second_night_only_times_again_and_a_slowdown_is_reported_once) {
     assert_fails(NIGHT(NULL), 1, "0 failures and 1 regression");
     assert_contains(test_read("reports/report.md"), "REGRESSION");
     assert_contains(test_read("reports/report.html"), "\"verdict\":\"regression\"");
+    assert_status(NIGHT("--accept"), 0);
     assert_status(NIGHT(NULL), 0);
 }
 
@@ -179,7 +180,7 @@ DEFINE_TEST(the_example_manifest_has_every_shipped_task) {
                             test_format("--space=%s ", text_split(test_arena(), names[i], '.', &(size_t){0})[0]));
 }
 
-RUN_TESTS(TEST(a_second_night_only_times_again_and_a_slowdown_is_reported_once),
+RUN_TESTS(TEST(a_second_night_only_times_again_and_a_slowdown_is_reported),
           TEST(noise_replaces_no_winner_that_was_chosen_at_the_edge_of_a_tie),
           TEST(a_short_winner_is_replaced_only_by_more_than_placement_can_explain),
           TEST(a_network_that_is_searched_again_keeps_a_winner_that_ties),

@@ -1,8 +1,10 @@
 /* tune nightly: a manifest's tasks, on this machine or through Slurm. */
 #include <stdio.h>
+#include <unistd.h>
 
 #include "base/file.h"
 #include "cli/selection.h"
+#include "nightly/baseline.h"
 #include "nightly/slurm.h"
 #include "schedule/interrupt.h"
 
@@ -30,7 +32,7 @@ static bool check_task(const Night *night, const ManifestTask *task, Error *erro
         sound = check_command(&command_tune, night_tune_command(night, &step, &limited, 1), 1, error);
     }
     for (size_t i = 0; sound && i < task->export_count; i++)
-        sound = check_command(&command_export, night_export_command(night, task, &task->exports[i]), 2, error);
+        sound = check_command(&command_export, night_export_command(night, task, &task->exports[i], true), 2, error);
     return sound;
 }
 
@@ -70,13 +72,24 @@ static bool run_job(const Night *night, const Arguments *arguments, Error *error
            night_take_step(night, &step, job == JOB_SHARD ? manifest->time_s : 0, error);
 }
 
+/* Results are stored by the task's name, so two scripts must not share one. */
+static bool add_task_name(Words *names, Words *paths, const Space *space, Error *error) {
+    int earlier = text_find(space->name, names->items, names->count);
+    words_add(names, arena_string(names->arena, space->name));
+    words_add(paths, arena_string(paths->arena, space->path));
+    return earlier < 0 || file_is_same(paths->items[earlier], space->path) ||
+           error_set(error, STATUS_BAD_INPUT, "%s and %s both name their task '%s'; give one another `name`",
+                     paths->items[earlier], space->path, space->name);
+}
+
 /* Loads the scripts too, which a night leaves to each task. */
 static bool show_night(const Night *night, bool through_slurm, Error *error) {
     const Manifest *manifest = &night->manifest;
+    Words names = {.arena = night->arena}, paths = {.arena = night->arena};
     for (size_t i = 0; i < manifest->task_count; i++) {
         const ManifestTask *task = &manifest->tasks[i];
         Space *space = space_load(task->space, error);
-        bool sound = space != NULL;
+        bool sound = space && add_task_name(&names, &paths, space, error);
         for (size_t j = 0; sound && j < task->shapes.count; j++)
             sound = space_shape(space, task->shapes.items[j], &(Shape){0}, error);
         space_free(space);
@@ -90,11 +103,26 @@ static bool show_night(const Night *night, bool through_slurm, Error *error) {
                 puts(words_quoted(&command));
         }
         for (size_t j = 0; !through_slurm && j < task->export_count; j++) {
-            Words command = night_export_command(night, task, &task->exports[j]);
+            Words command = night_export_command(night, task, &task->exports[j], true);
             puts(words_quoted(&command));
         }
     }
     return !through_slurm || slurm_run_night(night, SLURM_SHOW, error);
+}
+
+static bool accept_results(const Night *night, Error *error) {
+    if (!file_is_folder(night->manifest.out))
+        return error_set(error, STATUS_BAD_INPUT, "%s has no results to accept", night->manifest.out);
+    int claim = night_claim(night, error);
+    if (claim < 0)
+        return false;
+    size_t count = 0;
+    bool done = baseline_accept(night, &count, error);
+    close(claim);
+    if (done)
+        printf("The baseline now has %zu result%s as stored in %s\n", count, count == 1 ? "" : "s",
+               night->manifest.out);
+    return done;
 }
 
 static bool run(const Arguments *arguments, Arena *arena, Error *error) {
@@ -105,6 +133,8 @@ static bool run(const Arguments *arguments, Arena *arena, Error *error) {
         night.manifest.uses_slurm && !arguments_flag(arguments, "--local") && !arguments_flag(arguments, "--gpu");
     if (arguments_flag(arguments, "--dry-run"))
         return show_night(&night, through_slurm, error);
+    if (arguments_flag(arguments, "--accept"))
+        return accept_results(&night, error);
     interrupt_listen();
     if (arguments_flag(arguments, "--step"))
         return run_job(&night, arguments, error);
@@ -123,6 +153,7 @@ const Command command_nightly = {
         (const Option[]){
             {"--out", "DIR", "where the results go, in place of the manifest's", false},
             {"--dry-run", NULL, "check the manifest and its scripts, and print the commands", false},
+            {"--accept", NULL, "make the stored results the baseline, and run nothing", false},
             {"--local", NULL, "run on this machine, whatever the manifest's scheduler", false},
             {"--gpu", "N|N,M|all", "run on these GPUs of this machine", false},
             {"--time", "TIME", "for all the searches, in place of the manifest's", false},

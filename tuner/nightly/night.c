@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <math.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
@@ -12,11 +13,10 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/install.h"
+#include "nightly/baseline.h"
 #include "schedule/interrupt.h"
 #include "schedule/tuning.h"
-#include "store/catalog.h"
 #include "store/merge.h"
-#include "store/winners.h"
 
 /* A task that the night has no time left for still has its incumbents timed. */
 static const double LEAST_TIME_S = 0.001;
@@ -88,41 +88,17 @@ int night_claim(const Night *night, Error *error) {
     return -1;
 }
 
-static const char *previous_path(const Night *night, const CatalogEntry *entry) {
-    return format_path(&winners_format, night->arena, night_path(night, "previous"), entry->gpu, entry->task);
-}
-
-/* Winners that the user has deleted are reported as removed once, not every night. */
-static void forget_removed(const Night *night, const Catalog *present) {
-    Catalog previous;
-    Error ignored;
-    catalog_read(&previous, night_path(night, "previous"), &ignored);
-    for (size_t i = 0; i < previous.count; i++) {
-        const CatalogEntry *entry = catalog_find(present, previous.entries[i].task, previous.entries[i].gpu);
-        if (!entry || !entry->winners.count)
-            unlink(previous_path(night, &previous.entries[i]));
-    }
-    catalog_free(&previous);
-}
-
-bool night_remember_winners(const Night *night, bool replace, Error *error) {
-    Catalog catalog;
-    bool done = catalog_read(&catalog, night->manifest.out, error);
-    for (size_t i = 0; done && i < catalog.count; i++) {
-        CatalogEntry *entry = &catalog.entries[i];
-        const char *path = previous_path(night, entry);
-        if (entry->winners.count && (replace || !file_exists(path)))
-            done = winners_write(path, &entry->winners, error);
-    }
-    if (done && replace)
-        forget_removed(night, &catalog);
-    catalog_free(&catalog);
-    return done;
+void night_add_failure(cJSON *failures, const char *format, ...) {
+    char sentence[2 * sizeof(Error)];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(sentence, sizeof sentence, format, arguments);
+    va_end(arguments);
+    json_push(failures, cJSON_CreateString(sentence));
 }
 
 bool night_begin(const Night *night, Error *error) {
-    /* After a night that was cut short, the folder holds new spans that were never compared. */
-    if (!night_remember_winners(night, false, error))
+    if (!baseline_begin(night, error))
         return false;
     size_t count = 0;
     const char *folder = night_path(night, "tonight");
@@ -140,14 +116,13 @@ static void merge_shards(const Night *night, const NightStep *step, cJSON *failu
         words_add(&folders, shard_folder(night, step->architecture, shard));
     Error error;
     cJSON *summary =
-        merge_folders(&(MergeRequest){folders.items, folders.count, night->manifest.out, true, NULL}, &error);
+        merge_folders(&(MergeRequest){folders.items, folders.count, night->manifest.out, true, failures}, &error);
     if (!summary)
-        json_push(failures, cJSON_CreateString(arena_format(night->arena, "%s: merging: %s",
-                                                            night_step_name(night, step), error.message)));
+        night_add_failure(failures, "%s: merging: %s", night_step_name(night, step), error.message);
     cJSON_Delete(summary);
 }
 
-static void tune_task(const Night *night, const NightStep *step, size_t index, double time_s, cJSON *failures) {
+static bool tune_task(const Night *night, const NightStep *step, size_t index, double time_s, cJSON *failures) {
     const ManifestTask *task = &night->manifest.tasks[index];
     const char *name = night_step_name(night, step), *script = path_name(task->space);
     const char *log = night_path(
@@ -159,14 +134,15 @@ static void tune_task(const Night *night, const NightStep *step, size_t index, d
     fprintf(stderr, "%s: %s %s after %s\n", name, script, done ? "done" : "FAILED",
             label_duration(clock_now_s() - started_s).text);
     if (!done)
-        json_push(failures, cJSON_CreateString(
-                                arena_format(night->arena, "%s: %s: %s (see %s)", name, script, error.message, log)));
+        night_add_failure(failures, "%s: %s: %s (see %s)", name, script, error.message, log);
+    return done;
 }
 
 bool night_take_step(const Night *night, const NightStep *step, double time_s, Error *error) {
     const Manifest *manifest = &night->manifest;
     double deadline_s = clock_now_s() + time_s;
-    cJSON *failures = cJSON_CreateArray();
+    cJSON *outcome = cJSON_CreateObject(), *failures = json_set(outcome, "failures", cJSON_CreateArray());
+    cJSON *tasks_done = json_set(outcome, "tasks_done", cJSON_CreateArray());
     /* A job can be requeued after it has finished. */
     unlink(night_done_path(night, step));
     if (step->role == ROLE_FINALS)
@@ -175,15 +151,16 @@ bool night_take_step(const Night *night, const NightStep *step, double time_s, E
         /* What a task leaves unused goes to those after it. */
         double share_s = fmax((deadline_s - clock_now_s()) / (double)(manifest->task_count - i), LEAST_TIME_S);
         double own_s = step->role == ROLE_FINALS ? 0 : manifest->tasks[i].time_s;
-        tune_task(night, step, i, time_s > 0 && !(own_s > 0 && own_s < share_s) ? share_s : own_s, failures);
+        double limit_s = time_s > 0 && !(own_s > 0 && own_s < share_s) ? share_s : own_s;
+        json_push(tasks_done, cJSON_CreateBool(tune_task(night, step, i, limit_s, failures)));
     }
     Text text = {0};
-    json_print(&text, failures, JSON_INDENTED);
+    json_print(&text, outcome, JSON_INDENTED);
     bool done = interrupt_requested()
                     ? interrupt_fail(error)
                     : file_replace(night_done_path(night, step), text.data, text.length, FILE_DURABLE, error);
     text_free(&text);
-    cJSON_Delete(failures);
+    cJSON_Delete(outcome);
     return done;
 }
 
