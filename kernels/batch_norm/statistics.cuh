@@ -20,10 +20,4 @@ struct Statistics {
         const float scale = __ldg(gamma + channel) * rsqrtf(__ldg(variance + channel) + epsilon);
         return {__ldg(mean + channel), scale, __ldg(beta + channel)};
     }
-
-    // Returns (scale, shift), for one multiply-add that is accurate only while the mean is a few deviations at most.
-    __device__ __forceinline__ float2 fold(u32 channel) const {
-        const ChannelNorm parts = norm(channel);
-        return make_float2(parts.scale, fmaf(-parts.mean, parts.scale, parts.beta));
-    }
 };

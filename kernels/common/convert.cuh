@@ -14,19 +14,18 @@ __device__ __forceinline__ float round_tf32(float value) {
     return __uint_as_float(bits);
 }
 
-// `value`, or `limit` with its sign where that is smaller. NaN becomes `limit` too, so the caller must keep it
-// elsewhere.
+// `value`, or `limit` with its sign where that is smaller. NaN stays NaN.
 __device__ __forceinline__ float limit_magnitude(float value, float limit) {
 #if __CUDA_ARCH__ >= 860
-    asm("min.xorsign.abs.f32 %0, %0, %1;" : "+f"(value) : "f"(limit));
+    asm("min.NaN.xorsign.abs.f32 %0, %0, %1;" : "+f"(value) : "f"(limit));
     return value;
 #else
-    return fmaxf(fminf(value, limit), -limit);
+    return fabsf(value) > limit ? copysignf(limit, value) : value;
 #endif
 }
 
-// A tf32 number and the rest. The first is always finite and the rest carries NaN and infinity, so the three products
-// of two split values add up to the infinity that theirs would be, and the largest floats do not round up to one.
+// A tf32 number and the rest. The first is never infinite, so the largest floats do not round up to infinity, and the
+// three products of two split values add up to the infinity that theirs would be, not to NaN.
 __device__ __forceinline__ float2 split_tf32(float value) {
     constexpr float LARGEST_TF32 = 0x1.ffcp127f;
     const float high = round_tf32(limit_magnitude(value, LARGEST_TF32));
@@ -59,8 +58,4 @@ __device__ __forceinline__ u32 pack_bf16(float first, float second) {
     u32 pair;
     asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
     return pair;
-}
-
-__device__ __forceinline__ float2 unpack_bf16(u32 pair) {
-    return make_float2(__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000u));
 }

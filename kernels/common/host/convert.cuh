@@ -6,7 +6,7 @@ inline float round_tf32(float value) {
 }
 
 inline float limit_magnitude(float value, float limit) {
-    return fmaxf(fminf(value, limit), -limit);
+    return fabsf(value) > limit ? copysignf(limit, value) : value;
 }
 
 inline u32 pack_fp16(float first, float second) {
