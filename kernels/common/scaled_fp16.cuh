@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/relu.cuh"
+#include "common/warp.cuh"
 
 struct Scale {
     float up, down;
@@ -41,12 +42,5 @@ __device__ __forceinline__ float largest_magnitude(float largest, float4 quad) {
 
 // The largest of the warp's values, none of which is negative, in every lane.
 __device__ __forceinline__ float warp_largest(float magnitude) {
-#if __CUDA_ARCH__ >= 800
-    return __uint_as_float(__reduce_max_sync(ALL_LANES, __float_as_uint(magnitude)));
-#else
-#pragma unroll
-    for (int distance = WARP_SIZE / 2; distance > 0; distance /= 2)
-        magnitude = max_keeping_nan(magnitude, __shfl_xor_sync(ALL_LANES, magnitude, distance));
-    return magnitude;
-#endif
+    return __uint_as_float(warp_max(__float_as_uint(magnitude)));
 }

@@ -34,6 +34,30 @@ __device__ __forceinline__ void sum_across_lanes(const float (&values)[Count], i
     }
 }
 
+// The sum of the warp's counts, in every lane. The whole warp must call.
+__device__ __forceinline__ int warp_count(int count) {
+#if __CUDA_ARCH__ >= 800
+    return __reduce_add_sync(ALL_LANES, count);
+#else
+#pragma unroll
+    for (int distance = WARP_SIZE / 2; distance > 0; distance /= 2)
+        count += __shfl_xor_sync(ALL_LANES, count, distance);
+    return count;
+#endif
+}
+
+// The largest of the warp's values, in every lane. The whole warp must call.
+__device__ __forceinline__ u32 warp_max(u32 value) {
+#if __CUDA_ARCH__ >= 800
+    return __reduce_max_sync(ALL_LANES, value);
+#else
+#pragma unroll
+    for (int distance = WARP_SIZE / 2; distance > 0; distance /= 2)
+        value = max(value, __shfl_xor_sync(ALL_LANES, value, distance));
+    return value;
+#endif
+}
+
 // This warp's index in a one-dimensional block, in a form that the compiler knows to be the same in every lane.
 __device__ __forceinline__ int warp_index() {
     return __shfl_sync(ALL_LANES, threadIdx.x / WARP_SIZE, 0);

@@ -38,6 +38,7 @@ struct alignas(16) Convolutions {
     uint4 weights1[PARTS][4][WARP_SIZE], weights2[PARTS][STEPS2][WARP_SIZE];
     Canvas canvases[WARPS];
     float largest_weights[round_up(SETS, 4)];
+    float2 filter_sums[4]; // of conv1's weights, for the maps of lane t
 
     // The whole block calls. Images go from `x` to `features`; other threads see them after a barrier.
     __device__ __forceinline__ void run(Layer conv1, Layer conv2, const float *x, int images, float *features) {
@@ -50,6 +51,7 @@ struct alignas(16) Convolutions {
         load_image(pixels, x + min(warp, images - 1) * PIXELS, lane);
 
         find_largest_weights(share, warp, lane);
+        sum_filters(conv1.weight, warp, lane);
         pack_weights(conv1.weight, conv2.weight);
         const float largest_weight1 = largest_weights[PLANES];
         const float largest_bias = warp_largest(largest_magnitude(fabsf(bias1.x), bias1.y));
@@ -67,11 +69,15 @@ struct alignas(16) Convolutions {
             largest_pixel = warp_largest(largest_pixel);
             // The maps are scaled by a bound, which costs a few of fp16's 29 binades and saves a pass.
             const float map_bound = TAPS * largest_weight1 * largest_pixel + largest_bias;
-            const Scale image_scale(largest_pixel), map_scale(map_bound);
-            store_image(canvases[warp], pixels, image_scale.up, lane);
+            const float offset = common_offset(pixels);
+            const Scale image_scale(largest_pixel + fabsf(offset)), map_scale(map_bound);
+            store_image(canvases[warp], pixels, offset, image_scale.up, lane);
             __syncwarp();
-            convolve_image(canvases[warp], image_scale.down * Scale(largest_weight1).down * map_scale.up,
-                           make_float2(bias1.x * map_scale.up, bias1.y * map_scale.up), lane);
+            const float2 sums = filter_sums[t];
+            convolve_image(
+                canvases[warp], image_scale.down * Scale(largest_weight1).down * map_scale.up,
+                make_float2((bias1.x + offset * sums.x) * map_scale.up, (bias1.y + offset * sums.y) * map_scale.up),
+                lane);
             __syncwarp();
             const int doubtful = convolve_maps(canvases[warp], map_bound, bias2, features + image * FEATURES, lane);
             __syncwarp();
@@ -82,14 +88,6 @@ struct alignas(16) Convolutions {
                 break;
             load_image(pixels, x + (image + WARPS) * PIXELS, lane);
         }
-    }
-
-    static __device__ __forceinline__ int warp_count(int own) {
-#if __CUDA_ARCH__ >= 800
-        return __reduce_add_sync(ALL_LANES, own);
-#else
-        return int(warp_sum(float(own)));
-#endif
     }
 
     // The warps take turns at the sets of weights.
@@ -121,6 +119,18 @@ struct alignas(16) Convolutions {
                 largest_weights[turn * WARPS + warp] = largest;
         }
         __syncthreads();
+    }
+
+    __device__ __forceinline__ void sum_filters(const float *weights, int warp, int lane) {
+#pragma unroll
+        for (int first = 0; first < 8; first += WARPS) {
+            const int map = first + warp;
+            if (map >= 8)
+                break;
+            const float sum = warp_sum(map < MAPS && lane < TAPS ? weights[map * TAPS + lane] : 0.0f);
+            if (lane == 0)
+                reinterpret_cast<float *>(filter_sums)[map] = sum;
+        }
     }
 
     template <int Count>
@@ -163,11 +173,27 @@ struct alignas(16) Convolutions {
             pixels[i] = load_quad(image + lane_row(lane) * IMAGE_SIDE + lane % 8 * 4 + 4 * i * IMAGE_SIDE);
     }
 
-    static __device__ __forceinline__ void store_image(Canvas &canvas, const float4 (&pixels)[LANE_QUADS], float up,
-                                                       int lane) {
+    // An image far from zero would spend its bits on an offset that edge filters cancel, so that goes round the tensor
+    // cores. It is the pixel nearest to zero in every fourth column, some of which each filter covers, or zero if their
+    // signs differ. Taking it away thus adds nothing to the rounding errors.
+    static __device__ __forceinline__ float common_offset(const float4 (&pixels)[LANE_QUADS]) {
+        u32 least = ~0u, most = 0;
+#pragma unroll
+        for (const float4 &quad : pixels) {
+            least = min(least, __float_as_uint(quad.x));
+            most = max(most, __float_as_uint(quad.x));
+        }
+        least = ~warp_max(~least);
+        return __any_sync(ALL_LANES, int(least ^ most) < 0) ? 0.0f : __uint_as_float(least);
+    }
+
+    static __device__ __forceinline__ void store_image(Canvas &canvas, const float4 (&pixels)[LANE_QUADS], float offset,
+                                                       float up, int lane) {
+        const auto scaled = [&](float pixel) { return fmaf(pixel, up, -offset * up); };
 #pragma unroll
         for (int i = 0; i < LANE_QUADS; ++i) {
-            const Word<PARTS> left(pixels[i].x * up, pixels[i].y * up), right(pixels[i].z * up, pixels[i].w * up);
+            const Word<PARTS> left(scaled(pixels[i].x), scaled(pixels[i].y)),
+                right(scaled(pixels[i].z), scaled(pixels[i].w));
 #pragma unroll
             for (int part = 0; part < PARTS; ++part)
                 *reinterpret_cast<uint2 *>(&canvas[part][(4 * i + lane_row(lane)) * IMAGE_PITCH + lane % 8 * 2]) =

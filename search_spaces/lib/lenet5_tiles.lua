@@ -110,7 +110,7 @@ METHODS.mma = {
   },
   derived = {
     parts = tensor_parts,
-    convolution_bytes = function(parts, warps) return parts * (7168 + 3072 * warps) + 80 end,
+    convolution_bytes = function(parts, warps) return parts * (7168 + 3072 * warps) + 112 end,
     convolution_registers = function(parts, map_rows)
       return map_rows == 7 and 128 * parts - 8 or parts == 2 and 128 or 80
     end,

@@ -1,4 +1,4 @@
--- The shipped lenet5, on images and weights that hold more range than fp16 does.
+-- The shipped lenet5, on images and weights that cancel or that hold more range than fp16 does.
 local shipped = require "lenet5"
 
 local WIDE, TAPS, MAPS, PLACES, PIXELS, FEATURES = 1e12, 25, 6, 25, 1024, 400
@@ -32,6 +32,12 @@ local function one_plane_times(factor)
   }
 end
 
+-- Each filter's weights add up to nothing, so that it cancels an image's offset.
+local EDGE_FILTERS = values(function(i)
+  local frequency = 1 + i // TAPS
+  return math.sin(frequency) * math.sin(frequency * (i % TAPS - TAPS // 2))
+end)
+
 shipped.name = "lenet5_ranges"
 
 function shipped.input_sets()
@@ -46,6 +52,8 @@ function shipped.input_sets()
       x = some_times(2, WIDE, function(i) return i % (3 * PIXELS) == 0 end),
       ["fc1.weight"] = some_times(0.1, 0, function(i) return i % PLACES == 0 end),
     },
+    bright_images = { x = normal(100, 1), ["conv1.weight"] = EDGE_FILTERS },
+    dark_images = { x = normal(-100, 1), ["conv1.weight"] = EDGE_FILTERS },
     blank_images = {
       x = some_times(2, 0, function(i) return i // PIXELS % 2 == 1 end),
       ["conv1.bias"] = constant(0),
