@@ -74,6 +74,54 @@ DEFINE_TEST(unvalidated_results_are_marked_and_give_no_general_variant) {
     assert_lacks(header, "\"general, ");
 }
 
+DEFINE_TEST(other_binaries_than_the_validated_ones_need_asking_for_and_are_marked) {
+    write_script("fields.general = {}", "");
+    test_setenv("TUNEFORK_COMPILE_WORKER", test_program("fake_compile_worker"));
+    TUNE_SCRIPT("--gpu", "0");
+    assert_lacks(exported(EXPORT("c", "--allow-other-binaries")), "UNVALIDATED");
+    test_setenv("TUNEFORK_COMPILE_WORKER", NULL);
+    const char *const formats[] = {"c", "cuda", "torch"};
+    for (size_t i = 0; i < COUNT_OF(formats); i++) {
+        assert_refused(EXPORT(formats[i]), "are not those that were validated: NVRTC was fake and is 1");
+        Run run = EXPORT(formats[i], "--allow-other-binaries");
+        const char *text = exported(run);
+        assert_contains(run.err, "marked as unvalidated");
+        assert_contains(text, "UNVALIDATED: the binaries of 'a, fp32: main'");
+        assert_contains(text, "\"general, fp32: main (unvalidated)\"");
+        assert_lacks(text, "relative error");
+    }
+    assert_lacks(exported(EXPORT("defines")), "UNVALIDATED");
+    TUNE_SCRIPT("--gpu", "0");
+    assert_lacks(exported(EXPORT("c")), "UNVALIDATED");
+}
+
+DEFINE_TEST(only_an_earlier_export_is_replaced) {
+    write_script("", "");
+    TUNE_SCRIPT("--gpu", "0");
+    const char *const formats[] = {"c", "cuda", "torch", "defines"}, *kernel = test_read("k.cu");
+    for (size_t i = 0; i < COUNT_OF(formats); i++) {
+        exported(EXPORT(formats[i]));
+        exported(EXPORT(formats[i], "--name", "another"));
+        assert_refused(TUNE("export", "--space", "t.lua", "--format", formats[i], "-o", "k.cu"), "--force");
+    }
+    assert_string_equal(test_read("k.cu"), kernel);
+}
+
+DEFINE_TEST(a_module_defaults_to_the_class_of_its_tensors) {
+    const char *const cases[][2] = {{"f32", "fp32"}, {"f16", "fp32"}, {"bf16", "bf16"}, {"f64", "fp64"}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        write_script(test_format("fields.name, fields.tensors = '%s', function(s)\n"
+                                 "return { x = input('%s', s.n), y = output('%s', s.n) } end",
+                                 cases[i][0], cases[i][0], cases[i][0]),
+                     "");
+        test_write("k.cu", "__global__ void k(void *, int, int) {}\n");
+        TUNE_SCRIPT("--gpu", "0", "--budget", "1");
+        const char *module = exported(EXPORT("torch"));
+        assert_contains(module, test_format("DEFAULT_PRECISION = \"%s\"\n", cases[i][1]));
+        assert_contains(module, test_format("\"a, %s: main\"", cases[i][1]));
+    }
+}
+
 DEFINE_TEST(hostile_names_stay_text) {
     write_script(
         "local evil = '*/ \"\"\" \\n#error @name@ \\u{e9} ?\?/ \\\\'\n"
@@ -147,7 +195,9 @@ DEFINE_TEST(a_sweep_is_covered_within_the_loss_by_what_was_measured) {
 
 RUN_TESTS(TEST(defines_are_selected_by_architecture),
           TEST(missing_and_stale_winners_say_what_to_run_and_leave_the_file_alone),
-          TEST(unvalidated_results_are_marked_and_give_no_general_variant), TEST(hostile_names_stay_text),
-          TEST(a_general_variant_needs_a_validation_that_still_holds), TEST(what_tracing_cannot_follow_is_named),
-          TEST(an_equality_with_a_size_becomes_a_condition),
+          TEST(unvalidated_results_are_marked_and_give_no_general_variant),
+          TEST(other_binaries_than_the_validated_ones_need_asking_for_and_are_marked),
+          TEST(only_an_earlier_export_is_replaced), TEST(a_module_defaults_to_the_class_of_its_tensors),
+          TEST(hostile_names_stay_text), TEST(a_general_variant_needs_a_validation_that_still_holds),
+          TEST(what_tracing_cannot_follow_is_named), TEST(an_equality_with_a_size_becomes_a_condition),
           TEST(a_sweep_is_covered_within_the_loss_by_what_was_measured))
