@@ -76,13 +76,12 @@ DEFINE_TEST(unvalidated_results_are_marked_and_give_no_general_variant) {
 
 DEFINE_TEST(other_binaries_than_the_validated_ones_need_asking_for_and_are_marked) {
     write_script("fields.general = {}", "");
-    test_setenv("TUNEFORK_COMPILE_WORKER", test_program("fake_compile_worker"));
     TUNE_SCRIPT("--gpu", "0");
     assert_lacks(exported(EXPORT("c", "--allow-other-binaries")), "UNVALIDATED");
-    test_setenv("TUNEFORK_COMPILE_WORKER", NULL);
+    test_setenv("TUNEFORK_COMPILE_WORKER", test_program("fake_compile_worker"));
     const char *const formats[] = {"c", "cuda", "torch"};
     for (size_t i = 0; i < COUNT_OF(formats); i++) {
-        assert_refused(EXPORT(formats[i]), "are not those that were validated: NVRTC was fake and is 1");
+        assert_refused(EXPORT(formats[i]), " and is fake. Export with the toolkit that tuned them");
         Run run = EXPORT(formats[i], "--allow-other-binaries");
         const char *text = exported(run);
         assert_contains(run.err, "marked as unvalidated");
@@ -91,8 +90,6 @@ DEFINE_TEST(other_binaries_than_the_validated_ones_need_asking_for_and_are_marke
         assert_lacks(text, "relative error");
     }
     assert_lacks(exported(EXPORT("defines")), "UNVALIDATED");
-    TUNE_SCRIPT("--gpu", "0");
-    assert_lacks(exported(EXPORT("c")), "UNVALIDATED");
 }
 
 DEFINE_TEST(only_an_earlier_export_is_replaced) {

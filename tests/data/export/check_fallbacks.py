@@ -209,7 +209,10 @@ class FailedLoads(Case):
             self.assert_fails_to_load(r"needs a driver for CUDA 1\d.0 or later, and this one is for 11.8")
 
     def test_no_driver(self) -> None:
-        with mock.patch("ctypes.CDLL", side_effect=OSError("absent")), mock.patch.object(gain, "_driver", gain.real_driver):
+        with (
+            mock.patch("ctypes.CDLL", side_effect=OSError("absent")),
+            mock.patch.object(gain, "_driver", gain.real_driver),
+        ):
             self.assert_falls_back(lambda it: it(self.x), "needs NVIDIA's driver: absent")
 
     def test_another_gpu(self) -> None:

@@ -82,6 +82,10 @@ class ModelNew(unittest.TestCase):
                 self.assertRegex(driver_calls(lambda: self.assertEqual(compiled(x).shape, x.shape))[-1], f"<<<{rows},")  # noqa: B023
         self.assertNotIn("ModelNew", str(warn.call_args_list))
 
+    def test_takes_its_input_by_keyword(self):
+        with torch.no_grad():
+            self.assertIn("<<<", driver_calls(lambda: self.model(x=self.x))[-1])
+
     def test_takes_either_name_of_the_layer(self):
         state = {name.replace("linear", "gemm"): value + 1 for name, value in self.model.state_dict().items()}
         self.model.load_state_dict(state)
