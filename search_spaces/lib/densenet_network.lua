@@ -7,7 +7,6 @@ local parts = require "lib.densenet_parts"
 
 local stem, transition, head = joints.stem, joints.transition, joints.head
 
-local IMAGE_SIZE = 224
 local STEM_NORM, STEM_WEIGHT, HEAD_NORM, HEAD_LINEAR = "features.1", "features.0.weight", "final_bn", "classifier"
 
 ---Each block has `channels` at its start and `grown` at its end, and the names of its tensors.
@@ -59,16 +58,17 @@ local function block_calls(label, block, group, map, features, t)
 end
 
 ---@param blocks table[]
+---@param image_size integer
 ---@param p table
 ---@param s table
 ---@param t table<string, table>
 ---@return table[]
-local function plan(blocks, p, s, t)
-  local map = { n = s.batch, size = stem.output_size(IMAGE_SIZE), half = p.features == "f16" and 1 or 0 }
+local function plan(blocks, image_size, p, s, t)
+  local map = { n = s.batch, size = stem.output_size(image_size), half = p.features == "f16" and 1 or 0 }
   local features = parts.features(scratch, map, blocks[1].grown, map.size)
   local calls = {
     stem.stage {
-      shape = { n = s.batch, size = IMAGE_SIZE, half = map.half },
+      shape = { n = s.batch, size = image_size, half = map.half },
       tensors = parts.bind_norm({ x = t.x, weight = t[STEM_WEIGHT], y = features }, "norm", t, STEM_NORM),
     },
   }
@@ -92,10 +92,11 @@ local function plan(blocks, p, s, t)
 end
 
 ---@param blocks table[]
+---@param image_size integer
 ---@param s table
 ---@return table<string, table>
-local function declare(blocks, s)
-  local tensors = { x = input("f32", s.batch, 3, IMAGE_SIZE, IMAGE_SIZE), y = output("f32", s.batch, s.classes) }
+local function declare(blocks, image_size, s)
+  local tensors = { x = input("f32", s.batch, 3, image_size, image_size), y = output("f32", s.batch, s.classes) }
   stem.declare(tensors, STEM_NORM, STEM_WEIGHT)
   for _, block in ipairs(blocks) do
     for _, layer in ipairs(block.layers) do
@@ -127,8 +128,10 @@ end
 ---Completes a task whose shapes have `batch` and `classes`.
 ---@param depths integer[] the layers of each block; each transition must get a multiple of 128 channels
 ---@param fields table
+---@param image_size? integer even, and such that every transition gets a map of even size; 224 by default
 ---@return table task
-return function(depths, fields)
+return function(depths, fields, image_size)
+  image_size = image_size or 224
   local blocks = describe_blocks(depths)
   local staged = {
     params = {
@@ -141,10 +144,10 @@ return function(depths, fields)
     default = function(_, _, precision)
       return { features = precision == "fp16" and "f16" or "f32", group = precision == "tf32" and 16 or 48 }
     end,
-    plan = function(p, s, t) return plan(blocks, p, s, t) end,
+    plan = function(p, s, t) return plan(blocks, image_size, p, s, t) end,
   }
   return task(parts.merge(fields, {
-    tensors = function(s) return declare(blocks, s) end,
+    tensors = function(s) return declare(blocks, image_size, s) end,
     reference = function(t) return { y = apply(blocks, t) } end,
     families = { staged = staged },
   }))
