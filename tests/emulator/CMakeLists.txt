@@ -15,7 +15,7 @@ add_executable(emulator_compile_worker ${compiler_sources})
 sources_in(worker_sources ${PROJECT_SOURCE_DIR}/tuner/gpu/worker)
 list(FILTER worker_sources EXCLUDE REGEX "/(counters|metrics)\\.c$")
 sources_in(driver_sources driver)
-set_source_files_properties(${driver_sources} PROPERTIES COMPILE_OPTIONS -Wno-unused-parameter)
+set_source_files_properties(${driver_sources} PROPERTIES COMPILE_OPTIONS "-O3;-fopenmp-simd;-Wno-unused-parameter")
 add_executable(emulator_gpu_worker ${worker_sources} ${driver_sources})
 target_include_directories(emulator_gpu_worker PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(emulator_gpu_worker SYSTEM PRIVATE ${CUDA_INCLUDE_FOLDERS}

@@ -9,14 +9,10 @@
 #include "driver/stream.h"
 #include "runtime/scheduler.h"
 
-const EmulatedDevice *device_emulated(void) {
-    static const char *const names[] = {"sm_75", "sm_80", "sm_90"};
-    static const EmulatedDevice devices[] = {
-        {75, 64 << 10, 64 << 10}, {80, 164 << 10, 163 << 10}, {90, 228 << 10, 227 << 10}};
-    const char *name = getenv("TUNEFORK_EMULATED_ARCH");
-    int found = text_find(name ? name : "sm_80", names, COUNT_OF(names));
-    return found < 0 ? NULL : &devices[found];
-}
+/* So few that a persistent kernel takes several turns at a tiny shape, and an odd number. */
+enum { DEFAULT_SM_COUNT = 3, SM_LIMIT = 256 };
+
+EmulatedDevice emulated_device;
 
 #define NAMED(result)                                                                                                  \
     { result, #result }
@@ -44,8 +40,19 @@ CUresult cuGetErrorString(CUresult result, const char **meaning) {
 }
 
 CUresult cuInit(unsigned flags) {
-    if (!device_emulated())
+    static const char *const names[] = {"sm_75", "sm_80", "sm_90"};
+    static const EmulatedDevice devices[] = {
+        {75, 64 << 10, 64 << 10, 0}, {80, 164 << 10, 163 << 10, 0}, {90, 228 << 10, 227 << 10, 0}};
+    const char *arch = getenv("TUNEFORK_EMULATED_ARCH"), *sms = getenv("TUNEFORK_EMULATED_SMS");
+    int found = text_find(arch ? arch : "sm_80", names, COUNT_OF(names));
+    int64_t sm_count = DEFAULT_SM_COUNT;
+    if (found < 0)
         stream_fail(CUDA_ERROR_INVALID_VALUE, "TUNEFORK_EMULATED_ARCH must be sm_75, sm_80 or sm_90");
+    else if (sms && !(text_to_integer(sms, &sm_count) && sm_count >= 1 && sm_count <= SM_LIMIT))
+        stream_fail(CUDA_ERROR_INVALID_VALUE, "TUNEFORK_EMULATED_SMS must be from 1 to 256");
+    else
+        emulated_device = devices[found];
+    emulated_device.sm_count = (int)sm_count;
     return cuCtxSynchronize();
 }
 
@@ -66,15 +73,15 @@ CUresult cuDeviceGet(CUdevice *device, int index) {
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice device) {
     const int attributes[CU_DEVICE_ATTRIBUTE_MAX] = {
-        [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR] = device_emulated()->arch / 10,
-        [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR] = device_emulated()->arch % 10,
-        [CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = DEVICE_SM_COUNT,
+        [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR] = emulated_device.arch / 10,
+        [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR] = emulated_device.arch % 10,
+        [CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = emulated_device.sm_count,
         [CU_DEVICE_ATTRIBUTE_WARP_SIZE] = WARP_LANES,
         [CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK] = BLOCK_LIMIT_THREADS,
         [CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR] = DEVICE_THREADS_PER_SM,
         [CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR] = 65536,
-        [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN] = device_emulated()->shared_bytes_per_block,
-        [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR] = device_emulated()->shared_bytes_per_sm,
+        [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN] = emulated_device.shared_bytes_per_block,
+        [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR] = emulated_device.shared_bytes_per_sm,
         [CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE] = 64 << 10,
         [CU_DEVICE_ATTRIBUTE_CLOCK_RATE] = 1000000,
         [CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE] = 1000000,
@@ -90,7 +97,7 @@ CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device) {
 }
 
 CUresult cuDeviceGetName(char *name, int bytes, CUdevice device) {
-    snprintf(name, (size_t)bytes, "Emulated sm_%d without timings", device_emulated()->arch);
+    snprintf(name, (size_t)bytes, "Emulated sm_%d without timings", emulated_device.arch);
     return CUDA_SUCCESS;
 }
 

@@ -80,7 +80,7 @@ CUresult cuFuncGetAttribute(int *value, CUfunction_attribute which, CUfunction f
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute which, int value) {
     if (which != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
         return which == CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
-    if (value > device_emulated()->shared_bytes_per_block)
+    if (value > emulated_device.shared_bytes_per_block)
         return CUDA_ERROR_INVALID_VALUE;
     function->dynamic_shared_limit_bytes = value;
     return CUDA_SUCCESS;
@@ -92,7 +92,7 @@ static int least(int a, int b) {
 
 CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction function, int threads,
                                                      size_t dynamic_shared_bytes) {
-    const EmulatedDevice *device = device_emulated();
+    const EmulatedDevice *device = &emulated_device;
     int reserved_bytes = device->shared_bytes_per_sm - device->shared_bytes_per_block;
     *blocks = least(least(DEVICE_BLOCKS_PER_SM, DEVICE_THREADS_PER_SM / threads),
                     dynamic_shared_bytes ? device->shared_bytes_per_sm / ((int)dynamic_shared_bytes + reserved_bytes)
@@ -144,11 +144,10 @@ static CUresult describe_launch(const CUlaunchConfig *config, CUfunction functio
         return CUDA_ERROR_INVALID_VALUE;
     int blocks_per_sm = 0;
     cuOccupancyMaxActiveBlocksPerMultiprocessor(&blocks_per_sm, function, (int)threads, config->sharedMemBytes);
-    size_t resident_blocks = (size_t)blocks_per_sm * DEVICE_SM_COUNT;
+    size_t room = (size_t)blocks_per_sm * emulated_device.sm_count, blocks = index_volume(launch->grid);
     /* A real device has room for a cluster of any size that it allows. */
-    launch->resident_clusters = resident_blocks > cluster_size ? resident_blocks / cluster_size : 1;
-    return is_cooperative && index_volume(launch->grid) > resident_blocks ? CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE
-                                                                          : CUDA_SUCCESS;
+    launch->resident_clusters = room < cluster_size ? 1 : (room < blocks ? room : blocks) / cluster_size;
+    return is_cooperative && blocks > room ? CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE : CUDA_SUCCESS;
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments, void **extra) {

@@ -73,6 +73,7 @@ static int64_t size_at(const LibraryCall *call, const char *key, int index) {
 
 static double dot(const double *a, const double *b, int64_t count) {
     double sum = 0;
+#pragma omp simd reduction(+ : sum)
     for (int64_t i = 0; i < count; i++)
         sum += a[i] * b[i];
     return sum;

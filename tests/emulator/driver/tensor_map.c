@@ -26,7 +26,7 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *encoded, CUtensorMapDataType type, 
                   .fills_with_nan = fill != CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE};
     unsigned row_bytes = box[0] * element_bytes[type];
     /* A GPU also takes rows that are narrower than their swizzle. */
-    if (device_emulated()->arch < 90 || (swizzle && row_bytes < map.swizzle_bytes))
+    if (emulated_device.arch < 90 || (swizzle && row_bytes < map.swizzle_bytes))
         return CUDA_ERROR_NOT_SUPPORTED;
     if (dimensions > TMA_DIMENSION_LIMIT || (uintptr_t)address % 16 || row_bytes % 16 ||
         (swizzle && row_bytes > map.swizzle_bytes))
