@@ -1,4 +1,5 @@
-# Each test_*.c under unit/, cli/ and gpu/ is a cmocka program; each support/fake_*_worker.c is a program beside them.
+# Each test_*.c under unit/, cli/, emulator/ and gpu/ is a cmocka program; each support/fake_*_worker.c is a program
+# beside them.
 find_library(CMOCKA_LIBRARY cmocka REQUIRED)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
@@ -44,6 +45,13 @@ target_compile_definitions(test_export_launcher PRIVATE "CUDA_INCLUDE_FOLDERS=\"
 # The emulator needs the toolkit's headers, and switches stacks behind AddressSanitizer's back.
 if(TARGET tune-gpu-worker AND NOT TUNEFORK_SANITIZE)
   add_subdirectory(emulator)
+  add_tests(emulator)
+  foreach(name IN LISTS programs)
+    add_dependencies(${name} emulator)
+    # The longest tests start first.
+    set_tests_properties(${name} PROPERTIES COST 100)
+  endforeach()
+  target_link_libraries(test_mechanisms PRIVATE emulator_runtime)
 endif()
 add_tests(gpu)
 

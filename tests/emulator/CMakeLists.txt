@@ -4,7 +4,6 @@ add_library(emulator_runtime OBJECT ${runtime_sources})
 target_include_directories(emulator_runtime PUBLIC . include)
 target_link_libraries(emulator_runtime PUBLIC tunefork_host)
 target_compile_options(emulator_runtime PRIVATE -O3 -fno-strict-aliasing)
-set_target_properties(emulator_runtime PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
 # Kernels find the runtime and the C library's mathematics in the program that loads them.
 target_link_options(emulator_runtime PUBLIC LINKER:--no-as-needed)
 

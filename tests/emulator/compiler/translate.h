@@ -10,8 +10,8 @@ typedef struct {
     size_t count;
 } Includes;
 
-/* Appends `source` to `output`. With `has_twin`, each function that holds PTX becomes a declaration, for the twin to
+/* Appends `text` to `output`. With `has_twin`, each function that holds PTX becomes a declaration, for the twin to
  * define. Otherwise PTX is an error in any function that is used, but for the conversions of fp16. */
-void translate(const char *source, const Includes *includes, bool has_twin, Text *output);
+void translate(const char *text, const Includes *includes, bool has_twin, Text *output);
 
 #endif

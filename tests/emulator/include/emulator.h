@@ -63,8 +63,8 @@ void emulator_wgmma(EmulatorOperand type, float *d, int columns, const unsigned 
 
 /* Each thread has a queue for each kind of asynchronous instruction, in which it commits and waits for groups. */
 typedef enum { EMULATOR_COPIES, EMULATOR_STORES, EMULATOR_PRODUCTS, EMULATOR_QUEUE_COUNT } EmulatorQueue;
-void emulator_commit(EmulatorQueue queue);
-void emulator_wait(EmulatorQueue queue, int pending_groups);
+void emulator_commit(EmulatorQueue kind);
+void emulator_wait(EmulatorQueue kind, int pending_groups);
 /* As cp.async, which reads `read_bytes` and writes zeros after them. */
 void emulator_copy_async(void *to, const void *from, int bytes, int read_bytes);
 
@@ -75,9 +75,9 @@ void emulator_cluster_wait(void);
 unsigned emulator_cluster_address(unsigned address, unsigned rank);
 void emulator_cluster_store(unsigned to, const void *from, unsigned bytes);
 
-void emulator_mbarrier_init(unsigned barrier, unsigned arrivals);
-void emulator_mbarrier_arrive(unsigned barrier, unsigned expected_bytes);
-void emulator_mbarrier_wait(unsigned barrier, unsigned parity);
+void emulator_mbarrier_init(unsigned address, unsigned arrivals);
+void emulator_mbarrier_arrive(unsigned address, unsigned expected_bytes);
+void emulator_mbarrier_wait(unsigned address, unsigned parity);
 /* Copies to shared memory, and counts the bytes on an mbarrier of the same block. */
 void emulator_transfer(unsigned to, const void *from, unsigned bytes, unsigned barrier);
 /* A bulk copy that lands in each block whose bit is set in `ranks`, or with none set in the running block. */

@@ -111,6 +111,6 @@ void barrier_need_whole_warp(unsigned mask, const char *instruction);
 /* Lets go on whoever waited only for the running thread, which has just ended. */
 void barrier_excuse_thread(void);
 
-void deferred_add(EmulatorQueue queue, Deferred deferred);
+void deferred_add(EmulatorQueue kind, Deferred deferred);
 
 #endif

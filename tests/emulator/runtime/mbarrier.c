@@ -43,8 +43,8 @@ void emulator_cluster_store(unsigned to, const void *from, unsigned bytes) {
     memcpy(find(to, bytes, bytes, "a store"), from, bytes);
 }
 
-void emulator_mbarrier_init(unsigned barrier, unsigned arrivals) {
-    emulator_cluster_store(barrier, &(Mbarrier){.arrivals = arrivals, .missing = arrivals}, sizeof(Mbarrier));
+void emulator_mbarrier_init(unsigned address, unsigned arrivals) {
+    emulator_cluster_store(address, &(Mbarrier){.arrivals = arrivals, .missing = arrivals}, sizeof(Mbarrier));
 }
 
 static Mbarrier *find_barrier(unsigned address) {
@@ -104,6 +104,6 @@ static bool phase_has_ended(const void *subject) {
     return barrier->parity != phase->parity;
 }
 
-void emulator_mbarrier_wait(unsigned barrier, unsigned parity) {
-    scheduler_wait_until(phase_has_ended, &(Phase){barrier, parity & 1});
+void emulator_mbarrier_wait(unsigned address, unsigned parity) {
+    scheduler_wait_until(phase_has_ended, &(Phase){address, parity & 1});
 }

@@ -46,8 +46,8 @@ bool module_load(Module *module, const char *image, Error *error) {
     module->kernels = dlsym(module->handle, "emulator_kernels");
     module->symbols = dlsym(module->handle, "emulator_symbols");
     /* Thread-local storage is allocated when a variable in it is first looked up. */
-    dlsym(module->handle, "emulator_static_shared");
-    dlinfo(module->handle, RTLD_DI_TLS_DATA, &module->static_shared);
+    if (dlsym(module->handle, "emulator_static_shared"))
+        dlinfo(module->handle, RTLD_DI_TLS_DATA, &module->static_shared);
     module->static_shared_bytes = thread_local_bytes(object);
     return true;
 }

@@ -4,10 +4,6 @@
 #include "runtime/grid.h"
 #include "runtime/shared_memory.h"
 
-#define FOR_EACH_LANE(lane, mask)                                                                                      \
-    for (int lane = 0; lane < WARP_LANES; lane++)                                                                      \
-        if ((mask) >> lane & 1)
-
 static void do_nothing(void *const operands[WARP_LANES], unsigned mask) {
     (void)operands, (void)mask;
 }
@@ -22,8 +18,8 @@ typedef struct {
 } Shuffle;
 
 static void shuffle(void *const operands[WARP_LANES], unsigned mask) {
-    FOR_EACH_LANE(lane, mask) {
-        Shuffle *own = operands[lane];
+    for (unsigned rest = mask; rest; rest &= rest - 1) {
+        Shuffle *own = operands[__builtin_ctz(rest)];
         if (mask >> own->source_lane & 1)
             own->result = ((const Shuffle *)operands[own->source_lane])->value;
         else
@@ -44,11 +40,10 @@ typedef struct {
 
 static void gather(void *const operands[WARP_LANES], unsigned mask) {
     unsigned long long values[WARP_LANES] = {0};
-    FOR_EACH_LANE(lane, mask) {
-        values[lane] = ((const Gather *)operands[lane])->value;
-    }
-    FOR_EACH_LANE(lane, mask) {
-        Gather *own = operands[lane];
+    for (unsigned rest = mask; rest; rest &= rest - 1)
+        values[__builtin_ctz(rest)] = ((const Gather *)operands[__builtin_ctz(rest)])->value;
+    for (unsigned rest = mask; rest; rest &= rest - 1) {
+        Gather *own = operands[__builtin_ctz(rest)];
         memcpy(own->values, values, sizeof values);
         own->mask = mask;
     }
