@@ -41,18 +41,33 @@ DEFINE_TEST(every_version_of_the_journal_replays_and_resumes) {
     }
 }
 
-DEFINE_TEST(every_version_of_the_winners_opens_whole_and_is_current) {
+DEFINE_TEST(every_version_of_the_winners_opens_whole) {
     for (int version = 1; version <= winners_format.version; version++) {
         copy_sample(&winners_format, version);
         const char *stored = test_json_text(test_json_at(test_json(test_read(WINNERS)), "results.0"));
+        bool has_these_rules = text_equal(MEASUREMENT_RULES, "rules 1");
         Run run = TUNE("bench", sample_space(), "--json");
-        assert_json(run_quietly(run), "stored_us", "3");
+        assert_json(toy_result(run), "stored_us", "3");
         assert_json(test_json_lines(run.out), "1.winner", "true");
-        assert_json(test_json_lines(run.out), "1.stale", "false");
+        assert_json(test_json_lines(run.out), "1.stale", has_these_rules ? "false" : "true");
+        assert_status(TUNE("export", sample_space(), "--format=defines", "-o", "-"), has_these_rules ? 0 : 2);
         run_quietly(TUNE(sample_space(), "--json", "--shape=n=64"));
         assert_json(test_json(test_read(WINNERS)), "results.0", stored);
     }
 }
 
-RUN_TESTS(TEST(every_version_of_the_journal_replays_and_resumes),
-          TEST(every_version_of_the_winners_opens_whole_and_is_current))
+DEFINE_TEST(every_version_of_the_journal_rebuilds_its_winners) {
+    static const char *const tasks[] = {"sample", "network"};
+    for (int version = 1; version <= journal_format.version; version++) {
+        for (size_t i = 0; i < COUNT_OF(tasks); i++) {
+            const char *stem = test_format("%s/version%d/a-typical-h100/%s", test_data("data/formats"), version, tasks[i]);
+            const char *out = test_format("v%d", version);
+            assert_status(TUNE("merge", test_format("%s.journal.jsonl", stem), "--out", out), 0);
+            assert_string_equal(test_read(test_format("%s/a-typical-h100/%s.json", out, tasks[i])),
+                                test_read(test_format("%s.json", stem)));
+        }
+    }
+}
+
+RUN_TESTS(TEST(every_version_of_the_journal_rebuilds_its_winners),
+          TEST(every_version_of_the_journal_replays_and_resumes), TEST(every_version_of_the_winners_opens_whole))

@@ -15,7 +15,8 @@ cJSON *json_parse(const char *text, size_t length, Error *error);
 cJSON *json_read_file(const char *path, size_t limit_bytes, Error *error);
 
 typedef enum { JSON_COMPACT, JSON_INDENTED, JSON_VERBATIM } JsonStyle;
-/* Appends to `text`. Numbers that are not finite become null, and bytes that are not UTF-8 become U+FFFD, except in
+/* For whatever a key is computed from, now or when it is read back: cJSON's own printer drops a number's last digits.
+ * Appends to `text`. Numbers that are not finite become null, and bytes that are not UTF-8 become U+FFFD, except in
  * JSON_VERBATIM: that is compact, and for the workers, who must get a path as it is. */
 void json_print(Text *text, const cJSON *value, JsonStyle style);
 /* Prints a value and a newline on standard output. */

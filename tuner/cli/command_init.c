@@ -37,11 +37,9 @@ static bool write_editor_settings(const char *script_path, Arena *arena, Error *
     cJSON *settings = cJSON_CreateObject();
     json_set_string(settings, "runtime.version", "Lua 5.4");
     json_set_strings(settings, "workspace.library", &library, 1);
-    Text text = {0};
-    json_print(&text, settings, JSON_INDENTED);
-    text_add(&text, "\n");
-    bool done = file_exists(path) || write_file(path, text.data, error);
-    text_free(&text);
+    char *text = cJSON_Print(settings);
+    bool done = file_exists(path) || write_file(path, arena_format(arena, "%s\n", text), error);
+    cJSON_free(text);
     cJSON_Delete(settings);
     return done;
 }
