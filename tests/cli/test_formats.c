@@ -60,7 +60,8 @@ DEFINE_TEST(every_version_of_the_journal_rebuilds_its_winners) {
     static const char *const tasks[] = {"sample", "network"};
     for (int version = 1; version <= journal_format.version; version++) {
         for (size_t i = 0; i < COUNT_OF(tasks); i++) {
-            const char *stem = test_format("%s/version%d/a-typical-h100/%s", test_data("data/formats"), version, tasks[i]);
+            const char *stem =
+                test_format("%s/version%d/a-typical-h100/%s", test_data("data/formats"), version, tasks[i]);
             const char *out = test_format("v%d", version);
             assert_status(TUNE("merge", test_format("%s.journal.jsonl", stem), "--out", out), 0);
             assert_string_equal(test_read(test_format("%s/a-typical-h100/%s.json", out, tasks[i])),
