@@ -4,11 +4,12 @@ local Program = require "references.program"
 local graph = require "references.graph"
 local rewrite = require "references.rewrite"
 
----@type table<string, fun(lowering: Lowering, node: Node): Storage>
-local calls = {}
+local calls = { NARROW_TYPES = { fp16 = "f16", bf16 = "bf16" } }
 
 -- cuBLAS's triangular solve puts right-hand sides on a launch grid, which has its limits.
 local SOLVE_ROW_LIMIT = 1 << 20
+-- The libraries put images, and the matrices of a stack, on a side of a grid that ends at 65535.
+local BATCH_LIMIT = 1 << 15
 
 ---@param storage Storage
 ---@param offset integer
@@ -26,7 +27,7 @@ local function operand_type(lowering, node)
   if math == "fp64" then return "f64", math end
   local a, b = lowering:view(node.inputs[1]), lowering:view(node.inputs[2])
   local shared = a and b and a.buffer.type == b.buffer.type and a.buffer.type
-  if shared == "bf16" and node.op == "matmul" then return shared, "bf16" end
+  if math == "bf16" or (shared == "bf16" and node.op == "matmul") then return "bf16", "bf16" end
   if math == "fp16" or (shared == "f16" and (node.op == "matmul" or math == "tf32")) then return "f16", "fp16" end
   return "f32", math
 end
@@ -47,10 +48,10 @@ local function matrix_layout(storage)
 end
 
 function calls.matmul(lowering, node)
-  local rank, type, math = #node.shape, operand_type(lowering, node)
+  local rank, type, precision = #node.shape, operand_type(lowering, node)
   local attributes = {
-    math = math, m = node.shape[rank - 1], n = node.shape[rank], k = node.inputs[1].shape[rank],
-    batch = rank == 3 and node.shape[1] or 1, activation = node.attributes.activation or "none",
+    math = precision, m = node.shape[rank - 1], n = node.shape[rank], k = node.inputs[1].shape[rank],
+    activation = node.attributes.activation or "none",
   }
   local pointers = {}
   for i, name in ipairs { "a", "b" } do
@@ -65,7 +66,15 @@ function calls.matmul(lowering, node)
   end
   pointers[3] = node.attributes.bias and lowering:dense(node.inputs[3], lowering.real) or false
   pointers[4] = Program.allocate(lowering.real, node.shape)
-  lowering.program:add { operation = "matmul", attributes = attributes, pointers = pointers }
+  local batch = rank == 3 and node.shape[1] or 1
+  for first = 0, batch - 1, BATCH_LIMIT do
+    local part = { batch = math.min(BATCH_LIMIT, batch - first) }
+    for name, value in pairs(attributes) do part[name] = value end
+    lowering.program:add { operation = "matmul", attributes = part, pointers = {
+      advanced(pointers[1], first * attributes.a_batch_stride), advanced(pointers[2], first * attributes.b_batch_stride),
+      pointers[3], advanced(pointers[4], first * attributes.m * attributes.n),
+    } }
+  end
   return pointers[4]
 end
 
@@ -74,7 +83,7 @@ function calls.solve(lowering, node)
   local a = lowering:dense(node.inputs[1], lowering.real)
   local x = lowering:compute(node.inputs[2], Program.allocate(lowering.real, node.shape))
   local left, upper = node.attributes.left, node.attributes.upper
-  local precision = lowering.method.math == "fp16" and "tf32" or lowering.method.math
+  local precision = calls.NARROW_TYPES[lowering.method.math] and "tf32" or lowering.method.math
   local part = left and rows or SOLVE_ROW_LIMIT
   for matrix = 0, count - 1 do
     for first = 0, rows - 1, part do
@@ -94,7 +103,7 @@ end
 ---@param elements integer in the largest of the tensors
 ---@param add fun(first: integer, count: integer)
 local function in_batches(images, elements, add)
-  local part = math.max(1, rewrite.CUDNN_ELEMENT_LIMIT // (elements // images))
+  local part = math.max(1, math.min(BATCH_LIMIT, rewrite.CUDNN_ELEMENT_LIMIT // (elements // images)))
   if part < images and part > 8 then part = part - part % 8 end -- keeps each run aligned to 16 bytes
   for first = 0, images - 1, part do add(first, math.min(part, images - first)) end
 end

@@ -62,6 +62,33 @@ function dialect.literal(value)
   return ("Real(%s)"):format((("%.16e"):format(value):gsub(",", ".")))
 end
 
+---Equal values get equal errors, as they do from real rounding. The terms of a sum are the exception: their errors
+---stand for those of the partial sums.
+---@param mark { place: string, salt: integer, gain: number } see rounding.lua
+---@param value string
+---@param scale string
+---@return string
+function dialect.rounded(mark, value, scale)
+  local of_terms = mark.place == "terms"
+  return ("rounding->seed ? rounded(%s, %s * %s, rounding->seed + %d%s, rounding->%s) : %s"):format(
+    value, scale, dialect.literal(mark.gain), mark.salt, of_terms and " + 16 * threadIdx.x" or "",
+    of_terms and "arithmetic" or mark.place, value)
+end
+
+-- The first two are SupportPrecision and SupportRounding, in tuner/gpu/support.cuh.
+local ROUNDING = [[
+struct Precision { double unit, least, largest; };
+struct Rounding { unsigned long long seed; Precision arithmetic, operands, stored; };
+__device__ __noinline__ double rounded(double value, double scale, unsigned long long seed, const Precision &to) {
+    if (value - value != 0 || scale == 0) return value;
+    unsigned long long bits = __double_as_longlong(value) + seed * 0x9E3779B97F4A7C15ull;
+    bits = (bits ^ bits >> 32) * 0xD6E8FEB86659FD93ull;
+    bits = (bits ^ bits >> 32) * 0xD6E8FEB86659FD93ull;
+    value += int(bits >> 32) * 0x1p-31 * (to.unit * fabs(scale) + to.least);
+    return fabs(value) > to.largest ? value * infinity() : value;
+}
+]]
+
 local PRELUDE = [[
 template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack { T at[N]; };
 __device__ inline Real infinity() { return Real(__uint_as_float(0x7f800000u)); }
@@ -82,9 +109,10 @@ __device__ inline unsigned short to_bf16(float f) {
 
 ---What a generated source starts with.
 ---@param real string "f32" or "f64"
+---@param rounds boolean whether its kernels have rounding's marks
 ---@return string
-function dialect.prelude(real)
-  return ("typedef %s Real;\n%s"):format(dialect.types[real].name, PRELUDE)
+function dialect.prelude(real, rounds)
+  return ("typedef %s Real;\n%s%s"):format(dialect.types[real].name, PRELUDE, rounds and ROUNDING or "")
 end
 
 return dialect

@@ -111,7 +111,9 @@ function expression.read(body, locate, node, lanes)
       operands[i] = input(i, function(at) return broadcast(at, operand.shape) end)
     end
     for lane = 1, #lanes do
-      values[lane] = body.define("Real", dialect.apply(attributes.formula, operands[1][lane], operands[2][lane]))
+      local a, b = operands[1][lane], operands[2][lane]
+      values[lane] = body.define("Real", attributes.formula == "rounded" and dialect.rounded(attributes, a, b or a)
+                                           or dialect.apply(attributes.formula, a, b))
     end
   elseif node.op == "reduce" then
     local formula = dialect.reductions[attributes.kind].formula

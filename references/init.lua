@@ -3,8 +3,10 @@ local Lowering = require "references.lowering"
 local check = require "tuner.space.api.check"
 local graph = require "references.graph"
 local rewrite = require "references.rewrite"
+local rounding = require "references.rounding"
+local traits = require "references.traits"
 
-local references = { operators = {}, is_value = graph.is_value, identity = graph.identity }
+local references = { operators = {}, is_value = graph.is_value, identity = graph.identity, traits = traits.of }
 
 for _, module in ipairs { "references.operators", "references.layers" } do
   for name, operator in pairs((require(module))) do references.operators[name] = operator end
@@ -13,8 +15,6 @@ setmetatable(references.operators, {
   __index = function(operators, name) check.unknown(name, operators, "operator") end,
 })
 
--- cuDNN's batch norm needs float64 copies of its input and its result. Above 1 GB each, a fused kernel does without.
-local REFERENCE = { math = "fp64", library_norm_limit = 1 << 27 }
 -- Each baseline is compiled, validated and timed in every run.
 local BASELINE_LIMIT = 4
 -- float32 cannot hold these.
@@ -23,16 +23,17 @@ local EPILOGUES = { { "bias", "bias" }, { "residual", "residual" }, { "relu", "R
 
 ---@param outputs Output[]
 ---@param device { sm_count: integer }
+---@param place table the buffer that tells its kernels how to round
 ---@return table[] steps that write each output tensor's `expected`
-function references.reference_steps(outputs, device)
+function references.reference_steps(outputs, device, place)
   local tensors, roots = graph.roots(outputs)
-  local targets = {}
+  local targets, method = {}, { math = "fp64", rounding = place }
   for i, tensor in ipairs(tensors) do targets[i] = tensor.expected end
-  return Lowering.run(rewrite.apply(roots, REFERENCE), targets, REFERENCE, device)
+  return Lowering.run(rounding.mark(rewrite.apply(roots, method)), targets, method, device)
 end
 
 ---The methods worth timing in a class, the most promising first. Many are the same for any one graph.
----@param precision string a class, or "fp64"
+---@param precision string a class
 ---@param convolves boolean
 ---@return Method[]
 local function methods_for(precision, convolves)
@@ -42,16 +43,16 @@ local function methods_for(precision, convolves)
     if method.matmul_epilogues == nil then method.matmul_epilogues = fusing end
     methods[#methods + 1] = method
   end
-  for _, math in ipairs(precision == "fp16" and { "fp16", "tf32" } or { precision }) do
+  for _, math in ipairs((precision == "fp16" or precision == "bf16") and { precision, "tf32" } or { precision }) do
     offer(math, { conv_epilogues = fusing })
     offer(math, { channels_last = fusing })
-    if math == "tf32" or math == "fp16" then offer(math, { channels_last = true, tanh_gelu = true }) end
+    if math ~= "fp64" and math ~= "fp32" then offer(math, { channels_last = true, tanh_gelu = true }) end
   end
   offer(precision, {})
   if convolves then
     offer(precision, { conv_epilogues = fusing, channels_last = fusing })
   else
-    offer(precision, { library_norm_limit = math.maxinteger })
+    offer(precision, { library_norm = true })
     offer(precision, { matmul_epilogues = false })
   end
   return methods
@@ -90,8 +91,6 @@ end
 function references.baselines(outputs, precision, device)
   local tensors, roots = graph.roots(outputs)
   local convolves = false
-  -- Operands that are bf16 already are multiplied as they are, whatever the method.
-  if precision == "bf16" then precision = "tf32" end
   for _, node in ipairs(graph.order(roots)) do
     convolves = convolves or node.op == "conv"
     if node.tensor and WIDE_TYPES[node.tensor.type] then precision = "fp64" end

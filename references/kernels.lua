@@ -7,7 +7,7 @@ local graph = require "references.graph"
 local index = require "references.index"
 
 ---@class Kernel
----@field text string from the parameter list on; kernels with the same text are one kernel
+---@field text string from the first parameter on; kernels with the same text are one kernel
 ---@field grid integer[]
 ---@field pointers { buffer: LoweredBuffer, offset: integer }[]
 ---@field items? integer the last argument
@@ -39,7 +39,7 @@ local function finish(body, items, grid, statements)
     parameters[i] = ("%s%s *%s"):format(pointer.written and "" or "const ", element, pointer.name)
   end
   parameters[#parameters + 1] = kernel.items and "int items"
-  kernel.text = ("(%s) {\n    typedef unsigned %s Index;\n%s%s}\n"):format(
+  kernel.text = ("%s) {\n    typedef unsigned %s Index;\n%s%s}\n"):format(
     table.concat(parameters, ", "), math.max(body.largest_index, items) < INT_LIMIT and "int" or "long long",
     kernel.items and "" or ("    const Index items = %d;\n"):format(items), statements)
   return kernel

@@ -84,7 +84,7 @@ function Lowering:place(node)
     local home, type, inner = self.homes[node], self.real, nil
     for _, input in ipairs(node.inputs) do
       if input.op == "conv" then
-        type, inner = self.method.math == "fp16" and "f16" or type, self.method.channels_last and 2 or nil
+        type, inner = calls.NARROW_TYPES[self.method.math] or type, self.method.channels_last and 2 or nil
       end
     end
     self.places[node] = home and part_of(self, home.parent, home.position) or Program.allocate(type, node.shape, inner)
@@ -145,7 +145,7 @@ end
 function Lowering.run(roots, targets, method, device)
   local real = method.math == "fp64" and "f64" or "f32"
   local self = setmetatable({
-    method = method, real = real, program = Program.new(real), sm_count = device.sm_count,
+    method = method, real = real, program = Program.new(real, method.rounding), sm_count = device.sm_count,
     kept = rewrite.kept_nodes(roots), storages = {}, copies = {}, homes = {}, places = {},
   }, Lowering)
   function self.locate(node)

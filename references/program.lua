@@ -18,6 +18,7 @@ local steps = require "tuner.space.api.steps"
 
 ---@class Program
 ---@field private real string
+---@field private rounding? table
 ---@field private actions table[]
 ---@field private tensors table<table, LoweredBuffer>
 ---@field private temporaries LoweredBuffer[] in the order of their first use
@@ -28,9 +29,10 @@ Program.__index = Program
 local KERNELS_PER_SOURCE = 48
 
 ---@param real string the type that kernels compute in
+---@param rounding? table the buffer that is each kernel's first argument, if its graph has rounding's marks
 ---@return Program
-function Program.new(real)
-  return setmetatable({ real = real, actions = {}, tensors = {}, temporaries = {} }, Program)
+function Program.new(real, rounding)
+  return setmetatable({ real = real, rounding = rounding, actions = {}, tensors = {}, temporaries = {} }, Program)
 end
 
 ---@param type string
@@ -119,16 +121,18 @@ end
 
 ---@param actions table[]
 ---@param real string
+---@param rounds boolean
 ---@return table<string, { name: string, source: { code: string } }> by each kernel's text
-local function gather_sources(actions, real)
+local function gather_sources(actions, real, rounds)
   local found, sources, count = {}, {}, 0
   for _, action in ipairs(actions) do
     if action.text and not found[action.text] then
-      if count % KERNELS_PER_SOURCE == 0 then sources[#sources + 1] = { dialect.prelude(real) } end
+      if count % KERNELS_PER_SOURCE == 0 then sources[#sources + 1] = { dialect.prelude(real, rounds) } end
       count = count + 1
       local name, source = "fused_" .. count, sources[#sources]
       found[action.text] = { name = name, source = source }
-      source[#source + 1] = ('extern "C" __global__ void %s%s'):format(name, action.text)
+      source[#source + 1] = ('extern "C" __global__ void %s(%s%s'):format(
+        name, rounds and "const Rounding *rounding, " or "", action.text)
     end
   end
   for _, source in ipairs(sources) do source.code = table.concat(source, "\n") end
@@ -138,12 +142,13 @@ end
 ---@return table[] steps
 function Program:finish()
   assign_scratch(self.temporaries)
-  local compiled, list = gather_sources(self.actions, self.real), {}
+  local compiled, list = gather_sources(self.actions, self.real, self.rounding ~= nil), {}
   for i, action in ipairs(self.actions) do
     local arguments = {}
     for position, pointer in ipairs(action.pointers) do arguments[position] = address(pointer) end
     if action.text then
       arguments[#arguments + 1] = action.items
+      if self.rounding then table.insert(arguments, 1, self.rounding) end
       local kernel = compiled[action.text]
       list[i] = steps.launch { code = kernel.source.code, kernel = kernel.name, defines = {}, grid = action.grid,
                                block = kernels.BLOCK_THREADS, args = arguments }

@@ -4,12 +4,13 @@ local graph = require "references.graph"
 
 ---One way to run a graph.
 ---@class Method
----@field math "fp64"|"fp32"|"tf32"|"fp16" of the library calls
+---@field math "fp64"|"fp32"|"tf32"|"fp16"|"bf16" of the library calls
 ---@field matmul_epilogues? boolean
 ---@field tanh_gelu? boolean lets cuBLASLt's approximation stand in for GELU
 ---@field conv_epilogues? boolean
 ---@field channels_last? boolean
----@field library_norm_limit? integer batch norms of up to this many elements go to cuDNN
+---@field library_norm? boolean batch norms go to cuDNN
+---@field rounding? table the buffer that tells kernels how to round, for a graph with rounding's marks
 
 local rewrite = {}
 
@@ -27,7 +28,7 @@ local ALWAYS_KEPT = { tensor = true, concat = true, matmul = true, solve = true,
 ---@param change fun(copy: Node, original: Node): Node
 ---@param skip? fun(node: Node): Node? another node to take in place of this one
 ---@return Node[]
-local function transform(roots, change, skip)
+function rewrite.transform(roots, change, skip)
   local done = {}
   local function mapped(node)
     if done[node] then return done[node] end
@@ -64,7 +65,7 @@ end
 ---@param method Method
 ---@return Node?
 local function definition_to_use(node, method)
-  local in_library = node.op == "batch_norm" and node.count <= (method.library_norm_limit or 0)
+  local in_library = node.op == "batch_norm" and method.library_norm
     and node.count // node.shape[1] <= rewrite.CUDNN_ELEMENT_LIMIT
   return not in_library and node.definition or nil
 end
@@ -107,7 +108,7 @@ end
 ---@return Node[]
 local function fuse_epilogues(roots, method)
   local uses = count_uses(roots)
-  return transform(roots, function(node, original)
+  return rewrite.transform(roots, function(node, original)
     for i, call in ipairs(node.op == "map" and node.inputs or {}) do
       local other = node.inputs[3 - i]
       local attributes = uses[original.inputs[i]] == 1 and epilogue(call, node, other, method)
@@ -138,7 +139,7 @@ function rewrite.kept_nodes(roots)
     end
   end
   for _, node in ipairs(order) do
-    local cost = node.op == "map" and 1 or 0
+    local cost = node.op == "map" and node.attributes.formula ~= "rounded" and 1 or 0
     for _, input in ipairs(node.inputs) do cost = cost + costs[input] end
     if node.op == "reduce" then cost = (cost + 1) * node.inputs[1].shape[node.attributes.dim] - 1 end
     kept[node] = ALWAYS_KEPT[node.op] or rewrite.is_long_reduction(node)
@@ -152,7 +153,7 @@ end
 ---@param method Method
 ---@return Node[] roots of a graph that shares no node with the script's
 function rewrite.apply(roots, method)
-  local plain = transform(roots, function(node) return node end, function(node)
+  local plain = rewrite.transform(roots, function(node) return node end, function(node)
     return definition_to_use(node, method)
   end)
   return fuse_epilogues(plain, method)

@@ -109,7 +109,7 @@ DEFINE_TEST(what_the_device_rules_out_is_never_compiled) {
     assert_json(toy_result(TOY()), "outcomes", "{\"timed\":1,\"rejected\":2}");
     assert_trial(2, "rejected", "307200 bytes of shared memory a block exceed the device's limit of 232448");
     assert_trial(3, "rejected", "not today");
-    assert_int_equal(toy_logged("toy.cu"), 2); /* the reference and the first */
+    assert_int_equal(toy_logged("toy.cu"), 3); /* the reference, and the first as it is and with delays */
 }
 
 DEFINE_TEST(trouble_with_the_device_ends_the_run_and_blames_nobody) {

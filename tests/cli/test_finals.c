@@ -1,4 +1,4 @@
-/* Who wins: ties, incumbents, disqualification and the sanitizer. */
+/* Who wins: ties, incumbents and disqualification. */
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -76,52 +76,6 @@ DEFINE_TEST(work_without_bytes_counts_the_tensors) {
     cJSON *result = toy_result(TOY());
     assert_json(result, "winner.flops", "64");
     assert_json(result, "winner.bytes", "128");
-}
-
-/* Runs the worker, which is its last three arguments, as the tool named by its second. */
-static void install_sanitizer(const char *first_words) {
-    chmod(test_write("bin/compute-sanitizer", test_format("#!/bin/sh\nexport FAKE_SANITIZER_TOOL=$2\n"
-                                                          "shift $(($# - 3))\n%s\n\"$@\"\n",
-                                                          first_words)),
-          0755);
-    test_setenv("PATH", test_format("%s:%s", test_path("bin"), getenv("PATH")));
-}
-
-DEFINE_TEST(the_sanitizer_disqualifies_only_the_guilty) {
-    toy_write("{ 5000, BAD_ACCESS }, { 5010, RACE }, { 5100 }, { 5200 }", "");
-    install_sanitizer("");
-    assert_int_equal(toy_winner(toy_result(TOY())), 1);
-    assert_json(toy_stored(), "validation.sanitized", "false");
-    assert_status(TUNE("bench", "--space=toy.lua", "--sanitize"), 1);
-    cJSON *result = toy_result(TOY("--sanitize"));
-    assert_int_equal(toy_winner(result), 3);
-    assert_json(result, "validation.sanitized", "true");
-    assert_json(result, "outcomes", "{\"timed\":2,\"wrong\":2}");
-    assert_trial(1, "wrong", "memcheck: Invalid __global__ read");
-    assert_trial(2, "wrong", "racecheck: Race reported");
-    assert_json(toy_result(TOY("--sanitize")), "reused", "true");
-}
-
-DEFINE_TEST(a_winner_once_found_wrong_does_not_return_on_a_luckier_day) {
-    toy_write("{ 4000, RACE }, { 5000, WRONG }, { 6000 }", "");
-    install_sanitizer("");
-    toy_result(TOY("--set=v=1"));
-    assert_status(TOY("--set=v=2", "--sanitize"), 1);
-    assert_fails(TUNE("export", "--space=toy.lua", "--format=defines", "-o", "toy.h"), 2, "failed a later check");
-    assert_int_equal(toy_winner(toy_result(TOY("--set=v=3"))), 3);
-    assert_status(TUNE("export", "--space=toy.lua", "--format=defines", "-o", "toy.h"), 0);
-    assert_int_equal(toy_winner(toy_result(TOY())), 3);
-}
-
-DEFINE_TEST(a_sanitizer_that_cannot_work_blames_nobody) {
-    static const char *const failures[] = {"echo '========= Error: Device not supported'; exit 1",
-                                           "\"$@\"; echo '========= Error: Device not supported'; exit 99"};
-    toy_write("{ 5000 }, { 5100 }", "");
-    for (size_t i = 0; i < COUNT_OF(failures); i++) {
-        install_sanitizer(failures[i]);
-        assert_fails(TOY("--sanitize"), 3, "Device not supported");
-        assert_int_equal(json_count(toy_trials()), 2);
-    }
 }
 
 DEFINE_TEST(conditions_and_doubts_about_the_task_are_told_and_stored) {
@@ -204,9 +158,6 @@ RUN_TESTS(TEST(ten_noisy_runs_report_the_same_tie_and_break_it_the_same_way),
           TEST(finalists_that_fail_give_way_to_those_behind_and_stay_out),
           TEST(a_disqualified_variant_no_longer_sets_the_pace),
           TEST(a_stored_winner_that_now_fails_is_replaced_with_a_warning), TEST(work_without_bytes_counts_the_tensors),
-          TEST(the_sanitizer_disqualifies_only_the_guilty),
-          TEST(a_winner_once_found_wrong_does_not_return_on_a_luckier_day),
-          TEST(a_sanitizer_that_cannot_work_blames_nobody),
           TEST(conditions_and_doubts_about_the_task_are_told_and_stored),
           TEST(timers_and_cache_modes_are_labelled_and_never_ranked_together),
           TEST(a_task_without_a_reference_is_refused_or_marked),

@@ -25,9 +25,9 @@ DEFINE_TEST(its_journal_resumes_every_stage) {
 DEFINE_TEST(its_winners_rebuild_the_plan_that_was_timed) {
     const char *space = copy_sample(&winners_format);
     Run run = TUNE("bench", space, "--json");
-    assert_json(toy_result(run), "stale", "false");
+    assert_json(toy_result(run), "stale", "true");
     assert_json(toy_result(run), "span_us", "18");
-    assert_status(TUNE("export", space, "--format=defines", "--objective=energy", "-o", "energy.h"), 0);
+    assert_fails(TUNE("export", space, "--format=defines", "--objective=energy", "-o", "energy.h"), 2, "is stale");
     Run report = TUNE("report");
     assert_status(report, 0);
     assert_contains(report.out, "second");

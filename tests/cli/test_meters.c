@@ -114,17 +114,17 @@ DEFINE_TEST(a_night_exports_by_its_task_s_objective) {
 
 DEFINE_TEST(counters_are_read_after_the_finals_in_a_worker_of_their_own) {
     toy_write("{ 500 }, { 500, code = 1, unused = 1 }, { 501 }, { 9000 }", WITH_BASELINE);
-    assert_null(json_get(json_get(toy_result(TOY()), "winner"), "counters"));
+    assert_null(json_get(json_get(toy_result(TOY("--no-sanitize")), "winner"), "counters"));
     assert_int_equal(toy_logged("start gpu"), 1);
-    const cJSON *result = toy_result(TOY("--profile"));
+    const cJSON *result = toy_result(TOY("--profile", "--no-sanitize"));
     assert_int_equal(toy_logged("start gpu"), 3);
     assert_int_equal(toy_logged("profile gpu"), 3);
     assert_json(result, "ties.0.counters.dram_read_bytes", "500");
     assert_json(result, "ties.1.counters.dram_read_bytes", "501");
     assert_json(result, "baseline.counters.dram_read_bytes", "1000");
     assert_json(toy_stored(), "winner.counters.dram_read_bytes", "500");
-    assert_json(toy_result(TOY("--profile")), "reused", "true");
-    assert_contains(TUNE("--space=toy.lua").out, "501 bytes");
+    assert_json(toy_result(TOY("--profile", "--no-sanitize")), "reused", "true");
+    assert_contains(TUNE("--space=toy.lua", "--no-sanitize").out, "501 bytes");
     assert_contains(TUNE("report").out, "501 bytes");
     assert_contains(TUNE("bench", "--space=toy.lua", "--profile").out, "1000 bytes");
 }

@@ -30,7 +30,8 @@ DEFINE_TEST(other_families_compile_while_the_first_network_is_measured) {
     assert_int_equal(json_count(net_trials("main")), 0);
     unlink("fake_gpu_waits");
     assert_json(toy_result(process_finish(process)), "winner.family", "single");
-    assert_int_equal(toy_logged("compile "), 4);
+    /* Each family's best has also been compiled with delays. */
+    assert_int_equal(toy_logged("compile "), 6);
 }
 
 DEFINE_TEST(a_slow_compile_ahead_does_not_hold_up_the_first_network) {
@@ -69,7 +70,8 @@ DEFINE_TEST(variants_that_cannot_win_cause_no_assembly) {
     assert_json(toy_result(TOY("--budget=60")), "winner.span_us", "20.5");
     /* Those of the first checkpoint and of the finals, for their tables of stages. */
     assert_int_equal(toy_logged("itemise "), 2);
-    assert_int_equal(toy_logged("finals "), 3);
+    /* The first network, its checkpoint, its vetting and the finals. */
+    assert_int_equal(toy_logged("finals "), 4);
 }
 
 DEFINE_TEST(assemblies_that_would_outlast_their_rounds_wait_for_the_end) {

@@ -152,12 +152,12 @@ DEFINE_TEST(damaged_cubins_are_built_again) {
     toy_result(TOY());
     size_t count = 0;
     char **names = file_list(test_arena(), ".cache/cubins", &count);
-    assert_int_equal(count, 4);
+    assert_int_equal(count, 5);
     for (size_t i = 0; i < count; i++)
         assert_int_equal(truncate(test_format(".cache/cubins/%s", names[i]), 60 * (off_t)i), 0);
     cJSON *result = toy_result(TOY("--out=again"));
     assert_json(result, "outcomes", "{\"timed\":2}");
-    assert_json(result, "profile.compiles", "4");
+    assert_json(result, "profile.compiles", "5");
 }
 
 /* As on a disk with room for files of that many half kilobytes. */

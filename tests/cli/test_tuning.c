@@ -11,7 +11,7 @@
 DEFINE_TEST(launch_parameters_share_a_compile_and_equal_binaries_a_measurement) {
     toy_write("{ 5000, code = 1 }, { 6000, code = 1 }, { 7000, code = 1 }", "");
     toy_result(TOY());
-    assert_int_equal(toy_logged("toy.cu"), 2); /* one is the reference */
+    assert_int_equal(toy_logged("toy.cu"), 3); /* one is the reference, and one has delays */
     assert_int_equal(toy_logged("measure "), 3);
 
     unlink(TOY_LOG);

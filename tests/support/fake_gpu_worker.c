@@ -16,13 +16,16 @@
  *                               (default 0) of them: silence, memory, death, garbage or zero
  *   FAKE_WARNING=TEXT           the audit's warning about the task
  *   FAKE_CONDITIONS=JSON        the finals' conditions
+ *   FAKE_EXCLUSIVE=FILE         only the worker that has locked this file can start
  *   FAKE_NO_ENERGY=TEXT         why energy cannot be measured
  *   FAKE_POWER_W=100            what a plan draws, plus a watt for each byte of its first step's dynamic shared memory
  *
  * A plan's counters say that it read a byte from DRAM for each nanosecond of its span. */
+#include <fcntl.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include "base/child.h"
@@ -44,7 +47,7 @@ static Arena arena;
 static Device device;
 static size_t device_index;
 static double traffic_bytes;
-static bool is_stage, has_captured_inputs;
+static bool is_stage, has_captured_inputs, skips_a_set;
 static int exit_status;
 
 static const char *setting(const char *name, const char *fallback) {
@@ -220,17 +223,34 @@ static void hold_finals(const cJSON *request, cJSON *reply) {
     json_set(reply, "conditions", cJSON_Parse(setting("FAKE_CONDITIONS", "{}")));
 }
 
+static void vet(const cJSON *request, cJSON *reply) {
+    const cJSON *builds = json_get(request, "entries"), *build = NULL;
+    cJSON *entries = json_set(reply, "entries", cJSON_CreateArray());
+    cJSON_ArrayForEach(build, builds) {
+        Act act = read_pretence(build).act;
+        if (act == ACT_HANG_AS_WITNESS && json_flag(build, "witness") && !skips_a_set) {
+            send_and_delete(cJSON_Parse("{\"phase\":\"witness\",\"set\":\"NaN\"}"));
+            sleep(HANG_S);
+        }
+        bool fails = act == (json_flag(build, "disturbed") ? ACT_WRONG_IF_DELAYED : ACT_WRONG_IN_VETTING);
+        Trial trial = trial_failure(fails ? OUTCOME_WRONG : OUTCOME_TIMED, fails ? "pretending to be wrong" : "");
+        trial_encode(&trial, json_push(entries, cJSON_CreateObject()));
+    }
+}
+
 /* Plays the sanitizer's part too: its report, and its exit status. */
 static void launch_bare(const cJSON *request) {
     const char *tool = setting("FAKE_SANITIZER_TOOL", "");
     const cJSON *builds = json_get(request, "entries"), *build = NULL;
     cJSON_ArrayForEach(build, builds) {
-        Act act = read_pretence(build).act;
+        Act act = read_pretence(json_get(build, "build")).act;
         if (text_equal(tool, act == ACT_RACE ? "racecheck" : "memcheck") &&
             (act == ACT_BAD_ACCESS || act == ACT_RACE)) {
             printf("========= %s\n", act == ACT_RACE ? "Race reported" : "Invalid __global__ read of size 4 bytes");
             exit_status = SANITIZER_STATUS;
         }
+        if (act == ACT_HAZARD && text_equal(tool, "racecheck"))
+            printf("========= Warning: Race reported\n========= RACECHECK SUMMARY: (0 errors, 1 warning)\n");
     }
 }
 
@@ -266,6 +286,7 @@ static void load_problem(const cJSON *request, cJSON *reply) {
     traffic_bytes = problem_traffic_bytes(&problem);
     is_stage = json_flag(request, "stage");
     has_captured_inputs = false;
+    skips_a_set = json_count(json_get(request, "skipped")) > 0;
     for (size_t i = 0; i < problem.tensor_count; i++) {
         const Distribution *input = &problem.sets[problem.set_count - 1].inputs[i];
         has_captured_inputs |= input->captured;
@@ -294,6 +315,8 @@ static cJSON *answer(const cJSON *request) {
         load_problem(request, reply);
     else if (text_equal(kind, "finals") || text_equal(kind, "itemise"))
         hold_finals(request, reply);
+    else if (text_equal(kind, "vet"))
+        vet(request, reply);
     else if (text_equal(kind, "profile"))
         json_set_number(json_set(reply, "counters", cJSON_CreateObject()), "dram_read_bytes",
                         read_pretence(json_get(request, "build")).span_ns);
@@ -320,6 +343,10 @@ static cJSON *greeting(void) {
     json_set(json, "device", device_encode(&device));
     json_set_integer(json, "device_count", (int64_t)count);
     json_set_string(json, "driver", "fake");
+    if (getenv("FAKE_EXCLUSIVE") && flock(open(setting("FAKE_EXCLUSIVE", ""), O_CREAT, 0600), LOCK_EX | LOCK_NB) != 0)
+        fail("the device is busy", false);
+    if (getenv("FAKE_EXCLUSIVE"))
+        json_set_bool(json, "exclusive", true);
     if (getenv("FAKE_NO_ENERGY"))
         json_set_string(json, "no_energy", setting("FAKE_NO_ENERGY", ""));
     return json;

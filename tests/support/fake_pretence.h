@@ -20,6 +20,10 @@ typedef enum {
     ACT_WAIT,              /* for as long as the file WAIT_MARK exists, with no deadline */
     ACT_WRONG_IN_NETWORK,  /* right as a stage alone */
     ACT_WRONG_ON_CAPTURED, /* only on the inputs that a stage meets in the network */
+    ACT_WRONG_IN_VETTING,
+    ACT_WRONG_IF_DELAYED,
+    ACT_HAZARD,          /* of which racecheck only warns */
+    ACT_HANG_AS_WITNESS, /* on the set "NaN", unless that is skipped */
 } Act;
 
 typedef struct {

@@ -20,5 +20,5 @@ enter_scratch() {
     cd "$scratch" || exit
     cp "$root/tests/data/nightly/valley.lua" .
     export PATH=$root/build:$PATH TUNEFORK_CACHE=$scratch/cache TUNEFORK_GPU_WORKER=$root/build/tests/fake_gpu_worker \
-        TUNEFORK_COMPILE_WORKER=$root/build/tests/fake_compile_worker
+        TUNEFORK_COMPILE_WORKER=$root/build/tests/fake_compile_worker TUNEFORK_SANITIZER=$root/tests/support/fake_sanitizer
 }

@@ -3,13 +3,20 @@
  * "build" is build_encode's object.
  *
  *   greeting                                       {device, device_count, driver, libraries, and "no_energy":
- *                                                   why, where the energy counter cannot be read}
+ *                                                   why, where the energy counter cannot be read; "exclusive":
+ *                                                   true, where one process at a time may use the GPU}
  *   {request: "problem", problem, support: path,   {sets: [{name, magnitude}], warnings: [text]}
  *    reference: [path], cache, timer, audit}
  *   {request: "measure", build, rival_ns}          a trial
  *   {request: "finals", entries: [build, with      {entries: [trial, with "libraries": [text]], conditions}
- *    "baseline": true for one], seed, hurried}
- *   {request: "launch", entries: [build]}          {}
+ *    "baseline": true for one], seed, hurried,
+ *    time_s: if there is a limit}
+ *   {request: "vet", entries: [build, with         {entries: [trial], stress_sets: [{name, magnitude}]}
+ *    "disturbed": true for one that is compiled
+ *    so, and "witness": true for a last one that
+ *    is the default variant]}
+ *   {request: "launch", entries: [a "problem"      {}
+ *    request, with "build"]}
  *   {request: "profile", build, with a baseline's  {counters}, or a failed trial
  *    "libraries" from the finals}
  *
@@ -26,6 +33,9 @@
  * With "objective": "energy", "measure" and "finals" give every timed trial its energy too, and "measure" has
  * "rival_nj" in place of "rival_ns".
  *
+ * A "tentative" problem is at a shape that nobody asked for. Its sets, and any problem's stress sets, may be beyond the
+ * reference: a phase then names the "set", and if the worker ends in it, the next is told in "skipped": [name].
+ *
  * Before its reply the worker sends any number of {phase, entry}, each of which restarts a deadline. Two replies end
  * the worker: {error, status} when the script or the environment is at fault (with "no_device" when there is no such
  * GPU), and {lost: true, entry} with a trial's fields when a candidate destroyed the context. */
@@ -36,6 +46,7 @@ typedef enum {
     PHASE_SUPPORT,   /* the worker's own work; trouble here is never a candidate's fault */
     PHASE_CANDIDATE, /* that entry's kernels are running */
     PHASE_REFERENCE, /* the script's own reference kernel is */
+    PHASE_WITNESS,   /* the default variant is, to show whether it gets a set right */
     PHASE_WAITING,   /* for another run to leave the GPU; there is no deadline */
     PHASE_COUNT,
 } Phase;

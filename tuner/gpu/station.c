@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <poll.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -14,6 +15,7 @@ enum { UNEXPLAINED_DEATH_LIMIT = 2 };
 static void expect(Station *station, Awaiting awaiting) {
     station->awaiting = awaiting;
     station->phase = PHASE_SUPPORT;
+    station->set = (Label){0};
     station->heard_s = station->sent_s = clock_watched_s();
 }
 
@@ -52,6 +54,14 @@ void station_stop(Station *station) {
     for (size_t i = 0; i < COUNT_OF(owned); i++)
         cJSON_Delete(owned[i]);
     *station = (Station){0};
+}
+
+void station_suspend(Station *station) {
+    child_stop(&station->child, NULL);
+}
+
+bool station_resume(Station *station, Error *error) {
+    return station->child.process || start_worker(station, error);
 }
 
 static void send_what_is_due(Station *station) {
@@ -99,8 +109,27 @@ static bool replace_worker(Station *station, Error *error) {
     return start_worker(station, error);
 }
 
+/* Whether what is running only shows what variants must do on an input set, which can be left out. */
+static bool is_on_optional_set(const Station *station) {
+    return *station->set.text && (station->phase == PHASE_REFERENCE || station->phase == PHASE_WITNESS);
+}
+
+/* The next worker is sent the same problem and request. */
+static bool skip_set(Station *station, Error *error) {
+    cJSON *skipped = json_get(station->problem, "skipped");
+    json_push(skipped ? skipped : json_set(station->problem, "skipped", cJSON_CreateArray()),
+              cJSON_CreateString(station->set.text));
+    return replace_worker(station, error);
+}
+
 /* Takes over `reply`. */
 static bool finish_request(Station *station, cJSON *reply, Error *error) {
+    if (json_flag(reply, "lost") && *station->set.text) {
+        Text detail = {0};
+        text_format(&detail, "%s (input set '%s')", json_string(reply, "detail", ""), station->set.text);
+        json_set_string(reply, "detail", detail.data);
+        text_free(&detail);
+    }
     station->busy_s += clock_watched_s() - station->sent_s;
     station->awaiting = AWAITING_NOTHING;
     station->unexplained_deaths = 0;
@@ -130,6 +159,11 @@ static bool take_message(Station *station, cJSON *message, Error *error) {
     if (phase >= 0) {
         station->phase = (Phase)phase;
         station->entry = (size_t)json_number(message, "entry", 0);
+        station->patience_s = json_number(message, "patience_s", 0);
+        snprintf(station->set.text, sizeof station->set.text, "%s", json_string(message, "set", ""));
+    } else if (complaint && is_on_optional_set(station)) {
+        cJSON_Delete(message);
+        return skip_set(station, error);
     } else if (complaint) {
         station->no_device = json_flag(message, "no_device");
         error_format(error,
@@ -170,6 +204,8 @@ static bool handle_death(Station *station, Error *error) {
         handled =
             blame_candidate(station, OUTCOME_FAULT, arena_format(&arena, "the GPU worker died: %s", cause.data), error);
         arena_free(&arena);
+    } else if (is_on_optional_set(station) && !accident) {
+        handled = skip_set(station, error);
     } else if (!station->greeting) {
         station->no_device = strstr(cause.data, "libcuda.so") != NULL;
         error_format(error, STATUS_ENVIRONMENT, "%s (%s)",
@@ -185,10 +221,13 @@ static bool handle_death(Station *station, Error *error) {
 
 static bool enforce_deadline(Station *station, Error *error) {
     bool candidate = station->phase == PHASE_CANDIDATE;
-    double limit_s = candidate ? station->settings.kernel_timeout_s : station->settings.device_timeout_s;
+    double limit_s = candidate || is_on_optional_set(station) ? station->settings.kernel_timeout_s + station->patience_s
+                                                              : station->settings.device_timeout_s;
     if (station->awaiting == AWAITING_NOTHING || station->phase == PHASE_WAITING ||
         clock_watched_s() - station->heard_s < limit_s)
         return true;
+    if (is_on_optional_set(station))
+        return skip_set(station, error);
     if (station->phase == PHASE_REFERENCE)
         return error_set(error, STATUS_BAD_INPUT,
                          "the reference is still running after %s; --device-timeout sets the limit",

@@ -35,13 +35,18 @@ typedef struct {
     cJSON *problem, *request, *reply;
     bool has_problem; /* the present worker was sent it */
     Phase phase;
+    Label set; /* that the phase names, if any */
     size_t entry, unexplained_deaths;
-    double heard_s, sent_s;
+    double heard_s, sent_s, patience_s;
 } Station;
 
 bool station_start(Station *station, StationSettings settings, Error *error);
 /* A zeroed Station is stopped already. */
 void station_stop(Station *station);
+
+/* Ends an idle station's worker, so that another process can have the GPU, and later starts a new one. */
+void station_suspend(Station *station);
+bool station_resume(Station *station, Error *error);
 
 /* Both take over their request, which goes out when the worker is ready for it. Send only to an idle station. */
 void station_set_problem(Station *station, cJSON *request);

@@ -1,5 +1,7 @@
 #include "model/element.h"
 
+#include <float.h>
+
 const char *const element_names[ELEMENT_TYPE_COUNT] = {"f32", "f64", "f16", "bf16", "i8",  "u8",
                                                        "i16", "u16", "i32", "u32",  "i64", "u64"};
 const char *const precision_names[PRECISION_COUNT] = {"fp32", "tf32", "fp16", "fp64", "bf16"};
@@ -20,4 +22,23 @@ int64_t element_bytes(ElementType type) {
 
 bool element_is_float(ElementType type) {
     return type <= ELEMENT_BF16;
+}
+
+/* GPUs keep f16's subnormals, whose step is its `least`, and may flush those of the other types. */
+ElementRange element_range(ElementType type) {
+    static const ElementRange ranges[ELEMENT_TYPE_COUNT] = {
+        [ELEMENT_F32] = {-FLT_MAX, FLT_MAX, 0x1p-24, FLT_MIN},
+        [ELEMENT_F64] = {-DBL_MAX, DBL_MAX, 0x1p-53, DBL_MIN},
+        [ELEMENT_F16] = {-65504, 65504, 0x1p-11, 0x1p-24},
+        [ELEMENT_BF16] = {-0x1.fep127, 0x1.fep127, 0x1p-8, FLT_MIN},
+        [ELEMENT_I8] = {INT8_MIN, INT8_MAX, 0, 0},
+        [ELEMENT_U8] = {0, UINT8_MAX, 0, 0},
+        [ELEMENT_I16] = {INT16_MIN, INT16_MAX, 0, 0},
+        [ELEMENT_U16] = {0, UINT16_MAX, 0, 0},
+        [ELEMENT_I32] = {INT32_MIN, INT32_MAX, 0, 0},
+        [ELEMENT_U32] = {0, UINT32_MAX, 0, 0},
+        [ELEMENT_I64] = {-0x1p63, 0x1p63, 0, 0},
+        [ELEMENT_U64] = {0, 0x1p64, 0, 0},
+    };
+    return ranges[type];
 }

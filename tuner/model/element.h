@@ -26,6 +26,13 @@ extern const char *const element_names[ELEMENT_TYPE_COUNT];
 int64_t element_bytes(ElementType type);
 bool element_is_float(ElementType type);
 
+/* `unit` is the most that rounding changes a value by, relative to its size; integers have none. Below `least`, a
+ * floating-point value may be rounded more coarsely than that, or flushed to zero. */
+typedef struct {
+    double lowest, highest, unit, least;
+} ElementRange;
+ElementRange element_range(ElementType type);
+
 /* Exported headers have these numbers, so a new class goes last. */
 typedef enum {
     PRECISION_FP32,

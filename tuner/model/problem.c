@@ -10,6 +10,15 @@ static cJSON *tensor_encode(const Tensor *tensor) {
     json_set_string(json, "type", element_names[tensor->type]);
     json_set_string(json, "expected_type", element_names[tensor->expected_type]);
     json_set_integers(json, "shape", tensor->shape, tensor->rank);
+    json_set_bool(json, "promised", tensor->is_promised);
+    json_set_bool(json, "weight", tensor->is_weight);
+    json_set_bool(json, "declared", tensor->is_declared);
+    json_set_integer(json, "summed_dimension", tensor->summed_dimension);
+    if (tensor->role != ROLE_INPUT) {
+        json_set_bool(json, "infinite", tensor->may_be_infinite);
+        json_set_number(json, "bound", tensor->bound);
+        json_set_number(json, "unit", tensor->unit);
+    }
     return json;
 }
 
@@ -22,6 +31,15 @@ static void tensor_decode(Decoder *decoder, const cJSON *json, void *item, const
     tensor->expected_type =
         (ElementType)decode_choice(decoder, json, "expected_type", element_names, ELEMENT_TYPE_COUNT);
     tensor->rank = decode_sizes(decoder, json, "shape", tensor->shape, TENSOR_MAX_RANK);
+    tensor->is_promised = json_flag(json, "promised");
+    tensor->is_weight = json_flag(json, "weight");
+    tensor->is_declared = json_flag(json, "declared");
+    if (json_get(json, "summed_dimension"))
+        tensor->summed_dimension =
+            (int)decode_integer(decoder, json, "summed_dimension", -(int64_t)tensor->rank, (int64_t)tensor->rank);
+    tensor->may_be_infinite = json_flag(json, "infinite");
+    tensor->bound = json_number(json, "bound", 0);
+    tensor->unit = json_number(json, "unit", 0);
     tensor->count = 1;
     for (size_t i = 0; i < tensor->rank; i++) {
         if (tensor->shape[i] < 1 || tensor->shape[i] > ((int64_t)1 << 50) / tensor->count)
@@ -84,6 +102,12 @@ static void set_decode(Decoder *decoder, const cJSON *json, void *item, const vo
 static cJSON *encode_data(const Problem *problem, bool with_paths) {
     cJSON *json = cJSON_CreateObject();
     json_set_number(json, "tolerance", problem->tolerance);
+    json_set_number(json, "operand_unit", problem->operand_unit);
+    json_set_string(json, "stored_type", element_names[problem->stored_type]);
+    json_set_number(json, "least_magnitude", problem->magnitudes[0]);
+    json_set_number(json, "greatest_magnitude", problem->magnitudes[1]);
+    json_set_integer(json, "longest_sum", problem->longest_sum);
+    json_set_bool(json, "has_products", problem->has_products);
     cJSON *tensors = json_set(json, "tensors", cJSON_CreateArray());
     for (size_t i = 0; i < problem->tensor_count; i++)
         json_push(tensors, tensor_encode(&problem->tensors[i]));
@@ -112,6 +136,12 @@ cJSON *problem_encode(const Problem *problem) {
 
 void problem_decode(Decoder *decoder, const cJSON *json, Problem *problem) {
     *problem = (Problem){.tolerance = decode_number(decoder, json, "tolerance")};
+    problem->operand_unit = decode_number(decoder, json, "operand_unit");
+    problem->stored_type = (ElementType)decode_choice(decoder, json, "stored_type", element_names, ELEMENT_TYPE_COUNT);
+    problem->magnitudes[0] = decode_number(decoder, json, "least_magnitude");
+    problem->magnitudes[1] = decode_number(decoder, json, "greatest_magnitude");
+    problem->longest_sum = decode_size(decoder, json, "longest_sum");
+    problem->has_products = json_flag(json, "has_products");
     problem->tensors =
         decode_array(decoder, json, "tensors", &problem->tensor_count, sizeof(Tensor), tensor_decode, NULL);
     problem->sets = decode_array(decoder, json, "sets", &problem->set_count, sizeof(InputSet), set_decode, problem);
@@ -141,10 +171,8 @@ int64_t tensor_bytes(const Tensor *tensor) {
     return tensor->count * element_bytes(tensor->type);
 }
 
-double problem_bound(const Problem *problem, const Tensor *tensor) {
-    /* Half a unit in the last place; the classes already allow for that of f32. */
-    double rounding = tensor->type == ELEMENT_F16 ? 0x1p-11 : tensor->type == ELEMENT_BF16 ? 0x1p-8 : 0;
-    return problem->tolerance + rounding;
+bool problem_has_operators(const Problem *problem) {
+    return problem->reference_identity && *problem->reference_identity;
 }
 
 double problem_traffic_bytes(const Problem *problem) {

@@ -16,6 +16,15 @@ typedef struct {
     ElementType type, expected_type; /* the second is what the reference writes */
     int64_t shape[TENSOR_MAX_RANK], count;
     size_t rank;
+    /* Of an input. */
+    bool is_promised, is_weight; /* the first keeps it to its distribution */
+    bool is_declared;            /* the script gave it a distribution */
+    /* The dimension, from 1, that a product sums over: negated for the second operand, and 0 for none. */
+    int summed_dimension;
+    /* Of an output. */
+    bool may_be_infinite;
+    double bound; /* on its relative error, however well a plain evaluation does */
+    double unit;  /* the relative size of one rounding in the arithmetic behind it */
 } Tensor;
 
 /* The support kernels switch on these numbers. */
@@ -46,6 +55,12 @@ typedef struct {
     InputSet *sets; /* variants are timed on the first */
     size_t tensor_count, set_count;
     double tolerance;
+    /* What a plain evaluation rounds to: the operands of its products, and the values that it stores on the way. */
+    double operand_unit;
+    ElementType stored_type;
+    double magnitudes[2]; /* the least and the greatest factor that inputs may be scaled by */
+    int64_t longest_sum;  /* the most terms in one of the reference's sums, or an estimate */
+    bool has_products;
     bool has_reference;
     Plan reference;
     const char *reference_identity; /* the meaning of a reference built from operators; "" for a plain kernel */
@@ -58,8 +73,8 @@ void problem_decode(Decoder *decoder, const cJSON *json, Problem *problem);
 Digest problem_key(const Problem *problem);
 
 int64_t tensor_bytes(const Tensor *tensor);
-/* The bound on a floating-point output's relative error: the tolerance, plus its type's own rounding. */
-double problem_bound(const Problem *problem, const Tensor *tensor);
+/* Whether the reference is built from operators, and not a kernel or fixed answers. */
+bool problem_has_operators(const Problem *problem);
 /* Every input read once and every output written once. */
 double problem_traffic_bytes(const Problem *problem);
 

@@ -7,7 +7,7 @@
 #include "model/statistics.h"
 
 /* Part of every measurement's key. Change it when validation or timing would judge a variant differently. */
-#define MEASUREMENT_RULES "rules 1"
+#define MEASUREMENT_RULES "rules 2"
 
 typedef enum {
     OUTCOME_TIMED,

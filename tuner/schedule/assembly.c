@@ -3,8 +3,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "schedule/contest.h"
 #include "schedule/pipeline.h"
+#include "schedule/vetting.h"
 #include "space/stages.h"
 
 /* Alone, a variant that is further behind its part's best will not make that up in place. */
@@ -274,5 +274,36 @@ bool assembly_in_place(Layouts *layouts, Layout *layout, size_t depth, Error *er
     if (healthy && !has_accepted(layouts, layout) && isfinite(layout_cost(layouts, layout)))
         ledger_retract(layouts->parts.list[0]->ledger, &layout->config);
     arena_free(&assembly.arena);
+    return healthy;
+}
+
+/* False if there is none to replace, or nothing to replace one with. */
+static bool replace_fallen(Layout *layout) {
+    bool any = false;
+    for (size_t i = 0; i < layout->part_count && layout_is_complete(layout); i++) {
+        bool has_fallen = isinf(part_cost(layout->parts[i], &layout->accepted[i]));
+        layout->accepted[i] = has_fallen ? layout->parts[i]->variants[0].config : layout->accepted[i];
+        any |= has_fallen;
+    }
+    return any;
+}
+
+bool assembly_vet(Layouts *layouts, Layout *layout, Sanitizing sanitizing, Error *error) {
+    if (isinf(layout_cost(layouts, layout)))
+        return true;
+    bool healthy = true, is_new = replace_fallen(layout);
+    for (bool again = true; healthy && again;) {
+        Contest contest = rehearsal(layouts, true, false);
+        Contestant *network = enter_picks(&contest, layout, layout->accepted, error);
+        healthy = network && contest_run(&contest, error);
+        contest.hurried = false;
+        contest.sanitizing = sanitizing;
+        healthy = healthy && vetting_run(&contest, error);
+        bool fell = healthy && !contestant_is_timed(network);
+        if (healthy && (fell || is_new))
+            healthy = part_record(layouts->parts.list[0], &layout->config, &network->build, 0, error);
+        contest_free(&contest);
+        again = is_new = fell && replace_fallen(layout);
+    }
     return healthy;
 }

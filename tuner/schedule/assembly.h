@@ -5,10 +5,14 @@
 #define TUNEFORK_SCHEDULE_ASSEMBLY_H
 
 #include "schedule/layout.h"
+#include "schedule/sanitize.h"
 
 /* Gives each of these complete layouts a trial with its parts' best, unless the one that it has is better. */
 bool assembly_of_leaders(Layouts *layouts, Layout **list, size_t count, Error *error);
 /* Tries `depth` variants of each part of a complete layout in place, unless those are the ones that it tried last. */
 bool assembly_in_place(Layouts *layouts, Layout *layout, size_t depth, Error *error);
+/* Vets the variants of a layout's trial, and replaces those of stages that fail by the next best until all pass. The
+ * trial no longer stands if that comes to nothing. */
+bool assembly_vet(Layouts *layouts, Layout *layout, Sanitizing sanitizing, Error *error);
 
 #endif

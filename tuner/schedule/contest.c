@@ -1,12 +1,17 @@
 #include "schedule/contest.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "schedule/pipeline.h"
+#include "schedule/vetting.h"
 #include "space/stages.h"
 #include "space/stored.h"
+
+/* Of the time that is left; vetting has the rest. */
+static const double TIMING_PART = 0.5;
 
 static Contestant *add(Contest *contest, Standing standing) {
     Contestant *contestant = memory_new(1, sizeof *contestant);
@@ -119,6 +124,8 @@ static cJSON *call_worker(Contest *contest, Contestant **runners, size_t count, 
     json_set_string(request, "request", contest->itemised ? "itemise" : "finals");
     json_set_integer(request, "seed", contest->seed);
     json_set_bool(request, "hurried", contest->hurried);
+    if (contest->deadline_s > 0 && isfinite(contest->deadline_s))
+        json_set_number(request, "time_s", TIMING_PART * (contest->deadline_s - clock_now_s()));
     objective_mark(contest->venue->objective, request);
     for (size_t i = 0; i < count; i++)
         json_set_bool(json_push(entries, build_encode(&runners[i]->build)), "baseline",
@@ -144,17 +151,6 @@ static bool race(Contest *contest, Contestant **runners, size_t count, bool *fin
     if (healthy && *finished)
         contest->conditions = cJSON_DetachItemFromObjectCaseSensitive(reply, "conditions");
     cJSON_Delete(reply);
-    return healthy;
-}
-
-static bool sanitize_runners(Contest *contest, Contestant **runners, Error *error) {
-    size_t count = list_runners(contest, runners), ours = 0;
-    Build **builds = memory_new(count, sizeof(Build *));
-    for (size_t i = 0; i < count; i++)
-        if (runners[i]->standing != STANDING_BASELINE)
-            builds[ours++] = &runners[i]->build;
-    bool healthy = sanitize_builds(contest->venue, builds, ours, error);
-    free(builds);
     return healthy;
 }
 
@@ -195,12 +191,11 @@ bool contest_run(Contest *contest, Error *error) {
     bool healthy = build_all(contest, error), finished = false;
     for (size_t count; healthy && !finished && (count = list_runners(contest, runners));)
         healthy = race(contest, runners, count, &finished, error);
-    healthy = healthy && (contest->sanitizing != SANITIZE_REQUIRED || contest->provisional ||
-                          sanitize_runners(contest, runners, error));
     free(runners);
     for (size_t i = 0; healthy && i < contest->count; i++)
         if (contest->contestants[i]->twin)
             contest->contestants[i]->build.trial = contest->contestants[i]->twin->build.trial;
+    healthy = healthy && (contest->rehearsal || vetting_run(contest, error));
     if (healthy && !contest->rehearsal && !contest->provisional) {
         warn_of_conditions(contest);
         warn_of_baselines(contest);
@@ -225,7 +220,10 @@ cJSON *contest_encode_validation(const Contest *contest) {
     json_set_number(validation, "tolerance", contest->venue->instance->problem.tolerance);
     json_merge(validation, contest->venue->reply);
     json_set_integer(validation, "fresh_seed", contest->seed);
-    json_set_bool(validation, "sanitized", contest->sanitizing == SANITIZE_REQUIRED && !contest->provisional);
+    const char *unsanitized = contest->hurried ? "interrupted" : contest->venue->unsanitized;
+    json_set_bool(validation, "sanitized", !unsanitized);
+    if (unsanitized)
+        json_set_string(validation, "unsanitized", unsanitized);
     return validation;
 }
 
@@ -256,6 +254,8 @@ cJSON *contestant_encode(const Contest *contest, const Contestant *contestant) {
         json_set_rounded(json, "error", trial->error, 2);
     if (is_baseline)
         return json;
+    if (vetting_has_passed(contest, contestant))
+        json_set_bool(json, "vetted", true);
     Work work = contestant->build.plan.work;
     if (work.bytes == 0)
         work.bytes = problem_traffic_bytes(&instance->problem);

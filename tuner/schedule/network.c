@@ -177,11 +177,39 @@ static bool run_rounds(Network *network, size_t usual_budget, Error *error) {
     return true;
 }
 
+/* A stage's variant that fails in vetting must give way to the next, which the finals could not arrange. */
+static bool vet_best(Network *network, Error *error) {
+    Layout *contenders[CONTENDERS];
+    size_t count = allotment_contenders(&network->layouts, contenders, COUNT_OF(contenders));
+    bool healthy = true, was_assembled = is_assembled(network), passed = false;
+    for (size_t i = 0; i < count && healthy && !passed && !interrupt_requested(); i++) {
+        healthy = assembly_vet(&network->layouts, contenders[i], network->setup.finals->sanitizing, error);
+        passed = isfinite(layout_cost(&network->layouts, contenders[i]));
+    }
+    network->assembled_after = was_assembled ? network_trials(network, NULL) : SIZE_MAX;
+    return healthy;
+}
+
+static bool condemn_stage(void *context, const cJSON *choice, const Trial *failure, Error *error) {
+    const Parts *parts = &((Network *)context)->layouts.parts;
+    const cJSON *problems = json_get(choice, "problems"), *name = NULL;
+    cJSON_ArrayForEach(name, problems) {
+        Part *part = parts_find(parts, name->valuestring);
+        Config config;
+        if (part && instance_read_config(part->venue->instance, choice, &config) &&
+            isfinite(part_cost(part, &config)) && !part_condemn(part, &config, failure, error))
+            return false;
+    }
+    return true;
+}
+
 bool network_search(Network *network, const PipelineSettings *settings, PipelineTotals *totals, Error *error) {
     const Problem *problem = &network->setup.venue->instance->problem;
     network->tour = (Tour){.parts = &network->layouts.parts, .settings = settings, .totals = totals};
     network->deadline_s = settings->deadline_s - fmin(RESERVE_A_STEP_S * (double)problem->reference.step_count,
                                                       RESERVE_PART * fmax(settings->deadline_s - clock_now_s(), 0));
+    network->setup.venue->condemn_stage = condemn_stage;
+    network->setup.venue->context = network;
     size_t usual_budget = 0;
     if (!find_usual_budget(network, &usual_budget, error) || !resume(network, error))
         return false;
@@ -195,5 +223,6 @@ bool network_search(Network *network, const PipelineSettings *settings, Pipeline
     compiler_forget_anticipated(network->setup.venue->rig->compiler);
     /* The deeper assembly takes about twice as long, and the finals need their part of what is left. */
     size_t depth = can_afford_assembly(network, (settings->deadline_s - clock_now_s()) / 4) ? LAST_DEPTH : DEPTH;
-    return (is_assembled(network) || assemble(network, depth, error)) && network_brief_finals(network, error);
+    return (is_assembled(network) || (assemble(network, depth, error) && vet_best(network, error))) &&
+           network_brief_finals(network, error);
 }

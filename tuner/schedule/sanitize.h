@@ -1,16 +1,32 @@
-/* Runs builds under compute-sanitizer's memcheck and racecheck, in workers of their own. */
+/* Runs probes under compute-sanitizer's memcheck and racecheck, in workers of their own. */
 #ifndef TUNEFORK_SCHEDULE_SANITIZE_H
 #define TUNEFORK_SCHEDULE_SANITIZE_H
 
-#include "schedule/venue.h"
+#include "schedule/probe.h"
 
 typedef enum { SANITIZE_NEVER, SANITIZE_IF_POSSIBLE, SANITIZE_REQUIRED } Sanitizing;
+typedef enum { TOOL_MEMCHECK, TOOL_RACECHECK, TOOL_COUNT } SanitizerTool;
 
-/* Whether a stored result's "validation" has all that the sanitizer could add to it now. */
-bool sanitize_is_satisfied(Sanitizing sanitizing, const cJSON *validation);
+/* Set `venue`, `sanitizing` and `all`. */
+typedef struct {
+    Venue *venue; /* the task's, which has been ready */
+    Sanitizing sanitizing;
+    Probes *all;               /* owns the probes that are made on the way */
+    Probes probes[TOOL_COUNT]; /* compiled ones, for each tool */
+    Station stations[TOOL_COUNT];
+    Arena arena;
+} Sanitizer;
+
 /* Fails, saying where it looked, unless the program is there. */
 bool sanitize_check_available(Error *error);
-/* A build that either tool objects to becomes OUTCOME_WRONG, with the start of the report. The venue is ready. */
-bool sanitize_builds(Venue *venue, Build **builds, size_t count, Error *error);
+/* Whether a stored result's "validation" has all that the sanitizer could add to it now. */
+bool sanitize_is_satisfied(Sanitizing sanitizing, const cJSON *validation);
+
+/* Starts the tools, which takes them seconds, unless the GPU allows only one process. False if they will not run. */
+bool sanitizer_start(Sanitizer *sanitizer);
+/* A probe that a tool objects to fails, with the start of the report. If a tool cannot do its work, the venue is told
+ * why, which is an error only where the sanitizer is required. */
+bool sanitizer_run(Sanitizer *sanitizer, Error *error);
+void sanitizer_free(Sanitizer *sanitizer);
 
 #endif

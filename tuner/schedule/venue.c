@@ -1,5 +1,8 @@
 #include "schedule/venue.h"
 
+#include <stdarg.h>
+#include <stdio.h>
+
 #include "gpu/support_plan.h"
 
 /* Each input costs the audit a run of the reference, and those of a network are audited in its stages. */
@@ -60,6 +63,7 @@ cJSON *venue_problem_request(const Venue *venue) {
     json_set_string(request, "cache", cache_mode_names[venue->cache]);
     json_set_string(request, "timer", timer_names[venue->timer]);
     json_set_bool(request, "stage", venue->task != NULL);
+    json_set_bool(request, "tentative", venue->is_tentative);
     json_set_bool(request, "outputs_only",
                   (venue->task || venue->instance->space->stage_count) &&
                       venue->instance->problem.tensor_count > AUDITED_TENSORS);
@@ -114,6 +118,22 @@ void venue_note_reply(Venue *venue, const Station *station) {
                   venue->instance->shape.name);
 }
 
+void venue_warn(Venue *venue, const char *format, ...) {
+    Error said;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(said.message, sizeof said.message, format, arguments);
+    va_end(arguments);
+    cJSON *warnings = json_get(venue->reply, "warnings");
+    const cJSON *warning = NULL;
+    cJSON_ArrayForEach(warning, warnings) {
+        if (text_equal(warning->valuestring, said.message))
+            return;
+    }
+    json_push(warnings, cJSON_CreateString(said.message));
+    warn_user("shape %s: %s", venue->instance->shape.name, said.message);
+}
+
 bool venue_prepare(Venue *venue, Error *error) {
     bool compiled = false;
     if (!venue_compile(venue, &compiled, error))
@@ -150,6 +170,7 @@ void venue_close(Venue *venue) {
         if (venue->stations[i].guest == venue)
             venue->stations[i].guest = NULL;
     cJSON_Delete(venue->reply);
+    digest_map_free(&venue->vetted);
     build_release(&venue->support);
     build_release(&venue->reference);
 }

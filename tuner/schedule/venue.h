@@ -24,6 +24,12 @@ typedef struct {
     Objective objective;
     const Instance *task; /* of a stage's instance; otherwise NULL */
     bool unaudited;
+    bool is_tentative; /* see gpu/protocol.h */
+    /* Told when a stage's variant, an element of an entry's "stages", fails in vetting; may be NULL. */
+    bool (*condemn_stage)(void *context, const cJSON *choice, const Trial *failure, Error *error);
+    void *context;
+    DigestMap vetted; /* by binary key; see schedule/vetting.h */
+    const char *unsanitized; /* why the sanitizer did not check one of those; else NULL */
     VenueState state;
     Build support, reference;
     cJSON *reply; /* the first to its problem */
@@ -46,6 +52,9 @@ bool venue_compile(Venue *venue, bool *compiled, Error *error);
 void venue_occupy(Venue *venue, Station *station);
 /* Prints the script's own warnings, the first time that a station has loaded the problem. */
 void venue_note_reply(Venue *venue, const Station *station);
+
+/* Tells the user, and adds to the warnings that results are stored with, once. The venue has been ready. */
+void venue_warn(Venue *venue, const char *format, ...) PRINTF_LIKE(2);
 
 /* Takes the next step toward VENUE_READY, where all the stations have the problem, without waiting. */
 bool venue_prepare(Venue *venue, Error *error);

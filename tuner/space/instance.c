@@ -176,19 +176,37 @@ cJSON *instance_trace_general(const Instance *instance, Error *error) {
     return script_call(instance->space->script, "trace_general", describe_instance(instance), error);
 }
 
-Instance *instance_open(Space *space, const Shape *shape, Precision precision, const Device *device, Shard shard,
-                        Error *error) {
-    Instance *instance = memory_new(1, sizeof *instance);
-    *instance = (Instance){.space = space, .shape = *shape, .precision = precision, .device = *device};
+/* `parts` is that of problems.lua, or NULL. */
+static Instance *open_parts(Instance *instance, Shard shard, const char *parts, Error *error) {
+    Space *space = instance->space;
     instance->domains = arena_new(&instance->arena, space->family_count, sizeof(Domain *));
     instance->rules = arena_new(&instance->arena, space->family_count, sizeof *instance->rules);
-    cJSON *reply = call_script(space, "open", describe_instance(instance), error);
+    cJSON *request = describe_instance(instance);
+    if (parts) {
+        json_set_string(request, "parts", parts);
+        cJSON_DeleteItemFromObjectCaseSensitive(request, "weights");
+    }
+    cJSON *reply = call_script(space, "open", request, error);
     bool opened = reply && adopt_reply(instance, reply, shard, error);
     cJSON_Delete(reply);
     if (opened)
         return instance;
     instance_close(instance);
     return NULL;
+}
+
+Instance *instance_open(Space *space, const Shape *shape, Precision precision, const Device *device, Shard shard,
+                        Error *error) {
+    Instance *instance = memory_new(1, sizeof *instance);
+    *instance = (Instance){.space = space, .shape = *shape, .precision = precision, .device = *device};
+    return open_parts(instance, shard, NULL, error);
+}
+
+Instance *instance_open_resized(const Instance *original, const cJSON *sizes, bool with_reference) {
+    Instance *instance = memory_new(1, sizeof *instance);
+    *instance = (Instance){.space = original->space, .precision = original->precision, .device = original->device};
+    instance->shape = shape_of_sizes(sizes, &instance->arena);
+    return open_parts(instance, WHOLE_SPACE, with_reference ? "reference" : "tensors", &(Error){0});
 }
 
 static cJSON *new_request(const Instance *instance) {

@@ -158,6 +158,20 @@ static bool read_shape_request(const Space *space, const char *text, Arena *aren
     return true;
 }
 
+Shape shape_of_sizes(const cJSON *sizes, Arena *arena) {
+    Text printed = {0}, name = {0};
+    const cJSON *size = NULL;
+    cJSON_ArrayForEach(size, sizes) {
+        text_format(&name, "%s%s=%.0f", name.length ? "," : "", size->string, size->valuedouble);
+    }
+    if (name.length)
+        json_print(&printed, sizes, JSON_COMPACT);
+    Shape shape = {arena_string(arena, text_string(&name)), arena_string(arena, name.length ? printed.data : "{}")};
+    text_free(&printed);
+    text_free(&name);
+    return shape;
+}
+
 bool space_shape(Space *space, const char *request, Shape *shape, Error *error) {
     cJSON *call = cJSON_CreateObject(), *reply = NULL;
     if (read_shape_request(space, request, &space->arena, call, error))
@@ -166,17 +180,8 @@ bool space_shape(Space *space, const char *request, Shape *shape, Error *error) 
         cJSON_Delete(call);
     if (!reply)
         return error_wrap(error, "--shape %s", request);
-    Text sizes = {0}, name = {0};
-    const cJSON *dimensions = json_get(reply, "sizes"), *dimension = NULL;
-    cJSON_ArrayForEach(dimension, dimensions) {
-        text_format(&name, "%s%s=%.0f", name.length ? "," : "", dimension->string, dimension->valuedouble);
-    }
-    if (name.length)
-        json_print(&sizes, dimensions, JSON_COMPACT);
-    shape->sizes = arena_string(&space->arena, name.length ? sizes.data : "{}");
-    shape->name = arena_string(&space->arena, json_string(reply, "name", text_string(&name)));
-    text_free(&sizes);
-    text_free(&name);
+    *shape = shape_of_sizes(json_get(reply, "sizes"), &space->arena);
+    shape->name = arena_string(&space->arena, json_string(reply, "name", shape->name));
     cJSON_Delete(reply);
     return true;
 }

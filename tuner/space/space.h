@@ -51,6 +51,8 @@ typedef struct {
     const char *sizes; /* the text of a JSON object, keys sorted: equal shapes have equal text */
 } Shape;
 
+/* Named by its sizes. */
+Shape shape_of_sizes(const cJSON *sizes, Arena *arena);
 /* "NAME", "k=v,..." or "NAME,k=v,...". The shape lives as long as the space. */
 bool space_shape(Space *space, const char *request, Shape *shape, Error *error);
 
@@ -93,6 +95,9 @@ typedef struct {
 
 Instance *instance_open(Space *space, const Shape *shape, Precision precision, const Device *device, Shard shard,
                         Error *error);
+/* Another shape of an instance's space, without its weights or baselines, and without its reference unless that is asked
+ * for. NULL when the script does not take that shape. */
+Instance *instance_open_resized(const Instance *original, const cJSON *sizes, bool with_reference);
 void instance_close(Instance *instance);
 /* Constraints run inside the domains, which cannot report a script's error: ask here after using them. */
 bool instance_check(const Instance *instance, Error *error);

@@ -19,6 +19,8 @@ template <class To, class From> To same_bits(From from) {
 }
 #define __uint_as_float same_bits<float, unsigned>
 #define __float_as_uint same_bits<unsigned, float>
+#define __double_as_longlong same_bits<long long, double>
+#define __noinline__
 #define from_f16(bits) float(same_bits<_Float16, unsigned short>(bits))
 #define to_f16(value) same_bits<unsigned short>(_Float16(value))
 #define rsqrt(value) (1 / sqrt(value))

@@ -1,18 +1,10 @@
 #include "gpu/worker/audit.h"
 
 #include "base/clock.h"
-#include "gpu/worker/validate.h"
+#include "gpu/worker/verdict.h"
 
 /* Each input costs a run of the reference, and a network has a thousand. */
 static const double AUDIT_LIMIT_S = 10;
-
-static bool passes_for(Oracle *oracle, const Answer *answer, const Tensor *output, SupportArray values) {
-    Text why = {0};
-    double error = 0;
-    bool passes = validate_values(oracle, answer, output, values, 0, &error, &why);
-    text_free(&why);
-    return passes;
-}
 
 static bool equals_input(Oracle *oracle, const Tensor *output, const Tensor *input) {
     Workspace *workspace = oracle->workspace;
@@ -20,7 +12,7 @@ static bool equals_input(Oracle *oracle, const Tensor *output, const Tensor *inp
     for (size_t set = 0; equal && set < workspace->problem.set_count; set++) {
         const Answer *answer = oracle_answer(oracle, &oracle->drawings[set]);
         workspace_draw(workspace, &oracle->drawings[set], false);
-        equal = passes_for(oracle, answer, output, workspace_array(workspace, input));
+        equal = verdict_is_within_bound(oracle, answer, output, workspace_array(workspace, input));
     }
     return equal;
 }
@@ -62,7 +54,7 @@ static bool is_noticed(Oracle *oracle, const Tensor *input) {
                      *changed = oracle_answer(oracle, &perturbed);
         for (const Tensor *output = problem->tensors; output < problem->tensors + problem->tensor_count; output++)
             if (output->role != ROLE_INPUT &&
-                !passes_for(oracle, usual, output, answer_array(changed, problem, output)))
+                !verdict_is_within_bound(oracle, usual, output, answer_array(changed, problem, output)))
                 return true;
     }
     return false;
@@ -80,7 +72,7 @@ void audit_problem(Oracle *oracle, bool with_inputs, cJSON *warnings) {
         if (!with_inputs || tensor->role == ROLE_OUTPUT || problem->answers ||
             (tensor->role == ROLE_INOUT && problem->sets[0].inputs[tensor - problem->tensors].kind == DRAW_CONSTANT))
             continue;
-        if (oracle->answer_count <= problem->set_count || clock_now_s() > deadline_s)
+        if (!oracle_keeps_own_sets(oracle) || clock_now_s() > deadline_s)
             skipped++;
         else if (!is_noticed(oracle, tensor))
             json_push(warnings,

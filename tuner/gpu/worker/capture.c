@@ -35,7 +35,7 @@ static bool check_finite(Visit *visit, const Tensor *tensor) {
     Gpu *gpu = visit->workspace.gpu;
     Candidate *outline = visit->outline;
     SupportArray array = in_network(visit, tensor);
-    SupportFindings found = gpu_inspect(gpu, SUPPORT_SUMMARISE, tensor->count, (void *[]){&array, &gpu->findings});
+    SupportFindings found = gpu_inspect(gpu, SUPPORT_SUMMARISE, tensor->count, (void *[]){&array, &(int){tensor->may_be_infinite}, &gpu->findings});
     if (found.faulty_count && candidate_stands(outline))
         outline->trial = trial_failure(
             OUTCOME_WRONG,

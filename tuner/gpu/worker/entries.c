@@ -15,6 +15,7 @@ static void decode_entry(Entry *entry, Gpu *gpu, const cJSON *json, size_t numbe
     entry->candidate.trial = trial_failure(OUTCOME_TIMED, "");
     entry->binaries = json_get(json, "binaries");
     entry->is_baseline = json_flag(json, "baseline");
+    entry->is_disturbed = json_flag(json, "disturbed");
 }
 
 /* Scratch memory is reserved for all before any is bound, since reserving moves it. */

@@ -8,7 +8,7 @@
 typedef struct {
     Candidate candidate;
     const cJSON *binaries;
-    bool is_baseline;
+    bool is_baseline, is_disturbed;
     double *samples_ns;
     size_t sample_count, sample_capacity;
     /* The same plan, loaded again at other addresses. */

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "gpu/worker/conditions.h"
 #include "gpu/worker/energy.h"
 #include "gpu/worker/entries.h"
@@ -13,6 +14,12 @@ enum { LONGEST_TURN = 8 };
 /* Finalists this close keep being sampled together until all of them are settled. */
 static const double NEIGHBOURHOOD = 1.1;
 enum { SAMPLES_PER_ALGORITHM = 5 };
+/* Less of a lead than this is noise. */
+static const double LEAD = 0.99;
+/* Of the finals' time, choosing the baselines' algorithms ends at the first part and sampling at the second, once each
+ * entry has had so many turns. */
+static const double CHOOSING_PART = 0.5, SAMPLING_PART = 0.8;
+enum { LEAST_TURNS = 2 };
 
 static void take_samples(Entry *entry, Oracle *oracle, Timer *timer, CUgraphExec graph, size_t count) {
     Candidate *candidate = &entry->candidate;
@@ -45,6 +52,9 @@ cJSON *examine_variant(Oracle *oracle, Timer *timer, const cJSON *request) {
     for (size_t set = 0; set < problem->set_count && contends; set++)
         if (set == 0 || problem->sets[set].magnitude != 1)
             validate_run(candidate, oracle, &oracle->drawings[set], set == 0 ? ", after timing" : "");
+    /* A new leader is what others are stopped by and the search is drawn to, so it had better be right. */
+    if (rule.rival_ns <= 0 || candidate->trial.timing.span_ns < LEAD * rule.rival_ns)
+        validate_under_stress(candidate, oracle);
     cJSON *reply = entry_encode(entry);
     entries_release(entry, 1);
     return reply;
@@ -72,9 +82,13 @@ static double time_library_step(Candidate *candidate, Oracle *oracle, Timer *tim
 }
 
 /* Steps are run in order, so that each library call is timed on its real inputs. */
-static void choose_algorithms(Candidate *candidate, Oracle *oracle, Timer *timer) {
+static void choose_algorithms(Candidate *candidate, Oracle *oracle, Timer *timer, double deadline_s) {
     workspace_draw(oracle->workspace, &oracle->drawings[0], false);
     for (size_t step = 0; step < candidate->plan.step_count && candidate_note_refusal(candidate); step++) {
+        if (clock_now_s() > deadline_s) {
+            candidate->trial = trial_failure(OUTCOME_REJECTED, "--time ran out before its algorithms were chosen");
+            return;
+        }
         BoundStep *bound = &candidate->runnable.steps[step];
         size_t count = bound->call ? library_algorithm_count(bound->call) : 0, best = 0;
         double best_ns = INFINITY;
@@ -117,10 +131,10 @@ static CUgraphExec graph_for_turn(Entry *entry, Oracle *oracle, Timer *timer) {
 }
 
 static void time_by_turns(Entry *entries, size_t count, Oracle *oracle, Timer *timer, const StoppingRule *rule,
-                          Conditions *conditions) {
+                          double deadline_s, Conditions *conditions) {
     workspace_draw(oracle->workspace, &oracle->drawings[0], false);
     bool any = true;
-    for (size_t round = 0; any; round++) {
+    for (size_t round = 0; any && (round < LEAST_TURNS || clock_now_s() < deadline_s); round++) {
         any = false;
         for (size_t place = 0; place < count; place++) {
             /* Every other round goes backward, so that no entry always follows the same one. */
@@ -142,17 +156,18 @@ cJSON *examine_finalists(Oracle *oracle, Timer *timer, const cJSON *request) {
     const Problem *problem = &oracle->workspace->problem;
     const cJSON *listed = json_get(request, "entries");
     size_t count = json_count(listed);
+    double start_s = clock_now_s(), time_s = json_number(request, "time_s", INFINITY);
     Entry *entries = entries_bind(oracle->workspace, listed->child, count);
     for (Entry *entry = entries; entry < entries + count; entry++) {
         if (entry->is_baseline)
-            choose_algorithms(&entry->candidate, oracle, timer);
+            choose_algorithms(&entry->candidate, oracle, timer, start_s + CHOOSING_PART * time_s);
         validate_run(&entry->candidate, oracle, &oracle->drawings[0], "");
         entry_capture(entry);
     }
 
     Conditions conditions = {0};
     StoppingRule rule = stopping_for_finals(json_flag(request, "hurried"));
-    time_by_turns(entries, count, oracle, timer, &rule, &conditions);
+    time_by_turns(entries, count, oracle, timer, &rule, start_s + SAMPLING_PART * time_s, &conditions);
     energy_measure(entries, count, oracle, timer, request);
 
     /* The original is what is validated, so it catches up on the launches that its copies took. */
@@ -177,21 +192,16 @@ cJSON *examine_finalists(Oracle *oracle, Timer *timer, const cJSON *request) {
     return reply;
 }
 
-cJSON *examine_bare(Oracle *oracle, const cJSON *request) {
+void examine_bare(Oracle *oracle, const cJSON *build) {
     Gpu *gpu = oracle->workspace->gpu;
-    const cJSON *listed = json_get(request, "entries"), *json = NULL;
-    cJSON_ArrayForEach(json, listed) {
-        Entry *entry = entries_bind(oracle->workspace, json, 1);
-        workspace_draw(oracle->workspace, &oracle->drawings[0], false);
-        gpu_wait(gpu);
-        gpu_enter(gpu, PHASE_CANDIDATE, 0);
-        runnable_queue(&entry->candidate.runnable);
-        gpu_wait(gpu);
-        gpu_enter(gpu, PHASE_SUPPORT, 0);
-        if (!candidate_note_refusal(&entry->candidate))
-            gpu_fail(gpu, STATUS_ENVIRONMENT, "a finalist cannot run under the sanitizer: %s",
-                     entry->candidate.trial.detail);
-        entries_release(entry, 1);
-    }
-    return cJSON_CreateObject();
+    Entry *entry = entries_bind(oracle->workspace, build, 1);
+    workspace_draw(oracle->workspace, &oracle->drawings[0], false);
+    gpu_wait(gpu);
+    gpu_enter(gpu, PHASE_CANDIDATE, 0);
+    runnable_queue(&entry->candidate.runnable);
+    gpu_wait(gpu);
+    gpu_enter(gpu, PHASE_SUPPORT, 0);
+    if (!candidate_note_refusal(&entry->candidate))
+        gpu_fail(gpu, STATUS_ENVIRONMENT, "a finalist cannot run under the sanitizer: %s", entry->candidate.trial.detail);
+    entries_release(entry, 1);
 }

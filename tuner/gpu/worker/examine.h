@@ -9,7 +9,7 @@
 cJSON *examine_variant(Oracle *oracle, Timer *timer, const cJSON *request);
 /* Times all entries by turns, so that drift falls on each alike, then validates them on inputs never seen before. */
 cJSON *examine_finalists(Oracle *oracle, Timer *timer, const cJSON *request);
-/* Runs each entry once, for a sanitizer to watch. */
-cJSON *examine_bare(Oracle *oracle, const cJSON *request);
+/* Runs a build once, for a sanitizer to watch. */
+void examine_bare(Oracle *oracle, const cJSON *build);
 
 #endif

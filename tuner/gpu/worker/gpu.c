@@ -87,6 +87,10 @@ static void describe_device(Gpu *gpu) {
         .memory_bytes_per_second = 2 * attribute(gpu, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) * 1000 *
                                    attribute(gpu, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8,
     };
+    /* An integrated GPU reports a memory clock far below what its shared memory reaches, so its rate stays unknown. */
+    if (attribute(gpu, CU_DEVICE_ATTRIBUTE_INTEGRATED))
+        gpu->device.memory_bytes_per_second = 0;
+    gpu->is_exclusive = attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE) != CU_COMPUTEMODE_DEFAULT;
     CUDA(gpu, cuDeviceGetName(gpu->device.name, sizeof gpu->device.name, gpu->handle));
     CUDA(gpu, cuDeviceGetPCIBusId(gpu->bus_id, sizeof gpu->bus_id, gpu->handle));
 }
@@ -133,6 +137,8 @@ void gpu_open(Gpu *gpu, int index) {
     CUDA(gpu, cuStreamCreate(&gpu->stream, CU_STREAM_NON_BLOCKING));
     gpu->library = library_create(gpu->stream);
     gpu->findings = gpu_allocate(gpu, sizeof(SupportFindings), "the worker's own state");
+    gpu->rounding = gpu_allocate(gpu, sizeof(SupportRounding), "the worker's own state");
+    CUDA(gpu, cuMemsetD8Async(gpu->rounding, 0, sizeof(SupportRounding), gpu->stream));
     gpu->lock_descriptor = open_lock(gpu);
 }
 
@@ -157,6 +163,10 @@ void gpu_enter(Gpu *gpu, Phase phase, size_t entry) {
     cJSON *message = cJSON_CreateObject();
     json_set_string(message, "phase", phase_names[phase]);
     json_set_integer(message, "entry", (int64_t)entry);
+    if (gpu->set && phase != PHASE_SUPPORT)
+        json_set_string(message, "set", gpu->set);
+    if (gpu->set && phase == PHASE_REFERENCE)
+        json_set_number(message, "patience_s", gpu->patience_s);
     if (!channel_send(&gpu->channel, message))
         _exit(1);
     cJSON_Delete(message);
@@ -166,11 +176,12 @@ void gpu_wait(Gpu *gpu) {
     CUDA(gpu, cuStreamSynchronize(gpu->stream));
 }
 
-void gpu_claim(Gpu *gpu) {
-    if (gpu->lock_descriptor < 0 || flock(gpu->lock_descriptor, LOCK_EX | LOCK_NB) == 0)
+void gpu_claim(Gpu *gpu, bool is_shared) {
+    int kind = is_shared ? LOCK_SH : LOCK_EX;
+    if (gpu->lock_descriptor < 0 || flock(gpu->lock_descriptor, kind | LOCK_NB) == 0)
         return;
     gpu_enter(gpu, PHASE_WAITING, 0);
-    flock(gpu->lock_descriptor, LOCK_EX);
+    flock(gpu->lock_descriptor, kind);
     gpu_enter(gpu, PHASE_SUPPORT, 0);
 }
 

@@ -18,15 +18,19 @@ typedef struct {
     Channel channel;
     bool bare;
     Phase phase;
-    size_t entry; /* of the request, in PHASE_CANDIDATE */
+    size_t entry;    /* of the request, in PHASE_CANDIDATE */
+    const char *set; /* the input set in use, where a reference that fails on it need not end the run; else NULL */
+    double patience_s; /* how long a reference may take on that set, beyond what any kernel may */
     CUdevice handle;
     Device device;
     int device_count;
+    bool is_exclusive; /* only one process at a time can use it */
     char bus_id[32];
     CUstream stream;
     Library *library;
     CUfunction support[SUPPORT_KERNEL_COUNT];
     CUdeviceptr findings;
+    CUdeviceptr rounding; /* a SupportRounding, for references */
     int lock_descriptor;
     CUdeviceptr batch; /* room for `batch_capacity` findings */
     size_t batch_capacity;
@@ -46,8 +50,8 @@ Label gpu_error_text(CUresult result);
 /* Tells `tune` what is about to run, and restarts its deadline. */
 void gpu_enter(Gpu *gpu, Phase phase, size_t entry);
 void gpu_wait(Gpu *gpu);
-/* Other runs on this GPU wait between these two, so that none times over another. */
-void gpu_claim(Gpu *gpu);
+/* Other runs on this GPU wait between these two, so that none times over another. Those that time nothing may share. */
+void gpu_claim(Gpu *gpu, bool is_shared);
 void gpu_yield(Gpu *gpu);
 
 /* `purpose` is named if the device's memory is too small. */

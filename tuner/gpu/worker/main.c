@@ -8,6 +8,7 @@
 #include "gpu/worker/examine.h"
 #include "gpu/worker/itemise.h"
 #include "gpu/worker/residents.h"
+#include "gpu/worker/vet.h"
 
 typedef struct {
     Gpu gpu;
@@ -23,6 +24,8 @@ static cJSON *greeting(const Gpu *gpu) {
     json_set(json, "device", device_encode(&gpu->device));
     json_set_integer(json, "device_count", gpu->device_count);
     json_set_string(json, "driver", conditions_driver(gpu).text);
+    if (gpu->is_exclusive)
+        json_set_bool(json, "exclusive", true);
     const char *obstacle = conditions_energy(gpu, &(double){0});
     if (obstacle)
         json_set_string(json, "no_energy", obstacle);
@@ -66,6 +69,15 @@ static cJSON *hold_finals(Worker *worker, const cJSON *request) {
     return examine_finalists(worker->oracle, &worker->timer, request);
 }
 
+static cJSON *launch_all(Worker *worker, const cJSON *request) {
+    const cJSON *entries = json_get(request, "entries"), *entry = NULL;
+    cJSON_ArrayForEach(entry, entries) {
+        cJSON_Delete(load_problem(worker, entry));
+        examine_bare(worker->oracle, json_get(entry, "build"));
+    }
+    return cJSON_CreateObject();
+}
+
 static cJSON *answer(Worker *worker, const cJSON *request) {
     const char *kind = json_string(request, "request", "");
     Oracle *oracle = worker->oracle;
@@ -75,12 +87,14 @@ static cJSON *answer(Worker *worker, const cJSON *request) {
         return examine_variant(oracle, &worker->timer, request);
     if (oracle && text_equal(kind, "finals"))
         return hold_finals(worker, request);
+    if (oracle && text_equal(kind, "vet"))
+        return vet_variants(oracle, request);
     if (oracle && text_equal(kind, "itemise"))
         return itemise_plans(oracle, &worker->timer, request);
     if (oracle && text_equal(kind, "capture"))
         return capture_inputs(oracle, request);
-    if (oracle && text_equal(kind, "launch"))
-        return examine_bare(oracle, request);
+    if (text_equal(kind, "launch"))
+        return launch_all(worker, request);
     if (oracle && worker->gpu.bare && text_equal(kind, "profile"))
         return counters_profile(oracle, worker->cache, request);
     gpu_fail(&worker->gpu, STATUS_ENVIRONMENT, "the worker did not expect the request '%s'", kind);
@@ -99,7 +113,8 @@ int main(int count, char **words) {
     cJSON *reply = greeting(gpu);
     for (cJSON *request; channel_send(&gpu->channel, reply) && (request = channel_receive(&gpu->channel));) {
         cJSON_Delete(reply);
-        gpu_claim(gpu);
+        const char *kind = json_string(request, "request", "");
+        gpu_claim(gpu, text_equal(kind, "launch") || text_equal(kind, "vet"));
         reply = answer(&worker, request);
         gpu_yield(gpu);
         json_set_integer(reply, "peak_bytes", gpu->peak_bytes);

@@ -1,34 +1,43 @@
 #include "gpu/worker/oracle.h"
 
-#include <float.h>
 #include <math.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/random.h"
 
-/* An output of few elements can come out near zero by chance, where any rounding is a large relative error. The
- * largest of several drawings is well conditioned. */
-enum { FEW_ELEMENTS = 64, DRAWINGS_FOR_FEW = 6 };
 /* Each takes the square root of a magnitude whose answer the outputs' types cannot hold: 1e12 comes down to 1.5. */
-enum { RETREATS = 6 };
+enum { RETREATS = 6, STRESS_RETREATS = 3 };
 /* Each wait renews the deadline, but on a shared GPU it also costs a turn, and a network has a thousand steps. */
 enum { REFERENCE_WAITS = 8 };
+/* A reference that takes this many times longer on a stress set than at first has hung on it. */
+static const double PATIENCE = 10;
+/* A network has dozens of stages on the GPU at once, whose references are quick. */
+static const double STAGE_STRESS_BYTES = 64 << 20;
 
 SupportArray answer_array(const Answer *answer, const Problem *problem, const Tensor *tensor) {
     return (SupportArray){answer->expected[tensor - problem->tensors].address, (SupportWord)tensor->count,
                           tensor->expected_type};
 }
 
+const char *drawing_name(const Drawing *drawing) {
+    return drawing->stress ? drawing->stress->name : drawing->set->name;
+}
+
 static void summarise(Oracle *oracle, Answer *answer, size_t index) {
     Gpu *gpu = oracle->workspace->gpu;
-    const Problem *problem = &oracle->workspace->problem;
-    SupportArray array = answer_array(answer, problem, &problem->tensors[index]);
+    const Tensor *tensor = &oracle->workspace->problem.tensors[index];
+    SupportArray array = answer_array(answer, &oracle->workspace->problem, tensor);
+    int infinity_is_meant = tensor->may_be_infinite;
     SupportFindings found =
-        gpu_inspect(gpu, SUPPORT_SUMMARISE, (int64_t)array.count, (void *[]){&array, &gpu->findings});
+        gpu_inspect(gpu, SUPPORT_SUMMARISE, tensor->count, (void *[]){&array, &infinity_is_meant, &gpu->findings});
     Summary *summary = &answer->summaries[index];
     *summary = (Summary){.norm = sqrt(found.squares),
-                         .first_not_finite = found.faulty_count ? (int64_t)~found.first_faulty_inverted : -1,
+                         .magnitudes = found.magnitudes,
+                         .finite_count = tensor->count - (int64_t)found.infinite_count,
+                         .first_faulty = found.faulty_count ? (int64_t)~found.first_faulty_inverted : -1,
                          .is_constant = !found.differing_count,
+                         .has_unwritten = found.unwritten_count > 0,
                          .checksum = region_checksum(gpu, answer->expected[index])};
     memcpy(&summary->largest, &found.largest_bits, sizeof summary->largest);
 }
@@ -37,10 +46,10 @@ void oracle_run_reference(Runnable *reference) {
     Gpu *gpu = reference->workspace->gpu;
     const Problem *problem = &reference->workspace->problem;
     /* Operators are the tuner's own; a plain kernel is the script's. */
-    bool is_the_scripts = !*problem->reference_identity;
+    bool is_the_scripts = !problem_has_operators(problem);
     size_t count = problem->reference.step_count, stride = is_the_scripts ? 1 : 1 + count / REFERENCE_WAITS;
     for (size_t i = 0; i < count; i += stride) {
-        gpu_enter(gpu, is_the_scripts ? PHASE_REFERENCE : PHASE_SUPPORT, 0);
+        gpu_enter(gpu, is_the_scripts || gpu->set ? PHASE_REFERENCE : PHASE_SUPPORT, 0);
         runnable_queue_steps(reference, i, i + stride < count ? i + stride : count);
         CUresult result = cuStreamSynchronize(gpu->stream);
         if (reference->refusal || result != CUDA_SUCCESS)
@@ -50,14 +59,27 @@ void oracle_run_reference(Runnable *reference) {
     gpu_enter(gpu, PHASE_SUPPORT, 0);
 }
 
-/* A reference that stays bound always writes the spare answer, from which the others are copied. */
-static void work_out(Oracle *oracle, Answer *answer) {
+static Answer *allocated(Oracle *oracle, Answer *answer) {
+    const Problem *problem = &oracle->workspace->problem;
+    if (answer->expected)
+        return answer;
+    answer->expected = arena_new(&oracle->arena, problem->tensor_count, sizeof(Region));
+    answer->deviations = arena_new(&oracle->arena, problem->tensor_count, sizeof(Region));
+    answer->summaries = arena_new(&oracle->arena, problem->tensor_count, sizeof(Summary));
+    for (size_t i = 0; i < problem->tensor_count; i++)
+        if (problem->tensors[i].role != ROLE_INPUT)
+            answer->expected[i] = region_allocate(
+                oracle->workspace->gpu, problem->tensors[i].count * element_bytes(problem->tensors[i].expected_type),
+                "the reference's answer");
+    oracle->held_bytes += (double)workspace_expected_bytes(oracle->workspace);
+    return answer;
+}
+
+const Answer *oracle_evaluate(Oracle *oracle, const Drawing *drawing) {
     Workspace *workspace = oracle->workspace;
     Gpu *gpu = workspace->gpu;
     const Problem *problem = &workspace->problem;
-    bool stays_bound = *problem->reference_identity && oracle->answer_count > problem->set_count;
-    Answer *written = stays_bound ? &oracle->answers[oracle->answer_count - 1] : answer;
-    workspace_draw(workspace, &answer->drawing, false);
+    Answer *written = allocated(oracle, &oracle->answers[oracle->answer_count - 1]);
     /* What the reference leaves unwritten is then NaN. */
     for (size_t i = 0; i < problem->tensor_count; i++)
         if (written->expected[i].address)
@@ -69,15 +91,29 @@ static void work_out(Oracle *oracle, Answer *answer) {
     if (oracle->reference_scratch != workspace->scratch)
         runnable_release(&oracle->reference);
     if (!oracle->reference.plan)
-        runnable_bind(&oracle->reference, workspace, &problem->reference, oracle->binaries, written->expected);
+        runnable_bind(&oracle->reference, workspace, &problem->reference, oracle->settings.binaries, written->expected);
     oracle->reference_scratch = workspace->scratch;
+    bool may_fail = oracle->settings.is_tentative || (drawing->stress && !problem_has_operators(problem));
+    double start_s = clock_now_s();
+    gpu->set = may_fail ? drawing_name(drawing) : NULL;
+    gpu->patience_s = PATIENCE * oracle->first_run_s;
     oracle_run_reference(&oracle->reference);
+    gpu->set = NULL;
+    oracle->first_run_s = oracle->first_run_s > 0 ? oracle->first_run_s : clock_now_s() - start_s;
     gpu_free_bytes(gpu);
-    if (!stays_bound)
+    /* A script's kernel may keep something in its module from one launch to the next. */
+    if (!problem_has_operators(problem))
         runnable_release(&oracle->reference);
-    if (written != answer)
-        written->drawing.set = NULL;
-    for (size_t i = 0; i < problem->tensor_count; i++) {
+    return written;
+}
+
+static void work_out(Oracle *oracle, Answer *answer, const Drawing *drawing) {
+    Gpu *gpu = oracle->workspace->gpu;
+    workspace_draw(oracle->workspace, drawing, false);
+    const Answer *written = oracle_evaluate(oracle, drawing);
+    answer->drawing = *drawing;
+    answer->run_count = 0;
+    for (size_t i = 0; i < oracle->workspace->problem.tensor_count; i++) {
         Region region = answer->expected[i];
         if (region.address && written != answer)
             CUDA(gpu,
@@ -88,17 +124,24 @@ static void work_out(Oracle *oracle, Answer *answer) {
 }
 
 static bool same_drawing(const Drawing *left, const Drawing *right) {
-    return left->set == right->set && left->seed == right->seed && left->magnitude == right->magnitude &&
+    return left->set == right->set && left->stress == right->stress && left->seed == right->seed &&
+           left->magnitude == right->magnitude && left->caution == right->caution &&
            left->perturbed == right->perturbed;
 }
 
+bool oracle_keeps_own_sets(const Oracle *oracle) {
+    return oracle->answer_count >= oracle->workspace->problem.set_count + 2;
+}
+
 Answer *oracle_answer(Oracle *oracle, const Drawing *drawing) {
-    size_t set = (size_t)(drawing->set - oracle->workspace->problem.sets), spare = oracle->answer_count - 1;
-    Answer *answer = &oracle->answers[same_drawing(drawing, &oracle->drawings[set]) && set < spare ? set : spare];
-    if (!same_drawing(&answer->drawing, drawing)) {
-        answer->drawing = *drawing;
-        work_out(oracle, answer);
-    }
+    const Problem *problem = &oracle->workspace->problem;
+    size_t set = drawing->stress ? problem->set_count + (size_t)(drawing->stress - oracle->stress_sets)
+                                 : (size_t)(drawing->set - problem->sets);
+    size_t shared = oracle->answer_count > 1 ? oracle->answer_count - 2 : 0;
+    Answer *answer =
+        allocated(oracle, &oracle->answers[same_drawing(drawing, &oracle->drawings[set]) && set < shared ? set : shared]);
+    if (!same_drawing(&answer->drawing, drawing))
+        work_out(oracle, answer, drawing);
     return answer;
 }
 
@@ -110,117 +153,138 @@ bool oracle_forget_if_damaged(Oracle *oracle, Answer *answer) {
     return !answer->drawing.set;
 }
 
-static double largest_magnitude(ElementType type) {
-    if (element_is_float(type))
-        /* An f64 answer's squares are summed. */
-        return type == ELEMENT_F16 ? 65504 : type == ELEMENT_F64 ? 1e150 : FLT_MAX;
-    bool is_signed = element_names[type][0] == 'i';
-    return ldexp(1, 8 * (int)element_bytes(type) - is_signed) - !is_signed;
-}
-
 /* Whether the output's type can hold its answer; with `comfortably`, also with all the type's precision. */
 static bool fits(const Tensor *tensor, const Summary *summary, bool comfortably) {
-    double most = largest_magnitude(tensor->type);
-    if (summary->first_not_finite >= 0 || summary->largest > most)
+    ElementRange range = element_range(tensor->type);
+    /* An f64 answer's squares are summed. */
+    double most = fmin(fmax(range.highest, -range.lowest), 1e150);
+    if (summary->first_faulty >= 0 || summary->largest > most)
         return false;
-    if (!comfortably || !element_is_float(tensor->type) || summary->largest == 0)
+    if (!comfortably || summary->largest == 0)
         return true;
+    if (!element_is_float(tensor->type))
+        return summary->largest <= range.highest;
     double least = tensor->type == ELEMENT_F16 ? 0x1p-11 : tensor->type == ELEMENT_F64 ? 1e-140 : 1e-30;
     return 16 * summary->largest <= most && summary->norm / sqrt((double)tensor->count) >= least;
 }
 
-static const Tensor *find_unfit(const Problem *problem, const Answer *answer, bool comfortably) {
+static const Tensor *find_unfit(Oracle *oracle, const Drawing *drawing, bool comfortably) {
+    const Problem *problem = &oracle->workspace->problem;
+    const Answer *answer = oracle_answer(oracle, drawing);
     for (size_t i = 0; i < problem->tensor_count; i++)
         if (problem->tensors[i].role != ROLE_INPUT && !fits(&problem->tensors[i], &answer->summaries[i], comfortably))
             return &problem->tensors[i];
     return NULL;
 }
 
-static Drawing best_conditioned(Oracle *oracle, Drawing drawing) {
-    const Problem *problem = &oracle->workspace->problem;
-    Random seeds = {drawing.seed};
-    Drawing best = drawing;
-    double best_norm = -1;
-    for (size_t attempt = 0; attempt < DRAWINGS_FOR_FEW; attempt++, drawing.seed = random_next(&seeds)) {
-        double norm = INFINITY;
-        for (size_t i = 0; i < problem->tensor_count; i++)
-            if (problem->tensors[i].role != ROLE_INPUT && problem->tensors[i].count <= FEW_ELEMENTS)
-                norm = fmin(norm, oracle_answer(oracle, &drawing)->summaries[i].norm);
-        if (norm > best_norm) {
-            best = drawing;
-            best_norm = norm;
-        }
-    }
-    return best;
+static _Noreturn void blame_script(Oracle *oracle, const Drawing *drawing, const Tensor *unfit) {
+    Gpu *gpu = oracle->workspace->gpu;
+    const Summary *summary = &oracle_answer(oracle, drawing)->summaries[unfit - oracle->workspace->problem.tensors];
+    if (summary->has_unwritten)
+        gpu_fail(gpu, STATUS_BAD_INPUT,
+                 "the reference leaves part of '%s' unwritten, from %s[%lld]; if the kernel is meant to leave some "
+                 "elements as they were, declare it with inout in place of output",
+                 unfit->name, unfit->name, (long long)summary->first_faulty);
+    if (summary->first_faulty >= 0)
+        gpu_fail(gpu, STATUS_BAD_INPUT,
+                 "the reference is not finite at %s[%lld] on input set '%s'; give the inputs distributions that it can "
+                 "take, with :from%s",
+                 unfit->name, (long long)summary->first_faulty, drawing->set->name,
+                 unfit->may_be_infinite ? "" : ", or if infinities are meant, mark the output :infinite()");
+    gpu_fail(gpu, STATUS_BAD_INPUT, "the reference reaches %g in '%s' on input set '%s', which %s cannot hold",
+             summary->largest, unfit->name, drawing->set->name, element_names[unfit->type]);
 }
 
 /* `drawing` may be a standing one, whose answer is then left in its own place. */
-static void settle(Oracle *oracle, Drawing *drawing) {
-    const Problem *problem = &oracle->workspace->problem;
-    *drawing = best_conditioned(oracle, *drawing);
-    for (size_t i = 0;
-         drawing->magnitude != 1 && i < RETREATS && find_unfit(problem, oracle_answer(oracle, drawing), true); i++)
+static bool settle_own(Oracle *oracle, Drawing *drawing) {
+    for (size_t i = 0; drawing->magnitude != 1 && i < RETREATS && find_unfit(oracle, drawing, true); i++)
         drawing->magnitude = sqrt(drawing->magnitude);
-    const Answer *answer = oracle_answer(oracle, drawing);
-    const Tensor *unfit = find_unfit(problem, answer, false);
-    if (!unfit)
-        return;
-    const Summary *summary = &answer->summaries[unfit - problem->tensors];
-    if (summary->first_not_finite >= 0)
-        gpu_fail(oracle->workspace->gpu, STATUS_BAD_INPUT,
-                 "the reference is not finite at %s[%lld] on input set '%s'; give the inputs "
-                 "distributions that it can take, with :from",
-                 unfit->name, (long long)summary->first_not_finite, drawing->set->name);
-    gpu_fail(oracle->workspace->gpu, STATUS_BAD_INPUT,
-             "the reference reaches %g in '%s' on input set '%s', which %s cannot hold", summary->largest, unfit->name,
-             drawing->set->name, element_names[unfit->type]);
+    const Tensor *unfit = find_unfit(oracle, drawing, false);
+    if (unfit && !oracle->settings.is_tentative)
+        blame_script(oracle, drawing, unfit);
+    return !unfit;
+}
+
+static bool has_nan(Oracle *oracle, const Drawing *drawing, const Tensor *output) {
+    return oracle_answer(oracle, drawing)->summaries[output - oracle->workspace->problem.tensors].first_faulty >= 0;
+}
+
+/* A reference that is not finite may be outside its domain, which caution mends, or too far out, which a retreat does. */
+static bool settle_stress(Oracle *oracle, Drawing *drawing) {
+    if (drawing->stress->twist >= TWIST_NAN)
+        return true;
+    for (size_t retreats = 0;; retreats++, drawing->magnitude = sqrt(drawing->magnitude)) {
+        bool is_last = retreats == STRESS_RETREATS || drawing->magnitude == 1;
+        drawing->caution = 0;
+        const Tensor *unfit = find_unfit(oracle, drawing, !is_last);
+        for (; unfit && drawing->caution < STRESS_CAUTION_LIMIT && has_nan(oracle, drawing, unfit);
+             unfit = find_unfit(oracle, drawing, !is_last))
+            drawing->caution++;
+        if (!unfit || is_last)
+            return !unfit;
+    }
+}
+
+const Drawing *oracle_standing(Oracle *oracle, size_t set) {
+    Drawing *drawing = &oracle->drawings[set];
+    if (oracle->states[set] == SET_UNSETTLED)
+        oracle->states[set] = (drawing->stress ? settle_stress : settle_own)(oracle, drawing) ? SET_SETTLED : SET_SKIPPED;
+    return oracle->states[set] == SET_SETTLED ? drawing : NULL;
 }
 
 Drawing oracle_fresh_drawing(Oracle *oracle, size_t set, uint64_t seed) {
     Drawing drawing = oracle->drawings[set];
     drawing.seed ^= random_next(&(Random){seed});
-    settle(oracle, &drawing);
+    settle_own(oracle, &drawing);
     return drawing;
 }
 
-static void allocate_answers(Oracle *oracle) {
-    Workspace *workspace = oracle->workspace;
-    const Problem *problem = &workspace->problem;
-    /* One for each set and a spare, in at most a third of what is free: candidates need scratch memory too. */
-    size_t affordable = (size_t)(gpu_free_bytes(workspace->gpu) / 3 / workspace_expected_bytes(workspace));
-    oracle->answer_count = affordable > problem->set_count ? problem->set_count + 1 : affordable ? affordable : 1;
-    oracle->answers = arena_new(&oracle->arena, oracle->answer_count, sizeof(Answer));
-    for (Answer *answer = oracle->answers; answer < oracle->answers + oracle->answer_count; answer++) {
-        answer->expected = arena_new(&oracle->arena, problem->tensor_count, sizeof(Region));
-        answer->summaries = arena_new(&oracle->arena, problem->tensor_count, sizeof(Summary));
-        for (size_t i = 0; i < problem->tensor_count; i++)
-            if (problem->tensors[i].role != ROLE_INPUT)
-                answer->expected[i] = region_allocate(
-                    workspace->gpu, problem->tensors[i].count * element_bytes(problem->tensors[i].expected_type),
-                    "the reference's answer");
-    }
+/* In at most a third of what is free, deviations included: candidates need scratch memory too. */
+static size_t count_answers(const Oracle *oracle) {
+    double bytes = 1.5 * (double)workspace_expected_bytes(oracle->workspace);
+    double affordable = (double)gpu_free_bytes(oracle->workspace->gpu) / 3 / bytes;
+    if (oracle->settings.is_stage)
+        affordable = fmin(affordable, (double)oracle->workspace->problem.set_count + 2 + STAGE_STRESS_BYTES / bytes);
+    return (size_t)fmax(1, fmin(affordable, (double)oracle->set_count + 2));
 }
 
-void oracle_open(Oracle *oracle, Workspace *workspace, const cJSON *binaries) {
-    const Problem *problem = &workspace->problem;
-    *oracle = (Oracle){.workspace = workspace, .binaries = binaries};
-    oracle->drawings = arena_new(&oracle->arena, problem->set_count, sizeof(Drawing));
-    if (problem->has_reference)
-        allocate_answers(oracle);
-    for (size_t i = 0; i < problem->set_count; i++) {
-        const InputSet *set = &problem->sets[i];
-        oracle->drawings[i] =
-            (Drawing){.set = set, .seed = digest_add((Digest){0}, set->name).low, .magnitude = set->magnitude};
-        if (problem->has_reference)
-            settle(oracle, &oracle->drawings[i]);
+static SetState first_state(const Oracle *oracle, const Drawing *drawing) {
+    const cJSON *name = NULL;
+    cJSON_ArrayForEach(name, oracle->settings.skipped) {
+        if (text_equal(name->valuestring, drawing_name(drawing)))
+            return SET_SKIPPED;
     }
+    return oracle->workspace->problem.has_reference ? SET_UNSETTLED : SET_SETTLED;
+}
+
+void oracle_open(Oracle *oracle, Workspace *workspace, OracleSettings settings) {
+    const Problem *problem = &workspace->problem;
+    *oracle = (Oracle){.workspace = workspace, .settings = settings};
+    oracle->set_count = problem->set_count + stress_sets(problem, oracle->stress_sets);
+    oracle->drawings = arena_new(&oracle->arena, oracle->set_count, sizeof(Drawing));
+    oracle->states = arena_new(&oracle->arena, oracle->set_count, sizeof(SetState));
+    oracle->answer_count = problem->has_reference ? count_answers(oracle) : 0;
+    oracle->answers = arena_new(&oracle->arena, oracle->answer_count, sizeof(Answer));
+    for (size_t i = 0; i < oracle->set_count; i++) {
+        Drawing *drawing = &oracle->drawings[i];
+        drawing->stress = i < problem->set_count ? NULL : &oracle->stress_sets[i - problem->set_count];
+        drawing->set = &problem->sets[drawing->stress ? 0 : i];
+        drawing->magnitude = drawing->stress ? drawing->stress->magnitude : drawing->set->magnitude;
+        drawing->seed = digest_add((Digest){0}, drawing_name(drawing)).low;
+        oracle->states[i] = first_state(oracle, drawing);
+    }
+    for (size_t i = 0; i < problem->set_count; i++)
+        oracle_standing(oracle, i);
 }
 
 void oracle_close(Oracle *oracle) {
     runnable_release(&oracle->reference);
-    for (size_t i = 0; i < oracle->answer_count; i++)
-        for (size_t j = 0; j < oracle->workspace->problem.tensor_count; j++)
-            region_free(oracle->workspace->gpu, &oracle->answers[i].expected[j]);
+    for (Answer *answer = oracle->answers; answer < oracle->answers + oracle->answer_count; answer++) {
+        for (size_t i = 0; answer->expected && i < oracle->workspace->problem.tensor_count; i++) {
+            region_free(oracle->workspace->gpu, &answer->expected[i]);
+            region_free(oracle->workspace->gpu, &answer->deviations[i]);
+        }
+    }
     arena_free(&oracle->arena);
     *oracle = (Oracle){0};
 }

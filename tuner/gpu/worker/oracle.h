@@ -1,45 +1,71 @@
-/* The right answers: what the reference gives for each input set. As many are kept on the GPU as fit comfortably,
- * and the others are worked out again when they are needed. */
+/* The right answers: what the reference gives for each input set, worked out when first needed. As many are kept on the
+ * GPU as fit comfortably. Sets are numbered: the problem's own, then its stress sets. */
 #ifndef TUNEFORK_GPU_WORKER_ORACLE_H
 #define TUNEFORK_GPU_WORKER_ORACLE_H
 
 #include "gpu/worker/runnable.h"
 
-/* Of one output. */
+/* Of one output. The first three are over its finite elements. */
 typedef struct {
-    double norm, largest;
-    int64_t first_not_finite; /* -1 when all are */
-    bool is_constant;
+    double norm, magnitudes, largest;
+    int64_t finite_count;
+    int64_t first_faulty; /* that is not finite, and not meant to be; -1 when there is none */
+    bool is_constant, has_unwritten;
     uint64_t checksum;
+    /* Of its deviations, if any. */
+    double deviation_scale, typical_deviation;
 } Summary;
 
 typedef struct {
     Drawing drawing; /* its set is NULL while this holds nothing */
+    /* By tensor; NULL until the answer is first used. */
     Region *expected;
-    Summary *summaries; /* both are indexed by tensor */
+    Region *deviations; /* see gpu/worker/deviation.h */
+    Summary *summaries;
+    size_t run_count; /* behind the deviations */
 } Answer;
+
+typedef enum { SET_UNSETTLED, SET_SETTLED, SET_SKIPPED } SetState;
+
+typedef struct {
+    const cJSON *binaries; /* the reference's */
+    const cJSON *skipped;  /* the names of sets on which it has destroyed a context */
+    bool is_stage;
+    bool is_tentative; /* nobody asked for this shape, so a set that the reference cannot take is just left out */
+} OracleSettings;
 
 typedef struct {
     Workspace *workspace;
-    const cJSON *binaries; /* the reference's */
-    Drawing *drawings;     /* the standing one of each set */
+    OracleSettings settings;
+    StressSet stress_sets[STRESS_SET_LIMIT];
+    size_t set_count;
+    Drawing *drawings; /* the standing one of each set */
+    SetState *states;
+    /* The reference writes the last. The one before it is for drawings that have no place of their own. */
     Answer *answers;
     size_t answer_count;
-    /* Preparing library calls takes far longer than running them, so where memory allows they stay prepared. */
+    double held_bytes, first_run_s;
+    /* Preparing library calls takes far longer than running them, so they stay prepared. */
     Runnable reference;
     CUdeviceptr reference_scratch; /* where the workspace's was when it was bound */
     Arena arena;
 } Oracle;
 
-/* Settles each set's standing drawing. A reference that fails or is not finite is the script's error. */
-void oracle_open(Oracle *oracle, Workspace *workspace, const cJSON *binaries);
+/* Settles the problem's own sets. A reference that fails or is not finite on one is the script's error. */
+void oracle_open(Oracle *oracle, Workspace *workspace, OracleSettings settings);
 void oracle_close(Oracle *oracle);
 
-/* Another drawing of a set, with other values. */
+/* A set's standing drawing, taken as far as the reference can follow; NULL if that is nowhere. */
+const Drawing *oracle_standing(Oracle *oracle, size_t set);
+/* Another drawing of one of the problem's own sets, with other values. */
 Drawing oracle_fresh_drawing(Oracle *oracle, size_t set, uint64_t seed);
-/* Valid until the next call, or for a standing drawing while `answer_count` exceeds the number of sets. May run the
- * reference, which overwrites the inputs and the scratch memory. */
+const char *drawing_name(const Drawing *drawing);
+/* Whether the standing answers to the problem's own sets stay while another is worked out. */
+bool oracle_keeps_own_sets(const Oracle *oracle);
+/* Valid until the next call, or see above. May run the reference, which overwrites the inputs and the scratch memory. */
 Answer *oracle_answer(Oracle *oracle, const Drawing *drawing);
+/* Runs the reference on the inputs as they are, into the last answer, and returns that. */
+const Answer *oracle_evaluate(Oracle *oracle, const Drawing *drawing);
 /* Whether something wrote over the answer; if so, it is forgotten. */
 bool oracle_forget_if_damaged(Oracle *oracle, Answer *answer);
 /* Runs a bound reference to its end, on the inputs as they are. A failure ends the worker. */

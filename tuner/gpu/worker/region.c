@@ -2,18 +2,20 @@
 
 /* A band is wider than what a block of 1024 threads reaches with four float4 each. */
 enum { BAND_BYTES = 65536, ALIGNMENT_BYTES = 1024 };
+/* Buffers have the alignment that cudaMalloc promises and no more, so that a kernel cannot come to rely on more. */
+enum { MISALIGNMENT_BYTES = 256 };
 
 /* Under a sanitizer a band would hide the very accesses that it looks for. */
-static int64_t band_bytes(const Gpu *gpu) {
-    return gpu->bare ? 0 : BAND_BYTES;
+static int64_t lead_bytes(const Gpu *gpu) {
+    return gpu->bare ? 0 : BAND_BYTES + MISALIGNMENT_BYTES;
 }
 
 int64_t region_footprint(const Gpu *gpu, int64_t bytes) {
-    return gpu->bare ? bytes : (bytes + ALIGNMENT_BYTES - 1) / ALIGNMENT_BYTES * ALIGNMENT_BYTES + 2 * band_bytes(gpu);
+    return gpu->bare ? bytes : (lead_bytes(gpu) + bytes + BAND_BYTES + ALIGNMENT_BYTES - 1) / ALIGNMENT_BYTES * ALIGNMENT_BYTES;
 }
 
 Region region_place(const Gpu *gpu, CUdeviceptr start, int64_t bytes) {
-    return (Region){start + (CUdeviceptr)band_bytes(gpu), bytes};
+    return (Region){start + (CUdeviceptr)lead_bytes(gpu), bytes};
 }
 
 Region region_allocate(Gpu *gpu, int64_t bytes, const char *purpose) {
@@ -22,7 +24,7 @@ Region region_allocate(Gpu *gpu, int64_t bytes, const char *purpose) {
 
 void region_free(Gpu *gpu, Region *region) {
     if (region->address)
-        CUDA(gpu, cuMemFree(region->address - (CUdeviceptr)band_bytes(gpu)));
+        CUDA(gpu, cuMemFree(region->address - (CUdeviceptr)lead_bytes(gpu)));
     *region = (Region){0};
 }
 

@@ -24,8 +24,7 @@ static void evict(Residents *residents, size_t index) {
 }
 
 static double held_bytes(const Resident *resident) {
-    return (double)workspace_held_bytes(&resident->workspace) +
-           (double)resident->oracle.answer_count * (double)workspace_expected_bytes(&resident->workspace);
+    return (double)workspace_held_bytes(&resident->workspace) + resident->oracle.held_bytes;
 }
 
 /* A task that takes much of the GPU leaves too. */
@@ -53,7 +52,8 @@ static Resident *set_up(Gpu *gpu, const cJSON *request, Digest key) {
         problem = (Problem){
             .tensors = problem.tensors, .tensor_count = problem.tensor_count, .sets = problem.sets, .set_count = 1};
     workspace_open(&resident->workspace, gpu, &problem);
-    oracle_open(&resident->oracle, &resident->workspace, json_get(resident->request, "reference"));
+    oracle_open(&resident->oracle, &resident->workspace, (OracleSettings){.binaries = json_get(resident->request, "reference"),
+ .skipped = json_get(resident->request, "skipped"), .is_stage = resident->is_stage, .is_tentative = json_flag(request, "tentative")});
     return resident;
 }
 

@@ -24,6 +24,8 @@ static CUdeviceptr resolve(const Runnable *runnable, const Address *address) {
     const Workspace *workspace = runnable->workspace;
     if (address->kind == BUFFER_NULL)
         return 0;
+    if (address->kind == BUFFER_EXPECTED && address->index == workspace->problem.tensor_count)
+        return workspace->gpu->rounding;
     const Region *regions = address->kind == BUFFER_SCRATCH  ? runnable->scratch
                             : address->kind == BUFFER_TENSOR ? workspace->tensors
                                                              : runnable->expected;

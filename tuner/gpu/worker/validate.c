@@ -4,9 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* One element may be this many times the bound off, relative to its own size plus the output's typical size. Honest
- * rounding stays within about six deviations in a billion elements; a wrong element is off by its whole size. */
-static const double ELEMENT_ALLOWANCE = 10;
+#include "gpu/worker/verdict.h"
 
 /* Poison alternates between NaN, in every floating-point type, and large finite values, which a max() cannot swallow
  * and which no arithmetic leaves unchanged. */
@@ -27,40 +25,6 @@ bool candidate_note_refusal(Candidate *candidate) {
     if (candidate->runnable.refusal && candidate_stands(candidate))
         candidate->trial = trial_failure(OUTCOME_REFUSED, arena_string(&candidate->arena, candidate->runnable.refusal));
     return candidate_stands(candidate);
-}
-
-static void describe_element(Gpu *gpu, const Tensor *tensor, SupportArray actual, SupportArray expected,
-                             SupportWord index, Text *why) {
-    SupportFindings found = gpu_inspect(gpu, SUPPORT_PEEK, 1, (void *[]){&actual, &expected, &index, &gpu->findings});
-    text_format(why, "%s[%llu] is %.9g, expected %.9g", tensor->name, index, isnan(found.value) ? NAN : found.value,
-                found.expected);
-}
-
-bool validate_values(Oracle *oracle, const Answer *answer, const Tensor *tensor, SupportArray actual, unsigned poison,
-                     double *error, Text *why) {
-    Gpu *gpu = oracle->workspace->gpu;
-    const Problem *problem = &oracle->workspace->problem;
-    SupportArray expected = answer_array(answer, problem, tensor);
-    double norm = answer->summaries[tensor - problem->tensors].norm;
-    double bound = element_is_float(tensor->type) ? problem_bound(problem, tensor) : 0;
-    double relative = ELEMENT_ALLOWANCE * bound, absolute = relative * norm / sqrt((double)tensor->count);
-    SupportFindings found = gpu_inspect(gpu, SUPPORT_COMPARE, tensor->count,
-                                        (void *[]){&actual, &expected, &relative, &absolute, &poison, &gpu->findings});
-    double relative_error = found.squares == 0 ? 0 : sqrt(found.squares) / norm;
-    if (found.faulty_count) {
-        text_format(why, "%llu of %lld elements of '%s' %s: ",
-                    found.unwritten_count ? found.unwritten_count : found.faulty_count, (long long)tensor->count,
-                    tensor->name, found.unwritten_count ? "were never written" : "are wrong");
-        describe_element(gpu, tensor, actual, expected, ~found.first_faulty_inverted, why);
-        return false;
-    }
-    if (!(relative_error <= bound)) {
-        text_format(why, "the relative error of '%s' is %.2g, above the bound of %.2g", tensor->name, relative_error,
-                    bound);
-        return false;
-    }
-    *error = fmax(*error, relative_error);
-    return true;
 }
 
 /* The task's tensors, then the plan's scratch buffers. */
@@ -126,24 +90,33 @@ static bool traps_hold(const Candidate *candidate, const SupportFindings *before
     return hold;
 }
 
-static bool run_is_right(Candidate *candidate, Oracle *oracle, const Drawing *drawing, const Answer *answer,
-                         Text *why) {
-    Workspace *workspace = oracle->workspace;
-    const Problem *problem = &workspace->problem;
-    workspace_draw(workspace, drawing, false);
+static bool outputs_are_right(Candidate *candidate, Oracle *oracle, Answer *answer, Text *why) {
+    const Problem *problem = &oracle->workspace->problem;
+    for (const Tensor *tensor = problem->tensors; tensor < problem->tensors + problem->tensor_count; tensor++) {
+        Verdict verdict = {0};
+        if (tensor->role != ROLE_INPUT &&
+            !verdict_on_output(oracle, answer, tensor, poison_for(candidate), &verdict, why))
+            return false;
+        if (!answer->drawing.stress)
+            candidate->trial.error = fmax(candidate->trial.error, verdict.error);
+        candidate->drift = fabs(verdict.drift) > fabs(candidate->drift) ? verdict.drift : candidate->drift;
+    }
+    return true;
+}
+
+static bool run_is_right(Candidate *candidate, Oracle *oracle, const Drawing *drawing, Answer *answer, Text *why) {
+    Gpu *gpu = oracle->workspace->gpu;
+    workspace_draw(oracle->workspace, drawing, false);
     SupportFindings *checksums = set_traps(candidate);
-    gpu_enter(workspace->gpu, PHASE_CANDIDATE, candidate->entry);
+    gpu->set = drawing->stress || candidate->is_witness ? drawing_name(drawing) : NULL;
+    gpu_enter(gpu, candidate->is_witness ? PHASE_WITNESS : PHASE_CANDIDATE, candidate->entry);
     runnable_queue(&candidate->runnable);
-    gpu_wait(workspace->gpu);
-    gpu_enter(workspace->gpu, PHASE_SUPPORT, 0);
+    gpu_wait(gpu);
+    gpu->set = NULL;
+    gpu_enter(gpu, PHASE_SUPPORT, 0);
     bool right = candidate_note_refusal(candidate) && traps_hold(candidate, checksums, why);
     free(checksums);
-    for (const Tensor *tensor = problem->tensors; right && answer && tensor < problem->tensors + problem->tensor_count;
-         tensor++)
-        right =
-            tensor->role == ROLE_INPUT || validate_values(oracle, answer, tensor, workspace_array(workspace, tensor),
-                                                          poison_for(candidate), &candidate->trial.error, why);
-    return right;
+    return right && (!answer || outputs_are_right(candidate, oracle, answer, why));
 }
 
 bool validate_run(Candidate *candidate, Oracle *oracle, const Drawing *drawing, const char *occasion) {
@@ -160,9 +133,18 @@ bool validate_run(Candidate *candidate, Oracle *oracle, const Drawing *drawing, 
     /* By now the driver has found room for its modules and its stacks. */
     if (!candidate->check_count++)
         gpu_free_bytes(oracle->workspace->gpu);
+    if (drawing->stress && !*occasion)
+        occasion = ", which leaves out inputs that are declared with :promised";
     if (!right && candidate_stands(candidate))
         candidate->trial = trial_failure(OUTCOME_WRONG, arena_format(&candidate->arena, "%s (input set '%s'%s)",
-                                                                     text_string(&why), drawing->set->name, occasion));
+                                                                     text_string(&why), drawing_name(drawing), occasion));
     text_free(&why);
+    return candidate_stands(candidate);
+}
+
+bool validate_under_stress(Candidate *candidate, Oracle *oracle) {
+    for (size_t set = oracle->workspace->problem.set_count; set < oracle->set_count && candidate_stands(candidate); set++)
+        if (!oracle->drawings[set].stress->is_relative && oracle_standing(oracle, set))
+            validate_run(candidate, oracle, &oracle->drawings[set], "");
     return candidate_stands(candidate);
 }

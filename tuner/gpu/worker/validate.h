@@ -12,6 +12,8 @@ typedef struct {
     Trial trial;
     size_t entry; /* its place in the request */
     size_t check_count;
+    double drift;    /* the largest of any output; see verdict.h */
+    bool is_witness; /* it runs only to show what others must get right, so no fault is its own */
     Arena arena;
 } Candidate;
 
@@ -23,8 +25,7 @@ bool candidate_note_refusal(Candidate *candidate);
  * read-only inputs and the outputs. `occasion` follows the set's name in the reason. Returns candidate_stands. */
 bool validate_run(Candidate *candidate, Oracle *oracle, const Drawing *drawing, const char *occasion);
 
-/* Whether `actual` would pass as `tensor`'s answer; if not, appends why. Raises `*error` to its relative error. */
-bool validate_values(Oracle *oracle, const Answer *answer, const Tensor *tensor, SupportArray actual, unsigned poison,
-                     double *error, Text *why);
+/* As validate_run on the stress sets that every variant must pass. */
+bool validate_under_stress(Candidate *candidate, Oracle *oracle);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -123,6 +124,23 @@ static SupportArray file_array(Workspace *workspace, const Distribution *distrib
     return (SupportArray){workspace->files[index].address, (SupportWord)tensor->count, distribution->stored};
 }
 
+static SupportTwist twist_of(const Problem *problem, const Drawing *drawing, const Tensor *tensor) {
+    if (!drawing->stress)
+        return (SupportTwist){0};
+    ElementRange range = element_range(tensor->type);
+    SupportTwist twist = {.kind = stress_twist(problem, drawing->stress, tensor, drawing->caution),
+                          .rank = (int)tensor->rank,
+                          .summed_dimension = tensor->summed_dimension,
+                          .zero_rows = !drawing->caution,
+                          .magnitude = drawing->magnitude,
+                          .spread = stress_spread(&drawing->set->inputs[tensor - problem->tensors]),
+                          .lowest = range.lowest,
+                          .highest = range.highest};
+    for (size_t i = 0; i < tensor->rank; i++)
+        twist.shape[i] = (SupportWord)tensor->shape[i];
+    return twist;
+}
+
 void workspace_draw(Workspace *workspace, const Drawing *drawing, bool inout_only) {
     Random seeds = {drawing->seed};
     for (size_t i = 0; i < workspace->problem.tensor_count; i++) {
@@ -135,16 +153,46 @@ void workspace_draw(Workspace *workspace, const Drawing *drawing, bool inout_onl
         SupportDraw draw = {
             .a = distribution->a,
             .b = distribution->b,
-            .scale = distribution->scale * (distribution->extreme ? drawing->magnitude : 1),
+            .scale = distribution->scale * (distribution->extreme && !drawing->stress ? drawing->magnitude : 1),
             .seed = tensor == drawing->perturbed ? other_seed : seed,
             .kind = distribution->kind,
             .ramped = distribution->ramped,
             .perturbed = tensor == drawing->perturbed,
+            .twist = twist_of(&workspace->problem, drawing, tensor),
         };
         if (distribution->kind == DRAW_FILE)
             draw.file = file_array(workspace, distribution, tensor);
         gpu_launch(workspace->gpu, SUPPORT_GENERATE, tensor->count, (void *[]){&array, &draw});
+        if (draw.twist.kind != TWIST_NONE)
+            gpu_launch(workspace->gpu, SUPPORT_TWIST, tensor->count, (void *[]){&array, &draw});
     }
+}
+
+/* Enough to round a long sum differently, and too little for a smooth function to bend. */
+static int64_t nudge_steps(ElementType type) {
+    return type == ELEMENT_F64 ? 1 << 20 : type == ELEMENT_F32 ? 128 : 1;
+}
+
+double workspace_nudge(Workspace *workspace, const Drawing *drawing, uint64_t seed, int direction, bool narrow) {
+    /* A rounding's root mean square, in its units, over that of a nudge, in steps. */
+    const double rounding_over_step = 0.3;
+    const Problem *problem = &workspace->problem;
+    double weight = INFINITY, narrow_weight = 0;
+    for (size_t i = 0; i < problem->tensor_count; i++) {
+        const Tensor *tensor = &problem->tensors[i];
+        DrawKind kind = drawing->set->inputs[i].kind;
+        int64_t steps = nudge_steps(tensor->type);
+        if (tensor->role == ROLE_OUTPUT || !element_is_float(tensor->type) || kind == DRAW_INTEGERS ||
+            kind == DRAW_CONSTANT || (steps == 1 && !narrow))
+            continue;
+        SupportArray array = workspace_array(workspace, tensor);
+        SupportDraw draw = {.kind = kind, .nudge_steps = direction * steps, .nudge_seed = seed + i};
+        gpu_launch(workspace->gpu, SUPPORT_TWIST, tensor->count, (void *[]){&array, &draw});
+        double roundings = problem->operand_unit / element_range(tensor->type).unit;
+        weight = fmin(weight, rounding_over_step * roundings / (double)steps);
+        narrow_weight = steps == 1 ? rounding_over_step * fmax(1, roundings) : narrow_weight;
+    }
+    return narrow_weight > 0 ? narrow_weight : isfinite(weight) ? weight : 0;
 }
 
 void workspace_load_answer(Workspace *workspace, const Tensor *tensor, SupportArray answer) {

@@ -4,13 +4,15 @@
 #define TUNEFORK_GPU_WORKER_WORKSPACE_H
 
 #include "gpu/worker/region.h"
-#include "model/problem.h"
+#include "model/stress.h"
 
 /* One drawing of all the inputs. Drawing is deterministic and quick, so inputs are never stored. */
 typedef struct {
     const InputSet *set;
+    const StressSet *stress; /* what twists that set; may be NULL */
     uint64_t seed;
     double magnitude;
+    int caution;
     const Tensor *perturbed; /* drawn differently, to see whether the reference notices; usually NULL */
 } Drawing;
 
@@ -41,6 +43,10 @@ bool workspace_reserve(Workspace *workspace, int64_t scratch_bytes);
 SupportArray workspace_array(const Workspace *workspace, const Tensor *tensor);
 /* Queues the drawing of every input, or of the inout tensors alone. */
 void workspace_draw(Workspace *workspace, const Drawing *drawing, bool inout_only);
+/* Queues small random moves of the drawn real inputs, `direction` being 1 or -1. Those of 16 bits, whose least move is
+ * not small, are moved only if `narrow`. Returns what turns the change in an output into that of one rounding in the
+ * class, or 0 if nothing moved. */
+double workspace_nudge(Workspace *workspace, const Drawing *drawing, uint64_t seed, int direction, bool narrow);
 /* Queues the copy of an output's answer from its file. */
 void workspace_load_answer(Workspace *workspace, const Tensor *tensor, SupportArray answer);
 

@@ -15,6 +15,8 @@ local MAX_RANK = 8
 ---@field bytes integer
 ---@field index integer? a tensor's position, from 0
 ---@field distribution Distribution?
+---@field is_promised boolean? its values never leave that distribution
+---@field may_be_infinite boolean?
 ---@field is_weight boolean? --weights gives its values
 ---@field expected Buffer? where a reference puts this output's float64 answer
 local methods = {}
@@ -56,15 +58,32 @@ for _, role in ipairs { "input", "output", "inout", "scratch" } do
   buffers[role] = function(...) return declare(role, ...) end
 end
 
+---@param declared Buffer
+---@return Buffer
+local function copy_of(declared)
+  local copy = declare(declared.role, declared.type, declared.shape)
+  copy.distribution, copy.is_promised = declared.distribution, declared.is_promised
+  copy.is_weight, copy.may_be_infinite = declared.is_weight, declared.may_be_infinite
+  return copy
+end
+
+-- Where the GPU worker tells a reference's kernels how to round: the answer's place for one past the last tensor.
+---@param tensor_count integer
+---@return Buffer
+function buffers.rounding(tensor_count)
+  local place = declare("expected", "u8", 1)
+  place.index = tensor_count
+  return place
+end
+
 -- Makes a declared tensor the task's own, at position `index`.
 ---@param declared Buffer
 ---@param name string
 ---@param index integer
 ---@return Buffer
 function buffers.adopt(declared, name, index)
-  local tensor = declare(declared.role, declared.type, declared.shape)
-  tensor.name, tensor.index, tensor.distribution = name, index, declared.distribution
-  tensor.is_weight = declared.is_weight
+  local tensor = copy_of(declared)
+  tensor.name, tensor.index = name, index
   if tensor.role ~= "input" then
     tensor.expected = declare("expected", "f64", tensor.shape)
     tensor.expected.name, tensor.expected.index = name, index
@@ -80,17 +99,29 @@ local function check_receiver(self, usage)
   end
 end
 
-methods.from = native.anchored(function(self, distribution)
-  check_receiver(self, 'input("f32", n):from(uniform(0, 1))')
-  if self.role ~= "input" and self.role ~= "inout" then
-    check.fail("only an input or an inout tensor takes :from")
+for _, name in ipairs { "from", "promised" } do
+  methods[name] = native.anchored(function(self, distribution)
+    check_receiver(self, ('input("f32", n):%s(uniform(0, 1))'):format(name))
+    if self.role ~= "input" and self.role ~= "inout" then
+      check.fail("only an input or an inout tensor takes :%s", name)
+    end
+    if not distributions.is_distribution(distribution) then
+      check.fail(":%s takes a distribution such as uniform(0, 1), not %s", name, check.show(distribution))
+    end
+    local drawn = copy_of(self)
+    drawn.distribution, drawn.is_promised = distribution, name == "promised"
+    return drawn
+  end)
+end
+
+methods.infinite = native.anchored(function(self)
+  check_receiver(self, 'output("f32", n):infinite()')
+  if self.role ~= "output" and self.role ~= "inout" or not elements.is_float(self.type) then
+    check.fail("only a floating-point output or inout tensor takes :infinite")
   end
-  if not distributions.is_distribution(distribution) then
-    check.fail(":from takes a distribution such as uniform(0, 1), not %s", check.show(distribution))
-  end
-  local drawn = declare(self.role, self.type, self.shape)
-  drawn.distribution, drawn.is_weight = distribution, self.is_weight
-  return drawn
+  local marked = copy_of(self)
+  marked.may_be_infinite = true
+  return marked
 end)
 
 methods.weight = native.anchored(function(self)
@@ -98,8 +129,8 @@ methods.weight = native.anchored(function(self)
   if self.role ~= "input" then
     check.fail("only an input tensor can be a weight")
   end
-  local marked = declare(self.role, self.type, self.shape)
-  marked.distribution, marked.is_weight = self.distribution, true
+  local marked = copy_of(self)
+  marked.is_weight = true
   return marked
 end)
 

@@ -19,7 +19,7 @@ end
 ---@param tensors Buffer[]
 ---@param precision string
 ---@return (number[]|false)
-local function magnitudes_of(task, tensors, precision)
+function input_sets.magnitudes(task, tensors, precision)
   if task.magnitudes ~= nil then
     return task.magnitudes
   end
@@ -59,7 +59,7 @@ end
 function input_sets.encode(task, tensors, context, weights)
   local given = task.input_sets and
     check.blaming(task.input_sets, checked, task.input_sets(context.shape, context.precision), tensors) or {}
-  local magnitudes = magnitudes_of(task, tensors, context.precision) or {}
+  local magnitudes = input_sets.magnitudes(task, tensors, context.precision) or {}
   local magnitude_of = { tiny = magnitudes[1], huge = magnitudes[2] }
   local names = { "typical", "ramp" }
   for _, name in ipairs(check.sorted_keys(given)) do

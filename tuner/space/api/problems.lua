@@ -150,10 +150,18 @@ local function add_reference(instance, problem, returned)
     end
   end
   local outputs = outputs_of(instance, returned)
-  problem.reference = plans.encode(references.reference_steps(outputs, instance.context.device), {})
+  local rounding = buffers.rounding(#instance.tensors)
+  problem.reference = plans.encode(references.reference_steps(outputs, instance.context.device, rounding), {})
   problem.reference_identity = references.identity(outputs)
   for _, output in ipairs(outputs) do
     problem.tensors[output.tensor.index + 1].expected_type = "f64"
+  end
+  local traits = references.traits(outputs)
+  problem.longest_sum, problem.has_products = traits.longest_sum, traits.has_products
+  for i, tensor in ipairs(instance.tensors) do
+    -- The answer could not follow a change in an input that the reference does not read.
+    problem.tensors[i].promised = tensor.is_promised or not traits.read[tensor]
+    problem.tensors[i].summed_dimension = traits.summed_dimensions[tensor]
   end
 end
 
@@ -200,20 +208,49 @@ local function sets_with_weights(instance, weights)
   return encoded and sets or error(sets, 0)
 end
 
+-- For a reference that is a kernel: no sum is likely to be longer than a side of a matrix, or than the elements of an
+-- input for each one of the outputs'.
+---@param tensors Buffer[]
+---@return integer
+local function guess_longest_sum(tensors)
+  local longest, read, written = 1, 1, 1
+  for _, tensor in ipairs(tensors) do
+    if tensor.role ~= "input" then written = math.max(written, tensor.count) end
+    if tensor.role ~= "output" then
+      read = math.max(read, tensor.count)
+      longest = math.max(longest, table.unpack(#tensor.shape > 1 and tensor.shape or {}))
+    end
+  end
+  return math.max(longest, read // written)
+end
+
+-- All but the reference and the baselines.
+---@param instance Instance
+---@return table
+local function encode_tensors(instance)
+  local task, tensors, context = instance.task, instance.tensors, instance.context
+  local magnitudes = input_sets.magnitudes(task, tensors, context.precision) or { 1, 1 }
+  local problem = { tensors = {}, baselines = {}, longest_sum = guess_longest_sum(tensors),
+                    least_magnitude = magnitudes[1], greatest_magnitude = magnitudes[2],
+                    sets = check.blaming(task.tensors, input_sets.encode, task, tensors, context) }
+  for i, tensor in ipairs(tensors) do
+    local is_cleared = tensor.role == "inout" and problem.sets[1].inputs[i].kind == "constant"
+    problem.tensors[i] = { name = tensor.name, role = tensor.role, type = tensor.type, expected_type = tensor.type,
+                           shape = tensor.shape, promised = tensor.is_promised or is_cleared, weight = tensor.is_weight,
+                           declared = tensor.distribution ~= nil, infinite = tensor.may_be_infinite }
+  end
+  precisions.bound(problem, context.precision, tensors, task.tolerance)
+  return problem
+end
+
 ---@param instance Instance
 ---@param weights Weights?
+---@param parts ("tensors"|"reference")? what is wanted, where that is less than everything
 ---@return table
-function problems.encode(instance, weights)
-  local task, context = instance.task, instance.context
-  local problem = { tolerance = task.tolerance or precisions.tolerance(context.precision, instance.tensors),
-                    tensors = {}, baselines = {},
-                    sets = check.blaming(task.tensors, input_sets.encode, task, instance.tensors, context) }
-  for i, tensor in ipairs(instance.tensors) do
-    problem.tensors[i] = { name = tensor.name, role = tensor.role, type = tensor.type, expected_type = tensor.type,
-                           shape = tensor.shape }
-  end
+function problems.encode(instance, weights, parts)
+  local task, context, problem = instance.task, instance.context, encode_tensors(instance)
   local truth
-  if task.cannot_run then
+  if task.cannot_run or parts == "tensors" then
     return problem
   elseif variants.is_variant(task.reference) then
     local plan = variants.family_of(task.reference, task).plan
@@ -224,7 +261,9 @@ function problems.encode(instance, weights)
     truth = task.reference(instance.named, context.shape)
     check.blaming(task.reference, add_reference, instance, problem, truth)
   end
-  if task.baseline then
+  if parts then
+    return problem
+  elseif task.baseline then
     check.blaming(task.baseline, add_baselines, instance, problem, task.baseline(instance.named, context.shape))
   elseif task.baseline == nil and not task.is_stage and problem.reference_identity then
     check.blaming(task.reference, add_baselines, instance, problem, truth)

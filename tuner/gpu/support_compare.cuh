@@ -1,0 +1,184 @@
+// The support kernels that measure a reference's answer, and hold a variant's output beside it.
+#pragma once
+#include <support_elements.cuh>
+
+// Times the bound, how far one element may be off beside its own size and its row's, and one row beside its size.
+// Honest rounding stays within about six deviations in a billion elements; a wrong element is off by its whole size.
+constexpr double ELEMENT_ALLOWANCE = 10, ROW_ALLOWANCE = 3;
+// Or times a plain evaluation's deviation there, which a few runs only estimate.
+constexpr double ELEMENT_DEVIATIONS = 16, ROW_DEVIATIONS = 8;
+// An element is held to its own terms if they are this many times smaller than its row's.
+constexpr double SMALL_TERMS = 100;
+// Longer rows are judged in pieces, and shorter ones not as rows.
+constexpr Word LONGEST_ROW = 1024, SHORTEST_ROW = 16;
+
+__device__ Word poisoned_bits(unsigned poison, int type) {
+    return poison * 0x1000100010001ull >> (64 - 8 * bytes_of(type));
+}
+
+// Sums are over the finite elements. Of the others, the faulty are NaN, or any unless infinities are meant; and the
+// unwritten are those that still have every bit set.
+extern "C" __global__ void tunefork_summarise(SupportArray array, int infinity_is_meant, SupportFindings *findings) {
+    Faults faults;
+    Word differing = 0, unwritten = 0, infinite = 0;
+    double squares = 0, magnitudes = 0, largest = 0, first = load(array, 0);
+    FOR_EACH(i, array.count) {
+        Word bits = load_bits(array, i);
+        double value = value_of(array.type, bits);
+        differing += value != first;
+        if (is_finite(value)) {
+            squares += value * value;
+            magnitudes += fabs(value);
+            largest = fmax(largest, fabs(value));
+            continue;
+        }
+        infinite++;
+        unwritten += bits == poisoned_bits(0xFFFF, array.type);
+        if (value != value || !infinity_is_meant)
+            faults.note(i);
+    }
+    faults.report(&findings->faulty_count, &findings->first_faulty_inverted);
+    add_up(&findings->differing_count, differing);
+    add_up(&findings->unwritten_count, unwritten);
+    add_up(&findings->infinite_count, infinite);
+    add_up(&findings->squares, squares);
+    add_up(&findings->magnitudes, magnitudes);
+    atomicMax(&findings->largest_bits, Word(__double_as_longlong(largest)));
+}
+
+// Adds one run to each element's deviation, which is kept as the root of a sum of squares. With `first` 0, the run is
+// of a reference that rounded. Otherwise it is one of two with opposite nudges, the first of which is only kept there:
+// their sum leaves the kernel's own rounding, and their difference tells what rounding its inputs would do.
+extern "C" __global__ void tunefork_deviate(SupportArray run, SupportArray expected, float *deviations, float *first,
+                                            int is_first, double slope_weight) {
+    FOR_EACH(i, run.count) {
+        double wanted = load(expected, i), change = is_finite(wanted) ? load(run, i) - wanted : 0;
+        if (is_first) {
+            first[i] = change;
+            continue;
+        }
+        double squares = change * change;
+        if (first) {
+            double sum = first[i] + change, slope = slope_weight * (first[i] - change) / 2;
+            squares = sum * sum / 6 + slope * slope;
+        }
+        double total = sqrt(squares + double(deviations[i]) * deviations[i]);
+        deviations[i] = total == total ? float(total) : __uint_as_float(0x7F800000);
+    }
+}
+
+struct Comparison {
+    SupportArray actual, expected;
+    SupportCriteria criteria;
+
+    __device__ double deviation(Word index) const {
+        return criteria.deviations ? criteria.deviation_scale * ((const float *)criteria.deviations)[index] : 0;
+    }
+
+    // An operator's real result may be rounded to the nearest integer, and where it is whole it must be met. A kernel's
+    // integer may be off only where that kernel wavers itself, as an argmax does at a near-tie.
+    __device__ bool integer_holds(Word index, Word bits) const {
+        double wanted = load(expected, index), error = fabs(value_of(actual.type, bits) - wanted);
+        double allowed = ELEMENT_DEVIATIONS * deviation(index);
+        if (!is_finite(wanted))
+            return true;
+        if (expected.type >= I8)
+            return (actual.type == expected.type ? bits == load_bits(expected, index) : error == 0) || error < allowed;
+        return wanted == floor(wanted) ? error == 0 : error <= 0.5 + allowed;
+    }
+
+    // Where an input was not finite, any way of saying so will do, but for an infinity of the wrong sign.
+    __device__ bool agrees_with_not_finite(double value, double wanted) const {
+        bool same_infinity = !is_finite(value) && value * wanted > 0;
+        return same_infinity || (criteria.any_not_finite && (value != value || (wanted != wanted && !is_finite(value))));
+    }
+
+    // The size that errors in a row are judged beside. A row whose few large elements hide the rest, or that is mostly
+    // zero, says little of the terms behind it; and one may be small because large terms cancel.
+    __device__ double row_scale(Word start, Word end, bool *is_own) const {
+        double squares = 0, magnitudes = 0, deviation_squares = 0, length = end - start;
+        for (Word i = start + threadIdx.x % 32; i < end; i += 32) {
+            double wanted = load(expected, i), spread = deviation(i);
+            if (is_finite(wanted)) {
+                squares += wanted * wanted;
+                magnitudes += fabs(wanted);
+                deviation_squares += spread * spread;
+            }
+        }
+        squares = warp_sum(squares), magnitudes = warp_sum(magnitudes);
+        double own = sqrt(squares / length), terms = sqrt(warp_sum(deviation_squares) / length) / criteria.unit;
+        *is_own = criteria.by_row && squares > 0 && magnitudes * magnitudes >= fmax(8, length / 16) * squares;
+        return fmax(own, *is_own ? fmin(terms, criteria.root_mean_square) : criteria.root_mean_square);
+    }
+};
+
+// A warp takes a row at a time. Elements that a plain evaluation gets far worse than the others are held to that alone,
+// and are left out of the sums. A faulty element is also unwritten if it still holds the poison.
+extern "C" __global__ void tunefork_compare(SupportArray actual, SupportArray expected, SupportCriteria criteria,
+                                            SupportFindings *findings) {
+    criteria.by_row &= criteria.row_length >= SHORTEST_ROW;
+    const Comparison comparison = {actual, expected, criteria};
+    const Word length = criteria.row_length < SHORTEST_ROW ? actual.count : criteria.row_length;
+    const Word pieces = (length + LONGEST_ROW - 1) / LONGEST_ROW, piece_length = (length + pieces - 1) / pieces;
+    Faults faults, faulty_rows;
+    Word unwritten = 0;
+    double squares = 0, deviation_squares = 0, drift = 0, drift_squares = 0;
+    FOR_EACH(item, actual.count / length * pieces * 32) {
+        const Word row = item / 32 / pieces, start = row * length + item / 32 % pieces * piece_length;
+        const Word end = min(start + piece_length, (row + 1) * length);
+        bool is_own = false;
+        const double scale = actual.type < I8 ? comparison.row_scale(start, end, &is_own) : 0;
+        double row_squares = 0, row_deviation_squares = 0, row_drift = 0;
+        for (Word i = start + item % 32; i < end; i += 32) {
+            const Word bits = load_bits(actual, i);
+            const double value = value_of(actual.type, bits), wanted = load(expected, i);
+            const double deviation = comparison.deviation(i), size = fabs(wanted);
+            bool holds = !is_finite(deviation);
+            if (actual.type >= I8) {
+                holds = comparison.integer_holds(i, bits);
+            } else if (!(size <= criteria.largest)) {
+                holds = comparison.agrees_with_not_finite(value, wanted);
+            } else if (!holds) {
+                double error = fabs(value - wanted), beside = scale;
+                error = error <= criteria.least ? 0 : error - criteria.least;
+                if (criteria.by_element && size > 0 && deviation > 0)
+                    beside = fmin(beside, SMALL_TERMS * deviation / criteria.unit);
+                holds = error <= fmax(ELEMENT_ALLOWANCE * criteria.bound * (size + beside), ELEMENT_DEVIATIONS * deviation);
+                if (deviation <= ELEMENT_DEVIATIONS * criteria.typical_deviation * (size + scale)) {
+                    row_squares += error * error;
+                    row_deviation_squares += deviation * deviation;
+                    row_drift += (value - value_of(actual.type, bits_of(actual.type, wanted))) * wanted;
+                }
+            }
+            if (!holds) {
+                faults.note(i);
+                unwritten += bits == poisoned_bits(criteria.poison, actual.type);
+            }
+        }
+        row_squares = warp_sum(row_squares), row_deviation_squares = warp_sum(row_deviation_squares);
+        row_drift = warp_sum(row_drift);
+        if (item % 32)
+            continue;
+        double allowed = fmax(ROW_ALLOWANCE * criteria.bound * scale * sqrt(double(end - start)),
+                              ROW_DEVIATIONS * sqrt(row_deviation_squares));
+        if (is_own && sqrt(row_squares) > allowed)
+            faulty_rows.note(start);
+        squares += row_squares, deviation_squares += row_deviation_squares;
+        drift += row_drift, drift_squares += row_drift * row_drift;
+    }
+    faults.report(&findings->faulty_count, &findings->first_faulty_inverted);
+    faulty_rows.report(&findings->faulty_row_count, &findings->first_faulty_row_inverted);
+    add_up(&findings->unwritten_count, unwritten);
+    add_up(&findings->squares, squares);
+    add_up(&findings->deviation_squares, deviation_squares);
+    add_up(&findings->drift, drift);
+    add_up(&findings->drift_squares, drift_squares);
+}
+
+extern "C" __global__ void tunefork_peek(SupportArray actual, SupportArray expected, Word index,
+                                         SupportFindings *findings) {
+    FOR_EACH(i, 1) {
+        findings->value = load(actual, index);
+        findings->expected = load(expected, index);
+    }
+}

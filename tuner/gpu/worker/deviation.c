@@ -1,0 +1,151 @@
+#include "gpu/worker/deviation.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/random.h"
+
+enum { FIRST_RUNS = 4, MOST_RUNS = 16 };
+/* A slow reference gets its first runs and no more. */
+static const double REFINING_LIMIT_S = 2;
+/* float64 cannot show its own roundings, so larger ones stand in, and the deviations are scaled down. */
+static const double FINEST_UNIT = 0x1p-40;
+
+/* A 16-bit input moves by a whole rounding of its own, which is no fair measure of a kernel that takes it exactly. It is
+ * one where the values are chosen to hurt, and where the output is a choice. */
+static bool nudges_narrow(const Problem *problem, const Drawing *drawing) {
+    bool narrow = drawing->stress != NULL;
+    for (size_t i = 0; i < problem->tensor_count; i++)
+        narrow |= problem->tensors[i].role != ROLE_INPUT && !element_is_float(problem->tensors[i].type);
+    return narrow;
+}
+
+bool deviation_is_knowable(const Oracle *oracle, const Answer *answer) {
+    const Problem *problem = &oracle->workspace->problem;
+    bool knowable = problem_has_operators(problem), narrow = nudges_narrow(problem, &answer->drawing);
+    for (const Tensor *tensor = problem->tensors; tensor < problem->tensors + problem->tensor_count; tensor++)
+        knowable |=
+            tensor->role != ROLE_OUTPUT && element_is_float(tensor->type) && (narrow || element_bytes(tensor->type) > 2);
+    return knowable && !problem->answers && oracle->answer_count > 1;
+}
+
+static SupportPrecision precision_of(ElementType type, double unit) {
+    ElementRange range = element_range(type);
+    return (SupportPrecision){unit, range.least, range.highest};
+}
+
+static SupportRounding rounding_of(const Problem *problem, uint64_t seed) {
+    ElementType stored = problem->stored_type;
+    SupportPrecision arithmetic =
+        stored == ELEMENT_F64 ? precision_of(stored, FINEST_UNIT) : precision_of(ELEMENT_F32, 0x1p-24);
+    SupportPrecision exact = {0, 0, DBL_MAX};
+    bool is_narrow = element_bytes(stored) == 2;
+    return (SupportRounding){
+        .seed = seed | 1,
+        .arithmetic = arithmetic,
+        .operands = problem->operand_unit > arithmetic.unit ? precision_of(stored, problem->operand_unit) : exact,
+        .stored = is_narrow ? precision_of(stored, element_range(stored).unit) : exact};
+}
+
+static void set_rounding(Gpu *gpu, SupportRounding rounding) {
+    CUDA(gpu, cuMemcpyHtoDAsync(gpu->rounding, &rounding, sizeof rounding, gpu->stream));
+    gpu_wait(gpu);
+}
+
+/* `firsts` is NULL for a run that rounded. */
+static void add_run(Oracle *oracle, Answer *answer, const Region *firsts, int is_first, double slope_weight) {
+    const Problem *problem = &oracle->workspace->problem;
+    const Answer *run = oracle_evaluate(oracle, &answer->drawing);
+    for (size_t i = 0; i < problem->tensor_count; i++) {
+        const Tensor *tensor = &problem->tensors[i];
+        if (tensor->role == ROLE_INPUT)
+            continue;
+        SupportArray values = answer_array(run, problem, tensor), expected = answer_array(answer, problem, tensor);
+        CUdeviceptr first = firsts ? firsts[i].address : 0;
+        gpu_launch(oracle->workspace->gpu, SUPPORT_DEVIATE, tensor->count,
+                   (void *[]){&values, &expected, &answer->deviations[i].address, &first, &is_first, &slope_weight});
+    }
+}
+
+static void add_sample(Oracle *oracle, Answer *answer, const Region *firsts) {
+    Workspace *workspace = oracle->workspace;
+    uint64_t seed = random_next(&(Random){answer->drawing.seed + ++answer->run_count});
+    if (problem_has_operators(&workspace->problem)) {
+        set_rounding(workspace->gpu, rounding_of(&workspace->problem, seed));
+        add_run(oracle, answer, NULL, false, 0);
+        set_rounding(workspace->gpu, (SupportRounding){0});
+        return;
+    }
+    for (int direction = 1; direction >= -1; direction -= 2) {
+        workspace_draw(workspace, &answer->drawing, false);
+        double weight = workspace_nudge(workspace, &answer->drawing, seed, direction,
+                                        nudges_narrow(&workspace->problem, &answer->drawing));
+        add_run(oracle, answer, firsts, direction > 0, weight);
+    }
+}
+
+/* The typical deviation is a ratio of plain sums, which the few elements that jump at a threshold hardly move. */
+static void summarise(Oracle *oracle, Answer *answer, size_t index) {
+    Gpu *gpu = oracle->workspace->gpu;
+    const Problem *problem = &oracle->workspace->problem;
+    const Tensor *tensor = &problem->tensors[index];
+    SupportArray array = {answer->deviations[index].address, (SupportWord)tensor->count, ELEMENT_F32};
+    SupportFindings found =
+        gpu_inspect(gpu, SUPPORT_SUMMARISE, tensor->count, (void *[]){&array, &(int){0}, &gpu->findings});
+    Summary *summary = &answer->summaries[index];
+    bool is_scaled = problem_has_operators(problem) && problem->stored_type == ELEMENT_F64;
+    summary->deviation_scale = (is_scaled ? tensor->unit / FINEST_UNIT : 1) / sqrt((double)answer->run_count);
+    summary->typical_deviation =
+        2 * found.infinite_count > (SupportWord)tensor->count ? INFINITY
+        : summary->magnitudes > 0 ? summary->deviation_scale * found.magnitudes / summary->magnitudes
+                                  : 0;
+}
+
+static void copy_region(Gpu *gpu, Region to, Region from) {
+    if (to.address && from.address)
+        CUDA(gpu, cuMemcpyDtoDAsync(to.address, from.address, (size_t)to.bytes, gpu->stream));
+}
+
+static void prepare_output(Oracle *oracle, Answer *answer, size_t index, Region *saved, Region *first) {
+    Workspace *workspace = oracle->workspace;
+    const Tensor *tensor = &workspace->problem.tensors[index];
+    const char *purpose = "a plain evaluation's errors";
+    int64_t bytes = tensor->count * (int64_t)sizeof(float);
+    if (!answer->deviations[index].address) {
+        answer->deviations[index] = region_allocate(workspace->gpu, bytes, purpose);
+        oracle->held_bytes += (double)bytes;
+    }
+    if (!answer->run_count)
+        region_paint(workspace->gpu, answer->deviations[index], 0);
+    if (!problem_has_operators(&workspace->problem))
+        *first = region_allocate(workspace->gpu, bytes, purpose);
+    if (tensor->role == ROLE_INOUT)
+        *saved = region_allocate(workspace->gpu, tensor_bytes(tensor), purpose);
+    copy_region(workspace->gpu, *saved, workspace->tensors[index]);
+}
+
+bool deviation_refine(Oracle *oracle, Answer *answer) {
+    Workspace *workspace = oracle->workspace;
+    size_t tensor_count = workspace->problem.tensor_count, wanted = answer->run_count ? MOST_RUNS : FIRST_RUNS;
+    if (answer->run_count > FIRST_RUNS || !deviation_is_knowable(oracle, answer))
+        return false;
+    Region *saved = memory_new(2 * tensor_count, sizeof *saved), *firsts = saved + tensor_count;
+    for (size_t i = 0; i < tensor_count; i++)
+        if (workspace->problem.tensors[i].role != ROLE_INPUT)
+            prepare_output(oracle, answer, i, &saved[i], &firsts[i]);
+    double deadline_s = clock_now_s() + REFINING_LIMIT_S;
+    workspace_draw(workspace, &answer->drawing, false);
+    while (answer->run_count < wanted && (answer->run_count <= FIRST_RUNS || clock_now_s() < deadline_s))
+        add_sample(oracle, answer, firsts);
+    for (size_t i = 0; i < tensor_count; i++) {
+        copy_region(workspace->gpu, saved[i].address ? workspace->tensors[i] : saved[i], saved[i]);
+        if (workspace->problem.tensors[i].role != ROLE_INPUT)
+            summarise(oracle, answer, i);
+        region_free(workspace->gpu, &saved[i]);
+        region_free(workspace->gpu, &firsts[i]);
+    }
+    free(saved);
+    return true;
+}

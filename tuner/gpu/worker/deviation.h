@@ -1,0 +1,15 @@
+/* How far from the truth a plain evaluation lands, for each element of an answer: the root mean square over a few runs.
+ * A reference of operators is run with its values rounded at random (references/rounding.lua). One that is a kernel is
+ * run on inputs that are nudged both ways, which shows its own rounding and what that of its inputs would do. */
+#ifndef TUNEFORK_GPU_WORKER_DEVIATION_H
+#define TUNEFORK_GPU_WORKER_DEVIATION_H
+
+#include "gpu/worker/oracle.h"
+
+/* Whether this answer's can be known. */
+bool deviation_is_knowable(const Oracle *oracle, const Answer *answer);
+/* Adds runs: a few at first, and more on the next call. False when it added none. Leaves the tensors that a variant
+ * wrote as they are, and overwrites the other inputs and the scratch memory. */
+bool deviation_refine(Oracle *oracle, Answer *answer);
+
+#endif

@@ -1,0 +1,81 @@
+#include "gpu/worker/vet.h"
+
+#include <math.h>
+
+#include "gpu/worker/entries.h"
+
+/* Each launch delays other blocks and warps. */
+enum { DISTURBED_RUNS = 4 };
+
+typedef struct {
+    Oracle *oracle;
+    Entry *entries;
+    size_t count;
+    Candidate *witness; /* the default variant; may be NULL */
+} Vetting;
+
+/* The witness is asked only about what a variant has failed, and is never out for good. */
+static bool witness_passes(const Vetting *vetting, const Drawing *drawing) {
+    Candidate *witness = vetting->witness;
+    if (!witness || witness->runnable.refusal || !witness->runnable.plan)
+        return false;
+    witness->trial = trial_failure(OUTCOME_TIMED, "");
+    return validate_run(witness, vetting->oracle, drawing, "");
+}
+
+static void hold_to_set(const Vetting *vetting, const Drawing *drawing) {
+    bool is_relative = drawing->stress && drawing->stress->is_relative, is_required = !is_relative;
+    for (Entry *entry = vetting->entries; entry < vetting->entries + vetting->count; entry++) {
+        Candidate *candidate = &entry->candidate;
+        Trial before = candidate->trial;
+        if (entry->is_disturbed || !candidate_stands(candidate) ||
+            validate_run(candidate, vetting->oracle, drawing, is_relative ? ", which the default variant gets right" : ""))
+            continue;
+        is_required = is_required || witness_passes(vetting, drawing);
+        if (!is_required) {
+            candidate->trial = before;
+            return;
+        }
+    }
+}
+
+static void hold_to_drift(const Vetting *vetting, Candidate *candidate) {
+    if (!candidate_stands(candidate) || candidate->drift == 0 ||
+        !witness_passes(vetting, &vetting->oracle->drawings[0]) || vetting->witness->drift != 0)
+        return;
+    candidate->trial = trial_failure(
+        OUTCOME_WRONG, arena_format(&candidate->arena,
+                                    "its results are too %s by %.2g of their size on the whole, which rounding to the "
+                                    "nearest does not explain, and the default variant's are not",
+                                    candidate->drift > 0 ? "large" : "small", fabs(candidate->drift)));
+}
+
+cJSON *vet_variants(Oracle *oracle, const cJSON *request) {
+    const cJSON *listed = json_get(request, "entries");
+    size_t count = json_count(listed);
+    Vetting vetting = {oracle, entries_bind(oracle->workspace, listed->child, count), .count = count};
+    if (json_flag(cJSON_GetArrayItem(listed, (int)count - 1), "witness")) {
+        vetting.witness = &vetting.entries[--vetting.count].candidate;
+        vetting.witness->is_witness = true;
+    }
+    for (size_t set = 0; set < oracle->set_count; set++) {
+        const Drawing *drawing = oracle_standing(oracle, set);
+        if (drawing)
+            hold_to_set(&vetting, drawing);
+    }
+    cJSON *reply = cJSON_CreateObject(), *trials = json_set(reply, "entries", cJSON_CreateArray());
+    for (Entry *entry = vetting.entries; entry < vetting.entries + vetting.count; entry++) {
+        hold_to_drift(&vetting, &entry->candidate);
+        for (int run = 0; entry->is_disturbed && run < DISTURBED_RUNS && oracle_standing(oracle, 0); run++)
+            validate_run(&entry->candidate, oracle, &oracle->drawings[0], "");
+        json_push(trials, entry_encode(entry));
+    }
+    cJSON *sets = json_set(reply, "stress_sets", cJSON_CreateArray());
+    for (size_t set = oracle->workspace->problem.set_count; set < oracle->set_count; set++) {
+        cJSON *json = json_push(sets, cJSON_CreateObject());
+        json_set_string(json, "name", drawing_name(&oracle->drawings[set]));
+        json_set_rounded(json, "magnitude", oracle->states[set] == SET_SETTLED ? oracle->drawings[set].magnitude : 0, 3);
+    }
+    entries_release(vetting.entries, count);
+    return reply;
+}
