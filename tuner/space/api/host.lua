@@ -14,6 +14,8 @@ local host = {}
 local task
 ---@type table<string, Task>
 local stage_named
+---@type table<string, string>?
+local name_of_sizes
 ---@type table<integer, Instance>
 local instances = {}
 local opened = 0
@@ -72,12 +74,14 @@ function host.shape(request)
     end
   end
   local sizes = tasks.complete_shape(task, given, "the shape")
-  for _, name in ipairs(check.sorted_keys(task.shapes)) do
-    if native.json(task.shapes[name]) == native.json(sizes) then
-      return { name = name, sizes = sizes }
+  if not name_of_sizes then
+    name_of_sizes = {}
+    for _, name in ipairs(check.sorted_keys(task.shapes)) do
+      local key = native.json(task.shapes[name])
+      name_of_sizes[key] = name_of_sizes[key] or name
     end
   end
-  return { sizes = sizes }
+  return { name = name_of_sizes[native.json(sizes)], sizes = sizes }
 end
 
 ---@param request { sizes: table<string, integer> }
