@@ -11,7 +11,7 @@ stds.tunefork = {
     "task", "stage", "ref", "reject", "ceil_div", "round_up",
     "input", "output", "inout", "scratch",
     "normal", "uniform", "integers", "constant", "values", "npy", "safetensors", "binary", "variant", "has_source",
-    "launch", "fill", "copy", "tensor_map", "nullptr",
+    "launch", "fill", "copy", "tensor_map", "nullptr", "reinterpret",
     "f32", "f64", "f16", "bf16", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64",
   },
 }

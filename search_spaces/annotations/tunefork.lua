@@ -218,6 +218,11 @@ function reject(reason) end
 ---@return tunefork.TensorMap
 function tensor_map(fields) end
 
+-- An argument that the kernel is meant to read as another type than the tensor's.
+---@param buffer tunefork.Buffer|tunefork.Address
+---@return tunefork.Address
+function reinterpret(buffer) end
+
 -- Whether a launch would find this source.
 ---@param file string
 ---@return boolean

@@ -60,7 +60,7 @@ DEFINE_TEST(missing_and_stale_winners_say_what_to_run_and_leave_the_file_alone) 
     assert_refused(EXPORT("c", "--name", "2 b"), "--name");
     assert_refused(EXPORT("c", "--cover", "5"), "such as 5%");
     assert_refused(EXPORT("pdf"), "--format");
-    test_write("k.cu", test_format("%s// edited\n", test_read("k.cu")));
+    test_write("k.cu", "extern \"C\" __global__ void k(float *y, int span, int act) { y[span] = -act; }\n");
     assert_refused(EXPORT("defines"), "is stale: its kernel sources or its plan have changed; run: tune --space t.lua");
     assert_string_equal(first, test_read("out.h"));
 }

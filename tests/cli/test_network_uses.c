@@ -73,7 +73,8 @@ static cJSON *plan_of(const char *path) {
 DEFINE_TEST(calls_are_bound_and_share_scratch_unless_they_may_overlap) {
     const char *calls = "{ call(t.x, t.y:at(8)), call(t.x, t.y, 16), fill { buffer = t.y }, call(t.x, t.y, 4) }";
     cJSON *plan = plan_of(write_script("", calls, false));
-    assert_json(plan, "steps.0.arguments.0", "{\"buffer\":\"tensor\",\"index\":1,\"offset_bytes\":36}");
+    assert_json(plan, "steps.0.arguments.0",
+                "{\"buffer\":\"tensor\",\"index\":1,\"offset_bytes\":36,\"element\":\"f32\"}");
     assert_json(plan, "scratch_bytes", "[64]");
     assert_int_equal(json_count(json_get(plan, "units")), 1);
     plan = plan_of(write_script("", calls, true));
@@ -193,11 +194,11 @@ static const char *exported(const char *format, const char *path) {
 
 DEFINE_TEST(exports_have_each_stages_winner) {
     net_write("");
-    toy_result(TOY(NULL));
     test_setenv("TUNEFORK_COMPILE_WORKER", NULL);
+    toy_result(TOY(NULL));
     assert_contains(exported("defines", "defines.h"), "#define TOY_SMALL_FP32_DENSE_SIZE_100_V 3\n");
-    assert_contains(exported("cuda", "winner.cuh"), "CODE 3");
-    assert_lacks(test_read("winner.cuh"), "CODE 1");
+    assert_contains(exported("cuda", "winner.cuh"), "-DCODE=3");
+    assert_lacks(test_read("winner.cuh"), "-DCODE=1");
     assert_contains(exported("c", "toy.h"), json_string(json_get(toy_stored(), "winner"), "plan_key", "?"));
     assert_contains(exported("torch", "toy.py"), "6000");
     assert_contains(exported("csv", "toy.csv"), ",main,pool(size=10),");

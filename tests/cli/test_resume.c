@@ -143,7 +143,7 @@ DEFINE_TEST(only_a_torn_or_damaged_record_is_measured_again) {
     test_write(TOY_JOURNAL, damaged);
     run = TOY();
     assert_json(toy_result(run), "new_trials", "2");
-    assert_contains(run.err, "skipped 1 damaged line, from line 3");
+    assert_contains(run.err, "skipped 1 damaged line, from line 4");
     assert_contains(run.err, "skipped 1 trials with missing or damaged fields");
 }
 

@@ -11,7 +11,7 @@ void fuzz_one(const char *input, size_t length, Arena *arena) {
     Binary binary, again;
     if (binary_read(fuzz_write("unit.bin", file.data, file.length), true, arena, &binary, &error)) {
         REQUIRE(binary_write("unit.bin", &binary, &error) && binary_read("unit.bin", false, arena, &again, &error));
-        REQUIRE(digest_equal(binary.cubin_digest, again.cubin_digest) && binary.kernel_count == again.kernel_count);
+        REQUIRE(digest_equal(binary.code_digest, again.code_digest) && binary.kernel_count == again.kernel_count);
     }
     text_free(&file);
 }

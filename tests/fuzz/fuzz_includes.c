@@ -11,7 +11,8 @@ void fuzz_one(const char *input, size_t length, Arena *arena) {
     fuzz_write("lib/a.h", input, length);
     Error error;
     Sources *sources = sources_create(".");
-    const Source *source = sources_load(sources, NULL, input, (const char *[]){"lib"}, 1, &error);
+    const Source *source = sources_load(
+        sources, &(SourceRequest){.code = input, .folders = (const char *[]){"lib"}, .folder_count = 1}, &error);
     if (!source)
         fuzz_check_refusal(&error);
     else if (!strstr(input, "include"))

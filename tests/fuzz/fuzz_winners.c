@@ -8,9 +8,7 @@ static void plan_again(Space *space, const Result *result, Arena *arena) {
     Error error;
     Plan plan;
     Instance *instance = stored_open(space, result->json, NULL, &error);
-    if (instance && stored_plan(instance, result->winner->json, arena, &plan, &error))
-        stored_staleness(instance, result->json, result->winner->json, &plan);
-    else
+    if (!instance || !stored_plan(instance, result->winner->json, arena, &plan, &error))
         fuzz_check_refusal(&error);
     instance_close(instance);
 }

@@ -1,5 +1,6 @@
 /* Stands in for the compile worker, at once and with no NVRTC. Every kernel takes a pointer and two ints, and its
- * "cubin" is the unit's text with its macros, except any named UNUSED. The macro FATE makes a compile go otherwise:
+ * "cubin" is the digest of the unit's tokens, with its macros, except any named UNUSED. The macro FATE makes a compile
+ * go otherwise:
  *
  *   error    it fails with a log        slow    it lasts for as long as the file SLOW_MARK exists
  *   crash    the compiler dies          unlucky it is killed, as from outside, if there is no file UNLUCKY_MARK yet
@@ -14,6 +15,7 @@
 #include "base/child.h"
 #include "base/file.h"
 #include "model/binary.h"
+#include "space/tokens.h"
 
 #define SLOW_MARK "fake_compiler_is_slow"
 #define UNLUCKY_MARK "fake_compiler_was_killed"
@@ -23,14 +25,21 @@ static bool is_fated(const Unit *unit, const char *define) {
 }
 
 static void save_binary(const Unit *unit, const cJSON *request, Arena *arena, cJSON *reply) {
-    static KernelParameter parameters[] = {{PASSED_INTEGER, 8}, {PASSED_INTEGER, 4}, {PASSED_INTEGER, 4}};
+    static KernelParameter parameters[] = {
+        {PASSED_INTEGER, 8, NULL}, {PASSED_INTEGER, 4, NULL}, {PASSED_INTEGER, 4, NULL}};
     Text cubin = {0};
-    json_print(&cubin, json_get(request, "files"), JSON_COMPACT);
+    size_t count = 0;
+    SourceFile *files = arena_new(arena, json_count(json_get(request, "files")), sizeof *files);
+    for (const cJSON *file = json_get(request, "files")->child; file; file = file->next)
+        files[count++] = (SourceFile){json_string(file, "name", ""), json_string(file, "text", "")};
+    text_add(&cubin, digest_text(tokens_digest(files, count)).text);
     for (size_t i = 0; i < unit->define_count; i++)
         if (!text_starts_with(unit->defines[i], "UNUSED="))
             text_add(&cubin, unit->defines[i]);
     Binary binary = {.kernels = arena_new(arena, unit->kernel_count, sizeof(Kernel)),
                      .kernel_count = unit->kernel_count,
+                     .lowered_symbols = unit->symbols,
+                     .symbol_count = unit->symbol_count,
                      .warnings = "",
                      .cubin = cubin.data,
                      .cubin_bytes = cubin.length};

@@ -169,7 +169,7 @@ static Binary any_binary(void) {
     binary.kernels = NEW(Kernel, binary.kernel_count);
     for (Kernel *it = binary.kernels; it < binary.kernels + binary.kernel_count; it++) {
         *it = (Kernel){any_text(), any_size(), any_size(), any_size(), any_size(), NEW(KernelParameter, 1), 1};
-        *it->parameters = (KernelParameter){(PassedKind)below(PASSED_KIND_COUNT), any_size()};
+        *it->parameters = (KernelParameter){(PassedKind)below(PASSED_KIND_COUNT), any_size(), &pointees[below(9)]};
     }
     return binary;
 }
@@ -181,8 +181,7 @@ DEFINE_TEST(binaries_survive_and_any_damage_is_noticed) {
                     binary_read("unit.bin", true, test_arena(), &back, &error));
         assert_true(back.kernel_count == binary.kernel_count && back.symbol_count == binary.symbol_count);
         assert_same_text(&binary, &back, warnings);
-        assert_true(digest_equal(digest_bytes(back.cubin, back.cubin_bytes), back.cubin_digest));
-        assert_true(digest_equal(digest_bytes(binary.cubin, binary.cubin_bytes), back.cubin_digest));
+        assert_true(back.cubin_bytes == binary.cubin_bytes && !memcmp(back.cubin, binary.cubin, back.cubin_bytes));
         for (size_t i = 0; i < binary.kernel_count; i++) {
             const Kernel *left = &binary.kernels[i], *right = &back.kernels[i];
             assert_same_text(left, right, lowered_name);

@@ -1,6 +1,8 @@
 #include "base/install.h"
 
 #include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -34,15 +36,23 @@ char *install_worker(Arena *arena, const char *name, const char *override) {
     return installed ? installed : path_join(arena, folder, name);
 }
 
+bool install_is_public(const char *folder) {
+    struct stat facts;
+    return stat(folder, &facts) == 0 && S_ISDIR(facts.st_mode) && (facts.st_mode & S_IWOTH);
+}
+
 char *install_cache(Arena *arena) {
     const char *chosen = setting("TUNEFORK_CACHE"), *shared = setting("XDG_CACHE_HOME"), *home = setting("HOME");
-    if (chosen)
-        return arena_string(arena, chosen);
-    if (shared)
-        return path_join(arena, shared, "tunefork");
-    if (home)
-        return path_join(arena, home, ".cache/tunefork");
-    return arena_format(arena, "/tmp/tunefork-cache-%d", (int)getuid());
+    const char *base = chosen ? chosen : shared ? shared : home;
+    if (!base || install_is_public(base))
+        return path_join(arena, base ? base : "/tmp", arena_format(arena, "tunefork-cache-%u", (unsigned)geteuid()));
+    if (!chosen)
+        return path_join(arena, base, shared ? "tunefork" : ".cache/tunefork");
+    /* After a closing slash, a link would be taken for the folder that it leads to. */
+    size_t length = strlen(chosen);
+    while (length > 1 && chosen[length - 1] == '/')
+        length--;
+    return arena_slice(arena, chosen, length);
 }
 
 const char *install_embedded(const char *name) {

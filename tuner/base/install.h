@@ -11,8 +11,11 @@ char *install_program(Arena *arena);
 char *install_data(Arena *arena, const char *name);
 /* The environment variable `override`, when set, names the worker instead. */
 char *install_worker(Arena *arena, const char *name, const char *override);
-/* $TUNEFORK_CACHE, or "tunefork" under $XDG_CACHE_HOME or ~/.cache. */
+/* $TUNEFORK_CACHE, or "tunefork" under $XDG_CACHE_HOME or ~/.cache. Where the variable names a public folder, and in
+ * /tmp where none is set, it is "tunefork-cache-UID" there. */
 char *install_cache(Arena *arena);
+/* Whether anyone may write in the folder. */
+bool install_is_public(const char *folder);
 
 /* The .lua, .cu, .cuh, .html, .css, .js and .in files under tuner/ and references/ are built into the program. */
 typedef struct {

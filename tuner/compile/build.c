@@ -1,6 +1,7 @@
 #include "compile/build.h"
 
 #include <math.h>
+#include <string.h>
 
 static void finish_failed(Build *build, Outcome outcome, const char *detail) {
     build->finished = true;
@@ -27,6 +28,13 @@ static void raise_to(int64_t *most, int64_t value) {
     *most = value > *most ? value : *most;
 }
 
+/* The same for all the instances of a template, so that a search warns once. */
+static Digest doubt_key(const Plan *plan, const Step *step) {
+    const Unit *unit = &plan->units[step->unit];
+    const char *name = unit->kernels[step->name];
+    return digest_join(unit->source.digest, digest_bytes(name, strcspn(name, "<")));
+}
+
 static void inspect_launch(Build *build, const Step *step) {
     const Kernel *kernel = &build->units[step->unit]->binary.kernels[step->name];
     const char *name = build->plan.units[step->unit].kernels[step->name];
@@ -38,27 +46,40 @@ static void inspect_launch(Build *build, const Step *step) {
     if (!kernel_takes(kernel, name, step, &why)) {
         finish_failed(build, OUTCOME_REFUSED, why.data);
     } else if (shared_bytes > build->device->max_shared_bytes) {
+        why.length = 0;
         text_format(&why,
                     "%lld static and %lld dynamic bytes of shared memory a block exceed the device's limit of %lld",
                     (long long)kernel->static_shared_bytes, (long long)step->shared_bytes,
                     (long long)build->device->max_shared_bytes);
         finish_failed(build, OUTCOME_REJECTED, why.data);
+    } else if (why.length && !strstr(build->trial.warnings, why.data)) {
+        const char *others = build->trial.warnings;
+        build->trial.warnings = arena_format(&build->arena, "%s%s%s", others, *others ? "\n" : "", why.data);
+        if (compiler_first_sight(build->compiler, doubt_key(&build->plan, step)))
+            warn_user("%s", why.data);
     }
     text_free(&why);
 }
 
-static void finish_compiled(Build *build) {
-    cJSON *json = plan_encode(&build->plan);
+/* A step is keyed by the position of its kernel or symbol, which the digest of the code ties to the cubin. */
+static Digest find_binary_key(const Build *build) {
+    const Plan *plan = &build->plan;
+    cJSON *json = plan_encode(plan), *encoded = json_get(json, "steps")->child;
     cJSON_DeleteItemFromObjectCaseSensitive(json, "units");
     cJSON_DeleteItemFromObjectCaseSensitive(json, "work");
-    build->binary_key = digest_join(json_digest(json), plan_sources_digest(&build->plan));
+    for (const Step *step = plan->steps; encoded; step++, encoded = encoded->next)
+        json_set_integer(encoded, "name", (int64_t)step->name);
+    Digest key = json_digest(json);
     cJSON_Delete(json);
-    for (size_t i = 0; i < build->plan.unit_count; i++) {
-        const Binary *binary = &build->units[i]->binary;
-        build->binary_key = digest_join(build->binary_key, binary->cubin_digest);
-        if (!*build->trial.warnings)
-            build->trial.warnings = binary->warnings;
-    }
+    for (size_t i = 0; i < plan->unit_count; i++)
+        key = digest_join(key, build->units[i]->binary.code_digest);
+    return key;
+}
+
+static void finish_compiled(Build *build) {
+    build->binary_key = find_binary_key(build);
+    for (size_t i = 0; i < build->plan.unit_count && !*build->trial.warnings; i++)
+        build->trial.warnings = build->units[i]->binary.warnings;
     for (size_t i = 0; i < build->plan.step_count && !build->finished; i++)
         if (build->plan.steps[i].kind == STEP_LAUNCH)
             inspect_launch(build, &build->plan.steps[i]);
@@ -71,12 +92,20 @@ bool build_check(Build *build) {
         const Compiled *unit = build->units[i];
         waiting |= !unit->finished;
         build->compile_s = fmax(build->compile_s, unit->compile_s);
+        build->missing_file |= unit->missing_file;
         if (unit->finished && unit->outcome != OUTCOME_TIMED)
             finish_failed(build, unit->outcome, unit->detail);
     }
     if (!build->finished && !waiting)
         finish_compiled(build);
     return build->finished;
+}
+
+bool build_await(Build *build, Error *error) {
+    bool healthy = build_check(build) || compiler_advance(build->compiler, error);
+    while (healthy && !build_check(build))
+        healthy = compiler_wait(build->compiler, error);
+    return healthy;
 }
 
 bool build_is_below_floor(const Build *build) {

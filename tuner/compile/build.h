@@ -11,7 +11,8 @@ typedef struct {
     bool finished;
     /* Once finished: OUTCOME_TIMED means ready to run, with the resources and warnings filled in. */
     Trial trial;
-    Digest binary_key; /* of the sources, cubins and steps: equal keys behave alike */
+    Digest binary_key; /* of the code and steps: equal keys behave alike. None unless every unit compiled */
+    bool missing_file; /* it did not compile for want of a header */
     double compile_s;
     const Compiled **units;
     Compiler *compiler;
@@ -22,6 +23,8 @@ typedef struct {
 void build_start(Build *build, Compiler *compiler, const Device *device, bool essential);
 /* Whether it has finished, after the compiler advanced. */
 bool build_check(Build *build);
+/* Waits for that, attending to the compiler alone. */
+bool build_await(Build *build, Error *error);
 /* Whether its trial is faster than the GPU could do the work that the script states. */
 bool build_is_below_floor(const Build *build);
 /* { "plan": ..., "binaries": [path a unit] }: what a GPU worker needs to run it. */

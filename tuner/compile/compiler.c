@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <stdlib.h>
 
+#include "base/cache_folder.h"
 #include "base/child.h"
 #include "base/clock.h"
 #include "base/install.h"
@@ -19,6 +20,9 @@ enum { SLOW_AFTER_COMPILES = 8 };
 static const double START_TIMEOUT_S = 60;
 /* NVRTC's memory grows with use; a new worker costs 50 ms. */
 enum { COMPILES_PER_WORKER = 200 };
+/* A run marks the cubins that it holds as used this often, and trims the cache as often if it has added to it. So no
+ * run needs one that has gone unused for much longer, even where machines' clocks differ a little. */
+enum { TENDED_EVERY_S = 300, CUBINS_SPARED_S = 3600 };
 
 size_t compiler_default_jobs(void) {
     cpu_set_t cores;
@@ -48,8 +52,8 @@ static bool learn_version(Compiler *compiler, Error *error) {
         poll(&(struct pollfd){.fd = channel->descriptor, .events = POLLIN}, 1, 100);
         cJSON *greeting = channel_take(channel);
         worker->greeted = greeting != NULL;
-        if (greeting)
-            compiler->version = arena_string(&compiler->arena, json_string(greeting, "nvrtc", "unknown"));
+        compiler->version = arena_string(&compiler->arena, json_string(greeting, "nvrtc", "unknown"));
+        compiler->headers = arena_string(&compiler->arena, json_string(greeting, "headers", ""));
         cJSON_Delete(greeting);
     }
     return worker->greeted || report_start_failure(worker, error);
@@ -61,10 +65,20 @@ Compiler *compiler_create(CompilerSettings settings, Error *error) {
     compiler->workers = arena_new(&compiler->arena, settings.jobs, sizeof(Worker));
     compiler->program = install_worker(&compiler->arena, "tune-compile-worker", "TUNEFORK_COMPILE_WORKER");
     compiler->cache = cache_folder(&compiler->arena);
-    if (learn_version(compiler, error))
+    compiler->tended_s = clock_now_s();
+    if (cache_folder_claim(error) && learn_version(compiler, error))
         return compiler;
     compiler_free(compiler);
     return NULL;
+}
+
+static void tend_cache(Compiler *compiler) {
+    for (size_t i = 0; i < compiler->job_count; i++)
+        cache_folder_touch(compiler->jobs[i]->public.path);
+    if (compiler->totals.compiled > compiler->compiled_when_tended)
+        cache_folder_trim(compiler->cache, CACHE_LIMIT_BYTES, CUBINS_SPARED_S);
+    compiler->compiled_when_tended = compiler->totals.compiled;
+    compiler->tended_s = clock_now_s();
 }
 
 void compiler_free(Compiler *compiler) {
@@ -72,15 +86,16 @@ void compiler_free(Compiler *compiler) {
         return;
     for (size_t i = 0; i < compiler->settings.jobs; i++)
         child_stop(&compiler->workers[i].child, NULL);
+    tend_cache(compiler);
     for (size_t i = 0; i < compiler->job_count; i++)
         queue_free_job(compiler->jobs[i]);
-    if (compiler->totals.compiled)
-        cache_trim(compiler->cache, CACHE_LIMIT_BYTES);
     free(compiler->jobs);
     free(compiler->failures);
     free(compiler->paces);
     digest_map_free(&compiler->failure_of);
     digest_map_free(&compiler->pace_of);
+    digest_map_free(&compiler->header_digests);
+    digest_map_free(&compiler->seen);
     arena_free(&compiler->arena);
     free(compiler);
 }
@@ -95,6 +110,12 @@ size_t compiler_jobs(const Compiler *compiler) {
 
 CompilerTotals compiler_totals(const Compiler *compiler) {
     return compiler->totals;
+}
+
+bool compiler_first_sight(Compiler *compiler, Digest key) {
+    bool first = !digest_map_get(&compiler->seen, key, NULL);
+    digest_map_put(&compiler->seen, key, 0);
+    return first;
 }
 
 static Pace *pace_of(Compiler *compiler, const Job *job) {
@@ -135,6 +156,7 @@ static void record_failure(Compiler *compiler, Job *job, Outcome outcome, const 
     Compiled failure = {.finished = true,
                         .outcome = outcome,
                         .detail = arena_string(&compiler->arena, detail),
+                        .missing_file = job->public.missing_file,
                         .path = "",
                         .compile_s = job->public.compile_s};
     digest_map_put(&compiler->failure_of, job->key, compiler->failure_count);
@@ -149,6 +171,7 @@ static bool take_reply(Compiler *compiler, Worker *worker, const cJSON *reply, E
     if (json_get(reply, "error"))
         return error_set(error, STATUS_ENVIRONMENT, "%s", json_string(reply, "error", ""));
     if (json_get(reply, "log")) {
+        job->public.missing_file = json_flag(reply, "missing_file");
         record_failure(compiler, job, OUTCOME_COMPILE_ERROR, json_string(reply, "log", ""));
         return true;
     }
@@ -211,6 +234,8 @@ static void send_job(Worker *worker, Job *job) {
 }
 
 bool compiler_advance(Compiler *compiler, Error *error) {
+    if (clock_now_s() > compiler->tended_s + TENDED_EVERY_S)
+        tend_cache(compiler);
     size_t claimed = 0; /* jobs that workers have, or will have once they are up */
     for (size_t i = 0; i < compiler->settings.jobs; i++) {
         Worker *worker = &compiler->workers[i];
@@ -240,13 +265,16 @@ size_t compiler_watch(const Compiler *compiler, struct pollfd *watched) {
     return count;
 }
 
-bool compiler_drain(Compiler *compiler, Error *error) {
+bool compiler_wait(Compiler *compiler, Error *error) {
     struct pollfd *watched = memory_new(compiler->settings.jobs, sizeof *watched);
-    bool advanced = compiler_advance(compiler, error);
-    while (advanced && compiler_backlog(compiler)) {
-        poll(watched, compiler_watch(compiler, watched), 100);
-        advanced = compiler_advance(compiler, error);
-    }
+    poll(watched, compiler_watch(compiler, watched), 100);
     free(watched);
+    return compiler_advance(compiler, error);
+}
+
+bool compiler_drain(Compiler *compiler, Error *error) {
+    bool advanced = compiler_advance(compiler, error);
+    while (advanced && compiler_backlog(compiler))
+        advanced = compiler_wait(compiler, error);
     return advanced;
 }

@@ -20,7 +20,8 @@ typedef struct {
 /* One unit's compile, shared by all who asked for it. */
 typedef struct {
     bool finished;
-    Outcome outcome; /* OUTCOME_TIMED stands for success */
+    Outcome outcome;   /* OUTCOME_TIMED stands for success */
+    bool missing_file; /* it failed for want of a header */
     const char *detail, *path;
     Binary binary;    /* without the cubin, which is in the file at `path` */
     double compile_s; /* 0 from the cache */
@@ -42,6 +43,8 @@ void compiler_free(Compiler *compiler);
 const char *compiler_version(const Compiler *compiler);
 size_t compiler_jobs(const Compiler *compiler);
 CompilerTotals compiler_totals(const Compiler *compiler);
+/* True only the first time for each key: for what a run should say once. */
+bool compiler_first_sight(Compiler *compiler, Digest key);
 
 /* An essential unit, such as a reference's, goes ahead of the queue and always has the full time. The unit's source
  * must outlive the compiler. */
@@ -59,6 +62,8 @@ size_t compiler_backlog(const Compiler *compiler);
 bool compiler_advance(Compiler *compiler, Error *error);
 /* Stores at most `jobs` descriptors that will be readable when there is more to do, and returns how many. */
 size_t compiler_watch(const Compiler *compiler, struct pollfd *watched);
+/* Sleeps until a worker has something to say, or a short while, and then advances. */
+bool compiler_wait(Compiler *compiler, Error *error);
 /* Advances until nothing is queued or under way. */
 bool compiler_drain(Compiler *compiler, Error *error);
 

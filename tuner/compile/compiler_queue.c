@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/cache_folder.h"
 #include "compile/cache.h"
 #include "compile/compiler_state.h"
 
@@ -13,6 +14,15 @@ void queue_free_job(Job *job) {
 
 bool queue_load_binary(Job *job, Error *error) {
     job->public.finished = binary_read(job->public.path, false, &job->arena, &job->public.binary, error);
+    return job->public.finished;
+}
+
+static bool load_cached(Compiler *compiler, Job *job) {
+    const Binary *binary = &job->public.binary;
+    job->public.finished =
+        queue_load_binary(job, &(Error){0}) &&
+        digest_equal(binary->headers_digest, cache_headers_digest(compiler->headers, binary->headers,
+                                                                  binary->header_count, &compiler->header_digests));
     return job->public.finished;
 }
 
@@ -37,11 +47,10 @@ static Job *find_or_add_job(Compiler *compiler, const Unit *unit, const Device *
     json_set_string(request, "path", job->public.path);
     ARRAY_PUSH(compiler->jobs, compiler->job_count, compiler->job_capacity, job);
     size_t failure = 0;
-    Error ignored;
     if (digest_map_get(&compiler->failure_of, key, &failure)) {
         job->public = compiler->failures[failure];
-    } else if (queue_load_binary(job, &ignored)) {
-        cache_touch(job->public.path);
+    } else if (load_cached(compiler, job)) {
+        cache_folder_touch(job->public.path);
         compiler->totals.from_cache++;
     }
     return job;

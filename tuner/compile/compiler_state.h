@@ -32,6 +32,10 @@ struct Compiler {
     CompilerSettings settings;
     Arena arena;
     const char *program, *version, *cache;
+    const char *headers; /* the toolkit's folder */
+    DigestMap header_digests, seen;
+    double tended_s; /* when the cache last was */
+    size_t compiled_when_tended;
     Worker *workers;
     Job **jobs; /* oldest first */
     size_t job_count, job_capacity;

@@ -35,7 +35,7 @@ void listing_read_resources(const char *log, Kernel *kernel) {
 
 /* From a declaration such as ".param .u64 .ptr name" or ".param .align 64 .b8 name[128]". */
 static KernelParameter read_parameter(const char *declaration) {
-    KernelParameter parameter = {PASSED_OPAQUE, 0};
+    KernelParameter parameter = {.kind = PASSED_OPAQUE};
     for (const char *at = declaration; !parameter.bytes && (at = strchr(at, '.')); at++) {
         if (at[1] && strchr("usfb", at[1]) && isdigit((unsigned char)at[2])) {
             parameter.kind = at[1] == 'f' ? PASSED_FLOAT : at[1] == 'b' ? PASSED_OPAQUE : PASSED_INTEGER;
@@ -44,7 +44,8 @@ static KernelParameter read_parameter(const char *declaration) {
     }
     const char *bracket = strchr(declaration, '[');
     if (bracket)
-        parameter = (KernelParameter){PASSED_OPAQUE, parameter.bytes * (strtol(bracket + 1, NULL, 10) % INT32_MAX)};
+        parameter = (KernelParameter){.kind = PASSED_OPAQUE,
+                                      .bytes = parameter.bytes * (strtol(bracket + 1, NULL, 10) % INT32_MAX)};
     return parameter;
 }
 
@@ -79,6 +80,10 @@ char *listing_warnings(const char *log, Arena *arena) {
             !text_starts_with(lines[i], "Remark:"))
             text_format(&excerpt, "%s%s", excerpt.length ? "\n" : "", lines[i]);
     return finish_excerpt(&excerpt, arena);
+}
+
+bool listing_lacks_file(const char *log) {
+    return strstr(log, "open source file") != NULL;
 }
 
 char *listing_errors(const char *log, Arena *arena) {

@@ -10,6 +10,8 @@ void listing_read_resources(const char *log, Kernel *kernel);
 bool listing_read_parameters(const char *ptx, Arena *arena, Kernel *kernel);
 /* The first few lines that warn, including ptxas's notes of lost performance. */
 char *listing_warnings(const char *log, Arena *arena);
+/* Whether a compile that failed did so for want of a header. The log has no number for that. */
+bool listing_lacks_file(const char *log);
 /* The log from its first error on, cut to what a person would read. */
 char *listing_errors(const char *log, Arena *arena);
 

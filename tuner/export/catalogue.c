@@ -58,9 +58,8 @@ static const ResultEntry *best_allowed(const Space *space, const Result *result)
     return best;
 }
 
-/* Why a choice must not be exported, or NULL. The script has the last word on whether it is stale. */
-static const char *find_objection(Catalogue *catalogue, const Choice *choice, Result *result) {
-    result_set_staleness(result, stored_staleness(choice->instance, result->json, choice->entry->json, &choice->plan));
+/* Why a choice must not be exported, or NULL. */
+static const char *find_objection(Catalogue *catalogue, const Choice *choice, const Result *result) {
     if (result_staleness(result))
         return arena_format(&catalogue->arena, "is stale: %s; run: %s", result_staleness(result),
                             catalogue_command(catalogue, choice));
@@ -107,8 +106,12 @@ static bool add_choice(Catalogue *catalogue, const Winners *winners, StorePaths 
                          "no variant of that family is stored for %s; leave it out with --shape and --precision, or "
                          "run: %s",
                          where, catalogue_command(catalogue, choice));
-    if (!stored_plan(instance, choice->entry->json, &catalogue->arena, &choice->plan, error))
+    /* The script has the last word on whether it is stale. */
+    const char *staleness = NULL;
+    if (!stored_plan(instance, choice->entry->json, &catalogue->arena, &choice->plan, error) ||
+        !staleness_find(&catalogue->compiler, instance, result, choice->entry, &choice->plan, &staleness, error))
         return false;
+    result_set_staleness(result, staleness);
     const char *objection = find_objection(catalogue, choice, result);
     if (objection && !request->skip_stale)
         return error_set(error, STATUS_BAD_INPUT, "the winner of %s at %s %s", space->name, where, objection);
@@ -170,7 +173,8 @@ static bool require_all(Catalogue *catalogue, Error *error) {
 }
 
 bool catalogue_open(Catalogue *catalogue, const ExportRequest *request, Error *error) {
-    *catalogue = (Catalogue){.request = request, .documents = cJSON_CreateArray()};
+    *catalogue =
+        (Catalogue){.request = request, .compiler.settings = request->compiler, .documents = cJSON_CreateArray()};
     StorePaths *paths = store_find(&catalogue->arena, request->folder, request->space->name, &catalogue->gpu_count);
     catalogue->gpus = arena_new(&catalogue->arena, catalogue->gpu_count, sizeof(Winners));
     for (size_t i = 0; i < catalogue->gpu_count; i++)
@@ -184,6 +188,7 @@ void catalogue_free(Catalogue *catalogue) {
         instance_close(catalogue->choices[i].instance);
     for (size_t i = 0; i < catalogue->gpu_count; i++)
         winners_free(&catalogue->gpus[i]);
+    compiler_free(catalogue->compiler.compiler);
     free(catalogue->choices);
     cJSON_Delete(catalogue->documents);
     arena_free(&catalogue->arena);

@@ -2,6 +2,7 @@
 #ifndef TUNEFORK_EXPORT_CATALOGUE_H
 #define TUNEFORK_EXPORT_CATALOGUE_H
 
+#include "compile/staleness.h"
 #include "export/export.h"
 #include "store/store.h"
 
@@ -24,8 +25,9 @@ typedef struct {
     size_t count, capacity;
     Winners *gpus;
     size_t gpu_count;
-    cJSON *documents;  /* owns JSON for as long as the export lasts */
-    const char *nvrtc; /* the version that compiled the plans, once one has */
+    cJSON *documents;      /* owns JSON for as long as the export lasts */
+    const char *nvrtc;     /* the version that compiled the plans, once one has */
+    LazyCompiler compiler; /* for telling what is stale */
     Arena arena;
 } Catalogue;
 

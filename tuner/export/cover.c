@@ -92,9 +92,11 @@ static bool judge(Sweep *sweep, size_t candidate, size_t shape, Error *error) {
         return true;
     if (!stored_plan(choice->instance, measurement->entry->json, &sweep->catalogue->arena, &measurement->plan, error))
         return false;
-    measurement->serves =
-        !stored_staleness(choice->instance, choice->result->json, measurement->entry->json, &measurement->plan);
-    return true;
+    const char *staleness = NULL;
+    bool known = staleness_find(&sweep->catalogue->compiler, choice->instance, choice->result, measurement->entry,
+                                &measurement->plan, &staleness, error);
+    measurement->serves = !staleness;
+    return known;
 }
 
 /* The candidate that serves most of the shapes not yet served, and among those the one that loses least. */

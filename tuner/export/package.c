@@ -58,9 +58,11 @@ static bool add_general(Packing *packing, const Choice *choice, size_t gpu, Dige
     Plan *plan = arena_new(packing->arena, 1, sizeof *plan);
     if (!is_declared(catalogue->request->space, entry) || !choice->result->validated)
         return true;
-    if (!stored_plan(choice->instance, entry->json, packing->arena, plan, error))
+    const char *staleness = NULL;
+    if (!stored_plan(choice->instance, entry->json, packing->arena, plan, error) ||
+        !staleness_find(&catalogue->compiler, choice->instance, choice->result, entry, plan, &staleness, error))
         return false;
-    if (stored_staleness(choice->instance, choice->result->json, entry->json, plan))
+    if (staleness)
         return true;
     cJSON *trace = instance_trace_general(choice->instance, error);
     if (!trace)

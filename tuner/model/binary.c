@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "model/cubin.h"
 
 /* A fully unrolled kernel can reach a few megabytes. */
 #define BINARY_LIMIT_BYTES MEGABYTES(512)
@@ -21,6 +22,8 @@ static cJSON *kernel_encode(const Kernel *kernel) {
         cJSON *parameter = json_push(parameters, cJSON_CreateObject());
         json_set_string(parameter, "kind", passed_names[kernel->parameters[i].kind]);
         json_set_integer(parameter, "bytes", kernel->parameters[i].bytes);
+        if (kernel->parameters[i].pointee)
+            json_set_string(parameter, "pointee", kernel->parameters[i].pointee->name);
     }
     return json;
 }
@@ -30,6 +33,7 @@ static void parameter_decode(Decoder *decoder, const cJSON *json, void *item, co
     KernelParameter *parameter = item;
     parameter->kind = (PassedKind)decode_choice(decoder, json, "kind", passed_names, PASSED_KIND_COUNT);
     parameter->bytes = decode_size(decoder, json, "bytes");
+    parameter->pointee = pointee_find(json_string(json, "pointee", ""));
 }
 
 static void kernel_decode(Decoder *decoder, const cJSON *json, void *item, const void *context) {
@@ -52,6 +56,8 @@ bool binary_write(const char *path, const Binary *binary, Error *error) {
     json_set_strings(json, "lowered_symbols", binary->lowered_symbols, binary->symbol_count);
     json_set_string(json, "warnings", binary->warnings);
     json_set_bool(json, "writes_variables", binary->writes_variables);
+    json_set_strings(json, "headers", binary->headers, binary->header_count);
+    json_set_digest(json, "headers_digest", binary->headers_digest);
     Text content = {0};
     Digest digest = {0};
     text_add_bytes(&content, &digest, sizeof digest);
@@ -64,6 +70,24 @@ bool binary_write(const char *path, const Binary *binary, Error *error) {
     text_free(&content);
     cJSON_Delete(json);
     return written;
+}
+
+/* Parameters count, since they decide whether a launch is refused. */
+static Digest find_code_digest(const Binary *binary, const char *cubin, Arena *arena) {
+    size_t count = binary->kernel_count + binary->symbol_count;
+    const char **names = arena_new(arena, count, sizeof *names);
+    for (size_t i = 0; i < count; i++)
+        names[i] = i < binary->kernel_count ? binary->kernels[i].lowered_name
+                                            : binary->lowered_symbols[i - binary->kernel_count];
+    Digest digest = cubin_code_digest(cubin, binary->cubin_bytes, names, count);
+    for (size_t i = 0; i < binary->kernel_count; i++) {
+        cJSON *kernel = kernel_encode(&binary->kernels[i]);
+        digest = digest_join(digest, json_digest(json_get(kernel, "parameters")));
+        cJSON_Delete(kernel);
+        /* Two expressions may name one kernel. */
+        digest = digest_join(digest, (Digest){.low = (uint64_t)text_find(names[i], names, count)});
+    }
+    return digest;
 }
 
 static bool decode_content(const Text *content, bool with_cubin, Decoder *decoder, Binary *binary) {
@@ -82,7 +106,9 @@ static bool decode_content(const Text *content, bool with_cubin, Decoder *decode
         decode_array(decoder, json, "kernels", &binary->kernel_count, sizeof(Kernel), kernel_decode, NULL);
     binary->lowered_symbols = decode_strings(decoder, json, "lowered_symbols", &binary->symbol_count);
     binary->writes_variables = json_flag(json, "writes_variables");
-    binary->cubin_digest = digest_bytes(line_end + 1, binary->cubin_bytes);
+    binary->headers = decode_strings(decoder, json, "headers", &binary->header_count);
+    binary->headers_digest = json_digest_field(json, "headers_digest");
+    binary->code_digest = find_code_digest(binary, line_end + 1, decoder->arena);
     if (with_cubin)
         binary->cubin = arena_slice(decoder->arena, line_end + 1, binary->cubin_bytes);
     cJSON_Delete(json);
@@ -98,6 +124,26 @@ bool binary_read(const char *path, bool with_cubin, Arena *arena, Binary *binary
     return done;
 }
 
+static Reading reading_of(const Kernel *kernel, const Step *launch, size_t index) {
+    const Pointee *pointee = kernel->parameters[index].pointee;
+    const Argument *argument = &launch->arguments[index];
+    return pointee && argument->is_typed ? pointee_reading(pointee, argument->element) : READING_RIGHT;
+}
+
+static bool reads_elements(const Kernel *kernel, const char *name, const Step *launch, Text *why) {
+    Reading worst = READING_RIGHT;
+    for (size_t i = 0; i < launch->argument_count; i++)
+        worst = reading_of(kernel, launch, i) > worst ? reading_of(kernel, launch, i) : worst;
+    for (size_t i = 0; worst != READING_RIGHT && i < launch->argument_count; i++)
+        if (reading_of(kernel, launch, i) == worst)
+            text_format(why,
+                        "%sargument %zu of %s points to %s, but the plan passes a tensor of %s; if that is meant, pass "
+                        "reinterpret(TENSOR)",
+                        why->length ? "\n" : "", i + 1, name, kernel->parameters[i].pointee->name,
+                        element_names[launch->arguments[i].element]);
+    return worst != READING_WRONG;
+}
+
 bool kernel_takes(const Kernel *kernel, const char *name, const Step *launch, Text *why) {
     if (kernel->parameter_count != launch->argument_count) {
         text_format(why, "%s takes %zu arguments, but the plan passes %zu", name, kernel->parameter_count,
@@ -106,14 +152,15 @@ bool kernel_takes(const Kernel *kernel, const char *name, const Step *launch, Te
     }
     for (size_t i = 0; i < launch->argument_count; i++) {
         const Argument *argument = &launch->arguments[i];
-        KernelParameter wanted = kernel->parameters[i], given = {PASSED_INTEGER, sizeof(uint64_t)};
+        KernelParameter wanted = kernel->parameters[i], given = {.kind = PASSED_INTEGER, .bytes = sizeof(uint64_t)};
         const char *given_name = "an address";
         if (argument->kind == ARGUMENT_TENSOR_MAP) {
-            given = (KernelParameter){PASSED_OPAQUE, TENSOR_MAP_BYTES};
+            given = (KernelParameter){.kind = PASSED_OPAQUE, .bytes = TENSOR_MAP_BYTES};
             given_name = "a tensor map";
         } else if (argument->kind == ARGUMENT_SCALAR) {
             ElementType type = argument->scalar.type;
-            given = (KernelParameter){element_is_float(type) ? PASSED_FLOAT : PASSED_INTEGER, element_bytes(type)};
+            given = (KernelParameter){.kind = element_is_float(type) ? PASSED_FLOAT : PASSED_INTEGER,
+                                      .bytes = element_bytes(type)};
             given_name = element_names[type];
         }
         if (wanted.bytes != given.bytes || (wanted.kind != PASSED_OPAQUE && wanted.kind != given.kind)) {
@@ -123,5 +170,5 @@ bool kernel_takes(const Kernel *kernel, const char *name, const Step *launch, Te
             return false;
         }
     }
-    return true;
+    return reads_elements(kernel, name, launch, why);
 }

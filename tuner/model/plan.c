@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static const char *const buffer_names[BUFFER_KIND_COUNT] = {"null", "tensor", "scratch", "expected"};
 static const char *const step_names[STEP_KIND_COUNT] = {"launch", "fill", "copy", "constant", "library"};
@@ -82,6 +83,8 @@ static cJSON *argument_encode(const Argument *argument) {
     cJSON *json = address_encode(&argument->address);
     if (argument->kind == ARGUMENT_TENSOR_MAP)
         json_set(json, "tensor_map", tensor_map_encode(argument->tensor_map));
+    if (argument->is_typed)
+        json_set_string(json, "element", element_names[argument->element]);
     return json;
 }
 
@@ -95,6 +98,9 @@ static void argument_decode(Decoder *decoder, const cJSON *json, void *item, con
         argument->address = address_decode(decoder, json, plan);
     if (map)
         argument->tensor_map = tensor_map_decode(decoder, map);
+    argument->is_typed = argument->kind == ARGUMENT_ADDRESS && json_get(json, "element");
+    if (argument->is_typed)
+        argument->element = (ElementType)decode_choice(decoder, json, "element", element_names, ELEMENT_TYPE_COUNT);
 }
 
 static cJSON *step_encode(const Step *step, const Plan *plan) {
@@ -286,8 +292,23 @@ void plan_decode(Decoder *decoder, const cJSON *json, Plan *plan) {
     }
 }
 
+/* With these options a cubin holds the names of files and the numbers of lines. */
+static Digest source_key(const Unit *unit) {
+    static const char *const debugging[] = {"-G", "--device-debug", "-lineinfo", "--generate-line-info"};
+    bool exact = !digest_is_set(unit->source.token_digest);
+    for (size_t i = 0; i < unit->option_count; i++)
+        exact |= text_find(unit->options[i], debugging, COUNT_OF(debugging)) >= 0;
+    for (size_t i = 0; i < unit->define_count; i++)
+        exact |= strstr(unit->defines[i], "__LINE__") != NULL;
+    return exact ? unit->source.digest : unit->source.token_digest;
+}
+
 Digest plan_key(const Plan *plan) {
-    cJSON *json = plan_encode(plan);
+    cJSON *json = plan_encode(plan), *encoded = json_get(json, "units")->child;
+    for (size_t i = 0; i < plan->unit_count; i++, encoded = encoded->next) {
+        cJSON_DeleteItemFromObjectCaseSensitive(encoded, "source");
+        json_set_digest(encoded, "digest", source_key(&plan->units[i]));
+    }
     cJSON_DeleteItemFromObjectCaseSensitive(json, "work");
     Digest key = json_digest(json);
     cJSON_Delete(json);
@@ -297,7 +318,7 @@ Digest plan_key(const Plan *plan) {
 Digest plan_sources_digest(const Plan *plan) {
     Digest digest = digest_add((Digest){0}, "sources");
     for (size_t i = 0; i < plan->unit_count; i++)
-        digest = digest_join(digest, plan->units[i].source.digest);
+        digest = digest_join(digest, source_key(&plan->units[i]));
     return digest;
 }
 

@@ -14,15 +14,17 @@ typedef struct {
 /* A source file with all that it includes. A decoded plan has the name and digest alone. */
 typedef struct {
     const char *name;
-    Digest digest;
+    Digest digest;           /* of the files' names and text */
+    Digest token_digest;     /* the same whatever their names, comments and spacing */
     const SourceFile *files; /* the first is the source itself */
     size_t file_count;
+    bool has_macro_include; /* so which files it has may depend on a launch's macros */
 } Source;
 
 /* One run of the compiler. */
 typedef struct {
     Source source;
-    const char **defines; /* "NAME=VALUE", sorted */
+    const char **defines; /* "NAME=VALUE" or "NAME(PARAMETERS)=BODY", sorted */
     const char **options;
     const char **kernels; /* C++ name expressions */
     const char **symbols; /* __constant__ variables */
@@ -68,6 +70,8 @@ typedef struct {
     Scalar scalar;
     Address address; /* a tensor map's too */
     TensorMap *tensor_map;
+    bool is_typed; /* the address is that of a tensor's elements, which the kernel must take for what they are */
+    ElementType element;
 } Argument;
 
 typedef enum {
@@ -132,9 +136,9 @@ cJSON *plan_encode(const Plan *plan);
 cJSON *plan_encode_outline(const Plan *plan);
 /* Checks every index but those of tensors, which a plan alone does not know. */
 void plan_decode(Decoder *decoder, const cJSON *json, Plan *plan);
-/* Changes with anything that could change what the plan does, and with nothing else. */
+/* Changes with anything that could change what the plan does, and not with comments or the names of files. */
 Digest plan_key(const Plan *plan);
-/* Of the source files alone. */
+/* Likewise, of the source files alone. */
 Digest plan_sources_digest(const Plan *plan);
 /* Whether no earlier call of the plan has this one's problem. */
 bool plan_is_first_call(const Plan *plan, const Call *call);

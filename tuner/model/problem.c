@@ -163,8 +163,11 @@ Digest problem_key(const Problem *problem) {
     cJSON *json = encode_data(problem, false);
     Digest key = json_digest(json);
     cJSON_Delete(json);
-    return problem->has_reference && !*problem->reference_identity ? digest_join(key, plan_key(&problem->reference))
-                                                                   : key;
+    return key;
+}
+
+const Plan *problem_kernel_reference(const Problem *problem) {
+    return problem->has_reference && !*problem->reference_identity && !problem->answers ? &problem->reference : NULL;
 }
 
 int64_t tensor_bytes(const Tensor *tensor) {

@@ -69,8 +69,11 @@ typedef struct {
 
 cJSON *problem_encode(const Problem *problem);
 void problem_decode(Decoder *decoder, const cJSON *json, Problem *problem);
-/* Independent of where files are and of how operators are lowered. */
+/* Independent of where files are and of how operators are lowered. It leaves out a reference that is a kernel, which
+ * is keyed like any other plan. */
 Digest problem_key(const Problem *problem);
+/* That reference, or NULL. */
+const Plan *problem_kernel_reference(const Problem *problem);
 
 int64_t tensor_bytes(const Tensor *tensor);
 /* Whether the reference is built from operators, and not a kernel or fixed answers. */

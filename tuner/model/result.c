@@ -24,9 +24,9 @@ void result_free(Result *result) {
 }
 
 const char *result_staleness(const Result *result) {
-    if (result->staleness || text_equal(result->rules, MEASUREMENT_RULES))
-        return result->staleness;
-    return "it was validated under other rules than this version's";
+    return text_equal(result->rules, MEASUREMENT_RULES)
+               ? result->staleness
+               : "it was validated under older rules, and running tune again validates it";
 }
 
 ResultStatus result_status(const Result *result) {

@@ -49,6 +49,7 @@ typedef struct {
     const char *space, *space_path; /* the script's file name, and its path from the folder of results */
     const cJSON *libraries;
     Digest script, problem_key, context, lineup;
+    Digest reference_plan_key, reference_binary_key; /* of a reference that is a kernel */
     bool of_shard;
     int64_t generation; /* one more than that of any result of its subject before it; 0 where none was stored */
 } Provenance;

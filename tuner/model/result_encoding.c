@@ -200,6 +200,8 @@ static void decode_provenance(Provenance *provenance, const cJSON *json) {
     provenance->libraries = object_field(json, "libraries");
     provenance->script = json_digest_field(json, "script");
     provenance->problem_key = json_digest_field(json, "problem_key");
+    provenance->reference_plan_key = json_digest_field(json_get(json, "reference"), "plan_key");
+    provenance->reference_binary_key = json_digest_field(json_get(json, "reference"), "binary_key");
     provenance->context = json_digest_field(json, "context");
     provenance->lineup = json_digest_field(json, "lineup");
     provenance->of_shard = json_get(json, "shard") != NULL;
@@ -290,6 +292,11 @@ static void encode_circumstances(const ResultParts *parts, cJSON *json) {
     json_set_string(provenance, "date", parts->provenance.date);
     json_set_integer(provenance, "generation", parts->provenance.generation);
     json_set_digest(provenance, "problem_key", parts->provenance.problem_key);
+    if (digest_is_set(parts->provenance.reference_plan_key)) {
+        cJSON *reference = json_set(provenance, "reference", cJSON_CreateObject());
+        json_set_digest(reference, "plan_key", parts->provenance.reference_plan_key);
+        json_set_digest(reference, "binary_key", parts->provenance.reference_binary_key);
+    }
     if (parts->provenance.weights)
         json_set_string(provenance, "weights", parts->provenance.weights);
     json_set_digest(provenance, "context", parts->provenance.context);

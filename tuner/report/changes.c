@@ -48,7 +48,9 @@ static bool kernels_changed(const Result *before, const Result *after) {
     bool changed = false;
     for (const ResultEntry *old = before->entries; old < before->entries + before->entry_count; old++)
         for (const ResultEntry *new = after->entries; new < after->entries + after->entry_count; new ++)
-            changed |= !digest_equal(old->plan_key, new->plan_key) && changes_same_variant(old, new);
+            changed |= !digest_equal(old->plan_key, new->plan_key) &&
+                       !(digest_is_set(old->binary_key) && digest_equal(old->binary_key, new->binary_key)) &&
+                       changes_same_variant(old, new);
     return changed;
 }
 
@@ -61,7 +63,11 @@ static void note_provenance(Changes *changes) {
     note(changes, !text_equal(changes->before->rules, changes->after->rules), "the rules of validation");
     note(changes, !digest_equal(old->script, new->script), "script");
     note(changes, kernels_changed(changes->before, changes->after), "kernel source or launch");
-    note(changes, !digest_equal(old->problem_key, new->problem_key), "tensors, reference or input sets");
+    note(changes,
+         !digest_equal(old->problem_key, new->problem_key) ||
+             (!digest_equal(old->reference_plan_key, new->reference_plan_key) &&
+              !digest_equal(old->reference_binary_key, new->reference_binary_key)),
+         "tensors, reference or input sets");
     note(changes, !text_equal(old->weights, new->weights), "weights");
 }
 

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "compile/staleness.h"
+#include "schedule/binary_keys.h"
 #include "schedule/counters.h"
 #include "schedule/withdrawal.h"
 #include "space/stored.h"
@@ -41,23 +43,27 @@ static cJSON *describe(const Contest *contest, const Contestant *contestant, con
 static bool record_failure(Bench *bench, const Contest *contest, const Contestant *contestant, const Retiming *retiming,
                            const char *staleness, Error *error) {
     Store *store = &bench->store;
+    if ((!store->is_open && !store_open(store, bench->paths, bench->space->name, bench->station->device.name, error)) ||
+        !binary_key_of_reference(store, contest->venue, error))
+        return false;
     Ledger ledger = {.venue = contest->venue,
                      .journal = &store->journal,
                      .context = venue_context(contest->venue),
                      .started_s = clock_now_s()};
-    bool recorded =
-        (store->is_open || store_open(store, bench->paths, bench->space->name, bench->station->device.name, error)) &&
-        withdrawal_record(store, &ledger, retiming->result, retiming->stored, contestant, staleness, error);
+    bool recorded = withdrawal_record(store, &ledger, retiming->result, retiming->stored, contestant, staleness, error);
     ledger_free(&ledger);
     return recorded;
 }
 
-static void add_retiming(Bench *bench, const Contest *contest, const Contestant *contestant, const Result *result,
-                         const ResultEntry *entry) {
+static bool add_retiming(Bench *bench, const Contest *contest, const Contestant *contestant, const Result *result,
+                         const ResultEntry *entry, Error *error) {
     const Instance *instance = contest->venue->instance;
     const char *precision = precision_names[instance->precision];
-    const char *changed = stored_staleness(instance, result->json, entry->json, &contestant->build.plan);
-    const char *staleness = changed || result->staleness ? changed : result_staleness(result);
+    const char *changed = NULL;
+    if (!staleness_find(&(LazyCompiler){.compiler = bench->rig->compiler}, instance, result, entry,
+                        &contestant->build.plan, &changed, error))
+        return false;
+    const char *staleness = text_equal(result->rules, MEASUREMENT_RULES) ? changed : result_staleness(result);
     cJSON *line = describe(contest, contestant, result, entry);
     json_set_bool(line, "stale", staleness != NULL);
     if (staleness)
@@ -81,6 +87,7 @@ static void add_retiming(Bench *bench, const Contest *contest, const Contestant 
         warn_user("failures cannot be recorded, so an export would not know of them: %s", cause.message);
         bench->is_read_only = true;
     }
+    return true;
 }
 
 static bool is_selected(const Space *space, const ResultEntry *entry) {
@@ -111,7 +118,7 @@ bool bench_result(Bench *bench, const Result *result, Error *error) {
         counters_collect(&contest);
     for (size_t i = 0, entered = 0; done && i < result->family_count && entered < contest.count; i++)
         if (is_selected(bench->space, &result->families[i]))
-            add_retiming(bench, &contest, contest.contestants[entered++], result, &result->families[i]);
+            done = add_retiming(bench, &contest, contest.contestants[entered++], result, &result->families[i], error);
     contest_free(&contest);
     venue_close(&venue);
     instance_close(venue.instance);

@@ -267,5 +267,7 @@ cJSON *contestant_encode(const Contest *contest, const Contestant *contestant) {
     json_set_integer(json, "shared_bytes", trial->resources.shared_bytes);
     json_set_rounded(json, "occupancy", trial->resources.occupancy, 3);
     json_set_digest(json, "plan_key", plan_key(&contestant->build.plan));
+    if (digest_is_set(contestant->build.binary_key))
+        json_set_digest(json, "binary_key", contestant->build.binary_key);
     return json;
 }

@@ -4,12 +4,12 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "compile/staleness.h"
 #include "schedule/counters.h"
 #include "schedule/ranking.h"
 #include "schedule/replacement.h"
 #include "schedule/shortlist.h"
 #include "schedule/withdrawal.h"
-#include "space/stored.h"
 
 typedef struct {
     const FinalsSettings *settings;
@@ -40,7 +40,11 @@ static bool enter_incumbents(Finals *finals, Error *error) {
         /* It may have won at the edge of a tie, where mere noise would unseat it the next night. */
         contestant->has_widest_tie = won && finals->settings->retime && !contestant->is_provisional;
         Plan *plan = &contestant->build.plan;
-        const char *objection = stored_staleness(finals->contest.venue->instance, stored->json, entry->json, plan);
+        const Venue *venue = finals->contest.venue;
+        const char *objection = NULL;
+        if (!staleness_find(&(LazyCompiler){.compiler = venue->rig->compiler}, venue->instance, stored, entry, plan,
+                            &objection, error))
+            return false;
         if (!objection && plan->call_count)
             objection = finals->settings->stages->objection(finals->settings->stages->context, entry->json);
         finals->stalenesses[i] = objection;
@@ -66,6 +70,11 @@ static bool enter_untuned(Finals *finals, Error *error) {
     return untuned != NULL;
 }
 
+static Digest reference_plan_key(const Instance *instance) {
+    const Plan *reference = problem_kernel_reference(&instance->problem);
+    return reference ? plan_key(reference) : (Digest){0};
+}
+
 static bool line_up(Finals *finals, Error *error) {
     Contest *contest = &finals->contest;
     const Instance *instance = contest->venue->instance;
@@ -88,7 +97,7 @@ static bool line_up(Finals *finals, Error *error) {
             lineup = digest_join(lineup, plan_key(&contest->contestants[i]->build.plan));
     for (size_t i = 0; i < instance->baseline_count; i++)
         lineup = digest_join(lineup, plan_key(&instance->baselines[i]));
-    finals->lineup = lineup;
+    finals->lineup = digest_join(lineup, reference_plan_key(instance));
     return true;
 }
 
@@ -199,6 +208,8 @@ static void add_circumstances(Finals *finals, ResultParts *parts) {
     parts->provenance = (Provenance){.date = arena_string(&finals->arena, clock_timestamp().text),
                                      .weights = instance->space->weights ? path_name(instance->space->weights) : NULL,
                                      .problem_key = instance->declared_key,
+                                     .reference_plan_key = reference_plan_key(instance),
+                                     .reference_binary_key = contest->venue->reference_key,
                                      .context = finals->ledger->context,
                                      .lineup = finals->lineup,
                                      .generation = store_next_generation(finals->settings->store, finals->subject)};

@@ -1,7 +1,8 @@
 #include "schedule/history.h"
 
 #include <math.h>
-#include <string.h>
+
+#include "schedule/rekey.h"
 
 typedef enum { GROUP_CURRENT, GROUP_STALE, GROUP_MIXED } GroupState;
 
@@ -53,7 +54,7 @@ static bool is_current(History *history, const cJSON *record, const Config *conf
 /* Whether its failure may be due to something that no key covers: a timeout, or the toolkit's headers. */
 static bool deserves_another_try(const History *history, const cJSON *record, const Trial *trial) {
     if (trial->outcome == OUTCOME_COMPILE_ERROR)
-        return strstr(trial->detail, "open source file") != NULL;
+        return json_flag(record, "missing_file");
     if (trial->outcome == OUTCOME_HANG)
         return history->ledger->venue->stations[0].settings.kernel_timeout_s > json_number(record, "limit_s", INFINITY);
     return trial->outcome == OUTCOME_COMPILE_TIMEOUT &&
@@ -90,8 +91,8 @@ static bool visit(void *context, const cJSON *record, int64_t offset, Error *err
 
 bool history_resume(Ledger *ledger, Search *search, const HistorySettings *settings, Error *error) {
     History history = {.ledger = ledger, .search = search, .settings = settings, .instance = ledger->venue->instance};
-    bool resumed = journal_index_visit(settings->index, ledger->context, visit, &history, error) &&
-                   instance_check(history.instance, error);
+    bool resumed = journal_index_visit(&settings->store->index, ledger->context, visit, &history, error) &&
+                   rekey_trials(ledger, search, settings, error) && instance_check(history.instance, error);
     if (history.unreadable_count)
         warn_user("%s: skipped %zu trials with missing or damaged fields", ledger->journal->path,
                   history.unreadable_count);

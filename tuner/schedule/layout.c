@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "schedule/binary_keys.h"
 #include "schedule/siblings.h"
 #include "space/stages.h"
 
@@ -66,10 +67,17 @@ static bool move_in(Layouts *layouts, Part *part, Layout *home, Digest upstream,
 /* Gives a home to those of its parts that have none. */
 static bool house_parts(Layouts *layouts, Layout *layout, Error *error) {
     const Plan *outline = &layout->outline.plan;
-    Digest upstream = problem_key(&whole_of(layouts)->venue->instance->problem);
+    const Venue *task = whole_of(layouts)->venue;
+    Digest upstream = digest_join(problem_key(&task->instance->problem), task->reference_key);
     for (size_t i = 0; i < outline->call_count; i++) {
         Part *part = layout->parts[layout->part_of_call[i]];
-        upstream = stages_extend_key(upstream, outline, i, part->venue->instance);
+        Plan before = stages_steps_before(outline, i);
+        Digest steps_key;
+        if (!binary_key_find(layouts->history.store, task, &before, &steps_key, error) ||
+            !binary_key_of_reference(layouts->history.store, part->venue, error))
+            return false;
+        upstream = digest_join(digest_join(upstream, steps_key), part->venue->reference_key);
+        upstream = stages_extend_key(upstream, &outline->calls[i], part->venue->instance);
         if ((!part->home || (part->home->broken && !part->captured)) &&
             !move_in(layouts, part, layout, upstream, error))
             return false;
@@ -165,8 +173,9 @@ static bool resume_choices(Layouts *layouts, Layout *layout, bool *changed, Erro
 
 bool layouts_resume(Layouts *layouts, bool *changed, Error *error) {
     Part *whole = whole_of(layouts);
-    bool resumed = part_load(whole, error) &&
-                   journal_index_visit(layouts->history.index, whole->ledger->context, resume_layout, layouts, error);
+    bool resumed =
+        part_load(whole, error) &&
+        journal_index_visit(&layouts->history.store->index, whole->ledger->context, resume_layout, layouts, error);
     for (size_t i = 0; resumed && i < layouts->count; i++)
         resumed = resume_choices(layouts, layouts->list[i], changed, error);
     return resumed;

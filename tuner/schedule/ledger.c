@@ -79,6 +79,8 @@ static bool append_trial(Ledger *ledger, const char *family, cJSON *values, cons
         json_set_bool(record, "validated", false);
     if (build_is_below_floor(build))
         json_set_bool(record, "below_floor", true);
+    if (build->missing_file)
+        json_set_bool(record, "missing_file", true);
     if (trial->outcome == OUTCOME_HANG)
         json_set_number(record, "limit_s", ledger->venue->stations[0].settings.kernel_timeout_s);
     json_set_rounded(record, "compile_s", build->compile_s, 3);

@@ -32,7 +32,7 @@ Network *network_create(const NetworkSetup *setup) {
     Layouts *layouts = &network->layouts;
     layouts->strategy = tuning->strategy;
     layouts->seed = tuning->seed;
-    layouts->history = (HistorySettings){&setup->finals->store->index, tuning->compile_timeout_s};
+    layouts->history = *setup->history;
     layouts->winners = tuning->warm_start_count ? &setup->finals->store->winners : NULL;
     ARRAY_PUSH(layouts->parts.list, layouts->parts.count, layouts->parts.capacity, &network->whole);
     return network;

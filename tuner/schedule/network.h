@@ -7,6 +7,7 @@
 #define TUNEFORK_SCHEDULE_NETWORK_H
 
 #include "schedule/finals.h"
+#include "schedule/history.h"
 #include "schedule/pipeline.h"
 #include "schedule/tuning.h"
 
@@ -19,6 +20,7 @@ typedef struct {
     Ledger *ledger;
     Search *search;
     FinalsSettings *finals; /* gains its stages */
+    const HistorySettings *history;
 } NetworkSetup;
 
 Network *network_create(const NetworkSetup *setup);

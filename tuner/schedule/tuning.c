@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/install.h"
+#include "schedule/binary_keys.h"
 #include "schedule/finals.h"
 #include "schedule/history.h"
 #include "schedule/interrupt.h"
@@ -27,8 +28,17 @@ typedef struct {
     size_t station_count;
     Store store;
     RelatedTrials *related;
+    DigestMap allowances; /* see rekey.c */
     cJSON *provenance;
 } Run;
+
+/* Totals since the rig opened, of which a job reports its own part. */
+typedef struct {
+    CompilerTotals compiler;
+    double gpu_busy_s;
+    size_t replacements;
+    double peak_bytes; /* of any one GPU */
+} Meters;
 
 /* One shape and precision of it. */
 typedef struct {
@@ -38,9 +48,12 @@ typedef struct {
     Search *search;
     Network *network; /* NULL for a task without stages */
     Result *last_result;
+    HistorySettings history;
     PipelineTotals totals;
+    Meters before;
     size_t planned;
-    double started_s, searching_from_s, searching_until_s, deadline_s;
+    double started_s, searching_from_s, searching_until_s;
+    double deadline_s, end_s; /* of its search, and of its finals */
 } Job;
 
 static void report_progress(void *context) {
@@ -116,8 +129,13 @@ static bool prepare_search(Job *job, Error *error) {
                                                .seed = settings->seed,
                                                .budget = instance->space->stage_count ? SIZE_MAX : settings->budget},
                                 error);
-    HistorySettings history = {&job->run->store.index, settings->compile_timeout_s};
-    if (!job->search || !find_last_result(job, error) || !history_resume(&job->ledger, job->search, &history, error))
+    Run *run = job->run;
+    job->history = (HistorySettings){
+        &run->store, settings->compile_timeout_s, &run->allowances, job->deadline_s, report_progress, job};
+    if (!job->search || !find_last_result(job, error) || !binary_key_of_reference(&run->store, &job->venue, error))
+        return false;
+    job->ledger.context = venue_context(&job->venue);
+    if (!history_resume(&job->ledger, job->search, &job->history, error))
         return false;
     json_set_string(job->run->provenance, "strategy", search_strategy(job->search));
     guide_search(job);
@@ -130,14 +148,6 @@ static double deadline_for(const Run *run) {
     double now_s = clock_now_s(), left_s = settings->started_s + settings->time_s - now_s;
     return settings->time_s > 0 ? now_s + left_s / (double)run->searches_left : INFINITY;
 }
-
-/* Totals since the rig opened, of which a job reports its own part. */
-typedef struct {
-    CompilerTotals compiler;
-    double gpu_busy_s;
-    size_t replacements;
-    double peak_bytes; /* of any one GPU */
-} Meters;
 
 static Meters read_meters(const Run *run) {
     Meters meters = {.compiler = compiler_totals(run->rig->compiler)};
@@ -174,20 +184,18 @@ static cJSON *encode_profile(const Job *job, const Meters *before, const Meters 
 static bool search_and_settle(Job *job, Error *error) {
     Run *run = job->run;
     const TuningSettings *settings = run->settings;
-    Meters before = read_meters(run);
     job->searching_from_s = clock_now_s();
-    double end_s = deadline_for(run);
-    job->deadline_s = end_s - fmin(FINALS_PART * (end_s - job->searching_from_s), FINALS_RESERVE_S);
     PipelineSettings pipeline = {job->deadline_s, report_progress, job};
     FinalsSettings finals = {.store = &run->store,
                              .provenance = run->provenance,
                              .last_result = job->last_result,
-                             .deadline_s = end_s,
+                             .deadline_s = job->end_s,
                              .sanitizing = settings->sanitizing,
                              .retime = settings->retime,
                              .profile = settings->profile};
     if (run->space->stage_count)
-        job->network = network_create(&(NetworkSetup){settings, &job->venue, &job->ledger, job->search, &finals});
+        job->network =
+            network_create(&(NetworkSetup){settings, &job->venue, &job->ledger, job->search, &finals, &job->history});
     bool searched = job->network ? network_search(job->network, &pipeline, &job->totals, error)
                                  : pipeline_run(&job->venue, &job->ledger, job->search, &pipeline, &job->totals, error);
     settings->observer.progress(settings->observer.context, NULL);
@@ -207,7 +215,7 @@ static bool search_and_settle(Job *job, Error *error) {
     json_set_bool(report, "reused", reused);
     json_set_integer(report, "new_trials", (int64_t)job->totals.new_trials);
     json_set_rounded(report, "wall_s", clock_now_s() - job->started_s, 4);
-    json_set(report, "profile", encode_profile(job, &before, &after_search));
+    json_set(report, "profile", encode_profile(job, &job->before, &after_search));
     settings->observer.result(settings->observer.context, result, report);
     run->empty_count += !result->winner;
     result_free(result);
@@ -225,7 +233,12 @@ static bool check_reference(const Instance *instance, const TuningSettings *sett
 
 static bool tune_one(Run *run, const Workload *workload, Error *error) {
     const TuningSettings *settings = run->settings;
-    Job job = {.run = run, .started_s = clock_now_s()};
+    Job job = {.run = run,
+               .before = read_meters(run),
+               .planned = SIZE_MAX,
+               .started_s = clock_now_s(),
+               .end_s = deadline_for(run)};
+    job.deadline_s = job.end_s - fmin(FINALS_PART * (job.end_s - job.started_s), FINALS_RESERVE_S);
     /* A network is split by its stages, which every shard needs all of. */
     Shard shard = run->space->stage_count ? WHOLE_SPACE : settings->shard;
     Instance *instance =
@@ -239,10 +252,7 @@ static bool tune_one(Run *run, const Workload *workload, Error *error) {
                         .cache = settings->cache,
                         .timer = settings->timer,
                         .objective = settings->objective};
-    job.ledger = (Ledger){.venue = &job.venue,
-                          .journal = &run->store.journal,
-                          .context = venue_context(&job.venue),
-                          .started_s = settings->started_s};
+    job.ledger = (Ledger){.venue = &job.venue, .journal = &run->store.journal, .started_s = settings->started_s};
     /* One shard of a small space may rightly be empty. */
     bool empty_shard = shard.count > 1 && !instance->default_config;
     bool done =
@@ -315,6 +325,7 @@ static bool tune_model(Run *run, Error *error) {
     for (size_t i = 0; done && !interrupt_requested() && i < settings->workload_count; i++)
         done = tune_one(run, &settings->workloads[i], error);
     related_trials_free(run->related);
+    digest_map_free(&run->allowances);
     Error later;
     done = store_close(&run->store, done ? error : &later) && done;
     cJSON_Delete(run->provenance);

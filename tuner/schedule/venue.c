@@ -50,6 +50,7 @@ Digest venue_context(const Venue *venue) {
     json_set_string(json, "nvrtc", compiler_version(venue->rig->compiler));
     json_set_string(json, "rules", MEASUREMENT_RULES);
     Digest context = digest_join(json_digest(json), problem_key(&venue->instance->problem));
+    context = digest_join(context, venue->reference_key);
     cJSON_Delete(json);
     return context;
 }

@@ -28,17 +28,19 @@ typedef struct {
     /* Told when a stage's variant, an element of an entry's "stages", fails in vetting; may be NULL. */
     bool (*condemn_stage)(void *context, const cJSON *choice, const Trial *failure, Error *error);
     void *context;
-    DigestMap vetted; /* by binary key; see schedule/vetting.h */
+    DigestMap vetted;        /* by binary key; see schedule/vetting.h */
     const char *unsanitized; /* why the sanitizer did not check one of those; else NULL */
     VenueState state;
     Build support, reference;
-    cJSON *reply; /* the first to its problem */
+    Digest reference_key; /* of a reference that is a kernel, once it is known; see binary_keys.h */
+    cJSON *reply;         /* the first to its problem */
 } Venue;
 
 /* What its records name as their stage, and the name of the task's shape. */
 const char *venue_stage(const Venue *venue);
 const char *venue_shape(const Venue *venue);
-/* Digest of all that makes two measurements of one plan comparable: the problem, the GPU, the compiler, the rules. */
+/* Digest of all that makes two measurements of one plan comparable: the problem, the GPU, the compiler, the rules. It
+ * needs reference_key. */
 Digest venue_context(const Venue *venue);
 /* {stage, shape, sizes, precision, cache, timer}, and an objective other than time: what a result is a result of. */
 cJSON *venue_identity(const Venue *venue);

@@ -40,7 +40,7 @@ static const char *route(Arena *arena, const char *script_path, const char *path
 /* The headers that a kernel includes, other than the toolkit's. They only improve a guess, so some may be left out. */
 static void add_headers(cJSON *request, const char *path, Arena *arena) {
     Sources *sources = sources_create(path_folder(arena, path));
-    const Source *source = sources_load(sources, path_name(path), NULL, NULL, 0, &(Error){0});
+    const Source *source = sources_load(sources, &(SourceRequest){.file = path_name(path)}, &(Error){0});
     Text headers = {0};
     for (size_t i = 1; source && i < source->file_count; i++)
         if (headers.length + strlen(source->files[i].text) < HEADERS_LIMIT_BYTES)

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/cache_folder.h"
 #include "base/file.h"
 #include "base/install.h"
 #include "space/script.h"
@@ -11,6 +12,8 @@
 
 /* Generated scripts with long value lists stay below a megabyte. */
 #define SCRIPT_LIMIT_BYTES MEGABYTES(16)
+/* A GPU worker that replaces another reads the values again, however long the search has gone on. */
+enum { VALUES_SPARED_S = 24 * 3600 };
 
 static int raise_error(lua_State *state, const Error *error) {
     lua_pushstring(state, error->message);
@@ -104,20 +107,29 @@ static int print(lua_State *state) {
     return 0;
 }
 
-/* source(file, code, include_folders): { name, digest }. */
+/* source(file, code, include_folders, pre_includes, defines): { name, digest, has_macro_include }. */
 static int source(lua_State *state) {
-    size_t count = 0;
-    const char **folders = strings_at(state, 3, &count);
+    lua_settop(state, 5);
+    SourceRequest request = {.file = lua_tostring(state, 1), .code = lua_tostring(state, 2)};
+    request.folders = strings_at(state, 3, &request.folder_count);
+    request.pre_includes = strings_at(state, 4, &request.pre_include_count);
+    request.defines = strings_at(state, 5, &request.define_count);
     Error error;
-    const Source *loaded =
-        sources_load(script_of(state)->sources, lua_tostring(state, 1), lua_tostring(state, 2), folders, count, &error);
+    const Source *loaded = sources_load(script_of(state)->sources, &request, &error);
     if (!loaded)
         return raise_error(state, &error);
-    lua_createtable(state, 0, 2);
+    lua_createtable(state, 0, 3);
     lua_pushstring(state, loaded->name);
     lua_setfield(state, -2, "name");
     lua_pushstring(state, digest_text(loaded->digest).text);
     lua_setfield(state, -2, "digest");
+    lua_pushboolean(state, loaded->has_macro_include);
+    lua_setfield(state, -2, "has_macro_include");
+    return 1;
+}
+
+static int has_source(lua_State *state) {
+    lua_pushboolean(state, sources_has_file(script_of(state)->sources, luaL_checkstring(state, 1)));
     return 1;
 }
 
@@ -135,11 +147,17 @@ static int usage(lua_State *state) {
 static int store(lua_State *state) {
     size_t length = 0;
     const char *bytes = luaL_checklstring(state, 1, &length);
-    Arena *arena = &script_of(state)->arena;
+    Script *script = script_of(state);
     DigestText digest = digest_text(digest_bytes(bytes, length));
-    const char *path = arena_format(arena, "%s/values/%s", install_cache(arena), digest.text);
-    Error ignored;
-    file_replace(path, bytes, length, FILE_DISPOSABLE, &ignored);
+    const char *folder = path_join(&script->arena, install_cache(&script->arena), "values");
+    const char *path = path_join(&script->arena, folder, digest.text);
+    Error error;
+    if (!cache_folder_claim(&error))
+        return raise_error(state, &error);
+    file_replace(path, bytes, length, FILE_DISPOSABLE, &error);
+    if (!script->has_stored_values)
+        cache_folder_trim(folder, CACHE_LIMIT_BYTES, VALUES_SPARED_S);
+    script->has_stored_values = true;
     lua_pushstring(state, path);
     lua_pushstring(state, digest.text);
     return 2;
@@ -151,6 +169,22 @@ static int object(lua_State *state) {
     lua_pushvalue(state, 1);
     lua_setmetatable(state, -2);
     return 1;
+}
+
+typedef struct {
+    const char *rest;
+    int line;
+} Reading;
+
+/* A line at a time, so that it is known how far the parser got. */
+static const char *read_line(lua_State *state, void *context, size_t *length) {
+    (void)state;
+    Reading *reading = context;
+    const char *start = reading->rest, *end = strchrnul(start, '\n');
+    reading->rest = end + (*end == '\n');
+    reading->line += *start != '\0';
+    *length = (size_t)(reading->rest - start);
+    return start;
 }
 
 /* Pushes the script at `path` as a function whose globals are the table at `globals`. A function after that table
@@ -172,7 +206,14 @@ static int push_chunk(lua_State *state, const char *path, const char *given_text
         lua_call(state, 1, 1);
         start = luaL_checkstring(state, -1);
     }
-    if (luaL_loadbufferx(state, start, strlen(start), lua_pushfstring(state, "@%s", path), "t"))
+    Reading reading = {.rest = start};
+    int status = lua_load(state, read_line, &reading, lua_pushfstring(state, "@%s", path), "t");
+    /* The parser's only other failure is to run out of levels. */
+    if (status != LUA_OK && status != LUA_ERRSYNTAX && status != LUA_ERRMEM)
+        lua_pushfstring(state,
+                        "%s:%d: tables, blocks or expressions are nested too deep; the limit is about 190 levels", path,
+                        reading.line);
+    if (status != LUA_OK)
         return lua_error(state);
     lua_pushvalue(state, globals);
     lua_setupvalue(state, -2, 1);
@@ -205,6 +246,7 @@ void script_push_natives(lua_State *state) {
         {"argument_names", argument_names},
         {"defined_at", defined_at},
         {"enforce_limits", watchdog_enforce},
+        {"has_source", has_source},
         {"json", json},
         {"load_main", load_main},
         {"load_module", load_module},

@@ -24,6 +24,8 @@ static void *allocate(void *context, void *block, size_t old_bytes, size_t new_b
         resized = realloc(block, new_bytes);
     if (resized || new_bytes == 0)
         script->used_bytes = others_bytes + new_bytes;
+    if (new_bytes && (!resized || new_bytes == script->refused_bytes))
+        script->refused_bytes = resized ? 0 : new_bytes;
     return resized;
 }
 
@@ -66,11 +68,12 @@ static bool enter(Script *script, lua_CFunction entry, void *context, Error *err
     lua_pushcfunction(state, add_place);
     lua_pushcfunction(state, entry);
     lua_pushlightuserdata(state, context);
+    script->refused_bytes = 0;
     watchdog_enter(state, script->path);
     int status = lua_pcall(state, 1, 0, 1);
     watchdog_leave();
     const char *message = status == LUA_OK ? "" : lua_tostring(state, -1);
-    if (status == LUA_ERRMEM || (message && text_ends_with(message, "not enough memory")))
+    if (status == LUA_ERRMEM || (status != LUA_OK && script->refused_bytes))
         error_format(error, STATUS_BAD_INPUT, "%s: the script needs more than the limit of %s of memory", script->path,
                      label_bytes(MEMORY_LIMIT_BYTES).text);
     else if (status != LUA_OK)

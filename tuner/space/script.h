@@ -16,6 +16,8 @@ typedef struct Script {
     Digest digest;    /* of every Lua file that shaped this script, the tuner's own included */
     Sources *sources;
     size_t used_bytes;
+    size_t refused_bytes; /* of the block that this entry was last refused, unless it got it after all */
+    bool has_stored_values;
     int host_reference;
     /* What a native function holds while Lua may jump over it; released by the next use, or with the script. */
     Text held_text;

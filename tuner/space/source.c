@@ -1,20 +1,27 @@
 #include "space/source.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/file.h"
 #include "base/install.h"
+#include "space/macros.h"
+#include "space/tokens.h"
 
 /* A source that includes all of CUTLASS reads about 700 files and 20 MB. */
 #define SOURCE_LIMIT_BYTES MEGABYTES(64)
 enum { SOURCE_FILE_LIMIT = 4096, ROOT_COUNT = 3 };
 
+typedef struct {
+    Source source;
+    const char **include_macros; /* the names that decide which files it includes */
+    size_t include_macro_count;
+} Loaded;
+
 struct Sources {
     Arena arena;
     const char *roots[ROOT_COUNT];
-    const Source **loaded;
+    const Loaded **loaded;
     size_t loaded_count, loaded_capacity;
     DigestMap by_request, by_digest;
     DigestMap usages; /* by a source's digest joined with an identifier */
@@ -24,13 +31,21 @@ typedef struct {
     const char *name, *path, *text;
 } Gathered;
 
+typedef struct {
+    Gathered includer;
+    const char *operand;
+} MacroInclude;
+
 /* One source being read. `files` is also the list of work: each entry is scanned in turn and may add more. */
 typedef struct {
     Arena *arena;
     const char **folders;
     size_t folder_count;
     Gathered *files;
-    size_t file_count, file_capacity, total_bytes;
+    size_t file_count, file_capacity, scanned_count, total_bytes;
+    Macros macros;
+    MacroInclude *macro_includes;
+    size_t macro_include_count, macro_include_capacity;
     Digest *identifiers;
     size_t identifier_count, identifier_capacity;
     DigestMap usages;
@@ -108,45 +123,33 @@ static const char *enlist_included(Gathering *gathering, Gathered includer, cons
     return name ? name : enlist_from_folders(gathering, written);
 }
 
-/* Copies the directive at `at` if it includes one of our files, under that file's one name. Returns what is next. */
-static const char *copy_include(Gathering *gathering, Gathered includer, const char *at, Text *output) {
-    const char *word = at + 1 + strspn(at + 1, " \t");
-    if (!text_starts_with(word, "include"))
-        return NULL;
-    const char *open = word + strlen("include");
-    open += strspn(open, " \t");
+/* Copies the "name" or <name> at `open`, as the one name of our file if it is one. Returns what follows, or NULL. */
+static const char *copy_header_name(Gathering *gathering, Gathered includer, const char *open, Text *output) {
     size_t length = *open == '"' || *open == '<' ? strcspn(open + 1, "\">\n") : 0;
     if (!length || open[1 + length] == '\n' || !open[1 + length])
         return NULL;
     const char *name = enlist_included(gathering, includer, arena_slice(gathering->arena, open + 1, length));
     if (name)
-        text_format(output, "#include <%s>", name);
+        text_format(output, "<%s>", name);
     else
-        text_add_bytes(output, at, (size_t)(open + length + 2 - at));
+        text_add_bytes(output, open, length + 2);
     return open + length + 2;
 }
 
-static bool is_word_character(char character) {
-    return isalnum((unsigned char)character) || character == '_';
-}
-
-const char *source_skip_token(const char *at) {
-    if (at[0] == '/' && at[1] == '/')
-        return strchrnul(at, '\n');
-    if (at[0] == '/' && at[1] == '*') {
-        const char *end = strstr(at + 2, "*/");
-        return end ? end + 2 : at + strlen(at);
+/* Notes a directive at `at` that defines or includes a macro. Returns where a header's name follows, or NULL. */
+static const char *read_directive(Gathering *gathering, Gathered file, const char *at) {
+    if (token_is(at, "__has_include")) {
+        const char *open = token_skip_blanks(token_end(at));
+        return *open == '(' ? token_skip_blanks(open + 1) : NULL;
     }
-    const char *end = at + 1;
-    if (*at == '"' || *at == '\'') {
-        while (*end && *end != *at && *end != '\n')
-            end += end[0] == '\\' && end[1] ? 2 : 1;
-        return *end == *at ? end + 1 : end;
-    }
-    /* The quote is a digit separator, as in 1'000. */
-    while (is_word_character(*at) && (is_word_character(*end) || (*end == '\'' && isdigit((unsigned char)*at))))
-        end++;
-    return end;
+    const char *word = *at == '#' ? token_skip_blanks(at + 1) : "";
+    if (token_is(word, "define"))
+        macros_define(&gathering->macros, token_skip_blanks(token_end(word)));
+    const char *operand = token_is(word, "include") ? token_skip_blanks(token_end(word)) : NULL;
+    if (operand && token_is_identifier(operand))
+        ARRAY_PUSH(gathering->macro_includes, gathering->macro_include_count, gathering->macro_include_capacity,
+                   (MacroInclude){file, operand});
+    return operand;
 }
 
 static void note_identifier(Gathering *gathering, Digest identifier, Usage usage) {
@@ -166,13 +169,16 @@ static bool is_type_word(const char *word, size_t length) {
 }
 
 static void scan(Gathering *gathering, Gathered file, const char *at, Text *output) {
+    const char *header_name = NULL;
     for (bool after_type = false; *at;) {
-        const char *next = *at == '#' ? copy_include(gathering, file, at, output) : NULL;
+        const char *next = at == header_name ? copy_header_name(gathering, file, at, output) : NULL;
         if (!next) {
-            next = source_skip_token(at);
+            next = token_end(at);
             text_add_bytes(output, at, (size_t)(next - at));
         }
-        if (isalpha((unsigned char)*at) || *at == '_')
+        if (*at == '#' || *at == '_')
+            header_name = read_directive(gathering, file, at);
+        if (token_is_identifier(at))
             note_identifier(gathering, digest_bytes(at, (size_t)(next - at)),
                             after_type ? USAGE_DECLARED : USAGE_MENTIONED);
         if (*at != ' ')
@@ -181,18 +187,21 @@ static void scan(Gathering *gathering, Gathered file, const char *at, Text *outp
     }
 }
 
-static bool gather(Gathering *gathering, Error *error) {
+/* `prefix` goes before the first file's text. Macros point into the texts, which therefore last as long as `texts`. */
+static bool scan_new_files(Gathering *gathering, const char *prefix, Arena *texts, Error *error) {
     Text content = {0}, output = {0};
     bool done = true;
-    for (size_t i = 0; done && i < gathering->file_count; i++) {
+    for (size_t i = gathering->scanned_count; done && i < gathering->file_count; gathering->scanned_count = ++i) {
         Gathered file = gathering->files[i];
         if (file.path) {
             done = file_read_text(file.path, SOURCE_LIMIT_BYTES, &content, error);
-            file.text = text_string(&content);
+            file.text = arena_string(texts, text_string(&content));
         }
         output.length = 0;
-        text_add(&output, "");
-        if (done)
+        text_add(&output, i ? "" : prefix);
+        if (i && !file.path)
+            text_add(&output, file.text);
+        else if (done)
             scan(gathering, file, file.text, &output);
         gathering->files[i].text = arena_string(gathering->arena, output.data);
         gathering->total_bytes += output.length;
@@ -205,56 +214,155 @@ static bool gather(Gathering *gathering, Error *error) {
     return done;
 }
 
-static void keep(Sources *sources, const Gathering *gathering, Digest request) {
+/* A macro cannot be rewritten, so the compiler is also given the file under the name that the macro spells. */
+static bool enlist_alias(Gathering *gathering, Gathered includer, const char *written, Error *error) {
+    const char *name = enlist_included(gathering, includer, written);
+    if (!name || text_equal(name, written))
+        return true;
+    const char *text = arena_format(gathering->arena, "#include <%s>\n", name);
+    for (const Gathered *file = gathering->files; file < gathering->files + gathering->file_count; file++)
+        if (text_equal(file->name, written))
+            return (!file->path && text_equal(file->text, text)) ||
+                   error_set(error, STATUS_BAD_INPUT,
+                             "%s includes '%s' through a macro, and another file is included by that name too; give "
+                             "one of them a longer path",
+                             includer.name, written);
+    ARRAY_PUSH(gathering->files, gathering->file_count, gathering->file_capacity, (Gathered){written, NULL, text});
+    return true;
+}
+
+/* A file that a macro names may define macros that name more. */
+static bool gather(Gathering *gathering, const char *prefix, Error *error) {
+    Arena texts = {0};
+    bool done = true;
+    while (done && gathering->scanned_count < gathering->file_count) {
+        done = scan_new_files(gathering, prefix, &texts, error);
+        for (size_t i = 0, count = 0; done && i < gathering->macro_include_count; i++) {
+            MacroInclude include = gathering->macro_includes[i];
+            const char **names = macros_expand_include(&gathering->macros, include.operand, &count);
+            for (size_t j = 0; done && j < count; j++)
+                done = enlist_alias(gathering, include.includer, names[j], error);
+        }
+    }
+    arena_free(&texts);
+    return done;
+}
+
+static const Loaded *keep(Sources *sources, const Gathering *gathering, Digest request) {
     SourceFile *files = arena_new(&sources->arena, gathering->file_count, sizeof *files);
-    Source *source = arena_new(&sources->arena, 1, sizeof *source);
-    *source = (Source){.name = gathering->files[0].name, .files = files, .file_count = gathering->file_count};
+    Loaded *loaded = arena_new(&sources->arena, 1, sizeof *loaded);
+    Source *source = &loaded->source;
+    *source = (Source){.name = gathering->files[0].name,
+                       .files = files,
+                       .file_count = gathering->file_count,
+                       .has_macro_include = gathering->macro_include_count > 0};
     for (size_t i = 0; i < gathering->file_count; i++) {
         files[i] = (SourceFile){gathering->files[i].name, gathering->files[i].text};
         source->digest = digest_add(digest_add(source->digest, files[i].name), files[i].text);
     }
+    source->token_digest = tokens_digest(files, source->file_count);
+    loaded->include_macros = arena_new(&sources->arena, gathering->macros.consulted_count, sizeof(char *));
+    for (size_t i = 0; i < gathering->macros.consulted_count; i++)
+        loaded->include_macros[loaded->include_macro_count++] = gathering->macros.consulted[i];
     for (size_t i = 0, usage = 0; i < gathering->identifier_count; i++) {
         digest_map_get(&gathering->usages, gathering->identifiers[i], &usage);
         digest_map_put(&sources->usages, digest_join(source->digest, gathering->identifiers[i]), usage);
     }
     digest_map_put(&sources->by_request, request, sources->loaded_count);
     digest_map_put(&sources->by_digest, source->digest, sources->loaded_count);
-    ARRAY_PUSH(sources->loaded, sources->loaded_count, sources->loaded_capacity, source);
+    ARRAY_PUSH(sources->loaded, sources->loaded_count, sources->loaded_capacity, loaded);
+    return loaded;
 }
 
-const Source *sources_load(Sources *sources, const char *file, const char *code, const char *const *include_folders,
-                           size_t folder_count, Error *error) {
-    Digest request = digest_add(digest_add((Digest){0}, file ? file : ""), code ? code : "");
-    for (size_t i = 0; i < folder_count; i++)
-        request = digest_add(request, include_folders[i]);
-    size_t index = sources->loaded_count;
-    if (digest_map_get(&sources->by_request, request, &index))
+static Digest add_strings(Digest digest, const char *const *strings, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        digest = digest_add(digest, strings[i]);
+    return digest_join(digest, (Digest){.low = count});
+}
+
+static bool enlist_requested(Sources *sources, Gathering *gathering, const SourceRequest *request, Text *prefix,
+                             Error *error) {
+    if (!request->file)
+        ARRAY_PUSH(gathering->files, gathering->file_count, gathering->file_capacity,
+                   (Gathered){"inline.cu", NULL, request->code ? request->code : ""});
+    else if (!enlist_from_folders(gathering, request->file))
+        return error_set(error, STATUS_BAD_INPUT, "cannot find the source '%s' in %s, %s or among the shipped kernels",
+                         request->file, sources->roots[0], sources->roots[1]);
+    for (size_t i = 0; gathering->files && i < request->pre_include_count; i++) {
+        const char *name = enlist_included(gathering, gathering->files[0], request->pre_includes[i]);
+        text_format(prefix, "#include <%s>\n#line 1\n", name ? name : request->pre_includes[i]);
+    }
+    return gathering->files != NULL;
+}
+
+static const Loaded *load(Sources *sources, const SourceRequest *request, Error *error) {
+    Digest key =
+        digest_add(digest_add((Digest){0}, request->file ? request->file : ""), request->code ? request->code : "");
+    key = add_strings(key, request->folders, request->folder_count);
+    key = add_strings(key, request->pre_includes, request->pre_include_count);
+    key = add_strings(key, request->defines, request->define_count);
+    size_t index = 0;
+    if (digest_map_get(&sources->by_request, key, &index))
         return sources->loaded[index];
 
-    Gathering gathering = {.arena = &sources->arena, .folder_count = folder_count + ROOT_COUNT};
-    gathering.folders = arena_new(gathering.arena, gathering.folder_count, sizeof *gathering.folders);
+    Arena *arena = &sources->arena;
+    Gathering gathering = {.arena = arena, .folder_count = request->folder_count + ROOT_COUNT, .macros.arena = arena};
+    gathering.folders = arena_new(arena, gathering.folder_count, sizeof *gathering.folders);
     for (size_t i = 0; i < gathering.folder_count; i++)
-        gathering.folders[i] = i < folder_count ? path_join(gathering.arena, sources->roots[0], include_folders[i])
-                                                : sources->roots[i - folder_count];
-    bool done = true;
-    if (!file)
-        ARRAY_PUSH(gathering.files, gathering.file_count, gathering.file_capacity,
-                   (Gathered){"inline.cu", NULL, code ? code : ""});
-    else if (!enlist_from_folders(&gathering, file))
-        done = error_set(error, STATUS_BAD_INPUT, "cannot find the source '%s' in %s, %s or among the shipped kernels",
-                         file, sources->roots[0], sources->roots[1]);
-    done = done && gathering.files && gather(&gathering, error);
-    if (done)
-        keep(sources, &gathering, request);
+        gathering.folders[i] = i < request->folder_count ? path_join(arena, sources->roots[0], request->folders[i])
+                                                         : sources->roots[i - request->folder_count];
+    for (size_t i = 0; i < request->define_count; i++)
+        macros_define(&gathering.macros, request->defines[i]);
+    Text prefix = {0};
+    bool done = enlist_requested(sources, &gathering, request, &prefix, error) &&
+                gather(&gathering, text_string(&prefix), error);
+    const Loaded *loaded = done ? keep(sources, &gathering, key) : NULL;
+    text_free(&prefix);
     free(gathering.files);
     free(gathering.identifiers);
+    free(gathering.macro_includes);
+    macros_free(&gathering.macros);
     digest_map_free(&gathering.usages);
-    return done ? sources->loaded[index] : NULL;
+    return loaded;
+}
+
+static bool decides_includes(const Loaded *loaded, const char *define) {
+    for (size_t i = 0; i < loaded->include_macro_count; i++)
+        if (token_is(define, loaded->include_macros[i]))
+            return true;
+    return false;
+}
+
+/* Only the macros that decide what is included are part of a request, or each variant would read the files again. */
+const Source *sources_load(Sources *sources, const SourceRequest *request, Error *error) {
+    const char **deciding = memory_new(request->define_count, sizeof *deciding);
+    SourceRequest narrowed = *request;
+    narrowed.defines = deciding;
+    narrowed.define_count = 0;
+    const Loaded *loaded = NULL;
+    for (size_t before = SIZE_MAX; before != narrowed.define_count && (loaded = load(sources, &narrowed, error));) {
+        before = narrowed.define_count;
+        for (size_t i = 0; i < request->define_count; i++)
+            if (decides_includes(loaded, request->defines[i]) &&
+                text_find(request->defines[i], deciding, narrowed.define_count) < 0)
+                deciding[narrowed.define_count++] = request->defines[i];
+    }
+    free((void *)deciding);
+    return loaded ? &loaded->source : NULL;
+}
+
+bool sources_has_file(Sources *sources, const char *file) {
+    Arena arena = {0};
+    bool found = false;
+    for (size_t i = 0; i < ROOT_COUNT; i++)
+        found |= file_exists(path_join(&arena, sources->roots[i], file));
+    arena_free(&arena);
+    return found;
 }
 
 const Source *sources_find(const Sources *sources, Digest digest) {
     size_t index = 0;
-    return digest_map_get(&sources->by_digest, digest, &index) ? sources->loaded[index] : NULL;
+    return digest_map_get(&sources->by_digest, digest, &index) ? &sources->loaded[index]->source : NULL;
 }
 
 Usage sources_usage(const Sources *sources, Digest digest, const char *identifier) {

@@ -7,20 +7,26 @@
 
 typedef struct Sources Sources;
 
+/* Exactly one of `file` and `code` is given. */
+typedef struct {
+    const char *file, *code;
+    const char *const *folders;      /* relative ones start at the script's folder */
+    const char *const *pre_includes; /* files to include before the first line */
+    const char *const *defines;      /* "NAME=VALUE"; they matter only to an #include of a macro */
+    size_t folder_count, pre_include_count, define_count;
+} SourceRequest;
+
 Sources *sources_create(const char *script_folder);
 void sources_free(Sources *sources);
 
-/* Exactly one of `file` and `code` is given. Relative `include_folders` start at the script's folder. */
-const Source *sources_load(Sources *sources, const char *file, const char *code, const char *const *include_folders,
-                           size_t folder_count, Error *error);
+/* Whether a request with no folders of its own would find that file. */
+bool sources_has_file(Sources *sources, const char *file);
+const Source *sources_load(Sources *sources, const SourceRequest *request, Error *error);
 /* NULL unless it was loaded. */
 const Source *sources_find(const Sources *sources, Digest digest);
 
 /* How an identifier appears outside comments and literals. It is declared where a type's name comes just before it. */
 typedef enum { USAGE_ABSENT, USAGE_MENTIONED, USAGE_DECLARED } Usage;
 Usage sources_usage(const Sources *sources, Digest digest, const char *identifier);
-
-/* Past the comment, literal, word or single character of C++ at `at`. */
-const char *source_skip_token(const char *at);
 
 #endif

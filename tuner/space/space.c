@@ -2,6 +2,7 @@
 #include "space/space.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/file.h"
 #include "base/install.h"
@@ -15,13 +16,17 @@ static const char *locate(const char *name, Arena *arena, Error *error) {
     const char *file = text_ends_with(name, ".lua") ? name : arena_format(arena, "%s.lua", name);
     const char *places[] = {file, path_join(arena, shipped, file),
                             arena_format(arena, "%s/examples/%s", shipped, file)};
-    for (size_t i = 0; i < COUNT_OF(places); i++)
+    /* With a folder it is a path, and no shipped script's name, unless that folder is the shipped examples'. */
+    bool is_path = strchr(name, '/') && !text_starts_with(name, "examples/");
+    for (size_t i = 0; i < (is_path ? 1 : COUNT_OF(places)); i++)
         if (file_exists(places[i]))
             return places[i];
     size_t count = 0;
     char **files = file_list(arena, shipped, &count);
     if (file_is_folder(name))
         error_format(error, STATUS_BAD_INPUT, "%s is a folder, not a script", name);
+    else if (is_path)
+        error_format(error, STATUS_BAD_INPUT, "cannot find the script %s", name);
     else
         error_format(error, STATUS_BAD_INPUT, "cannot find the script %s, here or among the shipped ones%s", name,
                      label_suggestion(file, (const char *const *)files, count).text);

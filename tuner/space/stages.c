@@ -89,7 +89,7 @@ cJSON *stages_default_choices(Instance *task, const Plan *outline, Error *error)
     return choices;
 }
 
-Digest stages_extend_key(Digest upstream, const Plan *outline, size_t call, const Instance *stage) {
+Plan stages_steps_before(const Plan *outline, size_t call) {
     const Call *own = &outline->calls[call];
     size_t first = call ? own[-1].first_step : 0;
     Plan between = {.label = "", .steps = outline->steps + first, .step_count = own->first_step - first};
@@ -97,8 +97,12 @@ Digest stages_extend_key(Digest upstream, const Plan *outline, size_t call, cons
         between.units = outline->units;
         between.unit_count = outline->unit_count;
     }
-    Digest key = digest_join(digest_join(upstream, plan_key(&between)), stage->declared_key);
-    for (const Address *address = own->tensors; address < own->tensors + own->tensor_count; address++) {
+    return between;
+}
+
+Digest stages_extend_key(Digest upstream, const Call *call, const Instance *stage) {
+    Digest key = digest_join(upstream, stage->declared_key);
+    for (const Address *address = call->tensors; address < call->tensors + call->tensor_count; address++) {
         const int64_t place[] = {address->kind, (int64_t)address->index, address->offset_bytes};
         key = digest_join(key, digest_bytes(place, sizeof place));
     }

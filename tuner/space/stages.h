@@ -19,9 +19,11 @@ bool stages_default(Instance *stage, const Config **config, Error *error);
 /* That for every problem of an outline. The caller deletes it. */
 cJSON *stages_default_choices(Instance *task, const Plan *outline, Error *error);
 
-/* The key of all that a call's inputs come from: `upstream`, that of the call before it or else the task's problem key,
- * then the steps between the two, where the call's tensors are, and its stage's problem. */
-Digest stages_extend_key(Digest upstream, const Plan *outline, size_t call, const Instance *stage);
+/* An outline's own steps between a call and the one before it. */
+Plan stages_steps_before(const Plan *outline, size_t call);
+/* The key of all that a call's inputs come from: `upstream`, that of all that runs before it, then where the call's
+ * tensors are, and its stage's problem. */
+Digest stages_extend_key(Digest upstream, const Call *call, const Instance *stage);
 /* Gives the stage's problem the input set "network", or replaces it. Its values will be captured in the file at `path`,
  * from `*end_bytes` on, which is advanced. */
 void stages_set_network_inputs(Instance *stage, Digest key, const char *path, int64_t *end_bytes);

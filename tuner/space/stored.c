@@ -34,13 +34,3 @@ Instance *stored_open(Space *space, const cJSON *result, const Device *device, E
 bool stored_plan(Instance *instance, const cJSON *entry, Arena *arena, Plan *plan, Error *error) {
     return instance_plan_stored(instance, entry, json_flag(entry, "unlisted_values"), arena, plan, error);
 }
-
-const char *stored_staleness(const Instance *instance, const cJSON *result, const cJSON *entry, const Plan *plan) {
-    if (plan->rejection)
-        return plan->rejection;
-    if (!digest_equal(plan_key(plan), json_digest_field(entry, "plan_key")))
-        return "its kernel sources or its plan have changed";
-    if (!digest_equal(instance->declared_key, json_digest_field(json_get(result, "provenance"), "problem_key")))
-        return "the task's tensors, reference or input sets have changed";
-    return NULL;
-}

@@ -11,7 +11,5 @@ bool stored_fits(Space *space, const cJSON *result);
 Instance *stored_open(Space *space, const cJSON *result, const Device *device, Error *error);
 /* Plans a result's winner, or another of its entries. The plan's rejection says if the script no longer allows it. */
 bool stored_plan(Instance *instance, const cJSON *entry, Arena *arena, Plan *plan, Error *error);
-/* Why `plan` is no longer what was validated and timed; NULL when it still is. */
-const char *stored_staleness(const Instance *instance, const cJSON *result, const cJSON *entry, const Plan *plan);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -67,6 +68,12 @@ static void take_result(Store *store, const cJSON *record, int64_t offset) {
     store->unsaved_count++;
 }
 
+static void take_binary_key(Store *store, const cJSON *record) {
+    digest_map_put(&store->binary_key_of, json_digest_field(record, "source_key"), store->binary_key_count);
+    ARRAY_PUSH(store->binary_keys, store->binary_key_count, store->binary_key_capacity,
+               json_digest_field(record, "binary_key"));
+}
+
 static bool take_record(void *context, const cJSON *record, int64_t offset, Error *error) {
     (void)error;
     Store *store = context;
@@ -75,6 +82,8 @@ static bool take_record(void *context, const cJSON *record, int64_t offset, Erro
         winners_name(&store->winners, json_string(record, "task", ""), json_string(record, "gpu", ""));
     if (text_equal(kind, "result"))
         take_result(store, record, offset);
+    if (text_equal(kind, "binary"))
+        take_binary_key(store, record);
     Result *held =
         text_equal(kind, "stale") ? winners_find(&store->winners, json_digest_field(record, "subject")) : NULL;
     if (held && digest_equal(held->finals_key, json_digest_field(record, "finals")))
@@ -152,6 +161,8 @@ static void release(Store *store) {
     journal_close(&store->journal);
     digest_map_free(&store->recorded);
     digest_map_free(&store->generations);
+    digest_map_free(&store->binary_key_of);
+    free(store->binary_keys);
     *store = (Store){0};
 }
 
@@ -275,4 +286,18 @@ bool store_add(Store *store, const Result *result, Error *error) {
 bool store_mark_stale(Store *store, const Result *result, const char *why, Error *error) {
     return (result->staleness && text_equal(result->staleness, why)) ||
            append(store, store_stale_record(result, why), error);
+}
+
+Digest store_binary_key(const Store *store, Digest source_key) {
+    size_t position = 0;
+    return digest_map_get(&store->binary_key_of, source_key, &position) ? store->binary_keys[position] : (Digest){0};
+}
+
+bool store_add_binary_key(Store *store, Digest source_key, Digest binary_key, Error *error) {
+    cJSON *record = cJSON_CreateObject();
+    json_set_string(record, "record", "binary");
+    json_set_digest(record, "source_key", source_key);
+    json_set_digest(record, "binary_key", binary_key);
+    take_binary_key(store, record);
+    return append(store, record, error);
 }

@@ -26,8 +26,11 @@ typedef struct {
     Journal journal;
     JournalIndex index;
     /* The rest is the module's own. */
-    DigestMap recorded;    /* the offset of each result that the journal has had */
-    DigestMap generations; /* the highest of each subject */
+    DigestMap recorded;      /* the offset of each result that the journal has had */
+    DigestMap generations;   /* the highest of each subject */
+    DigestMap binary_key_of; /* positions among `binary_keys`, by source key */
+    Digest *binary_keys;
+    size_t binary_key_count, binary_key_capacity;
     size_t unsaved_count;
     bool is_garbled, is_open;
 } Store;
@@ -54,6 +57,10 @@ bool store_mark_stale(Store *store, const Result *result, const char *why, Error
 /* The journal's records for those two. */
 cJSON *store_result_record(const Result *result);
 cJSON *store_stale_record(const Result *result, const char *why);
+
+/* What the journal says that a plan compiles to, or none. `source_key` covers the plan, the target and the compiler. */
+Digest store_binary_key(const Store *store, Digest source_key);
+bool store_add_binary_key(Store *store, Digest source_key, Digest binary_key, Error *error);
 /* NULL when the record is damaged. */
 Result *store_read_result(const cJSON *record, Error *error);
 

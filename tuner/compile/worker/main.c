@@ -1,6 +1,6 @@
-/* The compile worker. It greets with {"nvrtc": version}, then answers each request {unit, target, files, path} with
- * {} once the binary is at `path`, {"log"} when the unit does not compile, or {"error"} when nothing could. */
-#include <dlfcn.h>
+/* The compile worker. It greets with {"nvrtc": version, "headers": folder}, then answers each request {unit, target,
+ * files, path} with {} once the binary is at `path`, {"log", "missing_file"} when the unit does not compile, or
+ * {"error"} when nothing could. */
 #include <fcntl.h>
 #include <nvrtc.h>
 #include <stdlib.h>
@@ -10,10 +10,13 @@
 
 #include "base/child.h"
 #include "base/file.h"
+#include "compile/cache.h"
 #include "compile/listing.h"
 #include "compile/preamble.h"
+#include "compile/signature.h"
 #include "compile/stand_ins.h"
 #include "compile/variables.h"
+#include "compile/worker/toolkit.h"
 
 /* The GPU worker must get a core the moment it wants one. */
 enum { NICENESS = 10 };
@@ -30,8 +33,7 @@ static char *fetch(nvrtcProgram program, SizeGetter *get_size, BytesGetter *get_
     return bytes;
 }
 
-/* NVRTC's own disk cache would drop ptxas's report from the log, and the tuner has a cache already. */
-static bool can_skip_cache(void) {
+static bool is_12_9_or_later(void) {
     int major = 0, minor = 0;
     nvrtcVersion(&major, &minor);
     return major * 100 + minor >= 1209;
@@ -44,55 +46,56 @@ static const char *full_version(Arena *arena) {
     nvrtcProgram program = NULL;
     size_t size = 0;
     nvrtcCreateProgram(&program, "", "empty.cu", 0, NULL, NULL);
-    nvrtcCompileProgram(program, can_skip_cache(), (const char *[]){"--no-cache"});
+    nvrtcCompileProgram(program, is_12_9_or_later(), (const char *[]){"--no-cache"});
     const char *found = strstr(fetch(program, nvrtcGetPTXSize, nvrtcGetPTX, arena, &size), ", V");
     nvrtcDestroyProgram(&program);
     return found ? arena_slice(arena, found + 3, strspn(found + 3, "0123456789."))
                  : arena_format(arena, "%d.%d", major, minor);
 }
 
-/* Where cuda_fp16.h and its like are, if this machine has them: beside the NVRTC in use, or in the usual toolkit. */
-static const char *toolkit_headers(Arena *arena) {
-    Dl_info library = {0};
-    dladdr(dlsym(RTLD_DEFAULT, "nvrtcVersion"), &library);
-    const char *resolved = library.dli_fname ? path_resolve(arena, library.dli_fname) : NULL,
-               *home = getenv("CUDA_HOME");
-    const char *roots[] = {resolved ? path_folder(arena, path_folder(arena, resolved)) : NULL, home, "/usr/local/cuda",
-                           "/usr"};
-    for (size_t i = 0; i < COUNT_OF(roots); i++)
-        if (roots[i] && file_exists(path_join(arena, roots[i], "include/cuda_fp16.h")))
-            return path_resolve(arena, path_join(arena, roots[i], "include"));
-    return NULL;
-}
-
-static nvrtcResult run_compiler(nvrtcProgram program, const Unit *unit, const char *target, const char *headers,
-                                Arena *arena) {
+static nvrtcResult run_compiler(nvrtcProgram program, const Unit *unit, const char *target, ToolkitReads *reads) {
+    Arena *arena = reads->arena;
+    const char *headers = reads->folder;
     const char **options = arena_new(arena, unit->option_count + 8, sizeof *options);
     size_t count = 0;
-    bool has_standard = false;
+    bool has_standard = false, has_seed = false;
     for (size_t i = 0; i < unit->option_count; i++) {
         options[count++] = unit->options[i];
         has_standard |= text_starts_with(unit->options[i], "-std") || text_starts_with(unit->options[i], "--std");
+        has_seed |= strstr(unit->options[i], "-frandom-seed") != NULL;
     }
     options[count++] = arena_format(arena, "--gpu-architecture=%s", target);
     options[count++] = "--ptxas-options=-v";
-    /* Every file of the user's is in the request; one found in the working folder would not be in the key. The
-     * toolkit's headers include their neighbours, so for them the compile moves to their folder instead. */
+    /* The toolkit's headers include their neighbours, so the compile moves to their folder. */
     int working_folder = headers ? open(".", O_PATH | O_CLOEXEC) : -1;
     if (working_folder < 0 || chdir(headers) != 0)
         options[count++] = "--no-source-include";
     if (!has_standard)
         options[count++] = "--std=c++17";
-    if (can_skip_cache())
+    if (is_12_9_or_later()) {
+        /* NVRTC's own disk cache would drop ptxas's report from the log, and the tuner has a cache already. */
         options[count++] = "--no-cache";
+        /* Names in an anonymous namespace would otherwise hold the process's number, and no two cubins be equal. */
+        if (!has_seed)
+            options[count++] = "--frandom-seed=1";
+    }
     if (headers) {
         options[count++] = arena_format(arena, "-I%s", headers);
         options[count++] = arena_format(arena, "-I%s/cccl", headers);
     }
+    toolkit_confine(reads);
     nvrtcResult result = nvrtcCompileProgram(program, (int)count, options);
+    toolkit_confine(NULL);
     if (working_folder >= 0 && (fchdir(working_folder) != 0 || close(working_folder) != 0))
         return NVRTC_ERROR_INTERNAL_ERROR;
     return result;
+}
+
+static bool can_ask_signatures(const Unit *unit) {
+    for (size_t i = 0; i < unit->option_count; i++)
+        if (text_ends_with(unit->options[i], "c++03"))
+            return false;
+    return true;
 }
 
 static const char *lowered(nvrtcProgram program, const char *expression, Arena *arena) {
@@ -101,8 +104,9 @@ static const char *lowered(nvrtcProgram program, const char *expression, Arena *
     return arena_string(arena, name ? name : expression);
 }
 
-static void save_binary(nvrtcProgram program, const Unit *unit, const char *log, const char *path, Arena *arena,
-                        cJSON *reply) {
+static void save_binary(nvrtcProgram program, const Unit *unit, const char *log, const char *path,
+                        const ToolkitReads *reads, cJSON *reply) {
+    Arena *arena = reads->arena;
     size_t ptx_bytes = 0;
     const char *ptx = fetch(program, nvrtcGetPTXSize, nvrtcGetPTX, arena, &ptx_bytes);
     Binary binary = {.kernels = arena_new(arena, unit->kernel_count, sizeof(Kernel)),
@@ -110,7 +114,12 @@ static void save_binary(nvrtcProgram program, const Unit *unit, const char *log,
                      .lowered_symbols = arena_new(arena, unit->symbol_count, sizeof(char *)),
                      .symbol_count = unit->symbol_count,
                      .warnings = listing_warnings(log, arena),
-                     .writes_variables = variables_are_written(ptx)};
+                     .writes_variables = variables_are_written(ptx),
+                     .headers = reads->names,
+                     .header_count = reads->count};
+    DigestMap known = {0};
+    binary.headers_digest = cache_headers_digest(reads->folder, reads->names, reads->count, &known);
+    digest_map_free(&known);
     binary.cubin = fetch(program, nvrtcGetCUBINSize, nvrtcGetCUBIN, arena, &binary.cubin_bytes);
     for (size_t i = 0; i < unit->symbol_count; i++)
         binary.lowered_symbols[i] = lowered(program, arena_format(arena, "&%s", unit->symbols[i]), arena);
@@ -124,6 +133,8 @@ static void save_binary(nvrtcProgram program, const Unit *unit, const char *log,
                 arena_format(arena, "'%s' is not a __global__ function of %s", unit->kernels[i], unit->source.name));
             return;
         }
+        if (can_ask_signatures(unit))
+            signature_read(lowered(program, signature_expression(arena, unit->kernels[i]), arena), kernel);
     }
     Error error;
     if (!binary.cubin_bytes)
@@ -155,14 +166,19 @@ static nvrtcProgram create_program(const Unit *unit, const cJSON *files, Arena *
     count = stand_ins_add(names, texts, count);
     Text source = {0};
     preamble_write(unit, &source);
-    text_format(&source, "#line 1 \"%s\"\n%s\n", names[0], texts[0]);
+    text_format(&source, "#line 1 \"%s\"\n%s\n\n", names[0], texts[0]);
+    if (can_ask_signatures(unit))
+        signature_declare(&source);
     nvrtcProgram program = NULL;
-    nvrtcCreateProgram(&program, source.data, names[0], (int)count - 1, texts + 1, names + 1);
+    /* The program's name is part of some symbols', so it is not the file's, which may be renamed. */
+    nvrtcCreateProgram(&program, source.data, "tunefork.cu", (int)count - 1, texts + 1, names + 1);
     text_free(&source);
     for (size_t i = 0; i < unit->kernel_count; i++)
         nvrtcAddNameExpression(program, unit->kernels[i]);
     for (size_t i = 0; i < unit->symbol_count; i++)
         nvrtcAddNameExpression(program, arena_format(arena, "&%s", unit->symbols[i]));
+    for (size_t i = 0; i < unit->kernel_count && can_ask_signatures(unit); i++)
+        nvrtcAddNameExpression(program, signature_expression(arena, unit->kernels[i]));
     return program;
 }
 
@@ -182,14 +198,24 @@ static void compile(const cJSON *request, const char *headers, Arena *arena, cJS
         return;
     }
     nvrtcProgram program = create_program(&unit, json_get(request, "files"), arena);
-    nvrtcResult result = run_compiler(program, &unit, target, headers, arena);
+    ToolkitReads reads = {.arena = arena, .folder = headers};
+    nvrtcResult result = run_compiler(program, &unit, target, &reads);
     size_t log_bytes = 0;
     const char *log = fetch(program, nvrtcGetProgramLogSize, nvrtcGetProgramLog, arena, &log_bytes);
-    if (result == NVRTC_SUCCESS)
-        save_binary(program, &unit, log, path, arena, reply);
+    if (reads.refused)
+        json_set_string(
+            reply, "log",
+            arena_format(arena,
+                         "error: %s is included in a way that tune cannot follow, so a change to it would go "
+                         "unnoticed; name it in a plain #include, or in a simpler macro",
+                         reads.refused));
+    else if (result == NVRTC_SUCCESS)
+        save_binary(program, &unit, log, path, &reads, reply);
     else
         json_set_string(reply, result == NVRTC_ERROR_BUILTIN_OPERATION_FAILURE ? "error" : "log",
                         *log ? listing_errors(log, arena) : nvrtcGetErrorString(result));
+    json_set_bool(reply, "missing_file", result != NVRTC_SUCCESS && !reads.refused && listing_lacks_file(log));
+    free((void *)reads.names);
     nvrtcDestroyProgram(&program);
 }
 
@@ -197,9 +223,10 @@ int main(void) {
     setpriority(PRIO_PROCESS, 0, NICENESS);
     Channel channel = {.descriptor = CHANNEL_WORKER_DESCRIPTOR};
     Arena lasting = {0};
-    const char *headers = toolkit_headers(&lasting);
+    const char *headers = toolkit_find_headers(&lasting);
     cJSON *reply = cJSON_CreateObject();
     json_set_string(reply, "nvrtc", full_version(&lasting));
+    json_set_string(reply, "headers", headers ? headers : "");
     for (cJSON *request; channel_send(&channel, reply) && (request = channel_receive(&channel));) {
         Arena arena = {0};
         cJSON_Delete(reply);

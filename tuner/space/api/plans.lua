@@ -29,6 +29,13 @@ local plans = {}
 ---@field units table<string, integer>
 ---@field splicer Splicer
 
+---@param count integer
+local function check_step_count(count)
+  if count > MAX_STEPS then
+    check.fail("this plan has more than the limit of %d steps", MAX_STEPS)
+  end
+end
+
 ---@param value any
 ---@param into Step[]
 ---@param depth integer
@@ -36,10 +43,11 @@ local plans = {}
 local function flatten(value, into, depth)
   if steps.is_step(value) then
     into[#into + 1] = value
+    check_step_count(#into)
   elseif type(value) ~= "table" or getmetatable(value) ~= nil then
     check.fail("a plan is a step, such as launch {...}, or a list of steps, not %s", check.show(value))
-  elseif depth > MAX_NESTING or #into > MAX_STEPS then
-    check.fail("a plan may have %d steps, in lists nested %d deep", MAX_STEPS, MAX_NESTING)
+  elseif depth > MAX_NESTING then
+    check.fail("a plan's steps may be in lists nested %d deep", MAX_NESTING)
   else
     for _, item in ipairs(check.list(value, "a plan")) do
       flatten(item, into, depth + 1)
@@ -79,6 +87,7 @@ local function encode_arguments(assembly, arguments)
       encoded[i].tensor_map = argument.recipe
     else
       encoded[i] = encode_address(assembly, argument)
+      encoded[i].element = steps.element_of(argument)
     end
   end
   return encoded
@@ -86,10 +95,10 @@ end
 
 -- Kernel Tuner defines these besides the parameters, and kernels written for it rely on them.
 ---@param launch table
+---@param digest string its source's
 ---@param macros table<string, any>
 ---@return table<string, any>
-local function with_kernel_tuner_macros(launch, macros)
-  local digest = launch.source.digest
+local function with_kernel_tuner_macros(launch, digest, macros)
   if native.usage(digest, "kernel_tuner") == "absent" and macros.block_size_x == nil then
     return macros
   end
@@ -110,9 +119,11 @@ end
 -- out, so that variants differing only in it share a compile. One in the kernel's name is written into the name,
 -- and is no macro if the source declares it, as a template's own parameter.
 ---@param launch table
----@param macros table<string, any>
+---@param digest string its source's
+---@param parameters table<string, any>
 ---@return string[], string
-local function apply_parameters(launch, macros)
+local function apply_parameters(launch, digest, parameters)
+  local macros = with_kernel_tuner_macros(launch, digest, parameters)
   local in_name, defines = {}, {}
   local kernel = launch.kernel:gsub("<.*", function(template_arguments)
     return (template_arguments:gsub("[%a_][%w_]*", function(name)
@@ -121,12 +132,28 @@ local function apply_parameters(launch, macros)
     end))
   end)
   for _, name in ipairs(check.sorted_keys(macros)) do
-    local usage = native.usage(launch.source.digest, name)
+    local usage = native.usage(digest, name)
     if usage == "mentioned" or usage == "declared" and not in_name[name] then
       defines[#defines + 1] = steps.define(name, macros[name])
     end
   end
   return defines, kernel
+end
+
+-- A macro may name a header, which may mention more parameters.
+---@param launch table
+---@param parameters table<string, any>
+---@return table, string[], string the source, the macros and the kernel's name
+local function resolve(launch, parameters)
+  local source, defines, kernel = launch.source, launch.defines, launch.kernel
+  repeat
+    local digest = source.digest
+    if not launch.defines then
+      defines, kernel = apply_parameters(launch, digest, parameters)
+    end
+    source = source.has_macro_include and steps.source(launch.request, defines) or source
+  until source.digest == digest
+  return source, defines, kernel
 end
 
 ---@param list string[]
@@ -144,14 +171,11 @@ end
 ---@param launch table
 local function add_launch(assembly, launch)
   local units, encoded = assembly.plan.units, assembly.plan.steps
-  local defines, kernel = launch.defines, launch.kernel
-  if not defines then
-    defines, kernel = apply_parameters(launch, with_kernel_tuner_macros(launch, assembly.rules.macros or {}))
-  end
-  local key = launch.source.digest .. table.concat(defines, "\n") .. "\0" .. table.concat(launch.options, "\n")
+  local source, defines, kernel = resolve(launch, assembly.rules.macros or {})
+  local key = source.digest .. table.concat(defines, "\n") .. "\0" .. table.concat(launch.options, "\n")
   if not assembly.units[key] then
     assembly.units[key] = #units
-    units[#units + 1] = { source = launch.source.name, digest = launch.source.digest, defines = defines,
+    units[#units + 1] = { source = source.name, digest = source.digest, defines = defines,
                           options = launch.options, kernels = {}, symbols = {} }
   end
   local index = assembly.units[key]
@@ -230,6 +254,7 @@ function plans.encode(returned, rules)
         arguments = step.arguments and encode_arguments(assembly, step.arguments),
       }
     end
+    check_step_count(#plan.steps)
   end
   if #plan.steps == 0 and not plan.calls then
     check.fail("a plan needs at least one step")

@@ -46,6 +46,26 @@ local function grid_of(fields)
   return grid
 end
 
+-- Addresses that a kernel is meant to read as another type.
+local reinterpreted = setmetatable({}, { __mode = "k" })
+
+---@param value any
+---@return Address
+function steps.reinterpret(value)
+  local given = buffers.region(value, "what is reinterpreted")
+  local address = buffers.address(given.buffer)
+  address.offset_bytes, reinterpreted[address] = given.offset_bytes, true
+  return address
+end
+
+-- The type that a kernel must read an address as, if any. Scratch memory is the plan's to use as it likes.
+---@param address Address
+---@return string?
+function steps.element_of(address)
+  local buffer = address.buffer
+  return buffer and buffer.role ~= "scratch" and not reinterpreted[address] and buffer.type or nil
+end
+
 ---@param list any
 ---@param what string
 ---@return table[]
@@ -96,22 +116,64 @@ local function defines_of(given)
   return defines
 end
 
--- A header found through -I would escape the content key, so such options become include_dirs.
----@param fields table
----@return string[], string[]
-local function options_and_folders(fields)
-  local options, folders = {}, { table.unpack(check.strings(fields.include_dirs, "include_dirs")) }
-  for _, option in ipairs(check.strings(fields.options, "options")) do
-    local folder = option:match("^%-I[= ]?(.+)") or option:match("^%-%-include%-path=(.+)")
-    if folder then
-      folders[#folders + 1] = folder
-    elseif option == "-I" or option:find("^%-include") or option:find("^%-%-pre%-include") then
-      check.fail("option '%s' hides files from the cache; use include_dirs and #include", option)
-    elseif option ~= "" then
-      options[#options + 1] = option
+-- The options that take a folder, a file or a macro, as "-XVALUE", "-X=VALUE" or "-X VALUE" in one word or two.
+local VALUED_OPTIONS = { { "-I", "folders" }, { "--include-path", "folders" }, { "-include", "pre_includes" },
+                         { "--pre-include", "pre_includes" }, { "-D", "macros" }, { "--define-macro", "macros" } }
+
+---@class SourceRequest
+---@field file string?
+---@field code string?
+---@field folders string[]
+---@field pre_includes string[]
+---@field macros string[] what the options define
+
+---@param option string
+---@return string?, string? the list of a SourceRequest that it adds to, and its value
+local function valued_option(option)
+  for _, known in ipairs(VALUED_OPTIONS) do
+    if option:sub(1, #known[1]) == known[1] then
+      return known[2], option:match("^[= ]*(.*)", #known[1] + 1)
     end
   end
-  return options, folders
+end
+
+-- The compiler reads no file of the user's by itself, so the options that name any are for the loader of sources.
+---@param fields table
+---@return string[], SourceRequest
+local function options_and_request(fields)
+  local request = { file = check.optional(fields.source, "string", "source"),
+                    code = check.optional(fields.code, "string", "code"), pre_includes = {}, macros = {},
+                    folders = { table.unpack(check.strings(fields.include_dirs, "include_dirs")) } }
+  if (request.file == nil) == (request.code == nil) then
+    check.fail("a launch needs either `source` or `code`")
+  end
+  local options, given, i = {}, check.strings(fields.options, "options"), 1
+  while given[i] do
+    local option = given[i]
+    local list, value = valued_option(option)
+    if value == "" then
+      i = i + 1
+      value = given[i] or check.fail("option '%s' needs a value", option)
+      option = "-D" .. value
+    end
+    if list then
+      table.insert(request[list], value)
+    end
+    if list == "macros" or not list and option ~= "" then
+      options[#options + 1] = option
+    end
+    i = i + 1
+  end
+  return options, request
+end
+
+-- A source with what it includes when these macros are defined too.
+---@param request SourceRequest
+---@param defines string[]
+---@return { name: string, digest: string, has_macro_include: boolean }
+function steps.source(request, defines)
+  local all = table.move(defines, 1, #defines, #request.macros + 1, { table.unpack(request.macros) })
+  return native.source(request.file, request.code, request.folders, request.pre_includes, all)
 end
 
 ---@param given any
@@ -129,15 +191,13 @@ end
 ---@return Step
 function steps.launch(fields)
   check.fields(fields, LAUNCH_FIELDS, "launch")
-  local file, code = check.optional(fields.source, "string", "source"), check.optional(fields.code, "string", "code")
-  if (file == nil) == (code == nil) then
-    check.fail("a launch needs either `source` or `code`")
-  end
-  local options, folders = options_and_folders(fields)
+  local options, request = options_and_request(fields)
+  local file = request.file
   local kernel = check.type(fields.kernel or file and file:match("([^/]-)%.?[^./]*$"), "string", "kernel")
   return new {
     step = "launch",
-    source = native.source(file, code, folders),
+    request = request,
+    source = steps.source(request, {}),
     kernel = kernel == "" and file or kernel,
     grid = grid_of(fields),
     block = extent(fields.block, "block"),
@@ -155,11 +215,7 @@ end
 ---@param file string
 ---@return boolean
 function steps.has_source(file)
-  local found, why = pcall(native.source, check.type(file, "string", "the file"), nil, {})
-  if not found and not tostring(why):find("^cannot find the source") then
-    error(why, 0)
-  end
-  return found
+  return native.has_source(check.type(file, "string", "the file"))
 end
 
 ---@param fields table
