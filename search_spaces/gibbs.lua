@@ -161,7 +161,7 @@ return task {
     return {
       x = input("f32", s.chains, s.dim),
       noise = input("f32", s.chains, s.dim),
-      precision = input("f32", s.dim, s.dim):from(precision_matrix(s.dim)),
+      precision = input("f32", s.dim, s.dim):promised(precision_matrix(s.dim)),
       mu = input("f32", s.dim),
       y = output("f32", s.chains, s.dim),
     }
