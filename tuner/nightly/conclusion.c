@@ -20,12 +20,11 @@ typedef struct {
 
 /* The value of an option among a command's words, or NULL. */
 static const char *option_in(const Words *words, const char *name) {
-    for (size_t i = 0; i < words->count; i++) {
-        const char *word = words->items[i];
-        if (text_starts_with(word, name) && word[strlen(name)] == '=')
-            return word + strlen(name) + 1;
-        if (text_equal(word, name))
-            return words->items[i + 1];
+    for (const char **word = words->items; word && *word; word++) {
+        if (text_starts_with(*word, name) && (*word)[strlen(name)] == '=')
+            return *word + strlen(name) + 1;
+        if (text_equal(*word, name))
+            return word[1];
     }
     return NULL;
 }

@@ -167,7 +167,8 @@ static bool submit_report(Jobs *jobs, Error *error) {
     const char *dependency = are_on_one_cluster(jobs) ? "--dependency=afterany" : NULL;
     for (size_t i = 1; dependency && i < jobs->ids.count; i += 2)
         dependency = arena_format(jobs->night->arena, "%s:%s", dependency, jobs->ids.items[i]);
-    return submit(jobs, "report", &jobs->night->manifest.architectures[0], dependency, jobs->clusters.items[0], error);
+    const char *cluster = jobs->clusters.count ? jobs->clusters.items[0] : "";
+    return submit(jobs, "report", &jobs->night->manifest.architectures[0], dependency, cluster, error);
 }
 
 static void cancel_on(const Jobs *jobs, const char *cluster) {

@@ -138,10 +138,9 @@ static int find_outside(lua_State *state) {
     long double scale = luaL_checknumber(state, 5), low = luaL_checknumber(state, 6),
                 limit = luaL_checknumber(state, 7);
     int64_t bits = 0;
-    luaL_argcheck(
-        state, *type && text_to_integer(type + 1, &bits) && bits >= 8 && bits <= 64 && range.count <= bytes_left(range),
-        4, "no such elements");
-    size_t width = (size_t)bits / 8, at = 0;
+    size_t width = *type && text_to_integer(type + 1, &bits) ? (size_t)bits / 8 : 0, at = 0;
+    if (width < 1 || width > 8 || range.count > bytes_left(range))
+        return luaL_argerror(state, 4, "no such elements");
     long double value = 0;
     char *start = map_range(state, range);
     for (; at + width <= range.count; at += width) {
@@ -216,7 +215,7 @@ static int json_members(lua_State *state) {
         lua_setfield(state, -2, script->held_json->valuestring);
     }
     if (*at != '}' || past_blanks(at + 1) != text + range.count) {
-        lua_pushfstring(state, "it is not valid JSON at byte %I", (lua_Integer)(range.offset + (size_t)(at - text)));
+        lua_pushfstring(state, "it is not valid JSON at byte %I", (lua_Integer)range.offset + (at - text));
         return lua_error(state);
     }
     text_free(&script->held_text);
