@@ -1,4 +1,5 @@
 /* What a night is compared with, what it exports, and what a damaged file costs it. */
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -74,6 +75,21 @@ DEFINE_TEST(a_result_that_the_night_does_not_time_fails_none) {
     Run run = night_at(1);
     assert_status(run, 0);
     assert_contains(run.out, "1 not timed again");
+}
+
+DEFINE_TEST(a_winner_that_has_failed_since_the_last_night_is_reported_once) {
+    toy_write("{ 5000 }, { 4000, BAD_ACCESS }", "");
+    write_manifest("'--set=v=1'", "tasks = { 'toy' }");
+    toy_result(TOY("--shape=n=1000", "--no-sanitize"));
+    assert_status(NIGHT(NULL), 0);
+    test_write("bin/compute-sanitizer", "#!/bin/sh\nexport FAKE_SANITIZER_TOOL=$2\nshift $(($# - 3))\n\"$@\"\n");
+    assert_status(RUN("chmod", "+x", "bin/compute-sanitizer"), 0);
+    test_setenv("PATH", test_format("%s:%s", test_path("bin"), getenv("PATH")));
+    assert_status(TUNE("bench", "--space=toy.lua", "--shape=n=1000", "--sanitize"), 1);
+    Run run = NIGHT(NULL);
+    assert_fails(run, 1, "1 failure and 0 regressions");
+    assert_contains(run.out, "toy n=1000 fp32 on a typical H100 is now failed");
+    assert_status(NIGHT(NULL), 0);
 }
 
 DEFINE_TEST(a_night_exports_the_result_of_its_own_mode) {
@@ -197,7 +213,8 @@ DEFINE_TEST(a_task_is_tuned_in_the_class_of_its_tensors_or_in_those_named) {
     assert_lacks(run.out, "fp32");
 }
 
-RUN_TESTS(TEST(a_slow_drift_fails_each_night_until_it_is_accepted),
+RUN_TESTS(TEST(a_winner_that_has_failed_since_the_last_night_is_reported_once),
+          TEST(a_slow_drift_fails_each_night_until_it_is_accepted),
           TEST(the_baseline_follows_an_improvement_and_forgives_a_mended_slowdown),
           TEST(a_missing_baseline_starts_from_the_last_night_and_outlasts_the_results),
           TEST(a_result_that_the_night_does_not_time_fails_none), TEST(a_night_exports_the_result_of_its_own_mode),
