@@ -49,6 +49,7 @@ typedef struct {
     SupportWord row_length;
     double deviation_scale, typical_deviation; /* the second is relative */
     double bound, unit, least, largest, root_mean_square;
+    double relative_allowance; /* the absolute one is part of `least` */
     int by_row, by_element, any_not_finite;
     unsigned poison;
 } SupportCriteria;

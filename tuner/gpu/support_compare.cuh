@@ -140,7 +140,8 @@ extern "C" __global__ void tunefork_compare(SupportArray actual, SupportArray ex
                 holds = comparison.agrees_with_not_finite(value, wanted);
             } else if (!holds) {
                 double error = fabs(value - wanted), beside = scale;
-                error = error <= criteria.least ? 0 : error - criteria.least;
+                const double forgiven = criteria.least + criteria.relative_allowance * size;
+                error = error <= forgiven ? 0 : error - forgiven;
                 if (criteria.by_element && size > 0 && deviation > 0)
                     beside = fmin(beside, SMALL_TERMS * deviation / criteria.unit);
                 holds = error <= fmax(ELEMENT_ALLOWANCE * criteria.bound * (size + beside), ELEMENT_DEVIATIONS * deviation);

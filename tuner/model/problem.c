@@ -19,6 +19,10 @@ static cJSON *tensor_encode(const Tensor *tensor) {
         json_set_number(json, "bound", tensor->bound);
         json_set_number(json, "unit", tensor->unit);
     }
+    if (tensor_has_allowance(tensor)) {
+        json_set_number(json, "absolute_allowance", tensor->absolute_allowance);
+        json_set_number(json, "relative_allowance", tensor->relative_allowance);
+    }
     return json;
 }
 
@@ -40,6 +44,8 @@ static void tensor_decode(Decoder *decoder, const cJSON *json, void *item, const
     tensor->may_be_infinite = json_flag(json, "infinite");
     tensor->bound = json_number(json, "bound", 0);
     tensor->unit = json_number(json, "unit", 0);
+    tensor->absolute_allowance = json_number(json, "absolute_allowance", 0);
+    tensor->relative_allowance = json_number(json, "relative_allowance", 0);
     tensor->count = 1;
     for (size_t i = 0; i < tensor->rank; i++) {
         if (tensor->shape[i] < 1 || tensor->shape[i] > ((int64_t)1 << 50) / tensor->count)
@@ -172,6 +178,10 @@ const Plan *problem_kernel_reference(const Problem *problem) {
 
 int64_t tensor_bytes(const Tensor *tensor) {
     return tensor->count * element_bytes(tensor->type);
+}
+
+bool tensor_has_allowance(const Tensor *tensor) {
+    return tensor->absolute_allowance > 0 || tensor->relative_allowance > 0;
 }
 
 bool problem_has_operators(const Problem *problem) {

@@ -23,8 +23,9 @@ typedef struct {
     int summed_dimension;
     /* Of an output. */
     bool may_be_infinite;
-    double bound; /* on its relative error, however well a plain evaluation does */
-    double unit;  /* the relative size of one rounding in the arithmetic behind it */
+    double bound;                                  /* on its relative error, however well a plain evaluation does */
+    double unit;                                   /* the relative size of one rounding in the arithmetic behind it */
+    double absolute_allowance, relative_allowance; /* of each element's difference, before it counts as error */
 } Tensor;
 
 /* The support kernels switch on these numbers. */
@@ -76,6 +77,7 @@ Digest problem_key(const Problem *problem);
 const Plan *problem_kernel_reference(const Problem *problem);
 
 int64_t tensor_bytes(const Tensor *tensor);
+bool tensor_has_allowance(const Tensor *tensor);
 /* Whether the reference is built from operators, and not a kernel or fixed answers. */
 bool problem_has_operators(const Problem *problem);
 /* Every input read once and every output written once. */

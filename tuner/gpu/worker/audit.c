@@ -29,6 +29,11 @@ static void audit_output(Oracle *oracle, const Tensor *output, Arena *arena, cJS
         gpu_fail(oracle->workspace->gpu, STATUS_BAD_INPUT,
                  "the reference for '%s' is zero on every input set, so a kernel that writes zeros would pass",
                  output->name);
+    double largest = oracle_answer(oracle, &oracle->drawings[0])->summaries[output - problem->tensors].largest;
+    if (largest > 0 && output->absolute_allowance >= (1 - output->relative_allowance) * largest)
+        gpu_fail(oracle->workspace->gpu, STATUS_BAD_INPUT,
+                 "the reference for '%s' is at most %g, so its allowance would let a kernel that writes zeros pass",
+                 output->name, largest);
     if (constant)
         json_push(
             warnings,

@@ -55,7 +55,8 @@ static Comparison start_comparison(Oracle *oracle, const Answer *answer, const T
         .row_length = (SupportWord)tensor->shape[last],
         .bound = tensor->bound,
         .unit = tensor->unit,
-        .least = range.least,
+        .least = range.least + tensor->absolute_allowance,
+        .relative_allowance = tensor->relative_allowance,
         .largest = range.highest,
         .root_mean_square = summary->norm / sqrt(fmax(1, (double)summary->finite_count)),
         .any_not_finite = answer->drawing.stress && answer->drawing.stress->twist >= TWIST_NAN};
@@ -126,7 +127,7 @@ static double drift_of(const Comparison *comparison) {
     const Problem *problem = &comparison->oracle->workspace->problem;
     const Tensor *tensor = comparison->tensor;
     double squares = pow(summary_of(comparison)->norm, 2), drift = comparison->found.drift;
-    bool is_judged = element_is_float(tensor->type) && element_bytes(tensor->type) == 2 &&
+    bool is_judged = element_is_float(tensor->type) && element_bytes(tensor->type) == 2 && !tensor_has_allowance(tensor) &&
                      problem->tolerance < STRICT_BOUND && is_typical(problem, &comparison->answer->drawing);
     return is_judged && fabs(drift) > HARMLESS_DRIFT * squares + CHANCE_DRIFT * sqrt(comparison->found.drift_squares)
                ? drift / squares

@@ -17,6 +17,7 @@ local MAX_RANK = 8
 ---@field distribution Distribution?
 ---@field is_promised boolean? its values never leave that distribution
 ---@field may_be_infinite boolean?
+---@field allowance { absolute: number?, relative: number? }?
 ---@field is_weight boolean? --weights gives its values
 ---@field expected Buffer? where a reference puts this output's float64 answer
 local methods = {}
@@ -64,6 +65,7 @@ local function copy_of(declared)
   local copy = declare(declared.role, declared.type, declared.shape)
   copy.distribution, copy.is_promised = declared.distribution, declared.is_promised
   copy.is_weight, copy.may_be_infinite = declared.is_weight, declared.may_be_infinite
+  copy.allowance = declared.allowance
   return copy
 end
 
@@ -121,6 +123,20 @@ methods.infinite = native.anchored(function(self)
   end
   local marked = copy_of(self)
   marked.may_be_infinite = true
+  return marked
+end)
+
+methods.within = native.anchored(function(self, given)
+  check_receiver(self, 'output("f32", n):within { absolute = 0.01 }')
+  if self.role ~= "output" and self.role ~= "inout" or not elements.is_float(self.type) then
+    check.fail("only a floating-point output or inout tensor takes :within")
+  end
+  check.fields(given, { "absolute", "relative" }, ":within")
+  local marked, absolute, relative = copy_of(self), given.absolute or 0, given.relative or 0
+  if check.finite(absolute, "absolute") < 0 or check.finite(relative, "relative") < 0 or relative >= 1 then
+    check.fail(":within takes an absolute difference from 0, and a relative one from 0 to below 1")
+  end
+  marked.allowance = { absolute = absolute, relative = relative }
   return marked
 end)
 

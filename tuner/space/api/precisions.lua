@@ -44,6 +44,9 @@ function precisions.bound(problem, precision, tensors, tolerance)
       local encoded, class = problem.tensors[i], is_beside and "fp32" or precision
       encoded.unit = class == "fp64" and UNIT.fp64 or UNIT.fp32
       encoded.bound = is_beside and not tolerance and TOLERANCE.fp32 or problem.tolerance
+      if tensor.allowance then
+        encoded.absolute_allowance, encoded.relative_allowance = tensor.allowance.absolute, tensor.allowance.relative
+      end
       if tensor.type ~= "f32" or class == "fp64" then
         encoded.bound = encoded.bound + (OUTPUT_ROUNDING[tensor.type] or 0)
       end
