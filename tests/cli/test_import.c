@@ -156,7 +156,7 @@ DEFINE_TEST(ktt_files_count_threads_and_bring_their_answers) {
              "{\"TargetName\": \"x\", \"FillType\": \"Constant\", \"FillValue\": 2}]");
     const char *script = TUNE("import", "t.json").out;
     assert_contains(script, "problem_size = { python.int(4096 / p.a) }");
-    assert_contains(script, "x = inout(\"f64\", 6):from(constant(1.5))");
+    assert_contains(script, "x = inout(\"f64\", 6):promised(constant(1.5))");
     assert_contains(script, "shared_bytes = 32,\n      args = { t.y, t.x },");
     assert_contains(script, "y = binary(\"y.bin\")");
     assert_status(TUNE("check", "--space", "t.json", "--compile", "1"), 0);

@@ -108,13 +108,41 @@ DEFINE_TEST(a_generator_that_cannot_be_had_leaves_the_space_countable) {
 
 DEFINE_TEST(random_is_drawn_as_the_tuner_of_that_file_draws_it) {
     write_t1("", FLOATS "'FillType': 'Random', 'FillValue': 20.0", "");
-    assert_contains(script_of_t1(), "(uniform(0, 20))");
+    assert_contains(script_of_t1(), ":from(uniform(0, 20))");
     write_t1("", "'Type': 'int32', 'Size': 8, 'FillType': 'Random', 'FillValue': 8", "");
-    assert_contains(script_of_t1(), "(integers(0, 7))");
+    assert_contains(script_of_t1(), ":promised(integers(0, 7))");
     write_t1("", FLOATS "'FillType': 'Random'", "");
-    assert_contains(script_of_t1(), "(normal(0, 1))");
+    assert_contains(script_of_t1(), ":from(normal(0, 1))");
 }
 
-RUN_TESTS(TEST(a_version_may_be_text), TEST(a_number_may_be_text), TEST(a_generator_gives_inputs_and_answers),
-          TEST(a_generator_that_cannot_be_had_leaves_the_space_countable),
+static void write_threshold(const char *fields) {
+    write_t1(
+        "", FLOATS "'FillValue': 2",
+        test_format(", 'ReferenceArguments': [{'TargetName': 'out', 'FillType': 'Constant', 'FillValue': 1.414%s}]",
+                    fields));
+}
+
+DEFINE_TEST(a_threshold_becomes_the_outputs_allowance) {
+    static const struct {
+        const char *method;
+        double absolute, relative;
+    } cases[] = {
+        {"SideBySideComparison", 0.5, 0}, {"SideBySideRelativeComparison", 0, 0.5}, {"AbsoluteDifference", 0.0625, 0}};
+    write_threshold("");
+    Digest exact = problem_key(problem_of_t1());
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        write_threshold(test_format(", 'ValidationThreshold': '0.5', 'ValidationMethod': '%s'", cases[i].method));
+        assert_lacks(script_of_t1(), "not used");
+        const Problem *problem = problem_of_t1();
+        assert_true(problem->tensors[0].is_promised);
+        assert_float_equal(problem->tensors[1].absolute_allowance, cases[i].absolute, 0);
+        assert_float_equal(problem->tensors[1].relative_allowance, cases[i].relative, 0);
+        assert_false(digest_equal(problem_key(problem), exact));
+    }
+    write_threshold(", 'ValidationThreshold': 1, 'ValidationMethod': 'SideBySideRelativeComparison'");
+    assert_contains(TUNE("check", "--space", "t.json").err, "from 0 to below 1");
+}
+
+RUN_TESTS(TEST(a_threshold_becomes_the_outputs_allowance), TEST(a_version_may_be_text), TEST(a_number_may_be_text),
+          TEST(a_generator_gives_inputs_and_answers), TEST(a_generator_that_cannot_be_had_leaves_the_space_countable),
           TEST(random_is_drawn_as_the_tuner_of_that_file_draws_it))

@@ -184,6 +184,7 @@ return function(request)
     "  -- TODO: the sizes to tune for.",
     "  shapes = {", literals.list_field("    ", "typical", shape), "  },",
     "  -- TODO: each tensor's size, and whether the kernel reads it (input), writes it (output) or both (inout).",
+    "  -- Inputs are tried far from their usual values. Keep one in range with, say, :promised(integers(0, 9)).",
     "  tensors = function(s)", "    return {", draft.tensors, "    }", "  end,",
     "  -- TODO: the right answer. Enable one of these:",
     "  -- reference = variant {}, -- trust the default configuration",

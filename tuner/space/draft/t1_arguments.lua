@@ -10,6 +10,7 @@ local TYPES = { bool = "u8", int8 = "i8", uint8 = "u8", int16 = "i16", uint16 = 
 
 -- What a script's time limit allows.
 local MOST_GENERATED = 1 << 23
+local METHODS = { "SideBySideComparison", "SideBySideRelativeComparison", "AbsoluteDifference" }
 local FIXED_FILLS = { Constant = true, BinaryRaw = true, Generator = true }
 
 ---@class T1Arguments each list holds Lua text
@@ -18,7 +19,7 @@ local FIXED_FILLS = { Constant = true, BinaryRaw = true, Generator = true }
 ---@field constants string[]
 ---@field shared_bytes integer
 ---@field roles table<string, string> each tensor's
----@field counts table<string, integer> of each tensor's elements
+---@field declared table<string, { type: string, count: integer, line: integer }> each tensor's
 ---@field is_random boolean? some input is
 
 local arguments = {}
@@ -136,10 +137,12 @@ local function add_tensor(into, object, name, element_type, count, is_constant)
   if into.roles[name] then
     check.fail("two arguments are named '%s'", name)
   end
-  into.roles[name], into.counts[name] = role, count
+  into.roles[name], into.declared[name] = role, { type = element_type, count = count, line = #into.tensors + 1 }
   into.is_random = into.is_random or role ~= "output" and not (fill or ""):find("^[cbv]")
+  -- Random reals are only typical. Integers may be indices, and fixed values may have to agree between arguments.
+  local method = (fill or ""):find("^[nu]") and "from" or "promised"
   into.tensors[#into.tensors + 1] = ('      %s = %s("%s", %d)%s,'):format(
-    literals.key(name), role, element_type, count, fill and (":from(%s)"):format(fill) or "")
+    literals.key(name), role, element_type, count, fill and (":%s(%s)"):format(method, fill) or "")
 end
 
 ---@param into T1Arguments
@@ -169,7 +172,7 @@ end
 ---@param problem_size any
 ---@return T1Arguments
 function arguments.read(kernel, problem_size)
-  local into = { tensors = {}, args = {}, constants = {}, shared_bytes = 0, roles = {}, counts = {} }
+  local into = { tensors = {}, args = {}, constants = {}, shared_bytes = 0, roles = {}, declared = {} }
   for i, object in ipairs(kernel:list("Arguments")) do
     add_argument(into, object, object:optional("Name", "string") or ("argument_" .. i), problem_size)
   end
@@ -183,17 +186,32 @@ function arguments.read(kernel, problem_size)
   return into
 end
 
+-- AbsoluteDifference bounds the sum of the differences, of which each element gets its share.
+---@param given T1Arguments
+---@param name string
+---@param object T1Object
+local function add_threshold(given, name, object)
+  local declared, threshold = given.declared[name], object:optional("ValidationThreshold", "number")
+  if threshold then
+    local method = check.choice(object:optional("ValidationMethod") or METHODS[1], METHODS, "ValidationMethod")
+    given.tensors[declared.line] = ("%s:within { %s = %s },"):format(
+      given.tensors[declared.line]:sub(1, -2), method == "SideBySideRelativeComparison" and "relative" or "absolute",
+      literals.value(method == "AbsoluteDifference" and threshold / declared.count or threshold))
+  end
+end
+
 -- The items of a reference of fixed answers, if the file has one for each output and its inputs are fixed too.
 ---@param kernel T1Object
 ---@param given T1Arguments
 ---@return string[]?
 function arguments.answers(kernel, given)
-  local answers, items = {}, {}
+  local answers, objects, items = {}, {}, {}
   for _, object in ipairs(kernel:list("ReferenceArguments")) do
     local target, fill = object:required("TargetName", "string"), object.unread.FillType
     object:optional("Name")
-    local count = given.counts[target]
-    answers[target] = FIXED_FILLS[fill] and count and fill_of(object, target, "f32", count) or false
+    local declared = given.declared[target]
+    answers[target] = FIXED_FILLS[fill] and declared and fill_of(object, target, "f32", declared.count) or false
+    objects[target] = object
   end
   if next(answers) == nil then
     return nil
@@ -205,6 +223,11 @@ function arguments.answers(kernel, given)
       return nil
     end
     items[#items + 1] = given.roles[name] ~= "input" and literals.key(name) .. " = " .. answers[name] or nil
+  end
+  for _, name in ipairs(check.sorted_keys(given.roles)) do
+    if given.roles[name] ~= "input" and elements.is_float(given.declared[name].type) then
+      add_threshold(given, name, objects[name])
+    end
   end
   return items
 end
