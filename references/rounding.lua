@@ -5,6 +5,7 @@
 -- The plain evaluation adds terms one after another, rounds the operands of products to its class, and stores narrow
 -- intermediate values where separate library calls would.
 local graph = require "references.graph"
+local operators = require "references.operators"
 local rewrite = require "references.rewrite"
 local traits = require "references.traits"
 
@@ -66,11 +67,26 @@ local function stored_nodes(roots)
   return stored
 end
 
+---A sum halfway through, which is far larger than at its end where terms of one sign come first. Products of matrices,
+---for which it would cost much, go without.
+---@param node Node
+---@param terms integer
+---@return Node?
+local function halfway(node, terms)
+  local a, b, half = node.inputs[1], node.inputs[2], terms // 2
+  if not rewrite.is_long_reduction(node) and (node.op ~= "matmul" or half == 0) then return nil end
+  if node.op == "reduce" then
+    return graph.node("reduce", node.shape, { operators.slice(a, node.attributes.dim, 0, half) }, node.attributes)
+  end
+  if math.min(a.shape[#a.shape - 1], b.shape[#b.shape]) > 1 then return nil end
+  return graph.node("matmul", node.shape, { operators.slice(a, -1, 0, half), operators.slice(b, -2, 0, half) })
+end
+
 ---@param node Node a copy, whose inputs are changed
 ---@param terms integer
 ---@return Node
 local function round_sum(node, terms)
-  local chain = math.sqrt(math.min(terms, LONGEST_CHAIN))
+  local chain, half = math.sqrt(math.min(terms, LONGEST_CHAIN)), halfway(node, terms)
   for i, input in ipairs(is_product(node) and node.inputs or {}) do
     if not is_narrow_tensor(input) then node.inputs[i] = marked(input, "operands", i) end
   end
@@ -78,7 +94,8 @@ local function round_sum(node, terms)
   local second = node.inputs[2]
   local carrier = second and (node.op == "solve" or second.count <= node.inputs[1].count) and 2 or 1
   node.inputs[carrier] = marked(node.inputs[carrier], "terms", 3, TERM_GAIN * chain)
-  return marked(node, "arithmetic", 4, math.max(1, SUM_GAIN * chain))
+  local scale = half and operators.maximum(operators.abs(node), operators.abs(half))
+  return marked(node, "arithmetic", 4, math.max(1, SUM_GAIN * chain), scale)
 end
 
 ---Another formula for the same function may round an operand first. GELU and the sigmoid are usually 1 + f(x), whose

@@ -79,6 +79,16 @@ need_cuda() {
     fi
 }
 
+# Results say so where it is missing, so failing to fetch it stops nothing.
+need_sanitizer() {
+    local folder
+    for folder in "${CUDA_HOME:-/usr}" /usr/local/cuda "$deps/sanitizer"; do
+        [[ ! -x $folder/bin/compute-sanitizer ]] || return 0
+    done
+    has compute-sanitizer || [[ ${TUNEFORK_SANITIZER:-} ]] ||
+        fetch_from_conda_forge "$deps/sanitizer" 'cuda-version>=13,<14' cuda-sanitizer-api || true
+}
+
 need_build_tools() {
     need_packages gcc:cc libc6-dev:stdio.h make:make cmake:cmake liblua5.4-dev:lua5.4/lua.h \
         libcjson-dev:cjson/cJSON.h libxxhash-dev:xxhash.h zlib1g-dev:zlib.h "$@"

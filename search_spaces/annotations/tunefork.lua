@@ -3,7 +3,7 @@
 -- luacheck: ignore
 
 ---@alias tunefork.Type "f32"|"f64"|"f16"|"bf16"|"i8"|"u8"|"i16"|"u16"|"i32"|"u32"|"i64"|"u64"
----@alias tunefork.Precision "fp32"|"tf32"|"fp16"
+---@alias tunefork.Precision "fp32"|"tf32"|"fp16"|"bf16"|"fp64"
 ---@alias tunefork.Shape table<string, integer>
 ---@alias tunefork.Tensors table<string, tunefork.Buffer>
 ---@alias tunefork.Config table<string, any>
@@ -37,7 +37,9 @@
 ---@field count integer
 ---@field bytes integer
 ---@field at fun(self: tunefork.Buffer, index: integer): tunefork.Address the address of an element, counted from 0
----@field from fun(self: tunefork.Buffer, source: tunefork.Distribution): tunefork.Buffer where its values come from
+---@field from fun(self: tunefork.Buffer, source: tunefork.Distribution): tunefork.Buffer its typical values
+---@field promised fun(self: tunefork.Buffer, source: tunefork.Distribution): tunefork.Buffer its only values
+---@field infinite fun(self: tunefork.Buffer): tunefork.Buffer marks an output in which infinities are meant
 ---@field weight fun(self: tunefork.Buffer): tunefork.Buffer marks an input whose values --weights can give
 
 ---@class tunefork.Distribution

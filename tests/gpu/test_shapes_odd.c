@@ -48,9 +48,14 @@ DEFINE_TEST(staged_stores) {
         4);
 }
 
+DEFINE_TEST(more_images_than_a_grids_side) {
+    check_shipped("batch_norm", "--budget 2 --shape n=70000,c=8,h=4,w=4", 1);
+}
+
 DEFINE_TEST(prefetching) {
     check_shipped("gibbs", "--set prefetch_mib=4 --budget 8 --shape chains=100003,dim=36", 1);
 }
 
-RUN_TESTS(TEST(packing_ahead), TEST(splitting_inline), TEST(staged_stores), TEST(prefetching), TEST(batch_norm),
-          TEST(dilated_conv), TEST(gemm_gelu), TEST(gibbs), TEST(linear_gelu))
+RUN_TESTS(TEST(packing_ahead), TEST(splitting_inline), TEST(staged_stores), TEST(prefetching),
+          TEST(more_images_than_a_grids_side), TEST(batch_norm), TEST(dilated_conv), TEST(gemm_gelu), TEST(gibbs),
+          TEST(linear_gelu))

@@ -105,6 +105,17 @@ DEFINE_TEST(a_tensor_beyond_32_bits_is_not_copied_and_reaches_cudnn_in_parts) {
     assert_true(images == 2750);
 }
 
+DEFINE_TEST(a_batch_beyond_a_grids_side_reaches_the_libraries_in_parts) {
+    cJSON *problem = problem_of("x = input('f32', 70000, 8, 4, 4), w = input('f32', 8, 8, 1, 1), "
+                                "y = output('f32', 70000, 8, 4, 4)",
+                                "return { y = ref.conv(t.x, t.w) }", "fp32");
+    assert_contains(outline(problem, "reference"), "launch convolution convolution convolution launch");
+    problem = problem_of("x = input('f32', 70000, 2, 2), y = output('f32', 70000, 2, 2)",
+                         "return { y = ref.matmul(t.x, t.x) }", "fp32");
+    assert_string_equal(outline(problem, "baselines.0"), "matmul matmul matmul");
+    assert_true(json_number(attributes_at(problem, "baselines.0.steps.2"), "batch", 0) == 70000 - 65536);
+}
+
 DEFINE_TEST(a_deep_network_reuses_its_scratch) {
     cJSON *problem =
         problem_of("x = input('f32', 256, 256), y = output('f32', 256, 256)",
@@ -167,5 +178,5 @@ DEFINE_TEST(a_mistake_names_the_line_the_operator_and_the_shapes) {
 RUN_TESTS(TEST(each_class_states_its_math_and_only_loose_ones_approximate_gelu),
           TEST(a_fused_call_needs_no_kernel_and_no_scratch), TEST(an_elementwise_update_is_one_kernel_in_place),
           TEST(a_tensor_beyond_32_bits_is_not_copied_and_reaches_cudnn_in_parts),
-          TEST(a_deep_network_reuses_its_scratch), TEST(the_identity_follows_the_meaning),
-          TEST(a_mistake_names_the_line_the_operator_and_the_shapes))
+          TEST(a_batch_beyond_a_grids_side_reaches_the_libraries_in_parts), TEST(a_deep_network_reuses_its_scratch),
+          TEST(the_identity_follows_the_meaning), TEST(a_mistake_names_the_line_the_operator_and_the_shapes))

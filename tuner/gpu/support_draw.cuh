@@ -4,7 +4,23 @@
 
 // In the order of DrawKind and Twist.
 enum { NORMAL, UNIFORM, INTEGERS, CONSTANT, FROM_FILE };
-enum { NONE, NEGATIVE, ABOVE, BELOW, SCALE, ENDS, WIDE, ROWS, BALANCE, VARY, ALL_INTEGERS, A_NAN, AN_INFINITY, MASK };
+enum {
+    NONE,
+    NEGATIVE,
+    POSITIVE,
+    ABOVE,
+    BELOW,
+    SCALE,
+    ENDS,
+    WIDE,
+    ROWS,
+    BALANCE,
+    VARY,
+    ALL_INTEGERS,
+    A_NAN,
+    AN_INFINITY,
+    MASK
+};
 
 // From [0, 1).
 __device__ double unit_of(Word bits) {
@@ -70,7 +86,8 @@ __device__ double twisted(const SupportDraw &draw, double value, Word index, Wor
     const bool is_chosen = index == count / 3 || (count > 1024 && index == count - 1);
     switch (twist.kind) {
     case NEGATIVE:
-        return -(fabs(value) + twist.spread / 4) * twist.magnitude;
+    case POSITIVE:
+        return (twist.kind == POSITIVE ? 1 : -1) * (fabs(value) + twist.spread / 4) * twist.magnitude;
     case ABOVE:
     case BELOW:
         return value + (twist.kind == ABOVE ? 1 : -1) * twist.magnitude * twist.spread;

@@ -3,17 +3,19 @@
 #include <math.h>
 
 /* Adding nearly equal terms one by one rounds the same way each time, once their differences are below the last place
- * of the sum. So the mean, in deviations, times the number of terms must stay below this for a plain sum to be right. */
+ * of the sum. So the mean, in deviations, times the number of terms must stay below this for a plain sum to be right.
+ */
 static const double UNBIASED_SUM = 0x1p22;
 
 static const StressSet catalog[STRESS_SET_LIMIT] = {
     {"negative", TWIST_NEGATIVE, .magnitude = 1},
     {"large negative", TWIST_NEGATIVE, .magnitude = 1e6},
+    {"opposite signs", TWIST_POSITIVE, .magnitude = 32},
     {"high mean", TWIST_ABOVE, .magnitude = 1000},
     {"low mean", TWIST_BELOW, .magnitude = 1000},
     {"large", TWIST_SCALE, .magnitude = 32, .by_element = true},
     {"small", TWIST_SCALE, .magnitude = 0x1p-9},
-    {"very small", TWIST_SCALE, .magnitude = 1e-7},
+    {"very small", TWIST_SCALE, .magnitude = 1e-12},
     {"heavy ends", TWIST_ENDS, .magnitude = 1e4},
     {"wide range", TWIST_WIDE, .magnitude = 1e3},
     {"uneven rows", TWIST_ROWS, .magnitude = 1e6},
@@ -86,6 +88,8 @@ static bool takes(const Problem *problem, const StressSet *set, const Tensor *te
     case TWIST_NEGATIVE:
     case TWIST_BELOW:
         return is_random && may_change_sign(distribution, caution);
+    case TWIST_POSITIVE:
+        return is_random && !is_ranked(problem, tensor, 0);
     case TWIST_SCALE:
         return is_random || (!tensor->is_weight && distribution->kind == DRAW_FILE);
     case TWIST_ROWS:
@@ -104,6 +108,8 @@ static bool takes(const Problem *problem, const StressSet *set, const Tensor *te
 }
 
 Twist stress_twist(const Problem *problem, const StressSet *set, const Tensor *tensor, int caution) {
+    if (set->twist == TWIST_POSITIVE && is_ranked(problem, tensor, 0))
+        return stress_twist(problem, &(StressSet){.twist = TWIST_NEGATIVE}, tensor, caution);
     return takes(problem, set, tensor, caution) ? set->twist : TWIST_NONE;
 }
 
@@ -117,7 +123,8 @@ static bool fit_to_problem(const Problem *problem, StressSet *set) {
     double least = problem->magnitudes[0], greatest = problem->magnitudes[1];
     if (set->twist == TWIST_INTEGERS || set->magnitude == 1)
         return true;
-    set->magnitude = set->magnitude < 1 ? fmin(1, fmax(set->magnitude, least)) : fmax(1, fmin(set->magnitude, greatest));
+    set->magnitude =
+        set->magnitude < 1 ? fmin(1, fmax(set->magnitude, least)) : fmax(1, fmin(set->magnitude, greatest));
     if (set->twist == TWIST_WIDE || set->twist == TWIST_ROWS || set->twist == TWIST_BALANCE)
         set->magnitude = fmax(1, fmin(set->magnitude, 1 / least));
     double unbiased = UNBIASED_SUM / (double)problem->longest_sum;

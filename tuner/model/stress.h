@@ -9,6 +9,7 @@
 typedef enum {
     TWIST_NONE,
     TWIST_NEGATIVE,
+    TWIST_POSITIVE,
     TWIST_ABOVE,
     TWIST_BELOW,
     TWIST_SCALE,
@@ -32,7 +33,7 @@ typedef struct {
     bool by_element;  /* even an element far smaller than its neighbours must be right */
 } StressSet;
 
-enum { STRESS_SET_LIMIT = 18, STRESS_CAUTION_LIMIT = 2 };
+enum { STRESS_SET_LIMIT = 19, STRESS_CAUTION_LIMIT = 2 };
 
 /* Fills in those that change an input of this problem, and returns their number. */
 size_t stress_sets(const Problem *problem, StressSet sets[STRESS_SET_LIMIT]);

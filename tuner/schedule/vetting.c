@@ -126,9 +126,6 @@ static bool add_odd_sizes(Round *round, Contestant *general, const cJSON *entry,
         add_if_made(&round->checks, probe);
         add_if_made(&round->sanitizer.probes[TOOL_MEMCHECK], probe);
     }
-    if (!count)
-        general->build.trial =
-            trial_failure(OUTCOME_WRONG, "the script and its reference take no other size to validate it at");
     return healthy;
 }
 
@@ -148,7 +145,10 @@ static bool add_others(Round *round, Contestant *contestant, Probe *whole, Error
 static void read_verdict(Round *round, Probe *probe, bool is_disturbed, const cJSON *verdict) {
     const char *detail = json_string(verdict, "detail", "");
     int outcome = text_find(json_string(verdict, "outcome", ""), outcome_names, OUTCOME_COUNT);
-    if (outcome == OUTCOME_TIMED)
+    /* A size that the reference cannot take, or the GPU cannot hold, says nothing either way. */
+    if (outcome == OUTCOME_REJECTED)
+        probe->build.trial.outcome = OUTCOME_REJECTED;
+    if (outcome == OUTCOME_TIMED || outcome == OUTCOME_REJECTED)
         return;
     bool is_excused = outcome == OUTCOME_REFUSED ||
                       (outcome == OUTCOME_HANG && probe->owner->trial.timing.span_ns > DISTURBED_SPAN_NS);
@@ -232,6 +232,16 @@ static bool run_checks(Round *round, Error *error) {
     return healthy;
 }
 
+static void require_odd_sizes(const Round *round, Contestant *general) {
+    bool any = false;
+    for (size_t i = 0; i < round->checks.count; i++) {
+        const Probe *probe = round->checks.list[i];
+        any |= probe->owner == &general->build && probe->venue != round->contest->venue && probe_stands(probe);
+    }
+    if (!any && contestant_is_timed(general))
+        general->build.trial = trial_failure(OUTCOME_WRONG, "its reference takes no other size to validate it at");
+}
+
 static void share_failure(const Contest *contest, const Build *failed) {
     for (size_t i = 0; i < contest->count; i++)
         if (digest_equal(contest->contestants[i]->build.binary_key, failed->binary_key))
@@ -285,9 +295,13 @@ static bool vet(Contest *contest, Contestant **due, size_t count, Error *error) 
         healthy = add_others(&round, due[i], round.checks.list[i], error);
     healthy = healthy && run_checks(&round, error) && (!round.sanitizes || sanitizer_run(&round.sanitizer, error)) &&
               share_failures(&round, error) && record_stages(&round, error);
-    for (size_t i = 0; i < count && healthy; i++)
-        if (contestant_is_timed(due[i]) && !has_passed(venue, due[i]->build.binary_key, level_wanted(contest, due[i])))
-            digest_map_put(&venue->vetted, due[i]->build.binary_key, level_wanted(contest, due[i]));
+    for (size_t i = 0; i < count && healthy; i++) {
+        size_t level = level_wanted(contest, due[i]);
+        if (level == PASSED_AS_GENERAL)
+            require_odd_sizes(&round, due[i]);
+        if (contestant_is_timed(due[i]) && !has_passed(venue, due[i]->build.binary_key, level))
+            digest_map_put(&venue->vetted, due[i]->build.binary_key, level);
+    }
     sanitizer_free(&round.sanitizer);
     probes_free(&round.all);
     free(round.checks.list);

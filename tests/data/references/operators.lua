@@ -30,7 +30,7 @@ local function tensors(s)
       state = state * 2862933555777941757 + 3037000493
       return element_type:find("f") and ((state >> 57) - 64) / 32 or state >> 58
     end)
-    declared[name] = (is_inout and inout or input)(element_type, shape):from(values(array.data))
+    declared[name] = (is_inout and inout or input)(element_type, shape):promised(values(array.data))
     return array
   end)
   for name, answer in pairs(answers) do

@@ -33,9 +33,7 @@ function cases.doubling(variants, changes)
   return case
 end
 
-local function family_of(case, number)
-  local names = {}
-  for name in pairs(case.variants) do table.insert(names, name == "right" and 1 or #names + 1, name) end
+local function family_of(case, number, names)
   return {
     params = { variant = names },
     constraints = { own_shape = function(which) return which == number end },
@@ -48,11 +46,18 @@ local function family_of(case, number)
   }
 end
 
-function cases.task(name, named)
+-- With `apart`, each variant is the best of a family of its own, and so is vetted whatever its speed.
+function cases.task(name, named, apart)
   local listed, shapes, families = {}, {}, {}
   for case_name, case in pairs(named) do
     listed[#listed + 1] = case
-    shapes[case_name], families[case_name] = { which = #listed }, family_of(case, #listed)
+    shapes[case_name] = { which = #listed }
+    local names = {}
+    for variant in pairs(case.variants) do table.insert(names, variant == "right" and 1 or #names + 1, variant) end
+    for i, variant in ipairs(apart and names or { names }) do
+      families[i == 1 and case_name or case_name .. "_" .. variant] =
+        family_of(case, #listed, apart and { variant } or names)
+    end
   end
   return task {
     name = name,

@@ -16,6 +16,8 @@ static const double NEIGHBOURHOOD = 1.1;
 enum { SAMPLES_PER_ALGORITHM = 5 };
 /* Less of a lead than this is noise. */
 static const double LEAD = 0.99;
+/* Stress sets may take this part of a search's time on the GPU, and this much more. */
+static const double STRESS_PART = 0.03, STRESS_GRANT_S = 0.1;
 /* Of the finals' time, choosing the baselines' algorithms ends at the first part and sampling at the second, once each
  * entry has had so many turns. */
 static const double CHOOSING_PART = 0.5, SAMPLING_PART = 0.8;
@@ -31,7 +33,21 @@ static void take_samples(Entry *entry, Oracle *oracle, Timer *timer, CUgraphExec
     candidate->trial.timing = timing_summarise(entry->samples_ns, entry->sample_count);
 }
 
+/* A new leader is what others are stopped by and the search is drawn to, so its faults are best found early. Whatever
+ * there is no time for here is left to vetting. */
+static void stress_if_leading(Candidate *candidate, Oracle *oracle, double rival_ns, double trial_start_s) {
+    Gpu *gpu = oracle->workspace->gpu;
+    double start_s = clock_now_s();
+    gpu->stress_owed_s -= STRESS_PART * (start_s - trial_start_s);
+    if (gpu->stress_owed_s > STRESS_GRANT_S || (rival_ns > 0 && candidate->trial.timing.span_ns >= LEAD * rival_ns))
+        return;
+    /* Time that finds a fault is well spent. */
+    if (validate_under_stress(candidate, oracle))
+        gpu->stress_owed_s += clock_now_s() - start_s;
+}
+
 cJSON *examine_variant(Oracle *oracle, Timer *timer, const cJSON *request) {
+    double start_s = clock_now_s();
     const Problem *problem = &oracle->workspace->problem;
     Entry *entry = entries_bind(oracle->workspace, json_get(request, "build"), 1);
     Candidate *candidate = &entry->candidate;
@@ -52,9 +68,7 @@ cJSON *examine_variant(Oracle *oracle, Timer *timer, const cJSON *request) {
     for (size_t set = 0; set < problem->set_count && contends; set++)
         if (set == 0 || problem->sets[set].magnitude != 1)
             validate_run(candidate, oracle, &oracle->drawings[set], set == 0 ? ", after timing" : "");
-    /* A new leader is what others are stopped by and the search is drawn to, so it had better be right. */
-    if (rule.rival_ns <= 0 || candidate->trial.timing.span_ns < LEAD * rule.rival_ns)
-        validate_under_stress(candidate, oracle);
+    stress_if_leading(candidate, oracle, rule.rival_ns, start_s);
     cJSON *reply = entry_encode(entry);
     entries_release(entry, 1);
     return reply;
@@ -202,6 +216,7 @@ void examine_bare(Oracle *oracle, const cJSON *build) {
     gpu_wait(gpu);
     gpu_enter(gpu, PHASE_SUPPORT, 0);
     if (!candidate_note_refusal(&entry->candidate))
-        gpu_fail(gpu, STATUS_ENVIRONMENT, "a finalist cannot run under the sanitizer: %s", entry->candidate.trial.detail);
+        gpu_fail(gpu, STATUS_ENVIRONMENT, "a finalist cannot run under the sanitizer: %s",
+                 entry->candidate.trial.detail);
     entries_release(entry, 1);
 }

@@ -18,8 +18,8 @@ typedef struct {
     Channel channel;
     bool bare;
     Phase phase;
-    size_t entry;    /* of the request, in PHASE_CANDIDATE */
-    const char *set; /* the input set in use, where a reference that fails on it need not end the run; else NULL */
+    size_t entry;      /* of the request, in PHASE_CANDIDATE */
+    const char *set;   /* the input set in use, where a reference that fails on it need not end the run; else NULL */
     double patience_s; /* how long a reference may take on that set, beyond what any kernel may */
     CUdevice handle;
     Device device;
@@ -34,7 +34,8 @@ typedef struct {
     int lock_descriptor;
     CUdeviceptr batch; /* room for `batch_capacity` findings */
     size_t batch_capacity;
-    int64_t peak_bytes; /* the most of the device's memory that was seen in use */
+    double stress_owed_s; /* what searches have spent on stress sets, less what their trials have earned */
+    int64_t peak_bytes;   /* the most of the device's memory that was seen in use */
 } Gpu;
 
 void gpu_open(Gpu *gpu, int index);

@@ -29,7 +29,8 @@ static void hold_to_set(const Vetting *vetting, const Drawing *drawing) {
         Candidate *candidate = &entry->candidate;
         Trial before = candidate->trial;
         if (entry->is_disturbed || !candidate_stands(candidate) ||
-            validate_run(candidate, vetting->oracle, drawing, is_relative ? ", which the default variant gets right" : ""))
+            validate_run(candidate, vetting->oracle, drawing,
+                         is_relative ? ", which the default variant gets right" : ""))
             continue;
         is_required = is_required || witness_passes(vetting, drawing);
         if (!is_required) {
@@ -65,6 +66,8 @@ cJSON *vet_variants(Oracle *oracle, const cJSON *request) {
     }
     cJSON *reply = cJSON_CreateObject(), *trials = json_set(reply, "entries", cJSON_CreateArray());
     for (Entry *entry = vetting.entries; entry < vetting.entries + vetting.count; entry++) {
+        if (!oracle_standing(oracle, 0) && !entry->is_disturbed && candidate_stands(&entry->candidate))
+            entry->candidate.trial = trial_failure(OUTCOME_REJECTED, "the reference cannot take this size");
         hold_to_drift(&vetting, &entry->candidate);
         for (int run = 0; entry->is_disturbed && run < DISTURBED_RUNS && oracle_standing(oracle, 0); run++)
             validate_run(&entry->candidate, oracle, &oracle->drawings[0], "");
@@ -74,7 +77,8 @@ cJSON *vet_variants(Oracle *oracle, const cJSON *request) {
     for (size_t set = oracle->workspace->problem.set_count; set < oracle->set_count; set++) {
         cJSON *json = json_push(sets, cJSON_CreateObject());
         json_set_string(json, "name", drawing_name(&oracle->drawings[set]));
-        json_set_rounded(json, "magnitude", oracle->states[set] == SET_SETTLED ? oracle->drawings[set].magnitude : 0, 3);
+        json_set_rounded(json, "magnitude", oracle->states[set] == SET_SETTLED ? oracle->drawings[set].magnitude : 0,
+                         3);
     }
     entries_release(vetting.entries, count);
     return reply;

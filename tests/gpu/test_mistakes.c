@@ -1,0 +1,33 @@
+/* Mistakes that ordinary inputs would not show are found, and right kernels that a fixed bound would refuse are not. */
+#include "gpu/mistakes.h"
+
+/* test_sanitizer.c has what only the sanitizer finds. */
+static Tuned tune_mistakes(const char *shapes, int status) {
+    return suite_tune("mistakes", test_format("--no-sanitize %s", shapes), status);
+}
+
+DEFINE_TEST(each_mistake_is_found_and_each_right_kernel_accepted) {
+    Tuned tuned = tune_mistakes(mistakes_shapes(), 0);
+    expect_mistakes_found(&tuned);
+}
+
+DEFINE_TEST(a_range_is_only_typical_unless_it_is_promised) {
+    Tuned tuned = tune_mistakes("--shape unpromised", 1);
+    expect_promise_asked_for(&tuned);
+}
+
+DEFINE_TEST(a_border_that_the_reference_leaves_unwritten_is_named) {
+    Tuned tuned = tune_mistakes("--shape border", 2);
+    expect_border_named(&tuned);
+}
+
+DEFINE_TEST(an_inexact_reference_does_not_condemn_a_more_accurate_kernel) {
+    Tuned tuned = tune_mistakes("--shape long_sum", 0);
+    expect_winner(&tuned, "long_sum", "right");
+    conclude(&tuned);
+}
+
+RUN_TESTS(TEST(each_mistake_is_found_and_each_right_kernel_accepted),
+          TEST(a_range_is_only_typical_unless_it_is_promised),
+          TEST(a_border_that_the_reference_leaves_unwritten_is_named),
+          TEST(an_inexact_reference_does_not_condemn_a_more_accurate_kernel))
