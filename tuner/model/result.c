@@ -67,6 +67,20 @@ void result_fail_entry(Result *result, const ResultEntry *entry, Outcome outcome
     result_encode_outcome((cJSON *)own->json, outcome, own->trial.detail);
 }
 
+bool result_pool_findings(Result *result, const Result *copy) {
+    bool any_failed = false;
+    if (!result->staleness)
+        result_set_staleness(result, copy->staleness);
+    for (size_t i = 0; result->entry_count == copy->entry_count && i < result->entry_count; i++) {
+        const Trial *trial = &copy->entries[i].trial;
+        if (result_entry_stands(&result->entries[i]) && trial->outcome != OUTCOME_TIMED) {
+            result_fail_entry(result, &result->entries[i], trial->outcome, trial->detail);
+            any_failed = true;
+        }
+    }
+    return any_failed;
+}
+
 static int compare_sizes(const cJSON *left, const cJSON *right) {
     for (left = left->child, right = right->child; left && right; left = left->next, right = right->next) {
         int order = strcmp(left->string, right->string);

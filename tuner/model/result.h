@@ -110,6 +110,8 @@ const char *result_reason(const Result *result);
 void result_set_staleness(Result *result, const char *why);
 /* Records, in the JSON too, that one of its entries failed a later check. */
 void result_fail_entry(Result *result, const ResultEntry *entry, Outcome outcome, const char *detail);
+/* Takes over what has been found against another copy of the same result. Says whether an entry failed by that. */
+bool result_pool_findings(Result *result, const Result *copy);
 /* Each adds fields to an object: those of its subject, with the shape's label for its sizes; "status" and any "reason".
  */
 void result_encode_subject(const Result *result, cJSON *json);

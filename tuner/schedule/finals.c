@@ -45,9 +45,9 @@ static bool enter_incumbents(Finals *finals, Error *error) {
         if (!staleness_find(&(LazyCompiler){.compiler = venue->rig->compiler}, venue->instance, stored, entry, plan,
                             &objection, error))
             return false;
+        finals->stalenesses[i] = objection;
         if (!objection && plan->call_count)
             objection = finals->settings->stages->objection(finals->settings->stages->context, entry->json);
-        finals->stalenesses[i] = objection;
         finals->incumbents_are_current &= !objection && result_entry_stands(entry);
         /* A check at the end alone would let an edited stage win without having been checked itself. */
         if (objection && plan->call_count)

@@ -15,7 +15,7 @@ typedef struct {
     double elapsed_s; /* orders a run's records */
     Digest subjects[SUBJECT_COUNT];
     Weight weight;
-    Digest finals_key; /* of a result, or of the result that it calls stale */
+    Digest finals_key; /* of a result, or of the result that it calls stale or failed */
     size_t position;   /* of its latest appearance, over all journals */
 } Record;
 
@@ -85,7 +85,7 @@ static Record describe(Reading *reading, const cJSON *json, Digest digest) {
         record.weight = weight_of(json);
     } else if (text_equal(kind, "result")) {
         record.finals_key = result_finals_key(json);
-    } else if (text_equal(kind, "stale")) {
+    } else if (text_equal(kind, "stale") || text_equal(kind, "failed")) {
         record.finals_key = json_digest_field(json, "finals");
     }
     record.run = reading->run;

@@ -8,23 +8,13 @@ typedef struct {
     DigestMap positions;
 } Candidates;
 
-/* What one copy of a result has learnt against it holds for all. */
-static void pool_findings(Result *result, const Result *copy) {
-    if (!result->staleness)
-        result_set_staleness(result, copy->staleness);
-    if (result->provenance.generation < copy->provenance.generation)
-        result->provenance.generation = copy->provenance.generation;
-    for (size_t i = 0; result->entry_count == copy->entry_count && i < result->entry_count; i++) {
-        const Trial *trial = &copy->entries[i].trial;
-        if (result_entry_stands(&result->entries[i]) && trial->outcome != OUTCOME_TIMED)
-            result_fail_entry(result, &result->entries[i], trial->outcome, trial->detail);
-    }
-}
-
 static void add_candidate(Candidates *candidates, const Result *result) {
     size_t position = candidates->count;
     if (candidates->results && digest_map_get(&candidates->positions, result->finals_key, &position)) {
-        pool_findings(candidates->results[position], result);
+        Result *known = candidates->results[position];
+        result_pool_findings(known, result);
+        if (known->provenance.generation < result->provenance.generation)
+            known->provenance.generation = result->provenance.generation;
         return;
     }
     digest_map_put(&candidates->positions, result->finals_key, candidates->count++);

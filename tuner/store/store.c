@@ -44,7 +44,7 @@ static void put_latest(Store *store, Result *result) {
     bool is_copy = held && digest_equal(held->finals_key, result->finals_key);
     int64_t *generation = &result->provenance.generation, next = store_next_generation(store, result->subject);
     if (is_copy)
-        result_set_staleness(result, held->staleness);
+        store->unsaved_count += result_pool_findings(result, held);
     if (!*generation)
         *generation = is_copy ? held->provenance.generation : next;
     if (*generation >= next)
@@ -74,6 +74,13 @@ static void take_binary_key(Store *store, const cJSON *record) {
                json_digest_field(record, "binary_key"));
 }
 
+static void take_failure(Result *result, const cJSON *record) {
+    ResultEntry failed = result_entry(record);
+    for (const ResultEntry *entry = result->entries; entry < result->entries + result->entry_count; entry++)
+        if (digest_equal(entry->plan_key, failed.plan_key))
+            result_fail_entry(result, entry, failed.trial.outcome, failed.trial.detail);
+}
+
 static bool take_record(void *context, const cJSON *record, int64_t offset, Error *error) {
     (void)error;
     Store *store = context;
@@ -84,10 +91,13 @@ static bool take_record(void *context, const cJSON *record, int64_t offset, Erro
         take_result(store, record, offset);
     if (text_equal(kind, "binary"))
         take_binary_key(store, record);
-    Result *held =
-        text_equal(kind, "stale") ? winners_find(&store->winners, json_digest_field(record, "subject")) : NULL;
-    if (held && digest_equal(held->finals_key, json_digest_field(record, "finals")))
-        result_set_staleness(held, json_string(record, "reason", ""));
+    Result *named = winners_find(&store->winners, json_digest_field(record, "subject"));
+    if (!named || !digest_equal(named->finals_key, json_digest_field(record, "finals")))
+        return true;
+    if (text_equal(kind, "stale"))
+        result_set_staleness(named, json_string(record, "reason", ""));
+    if (text_equal(kind, "failed"))
+        take_failure(named, record);
     return true;
 }
 
@@ -119,6 +129,7 @@ static bool apply_verdicts(Store *store, Result *result, Error *error) {
 /* Empties `file` into the store, and counts what the file then lacks. */
 static bool join_file(Store *store, Winners *file, Error *error) {
     size_t saved_count = 0;
+    store->unsaved_count = 0;
     if (file->header)
         winners_take_header(&store->winners, file);
     for (size_t i = 0; i < file->count; i++) {
@@ -131,7 +142,7 @@ static bool join_file(Store *store, Winners *file, Error *error) {
         file->results[i] = NULL;
         saved_count++;
     }
-    store->unsaved_count = store->winners.count - saved_count;
+    store->unsaved_count += store->winners.count - saved_count;
     bool read = true;
     for (size_t i = 0; read && i < store->winners.count; i++)
         read = apply_verdicts(store, store->winners.results[i], error);
@@ -183,11 +194,16 @@ cJSON *store_result_record(const Result *result) {
     return record;
 }
 
-cJSON *store_stale_record(const Result *result, const char *why) {
+static cJSON *record_about(const Result *result, const char *kind) {
     cJSON *record = cJSON_CreateObject();
-    json_set_string(record, "record", "stale");
+    json_set_string(record, "record", kind);
     json_set_digest(record, "subject", result->subject);
     json_set_digest(record, "finals", result->finals_key);
+    return record;
+}
+
+cJSON *store_stale_record(const Result *result, const char *why) {
+    cJSON *record = record_about(result, "stale");
     json_set_string(record, "reason", why);
     return record;
 }
@@ -281,6 +297,13 @@ bool store_result(Store *store, Digest subject, const Result **result, Error *er
 bool store_add(Store *store, const Result *result, Error *error) {
     return append(store, store_result_record(result), error) && store_refresh(store, error) &&
            (store->unsaved_count * UNSAVED_DIVISOR < store->winners.count || save(store, error));
+}
+
+bool store_mark_failed(Store *store, const Result *result, const ResultEntry *entry, const Trial *trial, Error *error) {
+    cJSON *record = record_about(result, "failed");
+    json_set_digest(record, "plan_key", entry->plan_key);
+    result_encode_outcome(record, trial->outcome, trial->detail);
+    return append(store, record, error);
 }
 
 bool store_mark_stale(Store *store, const Result *result, const char *why, Error *error) {

@@ -51,10 +51,11 @@ int64_t store_next_generation(const Store *store, Digest subject);
 int store_lock(const Store *store, Error *error);
 /* Appends to the journal. A large winners file follows only now and then, so that a sweep's cost stays linear. */
 bool store_add(Store *store, const Result *result, Error *error);
-/* Records why a result no longer stands, where no trial of its own binary shows it. */
+/* These record what no trial in the result's own context shows. The first fails each entry of that one's variant. */
+bool store_mark_failed(Store *store, const Result *result, const ResultEntry *entry, const Trial *trial, Error *error);
 bool store_mark_stale(Store *store, const Result *result, const char *why, Error *error);
 
-/* The journal's records for those two. */
+/* Records of the journal. */
 cJSON *store_result_record(const Result *result);
 cJSON *store_stale_record(const Result *result, const char *why);
 
