@@ -148,7 +148,7 @@ DEFINE_TEST(a_result_of_older_rules_is_stale_until_it_is_validated_again) {
     assert_int_equal(unlink(TOY_JOURNAL), 0);
     edit(TOY_WINNERS, "0,/\"rules\": \"/s//&older /");
     assert_contains(TUNE("report").out, "(STALE)");
-    assert_fails(EXPORT(NULL), 2, "validated under other rules");
+    assert_fails(EXPORT(NULL), 2, "validated under older rules");
     assert_fails(EXPORT("--skip-stale"), 0, "leaving out the winner at shape small");
     assert_fails(EXPORT("--skip-stale", "--shape=small"), 2, "has no winner");
     assert_json(toy_result(BENCH("--json")), "stale", "true");
@@ -186,7 +186,20 @@ DEFINE_TEST(bench_fails_on_a_regression_beyond_the_noise) {
     assert_status(BENCH(NULL), 0);
 }
 
-RUN_TESTS(TEST(doubts_about_the_task_are_said_again), TEST(doubts_about_a_stage_outlast_finals_that_do_not_audit_it),
+DEFINE_TEST(a_variant_that_was_never_vetted_covers_no_shape) {
+    toy_write("{}, {}, {}",
+              "toy.shapes.large = { n = 64 }\n"
+              "toy.plan = function(p, s, t)\n"
+              "  return run({ p.v == 1 and 52000 or p.v == s.n // 32 + 1 and 50000 or 90000, code = p.v }, t)\n"
+              "end");
+    assert_json(toy_result(TOY()), "default.config.v", "1");
+    assert_fails(EXPORT("--cover=5%"), 0, "covered by 2 configurations");
+    edit(TOY_WINNERS, "s/\"default\": {/& \"vetted\": true,/");
+    assert_fails(EXPORT("--cover=5%"), 0, "covered by 1 configuration");
+}
+
+RUN_TESTS(TEST(a_variant_that_was_never_vetted_covers_no_shape), TEST(doubts_about_the_task_are_said_again),
+          TEST(doubts_about_a_stage_outlast_finals_that_do_not_audit_it),
           TEST(a_shared_gpu_disturbs_a_result_until_it_is_timed_again),
           TEST(a_winner_that_bench_finds_invalid_has_failed_for_every_command),
           TEST(a_hang_is_forgiven_by_finals_with_more_time),

@@ -33,8 +33,11 @@ static void visit_finalist(Sweep *sweep, size_t shape, const ResultEntry *entry)
     size_t candidate = 0;
     if (family < 0 || space->excluded[family] || !entry->config)
         return;
-    if (!digest_map_get(&sweep->candidates, result_variant_key(entry->json), &candidate))
+    if (!digest_map_get(&sweep->candidates, result_variant_key(entry->json), &candidate)) {
+        if (!entry->vetted && entry != sweep->shapes[shape]->entry)
+            return;
         digest_map_put(&sweep->candidates, result_variant_key(entry->json), sweep->candidate_count++);
+    }
     if (sweep->measurements)
         *measurement_of(sweep, candidate, shape) = (Measurement){.entry = entry, .is_final = true};
 }

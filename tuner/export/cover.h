@@ -5,7 +5,8 @@
 #include "export/catalogue.h"
 
 /* Gives the choices of each GPU and precision as few configurations as a greedy set cover finds. A configuration must
- * have passed the finals at some shape, and serves a shape only where it was validated and timed within the loss. */
+ * have been vetted in the finals at some shape, and serves a shape only where it was validated and timed within the
+ * loss. */
 bool cover_apply(Catalogue *catalogue, Error *error);
 
 #endif
