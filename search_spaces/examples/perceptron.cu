@@ -16,7 +16,10 @@ __global__ void linear(const float *x, const float *weight, const float *bias, f
     for (int i = 0; i < ROWS; i++) {
         for (int distance = LANES / 2; distance > 0; distance /= 2)
             sums[i] += __shfl_xor_sync(~0u, sums[i], distance);
-        if (lane == 0 && column < outputs && first_row + i < batch)
-            y[(first_row + i) * outputs + column] = fmaxf(sums[i] + bias[column], floor);
+        if (lane == 0 && column < outputs && first_row + i < batch) {
+            // Unlike fmaxf, this keeps a NaN.
+            const float value = sums[i] + bias[column];
+            y[(first_row + i) * outputs + column] = value < floor ? floor : value;
+        }
     }
 }

@@ -1,6 +1,4 @@
 -- A network of four linear layers with ReLU between them, tuned as one task. The two middle layers are one problem.
-local LARGEST_FLOAT = 3.4e38
-
 local function widths(s) return { s.inputs, s.hidden, s.hidden, s.hidden, s.classes } end
 
 local function weight(inputs, ...) return input("f32", ...):from(uniform(-inputs ^ -0.5, inputs ^ -0.5)):weight() end
@@ -25,7 +23,7 @@ local linear = stage {
     return launch { source = "perceptron.cu", kernel = "linear", defines = { LANES = p.lanes, ROWS = p.rows },
                     block = p.block, grid = { ceil_div(s.outputs * p.lanes, p.block), ceil_div(s.batch, p.rows) },
                     args = { t.x, t.weight, t.bias, t.y, s.batch, s.inputs, s.outputs,
-                             s.relu == 1 and 0.0 or -LARGEST_FLOAT } }
+                             s.relu == 1 and 0.0 or -math.huge } }
   end,
   work = function(_, s) return { flops = 2 * s.batch * s.inputs * s.outputs } end,
 }

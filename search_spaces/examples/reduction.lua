@@ -3,7 +3,6 @@ return task {
   name = "reduction",
   description = "The sum of a vector",
   shapes = { small = { n = 100003 }, large = { n = 1 << 26 } },
-  -- Terms of one sign: a sum that cancels to nearly zero has no small relative error.
   tensors = function(s) return { x = input("f32", s.n):from(uniform(0, 1)), total = output("f32", 1) } end,
   reference = function(t) return { total = ref.sum(t.x) } end,
   -- The source never mentions blocks_per_sm, so variants that differ only in it share a binary.

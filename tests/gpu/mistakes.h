@@ -36,6 +36,7 @@ static const Fate mistakes[] = {
     RIGHT("best_score", "backward"),
     WRONG_ON("best_score", "in_half", "typical"),
     {"block_sum", "no_barrier", "wrong", "*"},
+    WRONG_ON("block_sum", "reads_unwritten", "typical"),
     {"less_first", "trusts_order", "wrong", "*"},
     WRONG_ON("causal", "finite_start", "typical"),
     RIGHT("promised", "right"),

@@ -21,13 +21,14 @@ DEFINE_TEST(a_border_that_the_reference_leaves_unwritten_is_named) {
     expect_border_named(&tuned);
 }
 
-DEFINE_TEST(an_inexact_reference_does_not_condemn_a_more_accurate_kernel) {
-    Tuned tuned = tune_mistakes("--shape long_sum", 0);
-    expect_winner(&tuned, "long_sum", "right");
+DEFINE_TEST(a_long_sum_may_be_more_or_less_accurate_than_a_kernel_reference) {
+    Tuned tuned = tune_mistakes("--shape inexact_reference --shape exact_reference", 0);
+    expect_winner(&tuned, "inexact_reference", "right");
+    expect_winner(&tuned, "exact_reference", "right");
     conclude(&tuned);
 }
 
 RUN_TESTS(TEST(each_mistake_is_found_and_each_right_kernel_accepted),
           TEST(a_range_is_only_typical_unless_it_is_promised),
           TEST(a_border_that_the_reference_leaves_unwritten_is_named),
-          TEST(an_inexact_reference_does_not_condemn_a_more_accurate_kernel))
+          TEST(a_long_sum_may_be_more_or_less_accurate_than_a_kernel_reference))

@@ -19,6 +19,16 @@ extern "C" __global__ void tunefork_paint(Word address, Word bytes, unsigned pat
     }
 }
 
+// A block's shared memory starts with what the last one left there. Launched on a full grid, this leaves poison.
+extern "C" __global__ void tunefork_paint_shared(unsigned pattern) {
+    constexpr int WORDS = (32 << 10) / sizeof(Word);
+    __shared__ Word words[WORDS];
+    for (int i = threadIdx.x; i < WORDS; i += SUPPORT_BLOCK)
+        ((volatile Word *)words)[i] = pattern * 0x1000100010001ull;
+    // Each block holds its part until the others have theirs.
+    __nanosleep(2000);
+}
+
 // Finds the bytes that no longer hold the pattern.
 extern "C" __global__ void tunefork_find_scratches(Word address, Word bytes, unsigned pattern,
                                                    SupportFindings *findings) {

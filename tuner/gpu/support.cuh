@@ -27,7 +27,8 @@ typedef struct {
     SupportWord seed;
     int kind, ramped;
     int perturbed; /* changes even what no seed can: constants and files */
-    /* Moves each value up or down by at least this many units in the last place, and the other way if it is negative. */
+    /* Moves each value up or down by at least this many units in the last place, and the other way if it is negative.
+     */
     long long nudge_steps;
     SupportWord nudge_seed;
     SupportTwist twist;
@@ -48,9 +49,9 @@ typedef struct {
     SupportWord deviations; /* of a plain evaluation, a float for each element; 0 when they are not known */
     SupportWord row_length;
     double deviation_scale, typical_deviation; /* the second is relative */
-    double bound, unit, least, largest, root_mean_square;
+    double bound, unit, least, lowest, largest, root_mean_square;
     double relative_allowance; /* the absolute one is part of `least` */
-    int by_row, by_element, any_not_finite;
+    int by_row, by_element, is_stress, any_not_finite;
     unsigned poison;
 } SupportCriteria;
 

@@ -48,9 +48,10 @@ extern "C" __global__ void tunefork_summarise(SupportArray array, int infinity_i
 
 // Adds one run to each element's deviation, which is kept as the root of a sum of squares. With `first` 0, the run is
 // of a reference that rounded. Otherwise it is one of two with opposite nudges, the first of which is only kept there:
-// their sum leaves the kernel's own rounding, and their difference tells what rounding its inputs would do.
+// their sum leaves the kernel's own rounding, and their difference tells what rounding its inputs would do. `sum_error`
+// is relative, and for what adding up many terms would.
 extern "C" __global__ void tunefork_deviate(SupportArray run, SupportArray expected, float *deviations, float *first,
-                                            int is_first, double slope_weight) {
+                                            int is_first, double slope_weight, double sum_error) {
     FOR_EACH(i, run.count) {
         double wanted = load(expected, i), change = is_finite(wanted) ? load(run, i) - wanted : 0;
         if (is_first) {
@@ -60,7 +61,7 @@ extern "C" __global__ void tunefork_deviate(SupportArray run, SupportArray expec
         double squares = change * change;
         if (first) {
             double sum = first[i] + change, slope = slope_weight * (first[i] - change) / 2;
-            squares = sum * sum / 6 + slope * slope;
+            squares = sum * sum / 6 + slope * slope + (is_finite(wanted) ? sum_error * wanted * sum_error * wanted : 0);
         }
         double total = sqrt(squares + double(deviations[i]) * deviations[i]);
         deviations[i] = total == total ? float(total) : __uint_as_float(0x7F800000);
@@ -76,11 +77,12 @@ struct Comparison {
     }
 
     // An operator's real result may be rounded to the nearest integer, and where it is whole it must be met. A kernel's
-    // integer may be off only where that kernel wavers itself, as an argmax does at a near-tie.
+    // integer may be off only where that kernel wavers itself, as an argmax does at a near-tie. A stress set may
+    // drive an unsigned output below zero, where it has no right value.
     __device__ bool integer_holds(Word index, Word bits) const {
         double wanted = load(expected, index), error = fabs(value_of(actual.type, bits) - wanted);
         double allowed = ELEMENT_DEVIATIONS * deviation(index);
-        if (!is_finite(wanted))
+        if (!is_finite(wanted) || (criteria.is_stress && wanted < criteria.lowest))
             return true;
         if (expected.type >= I8)
             return (actual.type == expected.type ? bits == load_bits(expected, index) : error == 0) || error < allowed;
@@ -90,7 +92,8 @@ struct Comparison {
     // Where an input was not finite, any way of saying so will do, but for an infinity of the wrong sign.
     __device__ bool agrees_with_not_finite(double value, double wanted) const {
         bool same_infinity = !is_finite(value) && value * wanted > 0;
-        return same_infinity || (criteria.any_not_finite && (value != value || (wanted != wanted && !is_finite(value))));
+        return same_infinity ||
+               (criteria.any_not_finite && (value != value || (wanted != wanted && !is_finite(value))));
     }
 
     // The size that errors in a row are judged beside. A row whose few large elements hide the rest, or that is mostly
@@ -144,7 +147,8 @@ extern "C" __global__ void tunefork_compare(SupportArray actual, SupportArray ex
                 error = error <= forgiven ? 0 : error - forgiven;
                 if (criteria.by_element && size > 0 && deviation > 0)
                     beside = fmin(beside, SMALL_TERMS * deviation / criteria.unit);
-                holds = error <= fmax(ELEMENT_ALLOWANCE * criteria.bound * (size + beside), ELEMENT_DEVIATIONS * deviation);
+                holds =
+                    error <= fmax(ELEMENT_ALLOWANCE * criteria.bound * (size + beside), ELEMENT_DEVIATIONS * deviation);
                 if (deviation <= ELEMENT_DEVIATIONS * criteria.typical_deviation * (size + scale)) {
                     row_squares += error * error;
                     row_deviation_squares += deviation * deviation;

@@ -61,7 +61,7 @@ return task {
   tensors = function(s)
     local shipped = gibbs.tensors(s)
     return {
-      start = input("f32", s.chains, DIM):from(START), noise = input("f32", SWEEPS, s.chains, DIM):from(NOISE),
+      start = input("f32", s.chains, DIM):promised(START), noise = input("f32", SWEEPS, s.chains, DIM):promised(NOISE),
       precision = shipped.precision, mu = shipped.mu,
       average = output("f32", DIM), covariance = output("f32", DIM, DIM),
     }

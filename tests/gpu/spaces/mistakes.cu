@@ -31,6 +31,7 @@ enum Way {
     in_short,
     as_signed,
     no_barrier,
+    reads_unwritten,
     trusts_order
 };
 
@@ -171,7 +172,7 @@ template <Way way, typename Real> __global__ void best_score(const float *x, con
 }
 
 template <Way way> __global__ void block_sum(const float *x, float *y) {
-    __shared__ float parts[8];
+    __shared__ float parts[9];
     float sum = row_sum(x[THREAD]);
     if (threadIdx.x % 32 == 0)
         parts[threadIdx.x / 32] = sum;
@@ -181,7 +182,8 @@ template <Way way> __global__ void block_sum(const float *x, float *y) {
     for (long long start = clock64(); clock64() - start < 1000;) {
     }
     if (threadIdx.x == 0)
-        y[blockIdx.x] = parts[0] + parts[1] + parts[2] + parts[3] + parts[4] + parts[5] + parts[6] + parts[7];
+        y[blockIdx.x] = parts[0] + parts[1] + parts[2] + parts[3] + parts[4] + parts[5] + parts[6] + parts[7] +
+                        (way == reads_unwritten ? ((volatile float *)parts)[8] : 0);
 }
 
 template <Way way> __global__ void less_first(const float *x, float *y, volatile float *first) {
@@ -192,10 +194,10 @@ template <Way way> __global__ void less_first(const float *x, float *y, volatile
     y[THREAD] = x[THREAD] - (way == trusts_order && blockIdx.x ? *first : x[0]);
 }
 
-template <int PARTS> __global__ void long_sum(const float *x, float *y, int columns) {
-    float total = 0;
+template <int PARTS, typename Real> __global__ void long_sum(const float *x, float *y, int columns) {
+    Real total = 0;
     for (int part = 0; part < PARTS; part++) {
-        float sum = 0;
+        Real sum = 0;
         for (int c = part * (columns / PARTS); c < (part + 1) * (columns / PARTS); c++)
             sum += x[c * blockDim.x + threadIdx.x];
         total += sum;

@@ -106,7 +106,7 @@ mistakes.best_score = {
 mistakes.block_sum = {
   tensors = function() return { x = input("f32", 4, 256), y = output("f32", 4) } end,
   reference = function(t) return { y = ref.sum(t.x, 2) } end,
-  variants = ways("block_sum<%s>", { "right", "no_barrier" }, function(t) return 1024, t.x, t.y end),
+  variants = ways("block_sum<%s>", { "right", "no_barrier", "reads_unwritten" }, function(t) return 1024, t.x, t.y end),
 }
 
 mistakes.less_first = {
@@ -116,19 +116,21 @@ mistakes.less_first = {
                   function(t) return 1024, t.x, t.y, scratch("f32", 1) end),
 }
 
-local function summing(parts)
+local function summing(parts, real)
   return function(t)
-    return launch { source = "mistakes.cu", kernel = ("long_sum<%d>"):format(parts), grid = 1, block = 8,
-                    args = { t.x, t.y, 1 << 18 } }
+    return launch { source = "mistakes.cu", kernel = ("long_sum<%d, %s>"):format(parts, real), grid = 1, block = 8,
+                    args = { t.x, t.y, 1 << 17 } }
   end
 end
 
--- The reference is the least accurate way.
-mistakes.long_sum = {
-  tensors = function() return { x = input("f32", 1 << 18, 8), y = output("f32", 8) } end,
-  reference = summing(1),
-  variants = { right = summing(512) },
-}
+local function long_rows()
+  return { x = input("f32", 1 << 17, 8), y = output("f32", 8) }
+end
+
+mistakes.inexact_reference =
+  { tensors = long_rows, reference = summing(1, "float"), variants = { right = summing(512, "float") } }
+mistakes.exact_reference =
+  { tensors = long_rows, reference = summing(1, "double"), variants = { right = summing(1, "float") } }
 
 local function masking(t)
   return 1024, t.x, t.y, 32

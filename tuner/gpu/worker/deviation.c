@@ -13,8 +13,8 @@ static const double REFINING_LIMIT_S = 2;
 /* float64 cannot show its own roundings, so larger ones stand in, and the deviations are scaled down. */
 static const double FINEST_UNIT = 0x1p-40;
 
-/* A 16-bit input moves by a whole rounding of its own, which is no fair measure of a kernel that takes it exactly. It is
- * one where the values are chosen to hurt, and where the output is a choice. */
+/* A 16-bit input moves by a whole rounding of its own, which is no fair measure of a kernel that takes it exactly. It
+ * is one where the values are chosen to hurt, and where the output is a choice. */
 static bool nudges_narrow(const Problem *problem, const Drawing *drawing) {
     bool narrow = drawing->stress != NULL;
     for (size_t i = 0; i < problem->tensor_count; i++)
@@ -26,8 +26,8 @@ bool deviation_is_knowable(const Oracle *oracle, const Answer *answer) {
     const Problem *problem = &oracle->workspace->problem;
     bool knowable = problem_has_operators(problem), narrow = nudges_narrow(problem, &answer->drawing);
     for (const Tensor *tensor = problem->tensors; tensor < problem->tensors + problem->tensor_count; tensor++)
-        knowable |=
-            tensor->role != ROLE_OUTPUT && element_is_float(tensor->type) && (narrow || element_bytes(tensor->type) > 2);
+        knowable |= tensor->role != ROLE_OUTPUT && element_is_float(tensor->type) &&
+                    (narrow || element_bytes(tensor->type) > 2);
     return knowable && !problem->answers && oracle->answer_count > 1;
 }
 
@@ -54,6 +54,15 @@ static void set_rounding(Gpu *gpu, SupportRounding rounding) {
     gpu_wait(gpu);
 }
 
+/* A kernel reference may add in double precision, and so not show what a plain sum would lose. An output with far fewer
+ * elements than an input is taken to be such a sum, as references/rounding.lua has them. */
+static double sum_gain(const Problem *problem, const Tensor *output) {
+    double terms = 1;
+    for (const Tensor *tensor = problem->tensors; tensor < problem->tensors + problem->tensor_count; tensor++)
+        terms = fmax(terms, (double)tensor->count / (double)output->count);
+    return element_is_float(output->type) ? 0.43 * sqrt(fmin(terms, 0x1p18) - 1) : 0;
+}
+
 /* `firsts` is NULL for a run that rounded. */
 static void add_run(Oracle *oracle, Answer *answer, const Region *firsts, int is_first, double slope_weight) {
     const Problem *problem = &oracle->workspace->problem;
@@ -64,8 +73,11 @@ static void add_run(Oracle *oracle, Answer *answer, const Region *firsts, int is
             continue;
         SupportArray values = answer_array(run, problem, tensor), expected = answer_array(answer, problem, tensor);
         CUdeviceptr first = firsts ? firsts[i].address : 0;
-        gpu_launch(oracle->workspace->gpu, SUPPORT_DEVIATE, tensor->count,
-                   (void *[]){&values, &expected, &answer->deviations[i].address, &first, &is_first, &slope_weight});
+        double gain = sum_gain(problem, tensor), sum_error = gain * tensor->unit / sqrt(3);
+        double weight = slope_weight * hypot(1, gain * tensor->unit / problem->operand_unit);
+        gpu_launch(
+            oracle->workspace->gpu, SUPPORT_DEVIATE, tensor->count,
+            (void *[]){&values, &expected, &answer->deviations[i].address, &first, &is_first, &weight, &sum_error});
     }
 }
 
@@ -97,10 +109,10 @@ static void summarise(Oracle *oracle, Answer *answer, size_t index) {
     Summary *summary = &answer->summaries[index];
     bool is_scaled = problem_has_operators(problem) && problem->stored_type == ELEMENT_F64;
     summary->deviation_scale = (is_scaled ? tensor->unit / FINEST_UNIT : 1) / sqrt((double)answer->run_count);
-    summary->typical_deviation =
-        2 * found.infinite_count > (SupportWord)tensor->count ? INFINITY
-        : summary->magnitudes > 0 ? summary->deviation_scale * found.magnitudes / summary->magnitudes
-                                  : 0;
+    summary->typical_deviation = 2 * found.infinite_count > (SupportWord)tensor->count ? INFINITY
+                                 : summary->magnitudes > 0
+                                     ? summary->deviation_scale * found.magnitudes / summary->magnitudes
+                                     : 0;
 }
 
 static void copy_region(Gpu *gpu, Region to, Region from) {

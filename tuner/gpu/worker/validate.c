@@ -52,6 +52,8 @@ static SupportFindings *set_traps(const Candidate *candidate) {
         else if (i >= problem->tensor_count || problem->tensors[i].role == ROLE_OUTPUT)
             region_paint(gpu, region, poison_for(candidate));
     }
+    unsigned poison = poison_for(candidate);
+    gpu_launch(gpu, SUPPORT_PAINT_SHARED, gpu->device.sm_count * gpu->device.max_threads_per_sm, (void *[]){&poison});
     return gpu_read_batch(gpu, problem->tensor_count);
 }
 
@@ -136,14 +138,16 @@ bool validate_run(Candidate *candidate, Oracle *oracle, const Drawing *drawing, 
     if (drawing->stress && !*occasion)
         occasion = ", which leaves out inputs that are declared with :promised";
     if (!right && candidate_stands(candidate))
-        candidate->trial = trial_failure(OUTCOME_WRONG, arena_format(&candidate->arena, "%s (input set '%s'%s)",
-                                                                     text_string(&why), drawing_name(drawing), occasion));
+        candidate->trial =
+            trial_failure(OUTCOME_WRONG, arena_format(&candidate->arena, "%s (input set '%s'%s)", text_string(&why),
+                                                      drawing_name(drawing), occasion));
     text_free(&why);
     return candidate_stands(candidate);
 }
 
 bool validate_under_stress(Candidate *candidate, Oracle *oracle) {
-    for (size_t set = oracle->workspace->problem.set_count; set < oracle->set_count && candidate_stands(candidate); set++)
+    for (size_t set = oracle->workspace->problem.set_count; set < oracle->set_count && candidate_stands(candidate);
+         set++)
         if (!oracle->drawings[set].stress->is_relative && oracle_standing(oracle, set))
             validate_run(candidate, oracle, &oracle->drawings[set], "");
     return candidate_stands(candidate);

@@ -35,7 +35,8 @@ static bool is_typical(const Problem *problem, const Drawing *drawing) {
 /* Products may be formed by transforms or from scaled parts, whose errors follow an element's neighbours. */
 static bool judges_small_elements(const Problem *problem, const Drawing *drawing, const Tensor *tensor) {
     return problem_has_operators(problem) && !problem->has_products && element_is_float(tensor->type) &&
-           tensor->bound < STRICT_BOUND && (drawing->stress ? drawing->stress->by_element : is_typical(problem, drawing));
+           tensor->bound < STRICT_BOUND &&
+           (drawing->stress ? drawing->stress->by_element : is_typical(problem, drawing));
 }
 
 static bool is_useless(const Comparison *comparison) {
@@ -45,21 +46,24 @@ static bool is_useless(const Comparison *comparison) {
 }
 
 static Comparison start_comparison(Oracle *oracle, const Answer *answer, const Tensor *tensor, SupportArray actual) {
-    Comparison comparison = {oracle, answer, tensor, actual, .expected = answer_array(answer, &oracle->workspace->problem, tensor)};
+    Comparison comparison = {oracle, answer, tensor, actual,
+                             .expected = answer_array(answer, &oracle->workspace->problem, tensor)};
     const Summary *summary = summary_of(&comparison);
     ElementRange range = element_range(tensor->type);
     size_t last = tensor->rank - 1;
     while (last && tensor->shape[last] == 1)
         last--;
-    comparison.criteria = (SupportCriteria){
-        .row_length = (SupportWord)tensor->shape[last],
-        .bound = tensor->bound,
-        .unit = tensor->unit,
-        .least = range.least + tensor->absolute_allowance,
-        .relative_allowance = tensor->relative_allowance,
-        .largest = range.highest,
-        .root_mean_square = summary->norm / sqrt(fmax(1, (double)summary->finite_count)),
-        .any_not_finite = answer->drawing.stress && answer->drawing.stress->twist >= TWIST_NAN};
+    comparison.criteria =
+        (SupportCriteria){.row_length = (SupportWord)tensor->shape[last],
+                          .bound = tensor->bound,
+                          .unit = tensor->unit,
+                          .least = range.least + tensor->absolute_allowance,
+                          .relative_allowance = tensor->relative_allowance,
+                          .lowest = range.lowest,
+                          .largest = range.highest,
+                          .root_mean_square = summary->norm / sqrt(fmax(1, (double)summary->finite_count)),
+                          .is_stress = answer->drawing.stress != NULL,
+                          .any_not_finite = answer->drawing.stress && answer->drawing.stress->twist >= TWIST_NAN};
     return comparison;
 }
 
@@ -75,7 +79,8 @@ static void use_deviations(Comparison *comparison) {
     criteria->deviations = is_known ? comparison->answer->deviations[comparison->tensor - problem->tensors].address : 0;
     criteria->deviation_scale = summary->deviation_scale;
     criteria->typical_deviation = is_known ? fmin(1, summary->typical_deviation) : 0;
-    criteria->bound = fmax(comparison->tensor->bound, plain_allowance(comparison->tensor) * criteria->typical_deviation);
+    criteria->bound =
+        fmax(comparison->tensor->bound, plain_allowance(comparison->tensor) * criteria->typical_deviation);
 }
 
 static bool compare(Comparison *comparison) {
@@ -127,8 +132,9 @@ static double drift_of(const Comparison *comparison) {
     const Problem *problem = &comparison->oracle->workspace->problem;
     const Tensor *tensor = comparison->tensor;
     double squares = pow(summary_of(comparison)->norm, 2), drift = comparison->found.drift;
-    bool is_judged = element_is_float(tensor->type) && element_bytes(tensor->type) == 2 && !tensor_has_allowance(tensor) &&
-                     problem->tolerance < STRICT_BOUND && is_typical(problem, &comparison->answer->drawing);
+    bool is_judged = element_is_float(tensor->type) && element_bytes(tensor->type) == 2 &&
+                     !tensor_has_allowance(tensor) && problem->tolerance < STRICT_BOUND &&
+                     is_typical(problem, &comparison->answer->drawing);
     return is_judged && fabs(drift) > HARMLESS_DRIFT * squares + CHANCE_DRIFT * sqrt(comparison->found.drift_squares)
                ? drift / squares
                : 0;
