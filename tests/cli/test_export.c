@@ -152,6 +152,21 @@ DEFINE_TEST(a_general_variant_needs_a_validation_that_still_holds) {
     assert_refused(EXPORT("c"), "tile = 9, which is not among its values");
 }
 
+DEFINE_TEST(a_general_variant_that_has_not_passed_at_odd_sizes_is_left_out) {
+    write_script("fields.general = { config = { tile = 4 } }", "");
+    TUNE_SCRIPT("--gpu", "0", "--set", "tile=3");
+    assert_contains(exported(EXPORT("c")), "\"general, ");
+    assert_status(RUN("sh", "-c", "rm reports/*/*.jsonl && sed -i s/vetted/unknown/ reports/*/t.json"), 0);
+    Run run = EXPORT("c");
+    assert_lacks(exported(run), "\"general, ");
+    assert_contains(run.err, "has not been validated; run: tune");
+    write_script("fields.general = { config = { tile = 4 } }", "act = p.tile == 4 and s.n % 2 or 0");
+    TUNE_SCRIPT("--gpu", "0", "--set", "tile=3");
+    run = EXPORT("c");
+    assert_lacks(exported(run), "\"general, ");
+    assert_contains(run.err, "the general variant failed at shape a");
+}
+
 DEFINE_TEST(what_tracing_cannot_follow_is_named) {
     const char *const cases[][2] = {
         {"grid = math.ceil(s.n / 32)", "t.lua:8: a size may only meet whole numbers"},
@@ -196,5 +211,6 @@ RUN_TESTS(TEST(defines_are_selected_by_architecture),
           TEST(other_binaries_than_the_validated_ones_need_asking_for_and_are_marked),
           TEST(only_an_earlier_export_is_replaced), TEST(a_module_defaults_to_the_class_of_its_tensors),
           TEST(hostile_names_stay_text), TEST(a_general_variant_needs_a_validation_that_still_holds),
+          TEST(a_general_variant_that_has_not_passed_at_odd_sizes_is_left_out),
           TEST(what_tracing_cannot_follow_is_named), TEST(an_equality_with_a_size_becomes_a_condition),
           TEST(a_sweep_is_covered_within_the_loss_by_what_was_measured))

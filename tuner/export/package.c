@@ -50,13 +50,14 @@ static const Result *find_refutation(const Space *space, const Choice *choice) {
     return NULL;
 }
 
-/* Sets `*validated` if the choice's result vouches for today's general variant. */
+/* Sets `*validated` if the choice's result vouches for today's general variant. Vetting is what runs it at odd sizes.
+ */
 static bool add_general(Packing *packing, const Choice *choice, size_t gpu, DigestMap *seen, bool *validated,
                         Error *error) {
     Catalogue *catalogue = &packing->package->catalogue;
     const ResultEntry *entry = choice->result->general;
     Plan *plan = arena_new(packing->arena, 1, sizeof *plan);
-    if (!is_declared(catalogue->request->space, entry) || !choice->result->validated)
+    if (!is_declared(catalogue->request->space, entry) || !choice->result->validated || !entry->vetted)
         return true;
     const char *staleness = NULL;
     if (!stored_plan(choice->instance, entry->json, packing->arena, plan, error) ||
