@@ -1,5 +1,6 @@
 /* `tune export` of winners, as it is typed: what is chosen, what is refused, and how the general variant is traced. */
 #include "base/file.h"
+#include "support/fake_pretence.h"
 #include "support/run.h"
 
 /* The fake worker takes the first argument for the span in nanoseconds, and a second of 1 for a wrong answer. */
@@ -160,7 +161,14 @@ DEFINE_TEST(a_general_variant_that_has_not_passed_at_odd_sizes_is_left_out) {
     Run run = EXPORT("c");
     assert_lacks(exported(run), "\"general, ");
     assert_contains(run.err, "has not been validated; run: tune");
-    write_script("fields.general = { config = { tile = 4 } }", "act = p.tile == 4 and s.n % 2 or 0");
+    TUNE_SCRIPT("--gpu", "0", "--set", "tile=3", "--retime");
+    write_script("fields.general = { config = { tile = 4 } }", "-- a comment");
+    test_write("k.cu", test_format("// another\n%s", test_read("k.cu")));
+    assert_contains(exported(EXPORT("c")), "\"general, ");
+    /* The plan at the tuned shape stays as it was. */
+    write_script("fields.general = { config = { tile = 4 } }",
+                 test_format("act = p.tile == 4 and s.n %% 2 * %d or 0", ACT_WRONG_IN_VETTING));
+    assert_lacks(exported(EXPORT("c")), "\"general, ");
     TUNE_SCRIPT("--gpu", "0", "--set", "tile=3");
     run = EXPORT("c");
     assert_lacks(exported(run), "\"general, ");

@@ -63,7 +63,8 @@ static bool add_general(Packing *packing, const Choice *choice, size_t gpu, Dige
     if (!stored_plan(choice->instance, entry->json, packing->arena, plan, error) ||
         !staleness_find(&catalogue->compiler, choice->instance, choice->result, entry, plan, &staleness, error))
         return false;
-    if (staleness)
+    /* An edit may leave the plan at the tuned shape as it was, and change those at all others. */
+    if (staleness || !digest_equal(entry->trace_key, instance_general_key(choice->instance)))
         return true;
     cJSON *trace = instance_trace_general(choice->instance, error);
     if (!trace)

@@ -153,7 +153,7 @@ local function cross_check(task, request, tape, traced, dimensions)
 end
 
 ---@param task Task
----@param request { sizes: table<string, integer>, precision: string, device: table }
+---@param request { sizes: table<string, integer>, precision: string, device: table, for_key: boolean? }
 ---@return table
 return function(task, request)
   traceable = traceable or load_for_tracing()
@@ -165,8 +165,12 @@ return function(task, request)
   local instance = problems.instantiate(traceable, sizes, request.precision, request.device)
   require_constraints(traceable, tape, instance.context)
   local traced = replace(plan_general(traceable, instance), symbols.encode)
-  for _, dimensions in ipairs(probe_shapes(task, sample)) do
-    cross_check(task, request, tape, traced, dimensions)
+  if request.for_key then
+    traced.plan.units, traced.plan.work = nil, nil
+  else
+    for _, dimensions in ipairs(probe_shapes(task, sample)) do
+      cross_check(task, request, tape, traced, dimensions)
+    end
   end
   traced.nodes, traced.conditions = tape.nodes, tape.conditions
   return traced

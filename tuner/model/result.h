@@ -24,7 +24,8 @@ typedef struct {
     const char *family, *label; /* the second is a baseline's */
     const cJSON *config, *stages, *counters;
     Digest plan_key, binary_key;
-    Trial trial; /* its error is negative where there was no reference */
+    Digest trace_key; /* a general variant's: see instance_general_key */
+    Trial trial;      /* its error is negative where there was no reference */
     double floor_ns;
     bool unlisted_values, vetted;
 } ResultEntry;

@@ -97,6 +97,8 @@ static bool line_up(Finals *finals, Error *error) {
             lineup = digest_join(lineup, plan_key(&contest->contestants[i]->build.plan));
     for (size_t i = 0; i < instance->baseline_count; i++)
         lineup = digest_join(lineup, plan_key(&instance->baselines[i]));
+    if (general)
+        lineup = digest_join(lineup, instance_general_key(instance));
     finals->lineup = digest_join(lineup, reference_plan_key(instance));
     return true;
 }
@@ -147,6 +149,7 @@ static cJSON *encode_general(const Contest *contest, const Contestant *general) 
         return NULL;
     cJSON *entry = contestant_encode(contest, general);
     result_encode_outcome(entry, trial->outcome, trial->detail);
+    json_set_digest(entry, "trace_key", instance_general_key(contest->venue->instance));
     if (!contestant_is_timed(general))
         warn_user("shape %s: the general variant is not valid, so exports will refuse shapes that were not tuned: %s",
                   contest->venue->instance->shape.name, trial->detail);

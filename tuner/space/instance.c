@@ -176,6 +176,16 @@ cJSON *instance_trace_general(const Instance *instance, Error *error) {
     return script_call(instance->space->script, "trace_general", describe_instance(instance), error);
 }
 
+Digest instance_general_key(const Instance *instance) {
+    Error ignored;
+    cJSON *request = describe_instance(instance);
+    json_set_bool(request, "for_key", true);
+    cJSON *trace = script_call(instance->space->script, "trace_general", request, &ignored);
+    Digest key = trace ? json_digest(trace) : (Digest){0};
+    cJSON_Delete(trace);
+    return key;
+}
+
 /* `parts` is that of problems.lua, or NULL. */
 static Instance *open_parts(Instance *instance, Shard shard, const char *parts, Error *error) {
     Space *space = instance->space;

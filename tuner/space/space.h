@@ -95,8 +95,8 @@ typedef struct {
 
 Instance *instance_open(Space *space, const Shape *shape, Precision precision, const Device *device, Shard shard,
                         Error *error);
-/* Another shape of an instance's space, without its weights or baselines, and without its reference unless that is asked
- * for. NULL when the script does not take that shape. */
+/* Another shape of an instance's space, without its weights or baselines, and without its reference unless that is
+ * asked for. NULL when the script does not take that shape. */
 Instance *instance_open_resized(const Instance *original, const cJSON *sizes, bool with_reference);
 void instance_close(Instance *instance);
 /* Constraints run inside the domains, which cannot report a script's error: ask here after using them. */
@@ -118,5 +118,7 @@ bool instance_plan_stored(Instance *instance, const cJSON *entry, bool any_value
                           Error *error);
 /* The general variant's plan for any shape, traced at the instance's: see export/trace.lua. The caller deletes it. */
 cJSON *instance_trace_general(const Instance *instance, Error *error);
+/* Of how the general variant's steps follow from the sizes, whatever they launch. Zero if that cannot be traced. */
+Digest instance_general_key(const Instance *instance);
 
 #endif
