@@ -8,7 +8,7 @@
 #include "support/net.h"
 
 #define KERNEL "__global__ void toy(float *y, int, int) { y[threadIdx.x] = CODE * factor; }\n"
-#define EXPORT(format) TUNE("export", "--space=toy.lua", "--force", "--format=" format, "-o", "toy.h")
+#define EXPORT(format) TUNE("export", "--space=toy.lua", "--force", "--format", format, "-o", "toy.h")
 
 static void use_real_compiler(void) {
     test_setenv("TUNEFORK_COMPILE_WORKER", NULL);

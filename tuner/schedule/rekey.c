@@ -41,7 +41,8 @@ static void consider(Rekeying *rekeying, const LedgerEntry *entry, const cJSON *
     Digest edition = digest_join(json_digest_field(record, "script"), json_digest_field(record, "sources"));
     candidate.edition = digest_add(digest_add(edition, instance->space->name), json_string(record, "family", ""));
     size_t later = 0;
-    bool is_repeated = digest_map_get(&rekeying->by_config, config_digest(&candidate.config), &later);
+    bool is_repeated =
+        rekeying->count && digest_map_get(&rekeying->by_config, config_digest(&candidate.config), &later);
     if (ledger_find(rekeying->ledger, &candidate.config) ||
         (is_repeated && !digest_equal(rekeying->candidates[later].edition, candidate.edition))) {
         digest_map_put(&rekeying->superseded, candidate.edition, 0);
