@@ -10,7 +10,7 @@ local function in_place(count)
 end
 
 plans.in_place = {
-  tensors = function() return { x = inout("f32", N):from(uniform(1.25, 2)) } end,
+  tensors = function() return { x = inout("f32", N):promised(uniform(1.25, 2)) } end,
   reference = function(t) return { x = ref.scale(t.x, 2) } end,
   variants = { right = in_place(N), skips_last = in_place(N - 1) },
 }
