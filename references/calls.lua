@@ -71,7 +71,7 @@ function calls.matmul(lowering, node)
     local part = { batch = math.min(BATCH_LIMIT, batch - first) }
     for name, value in pairs(attributes) do part[name] = value end
     lowering.program:add { operation = "matmul", attributes = part, pointers = {
-      advanced(pointers[1], first * attributes.a_batch_stride), advanced(pointers[2], first * attributes.b_batch_stride),
+      advanced(pointers[1], first * part.a_batch_stride), advanced(pointers[2], first * part.b_batch_stride),
       pointers[3], advanced(pointers[4], first * attributes.m * attributes.n),
     } }
   end
