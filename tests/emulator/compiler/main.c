@@ -23,7 +23,7 @@ static const char HEADERS[] = "tests/emulator/include", TWINS[] = "kernels/commo
 /* Signed sums wrap, and any type may alias another, as kernels take for granted. A misaligned access traps, as it does
  * on a GPU. Without unique symbols, each load of a module has its own variables. */
 static const char COMMAND[] =
-    "c++ -x c++ -std=c++17 -O1 -march=native -w -Wno-narrowing -fmax-errors=3 -fno-diagnostics-show-caret -pipe "
+    "g++ -x c++ -std=c++17 -O1 -march=native -w -Wno-narrowing -fmax-errors=3 -fno-diagnostics-show-caret -pipe "
     "-fwrapv -fno-strict-aliasing -fsanitize=alignment -fsanitize-undefined-trap-on-error -fno-math-errno "
     "-fno-exceptions -fno-rtti -fno-threadsafe-statics -fno-asynchronous-unwind-tables -fno-stack-protector "
     "-fPIC -fvisibility=hidden -fno-gnu-unique -nostdinc -nostdlib -shared -s";
