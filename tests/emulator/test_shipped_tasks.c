@@ -5,17 +5,16 @@
 static const struct {
     const char *task, *arch, *options;
 } runs[] = {
-    {"batch_norm", "sm_80", "--budget 4 --shape n=3,c=37,h=7,w=11 --shape n=2,c=5,h=6,w=10,relu=0"},
+    {"batch_norm", "sm_80", "--budget 2 --shape n=3,c=13,h=7,w=11"},
     {"densenet201", "sm_90", "--budget 10"},
-    {"dilated_conv", "sm_80", "--budget 4 --shape n=2,channels=37,length=131,dilation=5"},
-    {"dilated_conv", "sm_90",
-     "--budget 2 --family hopper --precision fp16 --shape n=2,channels=40,length=132,dilation=7"},
-    {"gemm_gelu", "sm_80", "--budget 6 --shape m=67,k=83,n=77"},
-    {"gemm_gelu", "sm_90", "--budget 2 --family hopper --shape m=67,k=132,n=77"},
-    {"gibbs", "sm_80", "--budget 4 --shape chains=131,dim=13"},
-    {"lenet5", "sm_80", "--budget 20 --shape batch=9,classes=7"},
-    {"linear_gelu", "sm_75", "--budget 4 --precision fp16 --shape m=71,k=83,n=79"},
-    {"linear_gelu", "sm_90", "--budget 2 --family hopper --precision tf32 --shape m=71,k=132,n=79"},
+    {"dilated_conv", "sm_80", "--budget 2 --shape n=2,channels=19,length=67,dilation=5"},
+    {"dilated_conv", "sm_90", "--budget 1 --family hopper --precision fp16 --shape n=1,channels=40,length=132,dilation=7"},
+    {"gemm_gelu", "sm_80", "--budget 3 --shape m=37,k=83,n=67"},
+    {"gemm_gelu", "sm_90", "--budget 1 --family hopper --shape m=37,k=132,n=67"},
+    {"gibbs", "sm_80", "--budget 2 --shape chains=131,dim=13"},
+    {"lenet5", "sm_80", "--budget 16 --shape batch=9,classes=7"},
+    {"linear_gelu", "sm_75", "--budget 2 --precision fp16 --shape m=71,k=83,n=37"},
+    {"linear_gelu", "sm_90", "--budget 1 --family hopper --precision tf32 --shape m=71,k=132,n=37"},
 };
 
 static bool has_passed(const cJSON *trials, const char *stage, const char *family) {

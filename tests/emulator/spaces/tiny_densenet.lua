@@ -5,4 +5,4 @@ return network({ 2, 2 }, {
   name = "tiny_densenet",
   shapes = { one = { batch = 1, classes = 7 } },
   baseline = false,
-}, 56)
+}, 24)
