@@ -3,8 +3,8 @@
 #include "gpu/mistakes.h"
 
 static Tuned tune_mistakes(const char *shapes, int status) {
-    return emulated_tune("sm_80", suite_space("mistakes"), "mistakes",
-                         test_format("--no-sanitize --strategy exhaustive %s", shapes), status);
+    return emulated_tune("sm_80", suite_space("mistakes"), "mistakes", test_format("--strategy exhaustive %s", shapes),
+                         status);
 }
 
 DEFINE_TEST(each_mistake_is_found_and_each_right_kernel_accepted) {

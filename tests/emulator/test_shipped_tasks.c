@@ -6,13 +6,15 @@ static const struct {
     const char *task, *arch, *options;
 } runs[] = {
     {"batch_norm", "sm_80", "--budget 2 --shape n=3,c=13,h=7,w=11"},
-    {"densenet201", "sm_90", "--budget 10"},
+    {"densenet201", "sm_80", "--budget 1 --precision fp16"},
+    {"densenet201", "sm_90", "--budget 1 --family staged --family dense_layers.hopper"},
     {"dilated_conv", "sm_80", "--budget 2 --shape n=2,channels=19,length=67,dilation=5"},
-    {"dilated_conv", "sm_90", "--budget 1 --family hopper --precision fp16 --shape n=1,channels=40,length=132,dilation=7"},
+    {"dilated_conv", "sm_90",
+     "--budget 1 --family hopper --precision fp16 --shape n=1,channels=40,length=132,dilation=7"},
     {"gemm_gelu", "sm_80", "--budget 3 --shape m=37,k=83,n=67"},
     {"gemm_gelu", "sm_90", "--budget 1 --family hopper --shape m=37,k=132,n=67"},
     {"gibbs", "sm_80", "--budget 2 --shape chains=131,dim=13"},
-    {"lenet5", "sm_80", "--budget 16 --shape batch=9,classes=7"},
+    {"lenet5", "sm_80", "--budget 24 --shape batch=9,classes=7"},
     {"linear_gelu", "sm_75", "--budget 2 --precision fp16 --shape m=71,k=83,n=37"},
     {"linear_gelu", "sm_90", "--budget 1 --family hopper --precision tf32 --shape m=71,k=132,n=37"},
 };

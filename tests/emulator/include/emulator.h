@@ -90,7 +90,21 @@ extern unsigned char emulator_dynamic_shared[];
 unsigned emulator_shared_address(const volatile void *pointer);
 void *emulator_shared_pointer(unsigned address);
 
-float emulator_from_f16(unsigned short bits);
+/* Without branches, since products spend much of their time here. A subnormal number is read as if it had a leading
+ * one, which is then taken away. */
+static inline float emulator_from_f16(unsigned short bits) {
+    unsigned magnitude = bits & 0x7FFFU, if_subnormal = 0U - (magnitude < 0x400),
+             if_special = 0U - (magnitude >= 0x7C00);
+    union {
+        unsigned bits;
+        float value;
+    } wide = {(magnitude << 13) + 0x38000000 + (if_subnormal & 0x800000) + (if_special & 0x38000000)},
+      leading_one = {if_subnormal & 0x38800000};
+    wide.value -= leading_one.value;
+    wide.bits |= (bits & 0x8000U) << 16;
+    return wide.value;
+}
+
 /* Both round to nearest, and ties to even. */
 unsigned short emulator_to_f16(double value);
 unsigned short emulator_to_bf16(double value);

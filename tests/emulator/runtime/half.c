@@ -1,19 +1,9 @@
-/* The 16-bit floating-point types. */
+/* Rounding to the 16-bit floating-point types. */
 #include <math.h>
 #include <stdint.h>
 #include <string.h>
 
 #include "emulator.h"
-
-float emulator_from_f16(unsigned short bits) {
-    uint32_t magnitude = bits & 0x7FFF;
-    uint32_t widened = (magnitude << 13) + (magnitude >= 0x7C00 ? 0x70000000 : 0x38000000);
-    float value;
-    memcpy(&value, &widened, sizeof value);
-    if (magnitude < 0x400)
-        value = (float)magnitude * 0x1p-24F;
-    return bits >> 15 ? -value : value;
-}
 
 /* Rounds once, however many bits the value has. */
 static unsigned short narrow(double value, int fraction_bits) {

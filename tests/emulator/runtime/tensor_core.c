@@ -24,32 +24,48 @@ static float float_of(unsigned bits) {
 }
 
 /* The first number of each word, and then the second. Of a tf32 word the tensor cores drop the low bits. */
-static void unpack(EmulatorOperand type, const Row words, float *values, size_t stride) {
-    for (int i = 0; i < WORDS; i++) {
-        unsigned word = words[i];
-        values[i * stride] = type == EMULATOR_FP16   ? emulator_from_f16(word)
-                             : type == EMULATOR_BF16 ? float_of(word << 16)
-                                                     : float_of(word & ~0x1FFFU);
-        values[(WORDS + i) * stride] =
-            type == EMULATOR_FP16 ? emulator_from_f16(word >> 16) : float_of(word & ~0xFFFFU);
+static void unpack(EmulatorOperand type, const Row words, float values[2 * WORDS]) {
+    for (int i = 0; i < WORDS && type == EMULATOR_FP16; i++) {
+        values[i] = emulator_from_f16(words[i]);
+        values[WORDS + i] = emulator_from_f16(words[i] >> 16);
+    }
+    for (int i = 0; i < WORDS && type != EMULATOR_FP16; i++) {
+        values[i] = float_of(type == EMULATOR_BF16 ? words[i] << 16 : words[i] & ~0x1FFFU);
+        values[WORDS + i] = float_of(words[i] & ~0xFFFFU);
     }
 }
 
 /* Adds a b to the four sums that each lane has for each eight columns. */
 static void multiply(EmulatorOperand type, Row *a_words, Row *b_words, int columns, float *const d[WARP_LANES]) {
-    float a[ROWS][2 * WORDS], b[2 * WORDS][COLUMNS];
-    for (int row = 0; row < ROWS; row++)
-        unpack(type, a_words[row], a[row], 1);
-    for (int first = 0; first < columns; first += COLUMNS) {
-        for (int column = 0; column < COLUMNS; column++)
-            unpack(type, b_words[first + column], &b[0][column], COLUMNS);
-        for (int row = 0; row < ROWS; row++) {
-            typedef float Sums __attribute__((vector_size(COLUMNS * sizeof(float)), aligned(sizeof(float))));
-            Sums sums = {0};
-            for (int k = 0; k < (type == EMULATOR_TF32 ? WORDS : 2 * WORDS); k++)
-                sums += a[row][k] * *(const Sums *)b[k];
-            for (int column = 0; column < COLUMNS; column++)
-                d[row % 8 * 4 + column / 2][first / 2 + row / 8 * 2 + column % 2] += sums[column];
+    /* Two rows, g and g + 8, by two columns: what one lane holds. */
+    typedef float Quad __attribute__((vector_size(4 * sizeof(float))));
+    int depth = type == EMULATOR_TF32 ? WORDS : 2 * WORDS;
+    float first[2 * WORDS], second[2 * WORDS];
+    Quad a[ROWS / 2][2 * WORDS], b[2 * WORDS][COLUMNS / 2];
+    for (int g = 0; g < ROWS / 2; g++) {
+        unpack(type, a_words[g], first);
+        unpack(type, a_words[g + ROWS / 2], second);
+        for (int k = 0; k < depth; k++)
+            a[g][k] = (Quad){first[k], first[k], second[k], second[k]};
+    }
+    for (int column = 0; column < columns; column += COLUMNS) {
+        for (int t = 0; t < COLUMNS / 2; t++) {
+            unpack(type, b_words[column + 2 * t], first);
+            unpack(type, b_words[column + 2 * t + 1], second);
+            for (int k = 0; k < depth; k++)
+                b[k][t] = (Quad){first[k], second[k], first[k], second[k]};
+        }
+        for (int g = 0; g < ROWS / 2; g++) {
+            Quad sums[COLUMNS / 2] = {0};
+            for (int k = 0; k < depth; k++)
+                for (int t = 0; t < COLUMNS / 2; t++)
+                    sums[t] += a[g][k] * b[k][t];
+            for (int t = 0; t < COLUMNS / 2; t++) {
+                Quad own;
+                memcpy(&own, d[4 * g + t] + column / 2, sizeof own);
+                own += sums[t];
+                memcpy(d[4 * g + t] + column / 2, &own, sizeof own);
+            }
         }
     }
 }

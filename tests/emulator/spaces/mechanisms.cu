@@ -139,7 +139,7 @@ KERNEL(warp_operations) {
 
 KERNEL(narrow_floats) {
     assert(__half_as_ushort(__float2half(-1.5f)) == 0xbe00 && __bfloat16_as_ushort(__float2bfloat16(-1.5f)) == 0xbfc0);
-    const float one = x[OWN] * 0 + 1;
+    const float one = blockDim.x / THREADS;
     const __half2 sums = __hfma2(__floats2half2_rn(2048, 3), __float2half2_rn(one), __floats2half2_rn(1, -1));
     const __nv_bfloat16 sum = __nv_bfloat16(256.0f) + __nv_bfloat16(3 * one);
     assert(__low2float(sums) == 2048 && float(sum) == 260);
