@@ -19,8 +19,9 @@ __device__ __forceinline__ unsigned tunefork_delay() {
     const unsigned block_ns = block == 0 ? 40000 : hash >> 30 ? 0 : hash >> 8 & 16383;
     unsigned multiprocessor, slot;
     asm("mov.u32 %0, %%smid; mov.u32 %1, %%warpid;" : "=r"(multiprocessor), "=r"(slot));
+    // Without the branch, NVRTC 13.0 crashes where it unrolls a loop round the sleep.
     asm("{ .reg .pred first; .reg .u32 last; ld.u32 last, [%1]; setp.ne.u32 first, last, %2;"
-        " @first st.u32 [%1], %2; @first nanosleep.u32 %3; mov.u32 %0, 0; }"
+        " @!first bra done; st.u32 [%1], %2; nanosleep.u32 %3; done: mov.u32 %0, 0; }"
         : "=r"(zero)
         : "l"(&tunefork_delayed[(multiprocessor * 64 + slot) % (1 << 14)]), "r"(hash | 1),
           "r"(block_ns + ((hash + warp) * 0x9E3779B1u >> 21)));
