@@ -3,8 +3,6 @@
 
 #include "densenet201/operands.cuh"
 
-static_assert(HOW != Method::split);
-
 // A lane's share of 16 pixels: rows g and g + 8 of mma.cuh.
 struct PixelOperand {
     u32 words[PRODUCTS][4];
@@ -55,25 +53,21 @@ __device__ __forceinline__ void multiply_by_lanes(float (&sums)[4], const PixelO
 // Adds one chunk to a warp's 16 x 8 sums. The tensor cores truncate their sums, so for the accuracy of fp32 a chunk
 // starts from zero and an ordinary addition takes it over.
 __device__ __forceinline__ void multiply(float (&sums)[4], const PixelOperand &a, const WeightOperand &b) {
-    if constexpr (HOW == Method::fp16 || HOW == Method::tf32) {
+    const auto add_products = [&](float(&to)[4]) {
 #pragma unroll
-        for (int product = 0; product < PRODUCTS; ++product)
-            mma_sync<PHASE_TYPE<0>>(sums, a.words[product], b.words[product]);
+        for (int i = 0; i < Product<1>::COUNT; ++i) {
+            const Product<1> product(i);
+            add_product(to, product.corrects, a.words[product.pixels], b.words[product.weights]);
+        }
+    };
+    if constexpr (HOW == Method::fp16 || HOW == Method::tf32) {
+        add_products(sums);
     } else {
         float part[4] = {};
-        if constexpr (HOW == Method::fma) {
+        if constexpr (HOW == Method::fma)
             multiply_by_lanes(part, a, b);
-        } else {
-            constexpr int LOW = PRODUCTS / 2;
-#pragma unroll
-            for (int high = 0; high < LOW; ++high) {
-                mma_sync<Operand::tf32>(part, a.words[LOW + high], b.words[high]);
-                mma_sync<Operand::tf32>(part, a.words[high], b.words[LOW + high]);
-            }
-#pragma unroll
-            for (int high = 0; high < LOW; ++high)
-                mma_sync<Operand::tf32>(part, a.words[high], b.words[high]);
-        }
+        else
+            add_products(part);
 #pragma unroll
         for (int i = 0; i < 4; ++i)
             sums[i] += part[i];

@@ -17,7 +17,6 @@ constexpr int THREADS = MULTIPLYING_WARPS * WARP_SIZE + WARPGROUP_SIZE;
 // Together, the 3 * 168 registers that a block of three warpgroups starts with.
 constexpr int HELPER_REGISTERS = 56, MULTIPLIER_REGISTERS = 224;
 static_assert(STAGES % TEAMS == 0, "a stage always goes to the same team, which so sees every phase of its barrier");
-static_assert(!(TAKE_TURNS && ALTERNATE));
 
 struct Shared {
     Stage stages[STAGES];
@@ -110,29 +109,33 @@ __device__ __forceinline__ void pass_turn(int warpgroup) {
         named_barrier_arrive(2 - warpgroup, 2 * WARPGROUP_SIZE);
 }
 
-// Adds one chunk to `sums`. No product is in flight while operands are prepared.
-template <int Phase>
-__device__ __forceinline__ void multiply_phase(Sums &sums, const Reader &reader, const Stage &stage, int warpgroup) {
-    u32 operands[OPERANDS][PHASE_PRODUCTS][4];
-    reader.read(operands, stage, Phase);
-    const u64 weights = wgmma_descriptor<16>(stage.packed.groups[0][Phase * PHASE_PRODUCTS], sizeof(WeightGroup),
-                                             sizeof(WeightGroup) / 2);
+// Adds one chunk to `sums`, or with TAKES_OVER replaces them. No product is in flight while operands are prepared.
+__device__ __forceinline__ void multiply_chunk(Sums &sums, const Reader &reader, const Stage &stage, int warpgroup) {
+    u32 operands[OPERANDS][PRODUCTS][4];
+    reader.read(operands, stage);
+    const u64 weights = wgmma_descriptor<16>(stage.packed.groups, sizeof(WeightGroup), sizeof(WeightGroup) / 2);
 #pragma unroll
-    for (int i = 0; i < OPERANDS * PHASE_PRODUCTS; ++i)
-        wgmma_pin(operands[i / PHASE_PRODUCTS][i % PHASE_PRODUCTS]);
+    for (int i = 0; i < OPERANDS * PRODUCTS; ++i)
+        wgmma_pin(operands[i / PRODUCTS][i % PRODUCTS]);
 #pragma unroll
     for (int run = 0; run < WARP_RUNS; ++run)
         wgmma_pin(sums[run]);
     await_turn(warpgroup);
     wgmma_fence();
 #pragma unroll
-    for (int i = 0; i < TAPS * PHASE_PRODUCTS; ++i) {
-        const int y = i / PHASE_PRODUCTS, product = i % PHASE_PRODUCTS;
+    for (int i = 0; i < Product<TAPS>::COUNT; ++i) {
+        const Product<TAPS> product(i);
+        const u64 b =
+            weights + wgmma_offset((product.row * PRODUCTS + product.weights) * sizeof(stage.packed.groups[0][0]));
+        const bool accumulate = i > 0 || !TAKES_OVER;
 #pragma unroll
-        for (int run = 0; run < WARP_RUNS; ++run)
-            wgmma<PHASE_TYPE<Phase>>(sums[run], operands[run * RUN_ROWS + y][product],
-                                     weights +
-                                         wgmma_offset((y * PRODUCTS + product) * sizeof(stage.packed.groups[0][0])));
+        for (int run = 0; run < WARP_RUNS; ++run) {
+            const u32(&a)[4] = operands[run * RUN_ROWS + product.row][product.pixels];
+            if (product.corrects)
+                wgmma<CORRECTION_TYPE>(sums[run], a, b, accumulate);
+            else
+                wgmma<MAIN_TYPE>(sums[run], a, b, accumulate);
+        }
     }
     wgmma_commit();
     pass_turn(warpgroup);
@@ -140,8 +143,6 @@ __device__ __forceinline__ void multiply_phase(Sums &sums, const Reader &reader,
 #pragma unroll
     for (int run = 0; run < WARP_RUNS; ++run)
         wgmma_pin(sums[run]);
-    if constexpr (Phase + 1 < PHASES)
-        multiply_phase<Phase + 1>(sums, reader, stage, warpgroup);
 }
 
 __device__ __forceinline__ void multiply_layers(Shared &shared, Quad *grown, const Share &share, u32 block_warp) {
@@ -159,20 +160,20 @@ __device__ __forceinline__ void multiply_layers(Shared &shared, Quad *grown, con
             float4 pieces[WARP_PIECES] = {};
             int left = (share.steps(layer) + goes_first) / TEAMS;
             goes_first = (goes_first + share.steps(layer)) % TEAMS;
+            __builtin_assume(ALTERNATE || left > 0);
+            Sums sums = {};
 #pragma unroll 1
-            do {
-                __builtin_assume(ALTERNATE || left > 0);
-                Sums sums = {};
-#pragma unroll 1
-                for (const int end = TAKES_OVER ? max(left - TAKE_OVER_CHUNKS, 0) : 0; left > end; --left) {
-                    const u32 stage = ring.stage * TEAMS + team;
-                    shared.full[stage].wait(ring.parity);
-                    multiply_phase<0>(sums, reader, shared.stages[stage], warpgroup);
-                    shared.empty[stage].arrive();
-                    ring.advance();
-                }
+            for (; left > 0; --left) {
+                const u32 stage = ring.stage * TEAMS + team;
+                shared.full[stage].wait(ring.parity);
+                multiply_chunk(sums, reader, shared.stages[stage], warpgroup);
+                shared.empty[stage].arrive();
+                ring.advance();
+                if constexpr (TAKES_OVER)
+                    add_taps(pieces, sums, lane);
+            }
+            if constexpr (!TAKES_OVER)
                 add_taps(pieces, sums, lane);
-            } while (TAKES_OVER && left > 0);
             if constexpr (DIRECT) {
 #pragma unroll
                 for (int i = 0; i < WARP_PIECES; ++i)
@@ -186,7 +187,8 @@ __device__ __forceinline__ void multiply_layers(Shared &shared, Quad *grown, con
         if (DIRECT && lane == 0 && layer + 1 < share.layers)
             shared.exchange.received.arrive();
     }
-    if (warpgroup == 0)
+    // The last turn that was passed must be taken.
+    if (ALTERNATE ? goes_first : warpgroup == 0)
         await_turn(warpgroup);
 }
 

@@ -14,16 +14,42 @@
 
 enum class Method { fp16, tf32, split, split_tf32, fma };
 constexpr Method HOW = Method::METHOD;
-// With split_tf32, the operands that its products pair up: two high ones, then two low ones.
-constexpr int PRODUCTS = HOW == Method::fp16 ? 1 : HOW == Method::split || HOW == Method::split_tf32 ? 4 : 2;
-// The products of a phase have one operand type. The small terms come first.
-constexpr int PHASES = HOW == Method::split ? 2 : 1;
-constexpr int PHASE_PRODUCTS = PRODUCTS / PHASES;
+constexpr bool SPLITS = HOW == Method::split || HOW == Method::split_tf32;
+// The operands that each side has for a chunk. Where terms are split, those of the corrections come first.
+constexpr int PRODUCTS = HOW == Method::fp16 ? 1 : SPLITS ? 4 : 2;
+constexpr int CORRECTIONS = SPLITS ? 2 : 0;
 
-template <int Phase>
-constexpr Operand PHASE_TYPE = HOW == Method::fp16  ? Operand::fp16
-                               : Phase + 1 < PHASES ? Operand::bf16
-                                                    : Operand::tf32;
+constexpr Operand MAIN_TYPE = HOW == Method::fp16 ? Operand::fp16 : Operand::tf32;
+constexpr Operand CORRECTION_TYPE = HOW == Method::split ? Operand::bf16 : MAIN_TYPE;
+
+// One of a chunk's products with Rows rows of a filter. The tensor cores truncate each sum, so the corrections come
+// first, while it is small.
+template <int Rows> struct Product {
+    static constexpr int ROW_CORRECTIONS = HOW == Method::split_tf32 ? 2 * CORRECTIONS : CORRECTIONS;
+    static constexpr int ROW_MAINS = PRODUCTS - CORRECTIONS;
+    static constexpr int COUNT = Rows * (ROW_CORRECTIONS + ROW_MAINS);
+
+    bool corrects;
+    int row;
+    int pixels, weights; // which operand of each side
+
+    __device__ __forceinline__ explicit Product(int index) : corrects(index < Rows * ROW_CORRECTIONS) {
+        row = index % Rows;
+        pixels = weights = index / Rows - ROW_CORRECTIONS + CORRECTIONS;
+        if (corrects && HOW == Method::split_tf32) {
+            pixels = index / Rows;
+            weights = (pixels + CORRECTIONS) % PRODUCTS;
+        }
+    }
+};
+
+// Adds a product to a warp's 16 x 8 sums.
+__device__ __forceinline__ void add_product(float (&sums)[4], bool corrects, const u32 (&a)[4], const u32 (&b)[2]) {
+    if (corrects)
+        mma_sync<CORRECTION_TYPE>(sums, a, b);
+    else
+        mma_sync<MAIN_TYPE>(sums, a, b);
+}
 
 enum class Side { pixels, weights };
 
@@ -48,14 +74,14 @@ template <Side Of> __device__ __forceinline__ uint2 operand_words(float4 terms, 
         return make_uint2(pack_fp16(terms.x, terms.y), pack_fp16(terms.z, terms.w));
     } else {
         if constexpr (HOW == Method::split) {
-            if (product < PHASE_PRODUCTS)
+            if (product < CORRECTIONS)
                 return correction_words<Of>(
                     each(terms, [](float term) { return fabsf(term) < CORRECTED_BELOW ? term : 0; }), product);
         }
         float2 pair = product % 2 ? make_float2(terms.z, terms.w) : make_float2(terms.x, terms.y);
         if constexpr (HOW == Method::split_tf32) {
             const float2 first = split_tf32(pair.x), second = split_tf32(pair.y);
-            pair = product < 2 ? make_float2(first.x, second.x) : make_float2(first.y, second.y);
+            pair = product < CORRECTIONS ? make_float2(first.y, second.y) : make_float2(first.x, second.x);
         } else if constexpr (HOW != Method::fma) {
             pair = make_float2(round_tf32(pair.x), round_tf32(pair.y));
         }

@@ -21,14 +21,13 @@ __device__ __forceinline__ void load(Stage &stage, const Quad *features, const P
         cp_async<16>(reinterpret_cast<uint4 *>(&stage.packed) + i, reinterpret_cast<const uint4 *>(&packed) + i);
 }
 
-template <int Phase>
-__device__ __forceinline__ void multiply_phase(Sums &sums, const Reader &reader, const Stage &stage, int lane) {
-    u32 operands[OPERANDS][PHASE_PRODUCTS][4];
-    reader.read(operands, stage, Phase);
+__device__ __forceinline__ void multiply_chunk(Sums &sums, const Reader &reader, const Stage &stage, int lane) {
+    u32 operands[OPERANDS][PRODUCTS][4];
+    reader.read(operands, stage);
 #pragma unroll
-    for (int i = 0; i < TAPS * PHASE_PRODUCTS; ++i) {
-        const int y = i / PHASE_PRODUCTS, product = i % PHASE_PRODUCTS;
-        const WeightGroup *groups = stage.packed.groups[y][Phase * PHASE_PRODUCTS + product];
+    for (int i = 0; i < Product<TAPS>::COUNT; ++i) {
+        const Product<TAPS> product(i);
+        const WeightGroup *groups = stage.packed.groups[product.row][product.weights];
 #pragma unroll
         for (int group = 0; group < COLUMNS / 8; group += 2) {
             u32 words[4];
@@ -37,14 +36,12 @@ __device__ __forceinline__ void multiply_phase(Sums &sums, const Reader &reader,
             for (int j = 0; j < 2 * WARP_RUNS; ++j) {
                 float *four = &sums[j / 2][(group + j % 2) * 4];
                 float d[4] = {four[0], four[1], four[2], four[3]};
-                mma_sync<PHASE_TYPE<Phase>>(d, operands[j / 2 * RUN_ROWS + y][product],
-                                            {words[j % 2 * 2], words[j % 2 * 2 + 1]});
+                add_product(d, product.corrects, operands[j / 2 * RUN_ROWS + product.row][product.pixels],
+                            {words[j % 2 * 2], words[j % 2 * 2 + 1]});
                 four[0] = d[0], four[1] = d[1], four[2] = d[2], four[3] = d[3];
             }
         }
     }
-    if constexpr (Phase + 1 < PHASES)
-        multiply_phase<Phase + 1>(sums, reader, stage, lane);
 }
 
 // The same sums in the same places, without tensor cores: each lane goes through all quads of its slots.
@@ -106,15 +103,16 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         if constexpr (HOW == Method::fma)
             multiply_plainly(sums, reader, stages[step % STAGES], lane);
         else
-            multiply_phase<0>(sums, reader, stages[step % STAGES], lane);
-        if (TAKES_OVER && (step + 1) % TAKE_OVER_CHUNKS == 0 && step + 1 < steps) {
+            multiply_chunk(sums, reader, stages[step % STAGES], lane);
+        if constexpr (TAKES_OVER) {
             add_taps(pieces, sums, lane);
 #pragma unroll
             for (int i = 0; i < WARP_RUNS * COLUMNS / 2; ++i)
                 sums[i / (COLUMNS / 2)][i % (COLUMNS / 2)] = 0;
         }
     }
-    add_taps(pieces, sums, lane);
+    if constexpr (!TAKES_OVER)
+        add_taps(pieces, sums, lane);
 
 #pragma unroll
     for (int piece = 0; piece < WARP_PIECES; ++piece)

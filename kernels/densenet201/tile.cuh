@@ -24,10 +24,9 @@ constexpr int OCTETS = 2 * WARP_RUNS + 2 * PITCH / 8;
 constexpr int OPERANDS = (WARP_RUNS - 1) * RUN_ROWS + TAPS;
 // A warp's results are pieces of one quad a lane: [run][octet of the run][chunk].
 constexpr int WARP_PIECES = WARP_RUNS * 2 * GROWTH_CHUNKS;
-// Long sums lose too much in the tensor cores, which truncate. For the accuracy of fp32 they are taken over by
-// ordinary additions after this many chunks.
-constexpr bool TAKES_OVER = HOW == Method::split || HOW == Method::fma;
-constexpr int TAKE_OVER_CHUNKS = 2;
+// The tensor cores truncate, and that bias adds up from layer to layer. For the accuracy of fp32, each chunk's sums
+// start from zero and ordinary additions take them over.
+constexpr bool TAKES_OVER = SPLITS || HOW == Method::fma;
 
 struct alignas(128) Stage {
     Quad window[WINDOW_SLOTS * CHUNK_QUADS];
@@ -92,7 +91,7 @@ struct Reader {
                 const auto corrected = [&](float term) {
                     return counts && __float_as_uint(term) < __float_as_uint(CORRECTED_BELOW) ? term : 0;
                 };
-                if (product < PHASE_PRODUCTS)
+                if (product < CORRECTIONS)
                     return correction_words<Side::pixels>(each(x, corrected), product);
             }
             pair = make_uint2(__float_as_uint(relu_tf32(product % 2 ? x.z : x.x)),
@@ -104,9 +103,8 @@ struct Reader {
         return make_uint2(counts ? pair.x : 0, counts ? pair.y : 0);
     }
 
-    // The operands of one phase. Run r and row y of the filter take operand r * RUN_ROWS + y.
-    __device__ __forceinline__ void read(u32 (&operands)[OPERANDS][PHASE_PRODUCTS][4], const Stage &stage,
-                                         int phase) const {
+    // The operands of one chunk. Run r and row y of the filter take operand r * RUN_ROWS + y.
+    __device__ __forceinline__ void read(u32 (&operands)[OPERANDS][PRODUCTS][4], const Stage &stage) const {
         const PackedNorm norm = stage.packed.norms[first_quad % CHUNK_QUADS];
 #pragma unroll
         for (int operand = 0; operand < OPERANDS; ++operand)
@@ -115,8 +113,8 @@ struct Reader {
                 const int octet = operand * PITCH / 8 + half;
                 const Quad raw = stage.window[first_quad + octet * WARP_SIZE];
 #pragma unroll
-                for (int product = 0; product < PHASE_PRODUCTS; ++product) {
-                    const uint2 pair = words(raw, norm, inside[octet], phase * PHASE_PRODUCTS + product);
+                for (int product = 0; product < PRODUCTS; ++product) {
+                    const uint2 pair = words(raw, norm, inside[octet], product);
                     operands[operand][product][half] = pair.x;
                     operands[operand][product][half + 2] = pair.y;
                 }

@@ -131,7 +131,7 @@ return {
     warp_runs = { 1, 2 },
     -- The two warpgroups have the same pixels and take chunks in turn, which halves the tile.
     alternate = { false, true },
-    -- Otherwise, they start their products in strict alternation.
+    -- They start their products in strict alternation.
     take_turns = { false, true },
     -- The ring has this many stages, if they fit.
     most_stages = { 4, 12 },
@@ -157,7 +157,6 @@ return {
       return arrange(shape, { warp_runs = warp_runs, alternate = alternate, slices = slices, by_image = by_image })
         .possible
     end,
-    one_kind_of_turns = function(alternate, take_turns) return not (alternate and take_turns) end,
     depth_matters = function(most_stages, stages) return most_stages == 12 or stages == 4 end,
     lead_matters = function(lead, layers) return lead == 24 or lead < layers end,
   },
