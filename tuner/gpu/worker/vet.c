@@ -23,7 +23,8 @@ static bool witness_passes(const Vetting *vetting, const Drawing *drawing) {
     return validate_run(witness, vetting->oracle, drawing, "");
 }
 
-static void hold_to_set(const Vetting *vetting, const Drawing *drawing) {
+/* False when the set is waived, because the default variant fails it as well. */
+static bool hold_to_set(const Vetting *vetting, const Drawing *drawing) {
     bool is_relative = drawing->stress && drawing->stress->is_relative, is_required = !is_relative;
     for (Entry *entry = vetting->entries; entry < vetting->entries + vetting->count; entry++) {
         Candidate *candidate = &entry->candidate;
@@ -35,9 +36,10 @@ static void hold_to_set(const Vetting *vetting, const Drawing *drawing) {
         is_required = is_required || witness_passes(vetting, drawing);
         if (!is_required) {
             candidate->trial = before;
-            return;
+            return false;
         }
     }
+    return true;
 }
 
 static void hold_to_drift(const Vetting *vetting, Candidate *candidate) {
@@ -59,10 +61,11 @@ cJSON *vet_variants(Oracle *oracle, const cJSON *request) {
         vetting.witness = &vetting.entries[--vetting.count].candidate;
         vetting.witness->is_witness = true;
     }
+    bool is_waived[STRESS_SET_LIMIT] = {0};
     for (size_t set = 0; set < oracle->set_count; set++) {
         const Drawing *drawing = oracle_standing(oracle, set);
-        if (drawing)
-            hold_to_set(&vetting, drawing);
+        if (drawing && !hold_to_set(&vetting, drawing))
+            is_waived[set - oracle->workspace->problem.set_count] = true;
     }
     cJSON *reply = cJSON_CreateObject(), *trials = json_set(reply, "entries", cJSON_CreateArray());
     for (Entry *entry = vetting.entries; entry < vetting.entries + vetting.count; entry++) {
@@ -79,6 +82,8 @@ cJSON *vet_variants(Oracle *oracle, const cJSON *request) {
         json_set_string(json, "name", drawing_name(&oracle->drawings[set]));
         json_set_rounded(json, "magnitude", oracle->states[set] == SET_SETTLED ? oracle->drawings[set].magnitude : 0,
                          3);
+        if (is_waived[set - oracle->workspace->problem.set_count])
+            json_set_bool(json, "waived", true);
     }
     entries_release(vetting.entries, count);
     return reply;
