@@ -126,7 +126,8 @@ struct Reader {
 using Sums = float[WARP_RUNS][COLUMNS / 2];
 
 // Adds to each slot of `pieces` the left tap's sum of the slot before, its own middle tap's and the right tap's of the
-// slot after. Past the end of a run there is only padding, or the slot is no output.
+// slot after. The last slot of a run is no output, or has only padding after it, for which the run's own padding
+// slot stands in: its sums are zero, or NaN where a weight is not finite.
 __device__ __forceinline__ void add_taps(float4 (&pieces)[WARP_PIECES], const Sums &sums, int lane) {
     constexpr int TAP_SUMS = GROWTH / 2;
     const bool first = lane < 4, last = lane >= WARP_SIZE - 4;
@@ -143,7 +144,7 @@ __device__ __forceinline__ void add_taps(float4 (&pieces)[WARP_PIECES], const Su
                 upper[channel] = middle[0] + __shfl_sync(ALL_LANES, left[0], before) +
                                  __shfl_sync(ALL_LANES, first ? right[2] : right[0], after);
                 lower[channel] = middle[2] + __shfl_sync(ALL_LANES, last ? left[0] : left[2], before) +
-                                 __shfl_sync(ALL_LANES, first ? 0.0f : right[2], after);
+                                 __shfl_sync(ALL_LANES, right[2], after);
             }
             add_to(pieces[2 * run * GROWTH_CHUNKS + chunk], make_float4(upper[0], upper[1], upper[2], upper[3]));
             add_to(pieces[(2 * run + 1) * GROWTH_CHUNKS + chunk], make_float4(lower[0], lower[1], lower[2], lower[3]));
