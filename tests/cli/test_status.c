@@ -99,11 +99,9 @@ DEFINE_TEST(a_winner_that_bench_finds_invalid_has_failed_for_every_command) {
 DEFINE_TEST(a_hang_is_forgiven_by_finals_with_more_time) {
     toy_write("{ 4000 }", "");
     toy_result(TOY());
-    assert_status(RUN("sh", "-c",
-                      "grep '\"trial\"' $0 | sed 's/\"timed\"/\"hang\",\"detail\":\"slow\",\"limit_s\":0.1/' >hang; "
-                      "cat hang >>$0",
-                      TOY_JOURNAL),
-                  0);
+    cJSON *hang = toy_trial(1);
+    json_merge(hang, test_json("{\"outcome\": \"hang\", \"detail\": \"slow\", \"limit_s\": 0.1}"));
+    test_write(TOY_JOURNAL, test_format("%s%s\n", test_read(TOY_JOURNAL), test_json_text(hang)));
     assert_fails(EXPORT(NULL), 2, "failed a later check");
     assert_json(toy_result(TOY()), "status", "valid");
     assert_status(EXPORT(NULL), 0);

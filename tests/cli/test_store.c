@@ -122,12 +122,11 @@ DEFINE_TEST(a_sweep_reads_and_writes_in_proportion_to_its_shapes) {
 
 /* Puts copies of the journal's records before them, with other values of `keys`, as if from `count` earlier nights. */
 static void add_history(int count, const char *keys) {
-    assert_status(RUN("sh", "-c",
-                      "head -n 1 \"$0\" >longer; for i in $(seq 1000 $((999 + $1))); do "
-                      "sed -E \"1d; s/(\\\"($2)\\\":\\\")..../\\1$i/g\" \"$0\"; done >>longer; sed 1d \"$0\" >>longer; "
-                      "mv longer \"$0\"",
-                      TOY_JOURNAL, test_format("%d", count), keys),
-                  0);
+    static const char script[] =
+        "head -n 1 \"$0\" >longer; for i in $(seq 1000 $((999 + $1))); do "
+        "sed -E \"1d; s/(\\\"($2)\\\":\\\")..../\\1$i/g\" \"$0\"; done >>longer; sed 1d \"$0\" >>longer; "
+        "mv longer \"$0\"";
+    assert_status(RUN("sh", "-c", script, TOY_JOURNAL, test_format("%d", count), keys), 0);
 }
 
 DEFINE_TEST(dead_trials_move_to_the_archive_and_live_ones_stay) {
