@@ -7,7 +7,7 @@
 static void plan_again(Space *space, const Result *result, Arena *arena) {
     Error error;
     Plan plan;
-    Instance *instance = stored_open(space, result->json, NULL, &error);
+    Instance *instance = stored_open(space, result, NULL, &error);
     if (!instance || !stored_plan(instance, result->winner->json, arena, &plan, &error))
         fuzz_check_refusal(&error);
     instance_close(instance);

@@ -60,7 +60,7 @@ static bool bench_model(Session *session, Station *station, Arena *arena, Error 
          error_set(error, STATUS_BAD_INPUT, "there are no winners at %s; run: tune --space %s --gpu %d --out %s",
                    bench.paths.winners, space->path, station->settings.index, session->folder));
     for (size_t i = 0; done && i < winners.count; i++)
-        if (selection_covers(&session->selection, winners.results[i]) && stored_fits(space, winners.results[i]->json))
+        if (selection_covers(&session->selection, winners.results[i]) && stored_fits(space, winners.results[i]))
             done = bench_result(&bench, winners.results[i], error);
     report(session, &bench);
     Error later;

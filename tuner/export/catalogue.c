@@ -88,7 +88,7 @@ static bool add_choice(Catalogue *catalogue, const Winners *winners, StorePaths 
     Space *space = request->space;
     const char *where = arena_format(&catalogue->arena, "shape %s, %s on %s", result->shape,
                                      precision_names[result->precision], result->provenance.device.name);
-    Instance *instance = stored_open(space, result->json, NULL, error);
+    Instance *instance = stored_open(space, result, NULL, error);
     if (!instance && request->skip_stale)
         warn_user("leaving out %s, which the script no longer takes: %s", where, error->message);
     if (!instance)
@@ -139,7 +139,7 @@ static bool add_gpu(Catalogue *catalogue, Winners *winners, StorePaths paths, Er
         Result *result = winners->results[i];
         digest_map_get(&merits, workload_key(result), &highest);
         if (merit(request, result) == highest && is_wanted(request, &shapes, result) &&
-            stored_fits(request->space, result->json))
+            stored_fits(request->space, result))
             added = add_choice(catalogue, winners, paths, result, error);
     }
     digest_map_free(&shapes);

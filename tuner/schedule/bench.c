@@ -104,7 +104,7 @@ bool bench_result(Bench *bench, const Result *result, Error *error) {
     Venue venue = {.rig = bench->rig,
                    .stations = bench->station,
                    .station_count = 1,
-                   .instance = stored_open(bench->space, result->json, &bench->station->device, error),
+                   .instance = stored_open(bench->space, result, &bench->station->device, error),
                    .cache = (CacheMode)cache,
                    .timer = (TimerKind)timer,
                    .objective = venue_feasible_objective(bench->station, 1, result->objective)};
