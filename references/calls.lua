@@ -1,8 +1,8 @@
 -- The nodes that cuBLAS and cuDNN compute. Each function puts the operands in a form that the library takes, adds the
 -- call, and returns where the result is. The attributes are read by the C file named after the operation.
-local Program = require "references.program"
-local graph = require "references.graph"
-local rewrite = require "references.rewrite"
+local Builder = require "tuner.fusion.plan_builder"
+local graph = require "tuner.graph.graph"
+local rewrite = require "tuner.graph.rewrite"
 
 local calls = { NARROW_TYPES = { fp16 = "f16", bf16 = "bf16" } }
 
@@ -65,12 +65,12 @@ function calls.matmul(lowering, node)
     pointers[i] = storage
   end
   pointers[3] = node.attributes.bias and lowering:dense(node.inputs[3], lowering.real) or false
-  pointers[4] = Program.allocate(lowering.real, node.shape)
+  pointers[4] = Builder.allocate(lowering.real, node.shape)
   local batch = rank == 3 and node.shape[1] or 1
   for first = 0, batch - 1, BATCH_LIMIT do
     local part = { batch = math.min(BATCH_LIMIT, batch - first) }
     for name, value in pairs(attributes) do part[name] = value end
-    lowering.program:add { operation = "matmul", attributes = part, pointers = {
+    lowering.builder:add { operation = "matmul", attributes = part, pointers = {
       advanced(pointers[1], first * part.a_batch_stride), advanced(pointers[2], first * part.b_batch_stride),
       pointers[3], advanced(pointers[4], first * attributes.m * attributes.n),
     } }
@@ -81,13 +81,13 @@ end
 function calls.solve(lowering, node)
   local count, rows, columns = table.unpack(node.shape)
   local a = lowering:dense(node.inputs[1], lowering.real)
-  local x = lowering:compute(node.inputs[2], Program.allocate(lowering.real, node.shape))
+  local x = lowering:compute(node.inputs[2], Builder.allocate(lowering.real, node.shape))
   local left, upper = node.attributes.left, node.attributes.upper
   local precision = calls.NARROW_TYPES[lowering.method.math] and "tf32" or lowering.method.math
   local part = left and rows or SOLVE_ROW_LIMIT
   for matrix = 0, count - 1 do
     for first = 0, rows - 1, part do
-      lowering.program:add {
+      lowering.builder:add {
         operation = "solve",
         attributes = { math = precision, rows = math.min(part, rows - first), columns = columns, left = left,
                        upper = upper },
@@ -126,10 +126,10 @@ function calls.conv(lowering, node)
   local residual = geometry.residual and lowering:dense(node.inputs[4], type, inner)
   local filters = lowering:dense(weight, type, inner)
   local bias = geometry.bias and lowering:dense(node.inputs[3], type)
-  local output, images = Program.allocate(type, node.shape, inner), node.shape[1]
+  local output, images = Builder.allocate(type, node.shape, inner), node.shape[1]
   in_batches(images, math.max(x.count, node.count), function(first, count)
     local done = first * (node.count // images)
-    lowering.program:add {
+    lowering.builder:add {
       operation = "convolution",
       attributes = {
         math = precision, channels_last = inner ~= nil, groups = geometry.groups,
@@ -148,12 +148,12 @@ end
 function calls.batch_norm(lowering, node)
   local operands, images, channels = {}, node.shape[1], node.shape[2]
   for i, input in ipairs(node.inputs) do operands[i] = lowering:dense(input, lowering.real) end
-  local output, image = Program.allocate(lowering.real, node.shape), node.count // images
+  local output, image = Builder.allocate(lowering.real, node.shape), node.count // images
   local width = #node.shape > 2 and node.shape[#node.shape] or 1
   in_batches(images, node.count, function(first, count)
     local pointers = graph.copy(operands, 1, advanced(operands[1], first * image))
     pointers[#pointers + 1] = advanced(output, first * image)
-    lowering.program:add {
+    lowering.builder:add {
       operation = "batch_norm",
       attributes = { math = lowering.real == "f64" and "fp64" or "fp32", epsilon = node.attributes.epsilon,
                      input = { count, channels, image // (channels * width), width } },

@@ -1,14 +1,14 @@
 -- The `ref` operators, and the plans made from a graph of them: the float64 reference, and the library baselines.
 local Lowering = require "references.lowering"
-local check = require "tuner.space.api.check"
-local graph = require "references.graph"
-local rewrite = require "references.rewrite"
-local rounding = require "references.rounding"
-local traits = require "references.traits"
+local check = require "tuner.script.api.check"
+local graph = require "tuner.graph.graph"
+local rewrite = require "tuner.graph.rewrite"
+local rounding = require "tuner.graph.rounding"
+local traits = require "tuner.graph.traits"
 
 local references = { operators = {}, is_value = graph.is_value, identity = graph.identity, traits = traits.of }
 
-for _, module in ipairs { "references.operators", "references.layers" } do
+for _, module in ipairs { "tuner.graph.operators", "tuner.graph.layers" } do
   for name, operator in pairs((require(module))) do references.operators[name] = operator end
 end
 setmetatable(references.operators, {

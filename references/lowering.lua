@@ -1,17 +1,17 @@
 -- Lowers a rewritten graph to steps, on demand from the outputs back. A kept node is computed once, when first
 -- needed; every other node is fused into the kernels that use it.
-local Program = require "references.program"
+local Builder = require "tuner.fusion.plan_builder"
 local calls = require "references.calls"
-local expression = require "references.expression"
-local graph = require "references.graph"
-local index = require "references.index"
-local kernels = require "references.kernels"
-local rewrite = require "references.rewrite"
+local expression = require "tuner.fusion.expression"
+local graph = require "tuner.graph.graph"
+local index = require "tuner.fusion.index"
+local kernels = require "tuner.fusion.kernels"
+local rewrite = require "tuner.graph.rewrite"
 
 ---@class Lowering
 ---@field method Method
 ---@field real string the type of arithmetic and of intermediate values
----@field program Program
+---@field builder Builder
 ---@field private sm_count integer
 ---@field private locate Locator
 ---@field private kept table<Node, boolean>
@@ -30,7 +30,7 @@ local VIEWS = { reshape = true, permute = true, slice = true, diagonal = true, e
 ---@param target Storage
 ---@return Storage target
 function Lowering:compute(node, target)
-  self.program:add(kernels.map(self.locate, node, target))
+  self.builder:add(kernels.map(self.locate, node, target))
   return target
 end
 
@@ -41,7 +41,7 @@ function Lowering:view(node)
   local base = node
   while not self.kept[base] and VIEWS[base.op] do base = base.inputs[1] end
   if not self.kept[base] then return nil end
-  local read = expression.survey(self.locate, node)[1]
+  local read = expression.reads(self.locate, node)[1]
   if not read.regular then return nil end
   local storage = read.storage
   return { buffer = storage.buffer, offset = storage.offset + read.offset, shape = node.shape, strides = read.strides }
@@ -59,7 +59,7 @@ function Lowering:dense(node, type, inner)
   if usable then return view end
   local copies, form = self.copies[node] or {}, type .. graph.show(strides)
   self.copies[node] = copies
-  copies[form] = copies[form] or self:compute(node, Program.allocate(type, node.shape, inner))
+  copies[form] = copies[form] or self:compute(node, Builder.allocate(type, node.shape, inner))
   return copies[form]
 end
 
@@ -87,7 +87,7 @@ function Lowering:place(node)
         type, inner = calls.NARROW_TYPES[self.method.math] or type, self.method.channels_last and 2 or nil
       end
     end
-    self.places[node] = home and part_of(self, home.parent, home.position) or Program.allocate(type, node.shape, inner)
+    self.places[node] = home and part_of(self, home.parent, home.position) or Builder.allocate(type, node.shape, inner)
   end
   return self.places[node]
 end
@@ -112,8 +112,8 @@ end
 ---@return Storage
 local function reduce(self, node)
   local share = kernels.share_reduction(self.locate, node, self.sm_count)
-  local result = Program.allocate(self.real, graph.copy(node.shape, node.attributes.dim, share.parts))
-  self.program:add(kernels.reduce(self.locate, node, share, result))
+  local result = Builder.allocate(self.real, graph.copy(node.shape, node.attributes.dim, share.parts))
+  self.builder:add(kernels.reduce(self.locate, node, share, result))
   if share.parts == 1 then return result end
   local partial = graph.node("partial", result.shape, {})
   self.storages[partial] = result
@@ -125,7 +125,7 @@ end
 ---@return Storage
 local function produce(self, node)
   if node.op == "tensor" then
-    local buffer = self.program:buffer_of(node.tensor)
+    local buffer = self.builder:buffer_of(node.tensor)
     return { buffer = buffer, offset = 0, shape = node.shape, strides = index.strides(node.shape) }
   end
   if calls[node.op] then return calls[node.op](self, node) end
@@ -133,7 +133,7 @@ local function produce(self, node)
   if rewrite.is_long_reduction(node) then return reduce(self, node) end
   self.kept[node] = false -- while its own kernel is written
   local channels_last = self.method.channels_last and expression.contiguous_dims(self.locate, node)[2]
-  return self:compute(node, Program.allocate(self.real, node.shape, channels_last and #node.shape > 2 and 2 or nil))
+  return self:compute(node, Builder.allocate(self.real, node.shape, channels_last and #node.shape > 2 and 2 or nil))
 end
 
 ---The steps that write each root to its target.
@@ -145,7 +145,7 @@ end
 function Lowering.run(roots, targets, method, device)
   local real = method.math == "fp64" and "f64" or "f32"
   local self = setmetatable({
-    method = method, real = real, program = Program.new(real, method.rounding), sm_count = device.sm_count,
+    method = method, real = real, builder = Builder.new(real, method.rounding), sm_count = device.sm_count,
     kept = rewrite.kept_nodes(roots), storages = {}, copies = {}, homes = {}, places = {},
   }, Lowering)
   function self.locate(node)
@@ -164,12 +164,12 @@ function Lowering.run(roots, targets, method, device)
   for i, root in ipairs(roots) do
     local buffer = self:dense(root, targets[i].type).buffer
     if buffer.tensor or buffer.count ~= root.count or taken[buffer] then
-      buffer = self:compute(root, Program.allocate(targets[i].type, root.shape)).buffer
+      buffer = self:compute(root, Builder.allocate(targets[i].type, root.shape)).buffer
     end
     results[i], taken[buffer] = buffer, true
   end
-  for i, buffer in ipairs(results) do self.program:deliver(buffer, targets[i]) end
-  return self.program:finish()
+  for i, buffer in ipairs(results) do self.builder:deliver(buffer, targets[i]) end
+  return self.builder:finish()
 end
 
 return Lowering

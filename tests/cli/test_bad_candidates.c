@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "gpu/station.h"
+#include "gpu/gpu_client.h"
 #include "model/problem.h"
 #include "support/toy.h"
 
@@ -161,8 +161,8 @@ DEFINE_TEST(a_reference_that_does_not_compile_is_the_scripts_fault) {
     assert_fails(TOY(), 2, "the reference cannot run: error: pretending");
 }
 
-static void stop_station(void *station) {
-    station_stop(station);
+static void stop_client(void *client) {
+    gpu_client_stop(client);
 }
 
 static cJSON *problem_request(const char *set_name) {
@@ -176,16 +176,16 @@ static cJSON *problem_request(const char *set_name) {
 DEFINE_TEST(a_problem_set_while_another_is_loading_replaces_it) {
     toy_write("", "");
     Error error;
-    Station *station = arena_new(test_arena(), 1, sizeof *station);
-    test_defer(stop_station, station);
-    assert_true(station_start(station, (StationSettings){.device_timeout_s = 600}, &error));
-    for (; !station_is_idle(station); usleep(1000))
-        assert_true(station_advance(station, &error));
-    station_set_problem(station, problem_request("first"));
-    station_set_problem(station, problem_request("second"));
-    for (; !station->problem_reply; usleep(1000))
-        assert_true(station_advance(station, &error));
-    assert_json(station->problem_reply, "sets.0.name", "second");
+    GpuClient *client = arena_new(test_arena(), 1, sizeof *client);
+    test_defer(stop_client, client);
+    assert_true(gpu_client_start(client, (GpuClientSettings){.device_timeout_s = 600}, &error));
+    for (; !gpu_client_is_idle(client); usleep(1000))
+        assert_true(gpu_client_advance(client, &error));
+    gpu_client_set_problem(client, problem_request("first"));
+    gpu_client_set_problem(client, problem_request("second"));
+    for (; !client->problem_reply; usleep(1000))
+        assert_true(gpu_client_advance(client, &error));
+    assert_json(client->problem_reply, "sets.0.name", "second");
 }
 
 DEFINE_TEST(closed_streams_and_an_ignored_child_signal_change_no_verdict) {

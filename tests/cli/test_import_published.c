@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/file.h"
-#include "space/space.h"
+#include "script/space.h"
 #include "support/run.h"
 
 /* The fields are JSON with ' for ". The kernel reads `in` and writes `out`. */

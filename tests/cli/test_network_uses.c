@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/file.h"
-#include "space/stages.h"
+#include "script/stages.h"
 #include "support/net.h"
 #include "support/own_kernels.h"
 

@@ -47,7 +47,7 @@ DEFINE_TEST(the_budget_follows_the_time) {
     assert_true(pool >= 3 && dense >= 4 * pool);
 }
 
-DEFINE_TEST(siblings_take_over_what_their_scout_found_without_compiling) {
+DEFINE_TEST(siblings_take_over_what_their_pilot_found_without_compiling) {
     net_write(test_format("%s net.layouts = { {} } for i = 1, 12 do net.layouts[1][i] = { 'dense', 99 + i } end",
                           many_variants("dense", 300, 211)));
     cJSON *winner = json_get(toy_result(TOY("--budget=160")), "winner");
@@ -204,7 +204,7 @@ DEFINE_TEST(energy_ranks_the_whole_and_events_time_stages_alone) {
 }
 
 RUN_TESTS(TEST(equal_calls_are_tuned_once_and_the_whole_is_what_is_reported), TEST(the_budget_follows_the_time),
-          TEST(siblings_take_over_what_their_scout_found_without_compiling), TEST(a_runner_up_wins_in_place),
+          TEST(siblings_take_over_what_their_pilot_found_without_compiling), TEST(a_runner_up_wins_in_place),
           TEST(wrong_stage_variants_never_reach_the_winner), TEST(a_stage_with_nothing_valid_is_named),
           TEST(a_family_that_only_faults_is_given_up), TEST(layouts_are_judged_by_their_tuned_stages),
           TEST(a_family_without_stages_can_win), TEST(a_layout_whose_own_launch_faults_leaves_its_stages_to_the_others),

@@ -29,9 +29,9 @@ static bool has_passed(const cJSON *trials, const char *stage, const char *famil
     return false;
 }
 
-static void expect_families(Tuned *tuned, const cJSON *survey) {
-    const char *stage = json_string(survey, "stage", "main");
-    for (const cJSON *family = test_json_at(survey, "families")->child; family; family = family->next)
+static void expect_families(Tuned *tuned, const cJSON *dry_run) {
+    const char *stage = json_string(dry_run, "stage", "main");
+    for (const cJSON *family = test_json_at(dry_run, "families")->child; family; family = family->next)
         expect(tuned, has_passed(tuned->trials, stage, json_string(family, "name", "")),
                "no variant of the family %s.%s passed; give it a run here", stage, json_string(family, "name", ""));
 }
@@ -52,10 +52,10 @@ static void check_task(const char *task, const char *space, const char *name) {
     }
     Run check = TUNE("check", "--space", test_format("%s.lua", task), "--json");
     assert_status(check, 0);
-    const cJSON *survey = NULL, *stage = NULL;
-    cJSON_ArrayForEach(survey, test_json_at(test_json(check.out), "shapes")) {
-        expect_families(&all, survey);
-        cJSON_ArrayForEach(stage, json_get(survey, "stages")) {
+    const cJSON *dry_run = NULL, *stage = NULL;
+    cJSON_ArrayForEach(dry_run, test_json_at(test_json(check.out), "shapes")) {
+        expect_families(&all, dry_run);
+        cJSON_ArrayForEach(stage, json_get(dry_run, "stages")) {
             expect_families(&all, stage);
         }
     }

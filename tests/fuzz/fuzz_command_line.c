@@ -27,11 +27,11 @@ void fuzz_one(const char *input, size_t length, Arena *arena) {
     for (const Command *const *command = commands; *command; command++) {
         Error error;
         Arguments arguments;
-        RigSettings rig;
+        WorkerSettings workers;
         double time_s = 1;
         if (text_equal((*command)->name, words[0]) &&
             !(arguments_parse(&arguments, *command, (int)count - 1, words + 1, arena, &error) &&
-              selection_read_rig(&arguments, &rig, arena, &error) &&
+              selection_read_workers(&arguments, &workers, arena, &error) &&
               arguments_seconds(&arguments, "--time", &time_s, &error) && apply_to_space(&arguments, arena, &error)))
             fuzz_check_refusal(&error);
         REQUIRE(time_s > 0);

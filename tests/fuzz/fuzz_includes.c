@@ -1,7 +1,7 @@
 /* The include scanner. The input is both the source and a header that it may include. */
 #include <string.h>
 
-#include "space/source.h"
+#include "script/source.h"
 #include "support.h"
 
 void fuzz_one(const char *input, size_t length, Arena *arena) {

@@ -1,5 +1,5 @@
 /* A kernel's source, from which `tune init --kernel` drafts a script. */
-#include "space/draft.h"
+#include "script/draft.h"
 #include "support.h"
 
 void fuzz_one(const char *input, size_t length, Arena *arena) {

@@ -1,5 +1,5 @@
 /* What `tune replay` reads: CSV, T4, Kernel Tuner caches and journals, gzipped or not. */
-#include "store/table.h"
+#include "import/table.h"
 #include "support.h"
 
 void fuzz_one(const char *input, size_t length, Arena *arena) {

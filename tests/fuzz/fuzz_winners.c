@@ -1,6 +1,6 @@
 /* A winners file: any that is accepted can be shown, planned again and updated. */
 #include "report/summary.h"
-#include "space/stored.h"
+#include "script/stored.h"
 #include "store/winners.h"
 #include "support.h"
 

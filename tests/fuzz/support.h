@@ -3,7 +3,7 @@
 #ifndef TUNEFORK_TESTS_FUZZ_SUPPORT_H
 #define TUNEFORK_TESTS_FUZZ_SUPPORT_H
 
-#include "space/space.h"
+#include "script/space.h"
 
 /* `input` has a NUL after its `length` bytes. The arena is freed after the call. */
 void fuzz_one(const char *input, size_t length, Arena *arena);

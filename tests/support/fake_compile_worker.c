@@ -15,7 +15,7 @@
 #include "base/child.h"
 #include "base/file.h"
 #include "model/binary.h"
-#include "space/tokens.h"
+#include "script/tokens.h"
 
 #define SLOW_MARK "fake_compiler_is_slow"
 #define UNLUCKY_MARK "fake_compiler_was_killed"

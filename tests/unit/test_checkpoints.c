@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "space/space.h"
+#include "script/space.h"
 #include "support/own_kernels.h"
 
 static void free_space(void *space) {

@@ -2,7 +2,7 @@
 #ifndef TUNEFORK_TESTS_REFERENCES_OPEN_H
 #define TUNEFORK_TESTS_REFERENCES_OPEN_H
 
-#include "space/script.h"
+#include "script/script.h"
 #include "support/test.h"
 
 static void close_script(void *script) {

@@ -14,36 +14,36 @@ enum { GUARD_BYTES = 256, POISON = 0xFF };
 typedef struct {
     char *memory;
     int64_t bytes;
-} Region;
+} GuardedBuffer;
 
 typedef struct {
     Script *script;
     const cJSON *problem;
     Plan plan;
-    Region *regions[BUFFER_KIND_COUNT];
+    GuardedBuffer *buffers[BUFFER_KIND_COUNT];
 } Machine;
 
 typedef void Launch(void *const *arguments, unsigned grid_x, unsigned grid_y, unsigned block);
 
 /* Aligned as on a GPU, full of NaN, and between guard bands. */
-static Region new_region(int64_t bytes) {
+static GuardedBuffer new_guarded(int64_t bytes) {
     char *block = arena_new(test_arena(), bytes + 3 * GUARD_BYTES, 1);
     memset(block, POISON, bytes + 3 * GUARD_BYTES);
-    return (Region){block + 2 * GUARD_BYTES - (uintptr_t)block % GUARD_BYTES, bytes};
+    return (GuardedBuffer){block + 2 * GUARD_BYTES - (uintptr_t)block % GUARD_BYTES, bytes};
 }
 
-static void check_guards(const Region *regions, size_t count) {
+static void check_guards(const GuardedBuffer *buffers, size_t count) {
     char poison[GUARD_BYTES];
     memset(poison, POISON, sizeof poison);
     for (size_t i = 0; i < count; i++) {
-        assert_memory_equal(regions[i].memory - GUARD_BYTES, poison, GUARD_BYTES);
-        assert_memory_equal(regions[i].memory + regions[i].bytes, poison, GUARD_BYTES);
+        assert_memory_equal(buffers[i].memory - GUARD_BYTES, poison, GUARD_BYTES);
+        assert_memory_equal(buffers[i].memory + buffers[i].bytes, poison, GUARD_BYTES);
     }
 }
 
 static char *resolve(const Machine *machine, Address address) {
     return address.kind == BUFFER_NULL ? NULL
-                                       : machine->regions[address.kind][address.index].memory + address.offset_bytes;
+                                       : machine->buffers[address.kind][address.index].memory + address.offset_bytes;
 }
 
 static Launch *compile(const Machine *machine, const Unit *unit, const char *kernel) {
@@ -129,18 +129,19 @@ static void check_plan(Machine machine, const cJSON *encoded, double tolerance) 
     assert_string_equal(error.message, "");
     const cJSON *tensors = json_get(machine.problem, "tensors");
     size_t count = json_count(tensors);
-    Region *given = machine.regions[BUFFER_TENSOR] = arena_new(test_arena(), count, sizeof(Region));
-    Region *expected = machine.regions[BUFFER_EXPECTED] = arena_new(test_arena(), count + 1, sizeof(Region));
+    GuardedBuffer *given = machine.buffers[BUFFER_TENSOR] = arena_new(test_arena(), count, sizeof(GuardedBuffer));
+    GuardedBuffer *expected = machine.buffers[BUFFER_EXPECTED] =
+        arena_new(test_arena(), count + 1, sizeof(GuardedBuffer));
     expected[count].memory = arena_new(test_arena(), 1, sizeof(SupportRounding));
-    Region *scratch = arena_new(test_arena(), machine.plan.scratch_count + 1, sizeof(Region));
-    machine.regions[BUFFER_SCRATCH] = scratch;
+    GuardedBuffer *scratch = arena_new(test_arena(), machine.plan.scratch_count + 1, sizeof(GuardedBuffer));
+    machine.buffers[BUFFER_SCRATCH] = scratch;
     for (size_t i = 0; i < machine.plan.scratch_count; i++) {
-        scratch[i] = new_region(machine.plan.scratch_bytes[i]);
+        scratch[i] = new_guarded(machine.plan.scratch_bytes[i]);
     }
     for (size_t i = 0; i < count; i++) {
         const cJSON *tensor = cJSON_GetArrayItem(tensors, i);
-        given[i] = new_region(count_of(tensor) * element_bytes(type_of(tensor)));
-        expected[i] = new_region(count_of(tensor) * element_bytes(ELEMENT_F64));
+        given[i] = new_guarded(count_of(tensor) * element_bytes(type_of(tensor)));
+        expected[i] = new_guarded(count_of(tensor) * element_bytes(ELEMENT_F64));
         if (!text_equal(json_string(tensor, "role", ""), "output")) {
             const double *values = listed_values(machine.problem, json_string(tensor, "name", ""));
             for (int64_t j = 0; j < count_of(tensor); j++) {

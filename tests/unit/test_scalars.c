@@ -1,5 +1,5 @@
 /* The bits that a script's scalars become. */
-#include "space/space.h"
+#include "script/space.h"
 #include "support/test.h"
 
 /* The arguments of a launch whose list `args` the Lua statements fill. */

@@ -1,6 +1,6 @@
 /* Which files a source is made of, and which changes to them its key ignores. */
 #include "compile/preamble.h"
-#include "space/source.h"
+#include "script/source.h"
 #include "support/test.h"
 
 static void release(void *sources) {

@@ -1,6 +1,6 @@
 /* Which stress sets a problem gets, and which of its inputs they twist. */
 #include "model/stress.h"
-#include "space/space.h"
+#include "script/space.h"
 #include "support/test.h"
 
 static void close_instance(void *instance) {

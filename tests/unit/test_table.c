@@ -1,5 +1,5 @@
 /* Tables from CSV as people and spreadsheets write it. */
-#include "store/table.h"
+#include "import/table.h"
 #include "support/test.h"
 
 /* Every row as text, or the error. */

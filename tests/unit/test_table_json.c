@@ -3,7 +3,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "store/table.h"
+#include "import/table.h"
 #include "support/test.h"
 
 static const char cache[] =

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/file.h"
-#include "space/space.h"
+#include "script/space.h"
 #include "support/own_kernels.h"
 
 /* Tensors are in the order of their names. */

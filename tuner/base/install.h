@@ -19,7 +19,7 @@ bool install_is_public(const char *folder);
 
 /* The .lua, .cu, .cuh, .html, .css, .js and .in files under tuner/ and references/ are built into the program. */
 typedef struct {
-    const char *name; /* from the project's root, such as "references/graph.lua" */
+    const char *name; /* from the project's root, such as "tuner/graph/graph.lua" */
     const char *text;
 } EmbeddedFile;
 

@@ -2,8 +2,8 @@
 #include "cli/selection.h"
 #include "report/comparison.h"
 #include "report/summary.h"
-#include "schedule/bench.h"
-#include "space/stored.h"
+#include "schedule/finals/bench.h"
+#include "script/stored.h"
 
 typedef struct {
     Selection selection;
@@ -11,7 +11,7 @@ typedef struct {
     Sanitizing sanitizing;
     double threshold_percent;
     bool profile, as_json, family_given;
-    Rig rig;
+    Workers workers;
     size_t line_count, failed_count, regression_count;
 } Session;
 
@@ -35,7 +35,7 @@ static void judge(Session *session, const Retiming *retiming) {
 
 static void report(Session *session, const Bench *bench) {
     if (!session->as_json && bench->count) {
-        printf("%s on %s\n", bench->space->name, bench->station->device.name);
+        printf("%s on %s\n", bench->space->name, bench->client->device.name);
         summary_print_bench(stdout, bench->retimings, bench->count);
     }
     for (size_t i = 0; i < bench->count; i++) {
@@ -45,20 +45,19 @@ static void report(Session *session, const Bench *bench) {
     }
 }
 
-static bool bench_model(Session *session, Station *station, Arena *arena, Error *error) {
+static bool bench_gpu_model(Session *session, GpuClient *client, Arena *arena, Error *error) {
     Space *space = session->selection.space;
-    Bench bench = {.rig = &session->rig,
-                   .station = station,
+    Bench bench = {.workers = &session->workers,
+                   .client = client,
                    .space = space,
-                   .paths = store_paths(arena, session->folder, station->device.name, space->name),
+                   .paths = store_paths(arena, session->folder, client->device.name, space->name),
                    .sanitizing = session->sanitizing,
                    .profile = session->profile};
     Winners winners;
-    bool done =
-        store_load(&winners, bench.paths, error) &&
-        (winners.count ||
-         error_set(error, STATUS_BAD_INPUT, "there are no winners at %s; run: tune --space %s --gpu %d --out %s",
-                   bench.paths.winners, space->path, station->settings.index, session->folder));
+    bool done = store_load(&winners, bench.paths, error) &&
+                (winners.count || error_set(error, STATUS_BAD_INPUT,
+                                            "there are no winners at %s; run: tune --space %s --gpu %d --out %s",
+                                            bench.paths.winners, space->path, client->settings.index, session->folder));
     for (size_t i = 0; done && i < winners.count; i++)
         if (selection_covers(&session->selection, winners.results[i]) && stored_fits(space, winners.results[i]))
             done = bench_result(&bench, winners.results[i], error);
@@ -86,15 +85,16 @@ static bool run(const Arguments *arguments, Arena *arena, Error *error) {
     session->profile = arguments_flag(arguments, "--profile");
     session->as_json = arguments_flag(arguments, "--json");
     session->family_given = arguments_flag(arguments, "--family");
-    RigSettings settings;
-    bool done = selection_read_rig(arguments, &settings, arena, error) &&
+    WorkerSettings settings;
+    bool done = selection_read_workers(arguments, &settings, arena, error) &&
                 selection_read_threshold(arguments, &session->threshold_percent, error) &&
                 selection_read(&session->selection, arguments, arena, error) &&
                 selection_read_sanitizing(arguments, &session->sanitizing, error) &&
-                rig_open(&session->rig, &settings, error);
-    for (size_t first = 0; done && first < session->rig.station_count; first += rig_model_size(&session->rig, first))
-        done = bench_model(session, &session->rig.stations[first], arena, error);
-    rig_close(&session->rig);
+                workers_open(&session->workers, &settings, error);
+    for (size_t first = 0; done && first < session->workers.client_count;
+         first += workers_gpus_alike(&session->workers, first))
+        done = bench_gpu_model(session, &session->workers.clients[first], arena, error);
+    workers_close(&session->workers);
     selection_release(&session->selection);
     return done && conclude(session, error);
 }

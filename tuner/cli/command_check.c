@@ -1,7 +1,7 @@
 /* tune check: loads a script, counts its configurations, plans some and compiles some. Needs no GPU. */
 #include "cli/selection.h"
-#include "report/survey_text.h"
-#include "schedule/survey.h"
+#include "report/dry_run_text.h"
+#include "schedule/dry_run.h"
 
 typedef struct {
     Selection selection;
@@ -9,24 +9,24 @@ typedef struct {
     Compiler *compiler;
     int64_t compile_count;
     bool as_json, enumerate;
-    cJSON *surveys;
+    cJSON *dry_runs;
 } Check;
 
-static bool survey_all(Check *check, Error *error) {
+static bool dry_run_all(Check *check, Error *error) {
     const Selection *selection = &check->selection;
     for (size_t i = 0; i < selection->workload_count; i++) {
         const Workload *workload = &selection->workloads[i];
         Instance *instance =
             instance_open(selection->space, &workload->shape, workload->precision, &check->device, WHOLE_SPACE, error);
-        cJSON *survey =
-            instance ? survey_instance(instance, check->compiler, (size_t)check->compile_count, error) : NULL;
-        bool done = survey && (!check->enumerate || survey_enumerate(instance, survey, error));
+        cJSON *dry_run =
+            instance ? dry_run_instance(instance, check->compiler, (size_t)check->compile_count, error) : NULL;
+        bool done = dry_run && (!check->enumerate || dry_run_enumerate(instance, dry_run, error));
         instance_close(instance);
-        json_push(check->surveys, survey);
+        json_push(check->dry_runs, dry_run);
         if (!done)
             return false;
         if (!check->as_json)
-            survey_print(stdout, selection->space->name, survey);
+            dry_run_print(stdout, selection->space->name, dry_run);
     }
     return true;
 }
@@ -35,16 +35,16 @@ static bool survey_all(Check *check, Error *error) {
 static void print_json(const Check *check) {
     cJSON *json = cJSON_CreateObject();
     json_set_string(json, "task", check->selection.space->name);
-    json_merge(json, check->surveys->child);
-    cJSON_AddItemReferenceToObject(json, "shapes", check->surveys);
+    json_merge(json, check->dry_runs->child);
+    cJSON_AddItemReferenceToObject(json, "shapes", check->dry_runs);
     json_print_line(json, JSON_COMPACT);
     cJSON_Delete(json);
 }
 
 static bool conclude(const Check *check, Error *error) {
     size_t succeeded = 0, failed = 0;
-    for (const cJSON *survey = check->surveys->child; survey; survey = survey->next)
-        survey_tally(survey, &succeeded, &failed);
+    for (const cJSON *dry_run = check->dry_runs->child; dry_run; dry_run = dry_run->next)
+        dry_run_tally(dry_run, &succeeded, &failed);
     if (check->as_json)
         print_json(check);
     if (failed)
@@ -56,7 +56,7 @@ static bool conclude(const Check *check, Error *error) {
 static bool run(const Arguments *arguments, Arena *arena, Error *error) {
     Check check = {.as_json = arguments_flag(arguments, "--json"),
                    .enumerate = arguments_flag(arguments, "--enumerate"),
-                   .surveys = cJSON_CreateArray()};
+                   .dry_runs = cJSON_CreateArray()};
     CompilerSettings settings;
     bool done = device_typical(arguments_string(arguments, "--arch", "sm_90"), &check.device, error) &&
                 arguments_integer(arguments, "--compile", 0, 10000, &check.compile_count, error) &&
@@ -67,10 +67,10 @@ static bool run(const Arguments *arguments, Arena *arena, Error *error) {
         check.compiler = compiler_create(settings, error);
         done = check.compiler != NULL;
     }
-    done = done && survey_all(&check, error) && conclude(&check, error);
+    done = done && dry_run_all(&check, error) && conclude(&check, error);
     compiler_free(check.compiler);
     selection_release(&check.selection);
-    cJSON_Delete(check.surveys);
+    cJSON_Delete(check.dry_runs);
     return done;
 }
 

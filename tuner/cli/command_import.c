@@ -3,8 +3,8 @@
 
 #include "base/output.h"
 #include "cli/command.h"
-#include "space/draft.h"
-#include "space/space.h"
+#include "script/draft.h"
+#include "script/space.h"
 
 static bool run(const Arguments *arguments, Arena *arena, Error *error) {
     const char *from = arguments->operands[0], *to = arguments_string(arguments, "-o", "-");

@@ -6,7 +6,7 @@
 #include "base/install.h"
 #include "base/json.h"
 #include "cli/command.h"
-#include "space/draft.h"
+#include "script/draft.h"
 
 static bool is_plain_name(const char *name) {
     for (const char *at = name; *at; at++)

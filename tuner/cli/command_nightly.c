@@ -16,10 +16,10 @@ static const char *const job_names[JOB_COUNT] = {"shard", "finals", "report"};
 /* `skipped` words name the program and the command. */
 static bool check_command(const Command *command, Words words, size_t skipped, Error *error) {
     Arguments arguments;
-    RigSettings rig;
+    WorkerSettings workers;
     return arguments_parse(&arguments, command, (int)(words.count - skipped), (char **)words.items + skipped,
                            words.arena, error) &&
-           selection_read_rig(&arguments, &rig, words.arena, error);
+           selection_read_workers(&arguments, &workers, words.arena, error);
 }
 
 /* A shard's command has every option that the night itself sets, so one that a task repeats is found too. */
@@ -138,7 +138,7 @@ static bool run(const Arguments *arguments, Arena *arena, Error *error) {
     interrupt_listen();
     if (arguments_flag(arguments, "--step"))
         return run_job(&night, arguments, error);
-    if (through_slurm && program_is_on_path("sbatch"))
+    if (through_slurm && subprocess_is_on_path("sbatch"))
         return slurm_run_night(&night, arguments_flag(arguments, "--detach") ? SLURM_DETACH : SLURM_WAIT, error);
     if (through_slurm)
         warn_user("sbatch is not on PATH, so the night runs on this machine");

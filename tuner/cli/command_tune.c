@@ -110,10 +110,10 @@ static bool go_without_gpu(const Arguments *arguments, const Selection *selectio
 static bool run(const Arguments *arguments, Arena *arena, Error *error) {
     Display display = {.as_json = arguments_flag(arguments, "--json")};
     TuningSettings settings = {.started_s = clock_now_s(), .observer = {&display, show_progress, show_result}};
-    RigSettings rig_settings;
+    WorkerSettings worker_settings;
     Selection selection = {0};
     bool done = read_settings(arguments, &settings, arena, error) &&
-                selection_read_rig(arguments, &rig_settings, arena, error) &&
+                selection_read_workers(arguments, &worker_settings, arena, error) &&
                 selection_read(&selection, arguments, arena, error) &&
                 read_warm_start_tables(arguments, selection.space, &settings, arena, error) &&
                 selection_list_workloads(&selection, arena, error) &&
@@ -121,15 +121,15 @@ static bool run(const Arguments *arguments, Arena *arena, Error *error) {
     if (done) {
         settings.workloads = selection.workloads;
         settings.workload_count = selection.workload_count;
-        settings.compile_timeout_s = compiler_least_timeout_s(rig_settings.compiler);
+        settings.compile_timeout_s = compiler_least_timeout_s(worker_settings.compiler);
         interrupt_listen();
-        Rig *rig = arena_new(arena, 1, sizeof *rig);
-        done = rig_open(rig, &rig_settings, error);
-        bool no_gpu = !done && rig->no_gpu;
-        done = done && tuning_run(rig, selection.space, &settings, error);
-        rig_close(rig);
+        Workers *workers = arena_new(arena, 1, sizeof *workers);
+        done = workers_open(workers, &worker_settings, error);
+        bool no_gpu = !done && workers->no_gpu;
+        done = done && tuning_run(workers, selection.space, &settings, error);
+        workers_close(workers);
         if (no_gpu)
-            done = go_without_gpu(arguments, &selection, &settings, rig_settings.compiler, error);
+            done = go_without_gpu(arguments, &selection, &settings, worker_settings.compiler, error);
     }
     for (size_t i = 0; i < settings.warm_start_table_count; i++)
         table_free(&settings.warm_start_tables[i]);

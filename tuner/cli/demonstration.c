@@ -2,9 +2,9 @@
 
 #include "base/file.h"
 #include "base/install.h"
+#include "report/dry_run_text.h"
 #include "report/summary.h"
-#include "report/survey_text.h"
-#include "schedule/survey.h"
+#include "schedule/dry_run.h"
 #include "store/store.h"
 
 /* One of each family of a shipped task, in a few seconds on two cores. */
@@ -16,18 +16,18 @@ static bool compile_samples(const Selection *selection, CompilerSettings setting
     Compiler *compiler = device_typical("sm_90", &device, error) ? compiler_create(settings, error) : NULL;
     Instance *instance =
         compiler ? instance_open(selection->space, &first->shape, first->precision, &device, WHOLE_SPACE, error) : NULL;
-    cJSON *survey = instance ? survey_instance(instance, compiler, COMPILED_VARIANTS, error) : NULL;
+    cJSON *dry_run = instance ? dry_run_instance(instance, compiler, COMPILED_VARIANTS, error) : NULL;
     size_t succeeded = 0, failed = 0;
-    bool surveyed = survey != NULL;
-    if (surveyed) {
-        survey_print(stream, selection->space->name, survey);
-        survey_tally(survey, &succeeded, &failed);
+    bool checked = dry_run != NULL;
+    if (checked) {
+        dry_run_print(stream, selection->space->name, dry_run);
+        dry_run_tally(dry_run, &succeeded, &failed);
         fputc('\n', stream);
     }
-    cJSON_Delete(survey);
+    cJSON_Delete(dry_run);
     instance_close(instance);
     compiler_free(compiler);
-    return surveyed && (succeeded || error_set(error, STATUS_NO_RESULT, "none of the sampled variants compiles"));
+    return checked && (succeeded || error_set(error, STATUS_NO_RESULT, "none of the sampled variants compiles"));
 }
 
 typedef struct {

@@ -122,12 +122,12 @@ bool selection_covers(const Selection *selection, const Result *result) {
            (!selection->precisions_given || selection->all_precisions || selection->precisions[result->precision]);
 }
 
-static bool read_gpus(const char *list, RigSettings *settings, Arena *arena, Error *error) {
+static bool read_gpus(const char *list, WorkerSettings *settings, Arena *arena, Error *error) {
     size_t count = 0;
     char **words = text_split(arena, list, ',', &count);
     for (size_t i = 0; i < count && !text_equal(list, "all"); i++) {
         int64_t index = 0;
-        if (!text_to_integer(words[i], &index) || index < 0 || index > INT16_MAX || count > RIG_MAX_GPUS)
+        if (!text_to_integer(words[i], &index) || index < 0 || index > INT16_MAX || count > WORKERS_MAX_GPUS)
             return error_set(error, STATUS_BAD_INPUT,
                              "--gpu takes a number from 0, a list such as 0,1, or all, not '%s'", list);
         for (size_t j = 0; j < i; j++)
@@ -138,11 +138,11 @@ static bool read_gpus(const char *list, RigSettings *settings, Arena *arena, Err
     return true;
 }
 
-bool selection_read_rig(const Arguments *arguments, RigSettings *settings, Arena *arena, Error *error) {
+bool selection_read_workers(const Arguments *arguments, WorkerSettings *settings, Arena *arena, Error *error) {
     /* Few kernels worth tuning take a second. The slowest step of a worker's own is loading cuDNN from a cold disk. */
-    *settings = (RigSettings){.station = {.kernel_timeout_s = 5, .device_timeout_s = 60}};
+    *settings = (WorkerSettings){.client = {.kernel_timeout_s = 5, .device_timeout_s = 60}};
     return read_gpus(arguments_string(arguments, "--gpu", "0"), settings, arena, error) &&
            selection_read_compiler(arguments, &settings->compiler, error) &&
-           arguments_seconds(arguments, "--kernel-timeout", &settings->station.kernel_timeout_s, error) &&
-           arguments_seconds(arguments, "--device-timeout", &settings->station.device_timeout_s, error);
+           arguments_seconds(arguments, "--kernel-timeout", &settings->client.kernel_timeout_s, error) &&
+           arguments_seconds(arguments, "--device-timeout", &settings->client.device_timeout_s, error);
 }

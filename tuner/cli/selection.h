@@ -4,9 +4,9 @@
 
 #include "cli/command.h"
 #include "model/result.h"
-#include "schedule/rig.h"
-#include "schedule/sanitize.h"
-#include "space/space.h"
+#include "schedule/finals/sanitize.h"
+#include "schedule/workers.h"
+#include "script/space.h"
 
 /* clang-format off */
 #define OPTION_SPACE {"--space", "FILE", "a script, a T1 file, or a shipped script's name", false}
@@ -56,6 +56,6 @@ bool selection_read_threshold(const Arguments *arguments, double *percent, Error
 /* --jobs and --compile-timeout. */
 bool selection_read_compiler(const Arguments *arguments, CompilerSettings *settings, Error *error);
 /* Those, --gpu (0 when it is not given) and the GPU's timeouts. */
-bool selection_read_rig(const Arguments *arguments, RigSettings *settings, Arena *arena, Error *error);
+bool selection_read_workers(const Arguments *arguments, WorkerSettings *settings, Arena *arena, Error *error);
 
 #endif

@@ -5,7 +5,7 @@
 
 #include "compile/build.h"
 #include "model/result.h"
-#include "space/space.h"
+#include "script/space.h"
 
 /* Started when something must first be compiled, unless it is given. Whoever holds it frees the compiler. */
 typedef struct {

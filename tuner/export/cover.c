@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "space/stored.h"
+#include "script/stored.h"
 #include "store/journal.h"
 
 /* A finalist's entry at a shape, or else the search's latest trial. */
@@ -15,7 +15,7 @@ typedef struct {
 
 /* The shapes of one GPU and precision. */
 typedef struct {
-    Catalogue *catalogue;
+    ExportSet *set;
     Choice **shapes;
     size_t shape_count, candidate_count;
     DigestMap candidates, shape_of_context, failed_binaries;
@@ -28,7 +28,7 @@ static Measurement *measurement_of(const Sweep *sweep, size_t candidate, size_t 
 
 /* Before there is a table, numbers the candidate; afterwards, enters its measurement. */
 static void visit_finalist(Sweep *sweep, size_t shape, const ResultEntry *entry) {
-    const Space *space = sweep->catalogue->request->space;
+    const Space *space = sweep->set->request->space;
     int family = space_find_family(space, entry->family);
     size_t candidate = 0;
     if (family < 0 || space->excluded[family] || !entry->config)
@@ -71,9 +71,9 @@ static bool visit_trial(void *context, const cJSON *record, int64_t offset, Erro
     if (!digest_map_get(&sweep->candidates, result_variant_key(record), &candidate) ||
         measurement_of(sweep, candidate, shape)->is_final)
         return true;
-    ResultEntry *entry = stands ? arena_new(&sweep->catalogue->arena, 1, sizeof *entry) : NULL;
+    ResultEntry *entry = stands ? arena_new(&sweep->set->arena, 1, sizeof *entry) : NULL;
     if (entry)
-        *entry = result_entry(json_push(sweep->catalogue->documents, cJSON_Duplicate(record, true)));
+        *entry = result_entry(json_push(sweep->set->documents, cJSON_Duplicate(record, true)));
     measurement_of(sweep, candidate, shape)->entry = entry;
     return true;
 }
@@ -89,14 +89,14 @@ static bool judge(Sweep *sweep, size_t candidate, size_t shape, Error *error) {
     const Choice *choice = sweep->shapes[shape];
     size_t failed = 0;
     if (!measurement->entry || !result_entry_stands(measurement->entry) ||
-        loss_of(sweep, candidate, shape) > sweep->catalogue->request->cover_loss ||
+        loss_of(sweep, candidate, shape) > sweep->set->request->cover_loss ||
         (!measurement->is_final &&
          digest_map_get(&sweep->failed_binaries, binary_at(sweep, shape, measurement->entry), &failed) && failed))
         return true;
-    if (!stored_plan(choice->instance, measurement->entry->json, &sweep->catalogue->arena, &measurement->plan, error))
+    if (!stored_plan(choice->instance, measurement->entry->json, &sweep->set->arena, &measurement->plan, error))
         return false;
     const char *staleness = NULL;
-    bool known = staleness_find(&sweep->catalogue->compiler, choice->instance, choice->result, measurement->entry,
+    bool known = staleness_find(&sweep->set->compiler, choice->instance, choice->result, measurement->entry,
                                 &measurement->plan, &staleness, error);
     measurement->serves = !staleness;
     return known;
@@ -125,7 +125,7 @@ static size_t most_useful(const Sweep *sweep, const bool *served, size_t *best_c
 }
 
 static void assign(Sweep *sweep) {
-    bool *served = arena_new(&sweep->catalogue->arena, sweep->shape_count, sizeof *served);
+    bool *served = arena_new(&sweep->set->arena, sweep->shape_count, sizeof *served);
     size_t used = 0, count = 0;
     double worst = 0;
     for (size_t candidate = most_useful(sweep, served, &count); count; candidate = most_useful(sweep, served, &count)) {
@@ -166,15 +166,14 @@ static bool cover_sweep(Sweep *sweep, Error *error) {
     return done;
 }
 
-bool cover_apply(Catalogue *catalogue, Error *error) {
-    for (size_t first = 0, end = 0; first < catalogue->count; first = end) {
-        end = catalogue_gpu_end(catalogue, first);
+bool cover_apply(ExportSet *set, Error *error) {
+    for (size_t first = 0, end = 0; first < set->count; first = end) {
+        end = export_set_gpu_end(set, first);
         for (int precision = 0; precision < PRECISION_COUNT; precision++) {
-            Sweep sweep = {.catalogue = catalogue,
-                           .shapes = arena_new(&catalogue->arena, end - first, sizeof(Choice *))};
+            Sweep sweep = {.set = set, .shapes = arena_new(&set->arena, end - first, sizeof(Choice *))};
             for (size_t i = first; i < end; i++)
-                if ((int)catalogue->choices[i].instance->precision == precision)
-                    sweep.shapes[sweep.shape_count++] = &catalogue->choices[i];
+                if ((int)set->choices[i].instance->precision == precision)
+                    sweep.shapes[sweep.shape_count++] = &set->choices[i];
             if (sweep.shape_count && !cover_sweep(&sweep, error))
                 return false;
         }

@@ -1,11 +1,11 @@
 /* --format defines: the winning parameters as macros, in one conditional branch for each GPU. */
 #include <math.h>
 
-#include "export/catalogue.h"
+#include "export/export_set.h"
 #include "export/spelling.h"
 
 typedef struct {
-    Catalogue catalogue;
+    ExportSet set;
     Arena *arena;
     const char *prefix;
     DigestMap taken; /* the macros of the branch being written */
@@ -54,7 +54,7 @@ static void define_variant(Defines *defines, const char *stem, const cJSON *entr
 
 /* Names depend on the command alone, so tuning one more shape never renames a macro. */
 static void define_choice(Defines *defines, const Choice *choice) {
-    const ExportRequest *request = defines->catalogue.request;
+    const ExportRequest *request = defines->set.request;
     const char *stem = arena_format(
         defines->arena, "%s_%s_%s", defines->prefix, request->shape_count == 1 ? "" : choice->instance->shape.name,
         export_precision_count(request) == 1 ? "" : precision_names[choice->instance->precision]);
@@ -70,14 +70,14 @@ static void define_choice(Defines *defines, const Choice *choice) {
 
 /* The first GPU of an architecture stands for it, unless the includer names another. */
 static void write_condition(Defines *defines, size_t first) {
-    const Catalogue *catalogue = &defines->catalogue;
-    const Device *device = &catalogue->choices[first].instance->device;
+    const ExportSet *set = &defines->set;
+    const Device *device = &set->choices[first].instance->device;
     bool stands_for_arch = true;
     for (size_t i = 0; i < first; i++)
-        stands_for_arch &= catalogue->choices[i].instance->device.arch != device->arch;
+        stands_for_arch &= set->choices[i].instance->device.arch != device->arch;
     text_format(defines->output, "\n#%s %s_ARCH == %d", first ? "elif" : "if", defines->prefix, (int)device->arch);
-    for (size_t i = first; i < catalogue->count; i = catalogue_gpu_end(catalogue, i)) {
-        const Device *other = &catalogue->choices[i].instance->device;
+    for (size_t i = first; i < set->count; i = export_set_gpu_end(set, i)) {
+        const Device *other = &set->choices[i].instance->device;
         if (other->arch == device->arch && stands_for_arch == (i != first))
             text_format(defines->output, " && %sdefined(%s_GPU_%s)", stands_for_arch ? "!" : "", defines->prefix,
                         spelling_macro(defines->arena, other->name));
@@ -86,42 +86,42 @@ static void write_condition(Defines *defines, size_t first) {
 }
 
 static void write_header(Defines *defines) {
-    Catalogue *catalogue = &defines->catalogue;
+    ExportSet *set = &defines->set;
     const char *prefix = defines->prefix;
     Text *output = defines->output;
     text_add(output, "/*\n");
-    catalogue_describe(catalogue, " *", output);
+    export_set_describe(set, " *", output);
     text_format(output,
                 " */\n#ifndef %s_DEFINES_H\n#define %s_DEFINES_H\n\n"
                 "/* 90 stands for sm_90. Host code cannot see the architecture: define this for it. */\n"
                 "#if !defined(%s_ARCH) && defined(__CUDA_ARCH__)\n#define %s_ARCH (__CUDA_ARCH__ / 10)\n"
                 "#elif !defined(%s_ARCH)\n",
                 prefix, prefix, prefix, prefix, prefix);
-    int64_t arch = catalogue->choices[0].instance->device.arch;
-    for (size_t i = 0; i < catalogue->count; i++)
-        arch = catalogue->choices[i].instance->device.arch == arch ? arch : 0;
+    int64_t arch = set->choices[0].instance->device.arch;
+    for (size_t i = 0; i < set->count; i++)
+        arch = set->choices[i].instance->device.arch == arch ? arch : 0;
     text_format(output, "#define %s_ARCH %d\n#endif\n", prefix, (int)arch);
-    for (size_t first = 0, end = 0; first < catalogue->count; first = end) {
-        end = catalogue_gpu_end(catalogue, first);
+    for (size_t first = 0, end = 0; first < set->count; first = end) {
+        end = export_set_gpu_end(set, first);
         write_condition(defines, first);
         for (size_t i = first; i < end; i++)
-            define_choice(defines, &catalogue->choices[i]);
+            define_choice(defines, &set->choices[i]);
         digest_map_free(&defines->taken);
     }
     text_format(output, "\n#elif %s_ARCH != 0\n#error \"%s was not tuned for this architecture\"\n#endif\n\n#endif\n",
-                prefix, catalogue->request->name);
+                prefix, set->request->name);
 }
 
 bool export_defines(const ExportRequest *request, Text *output, Error *error) {
     Defines defines = {.output = output};
-    bool done = catalogue_open(&defines.catalogue, request, error);
-    defines.arena = &defines.catalogue.arena;
+    bool done = export_set_open(&defines.set, request, error);
+    defines.arena = &defines.set.arena;
     defines.prefix = spelling_macro(defines.arena, request->name);
     if (done)
         write_header(&defines);
     if (defines.clash)
         done = error_set(error, STATUS_BAD_INPUT, "two names of the script both become the macro %s; rename one",
                          defines.clash);
-    catalogue_free(&defines.catalogue);
+    export_set_free(&defines.set);
     return done;
 }

@@ -4,7 +4,7 @@
 
 #include "compile/compiler.h"
 #include "model/objective.h"
-#include "space/space.h"
+#include "script/space.h"
 
 typedef struct {
     Space *space;       /* families that were not asked for are excluded in it */

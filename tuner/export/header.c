@@ -5,7 +5,7 @@
 #include "export/sources.h"
 #include "export/spelling.h"
 
-#define TEMPLATES "tuner/export/templates/"
+#define RUNTIME "tuner/runtime/"
 
 /* A member's name: never a word of C or C++, a common macro, or a name that `taken` already has. */
 static const char *member_name(Arena *arena, const char *name, DigestMap *taken) {
@@ -26,16 +26,16 @@ static const char *member_name(Arena *arena, const char *name, DigestMap *taken)
 }
 
 static void write_precisions(Package *package, Text *output) {
-    Arena *arena = &package->catalogue.arena;
+    Arena *arena = &package->set.arena;
     for (size_t i = 0; i < PRECISION_COUNT; i++)
-        text_format(output, "    %s_%s%s\n", spelling_macro(arena, package->catalogue.request->name),
+        text_format(output, "    %s_%s%s\n", spelling_macro(arena, package->set.request->name),
                     spelling_macro(arena, precision_names[i]), i + 1 < PRECISION_COUNT ? "," : "");
 }
 
 static void write_shape_fields(Package *package, Text *output) {
     DigestMap taken = {0};
     for (const cJSON *size = package->sizes->child; size; size = size->next)
-        text_format(output, "    int64_t %s;\n", member_name(&package->catalogue.arena, size->string, &taken));
+        text_format(output, "    int64_t %s;\n", member_name(&package->set.arena, size->string, &taken));
     if (!package->sizes->child)
         text_add(output, "    int64_t unused;\n");
     digest_map_free(&taken);
@@ -46,7 +46,7 @@ static void write_tensor_fields(Package *package, Text *output) {
     for (size_t i = 0; i < package->problem->tensor_count; i++) {
         const Tensor *tensor = &package->problem->tensors[i];
         text_format(output, "    %svoid *%s; /* %s %s */\n", tensor->role == ROLE_INPUT ? "const " : "",
-                    member_name(&package->catalogue.arena, tensor->name, &taken), element_names[tensor->type],
+                    member_name(&package->set.arena, tensor->name, &taken), element_names[tensor->type],
                     role_names[tensor->role]);
     }
     digest_map_free(&taken);
@@ -54,36 +54,36 @@ static void write_tensor_fields(Package *package, Text *output) {
 
 /* Each table ends with a row of zeros, since C has no empty arrays. */
 static void write_table(Package *package, TableKind kind, bool with_labels, Text *output) {
-    const char *name = package->catalogue.request->name;
-    const Rows *rows = &package->program.tables[kind];
-    text_format(output, "static const int64_t %s_%s[][%zu] = {\n", name, program_table_names[kind],
-                program_width(kind));
-    program_print(&package->program, kind, "{}", output);
+    const char *name = package->set.request->name;
+    const Rows *rows = &package->tables.rows[kind];
+    text_format(output, "static const int64_t %s_%s[][%zu] = {\n", name, launch_table_names[kind],
+                launch_tables_width(kind));
+    launch_tables_print(&package->tables, kind, "{}", output);
     text_add(output, "    {0},\n};\n");
     if (!with_labels)
         return;
-    text_format(output, "static const char *const %s_%s_labels[] = {\n", name, program_table_names[kind]);
+    text_format(output, "static const char *const %s_%s_labels[] = {\n", name, launch_table_names[kind]);
     for (size_t i = 0; i < rows->count; i++)
-        text_format(output, "    %s,\n", spelling_string(&package->catalogue.arena, rows->labels[i]));
+        text_format(output, "    %s,\n", spelling_string(&package->set.arena, rows->labels[i]));
     text_add(output, "    NULL,\n};\n");
 }
 
 static void write_tables(Package *package, Text *output) {
-    const Program *program = &package->program;
+    const LaunchTables *tables = &package->tables;
     const struct {
         const char *name;
         size_t value;
     } counts[] = {{"PRECISION_COUNT", PRECISION_COUNT},
-                  {"GPU_COUNT", program->tables[TABLE_GPUS].count},
+                  {"GPU_COUNT", tables->rows[TABLE_GPUS].count},
                   {"UNIT_COUNT", package->unit_count},
-                  {"SYMBOL_COUNT", program->tables[TABLE_SYMBOLS].count},
-                  {"VARIANT_COUNT", program->tables[TABLE_VARIANTS].count},
+                  {"SYMBOL_COUNT", tables->rows[TABLE_SYMBOLS].count},
+                  {"VARIANT_COUNT", tables->rows[TABLE_VARIANTS].count},
                   {"DIMENSION_COUNT", json_count(package->sizes)},
                   {"TENSOR_COUNT", package->problem->tensor_count},
-                  {"MOST_NODES", program->most_nodes},
-                  {"MOST_ARGUMENTS", program->most_arguments},
-                  {"MOST_MAPS", program->most_maps}};
-    const char *prefix = spelling_macro(&package->catalogue.arena, package->catalogue.request->name);
+                  {"MOST_NODES", tables->most_nodes},
+                  {"MOST_ARGUMENTS", tables->most_arguments},
+                  {"MOST_MAPS", tables->most_maps}};
+    const char *prefix = spelling_macro(&package->set.arena, package->set.request->name);
     text_add(output, "enum {\n");
     for (size_t i = 0; i < COUNT_OF(counts); i++)
         text_format(output, "    %s_%s = %zu,\n", prefix, counts[i].name, counts[i].value);
@@ -96,7 +96,7 @@ static void write_tables(Package *package, Text *output) {
 /* Words keep the image aligned, and are quicker to compile than bytes. Hosts of CUDA are little-endian. */
 static void write_cubins(Package *package, Text *output) {
     enum { WORDS_A_LINE = 6 };
-    const char *name = package->catalogue.request->name;
+    const char *name = package->set.request->name;
     for (size_t i = 0; i < package->unit_count; i++) {
         const Binary *binary = package->units[i].binary;
         text_format(output, "static const uint64_t %s_cubin_%zu[] = {", name, i);
@@ -114,7 +114,7 @@ static void write_cubins(Package *package, Text *output) {
     text_add(output, "    NULL,\n};\n");
 }
 
-/* `context` names the template that finds the current device. */
+/* `context` names the file that finds the current device. */
 static void fill_hole(Package *package, const char *hole, void *context, Text *output) {
     static const struct {
         const char *hole;
@@ -136,15 +136,14 @@ static void fill_hole(Package *package, const char *hole, void *context, Text *o
         return;
     }
     const char *part = text_equal(hole, "current_device") ? *(const char **)context : hole;
-    package_expand(package, arena_format(&package->catalogue.arena, TEMPLATES "%s.h.in", part), fill_hole, context,
-                   output);
+    package_expand(package, arena_format(&package->set.arena, RUNTIME "%s.h.in", part), fill_hole, context, output);
 }
 
-static bool write_header(const ExportRequest *request, const char *device_template, Text *output, Error *error) {
+static bool write_header(const ExportRequest *request, const char *device_file, Text *output, Error *error) {
     Package package;
     bool opened = package_open(&package, request, error);
     if (opened)
-        package_expand(&package, TEMPLATES "interface.h.in", fill_hole, (void *)&device_template, output);
+        package_expand(&package, RUNTIME "interface.h.in", fill_hole, (void *)&device_file, output);
     package_free(&package);
     return opened;
 }

@@ -6,7 +6,7 @@
 #include "base/install.h"
 #include "compile/build.h"
 #include "export/spelling.h"
-#include "space/stored.h"
+#include "script/stored.h"
 
 /* A variant waiting for its compiles. */
 typedef struct {
@@ -54,14 +54,14 @@ static const Result *find_refutation(const Space *space, const Choice *choice) {
  */
 static bool add_general(Packing *packing, const Choice *choice, size_t gpu, DigestMap *seen, bool *validated,
                         Error *error) {
-    Catalogue *catalogue = &packing->package->catalogue;
+    ExportSet *set = &packing->package->set;
     const ResultEntry *entry = choice->result->general;
     Plan *plan = arena_new(packing->arena, 1, sizeof *plan);
-    if (!is_declared(catalogue->request->space, entry) || !choice->result->validated || !entry->vetted)
+    if (!is_declared(set->request->space, entry) || !choice->result->validated || !entry->vetted)
         return true;
     const char *staleness = NULL;
     if (!stored_plan(choice->instance, entry->json, packing->arena, plan, error) ||
-        !staleness_find(&catalogue->compiler, choice->instance, choice->result, entry, plan, &staleness, error))
+        !staleness_find(&set->compiler, choice->instance, choice->result, entry, plan, &staleness, error))
         return false;
     /* An edit may leave the plan at the tuned shape as it was, and change those at all others. */
     if (staleness || !digest_equal(entry->trace_key, instance_general_key(choice->instance)))
@@ -69,7 +69,7 @@ static bool add_general(Packing *packing, const Choice *choice, size_t gpu, Dige
     cJSON *trace = instance_trace_general(choice->instance, error);
     if (!trace)
         return error_wrap(error, "the general variant cannot be followed to other shapes");
-    Digest key = json_digest(json_push(catalogue->documents, trace));
+    Digest key = json_digest(json_push(set->documents, trace));
     size_t precision = 0;
     *validated = true;
     if (digest_map_get(seen, key, &precision) && precision_serves((Precision)precision, choice->instance->precision))
@@ -82,9 +82,9 @@ static bool add_general(Packing *packing, const Choice *choice, size_t gpu, Dige
 
 /* The strictest class goes first, so that its trace also stands for the looser ones. */
 static bool add_generals(Packing *packing, size_t first, size_t end, size_t gpu, Error *error) {
-    Catalogue *catalogue = &packing->package->catalogue;
-    const Choice *choices = catalogue->choices;
-    const Result *refutation = find_refutation(catalogue->request->space, &choices[first]);
+    ExportSet *set = &packing->package->set;
+    const Choice *choices = set->choices;
+    const Result *refutation = find_refutation(set->request->space, &choices[first]);
     DigestMap seen = {0};
     bool healthy = true, validated = false;
     for (size_t rank = 0; rank < PRECISION_COUNT && !refutation; rank++)
@@ -98,16 +98,16 @@ static bool add_generals(Packing *packing, size_t first, size_t end, size_t gpu,
                   refutation->shape, refutation->general->trial.detail);
     else if (healthy && !validated)
         warn_user("only tuned shapes will run on %s: today's general variant has not been validated; run: %s", gpu_name,
-                  catalogue_command(catalogue, &choices[first]));
+                  export_set_command(set, &choices[first]));
     return healthy;
 }
 
 /* A launch takes the first variant that fits, so the loosest class, which is the fastest, goes first. */
 static bool add_gpu(Packing *packing, size_t first, size_t end, Error *error) {
     Package *package = packing->package;
-    const Choice *choices = package->catalogue.choices;
-    size_t gpu = package->program.tables[TABLE_GPUS].count;
-    program_add_gpu(&package->program, &choices[first].instance->device);
+    const Choice *choices = package->set.choices;
+    size_t gpu = package->tables.rows[TABLE_GPUS].count;
+    launch_tables_add_gpu(&package->tables, &choices[first].instance->device);
     for (size_t rank = PRECISION_COUNT; rank-- > 0;) {
         for (const Choice *choice = choices + first; choice < choices + end; choice++) {
             if (!same_tensors(package->problem, &choice->instance->problem))
@@ -119,7 +119,7 @@ static bool add_gpu(Packing *packing, size_t first, size_t end, Error *error) {
                            (Pending){.choice = choice, .entry = choice->entry, .gpu = gpu, .plan = &choice->plan});
         }
     }
-    return !package->catalogue.request->space->general || add_generals(packing, first, end, gpu, error);
+    return !package->set.request->space->general || add_generals(packing, first, end, gpu, error);
 }
 
 static bool pack_unit(Packing *packing, const Pending *pending, size_t index, size_t *number, Error *error) {
@@ -141,24 +141,24 @@ static bool pack_unit(Packing *packing, const Pending *pending, size_t index, si
 /* An entry without a key of its binaries is from a file of version 1, where the compiler's version stands for it. */
 static bool check_binaries(Package *package, const Pending *pending, const char *description, bool *same,
                            Error *error) {
-    Catalogue *catalogue = &package->catalogue;
+    ExportSet *set = &package->set;
     const char *tuned_with = pending->choice->result->provenance.nvrtc;
     Digest validated = pending->entry->binary_key;
-    bool same_compiler = text_equal(tuned_with, catalogue->nvrtc);
+    bool same_compiler = text_equal(tuned_with, set->nvrtc);
     *same = digest_is_set(validated) ? digest_equal(validated, pending->build.binary_key) : same_compiler;
     if (*same)
         return true;
-    const char *what = arena_format(
-        &catalogue->arena, "the binaries of '%s' for %s are not those that were validated: %s", description,
-        pending->choice->instance->device.name,
-        same_compiler ? "they compile differently here"
-                      : arena_format(&catalogue->arena, "NVRTC was %s and is %s", tuned_with, catalogue->nvrtc));
-    if (!catalogue->request->allow_other_binaries)
+    const char *what =
+        arena_format(&set->arena, "the binaries of '%s' for %s are not those that were validated: %s", description,
+                     pending->choice->instance->device.name,
+                     same_compiler ? "they compile differently here"
+                                   : arena_format(&set->arena, "NVRTC was %s and is %s", tuned_with, set->nvrtc));
+    if (!set->request->allow_other_binaries)
         return error_set(error, STATUS_BAD_INPUT,
                          "%s. Export with the toolkit that tuned them, pass --allow-other-binaries, or run: %s%s", what,
-                         catalogue_command(catalogue, pending->choice), same_compiler ? " --retime" : "");
+                         export_set_command(set, pending->choice), same_compiler ? " --retime" : "");
     warn_user("%s; they are exported, marked as unvalidated", what);
-    text_format(&package->other_binaries, "UNVALIDATED: %s.\n", spelling_comment(&catalogue->arena, what));
+    text_format(&package->other_binaries, "UNVALIDATED: %s.\n", spelling_comment(&set->arena, what));
     return true;
 }
 
@@ -173,7 +173,7 @@ static bool pack_variant(Packing *packing, Pending *pending, Error *error) {
     bool same_binaries = false;
     if (!check_binaries(packing->package, pending, description, &same_binaries, error))
         return false;
-    Choice *choices = packing->package->catalogue.choices;
+    Choice *choices = packing->package->set.choices;
     choices[pending->choice - choices].other_binaries |= !same_binaries && !pending->trace;
     if (!same_binaries || !pending->choice->result->validated)
         description = arena_format(packing->arena, "%s (unvalidated)", description);
@@ -184,11 +184,11 @@ static bool pack_variant(Packing *packing, Pending *pending, Error *error) {
             return false;
         binaries[i] = packing->package->units[units[i]].binary;
     }
-    cJSON *sizes = json_push(packing->package->catalogue.documents, cJSON_Parse(instance->shape.sizes));
+    cJSON *sizes = json_push(packing->package->set.documents, cJSON_Parse(instance->shape.sizes));
     packing->package->sizes = sizes;
-    program_add_variant(&packing->package->program,
-                        &(Variant){description, pending->gpu, &instance->device, instance->precision, sizes,
-                                   &instance->problem, pending->plan, pending->trace, units, binaries});
+    launch_tables_add_variant(&packing->package->tables,
+                              &(LaunchVariant){description, pending->gpu, &instance->device, instance->precision, sizes,
+                                               &instance->problem, pending->plan, pending->trace, units, binaries});
     return true;
 }
 
@@ -196,12 +196,12 @@ static bool pack_variant(Packing *packing, Pending *pending, Error *error) {
 static void note_compiler(Package *package, const char *version) {
     enum { OLDEST_MAJOR = 12 };
     int64_t major = strtoll(version, NULL, 10);
-    package->catalogue.nvrtc = arena_string(&package->catalogue.arena, version);
+    package->set.nvrtc = arena_string(&package->set.arena, version);
     package->driver_version = 1000 * (major > OLDEST_MAJOR ? major : OLDEST_MAJOR);
 }
 
 static bool compile_all(Packing *packing, Error *error) {
-    Compiler *compiler = compiler_create(packing->package->catalogue.request->compiler, error);
+    Compiler *compiler = compiler_create(packing->package->set.request->compiler, error);
     if (!compiler)
         return false;
     note_compiler(packing->package, compiler_version(compiler));
@@ -220,14 +220,14 @@ static bool compile_all(Packing *packing, Error *error) {
 
 bool package_open(Package *package, const ExportRequest *request, Error *error) {
     *package = (Package){0};
-    Catalogue *catalogue = &package->catalogue;
-    if (!catalogue_open(catalogue, request, error))
+    ExportSet *set = &package->set;
+    if (!export_set_open(set, request, error))
         return false;
-    package->problem = &catalogue->choices[0].instance->problem;
-    Packing packing = {.package = package, .arena = &catalogue->arena};
+    package->problem = &set->choices[0].instance->problem;
+    Packing packing = {.package = package, .arena = &set->arena};
     bool done = true;
-    for (size_t first = 0; done && first < catalogue->count; first = catalogue_gpu_end(catalogue, first))
-        done = add_gpu(&packing, first, catalogue_gpu_end(catalogue, first), error);
+    for (size_t first = 0; done && first < set->count; first = export_set_gpu_end(set, first))
+        done = add_gpu(&packing, first, export_set_gpu_end(set, first), error);
     done = done && compile_all(&packing, error);
     free(packing.pending);
     digest_map_free(&packing.unit_numbers);
@@ -235,26 +235,26 @@ bool package_open(Package *package, const ExportRequest *request, Error *error) 
 }
 
 void package_free(Package *package) {
-    program_free(&package->program);
+    launch_tables_free(&package->tables);
     free(package->units);
     text_free(&package->other_binaries);
-    catalogue_free(&package->catalogue);
+    export_set_free(&package->set);
     *package = (Package){0};
 }
 
 void package_describe(Package *package, const char *margin, Text *output) {
-    Arena *arena = &package->catalogue.arena;
-    catalogue_describe(&package->catalogue, margin, output);
+    Arena *arena = &package->set.arena;
+    export_set_describe(&package->set, margin, output);
     char *rest = arena_format(arena, "\n%sThe cubins need a driver for CUDA %d.0 or later.",
                               text_string(&package->other_binaries), (int)(package->driver_version / 1000));
     for (char *line; (line = strsep(&rest, "\n"));)
         text_format(output, "%s%s%s\n", margin, *line ? " " : "", line);
 }
 
-void package_expand(Package *package, const char *template_name, HoleFiller *fill, void *context, Text *output) {
-    Arena *arena = &package->catalogue.arena;
-    const char *name = package->catalogue.request->name;
-    for (const char *at = install_embedded(template_name); *at;) {
+void package_expand(Package *package, const char *file, HoleFiller *fill, void *context, Text *output) {
+    Arena *arena = &package->set.arena;
+    const char *name = package->set.request->name;
+    for (const char *at = install_embedded(file); *at;) {
         size_t length = *at == '@' ? strspn(at + 1, "abcdefghijklmnopqrstuvwxyzNAME_") : 0;
         if (!length || at[1 + length] != '@') {
             text_add_bytes(output, at++, 1);

@@ -1,9 +1,9 @@
-/* All that an exported launcher holds: the catalogue's plans and the general variant, compiled and lowered. */
+/* All that an exported launcher holds: the export set's plans and the general variant, compiled and lowered. */
 #ifndef TUNEFORK_EXPORT_PACKAGE_H
 #define TUNEFORK_EXPORT_PACKAGE_H
 
-#include "export/catalogue.h"
-#include "export/program.h"
+#include "export/export_set.h"
+#include "export/launch_tables.h"
 
 /* One compile, shared by every variant that has it. */
 typedef struct {
@@ -13,8 +13,8 @@ typedef struct {
 } PackedUnit;
 
 typedef struct {
-    Catalogue catalogue;
-    Program program;
+    ExportSet set;
+    LaunchTables tables;
     PackedUnit *units;
     size_t unit_count, unit_capacity;
     const cJSON *sizes;     /* of some variant: every one has these dimensions */
@@ -27,12 +27,12 @@ typedef struct {
 bool package_open(Package *package, const ExportRequest *request, Error *error);
 void package_free(Package *package);
 
-/* As catalogue_describe, with what holds for the cubins. */
+/* As export_set_describe, with what holds for the cubins. */
 void package_describe(Package *package, const char *margin, Text *output);
 
-/* Appends the text of a @hole@ of a template. */
+/* Appends the text of a @hole@. */
 typedef void HoleFiller(Package *package, const char *hole, void *context, Text *output);
-/* Appends a built-in template with @name@, @NAME@ and @driver_version@ filled in, and its other holes by `fill`. */
-void package_expand(Package *package, const char *template_name, HoleFiller *fill, void *context, Text *output);
+/* Appends a file of runtime/ with @name@, @NAME@ and @driver_version@ filled in, and its other holes by `fill`. */
+void package_expand(Package *package, const char *file, HoleFiller *fill, void *context, Text *output);
 
 #endif

@@ -18,12 +18,12 @@ static void write_command(Package *package, size_t number, Text *output) {
         text_format(&command, " -D%s", unit->defines[i]);
     for (size_t i = 0; i < unit->option_count; i++)
         text_format(&command, " %s", unit->options[i]);
-    write_lines(&package->catalogue.arena, command.data, output);
+    write_lines(&package->set.arena, command.data, output);
     text_free(&command);
 }
 
 void sources_write(Package *package, Text *output) {
-    Arena *arena = &package->catalogue.arena;
+    Arena *arena = &package->set.arena;
     DigestMap written = {0};
     for (size_t i = 0; i < package->unit_count; i++)
         write_command(package, i, output);

@@ -7,7 +7,7 @@
 #include "export/package.h"
 #include "export/spelling.h"
 
-#define TEMPLATES "tuner/export/templates/"
+#define RUNTIME "tuner/runtime/python/"
 
 /* JSON's strings are Python's too. */
 static void write_string(const char *string, Text *output) {
@@ -29,12 +29,12 @@ static void write_cubin(const Binary *binary, Text *output) {
 }
 
 static void write_tables(Package *package, Text *output) {
-    Arena *arena = &package->catalogue.arena;
+    Arena *arena = &package->set.arena;
     for (int kind = 0; kind < TABLE_COUNT; kind++) {
-        const Rows *rows = &package->program.tables[kind];
-        const char *name = spelling_macro(arena, program_table_names[kind]);
+        const Rows *rows = &package->tables.rows[kind];
+        const char *name = spelling_macro(arena, launch_table_names[kind]);
         text_format(output, "_%s: list[list[int]] = [\n", name);
-        program_print(&package->program, (TableKind)kind, "[]", output);
+        launch_tables_print(&package->tables, (TableKind)kind, "[]", output);
         text_add(output, "]\n");
         if (kind > TABLE_VARIANTS)
             continue;
@@ -90,28 +90,28 @@ static void fill_hole(Package *package, const char *hole, void *context, Text *o
     } else if (text_equal(hole, "digest")) {
         text_format(output, "%.8s", digest_text(digest_bytes(output->data, output->length)).text);
     } else if (text_equal(hole, "driver") || text_equal(hole, "layout")) {
-        package_expand(package, arena_format(&package->catalogue.arena, TEMPLATES "%s.py.in", hole), fill_hole, context,
+        package_expand(package, arena_format(&package->set.arena, RUNTIME "%s.py.in", hole), fill_hole, context,
                        output);
     } else if (module->model.length) {
         text_format(output, "\n%s\n\n", module->model.data);
-        package_expand(package, TEMPLATES "model.py.in", fill_hole, context, output);
+        package_expand(package, RUNTIME "model.py.in", fill_hole, context, output);
     }
 }
 
 bool export_torch(const ExportRequest *request, Text *output, Error *error) {
     Package package;
     Module module = {0};
-    bool done = package_open(&package, request, error) &&
-                space_own_precision(request->space, &package.catalogue.choices[0].instance->shape,
-                                    &module.default_precision, error);
-    Arena *arena = &package.catalogue.arena;
+    bool done =
+        package_open(&package, request, error) &&
+        space_own_precision(request->space, &package.set.choices[0].instance->shape, &module.default_precision, error);
+    Arena *arena = &package.set.arena;
     const char *script = path_name(request->space->path);
     int stem = (int)(strlen(script) - (text_ends_with(script, ".lua") ? strlen(".lua") : 0));
     const char *path =
         arena_format(arena, "%s/torch_models/%.*s.py", path_folder(arena, request->space->path), stem, script);
     done = done && (!file_exists(path) || file_read_text(path, MEGABYTES(1), &module.model, error));
     if (done)
-        package_expand(&package, TEMPLATES "module.py.in", fill_hole, &module, output);
+        package_expand(&package, RUNTIME "module.py.in", fill_hole, &module, output);
     text_free(&module.model);
     package_free(&package);
     return done;

@@ -1,11 +1,11 @@
 -- The plan of the general variant for any shape: the encoding of a Plan in which a number may be { node = N }, the
 -- nodes that compute those from the dimensions, and the conditions under which the script would give that plan.
-local check = require "tuner.space.api.check"
-local families = require "tuner.space.api.families"
+local check = require "tuner.script.api.check"
+local families = require "tuner.script.api.families"
 local load_for_tracing = require "tuner.export.tracing_sandbox"
 local native = require "native"
-local plans = require "tuner.space.api.plans"
-local problems = require "tuner.space.api.problems"
+local plans = require "tuner.script.api.plans"
+local problems = require "tuner.script.api.problems"
 local symbols = require "tuner.export.symbols"
 
 -- Symbols cannot notice being used as a table's key or in rawequal, so the trace is compared with the script's own

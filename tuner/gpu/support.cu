@@ -3,7 +3,7 @@
 #include <support_compare.cuh>
 #include <support_draw.cuh>
 
-// A 16-bit pattern is laid by address, so that it reads the same wherever a region starts.
+// A 16-bit pattern is laid by address, so that it reads the same wherever a buffer starts.
 __device__ unsigned char pattern_byte(unsigned pattern, Word address) {
     return pattern >> (address % 2 * 8);
 }

@@ -120,7 +120,7 @@ void result_encode_status(const Result *result, cJSON *json);
 /* A copy of its JSON for programs to read, with "task", "gpu", its status and "warnings". */
 cJSON *result_describe(const Result *result, const char *task, const char *gpu);
 
-/* Of a result's JSON; the first also of a venue's identity. */
+/* Of a result's JSON; the first also of a testbed's identity. */
 Digest result_subject(const cJSON *json);
 Digest result_finals_key(const cJSON *json);
 /* Of Shape.sizes. */
@@ -151,7 +151,7 @@ typedef struct {
 
 /* What the finals make a result of. With no winner, only the first two and `below_floor` are given. */
 typedef struct {
-    cJSON *identity, *trials; /* see venue_identity and ledger_summarise */
+    cJSON *identity, *trials; /* see testbed_identity and trial_index_summarise */
     bool validated, provisional;
     cJSON *winner, *ties, *families, *default_entry, *general, *baseline, *below_floor, *network;
     cJSON *validation, *stage_warnings;

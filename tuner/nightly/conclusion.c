@@ -100,7 +100,7 @@ static void export_tasks(const Night *night, Tally tally, cJSON *failures, cJSON
             if (!tally.done_counts[i])
                 json_push(warnings, cJSON_CreateString(arena_format(
                                         night->arena, "%s is not written, since its task failed", export->path)));
-            else if (!program_run(&command, log, &error))
+            else if (!subprocess_run(&command, log, &error))
                 night_add_failure(failures, "exporting %s: %s", export->path, error.message);
         }
     }

@@ -3,8 +3,8 @@
 #include "base/file.h"
 #include "export/export.h"
 #include "report/comparison.h"
+#include "script/script.h"
 #include "search/search.h"
-#include "space/script.h"
 
 static Words decode_words(Decoder *decoder, const cJSON *json, const char *key) {
     Words words = {.arena = decoder->arena};

@@ -2,7 +2,7 @@
 #ifndef TUNEFORK_NIGHTLY_MANIFEST_H
 #define TUNEFORK_NIGHTLY_MANIFEST_H
 
-#include "nightly/program.h"
+#include "nightly/subprocess.h"
 
 typedef struct {
     const char *format, *path;

@@ -130,7 +130,7 @@ static bool tune_task(const Night *night, const NightStep *step, size_t index, d
     Words command = night_tune_command(night, step, task, time_s);
     double started_s = clock_now_s();
     Error error;
-    bool done = program_run(&command, log, &error);
+    bool done = subprocess_run(&command, log, &error);
     fprintf(stderr, "%s: %s %s after %s\n", name, script, done ? "done" : "FAILED",
             label_duration(clock_now_s() - started_s).text);
     if (!done)

@@ -124,7 +124,7 @@ static bool submit(Jobs *jobs, const char *step, const ManifestArchitecture *arc
         puts(words_quoted(&command));
         text_format(&answer, "%zu;%s", jobs->ids.count + 1, clusters_asked(architecture));
     } else {
-        accepted = program_ask(&command, &answer, error);
+        accepted = subprocess_output(&command, &answer, error);
     }
     /* "NUMBER" or "NUMBER;CLUSTER". */
     const char *said = text_string(&answer), *after = said + strspn(said, "0123456789");
@@ -181,7 +181,7 @@ static void cancel_on(const Jobs *jobs, const char *cluster) {
             words_add(&command, jobs->ids.items[i]);
     Text ignored = {0};
     Error error;
-    if (!program_ask(&command, &ignored, &error))
+    if (!subprocess_output(&command, &ignored, &error))
         warn_user("could not cancel the jobs named %s: %s", jobs->name, error.message);
     text_free(&ignored);
 }
@@ -203,7 +203,7 @@ static bool look_at_queue(const char *name, const char *cluster, bool *any_left,
     words_add_option(&command, "--name", "%s", name);
     add_cluster(&command, cluster);
     Text answer = {0};
-    bool answered = program_ask(&command, &answer, error);
+    bool answered = subprocess_output(&command, &answer, error);
     size_t count = 0;
     char **lines = text_split(&arena, text_string(&answer), '\n', &count);
     *any_left = !answered;

@@ -34,12 +34,12 @@ static cJSON *sorted_by(cJSON *items, const char *key) {
     return items;
 }
 
-static void add_progress(const Study *study, cJSON *analysis) {
+static void add_progress(const SearchLog *log, cJSON *analysis) {
     cJSON *steps = json_set(analysis, "progress", cJSON_CreateArray());
     double best_cost = INFINITY;
-    for (size_t i = 0; i < study->trial_count; i++) {
-        const StudyTrial *trial = &study->trials[i];
-        if (!study_trial_is_valid(trial) || trial->cost >= best_cost)
+    for (size_t i = 0; i < log->trial_count; i++) {
+        const LoggedTrial *trial = &log->trials[i];
+        if (!logged_trial_is_valid(trial) || trial->cost >= best_cost)
             continue;
         best_cost = trial->cost;
         cJSON *step = json_push(steps, cJSON_CreateObject());
@@ -50,11 +50,11 @@ static void add_progress(const Study *study, cJSON *analysis) {
 }
 
 static int cheapest_first(const void *left, const void *right) {
-    double a = (*(const StudyTrial *const *)left)->cost, b = (*(const StudyTrial *const *)right)->cost;
+    double a = (*(const LoggedTrial *const *)left)->cost, b = (*(const LoggedTrial *const *)right)->cost;
     return (a > b) - (a < b);
 }
 
-static void add_spread(const StudyTrial **ranked, size_t count, cJSON *analysis) {
+static void add_spread(const LoggedTrial **ranked, size_t count, cJSON *analysis) {
     size_t near = 0;
     while (near < count && ranked[near]->cost <= NEAR_BEST * ranked[0]->cost)
         near++;
@@ -87,7 +87,7 @@ static double effect_of(const Level *levels, size_t level_count, double log_sum,
     return fmax(0, (between - (used - 1) * within) / (total + within));
 }
 
-static cJSON *describe_levels(const StudyParameter *parameter, const Level *levels) {
+static cJSON *describe_levels(const LoggedParameter *parameter, const Level *levels) {
     cJSON *list = cJSON_CreateArray();
     for (const cJSON *value = parameter->values.list->child; value; value = value->next, levels++) {
         if (!levels->count)
@@ -102,9 +102,9 @@ static cJSON *describe_levels(const StudyParameter *parameter, const Level *leve
 }
 
 /* `ranked` holds the family's valid trials, cheapest first. */
-static void add_parameter(const StudyFamily *family, size_t index, const StudyTrial **ranked, size_t count,
+static void add_parameter(const LoggedFamily *family, size_t index, const LoggedTrial **ranked, size_t count,
                           cJSON *parameters) {
-    const StudyParameter *parameter = &family->parameters[index];
+    const LoggedParameter *parameter = &family->parameters[index];
     size_t level_count = parameter->values.positions.count;
     Level *levels = memory_new(level_count, sizeof *levels);
     double log_sum = 0, log_squares = 0;
@@ -131,27 +131,27 @@ static void add_parameter(const StudyFamily *family, size_t index, const StudyTr
     free(levels);
 }
 
-static cJSON *describe_parameters(const Study *study, const StudyTrial **ranked, size_t count) {
+static cJSON *describe_parameters(const SearchLog *log, const LoggedTrial **ranked, size_t count) {
     cJSON *parameters = cJSON_CreateArray();
-    const StudyTrial **members = memory_new(count + 1, sizeof(StudyTrial *));
-    for (size_t family = 0; family < study->family_count; family++) {
+    const LoggedTrial **members = memory_new(count + 1, sizeof(LoggedTrial *));
+    for (size_t family = 0; family < log->family_count; family++) {
         size_t member_count = 0;
         for (size_t i = 0; i < count; i++)
             if (ranked[i]->family == family)
                 members[member_count++] = ranked[i];
-        for (size_t i = 0; member_count >= LEAST_TRIALS && i < study->families[family].parameter_count; i++)
-            add_parameter(&study->families[family], i, members, member_count, parameters);
+        for (size_t i = 0; member_count >= LEAST_TRIALS && i < log->families[family].parameter_count; i++)
+            add_parameter(&log->families[family], i, members, member_count, parameters);
     }
     free(members);
     return sorted_by(parameters, "effect");
 }
 
-static cJSON *describe_causes(const Study *study) {
-    size_t *counts = memory_new(study->causes.positions.count + 1, sizeof *counts), number = 0;
-    for (size_t i = 0; i < study->trial_count; i++)
-        counts[study->trials[i].cause] += study->trials[i].outcome != OUTCOME_TIMED;
+static cJSON *describe_causes(const SearchLog *log) {
+    size_t *counts = memory_new(log->causes.positions.count + 1, sizeof *counts), number = 0;
+    for (size_t i = 0; i < log->trial_count; i++)
+        counts[log->trials[i].cause] += log->trials[i].outcome != OUTCOME_TIMED;
     cJSON *causes = cJSON_CreateArray();
-    for (const cJSON *example = study->causes.list->child; example; example = example->next, number++) {
+    for (const cJSON *example = log->causes.list->child; example; example = example->next, number++) {
         if (!counts[number])
             continue;
         cJSON *cause = json_push(causes, cJSON_Duplicate(example, true));
@@ -162,57 +162,57 @@ static cJSON *describe_causes(const Study *study) {
     return sorted_by(causes, "count");
 }
 
-cJSON *analysis_make(const Study *study) {
-    const StudyTrial **ranked = memory_new(study->trial_count + 1, sizeof(StudyTrial *));
+cJSON *analysis_make(const SearchLog *log) {
+    const LoggedTrial **ranked = memory_new(log->trial_count + 1, sizeof(LoggedTrial *));
     size_t count = 0;
-    for (size_t i = 0; i < study->trial_count; i++)
-        if (study_trial_is_valid(&study->trials[i]))
-            ranked[count++] = &study->trials[i];
-    qsort(ranked, count, sizeof(StudyTrial *), cheapest_first);
+    for (size_t i = 0; i < log->trial_count; i++)
+        if (logged_trial_is_valid(&log->trials[i]))
+            ranked[count++] = &log->trials[i];
+    qsort(ranked, count, sizeof(LoggedTrial *), cheapest_first);
     cJSON *analysis = cJSON_CreateObject();
-    json_set_integer(analysis, "trials", (int64_t)study->trial_count);
-    json_set_rounded(analysis, "searched_s", study->searched_s, 5);
+    json_set_integer(analysis, "trials", (int64_t)log->trial_count);
+    json_set_rounded(analysis, "searched_s", log->searched_s, 5);
     add_spread(ranked, count, analysis);
-    add_progress(study, analysis);
-    json_set(analysis, "parameters", describe_parameters(study, ranked, count));
-    json_set(analysis, "causes", describe_causes(study));
+    add_progress(log, analysis);
+    json_set(analysis, "parameters", describe_parameters(log, ranked, count));
+    json_set(analysis, "causes", describe_causes(log));
     free(ranked);
     return analysis;
 }
 
-static void add_row(Text *rows, const Study *study, const StudyTrial *trial) {
+static void add_row(Text *rows, const SearchLog *log, const LoggedTrial *trial) {
     bool timed = trial->outcome == OUTCOME_TIMED;
     text_format(rows, "[%zu,%d,%zu,%.6g,%.6g,%.5g,%lld,%lld,%lld,%.3g", trial->family,
                 timed && trial->below_floor ? OUTCOME_COUNT : (int)trial->outcome, trial->cause,
                 timed ? trial->span_ns / 1000 : 0,
-                timed && objective_of(study->identity) == OBJECTIVE_ENERGY ? trial->cost / 1000 : 0, trial->searched_s,
+                timed && objective_of(log->identity) == OBJECTIVE_ENERGY ? trial->cost / 1000 : 0, trial->searched_s,
                 (long long)trial->resources.registers, (long long)trial->resources.spill_bytes,
                 (long long)trial->resources.shared_bytes, trial->resources.occupancy);
-    for (size_t i = 0; i < study->families[trial->family].parameter_count; i++)
+    for (size_t i = 0; i < log->families[trial->family].parameter_count; i++)
         text_format(rows, ",%u", trial->values[i]);
     text_add(rows, "]");
 }
 
-cJSON *analysis_table(const Study *study) {
+cJSON *analysis_table(const SearchLog *log) {
     cJSON *table = cJSON_CreateObject(), *families = json_set(table, "families", cJSON_CreateArray());
     json_set_strings(table, "outcomes", outcome_names, OUTCOME_COUNT);
     json_push(json_get(table, "outcomes"), cJSON_CreateString("below_floor"));
-    for (size_t i = 0; i < study->family_count; i++) {
+    for (size_t i = 0; i < log->family_count; i++) {
         cJSON *family = json_push(families, cJSON_CreateObject());
-        json_set_string(family, "name", study->families[i].name);
+        json_set_string(family, "name", log->families[i].name);
         cJSON *parameters = json_set(family, "parameters", cJSON_CreateArray());
-        for (size_t j = 0; j < study->families[i].parameter_count; j++) {
+        for (size_t j = 0; j < log->families[i].parameter_count; j++) {
             cJSON *parameter = json_push(parameters, cJSON_CreateObject());
-            json_set_string(parameter, "name", study->families[i].parameters[j].name);
-            json_set(parameter, "values", cJSON_Duplicate(study->families[i].parameters[j].values.list, true));
+            json_set_string(parameter, "name", log->families[i].parameters[j].name);
+            json_set(parameter, "values", cJSON_Duplicate(log->families[i].parameters[j].values.list, true));
         }
     }
     /* JSON inside a string, so that the page parses only the search that it shows. */
     Text rows = {0};
     text_add(&rows, "[");
-    for (size_t i = 0; i < study->trial_count; i++) {
+    for (size_t i = 0; i < log->trial_count; i++) {
         text_add(&rows, i ? "," : "");
-        add_row(&rows, study, &study->trials[i]);
+        add_row(&rows, log, &log->trials[i]);
     }
     text_add(&rows, "]");
     json_set_string(table, "rows", rows.data);

@@ -9,7 +9,7 @@ const char *const report_format_names[REPORT_FORMAT_COUNT] = {"text", "markdown"
 
 typedef struct {
     const CatalogEntry *entry;
-    Studies studies;
+    SearchLogs logs;
     bool with_trials;
     Report *report;
 } Gathering;
@@ -29,11 +29,11 @@ static cJSON *peak_rates(const Device *device) {
 
 static void add_item(Gathering *gathering, const char *name, const Result *result, Digest context, cJSON *search) {
     Report *report = gathering->report;
-    const Study *study = studies_find(&gathering->studies, context, result);
-    if (study)
-        json_set(search, "analysis", analysis_make(study));
-    if (study && gathering->with_trials)
-        json_set(search, "table", analysis_table(study));
+    const SearchLog *log = search_logs_find(&gathering->logs, context, result);
+    if (log)
+        json_set(search, "analysis", analysis_make(log));
+    if (log && gathering->with_trials)
+        json_set(search, "table", analysis_table(log));
     if (gathering->with_trials)
         json_set(search, "peak_flops", result ? peak_rates(&result->provenance.device) : cJSON_CreateObject());
     ARRAY_PUSH(report->items, report->count, report->capacity,
@@ -45,43 +45,43 @@ static Digest label_key(Objective objective, const char *stage, const char *shap
     return digest_add(digest_add(digest_add((Digest){objective, 0}, stage), shape), precision);
 }
 
-static bool is_working_stage(const Study *study) {
+static bool is_working_stage(const SearchLog *log) {
     bool any = false;
-    for (size_t i = 0; i < study->trial_count; i++)
-        any |= study_trial_is_valid(&study->trials[i]);
-    return any && !text_equal(json_string(study->identity, "stage", "main"), "main");
+    for (size_t i = 0; i < log->trial_count; i++)
+        any |= logged_trial_is_valid(&log->trials[i]);
+    return any && !text_equal(json_string(log->identity, "stage", "main"), "main");
 }
 
 /* Searches that found nothing valid, or were cut short, and for the page those of stages, as "part". Of several at one
  * shape and precision, the latest. */
 static void add_unfinished(Gathering *gathering, DigestMap *shown) {
-    for (size_t i = gathering->studies.count; i-- > 0;) {
-        const Study *study = &gathering->studies.studies[i];
-        const char *stage = json_string(study->identity, "stage", "main"),
-                   *shape = json_string(study->identity, "shape", ""),
-                   *precision = json_string(study->identity, "precision", "");
-        Digest label = label_key(objective_of(study->identity), stage, shape, precision);
+    for (size_t i = gathering->logs.count; i-- > 0;) {
+        const SearchLog *log = &gathering->logs.logs[i];
+        const char *stage = json_string(log->identity, "stage", "main"),
+                   *shape = json_string(log->identity, "shape", ""),
+                   *precision = json_string(log->identity, "precision", "");
+        Digest label = label_key(objective_of(log->identity), stage, shape, precision);
         if (digest_map_get(shown, label, NULL))
             continue;
         digest_map_put(shown, label, 0);
-        if (is_working_stage(study) && !gathering->with_trials)
+        if (is_working_stage(log) && !gathering->with_trials)
             continue;
-        cJSON *search = cJSON_Duplicate(study->identity, true);
-        if (is_working_stage(study))
+        cJSON *search = cJSON_Duplicate(log->identity, true);
+        if (is_working_stage(log))
             json_set_bool(search, "part", true);
         Text name = {0};
         text_format(&name, "%s %s %s", gathering->entry->task, shape, precision);
         if (!text_equal(stage, "main"))
             text_format(&name, " (%s)", stage);
-        text_add(&name, objective_of(study->identity) == OBJECTIVE_ENERGY ? " (energy)" : "");
-        add_item(gathering, name.data, NULL, study->context, search);
+        text_add(&name, objective_of(log->identity) == OBJECTIVE_ENERGY ? " (energy)" : "");
+        add_item(gathering, name.data, NULL, log->context, search);
         text_free(&name);
     }
 }
 
 static bool gather_task(Gathering *gathering, Error *error) {
     const Winners *winners = &gathering->entry->winners;
-    bool read = studies_read(&gathering->studies, gathering->entry->journal_path, error);
+    bool read = search_logs_read(&gathering->logs, gathering->entry->journal_path, error);
     DigestMap shown = {0};
     for (size_t i = 0; read && i < winners->count; i++) {
         const Result *result = winners->results[i];
@@ -95,7 +95,7 @@ static bool gather_task(Gathering *gathering, Error *error) {
     if (read)
         add_unfinished(gathering, &shown);
     digest_map_free(&shown);
-    studies_free(&gathering->studies);
+    search_logs_free(&gathering->logs);
     return read;
 }
 

@@ -101,29 +101,29 @@ static void print_trials(FILE *stream, const Result *result, const cJSON *line) 
     }
 }
 
-static void print_profile(FILE *stream, const cJSON *line) {
-    const cJSON *profile = json_get(line, "profile");
-    double search_s = fmax(json_number(profile, "search_s", 0), 1e-9);
+static void print_time_use(FILE *stream, const cJSON *line) {
+    const cJSON *time_use = json_get(line, "profile");
+    double search_s = fmax(json_number(time_use, "search_s", 0), 1e-9);
     fprintf(stream, "  %s: %s loading, %s searching, %s in the finals",
             label_duration(json_number(line, "wall_s", 0)).text,
-            label_duration(json_number(profile, "loading_s", 0)).text, label_duration(search_s).text,
-            label_duration(json_number(profile, "finals_s", 0)).text);
-    if (json_get(profile, "gpu_memory_bytes"))
+            label_duration(json_number(time_use, "loading_s", 0)).text, label_duration(search_s).text,
+            label_duration(json_number(time_use, "finals_s", 0)).text);
+    if (json_get(time_use, "gpu_memory_bytes"))
         fprintf(stream, "; at most %s of GPU memory in use",
-                label_bytes(json_number(profile, "gpu_memory_bytes", 0)).text);
+                label_bytes(json_number(time_use, "gpu_memory_bytes", 0)).text);
     fputs(".\n", stream);
     if (json_number(line, "new_trials", 0) == 0)
         return;
     fprintf(stream,
             "  %.1f trials/s; busy: %.0f compilers %.0f%%, GPU %.0f%%, proposing %.1f%%, planning %.1f%%; "
             "%.0f compiles, %.0f cached, %.0f measurements shared, %.0f workers replaced.\n",
-            json_number(line, "new_trials", 0) / search_s, json_number(profile, "jobs", 1),
-            100 * json_number(profile, "compiling_s", 0) / json_number(profile, "jobs", 1) / search_s,
-            100 * json_number(profile, "measuring_s", 0) / json_number(profile, "gpus", 1) / search_s,
-            100 * json_number(profile, "proposing_s", 0) / search_s,
-            100 * json_number(profile, "planning_s", 0) / search_s, json_number(profile, "compiles", 0),
-            json_number(profile, "cache_hits", 0), json_number(profile, "shared_measurements", 0),
-            json_number(profile, "workers_replaced", 0));
+            json_number(line, "new_trials", 0) / search_s, json_number(time_use, "jobs", 1),
+            100 * json_number(time_use, "compiling_s", 0) / json_number(time_use, "jobs", 1) / search_s,
+            100 * json_number(time_use, "measuring_s", 0) / json_number(time_use, "gpus", 1) / search_s,
+            100 * json_number(time_use, "proposing_s", 0) / search_s,
+            100 * json_number(time_use, "planning_s", 0) / search_s, json_number(time_use, "compiles", 0),
+            json_number(time_use, "cache_hits", 0), json_number(time_use, "shared_measurements", 0),
+            json_number(time_use, "workers_replaced", 0));
 }
 
 void summary_print_result(FILE *stream, const Result *result, const cJSON *line) {
@@ -140,7 +140,7 @@ void summary_print_result(FILE *stream, const Result *result, const cJSON *line)
         fputs("  Nothing was valid.\n", stream);
     print_trials(stream, result, line);
     if (json_get(line, "profile"))
-        print_profile(stream, line);
+        print_time_use(stream, line);
     fputc('\n', stream);
 }
 

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "schedule/drive.h"
 #include "schedule/interrupt.h"
+#include "schedule/search_loop.h"
 
 typedef enum { FLIGHT_BUILDING, FLIGHT_MEASURING, FLIGHT_RECORDED } FlightState;
 
@@ -14,13 +14,13 @@ typedef struct {
     Config config;
     Build build; /* its trial becomes the verdict */
     FlightState state;
-    Station *station;
+    GpuClient *client;
     double sent_s;
 } Flight;
 
 typedef struct {
-    Venue *venue;
-    Ledger *ledger;
+    Testbed *testbed;
+    TrialIndex *trials;
     const PipelineSettings *settings;
     PipelineTotals *totals;
     Flight **flights; /* oldest first */
@@ -50,8 +50,8 @@ static bool is_closing(const Pipeline *pipeline) {
  * choosing with less knowledge than it need. */
 static bool has_room(void *context) {
     const Pipeline *pipeline = context;
-    const Compiler *compiler = pipeline->venue->rig->compiler;
-    size_t jobs = compiler_jobs(compiler), gpus = pipeline->venue->station_count, backlog = compiler_backlog(compiler),
+    const Compiler *compiler = pipeline->testbed->workers->compiler;
+    size_t jobs = compiler_jobs(compiler), gpus = pipeline->testbed->client_count, backlog = compiler_backlog(compiler),
            built = 0;
     for (size_t i = 0; i < pipeline->flight_count; i++)
         built += pipeline->flights[i]->build.finished;
@@ -69,35 +69,35 @@ static void drop_flight(Pipeline *pipeline, size_t index) {
 
 static bool submit(void *context, const Config *config, Error *error) {
     Pipeline *pipeline = context;
-    Venue *venue = pipeline->venue;
-    if (is_closing(pipeline) && (pipeline->totals->new_trials || pipeline->ledger->trial_count))
+    Testbed *testbed = pipeline->testbed;
+    if (is_closing(pipeline) && (pipeline->totals->new_trials || pipeline->trials->trial_count))
         return true;
     Flight *flight = memory_new(1, sizeof *flight);
     flight->config = *config;
     ARRAY_PUSH(pipeline->flights, pipeline->flight_count, pipeline->flight_capacity, flight);
     double start_s = clock_now_s();
-    if (!instance_check(venue->instance, error) || !venue_prepare(venue, error) ||
-        !instance_plan(venue->instance, config, &flight->build.arena, &flight->build.plan, error))
+    if (!instance_check(testbed->instance, error) || !testbed_prepare(testbed, error) ||
+        !instance_plan(testbed->instance, config, &flight->build.arena, &flight->build.plan, error))
         return false;
-    build_start(&flight->build, venue->rig->compiler, &venue->instance->device, false);
+    build_start(&flight->build, testbed->workers->compiler, &testbed->instance->device, false);
     build_check(&flight->build);
     pipeline->totals->planning_s += clock_now_s() - start_s;
-    return compiler_advance(venue->rig->compiler, error);
+    return compiler_advance(testbed->workers->compiler, error);
 }
 
 static bool record(Pipeline *pipeline, Flight *flight, Error *error) {
     double measure_s = flight->state == FLIGHT_MEASURING ? clock_now_s() - flight->sent_s : 0;
     flight->state = FLIGHT_RECORDED;
     pipeline->totals->new_trials++;
-    return ledger_record(pipeline->ledger, &flight->config, &flight->build, measure_s, error);
+    return trial_index_record(pipeline->trials, &flight->config, &flight->build, measure_s, error);
 }
 
 static bool collect_replies(Pipeline *pipeline, Error *error) {
     bool healthy = true;
     for (size_t i = 0; i < pipeline->flight_count && healthy; i++) {
         Flight *flight = pipeline->flights[i];
-        cJSON *reply = flight->state == FLIGHT_MEASURING ? station_take_reply(flight->station) : NULL;
-        healthy = !reply || (pipeline_read_verdict(reply, pipeline->venue->objective, &flight->build, error) &&
+        cJSON *reply = flight->state == FLIGHT_MEASURING ? gpu_client_take_reply(flight->client) : NULL;
+        healthy = !reply || (pipeline_read_verdict(reply, pipeline->testbed->objective, &flight->build, error) &&
                              record(pipeline, flight, error));
         cJSON_Delete(reply);
     }
@@ -105,29 +105,29 @@ static bool collect_replies(Pipeline *pipeline, Error *error) {
 }
 
 /* None while a twin is being measured, whose result this flight can then share. */
-static Station *free_station(const Pipeline *pipeline, const Flight *flight) {
-    const Venue *venue = pipeline->venue;
+static GpuClient *free_client(const Pipeline *pipeline, const Flight *flight) {
+    const Testbed *testbed = pipeline->testbed;
     for (size_t i = 0; i < pipeline->flight_count; i++)
         if (pipeline->flights[i]->state == FLIGHT_MEASURING &&
             digest_equal(pipeline->flights[i]->build.binary_key, flight->build.binary_key))
             return NULL;
-    for (size_t i = 0; i < venue->station_count && venue->state == VENUE_READY; i++)
-        if (station_is_idle(&venue->stations[i]))
-            return &venue->stations[i];
+    for (size_t i = 0; i < testbed->client_count && testbed->state == TESTBED_READY; i++)
+        if (gpu_client_is_idle(&testbed->clients[i]))
+            return &testbed->clients[i];
     return NULL;
 }
 
-cJSON *pipeline_measure_request(const Ledger *ledger, size_t family, const Build *build) {
-    Objective objective = ledger->venue->objective;
+cJSON *pipeline_measure_request(const TrialIndex *trials, size_t family, const Build *build) {
+    Objective objective = trials->testbed->objective;
     cJSON *request = cJSON_CreateObject();
     json_set_string(request, "request", "measure");
     json_set(request, "build", build_encode(build));
     /* The best of each family is reported, so a variant races its own. */
     json_set_number(request, objective == OBJECTIVE_TIME ? "rival_ns" : "rival_nj",
-                    ledger->best_cost ? ledger->best_cost[family] : 0);
+                    trials->best_cost ? trials->best_cost[family] : 0);
     objective_mark(objective, request);
     /* A stage has no finals of its own, and even a loser may be the one that works in the network. */
-    json_set_bool(request, "thorough", ledger->venue->task != NULL);
+    json_set_bool(request, "thorough", trials->testbed->task != NULL);
     return request;
 }
 
@@ -136,11 +136,11 @@ double pipeline_cost(Objective objective, const Build *build) {
     return believed ? objective_cost(objective, &build->trial) : INFINITY;
 }
 
-static void measure(Pipeline *pipeline, Flight *flight, Station *station) {
+static void measure(Pipeline *pipeline, Flight *flight, GpuClient *client) {
     flight->state = FLIGHT_MEASURING;
-    flight->station = station;
+    flight->client = client;
     flight->sent_s = clock_now_s();
-    station_send(station, pipeline_measure_request(pipeline->ledger, flight->config.family, &flight->build));
+    gpu_client_send(client, pipeline_measure_request(pipeline->trials, flight->config.family, &flight->build));
 }
 
 static bool move_on(Pipeline *pipeline, Flight *flight, Error *error) {
@@ -149,21 +149,21 @@ static bool move_on(Pipeline *pipeline, Flight *flight, Error *error) {
         return true;
     if (build->trial.outcome != OUTCOME_TIMED)
         return record(pipeline, flight, error);
-    const LedgerEntry *twin = ledger_find_binary(pipeline->ledger, build->binary_key);
+    const TrialEntry *twin = trial_index_find_binary(pipeline->trials, build->binary_key);
     if (twin) {
         pipeline->totals->shared_measurements++;
-        return ledger_read(pipeline->ledger, twin, &build->arena, NULL, &build->trial, error) &&
+        return trial_index_read(pipeline->trials, twin, &build->arena, NULL, &build->trial, error) &&
                record(pipeline, flight, error);
     }
-    Station *station = free_station(pipeline, flight);
-    if (station)
-        measure(pipeline, flight, station);
+    GpuClient *client = free_client(pipeline, flight);
+    if (client)
+        measure(pipeline, flight, client);
     return true;
 }
 
 /* What is on a GPU is seen through. The rest is abandoned, unless time ran out before anything was valid. */
 static void abandon_flights(Pipeline *pipeline) {
-    if (!interrupt_requested() && !pipeline->ledger->outcome_counts[OUTCOME_TIMED])
+    if (!interrupt_requested() && !pipeline->trials->outcome_counts[OUTCOME_TIMED])
         return;
     for (size_t i = pipeline->flight_count; i-- > 0;)
         if (pipeline->flights[i]->state == FLIGHT_BUILDING)
@@ -171,7 +171,7 @@ static void abandon_flights(Pipeline *pipeline) {
 }
 
 static bool advance(Pipeline *pipeline, Error *error) {
-    if (!collect_replies(pipeline, error) || (pipeline->flight_count && !venue_prepare(pipeline->venue, error)))
+    if (!collect_replies(pipeline, error) || (pipeline->flight_count && !testbed_prepare(pipeline->testbed, error)))
         return false;
     if (is_closing(pipeline))
         abandon_flights(pipeline);
@@ -184,7 +184,7 @@ static bool advance(Pipeline *pipeline, Error *error) {
 
 static AwaitStatus await(void *context, Config *config, double *cost, Error *error) {
     Pipeline *pipeline = context;
-    if (!rig_advance(pipeline->venue->rig, error))
+    if (!workers_advance(pipeline->testbed->workers, error))
         return AWAIT_FAILED;
     for (bool waited = false;; waited = true) {
         if (!advance(pipeline, error))
@@ -193,7 +193,7 @@ static AwaitStatus await(void *context, Config *config, double *cost, Error *err
             const Flight *flight = pipeline->flights[i];
             if (flight->state == FLIGHT_RECORDED) {
                 *config = flight->config;
-                *cost = pipeline_cost(pipeline->venue->objective, &flight->build);
+                *cost = pipeline_cost(pipeline->testbed->objective, &flight->build);
                 drop_flight(pipeline, i);
                 return AWAIT_RESULT;
             }
@@ -202,16 +202,17 @@ static AwaitStatus await(void *context, Config *config, double *cost, Error *err
             return AWAIT_STOPPED;
         if (waited && has_room(pipeline))
             return AWAIT_ROOM;
-        if (!rig_wait(pipeline->venue->rig, error))
+        if (!workers_wait(pipeline->testbed->workers, error))
             return AWAIT_FAILED;
     }
 }
 
-bool pipeline_run(Venue *venue, Ledger *ledger, Search *search, const PipelineSettings *settings,
+bool pipeline_run(Testbed *testbed, TrialIndex *trials, Search *search, const PipelineSettings *settings,
                   PipelineTotals *totals, Error *error) {
-    Pipeline pipeline = {.venue = venue, .ledger = ledger, .settings = settings, .totals = totals};
+    Pipeline pipeline = {.testbed = testbed, .trials = trials, .settings = settings, .totals = totals};
     Evaluator evaluator = {&pipeline, has_room, submit, await};
-    bool done = drive_search(search, &evaluator, &totals->proposing_s, error) && instance_check(venue->instance, error);
+    bool done =
+        search_loop_run(search, &evaluator, &totals->proposing_s, error) && instance_check(testbed->instance, error);
     while (pipeline.flight_count)
         drop_flight(&pipeline, pipeline.flight_count - 1);
     free(pipeline.flights);

@@ -3,7 +3,7 @@
 #ifndef TUNEFORK_SCHEDULE_PIPELINE_H
 #define TUNEFORK_SCHEDULE_PIPELINE_H
 
-#include "schedule/ledger.h"
+#include "schedule/trial_index.h"
 #include "search/search.h"
 
 typedef struct {
@@ -19,11 +19,11 @@ typedef struct {
 } PipelineTotals;
 
 /* Runs the search until it ends, time is up or the user interrupts. */
-bool pipeline_run(Venue *venue, Ledger *ledger, Search *search, const PipelineSettings *settings,
+bool pipeline_run(Testbed *testbed, TrialIndex *trials, Search *search, const PipelineSettings *settings,
                   PipelineTotals *totals, Error *error);
 
 /* The request that has a finished build of `family` measured. */
-cJSON *pipeline_measure_request(const Ledger *ledger, size_t family, const Build *build);
+cJSON *pipeline_measure_request(const TrialIndex *trials, size_t family, const Build *build);
 /* What a search is told of a trial. */
 double pipeline_cost(Objective objective, const Build *build);
 /* A worker's verdict on a build, joined with what the compiler said of it. */

@@ -21,9 +21,9 @@ typedef struct {
 } Candidate;
 
 typedef struct {
-    Ledger *ledger;
+    TrialIndex *trials;
     Search *search;
-    const HistorySettings *settings;
+    const ResumeSettings *settings;
     Candidate *candidates;
     size_t count, capacity;
     DigestMap by_config;
@@ -31,8 +31,8 @@ typedef struct {
 } Rekeying;
 
 /* Entries come latest first, so the first about a configuration is the last word on it. */
-static void consider(Rekeying *rekeying, const LedgerEntry *entry, const cJSON *record) {
-    Instance *instance = rekeying->ledger->venue->instance;
+static void consider(Rekeying *rekeying, const TrialEntry *entry, const cJSON *record) {
+    Instance *instance = rekeying->trials->testbed->instance;
     Candidate candidate = {.offset = entry->offset,
                            .cost = entry->outcome == OUTCOME_TIMED ? entry->cost : INFINITY,
                            .outcome = (Outcome)entry->outcome};
@@ -43,7 +43,7 @@ static void consider(Rekeying *rekeying, const LedgerEntry *entry, const cJSON *
     size_t later = 0;
     bool is_repeated =
         rekeying->count && digest_map_get(&rekeying->by_config, config_digest(&candidate.config), &later);
-    if (ledger_find(rekeying->ledger, &candidate.config) ||
+    if (trial_index_find(rekeying->trials, &candidate.config) ||
         (is_repeated && !digest_equal(rekeying->candidates[later].edition, candidate.edition))) {
         digest_map_put(&rekeying->superseded, candidate.edition, 0);
     } else if (!is_repeated) {
@@ -58,14 +58,14 @@ static int cheapest_first(const void *left, const void *right) {
 }
 
 static bool find_candidates(Rekeying *rekeying, Error *error) {
-    const Ledger *ledger = rekeying->ledger;
-    for (size_t i = ledger->entry_count; i-- > 0;) {
-        if (ledger->entries[i].counts)
+    const TrialIndex *trials = rekeying->trials;
+    for (size_t i = trials->entry_count; i-- > 0;) {
+        if (trials->entries[i].counts)
             continue;
-        cJSON *record = journal_record_at(ledger->journal, ledger->entries[i].offset, error);
+        cJSON *record = journal_record_at(trials->journal, trials->entries[i].offset, error);
         if (!record)
             return false;
-        consider(rekeying, &ledger->entries[i], record);
+        consider(rekeying, &trials->entries[i], record);
         cJSON_Delete(record);
     }
     if (rekeying->count)
@@ -83,26 +83,26 @@ static bool start(Rekeying *rekeying, Candidate *candidate, Error *error) {
     if (candidate->outcome == OUTCOME_COMPILE_TIMEOUT || !allowance_of(rekeying, candidate) ||
         digest_map_get(&rekeying->superseded, candidate->edition, NULL))
         return true;
-    const Venue *venue = rekeying->ledger->venue;
-    cJSON *record = journal_record_at(rekeying->ledger->journal, candidate->offset, error);
+    const Testbed *testbed = rekeying->trials->testbed;
+    cJSON *record = journal_record_at(rekeying->trials->journal, candidate->offset, error);
     const cJSON *choices = json_get(record, "stages");
     Build *build = candidate->build = memory_new(1, sizeof *build);
     bool planned =
-        record && (choices ? instance_plan_chosen(venue->instance, &candidate->config, choices, &build->arena,
+        record && (choices ? instance_plan_chosen(testbed->instance, &candidate->config, choices, &build->arena,
                                                   &build->plan, error)
-                           : instance_plan(venue->instance, &candidate->config, &build->arena, &build->plan, error));
+                           : instance_plan(testbed->instance, &candidate->config, &build->arena, &build->plan, error));
     cJSON_Delete(record);
     if (planned)
-        build_start(build, venue->rig->compiler, &venue->instance->device, false);
+        build_start(build, testbed->workers->compiler, &testbed->instance->device, false);
     return planned;
 }
 
 /* The latest word on its binary stands, whichever configuration that was about. */
 static bool conclude(Rekeying *rekeying, const Candidate *candidate, Error *error) {
-    Ledger *ledger = rekeying->ledger;
+    TrialIndex *trials = rekeying->trials;
     Build *build = candidate->build;
-    const LedgerEntry *twin =
-        build->trial.outcome == OUTCOME_TIMED ? ledger_find_binary(ledger, build->binary_key) : NULL;
+    const TrialEntry *twin =
+        build->trial.outcome == OUTCOME_TIMED ? trial_index_find_binary(trials, build->binary_key) : NULL;
     bool fails_alike = build->trial.outcome != OUTCOME_TIMED && build->trial.outcome == candidate->outcome;
     size_t allowance = allowance_of(rekeying, candidate), spent = build->plan.unit_count;
     if (!twin && !fails_alike) {
@@ -111,10 +111,10 @@ static bool conclude(Rekeying *rekeying, const Candidate *candidate, Error *erro
     }
     digest_map_put(rekeying->settings->allowances, candidate->edition,
                    allowance + (twin && allowance < MOST_ALLOWANCE));
-    if ((twin && !ledger_read(ledger, twin, &build->arena, NULL, &build->trial, error)) ||
-        !ledger_record(ledger, &candidate->config, build, 0, error))
+    if ((twin && !trial_index_read(trials, twin, &build->arena, NULL, &build->trial, error)) ||
+        !trial_index_record(trials, &candidate->config, build, 0, error))
         return false;
-    search_observe(rekeying->search, &candidate->config, pipeline_cost(ledger->venue->objective, build));
+    search_observe(rekeying->search, &candidate->config, pipeline_cost(trials->testbed->objective, build));
     return true;
 }
 
@@ -127,9 +127,9 @@ static void release(Candidate *candidate) {
 
 /* They are concluded in order, so that what is recorded does not depend on the compiles' pace. */
 static bool compile_candidates(Rekeying *rekeying, Error *error) {
-    const HistorySettings *settings = rekeying->settings;
-    Rig *rig = rekeying->ledger->venue->rig;
-    size_t jobs = compiler_jobs(rig->compiler), started = 0;
+    const ResumeSettings *settings = rekeying->settings;
+    Workers *workers = rekeying->trials->testbed->workers;
+    size_t jobs = compiler_jobs(workers->compiler), started = 0;
     bool healthy = true;
     for (size_t next = 0;
          healthy && next < rekeying->count && !interrupt_requested() && clock_now_s() < settings->deadline_s;) {
@@ -139,13 +139,13 @@ static bool compile_candidates(Rekeying *rekeying, Error *error) {
         } else if (next < started && build_check(oldest->build)) {
             healthy = conclude(rekeying, oldest, error);
             release(&rekeying->candidates[next++]);
-        } else if (next == started ||
-                   (started < rekeying->count && started < next + 4 * jobs && compiler_backlog(rig->compiler) < jobs)) {
+        } else if (next == started || (started < rekeying->count && started < next + 4 * jobs &&
+                                       compiler_backlog(workers->compiler) < jobs)) {
             healthy =
-                start(rekeying, &rekeying->candidates[started++], error) && compiler_advance(rig->compiler, error);
+                start(rekeying, &rekeying->candidates[started++], error) && compiler_advance(workers->compiler, error);
         } else {
             settings->tick(settings->context);
-            healthy = rig_wait(rig, error);
+            healthy = workers_wait(workers, error);
         }
     }
     for (size_t i = 0; i < started; i++)
@@ -153,8 +153,8 @@ static bool compile_candidates(Rekeying *rekeying, Error *error) {
     return healthy;
 }
 
-bool rekey_trials(Ledger *ledger, Search *search, const HistorySettings *settings, Error *error) {
-    Rekeying rekeying = {.ledger = ledger, .search = search, .settings = settings};
+bool rekey_trials(TrialIndex *trials, Search *search, const ResumeSettings *settings, Error *error) {
+    Rekeying rekeying = {.trials = trials, .search = search, .settings = settings};
     bool done = find_candidates(&rekeying, error) && compile_candidates(&rekeying, error);
     free(rekeying.candidates);
     digest_map_free(&rekeying.by_config);

@@ -1,12 +1,12 @@
 /* After an edit that leaves the binaries as they were, such as a renamed variable, trials are compiled again and
  * recorded under their new plan keys, with no GPU. After any other edit a few compiles show that this is in vain. The
- * search then shares a measurement whenever it comes to a binary that the ledger has. */
+ * search then shares a measurement whenever it comes to a binary that the trial index has. */
 #ifndef TUNEFORK_SCHEDULE_REKEY_H
 #define TUNEFORK_SCHEDULE_REKEY_H
 
-#include "schedule/history.h"
+#include "schedule/resume.h"
 
-/* Of a ledger that has been resumed. The search hears of each trial that counts again. */
-bool rekey_trials(Ledger *ledger, Search *search, const HistorySettings *settings, Error *error);
+/* Of a trial index that has been resumed. The search hears of each trial that counts again. */
+bool rekey_trials(TrialIndex *trials, Search *search, const ResumeSettings *settings, Error *error);
 
 #endif

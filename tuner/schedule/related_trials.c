@@ -60,8 +60,8 @@ static void index_others(RelatedTrials *related, const char *task) {
     }
 }
 
-static Related read_related(const JournalIndex *index, int64_t offset, const Venue *venue) {
-    const Space *space = venue->instance->space;
+static Related read_related(const JournalIndex *index, int64_t offset, const Testbed *testbed) {
+    const Space *space = testbed->instance->space;
     Error ignored;
     cJSON *record = journal_record_at(&index->file, offset, &ignored);
     ResultEntry entry = result_entry(record);
@@ -69,7 +69,7 @@ static Related read_related(const JournalIndex *index, int64_t offset, const Ven
     /* A search by time has no energies, but its spans can guide one by energy: an origin's costs are only compared with
      * each other. */
     double cost =
-        objective_cost(objective_of(record) == OBJECTIVE_TIME ? OBJECTIVE_TIME : venue->objective, &entry.trial);
+        objective_cost(objective_of(record) == OBJECTIVE_TIME ? OBJECTIVE_TIME : testbed->objective, &entry.trial);
     Related related = {index,
                        offset,
                        {.family = (uint16_t)family},
@@ -81,18 +81,18 @@ static Related read_related(const JournalIndex *index, int64_t offset, const Ven
     return related;
 }
 
-static bool was_resumed(const Ledger *ledger, const JournalIndex *index, const IndexedTrial *trial,
+static bool was_resumed(const TrialIndex *trials, const JournalIndex *index, const IndexedTrial *trial,
                         const Config *config) {
-    const LedgerEntry *entry =
-        digest_equal(index->contexts[trial->context].key, ledger->context) ? ledger_find(ledger, config) : NULL;
+    const TrialEntry *entry =
+        digest_equal(index->contexts[trial->context].key, trials->context) ? trial_index_find(trials, config) : NULL;
     return entry && entry->binary_key.low == trial->binary;
 }
 
 /* The search keeps the origins that it hears of first, so this GPU's latest trials lead. */
-void related_trials_prime(RelatedTrials *related, const Ledger *ledger, Search *search) {
+void related_trials_prime(RelatedTrials *related, const TrialIndex *trials, Search *search) {
     if (!related->cache) {
         related->cache = memory_new(CACHE_SLOTS, sizeof(Related));
-        index_others(related, ledger->venue->instance->space->name);
+        index_others(related, trials->testbed->instance->space->name);
     }
     DigestMap origins = {0};
     size_t primed_count = 0;
@@ -104,8 +104,8 @@ void related_trials_prime(RelatedTrials *related, const Ledger *ledger, Search *
             if (!trial->can_guide)
                 continue;
             if (slot->index != index || slot->offset != trial->offset)
-                *slot = read_related(index, trial->offset, ledger->venue);
-            if (isinf(slot->cost) || (index == related->own && was_resumed(ledger, index, trial, &slot->config)))
+                *slot = read_related(index, trial->offset, trials->testbed);
+            if (isinf(slot->cost) || (index == related->own && was_resumed(trials, index, trial, &slot->config)))
                 continue;
             size_t origin = origins.count;
             if (!digest_map_get(&origins, slot->origin, &origin))

@@ -2,7 +2,7 @@
 #ifndef TUNEFORK_SCHEDULE_RELATED_TRIALS_H
 #define TUNEFORK_SCHEDULE_RELATED_TRIALS_H
 
-#include "schedule/ledger.h"
+#include "schedule/trial_index.h"
 #include "search/search.h"
 #include "store/journal_index.h"
 
@@ -12,7 +12,7 @@ typedef struct RelatedTrials RelatedTrials;
  * they are first needed. */
 RelatedTrials *related_trials_create(const JournalIndex *own, const char **folders, size_t folder_count);
 void related_trials_free(RelatedTrials *related);
-/* Primes the search with the latest that the ledger has not resumed. */
-void related_trials_prime(RelatedTrials *related, const Ledger *ledger, Search *search);
+/* Primes the search with the latest that the trial index has not resumed. */
+void related_trials_prime(RelatedTrials *related, const TrialIndex *trials, Search *search);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "schedule/drive.h"
+#include "schedule/search_loop.h"
 #include "schedule/warm_start.h"
 
 /* A table allows its rows. One constraint for each leading run of parameters lets a sparse table be walked. */
@@ -74,7 +74,7 @@ bool replay_table(const Table *table, const ReplaySetup *setup, Replay *replay, 
         for (size_t i = 0; i < setup->related_count; i++)
             warm_start_prime(search, &setup->related[i], table->families, table->family_count, i);
         Player player = {.table = table, .replay = replay, .jobs = setup->jobs};
-        done = drive_search(search, &(Evaluator){&player, has_room, submit, await}, &replay->proposing_s, error);
+        done = search_loop_run(search, &(Evaluator){&player, has_room, submit, await}, &replay->proposing_s, error);
     }
     search_free(search);
     for (size_t i = 0; i < table->family_count; i++)

@@ -3,7 +3,7 @@
 #ifndef TUNEFORK_SCHEDULE_REPLAY_H
 #define TUNEFORK_SCHEDULE_REPLAY_H
 
-#include "store/table.h"
+#include "import/table.h"
 
 typedef struct {
     const char *strategy; /* NULL for the default */

@@ -6,13 +6,13 @@
 #include "base/file.h"
 #include "base/install.h"
 #include "schedule/binary_keys.h"
-#include "schedule/finals.h"
-#include "schedule/history.h"
+#include "schedule/finals/finals.h"
+#include "schedule/finals/replacement.h"
 #include "schedule/interrupt.h"
-#include "schedule/network.h"
+#include "schedule/network/network.h"
 #include "schedule/pipeline.h"
 #include "schedule/related_trials.h"
-#include "schedule/replacement.h"
+#include "schedule/resume.h"
 #include "schedule/warm_start.h"
 
 /* Kept back from each shape's share of --time for its finals, and for vetting those who win them. */
@@ -20,19 +20,19 @@ static const double FINALS_PART = 0.4, FINALS_RESERVE_S = 8;
 
 /* The run on one model of GPU. */
 typedef struct {
-    Rig *rig;
+    Workers *workers;
     Space *space;
     const TuningSettings *settings;
     size_t searches_left, empty_count;
-    Station *stations;
-    size_t station_count;
+    GpuClient *clients;
+    size_t client_count;
     Store store;
     RelatedTrials *related;
     DigestMap allowances; /* see rekey.c */
     cJSON *provenance;
 } Run;
 
-/* Totals since the rig opened, of which a job reports its own part. */
+/* Totals since the workers started, of which a job reports its own part. */
 typedef struct {
     CompilerTotals compiler;
     double gpu_busy_s;
@@ -43,12 +43,12 @@ typedef struct {
 /* One shape and precision of it. */
 typedef struct {
     Run *run;
-    Venue venue;
-    Ledger ledger;
+    Testbed testbed;
+    TrialIndex trials;
     Search *search;
     Network *network; /* NULL for a task without stages */
     Result *last_result;
-    HistorySettings history;
+    ResumeSettings resume;
     PipelineTotals totals;
     Meters before;
     size_t planned;
@@ -58,24 +58,24 @@ typedef struct {
 
 static void report_progress(void *context) {
     const Job *job = context;
-    const Instance *instance = job->venue.instance;
+    const Instance *instance = job->testbed.instance;
     const TuningObserver *observer = &job->run->settings->observer;
     double now_s = clock_now_s(), left_s = job->deadline_s - now_s;
     size_t outcome_counts[OUTCOME_COUNT] = {0}, planned = job->network ? network_budget(job->network) : job->planned;
     size_t trials = job->network ? network_trials(job->network, outcome_counts)
-                                 : ledger_add_up((const Ledger *const[]){&job->ledger}, 1, outcome_counts);
+                                 : trial_index_total((const TrialIndex *const[]){&job->trials}, 1, outcome_counts);
     if (job->totals.new_trials && planned != SIZE_MAX)
         left_s = fmin(left_s, ((double)planned - (double)trials) * (now_s - job->searching_from_s) /
                                   (double)job->totals.new_trials);
     observer->progress(observer->context,
                        &(Progress){instance->shape.name, precision_names[instance->precision], trials, planned,
-                                   outcome_counts, job->venue.objective, ledger_best_cost(&job->ledger),
+                                   outcome_counts, job->testbed.objective, trial_index_best_cost(&job->trials),
                                    isfinite(left_s) ? fmax(left_s, 0) : -1});
 }
 
 /* What won at this shape before, in any class: a stricter class's winner competes in a looser one. */
 static void suggest_stored(Job *job) {
-    Instance *instance = job->venue.instance;
+    Instance *instance = job->testbed.instance;
     Winners *winners = &job->run->store.winners;
     Digest sizes_key = result_sizes_key(instance->shape.sizes);
     for (size_t i = 0; i < winners->count; i++) {
@@ -91,7 +91,7 @@ static void suggest_stored(Job *job) {
 /* Learning from others costs more than resuming, so a search that is over goes without. */
 static void guide_search(Job *job) {
     const TuningSettings *settings = job->run->settings;
-    const Instance *instance = job->venue.instance;
+    const Instance *instance = job->testbed.instance;
     double allowed = 0;
     for (size_t i = 0; i < instance->space->family_count; i++)
         allowed += domain_size(instance->domains[i]).allowed;
@@ -102,7 +102,7 @@ static void guide_search(Job *job) {
         warm_start_prime(job->search, &settings->warm_start_tables[i], instance->space->families,
                          instance->space->family_count, SIZE_MAX - 1 - i);
     if (goes_on && settings->warm_start_count)
-        related_trials_prime(job->run->related, &job->ledger, job->search);
+        related_trials_prime(job->run->related, &job->trials, job->search);
     if (instance->default_config)
         search_suggest(job->search, instance->default_config);
     if (goes_on && settings->warm_start_count)
@@ -114,15 +114,15 @@ static void guide_search(Job *job) {
 static bool find_last_result(Job *job, Error *error) {
     const TuningSettings *settings = job->run->settings;
     const Result *stored = NULL;
-    if (!store_result(&job->run->store, finals_subject(&job->venue), &stored, error))
+    if (!store_result(&job->run->store, finals_subject(&job->testbed), &stored, error))
         return false;
     job->last_result = stored ? result_copy(stored) : NULL;
-    return !stored || settings->replace || replacement_check(stored, job->venue.instance, settings->folder, error);
+    return !stored || settings->replace || replacement_check(stored, job->testbed.instance, settings->folder, error);
 }
 
 static bool prepare_search(Job *job, Error *error) {
     const TuningSettings *settings = job->run->settings;
-    Instance *instance = job->venue.instance;
+    Instance *instance = job->testbed.instance;
     job->search = search_create(&(SearchSetup){.strategy = settings->strategy,
                                                .domains = instance->domains,
                                                .domain_count = instance->space->family_count,
@@ -130,12 +130,12 @@ static bool prepare_search(Job *job, Error *error) {
                                                .budget = instance->space->stage_count ? SIZE_MAX : settings->budget},
                                 error);
     Run *run = job->run;
-    job->history = (HistorySettings){
+    job->resume = (ResumeSettings){
         &run->store, settings->compile_timeout_s, &run->allowances, job->deadline_s, report_progress, job};
-    if (!job->search || !find_last_result(job, error) || !binary_key_of_reference(&run->store, &job->venue, error))
+    if (!job->search || !find_last_result(job, error) || !binary_key_of_reference(&run->store, &job->testbed, error))
         return false;
-    job->ledger.context = venue_context(&job->venue);
-    if (!history_resume(&job->ledger, job->search, &job->history, error))
+    job->trials.context = testbed_context(&job->testbed);
+    if (!resume_trials(&job->trials, job->search, &job->resume, error))
         return false;
     json_set_string(job->run->provenance, "strategy", search_strategy(job->search));
     guide_search(job);
@@ -150,16 +150,16 @@ static double deadline_for(const Run *run) {
 }
 
 static Meters read_meters(const Run *run) {
-    Meters meters = {.compiler = compiler_totals(run->rig->compiler)};
-    for (size_t i = 0; i < run->station_count; i++) {
-        meters.gpu_busy_s += run->stations[i].busy_s;
-        meters.replacements += run->stations[i].replacements;
-        meters.peak_bytes = fmax(meters.peak_bytes, run->stations[i].peak_bytes);
+    Meters meters = {.compiler = compiler_totals(run->workers->compiler)};
+    for (size_t i = 0; i < run->client_count; i++) {
+        meters.gpu_busy_s += run->clients[i].busy_s;
+        meters.replacements += run->clients[i].replacements;
+        meters.peak_bytes = fmax(meters.peak_bytes, run->clients[i].peak_bytes);
     }
     return meters;
 }
 
-static cJSON *encode_profile(const Job *job, const Meters *before, const Meters *searched) {
+static cJSON *encode_time_use(const Job *job, const Meters *before, const Meters *searched) {
     const Run *run = job->run;
     Meters after = read_meters(run);
     cJSON *json = cJSON_CreateObject();
@@ -170,8 +170,8 @@ static cJSON *encode_profile(const Job *job, const Meters *before, const Meters 
     json_set_rounded(json, "measuring_s", searched->gpu_busy_s - before->gpu_busy_s, 4);
     json_set_rounded(json, "proposing_s", job->totals.proposing_s, 3);
     json_set_rounded(json, "planning_s", job->totals.planning_s, 3);
-    json_set_integer(json, "jobs", (int64_t)compiler_jobs(run->rig->compiler));
-    json_set_integer(json, "gpus", (int64_t)run->station_count);
+    json_set_integer(json, "jobs", (int64_t)compiler_jobs(run->workers->compiler));
+    json_set_integer(json, "gpus", (int64_t)run->client_count);
     json_set_integer(json, "compiles", (int64_t)(after.compiler.compiled - before->compiler.compiled));
     json_set_integer(json, "cache_hits", (int64_t)(searched->compiler.from_cache - before->compiler.from_cache));
     json_set_integer(json, "shared_measurements", (int64_t)job->totals.shared_measurements);
@@ -195,27 +195,28 @@ static bool search_and_settle(Job *job, Error *error) {
                              .profile = settings->profile};
     if (run->space->stage_count)
         job->network =
-            network_create(&(NetworkSetup){settings, &job->venue, &job->ledger, job->search, &finals, &job->history});
-    bool searched = job->network ? network_search(job->network, &pipeline, &job->totals, error)
-                                 : pipeline_run(&job->venue, &job->ledger, job->search, &pipeline, &job->totals, error);
+            network_create(&(NetworkSetup){settings, &job->testbed, &job->trials, job->search, &finals, &job->resume});
+    bool searched = job->network
+                        ? network_search(job->network, &pipeline, &job->totals, error)
+                        : pipeline_run(&job->testbed, &job->trials, job->search, &pipeline, &job->totals, error);
     settings->observer.progress(settings->observer.context, NULL);
     job->searching_until_s = clock_now_s();
     Meters after_search = read_meters(run);
     finals.hurried = interrupt_requested();
-    if (!searched || (finals.hurried && !job->ledger.outcome_counts[OUTCOME_TIMED]))
+    if (!searched || (finals.hurried && !job->trials.outcome_counts[OUTCOME_TIMED]))
         return searched;
     bool reused = false;
-    Result *result = finals_run(&job->venue, &job->ledger, &finals, &reused, error);
+    Result *result = finals_run(&job->testbed, &job->trials, &finals, &reused, error);
     if (!result)
         return false;
     /* Finals that were held just now have said these themselves. */
     for (size_t i = 0; reused && i < result->warning_count; i++)
         warn_user("shape %s: %s", result->shape, result->warnings[i]);
-    cJSON *report = result_describe(result, run->space->name, job->venue.instance->device.name);
+    cJSON *report = result_describe(result, run->space->name, job->testbed.instance->device.name);
     json_set_bool(report, "reused", reused);
     json_set_integer(report, "new_trials", (int64_t)job->totals.new_trials);
     json_set_rounded(report, "wall_s", clock_now_s() - job->started_s, 4);
-    json_set(report, "profile", encode_profile(job, &job->before, &after_search));
+    json_set(report, "profile", encode_time_use(job, &job->before, &after_search));
     settings->observer.result(settings->observer.context, result, report);
     run->empty_count += !result->winner;
     result_free(result);
@@ -242,17 +243,18 @@ static bool tune_one(Run *run, const Workload *workload, Error *error) {
     /* A network is split by its stages, which every shard needs all of. */
     Shard shard = run->space->stage_count ? WHOLE_SPACE : settings->shard;
     Instance *instance =
-        instance_open(run->space, &workload->shape, workload->precision, &run->stations[0].device, shard, error);
+        instance_open(run->space, &workload->shape, workload->precision, &run->clients[0].device, shard, error);
     if (!instance)
         return false;
-    job.venue = (Venue){.rig = run->rig,
-                        .stations = run->stations,
-                        .station_count = run->station_count,
-                        .instance = instance,
-                        .cache = settings->cache,
-                        .timer = settings->timer,
-                        .objective = settings->objective};
-    job.ledger = (Ledger){.venue = &job.venue, .journal = &run->store.journal, .started_s = settings->started_s};
+    job.testbed = (Testbed){.workers = run->workers,
+                            .clients = run->clients,
+                            .client_count = run->client_count,
+                            .instance = instance,
+                            .cache = settings->cache,
+                            .timer = settings->timer,
+                            .objective = settings->objective};
+    job.trials =
+        (TrialIndex){.testbed = &job.testbed, .journal = &run->store.journal, .started_s = settings->started_s};
     /* One shard of a small space may rightly be empty. */
     bool empty_shard = shard.count > 1 && !instance->default_config;
     bool done =
@@ -262,8 +264,8 @@ static bool tune_one(Run *run, const Workload *workload, Error *error) {
     if (job.search)
         search_free(job.search);
     result_free(job.last_result);
-    ledger_free(&job.ledger);
-    venue_close(&job.venue);
+    trial_index_free(&job.trials);
+    testbed_close(&job.testbed);
     instance_close(instance);
     run->searches_left--;
     return done;
@@ -274,10 +276,10 @@ static cJSON *describe_run(const Run *run) {
     cJSON *json = cJSON_CreateObject();
     json_set_string(json, "date", clock_timestamp().text);
     json_set_string(json, "tunefork", install_version());
-    json_merge(json, run->stations[0].greeting);
+    json_merge(json, run->clients[0].greeting);
     cJSON_DeleteItemFromObjectCaseSensitive(json, "device_count");
     cJSON_DeleteItemFromObjectCaseSensitive(json, "no_energy");
-    json_set_string(json, "nvrtc", compiler_version(run->rig->compiler));
+    json_set_string(json, "nvrtc", compiler_version(run->workers->compiler));
     json_set_string(json, "space", path_name(run->space->path));
     json_set_digest(json, "script", run->space->digest);
     json_set_integer(json, "seed", (int64_t)settings->seed);
@@ -288,7 +290,7 @@ static cJSON *describe_run(const Run *run) {
 
 /* A stored file that cannot be read stops the run before anything is written. */
 static bool open_store(Run *run, Arena *arena, Error *error) {
-    const char *gpu = run->stations[0].device.name, *name = run->space->name, *folder = run->settings->folder;
+    const char *gpu = run->clients[0].device.name, *name = run->space->name, *folder = run->settings->folder;
     if (!store_open(&run->store, store_paths(arena, folder, gpu, name), name, gpu, error))
         return false;
     const char *script = path_resolve(arena, run->space->path), *home = path_resolve(arena, folder);
@@ -308,7 +310,7 @@ static bool check_weights(const Run *run, Error *error) {
     bool sound = true;
     for (size_t i = 0; sound && run->space->weights && i < settings->workload_count; i++) {
         const Workload *workload = &settings->workloads[i];
-        Instance *instance = instance_open(run->space, &workload->shape, workload->precision, &run->stations[0].device,
+        Instance *instance = instance_open(run->space, &workload->shape, workload->precision, &run->clients[0].device,
                                            WHOLE_SPACE, error);
         sound = instance != NULL;
         instance_close(instance);
@@ -316,7 +318,7 @@ static bool check_weights(const Run *run, Error *error) {
     return sound;
 }
 
-static bool tune_model(Run *run, Error *error) {
+static bool tune_gpu_model(Run *run, Error *error) {
     const TuningSettings *settings = run->settings;
     Arena arena = {0};
     run->related = related_trials_create(&run->store.index, settings->warm_start_folders, settings->warm_start_count);
@@ -333,28 +335,28 @@ static bool tune_model(Run *run, Error *error) {
     return done;
 }
 
-static bool check_objective(const Rig *rig, Objective objective, Error *error) {
-    for (size_t i = 0; objective == OBJECTIVE_ENERGY && i < rig->station_count; i++) {
-        const char *obstacle = json_string(rig->stations[i].greeting, "no_energy", NULL);
+static bool check_objective(const Workers *workers, Objective objective, Error *error) {
+    for (size_t i = 0; objective == OBJECTIVE_ENERGY && i < workers->client_count; i++) {
+        const char *obstacle = json_string(workers->clients[i].greeting, "no_energy", NULL);
         if (obstacle)
             return error_set(error, STATUS_ENVIRONMENT,
                              "GPU %d cannot measure energy: %s; leave out --objective energy to tune by time",
-                             rig->stations[i].settings.index, obstacle);
+                             workers->clients[i].settings.index, obstacle);
     }
     return true;
 }
 
-bool tuning_run(Rig *rig, Space *space, const TuningSettings *settings, Error *error) {
-    if (!check_objective(rig, settings->objective, error))
+bool tuning_run(Workers *workers, Space *space, const TuningSettings *settings, Error *error) {
+    if (!check_objective(workers, settings->objective, error))
         return false;
-    Run run = {.rig = rig, .space = space, .settings = settings};
-    for (size_t first = 0; first < rig->station_count; first += rig_model_size(rig, first))
+    Run run = {.workers = workers, .space = space, .settings = settings};
+    for (size_t first = 0; first < workers->client_count; first += workers_gpus_alike(workers, first))
         run.searches_left += settings->workload_count;
     size_t search_count = run.searches_left;
-    for (size_t first = 0; first < rig->station_count && !interrupt_requested(); first += run.station_count) {
-        run.stations = &rig->stations[first];
-        run.station_count = rig_model_size(rig, first);
-        if (!tune_model(&run, error))
+    for (size_t first = 0; first < workers->client_count && !interrupt_requested(); first += run.client_count) {
+        run.clients = &workers->clients[first];
+        run.client_count = workers_gpus_alike(workers, first);
+        if (!tune_gpu_model(&run, error))
             return false;
     }
     if (interrupt_requested())

@@ -3,10 +3,10 @@
 #ifndef TUNEFORK_SCHEDULE_TUNING_H
 #define TUNEFORK_SCHEDULE_TUNING_H
 
+#include "import/table.h"
 #include "model/progress.h"
 #include "model/result.h"
-#include "schedule/sanitize.h"
-#include "store/table.h"
+#include "schedule/finals/sanitize.h"
 
 /* Where the model-based search has all but stopped improving on the public spaces. */
 enum { TUNING_DEFAULT_BUDGET = 200 };
@@ -35,7 +35,7 @@ typedef struct {
     Shard shard;
     Sanitizing sanitizing;
     bool profile, retime, allow_unvalidated;
-    bool replace;                    /* even what schedule/replacement.h would keep */
+    bool replace;                    /* even what schedule/finals/replacement.h would keep */
     const char **warm_start_folders; /* none for a cold start */
     size_t warm_start_count;
     Table *warm_start_tables;
@@ -47,6 +47,6 @@ typedef struct {
 /* Finds what it can of a script's faults on a machine with no GPU, by supposing an H100. */
 bool tuning_check_script(Space *space, const TuningSettings *settings, Error *error);
 /* A shape at which nothing is valid does not stop the others, and gives STATUS_NO_RESULT at the end. */
-bool tuning_run(Rig *rig, Space *space, const TuningSettings *settings, Error *error);
+bool tuning_run(Workers *workers, Space *space, const TuningSettings *settings, Error *error);
 
 #endif

@@ -2,8 +2,8 @@
 #ifndef TUNEFORK_SCHEDULE_WARM_START_H
 #define TUNEFORK_SCHEDULE_WARM_START_H
 
+#include "import/table.h"
 #include "search/search.h"
-#include "store/table.h"
 
 /* Whether any of its rows would be of use. */
 bool warm_start_can_guide(const Table *related, const Family *families, size_t family_count);

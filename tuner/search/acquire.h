@@ -4,8 +4,8 @@
 
 #include "search/pool.h"
 
-/* From 0 for the best of each origin down to -1 for its slow ones and its failures, which is how the model learns to
- * keep away from them. `count` is at most PROCESS_MAX_ROWS. */
+/* From 0 for the best of each origin down to -1 for its slow ones and its failures, which is how the surrogate learns
+ * to keep away from them. `count` is at most PROCESS_MAX_ROWS. */
 void acquire_targets(const Evidence *evidence, size_t count, double *targets);
 
 /* The pool's most promising candidate, given the process's rows; NULL when all are taken. May add to the pool. */

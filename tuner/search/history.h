@@ -1,4 +1,4 @@
-/* A bounded memory of trials, for models whose cost grows quickly with what they are told. Once it is full it keeps
+/* A bounded memory of trials, for surrogates whose cost grows quickly with what they are told. Once it is full it keeps
  * the best, the latest, and a fair sample of the rest. */
 #ifndef TUNEFORK_SEARCH_HISTORY_H
 #define TUNEFORK_SEARCH_HISTORY_H

@@ -1,4 +1,4 @@
-/* How alike two configurations of a family are: the covariance function of the model.
+/* How alike two configurations of a family are: the covariance function of the surrogate.
  *
  * A configuration becomes a point, with a few features for each parameter. The distance between points is the weighted
  * sum of their differences in each feature, capped at 1, and the weights are learned from the trials. One more
@@ -12,7 +12,7 @@
 
 enum { METRIC_MAX_FEATURES = 1 + 3 * CONFIG_MAX_PARAMETERS };
 
-/* A trial as the model sees it. */
+/* A trial as the surrogate sees it. */
 typedef struct {
     Config config;
     uint16_t origin; /* 0 for this problem, and one number for each related problem */

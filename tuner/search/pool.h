@@ -1,9 +1,9 @@
-/* The open configurations that the model weighs, in place of a domain too large to list: random ones, neighbours of
+/* The open configurations that the surrogate weighs, in place of a domain too large to list: random ones, neighbours of
  * good ones, and those that scored best before. Candidate i here is candidate i of the process. */
 #ifndef TUNEFORK_SEARCH_POOL_H
 #define TUNEFORK_SEARCH_POOL_H
 
-#include "search/process.h"
+#include "search/gaussian_process.h"
 
 typedef struct {
     Config config;

@@ -29,7 +29,7 @@ local function chain_plan(sweep, count, fresh_noise, p, s, t, device)
   }
 end
 
--- A declared family keeps its fields in the forms of tuner/space/api/families.lua.
+-- A declared family keeps its fields in the forms of tuner/script/api/families.lua.
 local function redeclared(shipped)
   local family = { params = {}, derived = {}, constraints = {}, default = shipped.default, hints = shipped.hints }
   for _, parameter in ipairs(shipped.parameters) do family.params[parameter.name] = parameter.values end

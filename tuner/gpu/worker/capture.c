@@ -20,8 +20,8 @@ typedef struct {
 static SupportArray in_network(const Visit *visit, const Tensor *tensor) {
     const Runnable *runnable = &visit->outline->runnable;
     const Address *address = &visit->call->tensors[tensor - visit->workspace.problem.tensors];
-    const Region *regions = address->kind == BUFFER_SCRATCH ? runnable->scratch : runnable->workspace->tensors;
-    return (SupportArray){regions[address->index].address + (SupportWord)address->offset_bytes,
+    const GuardedBuffer *buffers = address->kind == BUFFER_SCRATCH ? runnable->scratch : runnable->workspace->tensors;
+    return (SupportArray){buffers[address->index].address + (SupportWord)address->offset_bytes,
                           (SupportWord)tensor->count, tensor->type};
 }
 
@@ -35,7 +35,8 @@ static bool check_finite(Visit *visit, const Tensor *tensor) {
     Gpu *gpu = visit->workspace.gpu;
     Candidate *outline = visit->outline;
     SupportArray array = in_network(visit, tensor);
-    SupportFindings found = gpu_inspect(gpu, SUPPORT_SUMMARISE, tensor->count, (void *[]){&array, &(int){tensor->may_be_infinite}, &gpu->findings});
+    SupportFindings found = gpu_inspect(gpu, SUPPORT_SUMMARISE, tensor->count,
+                                        (void *[]){&array, &(int){tensor->may_be_infinite}, &gpu->findings});
     if (found.faulty_count && candidate_stands(outline))
         outline->trial = trial_failure(
             OUTCOME_WRONG,
@@ -62,7 +63,7 @@ static void save_input(Visit *visit, const Tensor *tensor, const Distribution *p
 static void run_reference(Visit *visit, const cJSON *binaries) {
     Gpu *gpu = visit->workspace.gpu;
     const Problem *problem = &visit->workspace.problem;
-    Answer answer = {.expected = arena_new(&visit->arena, problem->tensor_count, sizeof(Region))};
+    Answer answer = {.expected = arena_new(&visit->arena, problem->tensor_count, sizeof(GuardedBuffer))};
     for (size_t i = 0; i < problem->tensor_count; i++) {
         const Tensor *tensor = &problem->tensors[i];
         if (tensor->role != ROLE_OUTPUT)
@@ -70,8 +71,8 @@ static void run_reference(Visit *visit, const cJSON *binaries) {
         if (tensor->role == ROLE_INPUT)
             continue;
         answer.expected[i] =
-            region_allocate(gpu, tensor->count * element_bytes(tensor->expected_type), "the reference's answer");
-        region_paint(gpu, answer.expected[i], 0xFFFF);
+            guarded_allocate(gpu, tensor->count * element_bytes(tensor->expected_type), "the reference's answer");
+        guarded_paint(gpu, answer.expected[i], 0xFFFF);
     }
     Runnable reference;
     runnable_bind(&reference, &visit->workspace, &problem->reference, binaries, answer.expected);
@@ -83,7 +84,7 @@ static void run_reference(Visit *visit, const cJSON *binaries) {
             continue;
         convert(gpu, in_network(visit, tensor), answer_array(&answer, problem, tensor));
         check_finite(visit, tensor);
-        region_free(gpu, &answer.expected[i]);
+        guarded_free(gpu, &answer.expected[i]);
     }
 }
 
@@ -114,9 +115,9 @@ static void start_network(Candidate *outline, Oracle *oracle) {
     workspace_draw(workspace, &oracle->drawings[0], false);
     for (size_t i = 0; i < workspace->problem.tensor_count; i++)
         if (workspace->problem.tensors[i].role == ROLE_OUTPUT)
-            region_paint(workspace->gpu, workspace->tensors[i], 0);
+            guarded_paint(workspace->gpu, workspace->tensors[i], 0);
     for (size_t i = 0; i < outline->plan.scratch_count; i++)
-        region_paint(workspace->gpu, outline->runnable.scratch[i], 0);
+        guarded_paint(workspace->gpu, outline->runnable.scratch[i], 0);
     gpu_wait(workspace->gpu);
 }
 

@@ -55,7 +55,7 @@ static void set_rounding(Gpu *gpu, SupportRounding rounding) {
 }
 
 /* A kernel reference may add in double precision, and so not show what a plain sum would lose. An output with far fewer
- * elements than an input is taken to be such a sum, as references/rounding.lua has them. */
+ * elements than an input is taken to be such a sum, as tuner/graph/rounding.lua has them. */
 static double sum_gain(const Problem *problem, const Tensor *output) {
     double terms = 1;
     for (const Tensor *tensor = problem->tensors; tensor < problem->tensors + problem->tensor_count; tensor++)
@@ -64,7 +64,7 @@ static double sum_gain(const Problem *problem, const Tensor *output) {
 }
 
 /* `firsts` is NULL for a run that rounded. */
-static void add_run(Oracle *oracle, Answer *answer, const Region *firsts, int is_first, double slope_weight) {
+static void add_run(Oracle *oracle, Answer *answer, const GuardedBuffer *firsts, int is_first, double slope_weight) {
     const Problem *problem = &oracle->workspace->problem;
     const Answer *run = oracle_evaluate(oracle, &answer->drawing);
     for (size_t i = 0; i < problem->tensor_count; i++) {
@@ -81,7 +81,7 @@ static void add_run(Oracle *oracle, Answer *answer, const Region *firsts, int is
     }
 }
 
-static void add_sample(Oracle *oracle, Answer *answer, const Region *firsts) {
+static void add_sample(Oracle *oracle, Answer *answer, const GuardedBuffer *firsts) {
     Workspace *workspace = oracle->workspace;
     uint64_t seed = random_next(&(Random){answer->drawing.seed + ++answer->run_count});
     if (problem_has_operators(&workspace->problem)) {
@@ -115,27 +115,27 @@ static void summarise(Oracle *oracle, Answer *answer, size_t index) {
                                      : 0;
 }
 
-static void copy_region(Gpu *gpu, Region to, Region from) {
+static void copy_guarded(Gpu *gpu, GuardedBuffer to, GuardedBuffer from) {
     if (to.address && from.address)
         CUDA(gpu, cuMemcpyDtoDAsync(to.address, from.address, (size_t)to.bytes, gpu->stream));
 }
 
-static void prepare_output(Oracle *oracle, Answer *answer, size_t index, Region *saved, Region *first) {
+static void prepare_output(Oracle *oracle, Answer *answer, size_t index, GuardedBuffer *saved, GuardedBuffer *first) {
     Workspace *workspace = oracle->workspace;
     const Tensor *tensor = &workspace->problem.tensors[index];
     const char *purpose = "a plain evaluation's errors";
     int64_t bytes = tensor->count * (int64_t)sizeof(float);
     if (!answer->deviations[index].address) {
-        answer->deviations[index] = region_allocate(workspace->gpu, bytes, purpose);
+        answer->deviations[index] = guarded_allocate(workspace->gpu, bytes, purpose);
         oracle->held_bytes += (double)bytes;
     }
     if (!answer->run_count)
-        region_paint(workspace->gpu, answer->deviations[index], 0);
+        guarded_paint(workspace->gpu, answer->deviations[index], 0);
     if (!problem_has_operators(&workspace->problem))
-        *first = region_allocate(workspace->gpu, bytes, purpose);
+        *first = guarded_allocate(workspace->gpu, bytes, purpose);
     if (tensor->role == ROLE_INOUT)
-        *saved = region_allocate(workspace->gpu, tensor_bytes(tensor), purpose);
-    copy_region(workspace->gpu, *saved, workspace->tensors[index]);
+        *saved = guarded_allocate(workspace->gpu, tensor_bytes(tensor), purpose);
+    copy_guarded(workspace->gpu, *saved, workspace->tensors[index]);
 }
 
 bool deviation_refine(Oracle *oracle, Answer *answer) {
@@ -143,7 +143,7 @@ bool deviation_refine(Oracle *oracle, Answer *answer) {
     size_t tensor_count = workspace->problem.tensor_count, wanted = answer->run_count ? MOST_RUNS : FIRST_RUNS;
     if (answer->run_count > FIRST_RUNS || !deviation_is_knowable(oracle, answer))
         return false;
-    Region *saved = memory_new(2 * tensor_count, sizeof *saved), *firsts = saved + tensor_count;
+    GuardedBuffer *saved = memory_new(2 * tensor_count, sizeof *saved), *firsts = saved + tensor_count;
     for (size_t i = 0; i < tensor_count; i++)
         if (workspace->problem.tensors[i].role != ROLE_INPUT)
             prepare_output(oracle, answer, i, &saved[i], &firsts[i]);
@@ -152,11 +152,11 @@ bool deviation_refine(Oracle *oracle, Answer *answer) {
     while (answer->run_count < wanted && (answer->run_count <= FIRST_RUNS || clock_now_s() < deadline_s))
         add_sample(oracle, answer, firsts);
     for (size_t i = 0; i < tensor_count; i++) {
-        copy_region(workspace->gpu, saved[i].address ? workspace->tensors[i] : saved[i], saved[i]);
+        copy_guarded(workspace->gpu, saved[i].address ? workspace->tensors[i] : saved[i], saved[i]);
         if (workspace->problem.tensors[i].role != ROLE_INPUT)
             summarise(oracle, answer, i);
-        region_free(workspace->gpu, &saved[i]);
-        region_free(workspace->gpu, &firsts[i]);
+        guarded_free(workspace->gpu, &saved[i]);
+        guarded_free(workspace->gpu, &firsts[i]);
     }
     free(saved);
     return true;

@@ -1,5 +1,5 @@
 /* How far from the truth a plain evaluation lands, for each element of an answer: the root mean square over a few runs.
- * A reference of operators is run with its values rounded at random (references/rounding.lua). One that is a kernel is
+ * A reference of operators is run with its values rounded at random (tuner/graph/rounding.lua). One that is a kernel is
  * run on inputs that are nudged both ways, which shows its own rounding and what that of its inputs would do. */
 #ifndef TUNEFORK_GPU_WORKER_DEVIATION_H
 #define TUNEFORK_GPU_WORKER_DEVIATION_H

@@ -38,7 +38,7 @@ static void summarise(Oracle *oracle, Answer *answer, size_t index) {
                          .first_faulty = found.faulty_count ? (int64_t)~found.first_faulty_inverted : -1,
                          .is_constant = !found.differing_count,
                          .has_unwritten = found.unwritten_count > 0,
-                         .checksum = region_checksum(gpu, answer->expected[index])};
+                         .checksum = guarded_checksum(gpu, answer->expected[index])};
     memcpy(&summary->largest, &found.largest_bits, sizeof summary->largest);
 }
 
@@ -63,12 +63,12 @@ static Answer *allocated(Oracle *oracle, Answer *answer) {
     const Problem *problem = &oracle->workspace->problem;
     if (answer->expected)
         return answer;
-    answer->expected = arena_new(&oracle->arena, problem->tensor_count, sizeof(Region));
-    answer->deviations = arena_new(&oracle->arena, problem->tensor_count, sizeof(Region));
+    answer->expected = arena_new(&oracle->arena, problem->tensor_count, sizeof(GuardedBuffer));
+    answer->deviations = arena_new(&oracle->arena, problem->tensor_count, sizeof(GuardedBuffer));
     answer->summaries = arena_new(&oracle->arena, problem->tensor_count, sizeof(Summary));
     for (size_t i = 0; i < problem->tensor_count; i++)
         if (problem->tensors[i].role != ROLE_INPUT)
-            answer->expected[i] = region_allocate(
+            answer->expected[i] = guarded_allocate(
                 oracle->workspace->gpu, problem->tensors[i].count * element_bytes(problem->tensors[i].expected_type),
                 "the reference's answer");
     oracle->held_bytes += (double)workspace_expected_bytes(oracle->workspace);
@@ -83,7 +83,7 @@ const Answer *oracle_evaluate(Oracle *oracle, const Drawing *drawing) {
     /* What the reference leaves unwritten is then NaN. */
     for (size_t i = 0; i < problem->tensor_count; i++)
         if (written->expected[i].address)
-            region_paint(gpu, written->expected[i], 0xFFFF);
+            guarded_paint(gpu, written->expected[i], 0xFFFF);
     for (size_t i = 0; problem->answers && i < problem->tensor_count; i++)
         if (written->expected[i].address)
             workspace_load_answer(workspace, &problem->tensors[i],
@@ -114,11 +114,11 @@ static void work_out(Oracle *oracle, Answer *answer, const Drawing *drawing) {
     answer->drawing = *drawing;
     answer->run_count = 0;
     for (size_t i = 0; i < oracle->workspace->problem.tensor_count; i++) {
-        Region region = answer->expected[i];
-        if (region.address && written != answer)
+        GuardedBuffer guarded = answer->expected[i];
+        if (guarded.address && written != answer)
             CUDA(gpu,
-                 cuMemcpyDtoDAsync(region.address, written->expected[i].address, (size_t)region.bytes, gpu->stream));
-        if (region.address)
+                 cuMemcpyDtoDAsync(guarded.address, written->expected[i].address, (size_t)guarded.bytes, gpu->stream));
+        if (guarded.address)
             summarise(oracle, answer, i);
     }
 }
@@ -138,8 +138,8 @@ Answer *oracle_answer(Oracle *oracle, const Drawing *drawing) {
     size_t set = drawing->stress ? problem->set_count + (size_t)(drawing->stress - oracle->stress_sets)
                                  : (size_t)(drawing->set - problem->sets);
     size_t shared = oracle->answer_count > 1 ? oracle->answer_count - 2 : 0;
-    Answer *answer =
-        allocated(oracle, &oracle->answers[same_drawing(drawing, &oracle->drawings[set]) && set < shared ? set : shared]);
+    Answer *answer = allocated(
+        oracle, &oracle->answers[same_drawing(drawing, &oracle->drawings[set]) && set < shared ? set : shared]);
     if (!same_drawing(&answer->drawing, drawing))
         work_out(oracle, answer, drawing);
     return answer;
@@ -148,7 +148,7 @@ Answer *oracle_answer(Oracle *oracle, const Drawing *drawing) {
 bool oracle_forget_if_damaged(Oracle *oracle, Answer *answer) {
     for (size_t i = 0; i < oracle->workspace->problem.tensor_count; i++)
         if (answer->expected[i].address &&
-            region_checksum(oracle->workspace->gpu, answer->expected[i]) != answer->summaries[i].checksum)
+            guarded_checksum(oracle->workspace->gpu, answer->expected[i]) != answer->summaries[i].checksum)
             answer->drawing.set = NULL;
     return !answer->drawing.set;
 }
@@ -209,7 +209,8 @@ static bool has_nan(Oracle *oracle, const Drawing *drawing, const Tensor *output
     return oracle_answer(oracle, drawing)->summaries[output - oracle->workspace->problem.tensors].first_faulty >= 0;
 }
 
-/* A reference that is not finite may be outside its domain, which caution mends, or too far out, which a retreat does. */
+/* A reference that is not finite may be outside its domain, which caution mends, or too far out, which a retreat does.
+ */
 static bool settle_stress(Oracle *oracle, Drawing *drawing) {
     if (drawing->stress->twist >= TWIST_NAN)
         return true;
@@ -228,7 +229,8 @@ static bool settle_stress(Oracle *oracle, Drawing *drawing) {
 const Drawing *oracle_standing(Oracle *oracle, size_t set) {
     Drawing *drawing = &oracle->drawings[set];
     if (oracle->states[set] == SET_UNSETTLED)
-        oracle->states[set] = (drawing->stress ? settle_stress : settle_own)(oracle, drawing) ? SET_SETTLED : SET_SKIPPED;
+        oracle->states[set] =
+            (drawing->stress ? settle_stress : settle_own)(oracle, drawing) ? SET_SETTLED : SET_SKIPPED;
     return oracle->states[set] == SET_SETTLED ? drawing : NULL;
 }
 
@@ -281,8 +283,8 @@ void oracle_close(Oracle *oracle) {
     runnable_release(&oracle->reference);
     for (Answer *answer = oracle->answers; answer < oracle->answers + oracle->answer_count; answer++) {
         for (size_t i = 0; answer->expected && i < oracle->workspace->problem.tensor_count; i++) {
-            region_free(oracle->workspace->gpu, &answer->expected[i]);
-            region_free(oracle->workspace->gpu, &answer->deviations[i]);
+            guarded_free(oracle->workspace->gpu, &answer->expected[i]);
+            guarded_free(oracle->workspace->gpu, &answer->deviations[i]);
         }
     }
     arena_free(&oracle->arena);

@@ -19,8 +19,8 @@ typedef struct {
 typedef struct {
     Drawing drawing; /* its set is NULL while this holds nothing */
     /* By tensor; NULL until the answer is first used. */
-    Region *expected;
-    Region *deviations; /* see gpu/worker/deviation.h */
+    GuardedBuffer *expected;
+    GuardedBuffer *deviations; /* see gpu/worker/deviation.h */
     Summary *summaries;
     size_t run_count; /* behind the deviations */
 } Answer;
@@ -62,7 +62,8 @@ Drawing oracle_fresh_drawing(Oracle *oracle, size_t set, uint64_t seed);
 const char *drawing_name(const Drawing *drawing);
 /* Whether the standing answers to the problem's own sets stay while another is worked out. */
 bool oracle_keeps_own_sets(const Oracle *oracle);
-/* Valid until the next call, or see above. May run the reference, which overwrites the inputs and the scratch memory. */
+/* Valid until the next call, or see above. May run the reference, which overwrites the inputs and the scratch memory.
+ */
 Answer *oracle_answer(Oracle *oracle, const Drawing *drawing);
 /* Runs the reference on the inputs as they are, into the last answer, and returns that. */
 const Answer *oracle_evaluate(Oracle *oracle, const Drawing *drawing);

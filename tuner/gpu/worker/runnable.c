@@ -26,12 +26,12 @@ static CUdeviceptr resolve(const Runnable *runnable, const Address *address) {
         return 0;
     if (address->kind == BUFFER_EXPECTED && address->index == workspace->problem.tensor_count)
         return workspace->gpu->rounding;
-    const Region *regions = address->kind == BUFFER_SCRATCH  ? runnable->scratch
-                            : address->kind == BUFFER_TENSOR ? workspace->tensors
-                                                             : runnable->expected;
-    if (!regions || (address->kind != BUFFER_SCRATCH && address->index >= workspace->problem.tensor_count))
+    const GuardedBuffer *buffers = address->kind == BUFFER_SCRATCH  ? runnable->scratch
+                                   : address->kind == BUFFER_TENSOR ? workspace->tensors
+                                                                    : runnable->expected;
+    if (!buffers || (address->kind != BUFFER_SCRATCH && address->index >= workspace->problem.tensor_count))
         gpu_fail(workspace->gpu, STATUS_BAD_INPUT, "a plan uses a buffer that is not its task's");
-    return regions[address->index].address + (CUdeviceptr)address->offset_bytes;
+    return buffers[address->index].address + (CUdeviceptr)address->offset_bytes;
 }
 
 static CUtensorMapDataType tensor_map_type(const TensorMap *map) {
@@ -168,17 +168,17 @@ static void place_scratch(Runnable *runnable) {
     const Plan *plan = runnable->plan;
     Gpu *gpu = runnable->workspace->gpu;
     CUdeviceptr next = runnable->workspace->scratch;
-    runnable->scratch = arena_new(&runnable->arena, plan->scratch_count, sizeof(Region));
+    runnable->scratch = arena_new(&runnable->arena, plan->scratch_count, sizeof(GuardedBuffer));
     for (size_t i = 0; i < plan->scratch_count; i++) {
         /* A sanitizer knows a buffer's bounds only if it is an allocation of its own. */
-        runnable->scratch[i] = gpu->bare ? region_allocate(gpu, plan->scratch_bytes[i], "scratch memory")
-                                         : region_place(gpu, next, plan->scratch_bytes[i]);
-        next += (CUdeviceptr)region_footprint(gpu, plan->scratch_bytes[i]);
+        runnable->scratch[i] = gpu->bare ? guarded_allocate(gpu, plan->scratch_bytes[i], "scratch memory")
+                                         : guarded_place(gpu, next, plan->scratch_bytes[i]);
+        next += (CUdeviceptr)guarded_footprint(gpu, plan->scratch_bytes[i]);
     }
 }
 
 bool runnable_bind(Runnable *runnable, Workspace *workspace, const Plan *plan, const cJSON *binaries,
-                   const Region *expected) {
+                   const GuardedBuffer *expected) {
     *runnable = (Runnable){.workspace = workspace, .plan = plan, .expected = expected};
     runnable->modules = arena_new(&runnable->arena, plan->unit_count, sizeof(CUmodule));
     runnable->steps = arena_new(&runnable->arena, plan->step_count, sizeof(BoundStep));
@@ -219,7 +219,7 @@ void runnable_release(Runnable *runnable) {
         if (runnable->modules[i])
             cuModuleUnload(runnable->modules[i]);
     for (size_t i = 0; i < runnable->plan->scratch_count && gpu->bare; i++)
-        region_free(gpu, &runnable->scratch[i]);
+        guarded_free(gpu, &runnable->scratch[i]);
     arena_free(&runnable->arena);
     *runnable = (Runnable){0};
 }

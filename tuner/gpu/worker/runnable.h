@@ -1,5 +1,5 @@
 /* A plan bound to a workspace: modules loaded, addresses resolved, tensor maps encoded. The driver may refuse it at
- * any stage; it then does nothing more, and `refusal` says why. */
+ * any point; it then does nothing more, and `refusal` says why. */
 #ifndef TUNEFORK_GPU_WORKER_RUNNABLE_H
 #define TUNEFORK_GPU_WORKER_RUNNABLE_H
 
@@ -17,8 +17,8 @@ typedef struct {
 typedef struct {
     Workspace *workspace;
     const Plan *plan;
-    const Region *expected; /* one a tensor; a reference's alone */
-    Region *scratch;
+    const GuardedBuffer *expected; /* one a tensor; a reference's alone */
+    GuardedBuffer *scratch;
     CUmodule *modules;
     BoundStep *steps;
     CUgraphExec graph; /* of the whole plan, once captured */
@@ -29,7 +29,7 @@ typedef struct {
 
 /* `binaries` lists a cache file for each unit. The workspace has the scratch memory reserved. */
 bool runnable_bind(Runnable *runnable, Workspace *workspace, const Plan *plan, const cJSON *binaries,
-                   const Region *expected);
+                   const GuardedBuffer *expected);
 void runnable_release(Runnable *runnable);
 
 /* Queues the steps from `first` up to `end` one by one. */

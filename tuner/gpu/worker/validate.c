@@ -28,7 +28,7 @@ bool candidate_note_refusal(Candidate *candidate) {
 }
 
 /* The task's tensors, then the plan's scratch buffers. */
-static Region buffer_at(const Candidate *candidate, size_t index) {
+static GuardedBuffer buffer_at(const Candidate *candidate, size_t index) {
     const Workspace *workspace = candidate->runnable.workspace;
     size_t tensor_count = workspace->problem.tensor_count;
     return index < tensor_count ? workspace->tensors[index] : candidate->runnable.scratch[index - tensor_count];
@@ -45,12 +45,12 @@ static SupportFindings *set_traps(const Candidate *candidate) {
     const Problem *problem = &candidate->runnable.workspace->problem;
     CUdeviceptr findings = gpu_clear_batch(gpu, problem->tensor_count);
     for (size_t i = 0; i < problem->tensor_count + candidate->plan.scratch_count; i++) {
-        Region region = buffer_at(candidate, i);
-        region_paint_bands(gpu, region, band_pattern(candidate, i));
+        GuardedBuffer guarded = buffer_at(candidate, i);
+        guarded_paint_bands(gpu, guarded, band_pattern(candidate, i));
         if (is_read_only(problem, i))
-            region_queue_checksum(gpu, region, findings + i * sizeof(SupportFindings));
+            guarded_queue_checksum(gpu, guarded, findings + i * sizeof(SupportFindings));
         else if (i >= problem->tensor_count || problem->tensors[i].role == ROLE_OUTPUT)
-            region_paint(gpu, region, poison_for(candidate));
+            guarded_paint(gpu, guarded, poison_for(candidate));
     }
     unsigned poison = poison_for(candidate);
     gpu_launch(gpu, SUPPORT_PAINT_SHARED, gpu->device.sm_count * gpu->device.max_threads_per_sm, (void *[]){&poison});
@@ -58,14 +58,14 @@ static SupportFindings *set_traps(const Candidate *candidate) {
 }
 
 /* For each buffer, the findings of its bands and then its checksum. The caller frees them. */
-enum { FINDINGS_A_BUFFER = REGION_BANDS + 1 };
+enum { FINDINGS_A_BUFFER = GUARD_BANDS + 1 };
 static SupportFindings *inspect_traps(const Candidate *candidate, size_t buffer_count) {
     Gpu *gpu = candidate->runnable.workspace->gpu;
     CUdeviceptr findings = gpu_clear_batch(gpu, buffer_count * FINDINGS_A_BUFFER);
     for (size_t i = 0; i < buffer_count; i++, findings += FINDINGS_A_BUFFER * sizeof(SupportFindings)) {
-        region_search_bands(gpu, buffer_at(candidate, i), band_pattern(candidate, i), findings);
+        guarded_search_bands(gpu, buffer_at(candidate, i), band_pattern(candidate, i), findings);
         if (is_read_only(&candidate->runnable.workspace->problem, i))
-            region_queue_checksum(gpu, buffer_at(candidate, i), findings + REGION_BANDS * sizeof(SupportFindings));
+            guarded_queue_checksum(gpu, buffer_at(candidate, i), findings + GUARD_BANDS * sizeof(SupportFindings));
     }
     return gpu_read_batch(gpu, buffer_count * FINDINGS_A_BUFFER);
 }
@@ -82,8 +82,8 @@ static bool traps_hold(const Candidate *candidate, const SupportFindings *before
             snprintf(name.text, sizeof name.text, "'%s'", problem->tensors[i].name);
         else
             snprintf(name.text, sizeof name.text, "scratch buffer %zu", i - problem->tensor_count + 1);
-        hold = region_bands_held(after, name.text, why);
-        if (hold && is_read_only(problem, i) && after[REGION_BANDS].checksum != before[i].checksum) {
+        hold = guarded_bands_held(after, name.text, why);
+        if (hold && is_read_only(problem, i) && after[GUARD_BANDS].checksum != before[i].checksum) {
             text_format(why, "overwrites the read-only input %s", name.text);
             hold = false;
         }

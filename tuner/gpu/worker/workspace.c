@@ -31,16 +31,16 @@ int64_t workspace_expected_bytes(const Workspace *workspace) {
 int64_t workspace_held_bytes(const Workspace *workspace) {
     int64_t bytes = workspace->scratch_bytes;
     for (size_t i = 0; i < workspace->problem.tensor_count; i++)
-        bytes += region_footprint(workspace->gpu, workspace->tensors[i].bytes);
+        bytes += guarded_footprint(workspace->gpu, workspace->tensors[i].bytes);
     for (size_t i = 0; i < workspace->file_count; i++)
-        bytes += region_footprint(workspace->gpu, workspace->files[i].bytes);
+        bytes += guarded_footprint(workspace->gpu, workspace->files[i].bytes);
     return bytes;
 }
 
 int64_t workspace_scratch_needed(const Workspace *workspace, const Plan *plan) {
     int64_t bytes = 0;
     for (size_t i = 0; i < plan->scratch_count; i++)
-        bytes += region_footprint(workspace->gpu, plan->scratch_bytes[i]);
+        bytes += guarded_footprint(workspace->gpu, plan->scratch_bytes[i]);
     return bytes;
 }
 
@@ -63,8 +63,8 @@ bool workspace_reserve(Workspace *workspace, int64_t scratch_bytes) {
 }
 
 void workspace_open(Workspace *workspace, Gpu *gpu, const Problem *problem) {
-    *workspace =
-        (Workspace){.gpu = gpu, .problem = *problem, .tensors = memory_new(problem->tensor_count, sizeof(Region))};
+    *workspace = (Workspace){
+        .gpu = gpu, .problem = *problem, .tensors = memory_new(problem->tensor_count, sizeof(GuardedBuffer))};
     int64_t scratch_bytes = workspace_scratch_needed(workspace, &problem->reference);
     if (!could_fit(workspace, scratch_bytes))
         gpu_fail(gpu, STATUS_BAD_INPUT,
@@ -72,15 +72,15 @@ void workspace_open(Workspace *workspace, Gpu *gpu, const Problem *problem) {
                  label_bytes((double)gpu->device.memory_bytes).text, label_bytes((double)tensors_bytes(problem)).text,
                  label_bytes((double)(workspace_expected_bytes(workspace) + scratch_bytes)).text);
     for (size_t i = 0; i < problem->tensor_count; i++)
-        workspace->tensors[i] = region_allocate(gpu, tensor_bytes(&problem->tensors[i]), problem->tensors[i].name);
+        workspace->tensors[i] = guarded_allocate(gpu, tensor_bytes(&problem->tensors[i]), problem->tensors[i].name);
     workspace_reserve(workspace, scratch_bytes);
 }
 
 void workspace_close(Workspace *workspace) {
     for (size_t i = 0; i < workspace->problem.tensor_count; i++)
-        region_free(workspace->gpu, &workspace->tensors[i]);
+        guarded_free(workspace->gpu, &workspace->tensors[i]);
     for (size_t i = 0; i < workspace->file_count; i++)
-        region_free(workspace->gpu, &workspace->files[i]);
+        guarded_free(workspace->gpu, &workspace->files[i]);
     if (workspace->scratch)
         CUDA(workspace->gpu, cuMemFree(workspace->scratch));
     free(workspace->tensors);
@@ -94,7 +94,7 @@ SupportArray workspace_array(const Workspace *workspace, const Tensor *tensor) {
                           tensor->type};
 }
 
-static Region upload_file(Gpu *gpu, const Distribution *distribution, int64_t bytes) {
+static GuardedBuffer upload_file(Gpu *gpu, const Distribution *distribution, int64_t bytes) {
     char *content = memory_new((size_t)bytes, 1);
     int descriptor = open(distribution->path, O_RDONLY | O_CLOEXEC);
     ssize_t got = descriptor < 0 ? -1 : 1;
@@ -107,19 +107,20 @@ static Region upload_file(Gpu *gpu, const Distribution *distribution, int64_t by
     if (!distribution->captured && !digest_equal(digest_bytes(content, (size_t)bytes), distribution->digest))
         gpu_fail(gpu, STATUS_BAD_INPUT, "%s changed after the script read it", distribution->path);
     close(descriptor);
-    Region region = region_allocate(gpu, bytes, distribution->path);
-    CUDA(gpu, cuMemcpyHtoDAsync(region.address, content, (size_t)bytes, gpu->stream));
+    GuardedBuffer guarded = guarded_allocate(gpu, bytes, distribution->path);
+    CUDA(gpu, cuMemcpyHtoDAsync(guarded.address, content, (size_t)bytes, gpu->stream));
     gpu_wait(gpu);
     free(content);
-    return region;
+    return guarded;
 }
 
 static SupportArray file_array(Workspace *workspace, const Distribution *distribution, const Tensor *tensor) {
     size_t index = workspace->file_count;
     if (!digest_map_get(&workspace->file_of, distribution->digest, &index)) {
-        Region region = upload_file(workspace->gpu, distribution, tensor->count * element_bytes(distribution->stored));
+        GuardedBuffer guarded =
+            upload_file(workspace->gpu, distribution, tensor->count * element_bytes(distribution->stored));
         digest_map_put(&workspace->file_of, distribution->digest, index);
-        ARRAY_PUSH(workspace->files, workspace->file_count, workspace->file_capacity, region);
+        ARRAY_PUSH(workspace->files, workspace->file_count, workspace->file_capacity, guarded);
     }
     return (SupportArray){workspace->files[index].address, (SupportWord)tensor->count, distribution->stored};
 }

@@ -3,7 +3,7 @@
 #ifndef TUNEFORK_GPU_WORKER_WORKSPACE_H
 #define TUNEFORK_GPU_WORKER_WORKSPACE_H
 
-#include "gpu/worker/region.h"
+#include "gpu/worker/guarded_buffer.h"
 #include "model/stress.h"
 
 /* One drawing of all the inputs. Drawing is deterministic and quick, so inputs are never stored. */
@@ -19,11 +19,11 @@ typedef struct {
 typedef struct {
     Gpu *gpu;
     Problem problem;
-    Region *tensors;
+    GuardedBuffer *tensors;
     CUdeviceptr scratch;
     int64_t scratch_bytes;
     /* The contents of input files, by digest. */
-    Region *files;
+    GuardedBuffer *files;
     size_t file_count, file_capacity;
     DigestMap file_of;
 } Workspace;

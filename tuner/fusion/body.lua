@@ -1,0 +1,145 @@
+-- The statements of one generated kernel. A thread works on several elements at once, its lanes. Equal expressions
+-- are computed once, unused ones are dropped, and lanes that are aligned neighbours in memory move as one vector.
+local dialect = require "tuner.fusion.dialect"
+local index = require "tuner.fusion.index"
+
+---Where a value's elements are; `offset` and `strides` count elements.
+---@class Storage
+---@field buffer LoweredBuffer
+---@field offset integer
+---@field shape integer[]
+---@field strides integer[]
+
+---@alias Lanes Index[][] the coordinates of each lane
+
+---@class Body
+---@field define Definer
+---@field pointers { buffer: LoweredBuffer, offset: integer, name: string, written?: boolean }[]
+---@field loads { storage: Storage, position: Index }[]
+---@field stored table<string, boolean> the positions written, as text
+---@field largest_index integer
+---@field private lines { name?: string, text: string }[]
+---@field private names table<string, string>
+local Body = {}
+Body.__index = Body
+
+local VECTOR_WIDTHS = { 8, 4, 2 }
+
+---@return Body
+function Body.new()
+  local body = setmetatable({ pointers = {}, loads = {}, stored = {}, largest_index = 0, lines = {}, names = {} }, Body)
+  function body.define(type, expression)
+    local key = type .. " " .. expression
+    if not body.names[key] then
+      local name = "v" .. #body.lines
+      body.names[key] = name
+      table.insert(body.lines, { name = name, text = ("const %s %s = %s;"):format(type, name, expression) })
+    end
+    return body.names[key]
+  end
+  return body
+end
+
+---@param format string
+---@param ... any
+function Body:statement(format, ...)
+  table.insert(self.lines, { text = format:format(...) })
+end
+
+---Returns the statements so far, with the definitions that they need, and starts a new scope.
+---@param indent string
+---@return string
+function Body:flush(indent)
+  local needed, kept = {}, {}
+  for i = #self.lines, 1, -1 do
+    local line = self.lines[i]
+    if not line.name or needed[line.name] then
+      needed[i] = true
+      for name in line.text:gmatch("%f[%w]v%d+") do needed[name] = true end
+    end
+  end
+  for i, line in ipairs(self.lines) do
+    if needed[i] then kept[#kept + 1] = indent .. line.text end
+  end
+  self.lines, self.names = {}, {}
+  return table.concat(kept, "\n")
+end
+
+---@param body Body
+---@param storage Storage
+---@return table
+local function pointer_to(body, storage)
+  for _, pointer in ipairs(body.pointers) do
+    if pointer.buffer == storage.buffer and pointer.offset == storage.offset then return pointer end
+  end
+  body.largest_index = math.max(body.largest_index, storage.buffer.count)
+  table.insert(body.pointers, { buffer = storage.buffer, offset = storage.offset, name = "p" .. #body.pointers })
+  return body.pointers[#body.pointers]
+end
+
+---For each lane: its position, and the widest aligned vector round it whose every element is some lane's.
+---@param storage Storage
+---@param lanes Lanes
+---@return { position: Index, text: string, width: integer, first: integer }[]
+local function accesses(storage, lanes)
+  local list, present = {}, {}
+  for lane, coordinates in ipairs(lanes) do
+    local position = index.sum(coordinates, storage.strides)
+    list[lane] = { position = position, text = index.text(position), width = 1, first = position.constant }
+    present[list[lane].text] = true
+  end
+  for _, access in ipairs(list) do
+    local position, alignment = access.position, storage.offset
+    for _, term in ipairs(position.terms) do alignment = index.gcd(alignment, term.factor) end
+    for _, width in ipairs(VECTOR_WIDTHS) do
+      local first, whole = position.constant - position.constant % width, width <= #list and alignment % width == 0
+      for constant = first, first + width - 1 do whole = whole and present[index.text(position, constant)] end
+      if whole then
+        access.width, access.first = width, first
+        break
+      end
+    end
+  end
+  return list
+end
+
+---@param storage Storage
+---@param lanes Lanes
+---@return string[] values
+function Body:load(storage, lanes)
+  local element, pointer, values = dialect.types[storage.buffer.type], pointer_to(self, storage).name, {}
+  for lane, access in ipairs(accesses(storage, lanes)) do
+    local raw = ("%s[%s]"):format(pointer, access.text)
+    if access.width > 1 then
+      local pack = ("Pack<%s, %d>"):format(element.name, access.width)
+      local address = ("*(const %s *)&%s[%s]"):format(pack, pointer, index.text(access.position, access.first))
+      raw = ("%s.at[%d]"):format(self.define(pack, address), access.position.constant - access.first)
+    end
+    values[lane] = self.define("Real", element.read:format(raw))
+    table.insert(self.loads, { storage = storage, position = access.position })
+  end
+  return values
+end
+
+---@param storage Storage
+---@param lanes Lanes
+---@param values string[]
+function Body:store(storage, lanes, values)
+  local element, pointer = dialect.types[storage.buffer.type], pointer_to(self, storage)
+  local list, converted = accesses(storage, lanes), {}
+  pointer.written = true
+  for lane, access in ipairs(list) do
+    converted[access.text], self.stored[access.text] = element.write:format(values[lane]), true
+  end
+  for _, access in ipairs(list) do
+    if access.width == 1 then
+      self:statement("%s[%s] = %s;", pointer.name, access.text, converted[access.text])
+    elseif access.first == access.position.constant then
+      local pack, items = ("Pack<%s, %d>"):format(element.name, access.width), {}
+      for i = 1, access.width do items[i] = converted[index.text(access.position, access.first + i - 1)] end
+      self:statement("*(%s *)&%s[%s] = %s{{%s}};", pack, pointer.name, access.text, pack, table.concat(items, ", "))
+    end
+  end
+end
+
+return Body

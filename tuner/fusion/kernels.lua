@@ -1,0 +1,221 @@
+-- The two kinds of generated kernel: one computes each element of a fused expression, the other reduces it along a
+-- dimension. Both arrange their threads so that memory is read and written in whole vectors and sectors.
+local Body = require "tuner.fusion.body"
+local dialect = require "tuner.fusion.dialect"
+local expression = require "tuner.fusion.expression"
+local graph = require "tuner.graph.graph"
+local index = require "tuner.fusion.index"
+
+---@class Kernel
+---@field text string from the first parameter on; kernels with the same text are one kernel
+---@field grid integer[]
+---@field pointers { buffer: LoweredBuffer, offset: integer }[]
+---@field items? integer the last argument
+---@field not_in_place? table<LoweredBuffer, boolean> what must not share memory with the result; everything, when nil
+
+local kernels = { BLOCK_THREADS = 256 }
+
+local BLOCK_THREADS = kernels.BLOCK_THREADS
+local INT_LIMIT = 1 << 31
+local LANES = 4 -- 16 bytes of f32, the widest access
+
+---@param a integer
+---@param b integer
+---@return integer
+local function ceil_div(a, b)
+  return (a + b - 1) // b
+end
+
+---The number of items is an argument where it fits, so that plain conversions of any size share a kernel.
+---@param body Body
+---@param items integer
+---@param grid integer[]
+---@param statements string
+---@return Kernel
+local function finish(body, items, grid, statements)
+  local parameters, kernel = {}, { grid = grid, pointers = body.pointers, items = items < INT_LIMIT and items or nil }
+  for i, pointer in ipairs(body.pointers) do
+    local element = dialect.types[pointer.buffer.type].name
+    parameters[i] = ("%s%s *%s"):format(pointer.written and "" or "const ", element, pointer.name)
+  end
+  parameters[#parameters + 1] = kernel.items and "int items"
+  kernel.text = ("%s) {\n    typedef unsigned %s Index;\n%s%s}\n"):format(
+    table.concat(parameters, ", "), math.max(body.largest_index, items) < INT_LIMIT and "int" or "long long",
+    kernel.items and "" or ("    const Index items = %d;\n"):format(items), statements)
+  return kernel
+end
+
+---Each thread takes a run of neighbours in memory order, in which `inner` is the last dimension.
+---@param body Body
+---@param shape integer[]
+---@param inner integer
+---@param width integer
+---@return Lanes, integer items
+local function runs(body, shape, inner, width)
+  local sizes, lanes = graph.copy(shape), {}
+  sizes[#shape] = table.remove(sizes, inner)
+  local items = graph.product(shape) // width
+  for lane = 1, width do
+    local at = index.split(body.define, index.sum({ index.variable("item", items) }, { width }, lane - 1), sizes)
+    table.insert(at, inner, (table.remove(at)))
+    lanes[lane] = at
+  end
+  return lanes, items
+end
+
+---For a transposition: each thread takes a tile that is a vector wide along both contiguous dimensions, and up to
+---eight neighbouring threads line up along the one that is read, which makes a 128-byte line.
+---@param body Body
+---@param shape integer[]
+---@param written integer
+---@param read integer
+---@return Lanes, integer items
+local function tiles(body, shape, written, read)
+  local across, down = index.gcd(shape[written], LANES), index.gcd(shape[read], LANES)
+  local team = index.gcd(shape[read] // down, 8)
+  local sizes, lanes = graph.copy(shape, read, shape[read] // (down * team)), {}
+  sizes[written], sizes[#shape + 1], sizes[#shape + 2] = 1, shape[written] // across, team
+  local items = graph.product(sizes)
+  local tile = index.split(body.define, index.variable("item", items), sizes)
+  local member = table.remove(tile)
+  local column = table.remove(tile)
+  for lane = 0, across * down - 1 do
+    local at = graph.copy(tile, written, index.sum({ column }, { across }, lane % across))
+    at[read] = index.sum({ tile[read], member }, { down * team, down }, lane // across)
+    lanes[lane + 1] = at
+  end
+  return lanes, items
+end
+
+local MAP = [[
+    const Index item = Index(blockIdx.x) * %d + threadIdx.x;
+    if (item >= Index(items)) return;
+%s
+]]
+
+---@param locate Locator
+---@param node Node
+---@param target Storage
+---@return Kernel
+function kernels.map(locate, node, target)
+  local body, shape, written, read = Body.new(), node.shape, nil, nil
+  for dim, size in ipairs(shape) do
+    if size > 1 and (not written or target.strides[dim] < target.strides[written]) then written = dim end
+  end
+  local contiguous = expression.contiguous_dims(locate, node)
+  for dim = 1, #shape do
+    if contiguous[dim] and dim ~= written then read = dim end
+  end
+  local lanes, items
+  if read then
+    lanes, items = tiles(body, shape, written, read)
+  else
+    local width = dialect.types[target.buffer.type].bytes < 4 and 2 * LANES or LANES
+    lanes, items = runs(body, shape, written or #shape, index.gcd(node.count, width))
+  end
+  body:store(target, lanes, expression.read(body, locate, node, lanes))
+  local statements = MAP:format(BLOCK_THREADS, body:flush("    "))
+  local kernel = finish(body, items, { ceil_div(items, BLOCK_THREADS), 1, 1 }, statements)
+  kernel.not_in_place = {}
+  for _, load in ipairs(body.loads) do
+    if load.storage.offset ~= target.offset or not body.stored[index.text(load.position)] then
+      kernel.not_in_place[load.storage.buffer] = true
+    end
+  end
+  return kernel
+end
+
+-- A team of threads shares each item. Its members step through the reduced dimension, then fold in shared memory.
+local REDUCE = [[
+    __shared__ Real partial[$outputs][$block];
+    const Index member = threadIdx.x / $spacing % $team;
+    const Index item = Index(blockIdx.x) * $teams + $which;
+    const Index part = blockIdx.y;
+    Real total[$outputs];
+    for (int lane = 0; lane < $outputs; lane++) total[lane] = $start;
+    if (item < Index(items)) {
+#pragma unroll 4
+        for (Index step = part * $team + member; step < $steps; step += $stride) {
+$accumulate
+        }
+    }
+    for (Index half = $team / 2; half > 0; half /= 2) {
+        if (member < 2 * half)
+            for (int lane = 0; lane < $outputs; lane++) partial[lane][threadIdx.x] = total[lane];
+        __syncthreads();
+        if (member < half)
+            for (int lane = 0; lane < $outputs; lane++) {
+                const Real other = partial[lane][threadIdx.x + half * $spacing];
+                total[lane] = $fold;
+            }
+    }
+    if (member != 0 || item >= Index(items)) return;
+$store
+]]
+
+---How a reduction's work is shared out. `parts` above 1 asks for a second pass over that many partial results.
+---@class Reduction
+---@field along boolean whether neighbouring threads read along the reduced dimension, or across it
+---@field width integer
+---@field items integer
+---@field steps integer
+---@field team integer
+---@field parts integer
+
+---@param locate Locator
+---@param node Node
+---@param sm_count integer
+---@return Reduction
+function kernels.share_reduction(locate, node, sm_count)
+  local x, dim = node.inputs[1], node.attributes.dim
+  local length = x.shape[dim]
+  local along = node.count == 1 or expression.contiguous_dims(locate, x)[dim] or false
+  local width = index.gcd(along and length or node.count, LANES)
+  local items, steps = along and node.count or node.count // width, along and length // width or length
+  -- Across, eight threads make a 128-byte line; fewer items than that leave room for larger teams.
+  local team, largest_team = 1, along and BLOCK_THREADS or BLOCK_THREADS // math.min(items, 8)
+  while 2 * team <= largest_team and 2 * team <= steps do team = 2 * team end
+  -- Enough threads to fill each SM twice over are enough; beyond that, longer loops mean less folding.
+  local enough = 4096 * sm_count
+  while team > (along and 32 or 1) and items * team > 2 * enough do team = team // 2 end
+  -- A second launch pays only when each thread still has this many steps to take.
+  local least_steps = 16
+  local parts = math.max(1, math.min(enough // (items * team), steps // (team * least_steps)))
+  return { along = along, width = width, items = items, steps = steps, team = team, parts = parts }
+end
+
+---@param locate Locator
+---@param node Node
+---@param share Reduction
+---@param target Storage shaped like `node`, but with `share.parts` elements along the reduced dimension
+---@return Kernel
+function kernels.reduce(locate, node, share, target)
+  local body, dim, reduction = Body.new(), node.attributes.dim, dialect.reductions[node.attributes.kind]
+  local outputs, teams = share.along and 1 or share.width, BLOCK_THREADS // share.team
+  local step, inputs, totals = index.variable("step", share.steps), {}, {}
+  local results = runs(body, node.shape, #node.shape, outputs)
+  for lane = 1, share.width do
+    local position = share.along and index.sum({ step }, { share.width }, lane - 1) or step
+    inputs[lane] = graph.copy(results[math.min(lane, outputs)], dim, position)
+  end
+  for lane, value in ipairs(expression.read(body, locate, node.inputs[1], inputs)) do
+    local slot = math.min(lane, outputs)
+    totals[slot] = ("total[%d]"):format(slot - 1)
+    body:statement("%s = %s;", totals[slot], dialect.apply(reduction.formula, totals[slot], value))
+  end
+  local accumulate = body:flush((" "):rep(12))
+  results = runs(body, node.shape, #node.shape, outputs)
+  for _, at in ipairs(results) do at[dim] = index.variable("part", share.parts) end
+  body:store(target, results, totals)
+  local statements = REDUCE:gsub("%$(%a+)", {
+    block = BLOCK_THREADS, outputs = outputs, team = share.team, teams = teams, steps = share.steps,
+    spacing = share.along and 1 or teams,
+    which = share.along and "threadIdx.x / " .. share.team or "threadIdx.x % " .. teams,
+    stride = share.team * share.parts, start = dialect.literal(reduction.start),
+    fold = dialect.apply(reduction.formula, "total[lane]", "other"),
+    accumulate = accumulate, store = body:flush("    "),
+  })
+  return finish(body, share.items, { ceil_div(share.items, teams), share.parts, 1 }, statements)
+end
+
+return kernels

@@ -1,0 +1,71 @@
+/* A few variants and the library baselines, timed by turns on one GPU and then validated on fresh inputs. It is the
+ * only source of the figures in a result: a search's own timings just decide who enters. */
+#ifndef TUNEFORK_SCHEDULE_FINALS_CONTEST_H
+#define TUNEFORK_SCHEDULE_FINALS_CONTEST_H
+
+#include "schedule/finals/sanitize.h"
+#include "schedule/trial_index.h"
+
+/* In the order that wins a tie. The last three never win. */
+typedef enum {
+    STANDING_WINNER,
+    STANDING_FAMILY_BEST,
+    STANDING_CHALLENGER,
+    STANDING_GENERAL,
+    STANDING_UNTUNED, /* a network with every stage at its default */
+    STANDING_BASELINE
+} Standing;
+
+typedef struct Contestant {
+    Standing standing;
+    const char *family;
+    cJSON *config;
+    bool unlisted_values; /* some came from --set, not from the script */
+    Config position;      /* in the present space; a challenger's alone */
+    bool is_default;
+    bool is_provisional;           /* stored on the way by a search, so it has no claim on a tie */
+    bool has_widest_tie;           /* a stored winner that is timed again: it ties whatever the intervals */
+    Build build;                   /* its trial becomes the verdict */
+    cJSON *libraries;              /* a baseline's calls */
+    cJSON *counters;               /* see schedule/finals/counters.h */
+    cJSON *steps_ns;               /* after an itemised contest, where the timer could tell */
+    const struct Contestant *twin; /* an earlier one with the same binary, which runs for both */
+} Contestant;
+
+/* Set `testbed`, and any of the fields down to `provisional`. */
+typedef struct {
+    Testbed *testbed;
+    const TrialIndex *trials; /* of earlier verdicts; may be NULL */
+    bool hurried;             /* few samples and no baselines, for an interrupted run */
+    double deadline_s;        /* samples are fewer if they would last beyond it; 0 or infinite for none */
+    Sanitizing sanitizing;
+    bool rehearsal;   /* its figures are not reported, so it has no baselines and no warnings */
+    bool itemised;    /* a rehearsal that times each step, always by span, and draws no fresh inputs */
+    bool provisional; /* the finals will follow, and warn of the conditions then */
+    Contestant **contestants;
+    size_t count, capacity;
+    int64_t seed; /* of the fresh inputs */
+    cJSON *conditions;
+} Contest;
+
+/* Enters a configuration of the present space, with the stages of its latest trial; or a stored entry of a result. NULL
+ * when the script fails. */
+Contestant *contest_enter(Contest *contest, const Config *config, Error *error);
+Contestant *contest_enter_stored(Contest *contest, const cJSON *entry, Standing standing, Error *error);
+/* Enters the baselines, and runs. A contestant that faults or hangs is out, and the others start over. */
+bool contest_run(Contest *contest, Error *error);
+void contest_free(Contest *contest);
+
+bool contestant_is_timed(const Contestant *contestant);
+/* Of one that is timed, under the testbed's objective. */
+double contestant_cost(const Contest *contest, const Contestant *contestant);
+/* What one of its plan's calls took, from `steps_ns`. */
+double contestant_call_ns(const Contestant *contestant, size_t call);
+/* The valid baseline that costs least, or NULL. */
+const Contestant *contest_baseline(const Contest *contest);
+/* A result's "validation". */
+cJSON *contest_encode_validation(const Contest *contest);
+/* An entry of a result, as docs/formats.md describes it. */
+cJSON *contestant_encode(const Contest *contest, const Contestant *contestant);
+
+#endif

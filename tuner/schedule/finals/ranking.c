@@ -1,0 +1,45 @@
+#include "schedule/finals/ranking.h"
+
+static bool is_tied(const Contest *contest, const Contestant *cheapest, const Contestant *other) {
+    Objective objective = contest->testbed->objective;
+    if (other->has_widest_tie)
+        return contestant_cost(contest, other) <= objective_widest_tie(objective, contestant_cost(contest, cheapest));
+    return objective_ties(objective, &cheapest->build.trial, &other->build.trial);
+}
+
+static bool is_eligible(const Contestant *contestant, const char *family) {
+    return contestant->standing < STANDING_GENERAL && contestant_is_timed(contestant) &&
+           !build_is_below_floor(&contestant->build) && (!family || text_equal(contestant->family, family));
+}
+
+/* Of one family, or with NULL of all. */
+static Contestant *find_cheapest(const Contest *contest, const char *family) {
+    Contestant *cheapest = NULL;
+    for (size_t i = 0; i < contest->count; i++) {
+        Contestant *other = contest->contestants[i];
+        if (is_eligible(other, family) &&
+            (!cheapest || contestant_cost(contest, other) < contestant_cost(contest, cheapest)))
+            cheapest = other;
+    }
+    return cheapest;
+}
+
+static int precedence(const Contestant *contestant) {
+    return (int)contestant->standing + (contestant->is_provisional ? STANDING_GENERAL : 0);
+}
+
+Contestant *ranking_choose(const Contest *contest, const char *family) {
+    Contestant *cheapest = find_cheapest(contest, family), *chosen = cheapest;
+    for (size_t i = 0; chosen && i < contest->count; i++) {
+        Contestant *other = contest->contestants[i];
+        int order = precedence(other) != precedence(chosen) ? precedence(other) - precedence(chosen)
+                                                            : config_compare(&other->position, &chosen->position);
+        if (order < 0 && is_eligible(other, family) && is_tied(contest, cheapest, other))
+            chosen = other;
+    }
+    return chosen;
+}
+
+bool ranking_ties_for_first(const Contest *contest, const Contestant *contestant) {
+    return is_eligible(contestant, NULL) && is_tied(contest, find_cheapest(contest, NULL), contestant);
+}

@@ -1,0 +1,13 @@
+/* Who wins a contest that has been run. */
+#ifndef TUNEFORK_SCHEDULE_FINALS_RANKING_H
+#define TUNEFORK_SCHEDULE_FINALS_RANKING_H
+
+#include "schedule/finals/contest.h"
+
+/* The winner of one family, or with NULL of all; NULL when none is valid. Noise must not pick it, so a tie goes to the
+ * incumbent, or else to the first in the script's order. */
+Contestant *ranking_choose(const Contest *contest, const char *family);
+/* Whether it may win, and does not measurably cost more than the cheapest that may. */
+bool ranking_ties_for_first(const Contest *contest, const Contestant *contestant);
+
+#endif

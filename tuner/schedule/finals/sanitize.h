@@ -1,0 +1,32 @@
+/* Runs probes under compute-sanitizer's memcheck and racecheck, in workers of their own. */
+#ifndef TUNEFORK_SCHEDULE_FINALS_SANITIZE_H
+#define TUNEFORK_SCHEDULE_FINALS_SANITIZE_H
+
+#include "schedule/finals/probe.h"
+
+typedef enum { SANITIZE_NEVER, SANITIZE_IF_POSSIBLE, SANITIZE_REQUIRED } Sanitizing;
+typedef enum { TOOL_MEMCHECK, TOOL_RACECHECK, TOOL_COUNT } SanitizerTool;
+
+/* Set `testbed`, `sanitizing` and `all`. */
+typedef struct {
+    Testbed *testbed; /* the task's, which has been ready */
+    Sanitizing sanitizing;
+    Probes *all;               /* owns the probes that are made on the way */
+    Probes probes[TOOL_COUNT]; /* compiled ones, for each tool */
+    GpuClient clients[TOOL_COUNT];
+    Arena arena;
+} Sanitizer;
+
+/* Fails, saying where it looked, unless the program is there. */
+bool sanitize_check_available(Error *error);
+/* Whether a stored result's "validation" has all that the sanitizer could add to it now. */
+bool sanitize_is_satisfied(Sanitizing sanitizing, const cJSON *validation);
+
+/* Starts the tools, which takes them seconds, unless the GPU allows only one process. False if they will not run. */
+bool sanitizer_start(Sanitizer *sanitizer);
+/* A probe that a tool objects to fails, with the start of the report. If a tool cannot do its work, the testbed is told
+ * why, which is an error only where the sanitizer is required. */
+bool sanitizer_run(Sanitizer *sanitizer, Error *error);
+void sanitizer_free(Sanitizer *sanitizer);
+
+#endif

@@ -1,0 +1,348 @@
+#include "schedule/finals/vetting.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "schedule/finals/ranking.h"
+#include "script/resize.h"
+#include "script/stages.h"
+
+/* So that an export for many shapes has a choice. */
+enum { VETTED_TIES = 3 };
+/* racecheck takes a plan of this span in under a second. */
+static const double RACECHECK_SPAN_NS = 20e3;
+/* A longer plan may be slowed past the kernel timeout by the delays themselves. */
+static const double DISTURBED_SPAN_NS = 1e6;
+/* What a testbed's `vetted` holds. */
+enum { PASSED_HURRIED, PASSED, PASSED_AS_GENERAL };
+
+typedef struct {
+    Contest *contest;
+    Probes all;
+    Probes checks, disturbed; /* what the GPU worker runs; those of one testbed are together */
+    Sanitizer sanitizer;
+    bool sanitizes;
+    cJSON *documents;
+} Round;
+
+static size_t level_wanted(const Contest *contest, const Contestant *contestant) {
+    return contest->hurried ? PASSED_HURRIED : contestant->standing == STANDING_GENERAL ? PASSED_AS_GENERAL : PASSED;
+}
+
+static bool has_passed(const Testbed *testbed, Digest key, size_t level) {
+    size_t reached = 0;
+    return digest_map_get(&testbed->vetted, key, &reached) && reached >= level;
+}
+
+bool vetting_has_passed(const Contest *contest, const Contestant *contestant) {
+    return !contest->hurried && contestant_is_timed(contestant) &&
+           has_passed(contest->testbed, contestant->build.binary_key, level_wanted(contest, contestant));
+}
+
+static void add_if_made(Probes *probes, Probe *probe) {
+    if (probe)
+        probes_add(probes, probe);
+}
+
+static bool add_racecheck(Round *round, Probe *whole, const cJSON *entry, Error *error) {
+    bool is_brief = whole->owner->trial.timing.span_ns < RACECHECK_SPAN_NS;
+    Instance *smaller = is_brief ? NULL : resize_smaller(whole->testbed->instance, entry);
+    Probe *probe = smaller ? probe_of_entry(&round->all, whole->testbed, smaller, entry, whole->owner, error) : whole;
+    if (probe && smaller) {
+        probe->whole = whole;
+        probe->choice = whole->choice;
+    }
+    add_if_made(&round->sanitizer.probes[TOOL_RACECHECK], probe);
+    return probe != NULL;
+}
+
+/* The launches of a network that are in no stage. */
+static void add_own_launches(Round *round, Probe *whole) {
+    Plan plan = whole->build.plan;
+    const Call *call = plan.calls, *end = plan.calls + plan.call_count;
+    Step *own = arena_new(&whole->build.arena, plan.step_count, sizeof *own);
+    size_t count = 0;
+    for (size_t i = 0; i < plan.step_count; i++) {
+        while (call < end && i >= call->first_step + call->step_count)
+            call++;
+        if (call == end || i < call->first_step)
+            own[count++] = plan.steps[i];
+    }
+    plan.steps = own, plan.step_count = count, plan.call_count = 0;
+    if (!count)
+        return;
+    Probe *probe = probe_of_plan(&round->all, whole->testbed, &plan, whole->owner);
+    probe->whole = whole;
+    probes_add(&round->sanitizer.probes[TOOL_RACECHECK], probe);
+}
+
+/* Of the problems that run one variant of a stage, the smallest. */
+static Instance *open_stage(Instance *task, const Plan *plan, const cJSON *choice, Error *error) {
+    const Instance *smallest = NULL;
+    const cJSON *problems = json_get(choice, "problems"), *name = NULL;
+    cJSON_ArrayForEach(name, problems) {
+        const Call *call = plan->calls;
+        while (call < plan->calls + plan->call_count && !text_equal(call->problem, name->valuestring))
+            call++;
+        const Instance *stage = call < plan->calls + plan->call_count ? stages_open(task, call, error) : NULL;
+        if (stage && (!smallest || problem_traffic_bytes(&stage->problem) < problem_traffic_bytes(&smallest->problem)))
+            smallest = stage;
+    }
+    cJSON *sizes = smallest ? cJSON_Parse(smallest->shape.sizes) : NULL;
+    Instance *instance = sizes ? instance_open_resized(smallest, sizes, true) : NULL;
+    cJSON_Delete(sizes);
+    return instance;
+}
+
+static bool add_stages(Round *round, Probe *whole, Error *error) {
+    const cJSON *choices = json_push(round->documents, cJSON_Parse(whole->build.plan.choices)), *choice = NULL;
+    cJSON_ArrayForEach(choice, choices) {
+        Instance *stage = open_stage(whole->testbed->instance, &whole->build.plan, choice, error);
+        Probe *probe = stage ? probe_of_entry(&round->all, whole->testbed, stage, choice, whole->owner, error) : NULL;
+        if (!probe && stage)
+            return false;
+        if (!probe || has_passed(whole->testbed, plan_key(&probe->build.plan), PASSED))
+            continue;
+        probe->choice = choice;
+        probes_add(&round->checks, probe);
+        probes_add(&round->disturbed, probe_disturbed(&round->all, probe));
+        probes_add(&round->sanitizer.probes[TOOL_MEMCHECK], probe);
+        if (round->sanitizes && !add_racecheck(round, probe, choice, error))
+            return false;
+    }
+    if (round->sanitizes)
+        add_own_launches(round, whole);
+    return true;
+}
+
+static bool add_odd_sizes(Round *round, Contestant *general, const cJSON *entry, Error *error) {
+    Testbed *testbed = round->contest->testbed;
+    Instance *instances[RESIZE_AWKWARD_LIMIT];
+    size_t count = resize_awkwardly(testbed->instance, entry, instances);
+    bool healthy = true;
+    for (size_t i = 0; i < count; i++) {
+        Probe *probe = probe_of_entry(&round->all, testbed, instances[i], entry, &general->build, error);
+        healthy &= probe != NULL;
+        add_if_made(&round->checks, probe);
+        add_if_made(&round->sanitizer.probes[TOOL_MEMCHECK], probe);
+    }
+    return healthy;
+}
+
+static bool add_others(Round *round, Contestant *contestant, Probe *whole, Error *error) {
+    cJSON *entry = json_push(round->documents, cJSON_CreateObject());
+    json_set_string(entry, "family", contestant->family);
+    json_set(entry, "config", cJSON_Duplicate(contestant->config, true));
+    probes_add(&round->disturbed, probe_disturbed(&round->all, whole));
+    bool added = !whole->build.plan.call_count || add_stages(round, whole, error);
+    probes_add(&round->sanitizer.probes[TOOL_MEMCHECK], whole);
+    if (whole->build.plan.call_count)
+        return added;
+    return (!round->sanitizes || add_racecheck(round, whole, entry, error)) &&
+           (contestant->standing != STANDING_GENERAL || add_odd_sizes(round, contestant, entry, error));
+}
+
+static void read_verdict(Round *round, Probe *probe, bool is_disturbed, const cJSON *verdict) {
+    const char *detail = json_string(verdict, "detail", "");
+    int outcome = text_find(json_string(verdict, "outcome", ""), outcome_names, OUTCOME_COUNT);
+    /* A size that the reference cannot take, or the GPU cannot hold, says nothing either way. */
+    if (outcome == OUTCOME_REJECTED)
+        probe->build.trial.outcome = OUTCOME_REJECTED;
+    if (outcome == OUTCOME_TIMED || outcome == OUTCOME_REJECTED)
+        return;
+    bool is_excused = outcome == OUTCOME_REFUSED ||
+                      (outcome == OUTCOME_HANG && probe->owner->trial.timing.span_ns > DISTURBED_SPAN_NS);
+    if (is_disturbed && is_excused) {
+        probe->build.trial.outcome = (Outcome)outcome;
+        testbed_warn(round->contest->testbed, "a finalist could not be run with its blocks and warps delayed: %s",
+                     detail);
+    } else if (probe_stands(probe)) {
+        probe_fail(probe, outcome < 0 ? OUTCOME_WRONG : (Outcome)outcome,
+                   arena_format(&probe->build.arena, "%s%s",
+                                is_disturbed ? "has a race, which shows when blocks and warps are delayed: " : "",
+                                detail));
+    }
+}
+
+static size_t list_at(Testbed *testbed, const Probes *probes, const char *mark, Probes *listed, cJSON *entries) {
+    for (size_t i = 0; i < probes->count; i++) {
+        Probe *probe = probes->list[i];
+        if (probe->testbed == testbed && probe_stands(probe)) {
+            probes_add(listed, probe);
+            json_set_bool(json_push(entries, build_encode(&probe->build)), mark, true);
+        }
+    }
+    return listed->count;
+}
+
+/* A probe that destroys the context is out, and the others start over. */
+static bool check_at(Round *round, Testbed *testbed, Probe *witness, Error *error) {
+    for (bool is_lost = true; is_lost;) {
+        Probes listed = {0};
+        cJSON *request = cJSON_CreateObject(), *entries = json_set(request, "entries", cJSON_CreateArray());
+        json_set_string(request, "request", "vet");
+        size_t plain = list_at(testbed, &round->checks, "plain", &listed, entries);
+        size_t count = list_at(testbed, &round->disturbed, "disturbed", &listed, entries);
+        list_at(testbed, &(Probes){&witness, witness != NULL, 1}, "witness", &listed, entries);
+        cJSON *reply =
+            count && testbed_await(testbed, error) ? testbed_ask(testbed, cJSON_Duplicate(request, true), error) : NULL;
+        is_lost = json_flag(reply, "lost");
+        for (size_t i = 0; reply && i < count; i++)
+            if (!is_lost || i == (size_t)json_number(reply, "entry", 0) % count)
+                read_verdict(round, listed.list[i], i >= plain,
+                             is_lost ? reply : cJSON_GetArrayItem(json_get(reply, "entries"), (int)i));
+        if (testbed == round->contest->testbed && json_get(reply, "stress_sets"))
+            json_set(testbed->reply, "stress_sets", cJSON_DetachItemFromObjectCaseSensitive(reply, "stress_sets"));
+        bool healthy = reply || !count;
+        cJSON_Delete(request);
+        cJSON_Delete(reply);
+        free(listed.list);
+        if (!healthy)
+            return false;
+    }
+    return true;
+}
+
+static void note_unbuilt(Round *round) {
+    for (size_t i = 0; i < round->checks.count; i++) {
+        Probe *probe = round->checks.list[i];
+        if (probe->build.trial.outcome != OUTCOME_TIMED && probe->owner->trial.outcome == OUTCOME_TIMED)
+            probe_fail(probe,
+                       probe->build.trial.outcome == OUTCOME_REJECTED ? OUTCOME_REFUSED : probe->build.trial.outcome,
+                       probe->build.trial.detail);
+    }
+    for (size_t i = 0; i < round->disturbed.count; i++)
+        if (round->disturbed.list[i]->build.trial.outcome != OUTCOME_TIMED)
+            testbed_warn(round->contest->testbed,
+                         "a finalist could not be compiled with its blocks and warps delayed: %s",
+                         round->disturbed.list[i]->build.trial.detail);
+}
+
+static bool run_checks(Round *round, Error *error) {
+    size_t count = round->checks.count;
+    Probe **witnesses = memory_new(count, sizeof(Probe *)), **checks = round->checks.list;
+    for (size_t i = 0; i < count; i++)
+        if (!i || checks[i]->testbed != checks[i - 1]->testbed)
+            witnesses[i] = probe_of_default(&round->all, checks[i]);
+    bool healthy = probes_await_compiles(&round->all, error);
+    if (healthy)
+        note_unbuilt(round);
+    for (size_t i = count; i-- > 0 && healthy;)
+        if (!i || checks[i]->testbed != checks[i - 1]->testbed)
+            healthy = check_at(round, checks[i]->testbed, witnesses[i], error);
+    free(witnesses);
+    return healthy;
+}
+
+static void require_odd_sizes(const Round *round, Contestant *general) {
+    bool any = false;
+    for (size_t i = 0; i < round->checks.count; i++) {
+        const Probe *probe = round->checks.list[i];
+        any |= probe->owner == &general->build && probe->testbed != round->contest->testbed && probe_stands(probe);
+    }
+    if (!any && contestant_is_timed(general))
+        general->build.trial = trial_failure(OUTCOME_WRONG, "its reference takes no other size to validate it at");
+}
+
+static void share_failure(const Contest *contest, const Build *failed) {
+    for (size_t i = 0; i < contest->count; i++)
+        if (digest_equal(contest->contestants[i]->build.binary_key, failed->binary_key))
+            contest->contestants[i]->build.trial = failed->trial;
+}
+
+/* A general variant that fails at another size is out at this one too only if the default gets that size right. */
+static bool share_failures(Round *round, Error *error) {
+    for (size_t i = 0, count = round->all.count; i < count; i++) {
+        const Probe *probe = round->all.list[i];
+        if (!probe->is_guilty)
+            continue;
+        bool is_odd = probe->testbed != round->contest->testbed && !probe->whole && !probe->choice;
+        Probe *witness = is_odd ? probe_of_default(&round->all, probe) : NULL;
+        Round alone = {.contest = round->contest, .checks = {&witness, 1, 1}};
+        if (witness && !(probes_await_compiles(&alone.checks, error) && check_at(&alone, probe->testbed, NULL, error)))
+            return false;
+        if (!is_odd ||
+            (witness && probe_stands(witness) && !digest_equal(witness->build.binary_key, probe->build.binary_key)))
+            share_failure(round->contest, probe->owner);
+    }
+    return true;
+}
+
+/* A stage's variant is remembered by its plan, and a finalist by its binary. */
+static bool record_stages(Round *round, Error *error) {
+    Testbed *testbed = round->contest->testbed;
+    for (size_t i = 0; i < round->all.count; i++) {
+        const Probe *probe = round->all.list[i];
+        bool passed = probe->choice != NULL;
+        for (size_t j = 0; j < round->all.count && passed; j++)
+            passed = round->all.list[j]->choice != probe->choice || !round->all.list[j]->is_guilty;
+        if (passed)
+            digest_map_put(&testbed->vetted, plan_key(&probe->build.plan), PASSED);
+        if (probe->choice && probe->is_guilty && testbed->disqualify_stage &&
+            !testbed->disqualify_stage(testbed->context, probe->choice, &probe->failure, error))
+            return false;
+    }
+    return true;
+}
+
+static bool vet(Contest *contest, Contestant **due, size_t count, Error *error) {
+    Testbed *testbed = contest->testbed;
+    Round round = {.contest = contest, .documents = cJSON_CreateArray()};
+    round.sanitizer = (Sanitizer){.testbed = testbed, .sanitizing = contest->sanitizing, .all = &round.all};
+    round.sanitizes = !contest->hurried && sanitizer_start(&round.sanitizer);
+    for (size_t i = 0; i < count; i++)
+        probes_add(&round.checks, probe_of_plan(&round.all, testbed, &due[i]->build.plan, &due[i]->build));
+    bool healthy = true;
+    for (size_t i = 0; i < count && healthy && !contest->hurried; i++)
+        healthy = add_others(&round, due[i], round.checks.list[i], error);
+    healthy = healthy && run_checks(&round, error) && (!round.sanitizes || sanitizer_run(&round.sanitizer, error)) &&
+              share_failures(&round, error) && record_stages(&round, error);
+    for (size_t i = 0; i < count && healthy; i++) {
+        size_t level = level_wanted(contest, due[i]);
+        if (level == PASSED_AS_GENERAL)
+            require_odd_sizes(&round, due[i]);
+        if (contestant_is_timed(due[i]) && !has_passed(testbed, due[i]->build.binary_key, level))
+            digest_map_put(&testbed->vetted, due[i]->build.binary_key, level);
+    }
+    sanitizer_free(&round.sanitizer);
+    probes_free(&round.all);
+    free(round.checks.list);
+    free(round.disturbed.list);
+    cJSON_Delete(round.documents);
+    return healthy && testbed_await(testbed, error);
+}
+
+/* The faults of one variant are often those of its neighbours, so once one has fallen all are vetted together. */
+static size_t list_due(const Contest *contest, bool wants_all, Contestant **due) {
+    size_t count = 0, ties = 0;
+    bool has_time = !contest->hurried && (contest->deadline_s <= 0 || clock_now_s() < contest->deadline_s);
+    for (size_t i = 0; i < contest->count; i++) {
+        Contestant *contestant = contest->contestants[i];
+        if (contestant->standing > STANDING_GENERAL || !contestant_is_timed(contestant))
+            continue;
+        bool is_wanted = contestant->standing == STANDING_GENERAL || contestant == ranking_choose(contest, NULL) ||
+                         contestant == ranking_choose(contest, contestant->family) || (wants_all && has_time) ||
+                         (has_time && !contestant->twin && !contestant->build.plan.call_count &&
+                          ranking_ties_for_first(contest, contestant) && ties++ < VETTED_TIES);
+        is_wanted &= !has_passed(contest->testbed, contestant->build.binary_key, level_wanted(contest, contestant));
+        for (size_t j = 0; j < count && is_wanted && contestant->standing != STANDING_GENERAL; j++)
+            is_wanted = !digest_equal(due[j]->build.binary_key, contestant->build.binary_key);
+        if (is_wanted)
+            due[count++] = contestant;
+    }
+    return count;
+}
+
+bool vetting_run(Contest *contest, Error *error) {
+    Contestant **due = memory_new(contest->count, sizeof(Contestant *));
+    bool healthy = true, wants_all = false;
+    for (size_t count; healthy && (count = list_due(contest, wants_all, due));) {
+        healthy = vet(contest, due, count, error);
+        wants_all = false;
+        for (size_t i = 0; i < count; i++)
+            wants_all |=
+                !contestant_is_timed(due[i]) && due[i]->standing < STANDING_GENERAL && !due[i]->build.plan.call_count;
+    }
+    free(due);
+    return healthy;
+}

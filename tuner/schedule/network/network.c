@@ -1,0 +1,230 @@
+#include "schedule/network/network.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "schedule/interrupt.h"
+#include "schedule/network/assembly.h"
+#include "schedule/network/capture.h"
+#include "schedule/network/network_state.h"
+
+/* The parts of the budget, or of the time, after which rounds end. With no limit, each further round doubles. */
+static const double ROUND_ENDS[] = {0.1, 0.3, 0.6, 1};
+/* How many sketches are assembled after a round, and how many variants of each part; the last round has more. */
+enum { CONTENDERS = 4, DEPTH = 4, LAST_DEPTH = 8 };
+/* A round with fewer trials than this for each core is joined to the next. */
+enum { ROUND_TRIALS_A_JOB = 2 };
+/* An assembly between rounds is left out if it would take longer than this part of the search before it, unless it is
+ * brief. Until one has been timed, it is taken to last as long as a few checkpoints. */
+static const double ASSEMBLY_PART = 0.15, BRIEF_ASSEMBLY_S = 0.5, CHECKPOINTS_AN_ASSEMBLY = 4;
+/* Kept back from --time for the last assembly and the finals, beyond what every task keeps: this much for each launch
+ * of the reference, since baselines choose an algorithm for each call, and at most this part of the time. */
+static const double RESERVE_A_STEP_S = 0.15, RESERVE_PART = 0.2;
+
+Network *network_create(const NetworkSetup *setup) {
+    const TuningSettings *tuning = setup->tuning;
+    Network *network = memory_new(1, sizeof *network);
+    network->setup = *setup;
+    network->whole = (Part){.testbed = setup->testbed, .trials = setup->trials, .search = setup->search};
+    network->priority.shard = tuning->shard;
+    network->budget = tuning->budget;
+    Sketches *sketches = &network->sketches;
+    sketches->strategy = tuning->strategy;
+    sketches->seed = tuning->seed;
+    sketches->resume = *setup->resume;
+    sketches->winners = tuning->warm_start_count ? &setup->finals->store->winners : NULL;
+    ARRAY_PUSH(sketches->parts.list, sketches->parts.count, sketches->parts.capacity, &network->whole);
+    return network;
+}
+
+void network_free(Network *network) {
+    if (!network)
+        return;
+    network_evaluator_free(&network->evaluator);
+    compiler_forget_anticipated(network->setup.testbed->workers->compiler);
+    capture_close(&network->sketches);
+    sketches_free(&network->sketches);
+    cJSON_Delete(network->untuned);
+    free((void *)network->indexes);
+    free(network);
+}
+
+size_t network_trials(const Network *network, size_t *outcome_counts) {
+    size_t count = 0;
+    for (size_t i = 0; i < network->sketches.parts.count; i++)
+        count +=
+            trial_index_total((const TrialIndex *const[]){network->sketches.parts.list[i]->trials}, 1, outcome_counts);
+    return count;
+}
+
+size_t network_budget(const Network *network) {
+    return network->budget;
+}
+
+/* Siblings share what they find, so a network needs far fewer trials than its problems would apart. */
+static bool find_usual_budget(const Network *network, size_t *budget, Error *error) {
+    Instance *instance = network->setup.testbed->instance;
+    Arena arena = {0};
+    DigestMap problems = {0};
+    bool planned = true;
+    for (size_t i = 0; i < instance->start_count && planned; i++) {
+        Plan outline;
+        planned = instance_plan_chosen(instance, &instance->starts[i], NULL, &arena, &outline, error);
+        for (size_t j = 0; planned && j < outline.call_count; j++)
+            digest_map_put(&problems, digest_add((Digest){0}, outline.calls[j].problem), 0);
+    }
+    *budget = TUNING_DEFAULT_BUDGET * (size_t)ceil(sqrt(1 + (double)problems.count));
+    digest_map_free(&problems);
+    arena_free(&arena);
+    return planned;
+}
+
+static bool resume(Network *network, Error *error) {
+    const Result *last = network->setup.finals->last_result;
+    bool changed = !last || !digest_equal(last->provenance.context, network->setup.trials->context);
+    if (!sketches_resume(&network->sketches, &changed, error))
+        return false;
+    size_t trial_count = network_trials(network, NULL);
+    network->assembled_after =
+        last && !changed && last->network.assembled_after == trial_count ? trial_count : SIZE_MAX;
+    return true;
+}
+
+static bool is_assembled(const Network *network) {
+    return network->assembled_after == network_trials(network, NULL);
+}
+
+/* An interrupted run only puts together what it has. */
+static bool assemble(Network *network, size_t depth, Error *error) {
+    Sketch *contenders[CONTENDERS];
+    size_t count = priority_contenders(&network->sketches, contenders, COUNT_OF(contenders));
+    bool healthy = true;
+    size_t done = 0;
+    for (; done < count && healthy && !interrupt_requested(); done++)
+        healthy = assembly_in_place(&network->sketches, contenders[done], depth, error);
+    network->assembled_after = done == count ? network_trials(network, NULL) : SIZE_MAX;
+    return healthy && (done || !count || assembly_of_leaders(&network->sketches, contenders, 1, error));
+}
+
+static bool can_afford_assembly(const Network *network, double allowed_s) {
+    return network->assembly_s <= fmax(allowed_s, BRIEF_ASSEMBLY_S) ||
+           trial_index_best_cost(network->setup.trials) <= 0;
+}
+
+static bool assemble_between_rounds(Network *network, Error *error) {
+    double start_s = clock_now_s();
+    if (is_assembled(network) || !can_afford_assembly(network, ASSEMBLY_PART * (start_s - network->assembled_at_s)))
+        return true;
+    bool healthy =
+        assemble(network, DEPTH, error) && (trial_index_best_cost(network->setup.trials) == network->checkpoint_cost ||
+                                            network_checkpoint(network, error));
+    network->assembled_at_s = clock_now_s();
+    /* One that found little to compare says little of the next. */
+    network->assembly_s = fmax(network->assembled_at_s - start_s, network->assembly_s / 2);
+    return healthy;
+}
+
+static bool store_first(Network *network, Error *error) {
+    double start_s = clock_now_s();
+    bool stored = network_checkpoint(network, error);
+    network->assembly_s = CHECKPOINTS_AN_ASSEMBLY * (clock_now_s() - start_s);
+    return stored;
+}
+
+static bool has_followers(const Parts *parts) {
+    for (size_t i = 1; i < parts->count; i++)
+        if (parts->list[i]->pilot != parts->list[i])
+            return true;
+    return false;
+}
+
+/* Pilots have the first half of a round. Their followers need what they find, so that half is measured to its end. */
+static bool run_round(Network *network, size_t limit, double until_s, Error *error) {
+    size_t trials = network_trials(network, NULL);
+    size_t half = limit == SIZE_MAX || limit < trials ? limit : trials + (limit - trials + 1) / 2;
+    double half_s = (clock_now_s() + until_s) / 2;
+    for (int phase = 0; phase < 2; phase++) {
+        network->priority.pilots_only = phase == 0;
+        size_t ceiling = !phase && has_followers(&network->sketches.parts) ? half : network->budget;
+        if (!network_explore(network, phase ? limit : half, ceiling, phase ? until_s : half_s, error) ||
+            !network_open_sketches(network, error))
+            return false;
+    }
+    return true;
+}
+
+static bool is_finished(const Network *network) {
+    Priority anyone = {.shard = network->priority.shard};
+    return interrupt_requested() || clock_now_s() >= network->deadline_s ||
+           network_trials(network, NULL) >= network->budget ||
+           (!network->evaluator.flight_count && !priority_next(&network->sketches, &anyone, &(double){0}));
+}
+
+static bool run_rounds(Network *network, size_t usual_budget, Error *error) {
+    double start_s = network->assembled_at_s = clock_now_s();
+    size_t least_trials = ROUND_TRIALS_A_JOB * compiler_jobs(network->setup.testbed->workers->compiler);
+    bool is_open_ended = network->budget == SIZE_MAX && isinf(network->deadline_s);
+    double budget = (double)(is_open_ended ? usual_budget : network->budget);
+    for (size_t round = 0; !is_finished(network); round++) {
+        size_t listed = round < COUNT_OF(ROUND_ENDS) ? round : COUNT_OF(ROUND_ENDS) - 1;
+        double end = ldexp(ROUND_ENDS[listed], is_open_ended ? (int)(round - listed) : 0);
+        size_t limit = network->budget == SIZE_MAX && !is_open_ended ? SIZE_MAX : (size_t)ceil(end * budget);
+        if (limit < network->budget && limit < network_trials(network, NULL) + least_trials)
+            continue;
+        if (!run_round(network, limit, start_s + end * (network->deadline_s - start_s), error) ||
+            (!is_finished(network) && !assemble_between_rounds(network, error)))
+            return false;
+    }
+    return true;
+}
+
+/* A stage's variant that fails in vetting must give way to the next, which the finals could not arrange. */
+static bool vet_best(Network *network, Error *error) {
+    Sketch *contenders[CONTENDERS];
+    size_t count = priority_contenders(&network->sketches, contenders, COUNT_OF(contenders));
+    bool healthy = true, was_assembled = is_assembled(network), passed = false;
+    for (size_t i = 0; i < count && healthy && !passed && !interrupt_requested(); i++) {
+        healthy = assembly_vet(&network->sketches, contenders[i], network->setup.finals->sanitizing, error);
+        passed = isfinite(sketch_cost(&network->sketches, contenders[i]));
+    }
+    network->assembled_after = was_assembled ? network_trials(network, NULL) : SIZE_MAX;
+    return healthy;
+}
+
+static bool disqualify_stage(void *context, const cJSON *choice, const Trial *failure, Error *error) {
+    const Parts *parts = &((Network *)context)->sketches.parts;
+    const cJSON *problems = json_get(choice, "problems"), *name = NULL;
+    cJSON_ArrayForEach(name, problems) {
+        Part *part = parts_find(parts, name->valuestring);
+        Config config;
+        if (part && instance_read_config(part->testbed->instance, choice, &config) &&
+            isfinite(part_cost(part, &config)) && !part_disqualify(part, &config, failure, error))
+            return false;
+    }
+    return true;
+}
+
+bool network_search(Network *network, const PipelineSettings *settings, PipelineTotals *totals, Error *error) {
+    const Problem *problem = &network->setup.testbed->instance->problem;
+    network->evaluator = (NetworkEvaluator){.parts = &network->sketches.parts, .settings = settings, .totals = totals};
+    network->deadline_s = settings->deadline_s - fmin(RESERVE_A_STEP_S * (double)problem->reference.step_count,
+                                                      RESERVE_PART * fmax(settings->deadline_s - clock_now_s(), 0));
+    network->setup.testbed->disqualify_stage = disqualify_stage;
+    network->setup.testbed->context = network;
+    size_t usual_budget = 0;
+    if (!find_usual_budget(network, &usual_budget, error) || !resume(network, error))
+        return false;
+    if (network->setup.tuning->budget_is_default)
+        network->budget = usual_budget;
+    bool had_one = trial_index_best_cost(network->setup.trials) > 0 && network->setup.finals->last_result;
+    if (!network_find_first(network, error) || (!had_one && !is_finished(network) && !store_first(network, error)) ||
+        !network_level_starts(network, error) || !run_rounds(network, usual_budget, error))
+        return false;
+    network_evaluator_free(&network->evaluator);
+    compiler_forget_anticipated(network->setup.testbed->workers->compiler);
+    /* The deeper assembly takes about twice as long, and the finals need their part of what is left. */
+    size_t depth = can_afford_assembly(network, (settings->deadline_s - clock_now_s()) / 4) ? LAST_DEPTH : DEPTH;
+    return (is_assembled(network) || (assemble(network, depth, error) && vet_best(network, error))) &&
+           network_brief_finals(network, error);
+}

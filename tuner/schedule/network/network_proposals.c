@@ -1,0 +1,243 @@
+/* Handing out a network's trials: to find what works at all, and then by the parts' claims. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "schedule/interrupt.h"
+#include "schedule/network/assembly.h"
+#include "schedule/network/capture.h"
+#include "schedule/network/network_state.h"
+#include "schedule/network/precompile.h"
+#include "schedule/network/transfer.h"
+
+/* A GPU takes a few trials' time to change problems, and a search chooses worse the more results it is waiting for. */
+enum { PILOT_BATCH = 8, FOLLOWER_BATCH = 4 };
+/* A problem none of whose first so many variants works is taken to have none. */
+enum { HOPELESS_TRIALS = 32 };
+/* This many of the task's default and hints are tried before any stage is tuned, so that they start level. */
+enum { LEVEL_STARTS = 8 };
+
+static bool has_valid_whole(const Network *network) {
+    return trial_index_best_cost(network->whole.trials) > 0;
+}
+
+/* Time that runs out before anything works is not allowed to leave the user with nothing. */
+static bool must_stop(const Network *network) {
+    return interrupt_requested() || (clock_now_s() >= network->deadline_s && has_valid_whole(network));
+}
+
+static bool drain(Network *network, double until_s, Error *error) {
+    bool healthy = network_evaluator_advance(&network->evaluator, false, error);
+    while (healthy && network->evaluator.flight_count && !must_stop(network) && clock_now_s() < until_s)
+        healthy = network_evaluator_advance(&network->evaluator, true, error);
+    return healthy && network_evaluator_pause(&network->evaluator, error);
+}
+
+static bool propose_for_task(Network *network, Error *error) {
+    Part *whole = &network->whole;
+    Instance *instance = whole->testbed->instance;
+    Shard shard = network->priority.shard;
+    Config config;
+    Build build = {0};
+    whole->exhausted = !search_propose(whole->search, &config);
+    bool healthy =
+        instance_check(instance, error) &&
+        (whole->exhausted || instance_plan_chosen(instance, &config, NULL, &build.arena, &build.plan, error));
+    if (healthy && build.plan.call_count) {
+        size_t known = network->sketches.parts.count;
+        const Sketch *sketch = sketches_add(&network->sketches, &config, &build, error);
+        healthy =
+            sketch && (sketch_is_complete(sketch) || precompile_sketch(whole->testbed, &sketch->outline.plan, error));
+        network->priority.task_charge += network->sketches.parts.count - known;
+    } else if (healthy && !whole->exhausted &&
+               (!has_valid_whole(network) || config_digest(&config).low % shard.count == shard.index)) {
+        network_evaluator_submit(&network->evaluator, whole, &config, &build);
+    }
+    build_release(&build);
+    return healthy;
+}
+
+static bool propose_for_stage(Network *network, Part *part, Error *error) {
+    PipelineTotals *totals = network->evaluator.totals;
+    Sketch *home = part->home;
+    Config config;
+    bool found = false;
+    double start_s = clock_now_s();
+    if (!transfer_propose(&network->sketches.parts, part, &config, &found, error))
+        return false;
+    totals->proposing_s += clock_now_s() - start_s;
+    if (found && !part->captured &&
+        !(network_evaluator_pause(&network->evaluator, error) && capture_sketch(&network->sketches, home, error)))
+        return false;
+    if (!found || !part->captured)
+        return true;
+    Build build = {0};
+    start_s = clock_now_s();
+    bool planned = instance_plan(part->testbed->instance, &config, &build.arena, &build.plan, error);
+    if (planned)
+        network_evaluator_submit(&network->evaluator, part, &config, &build);
+    totals->planning_s += clock_now_s() - start_s;
+    build_release(&build);
+    return planned;
+}
+
+static bool is_hopeless(const Part *part) {
+    return !part->variant_count && !part->pending && (part->exhausted || part->trials->trial_count >= HOPELESS_TRIALS);
+}
+
+static const Part *find_hopeless(const Sketch *sketch) {
+    for (size_t i = 0; i < sketch->part_count; i++)
+        if (is_hopeless(sketch->parts[i]))
+            return sketch->parts[i];
+    return NULL;
+}
+
+/* Pilots go first, so that a default that fails does so once and not in every layer. */
+static bool propose_where_lacking(Network *network, Sketch *sketch, Error *error) {
+    bool pilots_lack = false;
+    for (size_t i = 0; i < sketch->part_count; i++)
+        pilots_lack |= sketch->parts[i]->pilot == sketch->parts[i] && !sketch->parts[i]->variant_count;
+    for (size_t i = 0; i < sketch->part_count && !sketch->broken && !must_stop(network); i++) {
+        Part *part = sketch->parts[i];
+        if (part->variant_count || part->pending || (pilots_lack && part->pilot != part))
+            continue;
+        size_t count = part->trials->trial_count ? FOLLOWER_BATCH : 1;
+        for (size_t j = 0; j < count && !part->exhausted && !sketch->broken; j++)
+            if (!propose_for_stage(network, part, error))
+                return false;
+    }
+    return true;
+}
+
+static bool record_hopeless(Network *network, Sketch *sketch, const Part *part, Error *error) {
+    Text detail = {0};
+    text_format(&detail, "no variant of the stage %s is valid", testbed_stage(part->testbed));
+    Trial failure = trial_failure(OUTCOME_REJECTED, detail.data);
+    bool recorded = sketches_fail(&network->sketches, sketch, &failure, error);
+    text_free(&detail);
+    return recorded;
+}
+
+static bool give_first_trials(Network *network, Error *error) {
+    Sketches *sketches = &network->sketches;
+    Sketch **fresh = memory_new(sketches->count + 1, sizeof(Sketch *));
+    size_t count = 0;
+    bool healthy = true;
+    for (size_t i = 0; i < sketches->count && healthy; i++) {
+        Sketch *sketch = sketches->list[i];
+        const TrialEntry *trial = trial_index_find(network->whole.trials, &sketch->config);
+        if (find_hopeless(sketch) && !sketch->broken)
+            healthy = record_hopeless(network, sketch, find_hopeless(sketch), error);
+        else if (sketch_is_complete(sketch) && (!trial || !trial->counts || trial->outcome == OUTCOME_REJECTED))
+            fresh[count++] = sketch;
+    }
+    healthy = healthy && assembly_of_leaders(sketches, fresh, count, error);
+    free(fresh);
+    return healthy;
+}
+
+bool network_open_sketches(Network *network, Error *error) {
+    Sketches *sketches = &network->sketches;
+    bool healthy = network_evaluator_pause(&network->evaluator, error);
+    for (bool any = true; healthy && any && !must_stop(network);) {
+        any = false;
+        for (size_t i = 0; i < sketches->count && healthy; i++) {
+            any |= !sketches->list[i]->broken && !find_hopeless(sketches->list[i]) &&
+                   !sketch_is_complete(sketches->list[i]);
+            healthy = find_hopeless(sketches->list[i]) || propose_where_lacking(network, sketches->list[i], error);
+        }
+        healthy = healthy && (!any || drain(network, INFINITY, error));
+    }
+    size_t recorded = network->whole.trials->trial_count;
+    healthy = healthy && give_first_trials(network, error);
+    network->evaluator.totals->new_trials += network->whole.trials->trial_count - recorded;
+    return healthy;
+}
+
+bool network_find_first(Network *network, Error *error) {
+    bool goes_on = network_trials(network, NULL) < network->budget;
+    bool healthy =
+        (!goes_on || precompile_starts(network->whole.testbed, network->whole.trials, LEVEL_STARTS, error)) &&
+        network_open_sketches(network, error);
+    for (size_t tried = 0; healthy && !has_valid_whole(network) && !network->whole.exhausted; tried++) {
+        bool is_over = clock_now_s() >= network->deadline_s || network_trials(network, NULL) >= network->budget;
+        if (interrupt_requested() || (tried && is_over) || tried == LEVEL_STARTS)
+            break;
+        healthy = propose_for_task(network, error) && drain(network, INFINITY, error) &&
+                  network_open_sketches(network, error);
+    }
+    return healthy;
+}
+
+/* Sketches that wait for their first trial count as trials too. */
+static size_t count_untried(const Network *network) {
+    size_t count = 0;
+    for (size_t i = 0; i < network->sketches.count; i++)
+        count += !trial_index_find(network->whole.trials, &network->sketches.list[i]->config);
+    return count;
+}
+
+/* So does the first trial of each of their new problems. */
+static size_t count_committed(const Network *network) {
+    const Parts *parts = &network->sketches.parts;
+    size_t count = network_trials(network, NULL) + network->evaluator.flight_count + count_untried(network);
+    for (size_t i = 1; i < parts->count; i++) {
+        const Part *part = parts->list[i];
+        count += !part->trials->trial_count && !part->pending && !part->exhausted && !part->home->broken &&
+                 !trial_index_find(network->whole.trials, &part->home->config);
+    }
+    return count;
+}
+
+static bool is_starting(const Network *network) {
+    const Part *whole = &network->whole;
+    size_t tried = search_trial_count(whole->search);
+    return !whole->exhausted && tried < whole->testbed->instance->start_count && tried < LEVEL_STARTS;
+}
+
+bool network_level_starts(Network *network, Error *error) {
+    bool healthy = true;
+    while (healthy && is_starting(network) && count_committed(network) < network->budget && !interrupt_requested() &&
+           clock_now_s() < network->deadline_s)
+        healthy = propose_for_task(network, error);
+    return healthy && network_open_sketches(network, error);
+}
+
+/* Sets `*any` unless no part has a claim. */
+static bool propose_batch(Network *network, size_t allowance, size_t left, bool *any, Error *error) {
+    Part *whole = &network->whole;
+    size_t charge = network->priority.task_charge;
+    double fraction = 0;
+    Priority priority = network->priority;
+    priority.task_charge += count_untried(network);
+    Part *part = priority_next(&network->sketches, &priority, &fraction);
+    *any = part != NULL;
+    if (!part)
+        return true;
+    double most = part->pilot && part->pilot != part ? FOLLOWER_BATCH : PILOT_BATCH;
+    size_t count = (size_t)fmin(fmax(fraction * (double)allowance / 2, 1), fmin(most, (double)left));
+    const Sketch *home = part->home;
+    for (size_t i = 0; i < count && !part->exhausted && network->priority.task_charge == charge; i++) {
+        if (!(part == whole ? propose_for_task(network, error) : propose_for_stage(network, part, error)))
+            return false;
+        if (home && (home->broken || interrupt_requested()))
+            break;
+    }
+    return true;
+}
+
+bool network_explore(Network *network, size_t limit, size_t ceiling, double until_s, Error *error) {
+    size_t first = count_committed(network);
+    bool healthy = true, any = true;
+    for (size_t committed = first; healthy && any && committed < ceiling; committed = count_committed(network)) {
+        if (interrupt_requested() || clock_now_s() >= until_s)
+            break;
+        if (network_trials(network, NULL) >= limit)
+            return network_evaluator_pause(&network->evaluator, error);
+        bool has_room = network_evaluator_has_room(&network->evaluator) || !network->evaluator.flight_count;
+        healthy = (!has_room ||
+                   propose_batch(network, limit > first ? limit - first : 1, ceiling - committed, &any, error)) &&
+                  network_evaluator_advance(&network->evaluator, !has_room, error);
+    }
+    return healthy && drain(network, until_s, error);
+}

@@ -1,0 +1,119 @@
+#include "schedule/network/priority.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* The task's own search has this share even when all its time is in stages. */
+static const double TASK_SHARE = 0.1;
+/* After this many trials without a gain, a search promises half as much. */
+static const double PATIENCE = 40;
+/* Being behind the leader counts for more with every so many trials, up to this power. */
+static const double TRIALS_A_POWER = 12, HIGHEST_POWER = 8;
+/* For a sketch that has not worked yet, beside one that has. */
+static const double UNPROVEN_CLOSENESS = 0.4;
+static const double CONTENDING = 1.25;
+
+static double leading_cost(const Sketches *sketches) {
+    const Part *whole = sketches->parts.list[0];
+    double least = whole->variant_count ? whole->variants[0].cost : INFINITY;
+    for (size_t i = 0; i < sketches->count; i++)
+        least = fmin(least, sketch_estimate(sketches, sketches->list[i]));
+    return least;
+}
+
+static double weigh(double leading, double cost, const Part *part) {
+    double closeness = isinf(leading) ? 1 : isinf(cost) ? UNPROVEN_CLOSENESS : leading / cost;
+    return pow(closeness, fmin(fmax((double)part->trials->trial_count / TRIALS_A_POWER, 1), HIGHEST_POWER));
+}
+
+static double promise(const Part *part) {
+    double headroom = part->variant_count && part->testbed->task ? 1 - part->floor_ns / part->variants[0].cost : 1;
+    return fmax(headroom, 0.1) / (1 + (double)part->since_gain / PATIENCE);
+}
+
+static size_t place_of(const Parts *parts, const Part *part) {
+    size_t place = 0;
+    while (parts->list[place] != part)
+        place++;
+    return place;
+}
+
+/* For each part, its greatest share in any sketch. The caller frees them. */
+static double *find_shares(const Sketches *sketches) {
+    const Parts *parts = &sketches->parts;
+    const Part *whole = parts->list[0];
+    double *shares = memory_new(parts->count, sizeof *shares), leading = leading_cost(sketches);
+    shares[0] = isinf(leading) ? 1 : whole->variant_count ? weigh(leading, whole->variants[0].cost, whole) : 0;
+    shares[0] = fmax(shares[0], TASK_SHARE);
+    for (size_t i = 0; i < sketches->count; i++) {
+        const Sketch *sketch = sketches->list[i];
+        if (!sketch_is_complete(sketch))
+            continue;
+        double estimate = sketch_estimate(sketches, sketch), sum_ns = sketch_best_sum_ns(sketch);
+        for (size_t j = 0; j < sketch->part_count; j++) {
+            const Part *part = sketch->parts[j];
+            double *share = &shares[place_of(parts, part)];
+            *share = fmax(*share, weigh(leading, estimate, part->pilot) * (double)sketch->call_counts[j] *
+                                      part->variants[0].cost / sum_ns);
+        }
+    }
+    return shares;
+}
+
+static bool can_search(const Part *part) {
+    return !part->exhausted && (!part->home || part->captured || !part->home->broken);
+}
+
+Part *priority_next(const Sketches *sketches, const Priority *priority, double *fraction) {
+    const Parts *parts = &sketches->parts;
+    double *shares = find_shares(sketches), total = 0, greatest = 0, its_claim = 0;
+    for (size_t i = 1; i < parts->count && priority->pilots_only; i++) {
+        const Part *pilot = parts->list[i]->pilot;
+        if (pilot != parts->list[i] && can_search(pilot)) {
+            shares[place_of(parts, pilot)] += shares[i];
+            shares[i] = 0;
+        }
+    }
+    Part *next = NULL;
+    for (size_t i = 0; i < parts->count; i++) {
+        Part *part = parts->list[i];
+        if (!can_search(part) || (i && part->pilot_number % priority->shard.count != priority->shard.index))
+            continue;
+        double claim = shares[i] * promise(part);
+        double trials = (double)(part->trials->trial_count + part->pending + (i ? 0 : priority->task_charge));
+        total += claim;
+        if (claim / (trials + 1) > greatest) {
+            greatest = claim / (trials + 1);
+            its_claim = claim;
+            next = part;
+        }
+    }
+    *fraction = next ? its_claim / total : 0;
+    free(shares);
+    return next;
+}
+
+size_t priority_contenders(const Sketches *sketches, Sketch **list, size_t capacity) {
+    double leading = leading_cost(sketches);
+    size_t count = 0;
+    bool *taken = memory_new(sketches->count + 1, sizeof *taken);
+    for (size_t turn = 0; turn < sketches->count && count < capacity; turn++) {
+        size_t best = sketches->count;
+        for (size_t i = 0; i < sketches->count; i++)
+            if (!taken[i] && sketch_is_complete(sketches->list[i]) &&
+                (best == sketches->count ||
+                 sketch_estimate(sketches, sketches->list[i]) < sketch_estimate(sketches, sketches->list[best])))
+                best = i;
+        if (best == sketches->count)
+            break;
+        taken[best] = true;
+        double estimate = sketch_estimate(sketches, sketches->list[best]);
+        bool leads_family = true;
+        for (size_t i = 0; i < count; i++)
+            leads_family &= list[i]->config.family != sketches->list[best]->config.family;
+        if (leads_family || isinf(estimate) || estimate <= CONTENDING * leading)
+            list[count++] = sketches->list[best];
+    }
+    free(taken);
+    return count;
+}

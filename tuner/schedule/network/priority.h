@@ -1,0 +1,21 @@
+/* Which part gets the next trials, and which sketches are worth assembling. A part's claim is its share of its
+ * sketches' time, weighed by how close they are to the best, and by how much its search still promises. */
+#ifndef TUNEFORK_SCHEDULE_NETWORK_PRIORITY_H
+#define TUNEFORK_SCHEDULE_NETWORK_PRIORITY_H
+
+#include "schedule/network/sketch.h"
+
+typedef struct {
+    bool pilots_only;   /* pilots claim for the siblings that follow them, and those wait */
+    Shard shard;        /* it takes every so-many-th pilot, with its followers */
+    size_t task_charge; /* trials that the task's own proposals have cost in new parts */
+} Priority;
+
+/* The part with the greatest claim for each trial that it has had, or NULL when none has one. `*fraction` becomes its
+ * part of all claims. */
+Part *priority_next(const Sketches *sketches, const Priority *priority, double *fraction);
+/* The complete sketches that could be the best of the task or of their family, the likeliest first. Returns how many it
+ * stored, at most `capacity`. */
+size_t priority_contenders(const Sketches *sketches, Sketch **list, size_t capacity);
+
+#endif

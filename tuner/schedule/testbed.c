@@ -1,0 +1,178 @@
+#include "schedule/testbed.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "gpu/support_plan.h"
+
+/* Each input costs the audit a run of the reference, and those of a network are audited in its stages. */
+enum { AUDITED_TENSORS = 64 };
+
+const char *testbed_stage(const Testbed *testbed) {
+    return testbed->task ? testbed->instance->shape.name : MAIN_STAGE;
+}
+
+const char *testbed_shape(const Testbed *testbed) {
+    return (testbed->task ? testbed->task : testbed->instance)->shape.name;
+}
+
+cJSON *testbed_identity(const Testbed *testbed) {
+    const Instance *instance = testbed->instance;
+    cJSON *json = cJSON_CreateObject();
+    json_set_string(json, "stage", testbed_stage(testbed));
+    json_set_string(json, "shape", testbed_shape(testbed));
+    json_set(json, "sizes", cJSON_Parse(instance->shape.sizes));
+    json_set_string(json, "precision", precision_names[instance->precision]);
+    json_set_string(json, "cache", cache_mode_names[testbed->cache]);
+    json_set_string(json, "timer", timer_names[testbed->timer]);
+    objective_mark(testbed->objective, json);
+    return json;
+}
+
+Objective testbed_feasible_objective(const GpuClient *clients, size_t count, Objective wanted) {
+    for (size_t i = 0; wanted == OBJECTIVE_ENERGY && i < count; i++) {
+        const char *obstacle = json_string(clients[i].greeting, "no_energy", NULL);
+        if (obstacle) {
+            warn_user("GPU %d cannot measure energy: %s; going on by time", clients[i].settings.index, obstacle);
+            return OBJECTIVE_TIME;
+        }
+    }
+    return wanted;
+}
+
+Digest testbed_context(const Testbed *testbed) {
+    /* A shape's name is only a label, and GPUs of one model report slightly different amounts of memory. */
+    cJSON *json = testbed_identity(testbed);
+    cJSON_DeleteItemFromObjectCaseSensitive(json, "shape");
+    Device model = testbed->instance->device;
+    model.memory_bytes = 0;
+    json_set(json, "device", device_encode(&model));
+    json_set_string(json, "nvrtc", compiler_version(testbed->workers->compiler));
+    json_set_string(json, "rules", MEASUREMENT_RULES);
+    Digest context = digest_join(json_digest(json), problem_key(&testbed->instance->problem));
+    context = digest_join(context, testbed->reference_key);
+    cJSON_Delete(json);
+    return context;
+}
+
+cJSON *testbed_problem_request(const Testbed *testbed) {
+    cJSON *request = cJSON_CreateObject(), *reference = build_encode(&testbed->reference);
+    json_set_string(request, "request", "problem");
+    json_set(request, "problem", problem_encode(&testbed->instance->problem));
+    json_set_string(request, "support", testbed->support.units[0]->path);
+    json_set(request, "reference", cJSON_DetachItemFromObjectCaseSensitive(reference, "binaries"));
+    json_set_string(request, "cache", cache_mode_names[testbed->cache]);
+    json_set_string(request, "timer", timer_names[testbed->timer]);
+    json_set_bool(request, "stage", testbed->task != NULL);
+    json_set_bool(request, "tentative", testbed->is_tentative);
+    json_set_bool(request, "outputs_only",
+                  (testbed->task || testbed->instance->space->stage_count) &&
+                      testbed->instance->problem.tensor_count > AUDITED_TENSORS);
+    cJSON_Delete(reference);
+    return request;
+}
+
+static void start_compiling(Testbed *testbed) {
+    const Instance *instance = testbed->instance;
+    testbed->support.plan = support_plan(&testbed->instance->arena);
+    testbed->reference.plan = instance->problem.has_reference ? instance->problem.reference : (Plan){.label = ""};
+    build_start(&testbed->support, testbed->workers->compiler, &instance->device, true);
+    build_start(&testbed->reference, testbed->workers->compiler, &instance->device, true);
+    testbed->state = TESTBED_COMPILING;
+}
+
+bool testbed_compile(Testbed *testbed, bool *compiled, Error *error) {
+    if (testbed->state == TESTBED_UNUSED)
+        start_compiling(testbed);
+    *compiled = build_check(&testbed->support) && build_check(&testbed->reference);
+    if (*compiled && testbed->support.trial.outcome != OUTCOME_TIMED)
+        return error_set(error, STATUS_ENVIRONMENT, "the tuner's own kernels do not compile: %s",
+                         testbed->support.trial.detail);
+    if (*compiled && testbed->reference.trial.outcome != OUTCOME_TIMED)
+        return error_set(error, STATUS_BAD_INPUT, "the reference%s%s cannot run: %s", testbed->task ? " of " : "",
+                         testbed->task ? testbed_stage(testbed) : "", testbed->reference.trial.detail);
+    return true;
+}
+
+void testbed_occupy(Testbed *testbed, GpuClient *client) {
+    if (client->problem_owner == testbed)
+        return;
+    cJSON *request = testbed_problem_request(testbed);
+    json_set_bool(request, "audit",
+                  !testbed->unaudited && !testbed->reply && (testbed->task || client == testbed->clients));
+    client->problem_owner = testbed;
+    gpu_client_set_problem(client, request);
+}
+
+void testbed_note_reply(Testbed *testbed, const GpuClient *client) {
+    if (testbed->reply || !client->problem_reply || (!testbed->task && client != testbed->clients))
+        return;
+    testbed->reply = cJSON_Duplicate(client->problem_reply, true);
+    const cJSON *warnings = json_get(testbed->reply, "warnings"), *warning = NULL;
+    cJSON_ArrayForEach(warning, warnings) {
+        warn_user("%s %s: %s", testbed->task ? "stage" : "shape", testbed->instance->shape.name,
+                  cJSON_IsString(warning) ? warning->valuestring : "");
+    }
+    if (testbed->objective == OBJECTIVE_ENERGY && testbed->cache == CACHE_COLD &&
+        problem_traffic_bytes(&testbed->instance->problem) < (double)testbed->instance->device.l2_bytes)
+        warn_user("shape %s: its tensors fit in L2, which is not flushed while energy is measured, so only the spans "
+                  "are of a cold cache; --cache warm makes the two agree",
+                  testbed->instance->shape.name);
+}
+
+void testbed_warn(Testbed *testbed, const char *format, ...) {
+    Error said;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(said.message, sizeof said.message, format, arguments);
+    va_end(arguments);
+    cJSON *warnings = json_get(testbed->reply, "warnings");
+    const cJSON *warning = NULL;
+    cJSON_ArrayForEach(warning, warnings) {
+        if (text_equal(warning->valuestring, said.message))
+            return;
+    }
+    json_push(warnings, cJSON_CreateString(said.message));
+    warn_user("shape %s: %s", testbed->instance->shape.name, said.message);
+}
+
+bool testbed_prepare(Testbed *testbed, Error *error) {
+    bool compiled = false;
+    if (!testbed_compile(testbed, &compiled, error))
+        return false;
+    if (!compiled)
+        return true;
+    testbed->state = TESTBED_READY;
+    for (size_t i = 0; i < testbed->client_count; i++) {
+        testbed_occupy(testbed, &testbed->clients[i]);
+        if (!testbed->clients[i].problem_reply)
+            testbed->state = TESTBED_LOADING;
+    }
+    testbed_note_reply(testbed, testbed->clients);
+    return true;
+}
+
+bool testbed_await(Testbed *testbed, Error *error) {
+    bool healthy = testbed_prepare(testbed, error) && workers_advance(testbed->workers, error);
+    while (healthy && testbed->state != TESTBED_READY)
+        healthy = workers_wait(testbed->workers, error) && testbed_prepare(testbed, error);
+    return healthy;
+}
+
+cJSON *testbed_ask(Testbed *testbed, cJSON *request, Error *error) {
+    cJSON *reply = NULL;
+    gpu_client_send(testbed->clients, request);
+    while (!reply && workers_wait(testbed->workers, error))
+        reply = gpu_client_take_reply(testbed->clients);
+    return reply;
+}
+
+void testbed_close(Testbed *testbed) {
+    for (size_t i = 0; i < testbed->client_count; i++)
+        if (testbed->clients[i].problem_owner == testbed)
+            testbed->clients[i].problem_owner = NULL;
+    cJSON_Delete(testbed->reply);
+    digest_map_free(&testbed->vetted);
+    build_release(&testbed->support);
+    build_release(&testbed->reference);
+}

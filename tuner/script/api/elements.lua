@@ -1,0 +1,96 @@
+-- Element types, and scalars as the bits that a kernel receives.
+local check = require "tuner.script.api.check"
+
+local elements = {}
+
+elements.names = { "f32", "f64", "f16", "bf16", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64" }
+
+---@param element_type string
+---@return integer
+function elements.bytes(element_type)
+  return tonumber(element_type:match("%d+")) // 8
+end
+
+---@param element_type string
+---@return boolean
+function elements.is_float(element_type)
+  return element_type:find("f") ~= nil
+end
+
+-- Rounds to the nearest 16-bit float, ties to even.
+---@param value number
+---@param fraction_bits integer
+---@return integer
+local function short_float_bits(value, fraction_bits)
+  local infinity = (0x7FFF >> fraction_bits) << fraction_bits
+  if value ~= value then
+    return 0x7FFF
+  end
+  local bits = string.unpack("<i8", string.pack("<d", value))
+  local sign, least_exponent = bits < 0 and 0x8000 or 0, 2 - (1 << (14 - fraction_bits))
+  local exponent = math.max((bits >> 52 & 0x7FF) - 1023, least_exponent)
+  if exponent > 1 - least_exponent then
+    return sign | infinity
+  end
+  local steps = math.abs(value) / 2.0 ^ (exponent - fraction_bits)
+  local rounded = math.tointeger((steps + 2.0 ^ 52) - 2.0 ^ 52)
+  return sign | (((exponent - least_exponent) << fraction_bits) + rounded)
+end
+
+---@param element_type string
+---@param value any
+---@return integer
+local function integer_bits(element_type, value)
+  local width = 8 * elements.bytes(element_type)
+  local whole = math.type(value) == "integer" and value or check.whole(value, "a value of type " .. element_type)
+  local shifted = element_type:find("i") and whole + (1 << (width - 1)) or whole
+  if width < 64 and shifted >> width ~= 0 then
+    check.fail("%d does not fit %s; write i64(...) to pass a long long", whole, element_type)
+  end
+  return whole & (-1 >> (64 - width))
+end
+
+---@class Scalar
+---@field type string
+---@field bits string
+
+local new_scalar
+new_scalar, elements.is_scalar = check.class("scalar")
+
+---@param element_type string
+---@param value any
+---@return Scalar
+function elements.scalar(element_type, value)
+  local bits
+  if type(value) == "userdata" and not elements.is_float(element_type) then -- a size being traced for an export
+    local width = math.min(8 * elements.bytes(element_type), 53)
+    local low = element_type:find("i") and -(1 << (width - 1)) or 0
+    return new_scalar { type = element_type, bits = value:within(low, low + (1 << width) - 1) }
+  elseif not elements.is_float(element_type) then
+    bits = integer_bits(element_type, value)
+  else
+    check.type(value, "number", "a value of type " .. element_type)
+    if element_type == "f32" then
+      bits = string.unpack("<I4", string.pack("<f", value))
+    elseif element_type == "f64" then
+      bits = string.unpack("<i8", string.pack("<d", value))
+    else
+      bits = short_float_bits(value, element_type == "f16" and 10 or 7)
+    end
+  end
+  return new_scalar { type = element_type, bits = ("0x%x"):format(bits) }
+end
+
+-- The scalar that a plain Lua value stands for, if any.
+---@param value any
+---@return Scalar?
+function elements.implied(value)
+  if type(value) == "boolean" then
+    return elements.scalar("u8", value and 1 or 0)
+  elseif type(value) == "number" or type(value) == "userdata" then
+    return elements.scalar(math.type(value) == "float" and "f32" or "i32", value)
+  end
+  return elements.is_scalar(value) and value or nil
+end
+
+return elements

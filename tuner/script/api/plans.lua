@@ -1,0 +1,273 @@
+-- Turns a script's steps into the encoding of a Plan: numbers the scratch buffers and merges equal compile units.
+local check = require "tuner.script.api.check"
+local elements = require "tuner.script.api.elements"
+local native = require "native"
+local splices = require "tuner.script.api.splices"
+local steps = require "tuner.script.api.steps"
+local tensor_maps = require "tuner.script.api.tensor_maps"
+
+-- Far above a whole network's; they stop a list that contains itself.
+local MAX_STEPS, MAX_NESTING = 100000, 32
+local UNIT_SPEED = { fp64 = 1, fp32 = 2, tf32 = 3, fp16 = 4 }
+
+local plans = {}
+
+---@class PlanRules
+---@field macros table<string, any>? what launches without `defines` may mention
+---@field is_reference boolean? outputs stand for their expected values
+---@field expand (fun(call: Step): Expansion)? given where stages may be called
+
+---@class Expansion
+---@field problem string
+---@field addresses Address[] one for each of the stage's tensors
+---@field plan table? encoded; none in an outline
+
+---@class Assembly
+---@field plan table
+---@field rules PlanRules
+---@field scratch table<Buffer, integer>
+---@field units table<string, integer>
+---@field splicer Splicer
+
+---@param count integer
+local function check_step_count(count)
+  if count > MAX_STEPS then
+    check.fail("this plan has more than the limit of %d steps", MAX_STEPS)
+  end
+end
+
+---@param value any
+---@param into Step[]
+---@param depth integer
+---@return Step[]
+local function flatten(value, into, depth)
+  if steps.is_step(value) then
+    into[#into + 1] = value
+    check_step_count(#into)
+  elseif type(value) ~= "table" or getmetatable(value) ~= nil then
+    check.fail("a plan is a step, such as launch {...}, or a list of steps, not %s", check.show(value))
+  elseif depth > MAX_NESTING then
+    check.fail("a plan's steps may be in lists nested %d deep", MAX_NESTING)
+  else
+    for _, item in ipairs(check.list(value, "a plan")) do
+      flatten(item, into, depth + 1)
+    end
+  end
+  return into
+end
+
+---@param assembly Assembly
+---@param address Address
+---@return table
+local function encode_address(assembly, address)
+  local buffer, kind, index = address.buffer, "null", 0
+  if buffer and buffer.role == "scratch" then
+    local sizes = assembly.plan.scratch_bytes
+    if not assembly.scratch[buffer] then
+      assembly.scratch[buffer], sizes[#sizes + 1] = #sizes, buffer.bytes
+    end
+    kind, index = "scratch", assembly.scratch[buffer]
+  elseif buffer then
+    local redirected = assembly.rules.is_reference and buffer.role ~= "input"
+    kind, index = (redirected or buffer.role == "expected") and "expected" or "tensor", buffer.index
+  end
+  return { buffer = kind, index = index, offset_bytes = address.offset_bytes }
+end
+
+---@param assembly Assembly
+---@param arguments table[]
+---@return table[]
+local function encode_arguments(assembly, arguments)
+  local encoded = {}
+  for i, argument in ipairs(arguments) do
+    if elements.is_scalar(argument) then
+      encoded[i] = argument
+    elseif tensor_maps.is_tensor_map(argument) then
+      encoded[i] = encode_address(assembly, argument.address)
+      encoded[i].tensor_map = argument.recipe
+    else
+      encoded[i] = encode_address(assembly, argument)
+      encoded[i].element = steps.element_of(argument)
+    end
+  end
+  return encoded
+end
+
+-- Kernel Tuner defines these besides the parameters, and kernels written for it rely on them.
+---@param launch table
+---@param digest string its source's
+---@param macros table<string, any>
+---@return table<string, any>
+local function with_kernel_tuner_macros(launch, digest, macros)
+  if native.usage(digest, "kernel_tuner") == "absent" and macros.block_size_x == nil then
+    return macros
+  end
+  local implied, all = { kernel_tuner = 1 }, {}
+  for i, axis in ipairs { "x", "y", "z" } do
+    implied["block_size_" .. axis], implied["grid_size_" .. axis] = launch.block[i], launch.grid[i]
+  end
+  for name, value in next, implied do
+    all[name] = native.usage(digest, name) == "mentioned" and value or nil
+  end
+  for name, value in next, macros do
+    all[name] = value
+  end
+  return all
+end
+
+-- A launch's macros and kernel name when it gives no `defines`. A parameter that the source never mentions stays
+-- out, so that variants differing only in it share a compile. One in the kernel's name is written into the name,
+-- and is no macro if the source declares it, as a template's own parameter.
+---@param launch table
+---@param digest string its source's
+---@param parameters table<string, any>
+---@return string[], string
+local function apply_parameters(launch, digest, parameters)
+  local macros = with_kernel_tuner_macros(launch, digest, parameters)
+  local in_name, defines = {}, {}
+  local kernel = launch.kernel:gsub("<.*", function(template_arguments)
+    return (template_arguments:gsub("[%a_][%w_]*", function(name)
+      in_name[name] = macros[name] ~= nil and steps.define(name, macros[name])
+      return in_name[name] and in_name[name]:sub(#name + 2)
+    end))
+  end)
+  for _, name in ipairs(check.sorted_keys(macros)) do
+    local usage = native.usage(digest, name)
+    if usage == "mentioned" or usage == "declared" and not in_name[name] then
+      defines[#defines + 1] = steps.define(name, macros[name])
+    end
+  end
+  return defines, kernel
+end
+
+-- A macro may name a header, which may mention more parameters.
+---@param launch table
+---@param parameters table<string, any>
+---@return table, string[], string the source, the macros and the kernel's name
+local function resolve(launch, parameters)
+  local source, defines, kernel = launch.source, launch.defines, launch.kernel
+  repeat
+    local digest = source.digest
+    if not launch.defines then
+      defines, kernel = apply_parameters(launch, digest, parameters)
+    end
+    source = source.has_macro_include and steps.source(launch.request, defines) or source
+  until source.digest == digest
+  return source, defines, kernel
+end
+
+---@param list string[]
+---@param name string
+local function add_once(list, name)
+  for _, present in ipairs(list) do
+    if present == name then
+      return
+    end
+  end
+  list[#list + 1] = name
+end
+
+---@param assembly Assembly
+---@param launch table
+local function add_launch(assembly, launch)
+  local units, encoded = assembly.plan.units, assembly.plan.steps
+  local source, defines, kernel = resolve(launch, assembly.rules.macros or {})
+  local key = source.digest .. table.concat(defines, "\n") .. "\0" .. table.concat(launch.options, "\n")
+  if not assembly.units[key] then
+    assembly.units[key] = #units
+    units[#units + 1] = { source = source.name, digest = source.digest, defines = defines,
+                          options = launch.options, kernels = {}, symbols = {} }
+  end
+  local index = assembly.units[key]
+  for _, constant in ipairs(launch.constants) do
+    add_once(units[index + 1].symbols, constant.symbol)
+    encoded[#encoded + 1] = { step = "constant", unit = index, name = constant.symbol, bytes = constant.bytes,
+                              from = encode_address(assembly, constant.from) }
+  end
+  add_once(units[index + 1].kernels, kernel)
+  encoded[#encoded + 1] = {
+    step = "launch", unit = index, name = kernel, grid = launch.grid, block = launch.block,
+    cluster = launch.cluster, shared_bytes = launch.shared_bytes, dependent = launch.dependent,
+    cooperative = launch.cooperative, arguments = encode_arguments(assembly, launch.arguments),
+  }
+end
+
+-- The arithmetic of a network's stages, counted on the fastest unit among them, so that the floor stays one. Their
+-- traffic does not add up, since what one writes the next may find in the cache.
+---@param total table?
+---@param work table?
+---@return table?
+local function add_work(total, work)
+  if not total or not work then
+    return total or work and { bytes = 0, flops = work.flops, unit = work.unit }
+  end
+  return { bytes = 0, flops = total.flops + work.flops,
+           unit = UNIT_SPEED[work.unit] > UNIT_SPEED[total.unit] and work.unit or total.unit }
+end
+
+---@param assembly Assembly
+---@param call Step
+---@return string? rejection
+local function add_call(assembly, call)
+  if not assembly.rules.expand then
+    check.fail("stage '%s' can be called only in a task's plan: not in a stage, a reference, a baseline or the " ..
+               "general variant", call.stage.name)
+  end
+  local plan, expansion, tensors = assembly.plan, assembly.rules.expand(call), {}
+  if expansion.plan and expansion.plan.rejection then
+    return ("%s: %s"):format(expansion.problem, expansion.plan.rejection)
+  end
+  for i, address in ipairs(expansion.addresses) do
+    tensors[i] = encode_address(assembly, address)
+  end
+  plan.calls = plan.calls or {}
+  plan.calls[#plan.calls + 1] = { label = call.label, stage = call.stage.name, problem = expansion.problem,
+                                  sizes = native.json(call.sizes), tensors = tensors, first_step = #plan.steps,
+                                  step_count = expansion.plan and #expansion.plan.steps or 0 }
+  if expansion.plan then
+    splices.add(assembly.splicer, expansion.plan, tensors)
+    plan.work = add_work(plan.work, expansion.plan.work)
+  end
+end
+
+---@param returned any what the script's function returned
+---@param rules PlanRules
+---@return table
+function plans.encode(returned, rules)
+  local plan = { units = {}, scratch_bytes = {}, steps = {} }
+  local assembly = { plan = plan, rules = rules, scratch = {}, units = {}, splicer = splices.new(plan) }
+  for _, step in ipairs(flatten(returned, {}, 1)) do
+    if step.step == "reject" then
+      return { rejection = step.reason }
+    elseif step.step == "launch" then
+      add_launch(assembly, step)
+    elseif step.step == "call" then
+      local rejection = add_call(assembly, step)
+      if rejection then
+        return { rejection = rejection }
+      end
+    else
+      plan.steps[#plan.steps + 1] = {
+        step = step.step, bytes = step.bytes, value = step.value, operation = step.operation,
+        attributes = step.attributes, from = step.from and encode_address(assembly, step.from),
+        to = step.to and encode_address(assembly, step.to),
+        arguments = step.arguments and encode_arguments(assembly, step.arguments),
+      }
+    end
+    check_step_count(#plan.steps)
+  end
+  if #plan.steps == 0 and not plan.calls then
+    check.fail("a plan needs at least one step")
+  end
+  return plan
+end
+
+---@param work any
+---@return table
+function plans.encode_work(work)
+  check.fields(work, { "bytes", "flops", "unit" }, "work")
+  return { bytes = check.finite(work.bytes or 0, "bytes"), flops = check.finite(work.flops or 0, "flops"),
+           unit = check.choice(work.unit or "fp32", { "fp32", "fp64", "tf32", "fp16" }, "unit") }
+end
+
+return plans

@@ -1,0 +1,278 @@
+-- A task at one shape and precision: its tensors, and the plans that give the truth and the library baseline.
+local buffers = require "tuner.script.api.buffers"
+local check = require "tuner.script.api.check"
+local distributions = require "tuner.script.api.distributions"
+local input_sets = require "tuner.script.api.input_sets"
+local plans = require "tuner.script.api.plans"
+local precisions = require "tuner.script.api.precisions"
+local references = require "references.init"
+local steps = require "tuner.script.api.steps"
+local tensor_files = require "tuner.script.api.tensor_files"
+local variants = require "tuner.script.api.variants"
+
+local problems = {}
+
+---@class Instance
+---@field task Task
+---@field context table<string, any> what constraints can name besides parameters
+---@field tensors Buffer[] sorted by name
+---@field named table<string, Buffer> the script's `t`
+---@field stages table<string, Instance> those that its plans have called, by problem
+
+---@param declared any
+---@return Buffer[]
+local function adopt_tensors(declared)
+  local tensors, has_output = {}, false
+  for i, name in ipairs(check.names(declared, "what `tensors` returns")) do
+    if not buffers.is_buffer(declared[name]) or declared[name].role == "scratch" then
+      check.fail("tensor '%s' must be made by input, output or inout", name)
+    end
+    tensors[i] = buffers.adopt(declared[name], name, i - 1)
+    has_output = has_output or tensors[i].role ~= "input"
+  end
+  if not has_output then
+    check.fail("a task needs an output or an inout tensor")
+  end
+  return tensors
+end
+
+---@param task Task
+---@param shape table<string, integer>
+---@param precision string
+---@param device table
+---@return Instance
+function problems.instantiate(task, shape, precision, device)
+  ---@type table<string, any>
+  local context = { shape = check.strict(shape, "dimension"), device = check.strict(device, "device property"),
+                    precision = precision }
+  for dimension, size in next, shape do
+    context[dimension] = size
+  end
+  local tensors, named = check.blaming(task.tensors, adopt_tensors, task.tensors(context.shape)), {}
+  for _, tensor in ipairs(tensors) do
+    named[tensor.name] = tensor
+  end
+  return { task = task, context = context, tensors = tensors, named = check.strict(named, "tensor"), stages = {} }
+end
+
+-- Pairs each output with the value that the script gave it.
+---@param instance Instance
+---@param values any
+---@return { tensor: Buffer, value: any }[]
+local function outputs_of(instance, values)
+  local outputs, names = {}, {}
+  for _, tensor in ipairs(instance.tensors) do
+    if tensor.role ~= "input" then
+      names[#names + 1] = tensor.name
+    end
+  end
+  check.fields(values, names, "reference")
+  for i, name in ipairs(names) do
+    local tensor, value = instance.named[name], values[name]
+    if not references.is_value(value) and not buffers.is_buffer(value) then
+      check.fail("output '%s' needs a value built from ref operators, not %s", name, check.show(value))
+    end
+    outputs[i] = { tensor = tensor, value = value }
+  end
+  return outputs
+end
+
+---@param returned any
+---@return boolean
+local function is_plan(returned)
+  return steps.is_step(returned) or type(returned) == "table" and rawget(returned, 1) ~= nil
+end
+
+-- A plain kernel writes the expected values in the outputs' own types, starting from each inout tensor's input.
+---@param instance Instance
+---@param returned any
+---@param macros table<string, any>?
+---@return table
+local function kernel_reference(instance, returned, macros)
+  local plan = plans.encode(returned, { is_reference = true, macros = macros })
+  if plan.rejection then
+    check.fail("the reference declines this shape: %s", plan.rejection)
+  end
+  for _, tensor in ipairs(instance.tensors) do
+    if tensor.role == "inout" then
+      table.insert(plan.steps, 1, { step = "copy", bytes = tensor.bytes,
+                                    from = { buffer = "tensor", index = tensor.index, offset_bytes = 0 },
+                                    to = { buffer = "expected", index = tensor.index, offset_bytes = 0 } })
+    end
+  end
+  return plan
+end
+
+-- Answers that were worked out elsewhere are right for one set of inputs, which must therefore be fixed.
+---@param instance Instance
+---@param problem table
+---@param given table<string, any>
+local function add_answers(instance, problem, given)
+  if instance.task.is_stage then
+    check.fail("a stage's reference cannot be fixed answers: it must follow the inputs that the network gives it")
+  end
+  local outputs = {}
+  problem.reference, problem.answers = { steps = {} }, {}
+  for i, tensor in ipairs(instance.tensors) do
+    local answer = tensor.role == "input" and distributions.constant(0) or given[tensor.name]
+    local drawn = problem.sets[1].inputs[i].kind
+    if not distributions.is_distribution(answer) or distributions.is_random(answer) then
+      check.fail("output '%s' needs fixed values like the others, such as npy(FILE), not %s", tensor.name,
+                 check.show(answer))
+    elseif tensor.role ~= "output" and drawn ~= "file" and drawn ~= "constant" then
+      check.fail("the reference's answers are fixed, so the input '%s' must be too: give it :from(npy(FILE))",
+                 tensor.name)
+    end
+    problem.answers[i] = distributions.encode(answer, tensor, {})
+    if tensor.role ~= "input" then
+      outputs[#outputs + 1] = tensor.name
+      problem.tensors[i].expected_type = problem.answers[i].file and problem.answers[i].file.stored or "f64"
+    end
+  end
+  check.fields(given, outputs, "reference")
+  if #problem.sets > 1 then
+    check.fail("the reference's answers are fixed, so they cannot be right for the input set '%s' too",
+               problem.sets[2].name)
+  end
+end
+
+---@param instance Instance
+---@param problem table
+---@param returned any
+local function add_reference(instance, problem, returned)
+  if is_plan(returned) then
+    problem.reference = kernel_reference(instance, returned)
+    return
+  end
+  for _, value in next, check.type(returned, "table", "what `reference` returns") do
+    if distributions.is_distribution(value) then
+      return add_answers(instance, problem, returned)
+    end
+  end
+  local outputs = outputs_of(instance, returned)
+  local rounding = buffers.rounding(#instance.tensors)
+  problem.reference = plans.encode(references.reference_steps(outputs, instance.context.device, rounding), {})
+  problem.reference_identity = references.identity(outputs)
+  for _, output in ipairs(outputs) do
+    problem.tensors[output.tensor.index + 1].expected_type = "f64"
+  end
+  local traits = references.traits(outputs)
+  problem.longest_sum, problem.has_products = traits.longest_sum, traits.has_products
+  for i, tensor in ipairs(instance.tensors) do
+    -- The answer could not follow a change in an input that the reference does not read.
+    problem.tensors[i].promised = tensor.is_promised or not traits.read[tensor]
+    problem.tensors[i].summed_dimension = traits.summed_dimensions[tensor]
+  end
+end
+
+---@param instance Instance
+---@param problem table
+---@param returned any
+local function add_baselines(instance, problem, returned)
+  local context = instance.context
+  local offered = is_plan(returned) and { { label = "the script's baseline", steps = returned } } or
+    references.baselines(outputs_of(instance, returned), context.precision, context.device)
+  for _, baseline in ipairs(offered) do
+    local plan = plans.encode(baseline.steps, {})
+    plan.label = baseline.label
+    problem.baselines[#problem.baselines + 1] = not plan.rejection and plan or nil
+  end
+end
+
+---@class Weights what --weights names
+---@field path string absolute
+---@field is_folder boolean
+
+---@param instance Instance
+---@param weights Weights
+---@return table[]
+local function sets_with_weights(instance, weights)
+  local files = {}
+  for _, tensor in ipairs(instance.tensors) do
+    if tensor.is_weight then
+      files[tensor.name] = distributions.file(tensor_files.of_weight(weights, tensor))
+      files[tensor.name].file.must_be_finite = true
+    end
+  end
+  if not next(files) then
+    check.fail("--weights has nothing to fill: %s marks no input with :weight()", instance.task.name)
+  end
+  local encoded, sets = pcall(input_sets.encode, instance.task, instance.tensors, instance.context, files)
+  if not encoded and tostring(sets):find("its shape is", 1, true) then
+    local sizes = {}
+    for i, dimension in ipairs(instance.task.dimensions) do
+      sizes[i] = ("%s=%d"):format(dimension, instance.context.shape[dimension])
+    end
+    check.fail("%s as at --shape %s", sets, table.concat(sizes, ","))
+  end
+  return encoded and sets or error(sets, 0)
+end
+
+-- For a reference that is a kernel: no sum is likely to be longer than a side of a matrix, or than the elements of an
+-- input for each one of the outputs'.
+---@param tensors Buffer[]
+---@return integer
+local function guess_longest_sum(tensors)
+  local longest, read, written = 1, 1, 1
+  for _, tensor in ipairs(tensors) do
+    if tensor.role ~= "input" then written = math.max(written, tensor.count) end
+    if tensor.role ~= "output" then
+      read = math.max(read, tensor.count)
+      longest = math.max(longest, table.unpack(#tensor.shape > 1 and tensor.shape or {}))
+    end
+  end
+  return math.max(longest, read // written)
+end
+
+-- All but the reference and the baselines.
+---@param instance Instance
+---@return table
+local function encode_tensors(instance)
+  local task, tensors, context = instance.task, instance.tensors, instance.context
+  local magnitudes = input_sets.magnitudes(task, tensors, context.precision) or { 1, 1 }
+  local problem = { tensors = {}, baselines = {}, longest_sum = guess_longest_sum(tensors),
+                    least_magnitude = magnitudes[1], greatest_magnitude = magnitudes[2],
+                    sets = check.blaming(task.tensors, input_sets.encode, task, tensors, context) }
+  for i, tensor in ipairs(tensors) do
+    local is_cleared = tensor.role == "inout" and problem.sets[1].inputs[i].kind == "constant"
+    problem.tensors[i] = { name = tensor.name, role = tensor.role, type = tensor.type, expected_type = tensor.type,
+                           shape = tensor.shape, promised = tensor.is_promised or is_cleared, weight = tensor.is_weight,
+                           declared = tensor.distribution ~= nil, infinite = tensor.may_be_infinite }
+  end
+  precisions.bound(problem, context.precision, tensors, task.tolerance)
+  return problem
+end
+
+---@param instance Instance
+---@param weights Weights?
+---@param parts ("tensors"|"reference")? what is wanted, where that is less than everything
+---@return table
+function problems.encode(instance, weights, parts)
+  local task, context, problem = instance.task, instance.context, encode_tensors(instance)
+  local truth
+  if task.cannot_run or parts == "tensors" then
+    return problem
+  elseif variants.is_variant(task.reference) then
+    local plan = variants.family_of(task.reference, task).plan
+    problem.reference = check.blaming(plan, function()
+      return kernel_reference(instance, variants.plan(task.reference, instance))
+    end)
+  elseif task.reference then
+    truth = task.reference(instance.named, context.shape)
+    check.blaming(task.reference, add_reference, instance, problem, truth)
+  end
+  if parts then
+    return problem
+  elseif task.baseline then
+    check.blaming(task.baseline, add_baselines, instance, problem, task.baseline(instance.named, context.shape))
+  elseif task.baseline == nil and not task.is_stage and problem.reference_identity then
+    check.blaming(task.reference, add_baselines, instance, problem, truth)
+  end
+  if weights and problem.answers then
+    check.fail("--weights cannot change the inputs of %s, whose reference's answers are fixed", task.name)
+  end
+  problem.sets_with_weights = weights and sets_with_weights(instance, weights)
+  return problem
+end
+
+return problems

@@ -1,0 +1,269 @@
+-- The steps that a plan is made of. Each is checked as the script makes it.
+local buffers = require "tuner.script.api.buffers"
+local check = require "tuner.script.api.check"
+local elements = require "tuner.script.api.elements"
+local native = require "native"
+local tensor_maps = require "tuner.script.api.tensor_maps"
+
+local LAUNCH_FIELDS = { "source", "code", "kernel", "grid", "block", "cluster", "shared_bytes", "args", "defines",
+                        "options", "include_dirs", "constants", "dependent", "cooperative", "problem_size", "grid_div" }
+
+---@class Step
+---@field step "launch"|"fill"|"copy"|"library"|"call"|"reject"
+---@field [string] any the fields of that kind of step
+
+local steps = {}
+local new
+new, steps.is_step = check.class("step")
+
+---@param value any
+---@param what string
+---@return integer[]
+local function extent(value, what)
+  local given = type(value) == "table" and check.list(value, what) or { value }
+  if #given < 1 or #given > 3 then
+    check.fail("%s must be a number or a list of one to three numbers", what)
+  end
+  local sizes = { 1, 1, 1 }
+  for i, size in ipairs(given) do
+    sizes[i] = check.whole(size, what, 1)
+  end
+  return sizes
+end
+
+---@param fields table
+---@return integer[]
+local function grid_of(fields)
+  if fields.problem_size == nil and fields.grid_div == nil then
+    return extent(fields.grid, "grid")
+  elseif fields.grid ~= nil then
+    check.fail("a launch takes either `grid`, or `problem_size` and `grid_div`")
+  end
+  local grid = extent(fields.problem_size, "problem_size")
+  for i, divisor in ipairs(extent(fields.grid_div or fields.block, fields.grid_div and "grid_div" or "block")) do
+    grid[i] = (grid[i] + divisor - 1) // divisor
+  end
+  return grid
+end
+
+-- Addresses that a kernel is meant to read as another type.
+local reinterpreted = setmetatable({}, { __mode = "k" })
+
+---@param value any
+---@return Address
+function steps.reinterpret(value)
+  local given = buffers.extent(value, "what is reinterpreted")
+  local address = buffers.address(given.buffer)
+  address.offset_bytes, reinterpreted[address] = given.offset_bytes, true
+  return address
+end
+
+-- The type that a kernel must read an address as, if any. Scratch memory is the plan's to use as it likes.
+---@param address Address
+---@return string?
+function steps.element_of(address)
+  local buffer = address.buffer
+  return buffer and buffer.role ~= "scratch" and not reinterpreted[address] and buffer.type or nil
+end
+
+---@param list any
+---@param what string
+---@return table[]
+local function arguments_of(list, what)
+  local arguments = {}
+  for i, value in ipairs(check.list(list, what)) do
+    arguments[i] = elements.implied(value) or buffers.address(value) or tensor_maps.is_tensor_map(value) and value
+    if not arguments[i] then
+      check.fail("argument %d must be a buffer, a number or a tensor map, not %s", i, check.show(value))
+    end
+  end
+  return arguments
+end
+
+-- "NAME=VALUE", or nil for a value that no macro can stand for.
+---@param name string
+---@param value any
+---@return string?
+function steps.define(name, value)
+  if type(value) == "boolean" then
+    value = value and 1 or 0
+  elseif math.type(value) == "float" then
+    value = native.number_text(check.finite(value, "macro " .. name))
+    value = value:find("[.e]") and value or value .. ".0"
+  elseif type(value) == "string" then
+    if value:find("[\r\n%z]") or value:find("\\$") then
+      check.fail("the value of macro %s must stay on one line", name)
+    end
+  elseif type(value) == "userdata" then -- a size being traced for an export
+    check.fail("macro %s depends on the shape", name)
+  elseif type(value) ~= "number" then
+    return nil
+  end
+  return name .. "=" .. value
+end
+
+---@param given any
+---@return string[]
+local function defines_of(given)
+  local defines = {}
+  for i, name in ipairs(check.names(given, "defines")) do
+    if not name:find("^[%a_][%w_]*$") then
+      check.fail("'%s' cannot be the name of a macro", name)
+    end
+    defines[i] = steps.define(name, given[name]) or
+      check.fail("macro %s must be a number, a boolean or a string, not %s", name, check.show(given[name]))
+  end
+  return defines
+end
+
+-- The options that take a folder, a file or a macro, as "-XVALUE", "-X=VALUE" or "-X VALUE" in one word or two.
+local VALUED_OPTIONS = { { "-I", "folders" }, { "--include-path", "folders" }, { "-include", "pre_includes" },
+                         { "--pre-include", "pre_includes" }, { "-D", "macros" }, { "--define-macro", "macros" } }
+
+---@class SourceRequest
+---@field file string?
+---@field code string?
+---@field folders string[]
+---@field pre_includes string[]
+---@field macros string[] what the options define
+
+---@param option string
+---@return string?, string? the list of a SourceRequest that it adds to, and its value
+local function valued_option(option)
+  for _, known in ipairs(VALUED_OPTIONS) do
+    if option:sub(1, #known[1]) == known[1] then
+      return known[2], option:match("^[= ]*(.*)", #known[1] + 1)
+    end
+  end
+end
+
+-- The compiler reads no file of the user's by itself, so the options that name any are for the loader of sources.
+---@param fields table
+---@return string[], SourceRequest
+local function options_and_request(fields)
+  local request = { file = check.optional(fields.source, "string", "source"),
+                    code = check.optional(fields.code, "string", "code"), pre_includes = {}, macros = {},
+                    folders = { table.unpack(check.strings(fields.include_dirs, "include_dirs")) } }
+  if (request.file == nil) == (request.code == nil) then
+    check.fail("a launch needs either `source` or `code`")
+  end
+  local options, given, i = {}, check.strings(fields.options, "options"), 1
+  while given[i] do
+    local option = given[i]
+    local list, value = valued_option(option)
+    if value == "" then
+      i = i + 1
+      value = given[i] or check.fail("option '%s' needs a value", option)
+      option = "-D" .. value
+    end
+    if list then
+      table.insert(request[list], value)
+    end
+    if list == "macros" or not list and option ~= "" then
+      options[#options + 1] = option
+    end
+    i = i + 1
+  end
+  return options, request
+end
+
+-- A source with what it includes when these macros are defined too.
+---@param request SourceRequest
+---@param defines string[]
+---@return { name: string, digest: string, has_macro_include: boolean }
+function steps.source(request, defines)
+  local all = table.move(defines, 1, #defines, #request.macros + 1, { table.unpack(request.macros) })
+  return native.source(request.file, request.code, request.folders, request.pre_includes, all)
+end
+
+---@param given any
+---@return table[]
+local function constants_of(given)
+  local constants = {}
+  for i, symbol in ipairs(check.names(given or {}, "constants")) do
+    local address, bytes = buffers.extent(given[symbol], ("constant '%s'"):format(symbol))
+    constants[i] = { symbol = symbol, from = address, bytes = bytes }
+  end
+  return constants
+end
+
+---@param fields table
+---@return Step
+function steps.launch(fields)
+  check.fields(fields, LAUNCH_FIELDS, "launch")
+  local options, request = options_and_request(fields)
+  local file = request.file
+  local kernel = check.type(fields.kernel or file and file:match("([^/]-)%.?[^./]*$"), "string", "kernel")
+  return new {
+    step = "launch",
+    request = request,
+    source = steps.source(request, {}),
+    kernel = kernel == "" and file or kernel,
+    grid = grid_of(fields),
+    block = extent(fields.block, "block"),
+    cluster = extent(fields.cluster or 1, "cluster"),
+    shared_bytes = check.whole(fields.shared_bytes or 0, "shared_bytes", 0),
+    arguments = arguments_of(fields.args or {}, "args"),
+    defines = fields.defines and defines_of(fields.defines),
+    options = options,
+    constants = constants_of(fields.constants),
+    dependent = check.optional(fields.dependent, "boolean", "dependent"),
+    cooperative = check.optional(fields.cooperative, "boolean", "cooperative"),
+  }
+end
+
+---@param file string
+---@return boolean
+function steps.has_source(file)
+  return native.has_source(check.type(file, "string", "the file"))
+end
+
+---@param fields table
+---@return Step
+function steps.fill(fields)
+  check.fields(fields, { "buffer", "value", "count" }, "fill")
+  local to, room_bytes = buffers.extent(fields.buffer, "a fill's buffer")
+  local element_bytes = elements.bytes(to.buffer.type)
+  local bytes = fields.count and check.whole(fields.count, "count", 1) * element_bytes or room_bytes
+  if bytes > room_bytes then
+    check.fail("a fill of %d bytes does not fit the %d that the buffer has left", bytes, room_bytes)
+  end
+  return new { step = "fill", to = to, bytes = bytes, value = elements.scalar(to.buffer.type, fields.value or 0) }
+end
+
+---@param fields table
+---@return Step
+function steps.copy(fields)
+  check.fields(fields, { "from", "to", "bytes" }, "copy")
+  local from, from_bytes = buffers.extent(fields.from, "a copy's `from`")
+  local to, to_bytes = buffers.extent(fields.to, "a copy's `to`")
+  local bytes = check.whole(fields.bytes or from_bytes, "bytes", 1)
+  if bytes > math.min(from_bytes, to_bytes) then
+    check.fail("a copy of %d bytes does not fit buffers of %d and %d", bytes, from_bytes, to_bytes)
+  end
+  return new { step = "copy", from = from, to = to, bytes = bytes }
+end
+
+-- A cuBLAS or cuDNN call. Scripts reach it only through the `ref` operators.
+---@param fields { operation: string, attributes: table, buffers: table[] }
+---@return Step
+function steps.library(fields)
+  return new { step = "library", operation = fields.operation, attributes = native.json(fields.attributes),
+               arguments = arguments_of(fields.buffers, "buffers") }
+end
+
+-- A call of a stage. Scripts reach it through what stage {...} returns.
+---@param fields { stage: Task, label: string, sizes: table<string, integer>, addresses: table<string, Address> }
+---@return Step
+function steps.call(fields)
+  return new { step = "call", stage = fields.stage, label = fields.label, sizes = fields.sizes,
+               addresses = fields.addresses }
+end
+
+---@param reason string
+---@return Step
+function steps.reject(reason)
+  return new { step = "reject", reason = check.type(reason, "string", "the reason") }
+end
+
+return steps

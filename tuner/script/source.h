@@ -1,0 +1,32 @@
+/* Kernel sources, read once a run together with all that they include, so that a compile sees exactly the text that
+ * its key was made from. Includes that are not found here are left for the compiler to find in the toolkit. */
+#ifndef TUNEFORK_SCRIPT_SOURCE_H
+#define TUNEFORK_SCRIPT_SOURCE_H
+
+#include "model/plan.h"
+
+typedef struct Sources Sources;
+
+/* Exactly one of `file` and `code` is given. */
+typedef struct {
+    const char *file, *code;
+    const char *const *folders;      /* relative ones start at the script's folder */
+    const char *const *pre_includes; /* files to include before the first line */
+    const char *const *defines;      /* "NAME=VALUE"; they matter only to an #include of a macro */
+    size_t folder_count, pre_include_count, define_count;
+} SourceRequest;
+
+Sources *sources_create(const char *script_folder);
+void sources_free(Sources *sources);
+
+/* Whether a request with no folders of its own would find that file. */
+bool sources_has_file(Sources *sources, const char *file);
+const Source *sources_load(Sources *sources, const SourceRequest *request, Error *error);
+/* NULL unless it was loaded. */
+const Source *sources_find(const Sources *sources, Digest digest);
+
+/* How an identifier appears outside comments and literals. It is declared where a type's name comes just before it. */
+typedef enum { USAGE_ABSENT, USAGE_MENTIONED, USAGE_DECLARED } Usage;
+Usage sources_usage(const Sources *sources, Digest digest, const char *identifier);
+
+#endif

@@ -1,0 +1,203 @@
+/* Loading a script, and the choices that a command line makes in it: weights and shapes. */
+#include "script/space.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/install.h"
+#include "script/draft.h"
+#include "script/script.h"
+
+static const char *locate(const char *name, Arena *arena, Error *error) {
+    if (file_exists(name))
+        return name;
+    const char *shipped = install_data(arena, "search_spaces");
+    const char *file = text_ends_with(name, ".lua") ? name : arena_format(arena, "%s.lua", name);
+    const char *places[] = {file, path_join(arena, shipped, file),
+                            arena_format(arena, "%s/examples/%s", shipped, file)};
+    /* With a folder it is a path, and no shipped script's name, unless that folder is the shipped examples'. */
+    bool is_path = strchr(name, '/') && !text_starts_with(name, "examples/");
+    for (size_t i = 0; i < (is_path ? 1 : COUNT_OF(places)); i++)
+        if (file_exists(places[i]))
+            return places[i];
+    size_t count = 0;
+    char **files = file_list(arena, shipped, &count);
+    if (file_is_folder(name))
+        error_format(error, STATUS_BAD_INPUT, "%s is a folder, not a script", name);
+    else if (is_path)
+        error_format(error, STATUS_BAD_INPUT, "cannot find the script %s", name);
+    else
+        error_format(error, STATUS_BAD_INPUT, "cannot find the script %s, here or among the shipped ones%s", name,
+                     label_suggestion(file, (const char *const *)files, count).text);
+    return NULL;
+}
+
+static void value_item_decode(Decoder *decoder, const cJSON *json, void *item, const void *context) {
+    (void)context;
+    Value *value = item;
+    if (!value_decode(json, value))
+        decode_fail(decoder, "values", "numbers, booleans or strings");
+    else if (value->kind == VALUE_STRING)
+        value->string = arena_string(decoder->arena, value->string);
+}
+
+static void parameter_decode(Decoder *decoder, const cJSON *json, void *item, const void *context) {
+    Parameter *parameter = item;
+    parameter->name = decode_string(decoder, json, "name");
+    parameter->values =
+        decode_array(decoder, json, "values", &parameter->value_count, sizeof(Value), value_item_decode, context);
+}
+
+static void family_decode(Decoder *decoder, const cJSON *json, void *item, const void *context) {
+    Family *family = item;
+    family->name = decode_string(decoder, json, "name");
+    family->parameters = decode_array(decoder, json, "parameters", &family->parameter_count, sizeof(Parameter),
+                                      parameter_decode, context);
+}
+
+static void summary_decode(Decoder *decoder, const cJSON *json, Space *space) {
+    space->name = decode_string(decoder, json, "name");
+    space->description = arena_string(decoder->arena, json_string(json, "description", ""));
+    space->cannot_run = json_get(json, "cannot_run") ? decode_string(decoder, json, "cannot_run") : NULL;
+    space->shape_names = decode_strings(decoder, json, "shapes", &space->shape_count);
+    space->families =
+        decode_array(decoder, json, "families", &space->family_count, sizeof(Family), family_decode, NULL);
+    space->excluded = arena_new(decoder->arena, space->family_count, sizeof *space->excluded);
+    space->default_family = space_find_family(space, json_string(json, "default_family", ""));
+    space->digest = space->script->digest;
+}
+
+static void stage_decode(Decoder *decoder, const cJSON *json, void *item, const void *context) {
+    const Space *task = context;
+    Space *stage = item;
+    *stage = (Space){.path = task->path, .script = task->script, .is_stage = true};
+    summary_decode(decoder, json, stage);
+}
+
+static bool run_script(Space *space, Error *error) {
+    cJSON *request = cJSON_CreateObject();
+    json_set_string(request, "path", space->path);
+    cJSON *summary = script_call(space->script, "load", request, error);
+    if (!summary)
+        return false;
+    Decoder decoder = {.arena = &space->arena, .error = error};
+    summary_decode(&decoder, summary, space);
+    space->stages = decode_array(&decoder, summary, "stages", &space->stage_count, sizeof(Space), stage_decode, space);
+    space->general = cJSON_DetachItemFromObjectCaseSensitive(summary, "general");
+    /* Lua's empty table arrives as a list. */
+    if (space->general && !json_count(json_get(space->general, "config")))
+        json_set(space->general, "config", cJSON_CreateObject());
+    cJSON_Delete(summary);
+    return !decoder.failed;
+}
+
+Space *space_load_text(const char *path, const char *text, Error *error) {
+    Space *space = memory_new(1, sizeof *space);
+    space->path = arena_string(&space->arena, path);
+    space->script = script_open(path, text, error);
+    if (space->script && run_script(space, error))
+        return space;
+    space_free(space);
+    return NULL;
+}
+
+Space *space_load(const char *name, Error *error) {
+    Arena arena = {0};
+    const char *path = locate(name, &arena, error);
+    bool is_t1 = path && draft_is_t1(path);
+    const char *text = is_t1 ? draft_from_t1(path, path, &arena, error) : NULL;
+    Space *space = path && (text || !is_t1) ? space_load_text(path, text, error) : NULL;
+    if (text && !space)
+        error_prefix(error, "in the script that 'tune import' makes of this file");
+    arena_free(&arena);
+    return space;
+}
+
+void space_free(Space *space) {
+    if (!space)
+        return;
+    script_close(space->script);
+    cJSON_Delete(space->general);
+    arena_free(&space->arena);
+    free(space);
+}
+
+int space_find_family(const Space *space, const char *name) {
+    for (size_t i = 0; i < space->family_count; i++)
+        if (text_equal(space->families[i].name, name))
+            return (int)i;
+    return -1;
+}
+
+bool space_use_weights(Space *space, const char *path, Error *error) {
+    space->weights = path_resolve(&space->arena, path);
+    /* An index's shards lie beside it even where it is a link, as in Hugging Face's cache. */
+    if (file_exists(path))
+        space->weights =
+            path_join(&space->arena, path_resolve(&space->arena, path_folder(&space->arena, path)), path_name(path));
+    return space->weights || error_set(error, STATUS_BAD_INPUT, "--weights: there is no file or folder %s", path);
+}
+
+static bool read_shape_request(const Space *space, const char *text, Arena *arena, cJSON *request, Error *error) {
+    cJSON *changes = json_set(request, "changes", cJSON_CreateObject());
+    if (text_find(text, space->shape_names, space->shape_count) >= 0) {
+        json_set_string(request, "base", text);
+        return true;
+    }
+    size_t count = 0, halves = 0;
+    char **parts = text_split(arena, text, ',', &count);
+    for (size_t i = 0; i < count; i++) {
+        char **pair = text_split(arena, parts[i], '=', &halves);
+        int64_t size = 0;
+        if (i == 0 && halves == 1)
+            json_set_string(request, "base", pair[0]);
+        else if (halves != 2 || !text_to_integer(pair[1], &size))
+            return error_set(error, STATUS_BAD_INPUT, "'%s' is not a dimension and a whole number, such as n=1024",
+                             parts[i]);
+        else if (json_get(changes, pair[0]))
+            return error_set(error, STATUS_BAD_INPUT, "'%s' is given twice", pair[0]);
+        else
+            json_set_integer(changes, pair[0], size);
+    }
+    return true;
+}
+
+Shape shape_of_sizes(const cJSON *sizes, Arena *arena) {
+    Text printed = {0}, name = {0};
+    const cJSON *size = NULL;
+    cJSON_ArrayForEach(size, sizes) {
+        text_format(&name, "%s%s=%.0f", name.length ? "," : "", size->string, size->valuedouble);
+    }
+    if (name.length)
+        json_print(&printed, sizes, JSON_COMPACT);
+    Shape shape = {arena_string(arena, text_string(&name)), arena_string(arena, name.length ? printed.data : "{}")};
+    text_free(&printed);
+    text_free(&name);
+    return shape;
+}
+
+bool space_shape(Space *space, const char *request, Shape *shape, Error *error) {
+    cJSON *call = cJSON_CreateObject(), *reply = NULL;
+    if (read_shape_request(space, request, &space->arena, call, error))
+        reply = script_call(space->script, "shape", call, error);
+    else
+        cJSON_Delete(call);
+    if (!reply)
+        return error_wrap(error, "--shape %s", request);
+    *shape = shape_of_sizes(json_get(reply, "sizes"), &space->arena);
+    shape->name = arena_string(&space->arena, json_string(reply, "name", shape->name));
+    cJSON_Delete(reply);
+    return true;
+}
+
+bool space_own_precision(Space *space, const Shape *shape, Precision *precision, Error *error) {
+    cJSON *call = cJSON_CreateObject();
+    json_set(call, "sizes", cJSON_Parse(shape->sizes));
+    cJSON *reply = script_call(space->script, "own_precision", call, error);
+    Decoder decoder = {.arena = &space->arena, .error = error, .failed = !reply};
+    if (reply)
+        *precision = (Precision)decode_choice(&decoder, reply, "precision", precision_names, PRECISION_COUNT);
+    cJSON_Delete(reply);
+    return !decoder.failed;
+}
