@@ -1,6 +1,6 @@
 -- The `ref` operators, and the plans made from a graph of them: the float64 reference, and the library baselines.
 local Lowering = require "references.lowering"
-local check = require "tuner.script.api.check"
+local check = require "tuner.base.check"
 local graph = require "tuner.graph.graph"
 local rewrite = require "tuner.graph.rewrite"
 local rounding = require "tuner.graph.rounding"

@@ -1,6 +1,6 @@
 -- Sizes that remember how they were computed. Each is a node on a tape and also has its value at one sample shape, so
 -- a comparison takes the sample's branch and leaves a condition on the tape: the trace holds wherever all of them do.
-local check = require "tuner.script.api.check"
+local check = require "tuner.base.check"
 local native = require "native"
 
 -- A constraint is run once for each way through its comparisons.

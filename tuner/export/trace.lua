@@ -1,6 +1,6 @@
 -- The plan of the general variant for any shape: the encoding of a Plan in which a number may be { node = N }, the
 -- nodes that compute those from the dimensions, and the conditions under which the script would give that plan.
-local check = require "tuner.script.api.check"
+local check = require "tuner.base.check"
 local families = require "tuner.script.api.families"
 local load_for_tracing = require "tuner.export.tracing_sandbox"
 local native = require "native"

@@ -1,7 +1,7 @@
 -- The values that `ref` operators build. A node is never changed once made, and says only what it means: a composite
 -- operator also carries a `definition`, the same value in terms of simpler nodes.
 local buffers = require "tuner.script.api.buffers"
-local check = require "tuner.script.api.check"
+local check = require "tuner.base.check"
 
 ---@class Node
 ---@field op string

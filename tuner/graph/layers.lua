@@ -1,5 +1,5 @@
 -- The linear-algebra and network operators of `ref`, with PyTorch's meanings and layouts.
-local check = require "tuner.script.api.check"
+local check = require "tuner.base.check"
 local graph = require "tuner.graph.graph"
 local operators = require "tuner.graph.operators"
 

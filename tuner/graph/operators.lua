@@ -1,5 +1,5 @@
 -- The elementwise, reducing and rearranging operators of `ref`. Each checks its arguments and returns a node.
-local check = require "tuner.script.api.check"
+local check = require "tuner.base.check"
 local graph = require "tuner.graph.graph"
 
 local operand, show = graph.operand, graph.show

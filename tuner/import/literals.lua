@@ -1,5 +1,5 @@
 -- Writing Lua source: whatever a name or a string holds, it stays text.
-local check = require "tuner.script.api.check"
+local check = require "tuner.base.check"
 local native = require "native"
 
 local WIDTH = 120

@@ -1,6 +1,6 @@
 -- What can be read off a CUDA source without compiling it: its kernels' parameters, the macros that it expects from
 -- outside, and its constant memory. It is a guess, for a person to check.
-local check = require "tuner.script.api.check"
+local check = require "tuner.base.check"
 local translate = require "tuner.import.python.translate"
 
 -- The first that matches names the type.

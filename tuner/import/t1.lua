@@ -1,5 +1,5 @@
 -- Writes a script from a T1 file, the autotuning community's description of a tuning problem.
-local check = require "tuner.script.api.check"
+local check = require "tuner.base.check"
 local fields = require "tuner.import.t1_fields"
 local literals = require "tuner.import.literals"
 local native = require "native"

@@ -1,5 +1,5 @@
 -- The Arguments and ReferenceArguments of a T1 file, as a script's tensors, launch arguments and fixed answers.
-local check = require "tuner.script.api.check"
+local check = require "tuner.base.check"
 local elements = require "tuner.script.api.elements"
 local fields = require "tuner.import.t1_fields"
 local literals = require "tuner.import.literals"

@@ -1,5 +1,5 @@
 -- Reading the objects of a T1 file. Every field that no one asked for is remembered, so that it can be named.
-local check = require "tuner.script.api.check"
+local check = require "tuner.base.check"
 
 ---@class T1Import what is learnt while one file is read
 ---@field route string from the script's folder to the file's

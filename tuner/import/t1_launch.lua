@@ -1,5 +1,5 @@
 -- The geometry and compiler options of a T1 file's KernelSpecification, as fields of a script's launch.
-local check = require "tuner.script.api.check"
+local check = require "tuner.base.check"
 local fields = require "tuner.import.t1_fields"
 local literals = require "tuner.import.literals"
 local t1_space = require "tuner.import.t1_space"

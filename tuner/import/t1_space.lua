@@ -1,5 +1,5 @@
 -- The ConfigurationSpace of a T1 file, as a script's params, constraints and default.
-local check = require "tuner.script.api.check"
+local check = require "tuner.base.check"
 local fields = require "tuner.import.t1_fields"
 local literals = require "tuner.import.literals"
 local translate = require "tuner.import.python.translate"

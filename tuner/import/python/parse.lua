@@ -1,5 +1,5 @@
 -- Parses the Python expressions that tuning files hold into trees. What it does not know is an error that names it.
-local check = require "tuner.script.api.check"
+local check = require "tuner.base.check"
 
 -- Real conditions nest less than ten deep; Lua's own compiler stops at 200.
 local MAX_DEPTH = 40

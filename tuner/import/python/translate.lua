@@ -1,7 +1,7 @@
 -- Writes a Python expression as Lua of the same meaning. Where the operands' kinds show that Lua's own operator agrees
 -- it is used, so that the result reads like the original; otherwise the runtime is called. Only what the parser built
 -- is written: no text of the input reaches the output but checked names and quoted strings.
-local check = require "tuner.script.api.check"
+local check = require "tuner.base.check"
 local literals = require "tuner.import.literals"
 local parse = require "tuner.import.python.parse"
 local runtime = require "tuner.script.api.python"

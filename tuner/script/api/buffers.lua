@@ -1,5 +1,5 @@
 -- Device memory as scripts see it: the task's tensors, scratch buffers, and addresses inside them.
-local check = require "tuner.script.api.check"
+local check = require "tuner.base.check"
 local distributions = require "tuner.script.api.distributions"
 local elements = require "tuner.script.api.elements"
 local native = require "native"

@@ -1,5 +1,5 @@
 -- Calls of stages in a task's plan: checks what they bind, and plans the variant that was chosen for each.
-local check = require "tuner.script.api.check"
+local check = require "tuner.base.check"
 local families = require "tuner.script.api.families"
 local plans = require "tuner.script.api.plans"
 local problems = require "tuner.script.api.problems"

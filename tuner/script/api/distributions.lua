@@ -1,5 +1,5 @@
 -- How an input's values are drawn. The GPU draws them; only `values` is worked out here.
-local check = require "tuner.script.api.check"
+local check = require "tuner.base.check"
 local native = require "native"
 local tensor_files = require "tuner.script.api.tensor_files"
 

@@ -1,5 +1,5 @@
 -- Element types, and scalars as the bits that a kernel receives.
-local check = require "tuner.script.api.check"
+local check = require "tuner.base.check"
 
 local elements = {}
 

@@ -1,5 +1,5 @@
 -- A family's parameters, and the functions over them that take their arguments by name.
-local check = require "tuner.script.api.check"
+local check = require "tuner.base.check"
 local native = require "native"
 
 local MAX_PARAMETERS, MAX_VALUES = 64, 65535

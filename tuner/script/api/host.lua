@@ -1,6 +1,6 @@
 -- What the C side calls. Each function takes and returns plain data, which crosses as JSON.
 local calls = require "tuner.script.api.calls"
-local check = require "tuner.script.api.check"
+local check = require "tuner.base.check"
 local families = require "tuner.script.api.families"
 local native = require "native"
 local precisions = require "tuner.script.api.precisions"

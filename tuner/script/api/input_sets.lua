@@ -1,5 +1,5 @@
 -- The sets of inputs that variants are validated on: the built-in ones, changed and joined by the script's.
-local check = require "tuner.script.api.check"
+local check = require "tuner.base.check"
 local distributions = require "tuner.script.api.distributions"
 local elements = require "tuner.script.api.elements"
 

@@ -1,5 +1,5 @@
 -- The manifest of a nightly job: checked, and with its defaults filled in. See docs/nightly.md.
-local check = require "tuner.script.api.check"
+local check = require "tuner.base.check"
 local native = require "native"
 local precisions = require "tuner.script.api.precisions"
 local sandbox = require "tuner.script.api.sandbox"

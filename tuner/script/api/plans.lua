@@ -1,5 +1,5 @@
 -- Turns a script's steps into the encoding of a Plan: numbers the scratch buffers and merges equal compile units.
-local check = require "tuner.script.api.check"
+local check = require "tuner.base.check"
 local elements = require "tuner.script.api.elements"
 local native = require "native"
 local splices = require "tuner.script.api.splices"

@@ -1,6 +1,6 @@
 -- A task at one shape and precision: its tensors, and the plans that give the truth and the library baseline.
 local buffers = require "tuner.script.api.buffers"
-local check = require "tuner.script.api.check"
+local check = require "tuner.base.check"
 local distributions = require "tuner.script.api.distributions"
 local input_sets = require "tuner.script.api.input_sets"
 local plans = require "tuner.script.api.plans"

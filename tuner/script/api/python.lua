@@ -1,6 +1,6 @@
 -- Python's meaning for the operations whose Lua meaning differs. Scripts get it as require "tunefork.python".
 -- Lists and tuples are both Lua lists. An integer that would not fit 64 bits is an error, never a wrapped value.
-local check = require "tuner.script.api.check"
+local check = require "tuner.base.check"
 
 local ZERO_DIVISION = "division by zero"
 -- Sixteen times as many values as a parameter may have.

@@ -1,5 +1,5 @@
 -- Finds a tensor in a safetensors checkpoint: one file, the index of its shards, or a folder that holds either.
-local check = require "tuner.script.api.check"
+local check = require "tuner.base.check"
 local elements = require "tuner.script.api.elements"
 local native = require "native"
 

@@ -1,6 +1,6 @@
 -- The world that a script runs in: the API, the pure parts of Lua's library, and other scripts. Nothing else.
 local buffers = require "tuner.script.api.buffers"
-local check = require "tuner.script.api.check"
+local check = require "tuner.base.check"
 local distributions = require "tuner.script.api.distributions"
 local elements = require "tuner.script.api.elements"
 local native = require "native"

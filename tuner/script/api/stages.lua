@@ -1,6 +1,6 @@
 -- stage {...}: a small task without shapes, which a task's plan calls on its own buffers.
 local buffers = require "tuner.script.api.buffers"
-local check = require "tuner.script.api.check"
+local check = require "tuner.base.check"
 local native = require "native"
 local steps = require "tuner.script.api.steps"
 local tasks = require "tuner.script.api.tasks"

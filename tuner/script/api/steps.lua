@@ -1,6 +1,6 @@
 -- The steps that a plan is made of. Each is checked as the script makes it.
 local buffers = require "tuner.script.api.buffers"
-local check = require "tuner.script.api.check"
+local check = require "tuner.base.check"
 local elements = require "tuner.script.api.elements"
 local native = require "native"
 local tensor_maps = require "tuner.script.api.tensor_maps"

@@ -1,5 +1,5 @@
 -- Checks a script's declarations of its task and its stages, and resolves the shapes that users ask for.
-local check = require "tuner.script.api.check"
+local check = require "tuner.base.check"
 local families = require "tuner.script.api.families"
 local variants = require "tuner.script.api.variants"
 

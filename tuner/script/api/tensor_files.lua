@@ -1,5 +1,5 @@
 -- Finds a tensor's elements in a .npy, safetensors or headerless file. The GPU worker reads them and converts them.
-local check = require "tuner.script.api.check"
+local check = require "tuner.base.check"
 local elements = require "tuner.script.api.elements"
 local native = require "native"
 local safetensors = require "tuner.script.api.safetensors"

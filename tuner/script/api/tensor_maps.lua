@@ -1,6 +1,6 @@
 -- Recipes for TMA descriptors. The driver's rules are checked here, where the script's line is known.
 local buffers = require "tuner.script.api.buffers"
-local check = require "tuner.script.api.check"
+local check = require "tuner.base.check"
 local elements = require "tuner.script.api.elements"
 
 local FIELDS = { "buffer", "dims", "box", "strides", "type", "swizzle", "l2_promotion", "element_strides", "nan_fill" }

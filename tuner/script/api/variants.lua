@@ -1,5 +1,5 @@
 -- variant {...}: one configuration of the task's own kernel, trusted as the reference for the others.
-local check = require "tuner.script.api.check"
+local check = require "tuner.base.check"
 local families = require "tuner.script.api.families"
 
 ---@class Variant
