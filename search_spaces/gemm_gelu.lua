@@ -111,7 +111,10 @@ local collapsed = {
   default = function(s) return strips(256, s.k < 4096 and 4 or 8, 8, 1, 256) end,
   hints = function(s)
     if s.k < 4096 then
-      return { strips(256, 2, 4, 1, 256), strips(512, 4, 4, 1, 256), strips(512, 8, 8, 1, 128) }
+      return {
+        strips(256, 4, 8, 1, 128, false), strips(256, 2, 4, 1, 256), strips(512, 4, 4, 1, 256),
+        strips(512, 8, 8, 1, 128),
+      }
     end
     return {
       strips(1024, 16, 8, 1, 256), strips(256, 256, 8, 64, 256), strips(512, 32, 8, 4, 256),

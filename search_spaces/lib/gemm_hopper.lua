@@ -202,16 +202,17 @@ local function best_designs(product, s, device, precision)
     return LARGE_DESIGNS[class]
   end
   local designs = {}
-  local function add(operands, tile, stages, max_slices)
+  local function add(operands, tile, stages, max_slices, in_next_launch)
     local config = design(operands, tile, 128, stages, { multicast = 1 })
-    gemm.sliced_to_fill(product, config, config.tile_n // 8, s, device, max_slices)
+    gemm.sliced_to_fill(product, config, not in_next_launch and config.tile_n // 8 or nil, s, device, max_slices)
     designs[#designs + 1] = config
   end
   if class == "fp32" then
     add("split_fp16", { 64, 64 }, 4)
+    add("inline_split_tf32", { 64, 32 }, 5, 4, true)
+    add("inline_split_tf32", { 64, 64 }, 4)
     add("inline_split_tf32", { 64, 32 }, 5, 4)
     add("inline_split_tf32", { 64, 32 }, 5)
-    add("inline_split_tf32", { 64, 64 }, 4)
   else
     add("tf32", { 64, 64 }, 4)
     add("tf32", { 128, 32 }, 8, 4)
