@@ -225,10 +225,11 @@ local hopper = {
       { staged = true, stages = long, prefetch = 4, unroll = 4 },
       { staged = true, stages = long, unroll = 4, take_turns = true },
       { staged = true, stages = long },
-      { staged = true, stages = short, prefetch = 4, unroll = 4 },
+      { staged = true, stages = short, prefetch = 4, unroll = 4, take_turns = ahead },
       { staged = true, stages = long, unroll = 4, read_ahead = not ahead },
       { staged = true, stages = long, prefetch = 4, unroll = 4, cluster = 2 },
       { unroll = 4 },
+      { prefetch = 4 },
     } do
       hints[i] = hopper_hint(s, operands, changes)
     end

@@ -122,9 +122,9 @@ METHODS.mma = {
     local best = { images = images, warps = warps, blocks_per_sm = 1, map_rows = 2, tile_unroll = 1 }
     local half = with(best, { images = math.min(images, 16), warps = 8 })
     return {
-      best, with(half, { blocks_per_sm = 2 }), with(best, { map_rows = 1 }), with(best, { warps = 8 }),
-      with(best, { warps = 8, map_rows = 7, tile_unroll = 7 }), with(best, { tile_unroll = 7 }), half,
-      with(best, { images = 8, warps = 4 }),
+      best, with(best, { warps = 12 }), with(half, { blocks_per_sm = 2 }), with(best, { map_rows = 1 }),
+      with(best, { warps = 8 }), with(best, { warps = 8, map_rows = 7, tile_unroll = 7 }),
+      with(best, { tile_unroll = 7 }), half, with(best, { images = 8, warps = 4 }),
     }
   end,
 }
@@ -133,7 +133,7 @@ METHODS.mma = {
 ---@param family table
 ---@param method table
 ---@param shared_bytes fun(start: table, convolution_bytes: integer): integer
----@param extra table for every start
+---@param extra fun(precision: string): table for every start
 ---@return table family
 local function add_starts(family, method, shared_bytes, extra)
   local function starts(s, device, precision)
@@ -142,7 +142,7 @@ local function add_starts(family, method, shared_bytes, extra)
       local bytes = start.group and method.derived.convolution_bytes(start.group) or
         method.derived.convolution_bytes(tensor_parts(precision), start.warps)
       if RESIDENT.shared_fits(shared_bytes(start, bytes), start.blocks_per_sm, device) then
-        fitting[#fitting + 1] = with(start, extra)
+        fitting[#fitting + 1] = with(start, extra(precision))
       end
     end
     return fitting
@@ -196,7 +196,7 @@ function tiles.convolutions()
           args = layers.arguments(layers.CONVOLUTIONS, t, s.batch, p.images),
         }
       end,
-    }, method, function(_, bytes) return bytes end, {})
+    }, method, function(_, bytes) return bytes end, function() return {} end)
   end)
 end
 
@@ -230,7 +230,9 @@ function tiles.fused()
           args = layers.arguments(layers.all(s.classes), t, s.batch, s.classes),
         }
       end,
-    }, method, function(start, bytes) return fused_bytes(start.images, bytes) end, { depth = name == "mma" and 5 or 2 })
+    }, method, function(start, bytes) return fused_bytes(start.images, bytes) end, function(precision)
+      return { depth = name == "simt" and 2 or precision == "fp32" and 3 or 5 }
+    end)
   end)
 end
 
