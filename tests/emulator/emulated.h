@@ -10,8 +10,7 @@ static inline Tuned emulated_tune(const char *arch, const char *space, const cha
     test_setenv("TUNEFORK_GPU_WORKER", test_program("emulator_gpu_worker"));
     test_setenv("TUNEFORK_COMPILE_WORKER", test_program("emulator_compile_worker"));
     test_setenv("TUNEFORK_EMULATED_ARCH", arch);
-    const char *usual =
-        "--no-sanitize --cold-start --jobs 1 --kernel-timeout 2m --compile-timeout 2m --device-timeout 5m";
+    const char *usual = "--cold-start --jobs 1 --kernel-timeout 2m --compile-timeout 2m --device-timeout 5m";
     return suite_finish(suite_start(space, test_format("%s %s", usual, options)), task, status);
 }
 

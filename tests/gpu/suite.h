@@ -63,12 +63,16 @@ static inline const char *suite_space(const char *task) {
     return test_data(test_format("gpu/spaces/%s.lua", task));
 }
 
-/* All tests share one cubin cache beside their programs, if it can be written. `options` are separated by spaces. */
+/* All tests share one cubin cache beside their programs, if it can be written. `options` are separated by spaces.
+ * The sanitizer takes seconds a search, so it runs only where they ask for it. */
 static inline Process *suite_start(const char *space, const char *options) {
     if (access(test_program("."), W_OK) == 0)
         test_setenv("TUNEFORK_CACHE", test_program("cubins"));
     size_t count = 0;
-    char **words = text_split(test_arena(), test_format("--gpu 0 --out out --json %s", options), ' ', &count);
+    char **words = text_split(
+        test_arena(),
+        test_format("--gpu 0 --out out --json %s%s", strstr(options, "sanitize") ? "" : "--no-sanitize ", options), ' ',
+        &count);
     const char **arguments = arena_new(test_arena(), count + 4, sizeof *arguments);
     arguments[0] = tune_path();
     arguments[1] = "--space";

@@ -1,9 +1,8 @@
 /* Mistakes that ordinary inputs would not show are found, and right kernels that a fixed bound would refuse are not. */
 #include "gpu/mistakes.h"
 
-/* test_sanitizer.c has what only the sanitizer finds. */
 static Tuned tune_mistakes(const char *shapes, int status) {
-    return suite_tune("mistakes", test_format("--no-sanitize %s", shapes), status);
+    return suite_tune("mistakes", shapes, status);
 }
 
 DEFINE_TEST(each_mistake_is_found_and_each_right_kernel_accepted) {

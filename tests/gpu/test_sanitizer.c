@@ -1,4 +1,4 @@
-/* The sanitizer disqualifies what validation cannot see, by default. */
+/* The sanitizer disqualifies what validation cannot see. */
 #include "gpu/suite.h"
 
 DEFINE_TEST(a_stray_read_and_a_race_pass_validation_but_not_the_sanitizer) {
@@ -6,7 +6,7 @@ DEFINE_TEST(a_stray_read_and_a_race_pass_validation_but_not_the_sanitizer) {
         {"sanitizer", "out_of_bounds_read", "wrong", "compute-sanitizer memcheck: *Invalid __global__ read*"},
         {"sanitizer", "race", "wrong", "*[Rr]ace*"},
     };
-    Tuned tuned = suite_tune("faults", "--shape sanitizer", 0);
+    Tuned tuned = suite_tune("faults", "--shape sanitizer --sanitize", 0);
     for (size_t i = 0; i < COUNT_OF(fates); i++)
         expect_trial(&tuned, find_trial(&tuned, "sanitizer", fates[i].variant, false),
                      (Fate){"in the search", fates[i].variant, "timed", ""});

@@ -50,7 +50,7 @@ DEFINE_TEST(the_example_network_is_tuned_and_benched) {
     expect(&tuned, json_get(result, "baseline") && json_count(json_get(result, "outcomes")) == 1,
            "every variant should be valid, beside a baseline: %s", shown(result));
     conclude(&tuned);
-    assert_status(TUNE("bench", "--space", "perceptron", "--from", "out"), 0);
+    assert_status(TUNE("bench", "--space", "perceptron", "--from", "out", "--threshold=50"), 0);
 }
 
 RUN_TESTS(TEST(a_variant_that_only_the_networks_inputs_expose_is_refused),

@@ -25,18 +25,28 @@ extern "C" __global__ void tunefork_paint_shared(unsigned pattern) {
     __shared__ Word words[WORDS];
     for (int i = threadIdx.x; i < WORDS; i += SUPPORT_BLOCK)
         ((volatile Word *)words)[i] = pattern * 0x1000100010001ull;
-    // Each block holds its part until the others have theirs.
-    __nanosleep(2000);
 }
 
-// Finds the bytes that no longer hold the pattern.
-extern "C" __global__ void tunefork_find_scratches(Word address, Word bytes, unsigned pattern,
+// The bands are the `band_bytes` on either side of a buffer.
+extern "C" __global__ void tunefork_paint_bands(Word address, Word bytes, Word band_bytes, unsigned pattern) {
+    FOR_EACH(i, band_bytes) {
+        const Word before = address - band_bytes + i, after = address + bytes + i;
+        *(unsigned char *)before = pattern_byte(pattern, before);
+        *(unsigned char *)after = pattern_byte(pattern, after);
+    }
+}
+
+// Finds the bytes of each band that no longer hold the pattern.
+extern "C" __global__ void tunefork_find_scratches(Word address, Word bytes, Word band_bytes, unsigned pattern,
                                                    SupportFindings *findings) {
-    Faults faults;
-    FOR_EACH(i, bytes)
-    if (*(const unsigned char *)(address + i) != pattern_byte(pattern, address + i))
-        faults.note(i);
-    faults.report(&findings->faulty_count, &findings->first_faulty_inverted);
+    for (int far = 0; far < 2; far++) {
+        const Word start = far ? address + bytes : address - band_bytes;
+        Faults faults;
+        FOR_EACH(i, band_bytes)
+        if (*(const unsigned char *)(start + i) != pattern_byte(pattern, start + i))
+            faults.note(i);
+        faults.report(&findings[far].faulty_count, &findings[far].first_faulty_inverted);
+    }
 }
 
 // `address` is a multiple of 8. Moving a value changes the sum as surely as changing it.

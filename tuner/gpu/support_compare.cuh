@@ -10,7 +10,7 @@ constexpr double ELEMENT_DEVIATIONS = 16, ROW_DEVIATIONS = 8;
 // An element is held to its own terms if they are this many times smaller than its row's.
 constexpr double SMALL_TERMS = 100;
 // Longer rows are judged in pieces, and shorter ones not as rows.
-constexpr Word LONGEST_ROW = 1024, SHORTEST_ROW = 16;
+constexpr Word LONGEST_ROW = 256, SHORTEST_ROW = 16;
 
 __device__ Word poisoned_bits(unsigned poison, int type) {
     return poison * 0x1000100010001ull >> (64 - 8 * bytes_of(type));
@@ -110,7 +110,7 @@ struct Comparison {
         }
         squares = warp_sum(squares), magnitudes = warp_sum(magnitudes);
         double own = sqrt(squares / length), terms = sqrt(warp_sum(deviation_squares) / length) / criteria.unit;
-        *is_own = criteria.by_row && squares > 0 && magnitudes * magnitudes >= fmax(8, length / 16) * squares;
+        *is_own = criteria.by_row && squares > 0 && magnitudes * magnitudes >= fmax(8.0, length / 16) * squares;
         return fmax(own, *is_own ? fmin(terms, criteria.root_mean_square) : criteria.root_mean_square);
     }
 };
@@ -152,7 +152,8 @@ extern "C" __global__ void tunefork_compare(SupportArray actual, SupportArray ex
                 if (deviation <= ELEMENT_DEVIATIONS * criteria.typical_deviation * (size + scale)) {
                     row_squares += error * error;
                     row_deviation_squares += deviation * deviation;
-                    row_drift += (value - value_of(actual.type, bits_of(actual.type, wanted))) * wanted;
+                    if (bytes_of(actual.type) == 2)
+                        row_drift += (value - value_of(actual.type, bits_of(actual.type, wanted))) * wanted;
                 }
             }
             if (!holds) {

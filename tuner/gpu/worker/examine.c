@@ -17,7 +17,7 @@ enum { SAMPLES_PER_ALGORITHM = 5 };
 /* Less of a lead than this is noise. */
 static const double LEAD = 0.99;
 /* Stress sets may take this part of a search's time on the GPU, and this much more. */
-static const double STRESS_PART = 0.03, STRESS_GRANT_S = 0.1;
+static const double STRESS_PART = 0.02, STRESS_GRANT_S = 0.03;
 /* Of the finals' time, choosing the baselines' algorithms ends at the first part and sampling at the second, once each
  * entry has had so many turns. */
 static const double CHOOSING_PART = 0.5, SAMPLING_PART = 0.8;

@@ -51,7 +51,8 @@ Label gpu_error_text(CUresult result);
 /* Tells `tune` what is about to run, and restarts its deadline. */
 void gpu_enter(Gpu *gpu, Phase phase, size_t entry);
 void gpu_wait(Gpu *gpu);
-/* Other runs on this GPU wait between these two, so that none times over another. Those that time nothing may share. */
+/* Other runs on this GPU wait between these two, so that none times over another. Sanitizers, which mostly wait, may
+ * share. */
 void gpu_claim(Gpu *gpu, bool is_shared);
 void gpu_yield(Gpu *gpu);
 

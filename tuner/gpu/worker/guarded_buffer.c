@@ -33,22 +33,14 @@ void guarded_paint(Gpu *gpu, GuardedBuffer guarded, unsigned pattern) {
     gpu_launch(gpu, SUPPORT_PAINT, guarded.bytes / 16 + 1, (void *[]){&guarded.address, &guarded.bytes, &pattern});
 }
 
-static GuardedBuffer band_of(GuardedBuffer guarded, bool far) {
-    return (GuardedBuffer){far ? guarded.address + (CUdeviceptr)guarded.bytes : guarded.address - BAND_BYTES,
-                           BAND_BYTES};
-}
-
 void guarded_paint_bands(Gpu *gpu, GuardedBuffer guarded, unsigned pattern) {
-    guarded_paint(gpu, band_of(guarded, false), pattern);
-    guarded_paint(gpu, band_of(guarded, true), pattern);
+    gpu_launch(gpu, SUPPORT_PAINT_BANDS, BAND_BYTES,
+               (void *[]){&guarded.address, &guarded.bytes, &(SupportWord){BAND_BYTES}, &pattern});
 }
 
 void guarded_search_bands(Gpu *gpu, GuardedBuffer guarded, unsigned pattern, CUdeviceptr findings) {
-    for (int far = 0; far < GUARD_BANDS; far++, findings += sizeof(SupportFindings)) {
-        GuardedBuffer band = band_of(guarded, far);
-        gpu_launch(gpu, SUPPORT_FIND_SCRATCHES, band.bytes,
-                   (void *[]){&band.address, &band.bytes, &pattern, &findings});
-    }
+    gpu_launch(gpu, SUPPORT_FIND_SCRATCHES, BAND_BYTES,
+               (void *[]){&guarded.address, &guarded.bytes, &(SupportWord){BAND_BYTES}, &pattern, &findings});
 }
 
 bool guarded_bands_held(const SupportFindings *findings, const char *name, Text *why) {

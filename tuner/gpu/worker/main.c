@@ -114,7 +114,7 @@ int main(int count, char **words) {
     for (cJSON *request; channel_send(&gpu->channel, reply) && (request = channel_receive(&gpu->channel));) {
         cJSON_Delete(reply);
         const char *kind = json_string(request, "request", "");
-        gpu_claim(gpu, text_equal(kind, "launch") || text_equal(kind, "vet"));
+        gpu_claim(gpu, text_equal(kind, "launch"));
         reply = answer(&worker, request);
         gpu_yield(gpu);
         json_set_integer(reply, "peak_bytes", gpu->peak_bytes);

@@ -2,11 +2,16 @@
 
 #include <stdlib.h>
 
+#include "base/clock.h"
+
 /* A search times to about 1%, and the best of hundreds of noisy timings is lucky by about twice that. */
 static const double CLOSE = 1.05;
 enum { CLOSE_LIMIT = 12, SHORT_CLOSE_LIMIT = 24, HURRIED_CLOSE_LIMIT = 3, PER_FAMILY = 2 };
 /* Configurations with one binary cost nothing to enter, and show the user which parameters do nothing. */
 enum { TWINS_READ = 1024, TWINS_ENTERED = 4 };
+/* Even in haste a finalist runs this many times, rests included, and all of them get this part of what --time leaves.
+ */
+static const double FINALIST_RUNS = 12, FINALISTS_PART = 0.25;
 enum { FLAGGED_LIMIT = 8 };
 
 typedef struct {
@@ -14,7 +19,7 @@ typedef struct {
     const TrialIndex *trials;
     cJSON *flagged;
     size_t close_count, *family_counts;
-    double best_cost, *family_best_cost;
+    double best_cost, best_span_ns, *family_best_cost;
 } Shortlist;
 
 /* Twins share a cost, so they end up side by side. */
@@ -57,6 +62,10 @@ static bool flag_if_impossible(Shortlist *list, const Config *config, double spa
 static bool is_close(const Shortlist *list, double cost) {
     double doubt = objective_doubt(list->contest->testbed->objective, list->best_cost);
     size_t limit = list->contest->hurried ? HURRIED_CLOSE_LIMIT : doubt > 0 ? SHORT_CLOSE_LIMIT : CLOSE_LIMIT;
+    const Contest *contest = list->contest;
+    double needed_s = FINALIST_RUNS * 1e-9 * list->best_span_ns * (double)list->close_count;
+    if (contest->deadline_s > 0 && needed_s > FINALISTS_PART * (contest->deadline_s - clock_now_s()))
+        limit = HURRIED_CLOSE_LIMIT;
     return list->close_count < limit && cost <= CLOSE * list->best_cost + doubt;
 }
 
@@ -78,6 +87,7 @@ static bool consider_twins(Shortlist *list, const TrialEntry **twins, size_t cou
         healthy = contest_enter(list->contest, &configs[i], error) != NULL;
     free(configs);
     if (!impossible) {
+        list->best_span_ns = list->close_count ? list->best_span_ns : twins[0]->span_ns;
         list->best_cost = list->close_count++ ? list->best_cost : cost;
         list->family_best_cost[family] = list->family_counts[family]++ ? list->family_best_cost[family] : cost;
     }

@@ -9,6 +9,8 @@
 
 /* So that an export for many shapes has a choice. */
 enum { VETTED_TIES = 3 };
+/* Vetting takes about this long for the sanitizer to start, and this many runs of each variant. */
+static const double VETTING_START_S = 3, VETTING_RUNS = 50;
 /* racecheck takes a plan of this span in under a second. */
 static const double RACECHECK_SPAN_NS = 20e3;
 /* A longer plan may be slowed past the kernel timeout by the delays themselves. */
@@ -312,14 +314,19 @@ static bool vet(Contest *contest, Contestant **due, size_t count, Error *error) 
     return healthy && testbed_await(testbed, error);
 }
 
+static bool has_time_for(const Contest *contest, const Contestant *contestant, size_t count) {
+    double needed_s = VETTING_START_S + VETTING_RUNS * (double)count * 1e-9 * contestant->build.trial.timing.span_ns;
+    return !contest->hurried && (contest->deadline_s <= 0 || clock_now_s() + needed_s < contest->deadline_s);
+}
+
 /* The faults of one variant are often those of its neighbours, so once one has fallen all are vetted together. */
 static size_t list_due(const Contest *contest, bool wants_all, Contestant **due) {
     size_t count = 0, ties = 0;
-    bool has_time = !contest->hurried && (contest->deadline_s <= 0 || clock_now_s() < contest->deadline_s);
     for (size_t i = 0; i < contest->count; i++) {
         Contestant *contestant = contest->contestants[i];
         if (contestant->standing > STANDING_GENERAL || !contestant_is_timed(contestant))
             continue;
+        bool has_time = has_time_for(contest, contestant, count + 2);
         bool is_wanted = contestant->standing == STANDING_GENERAL || contestant == ranking_choose(contest, NULL) ||
                          contestant == ranking_choose(contest, contestant->family) || (wants_all && has_time) ||
                          (has_time && !contestant->twin && !contestant->build.plan.call_count &&
