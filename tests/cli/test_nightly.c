@@ -1,4 +1,4 @@
-/* Nights on one machine, and a scheduler's steps taken by hand. scripts/check_slurm runs them through a real Slurm. */
+/* Nights on one machine, and a scheduler's steps taken by hand. scripts/check/slurm runs them through a real Slurm. */
 #include <signal.h>
 #include <unistd.h>
 

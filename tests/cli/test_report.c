@@ -1,4 +1,4 @@
-/* tune compare and tune report. scripts/check_page uses the page in a browser. */
+/* tune compare and tune report. scripts/check/page uses the page in a browser. */
 #include <string.h>
 
 #include "support/toy.h"

@@ -1,4 +1,4 @@
-# Each fuzz_*.c is a libFuzzer program. scripts/fuzz configures a build that has them.
+# Each fuzz_*.c is a libFuzzer program. scripts/check/fuzz configures a build that has them.
 file(GLOB sources CONFIGURE_DEPENDS fuzz_*.c)
 add_library(fuzz_support STATIC support.c)
 target_link_libraries(fuzz_support PUBLIC tunefork_host)

@@ -12,7 +12,7 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length);
 
-/* scripts/fuzz points TMPDIR at a folder that it removes. */
+/* scripts/check/fuzz points TMPDIR at a folder that it removes. */
 static void enter_temporary_folder(Arena *arena) {
     Error error;
     const char *temporary = getenv("TMPDIR");

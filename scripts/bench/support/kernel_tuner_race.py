@@ -25,7 +25,7 @@ import kernel_tuner
 import numpy
 from kernel_tuner.searchspace import Searchspace
 
-from bench.common import Record, note, print_table, run_tune
+from support.common import Record, note, print_table, run_tune
 
 SCRIPT = Path(__file__).resolve().with_name("tiled_gemm.lua")
 SIZE = 2048

@@ -9,8 +9,8 @@ import argparse
 import statistics
 import sys
 
-from bench.common import Record, add_common_options, note, print_table, write_json
-from bench.fresh_run import tune_afresh
+from support.common import Record, add_common_options, note, print_table, write_json
+from support.fresh_run import tune_afresh
 
 TARGET_RATIO = 1.02
 

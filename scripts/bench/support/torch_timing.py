@@ -13,8 +13,8 @@ from typing import NamedTuple
 import torch
 from torch._inductor import config as inductor_config
 
-from bench.common import Record, note
-from bench.torch_workloads import WORKLOADS, Draw, Forward
+from support.common import Record, note
+from support.torch_workloads import WORKLOADS, Draw, Forward
 
 DEVICE = "cuda"
 SAMPLES = 20

@@ -9,8 +9,8 @@ import argparse
 import sys
 import time
 
-from bench.common import Record, add_common_options, note, write_json
-from bench.fresh_run import tune_afresh
+from support.common import Record, add_common_options, note, write_json
+from support.fresh_run import tune_afresh
 
 TARGET_S = 2.0
 # As in bench/faults.lua.

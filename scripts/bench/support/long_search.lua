@@ -1,4 +1,4 @@
--- 18,432 variants of the least kernel worth tuning, for bench_long_search.py. Its trials are about as quick to
+-- 18,432 variants of the least kernel worth tuning, for bench/long_search.py. Its trials are about as quick to
 -- compile and to time as any can be, which gives proposing its largest share of a run.
 local COUNT = 1 << 18
 

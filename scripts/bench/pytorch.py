@@ -15,10 +15,10 @@ from typing import NamedTuple
 
 import torch
 
-from bench import torch_timing
-from bench.common import Record, add_common_options, json_lines, note, print_table, run_tune, write_json
-from bench.torch_timing import Job
-from bench.torch_workloads import WORKLOADS
+from support import torch_timing
+from support.common import Record, add_common_options, json_lines, note, print_table, run_tune, write_json
+from support.torch_timing import Job
+from support.torch_workloads import WORKLOADS
 
 # From the strictest.
 PRECISIONS = ["fp32", "tf32", "fp16"]

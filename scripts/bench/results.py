@@ -14,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench.common import add_common_options, note, print_table, run_tune, write_json
+from support.common import add_common_options, note, print_table, run_tune, write_json
 
 SCRIPT = """
 local function run(t, span_ns, code)

@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from bench.common import Record, json_lines, run_tune
+from support.common import Record, json_lines, run_tune
 
 
 def tune_afresh(program: str, gpu: int, space: str, *options: str) -> Record:

@@ -17,7 +17,7 @@ def note(message: str) -> None:
 
 
 def add_common_options(parser: argparse.ArgumentParser) -> None:
-    built = Path(__file__).resolve().parents[2] / "build" / "tune"
+    built = Path(__file__).resolve().parents[3] / "build" / "tune"
     parser.add_argument("--tune", default=str(built), metavar="PROGRAM", help="default: build/tune")
     parser.add_argument("--json", type=Path, metavar="PATH", help="also write every figure here")
 

@@ -1,4 +1,4 @@
--- For bench_faults.py: 16 right variants after `faults` that trap. The reference is a matrix product, so a worker
+-- For bench/faults.py: 16 right variants after `faults` that trap. The reference is a matrix product, so a worker
 -- that replaces another has to load cuBLAS again.
 local SIZE, RIGHT_VARIANTS, MOST_FAULTS = 256, 16, 100
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Writes made-up tables for `tune replay`, to judge strategies on spaces that are not public benchmarks.
 
-Usage: scripts/bench_search_spaces.py FOLDER
+Usage: scripts/bench/made_up_spaces.py FOLDER
 
 Each kind is written for two imaginary devices, as KIND__DEVICE.csv. The times are formulas, not measurements.
 """

@@ -11,11 +11,11 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from bench.common import Record, add_common_options, note, print_table, run_tune, write_json
+from support.common import Record, add_common_options, note, print_table, run_tune, write_json
 
 BUDGETS = (50, 100, 200)
 STRATEGIES = ("model", "genetic", "annealing", "local", "random")
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 
 
 def find_tables(folder: Path) -> list[Path]:
@@ -79,7 +79,7 @@ def cost(options: argparse.Namespace) -> Record:
     library = Path(options.tune).parent / "libtunefork_host.a"
     with tempfile.TemporaryDirectory() as folder:
         program = f"{folder}/scale"
-        source = ROOT / "scripts" / "bench_search_scale.c"
+        source = ROOT / "scripts" / "bench" / "support" / "search_scale.c"
         subprocess.run(["cc", "-O2", f"-I{ROOT}/tuner", source, library, "-lcjson", "-lm", "-o", program], check=True)
         scale = json.loads(subprocess.run([program], stdout=subprocess.PIPE, check=True).stdout)
     print_table(list(scale[0]), (list(row.values()) for row in scale))

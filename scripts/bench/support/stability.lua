@@ -1,4 +1,4 @@
--- 72 kernels of a few microseconds, for bench_stability.py. The shape `search` offers them as one family. The shape
+-- 72 kernels of a few microseconds, for bench/stability.py. The shape `search` offers them as one family. The shape
 -- `referee` is the same problem with a family for each, because the finals time the best of every family in turns.
 local N = 1 << 18
 local PARAMS = { block = { 32, 64, 128, 256, 512, 1024 }, vector = { 1, 2, 4 }, items = { 1, 2, 4, 8 } }

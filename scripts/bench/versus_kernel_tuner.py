@@ -5,8 +5,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from bench import kernel_tuner_enumeration, kernel_tuner_race
-from bench.common import add_common_options, note, write_json
+from support import kernel_tuner_enumeration, kernel_tuner_race
+from support.common import add_common_options, note, write_json
 
 
 def make_parser() -> argparse.ArgumentParser:

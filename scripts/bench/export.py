@@ -16,7 +16,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
-from bench.export_builds import CONSUMERS, ROOT, Builder, call
+from support.export_builds import CONSUMERS, ROOT, Builder, call
 
 SPAN_SHARE, SPAN_SLACK_US, HOST_LIMIT_US = 0.03, 0.2, 1.0
 TASKS = ["gemm_gelu", "linear_gelu", "dilated_conv", "gibbs", "batch_norm"]
@@ -41,7 +41,7 @@ def stored_results(winners: Path, task: str, gpu: str, arch: int) -> list[dict[s
 
 def check_result(module: Any, task: str, result: dict[str, Any], builds: Builds) -> list[str]:
     """Prints a line for each format, and returns the bounds missed. A result with no winner is of an untuned shape."""
-    from bench.export_checks import Case
+    from support.export_checks import Case
 
     precision, stored_us = result["precision"], result.get("winner", {}).get("span_us")
     case, missed = Case(module, task, result["sizes"], precision), []
@@ -71,7 +71,7 @@ def check_result(module: Any, task: str, result: dict[str, Any], builds: Builds)
 
 
 def check_task(task: str, results: list[dict[str, Any]], builds: Builds) -> list[str]:
-    from bench.export_checks import MODELS, load_module
+    from support.export_checks import MODELS, load_module
 
     module = load_module(builds[task, "torch"].result())
     untuned = {"shape": "untuned", "sizes": MODELS[task][1], "winner": {}}
@@ -99,7 +99,7 @@ def run(builder: Builder, gpu: str, tasks: list[str], consumers: list[str]) -> l
         programs = {name: pool.submit(builder.consumer, name) for name in consumers}
         for task in filter(results.get, tasks):
             builds |= start_builds(pool, builder, task)
-        import bench.export_checks  # noqa: F401 (PyTorch loads while the compilers work)
+        import support.export_checks  # noqa: F401 (PyTorch loads while the compilers work)
     print(f"built, and the consumers run, after {time.monotonic() - started_s:.0f} s")
     for name, program in programs.items():
         print(f"--- {name} consumer\n{program.exception() or program.result().rstrip()}")

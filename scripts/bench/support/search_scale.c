@@ -1,5 +1,5 @@
 /* The default strategy's time and memory in a made-up space of 1e20 configurations, fresh and after resuming many
- * trials. Prints a JSON array; bench_search.py builds and runs it. */
+ * trials. Prints a JSON array; bench/search.py builds and runs it. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>

@@ -16,11 +16,11 @@ from typing import Any
 
 import torch
 
-from bench.common import Record, add_common_options, json_lines, note, print_table, run_tune, write_json
-from bench.export_builds import call
-from bench.export_checks import Case, load_module
-from bench.weight_files import save_arrays, save_safetensors
-from bench_export import NETWORKS, stored_results
+from export import NETWORKS, stored_results
+from support.common import Record, add_common_options, json_lines, note, print_table, run_tune, write_json
+from support.export_builds import call
+from support.export_checks import Case, load_module
+from support.weight_files import save_arrays, save_safetensors
 
 Saver = Callable[[dict[str, torch.Tensor], Path], Path]
 SAVERS: dict[str, Saver] = {"safetensors": save_safetensors, "npy": save_arrays}

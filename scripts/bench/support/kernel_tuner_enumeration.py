@@ -15,7 +15,7 @@ from pathlib import Path
 
 from kernel_tuner.searchspace import Searchspace
 
-from bench.common import Record, print_table, run_tune
+from support.common import Record, print_table, run_tune
 
 # Lua and Python agree on all of these, for negative operands too.
 OPERATORS: dict[type, str] = {

@@ -12,9 +12,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench.common import Record, add_common_options, json_lines, note, run_tune, write_json
+from support.common import Record, add_common_options, json_lines, note, run_tune, write_json
 
-SCRIPT = Path(__file__).resolve().with_name("bench") / "long_search.lua"
+SCRIPT = Path(__file__).resolve().with_name("support") / "long_search.lua"
 TARGET_SHARE = 0.1
 TARGET_AGAIN_S = 3.0
 

@@ -1,4 +1,4 @@
-"""Exports a task in each format and builds what scripts/bench_export.py loads, and the example consumers."""
+"""Exports a task in each format and builds what scripts/bench/export.py loads, and the example consumers."""
 
 import os
 import shlex
@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 SHIM = ROOT / "tests/gpu/export/shim.c"
 NVCC = Path(shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc").resolve()
 TOOLKIT = NVCC.parents[1]

@@ -17,7 +17,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench.common import Record, add_common_options, print_table, write_json
+from support.common import Record, add_common_options, print_table, write_json
 
 NEW_TRIALS = 10
 DIGITS = "abcdefg"

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bench.torch_timing import median_span_us
+from support.torch_timing import median_span_us
 
 # Tune's tensors lie side by side. PyTorch scatters small ones, and the TLB's misses then add about 0.1 us to a span.
 NEIGHBOURHOOD_BYTES = 16 << 20
