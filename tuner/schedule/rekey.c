@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "schedule/interrupt.h"
-#include "schedule/pipeline.h"
+#include "schedule/verdict.h"
 
 /* A family's trials of one script and one set of sources are an edition, which may have this many units compiled in
  * vain. Each binary that is found again earns one more. All the shapes and stages of a run share the allowance. */
@@ -114,7 +114,7 @@ static bool conclude(Rekeying *rekeying, const Candidate *candidate, Error *erro
     if ((twin && !trial_index_read(trials, twin, &build->arena, NULL, &build->trial, error)) ||
         !trial_index_record(trials, &candidate->config, build, 0, error))
         return false;
-    search_observe(rekeying->search, &candidate->config, pipeline_cost(trials->testbed->objective, build));
+    search_observe(rekeying->search, &candidate->config, verdict_cost(trials->testbed->objective, build));
     return true;
 }
 

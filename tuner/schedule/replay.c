@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "schedule/search_loop.h"
+#include "base/clock.h"
 #include "schedule/warm_start.h"
 
 /* A table allows its rows. One constraint for each leading run of parameters lets a sparse table be walked. */
@@ -28,36 +28,30 @@ static Domain *table_domain(const Table *table, uint16_t family, Arena *arena) {
     return domain_create(&table->families[family], family, constraints, count);
 }
 
-typedef struct {
-    const Table *table;
-    Replay *replay;
-    size_t jobs, capacity, answered;
-} Player;
-
-static bool has_room(void *context) {
-    const Player *player = context;
-    return player->replay->trial_count - player->answered < player->jobs;
-}
-
-static bool submit(void *context, const Config *config, Error *error) {
-    Player *player = context;
-    const TableRow *row = table_find(player->table, config, CONFIG_MAX_PARAMETERS);
-    if (!row)
-        return error_set(error, STATUS_NO_RESULT, "the strategy proposed a configuration that the table does not hold");
-    ARRAY_PUSH(player->replay->trials, player->replay->trial_count, player->capacity, row);
+/* As in a live run, the search chooses while `jobs` of its proposals wait for their costs. */
+static bool play(const Table *table, Search *search, size_t jobs, Replay *replay, Error *error) {
+    size_t capacity = 0, answered = 0;
+    for (bool more = true; more || answered < replay->trial_count;) {
+        if (more && (answered == replay->trial_count || replay->trial_count - answered < jobs)) {
+            Config config;
+            double start_s = clock_now_s();
+            more = search_propose(search, &config);
+            replay->proposing_s += clock_now_s() - start_s;
+            if (!more)
+                continue;
+            const TableRow *row = table_find(table, &config, CONFIG_MAX_PARAMETERS);
+            if (!row)
+                return error_set(error, STATUS_NO_RESULT,
+                                 "the strategy proposed a configuration that the table does not hold");
+            ARRAY_PUSH(replay->trials, replay->trial_count, capacity, row);
+        } else {
+            const TableRow *row = replay->trials[answered++];
+            if (row->time_ms < (replay->best ? replay->best->time_ms : INFINITY))
+                replay->best = row;
+            search_observe(search, &row->config, row->time_ms);
+        }
+    }
     return true;
-}
-
-static AwaitStatus await(void *context, Config *config, double *cost, Error *error) {
-    (void)error;
-    Player *player = context;
-    Replay *replay = player->replay;
-    const TableRow *row = replay->trials[player->answered++];
-    if (row->time_ms < (replay->best ? replay->best->time_ms : INFINITY))
-        replay->best = row;
-    *config = row->config;
-    *cost = row->time_ms;
-    return AWAIT_RESULT;
 }
 
 bool replay_table(const Table *table, const ReplaySetup *setup, Replay *replay, Error *error) {
@@ -73,8 +67,7 @@ bool replay_table(const Table *table, const ReplaySetup *setup, Replay *replay, 
         replay->strategy = search_strategy(search);
         for (size_t i = 0; i < setup->related_count; i++)
             warm_start_prime(search, &setup->related[i], table->families, table->family_count, i);
-        Player player = {.table = table, .replay = replay, .jobs = setup->jobs};
-        done = search_loop_run(search, &(Evaluator){&player, has_room, submit, await}, &replay->proposing_s, error);
+        done = play(table, search, setup->jobs, replay, error);
     }
     search_free(search);
     for (size_t i = 0; i < table->family_count; i++)

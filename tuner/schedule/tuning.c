@@ -10,9 +10,9 @@
 #include "schedule/finals/replacement.h"
 #include "schedule/interrupt.h"
 #include "schedule/network/network.h"
-#include "schedule/pipeline.h"
 #include "schedule/related_trials.h"
 #include "schedule/resume.h"
+#include "schedule/task_search.h"
 #include "schedule/warm_start.h"
 
 /* Kept back from each shape's share of --time for its finals, and for vetting those who win them. */
@@ -49,7 +49,7 @@ typedef struct {
     Network *network; /* NULL for a task without stages */
     Result *last_result;
     ResumeSettings resume;
-    PipelineTotals totals;
+    SearchTotals totals;
     Meters before;
     size_t planned;
     double started_s, searching_from_s, searching_until_s;
@@ -185,7 +185,7 @@ static bool search_and_settle(Job *job, Error *error) {
     Run *run = job->run;
     const TuningSettings *settings = run->settings;
     job->searching_from_s = clock_now_s();
-    PipelineSettings pipeline = {job->deadline_s, report_progress, job};
+    SearchFrame frame = {job->deadline_s, report_progress, job, &job->totals};
     FinalsSettings finals = {.store = &run->store,
                              .provenance = run->provenance,
                              .last_result = job->last_result,
@@ -196,9 +196,10 @@ static bool search_and_settle(Job *job, Error *error) {
     if (run->space->stage_count)
         job->network =
             network_create(&(NetworkSetup){settings, &job->testbed, &job->trials, job->search, &finals, &job->resume});
-    bool searched = job->network
-                        ? network_search(job->network, &pipeline, &job->totals, error)
-                        : pipeline_run(&job->testbed, &job->trials, job->search, &pipeline, &job->totals, error);
+    bool searched =
+        job->network ? network_search(job->network, &frame, error)
+                     : task_search_run(&(Part){.testbed = &job->testbed, .trials = &job->trials, .search = job->search},
+                                       &frame, error);
     settings->observer.progress(settings->observer.context, NULL);
     job->searching_until_s = clock_now_s();
     Meters after_search = read_meters(run);

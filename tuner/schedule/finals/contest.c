@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "schedule/finals/vetting.h"
-#include "schedule/pipeline.h"
+#include "schedule/verdict.h"
 #include "script/stages.h"
 #include "script/stored.h"
 
@@ -140,11 +140,11 @@ static bool race(Contest *contest, Contestant **runners, size_t count, bool *fin
     bool healthy = reply != NULL;
     *finished = !json_flag(reply, "lost");
     if (healthy && !*finished)
-        healthy = pipeline_read_verdict(reply, objective,
-                                        &runners[(size_t)json_number(reply, "entry", 0) % count]->build, error);
+        healthy =
+            verdict_read(reply, objective, &runners[(size_t)json_number(reply, "entry", 0) % count]->build, error);
     for (size_t i = 0; healthy && *finished && i < count; i++) {
         cJSON *verdict = cJSON_GetArrayItem(json_get(reply, "entries"), (int)i);
-        healthy = pipeline_read_verdict(verdict, objective, &runners[i]->build, error);
+        healthy = verdict_read(verdict, objective, &runners[i]->build, error);
         runners[i]->libraries = cJSON_DetachItemFromObjectCaseSensitive(verdict, "libraries");
         runners[i]->steps_ns = cJSON_DetachItemFromObjectCaseSensitive(verdict, "steps_ns");
     }

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "schedule/finals/vetting.h"
-#include "schedule/pipeline.h"
+#include "schedule/verdict.h"
 #include "script/stages.h"
 
 /* Alone, a variant that is further behind its part's best will not make that up in place. */
@@ -48,8 +48,8 @@ static bool accept_best(Sketches *sketches, Sketch *sketch, Contestant **contest
     Part *whole = sketches->parts.list[0];
     size_t best = 0;
     for (size_t i = 1; i < count; i++)
-        if (pipeline_cost(whole->testbed->objective, &contestants[i]->build) <
-            pipeline_cost(whole->testbed->objective, &contestants[best]->build))
+        if (verdict_cost(whole->testbed->objective, &contestants[i]->build) <
+            verdict_cost(whole->testbed->objective, &contestants[best]->build))
             best = i;
     if (picks[best] == sketch->accepted && contestant_is_timed(contestants[best]))
         return true;

@@ -3,7 +3,7 @@
 #define TUNEFORK_SCHEDULE_NETWORK_BREAKDOWN_H
 
 #include "schedule/finals/contest.h"
-#include "schedule/network/part.h"
+#include "schedule/part.h"
 
 /* Sets "problems", "in_place" and "other_us" (see docs/formats.md) for a winner that calls stages, by timing it and the
  * same sketch untuned, step by step. */

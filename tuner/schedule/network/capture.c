@@ -11,7 +11,7 @@
 #include "base/file.h"
 #include "base/install.h"
 #include "schedule/interrupt.h"
-#include "schedule/pipeline.h"
+#include "schedule/verdict.h"
 
 /* A live run holds the lock on its file, so one that can be locked was left by a run that was killed. */
 static void remove_leftovers(const char *folder, Arena *arena) {
@@ -95,8 +95,7 @@ bool capture_sketch(Sketches *sketches, Sketch *sketch, Error *error) {
         return true;
     if (outline->trial.outcome == OUTCOME_TIMED) {
         cJSON *reply = testbed_ask(task, capture_request(sketch), error);
-        bool read =
-            reply && (json_flag(reply, "captured") || pipeline_read_verdict(reply, OBJECTIVE_TIME, outline, error));
+        bool read = reply && (json_flag(reply, "captured") || verdict_read(reply, OBJECTIVE_TIME, outline, error));
         cJSON_Delete(reply);
         if (!read)
             return false;

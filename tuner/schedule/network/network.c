@@ -8,6 +8,7 @@
 #include "schedule/network/assembly.h"
 #include "schedule/network/capture.h"
 #include "schedule/network/network_state.h"
+#include "schedule/network/transfer.h"
 
 /* The parts of the budget, or of the time, after which rounds end. With no limit, each further round doubles. */
 static const double ROUND_ENDS[] = {0.1, 0.3, 0.6, 1};
@@ -41,8 +42,6 @@ Network *network_create(const NetworkSetup *setup) {
 void network_free(Network *network) {
     if (!network)
         return;
-    network_evaluator_free(&network->evaluator);
-    compiler_forget_anticipated(network->setup.testbed->workers->compiler);
     capture_close(&network->sketches);
     sketches_free(&network->sketches);
     cJSON_Delete(network->untuned);
@@ -158,7 +157,7 @@ static bool is_finished(const Network *network) {
     Priority anyone = {.shard = network->priority.shard};
     return interrupt_requested() || clock_now_s() >= network->deadline_s ||
            network_trials(network, NULL) >= network->budget ||
-           (!network->evaluator.flight_count && !priority_next(&network->sketches, &anyone, &(double){0}));
+           (!evaluator_pending(network->evaluator) && !priority_next(&network->sketches, &anyone, &(double){0}));
 }
 
 static bool run_rounds(Network *network, size_t usual_budget, Error *error) {
@@ -177,6 +176,34 @@ static bool run_rounds(Network *network, size_t usual_budget, Error *error) {
             return false;
     }
     return true;
+}
+
+static void tell_siblings(void *context, const Part *part, const Config *config) {
+    transfer_tell(context, part, config, part_cost(part, config));
+}
+
+static bool is_given_up(void *context, const Part *part, const Config *config) {
+    return part->testbed->task && transfer_gave_up(context, part, config->family);
+}
+
+static bool search_parts(Network *network, const SearchFrame *frame, size_t usual_budget, Error *error) {
+    /* A GPU's queue is long enough for whole batches to gather, and short enough for searches to choose with fresh
+     * knowledge. */
+    EvaluatorPolicy policy = {.ready_a_gpu = 12,
+                              .pending_a_gpu = 24,
+                              .pending_a_job = 4,
+                              .observe = tell_siblings,
+                              .is_given_up = is_given_up,
+                              .context = &network->sketches.parts};
+    network->evaluator = evaluator_create(network->setup.testbed, frame, policy);
+    bool had_one = trial_index_best_cost(network->setup.trials) > 0 && network->setup.finals->last_result;
+    bool healthy = network_find_first(network, error) &&
+                   (had_one || is_finished(network) || store_first(network, error)) &&
+                   network_level_starts(network, error) && run_rounds(network, usual_budget, error);
+    evaluator_free(network->evaluator);
+    network->evaluator = NULL;
+    compiler_forget_anticipated(network->setup.testbed->workers->compiler);
+    return healthy;
 }
 
 /* A stage's variant that fails in vetting must give way to the next, which the finals could not arrange. */
@@ -205,11 +232,11 @@ static bool disqualify_stage(void *context, const cJSON *choice, const Trial *fa
     return true;
 }
 
-bool network_search(Network *network, const PipelineSettings *settings, PipelineTotals *totals, Error *error) {
+bool network_search(Network *network, const SearchFrame *frame, Error *error) {
     const Problem *problem = &network->setup.testbed->instance->problem;
-    network->evaluator = (NetworkEvaluator){.parts = &network->sketches.parts, .settings = settings, .totals = totals};
-    network->deadline_s = settings->deadline_s - fmin(RESERVE_A_STEP_S * (double)problem->reference.step_count,
-                                                      RESERVE_PART * fmax(settings->deadline_s - clock_now_s(), 0));
+    network->totals = frame->totals;
+    network->deadline_s = frame->deadline_s - fmin(RESERVE_A_STEP_S * (double)problem->reference.step_count,
+                                                   RESERVE_PART * fmax(frame->deadline_s - clock_now_s(), 0));
     network->setup.testbed->disqualify_stage = disqualify_stage;
     network->setup.testbed->context = network;
     size_t usual_budget = 0;
@@ -217,14 +244,10 @@ bool network_search(Network *network, const PipelineSettings *settings, Pipeline
         return false;
     if (network->setup.tuning->budget_is_default)
         network->budget = usual_budget;
-    bool had_one = trial_index_best_cost(network->setup.trials) > 0 && network->setup.finals->last_result;
-    if (!network_find_first(network, error) || (!had_one && !is_finished(network) && !store_first(network, error)) ||
-        !network_level_starts(network, error) || !run_rounds(network, usual_budget, error))
+    if (!search_parts(network, frame, usual_budget, error))
         return false;
-    network_evaluator_free(&network->evaluator);
-    compiler_forget_anticipated(network->setup.testbed->workers->compiler);
     /* The deeper assembly takes about twice as long, and the finals need their part of what is left. */
-    size_t depth = can_afford_assembly(network, (settings->deadline_s - clock_now_s()) / 4) ? LAST_DEPTH : DEPTH;
+    size_t depth = can_afford_assembly(network, (frame->deadline_s - clock_now_s()) / 4) ? LAST_DEPTH : DEPTH;
     return (is_assembled(network) || (assemble(network, depth, error) && vet_best(network, error))) &&
            network_brief_finals(network, error);
 }

@@ -6,8 +6,8 @@
 #ifndef TUNEFORK_SCHEDULE_NETWORK_NETWORK_H
 #define TUNEFORK_SCHEDULE_NETWORK_NETWORK_H
 
+#include "schedule/evaluator.h"
 #include "schedule/finals/finals.h"
-#include "schedule/pipeline.h"
 #include "schedule/resume.h"
 #include "schedule/tuning.h"
 
@@ -27,7 +27,7 @@ Network *network_create(const NetworkSetup *setup);
 void network_free(Network *network);
 
 /* Runs until the budget is spent, time is up or the user interrupts, and leaves the trials ready for the finals. */
-bool network_search(Network *network, const PipelineSettings *settings, PipelineTotals *totals, Error *error);
+bool network_search(Network *network, const SearchFrame *frame, Error *error);
 /* Returns the trials of all its parts, and adds to `outcome_counts` unless that is NULL. */
 size_t network_trials(const Network *network, size_t *outcome_counts);
 /* SIZE_MAX when there is none. */

@@ -26,11 +26,15 @@ static bool must_stop(const Network *network) {
     return interrupt_requested() || (clock_now_s() >= network->deadline_s && has_valid_whole(network));
 }
 
+static bool advance(Network *network, bool wait, Error *error) {
+    return evaluator_collect(network->evaluator, wait, error) && evaluator_dispatch(network->evaluator, error);
+}
+
 static bool drain(Network *network, double until_s, Error *error) {
-    bool healthy = network_evaluator_advance(&network->evaluator, false, error);
-    while (healthy && network->evaluator.flight_count && !must_stop(network) && clock_now_s() < until_s)
-        healthy = network_evaluator_advance(&network->evaluator, true, error);
-    return healthy && network_evaluator_pause(&network->evaluator, error);
+    bool healthy = advance(network, false, error);
+    while (healthy && evaluator_pending(network->evaluator) && !must_stop(network) && clock_now_s() < until_s)
+        healthy = advance(network, true, error);
+    return healthy && evaluator_pause(network->evaluator, error);
 }
 
 static bool propose_for_task(Network *network, Error *error) {
@@ -51,34 +55,24 @@ static bool propose_for_task(Network *network, Error *error) {
         network->priority.task_charge += network->sketches.parts.count - known;
     } else if (healthy && !whole->exhausted &&
                (!has_valid_whole(network) || config_digest(&config).low % shard.count == shard.index)) {
-        network_evaluator_submit(&network->evaluator, whole, &config, &build);
+        healthy = evaluator_submit(network->evaluator, whole, &config, &build, error);
     }
     build_release(&build);
     return healthy;
 }
 
 static bool propose_for_stage(Network *network, Part *part, Error *error) {
-    PipelineTotals *totals = network->evaluator.totals;
     Sketch *home = part->home;
     Config config;
     bool found = false;
     double start_s = clock_now_s();
     if (!transfer_propose(&network->sketches.parts, part, &config, &found, error))
         return false;
-    totals->proposing_s += clock_now_s() - start_s;
+    network->totals->proposing_s += clock_now_s() - start_s;
     if (found && !part->captured &&
-        !(network_evaluator_pause(&network->evaluator, error) && capture_sketch(&network->sketches, home, error)))
+        !(evaluator_pause(network->evaluator, error) && capture_sketch(&network->sketches, home, error)))
         return false;
-    if (!found || !part->captured)
-        return true;
-    Build build = {0};
-    start_s = clock_now_s();
-    bool planned = instance_plan(part->testbed->instance, &config, &build.arena, &build.plan, error);
-    if (planned)
-        network_evaluator_submit(&network->evaluator, part, &config, &build);
-    totals->planning_s += clock_now_s() - start_s;
-    build_release(&build);
-    return planned;
+    return !found || !part->captured || evaluator_try(network->evaluator, part, &config, error);
 }
 
 static bool is_hopeless(const Part *part) {
@@ -138,7 +132,7 @@ static bool give_first_trials(Network *network, Error *error) {
 
 bool network_open_sketches(Network *network, Error *error) {
     Sketches *sketches = &network->sketches;
-    bool healthy = network_evaluator_pause(&network->evaluator, error);
+    bool healthy = evaluator_pause(network->evaluator, error);
     for (bool any = true; healthy && any && !must_stop(network);) {
         any = false;
         for (size_t i = 0; i < sketches->count && healthy; i++) {
@@ -150,7 +144,7 @@ bool network_open_sketches(Network *network, Error *error) {
     }
     size_t recorded = network->whole.trials->trial_count;
     healthy = healthy && give_first_trials(network, error);
-    network->evaluator.totals->new_trials += network->whole.trials->trial_count - recorded;
+    network->totals->new_trials += network->whole.trials->trial_count - recorded;
     return healthy;
 }
 
@@ -180,7 +174,7 @@ static size_t count_untried(const Network *network) {
 /* So does the first trial of each of their new problems. */
 static size_t count_committed(const Network *network) {
     const Parts *parts = &network->sketches.parts;
-    size_t count = network_trials(network, NULL) + network->evaluator.flight_count + count_untried(network);
+    size_t count = network_trials(network, NULL) + evaluator_pending(network->evaluator) + count_untried(network);
     for (size_t i = 1; i < parts->count; i++) {
         const Part *part = parts->list[i];
         count += !part->trials->trial_count && !part->pending && !part->exhausted && !part->home->broken &&
@@ -233,11 +227,11 @@ bool network_explore(Network *network, size_t limit, size_t ceiling, double unti
         if (interrupt_requested() || clock_now_s() >= until_s)
             break;
         if (network_trials(network, NULL) >= limit)
-            return network_evaluator_pause(&network->evaluator, error);
-        bool has_room = network_evaluator_has_room(&network->evaluator) || !network->evaluator.flight_count;
+            return evaluator_pause(network->evaluator, error);
+        bool has_room = evaluator_has_room(network->evaluator);
         healthy = (!has_room ||
                    propose_batch(network, limit > first ? limit - first : 1, ceiling - committed, &any, error)) &&
-                  network_evaluator_advance(&network->evaluator, !has_room, error);
+                  advance(network, !has_room, error);
     }
     return healthy && drain(network, until_s, error);
 }

@@ -3,14 +3,14 @@
 #define TUNEFORK_SCHEDULE_NETWORK_NETWORK_STATE_H
 
 #include "schedule/network/network.h"
-#include "schedule/network/network_evaluator.h"
 #include "schedule/network/priority.h"
 
 struct Network {
     NetworkSetup setup;
     Part whole;
     Sketches sketches;
-    NetworkEvaluator evaluator;
+    Evaluator *evaluator;
+    SearchTotals *totals;
     Priority priority;
     size_t budget;
     double deadline_s;

@@ -4,7 +4,7 @@
 
 #include <limits.h>
 
-#include "schedule/network/part.h"
+#include "schedule/part.h"
 #include "store/winners.h"
 
 typedef struct Sketch {

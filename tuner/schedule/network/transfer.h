@@ -3,7 +3,7 @@
 #ifndef TUNEFORK_SCHEDULE_NETWORK_TRANSFER_H
 #define TUNEFORK_SCHEDULE_NETWORK_TRANSFER_H
 
-#include "schedule/network/part.h"
+#include "schedule/part.h"
 #include "store/winners.h"
 
 /* Finds the pilot of the part that was added last, and what the results in `winners` chose for such problems. */

@@ -1,4 +1,4 @@
-/* One search within a network: a problem of a stage, or the task's own parameters. */
+/* One search: of the task's own parameters, or of a problem of one of its stages. */
 #ifndef TUNEFORK_SCHEDULE_NETWORK_PART_H
 #define TUNEFORK_SCHEDULE_NETWORK_PART_H
 
@@ -14,7 +14,7 @@ typedef struct Part {
     Testbed *testbed;
     TrialIndex *trials;
     Search *search;
-    Variant *variants; /* the valid ones, cheapest first, each binary once */
+    Variant *variants; /* in a network, the valid ones, cheapest first, each binary once */
     size_t variant_count, variant_capacity;
     size_t pending;    /* proposed and not yet recorded */
     size_t since_gain; /* trials since the best last improved by more than noise */

@@ -1,9 +1,9 @@
-#include "schedule/network/part.h"
+#include "schedule/part.h"
 
 #include <math.h>
 #include <string.h>
 
-#include "schedule/pipeline.h"
+#include "schedule/verdict.h"
 #include "script/stages.h"
 
 /* A search times to about 1%. */
@@ -45,15 +45,20 @@ bool part_load(Part *part, Error *error) {
     return true;
 }
 
+/* Nothing else looks at a part's variants, and a lone search may have a million. */
+static bool is_in_network(const Part *part) {
+    return part->testbed->task || part->testbed->instance->space->stage_count;
+}
+
 bool part_record(Part *part, const Config *config, const Build *build, double measure_s, Error *error) {
     if (!trial_index_record(part->trials, config, build, measure_s, error))
         return false;
-    double cost = pipeline_cost(part->testbed->objective, build);
+    double cost = verdict_cost(part->testbed->objective, build);
     search_observe(part->search, config, cost);
     part->since_gain++;
     if (isinf(cost))
         drop_variant(part, build->binary_key);
-    else if (!build->plan.call_count)
+    else if (is_in_network(part) && !build->plan.call_count)
         add_variant(part, (Variant){*config, build->binary_key, (float)cost});
     return true;
 }
