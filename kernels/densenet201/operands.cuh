@@ -61,10 +61,17 @@ template <typename Function> __device__ __forceinline__ float4 each(float4 terms
     return make_float4(function(terms.x), function(terms.y), function(terms.z), function(terms.w));
 }
 
+// Truncation shrinks a chunk's sum, by about 2^-23 of it on the whole where the terms have both signs and 2^-22 where
+// they have one. Unlike rounding, that adds up from layer to layer, so the weights' corrections make up for the mean.
+constexpr float TRUNCATION_BIAS = 0x1.8p-23f;
+
 // A lane's two operand words for one of the split method's corrections, from terms below CORRECTED_BELOW.
 template <Side Of> __device__ __forceinline__ uint2 correction_words(float4 terms, int product) {
     if (product == (Of == Side::pixels ? 0 : 1))
-        terms = each(terms, [](float term) { return term - round_tf32(term); });
+        terms = each(terms, [](float term) {
+            const float lost = term - round_tf32(term);
+            return Of == Side::weights ? fmaf(term, TRUNCATION_BIAS, lost) : lost;
+        });
     return make_uint2(pack_bf16(terms.x, terms.y), pack_bf16(terms.z, terms.w));
 }
 

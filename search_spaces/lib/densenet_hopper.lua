@@ -85,7 +85,8 @@ local function ranked(s, device, precision)
     local c = { warp_runs = 1 + (i & 1), alternate = i & 2 > 0, by_image = i & 4 > 0, slices = SLICES[i // 8 + 1] }
     local design = arrange(s, c)
     if design.possible then
-      parts.merge(c, { take_turns = not c.alternate, most_stages = 12, lead = s.layers > 12 and 8 or 24 })
+      c.take_turns = not c.alternate or method == "split"
+      parts.merge(c, { most_stages = 12, lead = s.layers > 12 and 8 or 24 })
       -- Adding `i` breaks ties.
       entries[#entries + 1] = { config = c, cycles = estimate(s, device, method, c, design) + i }
     end
@@ -164,7 +165,7 @@ return {
   hints = function(s, device, precision)
     local configs = ranked(s, device, precision)
     local hints = table.move(configs, 2, 4, 1, {})
-    for _, changes in ipairs { { take_turns = false }, { lead = 4 }, { lead = 24 } } do
+    for _, changes in ipairs { { take_turns = not configs[1].take_turns }, { lead = 4 }, { lead = 24 } } do
       hints[#hints + 1] = parts.merge(parts.merge({}, configs[1]), changes)
     end
     return table.move(configs, 5, 8, #hints + 1, hints)
