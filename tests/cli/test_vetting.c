@@ -106,7 +106,34 @@ DEFINE_TEST(a_general_variant_that_fails_at_odd_sizes_is_refuted) {
     assert_json(result, "general.outcome", "wrong");
 }
 
-RUN_TESTS(TEST(the_guilty_give_way_by_default_however_far_behind_the_next_is),
+DEFINE_TEST(a_variant_that_both_tools_convict_leaves_the_rest_sanitized) {
+    toy_write("{ 5000, BAD_SHARED_ACCESS }, { 5001 }", "");
+    test_setenv("FAKE_NOISE", "0.02");
+    cJSON *result = toy_result(TOY("--sanitize"));
+    assert_int_equal(toy_winner(result), 2);
+    assert_wrong(1, "memcheck: Invalid __shared__");
+}
+
+DEFINE_TEST(a_variant_that_does_not_compile_smaller_is_checked_for_races_as_it_is) {
+    toy_write("{ 90000 }, { 50000, RACE }",
+              "toy.shapes.small.n = 1 << 22\n"
+              "toy.plan = function(p, s, t) local it = variants[p.v]\n"
+              "  return run({ it[1], it[2], code = it.code, fate = s.n < 1 << 22 and 'error' or nil }, t) end");
+    assert_int_equal(toy_winner(toy_result(TOY())), 1);
+    assert_wrong(2, "racecheck");
+}
+
+DEFINE_TEST(an_odd_size_at_which_the_reference_does_not_compile_is_left_out) {
+    toy_write("{ 9000 }, { 5000 }", "toy.general = { config = { v = 2 } }\n"
+                                    "toy.reference = function(t)\n"
+                                    "  return run({ 1000, fate = t.y.count == 1 and 'error' or nil }, t) end");
+    assert_json(toy_result(TOY()), "general.vetted", "true");
+}
+
+RUN_TESTS(TEST(a_variant_that_both_tools_convict_leaves_the_rest_sanitized),
+          TEST(a_variant_that_does_not_compile_smaller_is_checked_for_races_as_it_is),
+          TEST(an_odd_size_at_which_the_reference_does_not_compile_is_left_out),
+          TEST(the_guilty_give_way_by_default_however_far_behind_the_next_is),
           TEST(a_result_without_the_sanitizer_says_so_and_is_checked_later),
           TEST(a_winner_once_found_wrong_does_not_return_on_a_luckier_day),
           TEST(a_sanitizer_that_cannot_work_blames_nobody), TEST(the_sanitizer_runs_where_the_gpu_allows_one_process),

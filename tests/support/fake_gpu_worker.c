@@ -249,6 +249,10 @@ static void launch_bare(const cJSON *request) {
             printf("========= %s\n", act == ACT_RACE ? "Race reported" : "Invalid __global__ read of size 4 bytes");
             exit_status = SANITIZER_STATUS;
         }
+        if (act == ACT_BAD_SHARED_ACCESS) {
+            printf("========= Invalid __shared__ write of size 4 bytes\n");
+            exit_status = SANITIZER_STATUS;
+        }
         if (act == ACT_HAZARD && text_equal(tool, "racecheck"))
             printf("========= Warning: Race reported\n========= RACECHECK SUMMARY: (0 errors, 1 warning)\n");
     }

@@ -22,8 +22,9 @@ typedef enum {
     ACT_WRONG_ON_CAPTURED, /* only on the inputs that a stage meets in the network */
     ACT_WRONG_IN_VETTING,
     ACT_WRONG_IF_DELAYED,
-    ACT_HAZARD,          /* of which racecheck only warns */
-    ACT_HANG_AS_WITNESS, /* on the set "NaN", unless that is skipped */
+    ACT_HAZARD,            /* of which racecheck only warns */
+    ACT_HANG_AS_WITNESS,   /* on the set "NaN", unless that is skipped */
+    ACT_BAD_SHARED_ACCESS, /* seen by both tools */
 } Act;
 
 typedef struct {

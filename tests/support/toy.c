@@ -8,7 +8,7 @@
 static const char script[] =
     "WRONG, FAULT, HANG, WRONG_IN_FINALS, LOSE_CONTEXT, REFUSED, FAULT_IN_FINALS = 1, 2, 3, 4, 5, 6, 7\n"
     "HANG_IN_FINALS, BREAK_DEVICE, BAD_ACCESS, RACE, WAIT = 8, 9, 10, 11, 12\n"
-    "WRONG_IN_VETTING, WRONG_IF_DELAYED, HAZARD, HANG_AS_WITNESS = 15, 16, 17, 18\n"
+    "WRONG_IN_VETTING, WRONG_IF_DELAYED, HAZARD, HANG_AS_WITNESS, BAD_SHARED_ACCESS = 15, 16, 17, 18, 19\n"
     "local variants = { %s }\n"
     "local function run(it, t)\n"
     "  return launch { source = 'toy.cu', grid = 1, block = 32, shared_bytes = it.shared,\n"

@@ -88,7 +88,7 @@ bool testbed_compile(Testbed *testbed, bool *compiled, Error *error) {
     if (*compiled && testbed->support.trial.outcome != OUTCOME_TIMED)
         return error_set(error, STATUS_ENVIRONMENT, "the tuner's own kernels do not compile: %s",
                          testbed->support.trial.detail);
-    if (*compiled && testbed->reference.trial.outcome != OUTCOME_TIMED)
+    if (*compiled && testbed->reference.trial.outcome != OUTCOME_TIMED && !testbed->is_tentative)
         return error_set(error, STATUS_BAD_INPUT, "the reference%s%s cannot run: %s", testbed->task ? " of " : "",
                          testbed->task ? testbed_stage(testbed) : "", testbed->reference.trial.detail);
     return true;

@@ -2,7 +2,8 @@
 -- returns net.task(). A variant is { nanoseconds for each unit of size, an Act of the fake GPU worker, in_place = extra
 -- nanoseconds inside a network, fate = what the fake compile worker does with it }.
 local net = {
-  WRONG = 1, FAULT = 2, WAIT = 12, WRONG_IN_NETWORK = 13, WRONG_ON_CAPTURED = 14,
+  WRONG = 1, FAULT = 2, BAD_ACCESS = 10, RACE = 11, WAIT = 12, WRONG_IN_NETWORK = 13, WRONG_ON_CAPTURED = 14,
+  WRONG_IN_VETTING = 15, WRONG_IF_DELAYED = 16,
   variants = { dense = { { 100 }, { 80 }, { 60 } }, pool = { { 50 }, { 40 } } },
   -- Each layout is a list of calls { stage, size } and of launches of the task's own, { own = variant }.
   layouts = { { { "dense", 100 }, { "pool", 10 }, { "dense", 100 } } },

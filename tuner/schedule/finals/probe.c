@@ -119,6 +119,7 @@ void probes_free(Probes *all) {
 
 bool probe_stands(const Probe *probe) {
     return probe->build.trial.outcome == OUTCOME_TIMED && !probe->is_guilty &&
+           probe->testbed->reference.trial.outcome == OUTCOME_TIMED &&
            (probe->choice || probe->owner->trial.outcome == OUTCOME_TIMED);
 }
 

@@ -8,7 +8,7 @@ typedef struct Probe {
     Testbed *testbed;
     Build build;
     Build *owner;        /* the finalist that fails if this does */
-    const cJSON *choice; /* for a stage, its element of the finalist's "stages"; else NULL */
+    const cJSON *choice; /* for a stage, its element of the finalist's "stages", with "stage"; else NULL */
     const char *where;   /* what a failure's reason starts with */
     struct Probe *whole; /* of one at a reduced size, the same at its true size */
     bool is_guilty;
@@ -35,7 +35,8 @@ void probes_add(Probes *probes, Probe *probe);
 bool probes_await_compiles(const Probes *probes, Error *error);
 void probes_free(Probes *all);
 
-/* Whether it compiled, and neither it nor its owner has failed. A stage goes on alone, so that all at fault are found.
+/* Whether it and its reference compiled, and neither it nor its owner has failed. A stage goes on alone, so that all at
+ * fault are found.
  */
 bool probe_stands(const Probe *probe);
 /* Fails its owner. */

@@ -199,7 +199,8 @@ static size_t keep_standing(Probe **probes, size_t count) {
     return kept;
 }
 
-/* Starting a tool takes seconds, and most groups are clean, so a group is split only when it is not. */
+/* Starting a tool takes seconds, and most groups are clean, so a group is split only when it is not. One that has
+ * fallen since, say to the other tool, may be all that was wrong with the group. */
 static bool sift(Sanitizer *sanitizer, SanitizerTool tool, Probe **probes, size_t count, Finding finding,
                  Error *error) {
     if (finding.kind == FINDING_NONE || count == 1)
@@ -208,7 +209,7 @@ static bool sift(Sanitizer *sanitizer, SanitizerTool tool, Probe **probes, size_
     for (size_t half = 0, first = 0; half < 2 && healthy; half++, first = count / 2) {
         size_t listed = half ? count - first : count / 2, standing = keep_standing(probes + first, listed);
         Finding own = standing ? run_tool(sanitizer, tool, probes + first, standing) : (Finding){0};
-        is_explained |= own.kind != FINDING_NONE;
+        is_explained |= own.kind != FINDING_NONE || standing < listed;
         healthy = sift(sanitizer, tool, probes + first, standing, own, error);
     }
     return healthy &&
@@ -234,6 +235,9 @@ bool sanitizer_run(Sanitizer *sanitizer, Error *error) {
         gpu_client_suspend(sanitizer->testbed->clients);
     for (SanitizerTool tool = 0; tool < TOOL_COUNT; tool++) {
         Probes *probes = &sanitizer->probes[tool];
+        /* What does not compile at a reduced size is checked at its own. */
+        for (Probe **probe = probes->list; probe && probe < probes->list + probes->count; probe++)
+            *probe = (*probe)->whole && (*probe)->build.trial.outcome != OUTCOME_TIMED ? (*probe)->whole : *probe;
         probes->count = keep_standing(probes->list, probes->count);
         if (probes->count && in_turns)
             findings[tool] = run_tool(sanitizer, tool, probes->list, probes->count);

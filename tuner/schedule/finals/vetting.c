@@ -80,13 +80,15 @@ static void add_own_launches(Round *round, Probe *whole) {
 
 /* Of the problems that run one variant of a stage, the smallest. */
 static Instance *open_stage(Instance *task, const Plan *plan, const cJSON *choice, Error *error) {
+    const char *wanted = json_string(choice, "stage", "");
     const Instance *smallest = NULL;
     const cJSON *problems = json_get(choice, "problems"), *name = NULL;
     cJSON_ArrayForEach(name, problems) {
         const Call *call = plan->calls;
         while (call < plan->calls + plan->call_count && !text_equal(call->problem, name->valuestring))
             call++;
-        const Instance *stage = call < plan->calls + plan->call_count ? stages_open(task, call, error) : NULL;
+        bool is_wanted = call < plan->calls + plan->call_count && text_equal(call->stage, wanted);
+        const Instance *stage = is_wanted ? stages_open(task, call, error) : NULL;
         if (stage && (!smallest || problem_traffic_bytes(&stage->problem) < problem_traffic_bytes(&smallest->problem)))
             smallest = stage;
     }
@@ -96,8 +98,21 @@ static Instance *open_stage(Instance *task, const Plan *plan, const cJSON *choic
     return instance;
 }
 
+/* One choice serves all the stages whose variants have its values. Here each stage has its own, which names it. */
+static cJSON *choices_by_stage(const Space *space, const Plan *plan) {
+    cJSON *shared = cJSON_Parse(plan->choices), *choices = cJSON_CreateArray();
+    const cJSON *choice = NULL;
+    cJSON_ArrayForEach(choice, shared) {
+        for (size_t i = 0; i < space->stage_count; i++)
+            json_set_string(json_push(choices, cJSON_Duplicate(choice, true)), "stage", space->stages[i].name);
+    }
+    cJSON_Delete(shared);
+    return choices;
+}
+
 static bool add_stages(Round *round, Probe *whole, Error *error) {
-    const cJSON *choices = json_push(round->documents, cJSON_Parse(whole->build.plan.choices)), *choice = NULL;
+    const Space *space = whole->testbed->instance->space;
+    const cJSON *choices = json_push(round->documents, choices_by_stage(space, &whole->build.plan)), *choice = NULL;
     cJSON_ArrayForEach(choice, choices) {
         Instance *stage = open_stage(whole->testbed->instance, &whole->build.plan, choice, error);
         Probe *probe = stage ? probe_of_entry(&round->all, whole->testbed, stage, choice, whole->owner, error) : NULL;
@@ -208,7 +223,8 @@ static bool check_at(Round *round, Testbed *testbed, Probe *witness, Error *erro
 static void note_unbuilt(Round *round) {
     for (size_t i = 0; i < round->checks.count; i++) {
         Probe *probe = round->checks.list[i];
-        if (probe->build.trial.outcome != OUTCOME_TIMED && probe->owner->trial.outcome == OUTCOME_TIMED)
+        if (probe->build.trial.outcome != OUTCOME_TIMED && probe->testbed->reference.trial.outcome == OUTCOME_TIMED &&
+            (probe->choice || probe->owner->trial.outcome == OUTCOME_TIMED))
             probe_fail(probe,
                        probe->build.trial.outcome == OUTCOME_REJECTED ? OUTCOME_REFUSED : probe->build.trial.outcome,
                        probe->build.trial.detail);

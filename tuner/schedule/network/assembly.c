@@ -1,9 +1,11 @@
 #include "schedule/network/assembly.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "schedule/finals/vetting.h"
+#include "schedule/interrupt.h"
 #include "schedule/verdict.h"
 #include "script/stages.h"
 
@@ -40,6 +42,14 @@ static bool has_accepted(const Sketches *sketches, const Sketch *sketch) {
         if (isinf(part_cost(sketch->parts[i], &sketch->accepted[i])))
             return false;
     return isfinite(sketch_cost(sketches, sketch));
+}
+
+/* A trial must not stand on a variant that has been found out. Returns whether this one did. */
+static bool retract_if_fallen(Sketches *sketches, const Sketch *sketch) {
+    bool has_fallen = !has_accepted(sketches, sketch) && isfinite(sketch_cost(sketches, sketch));
+    if (has_fallen)
+        trial_index_retract(sketches->parts.list[0]->trials, &sketch->config);
+    return has_fallen;
 }
 
 /* The cheapest of a sketch's contestants becomes its trial. If there is an accepted one, it is the first. */
@@ -273,9 +283,7 @@ bool assembly_in_place(Sketches *sketches, Sketch *sketch, size_t depth, Error *
     for (size_t i = 0; i < count && healthy && sound; i++)
         healthy = trials[i].outcome == OUTCOME_TIMED || find_culprits(&assembly, sound, picks[i], &trials[i], error);
     healthy = healthy && decide(&assembly, picks[0], error);
-    /* A trial must not stand on a variant that has been found out. */
-    if (healthy && !has_accepted(sketches, sketch) && isfinite(sketch_cost(sketches, sketch)))
-        trial_index_retract(sketches->parts.list[0]->trials, &sketch->config);
+    retract_if_fallen(sketches, sketch);
     arena_free(&assembly.arena);
     return healthy;
 }
@@ -292,21 +300,33 @@ static bool replace_fallen(Sketch *sketch) {
 }
 
 bool assembly_vet(Sketches *sketches, Sketch *sketch, Sanitizing sanitizing, Error *error) {
-    if (isinf(sketch_cost(sketches, sketch)))
+    bool healthy = true, is_new = isfinite(sketch_cost(sketches, sketch)) && replace_fallen(sketch);
+    if (retract_if_fallen(sketches, sketch) || isinf(sketch_cost(sketches, sketch)))
         return true;
-    bool healthy = true, is_new = replace_fallen(sketch);
     for (bool again = true; healthy && again;) {
         Contest contest = rehearsal(sketches, true, false);
         Contestant *network = enter_picks(&contest, sketch, sketch->accepted, error);
         healthy = network && contest_run(&contest, error);
         contest.hurried = false;
         contest.sanitizing = sanitizing;
-        healthy = healthy && vetting_run(&contest, error);
+        /* After Ctrl-C the finals give it their brief vetting. */
+        healthy = healthy && (interrupt_requested() || vetting_run(&contest, error));
         bool fell = healthy && !contestant_is_timed(network);
         if (healthy && (fell || is_new))
             healthy = part_record(sketches->parts.list[0], &sketch->config, &network->build, 0, error);
         contest_free(&contest);
         again = is_new = fell && replace_fallen(sketch);
     }
+    return healthy;
+}
+
+bool assembly_mend(Sketches *sketches, Error *error) {
+    Sketch **fallen = memory_new(sketches->count + 1, sizeof(Sketch *));
+    size_t count = 0;
+    for (size_t i = 0; i < sketches->count; i++)
+        if (retract_if_fallen(sketches, sketches->list[i]) && sketch_is_complete(sketches->list[i]))
+            fallen[count++] = sketches->list[i];
+    bool healthy = assembly_of_leaders(sketches, fallen, count, error);
+    free(fallen);
     return healthy;
 }

@@ -14,5 +14,7 @@ bool assembly_in_place(Sketches *sketches, Sketch *sketch, size_t depth, Error *
 /* Vets the variants of a sketch's trial, and replaces those of stages that fail by the next best until all pass. The
  * trial no longer stands if that comes to nothing. */
 bool assembly_vet(Sketches *sketches, Sketch *sketch, Sanitizing sanitizing, Error *error);
+/* Gives a new trial, with its parts' best, to each sketch whose trial runs a variant that has failed since. */
+bool assembly_mend(Sketches *sketches, Error *error);
 
 #endif

@@ -215,21 +215,32 @@ static bool vet_best(Network *network, Error *error) {
         healthy = assembly_vet(&network->sketches, contenders[i], network->setup.finals->sanitizing, error);
         passed = isfinite(sketch_cost(&network->sketches, contenders[i]));
     }
+    healthy = healthy && assembly_mend(&network->sketches, error);
     network->assembled_after = was_assembled ? network_trials(network, NULL) : SIZE_MAX;
     return healthy;
 }
 
+/* A race may show at one size and not at another, so every problem of the stage loses the variant. */
 static bool disqualify_stage(void *context, const cJSON *choice, const Trial *failure, Error *error) {
     const Parts *parts = &((Network *)context)->sketches.parts;
-    const cJSON *problems = json_get(choice, "problems"), *name = NULL;
-    cJSON_ArrayForEach(name, problems) {
-        Part *part = parts_find(parts, name->valuestring);
+    for (size_t i = 1; i < parts->count; i++) {
+        Part *part = parts->list[i];
+        Instance *stage = part->testbed->instance;
         Config config;
-        if (part && instance_read_config(part->testbed->instance, choice, &config) &&
-            isfinite(part_cost(part, &config)) && !part_disqualify(part, &config, failure, error))
+        if (text_equal(stage->space->name, json_string(choice, "stage", "")) &&
+            instance_read_config(stage, choice, &config) && isfinite(part_cost(part, &config)) &&
+            !part_disqualify(part, &config, failure, error))
             return false;
     }
     return true;
+}
+
+/* Whether the finals will have nothing new to vet. */
+static bool is_vetted(const Network *network) {
+    const FinalsSettings *finals = network->setup.finals;
+    const Result *last = finals->last_result;
+    return last && !last->provisional && !finals->retime && !network->totals->new_trials && is_assembled(network) &&
+           sanitize_is_satisfied(finals->sanitizing, last->validation);
 }
 
 bool network_search(Network *network, const SearchFrame *frame, Error *error) {
@@ -248,6 +259,7 @@ bool network_search(Network *network, const SearchFrame *frame, Error *error) {
         return false;
     /* The deeper assembly takes about twice as long, and the finals need their part of what is left. */
     size_t depth = can_afford_assembly(network, (frame->deadline_s - clock_now_s()) / 4) ? LAST_DEPTH : DEPTH;
-    return (is_assembled(network) || (assemble(network, depth, error) && vet_best(network, error))) &&
+    return (is_vetted(network) ||
+            ((is_assembled(network) || assemble(network, depth, error)) && vet_best(network, error))) &&
            network_brief_finals(network, error);
 }
