@@ -116,7 +116,8 @@ bool child_start(Child *child, const char *const *arguments, Error *error) {
     return true;
 }
 
-void child_output(const Child *child, Text *output) {
+/* Appends the end of what the child has printed. */
+static void child_output(const Child *child, Text *output) {
     char tail[OUTPUT_TAIL_BYTES];
     off_t size = lseek(child->output_descriptor, 0, SEEK_END);
     ssize_t got =

@@ -34,8 +34,6 @@ typedef struct {
 
 /* `arguments` ends with NULL; the first is looked for on PATH unless it has a slash. */
 bool child_start(Child *child, const char *const *arguments, Error *error);
-/* Appends the end of what the child has printed. */
-void child_output(const Child *child, Text *output);
 /* Kills the child's process group and reaps it. `cause`, unless NULL, gets how it ended and its last words. */
 void child_stop(Child *child, Text *cause);
 /* Whether a child whose channel has closed was ended by SIGKILL: by a person, a scheduler or the kernel when memory

@@ -167,7 +167,7 @@ static bool cover_sweep(Sweep *sweep, Error *error) {
 }
 
 bool cover_apply(ExportSet *set, Error *error) {
-    for (size_t first = 0, end = 0; first < set->count; first = end) {
+    for (size_t first = 0, end = 0; set->request->cover_loss >= 0 && first < set->count; first = end) {
         end = export_set_gpu_end(set, first);
         for (int precision = 0; precision < PRECISION_COUNT; precision++) {
             Sweep sweep = {.set = set, .shapes = arena_new(&set->arena, end - first, sizeof(Choice *))};

@@ -6,7 +6,7 @@
 
 /* Gives the choices of each GPU and precision as few configurations as a greedy set cover finds. A configuration must
  * have been vetted in the finals at some shape, and serves a shape only where it was validated and timed within the
- * loss. */
+ * loss. With no loss in the request, it does nothing. */
 bool cover_apply(ExportSet *set, Error *error);
 
 #endif

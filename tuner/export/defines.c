@@ -1,7 +1,7 @@
 /* --format defines: the winning parameters as macros, in one conditional branch for each GPU. */
 #include <math.h>
 
-#include "export/export_set.h"
+#include "export/cover.h"
 #include "export/spelling.h"
 
 typedef struct {
@@ -114,7 +114,7 @@ static void write_header(Defines *defines) {
 
 bool export_defines(const ExportRequest *request, Text *output, Error *error) {
     Defines defines = {.output = output};
-    bool done = export_set_open(&defines.set, request, error);
+    bool done = export_set_open(&defines.set, request, error) && cover_apply(&defines.set, error);
     defines.arena = &defines.set.arena;
     defines.prefix = spelling_macro(defines.arena, request->name);
     if (done)

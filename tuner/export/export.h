@@ -37,6 +37,11 @@ extern const ExportFormat export_formats[];
 ExportWriter export_c, export_cuda, export_torch, export_defines;
 ExportWriter export_t4, export_csv;
 
-size_t export_precision_count(const ExportRequest *request);
+static inline size_t export_precision_count(const ExportRequest *request) {
+    size_t count = 0;
+    for (size_t i = 0; i < PRECISION_COUNT; i++)
+        count += request->precisions[i];
+    return count;
+}
 
 #endif

@@ -6,7 +6,6 @@
 
 #include "base/file.h"
 #include "base/install.h"
-#include "export/cover.h"
 #include "export/spelling.h"
 #include "script/stored.h"
 
@@ -179,7 +178,7 @@ bool export_set_open(ExportSet *set, const ExportRequest *request, Error *error)
     for (size_t i = 0; i < set->gpu_count; i++)
         if (!add_gpu(set, &set->gpus[i], paths[i], error))
             return false;
-    return require_all(set, error) && (request->cover_loss < 0 || cover_apply(set, error));
+    return require_all(set, error);
 }
 
 void export_set_free(ExportSet *set) {

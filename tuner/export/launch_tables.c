@@ -30,7 +30,7 @@ size_t launch_tables_width(TableKind kind) {
     return widths[kind];
 }
 
-int64_t *launch_tables_row(const LaunchTables *tables, TableKind kind, size_t row) {
+static int64_t *launch_tables_row(const LaunchTables *tables, TableKind kind, size_t row) {
     return tables->rows[kind].cells + row * launch_tables_width(kind);
 }
 

@@ -57,7 +57,6 @@ void launch_tables_free(LaunchTables *tables);
 
 extern const char *const launch_table_names[TABLE_COUNT];
 size_t launch_tables_width(TableKind kind);
-int64_t *launch_tables_row(const LaunchTables *tables, TableKind kind, size_t row);
 /* Appends one line a row, between the two characters of `brackets`. */
 void launch_tables_print(const LaunchTables *tables, TableKind kind, const char *brackets, Text *output);
 

@@ -5,6 +5,7 @@
 
 #include "base/install.h"
 #include "compile/build.h"
+#include "export/cover.h"
 #include "export/spelling.h"
 #include "script/stored.h"
 
@@ -221,7 +222,7 @@ static bool compile_all(Packing *packing, Error *error) {
 bool package_open(Package *package, const ExportRequest *request, Error *error) {
     *package = (Package){0};
     ExportSet *set = &package->set;
-    if (!export_set_open(set, request, error))
+    if (!export_set_open(set, request, error) || !cover_apply(set, error))
         return false;
     package->problem = &set->choices[0].instance->problem;
     Packing packing = {.package = package, .arena = &set->arena};

@@ -1,4 +1,4 @@
-/* For the readers of tables. A reader names its families and adds rows in any order; table.c lists the readers. */
+/* For the readers of tables. A reader names its families and adds rows in any order; table_read.c lists them. */
 #ifndef TUNEFORK_IMPORT_TABLE_READER_H
 #define TUNEFORK_IMPORT_TABLE_READER_H
 
@@ -17,6 +17,8 @@ bool table_add_family(TableBuilder *builder, const char *name, const char *const
                       uint16_t *family, Error *error);
 /* One value for each parameter, copied. Rows with equal values become one, with the mean of their finite times. */
 bool table_add_row(TableBuilder *builder, uint16_t family, const Value *values, double time_ms, Error *error);
+/* Sorts the values and the rows. */
+void table_finish(TableBuilder *builder);
 
 typedef struct {
     bool (*recognises)(const Text *content);

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-cJSON *value_encode(const Value *value) {
+static cJSON *value_encode(const Value *value) {
     if (value->kind == VALUE_STRING)
         return cJSON_CreateString(value->string);
     return value->kind == VALUE_BOOLEAN ? cJSON_CreateBool(value->number != 0) : cJSON_CreateNumber(value->number);

@@ -32,7 +32,6 @@ typedef struct {
     uint16_t positions[CONFIG_MAX_PARAMETERS];
 } Config;
 
-cJSON *value_encode(const Value *value);
 /* A string value points into `json`. */
 bool value_decode(const cJSON *json, Value *value);
 /* -1 when the parameter has no such value. */

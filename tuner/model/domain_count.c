@@ -6,7 +6,6 @@
 #include "model/domain_internal.h"
 
 #include <math.h>
-#include <string.h>
 
 enum {
     /* A component with no more combinations than this is counted whatever it takes: two seconds at the worst. */
@@ -22,35 +21,6 @@ enum {
     MOVES_PER_PARAMETER = 8,
 };
 
-static Digest frontier_key(const Domain *domain, size_t parameter, const Config *config) {
-    uint16_t key[CONFIG_MAX_PARAMETERS + 1] = {(uint16_t)parameter};
-    size_t length = 1;
-    for (uint64_t rest = domain->frontier[parameter]; rest; rest &= rest - 1)
-        key[length++] = config->positions[mask_first(rest)];
-    return digest_bytes(key, length * sizeof *key);
-}
-
-static bool recall(const Domain *domain, size_t parameter, const Config *config, double *count) {
-    size_t bits = 0;
-    _Static_assert(sizeof bits == sizeof *count, "a count is stored in place of an index");
-    bool known = digest_map_get(&domain->counts, frontier_key(domain, parameter, config), &bits);
-    memcpy(count, &bits, sizeof bits);
-    return known;
-}
-
-static void remember(Domain *domain, size_t parameter, const Config *config, double count) {
-    size_t bits = 0;
-    memcpy(&bits, &count, sizeof bits);
-    digest_map_put(&domain->counts, frontier_key(domain, parameter, config), bits);
-    if (count == 0)
-        domain->has_dead_ends |= mask_of(parameter);
-}
-
-bool domain_is_dead_end(const Domain *domain, size_t parameter, const Config *config) {
-    double count = 0;
-    return domain->has_dead_ends & mask_of(parameter) && recall(domain, parameter, config, &count) && count == 0;
-}
-
 /* The ways to bind the rest of `unbound`, given the value that its first parameter has now. NAN once the domain's
  * work passes `work_end`. Recurses once for each parameter. */
 static double count_after(Domain *domain, uint64_t unbound, uint64_t work_end,
@@ -62,7 +32,7 @@ static double count_after(Domain *domain, uint64_t unbound, uint64_t work_end,
         return 0;
     if (!later)
         return 1;
-    if (recall(domain, parameter, config, &count))
+    if (domain_recall(domain, parameter, config, &count))
         return count;
     uint64_t start = domain->work;
     size_t next = mask_first(later);
@@ -73,7 +43,7 @@ static double count_after(Domain *domain, uint64_t unbound, uint64_t work_end,
             return NAN;
     }
     if (domain->work - start >= REMEMBERED_WORK && domain->counts.count < REMEMBERED_COUNTS)
-        remember(domain, parameter, config, count);
+        domain_remember(domain, parameter, config, count);
     return count;
 }
 
@@ -200,6 +170,11 @@ static void sample_component(Domain *domain, Component *component, Random *rando
         for (uint64_t rest = component->parameters; rest; rest &= rest - 1)
             config->positions[mask_first(rest)] = component->witness.positions[mask_first(rest)];
     }
+}
+
+bool domain_first(Domain *domain, Config *config) {
+    DomainSize size = domain_size(domain);
+    return size.allowed > 0 && domain_complete(domain, 0, config);
 }
 
 bool domain_sample(Domain *domain, Random *random, Config *config) {

@@ -72,8 +72,9 @@ bool domain_rule_holds(Domain *domain, Rule *rule, const Config *config);
 Agenda domain_agenda(const Domain *domain, uint64_t unbound);
 /* The first rule due at `parameter` that refuses `config`, or NULL. */
 const Rule *domain_objection(Domain *domain, const Agenda *agenda, size_t parameter, const Config *config);
-/* Whether counting found that the positions up to `parameter` have no completion. */
-bool domain_is_dead_end(const Domain *domain, size_t parameter, const Config *config);
+/* The number of completions of the positions up to `parameter`. Walks skip those that are known to have none. */
+void domain_remember(Domain *domain, size_t parameter, const Config *config, double count);
+bool domain_recall(const Domain *domain, size_t parameter, const Config *config, double *count);
 /* Binds `unbound` so that every rule that reads one of them holds, trying values in order, or from a random start
  * when `random` is given. False when that is impossible, or takes more than `work_limit`. */
 bool domain_solve(Domain *domain, uint64_t unbound, Random *random, uint64_t work_limit, Config *config);

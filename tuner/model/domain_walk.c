@@ -3,6 +3,7 @@
 #include "model/domain_internal.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* About a second for one step, after which a walk gives up. */
 static const uint64_t step_work_limit = 100000000;
@@ -16,6 +17,36 @@ typedef struct {
     uint64_t blamed[CONFIG_MAX_PARAMETERS];  /* the parameters that had a part in refusing its values so far */
 } Walk;
 
+static Digest frontier_key(const Domain *domain, size_t parameter, const Config *config) {
+    uint16_t key[CONFIG_MAX_PARAMETERS + 1] = {(uint16_t)parameter};
+    size_t length = 1;
+    for (uint64_t rest = domain->frontier[parameter]; rest; rest &= rest - 1)
+        key[length++] = config->positions[mask_first(rest)];
+    return digest_bytes(key, length * sizeof *key);
+}
+
+bool domain_recall(const Domain *domain, size_t parameter, const Config *config, double *count) {
+    size_t bits = 0;
+    _Static_assert(sizeof bits == sizeof *count, "a count is stored in place of an index");
+    bool known = digest_map_get(&domain->counts, frontier_key(domain, parameter, config), &bits);
+    memcpy(count, &bits, sizeof bits);
+    return known;
+}
+
+void domain_remember(Domain *domain, size_t parameter, const Config *config, double count) {
+    size_t bits = 0;
+    memcpy(&bits, &count, sizeof bits);
+    digest_map_put(&domain->counts, frontier_key(domain, parameter, config), bits);
+    if (count == 0)
+        domain->has_dead_ends |= mask_of(parameter);
+}
+
+/* Whether counting found that the positions up to `parameter` have no completion. */
+static bool is_dead_end(const Domain *domain, size_t parameter, const Config *config) {
+    double count = 0;
+    return domain->has_dead_ends & mask_of(parameter) && domain_recall(domain, parameter, config, &count) && count == 0;
+}
+
 static void enter(Walk *walk, size_t parameter, Config *config) {
     size_t count = domain_value_count(walk->domain, parameter);
     config->positions[parameter] = walk->random ? (uint16_t)random_below(walk->random, count) : 0;
@@ -27,7 +58,7 @@ static bool accepts(Walk *walk, size_t parameter, const Config *config) {
     const Rule *objection = domain_objection(walk->domain, walk->agenda, parameter, config);
     if (objection)
         walk->blamed[parameter] |= objection->constraint.parameters;
-    else if (domain_is_dead_end(walk->domain, parameter, config))
+    else if (is_dead_end(walk->domain, parameter, config))
         walk->blamed[parameter] |= walk->domain->frontier[parameter];
     else
         return true;
@@ -99,11 +130,6 @@ bool domain_complete(Domain *domain, uint64_t fixed, Config *config) {
         return false;
     *config = completed;
     return true;
-}
-
-bool domain_first(Domain *domain, Config *config) {
-    DomainSize size = domain_size(domain);
-    return size.allowed > 0 && domain_complete(domain, 0, config);
 }
 
 bool domain_next(Domain *domain, Config *config) {

@@ -1,4 +1,4 @@
-/* A result's status, order and copies. result_encoding.c reads and writes its JSON. */
+/* A result's status and order. result_encoding.c reads and writes its JSON. */
 #include "model/result.h"
 
 #include <stdio.h>
@@ -6,14 +6,6 @@
 #include <string.h>
 
 const char *const result_status_names[RESULT_STATUS_COUNT] = {"valid", "disturbed", "unvalidated", "stale", "failed"};
-
-Result *result_copy(const Result *result) {
-    Error impossible;
-    Result *copy = result_new(cJSON_Duplicate(result->json, true), false, &impossible);
-    copy->provenance.generation = result->provenance.generation;
-    result_set_staleness(copy, result->staleness);
-    return copy;
-}
 
 void result_free(Result *result) {
     if (!result)
@@ -58,6 +50,12 @@ const char *result_reason(const Result *result) {
 
 void result_set_staleness(Result *result, const char *why) {
     result->staleness = why ? arena_string(&result->arena, why) : NULL;
+}
+
+void result_encode_outcome(cJSON *entry, Outcome outcome, const char *detail) {
+    json_set_string(entry, "outcome", outcome_names[outcome]);
+    if (outcome != OUTCOME_TIMED)
+        json_set_string(entry, "detail", detail);
 }
 
 void result_fail_entry(Result *result, const ResultEntry *entry, Outcome outcome, const char *detail) {

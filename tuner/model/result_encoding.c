@@ -274,10 +274,12 @@ Result *result_new(cJSON *json, bool needs_winner, Error *error) {
     return NULL;
 }
 
-void result_encode_outcome(cJSON *entry, Outcome outcome, const char *detail) {
-    json_set_string(entry, "outcome", outcome_names[outcome]);
-    if (outcome != OUTCOME_TIMED)
-        json_set_string(entry, "detail", detail);
+Result *result_copy(const Result *result) {
+    Error impossible;
+    Result *copy = result_new(cJSON_Duplicate(result->json, true), false, &impossible);
+    copy->provenance.generation = result->provenance.generation;
+    result_set_staleness(copy, result->staleness);
+    return copy;
 }
 
 static void set_if_present(cJSON *json, const char *key, cJSON *value) {

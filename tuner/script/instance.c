@@ -3,7 +3,7 @@
 
 #include "base/file.h"
 #include "script/script.h"
-#include "script/stages.h"
+#include "script/space.h"
 
 typedef struct {
     Instance *instance;
@@ -320,17 +320,6 @@ bool instance_plan_chosen(Instance *instance, const Config *config, const cJSON 
     cJSON_Delete(json);
     text_free(&values);
     return false;
-}
-
-bool instance_plan(Instance *instance, const Config *config, Arena *arena, Plan *plan, Error *error) {
-    if (!instance_plan_chosen(instance, config, NULL, arena, plan, error))
-        return false;
-    if (!plan->call_count)
-        return true;
-    cJSON *choices = stages_default_choices(instance, plan, error);
-    bool planned = choices && instance_plan_chosen(instance, config, choices, arena, plan, error);
-    cJSON_Delete(choices);
-    return planned;
 }
 
 bool instance_plan_stored(Instance *instance, const cJSON *entry, bool any_values, Arena *arena, Plan *plan,

@@ -7,7 +7,7 @@
 #include "base/cache_folder.h"
 #include "base/file.h"
 #include "base/install.h"
-#include "script/script.h"
+#include "script/state.h"
 #include "script/watchdog.h"
 
 /* Generated scripts with long value lists stay below a megabyte. */

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "script/script.h"
+#include "script/state.h"
 
 typedef struct {
     const char *path;

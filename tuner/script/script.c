@@ -29,12 +29,6 @@ static void *allocate(void *context, void *block, size_t old_bytes, size_t new_b
     return resized;
 }
 
-Script *script_of(lua_State *state) {
-    void *script = NULL;
-    lua_getallocf(state, &script);
-    return script;
-}
-
 /* Whether the first line has a "file:line: " that is a script's. */
 static bool names_a_place(const char *message) {
     if (text_starts_with(message, API_CHUNK_PREFIX))

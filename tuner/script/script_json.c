@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "script/script.h"
+#include "script/state.h"
 
 /* The API's replies nest half as deep; this stops a table that contains itself. */
 enum { DEPTH_LIMIT = 16 };

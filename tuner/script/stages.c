@@ -89,6 +89,17 @@ cJSON *stages_default_choices(Instance *task, const Plan *outline, Error *error)
     return choices;
 }
 
+bool instance_plan(Instance *instance, const Config *config, Arena *arena, Plan *plan, Error *error) {
+    if (!instance_plan_chosen(instance, config, NULL, arena, plan, error))
+        return false;
+    if (!plan->call_count)
+        return true;
+    cJSON *choices = stages_default_choices(instance, plan, error);
+    bool planned = choices && instance_plan_chosen(instance, config, choices, arena, plan, error);
+    cJSON_Delete(choices);
+    return planned;
+}
+
 Plan stages_steps_before(const Plan *outline, size_t call) {
     const Call *own = &outline->calls[call];
     size_t first = call ? own[-1].first_step : 0;

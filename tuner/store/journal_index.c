@@ -83,7 +83,7 @@ const IndexedTrial *journal_index_first(const JournalIndex *index, Digest contex
     return found ? &index->trials[found->first] : NULL;
 }
 
-const IndexedTrial *journal_index_next(const JournalIndex *index, const IndexedTrial *trial) {
+static const IndexedTrial *journal_index_next(const JournalIndex *index, const IndexedTrial *trial) {
     return trial->next ? &index->trials[trial->next] : NULL;
 }
 

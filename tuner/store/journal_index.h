@@ -47,7 +47,6 @@ void journal_index_free(JournalIndex *index);
 
 /* A context's trials, in order; NULL after the last. */
 const IndexedTrial *journal_index_first(const JournalIndex *index, Digest context);
-const IndexedTrial *journal_index_next(const JournalIndex *index, const IndexedTrial *trial);
 bool journal_index_visit(const JournalIndex *index, Digest key, JournalVisitor *visit, void *context, Error *error);
 
 /* The latest trial of the binary that an entry of `result` ran; NULL when there is none. */

@@ -6,6 +6,7 @@
 #include "compile/staleness.h"
 #include "schedule/binary_keys.h"
 #include "schedule/finals/counters.h"
+#include "schedule/finals/ranking.h"
 #include "schedule/finals/withdrawal.h"
 #include "script/stored.h"
 

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "schedule/finals/ranking.h"
 #include "schedule/finals/vetting.h"
 #include "schedule/verdict.h"
 #include "script/stages.h"
@@ -66,10 +67,6 @@ void contest_free(Contest *contest) {
                          .provisional = contest->provisional};
 }
 
-bool contestant_is_timed(const Contestant *contestant) {
-    return contestant->build.trial.outcome == OUTCOME_TIMED;
-}
-
 double contestant_call_ns(const Contestant *contestant, size_t call) {
     const Call *own = &contestant->build.plan.calls[call];
     const cJSON *step = cJSON_GetArrayItem(contestant->steps_ns, (int)own->first_step);
@@ -77,10 +74,6 @@ double contestant_call_ns(const Contestant *contestant, size_t call) {
     for (size_t i = 0; step && i < own->step_count; i++, step = step->next)
         sum_ns += step->valuedouble;
     return sum_ns;
-}
-
-double contestant_cost(const Contest *contest, const Contestant *contestant) {
-    return objective_cost(contest->testbed->objective, &contestant->build.trial);
 }
 
 /* A binary that has failed once is out, however well it might behave this time. */

@@ -56,9 +56,6 @@ Contestant *contest_enter_stored(Contest *contest, const cJSON *entry, Standing 
 bool contest_run(Contest *contest, Error *error);
 void contest_free(Contest *contest);
 
-bool contestant_is_timed(const Contestant *contestant);
-/* Of one that is timed, under the testbed's objective. */
-double contestant_cost(const Contest *contest, const Contestant *contestant);
 /* What one of its plan's calls took, from `steps_ns`. */
 double contestant_call_ns(const Contestant *contestant, size_t call);
 /* The valid baseline that costs least, or NULL. */

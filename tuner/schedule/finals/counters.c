@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "schedule/finals/ranking.h"
 #include "schedule/interrupt.h"
 
 /* The cheapest first, so that a failure costs the least interesting; the baseline last, since libraries are the

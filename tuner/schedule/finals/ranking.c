@@ -1,5 +1,13 @@
 #include "schedule/finals/ranking.h"
 
+bool contestant_is_timed(const Contestant *contestant) {
+    return contestant->build.trial.outcome == OUTCOME_TIMED;
+}
+
+double contestant_cost(const Contest *contest, const Contestant *contestant) {
+    return objective_cost(contest->testbed->objective, &contestant->build.trial);
+}
+
 static bool is_tied(const Contest *contest, const Contestant *cheapest, const Contestant *other) {
     Objective objective = contest->testbed->objective;
     if (other->has_widest_tie)

@@ -4,6 +4,10 @@
 
 #include "schedule/finals/contest.h"
 
+bool contestant_is_timed(const Contestant *contestant);
+/* Of one that is timed, under the testbed's objective. */
+double contestant_cost(const Contest *contest, const Contestant *contestant);
+
 /* The winner of one family, or with NULL of all; NULL when none is valid. Noise must not pick it, so a tie goes to the
  * incumbent, or else to the first in the script's order. */
 Contestant *ranking_choose(const Contest *contest, const char *family);
