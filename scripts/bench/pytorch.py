@@ -74,6 +74,7 @@ def bench_winners(rows: list[Row], options: argparse.Namespace) -> list[Record]:
     lines = []
     for task, precision in dict.fromkeys((row.task, row.precision) for row in rows):
         arguments = ["--space", f"{task}.lua", "--precision", precision, "--from", options.reports, "--json"]
+        arguments.append("--no-sanitize")  # tuning did that, and this run is for the spans
         try:
             output = run_tune(options.tune, "bench", *arguments)
         except ChildProcessError as error:
