@@ -57,6 +57,7 @@
 ---@field constraints? table<string, fun(...): boolean> arguments are passed by name
 ---@field default? tunefork.Starts<tunefork.Config> the configuration one would use untuned
 ---@field hints? tunefork.Starts<tunefork.Config[]> further configurations to try early
+---@field in_place? string[] a stage's parameters whose effect shows only in the network
 ---@field plan? fun(p: tunefork.Config, s: tunefork.Shape, t: tunefork.Tensors, device: tunefork.Device): tunefork.Plan
 ---@field work? fun(p: tunefork.Config, s: tunefork.Shape): tunefork.Work
 

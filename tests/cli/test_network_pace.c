@@ -93,7 +93,26 @@ DEFINE_TEST(a_family_far_behind_waits_but_loses_no_variant) {
     assert_json(result, "winner.span_us", "10.4");
 }
 
-RUN_TESTS(TEST(other_families_compile_while_the_first_network_is_measured),
+DEFINE_TEST(the_best_is_tried_with_each_value_of_a_parameter_that_acts_in_place) {
+    static const char family[] = "net.variants.dense = {} for v = 1, 60 do net.variants.dense[v] = { 100 + v } end\n"
+                                 "local declare = stage\n"
+                                 "function stage(fields)\n"
+                                 "  local plan = fields.plan\n"
+                                 "  if fields.name == 'dense' then\n"
+                                 "    fields.params.wait, fields.in_place = { 3000, 2000, 0 }, { '%s' }\n"
+                                 "    fields.plan = function(p, s, t)\n"
+                                 "      net.variants.dense[p.v].in_place = p.wait\n"
+                                 "      return plan(p, s, t) end\n"
+                                 "  end\n"
+                                 "  return declare(fields) end";
+    net_write(test_format(family, "wait"));
+    assert_json(toy_result(TOY("--budget=12", "--strategy=random")), "winner.span_us", "20.7");
+    net_write(test_format(family, "wiat"));
+    assert_fails(TOY(NULL), 2, "parameter in in_place: 'wiat'");
+}
+
+RUN_TESTS(TEST(the_best_is_tried_with_each_value_of_a_parameter_that_acts_in_place),
+          TEST(other_families_compile_while_the_first_network_is_measured),
           TEST(a_slow_compile_ahead_does_not_hold_up_the_first_network),
           TEST(a_compile_ahead_that_the_budget_never_reaches_is_abandoned), TEST(the_conditions_are_told_once),
           TEST(rounds_too_small_for_the_cores_are_joined), TEST(variants_that_cannot_win_cause_no_assembly),

@@ -1,6 +1,7 @@
 -- The plan of the general variant for any shape: the encoding of a Plan in which a number may be { node = N }, the
 -- nodes that compute those from the dimensions, and the conditions under which the script would give that plan.
 local check = require "tuner.base.check"
+local elements = require "tuner.script.api.elements"
 local families = require "tuner.script.api.families"
 local load_for_tracing = require "tuner.export.tracing_sandbox"
 local native = require "native"
@@ -99,7 +100,7 @@ local function comparable(planned)
   for _, step in ipairs(planned.plan.steps or {}) do
     for _, scalar in ipairs(step.arguments or { step.value }) do
       if math.type(scalar.bits) then
-        scalar.bits = ("0x%x"):format(scalar.bits & (-1 >> (64 - tonumber(scalar.type:match("%d+")))))
+        scalar.bits = ("0x%x"):format(scalar.bits & (-1 >> (64 - 8 * elements.bytes(scalar.type))))
       end
     end
   end

@@ -1,4 +1,5 @@
 -- What validation needs to know of a reference's graph, to choose inputs that look for trouble.
+local element_types = require "tuner.base.element_types"
 local graph = require "tuner.graph.graph"
 
 ---@class Traits
@@ -28,7 +29,9 @@ end
 ---@param dim integer
 ---@return table? tensor, integer? dim
 local function trace(node, dim)
-  if node.tensor then return node.tensor.type:find("f") and not node.tensor.is_promised and node.tensor or nil, dim end
+  if node.tensor then
+    return element_types[node.tensor.type].kind == "float" and not node.tensor.is_promised and node.tensor or nil, dim
+  end
   local input = node.inputs[1]
   if node.op == "permute" then return trace(input, node.attributes.dims[dim]) end
   if node.op ~= "reshape" and (node.op ~= "expand" or input.count ~= node.count) then return nil end

@@ -18,6 +18,7 @@ typedef struct {
     const char *name;
     Value *values; /* distinct, in the order written */
     size_t value_count;
+    bool in_place; /* of a stage: its effect shows only in the network */
 } Parameter;
 
 typedef struct {

@@ -1,6 +1,6 @@
 /* One search: of the task's own parameters, or of a problem of one of its stages. */
-#ifndef TUNEFORK_SCHEDULE_NETWORK_PART_H
-#define TUNEFORK_SCHEDULE_NETWORK_PART_H
+#ifndef TUNEFORK_SCHEDULE_PART_H
+#define TUNEFORK_SCHEDULE_PART_H
 
 #include "schedule/resume.h"
 
@@ -32,7 +32,6 @@ typedef struct Part {
     size_t earlier_count, earlier_capacity;
     Config *deferred; /* what its search proposed in families that were far behind, oldest first */
     size_t deferred_count, deferred_capacity;
-    Digest twinned; /* the variant whose overlapping twin was last looked for */
 } Part;
 
 typedef struct {

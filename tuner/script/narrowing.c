@@ -126,7 +126,8 @@ bool space_set_values(Space *space, const char *setting, Error *error) {
         const Parameter *named = members[i].named;
         if (!named)
             continue;
-        narrowed[i] = (Parameter){.name = named->name, .values = arena_new(arena, word_count, sizeof(Value))};
+        narrowed[i] = (Parameter){
+            .name = named->name, .in_place = named->in_place, .values = arena_new(arena, word_count, sizeof(Value))};
         for (size_t j = 0; j < word_count; j++) {
             Value value;
             bool is_new = !any_lists(members, count, words[j]), readable = read_value(named, words[j], &value);

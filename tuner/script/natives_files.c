@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "model/element.h"
 #include "script/state.h"
 
 typedef struct {
@@ -116,7 +117,8 @@ static int find_magnitude(lua_State *state) {
     return bits >= least ? 2 : 0;
 }
 
-static long double element_value(const char *element, char kind, size_t width) {
+static long double element_value(const char *element, ElementType type) {
+    size_t width = (size_t)element_bytes(type);
     union {
         uint64_t bits;
         double real;
@@ -124,9 +126,9 @@ static long double element_value(const char *element, char kind, size_t width) {
     for (size_t i = 0; i < width; i++)
         word.bits |= (uint64_t)(unsigned char)element[i] << 8 * i;
     uint64_t sign = (uint64_t)1 << (8 * width - 1);
-    if (kind == 'i')
-        return (long double)(int64_t)((word.bits ^ sign) - sign);
-    return kind == 'u' ? (long double)word.bits : word.real;
+    if (type == ELEMENT_F64)
+        return word.real;
+    return element_range(type).lowest < 0 ? (long double)(int64_t)((word.bits ^ sign) - sign) : (long double)word.bits;
 }
 
 /* find_outside(path, offset, count, type, scale, low, limit): the index of the first element in that range, of an
@@ -134,23 +136,22 @@ static long double element_value(const char *element, char kind, size_t width) {
  * there is none. */
 static int find_outside(lua_State *state) {
     Range range = range_of(state);
-    const char *type = luaL_checkstring(state, 4);
+    int type = text_find(luaL_checkstring(state, 4), element_names, ELEMENT_TYPE_COUNT);
     long double scale = luaL_checknumber(state, 5), low = luaL_checknumber(state, 6),
                 limit = luaL_checknumber(state, 7);
-    int64_t bits = 0;
-    size_t width = *type && text_to_integer(type + 1, &bits) ? (size_t)bits / 8 : 0, at = 0;
-    if (width < 1 || width > 8 || range.count > bytes_left(range))
+    if (type < 0 || range.count > bytes_left(range))
         return luaL_argerror(state, 4, "no such elements");
+    size_t width = (size_t)element_bytes((ElementType)type), at = 0;
     long double value = 0;
     char *start = map_range(state, range);
     for (; at + width <= range.count; at += width) {
-        value = element_value(start + range.offset + at, *type, width);
+        value = element_value(start + range.offset + at, (ElementType)type);
         if (value * scale < low || value * scale >= limit)
             break;
     }
     munmap(start, range.offset + range.count);
     char text[32];
-    snprintf(text, sizeof text, "%.*Lg", *type == 'f' ? 15 : 20, value);
+    snprintf(text, sizeof text, "%.*Lg", type == ELEMENT_F64 ? 15 : 20, value);
     lua_pushinteger(state, (lua_Integer)(at / width));
     lua_pushstring(state, text);
     return at + width <= range.count ? 2 : 0;

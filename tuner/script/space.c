@@ -45,6 +45,7 @@ static void value_item_decode(Decoder *decoder, const cJSON *json, void *item, c
 static void parameter_decode(Decoder *decoder, const cJSON *json, void *item, const void *context) {
     Parameter *parameter = item;
     parameter->name = decode_string(decoder, json, "name");
+    parameter->in_place = json_flag(json, "in_place");
     parameter->values =
         decode_array(decoder, json, "values", &parameter->value_count, sizeof(Value), value_item_decode, context);
 }

@@ -218,35 +218,17 @@ static void offer_small_changes(Offers *offers) {
     }
 }
 
-static bool starts_dependent(Instance *stage, const Config *config, bool *dependent, Error *error) {
-    Arena arena = {0};
-    Plan plan;
-    bool planned = instance_plan(stage, config, &arena, &plan, error);
-    if (planned && plan.step_count)
-        *dependent = plan.steps[0].dependent;
-    arena_free(&arena);
-    return planned;
-}
-
-/* Whether a stage overlaps the launch before it shows only in the network, so no search would look for the switch. */
-static bool offer_overlapping_twin(Offers *offers, Error *error) {
-    Part *part = offers->part;
-    Instance *stage = part->testbed->instance;
-    if (offers->taken || !part->variant_count || digest_equal(part->twinned, part->variants[0].binary_key))
-        return true;
-    part->twinned = part->variants[0].binary_key;
-    const Family *family = &stage->space->families[part->variants[0].config.family];
-    bool usual = false, planned = starts_dependent(stage, &part->variants[0].config, &usual, error);
-    for (size_t i = 0; planned && i < family->parameter_count; i++) {
-        Config config = part->variants[0].config;
-        bool dependent = usual;
-        config.positions[i] ^= 1;
-        if (family->parameters[i].value_count == 2 && is_open(offers, &config))
-            planned = starts_dependent(stage, &config, &dependent, error);
-        if (dependent != usual)
+/* A search times a stage alone, so it would see no reason to change a parameter that acts only in the network. */
+static void offer_in_place_changes(Offers *offers) {
+    const Config *best = &offers->part->variants[0].config;
+    const Family *family = &offers->part->testbed->instance->space->families[best->family];
+    for (size_t i = 0; i < family->parameter_count; i++) {
+        Config config = *best;
+        for (size_t value = 0; family->parameters[i].in_place && value < family->parameters[i].value_count; value++) {
+            config.positions[i] = (uint16_t)value;
             offer(offers, &config, INFINITY);
+        }
     }
-    return planned;
 }
 
 static bool collect_offers(Offers *offers, Error *error) {
@@ -262,8 +244,8 @@ static bool collect_offers(Offers *offers, Error *error) {
         offer_starts(offers);
     offer_transfers(offers);
     offer_starts(offers);
-    if (!offer_overlapping_twin(offers, error))
-        return false;
+    if (part->variant_count)
+        offer_in_place_changes(offers);
     if (part->pilot != part && part->variant_count)
         offer_small_changes(offers);
     return true;

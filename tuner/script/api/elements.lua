@@ -1,5 +1,6 @@
 -- Element types, and scalars as the bits that a kernel receives.
 local check = require "tuner.base.check"
+local element_types = require "tuner.base.element_types"
 
 local elements = {}
 
@@ -8,13 +9,19 @@ elements.names = { "f32", "f64", "f16", "bf16", "i8", "u8", "i16", "u16", "i32",
 ---@param element_type string
 ---@return integer
 function elements.bytes(element_type)
-  return tonumber(element_type:match("%d+")) // 8
+  return element_types[element_type].bytes
 end
 
 ---@param element_type string
 ---@return boolean
 function elements.is_float(element_type)
-  return element_type:find("f") ~= nil
+  return element_types[element_type].kind == "float"
+end
+
+---@param element_type string
+---@return boolean
+function elements.is_signed_integer(element_type)
+  return element_types[element_type].kind == "signed"
 end
 
 -- Rounds to the nearest 16-bit float, ties to even.
@@ -43,7 +50,7 @@ end
 local function integer_bits(element_type, value)
   local width = 8 * elements.bytes(element_type)
   local whole = math.type(value) == "integer" and value or check.whole(value, "a value of type " .. element_type)
-  local shifted = element_type:find("i") and whole + (1 << (width - 1)) or whole
+  local shifted = elements.is_signed_integer(element_type) and whole + (1 << (width - 1)) or whole
   if width < 64 and shifted >> width ~= 0 then
     check.fail("%d does not fit %s; write i64(...) to pass a long long", whole, element_type)
   end
@@ -64,7 +71,7 @@ function elements.scalar(element_type, value)
   local bits
   if type(value) == "userdata" and not elements.is_float(element_type) then -- a size being traced for an export
     local width = math.min(8 * elements.bytes(element_type), 53)
-    local low = element_type:find("i") and -(1 << (width - 1)) or 0
+    local low = elements.is_signed_integer(element_type) and -(1 << (width - 1)) or 0
     return new_scalar { type = element_type, bits = value:within(low, low + (1 << width) - 1) }
   elseif not elements.is_float(element_type) then
     bits = integer_bits(element_type, value)
@@ -75,7 +82,7 @@ function elements.scalar(element_type, value)
     elseif element_type == "f64" then
       bits = string.unpack("<i8", string.pack("<d", value))
     else
-      bits = short_float_bits(value, element_type == "f16" and 10 or 7)
+      bits = short_float_bits(value, element_types[element_type].fraction_bits)
     end
   end
   return new_scalar { type = element_type, bits = ("0x%x"):format(bits) }

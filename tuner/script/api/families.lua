@@ -7,7 +7,7 @@ local CONTEXT_NAMES = { shape = true, device = true, precision = true }
 
 local families = {}
 
-families.fields = { "params", "derived", "constraints", "default", "hints", "plan", "work" }
+families.fields = { "params", "derived", "constraints", "default", "hints", "in_place", "plan", "work" }
 
 ---@class Rule a constraint or a derived value
 ---@field name string
@@ -17,7 +17,7 @@ families.fields = { "params", "derived", "constraints", "default", "hints", "pla
 
 ---@class Family
 ---@field name string
----@field parameters { name: string, values: any[] }[]
+---@field parameters { name: string, values: any[], in_place: boolean? }[]
 ---@field listed table<string, table<any, any>> each parameter's values, by themselves: 2 finds 2.0
 ---@field derived table<string, Rule>
 ---@field constraints Rule[]
@@ -112,11 +112,21 @@ function families.declare(name, fields, dimensions)
   for _, dimension in ipairs(dimensions) do
     introduce(check.storable(dimension, "a dimension's name"))
   end
+  local in_place = {}
+  for _, parameter in ipairs(check.strings(fields.in_place, "in_place")) do
+    in_place[parameter] = true
+  end
   for i, parameter in ipairs(check.names(fields.params or {}, "params")) do
     introduce(check.storable(parameter, "a parameter's name"))
     local values = fields.params[parameter]
     family.listed[parameter] = list_values(parameter, values)
-    family.parameters[i] = { name = parameter, values = table.move(values, 1, #values, 1, {}) }
+    family.parameters[i] = { name = parameter, values = table.move(values, 1, #values, 1, {}),
+                             in_place = in_place[parameter] }
+  end
+  for _, parameter in ipairs(fields.in_place or {}) do
+    if not family.listed[parameter] then
+      check.unknown(parameter, family.listed, "parameter in in_place:")
+    end
   end
   if #family.parameters > MAX_PARAMETERS then
     check.fail("family '%s' has more than the limit of %d parameters", name, MAX_PARAMETERS)

@@ -187,25 +187,21 @@ end
 ---@param weights Weights
 ---@return table[]
 local function sets_with_weights(instance, weights)
-  local files = {}
+  local files, sizes = {}, {}
+  for i, dimension in ipairs(instance.task.dimensions) do
+    sizes[i] = ("%s=%d"):format(dimension, instance.context.shape[dimension])
+  end
   for _, tensor in ipairs(instance.tensors) do
     if tensor.is_weight then
       files[tensor.name] = distributions.file(tensor_files.of_weight(weights, tensor))
       files[tensor.name].file.must_be_finite = true
+      files[tensor.name].file.at_shape = table.concat(sizes, ",")
     end
   end
   if not next(files) then
     check.fail("--weights has nothing to fill: %s marks no input with :weight()", instance.task.name)
   end
-  local encoded, sets = pcall(input_sets.encode, instance.task, instance.tensors, instance.context, files)
-  if not encoded and tostring(sets):find("its shape is", 1, true) then
-    local sizes = {}
-    for i, dimension in ipairs(instance.task.dimensions) do
-      sizes[i] = ("%s=%d"):format(dimension, instance.context.shape[dimension])
-    end
-    check.fail("%s as at --shape %s", sets, table.concat(sizes, ","))
-  end
-  return encoded and sets or error(sets, 0)
+  return input_sets.encode(instance.task, instance.tensors, instance.context, files)
 end
 
 -- For a reference that is a kernel: no sum is likely to be longer than a side of a matrix, or than the elements of an

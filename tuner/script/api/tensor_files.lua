@@ -18,6 +18,7 @@ local OVERFLOW = { f16 = 0x1.ffep15, bf16 = 0x1.ffp127, f32 = 0x1.ffffffp127, f6
 ---@field path string as the script wrote it
 ---@field name string?
 ---@field must_be_finite boolean?
+---@field at_shape string? the task's sizes, for a file that must serve every shape
 
 ---@class StoredTensor
 ---@field type string
@@ -112,14 +113,16 @@ end
 -- in NumPy's view.
 ---@param stored StoredTensor
 ---@param tensor Buffer
-local function check_shape(stored, tensor)
+---@param at_shape string?
+local function check_shape(stored, tensor, at_shape)
   local shape, doubled = { table.unpack(stored.shape) }, { table.unpack(stored.shape) }
   if stored.is_complex then
     doubled[math.max(#shape, 1)], shape[#shape + 1] = 2 * (shape[#shape] or 1), 2
   end
   if not has_shape(shape, tensor) and not has_shape(doubled, tensor) then
-    check.fail("its shape is [%s]%s, not [%s]", table.concat(shape, ", "),
-               stored.is_complex and " as real and imaginary parts" or "", table.concat(tensor.shape, ", "))
+    check.fail("its shape is [%s]%s, not [%s]%s", table.concat(shape, ", "),
+               stored.is_complex and " as real and imaginary parts" or "", table.concat(tensor.shape, ", "),
+               at_shape and " as at --shape " .. at_shape or "")
   end
 end
 
@@ -128,7 +131,7 @@ end
 ---@return table
 local function locate(file, tensor)
   local stored = readers[file.format](file, tensor)
-  check_shape(stored, tensor)
+  check_shape(stored, tensor, file.at_shape)
   if elements.is_float(stored.type) and not elements.is_float(tensor.type) then
     check.fail("it holds %s, which %s cannot hold", stored.type, tensor.type)
   end
@@ -160,7 +163,7 @@ local function range_of(element_type)
   if elements.is_float(element_type) then
     return -OVERFLOW[element_type] * (1 - 0x1p-53), OVERFLOW[element_type]
   end
-  local low = element_type:find("i") and -2.0 ^ (bits - 1) or 0
+  local low = elements.is_signed_integer(element_type) and -2.0 ^ (bits - 1) or 0
   return low - 0.5, low + 2.0 ^ bits - 0.5
 end
 
