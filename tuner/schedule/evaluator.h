@@ -5,22 +5,9 @@
 #define TUNEFORK_SCHEDULE_EVALUATOR_H
 
 #include "schedule/part.h"
+#include "schedule/search_frame.h"
 
 typedef struct Evaluator Evaluator;
-
-typedef struct {
-    size_t new_trials, shared_measurements;
-    double proposing_s, planning_s;
-} SearchTotals;
-
-/* What a search has from the run that it is part of. */
-typedef struct {
-    double deadline_s; /* on clock_now_s's scale; INFINITY for none */
-    /* Called often, for the progress line. */
-    void (*tick)(void *context);
-    void *context;
-    SearchTotals *totals;
-} SearchFrame;
 
 /* What differs between one search and another. */
 typedef struct {

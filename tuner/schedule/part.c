@@ -96,3 +96,10 @@ bool parts_vouch_for(const Parts *parts, const cJSON *choices, const Plan *plan)
     }
     return true;
 }
+
+size_t parts_count_trials(const Parts *parts, size_t *outcome_counts) {
+    size_t count = 0;
+    for (size_t i = 0; i < parts->count; i++)
+        count += trial_index_total((const TrialIndex *const[]){parts->list[i]->trials}, 1, outcome_counts);
+    return count;
+}

@@ -2,7 +2,8 @@
 #ifndef TUNEFORK_SCHEDULE_PART_H
 #define TUNEFORK_SCHEDULE_PART_H
 
-#include "schedule/resume.h"
+#include "schedule/trial_index.h"
+#include "search/search.h"
 
 typedef struct {
     Config config;
@@ -54,5 +55,7 @@ double part_cost(const Part *part, const Config *config);
 bool parts_vouch_for(const Parts *parts, const cJSON *choices, const Plan *plan);
 /* NULL when there is no such problem. */
 Part *parts_find(const Parts *parts, const char *problem);
+/* Adds to `outcome_counts` unless that is NULL. */
+size_t parts_count_trials(const Parts *parts, size_t *outcome_counts);
 
 #endif

@@ -23,7 +23,7 @@ typedef struct {
 typedef struct {
     TrialIndex *trials;
     Search *search;
-    const ResumeSettings *settings;
+    DigestMap *allowances;
     Candidate *candidates;
     size_t count, capacity;
     DigestMap by_config;
@@ -75,7 +75,7 @@ static bool find_candidates(Rekeying *rekeying, Error *error) {
 
 static size_t allowance_of(const Rekeying *rekeying, const Candidate *candidate) {
     size_t allowance = FIRST_ALLOWANCE;
-    digest_map_get(rekeying->settings->allowances, candidate->edition, &allowance);
+    digest_map_get(rekeying->allowances, candidate->edition, &allowance);
     return allowance;
 }
 
@@ -106,11 +106,10 @@ static bool conclude(Rekeying *rekeying, const Candidate *candidate, Error *erro
     bool fails_alike = build->trial.outcome != OUTCOME_TIMED && build->trial.outcome == candidate->outcome;
     size_t allowance = allowance_of(rekeying, candidate), spent = build->plan.unit_count;
     if (!twin && !fails_alike) {
-        digest_map_put(rekeying->settings->allowances, candidate->edition, allowance > spent ? allowance - spent : 0);
+        digest_map_put(rekeying->allowances, candidate->edition, allowance > spent ? allowance - spent : 0);
         return true;
     }
-    digest_map_put(rekeying->settings->allowances, candidate->edition,
-                   allowance + (twin && allowance < MOST_ALLOWANCE));
+    digest_map_put(rekeying->allowances, candidate->edition, allowance + (twin && allowance < MOST_ALLOWANCE));
     if ((twin && !trial_index_read(trials, twin, &build->arena, NULL, &build->trial, error)) ||
         !trial_index_record(trials, &candidate->config, build, 0, error))
         return false;
@@ -126,13 +125,12 @@ static void release(Candidate *candidate) {
 }
 
 /* They are concluded in order, so that what is recorded does not depend on the compiles' pace. */
-static bool compile_candidates(Rekeying *rekeying, Error *error) {
-    const ResumeSettings *settings = rekeying->settings;
+static bool compile_candidates(Rekeying *rekeying, const SearchFrame *frame, Error *error) {
     Workers *workers = rekeying->trials->testbed->workers;
     size_t jobs = compiler_jobs(workers->compiler), started = 0;
     bool healthy = true;
     for (size_t next = 0;
-         healthy && next < rekeying->count && !interrupt_requested() && clock_now_s() < settings->deadline_s;) {
+         healthy && next < rekeying->count && !interrupt_requested() && clock_now_s() < frame->deadline_s;) {
         Candidate *oldest = &rekeying->candidates[next];
         if (next < started && (!oldest->build || !allowance_of(rekeying, oldest))) {
             release(&rekeying->candidates[next++]);
@@ -144,7 +142,7 @@ static bool compile_candidates(Rekeying *rekeying, Error *error) {
             healthy =
                 start(rekeying, &rekeying->candidates[started++], error) && compiler_advance(workers->compiler, error);
         } else {
-            settings->tick(settings->context);
+            frame->tick(frame->context);
             healthy = workers_wait(workers, error);
         }
     }
@@ -153,9 +151,9 @@ static bool compile_candidates(Rekeying *rekeying, Error *error) {
     return healthy;
 }
 
-bool rekey_trials(TrialIndex *trials, Search *search, const ResumeSettings *settings, Error *error) {
-    Rekeying rekeying = {.trials = trials, .search = search, .settings = settings};
-    bool done = find_candidates(&rekeying, error) && compile_candidates(&rekeying, error);
+bool rekey_trials(TrialIndex *trials, Search *search, DigestMap *allowances, const SearchFrame *frame, Error *error) {
+    Rekeying rekeying = {.trials = trials, .search = search, .allowances = allowances};
+    bool done = find_candidates(&rekeying, error) && compile_candidates(&rekeying, frame, error);
     free(rekeying.candidates);
     digest_map_free(&rekeying.by_config);
     digest_map_free(&rekeying.superseded);

@@ -4,9 +4,12 @@
 #ifndef TUNEFORK_SCHEDULE_REKEY_H
 #define TUNEFORK_SCHEDULE_REKEY_H
 
-#include "schedule/resume.h"
+#include "schedule/search_frame.h"
+#include "schedule/trial_index.h"
+#include "search/search.h"
 
-/* Of a trial index that has been resumed. The search hears of each trial that counts again. */
-bool rekey_trials(TrialIndex *trials, Search *search, const ResumeSettings *settings, Error *error);
+/* Of a trial index that has been resumed. The search hears of each trial that counts again. `allowances` is
+ * empty at the start of a run. */
+bool rekey_trials(TrialIndex *trials, Search *search, DigestMap *allowances, const SearchFrame *frame, Error *error);
 
 #endif

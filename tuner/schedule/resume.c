@@ -92,7 +92,8 @@ static bool visit(void *context, const cJSON *record, int64_t offset, Error *err
 bool resume_trials(TrialIndex *trials, Search *search, const ResumeSettings *settings, Error *error) {
     History resume = {.trials = trials, .search = search, .settings = settings, .instance = trials->testbed->instance};
     bool resumed = journal_index_visit(&settings->store->index, trials->context, visit, &resume, error) &&
-                   rekey_trials(trials, search, settings, error) && instance_check(resume.instance, error);
+                   rekey_trials(trials, search, settings->allowances, settings->frame, error) &&
+                   instance_check(resume.instance, error);
     if (resume.unreadable_count)
         warn_user("%s: skipped %zu trials with missing or damaged fields", trials->journal->path,
                   resume.unreadable_count);

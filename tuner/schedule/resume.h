@@ -2,6 +2,7 @@
 #ifndef TUNEFORK_SCHEDULE_RESUME_H
 #define TUNEFORK_SCHEDULE_RESUME_H
 
+#include "schedule/search_frame.h"
 #include "schedule/trial_index.h"
 #include "search/search.h"
 #include "store/store.h"
@@ -9,11 +10,8 @@
 typedef struct {
     Store *store;             /* of the trials' journal */
     double compile_timeout_s; /* a compile that was cut off sooner is tried again */
-    /* For rekey.h. */
-    DigestMap *allowances; /* empty at the start of a run */
-    double deadline_s;
-    void (*tick)(void *context); /* called while it waits */
-    void *context;
+    DigestMap *allowances;    /* for rekey.h */
+    const SearchFrame *frame;
 } ResumeSettings;
 
 /* Fills the trial index and the search. */

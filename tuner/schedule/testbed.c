@@ -8,6 +8,18 @@
 /* Each input costs the audit a run of the reference, and those of a network are audited in its stages. */
 enum { AUDITED_TENSORS = 64 };
 
+Testbed testbed_make(Workers *workers, GpuClient *clients, size_t client_count, Instance *instance, CacheMode cache,
+                     TimerKind timer, Objective objective) {
+    return (Testbed){workers, clients, client_count, instance, cache, timer, .objective = objective};
+}
+
+Testbed testbed_within(const Testbed *home, Instance *instance, CacheMode cache) {
+    Testbed testbed =
+        testbed_make(home->workers, home->clients, home->client_count, instance, cache, home->timer, OBJECTIVE_TIME);
+    testbed.task = home->task ? home->task : home->instance;
+    return testbed;
+}
+
 const char *testbed_stage(const Testbed *testbed) {
     return testbed->task ? testbed->instance->shape.name : MAIN_STAGE;
 }

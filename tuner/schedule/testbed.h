@@ -13,7 +13,7 @@
 
 typedef enum { TESTBED_UNUSED, TESTBED_COMPILING, TESTBED_LOADING, TESTBED_READY } TestbedState;
 
-/* Fill in the first eight fields. It must not move once it is in use. */
+/* It must not move once it is in use. */
 typedef struct {
     Workers *workers;
     GpuClient *clients; /* finalists are compared on the first */
@@ -35,6 +35,11 @@ typedef struct {
     Digest reference_key; /* of a reference that is a kernel, once it is known; see binary_keys.h */
     cJSON *reply;         /* the first to its problem */
 } Testbed;
+
+Testbed testbed_make(Workers *workers, GpuClient *clients, size_t client_count, Instance *instance, CacheMode cache,
+                     TimerKind timer, Objective objective);
+/* For a stage of `home`'s task, or another shape of it, on the same GPUs. It measures by time. */
+Testbed testbed_within(const Testbed *home, Instance *instance, CacheMode cache);
 
 /* What its records name as their stage, and the name of the task's shape. */
 const char *testbed_stage(const Testbed *testbed);

@@ -7,6 +7,10 @@
 /* Causes are tallied from this many failures at most, since each is read back from the journal. */
 enum { EXAMINED_FAILURES = 5000, LISTED_CAUSES = 8 };
 
+TrialIndex trial_index_make(const Testbed *testbed, Journal *journal, double started_s) {
+    return (TrialIndex){testbed, journal, testbed_context(testbed), .started_s = started_s};
+}
+
 void trial_index_free(TrialIndex *trials) {
     free(trials->entries);
     free(trials->best_cost);

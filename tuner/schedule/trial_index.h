@@ -16,7 +16,6 @@ typedef struct {
     bool below_floor;
 } TrialEntry;
 
-/* Fill in the first four fields. */
 typedef struct {
     const Testbed *testbed;
     Journal *journal;
@@ -29,6 +28,8 @@ typedef struct {
     double *best_cost;                                 /* a family; 0 until one of its trials is timed */
 } TrialIndex;
 
+/* An empty one, of the testbed's present context. */
+TrialIndex trial_index_make(const Testbed *testbed, Journal *journal, double started_s);
 void trial_index_free(TrialIndex *trials);
 
 /* Indexes a record that is in the journal. `config` is NULL when it is outside the present space. Returns whether

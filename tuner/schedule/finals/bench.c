@@ -47,10 +47,7 @@ static bool record_failure(Bench *bench, const Contest *contest, const Contestan
     if ((!store->is_open && !store_open(store, bench->paths, bench->space->name, bench->client->device.name, error)) ||
         !binary_key_of_reference(store, contest->testbed, error))
         return false;
-    TrialIndex trials = {.testbed = contest->testbed,
-                         .journal = &store->journal,
-                         .context = testbed_context(contest->testbed),
-                         .started_s = clock_now_s()};
+    TrialIndex trials = trial_index_make(contest->testbed, &store->journal, clock_now_s());
     bool recorded = withdrawal_record(store, &trials, retiming->result, retiming->stored, contestant, staleness, error);
     trial_index_free(&trials);
     return recorded;
@@ -102,13 +99,9 @@ bool bench_result(Bench *bench, const Result *result, Error *error) {
     if (cache < 0 || timer < 0)
         return error_set(error, STATUS_BAD_INPUT, "%s has a result of an unknown cache mode or timer: %s, %s",
                          bench->paths.winners, result->cache, result->timer);
-    Testbed testbed = {.workers = bench->workers,
-                       .clients = bench->client,
-                       .client_count = 1,
-                       .instance = stored_open(bench->space, result, &bench->client->device, error),
-                       .cache = (CacheMode)cache,
-                       .timer = (TimerKind)timer,
-                       .objective = testbed_feasible_objective(bench->client, 1, result->objective)};
+    Instance *instance = stored_open(bench->space, result, &bench->client->device, error);
+    Testbed testbed = testbed_make(bench->workers, bench->client, 1, instance, (CacheMode)cache, (TimerKind)timer,
+                                   testbed_feasible_objective(bench->client, 1, result->objective));
     Contest contest = {.testbed = &testbed, .sanitizing = bench->sanitizing};
     bool done = testbed.instance != NULL;
     for (size_t i = 0; done && i < result->family_count; i++)

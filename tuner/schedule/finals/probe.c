@@ -30,15 +30,9 @@ Probe *probe_of_plan(Probes *all, Testbed *testbed, const Plan *plan, Build *own
 Probe *probe_of_entry(Probes *all, Testbed *home, Instance *instance, const cJSON *entry, Build *owner, Error *error) {
     Probe *probe = create(all, NULL, owner);
     Build *build = &probe->build;
-    probe->own_testbed = (Testbed){.workers = home->workers,
-                                   .clients = home->clients,
-                                   .client_count = 1,
-                                   .instance = instance,
-                                   .cache = home->cache,
-                                   .timer = home->timer,
-                                   .task = home->task ? home->task : home->instance,
-                                   .unaudited = true,
-                                   .is_tentative = true};
+    probe->own_testbed = testbed_within(home, instance, home->cache);
+    probe->own_testbed.client_count = 1;
+    probe->own_testbed.unaudited = probe->own_testbed.is_tentative = true;
     probe->testbed = &probe->own_testbed;
     probe->where = instance->space->is_stage
                        ? arena_format(&build->arena, "as %s(%s): ", instance->space->name, instance->shape.name)

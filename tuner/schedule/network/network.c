@@ -7,13 +7,15 @@
 #include "schedule/interrupt.h"
 #include "schedule/network/assembly.h"
 #include "schedule/network/capture.h"
-#include "schedule/network/network_state.h"
+#include "schedule/network/network_finals.h"
+#include "schedule/network/network_proposals.h"
+#include "schedule/network/stage_search.h"
 #include "schedule/network/transfer.h"
 
 /* The parts of the budget, or of the time, after which rounds end. With no limit, each further round doubles. */
 static const double ROUND_ENDS[] = {0.1, 0.3, 0.6, 1};
-/* How many sketches are assembled after a round, and how many variants of each part; the last round has more. */
-enum { CONTENDERS = 4, DEPTH = 4, LAST_DEPTH = 8 };
+/* How many variants of each part are timed in place after a round; the last round has more. */
+enum { DEPTH = 4, LAST_DEPTH = 8 };
 /* A round with fewer trials than this for each core is joined to the next. */
 enum { ROUND_TRIALS_A_JOB = 2 };
 /* An assembly between rounds is left out if it would take longer than this part of the search before it, unless it is
@@ -30,12 +32,7 @@ Network *network_create(const NetworkSetup *setup) {
     network->whole = (Part){.testbed = setup->testbed, .trials = setup->trials, .search = setup->search};
     network->priority.shard = tuning->shard;
     network->budget = tuning->budget;
-    Sketches *sketches = &network->sketches;
-    sketches->strategy = tuning->strategy;
-    sketches->seed = tuning->seed;
-    sketches->resume = *setup->resume;
-    sketches->winners = tuning->warm_start_count ? &setup->finals->store->winners : NULL;
-    ARRAY_PUSH(sketches->parts.list, sketches->parts.count, sketches->parts.capacity, &network->whole);
+    network->sketches = sketches_make(&network->whole, tuning, setup->resume);
     return network;
 }
 
@@ -47,18 +44,6 @@ void network_free(Network *network) {
     cJSON_Delete(network->untuned);
     free((void *)network->indexes);
     free(network);
-}
-
-size_t network_trials(const Network *network, size_t *outcome_counts) {
-    size_t count = 0;
-    for (size_t i = 0; i < network->sketches.parts.count; i++)
-        count +=
-            trial_index_total((const TrialIndex *const[]){network->sketches.parts.list[i]->trials}, 1, outcome_counts);
-    return count;
-}
-
-size_t network_budget(const Network *network) {
-    return network->budget;
 }
 
 /* Siblings share what they find, so a network needs far fewer trials than its problems would apart. */
@@ -84,14 +69,10 @@ static bool resume(Network *network, Error *error) {
     bool changed = !last || !digest_equal(last->provenance.context, network->setup.trials->context);
     if (!sketches_resume(&network->sketches, &changed, error))
         return false;
-    size_t trial_count = network_trials(network, NULL);
+    size_t trial_count = network_trials(network);
     network->assembled_after =
         last && !changed && last->network.assembled_after == trial_count ? trial_count : SIZE_MAX;
     return true;
-}
-
-static bool is_assembled(const Network *network) {
-    return network->assembled_after == network_trials(network, NULL);
 }
 
 /* An interrupted run only puts together what it has. */
@@ -102,7 +83,7 @@ static bool assemble(Network *network, size_t depth, Error *error) {
     size_t done = 0;
     for (; done < count && healthy && !interrupt_requested(); done++)
         healthy = assembly_in_place(&network->sketches, contenders[done], depth, error);
-    network->assembled_after = done == count ? network_trials(network, NULL) : SIZE_MAX;
+    network->assembled_after = done == count ? network_trials(network) : SIZE_MAX;
     return healthy && (done || !count || assembly_of_leaders(&network->sketches, contenders, 1, error));
 }
 
@@ -113,7 +94,8 @@ static bool can_afford_assembly(const Network *network, double allowed_s) {
 
 static bool assemble_between_rounds(Network *network, Error *error) {
     double start_s = clock_now_s();
-    if (is_assembled(network) || !can_afford_assembly(network, ASSEMBLY_PART * (start_s - network->assembled_at_s)))
+    if (network_is_assembled(network) ||
+        !can_afford_assembly(network, ASSEMBLY_PART * (start_s - network->assembled_at_s)))
         return true;
     bool healthy =
         assemble(network, DEPTH, error) && (trial_index_best_cost(network->setup.trials) == network->checkpoint_cost ||
@@ -140,7 +122,7 @@ static bool has_followers(const Parts *parts) {
 
 /* Pilots have the first half of a round. Their followers need what they find, so that half is measured to its end. */
 static bool run_round(Network *network, size_t limit, double until_s, Error *error) {
-    size_t trials = network_trials(network, NULL);
+    size_t trials = network_trials(network);
     size_t half = limit == SIZE_MAX || limit < trials ? limit : trials + (limit - trials + 1) / 2;
     double half_s = (clock_now_s() + until_s) / 2;
     for (int phase = 0; phase < 2; phase++) {
@@ -156,7 +138,7 @@ static bool run_round(Network *network, size_t limit, double until_s, Error *err
 static bool is_finished(const Network *network) {
     Priority anyone = {.shard = network->priority.shard};
     return interrupt_requested() || clock_now_s() >= network->deadline_s ||
-           network_trials(network, NULL) >= network->budget ||
+           network_trials(network) >= network->budget ||
            (!evaluator_pending(network->evaluator) && !priority_next(&network->sketches, &anyone, &(double){0}));
 }
 
@@ -169,7 +151,7 @@ static bool run_rounds(Network *network, size_t usual_budget, Error *error) {
         size_t listed = round < COUNT_OF(ROUND_ENDS) ? round : COUNT_OF(ROUND_ENDS) - 1;
         double end = ldexp(ROUND_ENDS[listed], is_open_ended ? (int)(round - listed) : 0);
         size_t limit = network->budget == SIZE_MAX && !is_open_ended ? SIZE_MAX : (size_t)ceil(end * budget);
-        if (limit < network->budget && limit < network_trials(network, NULL) + least_trials)
+        if (limit < network->budget && limit < network_trials(network) + least_trials)
             continue;
         if (!run_round(network, limit, start_s + end * (network->deadline_s - start_s), error) ||
             (!is_finished(network) && !assemble_between_rounds(network, error)))
@@ -183,7 +165,7 @@ static void tell_siblings(void *context, const Part *part, const Config *config)
 }
 
 static bool is_given_up(void *context, const Part *part, const Config *config) {
-    return part->testbed->task && transfer_gave_up(context, part, config->family);
+    return part->testbed->task && stage_search_gave_up(context, part, config->family);
 }
 
 static bool search_parts(Network *network, const SearchFrame *frame, size_t usual_budget, Error *error) {
@@ -206,49 +188,12 @@ static bool search_parts(Network *network, const SearchFrame *frame, size_t usua
     return healthy;
 }
 
-/* A stage's variant that fails in vetting must give way to the next, which the finals could not arrange. */
-static bool vet_best(Network *network, Error *error) {
-    Sketch *contenders[CONTENDERS];
-    size_t count = priority_contenders(&network->sketches, contenders, COUNT_OF(contenders));
-    bool healthy = true, was_assembled = is_assembled(network), passed = false;
-    for (size_t i = 0; i < count && healthy && !passed && !interrupt_requested(); i++) {
-        healthy = assembly_vet(&network->sketches, contenders[i], network->setup.finals->sanitizing, error);
-        passed = isfinite(sketch_cost(&network->sketches, contenders[i]));
-    }
-    healthy = healthy && assembly_mend(&network->sketches, error);
-    network->assembled_after = was_assembled ? network_trials(network, NULL) : SIZE_MAX;
-    return healthy;
-}
-
-/* A race may show at one size and not at another, so every problem of the stage loses the variant. */
-static bool disqualify_stage(void *context, const cJSON *choice, const Trial *failure, Error *error) {
-    const Parts *parts = &((Network *)context)->sketches.parts;
-    for (size_t i = 1; i < parts->count; i++) {
-        Part *part = parts->list[i];
-        Instance *stage = part->testbed->instance;
-        Config config;
-        if (text_equal(stage->space->name, json_string(choice, "stage", "")) &&
-            instance_read_config(stage, choice, &config) && isfinite(part_cost(part, &config)) &&
-            !part_disqualify(part, &config, failure, error))
-            return false;
-    }
-    return true;
-}
-
-/* Whether the finals will have nothing new to vet. */
-static bool is_vetted(const Network *network) {
-    const FinalsSettings *finals = network->setup.finals;
-    const Result *last = finals->last_result;
-    return last && !last->provisional && !finals->retime && !network->totals->new_trials && is_assembled(network) &&
-           sanitize_is_satisfied(finals->sanitizing, last->validation);
-}
-
 bool network_search(Network *network, const SearchFrame *frame, Error *error) {
     const Problem *problem = &network->setup.testbed->instance->problem;
     network->totals = frame->totals;
     network->deadline_s = frame->deadline_s - fmin(RESERVE_A_STEP_S * (double)problem->reference.step_count,
                                                    RESERVE_PART * fmax(frame->deadline_s - clock_now_s(), 0));
-    network->setup.testbed->disqualify_stage = disqualify_stage;
+    network->setup.testbed->disqualify_stage = network_disqualify_stage;
     network->setup.testbed->context = network;
     size_t usual_budget = 0;
     if (!find_usual_budget(network, &usual_budget, error) || !resume(network, error))
@@ -259,7 +204,7 @@ bool network_search(Network *network, const SearchFrame *frame, Error *error) {
         return false;
     /* The deeper assembly takes about twice as long, and the finals need their part of what is left. */
     size_t depth = can_afford_assembly(network, (frame->deadline_s - clock_now_s()) / 4) ? LAST_DEPTH : DEPTH;
-    return (is_vetted(network) ||
-            ((is_assembled(network) || assemble(network, depth, error)) && vet_best(network, error))) &&
+    return (network_is_vetted(network) ||
+            ((network_is_assembled(network) || assemble(network, depth, error)) && network_vet_best(network, error))) &&
            network_brief_finals(network, error);
 }

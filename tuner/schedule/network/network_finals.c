@@ -1,7 +1,46 @@
-/* A network's side of the finals, and the results that it stores on the way. */
+#include "schedule/network/network_finals.h"
+
+#include <math.h>
+
+#include "schedule/interrupt.h"
+#include "schedule/network/assembly.h"
 #include "schedule/network/breakdown.h"
-#include "schedule/network/network_state.h"
 #include "script/stages.h"
+
+bool network_vet_best(Network *network, Error *error) {
+    Sketch *contenders[CONTENDERS];
+    size_t count = priority_contenders(&network->sketches, contenders, COUNT_OF(contenders));
+    bool healthy = true, was_assembled = network_is_assembled(network), passed = false;
+    for (size_t i = 0; i < count && healthy && !passed && !interrupt_requested(); i++) {
+        healthy = assembly_vet(&network->sketches, contenders[i], network->setup.finals->sanitizing, error);
+        passed = isfinite(sketch_cost(&network->sketches, contenders[i]));
+    }
+    healthy = healthy && assembly_mend(&network->sketches, error);
+    network->assembled_after = was_assembled ? network_trials(network) : SIZE_MAX;
+    return healthy;
+}
+
+/* A race may show at one size and not at another, so every problem of the stage loses the variant. */
+bool network_disqualify_stage(void *network, const cJSON *choice, const Trial *failure, Error *error) {
+    const Parts *parts = &((Network *)network)->sketches.parts;
+    for (size_t i = 1; i < parts->count; i++) {
+        Part *part = parts->list[i];
+        Instance *stage = part->testbed->instance;
+        Config config;
+        if (text_equal(stage->space->name, json_string(choice, "stage", "")) &&
+            instance_read_config(stage, choice, &config) && isfinite(part_cost(part, &config)) &&
+            !part_disqualify(part, &config, failure, error))
+            return false;
+    }
+    return true;
+}
+
+bool network_is_vetted(const Network *network) {
+    const FinalsSettings *finals = network->setup.finals;
+    const Result *last = finals->last_result;
+    return last && !last->provisional && !finals->retime && !network->totals->new_trials &&
+           network_is_assembled(network) && sanitize_is_satisfied(finals->sanitizing, last->validation);
+}
 
 static const char *find_objection(void *context, const cJSON *entry) {
     const Parts *parts = &((const Network *)context)->sketches.parts;

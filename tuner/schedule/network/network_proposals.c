@@ -1,4 +1,5 @@
-/* Handing out a network's trials: to find what works at all, and then by the parts' claims. */
+#include "schedule/network/network_proposals.h"
+
 #include <math.h>
 #include <stdlib.h>
 
@@ -6,9 +7,8 @@
 #include "schedule/interrupt.h"
 #include "schedule/network/assembly.h"
 #include "schedule/network/capture.h"
-#include "schedule/network/network_state.h"
 #include "schedule/network/precompile.h"
-#include "schedule/network/transfer.h"
+#include "schedule/network/stage_search.h"
 
 /* A GPU takes a few trials' time to change problems, and a search chooses worse the more results it is waiting for. */
 enum { PILOT_BATCH = 8, FOLLOWER_BATCH = 4 };
@@ -66,7 +66,7 @@ static bool propose_for_stage(Network *network, Part *part, Error *error) {
     Config config;
     bool found = false;
     double start_s = clock_now_s();
-    if (!transfer_propose(&network->sketches.parts, part, &config, &found, error))
+    if (!stage_search_propose(&network->sketches.parts, part, &config, &found, error))
         return false;
     network->totals->proposing_s += clock_now_s() - start_s;
     if (found && !part->captured &&
@@ -149,12 +149,12 @@ bool network_open_sketches(Network *network, Error *error) {
 }
 
 bool network_find_first(Network *network, Error *error) {
-    bool goes_on = network_trials(network, NULL) < network->budget;
+    bool goes_on = network_trials(network) < network->budget;
     bool healthy =
         (!goes_on || precompile_starts(network->whole.testbed, network->whole.trials, LEVEL_STARTS, error)) &&
         network_open_sketches(network, error);
     for (size_t tried = 0; healthy && !has_valid_whole(network) && !network->whole.exhausted; tried++) {
-        bool is_over = clock_now_s() >= network->deadline_s || network_trials(network, NULL) >= network->budget;
+        bool is_over = clock_now_s() >= network->deadline_s || network_trials(network) >= network->budget;
         if (interrupt_requested() || (tried && is_over) || tried == LEVEL_STARTS)
             break;
         healthy = propose_for_task(network, error) && drain(network, INFINITY, error) &&
@@ -174,7 +174,7 @@ static size_t count_untried(const Network *network) {
 /* So does the first trial of each of their new problems. */
 static size_t count_committed(const Network *network) {
     const Parts *parts = &network->sketches.parts;
-    size_t count = network_trials(network, NULL) + evaluator_pending(network->evaluator) + count_untried(network);
+    size_t count = network_trials(network) + evaluator_pending(network->evaluator) + count_untried(network);
     for (size_t i = 1; i < parts->count; i++) {
         const Part *part = parts->list[i];
         count += !part->trials->trial_count && !part->pending && !part->exhausted && !part->home->broken &&
@@ -226,7 +226,7 @@ bool network_explore(Network *network, size_t limit, size_t ceiling, double unti
     for (size_t committed = first; healthy && any && committed < ceiling; committed = count_committed(network)) {
         if (interrupt_requested() || clock_now_s() >= until_s)
             break;
-        if (network_trials(network, NULL) >= limit)
+        if (network_trials(network) >= limit)
             return evaluator_pause(network->evaluator, error);
         bool has_room = evaluator_has_room(network->evaluator);
         healthy = (!has_room ||

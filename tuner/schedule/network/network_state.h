@@ -2,17 +2,28 @@
 #ifndef TUNEFORK_SCHEDULE_NETWORK_NETWORK_STATE_H
 #define TUNEFORK_SCHEDULE_NETWORK_NETWORK_STATE_H
 
-#include "schedule/network/network.h"
+#include "schedule/evaluator.h"
+#include "schedule/finals/finals.h"
 #include "schedule/network/priority.h"
 
-struct Network {
+/* All of it outlives the network. The trial index and the search are the task's own, with their history loaded. */
+typedef struct {
+    const TuningSettings *tuning;
+    Testbed *testbed;
+    TrialIndex *trials;
+    Search *search;
+    FinalsSettings *finals; /* gains its stages */
+    const ResumeSettings *resume;
+} NetworkSetup;
+
+typedef struct {
     NetworkSetup setup;
     Part whole;
     Sketches sketches;
     Evaluator *evaluator;
     SearchTotals *totals;
     Priority priority;
-    size_t budget;
+    size_t budget; /* SIZE_MAX when there is none */
     double deadline_s;
     /* The number of trials when the sketches were last assembled in place; SIZE_MAX when anything else has changed. */
     size_t assembled_after;
@@ -22,21 +33,14 @@ struct Network {
     FinalsStages stages;
     const TrialIndex **indexes;
     cJSON *untuned;
-};
+} Network;
 
-/* Proposes and measures until there are `limit` trials, until `until_s`, or until no part has a claim. Proposals run on
- * up to `ceiling`, so that no core waits for the slowest compile; those stay in flight. */
-bool network_explore(Network *network, size_t limit, size_t ceiling, double until_s, Error *error);
-/* Finds a valid variant for each part of the sketches that lack one, and gives new sketches their first trial. */
-bool network_open_sketches(Network *network, Error *error);
-/* Tries the task's configurations one by one until one works, while the other starts compile. */
-bool network_find_first(Network *network, Error *error);
-/* Tries the rest of the task's default and hints, all at once. */
-bool network_level_starts(Network *network, Error *error);
+static inline size_t network_trials(const Network *network) {
+    return parts_count_trials(&network->sketches.parts, NULL);
+}
 
-/* Brings the finals' settings up to date. */
-bool network_brief_finals(Network *network, Error *error);
-/* Validates and stores the best so far, briefly. */
-bool network_checkpoint(Network *network, Error *error);
+static inline bool network_is_assembled(const Network *network) {
+    return network->assembled_after == network_trials(network);
+}
 
 #endif

@@ -5,6 +5,9 @@
 
 #include "schedule/network/sketch.h"
 
+/* How many sketches are assembled after a round. */
+enum { CONTENDERS = 4 };
+
 typedef struct {
     bool pilots_only;   /* pilots claim for the siblings that follow them, and those wait */
     Shard shard;        /* it takes every so-many-th pilot, with its followers */

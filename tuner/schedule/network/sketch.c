@@ -7,6 +7,12 @@
 #include "schedule/network/transfer.h"
 #include "script/stages.h"
 
+Sketches sketches_make(Part *whole, const TuningSettings *tuning, const ResumeSettings *resume) {
+    Sketches sketches = {.tuning = tuning, .resume = *resume};
+    ARRAY_PUSH(sketches.parts.list, sketches.parts.count, sketches.parts.capacity, whole);
+    return sketches;
+}
+
 static Part *whole_of(const Sketches *sketches) {
     return sketches->parts.list[0];
 }
@@ -17,19 +23,12 @@ static Part *add_part(Sketches *sketches, Instance *stage) {
     Part *part = arena_new(&stage->arena, 1, sizeof *part);
     part->testbed = arena_new(&stage->arena, 1, sizeof *part->testbed);
     part->trials = arena_new(&stage->arena, 1, sizeof *part->trials);
-    *part->testbed = (Testbed){.workers = whole->testbed->workers,
-                               .clients = whole->testbed->clients,
-                               .client_count = whole->testbed->client_count,
-                               .instance = stage,
-                               .cache = CACHE_WARM,
-                               .timer = whole->testbed->timer,
-                               .objective = OBJECTIVE_TIME,
-                               .task = whole->testbed->instance};
+    *part->testbed = testbed_within(whole->testbed, stage, CACHE_WARM);
     /* The audit is of the stage's declaration, which all its problems share. */
     for (size_t i = 1; i < sketches->parts.count; i++)
         part->testbed->unaudited |= sketches->parts.list[i]->testbed->instance->space == stage->space;
     ARRAY_PUSH(sketches->parts.list, sketches->parts.count, sketches->parts.capacity, part);
-    transfer_add_part(&sketches->parts, sketches->winners);
+    transfer_add_part(&sketches->parts, sketches->tuning->warm_start_count ? &sketches->resume.store->winners : NULL);
     return part;
 }
 
@@ -49,13 +48,10 @@ static bool move_in(Sketches *sketches, Part *part, Sketch *home, Digest upstrea
     clear_part(part);
     part->home = home;
     stages_set_network_inputs(stage, upstream, sketches->inputs_path, &sketches->inputs_bytes);
-    *part->trials = (TrialIndex){.testbed = part->testbed,
-                                 .journal = task_trials->journal,
-                                 .context = testbed_context(part->testbed),
-                                 .started_s = task_trials->started_s};
+    *part->trials = trial_index_make(part->testbed, task_trials->journal, task_trials->started_s);
     part->search =
-        search_create(&(SearchSetup){sketches->strategy, stage->domains, stage->space->family_count,
-                                     sketches->seed + digest_add((Digest){0}, stage->shape.name).low, SIZE_MAX},
+        search_create(&(SearchSetup){sketches->tuning->strategy, stage->domains, stage->space->family_count,
+                                     sketches->tuning->seed + digest_add((Digest){0}, stage->shape.name).low, SIZE_MAX},
                       error);
     if (!part->search || !resume_trials(part->trials, part->search, &sketches->resume, error) ||
         !part_load(part, error))

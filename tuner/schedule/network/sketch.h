@@ -5,7 +5,8 @@
 #include <limits.h>
 
 #include "schedule/part.h"
-#include "store/winners.h"
+#include "schedule/resume.h"
+#include "schedule/tuning_settings.h"
 
 typedef struct Sketch {
     Config config;
@@ -18,13 +19,10 @@ typedef struct Sketch {
     bool broken;      /* its own launches fail, so it can give its parts no inputs */
 } Sketch;
 
-/* Fill in the first five fields. */
 typedef struct {
     Parts parts;
-    const char *strategy;
-    uint64_t seed;
+    const TuningSettings *tuning;
     ResumeSettings resume;
-    const Winners *winners; /* whose choices are tried early; may be NULL */
     Sketch **list;
     size_t count, capacity;
     /* The file of captured inputs, which is made when it is first needed. */
@@ -33,6 +31,8 @@ typedef struct {
     int64_t inputs_bytes;
 } Sketches;
 
+/* None yet, and one part: `whole`, the task's own. */
+Sketches sketches_make(Part *whole, const TuningSettings *tuning, const ResumeSettings *resume);
 /* Adds the sketches that earlier runs tried. Sets `*changed` if one's trial no longer holds, as a stage's does not. */
 bool sketches_resume(Sketches *sketches, bool *changed, Error *error);
 /* Takes over the planned outline, and opens the parts that are new. */

@@ -1,5 +1,5 @@
 /* What the problems of one stage learn from each other. Among problems of like size one is the pilot, whose search
- * explores. The others try what did well nearby, which is compiled already, and then small changes to their best. */
+ * explores for the others. */
 #ifndef TUNEFORK_SCHEDULE_NETWORK_TRANSFER_H
 #define TUNEFORK_SCHEDULE_NETWORK_TRANSFER_H
 
@@ -13,9 +13,10 @@ void transfer_exchange(const Parts *parts, Part *part);
 /* The same for one new trial. */
 void transfer_tell(const Parts *parts, const Part *part, const Config *config, double cost);
 
-/* Whether a family of the part's stage has only ever faulted or hung, too often to go on. */
-bool transfer_gave_up(const Parts *parts, const Part *part, size_t family);
-/* Sets `*found`, or else marks the part as exhausted. */
-bool transfer_propose(const Parts *parts, Part *part, Config *config, bool *found, Error *error);
+/* Whether they are two problems of one stage; and also both pilots, whose searches have begun. */
+bool transfer_are_siblings(const Part *left, const Part *right);
+bool transfer_are_fellow_pilots(const Part *left, const Part *right);
+/* Between siblings' sizes, in doublings summed over the dimensions. */
+double transfer_distance(const Part *left, const Part *right);
 
 #endif

@@ -1,0 +1,200 @@
+#include "schedule/network/stage_search.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "schedule/network/transfer.h"
+#include "script/stages.h"
+
+/* What was this much slower than the pilot's best, or failed there, is not worth a trial nearby. */
+static const double FAR_BEHIND = 1.3;
+enum { NEIGHBOURS = 4, PILOT_LEADERS = 3 };
+/* Each fault or hang costs a new worker. A family that has had this many, and never worked, is given up. */
+enum { HOPELESS_FAULTS = 6, SKIPS_LIMIT = 200 };
+/* A search spreads its first trials evenly over the families, which a problem with few trials cannot afford. A family
+ * whose best is this much slower after a few trials gets only one trial in so many. */
+static const double OUTCLASSED = 2;
+enum { TELLING_TRIALS = 4, OUTCLASSED_ONE_IN = 10, DEFERRALS_LIMIT = 8 };
+
+bool stage_search_gave_up(const Parts *parts, const Part *part, size_t family) {
+    size_t faults = 0;
+    for (size_t i = 1; i < parts->count; i++) {
+        const TrialIndex *trials = parts->list[i]->trials;
+        if (parts->list[i] != part && !transfer_are_siblings(part, parts->list[i]))
+            continue;
+        if (trials->best_cost && trials->best_cost[family] > 0)
+            return false;
+        for (size_t j = 0; j < trials->entry_count; j++)
+            faults += trials->entries[j].counts && trials->entries[j].family == family &&
+                      (trials->entries[j].outcome == OUTCOME_FAULT || trials->entries[j].outcome == OUTCOME_HANG);
+    }
+    return faults >= HOPELESS_FAULTS;
+}
+
+static size_t count_trials(const TrialIndex *trials, size_t family, bool only_timed) {
+    size_t count = 0;
+    for (size_t i = 0; i < trials->entry_count; i++)
+        count += trials->entries[i].counts && trials->entries[i].family == family &&
+                 (!only_timed || trials->entries[i].outcome == OUTCOME_TIMED);
+    return count;
+}
+
+static bool is_outclassed(const Part *part, size_t family) {
+    return part->variant_count && part->trials->best_cost[family] > OUTCLASSED * part->variants[0].cost;
+}
+
+/* It must have lost at this very problem. Siblings where it lost too add to the evidence. */
+static bool must_wait(const Parts *parts, const Part *part, size_t family) {
+    if (!is_outclassed(part, family))
+        return false;
+    size_t evidence = 0;
+    for (size_t i = 1; i < parts->count; i++)
+        if ((parts->list[i] == part || transfer_are_siblings(part, parts->list[i])) &&
+            is_outclassed(parts->list[i], family))
+            evidence += count_trials(parts->list[i]->trials, family, true);
+    /* Its turn comes one proposal at a time, however many are in flight. */
+    size_t turn = part->trials->trial_count + part->pending;
+    return evidence >= TELLING_TRIALS &&
+           (turn % OUTCLASSED_ONE_IN || OUTCLASSED_ONE_IN * count_trials(part->trials, family, false) > turn);
+}
+
+/* The oldest that need not wait any longer; with `any`, the oldest. */
+static bool take_deferred(const Parts *parts, Part *part, bool any, Config *config) {
+    for (size_t i = 0; i < part->deferred_count; i++) {
+        *config = part->deferred[i];
+        if ((any || !must_wait(parts, part, config->family)) && !stage_search_gave_up(parts, part, config->family)) {
+            memmove(&part->deferred[i], &part->deferred[i + 1], (--part->deferred_count - i) * sizeof *config);
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The first offer that is worth a trial is taken. */
+typedef struct {
+    const Parts *parts;
+    Part *part;
+    Config config;
+    bool taken;
+} Offers;
+
+static bool is_open(const Offers *offers, const Config *config) {
+    return !offers->taken && !part_has_tried(offers->part, config) &&
+           domain_allows(offers->part->testbed->instance->domains[config->family], config) &&
+           !stage_search_gave_up(offers->parts, offers->part, config->family);
+}
+
+/* `tolerated` is how far behind it may have been at the pilot. */
+static void offer(Offers *offers, const Config *config, double tolerated) {
+    const Part *pilot = offers->part->pilot;
+    double cost = part_cost(pilot, config);
+    if (trial_index_find(pilot->trials, config) && (isinf(cost) || cost > tolerated * pilot->variants[0].cost))
+        return;
+    if (is_open(offers, config)) {
+        offers->config = *config;
+        offers->taken = true;
+    }
+}
+
+static void offer_starts(Offers *offers) {
+    const Instance *stage = offers->part->testbed->instance;
+    for (size_t i = 0; i < stage->start_count; i++)
+        offer(offers, &stage->starts[i], FAR_BEHIND);
+}
+
+/* The pilot's leaders, and the best of the nearest siblings; a pilot looks to the other pilots. */
+static void offer_transfers(Offers *offers) {
+    const Part *part = offers->part, *pilot = part->pilot;
+    for (size_t i = 0; i < PILOT_LEADERS && i < pilot->variant_count; i++)
+        offer(offers, &pilot->variants[i].config, FAR_BEHIND);
+    double reached = -1;
+    for (size_t rank = 0; rank < NEIGHBOURS && !offers->taken; rank++) {
+        const Part *nearest = NULL;
+        double least = INFINITY;
+        for (size_t i = 1; i < offers->parts->count; i++) {
+            const Part *other = offers->parts->list[i];
+            if (!other->variant_count ||
+                !(pilot == part ? transfer_are_fellow_pilots(part, other) : transfer_are_siblings(part, other)))
+                continue;
+            /* The place in the list breaks ties. */
+            double apart = transfer_distance(part, other) + 1e-9 * (double)i;
+            if (apart > reached && apart < least) {
+                nearest = other;
+                least = apart;
+            }
+        }
+        reached = least;
+        if (nearest)
+            offer(offers, &nearest->variants[0].config, FAR_BEHIND);
+    }
+}
+
+static void offer_small_changes(Offers *offers) {
+    const Part *part = offers->part;
+    const Family *family = &part->testbed->instance->space->families[part->variants[0].config.family];
+    for (size_t turn = 0; turn < 2 * family->parameter_count; turn++) {
+        /* Siblings start at different parameters, and pass on what helps. */
+        size_t index = (turn / 2 + part->trials->context.low % CONFIG_MAX_PARAMETERS) % family->parameter_count;
+        Config config = part->variants[0].config;
+        config.positions[index] += turn % 2 ? UINT16_MAX : 1;
+        if (config.positions[index] < family->parameters[index].value_count)
+            offer(offers, &config, FAR_BEHIND);
+    }
+}
+
+/* A search times a stage alone, so it would see no reason to change a parameter that acts only in the network. */
+static void offer_in_place_changes(Offers *offers) {
+    const Config *best = &offers->part->variants[0].config;
+    const Family *family = &offers->part->testbed->instance->space->families[best->family];
+    for (size_t i = 0; i < family->parameter_count; i++) {
+        Config config = *best;
+        for (size_t value = 0; family->parameters[i].in_place && value < family->parameters[i].value_count; value++) {
+            config.positions[i] = (uint16_t)value;
+            offer(offers, &config, INFINITY);
+        }
+    }
+}
+
+static bool collect_offers(Offers *offers, Error *error) {
+    Part *part = offers->part;
+    const Config *untuned = NULL;
+    if (!part->proposed.count && !stages_default(part->testbed->instance, &untuned, error))
+        return false;
+    if (untuned)
+        offer(offers, untuned, INFINITY);
+    for (size_t i = 0; i < part->earlier_count; i++)
+        offer(offers, &part->earlier[i], INFINITY);
+    if (part->pilot == part)
+        offer_starts(offers);
+    offer_transfers(offers);
+    offer_starts(offers);
+    if (part->variant_count)
+        offer_in_place_changes(offers);
+    if (part->pilot != part && part->variant_count)
+        offer_small_changes(offers);
+    return true;
+}
+
+bool stage_search_propose(const Parts *parts, Part *part, Config *config, bool *found, Error *error) {
+    Offers offers = {.parts = parts, .part = part};
+    if (!collect_offers(&offers, error))
+        return false;
+    if (offers.taken)
+        search_suggest(part->search, &offers.config);
+    *found = !offers.taken && take_deferred(parts, part, false, config);
+    size_t most_deferred = part->deferred_count + DEFERRALS_LIMIT;
+    for (size_t skips = 0;
+         !*found && skips < SKIPS_LIMIT && part->deferred_count < most_deferred && search_propose(part->search, config);
+         skips++) {
+        if (stage_search_gave_up(parts, part, config->family))
+            search_observe(part->search, config, INFINITY);
+        else if (!offers.taken && must_wait(parts, part, config->family))
+            ARRAY_PUSH(part->deferred, part->deferred_count, part->deferred_capacity, *config);
+        else
+            *found = true;
+        digest_map_put(&part->proposed, config_digest(config), 0);
+    }
+    *found = *found || take_deferred(parts, part, true, config);
+    part->exhausted = !*found;
+    return instance_check(part->testbed->instance, error);
+}
