@@ -6,7 +6,7 @@
 
 enum { CSV_MAX_FIELDS = 1024, CSV_MAX_RECORD_BYTES = 1 << 20 };
 
-/* Set the first three and zero the rest; free `storage` afterwards. */
+/* Set `next`, `delimiter` and any `lines_passed`; the rest starts zeroed. Free `storage` afterwards. */
 typedef struct {
     const char *next; /* ends with a NUL */
     char delimiter;

@@ -11,7 +11,7 @@ typedef struct {
     float score;
 } Candidate;
 
-/* Set the first two and zero the rest. */
+/* Set `field` and `process`; the rest starts zeroed. */
 typedef struct {
     Field *field;
     Process *process;
