@@ -64,7 +64,8 @@ static inline void made_up_parameters(MadeUpSpace *space, size_t count, size_t v
         for (size_t k = 0; k < value_count; k++)
             values[k].number = (double)k;
         const char *name = arena_format(&space->arena, "p%zu", space->family.parameter_count);
-        space->family.parameters[space->family.parameter_count++] = (Parameter){name, values, value_count};
+        space->family.parameters[space->family.parameter_count++] =
+            (Parameter){name, values, .value_count = value_count};
     }
 }
 

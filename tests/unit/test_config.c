@@ -6,8 +6,9 @@ static Value blocks[] = {{.number = 256}, {.number = 64}, {.number = 0.1}};
 /* Alike to the eye, and all different. */
 static Value mixed[] = {{VALUE_NUMBER, 1, NULL}, {VALUE_BOOLEAN, 1, NULL},  {VALUE_BOOLEAN, 0, NULL},
                         {VALUE_STRING, 0, "1"},  {VALUE_STRING, 0, "true"}, {VALUE_STRING, 0, "*/\"\n"}};
-static Parameter parameters[] = {
-    {"block", blocks, COUNT_OF(blocks)}, {"mode", mixed, COUNT_OF(mixed)}, {"Mode", mixed, COUNT_OF(mixed)}};
+static Parameter parameters[] = {{"block", blocks, .value_count = COUNT_OF(blocks)},
+                                 {"mode", mixed, .value_count = COUNT_OF(mixed)},
+                                 {"Mode", mixed, .value_count = COUNT_OF(mixed)}};
 static const Family family = {"main", parameters, COUNT_OF(parameters)};
 
 static Config random_config(Random *random) {

@@ -43,7 +43,7 @@ int main(void) {
         values[i] = (Value){.number = (double)i};
     Parameter parameters[PARAMETERS];
     for (size_t i = 0; i < PARAMETERS; i++)
-        parameters[i] = (Parameter){"", values, VALUES};
+        parameters[i] = (Parameter){"", values, .value_count = VALUES};
     Family family = {"", parameters, PARAMETERS};
     Domain *domain = domain_create(&family, 0, NULL, 0);
     cJSON *rows = cJSON_CreateArray();
