@@ -89,7 +89,7 @@ static void fill_hole(Package *package, const char *hole, void *context, Text *o
         write_tables(package, output);
     } else if (text_equal(hole, "digest")) {
         text_format(output, "%.8s", digest_text(digest_bytes(output->data, output->length)).text);
-    } else if (text_equal(hole, "driver") || text_equal(hole, "layout")) {
+    } else if (!text_equal(hole, "model")) {
         package_expand(package, arena_format(&package->set.arena, RUNTIME "%s.py.in", hole), fill_hole, context,
                        output);
     } else if (module->model.length) {

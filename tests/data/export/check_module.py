@@ -2,6 +2,7 @@
 tensors standing in for a GPU's. The C launcher FOLDER/drive says what the driver should be asked."""
 
 import copy
+import ctypes
 import subprocess
 import sys
 import unittest
@@ -11,7 +12,9 @@ from unittest import mock
 import torch
 from mocked import FOLDER, driver_calls, load
 
-densenet201, gemm_gelu, lenet5, probe = map(load, ("densenet201", "gemm_gelu", "lenet5", "probe"))
+append, densenet201, gemm_gelu, lenet5, probe = map(load, ("append", "densenet201", "gemm_gelu", "lenet5", "probe"))
+# The mock driver numbers its events, and this module's are to have those of the C launcher.
+probe._launcher(0, (1000, 1), "fp32")
 
 
 class Launcher(unittest.TestCase):
@@ -49,6 +52,54 @@ class Launcher(unittest.TestCase):
             tensors = {"x": torch.ones(8), "table": torch.ones(4)}
             with self.assertRaises(probe.UnsupportedError):
                 probe.run(tensors | {meta: tensors[meta].to("meta")}, {"n": 8, "scale": 1})
+
+
+class InPlace(unittest.TestCase):
+    """The launch is played here: it copies the row into the store's first, and notes the addresses."""
+
+    def setUp(self):
+        def launch(_, bases, __):
+            *_, self.row_address, self.store_address = bases
+            ctypes.memmove(self.store_address, self.row_address, 256)
+
+        self.enterContext(mock.patch.object(append, "_ALIGNMENT_BYTES", 4))
+        self.enterContext(mock.patch.object(append._Launcher, "launch", launch))
+        self.row, self.store = torch.ones(64), torch.zeros(1024, 64)
+
+    def call(self, row, store):
+        return append.run({"row": row, "store": store}, {"slots": 1024})
+
+    def test_writes_the_callers_own_memory(self):
+        for call in (self.call, torch.compile(self.call, fullgraph=True, backend="aot_eager")):
+            version = self.store.zero_()._version
+            outputs = call(self.row, self.store)
+            self.assertIs(outputs["store"], self.store)
+            self.assertEqual((self.store.sum(), outputs["count"].shape), (64, (1,)))
+            self.assertGreater(self.store._version, version)
+        self.call(self.row, self.store)
+        self.assertEqual(self.store_address, self.store.data_ptr())
+
+    def test_writes_a_strided_tensor_through_a_copy(self):
+        whole = torch.zeros(1024, 128)
+        self.call(self.row, whole[:, ::2])
+        self.assertEqual((whole[0, ::2].sum(), whole.sum()), (64, 64))
+
+    def test_copies_an_input_that_lies_in_it(self):
+        self.store[5] = 2
+        self.call(self.store[5], self.store)
+        self.assertNotEqual(self.row_address, self.store[5].data_ptr())
+        self.assertEqual(self.store[0].sum(), 128)
+
+    def test_leaves_a_tensor_that_needs_gradients(self):
+        with self.assertRaisesRegex(append.UnsupportedError, "needs gradients"):
+            self.call(self.row, self.store.requires_grad_())
+        self.assertEqual(self.store.sum(), 0)
+
+    def test_a_refused_launch_is_no_reason_to_fall_back(self):
+        refusing = mock.patch.object(append._Launcher, "launch", side_effect=append.UnsupportedError("refused"))
+        with refusing, self.assertRaisesRegex(RuntimeError, "partly written") as caught:
+            self.call(self.row, self.store)
+        self.assertNotIsInstance(caught.exception, append.UnsupportedError)
 
 
 class ModelNew(unittest.TestCase):
