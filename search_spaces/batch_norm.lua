@@ -1,7 +1,7 @@
 -- Inference batch norm in NCHW, followed by ReLU unless `relu` is 0. Bound by memory, or by latency when small.
 -- The default configuration is valid for every shape and compiles no size into the kernel.
 
-local statistics = require "lib.batch_norm_statistics"
+local statistics = require "batch_norm.statistics"
 
 ---@param s table
 ---@return integer

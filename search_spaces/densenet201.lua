@@ -1,7 +1,7 @@
--- DenseNet-201 without bottlenecks, on images of 3 x 224 x 224. Its stages are in lib/densenet_layers.lua, for the
--- dense layers, and lib/densenet_joints.lua, for the rest.
+-- DenseNet-201 without bottlenecks, on images of 3 x 224 x 224. Its stages are in densenet201/layers.lua, for the
+-- dense layers, and densenet201/joints.lua, for the rest.
 
-local network = require "lib.densenet_network"
+local network = require "densenet201.network"
 
 return network({ 6, 12, 48, 32 }, {
   name = "densenet201",

@@ -1,8 +1,8 @@
 -- x + conv1d(ReLU(BN(x))): three taps, padding equal to the dilation, all channels to all channels, with a bias.
 -- The default of the `simt` family is valid for every shape and compiles no size into the kernels.
 
-local statistics = require "lib.batch_norm_statistics"
-local tensor_core_families = require "lib.dilated_conv_tensor_cores"
+local statistics = require "batch_norm.statistics"
+local tensor_core_families = require "dilated_conv.tensor_cores"
 
 local TAPS = 3
 
@@ -64,7 +64,7 @@ families.simt = {
     local weights, norms = scratch("f32", inputs, TAPS, outputs), scratch("f32", inputs, 4)
     return {
       launch {
-        source = "dilated_conv/transpose.cu",
+        source = "tasks/dilated_conv/transpose.cu",
         grid = ceil_div(inputs * TAPS * outputs, 256),
         block = 256,
         defines = {},
@@ -74,7 +74,7 @@ families.simt = {
         },
       },
       launch {
-        source = "dilated_conv/simt.cu",
+        source = "tasks/dilated_conv/simt.cu",
         grid = s.n * ceil_div(s.length, p.tile_positions) * (outputs // p.tile_channels),
         block = p.threads,
         shared_bytes = p.shared_bytes,

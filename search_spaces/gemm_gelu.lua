@@ -1,7 +1,7 @@
 -- y = x + GELU(logsumexp(mean_j(x W^T + bias - subtract))): one scalar a row, added to the row.
 -- The GEMM families form the whole product. The mean commutes with it, so `collapsed` sums the weight's columns first
 -- and needs no product at all.
-local gemm = require "lib.gemm"
+local gemm = require "gemm.product"
 
 ---@param s Values
 ---@return integer
@@ -24,7 +24,7 @@ end
 ---@return Step
 local function add_to_rows(pass, s, t, device)
   return launch {
-    source = "gemm_gelu/add_to_rows.cu",
+    source = "tasks/gemm_gelu/add_to_rows.cu",
     grid = s.m,
     block = pass.block,
     dependent = gemm.has_clusters(device),
@@ -36,7 +36,7 @@ end
 -- The weight is A because it is usually the larger operand, and A is the one that can skip packing.
 ---@type Product
 local product = {
-  folder = "gemm_gelu",
+  folder = "tasks/gemm_gelu",
   sizes = function(s) return s.n, s.m end,
   operands = function(t) return t.weight, t.x end,
   bytes = least_bytes,
@@ -63,7 +63,7 @@ local function column_sums(matrix, rows, design, s, t, dependent)
   local offset_blocks = design.chunks == 1 and 1 or 0
   local sums = scratch("f32", design.chunks * s.k + offset_blocks)
   return launch {
-    source = "gemm_gelu/column_sums.cu",
+    source = "tasks/gemm_gelu/column_sums.cu",
     grid = { ceil_div(s.k, 4 * design.lanes) + offset_blocks, design.chunks, 1 },
     block = design.block,
     dependent = dependent,
@@ -167,9 +167,9 @@ return task {
   end,
   families = {
     collapsed = collapsed,
-    hopper = require("lib.gemm_hopper")(product),
-    mma = require("lib.gemm_mma")(product),
-    simt = require("lib.gemm_simt").family(product),
+    hopper = require("gemm.hopper")(product),
+    mma = require("gemm.mma")(product),
+    simt = require("gemm.simt").family(product),
   },
   default_family = "simt",
   general = { family = "simt" },

@@ -117,7 +117,7 @@ local unrolled = {
   end,
   plan = function(p, s, t)
     return launch {
-      source = "gibbs/unrolled.cu",
+      source = "tasks/gibbs/unrolled.cu",
       grid = ceil_div(s.chains, p.block_chains),
       block = p.block,
       shared_bytes = p.shared_bytes,
@@ -141,7 +141,7 @@ local looped = {
   hints = { { block = 64, unroll = 8 } },
   plan = function(p, s, t)
     return launch {
-      source = "gibbs/looped.cu",
+      source = "tasks/gibbs/looped.cu",
       grid = ceil_div(s.chains, p.block // WARP),
       block = p.block,
       defines = { UNROLL = p.unroll },

@@ -1,8 +1,8 @@
 -- LeNet-5 on 1 x 32 x 32 images: two 5 x 5 convolutions, each with ReLU and 2 x 2 max pooling, then three fully
 -- connected layers. The families run from a cluster for each image, through one kernel with many images a block, to
 -- stages that are tuned apart. No kernel has the batch or the classes compiled in.
-local layers = require "lib.lenet5_layers"
-local tiles = require "lib.lenet5_tiles"
+local layers = require "lenet5.layers"
+local tiles = require "lenet5.tiles"
 
 local FEATURES = layers.FEATURES
 
@@ -133,7 +133,7 @@ families.per_image = {
   work = function(_, s) return layers.work(layers.all(s.classes), s.batch, 0) end,
   plan = function(p, s, t)
     return launch {
-      source = "lenet5/per_image.cu",
+      source = "tasks/lenet5/per_image.cu",
       grid = s.batch * p.ranks,
       block = p.threads,
       cluster = p.ranks > 1 and p.ranks or nil,

@@ -1,11 +1,11 @@
 -- y = GELU(x W^T + bias): a linear layer with its activation in the product's epilogue.
-local gemm = require "lib.gemm"
+local gemm = require "gemm.product"
 
 local ADD_SLICES_BLOCK = 512
 
 ---@type Product
 local product = {
-  folder = "linear_gelu",
+  folder = "tasks/linear_gelu",
   sizes = function(s) return s.m, s.n end,
   operands = function(t) return t.x, t.weight end,
   bytes = function(s) return 4 * (s.m * s.k + s.n * s.k + s.n + s.m * s.n) end,
@@ -20,7 +20,7 @@ local product = {
     end
     local partials = scratch("f32", layout.slices, s.m, s.n)
     local add_slices = launch {
-      source = "linear_gelu/add_slices.cu",
+      source = "tasks/linear_gelu/add_slices.cu",
       grid = ceil_div(s.m * s.n, ADD_SLICES_BLOCK),
       block = ADD_SLICES_BLOCK,
       dependent = gemm.has_clusters(device),
@@ -53,9 +53,9 @@ return task {
     }
   end,
   families = {
-    hopper = require("lib.gemm_hopper")(product),
-    mma = require("lib.gemm_mma")(product),
-    simt = require("lib.gemm_simt").family(product),
+    hopper = require("gemm.hopper")(product),
+    mma = require("gemm.mma")(product),
+    simt = require("gemm.simt").family(product),
   },
   default_family = "simt",
   general = { family = "simt" },

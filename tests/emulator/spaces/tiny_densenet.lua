@@ -1,5 +1,5 @@
 -- All of DenseNet-201's stages, with four layers and a small image.
-local network = require "lib.densenet_network"
+local network = require "densenet201.network"
 
 return network({ 2, 2 }, {
   name = "tiny_densenet",

@@ -1,9 +1,9 @@
 -- Each stage of DenseNet as a task, on batch norms and weights far from their initial values. The shapes choose the
 -- stage by `part`, and a family runs only at its own stage's shapes.
 
-local joints = require "lib.densenet_joints"
-local layers = require "lib.densenet_layers"
-local parts = require "lib.densenet_parts"
+local joints = require "densenet201.joints"
+local layers = require "densenet201.layers"
+local parts = require "densenet201.parts"
 
 local LAYERS, STEM, TRANSITION, HEAD = 1, 2, 3, 4
 local STAGES = { layers.fields, joints.stem.fields, joints.transition.fields, joints.head.fields }

@@ -1,6 +1,6 @@
 -- DenseNet-201's stages at all four sizes of map, with few enough layers that many variants take seconds.
 
-local network = require "lib.densenet_network"
+local network = require "densenet201.network"
 
 return network({ 6, 4, 4, 5 }, {
   name = "shallow_densenet",

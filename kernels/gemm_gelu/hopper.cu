@@ -1,4 +1,0 @@
-// The product of gemm_gelu on TMA and wgmma. The core comes second because it uses the epilogue.
-#include "gemm_gelu/epilogue.cuh"
-
-#include "gemm/hopper.cuh"

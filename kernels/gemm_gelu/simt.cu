@@ -1,4 +1,0 @@
-// The product of gemm_gelu on FMA units. The core comes second because it uses the epilogue.
-#include "gemm_gelu/epilogue.cuh"
-
-#include "gemm/simt.cuh"

@@ -1,8 +1,0 @@
-// The convolutions by the method that PARTS names: 0 for fp32 multiply-adds, or else tensor cores.
-#pragma once
-
-#if PARTS == 0
-#include "lenet5/convolutions_simt.cuh"
-#else
-#include "lenet5/convolutions_mma.cuh"
-#endif

@@ -1,4 +1,0 @@
-// The product of linear_gelu on FMA units. The core comes second because it uses the epilogue.
-#include "linear_gelu/epilogue.cuh"
-
-#include "gemm/simt.cuh"

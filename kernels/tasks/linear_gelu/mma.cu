@@ -1,0 +1,4 @@
+// The product of linear_gelu on mma.sync. The core comes second because it uses the epilogue.
+#include "tasks/linear_gelu/epilogue.cuh"
+
+#include "gemm/mma.cuh"
