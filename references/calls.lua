@@ -2,9 +2,9 @@
 -- call, and returns where the result is. The attributes are read by the C file named after the operation.
 local Builder = require "tuner.fusion.plan_builder"
 local graph = require "tuner.graph.graph"
-local rewrite = require "tuner.graph.rewrite"
+local methods = require "references.methods"
 
-local calls = { NARROW_TYPES = { fp16 = "f16", bf16 = "bf16" } }
+local calls = {}
 
 -- cuBLAS's triangular solve puts right-hand sides on a launch grid, which has its limits.
 local SOLVE_ROW_LIMIT = 1 << 20
@@ -18,15 +18,24 @@ local function advanced(storage, offset)
   return { buffer = storage.buffer, offset = storage.offset + offset }
 end
 
+---@param lowering Lowering
+---@param node Node
+---@return string? the type that it is stored in, or was cast to
+local function type_held(lowering, node)
+  local view = lowering:view(node)
+  while graph.VIEWS[node.op] do node = node.inputs[1] end
+  return node.attributes.formula == "cast" and node.type or view and view.buffer.type
+end
+
 ---The type of a product's operands: the 16-bit type that both already have, or else the method's.
 ---@param lowering Lowering
 ---@param node Node
 ---@return string type, string math
 local function operand_type(lowering, node)
-  local math = lowering.method.math
-  if math == "fp64" then return "f64", math end
-  local a, b = lowering:view(node.inputs[1]), lowering:view(node.inputs[2])
-  local shared = a and b and a.buffer.type == b.buffer.type and a.buffer.type
+  local math = lowering.math
+  if lowering:real_of(node) == "f64" then return "f64", "fp64" end
+  local a, b = type_held(lowering, node.inputs[1]), type_held(lowering, node.inputs[2])
+  local shared = a == b and a
   if math == "bf16" or (shared == "bf16" and node.op == "matmul") then return "bf16", "bf16" end
   if math == "fp16" or (shared == "f16" and (node.op == "matmul" or math == "tf32")) then return "f16", "fp16" end
   return "f32", math
@@ -65,7 +74,7 @@ function calls.matmul(lowering, node)
     pointers[i] = storage
   end
   pointers[3] = node.attributes.bias and lowering:dense(node.inputs[3], lowering.real) or false
-  pointers[4] = Builder.allocate(lowering.real, node.shape)
+  pointers[4] = Builder.allocate(lowering:real_of(node), node.shape)
   local batch = rank == 3 and node.shape[1] or 1
   for first = 0, batch - 1, BATCH_LIMIT do
     local part = { batch = math.min(BATCH_LIMIT, batch - first) }
@@ -80,10 +89,11 @@ end
 
 function calls.solve(lowering, node)
   local count, rows, columns = table.unpack(node.shape)
-  local a = lowering:dense(node.inputs[1], lowering.real)
-  local x = lowering:compute(node.inputs[2], Builder.allocate(lowering.real, node.shape))
+  local real = lowering:real_of(node)
+  local a = lowering:dense(node.inputs[1], real)
+  local x = lowering:compute(node.inputs[2], Builder.allocate(real, node.shape))
   local left, upper = node.attributes.left, node.attributes.upper
-  local precision = calls.NARROW_TYPES[lowering.method.math] and "tf32" or lowering.method.math
+  local precision = real == "f64" and "fp64" or methods.NARROW_TYPES[lowering.math] and "tf32" or lowering.math
   local part = left and rows or SOLVE_ROW_LIMIT
   for matrix = 0, count - 1 do
     for first = 0, rows - 1, part do
@@ -103,7 +113,7 @@ end
 ---@param elements integer in the largest of the tensors
 ---@param add fun(first: integer, count: integer)
 local function in_batches(images, elements, add)
-  local part = math.max(1, math.min(BATCH_LIMIT, rewrite.CUDNN_ELEMENT_LIMIT // (elements // images)))
+  local part = math.max(1, math.min(BATCH_LIMIT, methods.CUDNN_ELEMENT_LIMIT // (elements // images)))
   if part < images and part > 8 then part = part - part % 8 end -- keeps each run aligned to 16 bytes
   for first = 0, images - 1, part do add(first, math.min(part, images - first)) end
 end
@@ -121,7 +131,8 @@ end
 
 function calls.conv(lowering, node)
   local geometry, x, weight = node.attributes, node.inputs[1], node.inputs[2]
-  local inner, type, precision = lowering.method.channels_last and 2 or nil, operand_type(lowering, node)
+  local type, precision = operand_type(lowering, node)
+  local inner = lowering.channels_last and type ~= "f64" and 2 or nil
   local input = lowering:dense(x, type, inner)
   local residual = geometry.residual and lowering:dense(node.inputs[4], type, inner)
   local filters = lowering:dense(weight, type, inner)
@@ -146,16 +157,16 @@ function calls.conv(lowering, node)
 end
 
 function calls.batch_norm(lowering, node)
-  local operands, images, channels = {}, node.shape[1], node.shape[2]
-  for i, input in ipairs(node.inputs) do operands[i] = lowering:dense(input, lowering.real) end
-  local output, image = Builder.allocate(lowering.real, node.shape), node.count // images
+  local operands, images, channels, real = {}, node.shape[1], node.shape[2], lowering:real_of(node)
+  for i, input in ipairs(node.inputs) do operands[i] = lowering:dense(input, real) end
+  local output, image = Builder.allocate(real, node.shape), node.count // images
   local width = #node.shape > 2 and node.shape[#node.shape] or 1
   in_batches(images, node.count, function(first, count)
     local pointers = graph.copy(operands, 1, advanced(operands[1], first * image))
     pointers[#pointers + 1] = advanced(output, first * image)
     lowering.builder:add {
       operation = "batch_norm",
-      attributes = { math = lowering.real == "f64" and "fp64" or "fp32", epsilon = node.attributes.epsilon,
+      attributes = { math = real == "f64" and "fp64" or "fp32", epsilon = node.attributes.epsilon,
                      input = { count, channels, image // (channels * width), width } },
       pointers = pointers,
     }

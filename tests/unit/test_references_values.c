@@ -1,5 +1,5 @@
-/* Runs reference and baseline plans on the host and compares their outputs with an independent evaluation. Generated
- * kernels are really compiled, by the C++ compiler; library steps are interpreted. */
+/* Runs references, baselines and `auto` on the host and compares their outputs with an independent evaluation.
+ * Generated kernels are really compiled, by the C++ compiler; library steps are interpreted. */
 #include <dlfcn.h>
 #include <stdlib.h>
 
@@ -82,8 +82,12 @@ static void run_step(const Machine *machine, Step *step) {
     }
 }
 
+static ElementType type_named(const cJSON *tensor, const char *field) {
+    return text_find(json_string(tensor, field, ""), element_names, ELEMENT_TYPE_COUNT);
+}
+
 static ElementType type_of(const cJSON *tensor) {
-    return text_find(json_string(tensor, "type", ""), element_names, ELEMENT_TYPE_COUNT);
+    return type_named(tensor, "type");
 }
 
 static int64_t count_of(const cJSON *tensor) {
@@ -156,10 +160,10 @@ static void check_plan(Machine machine, const cJSON *encoded, double tolerance) 
     for (size_t i = 0; i < count; i++) {
         const cJSON *tensor = cJSON_GetArrayItem(tensors, i);
         const char *name = json_string(tensor, "name", ""), *role = json_string(tensor, "role", "");
-        const char *what = test_format("%s after %s", name, is_reference ? "the reference" : machine.plan.label);
+        const char *what = test_format("%s after %s", name, is_reference ? "the reference" : json_string(encoded, "label", "auto"));
         if (!text_equal(role, "input")) {
             check_values(what, (is_reference ? expected : given)[i].memory,
-                         is_reference ? ELEMENT_F64 : type_of(tensor),
+                         type_named(tensor, is_reference ? "expected_type" : "type"),
                          listed_values(machine.problem, test_format("answer_%s", name)), count_of(tensor), tolerance);
         }
         bool read_only = text_equal(role, "input") || (is_reference && text_equal(role, "inout"));
@@ -173,17 +177,30 @@ static void check_plan(Machine machine, const cJSON *encoded, double tolerance) 
     check_guards(scratch, machine.plan.scratch_count);
 }
 
-static void check_graph(const char *name, int seed) {
+static void check_auto(Machine machine, const int *config) {
+    Error error = {0};
+    const char *request = test_format("{\"instance\":1,\"family\":\"auto\",\"config\":"
+                                      "{\"block_threads\":%d,\"vector_width\":%d,\"tile_size\":%d}}",
+                                      config[0], config[1], config[2]);
+    cJSON *plan = test_keep(script_call(machine.script, "plan", cJSON_Parse(request), &error));
+    assert_string_equal(error.message, "");
+    assert_null(strstr(test_json_text(plan), "\"operation\""));
+    check_plan(machine, plan, 5e-6);
+}
+
+/* The baselines are checked in the first `class_count` classes. */
+static void check_graph(const char *name, int seed, Precision class_count, const int *config) {
     Error error = {0};
     Machine machine = {.script = open_script(test_data("data/references/operators.lua"), NULL)};
     const char *request = test_format("{\"base\":\"%s\",\"changes\":{\"seed\":%d}}", name, seed);
     cJSON *shape = test_keep(script_call(machine.script, "shape", cJSON_Parse(request), &error));
-    for (Precision precision = 0; precision < PRECISION_COUNT; precision++) {
+    for (Precision precision = 0; precision < class_count; precision++) {
         machine.problem =
             open_problem(machine.script, test_json_text(json_get(shape, "sizes")), precision_names[precision], &error);
         assert_string_equal(error.message, "");
         if (precision == PRECISION_FP32) {
             check_plan(machine, json_get(machine.problem, "reference"), 1e-13);
+            check_auto(machine, config);
         }
         const cJSON *baseline, *baselines = json_get(machine.problem, "baselines");
         assert_in_range(json_count(baselines), 1, 4);
@@ -194,31 +211,39 @@ static void check_graph(const char *name, int seed) {
     }
 }
 
-#define GRAPH_TEST(name)                                                                                               \
+/* The last three arguments are auto's block, vector width and tile. */
+#define GRAPH_TEST(name, class_count, ...)                                                                             \
     DEFINE_TEST(name) {                                                                                                \
-        check_graph(#name, 1);                                                                                         \
+        check_graph(#name, 1, class_count, (const int[]){__VA_ARGS__});                                                \
     }
 
-GRAPH_TEST(elementwise)
-GRAPH_TEST(rearranging)
-GRAPH_TEST(reductions)
-GRAPH_TEST(types)
-GRAPH_TEST(wide_types)
-GRAPH_TEST(products)
-GRAPH_TEST(solves)
-GRAPH_TEST(norms_and_pools)
-GRAPH_TEST(convolutions)
-GRAPH_TEST(dense_network)
-GRAPH_TEST(in_place)
+GRAPH_TEST(elementwise, PRECISION_COUNT, 128, 2, 64)
+GRAPH_TEST(rearranging, PRECISION_COUNT, 128, 2, 64)
+GRAPH_TEST(reductions, PRECISION_COUNT, 512, 1, 64)
+GRAPH_TEST(types, PRECISION_COUNT, 256, 4, 32)
+GRAPH_TEST(wide_types, PRECISION_COUNT, 256, 4, 64)
+GRAPH_TEST(products, PRECISION_COUNT, 512, 2, 32)
+GRAPH_TEST(solves, PRECISION_COUNT, 256, 4, 64)
+GRAPH_TEST(norms_and_pools, PRECISION_COUNT, 128, 1, 64)
+GRAPH_TEST(convolutions, PRECISION_COUNT, 128, 4, 64)
+GRAPH_TEST(dense_network, PRECISION_COUNT, 256, 4, 128)
+GRAPH_TEST(in_place, PRECISION_COUNT, 256, 4, 64)
+GRAPH_TEST(functions, 1, 256, 4, 64)
+GRAPH_TEST(integers, 1, 256, 4, 64)
+GRAPH_TEST(indexing, 1, 128, 4, 64)
+GRAPH_TEST(scans, 1, 256, 4, 64)
+GRAPH_TEST(normalising, 1, 256, 2, 64)
+GRAPH_TEST(windows, 1, 256, 4, 64)
+GRAPH_TEST(tiles, 1, 128, 4, 64)
 
 /* TUNEFORK_SEED picks other chains. */
 DEFINE_TEST(random_chains) {
     int64_t seed = 1;
     const char *given = getenv("TUNEFORK_SEED");
     assert_true(!given || text_to_integer(given, &seed));
-    check_graph("random", seed);
+    check_graph("random", seed, PRECISION_COUNT, (const int[]){256, 4, 64});
 }
 
 RUN_TESTS(TEST(elementwise), TEST(rearranging), TEST(reductions), TEST(types), TEST(wide_types), TEST(products),
-          TEST(solves), TEST(norms_and_pools), TEST(convolutions), TEST(dense_network), TEST(in_place),
-          TEST(random_chains))
+          TEST(solves), TEST(norms_and_pools), TEST(convolutions), TEST(dense_network), TEST(in_place), TEST(functions),
+          TEST(integers), TEST(indexing), TEST(scans), TEST(normalising), TEST(windows), TEST(tiles), TEST(random_chains))

@@ -238,19 +238,27 @@ function check.strict(map, what)
   })
 end
 
+local classes = setmetatable({}, { __mode = "k" })
+
+-- What check.class was told of the value's kind, if it has one.
+---@param value any
+---@return string?
+function check.class_of(value)
+  return classes[value]
+end
+
 -- A kind of object that scripts can hold but not forge. Returns its constructor and its test.
 ---@param what string
 ---@param methods table<string, function>?
 ---@return fun(fields: table): table
 ---@return fun(value: any): boolean
 function check.class(what, methods)
-  local members = setmetatable({}, { __mode = "k" })
   local meta = { __index = methods, __name = what, __metatable = false }
   local function new(fields)
-    members[fields] = true
+    classes[fields] = what
     return setmetatable(fields, meta)
   end
-  return new, function(value) return members[value] == true end
+  return new, function(value) return classes[value] == what end
 end
 
 return check

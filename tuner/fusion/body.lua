@@ -2,6 +2,7 @@
 -- are computed once, unused ones are dropped, and lanes that are aligned neighbours in memory move as one vector.
 local dialect = require "tuner.fusion.dialect"
 local index = require "tuner.fusion.index"
+local types = require "tuner.graph.types"
 
 ---Where a value's elements are; `offset` and `strides` count elements.
 ---@class Storage
@@ -9,6 +10,7 @@ local index = require "tuner.fusion.index"
 ---@field offset integer
 ---@field shape integer[]
 ---@field strides integer[]
+---@field variable? string in place of all that: the kernel's variable that holds the one element in question
 
 ---@alias Lanes Index[][] the coordinates of each lane
 
@@ -18,6 +20,7 @@ local index = require "tuner.fusion.index"
 ---@field loads { storage: Storage, position: Index }[]
 ---@field stored table<string, boolean> the positions written, as text
 ---@field largest_index integer
+---@field private widens boolean?
 ---@field private lines { name?: string, text: string }[]
 ---@field private names table<string, string>
 local Body = {}
@@ -25,9 +28,11 @@ Body.__index = Body
 
 local VECTOR_WIDTHS = { 8, 4, 2 }
 
+---@param widens? boolean whether values of wide types are computed in double, Real being float
 ---@return Body
-function Body.new()
+function Body.new(widens)
   local body = setmetatable({ pointers = {}, loads = {}, stored = {}, largest_index = 0, lines = {}, names = {} }, Body)
+  body.widens = widens
   function body.define(type, expression)
     local key = type .. " " .. expression
     if not body.names[key] then
@@ -38,6 +43,13 @@ function Body.new()
     return body.names[key]
   end
   return body
+end
+
+---The C type in which values of an element type are computed.
+---@param type string
+---@return string
+function Body:real(type)
+  return self.widens and types.is_wide(type) and "double" or "Real"
 end
 
 ---@param format string
@@ -105,8 +117,10 @@ end
 
 ---@param storage Storage
 ---@param lanes Lanes
+---@param real string the C type of the values
 ---@return string[] values
-function Body:load(storage, lanes)
+function Body:load(storage, lanes, real)
+  if storage.variable then return { self.define(real, storage.variable) } end
   local element, pointer, values = dialect.types[storage.buffer.type], pointer_to(self, storage).name, {}
   for lane, access in ipairs(accesses(storage, lanes)) do
     local raw = ("%s[%s]"):format(pointer, access.text)
@@ -115,10 +129,20 @@ function Body:load(storage, lanes)
       local address = ("*(const %s *)&%s[%s]"):format(pack, pointer, index.text(access.position, access.first))
       raw = ("%s.at[%d]"):format(self.define(pack, address), access.position.constant - access.first)
     end
-    values[lane] = self.define("Real", element.read:format(raw))
+    values[lane] = self.define(real, ("%s(%s)"):format(real, element.read:format(raw)))
     table.insert(self.loads, { storage = storage, position = access.position })
   end
   return values
+end
+
+---One element, for a statement that changes it.
+---@param storage Storage
+---@param at Index[]
+---@return string
+function Body:element(storage, at)
+  local pointer = pointer_to(self, storage)
+  pointer.written = true
+  return ("%s[%s]"):format(pointer.name, index.text(index.sum(at, storage.strides)))
 end
 
 ---@param storage Storage

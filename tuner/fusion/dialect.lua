@@ -1,7 +1,8 @@
--- The CUDA C++ that generated kernels are written in. They compute in the type `Real` and include no header.
+-- The CUDA C++ that generated kernels are written in. They compute in the type `Real`, or in double where a node's type
+-- needs it, and include no header.
 local dialect = {}
 
----Each elementwise operator, with `a` and `b` for its operands. NaN passes through all of them.
+---Each elementwise operator, with `a`, `b` and `c` for its operands. NaN passes through all that are no tests.
 ---@type table<string, string>
 dialect.formulas = {
   add = "a + b",
@@ -22,57 +23,97 @@ dialect.formulas = {
   relu = "a < Real(0) ? Real(0) : a",
   gelu = "Real(0.5) * a * (Real(1) + erf(a * Real(0.70710678118654752)))",
   finite_or_zero = "a - a == Real(0) ? a : Real(0)",
+  round = "rint(a)",
+  sign = "a > Real(0) ? Real(1) : a < Real(0) ? Real(-1) : a",
+  reciprocal = "Real(1) / a",
+  silu = "a / (Real(1) + exp(-a))",
+  gelu_tanh = "a / (Real(1) + exp(Real(-1.5957691216057308) * a * (Real(1) + Real(0.044715) * a * a)))",
+  softplus = "(a < Real(0) ? Real(0) : a) + log1p(exp(-fabs(a)))",
+  pow = "pow(a, b)",
+  atan2 = "atan2(a, b)",
+  fmod = "fmod(a, b)",
+  remainder = "fmod(a, b) + (fmod(a, b) != Real(0) && (a < Real(0)) != (b < Real(0)) ? b : Real(0))",
+  isnan = "a != a",
+  isinf = "fabs(a) == infinity()",
+  logical_not = "a == Real(0)",
+  logical_and = "a != Real(0) && b != Real(0)",
+  logical_or = "a != Real(0) || b != Real(0)",
+  logical_xor = "(a != Real(0)) != (b != Real(0))",
+  where = "a != Real(0) ? b : c",
+  cast = "a",
+  key = "a",
 }
+for name in ("sin cos tan asin acos atan sinh cosh exp2 log2 log1p expm1 erfc floor ceil trunc"):gmatch("%S+") do
+  dialect.formulas[name] = name .. "(a)"
+end
+for name, relation in pairs { eq = "==", ne = "!=", lt = "<", le = "<=", gt = ">", ge = ">=" } do
+  dialect.formulas[name] = "a " .. relation .. " b"
+end
 
 ---What each reduction folds with, and from.
 ---@type table<string, { formula: string, start: number }>
 dialect.reductions = {
   sum = { formula = "add", start = 0 },
+  prod = { formula = "mul", start = 1 },
   max = { formula = "maximum", start = -math.huge },
   min = { formula = "minimum", start = math.huge },
 }
 
----How an element type is kept in memory; `read` and `write` are formats that convert it to and from Real.
+---How an element type is kept in memory; `read` and `write` are formats that convert it to and from a number.
 ---@type table<string, { name: string, bytes: integer, read: string, write: string }>
 dialect.types = {
-  f32 = { name = "float", bytes = 4, read = "Real(%s)", write = "float(%s)" },
-  f64 = { name = "double", bytes = 8, read = "Real(%s)", write = "double(%s)" },
-  f16 = { name = "unsigned short", bytes = 2, read = "Real(from_f16(%s))", write = "to_f16(float(%s))" },
-  bf16 = { name = "unsigned short", bytes = 2, read = "Real(from_bf16(%s))", write = "to_bf16(float(%s))" },
+  f32 = { name = "float", bytes = 4, read = "%s", write = "float(%s)" },
+  f64 = { name = "double", bytes = 8, read = "%s", write = "double(%s)" },
+  f16 = { name = "unsigned short", bytes = 2, read = "from_f16(%s)", write = "to_f16(float(%s))" },
+  bf16 = { name = "unsigned short", bytes = 2, read = "from_bf16(%s)", write = "to_bf16(float(%s))" },
+  bool = { name = "unsigned char", bytes = 1, read = "%s", write = "(unsigned char)(%s != 0)" },
 }
 for bytes, name in pairs { [1] = "char", [2] = "short", [4] = "int", [8] = "long long" } do
   for letter, sign in pairs { i = "signed ", u = "unsigned " } do
     local write = "(" .. sign .. name .. ")rint(%s)"
-    dialect.types[letter .. 8 * bytes] = { name = sign .. name, bytes = bytes, read = "Real(%s)", write = write }
+    dialect.types[letter .. 8 * bytes] = { name = sign .. name, bytes = bytes, read = "%s", write = write }
   end
 end
 
 ---@param name string a key of `formulas`
+---@param real string the C type to compute in
 ---@param a string a variable or a literal
 ---@param b? string
+---@param c? string
 ---@return string
-function dialect.apply(name, a, b)
-  return (dialect.formulas[name]:gsub("%f[%w][ab]%f[%W]", { a = a, b = b }))
+function dialect.apply(name, real, a, b, c)
+  return (dialect.formulas[name]:gsub("%w+", { a = a, b = b, c = c, Real = real }))
 end
 
 ---@param value number
+---@param real string a C type
 ---@return string
-function dialect.literal(value)
-  if math.abs(value) == math.huge then return value > 0 and "infinity()" or "(-infinity())" end
-  return ("Real(%s)"):format((("%.16e"):format(value):gsub(",", ".")))
+function dialect.literal(value, real)
+  if math.abs(value) == math.huge then
+    return (value > 0 and "%s" or "(-%s)"):format(real == "Real" and "infinity()" or real .. "(infinity())")
+  end
+  return ("%s(%s)"):format(real, (("%.16e"):format(value):gsub(",", ".")))
 end
 
+-- What a cast may do to a value: its unit of rounding, the error among its least values, and its largest value.
+local CAST_PRECISIONS = {
+  f32 = "Precision{0x1p-24, 0x1p-150, 0x1.fffffep127}",
+  f16 = "Precision{0x1p-11, 0x1p-25, 65504}",
+  bf16 = "Precision{0x1p-8, 0x1p-134, 0x1.fep127}",
+}
+
 ---Equal values get equal errors, as they do from real rounding. The terms of a sum are the exception: their errors
----stand for those of the partial sums.
+---stand for those of the partial sums. A cast leaves alone what its type holds.
 ---@param mark { place: string, salt: integer, gain: number } see rounding.lua
 ---@param value string
 ---@param scale string
 ---@return string
 function dialect.rounded(mark, value, scale)
-  local of_terms = mark.place == "terms"
-  return ("rounding->seed ? rounded(%s, %s * %s, rounding->seed + %d%s, rounding->%s) : %s"):format(
-    value, scale, dialect.literal(mark.gain), mark.salt, of_terms and " + 16 * threadIdx.x" or "",
-    of_terms and "arithmetic" or mark.place, value)
+  local of_terms, cast = mark.place == "terms", dialect.types[mark.place]
+  if cast then scale = ("(%s == %s ? 0 : %s)"):format(cast.read:format(cast.write:format(value)), value, scale) end
+  return ("rounding->seed ? rounded(%s, %s * %s, rounding->seed + %d%s, %s) : %s"):format(
+    value, scale, dialect.literal(mark.gain, "Real"), mark.salt, of_terms and " + 16 * threadIdx.x" or "",
+    CAST_PRECISIONS[mark.place] or "rounding->" .. (of_terms and "arithmetic" or mark.place), value)
 end
 
 -- The first two are SupportPrecision and SupportRounding, in tuner/gpu/support.cuh.

@@ -4,6 +4,7 @@ local Body = require "tuner.fusion.body"
 local dialect = require "tuner.fusion.dialect"
 local graph = require "tuner.graph.graph"
 local index = require "tuner.fusion.index"
+local types = require "tuner.graph.types"
 
 ---@alias Locator fun(node: Node): Storage? where a node is kept, computing it first if need be; nil when it is fused
 
@@ -50,7 +51,13 @@ end
 
 function sources.slice(node, at)
   local dim = node.attributes.dim
-  return graph.copy(at, dim, index.sum({ at[dim] }, { 1 }, node.attributes.start))
+  return graph.copy(at, dim, index.sum({ at[dim] }, { node.attributes.step or 1 }, node.attributes.start))
+end
+
+function sources.flip(node, at, define)
+  local dim = node.attributes.dim
+  local mirrored = define("Index", ("%d - (%s)"):format(node.shape[dim] - 1, index.text(at[dim])))
+  return graph.copy(at, dim, index.variable(mirrored, node.shape[dim]))
 end
 
 function sources.diagonal(_, at)
@@ -74,7 +81,7 @@ end
 function sources.windows(node, at, define)
   local geometry, coordinates, conditions = node.attributes, { at[1], at[2] }, {}
   for i, within in ipairs(index.split(define, at[#at], geometry.size)) do
-    local padded = index.sum({ at[i + 2], within }, { geometry.stride[i], 1 })
+    local padded = index.sum({ at[i + 2], within }, { geometry.stride[i], (geometry.dilation or {})[i] or 1 })
     local clamped, inside = index.clamp(define, padded, geometry.padding[i], node.inputs[1].shape[i + 2])
     coordinates[i + 2], conditions[#conditions + 1] = clamped, inside
   end
@@ -90,51 +97,110 @@ local function moved(lanes, change)
   return result
 end
 
+---The positions that an index node holds. A negative one counts from the end, and none leaves the dimension.
 ---@param body Body
 ---@param locate Locator
 ---@param node Node
 ---@param lanes Lanes
+---@param size integer
+---@return Index[] one for each lane
+function expression.positions(body, locate, node, lanes, size)
+  local positions = {}
+  for lane, value in ipairs(expression.read(body, locate, node, lanes, "double")) do
+    local whole = body.define("long long", ("(long long)%s + (%s < 0 ? %d : 0)"):format(value, value, size))
+    local clamped = ("Index(%s < 0 ? 0 : %s < %d ? %s : %d)"):format(whole, whole, size, whole, size - 1)
+    positions[lane] = index.variable(body.define("Index", clamped), size)
+  end
+  return positions
+end
+
+---Reads an input of the node at changed coordinates, as the given C type.
+---@alias InputReader fun(position: integer, real: string, change: fun(at: Index[], lane: integer): Index[]): string[]
+
+---@param body Body
+---@param node Node
+---@param input InputReader
+---@return string[] values, string real
+local function compute_map(body, node, input)
+  local attributes, operands, values = node.attributes, { {}, {}, {} }, {}
+  local formula = attributes.formula
+  local reads_others = types.TESTS[formula] or types.ROUNDINGS[formula] or formula == "cast"
+  local real = body:real(reads_others and types.common(node.inputs) or node.type)
+  for i, operand in ipairs(node.inputs) do
+    operands[i] = input(i, real, function(at) return broadcast(at, operand.shape) end)
+  end
+  for lane, a in ipairs(operands[1]) do
+    local b, c = operands[2][lane], operands[3][lane]
+    values[lane] = body.define(real, formula == "rounded" and dialect.rounded(attributes, a, b or a)
+                                       or dialect.apply(formula, real, a, b, c))
+  end
+  return values, real
+end
+
+---@param body Body
+---@param node Node
+---@param input InputReader
+---@return string[] values, string real
+local function compute_reduction(body, node, input)
+  local dim, real, values = node.attributes.dim, body:real(node.type), {}
+  local formula = dialect.reductions[node.attributes.kind].formula
+  for step = 0, node.inputs[1].shape[dim] - 1 do
+    for lane, value in ipairs(input(1, real, function(at) return graph.copy(at, dim, index.constant(step)) end)) do
+      values[lane] = step == 0 and value or body.define(real, dialect.apply(formula, real, values[lane], value))
+    end
+  end
+  return values, real
+end
+
+---@param body Body
+---@param node Node
+---@param input InputReader
+---@param real string
+---@return string[]
+local function rearrange(body, node, input, real)
+  local conditions = {}
+  local values = input(1, real, function(at, lane)
+    local coordinates, inside = sources[node.op](node, at, body.define)
+    conditions[lane] = inside
+    return coordinates
+  end)
+  for lane, value in ipairs(values) do
+    if conditions[lane] then
+      local outside = dialect.literal(node.attributes.value or 0, real)
+      values[lane] = body.define(real, ("%s ? %s : %s"):format(conditions[lane], value, outside))
+    end
+  end
+  return values
+end
+
+---@param body Body
+---@param locate Locator
+---@param node Node
+---@param lanes Lanes
+---@param real? string the C type of the values; by default the node's own
 ---@return string[] values
-function expression.read(body, locate, node, lanes)
+function expression.read(body, locate, node, lanes, real)
+  real = real or body:real(node.type)
   local storage = locate(node)
-  if storage then return body:load(storage, lanes) end
-  local attributes, values = node.attributes, {}
-  local function input(position, change)
-    return expression.read(body, locate, node.inputs[position], moved(lanes, change))
+  if storage then return body:load(storage, lanes, real) end
+  local function input(position, wanted, change)
+    return expression.read(body, locate, node.inputs[position], moved(lanes, change), wanted)
   end
   body.largest_index = math.max(body.largest_index, node.count)
-  if node.op == "constant" then
-    for lane = 1, #lanes do values[lane] = dialect.literal(attributes.value) end
-  elseif node.op == "map" then
-    local operands = { {}, {} }
-    for i, operand in ipairs(node.inputs) do
-      operands[i] = input(i, function(at) return broadcast(at, operand.shape) end)
-    end
-    for lane = 1, #lanes do
-      local a, b = operands[1][lane], operands[2][lane]
-      values[lane] = body.define("Real", attributes.formula == "rounded" and dialect.rounded(attributes, a, b or a)
-                                           or dialect.apply(attributes.formula, a, b))
-    end
-  elseif node.op == "reduce" then
-    local formula = dialect.reductions[attributes.kind].formula
-    for step = 0, node.inputs[1].shape[attributes.dim] - 1 do
-      local terms = input(1, function(at) return graph.copy(at, attributes.dim, index.constant(step)) end)
-      for lane, value in ipairs(terms) do
-        values[lane] = step == 0 and value or body.define("Real", dialect.apply(formula, values[lane], value))
-      end
-    end
-  else
-    local conditions = {}
-    values = input(1, function(at, lane)
-      local coordinates, inside = sources[node.op](node, at, body.define)
-      conditions[lane] = inside
-      return coordinates
-    end)
-    for lane, value in ipairs(values) do
-      if conditions[lane] then
-        local outside = dialect.literal(attributes.value or 0)
-        values[lane] = body.define("Real", ("%s ? %s : %s"):format(conditions[lane], value, outside))
-      end
+  if sources[node.op] then return rearrange(body, node, input, real) end
+  if node.op == "gather" then
+    local dim, indices = node.attributes.dim, node.inputs[2]
+    local spread = moved(lanes, function(at) return broadcast(at, indices.shape) end)
+    local positions = expression.positions(body, locate, indices, spread, node.inputs[1].shape[dim])
+    return input(1, real, function(at, lane) return graph.copy(at, dim, positions[lane]) end)
+  end
+  local values, own = {}, real
+  if node.inputs[1] then values, own = (node.op == "map" and compute_map or compute_reduction)(body, node, input) end
+  for lane, at in ipairs(lanes) do
+    if node.op == "constant" then
+      values[lane] = dialect.literal(node.attributes.value, real)
+    elseif node.op == "arange" or own ~= real then
+      values[lane] = body.define(real, ("%s(%s)"):format(real, values[lane] or index.text(at[1])))
     end
   end
   return values

@@ -23,6 +23,13 @@ function index.gcd(a, b)
   return a
 end
 
+---@param a integer
+---@param b integer
+---@return integer
+function index.ceil_div(a, b)
+  return (a + b - 1) // b
+end
+
 ---@param value integer
 ---@return Index
 function index.constant(value)

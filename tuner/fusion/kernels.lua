@@ -1,67 +1,12 @@
--- The two kinds of generated kernel: one computes each element of a fused expression, the other reduces it along a
--- dimension. Both arrange their threads so that memory is read and written in whole vectors and sectors.
-local Body = require "tuner.fusion.body"
+-- The two commonest kinds of generated kernel: one computes each element of a fused expression, the other reduces it
+-- along a dimension. Both arrange their threads so that memory is read and written in whole vectors and sectors.
 local dialect = require "tuner.fusion.dialect"
 local expression = require "tuner.fusion.expression"
 local graph = require "tuner.graph.graph"
 local index = require "tuner.fusion.index"
+local launch = require "tuner.fusion.launch"
 
----@class Kernel
----@field text string from the first parameter on; kernels with the same text are one kernel
----@field grid integer[]
----@field pointers { buffer: LoweredBuffer, offset: integer }[]
----@field items? integer the last argument
----@field not_in_place? table<LoweredBuffer, boolean> what must not share memory with the result; everything, when nil
-
-local kernels = { BLOCK_THREADS = 256 }
-
-local BLOCK_THREADS = kernels.BLOCK_THREADS
-local INT_LIMIT = 1 << 31
-local LANES = 4 -- 16 bytes of f32, the widest access
-
----@param a integer
----@param b integer
----@return integer
-local function ceil_div(a, b)
-  return (a + b - 1) // b
-end
-
----The number of items is an argument where it fits, so that plain conversions of any size share a kernel.
----@param body Body
----@param items integer
----@param grid integer[]
----@param statements string
----@return Kernel
-local function finish(body, items, grid, statements)
-  local parameters, kernel = {}, { grid = grid, pointers = body.pointers, items = items < INT_LIMIT and items or nil }
-  for i, pointer in ipairs(body.pointers) do
-    local element = dialect.types[pointer.buffer.type].name
-    parameters[i] = ("%s%s *%s"):format(pointer.written and "" or "const ", element, pointer.name)
-  end
-  parameters[#parameters + 1] = kernel.items and "int items"
-  kernel.text = ("%s) {\n    typedef unsigned %s Index;\n%s%s}\n"):format(
-    table.concat(parameters, ", "), math.max(body.largest_index, items) < INT_LIMIT and "int" or "long long",
-    kernel.items and "" or ("    const Index items = %d;\n"):format(items), statements)
-  return kernel
-end
-
----Each thread takes a run of neighbours in memory order, in which `inner` is the last dimension.
----@param body Body
----@param shape integer[]
----@param inner integer
----@param width integer
----@return Lanes, integer items
-local function runs(body, shape, inner, width)
-  local sizes, lanes = graph.copy(shape), {}
-  sizes[#shape] = table.remove(sizes, inner)
-  local items = graph.product(shape) // width
-  for lane = 1, width do
-    local at = index.split(body.define, index.sum({ index.variable("item", items) }, { width }, lane - 1), sizes)
-    table.insert(at, inner, (table.remove(at)))
-    lanes[lane] = at
-  end
-  return lanes, items
-end
+local kernels = {}
 
 ---For a transposition: each thread takes a tile that is a vector wide along both contiguous dimensions, and up to
 ---eight neighbouring threads line up along the one that is read, which makes a 128-byte line.
@@ -69,9 +14,10 @@ end
 ---@param shape integer[]
 ---@param written integer
 ---@param read integer
+---@param width integer
 ---@return Lanes, integer items
-local function tiles(body, shape, written, read)
-  local across, down = index.gcd(shape[written], LANES), index.gcd(shape[read], LANES)
+local function tiles(body, shape, written, read, width)
+  local across, down = index.gcd(shape[written], width), index.gcd(shape[read], width)
   local team = index.gcd(shape[read] // down, 8)
   local sizes, lanes = graph.copy(shape, read, shape[read] // (down * team)), {}
   sizes[written], sizes[#shape + 1], sizes[#shape + 2] = 1, shape[written] // across, team
@@ -87,18 +33,12 @@ local function tiles(body, shape, written, read)
   return lanes, items
 end
 
-local MAP = [[
-    const Index item = Index(blockIdx.x) * %d + threadIdx.x;
-    if (item >= Index(items)) return;
-%s
-]]
-
----@param locate Locator
+---@param context Context
 ---@param node Node
 ---@param target Storage
 ---@return Kernel
-function kernels.map(locate, node, target)
-  local body, shape, written, read = Body.new(), node.shape, nil, nil
+function kernels.map(context, node, target)
+  local body, locate, shape, written, read = launch.body(context), context.locate, node.shape, nil, nil
   for dim, size in ipairs(shape) do
     if size > 1 and (not written or target.strides[dim] < target.strides[written]) then written = dim end
   end
@@ -108,14 +48,13 @@ function kernels.map(locate, node, target)
   end
   local lanes, items
   if read then
-    lanes, items = tiles(body, shape, written, read)
+    lanes, items = tiles(body, shape, written, read, context.vector_width)
   else
-    local width = dialect.types[target.buffer.type].bytes < 4 and 2 * LANES or LANES
-    lanes, items = runs(body, shape, written or #shape, index.gcd(node.count, width))
+    local width = context.vector_width * (dialect.types[target.buffer.type].bytes < 4 and 2 or 1)
+    lanes, items = launch.runs(body, shape, written or #shape, index.gcd(node.count, width))
   end
   body:store(target, lanes, expression.read(body, locate, node, lanes))
-  local statements = MAP:format(BLOCK_THREADS, body:flush("    "))
-  local kernel = finish(body, items, { ceil_div(items, BLOCK_THREADS), 1, 1 }, statements)
+  local kernel = launch.for_items(context, body, items, body:flush("    ") .. "\n")
   kernel.not_in_place = {}
   for _, load in ipairs(body.loads) do
     if load.storage.offset ~= target.offset or not body.stored[index.text(load.position)] then
@@ -127,11 +66,11 @@ end
 
 -- A team of threads shares each item. Its members step through the reduced dimension, then fold in shared memory.
 local REDUCE = [[
-    __shared__ Real partial[$outputs][$block];
+    __shared__ $real partial[$outputs][$block];
     const Index member = threadIdx.x / $spacing % $team;
     const Index item = Index(blockIdx.x) * $teams + $which;
     const Index part = blockIdx.y;
-    Real total[$outputs];
+    $real total[$outputs];
     for (int lane = 0; lane < $outputs; lane++) total[lane] = $start;
     if (item < Index(items)) {
 #pragma unroll 4
@@ -145,7 +84,7 @@ $accumulate
         __syncthreads();
         if (member < half)
             for (int lane = 0; lane < $outputs; lane++) {
-                const Real other = partial[lane][threadIdx.x + half * $spacing];
+                const $real other = partial[lane][threadIdx.x + half * $spacing];
                 total[lane] = $fold;
             }
     }
@@ -162,21 +101,20 @@ $store
 ---@field team integer
 ---@field parts integer
 
----@param locate Locator
+---@param context Context
 ---@param node Node
----@param sm_count integer
 ---@return Reduction
-function kernels.share_reduction(locate, node, sm_count)
-  local x, dim = node.inputs[1], node.attributes.dim
+function kernels.share_reduction(context, node)
+  local x, dim, block = node.inputs[1], node.attributes.dim, context.block_threads
   local length = x.shape[dim]
-  local along = node.count == 1 or expression.contiguous_dims(locate, x)[dim] or false
-  local width = index.gcd(along and length or node.count, LANES)
+  local along = node.count == 1 or expression.contiguous_dims(context.locate, x)[dim] or false
+  local width = index.gcd(along and length or node.count, context.vector_width)
   local items, steps = along and node.count or node.count // width, along and length // width or length
   -- Across, eight threads make a 128-byte line; fewer items than that leave room for larger teams.
-  local team, largest_team = 1, along and BLOCK_THREADS or BLOCK_THREADS // math.min(items, 8)
+  local team, largest_team = 1, along and block or block // math.min(items, 8)
   while 2 * team <= largest_team and 2 * team <= steps do team = 2 * team end
   -- Enough threads to fill each SM twice over are enough; beyond that, longer loops mean less folding.
-  local enough = 4096 * sm_count
+  local enough = 4096 * context.sm_count
   while team > (along and 32 or 1) and items * team > 2 * enough do team = team // 2 end
   -- A second launch pays only when each thread still has this many steps to take.
   local least_steps = 16
@@ -184,38 +122,39 @@ function kernels.share_reduction(locate, node, sm_count)
   return { along = along, width = width, items = items, steps = steps, team = team, parts = parts }
 end
 
----@param locate Locator
+---@param context Context
 ---@param node Node
 ---@param share Reduction
 ---@param target Storage shaped like `node`, but with `share.parts` elements along the reduced dimension
 ---@return Kernel
-function kernels.reduce(locate, node, share, target)
-  local body, dim, reduction = Body.new(), node.attributes.dim, dialect.reductions[node.attributes.kind]
-  local outputs, teams = share.along and 1 or share.width, BLOCK_THREADS // share.team
+function kernels.reduce(context, node, share, target)
+  local body, dim, reduction = launch.body(context), node.attributes.dim, dialect.reductions[node.attributes.kind]
+  local block, real = context.block_threads, body:real(node.type)
+  local outputs, teams = share.along and 1 or share.width, block // share.team
   local step, inputs, totals = index.variable("step", share.steps), {}, {}
-  local results = runs(body, node.shape, #node.shape, outputs)
+  local results = launch.runs(body, node.shape, #node.shape, outputs)
   for lane = 1, share.width do
     local position = share.along and index.sum({ step }, { share.width }, lane - 1) or step
     inputs[lane] = graph.copy(results[math.min(lane, outputs)], dim, position)
   end
-  for lane, value in ipairs(expression.read(body, locate, node.inputs[1], inputs)) do
+  for lane, value in ipairs(expression.read(body, context.locate, node.inputs[1], inputs, real)) do
     local slot = math.min(lane, outputs)
     totals[slot] = ("total[%d]"):format(slot - 1)
-    body:statement("%s = %s;", totals[slot], dialect.apply(reduction.formula, totals[slot], value))
+    body:statement("%s = %s;", totals[slot], dialect.apply(reduction.formula, real, totals[slot], value))
   end
   local accumulate = body:flush((" "):rep(12))
-  results = runs(body, node.shape, #node.shape, outputs)
+  results = launch.runs(body, node.shape, #node.shape, outputs)
   for _, at in ipairs(results) do at[dim] = index.variable("part", share.parts) end
   body:store(target, results, totals)
   local statements = REDUCE:gsub("%$(%a+)", {
-    block = BLOCK_THREADS, outputs = outputs, team = share.team, teams = teams, steps = share.steps,
+    real = real, block = block, outputs = outputs, team = share.team, teams = teams, steps = share.steps,
     spacing = share.along and 1 or teams,
     which = share.along and "threadIdx.x / " .. share.team or "threadIdx.x % " .. teams,
-    stride = share.team * share.parts, start = dialect.literal(reduction.start),
-    fold = dialect.apply(reduction.formula, "total[lane]", "other"),
+    stride = share.team * share.parts, start = dialect.literal(reduction.start, real),
+    fold = dialect.apply(reduction.formula, real, "total[lane]", "other"),
     accumulate = accumulate, store = body:flush("    "),
   })
-  return finish(body, share.items, { ceil_div(share.items, teams), share.parts, 1 }, statements)
+  return launch.finish(body, share.items, { index.ceil_div(share.items, teams), share.parts, 1 }, block, statements)
 end
 
 return kernels

@@ -1,20 +1,35 @@
 -- A plan under construction: actions on buffers that have no memory yet. Finishing it puts results straight into
 -- their tensors where that is safe, lets the other buffers share scratch, and gathers the kernels into sources.
-local buffers = require "tuner.script.api.buffers"
 local dialect = require "tuner.fusion.dialect"
 local index = require "tuner.fusion.index"
-local kernels = require "tuner.fusion.kernels"
-local steps = require "tuner.script.api.steps"
+local memory = require "tuner.graph.memory"
 
 ---@class LoweredBuffer
 ---@field type string
 ---@field count integer
 ---@field tensor? table the task's buffer that this one is
----@field slot? { bytes: integer, busy_until: integer, scratch?: table } or the scratch that it borrows
+---@field bytes? integer
 ---@field first? integer the first action that uses it
 ---@field last? integer
 
 ---@alias Pointer { buffer: LoweredBuffer, offset: integer }
+
+---An element of a tensor, or a byte of a slot of scratch memory.
+---@alias Place { tensor: table?, slot: integer?, offset: integer }
+
+---A launch has `code`, a library call `operation` and a copy `copy_bytes`.
+---@class Action
+---@field places (Place|false)[] its first arguments
+---@field items? integer a launch's last
+---@field code? string
+---@field kernel? string
+---@field grid? integer[]
+---@field block? integer
+---@field operation? string
+---@field attributes? table
+---@field copy_bytes? integer
+
+---@alias Listing { actions: Action[], slot_bytes: integer[] }
 
 ---@class Builder
 ---@field private real string
@@ -77,53 +92,12 @@ function Builder:deliver(buffer, tensor)
   end
 end
 
----The smallest free slot that is large enough, or else the largest, which will grow.
----@param slots table[]
----@param action integer
----@param bytes integer
----@return table?
-local function free_slot(slots, action, bytes)
-  local fitting, largest
-  for _, slot in ipairs(slots) do
-    if slot.busy_until < action then
-      if slot.bytes >= bytes and (not fitting or slot.bytes < fitting.bytes) then fitting = slot end
-      if not largest or slot.bytes > largest.bytes then largest = slot end
-    end
-  end
-  return fitting or largest
-end
-
----@param temporaries LoweredBuffer[]
-local function assign_scratch(temporaries)
-  local slots = {}
-  for _, buffer in ipairs(temporaries) do
-    if not buffer.tensor then
-      local bytes = buffer.count * dialect.types[buffer.type].bytes
-      local slot = free_slot(slots, buffer.first, bytes)
-      if not slot then
-        slot = { bytes = 0 }
-        slots[#slots + 1] = slot
-      end
-      buffer.slot, slot.bytes, slot.busy_until = slot, math.max(slot.bytes, bytes), buffer.last
-    end
-  end
-  for _, slot in ipairs(slots) do slot.scratch = buffers.scratch("u8", slot.bytes) end
-end
-
----@param pointer Pointer|false
----@return table
-local function address(pointer)
-  if not pointer then return buffers.nullptr end
-  local buffer = pointer.buffer
-  if buffer.tensor then return buffer.tensor:at(pointer.offset) end
-  return buffer.slot.scratch:at(pointer.offset * dialect.types[buffer.type].bytes)
-end
-
 ---@param actions table[]
 ---@param real string
 ---@param rounds boolean
+---@param qualifier string
 ---@return table<string, { name: string, source: { code: string } }> by each kernel's text
-local function gather_sources(actions, real, rounds)
+local function gather_sources(actions, real, rounds, qualifier)
   local found, sources, count = {}, {}, 0
   for _, action in ipairs(actions) do
     if action.text and not found[action.text] then
@@ -131,34 +105,40 @@ local function gather_sources(actions, real, rounds)
       count = count + 1
       local name, source = "fused_" .. count, sources[#sources]
       found[action.text] = { name = name, source = source }
-      source[#source + 1] = ('extern "C" __global__ void %s(%s%s'):format(
-        name, rounds and "const Rounding *rounding, " or "", action.text)
+      source[#source + 1] = ('extern "C" __global__ void %s%s(%s%s'):format(
+        qualifier, name, rounds and "const Rounding *rounding, " or "", action.text)
     end
   end
   for _, source in ipairs(sources) do source.code = table.concat(source, "\n") end
   return found
 end
 
----@return table[] steps
-function Builder:finish()
-  assign_scratch(self.temporaries)
-  local compiled, list = gather_sources(self.actions, self.real, self.rounding ~= nil), {}
-  for i, action in ipairs(self.actions) do
-    local arguments = {}
-    for position, pointer in ipairs(action.pointers) do arguments[position] = address(pointer) end
-    if action.text then
-      arguments[#arguments + 1] = action.items
-      if self.rounding then table.insert(arguments, 1, self.rounding) end
-      local kernel = compiled[action.text]
-      list[i] = steps.launch { code = kernel.source.code, kernel = kernel.name, defines = {}, grid = action.grid,
-                               block = kernels.BLOCK_THREADS, args = arguments }
-    elseif action.operation then
-      list[i] = steps.library { operation = action.operation, attributes = action.attributes, buffers = arguments }
-    else
-      list[i] = steps.copy { from = arguments[1], to = arguments[2], bytes = action.copy_bytes }
-    end
+---@param block_limit? integer the most threads in a block, where that leaves a thread fewer registers than it may use
+---@return Listing
+function Builder:finish(block_limit)
+  local scratch, actions = {}, {}
+  for _, buffer in ipairs(self.temporaries) do
+    buffer.bytes = buffer.count * dialect.types[buffer.type].bytes
+    scratch[#scratch + 1] = not buffer.tensor and buffer or nil
   end
-  return list
+  local slots, slot_bytes = memory.plan(scratch)
+  local qualifier = block_limit and ("__launch_bounds__(%d) "):format(block_limit) or ""
+  local compiled = gather_sources(self.actions, self.real, self.rounding ~= nil, qualifier)
+  for i, action in ipairs(self.actions) do
+    local kernel = compiled[action.text]
+    local places = { kernel and self.rounding and { tensor = self.rounding, offset = 0 } or nil }
+    for _, pointer in ipairs(action.pointers) do
+      local buffer = pointer and pointer.buffer
+      places[#places + 1] = buffer and (buffer.tensor and { tensor = buffer.tensor, offset = pointer.offset } or
+        { slot = slots[buffer], offset = pointer.offset * dialect.types[buffer.type].bytes })
+    end
+    actions[i] = {
+      places = places, items = action.items, code = kernel and kernel.source.code, kernel = kernel and kernel.name,
+      grid = action.grid, block = action.block, operation = action.operation, attributes = action.attributes,
+      copy_bytes = action.copy_bytes,
+    }
+  end
+  return { actions = actions, slot_bytes = slot_bytes }
 end
 
 return Builder

@@ -1,21 +1,26 @@
 -- The values that `ref` operators build. A node is never changed once made, and says only what it means: a composite
 -- operator also carries a `definition`, the same value in terms of simpler nodes.
-local buffers = require "tuner.script.api.buffers"
 local check = require "tuner.base.check"
+local types = require "tuner.graph.types"
 
 ---@class Node
 ---@field op string
+---@field type string see types.lua
 ---@field shape integer[]
 ---@field count integer
 ---@field inputs Node[]
 ---@field attributes table<string, any>
 ---@field definition? Node
+---@field origin? string the composite operator whose definition it is part of
 ---@field tensor? table the buffer that a "tensor" node reads
 
 ---@alias Value Node|table|number a node, a tensor or a number
 ---@alias Output { tensor: table, value: Value }
 
 local graph = {}
+
+-- These only select elements, so strides can often stand for them.
+graph.VIEWS = { reshape = true, permute = true, slice = true, diagonal = true, expand = true }
 
 local Node = { __name = "ref value" }
 local tensor_nodes = setmetatable({}, { __mode = "k" })
@@ -39,6 +44,23 @@ function graph.copy(list, position, value)
   return copy
 end
 
+---The items of all the lists, in turn.
+---@param ... any[]
+---@return any[]
+function graph.join(...)
+  local joined = {}
+  for _, list in ipairs { ... } do table.move(list, 1, #list, #joined + 1, joined) end
+  return joined
+end
+
+---@param list any[]
+---@param first integer
+---@param last? integer
+---@return any[]
+function graph.part(list, first, last)
+  return table.move(list, first, last or #list, 1, {})
+end
+
 ---@param shape integer[]
 ---@return string
 function graph.show(shape)
@@ -52,15 +74,44 @@ end
 ---@param definition? Node
 ---@return Node
 function graph.node(op, shape, inputs, attributes, definition)
-  local node = { op = op, shape = shape, count = graph.product(shape), inputs = inputs, attributes = attributes or {} }
-  node.definition = definition
-  return setmetatable(node, Node)
+  attributes = attributes or {}
+  return setmetatable({
+    op = op, type = definition and definition.type or types.of(op, inputs, attributes), shape = shape,
+    count = graph.product(shape), inputs = inputs, attributes = attributes, definition = definition,
+  }, Node)
+end
+
+---The same operator on other inputs, without its definition.
+---@param node Node
+---@param inputs Node[]
+---@return Node
+function graph.with_inputs(node, inputs)
+  return setmetatable({ op = node.op, type = node.type, shape = node.shape, count = node.count, inputs = inputs,
+                        attributes = node.attributes, tensor = node.tensor, origin = node.origin }, Node)
+end
+
+---@param node Node
+---@return string the operator's name, as near as it can be to the one in `ref`
+function graph.name(node)
+  local attributes = node.attributes
+  if node.op == "scatter" then return "scatter_add" end
+  return attributes.formula or attributes.kind and (node.op == "scan" and "cum" or "") .. attributes.kind or node.op
+end
+
+---An operator that is kept whole, so that a better algorithm than its definition can be found for it.
+---@param op string
+---@param inputs Node[]
+---@param attributes table<string, any>
+---@param definition Node
+---@return Node
+function graph.composite(op, inputs, attributes, definition)
+  return graph.node(op, definition.shape, inputs, attributes, definition)
 end
 
 ---@param value any
 ---@return boolean
 function graph.is_value(value)
-  return getmetatable(value) == Node or buffers.is_buffer(value)
+  return getmetatable(value) == Node or check.class_of(value) == "buffer"
 end
 
 ---An operator's argument as a node.
@@ -74,7 +125,7 @@ function graph.operand(operator, value, what)
     if value ~= value then check.fail("ref.%s: %s is NaN", operator, what) end
     return graph.node("constant", { 1 }, {}, { value = value + 0.0 })
   end
-  if not buffers.is_buffer(value) then
+  if not graph.is_value(value) then
     check.fail("ref.%s: %s must be a tensor, a number or an operator's result, not %s", operator, what, type(value))
   end
   if not tensor_nodes[value] then
@@ -112,6 +163,52 @@ function graph.dimension(operator, x, dim)
   return dim < 0 and #x.shape + 1 + dim or dim
 end
 
+---An argument with one value for each of `count` channels.
+---@param operator string
+---@param value Value
+---@param what string
+---@param count integer
+---@return Node
+function graph.vector(operator, value, what, count)
+  local node = graph.operand(operator, value, what)
+  if #node.shape ~= 1 or node.count ~= count then
+    check.fail("ref.%s: %s is %s, not [%d]", operator, what, graph.show(node.shape), count)
+  end
+  return node
+end
+
+---A vector shaped to broadcast along one dimension of `x`.
+---@param vector Node
+---@param x Node
+---@param dim integer
+---@return Node
+function graph.along(vector, x, dim)
+  local shape = { vector.count }
+  for after = dim + 1, #x.shape do shape[after - dim + 1] = 1 end
+  return #shape == 1 and vector or graph.node("reshape", shape, { vector })
+end
+
+---@param operator string
+---@param options any
+---@param known string[]
+---@return table
+function graph.options(operator, options, known)
+  if type(options) ~= "table" or graph.is_value(options) then
+    check.fail("ref.%s: the last argument must be a table of %s", operator, table.concat(known, ", "))
+  end
+  return check.fields(options, known, "ref." .. operator)
+end
+
+---@param operator string
+---@param options table
+---@param name string
+---@param default boolean
+---@return boolean
+function graph.flag(operator, options, name, default)
+  if options[name] == nil then return default end
+  return check.type(options[name], "boolean", ("ref.%s: '%s'"):format(operator, name))
+end
+
 ---The shape that NumPy's rules give; nil when there is none.
 ---@param left integer[]
 ---@param right integer[]
@@ -139,6 +236,18 @@ function graph.order(roots)
   end
   for _, root in ipairs(roots) do visit(root) end
   return order
+end
+
+---@param roots Node[]
+---@return table<Node, integer> how often each node is used, as an input or an output
+function graph.count_uses(roots)
+  local uses = {}
+  for _, node in ipairs(graph.order(roots)) do
+    uses[node] = 0
+    for _, input in ipairs(node.inputs) do uses[input] = uses[input] + 1 end
+  end
+  for _, root in ipairs(roots) do uses[root] = uses[root] + 1 end
+  return uses
 end
 
 ---The outputs' tensors and nodes, in the order of the tensors' names.

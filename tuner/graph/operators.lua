@@ -1,9 +1,16 @@
 -- The elementwise, reducing and rearranging operators of `ref`. Each checks its arguments and returns a node.
 local check = require "tuner.base.check"
 local graph = require "tuner.graph.graph"
+local types = require "tuner.graph.types"
 
 local operand, show = graph.operand, graph.show
 local operators = {}
+
+local UNARY = [[neg abs exp log sqrt rsqrt tanh sigmoid erf relu gelu sin cos tan asin acos atan sinh cosh exp2 log2
+  log1p expm1 erfc floor ceil trunc round sign reciprocal isnan isinf logical_not silu gelu_tanh softplus]]
+local BINARY = [[add sub mul div maximum minimum pow atan2 fmod remainder eq ne lt le gt ge logical_and logical_or
+  logical_xor]]
+local CAST_TYPES = { "f32", "f64", "f16", "bf16", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "bool" }
 
 ---@param formula string
 ---@param x Node
@@ -12,18 +19,80 @@ local function unary(formula, x)
   return graph.node("map", x.shape, { x }, { formula = formula })
 end
 
-for _, name in ipairs { "neg", "abs", "exp", "log", "sqrt", "rsqrt", "tanh", "sigmoid", "erf", "relu", "gelu" } do
+---@param name string
+---@param a Node
+---@param b Node
+---@return integer[]
+local function joint_shape(name, a, b)
+  return graph.broadcast(a.shape, b.shape) or
+    check.fail("ref.%s: %s and %s do not broadcast", name, show(a.shape), show(b.shape))
+end
+
+for name in UNARY:gmatch("%S+") do
   operators[name] = function(x) return unary(name, operand(name, x, "the argument")) end
 end
 
-for _, name in ipairs { "add", "sub", "mul", "div", "maximum", "minimum" } do
+for name in BINARY:gmatch("%S+") do
   operators[name] = function(a, b, extra)
     if extra ~= nil then check.fail("ref.%s takes two arguments", name) end
+    if name == "pow" and (b == 2 or b == 3) then
+      return operators.mul(b == 3 and operators.pow(a, 2) or operand(name, a, "the first argument"), a)
+    end
     a, b = operand(name, a, "the first argument"), operand(name, b, "the second argument")
-    local shape = graph.broadcast(a.shape, b.shape)
-    if not shape then check.fail("ref.%s: %s and %s do not broadcast", name, show(a.shape), show(b.shape)) end
-    return graph.node("map", shape, { a, b }, { formula = name })
+    return graph.node("map", joint_shape(name, a, b), { a, b }, { formula = name })
   end
+end
+
+---@param a Value
+---@param b Value
+---@return Node
+function operators.floor_div(a, b)
+  a, b = operand("floor_div", a, "the first argument"), operand("floor_div", b, "the second argument")
+  joint_shape("floor_div", a, b)
+  return operators.floor(operators.div(a, b))
+end
+
+---@param condition Value
+---@param a Value
+---@param b Value
+---@return Node
+function operators.where(condition, a, b)
+  condition = operators.cast(operand("where", condition, "the condition"), "bool")
+  a, b = operand("where", a, "the second argument"), operand("where", b, "the third argument")
+  local shape = joint_shape("where", condition, { shape = joint_shape("where", a, b) })
+  return graph.node("map", shape, { condition, a, b }, { formula = "where" })
+end
+
+---@param x Value
+---@param low? Value
+---@param high? Value
+---@return Node
+function operators.clamp(x, low, high)
+  x = operand("clamp", x, "the first argument")
+  x = low and operators.maximum(x, operand("clamp", low, "the lower bound")) or x
+  return high and operators.minimum(x, operand("clamp", high, "the upper bound")) or x
+end
+
+---@param x Value
+---@param type string
+---@return Node
+function operators.cast(x, type)
+  x = operand("cast", x, "the first argument")
+  check.choice(type, CAST_TYPES, "element type in ref.cast:")
+  if type == "bool" then return x.type == type and x or operators.ne(x, 0) end
+  if types.is_integer(type) and not types.is_integer(x.type) then x = operators.trunc(x) end
+  return graph.node("map", x.shape, { x }, { formula = "cast", type = type })
+end
+
+---@param count integer
+---@param start? number
+---@param step? number
+---@return Node
+function operators.arange(count, start, step)
+  local positions = graph.node("arange", { graph.integer("arange", count, "the count", 1) }, {})
+  start, step = check.finite(start or 0, "ref.arange: the start"), check.finite(step or 1, "ref.arange: the step")
+  positions = step == 1 and positions or operators.mul(positions, step)
+  return start == 0 and positions or operators.add(positions, start)
 end
 
 ---@param x Value
@@ -61,6 +130,18 @@ function operators.reshape(x, ...)
   end
   if show(shape) == show(x.shape) then return x end
   return graph.node("reshape", shape, { x })
+end
+
+for _, name in ipairs { "expand", "full" } do
+  operators[name] = function(x, ...)
+    x = operand(name, x, "the first argument")
+    local shape = listed(...)
+    for dim, size in ipairs(shape) do shape[dim] = graph.integer(name, size, "a size", 1) end
+    if show(graph.broadcast(x.shape, shape) or {}) ~= show(shape) or #shape == 0 then
+      check.fail("ref.%s: %s does not broadcast to %s", name, show(x.shape), show(shape))
+    end
+    return show(shape) == show(x.shape) and x or graph.node("expand", shape, { x })
+  end
 end
 
 ---@param x Value
@@ -105,15 +186,26 @@ end
 ---@param dim integer
 ---@param start integer counted from 0
 ---@param count integer
+---@param step? integer
 ---@return Node
-function operators.slice(x, dim, start, count)
+function operators.slice(x, dim, start, count, step)
   x = operand("slice", x, "the first argument")
   dim = graph.dimension("slice", x, dim)
   start, count = graph.integer("slice", start, "the start", 0), graph.integer("slice", count, "the count", 1)
-  if start + count > x.shape[dim] then
+  step = graph.integer("slice", step or 1, "the step", 1)
+  if start + (count - 1.0) * step >= x.shape[dim] then
     check.fail("ref.slice: %d elements from %d overrun dimension %d of %s", count, start, dim, show(x.shape))
   end
-  return graph.node("slice", graph.copy(x.shape, dim, count), { x }, { dim = dim, start = start })
+  local attributes = { dim = dim, start = start, step = step > 1 and step or nil }
+  return graph.node("slice", graph.copy(x.shape, dim, count), { x }, attributes)
+end
+
+---@param x Value
+---@param dim integer
+---@return Node
+function operators.flip(x, dim)
+  x = operand("flip", x, "the first argument")
+  return graph.node("flip", x.shape, { x }, { dim = graph.dimension("flip", x, dim) })
 end
 
 ---@param values Value[]
@@ -181,7 +273,7 @@ local definitions = {
   end,
 }
 
-for _, name in ipairs { "sum", "max", "min", "mean", "logsumexp" } do
+for _, name in ipairs { "sum", "prod", "max", "min", "mean", "logsumexp" } do
   operators[name] = function(x, dim)
     x = operand(name, x, "the first argument")
     if dim == nil then x, dim = operators.reshape(x, x.count), 1 end
@@ -191,6 +283,13 @@ for _, name in ipairs { "sum", "max", "min", "mean", "logsumexp" } do
     dim = graph.dimension(name, x, dim)
     local definition = definitions[name] and definitions[name](x, dim)
     return graph.node("reduce", graph.copy(x.shape, dim, 1), { x }, { kind = name, dim = dim }, definition)
+  end
+end
+
+for name, kind in pairs { cumsum = "sum", cumprod = "prod" } do
+  operators[name] = function(x, dim)
+    x = operand(name, x, "the first argument")
+    return graph.node("scan", x.shape, { x }, { kind = kind, dim = graph.dimension(name, x, dim) })
   end
 end
 

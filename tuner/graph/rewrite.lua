@@ -1,46 +1,34 @@
--- Turns a script's graph into the one that a method runs: composite operators give way to their definitions, biases,
--- residuals and activations move into the library calls that can do them, and each node is either kept or fused.
+-- Passes that turn a graph into another with the same values, made of the nodes that something can run.
 local graph = require "tuner.graph.graph"
+local operators = require "tuner.graph.operators"
+local products = require "tuner.graph.products"
 
----One way to run a graph.
----@class Method
----@field math "fp64"|"fp32"|"tf32"|"fp16"|"bf16" of the library calls
----@field matmul_epilogues? boolean
----@field tanh_gelu? boolean lets cuBLASLt's approximation stand in for GELU
----@field conv_epilogues? boolean
----@field channels_last? boolean
----@field library_norm? boolean batch norms go to cuDNN
----@field rounding? table the buffer that tells kernels how to round, for a graph with rounding's marks
-
+local join, part, reshape = graph.join, graph.part, operators.reshape
 local rewrite = {}
 
--- cuDNN counts elements in 32 bits; larger tensors go to it some images at a time.
-rewrite.CUDNN_ELEMENT_LIMIT = 1 << 30
+-- One thread runs each line of a scan, so a line of more than two such chunks is cut up.
+local SCAN_CHUNK = 64
+-- A product with a side shorter than this would leave most of a tile empty.
+local LEAST_TILED_SIDE = 8
 
--- Costs count operations and reads for one element.
-local UNROLLED_LENGTH = 16 -- a reduction this short, such as a pool's, is part of an expression
-local REPEATED_COST = 12 -- computing this much again is cheaper than a round trip through memory
-local FUSED_COST = 200 -- bounds the size of one kernel
-
-local ALWAYS_KEPT = { tensor = true, concat = true, matmul = true, solve = true, conv = true, batch_norm = true }
-
+---A copy of the graph, which shares no node with it.
 ---@param roots Node[]
----@param change fun(copy: Node, original: Node): Node
----@param skip? fun(node: Node): Node? another node to take in place of this one
+---@param change? fun(copy: Node, original: Node): Node
+---@param replace? fun(node: Node): Node? another node, made from the same inputs, to take in place of this one
 ---@return Node[]
-function rewrite.transform(roots, change, skip)
+function rewrite.transform(roots, change, replace)
   local done = {}
-  local function mapped(node)
+  local function mapped(node, origin)
     if done[node] then return done[node] end
-    local other = skip and skip(node)
+    local inputs = {}
+    for i, input in ipairs(node.inputs) do inputs[i] = mapped(input, origin) end
+    local other = replace and replace(node)
     if other then
-      done[node] = mapped(other)
+      done[node] = mapped(other, origin or node.origin or graph.name(node))
     else
-      local inputs = {}
-      for i, input in ipairs(node.inputs) do inputs[i] = mapped(input) end
-      local copy = graph.node(node.op, node.shape, inputs, node.attributes)
-      copy.tensor = node.tensor
-      done[node] = change(copy, node)
+      local copy = graph.with_inputs(node, inputs)
+      copy.origin = origin or node.origin
+      done[node] = change and change(copy, node) or copy
     end
     return done[node]
   end
@@ -49,114 +37,77 @@ function rewrite.transform(roots, change, skip)
   return result
 end
 
----@param roots Node[]
----@return table<Node, integer> how often each node is used, as an input or an output
-local function count_uses(roots)
-  local uses = {}
-  for _, node in ipairs(graph.order(roots)) do
-    uses[node] = 0
-    for _, input in ipairs(node.inputs) do uses[input] = uses[input] + 1 end
-  end
-  for _, root in ipairs(roots) do uses[root] = uses[root] + 1 end
-  return uses
-end
-
+---Each chunk is scanned by itself, and then joined with the total of the chunks before it.
 ---@param node Node
----@param method Method
 ---@return Node?
-local function definition_to_use(node, method)
-  local in_library = node.op == "batch_norm" and method.library_norm
-    and node.count // node.shape[1] <= rewrite.CUDNN_ELEMENT_LIMIT
-  return not in_library and node.definition or nil
+local function chunked_scan(node)
+  local x, dim, kind = node.inputs[1], node.attributes.dim, node.attributes.kind
+  local length, neutral = x.shape[dim], kind == "sum" and 0 or 1
+  if length <= 2 * SCAN_CHUNK then return nil end
+  local scan, padded = operators["cum" .. kind], operators.pad(x, dim, 0, -length % SCAN_CHUNK, neutral)
+  local chunks = scan(reshape(padded, join(part(x.shape, 1, dim - 1), { -1, SCAN_CHUNK }, part(x.shape, dim + 1))),
+                      dim + 1)
+  local totals = operators.slice(operators.slice(chunks, dim + 1, SCAN_CHUNK - 1, 1), dim, 0, chunks.shape[dim] - 1)
+  local carried = operators.pad(scan(totals, dim), dim, 1, 0, neutral)
+  local whole = operators[kind == "sum" and "add" or "mul"](chunks, carried)
+  return operators.slice(reshape(whole, padded.shape), dim, 0, length)
 end
 
----Whether `value` has one element for each index of dimension 2 of `call`, its columns or its channels.
----@param value Node
----@param call Node
----@return boolean
-local function is_bias(value, call)
-  return value.count == call.shape[2] and value.shape[#value.shape - #call.shape + 2] == value.count
-end
-
----The attributes and extra input that let `call` also do `node`; nil when it cannot. A call's inputs are its two
----operands, then the bias, then the residual.
----@param call Node
----@param node Node an elementwise operator on the call's result
----@param other Node? the operator's other operand
----@param method Method
----@return table?
-local function epilogue(call, node, other, method)
-  local formula, has = node.attributes.formula, call.attributes
-  if has.activation or node.count ~= call.count or #node.shape ~= #call.shape then return nil end
-  if call.op == "matmul" and method.matmul_epilogues then
-    -- cuBLASLt has few epilogues for stacks of matrices, or for vectors.
-    if #call.shape > 2 or math.min(call.shape[1], call.shape[2], call.inputs[1].shape[2]) == 1 then return nil end
-    if formula == "relu" or (formula == "gelu" and method.tanh_gelu) then return { activation = formula } end
-  elseif call.op == "conv" and method.conv_epilogues then
-    if has.bias and formula == "relu" then return { activation = formula } end
-    if has.bias and not has.residual and formula == "add" and other.count == call.count then
-      return { residual = true }
-    end
-  else
-    return nil
-  end
-  return formula == "add" and not has.bias and is_bias(other, call) and { bias = true } or nil
-end
-
----@param roots Node[]
----@param method Method
----@return Node[]
-local function fuse_epilogues(roots, method)
-  local uses = count_uses(roots)
-  return rewrite.transform(roots, function(node, original)
-    for i, call in ipairs(node.op == "map" and node.inputs or {}) do
-      local other = node.inputs[3 - i]
-      local attributes = uses[original.inputs[i]] == 1 and epilogue(call, node, other, method)
-      if attributes then
-        for name, value in pairs(call.attributes) do attributes[name] = value end
-        call.attributes, call.inputs[#call.inputs + 1] = attributes, other
-        return call
-      end
-    end
-    return node
-  end)
+---The product of the filters and the windows, which are only ever read through.
+---@param node Node
+---@return Node
+local function conv_as_product(node)
+  local x, weight, geometry = node.inputs[1], node.inputs[2], node.attributes
+  local size, groups = part(weight.shape, 3), geometry.groups
+  local shape = join(graph.copy(node.shape, 2, x.shape[2]), { graph.product(size) })
+  local windows = graph.node("windows", shape, { x }, {
+    size = size, stride = geometry.stride, padding = geometry.padding, dilation = geometry.dilation, value = 0.0,
+  })
+  local columns = operators.transpose(reshape(windows, x.shape[1], x.shape[2], -1, graph.product(size)))
+  local depth = weight.count // weight.shape[1]
+  return reshape(products.matmul(reshape(weight, groups, -1, depth), reshape(columns, x.shape[1], groups, depth, -1)),
+                 node.shape)
 end
 
 ---@param node Node
----@return boolean
-function rewrite.is_long_reduction(node)
-  return node.op == "reduce" and node.inputs[1].shape[node.attributes.dim] > UNROLLED_LENGTH
+---@return Node?
+local function thin_product_as_sum(node)
+  local a, b = node.inputs[1], node.inputs[2]
+  local m, n, k = node.shape[#node.shape - 1], node.shape[#node.shape], a.shape[#a.shape]
+  if math.min(m, n, k) >= LEAST_TILED_SIDE then return nil end
+  return reshape(operators.sum(operators.mul(reshape(a, -1, m, k, 1), reshape(b, -1, 1, k, n)), 3), node.shape)
 end
 
----The nodes that get memory of their own.
----@param roots Node[]
----@return table<Node, boolean>
-function rewrite.kept_nodes(roots)
-  local uses, order, kept, costs = count_uses(roots), graph.order(roots), {}, {}
-  for _, node in ipairs(order) do
-    for _, input in ipairs((node.op == "map" or node.op == "expand") and node.inputs or {}) do
-      if input.count < node.count then uses[input] = uses[input] + 1 end -- broadcasting repeats it too
-    end
-  end
-  for _, node in ipairs(order) do
-    local cost = node.op == "map" and node.attributes.formula ~= "rounded" and 1 or 0
-    for _, input in ipairs(node.inputs) do cost = cost + costs[input] end
-    if node.op == "reduce" then cost = (cost + 1) * node.inputs[1].shape[node.attributes.dim] - 1 end
-    kept[node] = ALWAYS_KEPT[node.op] or rewrite.is_long_reduction(node)
-      or cost > (uses[node] > 1 and REPEATED_COST or FUSED_COST)
-    costs[node] = kept[node] and 1 or cost
-  end
-  return kept
+---X A = B is A' X' = B'.
+---@param node Node
+---@return Node?
+local function solve_from_left(node)
+  local a, b, transpose = node.inputs[1], node.inputs[2], operators.transpose
+  if node.attributes.left then return nil end
+  return transpose(products.solve_triangular(transpose(a), transpose(b), { upper = not node.attributes.upper }))
 end
 
+local FOR_KERNELS = { scan = chunked_scan, conv = conv_as_product, matmul = thin_product_as_sum,
+                      solve = solve_from_left }
+
+---Composite operators give way to their definitions.
 ---@param roots Node[]
----@param method Method
----@return Node[] roots of a graph that shares no node with the script's
-function rewrite.apply(roots, method)
-  local plain = rewrite.transform(roots, function(node) return node end, function(node)
-    return definition_to_use(node, method)
+---@param stays_whole? fun(node: Node): boolean?
+---@return Node[]
+function rewrite.define(roots, stays_whole)
+  return rewrite.transform(roots, nil, function(node)
+    return not (stays_whole and stays_whole(node)) and node.definition or nil
   end)
-  return fuse_epilogues(plain, method)
+end
+
+---Leaves only the nodes that a library or a generated kernel runs.
+---@param roots Node[]
+---@param calls table<string, function> by op, what the libraries run
+---@return Node[]
+function rewrite.for_kernels(roots, calls)
+  return rewrite.transform(roots, nil, function(node)
+    return not calls[node.op] and FOR_KERNELS[node.op] and FOR_KERNELS[node.op](node) or node.definition
+  end)
 end
 
 return rewrite

@@ -1,9 +1,14 @@
 -- What validation needs to know of a reference's graph, to choose inputs that look for trouble.
 local element_types = require "tuner.base.element_types"
 local graph = require "tuner.graph.graph"
+local rewrite = require "tuner.graph.rewrite"
+local types = require "tuner.graph.types"
 
 ---@class Traits
 ---@field read table<table, boolean> the tensors that the graph reads
+---@field indices table<table, integer> integer tensors that indices are made of, with the size of the least dimension
+---that they index as they are
+---@field jumps table<table, boolean> the outputs that a rounding can move by a whole step
 ---@field longest_sum integer
 ---@field has_products boolean
 ---@field summed_dimensions table<table, integer> for tensors that meet in a product; negated for its second operand
@@ -20,8 +25,49 @@ function traits.terms(node)
   local first = node.inputs[1]
   if node.op == "matmul" or node.op == "solve" then return first.shape[#first.shape] end
   if node.op == "conv" then return node.inputs[2].count // node.inputs[2].shape[1] end
-  local kind = node.op == "reduce" and node.attributes.kind
-  return kind and kind ~= "max" and kind ~= "min" and first.shape[node.attributes.dim] or nil
+  if node.attributes.kind ~= "sum" then return nil end
+  return (node.op == "scatter" and node.inputs[2] or first).shape[node.attributes.dim]
+end
+
+---Whether a node's value jumps as an operand crosses a threshold.
+---@param node Node
+---@return boolean
+function traits.is_discrete(node)
+  local formula = node.attributes.formula
+  return types.TESTS[formula] or types.ROUNDINGS[formula] or formula == "key" or formula == "fmod" or
+    formula == "remainder"
+end
+
+---@param order Node[]
+---@param has fun(node: Node): boolean
+---@return table<Node, boolean> the nodes that have a property, or depend on one that does
+function traits.downstream(order, has)
+  local found = {}
+  for _, node in ipairs(order) do
+    found[node] = has(node)
+    for _, input in ipairs(node.inputs) do found[node] = found[node] or found[input] end
+  end
+  return found
+end
+
+---@param order Node[]
+---@return table<table, integer>
+local function index_tensors(order)
+  local limits, found = {}, {}
+  local function limit(node, size) limits[node] = math.min(limits[node] or size, size) end
+  for i = #order, 1, -1 do
+    local node = order[i]
+    local formula = node.attributes.formula
+    if node.op == "gather" or node.op == "scatter" then
+      limit(node.inputs[2], node.inputs[1].shape[node.attributes.dim])
+    end
+    local is_plain = node.op == "reshape" or node.op == "permute" or node.op == "expand" or formula == "cast"
+    for _, input in ipairs(limits[node] and not types.TESTS[formula] and formula ~= "key" and node.inputs or {}) do
+      limit(input, is_plain and limits[node] or math.maxinteger)
+    end
+    if node.tensor and types.is_integer(node.type) then found[node.tensor] = limits[node] end
+  end
+  return found
 end
 
 ---The floating-point tensor, and the dimension of it, that one dimension of a node is a view of.
@@ -58,11 +104,17 @@ end
 ---@param outputs Output[]
 ---@return Traits
 function traits.of(outputs)
-  local found = { read = {}, longest_sum = 1, has_products = false, summed_dimensions = {} }
-  for _, node in ipairs(graph.order(select(2, graph.roots(outputs)))) do
+  local tensors, whole = graph.roots(outputs)
+  local roots = rewrite.define(whole)
+  local order = graph.order(roots)
+  local found = { read = {}, indices = index_tensors(order), jumps = {}, longest_sum = 1, has_products = false,
+                  summed_dimensions = {} }
+  local jumps = traits.downstream(order, traits.is_discrete)
+  for i, tensor in ipairs(tensors) do found.jumps[tensor] = jumps[roots[i]] end
+  for _, node in ipairs(order) do
     local terms = traits.terms(node)
     if node.tensor then found.read[node.tensor] = true end
-    if terms and node.op ~= "reduce" then
+    if terms and not node.attributes.kind then
       found.has_products, terms = true, terms // PRODUCT_SLACK
       note_product(node, found.summed_dimensions)
     end

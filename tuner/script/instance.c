@@ -240,6 +240,15 @@ void instance_close(Instance *instance) {
     free(instance);
 }
 
+cJSON *instance_partition(Instance *instance, Error *error) {
+    cJSON *reply = call_script(instance->space, "partition", new_request(instance), error);
+    cJSON *partition = cJSON_DetachItemFromObjectCaseSensitive(reply, "partition");
+    if (reply && !partition)
+        partition = cJSON_CreateObject();
+    cJSON_Delete(reply);
+    return partition;
+}
+
 bool instance_check(const Instance *instance, Error *error) {
     if (instance->failed)
         *error = instance->failure;

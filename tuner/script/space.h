@@ -99,6 +99,9 @@ Instance *instance_open(Space *space, const Shape *shape, Precision precision, c
  * asked for. NULL when the script does not take that shape. */
 Instance *instance_open_resized(const Instance *original, const cJSON *sizes, bool with_reference);
 void instance_close(Instance *instance);
+/* How the family `auto` would run the reference: "regions", each with "template", "operators", "shape" and "type", and
+ * "uncovered". It is empty if the reference is no graph, and NULL on an error. The caller deletes it. */
+cJSON *instance_partition(Instance *instance, Error *error);
 /* Constraints run inside the domains, which cannot report a script's error: ask here after using them. */
 bool instance_check(const Instance *instance, Error *error);
 /* Fails, saying how many configurations each constraint removes, when none is left. */

@@ -123,13 +123,109 @@ function graphs.in_place(r, new)
   return { a = r.add(a, b), b = r.sub(a, b), c = r.transpose(c), d = r.matmul(d, d), e = f, f = e }
 end
 
--- Chains of rearrangements, which are what the index arithmetic has to get right.
-function graphs.random(r, new, seed)
-  local function pick(count)
+function graphs.functions(r, new)
+  local x, y, outputs = new("f32", 3, 7), new("f32", 7), {}
+  for name in ("sin cos atan sinh cosh exp2 expm1 erfc floor ceil trunc sign silu gelu_tanh softplus"):gmatch("%S+") do
+    outputs[name] = r[name](x)
+  end
+  for _, name in ipairs { "tan", "asin", "acos", "log1p" } do outputs[name] = r[name](r.scale(x, 0.25)) end
+  local coarse, tests = r.round(r.scale(x, 16)), r.isinf(r.reciprocal(r.floor(x)))
+  for name in ("eq ne lt le gt ge logical_and logical_or logical_xor"):gmatch("%S+") do
+    tests = r.add(r.scale(tests, 2), r[name](r.floor(x), r.ceil(y)))
+  end
+  outputs.tests, outputs.nan = tests, r.add(r.isnan(r.sqrt(x)), r.scale(r.logical_not(r.trunc(x)), 2))
+  outputs.powers = r.add(r.pow(r.add(r.abs(x), 1), y), r.mul(r.pow(x, 3), r.log2(r.add(r.pow(y, 2), 1))))
+  outputs.divisions = r.concat({ r.fmod(coarse, 5), r.remainder(coarse, -5), r.floor_div(coarse, 4), r.atan2(x, y) }, 1)
+  outputs.chosen = r.where(r.gt(x, y), r.clamp(x, -0.5, 1), r.where(r.trunc(y), r.clamp(x, nil, y), 3))
+  outputs.casts = r.add(r.cast(r.scale(x, 3), "i32"), r.mul(r.cast(r.cast(x, "bf16"), "f32"), r.cast(y, "bool")))
+  outputs.made = r.add(r.mul(r.arange(7, 2, -0.5), r.full(1.5, 3, 1)), r.expand(r.flip(y, 1), 2, 3, 7))
+  outputs.strided = r.slice(r.flip(new("f32", 4, 24), 1), 2, 1, 8, 3)
+  return outputs
+end
+
+-- Integers that float32 would round, beside narrow values that must not be widened with them.
+function graphs.integers(r, new)
+  local wide, bytes = r.add(new("i32", 12, 10), 1 << 25), new("i8", 10, 9)
+  local table = r.index_select(new("bf16", 64, 16), 1, new("i64", 2, 5))
+  return {
+    i64 = r.remainder(r.add(r.matmul(wide, bytes), r.cumsum(r.slice(wide, 2, 0, 9), 1)), 61),
+    embedded = r.linear(table, new("bf16", 8, 16)), mixed = r.mul(r.sub(wide, 1 << 25), new("f32", 10)),
+  }
+end
+
+function graphs.indexing(r, new)
+  local x, index = new("f32", 5, 9, 4), r.sub(r.remainder(new("i32", 4, 12, 3), 18), 9)
+  local long, holed = new("f32", 2, 150), r.sqrt(r.add(new("f32", 6, 20), 1.75))
+  local values, indices = r.topk(long, 40, 2)
+  return {
+    gathered = r.gather(x, 2, index), selected = r.index_select(new("f32", 3, 64, 4), 2, new("u8", 2, 5)),
+    scattered = r.scatter(x, 2, index, new("f32", 4, 12, 3)), marked = r.scatter(x, 2, index, 7),
+    added = r.scatter_add(x, 2, index, new("f32", 4, 12, 3)), values = values, i64 = indices,
+    sorted = select(2, r.topk(r.floor(x), 9, 2, { largest = false })), nan_first = select(2, r.topk(holed, 3, 2)),
+    first = r.argmax(r.floor(long), 2), least = r.argmin(x, 2), nan = r.argmin(holed, 2), overall = r.argmax(x),
+  }
+end
+
+function graphs.scans(r, new)
+  local near_one = r.add(r.scale(new("f32", 140, 3), 0.125), 1)
+  return {
+    short = r.cumsum(new("f32", 3, 20, 4), 2), chunked = r.cumsum(new("f32", 2, 300), 2),
+    running = r.cumprod(near_one, 1), whole = r.prod(near_one, 1), few = r.prod(near_one, 2),
+  }
+end
+
+function graphs.normalising(r, new)
+  local x, image = new("f32", 3, 4, 20), new("f32", 2, 6, 3, 5)
+  local mean, variance = r.batch_statistics(image)
+  local q, k, v = new("f32", 1, 4, 9, 8), new("f32", 1, 2, 11, 8), new("f32", 1, 2, 11, 10)
+  local hidden = r.where(r.tril(r.full(1, 9, 11), -1), new("f32", 11), -math.huge)
+  return {
+    softmax = r.softmax(x, 3), log = r.log_softmax(x, 2), var = r.var(x, 3), biased = r.var(x, 1, 0),
+    layer = r.layer_norm(x, { weight = new("f32", 4, 20), bias = new("f32", 4, 20), dims = 2 }),
+    rms = r.rms_norm(x, { weight = new("f32", 20), epsilon = 0.5 }),
+    group = r.group_norm(image, { groups = 2, weight = new("f32", 6), bias = new("f32", 6) }),
+    batch = r.batch_norm(image, { mean = mean, variance = variance }),
+    causal = r.attention(q, k, v, { causal = true }), masked = r.attention(q, k, v, { mask = hidden, scale = 0.25 }),
+  }
+end
+
+function graphs.windows(r, new)
+  local line, image, volume = new("f32", 2, 4, 9), new("f32", 1, 4, 5, 6), new("f32", 2, 4, 4, 5, 3)
+  return {
+    volume = r.conv(volume, new("f32", 16, 2, 2, 3, 2), new("f32", 16),
+                    { stride = { 2, 1, 1 }, padding = { 1, 1, 0 }, dilation = { 2, 1, 1 }, groups = 2 }),
+    up = r.conv_transpose(image, new("f32", 4, 3, 3, 4), new("f32", 6),
+                          { stride = { 2, 3 }, padding = { 1, 4 }, output_padding = { 1, 0 }, groups = 2 }),
+    sparse = r.conv_transpose(line, new("f32", 4, 2, 3), nil, { stride = 3, dilation = 2, output_padding = 2 }),
+    deep = r.conv_transpose(volume, new("f32", 4, 2, 2, 2, 3), nil,
+                            { stride = { 2, 1, 1 }, padding = { 0, 1, 3 }, dilation = { 1, 3, 2 } }),
+    max = r.max_pool(volume, { size = 2, stride = { 1, 2, 2 }, padding = 1, dilation = { 2, 1, 1 }, ceil_mode = true }),
+    hanging = r.avg_pool(image, { size = 3, stride = 2, padding = 1, ceil_mode = true }),
+    inside = r.avg_pool(volume, { size = 3, stride = 2, padding = 1, count_padding = false }),
+    adaptive = r.adaptive_avg_pool(volume, { size = { 3, 3, 1 } }),
+  }
+end
+
+-- Several tiles with ragged edges, an epilogue, and sums that are cut into parts.
+function graphs.tiles(r, new)
+  local x = new("f32", 2, 70, 19)
+  return {
+    ragged = r.add(r.silu(r.linear(x, new("f32", 67, 19), new("f32", 67))), new("f32", 2, 70, 1)),
+    turned = r.matmul(r.transpose(x), r.tanh(x)), long = r.relu(r.linear(new("f32", 8, 1100), new("f32", 9, 1100))),
+    convolved = r.relu(r.conv(new("f32", 2, 3, 6, 7), new("f32", 9, 3, 2, 3), new("f32", 9), { padding = 1 })),
+  }
+end
+
+local function picker(seed)
+  return function(count)
     seed = seed * 6364136223846793005 + 1442695040888963407
     return (seed >> 33) % count + 1
   end
-  local sizes = { 1, 2, 3, 4, 4, 6, 8, 20 }
+end
+
+-- Chains of rearrangements, which are what the index arithmetic has to get right.
+function graphs.random(r, new, seed)
+  local pick, sizes = picker(seed), { 1, 2, 3, 4, 4, 6, 8, 20 }
   local moves = {
     function(x, dim) return r.permute(x, dim, dim % 3 + 1, (dim + 1) % 3 + 1) end,
     function(x) return r.transpose(x) end,
@@ -149,6 +245,46 @@ function graphs.random(r, new, seed)
     local x = new("f32", sizes[pick(6)], sizes[pick(8)], sizes[pick(8)])
     for _ = 1, 5 do x = moves[pick(#moves)](x, pick(3)) end
     outputs["chain" .. i] = x
+  end
+  return outputs
+end
+
+-- Graphs of every kind of region, in which a step may take any earlier value, and so values have several users.
+function graphs.random_regions(r, new, seed)
+  local pick, sizes = picker(seed), { 1, 3, 8, 9, 12, 20 }
+  local function index(size, ...) return r.remainder(new("i32", ...), size) end
+  local moves = {
+    function(x, dim) return r.permute(x, dim, dim % 3 + 1, (dim + 1) % 3 + 1) end,
+    function(x, dim) return r.slice(r.flip(x, dim), dim, 0, (x.shape[dim] + 1) // 2, 2) end,
+    function(x, dim) return r.mul(x, r.softmax(x, dim)) end,
+    function(x, dim) return r.add(r.sin(x), r.cumsum(r.scale(x, 0.25), dim)) end,
+    function(x, dim) return r.index_select(x, dim, index(x.shape[dim], sizes[pick(6)])) end,
+    function(x, dim)
+      local scatter = pick(2) == 1 and r.scatter or r.scatter_add
+      return scatter(x, dim, index(x.shape[dim], table.unpack(x.shape)), r.cos(x))
+    end,
+    function(x, dim) return (r.topk(x, pick(x.shape[dim]), dim)) end,
+    function(x) return r.where(r.gt(new("f32", x.shape[3]), 0), x, r.rms_norm(x, { epsilon = 1 })) end,
+    function(x) return r.tanh(r.scale(r.linear(x, new("f32", sizes[pick(6)], x.shape[3])), 0.125)) end,
+    function(x) return r.scale(r.matmul(r.transpose(x), r.sigmoid(x)), 0.125) end,
+    function(x)
+      local options = { stride = pick(3), padding = 2, dilation = pick(2) }
+      return r.conv(x, r.scale(new("f32", sizes[pick(6)], x.shape[2], pick(3)), 0.125), nil, options)
+    end,
+    function(x)
+      local options = { stride = pick(3), padding = pick(2) - 1, dilation = pick(2), output_padding = pick(2) - 1 }
+      return r.conv_transpose(x, r.scale(new("f32", x.shape[2], 3, 2 + pick(2)), 0.125), nil, options)
+    end,
+    function(x) return r.avg_pool(x, { size = 3, stride = 2, padding = 1, ceil_mode = true }) end,
+  }
+  local outputs = {}
+  for i = 1, 3 do
+    local made = { new("f32", pick(3), sizes[pick(6)], sizes[pick(6)]) }
+    for step = 1, 5 do
+      local from = math.max(1, step - pick(3) // 3)
+      made[step + 1], outputs[("value%d_%d"):format(i, from)] = moves[pick(#moves)](made[from], pick(3)), nil
+      outputs[("value%d_%d"):format(i, step + 1)] = made[step + 1]
+    end
   end
   return outputs
 end

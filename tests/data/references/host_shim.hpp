@@ -9,6 +9,7 @@
 #define __global__
 #define __device__
 #define __shared__ static
+#define __launch_bounds__(threads)
 
 static struct { unsigned x, y; } threadIdx, blockIdx;
 
@@ -25,12 +26,20 @@ template <class To, class From> To same_bits(From from) {
 #define to_f16(value) same_bits<unsigned short>(_Float16(value))
 #define rsqrt(value) (1 / sqrt(value))
 
+template <class T> void atomicAdd(T *address, T value) {
+    *address += value;
+}
+
+template <class T> void atomicMax(T *address, T value) {
+    *address = value > *address ? value : *address;
+}
+
 static ucontext_t scheduler;
 static struct {
     ucontext_t context;
     bool finished;
     char stack[1 << 16];
-} threads[256];
+} threads[512];
 static void (*thread_main)();
 static void *const *arguments;
 

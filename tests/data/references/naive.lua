@@ -59,12 +59,54 @@ for name, formula in pairs {
   log = function(a) return math.log(a) end, rsqrt = function(a) return a ^ -0.5 end,
   tanh = function(a) return 1 - 2 / (math.exp(2 * a) + 1) end,
   sigmoid = function(a) return 1 - 1 / (math.exp(a) + 1) end,
+  sin = math.sin, cos = math.cos, tan = math.tan, asin = math.asin, acos = math.acos, atan2 = math.atan,
+  atan = function(a) return math.atan(a) end, sinh = function(a) return (math.exp(a) - math.exp(-a)) / 2 end,
+  cosh = function(a) return (math.exp(a) + math.exp(-a)) / 2 end, exp2 = function(a) return 2 ^ a end,
+  log2 = function(a) return math.log(a, 2) end, log1p = function(a) return math.log(1 + a) end,
+  expm1 = function(a) return math.exp(a) - 1 end, erfc = function(a) return 1 - erf(a) end,
+  floor = math.floor, ceil = math.ceil, trunc = function(a) return (math.modf(a)) end,
+  round = function(a) return a % 2 == 0.5 and a - 0.5 or math.floor(a + 0.5) end,
+  sign = function(a) return a == 0 and 0 or a / math.abs(a) end, reciprocal = function(a) return 1 / a end,
+  silu = function(a) return a - a / (math.exp(a) + 1) end, softplus = function(a) return math.log(1 + math.exp(a)) end,
+  gelu_tanh = function(a) return a * (1 - 1 / (math.exp(math.sqrt(8 / math.pi) * (a + 0.044715 * a ^ 3)) + 1)) end,
+  pow = function(a, b) return a ^ b end, fmod = math.fmod, remainder = function(a, b) return a % b end,
+  floor_div = function(a, b) return a // b end, isnan = function(a) return a ~= a end,
+  isinf = function(a) return math.abs(a) == math.huge end, logical_not = function(a) return a == 0 end,
+  eq = function(a, b) return a == b end, ne = function(a, b) return a ~= b end, lt = function(a, b) return a < b end,
+  le = function(a, b) return a <= b end, gt = function(a, b) return a > b end, ge = function(a, b) return a >= b end,
+  logical_and = function(a, b) return a * b ~= 0 end, logical_or = function(a, b) return a ~= 0 or b ~= 0 end,
+  logical_xor = function(a, b) return (a == 0) ~= (b == 0) end,
   relu = function(a) return math.max(a, 0) end, gelu = function(a) return a * (1 + erf(a / math.sqrt(2))) / 2 end,
 } do
   naive[name] = function(a, b)
-    return build(joint_shape(a, b), function(at) return formula(get(a, at), b and get(b, at)) end)
+    return build(joint_shape(a, b), function(at)
+      local value = formula(get(a, at), b and get(b, at))
+      return value == true and 1 or value or 0
+    end)
   end
 end
+
+function naive.where(condition, a, b)
+  local shape = joint_shape(condition, { shape = joint_shape(a, b) })
+  return build(shape, function(at) return get(get(condition, at) ~= 0 and a or b, at) end)
+end
+
+function naive.clamp(x, low, high)
+  return naive.minimum(naive.maximum(x, low or -math.huge), high or math.huge)
+end
+
+function naive.cast(x, type)
+  return type == "bool" and naive.ne(x, 0) or type:find("f") and x or naive.trunc(x)
+end
+
+function naive.arange(count, start, step)
+  return build({ count }, function(at) return (start or 0) + at[1] * (step or 1) end)
+end
+
+function naive.expand(x, ...)
+  return build({ ... }, function(at) return get(x, at) end)
+end
+naive.full = naive.expand
 
 local function total(list)
   local sum = 0
@@ -72,8 +114,42 @@ local function total(list)
   return sum
 end
 
+local function product(list)
+  local result = 1.0
+  for _, value in ipairs(list) do result = result * value end
+  return result
+end
+
+local function squares_about_mean(list)
+  local sum, mean = 0, total(list) / #list
+  for _, value in ipairs(list) do sum = sum + (value - mean) ^ 2 end
+  return sum
+end
+
+-- Positions from 0, the best first. NaN is the largest, and equals stay in order.
+local function ranking(list, largest)
+  local order = {}
+  for i = 1, #list do order[i] = i - 1 end
+  table.sort(order, function(i, j)
+    local a, b = list[i + 1], list[j + 1]
+    if a == b or a ~= a and b ~= b then return i < j end
+    return (a > b or a ~= a) == largest
+  end)
+  return order
+end
+
+local function line_of(x, dim, at, count)
+  local list = {}
+  for i = 1, count or x.shape[dim] do list[i] = get(x, with(at, dim, i - 1)) end
+  return list
+end
+
 local folds = {
   sum = total,
+  prod = product,
+  var = function(list, correction) return squares_about_mean(list) / (#list - (correction or 1)) end,
+  argmax = function(list) return ranking(list, true)[1] end,
+  argmin = function(list) return ranking(naive.neg({ shape = { #list }, data = list }).data, true)[1] end,
   mean = function(list) return total(list) / #list end,
   max = function(list) return math.max(table.unpack(list)) end,
   min = function(list) return math.min(table.unpack(list)) end,
@@ -84,14 +160,51 @@ local folds = {
   end,
 }
 for name, fold in pairs(folds) do
-  naive[name] = function(x, dim)
+  naive[name] = function(x, dim, correction)
     if not dim then return { shape = { 1 }, data = { fold(x.data) } } end
-    return build(with(x.shape, dim, 1), function(at)
-      local list = {}
-      for i = 1, x.shape[dim] do list[i] = get(x, with(at, dim, i - 1)) end
-      return fold(list)
-    end)
+    return build(with(x.shape, dim, 1), function(at) return fold(line_of(x, dim, at), correction) end)
   end
+end
+
+for name, fold in pairs { cumsum = total, cumprod = product } do
+  naive[name] = function(x, dim)
+    return build(x.shape, function(at) return fold(line_of(x, dim, at, at[dim] + 1)) end)
+  end
+end
+
+function naive.topk(x, k, dim, options)
+  local indices = build(with(x.shape, dim, k), function(at)
+    return ranking(line_of(x, dim, at), not options or options.largest)[at[dim] + 1]
+  end)
+  return naive.gather(x, dim, indices), indices
+end
+
+function naive.gather(x, dim, index)
+  return build(index.shape, function(at) return get(x, with(at, dim, get(index, at) % x.shape[dim])) end)
+end
+
+function naive.index_select(x, dim, index)
+  local flat = build(with(x.shape, dim, #index.data), function(at)
+    return get(x, with(at, dim, index.data[at[dim] + 1] % x.shape[dim]))
+  end)
+  local shape = table.move(index.shape, 1, #index.shape, dim, { table.unpack(x.shape, 1, dim - 1) })
+  return { shape = table.move(x.shape, dim + 1, #x.shape, #shape + 1, shape), data = flat.data }
+end
+
+for name, kept in pairs { scatter = 0, scatter_add = 1 } do
+  naive[name] = function(x, dim, index, source)
+    local data = table.move(x.data, 1, #x.data, 1, {})
+    build(index.shape, function(at)
+      local position = 0
+      for i, size in ipairs(x.shape) do position = position * size + (i == dim and get(index, at) % size or at[i]) end
+      data[position + 1] = kept * data[position + 1] + get(source, at)
+    end)
+    return { shape = x.shape, data = data }
+  end
+end
+
+function naive.flip(x, dim)
+  return build(x.shape, function(at) return get(x, with(at, dim, x.shape[dim] - 1 - at[dim])) end)
 end
 
 function naive.reshape(x, ...)
@@ -116,8 +229,10 @@ function naive.transpose(x)
   return build(swap_last(x.shape), function(at) return get(x, swap_last(at)) end)
 end
 
-function naive.slice(x, dim, start, count)
-  return build(with(x.shape, dim, count), function(at) return get(x, with(at, dim, at[dim] + start)) end)
+function naive.slice(x, dim, start, count, step)
+  return build(with(x.shape, dim, count), function(at)
+    return get(x, with(at, dim, at[dim] * (step or 1) + start))
+  end)
 end
 
 function naive.concat(parts, dim)
@@ -185,21 +300,25 @@ local function option(value, i, default)
 end
 
 -- `combine(at, taps)` gets the input coordinates of each tap, or false in the padding, in the window's order.
+-- Taps beyond the padding are left out.
 local function slide(x, channels, window, options, combine)
   local shape = { x.shape[1], channels }
   for i, size in ipairs(window) do
     local reach = option(options.dilation, i, 1) * (size - 1) + 1
-    shape[i + 2] = (x.shape[i + 2] + 2 * option(options.padding, i, 0) - reach) // option(options.stride, i, 1) + 1
+    local length, padding, stride = x.shape[i + 2], option(options.padding, i, 0), option(options.stride, i, 1)
+    local count = (options.ceil_mode and math.ceil or math.floor)((length + 2 * padding - reach) / stride) + 1
+    shape[i + 2] = options.ceil_mode and math.min(count, math.ceil((length + padding) / stride)) or count
   end
   return build(shape, function(at)
     return combine(at, build(window, function(tap)
-      local from = { at[1], at[2] }
+      local from, inside = { at[1], at[2] }, true
       for i = 1, #window do
         from[i + 2] = at[i + 2] * option(options.stride, i, 1) + tap[i] * option(options.dilation, i, 1)
           - option(options.padding, i, 0)
-        if from[i + 2] < 0 or from[i + 2] >= x.shape[i + 2] then return false end
+        if from[i + 2] >= x.shape[i + 2] + option(options.padding, i, 0) then return nil end
+        inside = inside and from[i + 2] >= 0 and from[i + 2] < x.shape[i + 2]
       end
-      return from
+      return inside and from
     end).data)
   end)
 end
@@ -221,15 +340,104 @@ function naive.conv(x, weight, bias, options)
   end)
 end
 
-for name, pool in pairs { max_pool = { folds.max, -math.huge }, avg_pool = { folds.mean, 0 } } do
-  naive[name] = function(x, options)
-    local window = { option(options.size, 1), #x.shape == 4 and option(options.size, 2) or nil }
-    return slide(x, x.shape[2], window, { stride = options.stride or options.size, padding = options.padding },
-      function(_, taps)
-        for tap, from in ipairs(taps) do taps[tap] = from and get(x, from) or pool[2] end
-        return pool[1](taps)
-      end)
+-- Each input element is spread over the outputs.
+function naive.conv_transpose(x, weight, bias, options)
+  local groups, window = options.groups or 1, { table.unpack(weight.shape, 3) }
+  local shape = { x.shape[1], weight.shape[2] * groups }
+  for i, size in ipairs(window) do
+    shape[i + 2] = (x.shape[i + 2] - 1) * option(options.stride, i, 1) - 2 * option(options.padding, i, 0)
+      + option(options.dilation, i, 1) * (size - 1) + option(options.output_padding, i, 0) + 1
   end
+  local y = build(shape, function(at) return bias and bias.data[at[2] + 1] or 0 end)
+  build(x.shape, function(at)
+    build({ table.unpack(weight.shape, 2) }, function(tap)
+      local position = at[1] * shape[2] + at[2] // (x.shape[2] // groups) * weight.shape[2] + tap[1]
+      for i = 1, #window do
+        local to = at[i + 2] * option(options.stride, i, 1) + tap[i + 1] * option(options.dilation, i, 1)
+          - option(options.padding, i, 0)
+        if to < 0 or to >= shape[i + 2] then return end
+        position = position * shape[i + 2] + to
+      end
+      y.data[position + 1] = y.data[position + 1] + get(x, at) * get(weight, { at[2], table.unpack(tap) })
+    end)
+  end)
+  return y
+end
+
+for name, fold in pairs { max_pool = folds.max, avg_pool = folds.mean } do
+  naive[name] = function(x, options)
+    local window, pads = {}, name == "avg_pool" and options.count_padding ~= false
+    for i = 1, #x.shape - 2 do window[i] = option(options.size, i) end
+    local geometry = setmetatable({ stride = options.stride or options.size }, { __index = options })
+    return slide(x, x.shape[2], window, geometry, function(_, taps)
+      local list = {}
+      for _, from in ipairs(taps) do list[#list + 1] = from and get(x, from) or pads and 0 or nil end
+      return fold(list)
+    end)
+  end
+end
+
+function naive.adaptive_avg_pool(x, options)
+  local shape = { x.shape[1], x.shape[2] }
+  for dim = 3, #x.shape do shape[dim] = option(options.size, dim - 2) end
+  return build(shape, function(at)
+    local box = naive.slice(naive.slice(x, 1, at[1], 1), 2, at[2], 1)
+    for dim = 3, #shape do
+      local start = at[dim] * x.shape[dim] // shape[dim]
+      box = naive.slice(box, dim, start, math.ceil((at[dim] + 1) * x.shape[dim] / shape[dim]) - start)
+    end
+    return folds.mean(box.data)
+  end)
+end
+
+function naive.log_softmax(x, dim)
+  return naive.sub(x, naive.logsumexp(x, dim))
+end
+
+function naive.softmax(x, dim)
+  return naive.exp(naive.log_softmax(x, dim))
+end
+
+local function normalise(x, length, epsilon, centres)
+  local rows = naive.reshape(x, #x.data // length, length)
+  local spread = centres and naive.var(rows, 2, 0) or naive.mean(naive.pow(rows, 2), 2)
+  local y = naive.div(naive.sub(rows, centres and naive.mean(rows, 2) or 0), naive.sqrt(naive.add(spread, epsilon)))
+  return { shape = x.shape, data = y.data }
+end
+
+for name, epsilon in pairs { layer_norm = 1e-5, rms_norm = 1e-6 } do
+  naive[name] = function(x, options)
+    options = options or {}
+    local length = product { table.unpack(x.shape, #x.shape - (options.dims or 1) + 1) }
+    local y = normalise(x, math.tointeger(length), options.epsilon or epsilon, name == "layer_norm")
+    return naive.add(naive.mul(y, options.weight or 1), options.bias or 0)
+  end
+end
+
+function naive.group_norm(x, options)
+  local y = normalise(x, #x.data // x.shape[1] // options.groups, options.epsilon or 1e-5, true)
+  return build(x.shape, function(at)
+    return get(y, at) * get(options.weight or 1, { at[2] }) + get(options.bias or 0, { at[2] })
+  end)
+end
+
+function naive.batch_statistics(x)
+  local function of_channels(fold)
+    return build({ x.shape[2] }, function(at) return fold(naive.slice(x, 2, at[1], 1).data, 0) end)
+  end
+  return of_channels(folds.mean), of_channels(folds.var)
+end
+
+-- On [batch, heads, positions, width].
+function naive.attention(q, k, v, options)
+  options = options or {}
+  local heads = naive.floor_div(naive.arange(q.shape[2]), q.shape[2] // k.shape[2])
+  local scores = naive.matmul(q, naive.transpose(naive.index_select(k, 2, heads)))
+  scores = naive.add(naive.mul(scores, options.scale or 1 / math.sqrt(q.shape[4])), options.mask or 0)
+  local weights = naive.exp(scores)
+  weights = options.causal and naive.tril(weights) or weights
+  local totals = naive.sum(weights, 4)
+  return naive.matmul(naive.where(totals, naive.div(weights, totals), 0), naive.index_select(v, 2, heads))
 end
 
 function naive.batch_norm(x, options)

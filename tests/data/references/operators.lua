@@ -1,5 +1,5 @@
 -- One shape for each of graphs.lua's graphs. The answers come from naive.lua, as inputs named answer_OUTPUT, and the
--- only variant copies them out. So on a GPU this task validates exactly when the libraries agree with naive.lua.
+-- default variant copies them out. So it is valid exactly when the reference agrees with naive.lua.
 local graphs = require "graphs"
 local naive = require "naive"
 
@@ -40,17 +40,18 @@ local function tensors(s)
   return declared
 end
 
+local function copy_answers(_, _, t)
+  local copies = {}
+  for name, tensor in pairs(t) do
+    if name:find("^answer_") then copies[#copies + 1] = copy { from = tensor, to = t[name:sub(8)] } end
+  end
+  return copies
+end
+
 return task {
   name = "operators",
   shapes = shapes,
   tensors = tensors,
   reference = function(t, s) return run(ref, s, function(name) return t[name] end) end,
-  params = { only = { true } },
-  plan = function(_, _, t)
-    local copies = {}
-    for name, tensor in pairs(t) do
-      if name:find("^answer_") then copies[#copies + 1] = copy { from = tensor, to = t[name:sub(8)] } end
-    end
-    return copies
-  end,
+  families = { answers = { params = { only = { true } }, plan = copy_answers }, auto = auto },
 }

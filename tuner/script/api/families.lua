@@ -25,6 +25,7 @@ families.fields = { "params", "derived", "constraints", "default", "hints", "in_
 ---@field hints (table|function)?
 ---@field plan function
 ---@field work function?
+---@field is_generated boolean?
 
 ---@param name string
 ---@param values any

@@ -2,6 +2,7 @@
 local calls = require "tuner.script.api.calls"
 local check = require "tuner.base.check"
 local families = require "tuner.script.api.families"
+local generated = require "tuner.script.api.generated"
 local native = require "native"
 local precisions = require "tuner.script.api.precisions"
 local problems = require "tuner.script.api.problems"
@@ -116,6 +117,12 @@ end
 function host.close(request)
   instances[request.instance], host.tests[request.instance] = nil, nil
   return {}
+end
+
+---@param request { instance: integer }
+---@return { partition: table? }
+function host.partition(request)
+  return { partition = generated.partition(instances[request.instance]) }
 end
 
 -- A stored configuration is first checked against the script. Without `stages` the reply is an outline.

@@ -2,12 +2,16 @@
 local buffers = require "tuner.script.api.buffers"
 local check = require "tuner.base.check"
 local distributions = require "tuner.script.api.distributions"
+local generated = require "tuner.script.api.generated"
+local graph = require "tuner.graph.graph"
 local input_sets = require "tuner.script.api.input_sets"
 local plans = require "tuner.script.api.plans"
 local precisions = require "tuner.script.api.precisions"
 local references = require "references.init"
 local steps = require "tuner.script.api.steps"
 local tensor_files = require "tuner.script.api.tensor_files"
+local traits = require "tuner.graph.traits"
+local types = require "tuner.graph.types"
 local variants = require "tuner.script.api.variants"
 
 local problems = {}
@@ -53,28 +57,6 @@ function problems.instantiate(task, shape, precision, device)
     named[tensor.name] = tensor
   end
   return { task = task, context = context, tensors = tensors, named = check.strict(named, "tensor"), stages = {} }
-end
-
--- Pairs each output with the value that the script gave it.
----@param instance Instance
----@param values any
----@return { tensor: Buffer, value: any }[]
-local function outputs_of(instance, values)
-  local outputs, names = {}, {}
-  for _, tensor in ipairs(instance.tensors) do
-    if tensor.role ~= "input" then
-      names[#names + 1] = tensor.name
-    end
-  end
-  check.fields(values, names, "reference")
-  for i, name in ipairs(names) do
-    local tensor, value = instance.named[name], values[name]
-    if not references.is_value(value) and not buffers.is_buffer(value) then
-      check.fail("output '%s' needs a value built from ref operators, not %s", name, check.show(value))
-    end
-    outputs[i] = { tensor = tensor, value = value }
-  end
-  return outputs
 end
 
 ---@param returned any
@@ -136,6 +118,20 @@ local function add_answers(instance, problem, given)
   end
 end
 
+-- Generated kernels clamp an index, but a hand-written one would rightly fault.
+---@param tensor Buffer
+---@param size integer of the dimension that it indexes
+---@param sets table[] encoded
+local function check_index(tensor, size, sets)
+  for _, set in ipairs(sets) do
+    local drawn = set.inputs[tensor.index + 1]
+    if drawn.kind == "integers" and (drawn.a < -size or drawn.b >= size) then
+      check.fail("'%s' is an index into %d elements, but is drawn from %d to %d; give it :from(integers(0, %d))",
+                 tensor.name, size, drawn.a, drawn.b, size - 1)
+    end
+  end
+end
+
 ---@param instance Instance
 ---@param problem table
 ---@param returned any
@@ -149,19 +145,24 @@ local function add_reference(instance, problem, returned)
       return add_answers(instance, problem, returned)
     end
   end
-  local outputs = outputs_of(instance, returned)
-  local rounding = buffers.rounding(#instance.tensors)
-  problem.reference = plans.encode(references.reference_steps(outputs, instance.context.device, rounding), {})
-  problem.reference_identity = references.identity(outputs)
+  local outputs = generated.outputs(instance.named, returned)
+  local found = traits.of(outputs)
   for _, output in ipairs(outputs) do
-    problem.tensors[output.tensor.index + 1].expected_type = "f64"
+    -- An answer that is an integer may be missed where the plain evaluation wavers, as at a near-tie.
+    local tensor = output.tensor
+    tensor.expected.type = found.jumps[tensor] and types.is_integer(tensor.type) and "i64" or "f64"
+    problem.tensors[tensor.index + 1].expected_type = tensor.expected.type
   end
-  local traits = references.traits(outputs)
-  problem.longest_sum, problem.has_products = traits.longest_sum, traits.has_products
+  local listing = references.reference(outputs, instance.context.device, buffers.rounding(#instance.tensors))
+  problem.reference, problem.reference_identity = plans.encode(generated.steps(listing), {}), graph.identity(outputs)
+  problem.longest_sum, problem.has_products = found.longest_sum, found.has_products
   for i, tensor in ipairs(instance.tensors) do
+    if found.indices[tensor] then
+      check_index(tensor, found.indices[tensor], problem.sets)
+    end
     -- The answer could not follow a change in an input that the reference does not read.
-    problem.tensors[i].promised = tensor.is_promised or not traits.read[tensor]
-    problem.tensors[i].summed_dimension = traits.summed_dimensions[tensor]
+    problem.tensors[i].promised = tensor.is_promised or not found.read[tensor] or found.indices[tensor] ~= nil
+    problem.tensors[i].summed_dimension = found.summed_dimensions[tensor]
   end
 end
 
@@ -171,9 +172,9 @@ end
 local function add_baselines(instance, problem, returned)
   local context = instance.context
   local offered = is_plan(returned) and { { label = "the script's baseline", steps = returned } } or
-    references.baselines(outputs_of(instance, returned), context.precision, context.device)
+    references.baselines(generated.outputs(instance.named, returned), context.precision, context.device)
   for _, baseline in ipairs(offered) do
-    local plan = plans.encode(baseline.steps, {})
+    local plan = plans.encode(baseline.steps or generated.steps(baseline.lower()), {})
     plan.label = baseline.label
     problem.baselines[#problem.baselines + 1] = not plan.rejection and plan or nil
   end

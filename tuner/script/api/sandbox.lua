@@ -3,8 +3,9 @@ local buffers = require "tuner.script.api.buffers"
 local check = require "tuner.base.check"
 local distributions = require "tuner.script.api.distributions"
 local elements = require "tuner.script.api.elements"
+local generated = require "tuner.script.api.generated"
 local native = require "native"
-local references = require "references.init"
+local ref = require "tuner.graph.ref"
 local stages = require "tuner.script.api.stages"
 local steps = require "tuner.script.api.steps"
 local tasks = require "tuner.script.api.tasks"
@@ -142,7 +143,7 @@ function sandbox.globals(rewrite)
   for _, name in ipairs { "math", "string", "table", "utf8" } do
     globals[name] = check.strict(_ENV[name], "member of " .. name)
   end
-  globals.ref = check.strict(anchored(references.operators), "operator")
+  globals.ref, globals.auto = check.strict(anchored(ref), "operator"), generated.auto
   globals.nullptr, globals.require, globals._G = buffers.nullptr, require_for(globals, rewrite), globals
   return setmetatable(globals, {
     __index = function(_, name)

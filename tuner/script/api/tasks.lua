@@ -1,6 +1,7 @@
 -- Checks a script's declarations of its task and its stages, and resolves the shapes that users ask for.
 local check = require "tuner.base.check"
 local families = require "tuner.script.api.families"
+local generated = require "tuner.script.api.generated"
 local variants = require "tuner.script.api.variants"
 
 local SHARED_FIELDS = { "name", "description", "tensors", "reference", "input_sets", "magnitudes", "tolerance",
@@ -80,13 +81,19 @@ end
 ---@param task Task
 ---@param fields table
 local function declare_families(task, fields)
-  local given = fields.families or { main = fields }
+  local is_generated = true
+  for _, field in ipairs(families.fields) do
+    is_generated = is_generated and (field == "work" or fields[field] == nil)
+  end
+  local given = fields.families or is_generated and { auto = generated.auto } or { main = fields }
   task.families, task.family_named = {}, {}
   for i, name in ipairs(check.names(given, "families")) do
+    local family = given[name] == generated.auto and generated.family(task) or given[name]
     if fields.families then
-      check.fields(given[name], families.fields, ("family '%s'"):format(name))
+      check.fields(family, families.fields, ("family '%s'"):format(name))
     end
-    task.families[i] = families.declare(name, given[name], task.dimensions)
+    task.families[i] = families.declare(name, family, task.dimensions)
+    task.families[i].is_generated = family ~= given[name]
     task.families[i].work = task.families[i].work or check.optional(fields.work, "function", "work")
     task.family_named[name] = task.families[i]
   end
@@ -115,6 +122,9 @@ local function declare_general(task, given)
   local named, config = task.family_named, {}
   local name = given.family or task.default_family or task.families[1].name
   local family = named[name] or check.unknown(name, named, "family in general:")
+  if family.is_generated then
+    check.fail("the family '%s' is generated for one shape, so it cannot be the general variant", name)
+  end
   local values = check.type(given.config or family.default or {}, "table", "the config of general (or the default)")
   for _, parameter in ipairs(family.parameters) do
     config[parameter.name] = parameter.values[1]

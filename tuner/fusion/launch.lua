@@ -1,0 +1,89 @@
+-- What every generated kernel has: its parameters, its grid, and the items that its threads take.
+local Body = require "tuner.fusion.body"
+local dialect = require "tuner.fusion.dialect"
+local graph = require "tuner.graph.graph"
+local index = require "tuner.fusion.index"
+
+---@class Kernel
+---@field text string from the first parameter on; kernels with the same text are one kernel
+---@field grid integer[]
+---@field block integer
+---@field pointers { buffer: LoweredBuffer, offset: integer }[]
+---@field items? integer the last argument
+---@field not_in_place? table<LoweredBuffer, boolean> what must not share memory with the result; everything, when nil
+
+---What a kernel is written with.
+---@class Context
+---@field locate Locator
+---@field widens boolean whether values of wide types are computed in double, Real being float
+---@field sm_count integer
+---@field block_threads integer a power of two
+---@field vector_width integer elements of four bytes in one access
+---@field tile_size integer the side of a product's tile
+
+local launch = {}
+
+local INT_LIMIT = 1 << 31
+
+---@param context Context
+---@return Body
+function launch.body(context)
+  return Body.new(context.widens)
+end
+
+---The number of items is an argument where it fits, so that plain conversions of any size share a kernel.
+---@param body Body
+---@param items integer
+---@param grid integer[]
+---@param block integer
+---@param statements string
+---@return Kernel
+function launch.finish(body, items, grid, block, statements)
+  local parameters = {}
+  local kernel = { grid = grid, block = block, pointers = body.pointers, items = items < INT_LIMIT and items or nil }
+  for i, pointer in ipairs(body.pointers) do
+    local element = dialect.types[pointer.buffer.type].name
+    parameters[i] = ("%s%s *%s"):format(pointer.written and "" or "const ", element, pointer.name)
+  end
+  parameters[#parameters + 1] = kernel.items and "int items"
+  kernel.text = ("%s) {\n    typedef unsigned %s Index;\n%s%s}\n"):format(
+    table.concat(parameters, ", "), math.max(body.largest_index, items) < INT_LIMIT and "int" or "long long",
+    kernel.items and "" or ("    const Index items = %d;\n"):format(items), statements)
+  return kernel
+end
+
+local ITEM = [[
+    const Index item = Index(blockIdx.x) * %d + threadIdx.x;
+    if (item >= Index(items)) return;
+]]
+
+---A kernel in which each thread runs the statements for one `item`.
+---@param context Context
+---@param body Body
+---@param items integer
+---@param statements string
+---@return Kernel
+function launch.for_items(context, body, items, statements)
+  local block = context.block_threads
+  return launch.finish(body, items, { index.ceil_div(items, block), 1, 1 }, block, ITEM:format(block) .. statements)
+end
+
+---Each thread takes a run of neighbours in memory order, in which `inner` is the last dimension.
+---@param body Body
+---@param shape integer[]
+---@param inner integer
+---@param width integer
+---@return Lanes, integer items
+function launch.runs(body, shape, inner, width)
+  local sizes, lanes = graph.copy(shape), {}
+  sizes[#shape] = table.remove(sizes, inner)
+  local items = graph.product(shape) // width
+  for lane = 1, width do
+    local at = index.split(body.define, index.sum({ index.variable("item", items) }, { width }, lane - 1), sizes)
+    table.insert(at, inner, (table.remove(at)))
+    lanes[lane] = at
+  end
+  return lanes, items
+end
+
+return launch
