@@ -160,7 +160,8 @@ static void check_plan(Machine machine, const cJSON *encoded, double tolerance) 
     for (size_t i = 0; i < count; i++) {
         const cJSON *tensor = cJSON_GetArrayItem(tensors, i);
         const char *name = json_string(tensor, "name", ""), *role = json_string(tensor, "role", "");
-        const char *what = test_format("%s after %s", name, is_reference ? "the reference" : json_string(encoded, "label", "auto"));
+        const char *what =
+            test_format("%s after %s", name, is_reference ? "the reference" : json_string(encoded, "label", "auto"));
         if (!text_equal(role, "input")) {
             check_values(what, (is_reference ? expected : given)[i].memory,
                          type_named(tensor, is_reference ? "expected_type" : "type"),
@@ -246,4 +247,5 @@ DEFINE_TEST(random_chains) {
 
 RUN_TESTS(TEST(elementwise), TEST(rearranging), TEST(reductions), TEST(types), TEST(wide_types), TEST(products),
           TEST(solves), TEST(norms_and_pools), TEST(convolutions), TEST(dense_network), TEST(in_place), TEST(functions),
-          TEST(integers), TEST(indexing), TEST(scans), TEST(normalising), TEST(windows), TEST(tiles), TEST(random_chains))
+          TEST(integers), TEST(indexing), TEST(scans), TEST(normalising), TEST(windows), TEST(tiles),
+          TEST(random_chains))

@@ -25,6 +25,7 @@ typedef struct {
     const char *name;
     Parameter *parameters;
     size_t parameter_count;
+    bool is_generated; /* from the task's graph: it is `auto` */
 } Family;
 
 /* Positions past the family's parameters are zero, so that equal configurations are equal bytes. */

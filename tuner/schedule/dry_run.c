@@ -88,6 +88,10 @@ static bool try_configs(Instance *instance, Compiler *compiler, size_t compile_c
     Build *builds = memory_new(count, sizeof *builds);
     bool done = instance_check(instance, error);
     for (size_t i = 0; done && i < count; i++) {
+        /* A generated plan has no branch of the script's to try, and a large one takes seconds. */
+        if (i >= instance->start_count && compiling >= compile_count &&
+            instance->space->families[configs[i].family].is_generated)
+            continue;
         done = instance_plan(instance, &configs[i], &builds[i].arena, &builds[i].plan, error);
         if (done && compiling < compile_count) {
             build_start(&builds[started++], compiler, &instance->device, false);
@@ -111,6 +115,20 @@ static bool try_configs(Instance *instance, Compiler *compiler, size_t compile_c
     return done;
 }
 
+static bool list_regions(Instance *instance, cJSON *dry_run, Error *error) {
+    bool generates = false;
+    for (size_t i = 0; i < instance->space->family_count; i++)
+        generates |= instance->space->families[i].is_generated;
+    if (!generates)
+        return true;
+    cJSON *partition = instance_partition(instance, error);
+    if (!partition)
+        return false;
+    json_merge(dry_run, partition);
+    cJSON_Delete(partition);
+    return true;
+}
+
 static cJSON *dry_run_one(Instance *instance, Compiler *compiler, size_t compile_count, Error *error) {
     cJSON *dry_run = cJSON_CreateObject();
     json_set_string(dry_run, "shape", instance->shape.name);
@@ -119,6 +137,7 @@ static cJSON *dry_run_one(Instance *instance, Compiler *compiler, size_t compile
     count_families(instance, dry_run);
     /* A stage that allows nothing only rules out the plans that call it. */
     if ((instance->space->is_stage || instance_require_configs(instance, error)) &&
+        list_regions(instance, dry_run, error) &&
         try_configs(instance, compiler, compile_count, json_set(dry_run, "compiled", cJSON_CreateArray()), error))
         return dry_run;
     cJSON_Delete(dry_run);

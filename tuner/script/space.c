@@ -53,6 +53,7 @@ static void parameter_decode(Decoder *decoder, const cJSON *json, void *item, co
 static void family_decode(Decoder *decoder, const cJSON *json, void *item, const void *context) {
     Family *family = item;
     family->name = decode_string(decoder, json, "name");
+    family->is_generated = json_flag(json, "is_generated");
     family->parameters = decode_array(decoder, json, "parameters", &family->parameter_count, sizeof(Parameter),
                                       parameter_decode, context);
 }

@@ -32,7 +32,7 @@ local function summarise(described)
                     default_family = described.default_family, shapes = check.sorted_keys(described.shapes),
                     cannot_run = described.cannot_run, families = {}, stages = {} }
   for i, family in ipairs(described.families) do
-    summary.families[i] = { name = family.name, parameters = family.parameters }
+    summary.families[i] = { name = family.name, parameters = family.parameters, is_generated = family.is_generated }
   end
   return summary
 end
