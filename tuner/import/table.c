@@ -22,7 +22,9 @@ bool table_add_family(TableBuilder *builder, const char *name, const char *const
         return error_set(error, STATUS_BAD_INPUT, "%zu parameters; the limit is %d", count, CONFIG_MAX_PARAMETERS);
     if (table->family_count == UINT16_MAX)
         return error_set(error, STATUS_BAD_INPUT, "more than the limit of %d families", UINT16_MAX);
-    Family added = {arena_string(&table->arena, name), arena_new(&table->arena, count + 1, sizeof(Parameter)), count};
+    Family added = {.name = arena_string(&table->arena, name),
+                    .parameters = arena_new(&table->arena, count + 1, sizeof(Parameter)),
+                    .parameter_count = count};
     for (size_t i = 0; i < count; i++) {
         if (text_find(parameters[i], parameters, i) >= 0)
             return error_set(error, STATUS_BAD_INPUT, "two parameters are named '%s'", parameters[i]);
