@@ -11,8 +11,35 @@
 ---@alias ref.Binary fun(a: ref.Operand, b: ref.Operand): ref.Value
 ---@alias ref.Reduction fun(x: ref.Operand, dim?: integer): ref.Value
 ---@alias ref.Triangle fun(x: ref.Operand, offset?: integer): ref.Value
----@alias ref.Pool fun(x: ref.Operand, options: { size: ref.Sizes, stride: ref.Sizes?, padding: ref.Sizes? }): ref.Value
----@alias ref.ConvOptions { stride: ref.Sizes?, padding: ref.Sizes?, dilation: ref.Sizes?, groups: integer? }
+---@alias ref.Along fun(x: ref.Operand, dim: integer): ref.Value
+---@alias ref.Gather fun(x: ref.Operand, dim: integer, index: ref.Operand): ref.Value
+---@alias ref.Scatter fun(x: ref.Operand, dim: integer, index: ref.Operand, source: ref.Operand): ref.Value
+---@alias ref.Pool fun(x: ref.Operand, options: ref.PoolOptions): ref.Value
+---@alias ref.Conv fun(x: ref.Operand, weight: ref.Operand, bias?: ref.Operand, options?: ref.ConvOptions): ref.Value
+---@alias ref.Norm fun(x: ref.Operand, options?: ref.NormOptions): ref.Value
+---@alias ref.AttentionOptions { mask: ref.Operand?, causal: boolean?, scale: number? }
+
+---@class ref.PoolOptions
+---@field size ref.Sizes
+---@field stride? ref.Sizes
+---@field padding? ref.Sizes
+---@field ceil_mode? boolean
+---@field dilation? ref.Sizes of max_pool
+---@field count_padding? boolean of avg_pool
+
+---@class ref.ConvOptions
+---@field stride? ref.Sizes
+---@field padding? ref.Sizes
+---@field dilation? ref.Sizes
+---@field groups? integer
+---@field output_padding? ref.Sizes of conv_transpose
+
+---@class ref.NormOptions
+---@field weight? ref.Operand
+---@field bias? ref.Operand
+---@field epsilon? number
+---@field dims? integer of layer_norm and rms_norm
+---@field groups? integer of group_norm
 
 ---@class ref.BatchNormOptions
 ---@field mean ref.Operand
@@ -28,6 +55,20 @@
 ---@field div ref.Binary
 ---@field maximum ref.Binary
 ---@field minimum ref.Binary
+---@field pow ref.Binary
+---@field atan2 ref.Binary
+---@field fmod ref.Binary
+---@field remainder ref.Binary
+---@field floor_div ref.Binary
+---@field eq ref.Binary
+---@field ne ref.Binary
+---@field lt ref.Binary
+---@field le ref.Binary
+---@field gt ref.Binary
+---@field ge ref.Binary
+---@field logical_and ref.Binary
+---@field logical_or ref.Binary
+---@field logical_xor ref.Binary
 ---@field matmul ref.Binary
 ---@field neg ref.Unary
 ---@field abs ref.Unary
@@ -40,6 +81,31 @@
 ---@field erf ref.Unary
 ---@field relu ref.Unary
 ---@field gelu ref.Unary
+---@field gelu_tanh ref.Unary
+---@field silu ref.Unary
+---@field softplus ref.Unary
+---@field sin ref.Unary
+---@field cos ref.Unary
+---@field tan ref.Unary
+---@field asin ref.Unary
+---@field acos ref.Unary
+---@field atan ref.Unary
+---@field sinh ref.Unary
+---@field cosh ref.Unary
+---@field exp2 ref.Unary
+---@field log2 ref.Unary
+---@field log1p ref.Unary
+---@field expm1 ref.Unary
+---@field erfc ref.Unary
+---@field floor ref.Unary
+---@field ceil ref.Unary
+---@field trunc ref.Unary
+---@field round ref.Unary
+---@field sign ref.Unary
+---@field reciprocal ref.Unary
+---@field isnan ref.Unary
+---@field isinf ref.Unary
+---@field logical_not ref.Unary
 ---@field transpose ref.Unary
 ---@field diagonal ref.Unary
 ---@field sum ref.Reduction
@@ -47,6 +113,23 @@
 ---@field max ref.Reduction
 ---@field min ref.Reduction
 ---@field logsumexp ref.Reduction
+---@field prod ref.Reduction
+---@field argmax ref.Reduction
+---@field argmin ref.Reduction
+---@field cumsum ref.Along
+---@field cumprod ref.Along
+---@field softmax ref.Along
+---@field log_softmax ref.Along
+---@field flip ref.Along
+---@field gather ref.Gather
+---@field index_select ref.Gather
+---@field scatter ref.Scatter
+---@field scatter_add ref.Scatter
+---@field conv ref.Conv
+---@field conv_transpose ref.Conv
+---@field layer_norm ref.Norm
+---@field rms_norm ref.Norm
+---@field group_norm ref.Norm
 ---@field tril ref.Triangle
 ---@field triu ref.Triangle
 ---@field max_pool ref.Pool
@@ -54,11 +137,21 @@
 ---@field scale fun(x: ref.Operand, factor: number): ref.Value
 ---@field reshape fun(x: ref.Operand, ...: integer): ref.Value
 ---@field permute fun(x: ref.Operand, ...: integer): ref.Value
----@field slice fun(x: ref.Operand, dim: integer, start: integer, count: integer): ref.Value
+---@field slice fun(x: ref.Operand, dim: integer, start: integer, count: integer, step?: integer): ref.Value
 ---@field concat fun(parts: ref.Operand[], dim: integer): ref.Value
 ---@field pad fun(x: ref.Operand, dim: integer, before: integer, after: integer, value?: number): ref.Value
 ---@field linear fun(x: ref.Operand, weight: ref.Operand, bias?: ref.Operand): ref.Value
 ---@field solve_triangular fun(a: ref.Operand, b: ref.Operand, how?: { upper: boolean?, left: boolean? }): ref.Value
----@field conv fun(x: ref.Operand, weight: ref.Operand, bias?: ref.Operand, options?: ref.ConvOptions): ref.Value
 ---@field batch_norm fun(x: ref.Operand, options: ref.BatchNormOptions): ref.Value
+---@field batch_statistics fun(x: ref.Operand): ref.Value, ref.Value
+---@field adaptive_avg_pool fun(x: ref.Operand, options: { size: ref.Sizes }): ref.Value
+---@field attention fun(q: ref.Operand, k: ref.Operand, v: ref.Operand, options?: ref.AttentionOptions): ref.Value
+---@field var fun(x: ref.Operand, dim?: integer, correction?: number): ref.Value
+---@field topk fun(x: ref.Operand, k: integer, dim?: integer, options?: { largest: boolean? }): ref.Value, ref.Value
+---@field where fun(condition: ref.Operand, a: ref.Operand, b: ref.Operand): ref.Value
+---@field clamp fun(x: ref.Operand, low?: ref.Operand, high?: ref.Operand): ref.Value
+---@field cast fun(x: ref.Operand, type: string): ref.Value
+---@field arange fun(count: integer, start?: number, step?: number): ref.Value
+---@field full fun(value: number, ...: integer): ref.Value
+---@field expand fun(x: ref.Operand, ...: integer): ref.Value
 ref = {}

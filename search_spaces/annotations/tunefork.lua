@@ -248,3 +248,7 @@ local function scalar(value) end
 f32, f64, f16, bf16 = scalar, scalar, scalar, scalar
 i8, i16, i32, i64 = scalar, scalar, scalar, scalar
 u8, u16, u32, u64 = scalar, scalar, scalar, scalar
+
+---The family that is generated from the reference: `families = { auto = auto, mine = { ... } }`.
+---@type tunefork.Family
+auto = nil
