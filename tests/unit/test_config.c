@@ -9,7 +9,7 @@ static Value mixed[] = {{VALUE_NUMBER, 1, NULL}, {VALUE_BOOLEAN, 1, NULL},  {VAL
 static Parameter parameters[] = {{"block", blocks, .value_count = COUNT_OF(blocks)},
                                  {"mode", mixed, .value_count = COUNT_OF(mixed)},
                                  {"Mode", mixed, .value_count = COUNT_OF(mixed)}};
-static const Family family = {"main", parameters, COUNT_OF(parameters)};
+static const Family family = {.name = "main", .parameters = parameters, .parameter_count = COUNT_OF(parameters)};
 
 static Config random_config(Random *random) {
     Config config = {.family = (uint16_t)random_below(random, 2)};

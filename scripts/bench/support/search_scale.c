@@ -44,7 +44,7 @@ int main(void) {
     Parameter parameters[PARAMETERS];
     for (size_t i = 0; i < PARAMETERS; i++)
         parameters[i] = (Parameter){"", values, .value_count = VALUES};
-    Family family = {"", parameters, PARAMETERS};
+    Family family = {.name = "", .parameters = parameters, .parameter_count = PARAMETERS};
     Domain *domain = domain_create(&family, 0, NULL, 0);
     cJSON *rows = cJSON_CreateArray();
     measure(domain, 0, 200, json_push(rows, cJSON_CreateObject()));
