@@ -8,7 +8,7 @@ stds.sandbox = {
 }
 stds.tunefork = {
   read_globals = {
-    "task", "stage", "ref", "auto", "reject", "ceil_div", "round_up",
+    "task", "stage", "ref", "auto", "graph", "reject", "ceil_div", "round_up",
     "input", "output", "inout", "scratch",
     "normal", "uniform", "integers", "constant", "values", "npy", "safetensors", "binary", "variant", "has_source",
     "launch", "fill", "copy", "tensor_map", "nullptr", "reinterpret",

@@ -37,7 +37,7 @@ function(sources_in result)
 endfunction()
 
 file(GLOB_RECURSE embedded CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} tuner/* references/*)
-list(FILTER embedded INCLUDE REGEX "\\.(lua|cu|cuh|html|css|js|in)$")
+list(FILTER embedded INCLUDE REGEX "\\.(lua|cu|cuh|html|css|js|py|in)$")
 add_custom_command(OUTPUT embedded.c
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} "-DFILES=${embedded}" -DOUTPUT=embedded.c
           -P ${PROJECT_SOURCE_DIR}/scripts/cmake/embed.cmake

@@ -89,6 +89,26 @@ need_sanitizer() {
         fetch_from_conda_forge "$deps/sanitizer" 'cuda-version>=13,<14' cuda-sanitizer-api || true
 }
 
+# Sets TUNEFORK_PYTHON, unless it is set, to an interpreter that has PyTorch.
+need_importer() {
+    local python
+    [[ ${TUNEFORK_PYTHON:-} ]] && return
+    for python in python3 "$deps/torch/bin/python"; do
+        if "$python" -c 'import importlib.util as it; exit(not it.find_spec("torch"))' 2>/dev/null; then
+            export TUNEFORK_PYTHON=$python
+            return
+        fi
+    done
+    export TUNEFORK_PYTHON=$python
+    fetch_from_conda_forge "$deps/torch" 'pytorch-cpu>=2.6' && return
+    need_packages python3:python3
+    python3 -c 'import ensurepip' 2>/dev/null || need_packages python3-venv:ensurepip
+    say "installing PyTorch into $deps/torch"
+    quietly python3 -m venv "$deps/torch" && quietly "$python" -m pip install 'torch>=2.6' numpy && return
+    rm -rf "$deps/torch"
+    give_up "install PyTorch 2.6 or later, and name its interpreter in TUNEFORK_PYTHON"
+}
+
 need_build_tools() {
     need_packages gcc:cc libc6-dev:stdio.h make:make cmake:cmake liblua5.4-dev:lua5.4/lua.h \
         libcjson-dev:cjson/cJSON.h libxxhash-dev:xxhash.h zlib1g-dev:zlib.h "$@"

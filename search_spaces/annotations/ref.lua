@@ -41,6 +41,13 @@
 ---@field dims? integer of layer_norm and rms_norm
 ---@field groups? integer of group_norm
 
+---@class ref.RecurrentOptions
+---@field cell "lstm"|"gru"|"tanh"|"relu"
+---@field hidden? ref.Operand
+---@field memory? ref.Operand
+---@field bias? ref.Operand
+---@field reverse? boolean
+
 ---@class ref.BatchNormOptions
 ---@field mean ref.Operand
 ---@field variance ref.Operand
@@ -154,4 +161,5 @@
 ---@field arange fun(count: integer, start?: number, step?: number): ref.Value
 ---@field full fun(value: number, ...: integer): ref.Value
 ---@field expand fun(x: ref.Operand, ...: integer): ref.Value
+---@field recurrent fun(gates: ref.Operand, weight: ref.Operand, options: ref.RecurrentOptions): ref.Value, ref.Value?
 ref = {}

@@ -252,3 +252,8 @@ u8, u16, u32, u64 = scalar, scalar, scalar, scalar
 ---The family that is generated from the reference: `families = { auto = auto, mine = { ... } }`.
 ---@type tunefork.Family
 auto = nil
+
+---The reference that a graph file holds, as `tune import` writes one for a PyTorch model.
+---@param path string
+---@return fun(t: table): table
+function graph(path) end

@@ -233,6 +233,7 @@ GRAPH_TEST(functions, 1, 256, 4, 64)
 GRAPH_TEST(integers, 1, 256, 4, 64)
 GRAPH_TEST(indexing, 1, 128, 4, 64)
 GRAPH_TEST(scans, 1, 256, 4, 64)
+GRAPH_TEST(recurrences, 1, 128, 4, 64)
 GRAPH_TEST(normalising, 1, 256, 2, 64)
 GRAPH_TEST(windows, 1, 256, 4, 64)
 GRAPH_TEST(tiles, 1, 128, 4, 64)
@@ -247,5 +248,5 @@ DEFINE_TEST(random_chains) {
 
 RUN_TESTS(TEST(elementwise), TEST(rearranging), TEST(reductions), TEST(types), TEST(wide_types), TEST(products),
           TEST(solves), TEST(norms_and_pools), TEST(convolutions), TEST(dense_network), TEST(in_place), TEST(functions),
-          TEST(integers), TEST(indexing), TEST(scans), TEST(normalising), TEST(windows), TEST(tiles),
+          TEST(integers), TEST(indexing), TEST(scans), TEST(recurrences), TEST(normalising), TEST(windows), TEST(tiles),
           TEST(random_chains))

@@ -17,7 +17,7 @@ char *install_cache(Arena *arena);
 /* Whether anyone may write in the folder. */
 bool install_is_public(const char *folder);
 
-/* The .lua, .cu, .cuh, .html, .css, .js and .in files under tuner/ and references/ are built into the program. */
+/* The .lua, .cu, .cuh, .html, .css, .js, .py and .in files under tuner/ and references/ are built in. */
 typedef struct {
     const char *name; /* from the project's root, such as "tuner/graph/graph.lua" */
     const char *text;

@@ -41,6 +41,14 @@ static void print_json(const Check *check) {
     cJSON_Delete(json);
 }
 
+static void print_uncovered(cJSON *uncovered) {
+    cJSON *json = cJSON_CreateObject();
+    json_set(json, "regions", cJSON_CreateArray());
+    cJSON_AddItemReferenceToObject(json, "uncovered", uncovered);
+    json_print_line(json, JSON_COMPACT);
+    cJSON_Delete(json);
+}
+
 static bool conclude(const Check *check, Error *error) {
     size_t succeeded = 0, failed = 0;
     for (const cJSON *dry_run = check->dry_runs->child; dry_run; dry_run = dry_run->next)
@@ -63,6 +71,8 @@ static bool run(const Arguments *arguments, Arena *arena, Error *error) {
                 selection_read_compiler(arguments, &settings, error) &&
                 selection_read(&check.selection, arguments, arena, error) &&
                 selection_list_workloads(&check.selection, arena, error);
+    if (check.as_json && json_count(check.selection.uncovered))
+        print_uncovered(check.selection.uncovered);
     if (done && check.compile_count) {
         check.compiler = compiler_create(settings, error);
         done = check.compiler != NULL;

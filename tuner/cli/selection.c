@@ -56,7 +56,8 @@ bool selection_read(Selection *selection, const Arguments *arguments, Arena *are
     const char *name = arguments_required(arguments, "--space", error);
     if (!name || !read_precisions(selection, arguments, arena, error))
         return false;
-    selection->space = space_load(name, error);
+    selection->uncovered = cJSON_CreateArray();
+    selection->space = space_load_naming_uncovered(name, selection->uncovered, error);
     size_t family_count = 0, setting_count = 0;
     const char **families = arguments_all(arguments, "--family", arena, &family_count);
     const char **settings = arguments_all(arguments, "--set", arena, &setting_count);
@@ -89,6 +90,7 @@ bool selection_list_workloads(Selection *selection, Arena *arena, Error *error) 
 
 void selection_release(Selection *selection) {
     space_free(selection->space);
+    cJSON_Delete(selection->uncovered);
     digest_map_free(&selection->sizes_keys);
     *selection = (Selection){0};
 }

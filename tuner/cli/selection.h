@@ -9,7 +9,7 @@
 #include "script/space.h"
 
 /* clang-format off */
-#define OPTION_SPACE {"--space", "FILE", "a script, a T1 file, or a shipped script's name", false}
+#define OPTION_SPACE {"--space", "FILE", "a script, a PyTorch model, a T1 file, or a shipped script's name", false}
 #define OPTION_SHAPE {"--shape", "NAME|k=v,...", "a named shape, sizes, or NAME,k=v; may be repeated (default: all)", true}
 #define OPTION_FAMILY {"--family", "NAME", "only this kernel family; may be repeated", true}
 #define OPTION_SET {"--set", "PARAM=V,V", "only these values of a parameter; may be repeated", true}
@@ -29,6 +29,7 @@
 
 typedef struct {
     Space *space;
+    cJSON *uncovered; /* the operators for which a model could not be loaded */
     Shape *shapes;
     size_t shape_count;
     DigestMap sizes_keys; /* of those */

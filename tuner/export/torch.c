@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "export/package.h"
 #include "export/spelling.h"
+#include "script/model_import.h"
 
 #define RUNTIME "tuner/runtime/python/"
 
@@ -105,11 +106,10 @@ bool export_torch(const ExportRequest *request, Text *output, Error *error) {
         package_open(&package, request, error) &&
         space_own_precision(request->space, &package.set.choices[0].instance->shape, &module.default_precision, error);
     Arena *arena = &package.set.arena;
-    const char *script = path_name(request->space->path);
-    int stem = (int)(strlen(script) - (text_ends_with(script, ".lua") ? strlen(".lua") : 0));
-    const char *path =
-        arena_format(arena, "%s/torch_models/%.*s.py", path_folder(arena, request->space->path), stem, script);
-    done = done && (!file_exists(path) || file_read_text(path, MEGABYTES(1), &module.model, error));
+    const Space *space = request->space;
+    const char *folder = space->imported ? space->imported : path_folder(arena, space->path);
+    const char *path = arena_format(arena, "%s/torch_models/%s.py", folder, model_import_stem(arena, space->path));
+    done = done && (!file_exists(path) || file_read_text(path, MEGABYTES(64), &module.model, error));
     if (done)
         package_expand(&package, RUNTIME "module.py.in", fill_hole, &module, output);
     text_free(&module.model);

@@ -5,6 +5,7 @@ local graph = require "tuner.graph.graph"
 local kernels = require "tuner.fusion.kernels"
 local lines = require "tuner.fusion.lines"
 local product = require "tuner.fusion.product"
+local recurrence = require "tuner.fusion.recurrence"
 
 ---@type table<string, fun(lowering: Lowering, region: Region): Storage>
 local templates = {}
@@ -72,6 +73,15 @@ for _, name in ipairs { "scan", "solve", "sort" } do
     lowering.builder:add(lines[name](lowering, node, target))
     return target
   end
+end
+
+function templates.recurrent(lowering, region)
+  local node = region.result
+  local real, start = lowering:real_of(node), node.inputs[4]
+  local states = Builder.allocate(real, node.shape)
+  lowering:compute(start, { buffer = states.buffer, offset = 0, shape = start.shape, strides = states.strides })
+  lowering.builder:add(recurrence.kernel(lowering, node, lowering:dense(node.inputs[2], real), states))
+  return states
 end
 
 -- Sums are in float64, since all the terms may meet in one place, in any order.

@@ -22,7 +22,7 @@ local FUSED_COST = 200 -- bounds the size of one kernel
 local EPILOGUE_LENGTH = 16
 
 local TEMPLATES = { concat = "concat", matmul = "matmul", solve = "solve", scan = "scan", scatter = "scatter",
-                    merge = "sort" }
+                    merge = "sort", recurrence = "recurrent" }
 local REARRANGEMENTS = setmetatable({ pad = true, triangle = true, windows = true, flip = true },
                                     { __index = graph.VIEWS })
 local COMPUTATIONS = { constant = true, arange = true, map = true, reduce = true, gather = true }

@@ -153,6 +153,18 @@ local function round_accumulation(node, terms)
   return marked(node, "arithmetic", 4)
 end
 
+---The errors of each step are laid on what enters it, so that the later steps carry them on as they would.
+---@param node Node a copy, whose inputs are changed
+---@param terms integer
+---@return Node
+local function round_recurrence(node, terms)
+  local inputs = node.inputs
+  local scale = operators.maximum(operators.abs(inputs[1]), 1)
+  inputs[1] = marked(inputs[1], "arithmetic", 3, math.max(1, SUM_GAIN * math.sqrt(terms)), scale)
+  inputs[2] = marked(inputs[2], "operands", 2)
+  return marked(node, "arithmetic", 4, 1, operators.maximum(operators.abs(node), 1))
+end
+
 ---Another formula for the same function may round an operand first. GELU, the sigmoid and their kin are usually made
 ---of 1 + f(x), whose error does not shrink with the result.
 ---@param node Node a copy, whose inputs are changed
@@ -203,6 +215,7 @@ local function round(node)
     return marked(node, "arithmetic", 4)
   end
   if not terms then return round_map(node) end
+  if node.op == "recurrence" then return round_recurrence(node, terms) end
   return (node.op == "scan" or node.op == "scatter") and round_accumulation(node, terms) or round_sum(node, terms)
 end
 

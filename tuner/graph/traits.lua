@@ -24,6 +24,7 @@ local PRODUCT_SLACK = 2
 function traits.terms(node)
   local first = node.inputs[1]
   if node.op == "matmul" or node.op == "solve" then return first.shape[#first.shape] end
+  if node.op == "recurrence" then return node.inputs[2].shape[1] end
   if node.op == "conv" then return node.inputs[2].count // node.inputs[2].shape[1] end
   if node.attributes.kind ~= "sum" then return nil end
   return (node.op == "scatter" and node.inputs[2] or first).shape[node.attributes.dim]
@@ -93,7 +94,7 @@ end
 ---@param summed table<table, integer>
 local function note_product(node, summed)
   local a, b = node.inputs[1], node.inputs[2]
-  if node.op == "solve" or (node.op == "conv" and node.attributes.groups > 1) then return end
+  if node.op == "solve" or node.op == "recurrence" or (node.op == "conv" and node.attributes.groups > 1) then return end
   local left, left_dim = trace(a, node.op == "conv" and 2 or #a.shape)
   local right, right_dim = trace(b, node.op == "conv" and 2 or #b.shape - 1)
   if left and right and left ~= right and not summed[right] and (summed[left] or left_dim) == left_dim then

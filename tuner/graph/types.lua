@@ -72,7 +72,8 @@ function types.of(op, inputs, attributes)
   if types.ROUNDINGS[name] then return "i64" end
   if WHOLE[name] or op == "matmul" or op == "conv" then return common == "real" and common or "i64" end
   local pads_a_fraction = attributes.value and attributes.value % 1 > 0
-  return (name and not SELECTIONS[name] or op == "solve" or pads_a_fraction) and "real" or common
+  local makes_fractions = name and not SELECTIONS[name] or op == "solve" or op == "recurrence"
+  return (makes_fractions or pads_a_fraction) and "real" or common
 end
 
 return types

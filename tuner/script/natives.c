@@ -240,6 +240,27 @@ static int load_module(lua_State *state) {
     return lua_error(state);
 }
 
+/* read_text(path): a file that shapes the script as its own text does. */
+static int read_text(lua_State *state) {
+    Script *script = script_of(state);
+    const char *path = path_join(&script->arena, script->folder, luaL_checkstring(state, 1));
+    Text *text = cleared_text(state);
+    Error error;
+    if (!file_read_text(path, SCRIPT_LIMIT_BYTES, text, &error))
+        return raise_error(state, &error);
+    script->digest = digest_add(script->digest, text->data);
+    lua_pushstring(state, text->data);
+    return 1;
+}
+
+/* scale_limits(factor): from the next call on, the script has at least that many times the usual time and memory. */
+static int scale_limits(lua_State *state) {
+    Script *script = script_of(state);
+    int factor = (int)luaL_checkinteger(state, 1);
+    script->limit_scale = factor > script->limit_scale ? factor : script->limit_scale;
+    return 0;
+}
+
 void script_push_natives(lua_State *state) {
     static const luaL_Reg functions[] = {
         {"anchored", anchored},
@@ -253,6 +274,8 @@ void script_push_natives(lua_State *state) {
         {"number_text", number_text},
         {"object", object},
         {"print", print},
+        {"read_text", read_text},
+        {"scale_limits", scale_limits},
         {"source", source},
         {"store", store},
         {"suggestion", suggestion},

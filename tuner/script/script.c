@@ -20,7 +20,7 @@ static void *allocate(void *context, void *block, size_t old_bytes, size_t new_b
     void *resized = NULL;
     if (new_bytes == 0)
         free(block);
-    else if (new_bytes <= MEMORY_LIMIT_BYTES - others_bytes)
+    else if (new_bytes <= MEMORY_LIMIT_BYTES * (size_t)script->limit_scale - others_bytes)
         resized = realloc(block, new_bytes);
     if (resized || new_bytes == 0)
         script->used_bytes = others_bytes + new_bytes;
@@ -63,13 +63,13 @@ static bool enter(Script *script, lua_CFunction entry, void *context, Error *err
     lua_pushcfunction(state, entry);
     lua_pushlightuserdata(state, context);
     script->refused_bytes = 0;
-    watchdog_enter(state, script->path);
+    watchdog_enter(state, script->path, script->limit_scale);
     int status = lua_pcall(state, 1, 0, 1);
     watchdog_leave();
     const char *message = status == LUA_OK ? "" : lua_tostring(state, -1);
     if (status == LUA_ERRMEM || (status != LUA_OK && script->refused_bytes))
         error_format(error, STATUS_BAD_INPUT, "%s: the script needs more than the limit of %s of memory", script->path,
-                     label_bytes(MEMORY_LIMIT_BYTES).text);
+                     label_bytes(MEMORY_LIMIT_BYTES * (size_t)script->limit_scale).text);
     else if (status != LUA_OK)
         error_format(error, STATUS_BAD_INPUT, "%s", message ? message : "the script failed");
     lua_settop(state, 0);
@@ -120,6 +120,7 @@ Script *script_open(const char *path, const char *text, Error *error) {
     script->folder = path_folder(&script->arena, path);
     script->text = text ? arena_string(&script->arena, text) : NULL;
     script->sources = sources_create(script->folder);
+    script->limit_scale = 1;
     script->state = lua_newstate(allocate, script);
     watchdog_start();
     if (script->state ? enter(script, load_api, NULL, error) : error_set(error, STATUS_ENVIRONMENT, "cannot start Lua"))
@@ -132,7 +133,7 @@ void script_close(Script *script) {
     if (!script)
         return;
     /* Closing runs the script's finalizers. */
-    watchdog_enter(script->state, script->path);
+    watchdog_enter(script->state, script->path, script->limit_scale);
     if (script->state)
         lua_close(script->state);
     watchdog_leave();

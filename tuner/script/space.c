@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/install.h"
 #include "script/draft.h"
+#include "script/model_import.h"
 #include "script/script.h"
 
 static const char *locate(const char *name, Arena *arena, Error *error) {
@@ -25,6 +26,8 @@ static const char *locate(const char *name, Arena *arena, Error *error) {
     char **files = file_list(arena, shipped, &count);
     if (file_is_folder(name))
         error_format(error, STATUS_BAD_INPUT, "%s is a folder, not a script", name);
+    else if (model_import_takes(name))
+        error_format(error, STATUS_BAD_INPUT, "cannot find the model %s", name);
     else if (is_path)
         error_format(error, STATUS_BAD_INPUT, "cannot find the script %s", name);
     else
@@ -104,7 +107,32 @@ Space *space_load_text(const char *path, const char *text, Error *error) {
     return NULL;
 }
 
+static Space *load_model(const char *path, cJSON *uncovered, Error *error) {
+    Space *space = memory_new(1, sizeof *space);
+    Arena *arena = &space->arena;
+    const char *stem = model_import_stem(arena, path);
+    space->path = arena_string(arena, path);
+    space->imported = model_import(path, stem, uncovered, arena, error);
+    Text text = {0};
+    if (space->imported &&
+        file_read_text(arena_format(arena, "%s/%s.lua", space->imported, stem), MEGABYTES(16), &text, error))
+        space->script = script_open(arena_format(arena, "%s's script", path), text.data, error);
+    text_free(&text);
+    if (space->script)
+        space->script->folder = space->imported;
+    if (space->script && run_script(space, error))
+        return space;
+    space_free(space);
+    return NULL;
+}
+
 Space *space_load(const char *name, Error *error) {
+    return space_load_naming_uncovered(name, NULL, error);
+}
+
+Space *space_load_naming_uncovered(const char *name, cJSON *uncovered, Error *error) {
+    if (model_import_takes(name) && file_exists(name))
+        return load_model(name, uncovered, error);
     Arena arena = {0};
     const char *path = locate(name, &arena, error);
     bool is_t1 = path && draft_is_t1(path);
@@ -120,6 +148,7 @@ void space_free(Space *space) {
     if (!space)
         return;
     script_close(space->script);
+    model_import_remove(space->imported);
     cJSON_Delete(space->general);
     arena_free(&space->arena);
     free(space);

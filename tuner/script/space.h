@@ -14,10 +14,11 @@ typedef struct Space {
     bool *excluded;         /* for each family, by --family or --set */
     const char **shape_names;
     size_t family_count, shape_count;
-    int default_family;  /* -1 when the script names none */
-    cJSON *general;      /* the general variant's family and config, like a stored entry; NULL when there is none */
-    Digest digest;       /* of the Lua text read so far; equal digests give equal plans from equal kernel sources */
-    const char *weights; /* the file or folder of --weights; usually NULL */
+    int default_family;   /* -1 when the script names none */
+    cJSON *general;       /* the general variant's family and config, like a stored entry; NULL when there is none */
+    Digest digest;        /* of the Lua text read so far; equal digests give equal plans from equal kernel sources */
+    const char *weights;  /* the file or folder of --weights; usually NULL */
+    const char *imported; /* for a PyTorch model, the temporary folder of its script's files; otherwise NULL */
     /* A stage is a space too, with no shapes of its own. */
     struct Space *stages;
     size_t stage_count;
@@ -28,8 +29,11 @@ typedef struct Space {
     Arena arena;
 } Space;
 
-/* `name` is a path, or a shipped script's name with or without ".lua". A .json file is read as T1. */
+/* `name` is a path, or a shipped script's name with or without ".lua". A .json file is read as T1, and a .py or
+ * .pt2 file as a PyTorch model. */
 Space *space_load(const char *name, Error *error);
+/* The list `uncovered` gets the operators for which a model is refused. */
+Space *space_load_naming_uncovered(const char *name, cJSON *uncovered, Error *error);
 /* A script given as text, which finds its other files as if it were at `path`. */
 Space *space_load_text(const char *path, const char *text, Error *error);
 void space_free(Space *space);

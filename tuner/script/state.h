@@ -14,6 +14,7 @@ typedef struct Script {
     const char *text; /* of the main file */
     Digest digest;    /* of every Lua file that shaped this script, the tuner's own included */
     Sources *sources;
+    int limit_scale; /* multiplies the limits on time and memory */
     size_t used_bytes;
     size_t refused_bytes; /* of the block that this entry was last refused, unless it got it after all */
     bool has_stored_values;

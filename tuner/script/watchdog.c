@@ -12,18 +12,18 @@
 /* A call is charged for the processor time that it gets, so a busy machine or a full pipe is not taken for a stuck
  * script. Each tick costs at least a tenth of its length, which also ends a call that waits for ever. */
 enum { TICK_MS = 250, LEAST_CHARGE_MS = TICK_MS / 10, LIMIT_MS = 10000, LAST_MS = 12000 };
-#define OVERDUE "the script ran past the limit of 10 seconds for one call; is there an endless loop?"
+#define OVERDUE(seconds) "the script ran past the limit of " seconds " seconds for one call; is there an endless loop?"
 
 static _Atomic(lua_State *) running_state;
 static _Atomic(const char *) running_path;
-static volatile sig_atomic_t charged_ms;
+static volatile sig_atomic_t charged_ms, limit_scale = 1;
 static timer_t timer;
 static int user_count;
 
 int watchdog_enforce(lua_State *state) {
-    if (charged_ms < LIMIT_MS)
+    if (charged_ms < LIMIT_MS * limit_scale)
         return 0;
-    lua_pushliteral(state, OVERDUE);
+    lua_pushfstring(state, OVERDUE("%d"), LIMIT_MS / 1000 * limit_scale);
     return lua_error(state);
 }
 
@@ -52,14 +52,14 @@ static void on_tick(int signal_number) {
     int charge_ms = charge_since_last_tick_ms();
     if (state)
         charged_ms += charge_ms;
-    if (!state || charged_ms < LIMIT_MS)
+    if (!state || charged_ms < LIMIT_MS * limit_scale)
         return;
     /* Lua allows this one call from a signal handler. */
     lua_sethook(state, on_instruction, LUA_MASKCOUNT, 1);
-    if (charged_ms >= LAST_MS) {
+    if (charged_ms >= LAST_MS * limit_scale) {
         say("tune: ");
         say(running_path);
-        say(": " OVERDUE "\n");
+        say(limit_scale > 1 ? ": " OVERDUE("its graph's") "\n" : ": " OVERDUE("10") "\n");
         _exit(STATUS_BAD_INPUT);
     }
 }
@@ -80,8 +80,9 @@ void watchdog_stop(void) {
         timer_delete(timer);
 }
 
-void watchdog_enter(lua_State *state, const char *path) {
+void watchdog_enter(lua_State *state, const char *path, int scale) {
     charged_ms = 0;
+    limit_scale = scale;
     atomic_store_explicit(&running_path, path, memory_order_relaxed);
     atomic_store_explicit(&running_state, state, memory_order_release);
 }

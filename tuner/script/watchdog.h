@@ -8,8 +8,9 @@
 void watchdog_start(void);
 void watchdog_stop(void);
 
-/* `path` is named if the process has to be ended, because the script is stuck where Lua runs no hooks. */
-void watchdog_enter(lua_State *state, const char *path);
+/* `path` is named if the process has to be ended, because the script is stuck where Lua runs no hooks. The limit
+ * is `scale` times the usual. */
+void watchdog_enter(lua_State *state, const char *path, int scale);
 void watchdog_leave(void);
 /* Raises the Lua error for an overdue call, if this one is. */
 int watchdog_enforce(lua_State *state);

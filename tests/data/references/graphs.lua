@@ -174,6 +174,18 @@ function graphs.scans(r, new)
   }
 end
 
+function graphs.recurrences(r, new)
+  local lstm, memory = r.recurrent(new("f32", 4, 2, 12), new("f32", 12, 3), {
+    cell = "lstm", hidden = new("f32", 2, 3), memory = new("f32", 2, 3), bias = new("f32", 12), reverse = true,
+  })
+  return {
+    lstm = lstm, memory = memory,
+    gru = r.recurrent(new("f32", 3, 1, 15), new("f32", 15, 5), { cell = "gru", bias = new("f32", 15) }),
+    wide = r.recurrent(new("f32", 3, 2, 260), r.scale(new("f32", 260, 260), 0.0625), { cell = "tanh" }),
+    relu = r.recurrent(new("f32", 1, 2, 1), new("f32", 1, 1), { cell = "relu", hidden = new("f32", 2, 1) }),
+  }
+end
+
 function graphs.normalising(r, new)
   local x, image = new("f32", 3, 4, 20), new("f32", 2, 6, 3, 5)
   local mean, variance = r.batch_statistics(image)

@@ -295,6 +295,28 @@ function naive.solve_triangular(a, b, options)
   return x
 end
 
+function naive.recurrent(gates, weight, options)
+  local n, steps, batch, units = naive, gates.shape[1], gates.shape[2], weight.shape[2]
+  local h, c, states = options.hidden or n.full(0, batch, units), options.memory or 0, {}
+  for i = 1, steps do
+    local step = options.reverse and steps + 1 - i or i
+    local given = n.reshape(n.slice(gates, 1, step - 1, 1), batch, gates.shape[3])
+    local own = n.linear(h, weight, options.bias)
+    local function gate(number, of) return n.slice(of or n.add(given, own), 2, (number - 1) * units, units) end
+    if options.cell == "lstm" then
+      c = n.add(n.mul(n.sigmoid(gate(2)), c), n.mul(n.sigmoid(gate(1)), n.tanh(gate(3))))
+      h = n.mul(n.sigmoid(gate(4)), n.tanh(c))
+    elseif options.cell == "gru" then
+      local z, new = n.sigmoid(gate(2)), n.tanh(n.add(gate(3, given), n.mul(n.sigmoid(gate(1)), gate(3, own))))
+      h = n.add(n.mul(n.sub(1, z), new), n.mul(z, h))
+    else
+      h = n[options.cell](gate(1))
+    end
+    states[step] = n.reshape(h, 1, batch, units)
+  end
+  return n.concat(states, 1), options.cell == "lstm" and c or nil
+end
+
 local function option(value, i, default)
   return type(value) == "table" and value[i] or value or default
 end

@@ -4,6 +4,7 @@ local check = require "tuner.base.check"
 local distributions = require "tuner.script.api.distributions"
 local elements = require "tuner.script.api.elements"
 local generated = require "tuner.script.api.generated"
+local graph_files = require "tuner.script.api.graph_files"
 local native = require "native"
 local ref = require "tuner.graph.ref"
 local stages = require "tuner.script.api.stages"
@@ -84,6 +85,7 @@ local function api_functions(declared)
     tensor_map = tensor_maps.tensor_map, normal = distributions.normal, uniform = distributions.uniform,
     integers = distributions.integers, constant = distributions.constant, values = distributions.values,
     variant = variants.variant, has_source = steps.has_source, reinterpret = steps.reinterpret,
+    graph = graph_files.graph,
     ceil_div = ceil_div, round_up = function(value, unit) return ceil_div(value, unit) * unit end,
     pairs = ordered_pairs, next = ordered_next, print = print_to_errors,
     pcall = function(...) return unless_overdue(pcall(...)) end,

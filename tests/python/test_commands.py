@@ -1,0 +1,69 @@
+"""From a model's file to its exported module, through `tune` itself."""
+
+import copy
+import importlib.util
+import json
+import os
+import shutil
+import sys
+import warnings
+from typing import Any
+from unittest import mock
+
+import torch
+
+from support import BUILD, MODELS, Case
+
+
+class Commands(Case):
+    def test_check_lists_what_nothing_runs(self) -> None:
+        path = self.write_model("return torch.lgamma(x)")
+        run = self.run_tune("check", "--space", path.name, "--json", status=2)
+        self.assertEqual(json.loads(run.stdout)["uncovered"], ["aten.lgamma"])
+        self.assertEqual(run.stderr, "tune: own.py:7: aten.lgamma is not covered\n")
+
+    def test_from_file_to_module(self) -> None:
+        shutil.copy(MODELS / "perceptron.py", self.folder)
+        self.run_tune("--space", "perceptron.py", "--budget", 1, "--out", "out", program="tests/emulated-tune")
+        # The script shares the results of its model, and needs neither it nor Python.
+        self.run_tune("import", "perceptron.py", "-o", "kept/perceptron.lua")
+        (self.folder / "perceptron.py").unlink()
+        with mock.patch.dict(os.environ, TUNEFORK_COMPILE_WORKER=str(BUILD / "tests/emulator_compile_worker")):
+            for form, file in (("c", "fast.h"), ("cuda", "fast.cuh"), ("torch", "fast.py")):
+                self.run_tune("export", "--space", "kept/perceptron.lua", "--from", "out", "--format", form, "-o", file)
+        self.assertIn("perceptron_launch", (self.folder / "fast.h").read_text())
+        specification = importlib.util.spec_from_file_location("fast", self.folder / "fast.py")
+        self.fast = sys.modules["fast"] = importlib.util.module_from_spec(specification)
+        specification.loader.exec_module(self.fast)
+        self.fast._DEVICE_TYPE, self.real_run = "cpu", self.fast.run
+        self.x, self.keep = self.fast._original.get_inputs()
+        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+            self.check_launching()
+            self.check_falling_back()
+
+    def launch(self, tensors: dict[str, torch.Tensor], shape: dict[str, int], precision: str) -> dict[str, Any]:
+        """The op's own checks and shapes, with ones for all results."""
+        inputs = {name: it.to("meta") for name, it in tensors.items()}
+        made = {
+            name: torch.empty_like(it, device="cpu") for name, it in self.real_run(inputs, shape, precision).items()
+        }
+        return {name: tensors.get(name, it).fill_(1) for name, it in made.items()}
+
+    def check_launching(self) -> None:
+        model, original = self.fast.ModelNew(width=8), self.fast._original.Model(8)
+        model.load_state_dict(original.state_dict())
+        wanted = {name: it if it is None else torch.ones_like(it) for name, it in original(self.x, self.keep).items()}
+        with mock.patch.object(self.fast, "run", self.launch):
+            torch.testing.assert_close(model(self.x, keep=self.keep), wanted)
+        self.assertEqual([it.flatten().unique().tolist() for it in model.buffers()], [[1], [1], [1]])
+
+    def check_falling_back(self) -> None:
+        new = self.fast.ModelNew
+        slower, resting = new(8), new(8)
+        slower.layers[1].momentum = 0.5
+        resting.layers[1].eval()
+        for model, rows in ((new(8, gain=3.0), 5), (new(9), 5), (slower, 5), (resting, 5), (new(8), 4)):
+            twin, inputs = copy.deepcopy(model), (self.x[:rows], self.keep[:rows])
+            with mock.patch.object(self.fast, "run", self.launch):
+                torch.testing.assert_close(model(*inputs), self.fast.Model.forward(twin, *inputs))
+            torch.testing.assert_close(model.state_dict(), twin.state_dict())

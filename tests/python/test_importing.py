@@ -1,0 +1,85 @@
+"""What the importer makes of a model's tensors, and what it refuses."""
+
+import resource
+
+import torch
+
+from support import MODELS, Case
+from tunefork.errors import ModelError
+
+
+class Tensors(Case):
+    def test_large_tensors_are_drawn_like_the_models_but_never_made(self) -> None:
+        constructor = """
+            self.fc, self.norm = nn.Linear(40000, 40000).bfloat16(), nn.LayerNorm(40000).bfloat16()
+            self.shift = nn.Parameter(nn.init.trunc_normal_(torch.empty(9000, 40000), std=0.02))
+        """
+        inputs = "(torch.randn(9000, 40000, device='cuda') * 3 + 10).bfloat16().cuda()"
+        before_kb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        script = self.imported(self.write_model("return self.norm(self.fc(x)) + self.shift", inputs, constructor))
+        self.assertLess(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before_kb, 400_000)
+        self.assertIn('x = input("bf16", 9000, 40000):from(normal(10, 3)),', script)
+        self.assertIn('["fc.weight"] = input("bf16", 40000, 40000):from(uniform(-0.005, 0.005)):weight(),', script)
+        self.assertIn('["norm.weight"] = input("bf16", 40000):from(uniform(0.75, 1.25)):weight(),', script)
+        self.assertIn('shift = input("f32", 9000, 40000):from(normal(0, 0.02)):weight(),', script)
+
+    def test_ties_indices_and_buffers(self) -> None:
+        script = self.imported(MODELS / "decoder.py")
+        self.assertNotIn("head.weight", script)
+        self.assertIn('tokens = input("i64", 1, 2):promised(integers(0, 10)),', script)
+        self.assertIn('position = input("i64", 1):promised(integers(0, 5)),', script)
+        self.assertIn('cache = inout("f32", 1, 2, 6, 2):from(normal(0, 1)),', script)
+        self.assertIn('angles = input("f32", 8):from(stored),', script)
+        self.assertEqual(self.imported(MODELS / "decoder.py"), script)
+
+    def test_an_index_that_is_computed_keeps_the_examples_values(self) -> None:
+        path = self.write_model("return x[y - 100]", "torch.randn(4, 3), torch.tensor([103, 100])")
+        self.assertIn('y = input("i64", 2):promised(stored),', self.imported(path))
+
+    def test_a_checkpoint_fills_the_weights(self) -> None:
+        from tunefork.script import safetensors
+
+        self.imported(MODELS / "decoder.py")
+        state = self.binding()["Model"]().state_dict()
+        (self.folder / "all.safetensors").write_bytes(safetensors(state))
+        self.run_tune("check", "--space", "model.lua", "--weights", "all.safetensors")
+        del state["norm.weight"]
+        (self.folder / "all.safetensors").write_bytes(safetensors(state))
+        run = self.run_tune("check", "--space", "model.lua", "--weights", "all.safetensors", status=2)
+        self.assertIn("norm.weight", run.stderr)
+
+    def test_a_saved_program_is_taken_at_its_examples_sizes(self) -> None:
+        model = torch.nn.Sequential(torch.nn.Linear(400, 400), torch.nn.Linear(400, 400))
+        model[1].weight = model[0].weight
+        program = torch.export.export(model, (torch.rand(7, 400),), dynamic_shapes=[{0: torch.export.Dim("batch")}])
+        torch.export.save(program, self.folder / "saved.pt2")
+        script = self.imported(self.folder / "saved.pt2")
+        self.assertIn('output("f32", 7, 400)', script)
+        self.assertEqual(script.count('input("f32", 400, 400):from(uniform(-0.05, 0.05)):weight()'), 1)
+        self.run_tune("check", "--space", "model.lua")
+
+
+class Refusals(Case):
+    def test_each_names_its_cause_and_line(self) -> None:
+        for forward, cause in {
+            "return torch.lgamma(x)": "7: aten.lgamma is not covered",
+            "return x[x > 0]": "7: aten.index gives a shape that depends on a tensor's values",
+            "return x if x.sum() > 0 else -x": "7: a branch or a shape depends on a tensor's values",
+            "return x * x.max().item()": "7: aten._local_scalar_dense turns a tensor's value into a Python number",
+            "return x + torch.randn_like(x)": "7: aten.randn_like draws random numbers",
+            "return nn.functional.dropout(x)": "7: aten.native_dropout draws random numbers; call eval",
+            "return x * random.random()": "6: forward draws random numbers",
+            "return x + self.hidden[0]": "7: a random or large tensor is used that is no argument",
+            "return x.long() & 3": "7: aten.bitwise_and is covered only for booleans",
+            "return x @ x": "7: RuntimeError: ",
+            "return x +": "7: SyntaxError: ",
+            "raise SystemExit(4)": "7: SystemExit: 4",
+            "return 3": " forward returns no tensor",
+        }.items():
+            with self.subTest(forward), self.assertRaisesRegex(ModelError, f"own.py:{cause}"):
+                self.imported(self.write_model(forward, constructor="self.hidden = [torch.randn(3)]"))
+
+    def test_every_missing_operator_is_named(self) -> None:
+        with self.assertRaises(ModelError) as caught:
+            self.imported(self.write_model("return torch.digamma(torch.lgamma(x) + 1)"))
+        self.assertEqual(caught.exception.uncovered, ["aten.lgamma", "aten.digamma"])

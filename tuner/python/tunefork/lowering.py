@@ -1,0 +1,247 @@
+"""From PyTorch's graph to one of `ref` operators, and the task's tensors."""
+
+import functools
+import operator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch._decomp import get_decompositions
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+
+from tunefork.errors import ModelError, UncoveredError, place_of_node, quietly
+from tunefork.graph import TYPES, Graph, Value, ancestors
+from tunefork.rules import RULES, Call, recurrence
+from tunefork.rules.elementwise import converted, filled
+from tunefork.tracing import Trace
+
+# PyTorch's core set keeps these whole, or has no place for them, and they have no rule.
+_DECOMPOSED = """clamp_min clamp_max reflection_pad1d reflection_pad2d reflection_pad3d
+    replication_pad1d replication_pad2d replication_pad3d upsample_nearest1d upsample_nearest2d upsample_nearest3d
+    upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d _upsample_nearest_exact1d
+    _upsample_nearest_exact2d _upsample_nearest_exact3d native_layer_norm native_group_norm grid_sampler_2d
+    affine_grid_generator col2im im2col linspace pixel_shuffle pixel_unshuffle channel_shuffle addmv glu
+    diagonal_scatter _weight_norm_interface logaddexp""".split()  # noqa: SIM905
+# These overloads have other arguments than their rules take, and decompose into ones that fit.
+_OTHER_FORMS = ("var.default", "var.dim", "std.default", "std.dim", "var_mean.default", "var_mean.dim", "max.other",
+                "min.other", "where.default")  # fmt: skip
+# A constant with more elements than this is an input of the task.
+_INLINE_COUNT = 16
+
+
+@dataclass
+class TaskTensor:
+    value: Value
+    role: str
+    example: torch.Tensor | None = None
+    # Where a call of the model has it: a position among the arguments' leaves, or the names of a part of its state.
+    argument: int | None = None
+    paths: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Lowered:
+    graph: Graph
+    tensors: dict[str, TaskTensor]
+    # What each output and inout tensor ends up as.
+    results: dict[Value, Value]
+    # For each leaf of what forward returns: a tensor, or a constant of Python's.
+    returned: list[Any]
+
+
+def _first_of(preferred: Any, other: Any, *arguments: Any) -> Any:
+    result = preferred(*arguments)
+    return other(*arguments) if result is NotImplemented else result
+
+
+def _decomposed(program: ExportedProgram) -> ExportedProgram:
+    table = dict(torch.export.default_decompositions())
+    table.update(get_decompositions([getattr(torch.ops.aten, name) for name in _DECOMPOSED]))
+    for op in list(table):
+        name = op.__name__
+        if op.namespace == "aten" and name.partition(".")[0] in RULES and name not in _OTHER_FORMS:
+            del table[op]
+    for name, cell in recurrence.CELLS.items():
+        op = getattr(torch.ops.aten, name).input
+        table[op] = functools.partial(_first_of, functools.partial(recurrence.layers, cell), op.decompose)
+    with quietly():
+        return program.run_decompositions(table)
+
+
+def _arguments(op: Any, args: Any, kwargs: Any) -> tuple[list[Any], dict[str, Any]]:
+    positional, named = list(args), {}
+    for argument in op._schema.arguments[len(args) :]:
+        value = kwargs.get(argument.name, argument.default_value)
+        if argument.kwarg_only:
+            named[argument.name] = value
+        else:
+            positional.append(value)
+    return positional, named
+
+
+class _Lowering:
+    def __init__(self, trace: Trace, path: str) -> None:
+        self.trace, self.path, self.graph = trace, path, Graph()
+        self.tensors: dict[str, TaskTensor] = {}
+        self.values: dict[torch.fx.Node, Any] = {}
+        # By operator, its first use that nothing runs.
+        self.refusals: dict[str, str] = {}
+        self.state_values: dict[int, TaskTensor] = {}
+
+    def declare(self, name: str, like: Any, role: str, example: torch.Tensor | None = None) -> TaskTensor:
+        while name in self.tensors or (role == "output" and name in self.trace.state):
+            name += "_"
+        self.tensors[name] = TaskTensor(Value(tuple(like.shape), like.dtype, name), role, example)
+        return self.tensors[name]
+
+    def state(self, name: str) -> TaskTensor:
+        example = self.trace.state[name]
+        if id(example) not in self.state_values:
+            paths = [path for path, it in self.trace.state.items() if it is example]
+            self.state_values[id(example)] = self.declare(paths[0], example, "input", example)
+            self.state_values[id(example)].paths = paths
+        return self.state_values[id(example)]
+
+    def constant(self, node: torch.fx.Node, tensor: torch.Tensor) -> Value:
+        if self.trace.sampler.is_random(tensor):
+            raise ModelError(
+                f"{place_of_node(next(iter(node.users)), self.path)}: a random or large tensor is used that is no "
+                "argument and no attribute of a layer; make it one with register_buffer"
+            )
+        if tensor.dtype not in TYPES or not tensor.numel():
+            return Value(tuple(tensor.shape), tensor.dtype)
+        call, flat = Call(self.graph, "full", tuple(tensor.shape), tensor.dtype), tensor.flatten()
+        if bool((flat == flat[0]).all()):
+            value = filled(call, flat[0].item())
+        elif len(flat) <= _INLINE_COUNT:
+            parts = [filled(Call(self.graph, "full", (1,), tensor.dtype), it) for it in flat.tolist()]
+            value = self.graph.reshape(self.graph.concat(parts, 0), call.shape)
+        else:
+            return self.declare("constant", tensor, "input", tensor).value
+        value.dtype = tensor.dtype
+        return value
+
+    def add_inputs(self, program: ExportedProgram) -> None:
+        nodes = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
+        specs = program.graph_signature.input_specs
+        # The state keeps its names, since a checkpoint has them.
+        for spec in specs:
+            if spec.target in self.trace.state and spec.kind != InputKind.CONSTANT_TENSOR:
+                self.values[nodes[spec.arg.name]] = self.state(spec.target).value
+        arguments = enumerate(self.trace.arguments)
+        for spec in specs:
+            node = nodes[spec.arg.name]
+            if spec.kind == InputKind.CONSTANT_TENSOR and node.users:
+                self.values[node] = self.constant(node, program.constants[spec.target])
+            elif spec.kind == InputKind.USER_INPUT:
+                position, example = next(arguments)
+                self.values[node] = example
+                if isinstance(example, torch.Tensor):
+                    tensor = self.declare(node.name, example, "input", example)
+                    tensor.argument, self.values[node] = position, tensor.value
+
+    def apply(self, node: torch.fx.Node, args: Any, kwargs: Any) -> Any:
+        op, expected = node.target, node.meta.get("val")
+        if op is operator.getitem:
+            if args[1] >= len(args[0]) or args[0][args[1]] is None:
+                raise UncoveredError(f"is covered, but not its result {args[1] + 1}")
+            return args[0][args[1]]
+        likes = list(expected) if isinstance(expected, list | tuple) else [expected]
+        if not isinstance(op, torch._ops.OpOverload) or not isinstance(likes[0], torch.Tensor):
+            is_item = "_local_scalar_dense" in str(op)
+            raise UncoveredError("turns a tensor's value into a Python number" if is_item else "is not covered")
+        if any(isinstance(size, torch.SymInt) for size in likes[0].shape):
+            raise UncoveredError("gives a shape that depends on a tensor's values")
+        name = op.__name__.partition(".")[0]
+        if op.namespace not in ("aten", "prims", "tunefork") or name not in RULES:
+            if torch.Tag.nondeterministic_seeded in op.tags:
+                raise UncoveredError(
+                    "draws random numbers" + ("; call eval() on the model" if "dropout" in name else "")
+                )
+            raise UncoveredError("is not covered")
+        for like in (likes[0], *(it.meta.get("val") for it in node.all_input_nodes)):
+            if isinstance(like, torch.Tensor) and like.dtype not in TYPES:
+                raise UncoveredError(f"is not covered for {like.dtype}")
+        first = next((it.meta.get("val") for it in node.all_input_nodes), None)
+        call = Call(self.graph, name, tuple(likes[0].shape), likes[0].dtype, first)
+        if 0 in call.shape and len(likes) == 1:
+            return Value(call.shape, call.dtype)
+        positional, named = _arguments(op, args, kwargs)
+        given = RULES[name](call, *positional, **named)
+        for result, like in zip(given if isinstance(given, list) else [given], likes, strict=False):
+            if result is not None and result.shape is None:
+                result.shape = tuple(like.shape)
+            if result is not None and result.dtype is None:
+                result.dtype = like.dtype
+        return given
+
+    def add_node(self, node: torch.fx.Node) -> None:
+        """After a refusal it goes on, to name every operator that is missing."""
+        place = place_of_node(node, self.path)
+        self.graph.place = Path(place.partition(": in ")[0]).name
+        expected = node.meta.get("val")
+        if all(it in self.values for it in node.all_input_nodes):
+            try:
+                self.values[node] = self.apply(node, *torch.fx.map_arg((node.args, node.kwargs), self.values.get))
+                return
+            except UncoveredError as error:
+                source = node.args[0] if node.target is operator.getitem else node
+                name = str(getattr(source.target, "overloadpacket", source.target))
+                self.refusals.setdefault(name, f"{place}: {name} {error}")
+        if isinstance(expected, torch.Tensor) and all(isinstance(size, int) for size in expected.shape):
+            self.values[node] = Value(tuple(expected.shape), expected.dtype)
+
+    def add_outputs(self, program: ExportedProgram, leaves: Any) -> Lowered:
+        lowered = Lowered(self.graph, self.tensors, {}, [])
+        specs = program.graph_signature.output_specs
+        count = sum(spec.kind == OutputKind.USER_OUTPUT for spec in specs)
+        for spec, leaf in zip(specs, leaves, strict=True):
+            value = self.values[leaf] if isinstance(leaf, torch.fx.Node) else leaf
+            if spec.kind == OutputKind.USER_OUTPUT:
+                name = "output" if count == 1 else f"output_{len(lowered.returned)}"
+                tensor = self.declare(name, value, "output") if isinstance(value, Value) else value
+                lowered.returned.append(tensor)
+            else:
+                is_argument = spec.kind == OutputKind.USER_INPUT_MUTATION
+                named = {node.name: it for node, it in self.values.items() if node.op == "placeholder"}
+                tensor = self.tensors[named[spec.target].name] if is_argument else self.state(spec.target)
+                tensor.role = "inout"
+                if value.shape != tensor.value.shape:
+                    raise ModelError(f"{self.path}: forward gives {spec.target} another shape")
+                if tensor.value.dtype and not tensor.value.dtype.is_floating_point:
+                    value = converted(Call(self.graph, "copy", value.shape, tensor.value.dtype), value)
+            if isinstance(tensor, TaskTensor):
+                lowered.results[tensor.value] = value
+        return lowered
+
+
+def _needed(graph: torch.fx.Graph) -> list[torch.fx.Node]:
+    needed = set(graph.find_nodes(op="output"))
+    for node in reversed(graph.nodes):
+        needed.update(node.all_input_nodes if node in needed else ())
+    return [node for node in graph.nodes if node in needed and node.op in ("call_function", "output")]
+
+
+def lower(trace: Trace, path: str) -> Lowered:
+    program, lowering = _decomposed(trace.program), _Lowering(trace, path)
+    lowering.add_inputs(program)
+    *calls, output = _needed(program.graph)
+    for node in calls:
+        if any(it.op == "get_attr" for it in node.all_input_nodes):
+            lowering.values.update({it: None for it in node.all_input_nodes if it.op == "get_attr"})
+        lowering.add_node(node)
+    if lowering.refusals:
+        raise ModelError("\n".join(lowering.refusals.values()), list(lowering.refusals))
+    lowered = lowering.add_outputs(program, output.args[0])
+    if not lowered.results:
+        raise ModelError(f"{path}: forward returns no tensor and changes none, so there is nothing to tune")
+    live = ancestors(list(lowered.results.values()))
+    lowered.tensors = {name: it for name, it in lowered.tensors.items() if it.role != "input" or it.value in live}
+    for value in (*(it.value for it in lowered.tensors.values()), *live):
+        if value.shape and 0 in value.shape:
+            raise ModelError(f"{path}: {value.name or 'a tensor that is computed with'} has no elements")
+        if value.name and value.dtype not in TYPES:
+            raise ModelError(f"{path}: {value.name} is of {value.dtype}, which is not covered")
+    return lowered

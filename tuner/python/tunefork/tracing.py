@@ -1,0 +1,146 @@
+"""From a model's file to a functional graph of ATen operators, with the example behind each of its inputs."""
+
+import copy
+import inspect
+import random
+import sys
+import types
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.export import ExportedProgram
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from tunefork.errors import ModelError, quietly
+from tunefork.rules import recurrence
+from tunefork.sampling import OnProcessor, Sampler
+
+# A constructor that reads the values of a large tensor runs again with all of them real, if they take no more.
+_RETRY_BYTES = 2 << 30
+_CELLS = {getattr(torch, name): cell for name, cell in recurrence.CELLS.items()}
+
+
+@dataclass
+class Trace:
+    program: ExportedProgram
+    sampler: Sampler
+    # The leaves of the example's arguments.
+    arguments: list[Any]
+    # By every name that the model has for them. Tied weights are one object.
+    state: dict[str, torch.Tensor]
+    # None for a saved program.
+    model: torch.nn.Module | None = None
+    # The names in `state` that a checkpoint does not have.
+    unsaved: set[str] = field(default_factory=set)
+
+
+class _Tracing(OnProcessor):
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_recurrent = function in _CELLS and isinstance(args[3], bool)
+        result = recurrence.layers(_CELLS[function], *args) if is_recurrent else NotImplemented
+        return super().__torch_function__(function, types, args, kwargs) if result is NotImplemented else result
+
+
+def _construct(path: str, sampler: Sampler) -> tuple[torch.nn.Module, tuple[Any, ...]]:
+    module = sys.modules["tunefork_model"] = types.ModuleType("tunefork_model")
+    module.__file__ = path
+    # Equal files give equal graphs.
+    torch.manual_seed(0)
+    random.seed(0)
+    if "numpy" in sys.modules:
+        sys.modules["numpy"].random.seed(0)
+    with sampler.watching():
+        exec(compile(Path(path).read_bytes(), path, "exec", dont_inherit=True), vars(module))
+        for name in ("Model", "get_inputs"):
+            if not callable(getattr(module, name, None)):
+                raise ModelError(f"{path} has no {name}; a model's file defines Model, get_inputs and get_init_inputs")
+        model = module.Model(*getattr(module, "get_init_inputs", list)())
+        inputs = module.get_inputs()
+    if not isinstance(model, torch.nn.Module):
+        raise ModelError(f"{path}: Model must be a torch.nn.Module")
+    if not isinstance(inputs, list | tuple):
+        raise ModelError(f"{path}: get_inputs must return a list of forward's arguments, not a {type(inputs).__name__}")
+    return model, tuple(inputs)
+
+
+def _fake_state(model: torch.nn.Module, mode: FakeTensorMode) -> tuple[dict[str, torch.Tensor], set[str]]:
+    """Puts tensors without memory in the place of the model's, and returns those. A plain attribute becomes a buffer,
+    so that it is an input like them."""
+    state: dict[str, torch.Tensor] = {}
+    unsaved, fakes = set(), {}
+    layers = list(model.named_modules(remove_duplicate=False))
+    for prefix, layer in layers:
+        for name, value in list(vars(layer).items()):
+            if isinstance(value, torch.Tensor):
+                delattr(layer, name)
+                layer.register_buffer(name, value, persistent=False)
+        for name, tensor in (*layer._parameters.items(), *layer._buffers.items()):
+            if tensor is not None:
+                key = f"{prefix}.{name}" if prefix else name
+                state[key], fakes[id(tensor)] = tensor, _fake(tensor, mode)
+                if name in layer._non_persistent_buffers_set:
+                    unsaved.add(key)
+    for key, tensor in state.items():
+        prefix, _, name = key.rpartition(".")
+        setattr(model.get_submodule(prefix), name, fakes[id(tensor)])
+    return state, unsaved
+
+
+def _fake(tensor: torch.Tensor, mode: FakeTensorMode) -> torch.Tensor:
+    with mode:
+        fake = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="cpu")
+        return torch.nn.Parameter(fake, requires_grad=False) if isinstance(tensor, torch.nn.Parameter) else fake
+
+
+def _generator_states() -> str:
+    return repr((random.getstate(), "numpy" in sys.modules and sys.modules["numpy"].random.get_state()))
+
+
+def _export(path: str, model: torch.nn.Module, inputs: tuple[Any, ...]) -> ExportedProgram:
+    # The fast path is one opaque operator for a whole layer.
+    torch.backends.mha.set_fastpath_enabled(False)
+    before = _generator_states()
+    with torch.no_grad(), _Tracing(), quietly():
+        program = torch.export.export(model, inputs, strict=False)
+    if _generator_states() != before:
+        line = inspect.unwrap(model.forward).__code__.co_firstlineno
+        raise ModelError(f"{path}:{line}: forward draws random numbers, with Python's random or NumPy's")
+    return program
+
+
+def trace_source(path: str) -> Trace:
+    sys.path.insert(0, str(Path(path).resolve().parent))
+    sampler = Sampler()
+    try:
+        model, inputs = _construct(path, sampler)
+    except (RuntimeError, TypeError):
+        if not 0 < sampler.skipped_bytes <= _RETRY_BYTES:
+            raise
+        sampler = Sampler(all_real=True)
+        model, inputs = _construct(path, sampler)
+    mode = FakeTensorMode(allow_non_fake_inputs=True)
+    state, unsaved = _fake_state(model, mode)
+    program = _export(path, model, tree_map_only(torch.Tensor, lambda it: _fake(it, mode), copy.copy(inputs)))
+    return Trace(program, sampler, tree_leaves(inputs), state, model, unsaved)
+
+
+def trace_saved(path: str) -> Trace:
+    program = torch.export.load(path)
+    if program.example_inputs is None:
+        raise ModelError(f"{path} was saved without its example inputs")
+    if program.range_constraints and any(isinstance(size, torch.SymInt) for size in _input_sizes(program)):
+        # Traced again, at the example's sizes.
+        program = torch.export.export(program.module(), *program.example_inputs, strict=False)
+    state = {name: it for name, it in {**program.state_dict, **program.constants}.items() if torch.is_tensor(it)}
+    first: dict[Any, torch.Tensor] = {}
+    for name, it in state.items():
+        state[name] = it if it.is_meta else first.setdefault((it.data_ptr(), it.shape, it.stride(), it.dtype), it)
+    return Trace(program, Sampler(), tree_leaves(program.example_inputs), state, unsaved=set(program.constants))
+
+
+def _input_sizes(program: ExportedProgram) -> list[Any]:
+    values = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
+    return [size for value in values if isinstance(value, torch.Tensor) for size in value.shape]
