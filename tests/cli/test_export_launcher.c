@@ -131,7 +131,13 @@ DEFINE_TEST(dispatch_follows_the_gpu_and_never_loosens_the_class) {
     assert_contains(DRIVE("1000", "1", "4"), "small, fp32");
     test_setenv("MOCK_GPU", "90 132 232448 their equal");
     assert_contains(DRIVE("1000", "1", "2"), "small, tf32");
-    const char *const others[] = {"90 114 232448 B", "80 132 232448 B"};
+    test_setenv("MOCK_GPU", "90 114 232448 B");
+    assert_contains(DRIVE("1000", "1", "2"), "small, fp16");
+    /* The general variant has a cooperative launch of 16 blocks. */
+    assert_contains(DRIVE("2000", "1", "2"), "general, fp32");
+    test_setenv("MOCK_GPU", "90 15 232448 B");
+    assert_contains(DRIVE("2000", "1", "2"), "status 801");
+    const char *const others[] = {"90 132 101376 B", "80 132 232448 B"};
     for (size_t i = 0; i < COUNT_OF(others); i++) {
         test_setenv("MOCK_GPU", others[i]);
         assert_string_equal(DRIVE("1000", "1", "2"), "status 209, 0 left\n");
@@ -177,7 +183,8 @@ static void build_launch(const char *script, const char *format) {
                              "int main(int, char **words) {\n"
                              "root_handle *handle; root_shape shape = {atoi(words[1])};\n"
                              "root_tensors tensors = {(void *)0xa00, (void *)0xb00};\n"
-                             "if (root_load(&handle)) return 1;\n"
+                             "if (root_load(&handle)) return puts(\"refused\") < 0;\n"
+                             "if (getenv(\"MOCK_GPU\")) puts(root_tuned_on(handle));\n"
                              "printf(\"status %d\", root_launch(handle, &shape, ROOT_FP32, &tensors, 0, 0, 0)); }\n");
     assert_status(RUN("cc", "-c", test_data("data/export/mock_cuda.c")), 0);
     assert_status(RUN("c++", "-std=c++17", "-Wall", "-Werror", "launch.cpp", "mock_cuda.o", "-o", "launch"), 0);
@@ -245,7 +252,60 @@ DEFINE_TEST(no_format_runs_a_general_variant_that_failed) {
     }
 }
 
-RUN_TESTS(TEST(the_driver_is_asked_for_the_plan_and_for_nothing_invalid),
+/* `fields` are those of its one launch, and `more` those of the task. */
+static void build_for_cards(const char *fields, const char *more) {
+    static int number;
+    test_write("root.lua",
+               test_format("return task { name = 'root', shapes = { a = { n = 64 } }, baseline = false, %s\n"
+                           "tensors = function(s) return { x = input('f32', s.n), y = output('f32', s.n) } end,\n"
+                           "reference = function(t) return { y = ref.relu(t.x) } end,\n"
+                           "plan = function(p, s, t, device) local sms, fields = device.sm_count, { grid = 1,\n"
+                           "block = 32, kernel = 'k', args = { t.y, %d, 0 },\n"
+                           "code = [[extern \"C\" __global__ void k(float *y, int i, int) { *y = i; }]] }\n"
+                           "%s; return launch(fields) end }",
+                           more, 1000 + number++, fields));
+    build_launch("root.lua", "c");
+}
+
+static const char *launch_on(int sm_count, const char *n) {
+    test_setenv("MOCK_GPU", test_format("90 %d 232448 another card", sm_count));
+    return printed(RUN("./launch", n));
+}
+
+DEFINE_TEST(another_card_runs_a_plan_only_as_it_was_validated) {
+    build_for_cards("", "");
+    assert_contains(launch_on(114, "64"), "a typical H100\n0: k<<<1,");
+    build_for_cards("fields.grid = math.min(2 * sms, 4 * s.n)", "general = {},");
+    assert_contains(launch_on(114, "64"), "k<<<228,");
+    assert_contains(launch_on(114, "50"), "k<<<200,");
+    assert_contains(launch_on(144, "100"), "k<<<264,");
+
+    /* Wrong as planned for fewer, but for those that leave the grid as it is. */
+    build_for_cards("fields.grid = math.min(sms, 120); fields.args[3] = 15 * (1 - fields.grid // 120)", "");
+    assert_contains(test_read("root.h"), "as planned for 113 multiprocessors, main is not valid");
+    assert_string_equal(launch_on(114, "64"), "refused\n");
+    assert_contains(launch_on(120, "64"), "k<<<120,");
+
+    build_for_cards("", "constraints = { fits = function(device) return device.sm_count >= 128 end },");
+    assert_string_equal(launch_on(127, "64"), "refused\n");
+    assert_contains(launch_on(128, "64"), "status 0");
+}
+
+DEFINE_TEST(a_count_that_cannot_be_followed_keeps_a_plan_from_smaller_cards) {
+    build_for_cards("fields.defines = { WAVE = sms // 12 }", "");
+    assert_string_equal(launch_on(131, "64"), "refused\n");
+    assert_contains(launch_on(144, "64"), "status 0");
+    build_for_cards("fields.grid = math.floor(sms / 40)", "");
+    assert_string_equal(launch_on(119, "64"), "refused\n");
+    assert_contains(launch_on(120, "64"), "k<<<3,");
+    assert_contains(launch_on(200, "64"), "k<<<3,");
+    build_for_cards("fields.grid = sms; fields.code = fields.code .. ' // indexes by %smid'", "");
+    assert_string_equal(launch_on(144, "64"), "refused\n");
+}
+
+RUN_TESTS(TEST(another_card_runs_a_plan_only_as_it_was_validated),
+          TEST(a_count_that_cannot_be_followed_keeps_a_plan_from_smaller_cards),
+          TEST(the_driver_is_asked_for_the_plan_and_for_nothing_invalid),
           TEST(dispatch_follows_the_gpu_and_never_loosens_the_class),
           TEST(fp64_serves_every_class_and_the_two_narrow_ones_only_themselves),
           TEST(a_driver_older_than_the_cubins_is_refused),

@@ -26,7 +26,7 @@ typedef struct {
 } Lowering;
 
 size_t launch_tables_width(TableKind kind) {
-    static const size_t widths[TABLE_COUNT] = {3, 5, 11, 1, 1, 3, STEP_WIDTH, 5, MAP_WIDTH};
+    static const size_t widths[TABLE_COUNT] = {3, 5, 10, 3, 1, 3, STEP_WIDTH, 5, MAP_WIDTH};
     return widths[kind];
 }
 
@@ -155,6 +155,16 @@ static int64_t symbol_of(Lowering *lowering, const Step *step) {
     return (int64_t)row;
 }
 
+/* All the blocks of a cooperative launch run at once, and validation has shown room for so many on a multiprocessor. */
+static void require_room(Lowering *lowering, int64_t blocks) {
+    const LaunchVariant *variant = lowering->variant;
+    if (blocks <= 1)
+        return;
+    int64_t each = (blocks + variant->device->sm_count - 1) / variant->device->sm_count;
+    int64_t sm_count = add_node(lowering, "dimension", (int64_t)json_count(variant->sizes), 0);
+    add_node(lowering, "require", add_node(lowering, "le", blocks, product(lowering, each, sm_count)), 0);
+}
+
 /* `extents` gets the grid, the block, the cluster and the shared bytes. */
 static void lower_extents(Lowering *lowering, const cJSON *json, const Step *step, int64_t *extents) {
     const Device *device = lowering->variant->device;
@@ -176,6 +186,8 @@ static void lower_extents(Lowering *lowering, const cJSON *json, const Step *ste
     require_at_most(lowering, block[2], MAX_BLOCK_Z);
     require_at_most(lowering, cluster_blocks, device->arch >= 90 ? PORTABLE_CLUSTER_LIMIT : 1);
     require_at_most(lowering, shared_bytes, room_bytes);
+    if (step->cooperative)
+        require_room(lowering, product(lowering, product(lowering, grid[0], grid[1]), grid[2]));
     int64_t row = symbol_of(lowering, step), *symbol = launch_tables_row(lowering->tables, TABLE_SYMBOLS, (size_t)row);
     int64_t wanted_bytes = shared_bytes < 0 ? room_bytes : shared_bytes;
     if (wanted_bytes > symbol[SYMBOL_SHARED_BYTES])
@@ -247,13 +259,24 @@ static int64_t lower_plan(Lowering *lowering, const cJSON *plan) {
     return end;
 }
 
+static void lower_sizes(Lowering *lowering) {
+    const Reach *reach = lowering->variant->reach;
+    for (const cJSON *size = lowering->variant->sizes->child; size; size = size->next) {
+        int64_t tuned = (int64_t)size->valuedouble;
+        Bounds bounds = reach->is_general                                                ? BOUNDLESS
+                        : reach->dimension && text_equal(size->string, reach->dimension) ? reach->sizes
+                                                                                         : (Bounds){tuned, tuned};
+        add_row(lowering->tables, TABLE_SIZES, (const int64_t[]){bounds.low, bounds.high, tuned}, NULL);
+    }
+    add_row(lowering->tables, TABLE_SIZES,
+            (const int64_t[]){reach->sm_counts.low, reach->sm_counts.high, lowering->variant->device->sm_count}, NULL);
+}
+
 static void lower_shapes(Lowering *lowering) {
     const LaunchVariant *variant = lowering->variant;
-    for (const cJSON *size = variant->sizes->child; size; size = size->next)
-        add_row(lowering->tables, TABLE_SIZES, &(int64_t){(int64_t)size->valuedouble}, NULL);
     for (size_t i = 0; i < variant->problem->tensor_count; i++) {
         const Tensor *tensor = &variant->problem->tensors[i];
-        const cJSON *traced = cJSON_GetArrayItem(json_get(variant->trace, "shapes"), (int)i);
+        const cJSON *traced = cJSON_GetArrayItem(json_get(variant->reach->trace, "shapes"), (int)i);
         add_row(lowering->tables, TABLE_SHAPES, &(int64_t){(int64_t)tensor->rank}, NULL);
         for (size_t axis = 0; axis < tensor->rank; axis++) {
             int64_t size = traced ? number_of(lowering, cJSON_GetArrayItem(traced, (int)axis)) : tensor->shape[axis];
@@ -285,19 +308,21 @@ void launch_tables_add_variant(LaunchTables *tables, const LaunchVariant *varian
     Lowering lowering = {.tables = tables,
                          .variant = variant,
                          .first_node = tables->rows[TABLE_NODES].count,
-                         .traced = arena_new(&arena, json_count(json_get(variant->trace, "nodes")), sizeof(int64_t)),
+                         .traced =
+                             arena_new(&arena, json_count(json_get(variant->reach->trace, "nodes")), sizeof(int64_t)),
                          .scratch_offsets = arena_new(&arena, variant->plan->scratch_count, sizeof(int64_t))};
     int64_t first_size = row_count(tables, TABLE_SIZES), first_shape = row_count(tables, TABLE_SHAPES),
             first_step = row_count(tables, TABLE_STEPS);
     cJSON *encoded = plan_encode(variant->plan);
-    if (variant->trace)
-        lower_trace(&lowering, variant->trace);
-    int64_t workspace_bytes = lower_plan(&lowering, variant->trace ? json_get(variant->trace, "plan") : encoded);
+    if (variant->reach->trace)
+        lower_trace(&lowering, variant->reach->trace);
+    int64_t workspace_bytes =
+        lower_plan(&lowering, variant->reach->trace ? json_get(variant->reach->trace, "plan") : encoded);
+    lower_sizes(&lowering);
     lower_shapes(&lowering);
     int64_t node_count = row_count(tables, TABLE_NODES) - (int64_t)lowering.first_node;
     const int64_t cells[] = {(int64_t)variant->gpu,
                              served_classes(variant->precision),
-                             variant->trace != NULL,
                              takes_turns(variant),
                              workspace_bytes,
                              first_size,

@@ -5,6 +5,7 @@
 #ifndef TUNEFORK_EXPORT_LAUNCH_TABLES_H
 #define TUNEFORK_EXPORT_LAUNCH_TABLES_H
 
+#include "export/reach.h"
 #include "model/binary.h"
 #include "model/device.h"
 #include "model/problem.h"
@@ -13,7 +14,7 @@ typedef enum {
     TABLE_GPUS,     /* arch, multiprocessors, most shared bytes; the label is its name */
     TABLE_SYMBOLS,  /* see SYMBOL_*; the label is its name in the cubin */
     TABLE_VARIANTS, /* the label describes it. The first that fits a launch is taken */
-    TABLE_SIZES,    /* one cell: each variant's dimensions */
+    TABLE_SIZES,    /* each variant's dimensions, then its multiprocessors: the least, the most, and as tuned */
     TABLE_SHAPES,   /* one cell: each variant's tensors, as a rank and that many numbers */
     TABLE_NODES,    /* operation, and two numbers */
     TABLE_STEPS,
@@ -45,7 +46,7 @@ typedef struct {
     const cJSON *sizes;
     const Problem *problem;
     const Plan *plan;
-    const cJSON *trace;            /* the same plan for any shape; NULL for a tuned variant */
+    const Reach *reach;
     const size_t *units;           /* for each of the plan's units, its number in the whole export */
     const Binary *const *binaries; /* and what it compiled to */
 } LaunchVariant;

@@ -13,7 +13,7 @@
 typedef struct {
     const Choice *choice;
     const ResultEntry *entry;
-    const cJSON *trace;
+    Reach reach;
     size_t gpu;
     const Plan *plan;
     Build build;
@@ -65,19 +65,19 @@ static bool add_general(Packing *packing, const Choice *choice, size_t gpu, Dige
         !staleness_find(&set->compiler, choice->instance, choice->result, entry, plan, &staleness, error))
         return false;
     /* An edit may leave the plan at the tuned shape as it was, and change those at all others. */
-    if (staleness || !digest_equal(entry->trace_key, instance_general_key(choice->instance)))
+    if (staleness || !digest_equal(entry->trace_key, trace_key_of_general(choice->instance)))
         return true;
-    cJSON *trace = instance_trace_general(choice->instance, error);
-    if (!trace)
+    Reach reach = {.is_general = true};
+    if (!reach_find(&reach, choice->instance, entry, plan, error))
         return error_wrap(error, "the general variant cannot be followed to other shapes");
-    Digest key = json_digest(json_push(set->documents, trace));
+    Digest key = json_digest(json_push(set->documents, reach.trace));
     size_t precision = 0;
     *validated = true;
     if (digest_map_get(seen, key, &precision) && precision_serves((Precision)precision, choice->instance->precision))
         return true;
     digest_map_put(seen, key, choice->instance->precision);
     ARRAY_PUSH(packing->pending, packing->count, packing->capacity,
-               (Pending){.choice = choice, .entry = entry, .trace = trace, .gpu = gpu, .plan = plan});
+               (Pending){.choice = choice, .entry = entry, .reach = reach, .gpu = gpu, .plan = plan});
     return true;
 }
 
@@ -103,6 +103,17 @@ static bool add_generals(Packing *packing, size_t first, size_t end, size_t gpu,
     return healthy;
 }
 
+static bool add_tuned(Packing *packing, const Choice *choice, size_t gpu, Error *error) {
+    Reach reach = {0};
+    if (!reach_find(&reach, choice->instance, choice->entry, &choice->plan, error))
+        return false;
+    if (reach.trace)
+        json_push(packing->package->set.documents, reach.trace);
+    ARRAY_PUSH(packing->pending, packing->count, packing->capacity,
+               (Pending){.choice = choice, .entry = choice->entry, .reach = reach, .gpu = gpu, .plan = &choice->plan});
+    return true;
+}
+
 /* A launch takes the first variant that fits, so the loosest class, which is the fastest, goes first. */
 static bool add_gpu(Packing *packing, size_t first, size_t end, Error *error) {
     Package *package = packing->package;
@@ -115,9 +126,9 @@ static bool add_gpu(Packing *packing, size_t first, size_t end, Error *error) {
                 return error_set(error, STATUS_BAD_INPUT,
                                  "shapes %s and %s have different tensors; export them apart, with --shape",
                                  choices[0].instance->shape.name, choice->instance->shape.name);
-            if (choice->instance->precision == precisions_strictest_first[rank])
-                ARRAY_PUSH(packing->pending, packing->count, packing->capacity,
-                           (Pending){.choice = choice, .entry = choice->entry, .gpu = gpu, .plan = &choice->plan});
+            if (choice->instance->precision == precisions_strictest_first[rank] &&
+                !add_tuned(packing, choice, gpu, error))
+                return false;
         }
     }
     return !package->set.request->space->general || add_generals(packing, first, end, gpu, error);
@@ -166,7 +177,7 @@ static bool check_binaries(Package *package, const Pending *pending, const char 
 static bool pack_variant(Packing *packing, Pending *pending, Error *error) {
     const Instance *instance = pending->choice->instance;
     const char *description =
-        arena_format(packing->arena, "%s, %s: %s", pending->trace ? "general" : instance->shape.name,
+        arena_format(packing->arena, "%s, %s: %s", pending->reach.is_general ? "general" : instance->shape.name,
                      precision_names[instance->precision], pending->entry->family);
     if (!build_check(&pending->build) || pending->build.trial.outcome != OUTCOME_TIMED)
         return error_set(error, STATUS_ENVIRONMENT, "%s does not build here: %s", description,
@@ -175,7 +186,7 @@ static bool pack_variant(Packing *packing, Pending *pending, Error *error) {
     if (!check_binaries(packing->package, pending, description, &same_binaries, error))
         return false;
     Choice *choices = packing->package->set.choices;
-    choices[pending->choice - choices].other_binaries |= !same_binaries && !pending->trace;
+    choices[pending->choice - choices].other_binaries |= !same_binaries && !pending->reach.is_general;
     if (!same_binaries || !pending->choice->result->validated)
         description = arena_format(packing->arena, "%s (unvalidated)", description);
     size_t *units = arena_new(packing->arena, pending->plan->unit_count, sizeof *units);
@@ -189,7 +200,7 @@ static bool pack_variant(Packing *packing, Pending *pending, Error *error) {
     packing->package->sizes = sizes;
     launch_tables_add_variant(&packing->package->tables,
                               &(LaunchVariant){description, pending->gpu, &instance->device, instance->precision, sizes,
-                                               &instance->problem, pending->plan, pending->trace, units, binaries});
+                                               &instance->problem, pending->plan, &pending->reach, units, binaries});
     return true;
 }
 

@@ -9,12 +9,15 @@ local FOLLOWED = "+ - * // %, comparisons, ceil_div, round_up, math.min and math
 
 ---@class Symbol
 ---@field within fun(self: Symbol, low: integer?, high: integer?): Symbol
+---@field pinned fun(self: Symbol): integer?
 ---@alias Operand integer|Symbol
 
 ---@class Tape
 ---@field nodes table[] { op, left, right }, or { op = "dimension", left = its position from 0 }
 ---@field conditions Operand[] each must be nonzero
 ---@field known table<string, Symbol>
+---@field symbols Symbol[] one for each node
+---@field may_pin table<Symbol, boolean>? false for those that may not be macros; without it none may
 ---@field required table<Operand, boolean>
 ---@field forced boolean[]? while a constraint is explored, the answers to its first comparisons
 ---@field asked table[]? and, for each comparison so far, the node that says it holds and the recipe of its opposite
@@ -84,7 +87,7 @@ end
 
 ---@return Tape
 function symbols.tape()
-  return { nodes = {}, conditions = {}, known = {}, required = {} }
+  return { nodes = {}, conditions = {}, known = {}, symbols = {}, required = {} }
 end
 
 ---@param tape Tape
@@ -95,7 +98,7 @@ local function record(tape, node, value)
   local key = native.json(node)
   if not tape.known[key] then
     tape.known[key] = new(tape, value, #tape.nodes)
-    tape.nodes[#tape.nodes + 1] = node
+    tape.nodes[#tape.nodes + 1], tape.symbols[#tape.nodes + 1] = node, tape.known[key]
   end
   return tape.known[key]
 end
@@ -150,6 +153,22 @@ function symbols.require(tape, condition)
   if condition ~= 1 and not tape.required[condition] then
     tape.required[condition], tape.conditions[#tape.conditions + 1] = true, symbols.encode(condition)
   end
+end
+
+-- What each symbol so far would be with `value` in place of `replaced`. Those that it does not reach stay themselves.
+---@param tape Tape
+---@param replaced Symbol
+---@param value integer
+---@return table<Symbol, Operand>
+function symbols.substitute(tape, replaced, value)
+  local twins = { [replaced] = value }
+  local function twin(operand) return type(operand) == "table" and twins[tape.symbols[operand.node + 1]] or operand end
+  for i = 1, #tape.nodes do
+    local node, symbol = tape.nodes[i], tape.symbols[i]
+    twins[symbol] = twins[symbol] or node.op == "dimension" and symbol or
+      symbols.apply(node.op, twin(node.left), twin(node.right))
+  end
+  return twins
 end
 
 local OPPOSITE = { lt = "le", le = "lt", eq = "ne" }
@@ -213,6 +232,17 @@ function methods:within(low, high)
   symbols.require(facts[self].tape, low and symbols.apply("le", low, self) or 1)
   symbols.require(facts[self].tape, high and symbols.apply("le", self, high) or 1)
   return self
+end
+
+-- Its value, as a macro needs it. The trace then holds only where it has that value.
+---@return integer?
+function methods:pinned()
+  local tape = facts[self].tape
+  if not tape.may_pin or tape.may_pin[self] == false or not is_followed(self) then
+    return nil
+  end
+  symbols.require(tape, symbols.apply("eq", self, facts[self].value))
+  return math.tointeger(facts[self].value)
 end
 
 for event, op in next, { __add = "add", __sub = "sub", __mul = "mul", __idiv = "div", __mod = "mod" } do

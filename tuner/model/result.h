@@ -24,8 +24,9 @@ typedef struct {
     const char *family, *label; /* the second is a baseline's */
     const cJSON *config, *stages, *counters;
     Digest plan_key, binary_key;
-    Digest trace_key; /* a general variant's: see instance_general_key */
-    Trial trial;      /* its error is negative where there was no reference */
+    Digest trace_key;     /* of a variant that serves other sizes too: see script/trace.h */
+    Digest fewer_sms_key; /* see schedule/finals/fewer_sms.h */
+    Trial trial;          /* its error is negative where there was no reference */
     double floor_ns;
     bool unlisted_values, vetted;
 } ResultEntry;

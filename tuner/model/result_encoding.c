@@ -40,6 +40,7 @@ ResultEntry result_entry(const cJSON *json) {
         .plan_key = json_digest_field(json, "plan_key"),
         .binary_key = json_digest_field(json, "binary_key"),
         .trace_key = json_digest_field(json, "trace_key"),
+        .fewer_sms_key = json_digest_field(json, "fewer_sms_key"),
         .floor_ns = span_field_ns(json, "floor_us"),
         .unlisted_values = json_flag(json, "unlisted_values"),
         .vetted = json_flag(json, "vetted"),

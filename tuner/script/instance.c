@@ -172,18 +172,10 @@ static cJSON *describe_instance(const Instance *instance) {
     return request;
 }
 
-cJSON *instance_trace_general(const Instance *instance, Error *error) {
-    return script_call(instance->space->script, "trace_general", describe_instance(instance), error);
-}
-
-Digest instance_general_key(const Instance *instance) {
-    Error ignored;
+cJSON *instance_call(const Instance *instance, const char *function, const cJSON *fields, Error *error) {
     cJSON *request = describe_instance(instance);
-    json_set_bool(request, "for_key", true);
-    cJSON *trace = script_call(instance->space->script, "trace_general", request, &ignored);
-    Digest key = trace ? json_digest(trace) : (Digest){0};
-    cJSON_Delete(trace);
-    return key;
+    json_merge(request, fields);
+    return script_call(instance->space->script, function, request, error);
 }
 
 /* `parts` is that of problems.lua, or NULL. */

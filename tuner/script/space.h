@@ -123,9 +123,8 @@ bool instance_plan_chosen(Instance *instance, const Config *config, const cJSON 
  * longer allows it, the plan's rejection says why. `any_values` accepts values that the script does not list. */
 bool instance_plan_stored(Instance *instance, const cJSON *entry, bool any_values, Arena *arena, Plan *plan,
                           Error *error);
-/* The general variant's plan for any shape, traced at the instance's: see export/trace.lua. The caller deletes it. */
-cJSON *instance_trace_general(const Instance *instance, Error *error);
-/* Of how the general variant's steps follow from the sizes, whatever they launch. Zero if that cannot be traced. */
-Digest instance_general_key(const Instance *instance);
+/* Calls a function of api/host.lua with the instance's sizes, precision and device, and `fields`. The caller deletes
+ * the reply. */
+cJSON *instance_call(const Instance *instance, const char *function, const cJSON *fields, Error *error);
 
 #endif

@@ -219,6 +219,11 @@ class FailedLoads(Case):
         with mock.patch.dict(os.environ, MOCK_GPU="80 108 166912 A100"):
             self.assert_fails_to_load("not for A100")
 
+    def test_another_card_of_the_architecture_loads(self) -> None:
+        with mock.patch.dict(os.environ, MOCK_GPU="90 114 232448 H100 PCIe"):
+            self.assert_launches(lambda it: it(self.x))
+            self.assertEqual(gain.tuned_on("cpu"), "a typical H100")
+
     def test_a_cubin_that_the_driver_refuses(self) -> None:
         with mock.patch.object(gain, "_SYMBOLS_LABELS", ["absent"]):
             self.assert_fails_to_load("cuModuleGetFunction failed")

@@ -249,6 +249,8 @@ cJSON *contestant_encode(const Contest *contest, const Contestant *contestant) {
         return json;
     if (vetting_has_passed(contest, contestant))
         json_set_bool(json, "vetted", true);
+    if (digest_is_set(contestant->fewer_sms_key))
+        json_set_digest(json, "fewer_sms_key", contestant->fewer_sms_key);
     Work work = contestant->build.plan.work;
     if (work.bytes == 0)
         work.bytes = problem_traffic_bytes(&instance->problem);

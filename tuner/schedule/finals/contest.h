@@ -29,6 +29,7 @@ typedef struct Contestant {
     cJSON *libraries;              /* a baseline's calls */
     cJSON *counters;               /* see schedule/finals/counters.h */
     cJSON *steps_ns;               /* after an itemised contest, where the timer could tell */
+    Digest fewer_sms_key;          /* see schedule/finals/fewer_sms.h */
     const struct Contestant *twin; /* an earlier one with the same binary, which runs for both */
 } Contestant;
 

@@ -6,10 +6,12 @@
 #include "base/file.h"
 #include "compile/staleness.h"
 #include "schedule/finals/counters.h"
+#include "schedule/finals/fewer_sms.h"
 #include "schedule/finals/ranking.h"
 #include "schedule/finals/replacement.h"
 #include "schedule/finals/shortlist.h"
 #include "schedule/finals/withdrawal.h"
+#include "script/trace.h"
 
 typedef struct {
     const FinalsSettings *settings;
@@ -98,7 +100,7 @@ static bool line_up(Finals *finals, Error *error) {
     for (size_t i = 0; i < instance->baseline_count; i++)
         lineup = digest_join(lineup, plan_key(&instance->baselines[i]));
     if (general)
-        lineup = digest_join(lineup, instance_general_key(instance));
+        lineup = digest_join(lineup, trace_key_of_general(instance));
     finals->lineup = digest_join(lineup, reference_plan_key(instance));
     return true;
 }
@@ -149,7 +151,7 @@ static cJSON *encode_general(const Contest *contest, const Contestant *general) 
         return NULL;
     cJSON *entry = contestant_encode(contest, general);
     result_encode_outcome(entry, trial->outcome, trial->detail);
-    json_set_digest(entry, "trace_key", instance_general_key(contest->testbed->instance));
+    json_set_digest(entry, "trace_key", trace_key_of_general(contest->testbed->instance));
     if (!contestant_is_timed(general))
         warn_user("shape %s: the general variant is not valid, so exports will refuse shapes that were not tuned: %s",
                   contest->testbed->instance->shape.name, trial->detail);
@@ -245,6 +247,8 @@ static Result *decide(Finals *finals, Error *error) {
     const Contestant *winner = ranking_choose(contest, NULL);
     if (winner && finals->settings->profile && !contest->hurried)
         counters_collect(contest);
+    if (winner && !fewer_sms_validate_finalists(contest, error))
+        return NULL;
     ResultParts parts = {.trials = cJSON_CreateObject(),
                          .network = winner && stages ? cJSON_CreateObject() : NULL,
                          .validated = contest->testbed->instance->problem.has_reference,

@@ -330,6 +330,28 @@ static bool vet(Contest *contest, Contestant **due, size_t count, Error *error) 
     return healthy && testbed_await(testbed, error);
 }
 
+bool vetting_run_cases(Contest *contest, Probes *all, const VettingCase *cases, size_t count, Error *error) {
+    Round round = {.contest = contest, .all = *all};
+    round.sanitizer = (Sanitizer){.testbed = contest->testbed, .sanitizing = contest->sanitizing, .all = &round.all};
+    bool healthy = true;
+    for (const VettingCase *it = cases; it < cases + count && healthy; it++) {
+        probes_add(&round.checks, it->probe);
+        if (!it->entry)
+            continue;
+        if (!round.disturbed.count)
+            round.sanitizes = sanitizer_start(&round.sanitizer);
+        probes_add(&round.disturbed, probe_disturbed(&round.all, it->probe));
+        probes_add(&round.sanitizer.probes[TOOL_MEMCHECK], it->probe);
+        healthy = !round.sanitizes || add_racecheck(&round, it->probe, it->entry, error);
+    }
+    healthy = healthy && run_checks(&round, error) && (!round.sanitizes || sanitizer_run(&round.sanitizer, error));
+    sanitizer_free(&round.sanitizer);
+    free(round.checks.list);
+    free(round.disturbed.list);
+    *all = round.all;
+    return healthy && testbed_await(contest->testbed, error);
+}
+
 static bool has_time_for(const Contest *contest, const Contestant *contestant, size_t count) {
     double needed_s = VETTING_START_S + VETTING_RUNS * (double)count * 1e-9 * contestant->build.trial.timing.span_ns;
     return !contest->hurried && (contest->deadline_s <= 0 || clock_now_s() + needed_s < contest->deadline_s);

@@ -11,4 +11,13 @@ bool vetting_run(Contest *contest, Error *error);
 /* Whether it passed all of that, in this contest or an earlier one of the testbed's. */
 bool vetting_has_passed(const Contest *contest, const Contestant *contestant);
 
+/* A probe of no contestant's. Its owner's trial becomes the verdict. */
+typedef struct {
+    Probe *probe;
+    const cJSON *entry; /* with its variant's, it also meets the delays and the sanitizer; else the input sets alone */
+} VettingCase;
+
+/* `all` has the probes. The contest gives the settings and the testbed, which has the problem again afterwards. */
+bool vetting_run_cases(Contest *contest, Probes *all, const VettingCase *cases, size_t count, Error *error);
+
 #endif

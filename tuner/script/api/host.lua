@@ -148,9 +148,9 @@ function host.draft(request)
   return require("tuner.import." .. request.from)(request)
 end
 
----@param request { sizes: table<string, integer>, precision: string, device: table }
+---@param request TraceRequest
 ---@return table
-function host.trace_general(request)
+function host.trace(request)
   return require("tuner.export.trace")(task, request)
 end
 

@@ -95,7 +95,7 @@ function steps.define(name, value)
       check.fail("the value of macro %s must stay on one line", name)
     end
   elseif type(value) == "userdata" then -- a size being traced for an export
-    check.fail("macro %s depends on the shape", name)
+    value = value:pinned() or check.fail("macro %s depends on the shape", name)
   elseif type(value) ~= "number" then
     return nil
   end
