@@ -18,7 +18,7 @@ local WIDE_TYPES = { f64 = true, i32 = true, u32 = true, i64 = true, u64 = true 
 ---@param method Method
 ---@param device { sm_count: integer }
 ---@param place? table
----@return Listing
+---@return ActionList
 local function lower(roots, targets, method, device, place)
   return Lowering.run(rewrite.for_kernels(roots, calls), targets, {
     real = method.math == "fp64" and "f64" or "f32", widens = method.widens or false, sm_count = device.sm_count,
@@ -30,7 +30,7 @@ end
 ---@param outputs Output[]
 ---@param device { sm_count: integer }
 ---@param place table the buffer that tells its kernels how to round
----@return Listing that writes each output tensor's `expected`
+---@return ActionList that writes each output tensor's `expected`
 function references.reference(outputs, device, place)
   local tensors, roots = graph.roots(outputs)
   local targets = {}
@@ -41,7 +41,7 @@ end
 ---@param outputs Output[]
 ---@param precision string
 ---@param device { sm_count: integer }
----@return { label: string, lower: fun(): Listing }[] alternatives that write the output tensors
+---@return { label: string, lower: fun(): ActionList }[] alternatives that write the output tensors
 function references.baselines(outputs, precision, device)
   local tensors, roots = graph.roots(outputs)
   local convolves, widens = false, false

@@ -1,5 +1,5 @@
-/* Runs references, baselines and `auto` on the host and compares their outputs with an independent evaluation.
- * Generated kernels are really compiled, by the C++ compiler; library steps are interpreted. */
+/* Runs references, baselines and `auto`'s plain kernels on the host and compares their outputs with an
+ * independent evaluation. Generated kernels are really compiled, by the C++ compiler; library steps are interpreted. */
 #include <dlfcn.h>
 #include <stdlib.h>
 
@@ -178,11 +178,9 @@ static void check_plan(Machine machine, const cJSON *encoded, double tolerance) 
     check_guards(scratch, machine.plan.scratch_count);
 }
 
-static void check_auto(Machine machine, const int *config) {
+static void check_plain_kernels(Machine machine) {
     Error error = {0};
-    const char *request = test_format("{\"instance\":1,\"family\":\"auto\",\"config\":"
-                                      "{\"block_threads\":%d,\"vector_width\":%d,\"tile_size\":%d}}",
-                                      config[0], config[1], config[2]);
+    const char *request = "{\"instance\":1,\"family\":\"auto\",\"config\":{\"method\":\"plain\"}}";
     cJSON *plan = test_keep(script_call(machine.script, "plan", cJSON_Parse(request), &error));
     assert_string_equal(error.message, "");
     assert_null(strstr(test_json_text(plan), "\"operation\""));
@@ -190,7 +188,7 @@ static void check_auto(Machine machine, const int *config) {
 }
 
 /* The baselines are checked in the first `class_count` classes. */
-static void check_graph(const char *name, int seed, Precision class_count, const int *config) {
+static void check_graph(const char *name, int seed, Precision class_count) {
     Error error = {0};
     Machine machine = {.script = open_script(test_data("data/references/operators.lua"), NULL)};
     const char *request = test_format("{\"base\":\"%s\",\"changes\":{\"seed\":%d}}", name, seed);
@@ -201,7 +199,7 @@ static void check_graph(const char *name, int seed, Precision class_count, const
         assert_string_equal(error.message, "");
         if (precision == PRECISION_FP32) {
             check_plan(machine, json_get(machine.problem, "reference"), 1e-13);
-            check_auto(machine, config);
+            check_plain_kernels(machine);
         }
         const cJSON *baseline, *baselines = json_get(machine.problem, "baselines");
         assert_in_range(json_count(baselines), 1, 4);
@@ -212,38 +210,37 @@ static void check_graph(const char *name, int seed, Precision class_count, const
     }
 }
 
-/* The last three arguments are auto's block, vector width and tile. */
-#define GRAPH_TEST(name, class_count, ...)                                                                             \
+#define GRAPH_TEST(name, class_count)                                                                             \
     DEFINE_TEST(name) {                                                                                                \
-        check_graph(#name, 1, class_count, (const int[]){__VA_ARGS__});                                                \
+        check_graph(#name, 1, class_count);                                                \
     }
 
-GRAPH_TEST(elementwise, PRECISION_COUNT, 128, 2, 64)
-GRAPH_TEST(rearranging, PRECISION_COUNT, 128, 2, 64)
-GRAPH_TEST(reductions, PRECISION_COUNT, 512, 1, 64)
-GRAPH_TEST(types, PRECISION_COUNT, 256, 4, 32)
-GRAPH_TEST(wide_types, PRECISION_COUNT, 256, 4, 64)
-GRAPH_TEST(products, PRECISION_COUNT, 512, 2, 32)
-GRAPH_TEST(solves, PRECISION_COUNT, 256, 4, 64)
-GRAPH_TEST(norms_and_pools, PRECISION_COUNT, 128, 1, 64)
-GRAPH_TEST(convolutions, PRECISION_COUNT, 128, 4, 64)
-GRAPH_TEST(dense_network, PRECISION_COUNT, 256, 4, 128)
-GRAPH_TEST(in_place, PRECISION_COUNT, 256, 4, 64)
-GRAPH_TEST(functions, 1, 256, 4, 64)
-GRAPH_TEST(integers, 1, 256, 4, 64)
-GRAPH_TEST(indexing, 1, 128, 4, 64)
-GRAPH_TEST(scans, 1, 256, 4, 64)
-GRAPH_TEST(recurrences, 1, 128, 4, 64)
-GRAPH_TEST(normalising, 1, 256, 2, 64)
-GRAPH_TEST(windows, 1, 256, 4, 64)
-GRAPH_TEST(tiles, 1, 128, 4, 64)
+GRAPH_TEST(elementwise, PRECISION_COUNT)
+GRAPH_TEST(rearranging, PRECISION_COUNT)
+GRAPH_TEST(reductions, PRECISION_COUNT)
+GRAPH_TEST(types, PRECISION_COUNT)
+GRAPH_TEST(wide_types, PRECISION_COUNT)
+GRAPH_TEST(products, PRECISION_COUNT)
+GRAPH_TEST(solves, PRECISION_COUNT)
+GRAPH_TEST(norms_and_pools, PRECISION_COUNT)
+GRAPH_TEST(convolutions, PRECISION_COUNT)
+GRAPH_TEST(dense_network, PRECISION_COUNT)
+GRAPH_TEST(in_place, PRECISION_COUNT)
+GRAPH_TEST(functions, 1)
+GRAPH_TEST(integers, 1)
+GRAPH_TEST(indexing, 1)
+GRAPH_TEST(scans, 1)
+GRAPH_TEST(recurrences, 1)
+GRAPH_TEST(normalising, 1)
+GRAPH_TEST(windows, 1)
+GRAPH_TEST(tiles, 1)
 
 /* TUNEFORK_SEED picks other chains. */
 DEFINE_TEST(random_chains) {
     int64_t seed = 1;
     const char *given = getenv("TUNEFORK_SEED");
     assert_true(!given || text_to_integer(given, &seed));
-    check_graph("random", seed, PRECISION_COUNT, (const int[]){256, 4, 64});
+    check_graph("random", seed, PRECISION_COUNT);
 }
 
 RUN_TESTS(TEST(elementwise), TEST(rearranging), TEST(reductions), TEST(types), TEST(wide_types), TEST(products),

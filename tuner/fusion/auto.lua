@@ -1,42 +1,119 @@
--- The family `auto`: any graph, run by generated kernels alone, so that it exports in every format.
-local Lowering = require "tuner.fusion.lowering"
+-- The family `auto`: a graph as a list of calls, one for each region, on buffers that share memory.
+local Builder = require "tuner.fusion.plan_builder"
+local Region = require "tuner.fusion.region"
+local expression = require "tuner.fusion.expression"
 local graph = require "tuner.graph.graph"
+local index = require "tuner.fusion.index"
+local matching = require "tuner.graph.matching"
 local partition = require "tuner.graph.partition"
-local rewrite = require "tuner.graph.rewrite"
+local subgraph = require "tuner.graph.subgraph"
+local types = require "tuner.graph.types"
 
--- A thread's part of a product's tile is held twice in registers.
-local SUMS_PER_THREAD = 64
+---@class AutoOptions
+---@field matchers Matcher[]
+---@field precision string
+---@field device table
+---@field narrow boolean whether 16-bit values are stored as such between regions
 
-local auto = {
-  params = { block_threads = { 128, 256, 512 }, vector_width = { 1, 2, 4 }, tile_size = { 32, 64, 128 } },
-  default = { block_threads = 256, vector_width = 4, tile_size = 64 },
-  derived = { real_type = function(precision) return precision == "fp64" and "f64" or "f32" end },
-  constraints = {
-    sums_fit_registers = function(block_threads, tile_size, real_type)
-      return tile_size * tile_size <= block_threads * SUMS_PER_THREAD // (real_type == "f64" and 2 or 1)
-    end,
-  },
-}
+local auto = {}
 
----@param outputs Output[]
----@param p table<string, any>
----@param sm_count integer
----@return Listing?, string? objection
-function auto.plan(outputs, p, sm_count)
-  local tensors, whole = graph.roots(outputs)
-  local roots, has_tiles = rewrite.for_kernels(whole, {}), false
-  for _, node in ipairs(graph.order(roots)) do has_tiles = has_tiles or node.op == "matmul" end
-  if not has_tiles and p.tile_size ~= auto.default.tile_size then return nil, "the graph has no product to tile" end
-  return Lowering.run(roots, tensors, {
-    real = p.real_type, widens = p.real_type ~= "f64", sm_count = sm_count, block_threads = p.block_threads,
-    vector_width = p.vector_width, tile_size = p.tile_size, bounds_launches = true, calls = {},
-  })
+local NARROW = { f16 = true, bf16 = true }
+
+---A 16-bit value is stored as such where separate library calls would store it too: on its way to another anchor.
+---Statistics stay wide, since they are small and their errors reach many elements.
+---@param roots Node[]
+---@param cut Partition
+---@param options AutoOptions
+---@return table<Node, string> for each region's result
+local function storage_types(roots, cut, options)
+  local order, feeds, stored = graph.order(roots), {}, {}
+  for i = #order, 1, -1 do
+    local node = order[i]
+    local region, type = cut.region_of[node], node.type
+    for _, input in ipairs(node.inputs) do feeds[input] = feeds[input] or feeds[node] or node.op == "anchor" end
+    if region and types.is_integer(type) then
+      stored[node] = type == "bool" and "u8" or "i64"
+    elseif region then
+      local pattern = region.anchor.pattern
+      local is_statistic = pattern and pattern.op ~= "matmul" and pattern.op ~= "conv" and
+        partition.UNROLLED_LENGTH * pattern.count < pattern.inputs[1].count
+      stored[node] = (type == "f64" or options.precision == "fp64") and "f64" or
+        NARROW[type] and options.narrow and feeds[node] and not is_statistic and type or "f32"
+    end
+  end
+  return stored
+end
+
+---A region writes an output itself if no other reads its result, or if they would read the same type anyway.
+---@param roots Node[]
+---@param tensors Buffer[]
+---@param cut Partition
+---@param stored table<Node, string> changed to the outputs' types
+---@return table<integer, Node> by output, the result that is written there
+local function choose_writers(roots, tensors, cut, stored)
+  local writers, taken = {}, {}
+  for i, node in ipairs(roots) do
+    local is_shared = cut.uses[node] > 1
+    while node.op == "reshape" and not cut.region_of[node] do
+      node = node.inputs[1]
+      is_shared = is_shared or cut.uses[node] > 1
+    end
+    local type = tensors[i].type
+    local keeps_value = type == stored[node] or type == node.type and types.is_float(type)
+    if cut.region_of[node] and not taken[node] and (not is_shared or keeps_value) then
+      writers[i], taken[node], stored[node] = node, true, type
+    end
+  end
+  return writers
+end
+
+---The buffers that a map reads elsewhere than at the element that it is about to write.
+---@param sub Subgraph
+---@param pointers Pointer[]
+---@return table<LoweredBuffer, boolean>
+local function read_out_of_place(sub, pointers)
+  local locate, storages = Region.locator(sub)
+  local strides, moved, found = index.strides(sub.result.shape), {}, {}
+  for _, read in ipairs(expression.reads(locate, sub.result)) do
+    local stays = read.regular and read.offset == 0
+    for dim, size in ipairs(sub.result.shape) do stays = stays and (size == 1 or read.strides[dim] == strides[dim]) end
+    moved[read.storage] = moved[read.storage] or not stays
+  end
+  for i, storage in ipairs(storages) do found[pointers[i].buffer] = found[pointers[i].buffer] or moved[storage] end
+  return found
 end
 
 ---@param outputs Output[]
----@return table see partition.describe
-function auto.describe(outputs)
-  return partition.describe(rewrite.for_kernels(select(2, graph.roots(outputs)), {}))
+---@param options AutoOptions
+---@return ActionList in which an action with a `subgraph` has a place for each leaf, and then one for the result
+function auto.listing(outputs, options)
+  local tensors, whole = graph.roots(outputs)
+  local real = options.precision == "fp64" and "f64" or "f32"
+  local roots = matching.run(whole, options.matchers, {
+    precision = options.precision, device = options.device,
+    arithmetic = function(node) return types.is_wide(node.type) and "f64" or real end,
+  })
+  local cut, builder, buffers = partition.of(roots, {}), Builder.new(real), {}
+  local stored = storage_types(roots, cut, options)
+  local writers = choose_writers(roots, tensors, cut, stored)
+  local function buffer_of(node) return node.tensor and builder:buffer_of(node.tensor) or buffers[node] end
+  local function add_region(result, type)
+    local sub, sources = subgraph.cut(result, type, function(node) return (buffer_of(node) or {}).type end)
+    local pointers, reads_inout = {}, false
+    for i, source in ipairs(sources) do
+      pointers[i] = { buffer = buffer_of(source), offset = 0 }
+      reads_inout = reads_inout or source.tensor and source.tensor.role == "inout"
+    end
+    pointers[#sources + 1] = Builder.allocate(type, result.shape)
+    builder:add { subgraph = sub, pointers = pointers,
+                  not_in_place = reads_inout and sub.template == "map" and read_out_of_place(sub, pointers) or nil }
+    return pointers[#pointers].buffer
+  end
+  for _, region in ipairs(cut.regions) do buffers[region.result] = add_region(region.result, stored[region.result]) end
+  local results = {}
+  for i, root in ipairs(roots) do results[i] = buffers[writers[i]] or add_region(root, tensors[i].type) end
+  for i, buffer in ipairs(results) do builder:deliver(buffer, tensors[i]) end
+  return builder:finish()
 end
 
 return auto

@@ -10,7 +10,7 @@ local types = require "tuner.graph.types"
 ---@field offset integer
 ---@field shape integer[]
 ---@field strides integer[]
----@field variable? string in place of all that: the kernel's variable that holds the one element in question
+---@field variable? string in place of all that: the kernel's variable that holds it; %d stands for the lane
 
 ---@alias Lanes Index[][] the coordinates of each lane
 
@@ -120,7 +120,11 @@ end
 ---@param real string the C type of the values
 ---@return string[] values
 function Body:load(storage, lanes, real)
-  if storage.variable then return { self.define(real, storage.variable) } end
+  if storage.variable then
+    local values = {}
+    for lane = 1, #lanes do values[lane] = self.define(real, storage.variable:format(lane - 1)) end
+    return values
+  end
   local element, pointer, values = dialect.types[storage.buffer.type], pointer_to(self, storage).name, {}
   for lane, access in ipairs(accesses(storage, lanes)) do
     local raw = ("%s[%s]"):format(pointer, access.text)

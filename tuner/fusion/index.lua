@@ -158,7 +158,7 @@ function index.strides(shape, inner)
   return strides
 end
 
----position - shift where that is from 0 to size - 1, and 0 elsewhere, so that it is always safe to read at.
+---position - shift where that is from 0 to size - 1, and elsewhere a number that is safe to read at.
 ---@param define Definer
 ---@param position Index
 ---@param shift integer
@@ -167,6 +167,14 @@ end
 function index.clamp(define, position, shift, size)
   if position.constant >= shift and index.largest(position) - shift < size then
     return index.sum({ position }, { 1 }, -shift), nil
+  end
+  local common = index.gcd(size, shift)
+  for _, term in ipairs(position.terms) do common = index.gcd(common, term.factor) end
+  if common > 1 then -- whole vectors are inside or outside, and stay vectors
+    local reduced = index.constant(position.constant // common)
+    for i, term in ipairs(position.terms) do reduced.terms[i] = { atom = term.atom, factor = term.factor // common } end
+    local clamped, inside = index.clamp(define, reduced, shift // common, size // common)
+    return index.sum({ clamped }, { common }, position.constant % common), inside
   end
   local shifted = define("Index", ("Index(%s) - Index(%d)"):format(index.text(position), shift)) -- wraps below 0
   local inside = define("bool", ("%s < %d"):format(shifted, size))

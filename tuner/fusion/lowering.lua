@@ -28,7 +28,7 @@ local types = require "tuner.graph.types"
 ---@field storages table<Node, Storage>
 ---@field output_types table<Node, string> of the nodes that are one output and nothing else
 ---@field homes table<Node, { parent: Node, position: integer }> concatenations inside larger ones
----@field private region_of table<Node, Region>
+---@field private region_of table<Node, Cut>
 ---@field private begun table<Node, boolean> the results of the regions that were run, or are being written
 ---@field private copies table<Node, table<string, Storage>> the dense forms made of each node
 ---@field private places table<Node, Storage> the memory of each concatenation, filled or not
@@ -136,7 +136,7 @@ end
 ---@param roots Node[] from rewrite.for_kernels
 ---@param targets table[] buffers
 ---@param options LoweringOptions
----@return Listing
+---@return ActionList
 function Lowering.run(roots, targets, options)
   local cut = partition.of(roots, options.calls)
   local self = setmetatable({

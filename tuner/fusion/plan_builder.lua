@@ -17,7 +17,7 @@ local memory = require "tuner.graph.memory"
 ---An element of a tensor, or a byte of a slot of scratch memory.
 ---@alias Place { tensor: table?, slot: integer?, offset: integer }
 
----A launch has `code`, a library call `operation` and a copy `copy_bytes`.
+---A launch has `code`, a library call `operation`, a region `subgraph` and a copy `copy_bytes`.
 ---@class Action
 ---@field places (Place|false)[] its first arguments
 ---@field items? integer a launch's last
@@ -27,9 +27,10 @@ local memory = require "tuner.graph.memory"
 ---@field block? integer
 ---@field operation? string
 ---@field attributes? table
+---@field subgraph? Subgraph
 ---@field copy_bytes? integer
 
----@alias Listing { actions: Action[], slot_bytes: integer[] }
+---@alias ActionList { actions: Action[], slot_bytes: integer[] }
 
 ---@class Builder
 ---@field private real string
@@ -114,7 +115,7 @@ local function gather_sources(actions, real, rounds, qualifier)
 end
 
 ---@param block_limit? integer the most threads in a block, where that leaves a thread fewer registers than it may use
----@return Listing
+---@return ActionList
 function Builder:finish(block_limit)
   local scratch, actions = {}, {}
   for _, buffer in ipairs(self.temporaries) do
@@ -135,7 +136,7 @@ function Builder:finish(block_limit)
     actions[i] = {
       places = places, items = action.items, code = kernel and kernel.source.code, kernel = kernel and kernel.name,
       grid = action.grid, block = action.block, operation = action.operation, attributes = action.attributes,
-      copy_bytes = action.copy_bytes,
+      copy_bytes = action.copy_bytes, subgraph = action.subgraph,
     }
   end
   return { actions = actions, slot_bytes = slot_bytes }

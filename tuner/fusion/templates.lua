@@ -7,7 +7,7 @@ local lines = require "tuner.fusion.lines"
 local product = require "tuner.fusion.product"
 local recurrence = require "tuner.fusion.recurrence"
 
----@type table<string, fun(lowering: Lowering, region: Region): Storage>
+---@type table<string, fun(lowering: Lowering, region: Cut): Storage>
 local templates = {}
 
 function templates.library(lowering, region)

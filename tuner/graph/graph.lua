@@ -13,6 +13,9 @@ local types = require "tuner.graph.types"
 ---@field definition? Node
 ---@field origin? string the composite operator whose definition it is part of
 ---@field tensor? table the buffer that a "tensor" node reads
+---@field template? string of an "anchor" node, which stands for what that template matched
+---@field match? Match
+---@field pattern? Node the last node of that, in the graph that was matched
 
 ---@alias Value Node|table|number a node, a tensor or a number
 ---@alias Output { tensor: table, value: Value }

@@ -21,7 +21,7 @@ end
 
 ---@param name string
 ---@param a Node
----@param b Node
+---@param b { shape: integer[] }
 ---@return integer[]
 local function joint_shape(name, a, b)
   return graph.broadcast(a.shape, b.shape) or
@@ -242,7 +242,7 @@ function operators.pad(x, dim, before, after, value)
   value = value or 0
   if type(value) ~= "number" or value ~= value then check.fail("ref.pad: the value must be a number") end
   local shape = graph.copy(x.shape, dim, before + x.shape[dim] + after)
-  return graph.node("pad", shape, { x }, { dim = dim, before = before, value = value + 0.0 })
+  return graph.node("pad", shape, { x }, { dim = dim, before = before, value = value * 1.0 })
 end
 
 for name, upper in pairs { tril = false, triu = true } do

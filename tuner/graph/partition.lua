@@ -3,23 +3,22 @@
 local graph = require "tuner.graph.graph"
 local types = require "tuner.graph.types"
 
----@class Region
+---@class Cut where one region ends
 ---@field template string
 ---@field result Node
 ---@field anchor Node what the template computes; the nodes from there to the result are its epilogue
 
 ---@class Partition
----@field regions Region[] each after those that it reads
----@field region_of table<Node, Region> by result
+---@field regions Cut[] each after those that it reads
+---@field region_of table<Node, Cut> by result
 ---@field uses table<Node, integer>
 
 local partition = {}
 
 -- Costs count operations and reads for one element.
-local UNROLLED_LENGTH = 16 -- a reduction this short, such as a pool's, is part of an expression
+partition.UNROLLED_LENGTH = 16 -- a reduction this short, such as a pool's, is part of an expression
 local REPEATED_COST = 12 -- computing this much again is cheaper than a round trip through memory
 local FUSED_COST = 200 -- bounds the size of one kernel
-local EPILOGUE_LENGTH = 16
 
 local TEMPLATES = { concat = "concat", matmul = "matmul", solve = "solve", scan = "scan", scatter = "scatter",
                     merge = "sort", recurrence = "recurrent" }
@@ -30,37 +29,79 @@ local COMPUTATIONS = { constant = true, arange = true, map = true, reduce = true
 ---@param node Node
 ---@return boolean
 function partition.is_long_reduction(node)
-  return node.op == "reduce" and node.inputs[1].shape[node.attributes.dim] > UNROLLED_LENGTH
+  return node.op == "reduce" and node.inputs[1].shape[node.attributes.dim] > partition.UNROLLED_LENGTH
 end
 
----A generated product takes on the elementwise operators that follow it, as far as each is the only user of the last.
+---Whether a node can be computed inside any kernel that reads it.
+---@param node Node
+---@return boolean
+function partition.is_expression(node)
+  local op = node.op
+  return op == "tensor" or (REARRANGEMENTS[op] or COMPUTATIONS[op] or false) and not partition.is_long_reduction(node)
+end
+
+---Whether each of the anchor's elements still makes one element of `node`, and neighbours stay neighbours.
+---@param node Node
+---@param anchor Node
+---@param is_cut boolean whether all that follows from the anchor passes through `node`
+---@return boolean
+local function continues_epilogue(node, anchor, is_cut)
+  if node.op == "permute" then
+    return is_cut and anchor.op == "anchor" and node.attributes.dims[#node.shape] == #node.shape
+  end
+  return node.count == anchor.count and (node.op == "map" or node.op == "reshape" or node.op == "expand")
+end
+
+---The anchor and the elementwise operators after it, up to the last node that all their uses lead through.
+---@param anchor Node
+---@param users table<Node, Node[]>
+---@param uses table<Node, integer>
+---@param places table<Node, integer> in the graph's order; nil for those in another epilogue
+---@return Node[]
+local function epilogue_of(anchor, users, uses, places)
+  local members, length, open, costs = { anchor }, 1, uses[anchor], { [anchor] = 1 }
+  local waiting = graph.copy(users[anchor])
+  while waiting[1] do
+    table.sort(waiting, function(a, b) return (places[a] or 0) > (places[b] or 0) end)
+    local node, cost = table.remove(waiting), 1
+    if not costs[node] then
+      for _, input in ipairs(node.inputs) do
+        open, cost = open - (costs[input] and 1 or 0), cost + (costs[input] or 0)
+      end
+      if not places[node] or cost > FUSED_COST or not continues_epilogue(node, anchor, open == 0) then break end
+      members[#members + 1], costs[node] = node, cost
+      length, open, waiting = open == 0 and #members or length, open + uses[node], graph.join(waiting, users[node])
+    end
+  end
+  return graph.part(members, 1, length)
+end
+
+---Where two anchors meet, the later one takes the operator.
 ---@param order Node[]
 ---@param uses table<Node, integer>
 ---@param calls table<string, function>
----@return table<Node, Region> region_of, table<Node, boolean> inside those that come before the result
+---@return table<Node, Cut> region_of, table<Node, boolean> inside those that come before the result
 local function anchor_regions(order, uses, calls)
-  local user, region_of, inside = {}, {}, {}
-  for _, node in ipairs(order) do
-    for _, input in ipairs(node.inputs) do user[input] = uses[input] == 1 and node or nil end
+  local users, places, region_of, inside = {}, {}, {}, {}
+  for place, node in ipairs(order) do
+    users[node], places[node] = {}, place
+    for _, input in ipairs(node.inputs) do table.insert(users[input], node) end
   end
-  for _, node in ipairs(order) do
-    local template = calls[node.op] and "library" or TEMPLATES[node.op]
-    local result = node
-    for _ = 1, template == "matmul" and EPILOGUE_LENGTH or 0 do
-      local next = user[result]
-      if not next or next.op ~= "map" and next.op ~= "reshape" or next.count ~= node.count or inside[next] or
-        region_of[next] then
-        break
-      end
-      inside[result], result = true, next
+  for place = #order, 1, -1 do
+    local node = order[place]
+    local template = node.template or calls[node.op] and "library" or TEMPLATES[node.op] or
+      partition.is_long_reduction(node) and "reduce"
+    if template then
+      local fuses = node.match and node.match.fuses_after or not node.match and template == "matmul"
+      local members = fuses and epilogue_of(node, users, uses, places) or { node }
+      for i, member in ipairs(members) do inside[member], places[member] = i < #members, nil end
+      region_of[members[#members]] = { template = template, result = members[#members], anchor = node }
     end
-    template = template or partition.is_long_reduction(node) and "reduce"
-    if template then region_of[result] = { template = template, result = result, anchor = node } end
   end
   return region_of, inside
 end
 
----The nodes that are stored unless they are mere reads: what a generated product reads many times over, and what is
+---The nodes that are stored unless they are mere reads: what an anchor reads many times over, and what is
 ---compared and also used elsewhere, since a compiler may round two copies of an expression differently.
 ---@param order Node[]
 ---@param uses table<Node, integer>
@@ -72,8 +113,9 @@ local function not_to_repeat(order, uses, calls)
     local node = order[i]
     local formula, rearranges = node.attributes.formula, REARRANGEMENTS[node.op]
     local passes = rearranges or node.op == "gather" or formula == "rounded" or formula == "key"
+    local rereads = node.op == "matmul" and not calls.matmul or node.match and not node.match.fuses_before
     for _, input in ipairs(node.inputs) do
-      operand[input] = operand[input] or node.op == "matmul" and not calls.matmul or rearranges and operand[node]
+      operand[input] = operand[input] or rereads or rearranges and operand[node]
       compared[input] = compared[input] or types.TESTS[formula] or node.op == "merge" or passes and compared[node]
     end
     found[node] = operand[node] and not rearranges or compared[node] and uses[node] > 1 and types.is_float(node.type)
@@ -92,7 +134,7 @@ local function cost_of(node, costs)
   return node.op == "reduce" and (cost + 1) * node.inputs[1].shape[node.attributes.dim] - 1 or cost
 end
 
----@param roots Node[] from rewrite.for_kernels
+---@param roots Node[] from rewrite.for_kernels or matching.run
 ---@param calls table<string, function> by op, what the libraries run
 ---@return Partition
 function partition.of(roots, calls)
@@ -113,44 +155,6 @@ function partition.of(roots, calls)
     costs[node] = (region_of[node] or node.tensor) and 1 or cost
   end
   return { regions = regions, region_of = region_of, uses = uses }
-end
-
----The operators that a region runs, in their order, by the names that the script used.
----@param region Region
----@param region_of table<Node, Region>
----@return string[]
-local function operators_of(region, region_of)
-  local names, seen = {}, {}
-  local function visit(node)
-    if seen[node] or node.tensor or node.op == "constant" or region_of[node] and node ~= region.result then return end
-    seen[node] = true
-    for _, input in ipairs(node.inputs) do visit(input) end
-    local name = node.origin or graph.name(node)
-    if not seen[name] and name ~= "reshape" then names[#names + 1], seen[name] = name, true end
-  end
-  visit(region.result)
-  return names
-end
-
----The partition as plain data, with a last region for each output that is not already some region's result.
----@param roots Node[] from rewrite.for_kernels
----@return { regions: { template: string, operators: string[], shape: integer[], type: string }[], uncovered: string[] }
-function partition.describe(roots)
-  local cut, regions, uncovered = partition.of(roots, {}), {}, {}
-  for _, root in ipairs(roots) do
-    local base = root
-    while base.op == "reshape" and not cut.region_of[base] do base = base.inputs[1] end
-    if not cut.region_of[base] then table.insert(cut.regions, { template = "map", result = root, anchor = root }) end
-  end
-  for i, region in ipairs(cut.regions) do
-    regions[i] = { template = region.template, operators = operators_of(region, cut.region_of),
-                   shape = region.result.shape, type = region.result.type }
-  end
-  for _, node in ipairs(graph.order(roots)) do
-    local op = node.op
-    if not (node.tensor or TEMPLATES[op] or REARRANGEMENTS[op] or COMPUTATIONS[op]) then table.insert(uncovered, op) end
-  end
-  return { regions = regions, uncovered = uncovered }
 end
 
 return partition

@@ -71,7 +71,7 @@ end
 
 ---@param node Node
 ---@return Node?
-local function thin_product_as_sum(node)
+function rewrite.thin_product_as_sum(node)
   local a, b = node.inputs[1], node.inputs[2]
   local m, n, k = node.shape[#node.shape - 1], node.shape[#node.shape], a.shape[#a.shape]
   if math.min(m, n, k) >= LEAST_TILED_SIDE then return nil end
@@ -87,7 +87,7 @@ local function solve_from_left(node)
   return transpose(products.solve_triangular(transpose(a), transpose(b), { upper = not node.attributes.upper }))
 end
 
-local FOR_KERNELS = { scan = chunked_scan, conv = conv_as_product, matmul = thin_product_as_sum,
+local FOR_KERNELS = { scan = chunked_scan, conv = conv_as_product, matmul = rewrite.thin_product_as_sum,
                       solve = solve_from_left }
 
 ---Composite operators give way to their definitions.

@@ -102,6 +102,58 @@ local function note_product(node, summed)
   end
 end
 
+local POSITIVE_OPERAND = { log = 1, log2 = 1, log1p = 1, sqrt = 1, rsqrt = 1, pow = 1, reciprocal = 1, asin = 1,
+                           acos = 1, div = 2, fmod = 2, remainder = 2 }
+local VARIANCE = 5 -- of a batch norm's inputs
+
+---What each node's values should be like, for `root` to be finite and of a moderate size.
+---@param root Node
+---@return table<Node, { is_positive: boolean?, terms: integer, positions: integer? }> `terms` is the length of the sums
+---of a product whose second operand it is, and `positions` the size of a dimension that it indexes
+function traits.needs(root)
+  local order, needs = graph.order { root }, {}
+  for _, node in ipairs(order) do needs[node] = { terms = 1 } end
+  for i = #order, 1, -1 do
+    local node, own = order[i], needs[order[i]]
+    local positive = node.op == "batch_norm" and VARIANCE or POSITIVE_OPERAND[node.attributes.formula]
+    for position, input in ipairs(node.inputs) do
+      local need = needs[input]
+      need.is_positive = need.is_positive or position == positive or
+        own.is_positive and node.attributes.formula ~= "exp"
+      if #node.inputs == 1 then
+        need.terms, need.positions = math.max(need.terms, own.terms), need.positions or own.positions
+      elseif position == 2 and (node.op == "gather" or node.op:find("^scatter")) then
+        need.positions = node.inputs[1].shape[node.attributes.dim]
+      elseif position == 2 then
+        need.terms = math.max(need.terms, traits.terms(node) or 1)
+      end
+    end
+  end
+  return needs
+end
+
+---The bytes of those tensors that are surely read whole.
+---@param roots Node[]
+---@return integer
+function traits.bytes_read(roots)
+  local order, whole, bytes, counted = graph.order(roots), {}, 0, {}
+  for _, root in ipairs(roots) do whole[root] = true end
+  for i = #order, 1, -1 do
+    local node = order[i]
+    local selects = node.op == "slice" or node.op == "diagonal" or node.op == "gather" or node.op == "triangle" or
+      node.op == "solve" or node.attributes.formula == "where"
+    for dim, stride in ipairs(node.op ~= "conv_transpose" and node.attributes.stride or {}) do
+      selects = selects or stride > (node.attributes.size or graph.part(node.inputs[2].shape, 3))[dim] or
+        stride > 1 and (node.attributes.dilation or {})[dim] and node.attributes.dilation[dim] > 1
+    end
+    for _, input in ipairs(whole[node] and not selects and node.inputs or {}) do whole[input] = true end
+    if node.tensor and whole[node] and not counted[node.tensor] then
+      bytes, counted[node.tensor] = bytes + node.tensor.bytes, true
+    end
+  end
+  return bytes
+end
+
 ---@param outputs Output[]
 ---@return Traits
 function traits.of(outputs)

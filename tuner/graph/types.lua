@@ -18,6 +18,7 @@ end
 types.TESTS = set_of "eq ne lt le gt ge isnan isinf logical_not logical_and logical_or logical_xor"
 types.ROUNDINGS = set_of "floor ceil trunc round sign"
 local SELECTIONS = set_of "maximum minimum max min abs relu where key finite_or_zero"
+local SHORT_INTEGERS = set_of "bool i8 u8 i16 u16"
 local WHOLE = set_of "add sub mul neg fmod remainder sum prod"
 
 ---@param type string
@@ -36,7 +37,7 @@ end
 ---@param type string
 ---@return boolean
 function types.is_wide(type)
-  return type == "f64" or type ~= "bool" and not types.is_float(type)
+  return type == "f64" or not SHORT_INTEGERS[type] and not types.is_float(type)
 end
 
 ---The type that holds all of these nodes' values.

@@ -114,6 +114,8 @@ static cJSON *encode_data(const Problem *problem, bool with_paths) {
     json_set_number(json, "greatest_magnitude", problem->magnitudes[1]);
     json_set_integer(json, "longest_sum", problem->longest_sum);
     json_set_bool(json, "has_products", problem->has_products);
+    if (problem->is_region)
+        json_set_bool(json, "is_region", true);
     cJSON *tensors = json_set(json, "tensors", cJSON_CreateArray());
     for (size_t i = 0; i < problem->tensor_count; i++)
         json_push(tensors, tensor_encode(&problem->tensors[i]));
@@ -148,6 +150,7 @@ void problem_decode(Decoder *decoder, const cJSON *json, Problem *problem) {
     problem->magnitudes[1] = decode_number(decoder, json, "greatest_magnitude");
     problem->longest_sum = decode_size(decoder, json, "longest_sum");
     problem->has_products = json_flag(json, "has_products");
+    problem->is_region = json_flag(json, "is_region");
     problem->tensors =
         decode_array(decoder, json, "tensors", &problem->tensor_count, sizeof(Tensor), tensor_decode, NULL);
     problem->sets = decode_array(decoder, json, "sets", &problem->set_count, sizeof(InputSet), set_decode, problem);

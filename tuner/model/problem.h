@@ -63,6 +63,8 @@ typedef struct {
     int64_t longest_sum;  /* the most terms in one of the reference's sums, or an estimate */
     bool has_products;
     bool has_reference;
+    /* Its inputs only stand in for those of a model, so they may be ones that it has no finite or stable answer for. */
+    bool is_region;
     Plan reference;
     const char *reference_identity; /* the meaning of a reference built from operators; "" for a plain kernel */
     Distribution *answers; /* NULL, or for each output the file that holds its answer; the plan is then empty */

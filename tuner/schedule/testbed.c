@@ -75,7 +75,7 @@ cJSON *testbed_problem_request(const Testbed *testbed) {
     json_set(request, "reference", cJSON_DetachItemFromObjectCaseSensitive(reference, "binaries"));
     json_set_string(request, "cache", cache_mode_names[testbed->cache]);
     json_set_string(request, "timer", timer_names[testbed->timer]);
-    json_set_bool(request, "stage", testbed->task != NULL);
+    json_set_bool(request, "stage", testbed->task && !testbed->instance->is_whole);
     json_set_bool(request, "tentative", testbed->is_tentative);
     json_set_bool(request, "outputs_only",
                   (testbed->task || testbed->instance->space->stage_count) &&

@@ -100,15 +100,16 @@ static void collect_starts(Instance *instance, const cJSON *families) {
         if (json_count(json_get(family, "starts")) > longest)
             longest = json_count(json_get(family, "starts"));
     instance->starts = arena_new(&instance->arena, longest * space->family_count, sizeof(Config));
-    for (size_t turn = 0; turn < longest; turn++) {
+    for (size_t turn = 0; turn <= longest; turn++) {
         for (size_t i = 0; i < space->family_count; i++) {
-            const cJSON *partial =
-                cJSON_GetArrayItem(json_get(cJSON_GetArrayItem(families, (int)i), "starts"), (int)turn);
+            /* A template's plain kernels are its last resort. */
+            int place = (int)turn - (space->is_template && space->families[i].is_generated ? (int)longest : 0);
+            const cJSON *partial = cJSON_GetArrayItem(json_get(cJSON_GetArrayItem(families, (int)i), "starts"), place);
             Config *config = &instance->starts[instance->start_count];
-            if (!partial || !complete_start(instance, i, partial, turn == 0, config))
+            if (!partial || !complete_start(instance, i, partial, place == 0, config))
                 continue;
             instance->start_count++;
-            if (turn == 0 && (!instance->default_config || (int)i == space->default_family))
+            if (place == 0 && (!instance->default_config || (int)i == space->default_family))
                 instance->default_config = config;
         }
     }
@@ -139,6 +140,7 @@ static bool adopt_reply(Instance *instance, const cJSON *reply, Shard shard, Err
     Decoder decoder = {.arena = &instance->arena, .error = error};
     cJSON *problem = json_get(reply, "problem"), *families = json_get(reply, "families");
     instance->number = (int)decode_size(&decoder, reply, "instance");
+    instance->is_whole = json_flag(reply, "is_whole");
     problem_decode(&decoder, problem, &instance->problem);
     if (!decoder.failed)
         instance->declared_key = problem_key(&instance->problem);
@@ -161,6 +163,8 @@ static cJSON *describe_instance(const Instance *instance) {
     cJSON *request = cJSON_CreateObject();
     if (instance->space->is_stage)
         json_set_string(request, "stage", instance->space->name);
+    if (instance->space->is_template)
+        json_set_string(request, "problem", instance->shape.name);
     if (instance->space->weights) {
         cJSON *weights = json_set(request, "weights", cJSON_CreateObject());
         json_set_string(weights, "path", instance->space->weights);
@@ -208,7 +212,17 @@ Instance *instance_open_resized(const Instance *original, const cJSON *sizes, bo
     Instance *instance = memory_new(1, sizeof *instance);
     *instance = (Instance){.space = original->space, .precision = original->precision, .device = original->device};
     instance->shape = shape_of_sizes(sizes, &instance->arena);
-    return open_parts(instance, WHOLE_SPACE, with_reference ? "reference" : "tensors", &(Error){0});
+    if (original->space->is_template && !text_equal(instance->shape.sizes, original->shape.sizes)) {
+        arena_free(&instance->arena);
+        free(instance);
+        return NULL;
+    }
+    if (original->space->is_template)
+        instance->shape.name = original->shape.name;
+    instance = open_parts(instance, WHOLE_SPACE, with_reference ? "reference" : "tensors", &(Error){0});
+    if (instance && instance->is_whole)
+        instance->problem = original->problem;
+    return instance;
 }
 
 static cJSON *new_request(const Instance *instance) {

@@ -102,6 +102,11 @@ static int json(lua_State *state) {
     return 1;
 }
 
+static int text_digest(lua_State *state) {
+    lua_pushstring(state, digest_text(digest_add((Digest){0}, luaL_checkstring(state, 1))).text);
+    return 1;
+}
+
 static int print(lua_State *state) {
     fprintf(stderr, "%s\n", luaL_checkstring(state, 1));
     return 0;
@@ -225,12 +230,12 @@ static int load_main(lua_State *state) {
     return push_chunk(state, script_of(state)->path, script_of(state)->text, 1);
 }
 
-/* load_module(file, globals, rewrite) */
+/* load_module(file, globals, rewrite, only_shipped) */
 static int load_module(lua_State *state) {
     Script *script = script_of(state);
     const char *file = luaL_checkstring(state, 1);
     const char *folders[] = {script->folder, install_data(&script->arena, "search_spaces")};
-    for (size_t i = 0; i < COUNT_OF(folders); i++) {
+    for (size_t i = lua_toboolean(state, 4) ? 1 : 0; i < COUNT_OF(folders); i++) {
         const char *path = path_join(&script->arena, folders[i], file);
         if (file_exists(path))
             return push_chunk(state, path, NULL, 2);
@@ -266,6 +271,7 @@ void script_push_natives(lua_State *state) {
         {"anchored", anchored},
         {"argument_names", argument_names},
         {"defined_at", defined_at},
+        {"digest", text_digest},
         {"enforce_limits", watchdog_enforce},
         {"has_source", has_source},
         {"json", json},

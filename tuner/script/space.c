@@ -77,6 +77,7 @@ static void stage_decode(Decoder *decoder, const cJSON *json, void *item, const 
     const Space *task = context;
     Space *stage = item;
     *stage = (Space){.path = task->path, .script = task->script, .is_stage = true};
+    stage->is_template = json_flag(json, "is_template");
     summary_decode(decoder, json, stage);
 }
 

@@ -23,6 +23,7 @@ typedef struct Space {
     struct Space *stages;
     size_t stage_count;
     bool is_stage;
+    bool is_template;         /* a stage of the family `auto`, whose problems are regions and cannot be resized */
     bool has_unlisted_values; /* --set added some, here or in a stage */
     /* The rest is the module's own. */
     struct Script *script;
@@ -81,6 +82,7 @@ typedef struct Instance {
     Config *starts;      /* every family's default, then their hints by turns */
     size_t baseline_count, start_count;
     const Config *default_config; /* NULL when nothing is allowed */
+    bool is_whole;                /* it is the only region of its task, whose problem it shares */
     /* The rest is the module's own. */
     int number;
     struct Instance **stages; /* those opened so far */

@@ -11,6 +11,10 @@ Instance *stages_open(Instance *task, const Call *call, Error *error) {
         space++;
     Shape shape = {arena_string(&task->arena, call->problem), arena_string(&task->arena, call->sizes)};
     Instance *stage = instance_open(space, &shape, task->precision, &task->device, WHOLE_SPACE, error);
+    if (stage && stage->is_whole) {
+        stage->problem = task->problem;
+        stage->declared_key = task->declared_key;
+    }
     if (stage)
         ARRAY_PUSH(task->stages, task->stage_count, task->stage_capacity, stage);
     else

@@ -54,4 +54,5 @@ return task {
   tensors = tensors,
   reference = function(t, s) return run(ref, s, function(name) return t[name] end) end,
   families = { answers = { params = { only = { true } }, plan = copy_answers }, auto = auto },
+  default_family = "answers",
 }

@@ -199,7 +199,7 @@ static _Noreturn void blame_script(Oracle *oracle, const Drawing *drawing, const
 static bool settle_own(Oracle *oracle, Drawing *drawing) {
     for (size_t i = 0; drawing->magnitude != 1 && i < RETREATS && find_unfit(oracle, drawing, true); i++)
         drawing->magnitude = sqrt(drawing->magnitude);
-    const Tensor *unfit = find_unfit(oracle, drawing, false);
+    const Tensor *unfit = oracle->workspace->problem.is_region ? NULL : find_unfit(oracle, drawing, false);
     if (unfit && !oracle->settings.is_tentative)
         blame_script(oracle, drawing, unfit);
     return !unfit;

@@ -41,6 +41,7 @@ static bool judges_small_elements(const Problem *problem, const Drawing *drawing
 
 static bool is_useless(const Comparison *comparison) {
     return element_is_float(comparison->tensor->type) && comparison->answer->run_count &&
+           !comparison->oracle->workspace->problem.is_region &&
            is_typical(&comparison->oracle->workspace->problem, &comparison->answer->drawing) &&
            summary_of(comparison)->typical_deviation > USELESS_DEVIATION;
 }
@@ -63,7 +64,8 @@ static Comparison start_comparison(Oracle *oracle, const Answer *answer, const T
                           .largest = range.highest,
                           .root_mean_square = summary->norm / sqrt(fmax(1, (double)summary->finite_count)),
                           .is_stress = answer->drawing.stress != NULL,
-                          .any_not_finite = answer->drawing.stress && answer->drawing.stress->twist >= TWIST_NAN};
+                          .any_not_finite = oracle->workspace->problem.is_region ||
+                                            (answer->drawing.stress && answer->drawing.stress->twist >= TWIST_NAN)};
     return comparison;
 }
 

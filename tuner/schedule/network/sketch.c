@@ -23,7 +23,8 @@ static Part *add_part(Sketches *sketches, Instance *stage) {
     Part *part = arena_new(&stage->arena, 1, sizeof *part);
     part->testbed = arena_new(&stage->arena, 1, sizeof *part->testbed);
     part->trials = arena_new(&stage->arena, 1, sizeof *part->trials);
-    *part->testbed = testbed_within(whole->testbed, stage, CACHE_WARM);
+    *part->testbed = testbed_within(whole->testbed, stage, stage->is_whole ? whole->testbed->cache : CACHE_WARM);
+    part->testbed->unaudited = stage->space->is_template;
     /* The audit is of the stage's declaration, which all its problems share. */
     for (size_t i = 1; i < sketches->parts.count; i++)
         part->testbed->unaudited |= sketches->parts.list[i]->testbed->instance->space == stage->space;
@@ -47,7 +48,10 @@ static bool move_in(Sketches *sketches, Part *part, Sketch *home, Digest upstrea
     const TrialIndex *task_trials = whole_of(sketches)->trials;
     clear_part(part);
     part->home = home;
-    stages_set_network_inputs(stage, upstream, sketches->inputs_path, &sketches->inputs_bytes);
+    /* A region draws its own, so that its trials hold in any model. */
+    part->captured |= stage->space->is_template;
+    if (!stage->space->is_template)
+        stages_set_network_inputs(stage, upstream, sketches->inputs_path, &sketches->inputs_bytes);
     *part->trials = trial_index_make(part->testbed, task_trials->journal, task_trials->started_s);
     part->search =
         search_create(&(SearchSetup){sketches->tuning->strategy, stage->domains, stage->space->family_count,

@@ -17,6 +17,9 @@ local calls = {}
 ---@param call Step
 ---@return string
 local function problem_name(call)
+  if call.problem then
+    return call.problem
+  end
   local sizes = {}
   for i, dimension in ipairs(call.stage.dimensions) do
     sizes[i] = ("%s=%d"):format(dimension, call.sizes[dimension])
@@ -30,7 +33,7 @@ end
 local function bind(call, tensor)
   local address, what = call.addresses[tensor.name], ("'%s' in the call '%s'"):format(tensor.name, call.label)
   local buffer = (address or check.fail("%s is missing", what)).buffer
-  if buffer.type ~= tensor.type then
+  if buffer.type ~= tensor.type and not call.stage.is_template then
     check.fail("%s must be %s, not %s", what, tensor.type, buffer.type)
   elseif buffer.bytes - address.offset_bytes < tensor.bytes then
     check.fail("%s takes %d bytes, but its buffer has %d left", what, tensor.bytes, buffer.bytes - address.offset_bytes)
@@ -69,10 +72,10 @@ function calls.plan(instance, family, config, expand)
   local context = instance.context
   local macros = families.expand(family, config, context)
   local p = check.strict(macros, "parameter")
-  local returned = family.plan(p, context.shape, instance.named, context.device)
+  local returned = family.plan(p, context.shape, instance.region or instance.named, context.device)
   local plan = check.blaming(family.plan, plans.encode, returned, { macros = macros, expand = expand })
   if family.work and not plan.rejection then
-    plan.work = check.blaming(family.work, plans.encode_work, family.work(p, context.shape))
+    plan.work = check.blaming(family.work, plans.encode_work, family.work(p, context.shape, instance.region))
   end
   return plan
 end

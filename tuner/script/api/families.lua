@@ -285,7 +285,7 @@ end
 function families.starts(family, context)
   local function given(field)
     if type(field) == "function" then
-      return field(context.shape, context.device, context.precision) or {}
+      return field(context.shape, context.device, context.precision, context.region) or {}
     end
     return field or {}
   end

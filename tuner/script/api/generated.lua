@@ -1,9 +1,12 @@
 -- Plans that are generated from a graph of `ref` operators: their steps, and the family `auto`.
+local Lowering = require "tuner.fusion.lowering"
 local auto = require "tuner.fusion.auto"
 local buffers = require "tuner.script.api.buffers"
 local check = require "tuner.base.check"
 local graph = require "tuner.graph.graph"
+local rewrite = require "tuner.graph.rewrite"
 local steps = require "tuner.script.api.steps"
+local subgraph = require "tuner.graph.subgraph"
 
 local generated = {}
 
@@ -29,9 +32,10 @@ function generated.outputs(tensors, values)
   return outputs
 end
 
----@param listing Listing
+---@param listing ActionList
+---@param call? fun(sub: Subgraph, places: Address[]): Step
 ---@return Step[]
-function generated.steps(listing)
+function generated.steps(listing, call)
   local slots, list = {}, {}
   for slot, bytes in ipairs(listing.slot_bytes) do
     slots[slot] = buffers.scratch("u8", bytes)
@@ -41,7 +45,9 @@ function generated.steps(listing)
     for position, place in ipairs(action.places) do
       arguments[position] = place and (place.tensor or slots[place.slot]):at(place.offset) or buffers.nullptr
     end
-    if action.code then
+    if action.subgraph then
+      list[i] = call(action.subgraph, arguments)
+    elseif action.code then
       arguments[#arguments + 1] = action.items
       list[i] = steps.launch { code = action.code, kernel = action.kernel, defines = {}, grid = action.grid,
                                block = action.block, args = arguments }
@@ -68,29 +74,104 @@ local function graph_of(task, tensors, shape)
   end
 end
 
--- The regions that `auto` would run, if the task has a graph.
+local PLAIN_DEFAULT = { block_threads = 256, vector_width = 4, tile_size = 64 }
+-- A thread's part of a product's tile is held twice in registers.
+local SUMS_PER_THREAD = 64
+
+---@param outputs Output[]
+---@param p table<string, any> like PLAIN_DEFAULT
+---@param precision string
+---@param device table
+---@return Step[]
+local function plain_steps(outputs, p, precision, device)
+  local tensors, roots = graph.roots(outputs)
+  return generated.steps(Lowering.run(rewrite.for_kernels(roots, {}), tensors, {
+    real = precision == "fp64" and "f64" or "f32", widens = precision ~= "fp64", sm_count = device.sm_count,
+    block_threads = p.block_threads, vector_width = p.vector_width, tile_size = p.tile_size, bounds_launches = true,
+    calls = {},
+  }))
+end
+
+-- The fields of a template's family that runs a region with plain kernels.
+---@param is_searched boolean
+---@return table
+function generated.plain_family(is_searched)
+  local family = { derived = { class = function(precision) return precision end } }
+  function family.plan(p, _, region, device)
+    return plain_steps({ { tensor = region.output, value = region.result } }, is_searched and p or PLAIN_DEFAULT,
+                       p.class, device)
+  end
+  if is_searched then
+    family.params = { block_threads = { 128, 256, 512 }, vector_width = { 1, 2, 4 }, tile_size = { 32, 64, 128 } }
+    family.default, family.constraints = PLAIN_DEFAULT, {
+      has_tiles = function(tile_size, region)
+        return tile_size == PLAIN_DEFAULT.tile_size or region.anchor.op == "matmul" or region.anchor.op == "conv"
+      end,
+      sums_fit_registers = function(block_threads, tile_size, region)
+        return tile_size * tile_size <= block_threads * SUMS_PER_THREAD // (region.value_type == "f64" and 2 or 1)
+      end,
+    }
+  end
+  return family
+end
+
+local NEEDED = "a task needs a `plan`, or else a `reference` made of ref operators, from which one is generated"
+
+-- By an instance's tensors, then by the method. A network is planned again for every assembly.
+---@type table<table, table<string, { listing: ActionList, whole: Whole? }>>
+local partitions = setmetatable({}, { __mode = "k" })
+
+---@param task Task
+---@param t table<string, Buffer>
+---@param context { shape: table, device: table, precision: string }
+---@param method string
+---@return ActionList, Whole?
+local function partition_of(task, t, context, method)
+  partitions[t] = partitions[t] or {}
+  if not partitions[t][method] then
+    local listing = auto.listing(graph_of(task, t, context.shape) or check.fail_at(task.tensors, NEEDED), {
+      matchers = task.templates.matchers, precision = context.precision, device = context.device,
+      narrow = method == "tuned",
+    })
+    local whole = #listing.actions == 1 and { task = task, shape = context.shape, tensors = t, names = {} } or nil
+    for i, place in ipairs(whole and listing.actions[1].places or {}) do whole.names[i] = place.tensor.name end
+    partitions[t][method] = { listing = listing, whole = whole }
+  end
+  return partitions[t][method].listing, partitions[t][method].whole
+end
+
+-- The regions that `auto` runs, as plain data. Every operator has a kernel, so none is uncovered.
 ---@param instance Instance
 ---@return table?
 function generated.partition(instance)
-  local outputs = graph_of(instance.task, instance.named, instance.context.shape)
-  return outputs and auto.describe(outputs)
+  local task, regions = instance.task, {}
+  if not task.templates then return nil end
+  local listing, whole = partition_of(task, instance.named, instance.context, "tuned")
+  for _, action in ipairs(listing.actions) do
+    local sub = action.subgraph
+    regions[#regions + 1] = sub and { template = sub.template, operators = subgraph.operators(sub), type = sub.stored,
+                                      shape = sub.result.shape, problem = task.templates:problem_name(sub, whole) }
+  end
+  return { regions = regions, uncovered = {} }
 end
 
--- The fields of the family `auto`.
+-- The fields of the family `auto`. Its methods after the first are for when that one fails: "wide" stores no 16-bit
+-- value between regions, and "plain" is the whole graph in plain kernels. Stages do not nest, so theirs is plain.
 ---@param task Task
 ---@return table
 function generated.family(task)
-  local needed = "a task needs a `plan`, or else a `reference` made of ref operators, from which one is generated"
   if type(task.reference) ~= "function" and not task.baseline then
-    check.fail(needed)
+    check.fail(NEEDED)
   end
   local function plan(p, s, t, device)
-    local outputs = graph_of(task, t, s) or check.fail_at(task.tensors, needed)
-    local listing, objection = auto.plan(outputs, p, device.sm_count)
-    return listing and generated.steps(listing) or steps.reject(objection)
+    if p.method == "plain" then
+      return plain_steps(graph_of(task, t, s) or check.fail_at(task.tensors, NEEDED), PLAIN_DEFAULT, p.class, device)
+    end
+    local listing, whole = partition_of(task, t, { shape = s, device = device, precision = p.class }, p.method)
+    return generated.steps(listing, function(sub, places) return task.templates:call(sub, places, whole) end)
   end
-  return { params = auto.params, derived = auto.derived, constraints = auto.constraints, default = auto.default,
-           plan = plan }
+  return { params = { method = task.is_stage and { "plain" } or { "tuned", "wide", "plain" } }, plan = plan,
+           derived = { class = function(precision) return precision end } }
 end
 
 return generated

@@ -1,4 +1,5 @@
 -- What the C side calls. Each function takes and returns plain data, which crosses as JSON.
+local Templates = require "tuner.script.api.regions"
 local calls = require "tuner.script.api.calls"
 local check = require "tuner.base.check"
 local families = require "tuner.script.api.families"
@@ -30,11 +31,22 @@ host.tests = {}
 local function summarise(described)
   local summary = { name = described.name, description = described.description, general = described.general,
                     default_family = described.default_family, shapes = check.sorted_keys(described.shapes),
-                    cannot_run = described.cannot_run, families = {}, stages = {} }
+                    cannot_run = described.cannot_run, is_template = described.is_template, families = {}, stages = {} }
   for i, family in ipairs(described.families) do
     summary.families[i] = { name = family.name, parameters = family.parameters, is_generated = family.is_generated }
   end
   return summary
+end
+
+-- They run in a world of their own, which the script cannot reach.
+local function load_templates()
+  task.templates = Templates.load(sandbox.globals(nil, true).require)
+  for name, stage in pairs(task.templates.stages) do
+    if stage_named[name] then
+      check.fail_at(stage_named[name].tensors, "the family `auto` has a template named '%s'; rename the stage", name)
+    end
+    stage_named[name] = stage
+  end
 end
 
 ---@param request { path: string }
@@ -46,6 +58,11 @@ function host.load(request)
   if not tasks.is_task(task) then
     check.fail("%s:1: the script must end with `return task { ... }`, but it returns %s", request.path,
                check.show(task))
+  end
+  for _, family in ipairs(task.families) do
+    if family.is_generated and not task.templates then
+      load_templates()
+    end
   end
   local summary = summarise(task)
   for i, name in ipairs(check.sorted_keys(stage_named)) do
@@ -92,10 +109,11 @@ function host.own_precision(request)
 end
 
 ---@param request { stage: string?, sizes: table<string, integer>, precision: string, device: table, weights: Weights?,
----                 parts: string? }
+---                 parts: string?, problem: string? }
 ---@return table
 function host.open(request)
   local opening = stage_named[request.stage] or task
+  opening = opening.is_template and opening.problems[request.problem] or opening
   local instance = problems.instantiate(opening, request.sizes, request.precision, request.device)
   local tests, described = {}, {}
   for i, family in ipairs(opening.families) do
@@ -108,7 +126,7 @@ function host.open(request)
   end
   opened = opened + 1
   instances[opened], host.tests[opened] = instance, tests
-  return { instance = opened, families = described,
+  return { instance = opened, families = described, is_whole = opening.is_whole,
            problem = problems.encode(instance, request.weights, request.parts) }
 end
 

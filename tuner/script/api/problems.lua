@@ -22,6 +22,7 @@ local problems = {}
 ---@field tensors Buffer[] sorted by name
 ---@field named table<string, Buffer> the script's `t`
 ---@field stages table<string, Instance> those that its plans have called, by problem
+---@field region Region? of a template
 
 ---@param declared any
 ---@return Buffer[]
@@ -56,7 +57,10 @@ function problems.instantiate(task, shape, precision, device)
   for _, tensor in ipairs(tensors) do
     named[tensor.name] = tensor
   end
-  return { task = task, context = context, tensors = tensors, named = check.strict(named, "tensor"), stages = {} }
+  local region = task.is_template and task.region(named, precision) or nil
+  context.region = region or context.region
+  return { task = task, context = context, tensors = tensors, named = check.strict(named, "tensor"), stages = {},
+           region = region }
 end
 
 ---@param returned any
@@ -157,7 +161,7 @@ local function add_reference(instance, problem, returned)
   problem.reference, problem.reference_identity = plans.encode(generated.steps(listing), {}), graph.identity(outputs)
   problem.longest_sum, problem.has_products = found.longest_sum, found.has_products
   for i, tensor in ipairs(instance.tensors) do
-    if found.indices[tensor] then
+    if found.indices[tensor] and not instance.region then
       check_index(tensor, found.indices[tensor], problem.sets)
     end
     -- The answer could not follow a change in an input that the reference does not read.
@@ -247,7 +251,8 @@ end
 function problems.encode(instance, weights, parts)
   local task, context, problem = instance.task, instance.context, encode_tensors(instance)
   local truth
-  if task.cannot_run or parts == "tensors" then
+  problem.is_region = task.is_template
+  if task.cannot_run or task.is_whole or parts == "tensors" then
     return problem
   elseif variants.is_variant(task.reference) then
     local plan = variants.family_of(task.reference, task).plan

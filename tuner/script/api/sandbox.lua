@@ -113,8 +113,9 @@ end
 
 ---@param globals table
 ---@param rewrite (fun(text: string): string)?
+---@param only_shipped boolean?
 ---@return fun(name: string): any
-local function require_for(globals, rewrite)
+local function require_for(globals, rewrite, only_shipped)
   local loaded, loading = {}, {}
   return native.anchored(function(name)
     if not check.type(name, "string", "a module's name"):find("^[%w_][%w_%-./]*$") or name:find("%.%.") then
@@ -124,7 +125,7 @@ local function require_for(globals, rewrite)
     elseif loading[name] and loaded[name] == nil then
       check.fail("module '%s' requires itself", name)
     elseif not loading[name] then
-      local chunk = native.load_module(name:gsub("%.", "/") .. ".lua", globals, rewrite)
+      local chunk = native.load_module(name:gsub("%.", "/") .. ".lua", globals, rewrite, only_shipped)
       loading[name] = true
       local result = chunk(name)
       loaded[name] = result == nil or result
@@ -134,8 +135,9 @@ local function require_for(globals, rewrite)
 end
 
 ---@param rewrite (fun(text: string): string)? applied to each required script before it is loaded
+---@param only_shipped boolean? keeps `require` away from the script's folder
 ---@return table, Stages
-function sandbox.globals(rewrite)
+function sandbox.globals(rewrite, only_shipped)
   local declared = { named = {} }
   ---@type table<string, any>
   local globals = anchored(api_functions(declared))
@@ -146,7 +148,7 @@ function sandbox.globals(rewrite)
     globals[name] = check.strict(_ENV[name], "member of " .. name)
   end
   globals.ref, globals.auto = check.strict(anchored(ref), "operator"), generated.auto
-  globals.nullptr, globals.require, globals._G = buffers.nullptr, require_for(globals, rewrite), globals
+  globals.nullptr, globals.require, globals._G = buffers.nullptr, require_for(globals, rewrite, only_shipped), globals
   return setmetatable(globals, {
     __index = function(_, name)
       if WITHHELD[name] then

@@ -253,11 +253,12 @@ function steps.library(fields)
 end
 
 -- A call of a stage. Scripts reach it through what stage {...} returns.
----@param fields { stage: Task, label: string, sizes: table<string, integer>, addresses: table<string, Address> }
+---@param fields { stage: Task, label: string, sizes: table<string, integer>, addresses: table<string, Address>,
+---                problem: string? } a region brings its own name
 ---@return Step
 function steps.call(fields)
   return new { step = "call", stage = fields.stage, label = fields.label, sizes = fields.sizes,
-               addresses = fields.addresses }
+               addresses = fields.addresses, problem = fields.problem }
 end
 
 ---@param reason string

@@ -14,6 +14,11 @@ local USELESS_TOLERANCE = 0.1
 
 ---@class Task a stage is one too
 ---@field is_stage boolean?
+---@field is_template boolean? a stage whose problems are regions, and whose families can name `region`
+---@field problems table<string, Task>? of a template: by name, itself with one region's tensors and reference
+---@field region (fun(t: table<string, Buffer>, precision: string): Region)? of such a problem
+---@field is_whole boolean? of such a problem: it is its task's only region
+---@field templates Templates? of a task that has the family `auto`
 ---@field name string
 ---@field description string?
 ---@field dimensions string[]
@@ -92,7 +97,8 @@ local function declare_families(task, fields)
     if fields.families then
       check.fields(family, families.fields, ("family '%s'"):format(name))
     end
-    task.families[i] = families.declare(name, family, task.dimensions)
+    task.families[i] = families.declare(name, family, task.is_template and { "region", table.unpack(task.dimensions) }
+                                          or task.dimensions)
     task.families[i].is_generated = family ~= given[name]
     task.families[i].work = task.families[i].work or check.optional(fields.work, "function", "work")
     task.family_named[name] = task.families[i]
@@ -198,6 +204,16 @@ function tasks.stage(fields)
   end
   stage.is_stage, stage.shapes, stage.shape_defaults = true, {}, {}
   stage.dimensions = { table.unpack(check.strings(fields.dimensions, "dimensions")) }
+  table.sort(stage.dimensions)
+  declare_families(stage, fields)
+  return stage
+end
+
+---@param fields table as a stage's, without tensors and reference: those are each region's own
+---@return Task
+function tasks.template(fields)
+  local stage = { name = fields.name, default_family = fields.default_family, is_stage = true, is_template = true,
+                  shapes = {}, dimensions = { table.unpack(check.strings(fields.dimensions, "dimensions")) } }
   table.sort(stage.dimensions)
   declare_families(stage, fields)
   return stage

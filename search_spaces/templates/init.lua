@@ -1,0 +1,4 @@
+-- The templates, in the order in which they are offered each node. See docs/templates.md.
+return {
+  "map",
+}

@@ -1,0 +1,104 @@
+-- Offers a graph's nodes to the templates, from the outputs back. What a template takes becomes one node, an anchor.
+-- A composite operator that none takes gives way to its definition, whose nodes are offered in turn. What is left is
+-- an expression, which any kernel can fuse, or goes to the template "plain".
+local graph = require "tuner.graph.graph"
+local operators = require "tuner.graph.operators"
+local partition = require "tuner.graph.partition"
+local rewrite = require "tuner.graph.rewrite"
+
+---What a template says of a node that it can run. Further fields are the template's own.
+---@class Match
+---@field sizes table<string, integer> one for each of the template's dimensions
+---@field operands? Node[] where the pattern ends; the node's inputs by default
+---@field fuses_before? boolean whether an operand may be an expression, and not only a rearrangement of stored values
+---@field fuses_after? boolean whether the elementwise operators that follow join the region
+
+---@alias Matcher { name: string, match: fun(node: Node, context: table): Match? }
+
+local matching = {}
+
+-- As an expression, a concatenation reads every one of its inputs for each element.
+local FUSED_PARTS = 4
+-- Their definitions are many kernels that no template has a better way for.
+local PLAIN_COMPOSITES = { topk = true, scatter_last = true }
+
+---A sum of the inputs, each padded with minus zero, which changes no number that it is added to.
+---@param node Node
+---@return Node?
+local function concat_as_sum(node)
+  if #node.inputs > FUSED_PARTS then return nil end
+  local dim, before, sum = node.attributes.dim, 0, nil
+  for _, input in ipairs(node.inputs) do
+    local padded = operators.pad(input, dim, before, node.shape[dim] - before - input.shape[dim], -0.0)
+    sum, before = sum and operators.add(sum, padded) or padded, before + input.shape[dim]
+  end
+  return sum
+end
+
+local EQUIVALENTS = { concat = concat_as_sum, matmul = rewrite.thin_product_as_sum }
+
+---@param node Node
+---@return Node? the same value in simpler nodes
+local function simpler(node)
+  if PLAIN_COMPOSITES[node.op] then return nil end
+  return node.definition or EQUIVALENTS[node.op] and EQUIVALENTS[node.op](node)
+end
+
+---@param node Node
+---@return Match
+local function plain_match(node)
+  local is_product = node.op == "matmul" or node.op == "conv"
+  return { sizes = { count = node.count }, fuses_before = not is_product,
+           fuses_after = is_product or node.op == "reduce" }
+end
+
+---Counts `node` and the new nodes behind it as users of their inputs.
+---@param uses table<Node, integer>
+---@param node Node
+---@param count integer of its own users
+local function add_uses(uses, node, count)
+  for _, input in ipairs(uses[node] and {} or node.inputs) do add_uses(uses, input, 1) end
+  uses[node] = (uses[node] or 0) + count
+end
+
+---@param roots Node[]
+---@param matchers Matcher[] the first that takes a node has it
+---@param context table what they are told; it gains `uses`
+---@return Node[] roots of a graph of tensors, expressions and anchors
+function matching.run(roots, matchers, context)
+  local uses, done, others, origins = graph.count_uses(roots), {}, {}, {}
+  context.uses = function(node) return uses[node] end
+  local function take(node)
+    for _, matcher in ipairs(node.inputs[1] and matchers or {}) do
+      local match = matcher.match(node, context)
+      if match then return matcher.name, match end
+    end
+    others[node] = simpler(node)
+    if not others[node] and not partition.is_expression(node) then return "plain", plain_match(node) end
+  end
+  local function mapped(node, origin)
+    if done[node] then return done[node] end
+    origin = origins[node] == nil and (origin or node.origin) or origins[node] or nil
+    local template, match = take(node)
+    if others[node] then
+      add_uses(uses, others[node], uses[node] or 1)
+      for _, input in ipairs(node.inputs) do
+        uses[input], origins[input] = uses[input] - 1, origins[input] or origin or false
+      end
+      done[node] = mapped(others[node], origin or graph.name(node))
+      return done[node]
+    end
+    local inputs = {}
+    for i, input in ipairs(match and match.operands or node.inputs) do inputs[i] = mapped(input, origin) end
+    local copy = match and graph.node("anchor", node.shape, inputs, { type = node.type }) or
+      graph.with_inputs(node, inputs)
+    copy.origin, copy.template, copy.match, copy.pattern = origin, template, match, match and node
+    done[node] = copy
+    return copy
+  end
+  local result = {}
+  for i, root in ipairs(roots) do result[i] = mapped(root) end
+  return result
+end
+
+return matching

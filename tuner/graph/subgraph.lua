@@ -1,0 +1,117 @@
+-- A region, cut out of its graph: it reads dense tensors x1, x2 and so on, and writes one. Equal regions give equal
+-- subgraphs, wherever they were.
+local graph = require "tuner.graph.graph"
+
+---@class Subgraph
+---@field template string
+---@field leaves Node[] its tensors; `attributes.stored` is the type that each is kept in
+---@field result Node
+---@field stored string the type that the result is kept in
+---@field anchor Node what the template matched; in a map, the result
+---@field operands Node[]
+---@field match Match
+---@field name? string of its problem
+---@field label? string what reports call it
+
+local subgraph = {}
+
+---A copy of `node`, definitions included, that ends at the nodes in `done`.
+---@param node Node
+---@param done table<Node, Node>
+---@param origin? string
+---@return Node
+local function copied(node, done, origin)
+  if done[node] then return done[node] end
+  local inputs = {}
+  for i, input in ipairs(node.inputs) do inputs[i] = copied(input, done, origin) end
+  local copy = graph.with_inputs(node, inputs)
+  copy.origin, copy.definition = origin or node.origin, node.definition and copied(node.definition, done, origin)
+  done[node] = copy
+  return copy
+end
+
+---@param match Match
+---@param done table<Node, Node>
+---@return Match with the copies of the nodes that it names
+local function copied_match(match, done)
+  local copy = {}
+  for name, value in pairs(match) do
+    copy[name] = name ~= "operands" and (graph.is_value(value) and copied(value, done) or value) or nil
+  end
+  return copy
+end
+
+---@param result Node in a graph from matching.run
+---@param stored string
+---@param stored_as fun(node: Node): string? the type of a node that the region finds in memory
+---@return Subgraph, Node[] sources for each leaf, the node that it stands for
+function subgraph.cut(result, stored, stored_as)
+  local sub, sources, done = { template = "map", leaves = {}, stored = stored, operands = {} }, {}, {}
+  local function visit(node)
+    if done[node] then return done[node] end
+    local kept, inputs = stored_as(node), {}
+    for i, input in ipairs(kept and {} or node.inputs) do inputs[i] = visit(input) end
+    if kept then
+      sources[#sources + 1] = node
+      done[node] = graph.node("tensor", node.shape, {}, { name = "x" .. #sources, type = node.type, stored = kept })
+      sub.leaves[#sources] = done[node]
+    elseif node.op == "anchor" then
+      local ends = {}
+      for i, operand in ipairs(node.match.operands or node.pattern.inputs) do ends[operand] = inputs[i] end
+      done[node] = copied(node.pattern, ends, node.origin)
+      sub.template, sub.anchor, sub.operands = node.template, done[node], inputs
+      sub.match = copied_match(node.match, ends)
+    else
+      done[node] = graph.with_inputs(node, inputs)
+    end
+    return done[node]
+  end
+  sub.result = visit(result)
+  if not sub.anchor then
+    while sub.result.op == "reshape" do sub.result = sub.result.inputs[1] end
+    sub.anchor, sub.match = sub.result, { sizes = { count = result.count } }
+  end
+  return sub, sources
+end
+
+---The same subgraph on real tensors.
+---@param sub Subgraph
+---@param tensors table[] one for each leaf
+---@return Subgraph
+function subgraph.bound(sub, tensors)
+  local bound, done = { template = sub.template, stored = sub.stored, leaves = {}, operands = {} }, {}
+  for i, leaf in ipairs(sub.leaves) do
+    bound.leaves[i] = copied(leaf, done)
+    bound.leaves[i].tensor = tensors[i]
+  end
+  for i, operand in ipairs(sub.operands) do bound.operands[i] = copied(operand, done) end
+  bound.result, bound.anchor, bound.match = copied(sub.result, done), done[sub.anchor], copied_match(sub.match, done)
+  return bound
+end
+
+---The same text for subgraphs that are the same problem.
+---@param sub Subgraph
+---@return string
+function subgraph.identity(sub)
+  local outputs = {}
+  for i, node in ipairs(graph.join({ sub.result, sub.anchor }, sub.operands)) do
+    outputs[i] = { tensor = { name = tostring(i), type = sub.stored, count = node.count }, value = node }
+  end
+  return graph.identity(outputs)
+end
+
+---The operators but for views, in their order, by the names that the script used.
+---@param sub Subgraph
+---@return string[]
+function subgraph.operators(sub)
+  local names, seen = {}, { tensor = true, constant = true }
+  for _, node in ipairs(graph.order { sub.result }) do
+    local name = node.origin or graph.name(node)
+    if not seen[name] and not seen[node.op] and not graph.VIEWS[name] then
+      names[#names + 1], seen[name] = name, true
+    end
+  end
+  return names[1] and names or { "copy" }
+end
+
+return subgraph

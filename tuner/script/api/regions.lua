@@ -1,0 +1,133 @@
+-- The templates, as stages whose problems are the regions of a task's graph.
+local Region = require "tuner.fusion.region"
+local buffers = require "tuner.script.api.buffers"
+local check = require "tuner.base.check"
+local distributions = require "tuner.script.api.distributions"
+local generated = require "tuner.script.api.generated"
+local graph = require "tuner.graph.graph"
+local native = require "native"
+local steps = require "tuner.script.api.steps"
+local subgraph = require "tuner.graph.subgraph"
+local tasks = require "tuner.script.api.tasks"
+local traits = require "tuner.graph.traits"
+local types = require "tuner.graph.types"
+
+---@class Templates
+---@field matchers Matcher[]
+---@field stages table<string, Task>
+local Templates = {}
+Templates.__index = Templates
+
+local MAX_RANK, DIGEST_LENGTH = 8, 12
+
+---@param node Node
+---@return integer[]
+local function shape_of(node)
+  return #node.shape <= MAX_RANK and node.shape or { node.count }
+end
+
+---Values that depend on the subgraph alone, and that keep most functions in their domains and most sums near 1.
+---@param sub Subgraph
+---@return table<string, Buffer>
+local function declare_tensors(sub)
+  local tensors, needs = { y = buffers.output(sub.stored, shape_of(sub.result)) }, traits.needs(sub.result)
+  for _, leaf in ipairs(sub.leaves) do
+    local need, tensor = needs[leaf], buffers.input(leaf.attributes.stored, shape_of(leaf))
+    if types.is_integer(leaf.type) then
+      local greatest = leaf.type == "bool" and 1 or math.min(need.positions or 100, 100) - 1
+      tensor = tensor:promised(distributions.integers(need.is_positive and math.min(1, greatest) or 0, greatest))
+    else
+      tensor = tensor:from(need.is_positive and distributions.uniform(0.25, 0.75):times(1 / need.terms) or
+                             distributions.normal(0, need.terms ^ -0.5))
+    end
+    tensors[leaf.attributes.name] = need.terms > 1 and tensor:weight() or tensor
+  end
+  return tensors
+end
+
+---@class Whole a task whose graph is one region, which is then tuned on the task's own tensors and reference
+---@field task Task
+---@field shape table<string, integer>
+---@field tensors table<string, Buffer>
+---@field names string[] of the tensor for each leaf, and then for the result
+
+---@param stage Task
+---@param sub Subgraph
+---@param whole Whole?
+---@return Task
+local function specialised(stage, sub, whole)
+  local function bound(t)
+    local tensors = {}
+    for i, leaf in ipairs(sub.leaves) do tensors[i] = t[whole and whole.names[i] or leaf.attributes.name] end
+    return subgraph.bound(sub, tensors)
+  end
+  return setmetatable({
+    is_whole = whole ~= nil,
+    tensors = function() return whole and whole.task.tensors(whole.shape) or declare_tensors(sub) end,
+    reference = function(t) return { y = bound(t).result } end,
+    region = function(t, precision)
+      return Region.new(bound(t), t[whole and whole.names[#whole.names] or "y"], precision == "fp64" and "f64" or "f32")
+    end,
+  }, { __index = stage })
+end
+
+---Such as "matmul(k=64,m=8,n=32)#0123456789ab".
+---@param sub Subgraph
+---@param whole Whole?
+---@return string
+function Templates:problem_name(sub, whole)
+  if not sub.name then
+    local sizes, text = {}, subgraph.identity(sub)
+    for i, dimension in ipairs(self.stages[sub.template].dimensions) do
+      sizes[i] = ("%s=%d"):format(dimension, sub.match.sizes[dimension])
+    end
+    text = whole and text .. native.json { whole.names, whole.shape } or text
+    sub.name = ("%s(%s)#%s"):format(sub.template, table.concat(sizes, ","), native.digest(text):sub(1, DIGEST_LENGTH))
+  end
+  return sub.name
+end
+
+---@param sub Subgraph
+---@param places Address[] one for each leaf, and then one for the result
+---@param whole Whole?
+---@return Step
+function Templates:call(sub, places, whole)
+  local stage, name, addresses = self.stages[sub.template], self:problem_name(sub, whole), {}
+  stage.problems[name] = stage.problems[name] or specialised(stage, sub, whole)
+  for i, place in ipairs(whole and {} or places) do addresses[i < #places and "x" .. i or "y"] = place end
+  for tensor_name, tensor in next, whole and whole.tensors or {} do addresses[tensor_name] = tensor:at(0) end
+  sub.label = sub.label or ("%s %s"):format(table.concat(subgraph.operators(sub), ", "), graph.show(sub.result.shape))
+  return steps.call { stage = stage.problems[name], problem = name, label = sub.label, sizes = sub.match.sizes,
+                      addresses = addresses }
+end
+
+---Every template has the plain kernels as its last resort.
+---@param name string
+---@param fields table
+---@return Task
+local function declare(name, fields)
+  check.fields(fields, { "match", "dimensions", "families", "default_family", "work" }, ("template '%s'"):format(name))
+  local families = { plain = generated.plain_family(name == "plain") }
+  for family, given in pairs(fields.families) do families[family] = given end
+  local stage = tasks.template {
+    name = name, dimensions = fields.dimensions, families = families, default_family = fields.default_family,
+    work = fields.work or function(_, _, region) return { bytes = region.bytes } end,
+  }
+  stage.problems, stage.family_named.plain.is_generated = {}, true
+  return stage
+end
+
+---@param require_shipped fun(name: string): any
+---@return Templates
+function Templates.load(require_shipped)
+  local self = setmetatable({ matchers = {}, stages = {} }, Templates)
+  self.stages.plain = declare("plain", { dimensions = { "count" }, families = {} })
+  for _, name in ipairs(require_shipped "templates.init") do
+    local fields = require_shipped("templates." .. name)
+    self.stages[name] = declare(name, fields)
+    self.matchers[#self.matchers + 1] = fields.match and { name = name, match = fields.match } or nil
+  end
+  return self
+end
+
+return Templates
