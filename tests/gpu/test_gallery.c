@@ -26,7 +26,7 @@ static const Fate gallery[] = {
     {"finals", "remembers_a_repeat", "wrong", "* are wrong: * (input set 'typical', drawn afresh after timing)"},
     {"millions", "one_wrong", "wrong", "1 of 16777216 elements of 'y' are wrong: y?12345678? is *, expected *" TYPICAL},
     {"faint", "zeros", "wrong", "1000 of 1000 elements of 'y' are wrong: y?0? is 0, expected *e-06" TYPICAL},
-    {"mean", "reads_half", "wrong", "1 of 1 elements of 'y' are wrong: * (input set 'ramp')"},
+    {"mean", "reads_half", "wrong", "the relative error of 'y' is * (input set 'ramp')"},
     {"product", "through_half", "wrong", "* of 4096 elements of 'y' are wrong: *" TYPICAL},
     {"convolution", "own_channel", "wrong", "5?? of 512 elements of 'y' are wrong: *" TYPICAL},
     {"norm", "skips_norm", "wrong", "* of 512 elements of 'y' are wrong: *" TYPICAL},
