@@ -81,7 +81,16 @@ DEFINE_TEST(a_stage_with_no_sound_variant_leaves_the_field_to_other_layouts) {
                          0);
 }
 
-RUN_TESTS(TEST(each_check_makes_a_stage_give_way_and_spares_the_others),
+DEFINE_TEST(a_tie_goes_to_the_network_that_is_vetted_already) {
+    net_write("net.variants = { dense = { { 100 } }, pool = { { 50 } } }\n"
+              "net.layouts = { { { 'dense', 100 }, { own = { 20 } } }, { { 'dense', 100 }, { own = { 10 } } } }");
+    cJSON *result = toy_result(TOY());
+    assert_json(result, "winner.config.layout", "2");
+    assert_json(result, "ties.0.config.layout", "1");
+}
+
+RUN_TESTS(TEST(a_tie_goes_to_the_network_that_is_vetted_already),
+          TEST(each_check_makes_a_stage_give_way_and_spares_the_others),
           TEST(stages_whose_variants_have_the_same_values_are_judged_apart),
           TEST(a_variant_that_fails_for_one_problem_is_no_next_best_for_another),
           TEST(every_sketch_that_ran_the_variant_is_mended),

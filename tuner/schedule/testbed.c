@@ -188,3 +188,8 @@ void testbed_close(Testbed *testbed) {
     build_release(&testbed->support);
     build_release(&testbed->reference);
 }
+
+bool testbed_has_vetted(const Testbed *testbed, Digest key, VettingLevel level) {
+    size_t reached = 0;
+    return digest_map_get(&testbed->vetted, key, &reached) && reached >= level;
+}

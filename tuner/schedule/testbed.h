@@ -13,6 +13,9 @@
 
 typedef enum { TESTBED_UNUSED, TESTBED_COMPILING, TESTBED_LOADING, TESTBED_READY } TestbedState;
 
+/* What a testbed's `vetted` holds. */
+typedef enum { PASSED_HURRIED, PASSED, PASSED_AS_GENERAL } VettingLevel;
+
 /* It must not move once it is in use. */
 typedef struct {
     Workers *workers;
@@ -72,5 +75,6 @@ cJSON *testbed_ask(Testbed *testbed, cJSON *request, Error *error);
 /* The "problem" request, once the testbed is past compiling. */
 cJSON *testbed_problem_request(const Testbed *testbed);
 void testbed_close(Testbed *testbed);
+bool testbed_has_vetted(const Testbed *testbed, Digest key, VettingLevel level);
 
 #endif

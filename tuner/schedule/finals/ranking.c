@@ -32,16 +32,19 @@ static Contestant *find_cheapest(const Contest *contest, const char *family) {
     return cheapest;
 }
 
-static int precedence(const Contestant *contestant) {
-    return (int)contestant->standing + (contestant->is_provisional ? STANDING_GENERAL : 0);
+/* A tie is not worth the time that it takes to vet another network. */
+static int precedence(const Contest *contest, const Contestant *contestant) {
+    const Build *build = &contestant->build;
+    bool is_unvetted = build->plan.call_count && !testbed_has_vetted(contest->testbed, build->binary_key, PASSED);
+    return 2 * ((int)contestant->standing + (contestant->is_provisional ? STANDING_GENERAL : 0)) + is_unvetted;
 }
 
 Contestant *ranking_choose(const Contest *contest, const char *family) {
     Contestant *cheapest = find_cheapest(contest, family), *chosen = cheapest;
     for (size_t i = 0; chosen && i < contest->count; i++) {
         Contestant *other = contest->contestants[i];
-        int order = precedence(other) != precedence(chosen) ? precedence(other) - precedence(chosen)
-                                                            : config_compare(&other->position, &chosen->position);
+        int order = precedence(contest, other) - precedence(contest, chosen);
+        order = order ? order : config_compare(&other->position, &chosen->position);
         if (order < 0 && is_eligible(other, family) && is_tied(contest, cheapest, other))
             chosen = other;
     }

@@ -15,30 +15,25 @@ static const double VETTING_START_S = 3, VETTING_RUNS = 50;
 static const double RACECHECK_SPAN_NS = 20e3;
 /* A longer plan may be slowed past the kernel timeout by the delays themselves. */
 static const double DISTURBED_SPAN_NS = 1e6;
-/* What a testbed's `vetted` holds. */
-enum { PASSED_HURRIED, PASSED, PASSED_AS_GENERAL };
+/* Likewise by sharing the GPU with the sanitizer. */
+static const double SHARING_SPAN_NS = 1e8;
 
 typedef struct {
     Contest *contest;
     Probes all;
     Probes checks, disturbed; /* what the GPU worker runs; those of one testbed are together */
     Sanitizer sanitizer;
-    bool sanitizes;
+    bool sanitizes, shares_gpu;
     cJSON *documents;
 } Round;
 
-static size_t level_wanted(const Contest *contest, const Contestant *contestant) {
+static VettingLevel level_wanted(const Contest *contest, const Contestant *contestant) {
     return contest->hurried ? PASSED_HURRIED : contestant->standing == STANDING_GENERAL ? PASSED_AS_GENERAL : PASSED;
-}
-
-static bool has_passed(const Testbed *testbed, Digest key, size_t level) {
-    size_t reached = 0;
-    return digest_map_get(&testbed->vetted, key, &reached) && reached >= level;
 }
 
 bool vetting_has_passed(const Contest *contest, const Contestant *contestant) {
     return !contest->hurried && contestant_is_timed(contestant) &&
-           has_passed(contest->testbed, contestant->build.binary_key, level_wanted(contest, contestant));
+           testbed_has_vetted(contest->testbed, contestant->build.binary_key, level_wanted(contest, contestant));
 }
 
 static void add_if_made(Probes *probes, Probe *probe) {
@@ -118,7 +113,7 @@ static bool add_stages(Round *round, Probe *whole, Error *error) {
         Probe *probe = stage ? probe_of_entry(&round->all, whole->testbed, stage, choice, whole->owner, error) : NULL;
         if (!probe && stage)
             return false;
-        if (!probe || has_passed(whole->testbed, plan_key(&probe->build.plan), PASSED))
+        if (!probe || testbed_has_vetted(whole->testbed, plan_key(&probe->build.plan), PASSED))
             continue;
         probe->choice = choice;
         probes_add(&round->checks, probe);
@@ -195,6 +190,8 @@ static size_t list_at(Testbed *testbed, const Probes *probes, const char *mark, 
 /* A probe that destroys the context is out, and the others start over. */
 static bool check_at(Round *round, Testbed *testbed, Probe *witness, Error *error) {
     for (bool is_lost = true; is_lost;) {
+        if (round->shares_gpu)
+            sanitizer_advance(&round->sanitizer);
         Probes listed = {0};
         cJSON *request = cJSON_CreateObject(), *entries = json_set(request, "entries", cJSON_CreateArray());
         json_set_string(request, "request", "vet");
@@ -308,18 +305,21 @@ static bool vet(Contest *contest, Contestant **due, size_t count, Error *error) 
     Round round = {.contest = contest, .documents = cJSON_CreateArray()};
     round.sanitizer = (Sanitizer){.testbed = testbed, .sanitizing = contest->sanitizing, .all = &round.all};
     round.sanitizes = !contest->hurried && sanitizer_start(&round.sanitizer);
-    for (size_t i = 0; i < count; i++)
+    round.shares_gpu = round.sanitizes;
+    for (size_t i = 0; i < count; i++) {
         probes_add(&round.checks, probe_of_plan(&round.all, testbed, &due[i]->build.plan, &due[i]->build));
+        round.shares_gpu &= due[i]->build.trial.timing.span_ns < SHARING_SPAN_NS;
+    }
     bool healthy = true;
     for (size_t i = 0; i < count && healthy && !contest->hurried; i++)
         healthy = add_others(&round, due[i], round.checks.list[i], error);
-    healthy = healthy && run_checks(&round, error) && (!round.sanitizes || sanitizer_run(&round.sanitizer, error)) &&
+    healthy = healthy && run_checks(&round, error) && (!round.sanitizes || sanitizer_finish(&round.sanitizer, error)) &&
               share_failures(&round, error) && record_stages(&round, error);
     for (size_t i = 0; i < count && healthy; i++) {
-        size_t level = level_wanted(contest, due[i]);
+        VettingLevel level = level_wanted(contest, due[i]);
         if (level == PASSED_AS_GENERAL)
             require_odd_sizes(&round, due[i]);
-        if (contestant_is_timed(due[i]) && !has_passed(testbed, due[i]->build.binary_key, level))
+        if (contestant_is_timed(due[i]) && !testbed_has_vetted(testbed, due[i]->build.binary_key, level))
             digest_map_put(&testbed->vetted, due[i]->build.binary_key, level);
     }
     sanitizer_free(&round.sanitizer);
@@ -344,7 +344,7 @@ bool vetting_run_cases(Contest *contest, Probes *all, const VettingCase *cases, 
         probes_add(&round.sanitizer.probes[TOOL_MEMCHECK], it->probe);
         healthy = !round.sanitizes || add_racecheck(&round, it->probe, it->entry, error);
     }
-    healthy = healthy && run_checks(&round, error) && (!round.sanitizes || sanitizer_run(&round.sanitizer, error));
+    healthy = healthy && run_checks(&round, error) && (!round.sanitizes || sanitizer_finish(&round.sanitizer, error));
     sanitizer_free(&round.sanitizer);
     free(round.checks.list);
     free(round.disturbed.list);
@@ -369,7 +369,8 @@ static size_t list_due(const Contest *contest, bool wants_all, Contestant **due)
                          contestant == ranking_choose(contest, contestant->family) || (wants_all && has_time) ||
                          (has_time && !contestant->twin && !contestant->build.plan.call_count &&
                           ranking_ties_for_first(contest, contestant) && ties++ < VETTED_TIES);
-        is_wanted &= !has_passed(contest->testbed, contestant->build.binary_key, level_wanted(contest, contestant));
+        is_wanted &=
+            !testbed_has_vetted(contest->testbed, contestant->build.binary_key, level_wanted(contest, contestant));
         for (size_t j = 0; j < count && is_wanted && contestant->standing != STANDING_GENERAL; j++)
             is_wanted = !digest_equal(due[j]->build.binary_key, contestant->build.binary_key);
         if (is_wanted)

@@ -24,6 +24,8 @@ static const double ASSEMBLY_PART = 0.15, BRIEF_ASSEMBLY_S = 0.5, CHECKPOINTS_AN
 /* Kept back from --time for the last assembly and the finals, beyond what every task keeps: this much for each launch
  * of the reference, since baselines choose an algorithm for each call, and at most this part of the time. */
 static const double RESERVE_A_STEP_S = 0.15, RESERVE_PART = 0.2;
+/* Likewise for vetting the best network, for each of its problems. */
+static const double VETTING_A_PROBLEM_S = 2, VETTING_PART = 0.5;
 
 Network *network_create(const NetworkSetup *setup) {
     const TuningSettings *tuning = setup->tuning;
@@ -47,7 +49,7 @@ void network_free(Network *network) {
 }
 
 /* Siblings share what they find, so a network needs far fewer trials than its problems would apart. */
-static bool find_usual_budget(const Network *network, size_t *budget, Error *error) {
+static bool find_usual_budget(const Network *network, size_t *budget, size_t *first_problem_count, Error *error) {
     Instance *instance = network->setup.testbed->instance;
     Arena arena = {0};
     DigestMap problems = {0};
@@ -57,6 +59,7 @@ static bool find_usual_budget(const Network *network, size_t *budget, Error *err
         planned = instance_plan_chosen(instance, &instance->starts[i], NULL, &arena, &outline, error);
         for (size_t j = 0; planned && j < outline.call_count; j++)
             digest_map_put(&problems, digest_add((Digest){0}, outline.calls[j].problem), 0);
+        *first_problem_count = *first_problem_count ? *first_problem_count : problems.count;
     }
     *budget = TUNING_DEFAULT_BUDGET * (size_t)ceil(sqrt(1 + (double)problems.count));
     digest_map_free(&problems);
@@ -191,19 +194,22 @@ static bool search_parts(Network *network, const SearchFrame *frame, size_t usua
 bool network_search(Network *network, const SearchFrame *frame, Error *error) {
     const Problem *problem = &network->setup.testbed->instance->problem;
     network->totals = frame->totals;
-    network->deadline_s = frame->deadline_s - fmin(RESERVE_A_STEP_S * (double)problem->reference.step_count,
-                                                   RESERVE_PART * fmax(frame->deadline_s - clock_now_s(), 0));
     network->setup.testbed->disqualify_stage = network_disqualify_stage;
     network->setup.testbed->context = network;
-    size_t usual_budget = 0;
-    if (!find_usual_budget(network, &usual_budget, error) || !resume(network, error))
+    size_t usual_budget = 0, problem_count = 0;
+    if (!find_usual_budget(network, &usual_budget, &problem_count, error) || !resume(network, error))
         return false;
+    double left_s = fmax(frame->deadline_s - clock_now_s(), 0);
+    double vetting_s = fmin(VETTING_A_PROBLEM_S * (double)problem_count, VETTING_PART * left_s);
+    network->deadline_s = frame->deadline_s - vetting_s -
+                          fmin(RESERVE_A_STEP_S * (double)problem->reference.step_count, RESERVE_PART * left_s);
     if (network->setup.tuning->budget_is_default)
         network->budget = usual_budget;
     if (!search_parts(network, frame, usual_budget, error))
         return false;
     /* The deeper assembly takes about twice as long, and the finals need their part of what is left. */
-    size_t depth = can_afford_assembly(network, (frame->deadline_s - clock_now_s()) / 4) ? LAST_DEPTH : DEPTH;
+    size_t depth =
+        can_afford_assembly(network, (frame->deadline_s - vetting_s - clock_now_s()) / 4) ? LAST_DEPTH : DEPTH;
     return (network_is_vetted(network) ||
             ((network_is_assembled(network) || assemble(network, depth, error)) && network_vet_best(network, error))) &&
            network_brief_finals(network, error);
