@@ -62,7 +62,7 @@ DEFINE_TEST(every_global_and_operator_is_annotated) {
     static const char known[] =
         " _G _VERSION assert error getmetatable ipairs math next pairs pcall print rawequal rawget"
         " rawlen rawset require select setmetatable string table tonumber tostring type utf8 xpcall"
-        " ref auto nullptr f32 f64 f16 bf16 i8 i16 i32 i64 u8 u16 u32 u64 ";
+        " ref auto nullptr f32 f64 f16 bf16 i8 i16 i32 i64 u8 u16 u32 u64 bool f8e4m3 f8e5m2 ";
     size_t count = 0;
     char **names = text_split(test_arena(), TUNE("check", "--space", "names.lua").err, '\n', &count);
     assert_true(count > 80);

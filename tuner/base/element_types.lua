@@ -19,4 +19,7 @@ return {
   u32 = { bytes = 4, kind = "unsigned" },
   i64 = { bytes = 8, kind = "signed" },
   u64 = { bytes = 8, kind = "unsigned" },
+  bool = { bytes = 1, kind = "unsigned" },
+  f8e4m3 = { bytes = 1, kind = "float", fraction_bits = 3 },
+  f8e5m2 = { bytes = 1, kind = "float", fraction_bits = 2 },
 }

@@ -54,9 +54,9 @@ static void write_tables(Package *package, Text *output) {
 }
 
 static void write_tensors(const Problem *problem, Text *output) {
-    static const char *const types[ELEMENT_TYPE_COUNT] = {"float32", "float64", "float16", "bfloat16",
-                                                          "int8",    "uint8",   "int16",   "uint16",
-                                                          "int32",   "uint32",  "int64",   "uint64"};
+    static const char *const types[ELEMENT_TYPE_COUNT] = {
+        "float32", "float64", "float16", "bfloat16", "int8", "uint8",         "int16",      "uint16",
+        "int32",   "uint32",  "int64",   "uint64",   "bool", "float8_e4m3fn", "float8_e5m2"};
     for (size_t i = 0; i < problem->tensor_count; i++) {
         const Tensor *tensor = &problem->tensors[i];
         text_add(output, "    (");

@@ -68,6 +68,22 @@ dialect.types = {
   bf16 = { name = "unsigned short", bytes = 2, read = "from_bf16(%s)", write = "to_bf16(float(%s))" },
   bool = { name = "unsigned char", bytes = 1, read = "%s", write = "(unsigned char)(%s != 0)" },
 }
+-- The 8-bit floats are converted in place, so that other sources need not carry the code. They round to nearest, and a
+-- finite value to a finite one. e4m3 has no infinity, so that becomes NaN.
+local TO_F8 = "[](float f) -> unsigned char { const unsigned sign = __float_as_uint(f) >> 31 << 7; " ..
+  "if (f - f != 0) return f != f ? 0x7f : INFINITE; f = fminf(fabsf(f), LARGEST); " ..
+  "const int e = max(int(__float_as_uint(f) >> 23) - 127, LEAST); " ..
+  "return sign | (((e - LEAST) << FRACTION) + int(rintf(f * __uint_as_float((127 + FRACTION - e) << 23)))); }" ..
+  "(float(%s))"
+dialect.types.f8e4m3 = {
+  name = "unsigned char", bytes = 1,
+  read = "[](unsigned b) { return 256 * from_f16((b & 127) == 127 ? 0x7fff : (b & 128) << 8 | (b & 127) << 7); }(%s)",
+  write = (TO_F8:gsub("%u+", { INFINITE = "0x7f", LARGEST = "448.0f", LEAST = "-6", FRACTION = "3" })),
+}
+dialect.types.f8e5m2 = {
+  name = "unsigned char", bytes = 1, read = "from_f16((%s) << 8)",
+  write = (TO_F8:gsub("%u+", { INFINITE = "sign | 0x7c", LARGEST = "57344.0f", LEAST = "-14", FRACTION = "2" })),
+}
 for bytes, name in pairs { [1] = "char", [2] = "short", [4] = "int", [8] = "long long" } do
   for letter, sign in pairs { i = "signed ", u = "unsigned " } do
     local write = "(" .. sign .. name .. ")rint(%s)"

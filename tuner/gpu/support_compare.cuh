@@ -84,14 +84,16 @@ struct Comparison {
         double allowed = ELEMENT_DEVIATIONS * deviation(index);
         if (!is_finite(wanted) || (criteria.is_stress && wanted < criteria.lowest))
             return true;
-        if (expected.type >= I8)
+        if (is_integer(expected.type))
             return (actual.type == expected.type ? bits == load_bits(expected, index) : error == 0) || error < allowed;
         return wanted == floor(wanted) ? error == 0 : error <= 0.5 + allowed;
     }
 
     // Where an input was not finite, any way of saying so will do, but for an infinity of the wrong sign.
+    // Conversions to fp8 saturate.
     __device__ bool agrees_with_not_finite(double value, double wanted) const {
-        bool same_infinity = !is_finite(value) && value * wanted > 0;
+        bool is_saturated = actual.type >= F8E4M3 && fabs(value) == criteria.largest;
+        bool same_infinity = (is_saturated || !is_finite(value)) && value * wanted > 0;
         return same_infinity ||
                (criteria.any_not_finite && (value != value || (wanted != wanted && !is_finite(value))));
     }
@@ -130,14 +132,14 @@ extern "C" __global__ void tunefork_compare(SupportArray actual, SupportArray ex
         const Word row = item / 32 / pieces, start = row * length + item / 32 % pieces * piece_length;
         const Word end = min(start + piece_length, (row + 1) * length);
         bool is_own = false;
-        const double scale = actual.type < I8 ? comparison.row_scale(start, end, &is_own) : 0;
+        const double scale = is_integer(actual.type) ? 0 : comparison.row_scale(start, end, &is_own);
         double row_squares = 0, row_deviation_squares = 0, row_drift = 0;
         for (Word i = start + item % 32; i < end; i += 32) {
             const Word bits = load_bits(actual, i);
             const double value = value_of(actual.type, bits), wanted = load(expected, i);
             const double deviation = comparison.deviation(i), size = fabs(wanted);
             bool holds = !is_finite(deviation);
-            if (actual.type >= I8) {
+            if (is_integer(actual.type)) {
                 holds = comparison.integer_holds(i, bits);
             } else if (!(size <= criteria.largest)) {
                 holds = comparison.agrees_with_not_finite(value, wanted);

@@ -5,14 +5,20 @@
 typedef SupportWord Word;
 
 // In the order of ElementType.
-enum { F32, F64, F16, BF16, I8, U8, I16, U16, I32, U32, I64, U64 };
+enum { F32, F64, F16, BF16, I8, U8, I16, U16, I32, U32, I64, U64, BOOL, F8E4M3, F8E5M2 };
 
 #define FOR_EACH(index, count)                                                                                         \
     for (Word index = blockIdx.x * Word(SUPPORT_BLOCK) + threadIdx.x; index < (count);                                 \
          index += gridDim.x * Word(SUPPORT_BLOCK))
 
 __device__ int bytes_of(int type) {
-    return type == I8 || type == U8 ? 1 : type == F64 || type >= I64 ? 8 : type == F32 || type >= I32 ? 4 : 2;
+    if (type == I8 || type == U8 || type >= BOOL)
+        return 1;
+    return type == F64 || type >= I64 ? 8 : type == F32 || type >= I32 ? 4 : 2;
+}
+
+__device__ bool is_integer(int type) {
+    return type >= I8 && type <= BOOL;
 }
 
 __device__ Word load_bits(SupportArray array, Word index) {
@@ -58,6 +64,18 @@ __device__ unsigned short to_f16(float value) {
 }
 #endif
 
+// Rounds to nearest, and a finite value to a finite one. e4m3 has no infinity, so that becomes NaN.
+__device__ Word to_f8(float value, int fraction_bits) {
+    const bool is_e4m3 = fraction_bits == 3;
+    const unsigned sign = __float_as_uint(value) >> 31 << 7;
+    if (value - value != 0)
+        return value != value || is_e4m3 ? 0x7F : sign | 0x7C;
+    const float size = fminf(fabsf(value), is_e4m3 ? 448.0f : 57344.0f);
+    const int least = is_e4m3 ? -6 : -14, exponent = max(int(__float_as_uint(size) >> 23) - 127, least);
+    const float steps = rintf(size * __uint_as_float((127 + fraction_bits - exponent) << 23));
+    return sign | (((exponent - least) << fraction_bits) + int(steps));
+}
+
 __device__ double value_of(int type, Word bits) {
     switch (type) {
     case F32:
@@ -68,6 +86,10 @@ __device__ double value_of(int type, Word bits) {
         return from_f16(bits);
     case BF16:
         return __uint_as_float(bits << 16);
+    case F8E4M3:
+        return 256 * from_f16((bits & 0x7F) == 0x7F ? 0x7FFF : (bits & 0x80) << 8 | (bits & 0x7F) << 7);
+    case F8E5M2:
+        return from_f16(bits << 8);
     case I8:
         return (signed char)bits;
     case I16:
@@ -92,6 +114,11 @@ __device__ Word bits_of(int type, double value) {
         return to_f16(value);
     case BF16:
         return value != value ? 0x7FFF : (single + 0x7FFF + (single >> 16 & 1)) >> 16;
+    case F8E4M3:
+    case F8E5M2:
+        return to_f8(value, type == F8E4M3 ? 3 : 2);
+    case BOOL:
+        return __double2ll_rn(value) != 0;
     default:
         return __double2ll_rn(value);
     }

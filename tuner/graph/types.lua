@@ -3,7 +3,7 @@
 -- Like an integer, it yields to any floating-point type that it meets.
 local types = {}
 
-local RANKS = { bool = 1, real = 3, f16 = 4, bf16 = 4, f32 = 5, f64 = 6 }
+local RANKS = { bool = 1, real = 3, f8e4m3 = 3.5, f8e5m2 = 3.5, f16 = 4, bf16 = 4, f32 = 5, f64 = 6 }
 local INTEGER_RANK = 2
 
 ---@param names string

@@ -19,6 +19,9 @@ typedef enum {
     ELEMENT_U32,
     ELEMENT_I64,
     ELEMENT_U64,
+    ELEMENT_BOOL,
+    ELEMENT_F8E4M3,
+    ELEMENT_F8E5M2,
     ELEMENT_TYPE_COUNT,
 } ElementType;
 

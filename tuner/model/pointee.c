@@ -71,6 +71,12 @@ static Reading integer_reading(ElementType lane, ElementType element) {
 }
 
 Reading pointee_reading(const Pointee *pointee, ElementType element) {
+    /* Kernels hold these as bytes, or in structures, which are not checked. */
+    if (element == ELEMENT_BOOL || element == ELEMENT_F8E4M3 || element == ELEMENT_F8E5M2) {
+        bool contradicts = !pointee->is_vector && (element_is_float(pointee->lane) ||
+                                                   (element != ELEMENT_BOOL && text_equal(pointee->name, "bool")));
+        return contradicts ? READING_WRONG : pointee_reading(pointee, ELEMENT_U8);
+    }
     if (pointee->lane == element || text_equal(pointee->name, "unsigned char"))
         return READING_RIGHT;
     if (text_equal(pointee->name, "bool"))

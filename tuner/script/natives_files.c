@@ -88,7 +88,9 @@ static int digest_range(lua_State *state) {
 /* Copies of a constant size compile to plain loads. */
 static uint64_t magnitude_bits(const char *element, size_t width) {
     uint64_t bits = 0;
-    if (width == 2)
+    if (width == 1)
+        memcpy(&bits, element, 1);
+    else if (width == 2)
         memcpy(&bits, element, 2);
     else if (width == 4)
         memcpy(&bits, element, 4);
@@ -103,7 +105,7 @@ static int find_magnitude(lua_State *state) {
     Range range = range_of(state);
     size_t width = (size_t)luaL_checkinteger(state, 4), at = 0;
     uint64_t least = (uint64_t)luaL_checkinteger(state, 5), bits = 0;
-    luaL_argcheck(state, (width == 2 || width == 4 || width == 8) && range.count <= bytes_left(range), 4,
+    luaL_argcheck(state, (width == 1 || width == 2 || width == 4 || width == 8) && range.count <= bytes_left(range), 4,
                   "no such floats");
     char *start = map_range(state, range);
     for (; at + width <= range.count; at += width) {
@@ -117,8 +119,7 @@ static int find_magnitude(lua_State *state) {
     return bits >= least ? 2 : 0;
 }
 
-static long double element_value(const char *element, ElementType type) {
-    size_t width = (size_t)element_bytes(type);
+static long double element_value(const char *element, ElementType type, size_t width) {
     union {
         uint64_t bits;
         double real;
@@ -139,13 +140,13 @@ static int find_outside(lua_State *state) {
     int type = text_find(luaL_checkstring(state, 4), element_names, ELEMENT_TYPE_COUNT);
     long double scale = luaL_checknumber(state, 5), low = luaL_checknumber(state, 6),
                 limit = luaL_checknumber(state, 7);
-    if (type < 0 || range.count > bytes_left(range))
+    size_t width = type < 0 ? 0 : (size_t)element_bytes((ElementType)type), at = 0;
+    if (!width || range.count > bytes_left(range))
         return luaL_argerror(state, 4, "no such elements");
-    size_t width = (size_t)element_bytes((ElementType)type), at = 0;
     long double value = 0;
     char *start = map_range(state, range);
     for (; at + width <= range.count; at += width) {
-        value = element_value(start + range.offset + at, (ElementType)type);
+        value = element_value(start + range.offset + at, (ElementType)type, width);
         if (value * scale < low || value * scale >= limit)
             break;
     }

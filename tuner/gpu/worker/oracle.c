@@ -165,6 +165,7 @@ static bool fits(const Tensor *tensor, const Summary *summary, bool comfortably)
     if (!element_is_float(tensor->type))
         return summary->largest <= range.highest;
     double least = tensor->type == ELEMENT_F16 ? 0x1p-11 : tensor->type == ELEMENT_F64 ? 1e-140 : 1e-30;
+    least = element_bytes(tensor->type) == 1 ? range.least / range.unit : least;
     return 16 * summary->largest <= most && summary->norm / sqrt((double)tensor->count) >= least;
 }
 

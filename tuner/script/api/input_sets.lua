@@ -4,15 +4,15 @@ local distributions = require "tuner.script.api.distributions"
 local elements = require "tuner.script.api.elements"
 
 -- A thousand times a normal draw stays below fp16's 65504, and a thousandth is mostly above its subnormals.
-local WIDE, NARROW = { 1e-12, 1e12 }, { 1e-3, 1e3 }
+local WIDE, NARROW, FP8 = { 1e-12, 1e12 }, { 1e-3, 1e3 }, { 0.25, 16 }
 
 local input_sets = {}
 
 ---@param tensor Buffer
 ---@return Distribution
 local function declared(tensor)
-  return tensor.distribution or
-    elements.is_float(tensor.type) and distributions.normal() or distributions.integers(0, 100)
+  return tensor.distribution or elements.is_float(tensor.type) and distributions.normal() or
+    distributions.integers(0, tensor.type == "bool" and 1 or 100)
 end
 
 ---@param task Task
@@ -25,6 +25,9 @@ function input_sets.magnitudes(task, tensors, precision)
   end
   local narrow = precision == "fp16"
   for _, tensor in ipairs(tensors) do
+    if elements.is_float(tensor.type) and elements.bytes(tensor.type) == 1 then
+      return FP8
+    end
     narrow = narrow or tensor.type == "f16"
   end
   return narrow and NARROW or WIDE

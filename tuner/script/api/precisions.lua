@@ -9,7 +9,7 @@ precisions.names = { "fp32", "tf32", "fp16", "fp64", "bf16" }
 local TOLERANCE = { fp64 = 1e-14, fp32 = 5e-6, tf32 = 2e-3, fp16 = 2e-3, bf16 = 1.6e-2 }
 -- The most that one rounding changes a value by, relative to its size.
 local UNIT = { fp64 = 2 ^ -53, fp32 = 2 ^ -24, tf32 = 2 ^ -11, fp16 = 2 ^ -11, bf16 = 2 ^ -8 }
-local OUTPUT_ROUNDING = { f32 = UNIT.fp32, f16 = UNIT.fp16, bf16 = UNIT.bf16 }
+local OUTPUT_ROUNDING = { f32 = UNIT.fp32, f16 = UNIT.fp16, bf16 = UNIT.bf16, f8e4m3 = 2 ^ -4, f8e5m2 = 2 ^ -3 }
 
 ---The floating-point outputs decide, or where there are none the inputs. Tensors of f16 stay in fp32, since the class
 ---fp16 would accept four times their own rounding.

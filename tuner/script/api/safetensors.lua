@@ -9,7 +9,7 @@ local MAX_ENTRY_BYTES = 1 << 16
 -- Among more names than this, none is suggested for one that is missing.
 local MOST_SUGGESTED = 200000
 
-local TYPES = { BOOL = "u8", C64 = "f32" }
+local TYPES = { BOOL = "u8", C64 = "f32", F8_E4M3 = "f8e4m3", F8_E5M2 = "f8e5m2" }
 
 -- The first that any file of a folder matches says which files are its checkpoint.
 local CHECKPOINT_PATTERNS = { "^model%.safetensors$", "%.safetensors%.index%.json$", "%.safetensors%.index%..*%.json$",

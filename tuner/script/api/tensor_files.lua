@@ -11,7 +11,8 @@ local NPY_TYPES = { f2 = "f16", f4 = "f32", f8 = "f64", i1 = "i8", i2 = "i16", i
                     u2 = "u16", u4 = "u32", u8 = "u64", b1 = "u8", c8 = "f32", c16 = "f64" }
 
 -- The least magnitude that rounds to infinity.
-local OVERFLOW = { f16 = 0x1.ffep15, bf16 = 0x1.ffp127, f32 = 0x1.ffffffp127, f64 = math.huge }
+local OVERFLOW = { f16 = 0x1.ffep15, bf16 = 0x1.ffp127, f32 = 0x1.ffffffp127, f64 = math.huge,
+                   f8e4m3 = 464, f8e5m2 = 61440 }
 
 ---@class TensorFile
 ---@field format "npy"|"safetensors"|"binary"
@@ -97,7 +98,8 @@ local function check_finite(path, stored, tensor)
   local index, bits = native.find_magnitude(path, stored.offset_bytes, tensor.count * width, width, least)
   if index then
     check.fail("element %d is %s", index,
-               bits > infinity and "NaN" or bits == infinity and "infinite" or "too large for " .. tensor.type)
+               (bits > infinity or bits == infinity and stored.type == "f8e4m3") and "NaN" or
+               bits == infinity and "infinite" or "too large for " .. tensor.type)
   end
 end
 
@@ -131,6 +133,7 @@ end
 ---@return table
 local function locate(file, tensor)
   local stored = readers[file.format](file, tensor)
+  stored.type = stored.type == "bool" and "u8" or stored.type
   check_shape(stored, tensor, file.at_shape)
   if elements.is_float(stored.type) and not elements.is_float(tensor.type) then
     check.fail("it holds %s, which %s cannot hold", stored.type, tensor.type)
@@ -159,7 +162,7 @@ end
 ---@param element_type string
 ---@return number, number
 local function range_of(element_type)
-  local bits = 8 * elements.bytes(element_type)
+  local bits = element_type == "bool" and 1 or 8 * elements.bytes(element_type)
   if elements.is_float(element_type) then
     return -OVERFLOW[element_type] * (1 - 0x1p-53), OVERFLOW[element_type]
   end
