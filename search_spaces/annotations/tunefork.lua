@@ -3,6 +3,7 @@
 -- luacheck: ignore
 
 ---@alias tunefork.Type "f32"|"f64"|"f16"|"bf16"|"i8"|"u8"|"i16"|"u16"|"i32"|"u32"|"i64"|"u64"
+---| "bool"|"f8e4m3"|"f8e5m2"
 ---@alias tunefork.Precision "fp32"|"tf32"|"fp16"|"bf16"|"fp64"
 ---@alias tunefork.Shape table<string, integer>
 ---@alias tunefork.Tensors table<string, tunefork.Buffer>
@@ -87,6 +88,9 @@
 ---@field general? { family: string?, config: tunefork.Config? } what exports run at shapes that were not tuned
 ---@field cannot_run? false|string why the script can only be counted
 
+-- A list is a struct or a vector, by value.
+---@alias tunefork.Argument tunefork.Memory|tunefork.Scalar|tunefork.TensorMap|number|boolean|table
+
 ---@class tunefork.Launch
 ---@field source? string a file, looked for beside the script
 ---@field code? string source text, in place of `source`
@@ -97,10 +101,12 @@
 ---@field block tunefork.Extent
 ---@field cluster? tunefork.Extent
 ---@field shared_bytes? integer dynamic shared memory
----@field args? (tunefork.Memory|tunefork.Scalar|tunefork.TensorMap|number|boolean)[]
+---@field args? tunefork.Argument[]
 ---@field defines? table<string, number|boolean|string> by default the parameters that the source mentions
----@field options? string[] for NVRTC
+---@field options? string[] for the compiler
 ---@field include_dirs? string[]
+---@field compile_commands? string a compile_commands.json with the source's include paths and flags
+---@field link? string[] sources to compile apart and link with it
 ---@field constants? table<string, tunefork.Memory> copied to these __constant__ symbols first
 ---@field dependent? boolean may start before the previous launch ends
 ---@field cooperative? boolean
@@ -226,6 +232,11 @@ function tensor_map(fields) end
 ---@return tunefork.Address
 function reinterpret(buffer) end
 
+-- An argument that is an array of these addresses, in device memory.
+---@param buffers tunefork.Memory[]
+---@return tunefork.Address
+function pointers(buffers) end
+
 -- Whether a launch would find this source.
 ---@param file string
 ---@return boolean
@@ -246,6 +257,7 @@ function round_up(value, unit) end
 ---@return tunefork.Scalar
 local function scalar(value) end
 f32, f64, f16, bf16 = scalar, scalar, scalar, scalar
+bool, f8e4m3, f8e5m2 = scalar, scalar, scalar
 i8, i16, i32, i64 = scalar, scalar, scalar, scalar
 u8, u16, u32, u64 = scalar, scalar, scalar, scalar
 

@@ -185,9 +185,32 @@ static void build_launch(const char *script, const char *format) {
                              "root_tensors tensors = {(void *)0xa00, (void *)0xb00};\n"
                              "if (root_load(&handle)) return puts(\"refused\") < 0;\n"
                              "if (getenv(\"MOCK_GPU\")) puts(root_tuned_on(handle));\n"
-                             "printf(\"status %d\", root_launch(handle, &shape, ROOT_FP32, &tensors, 0, 0, 0)); }\n");
+                             "printf(\"status %d\", root_launch(handle, &shape, ROOT_FP32, &tensors, (void *)0xf00, "
+                             "256, 0)); }\n");
     assert_status(RUN("cc", "-c", test_data("data/export/mock_cuda.c")), 0);
     assert_status(RUN("c++", "-std=c++17", "-Wall", "-Werror", "launch.cpp", "mock_cuda.o", "-o", "launch"), 0);
+}
+
+DEFINE_TEST(structs_and_arrays_of_pointers_are_passed_as_the_compiler_lays_them_out) {
+    test_write("root.cu",
+               "struct Base { char tag; const float *x; };\n"
+               "struct View : Base { short pair[2]; int n; bool on; alignas(16) float2 gain; double bias; };\n"
+               "struct Empty {};\n"
+               "extern \"C\" __global__ void root(int3 sizes, Empty, View view, float **ys) {}\n");
+    const char *script = test_write(
+        "root.lua",
+        "return task { name = 'root', shapes = { s = { n = 64 } }, params = { v = { 1 } }, general = {},\n"
+        "  tensors = function(s) return { x = input('f32', s.n), y = output('f32', s.n) } end,\n"
+        "  reference = function(t) return { y = t.x } end,\n"
+        "  plan = function(p, s, t) return launch { source = 'root.cu', grid = 1, block = 32, args = {\n"
+        "    { 7, -s.n, s.n }, {}, { i8(1), t.x:at(1), { i16(-2), i16(s.n) }, s.n, true, { 1.0, 2.0 }, f64(2) },\n"
+        "    pointers { t.y, t.x } } } end }");
+    build_launch(script, "c");
+    assert_contains(printed(RUN("./launch", "64")),
+                    ">>> f00 b00 a00\n0: root<<<1,1,1 32,1,1 0>>> 7,ffffffc0,40 0 "
+                    "1,0,a04,0,40fffe,40,1,0,3f800000,40000000,0,40000000 f00\nstatus 0");
+    assert_contains(printed(RUN("./launch", "5")),
+                    " 7,fffffffb,5 0 1,0,a04,0,5fffe,5,1,0,3f800000,40000000,0,40000000 ");
 }
 
 static const char *cubins_of(const char *header) {
@@ -310,5 +333,6 @@ RUN_TESTS(TEST(another_card_runs_a_plan_only_as_it_was_validated),
           TEST(fp64_serves_every_class_and_the_two_narrow_ones_only_themselves),
           TEST(a_driver_older_than_the_cubins_is_refused),
           TEST(a_cuda_header_runs_the_validated_cubins_and_only_shows_their_source),
+          TEST(structs_and_arrays_of_pointers_are_passed_as_the_compiler_lays_them_out),
           TEST(launches_take_turns_only_where_a_device_variable_is_written),
           TEST(no_format_runs_a_general_variant_that_failed))

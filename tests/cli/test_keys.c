@@ -215,6 +215,8 @@ DEFINE_TEST(a_cubin_is_compiled_again_when_a_header_of_the_toolkit_differs) {
     for (size_t i = 0; i < count; i++) {
         const char *path = test_format(".cache/cubins/%s", names[i]);
         Binary binary;
+        if (!text_ends_with(path, ".bin"))
+            continue;
         assert_true(binary_read(path, true, test_arena(), &binary, &(Error){0}));
         if (text_find("cuda_fp16.h", binary.headers, binary.header_count) < 0)
             continue;

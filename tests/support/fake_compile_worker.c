@@ -26,7 +26,7 @@ static bool is_fated(const Unit *unit, const char *define) {
 
 static void save_binary(const Unit *unit, const cJSON *request, Arena *arena, cJSON *reply) {
     static KernelParameter parameters[] = {
-        {PASSED_INTEGER, 8, NULL}, {PASSED_INTEGER, 4, NULL}, {PASSED_INTEGER, 4, NULL}};
+        {PASSED_INTEGER, .bytes = 8}, {PASSED_INTEGER, .bytes = 4}, {PASSED_INTEGER, .bytes = 4}};
     Text cubin = {0};
     size_t count = 0;
     SourceFile *files = arena_new(arena, json_count(json_get(request, "files")), sizeof *files);

@@ -61,6 +61,8 @@ int test_open_sandbox(void **state) {
         return -1;
     folder = path_resolve(&arena, ".");
     test_setenv("TUNEFORK_CACHE", test_path(".cache"));
+    /* So that tests go alike with and without it. */
+    test_setenv("TUNEFORK_NVCC", "");
     return 0;
 }
 

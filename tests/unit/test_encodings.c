@@ -168,8 +168,10 @@ static Binary any_binary(void) {
     binary.cubin = cubin;
     binary.kernels = NEW(Kernel, binary.kernel_count);
     for (Kernel *it = binary.kernels; it < binary.kernels + binary.kernel_count; it++) {
-        *it = (Kernel){any_text(), any_size(), any_size(), any_size(), any_size(), NEW(KernelParameter, 1), 1};
-        *it->parameters = (KernelParameter){(PassedKind)below(PASSED_KIND_COUNT), any_size(), &pointees[below(9)]};
+        *it = (Kernel){any_text(),          any_size(), any_size(), any_size(), any_size(), NEW(KernelParameter, 1),
+                       .parameter_count = 1};
+        *it->parameters =
+            (KernelParameter){(PassedKind)below(PASSED_KIND_COUNT), any_size(), .pointee = &pointees[below(9)]};
     }
     return binary;
 }

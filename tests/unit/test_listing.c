@@ -30,8 +30,10 @@ DEFINE_TEST(parameters_have_their_kinds_and_sizes) {
     const char *ptx = ".visible .entry none()\n{ }\n"
                       ".visible .entry add(\n\t.param .u64 .ptr .global .align 1 p0,\n\t.param .f32 p1,\n"
                       "\t.param .s8 p2,\n\t.param .align 64 .b8 p3[128]\n)\n.maxntid 256, 1, 1";
-    static const KernelParameter expected[] = {
-        {PASSED_INTEGER, 8, NULL}, {PASSED_FLOAT, 4, NULL}, {PASSED_INTEGER, 1, NULL}, {PASSED_OPAQUE, 128, NULL}};
+    static const KernelParameter expected[] = {{PASSED_INTEGER, .bytes = 8},
+                                               {PASSED_FLOAT, .bytes = 4},
+                                               {PASSED_INTEGER, .bytes = 1},
+                                               {PASSED_OPAQUE, .bytes = 128}};
     Kernel kernel = {.lowered_name = "add"};
     assert_true(listing_read_parameters(ptx, test_arena(), &kernel));
     assert_int_equal(kernel.parameter_count, COUNT_OF(expected));

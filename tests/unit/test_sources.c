@@ -129,7 +129,36 @@ DEFINE_TEST(a_units_macros_may_take_arguments) {
     text_free(&text);
 }
 
-RUN_TESTS(TEST(comments_and_spacing_are_not_in_the_key), TEST(all_that_the_compiler_can_tell_apart_is_in_the_key),
+/* What the compiler is given when `tile` is a parameter: "macro", "nothing" or the text with its uses renamed. */
+static const char *reach_of_tile(const char *code) {
+    Sources *sources = new_sources();
+    Digest digest = sources_load(sources, &(SourceRequest){.code = code}, &(Error){0})->digest;
+    Reach reach = sources_reach(sources, digest, "tile", true);
+    return reach == REACH_RENAMED ? sources_rename(sources, digest, (const char *[]){"tile"}, 1)->files[0].text
+           : reach == REACH_MACRO ? "macro"
+                                  : "nothing";
+}
+
+DEFINE_TEST(a_parameter_reaches_only_the_uses_that_nothing_declares) {
+    static const char *const cases[][2] = {
+        {"void k(float *y) { y[n * tile] = a > tile ? 1 : 0; }", "macro"},
+        {"#ifndef tile\n#define tile 4\n#endif\nfloat a[tile];", "macro"},
+        {"#ifndef kernel_tuner\nconst int tile = 4;\n#endif\nfloat a[tile];", "macro"},
+        {"void k(int tile) { f(tile); } // tile", "nothing"},
+        {"template <int tile> void k() { float a[tile]; }", "nothing"},
+        {"void k() { int i = 0, tile = 3; f(tile); }", "nothing"},
+        {"void k() { auto tile = part(); tile.sync(); }", "nothing"},
+        {"namespace n { void f(int tile) { g(tile); } void k() { f(tile); } }",
+         "namespace n { void f(int tile) { g(tile); } void k() { f(tuned_tile); } }"},
+        {"struct S { int tile; }; void k(S s) { s.tile = tile; }",
+         "struct S { int tile; }; void k(S s) { s.tile = tuned_tile; }"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        assert_string_equal(reach_of_tile(cases[i][0]), cases[i][1]);
+}
+
+RUN_TESTS(TEST(a_parameter_reaches_only_the_uses_that_nothing_declares), TEST(comments_and_spacing_are_not_in_the_key),
+          TEST(all_that_the_compiler_can_tell_apart_is_in_the_key),
           TEST(files_are_keyed_by_their_place_among_the_includes_and_not_by_name),
           TEST(a_macro_include_brings_every_file_that_it_may_name),
           TEST(variants_share_a_source_unless_their_macros_name_other_files),

@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -115,6 +116,17 @@ bool file_make_folders(const char *path, Error *error) {
     }
     free(partial);
     return !cause || error_set(error, STATUS_BAD_INPUT, "cannot make the folder %s: %s", path, strerror(cause));
+}
+
+static int remove_entry(const char *path, const struct stat *facts, int kind, struct FTW *place) {
+    (void)facts, (void)kind, (void)place;
+    remove(path);
+    return 0;
+}
+
+void file_remove_folder(const char *path) {
+    enum { OPEN_FOLDERS = 16 };
+    nftw(path, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);
 }
 
 bool file_exists(const char *path) {

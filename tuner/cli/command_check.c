@@ -1,23 +1,68 @@
 /* tune check: loads a script, counts its configurations, plans some and compiles some. Needs no GPU. */
+#include <stdlib.h>
+#include <string.h>
+
 #include "cli/selection.h"
 #include "report/dry_run_text.h"
 #include "schedule/dry_run.h"
 
 typedef struct {
     Selection selection;
-    Device device;
+    Device *devices;
+    size_t device_count;
+    CompilerSettings settings;
     Compiler *compiler;
     int64_t compile_count;
     bool as_json, enumerate;
     cJSON *dry_runs;
 } Check;
 
+static bool start_compiler(Check *check, Error *error) {
+    check->settings.whole_logs = true;
+    return check->compiler || (check->compiler = compiler_create(check->settings, error));
+}
+
+/* The compiler is asked only about an architecture that has no typical GPU. */
+static bool add_device(Check *check, const char *name, Arena *arena, Error *error) {
+    Device *device = &check->devices[check->device_count++];
+    if (device_typical(name, device, error))
+        return true;
+    if (!start_compiler(check, error))
+        return false;
+    size_t count = 0;
+    char **known = text_split(arena, compiler_architectures(check->compiler), ',', &count);
+    for (size_t i = 0; i < count && *known[i]; i++) {
+        const char *number = known[i] + strlen("sm_");
+        *device = device_resembling(strtol(number, NULL, 10));
+        if (text_equal(name, known[i]) || text_equal(name, number) || text_equal(name, device_target(device).text))
+            return true;
+    }
+    return *known[0] && error_set(error, STATUS_BAD_INPUT, "unknown architecture '%s'; known: %s", name,
+                                  compiler_architectures(check->compiler));
+}
+
+static bool read_devices(Check *check, const Arguments *arguments, Arena *arena, Error *error) {
+    size_t count = 0;
+    const char **given = arguments_all(arguments, "--arch", arena, &count), *list = count ? given[0] : "sm_90";
+    for (size_t i = 1; i < count; i++)
+        list = arena_format(arena, "%s,%s", list, given[i]);
+    if (text_equal(list, "all") && !start_compiler(check, error))
+        return false;
+    char **names = text_split(arena, check->compiler ? compiler_architectures(check->compiler) : list, ',', &count);
+    check->devices = arena_new(arena, count, sizeof(Device));
+    for (size_t i = 0; i < count; i++)
+        if (!add_device(check, names[i], arena, error))
+            return false;
+    return true;
+}
+
 static bool dry_run_all(Check *check, Error *error) {
     const Selection *selection = &check->selection;
-    for (size_t i = 0; i < selection->workload_count; i++) {
-        const Workload *workload = &selection->workloads[i];
+    for (size_t i = 0; i < check->device_count * selection->workload_count; i++) {
+        const Workload *workload = &selection->workloads[i % selection->workload_count];
+        const Device *device = &check->devices[i / selection->workload_count];
         Instance *instance =
-            instance_open(selection->space, &workload->shape, workload->precision, &check->device, WHOLE_SPACE, error);
+            instance_open(selection->space, &workload->shape, workload->precision, device, WHOLE_SPACE, error);
         cJSON *dry_run =
             instance ? dry_run_instance(instance, check->compiler, (size_t)check->compile_count, error) : NULL;
         bool done = dry_run && (!check->enumerate || dry_run_enumerate(instance, dry_run, error));
@@ -31,7 +76,7 @@ static bool dry_run_all(Check *check, Error *error) {
     return true;
 }
 
-/* The counts at the top are the first shape's and precision's. */
+/* The counts at the top are the first architecture's, shape's and precision's. */
 static void print_json(const Check *check) {
     cJSON *json = cJSON_CreateObject();
     json_set_string(json, "task", check->selection.space->name);
@@ -65,19 +110,15 @@ static bool run(const Arguments *arguments, Arena *arena, Error *error) {
     Check check = {.as_json = arguments_flag(arguments, "--json"),
                    .enumerate = arguments_flag(arguments, "--enumerate"),
                    .dry_runs = cJSON_CreateArray()};
-    CompilerSettings settings;
-    bool done = device_typical(arguments_string(arguments, "--arch", "sm_90"), &check.device, error) &&
-                arguments_integer(arguments, "--compile", 0, 10000, &check.compile_count, error) &&
-                selection_read_compiler(arguments, &settings, error) &&
+    bool done = arguments_integer(arguments, "--compile", 0, 10000, &check.compile_count, error) &&
+                selection_read_compiler(arguments, &check.settings, error) &&
+                read_devices(&check, arguments, arena, error) &&
                 selection_read(&check.selection, arguments, arena, error) &&
                 selection_list_workloads(&check.selection, arena, error);
     if (check.as_json && json_count(check.selection.uncovered))
         print_uncovered(check.selection.uncovered);
-    if (done && check.compile_count) {
-        check.compiler = compiler_create(settings, error);
-        done = check.compiler != NULL;
-    }
-    done = done && dry_run_all(&check, error) && conclude(&check, error);
+    done = done && (!check.compile_count || start_compiler(&check, error)) && dry_run_all(&check, error) &&
+           conclude(&check, error);
     compiler_free(check.compiler);
     selection_release(&check.selection);
     cJSON_Delete(check.dry_runs);
@@ -91,7 +132,7 @@ const Command command_check = {
     .options =
         (const Option[]){
             OPTION_SPACE,
-            {"--arch", "ARCH", "the architecture to check for (default: sm_90)", false},
+            {"--arch", "ARCH", "one that the compiler knows, a list, or all (default: sm_90)", true},
             {"--enumerate", NULL, "also visit every allowed configuration, however long it takes", false},
             {"--compile", "N", "compile N variants at each shape, defaults and hints first", false},
             OPTION_SHAPE,

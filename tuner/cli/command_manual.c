@@ -61,6 +61,7 @@ static bool run(const Arguments *arguments, Arena *arena, Error *error) {
     puts(".SH ENVIRONMENT");
     print_entry("TUNEFORK_CACHE", "the folder of compiled kernels (default: tunefork in $XDG_CACHE_HOME or ~/.cache)");
     print_entry("CUDA_VISIBLE_DEVICES", "which GPUs --gpu counts");
+    print_entry("TUNEFORK_NVCC", "the nvcc for sources that NVRTC refuses; empty for none");
     print_entry("CUDA_HOME", "where the toolkit's headers are, if not beside NVRTC");
     print_entry("NO_COLOR", "turns colour off");
     puts(".SH SEE ALSO");

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "model/launch.h"
+
 static void finish_failed(Build *build, Outcome outcome, const char *detail) {
     build->finished = true;
     build->trial.outcome = outcome;
@@ -43,8 +45,9 @@ static void inspect_launch(Build *build, const Step *step) {
     raise_to(&build->trial.resources.spill_bytes, kernel->spill_bytes);
     raise_to(&build->trial.resources.shared_bytes, shared_bytes);
     Text why = {0};
-    if (!kernel_takes(kernel, name, step, &why)) {
-        finish_failed(build, OUTCOME_REFUSED, why.data);
+    if (!kernel_runs_as(kernel, name, step, build->device, &why) || !kernel_takes(kernel, name, step, &why)) {
+        finish_failed(build, OUTCOME_REFUSED,
+                      arena_format(&build->arena, "%s%s", step->place ? step->place : "", why.data));
     } else if (shared_bytes > build->device->max_shared_bytes) {
         why.length = 0;
         text_format(&why,

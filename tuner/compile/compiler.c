@@ -3,10 +3,12 @@
 #include <math.h>
 #include <sched.h>
 #include <stdlib.h>
+#include <sys/random.h>
 
 #include "base/cache_folder.h"
 #include "base/child.h"
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/install.h"
 #include "compile/cache.h"
 #include "compile/compiler_state.h"
@@ -53,10 +55,19 @@ static bool learn_version(Compiler *compiler, Error *error) {
         cJSON *greeting = channel_take(channel);
         worker->greeted = greeting != NULL;
         compiler->version = arena_string(&compiler->arena, json_string(greeting, "nvrtc", "unknown"));
+        compiler->architectures = arena_string(&compiler->arena, json_string(greeting, "architectures", ""));
         compiler->headers = arena_string(&compiler->arena, json_string(greeting, "headers", ""));
         cJSON_Delete(greeting);
     }
     return worker->greeted || report_start_failure(worker, error);
+}
+
+/* No one can guess it, and so make it first. */
+static const char *name_scratch_folder(Arena *arena) {
+    Digest random = {0};
+    getentropy(&random, sizeof random);
+    const char *parent = getenv("TMPDIR") ? path_resolve(arena, getenv("TMPDIR")) : NULL;
+    return arena_format(arena, "%s/tunefork-nvcc-%s", parent ? parent : "/tmp", digest_text(random).text);
 }
 
 Compiler *compiler_create(CompilerSettings settings, Error *error) {
@@ -65,6 +76,7 @@ Compiler *compiler_create(CompilerSettings settings, Error *error) {
     compiler->workers = arena_new(&compiler->arena, settings.jobs, sizeof(Worker));
     compiler->program = install_worker(&compiler->arena, "tune-compile-worker", "TUNEFORK_COMPILE_WORKER");
     compiler->cache = cache_folder(&compiler->arena);
+    compiler->scratch = name_scratch_folder(&compiler->arena);
     compiler->tended_s = clock_now_s();
     if (cache_folder_claim(error) && learn_version(compiler, error))
         return compiler;
@@ -86,6 +98,7 @@ void compiler_free(Compiler *compiler) {
         return;
     for (size_t i = 0; i < compiler->settings.jobs; i++)
         child_stop(&compiler->workers[i].child, NULL);
+    file_remove_folder(compiler->scratch);
     tend_cache(compiler);
     for (size_t i = 0; i < compiler->job_count; i++)
         queue_free_job(compiler->jobs[i]);
@@ -102,6 +115,10 @@ void compiler_free(Compiler *compiler) {
 
 const char *compiler_version(const Compiler *compiler) {
     return compiler->version;
+}
+
+const char *compiler_architectures(const Compiler *compiler) {
+    return compiler->architectures;
 }
 
 size_t compiler_jobs(const Compiler *compiler) {
@@ -220,7 +237,10 @@ static bool attend_worker(Compiler *compiler, Worker *worker, Error *error) {
     return true;
 }
 
-static void send_job(Worker *worker, Job *job) {
+static void send_job(const Compiler *compiler, Worker *worker, Job *job) {
+    json_set_string(job->request, "scratch", compiler->scratch);
+    json_set_bool(job->request, "whole_log", compiler->settings.whole_logs);
+    json_set_bool(job->request, "has_macro_include", job->source.has_macro_include);
     cJSON *files = json_set(job->request, "files", cJSON_CreateArray());
     for (size_t i = 0; i < job->source.file_count; i++) {
         cJSON *file = json_push(files, cJSON_CreateObject());
@@ -243,7 +263,7 @@ bool compiler_advance(Compiler *compiler, Error *error) {
             return false;
         Job *job = worker->child.process && worker->greeted && !worker->job ? queue_next_job(compiler) : NULL;
         if (job)
-            send_job(worker, job);
+            send_job(compiler, worker, job);
         claimed += worker->child.process && (worker->job || !worker->greeted);
     }
     size_t backlog = compiler_backlog(compiler) + queue_spare_work(compiler);

@@ -15,6 +15,7 @@ typedef struct {
     size_t jobs;
     /* For one compile. With 0 the limit is two minutes, and less for a source whose other variants are quick. */
     double timeout_s;
+    bool whole_logs; /* for failures, in place of the excerpt that a journal keeps */
 } CompilerSettings;
 
 /* One unit's compile, shared by all who asked for it. */
@@ -41,6 +42,8 @@ Compiler *compiler_create(CompilerSettings settings, Error *error);
 void compiler_free(Compiler *compiler);
 /* NVRTC's full version. */
 const char *compiler_version(const Compiler *compiler);
+/* Those that it compiles for, such as "sm_75,sm_80". */
+const char *compiler_architectures(const Compiler *compiler);
 size_t compiler_jobs(const Compiler *compiler);
 CompilerTotals compiler_totals(const Compiler *compiler);
 /* True only the first time for each key: for what a run should say once. */

@@ -5,6 +5,7 @@
 #include "base/cache_folder.h"
 #include "compile/cache.h"
 #include "compile/compiler_state.h"
+#include "compile/toolchain.h"
 
 void queue_free_job(Job *job) {
     cJSON_Delete(job->request);
@@ -17,10 +18,19 @@ bool queue_load_binary(Job *job, Error *error) {
     return job->public.finished;
 }
 
+/* A node without nvcc may use what another compiled with it. */
+static bool is_by_our_compiler(Compiler *compiler, const Binary *binary) {
+    if (binary->compiler && !compiler->nvcc_version) {
+        const char *version = toolchain_nvcc_version(toolchain_find_nvcc(&compiler->arena), &compiler->arena);
+        compiler->nvcc_version = version ? version : "";
+    }
+    return !binary->compiler || !*compiler->nvcc_version || text_equal(binary->compiler, compiler->nvcc_version);
+}
+
 static bool load_cached(Compiler *compiler, Job *job) {
     const Binary *binary = &job->public.binary;
     job->public.finished =
-        queue_load_binary(job, &(Error){0}) &&
+        queue_load_binary(job, &(Error){0}) && is_by_our_compiler(compiler, binary) &&
         digest_equal(binary->headers_digest, cache_headers_digest(compiler->headers, binary->headers,
                                                                   binary->header_count, &compiler->header_digests));
     return job->public.finished;

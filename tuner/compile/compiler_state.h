@@ -31,8 +31,10 @@ typedef struct {
 struct Compiler {
     CompilerSettings settings;
     Arena arena;
-    const char *program, *version, *cache;
-    const char *headers; /* the toolkit's folder */
+    const char *program, *version, *architectures, *cache;
+    const char *headers;      /* the toolkit's folder */
+    const char *scratch;      /* a folder that the first worker to run nvcc makes */
+    const char *nvcc_version; /* NULL until it is wanted; "" where there is none */
     DigestMap header_digests, seen;
     double tended_s; /* when the cache last was */
     size_t compiled_when_tended;

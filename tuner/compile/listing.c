@@ -22,6 +22,11 @@ void listing_read_resources(const char *log, Kernel *kernel) {
     Text heading = {0};
     text_format(&heading, "Compiling entry function '%s'", kernel->lowered_name);
     const char *start = strstr(log, heading.data);
+    /* The linker's report counts what the kernel calls, too. */
+    Text linked = {0};
+    text_format(&linked, "Function properties for '%s'", kernel->lowered_name);
+    const char *final = strstr(log, linked.data), *line = final ? strchrnul(final, '\n') : NULL;
+    text_free(&linked);
     if (start) {
         const char *end = strstr(start + heading.length, "Compiling entry function");
         end = end ? end : start + strlen(start);
@@ -29,6 +34,11 @@ void listing_read_resources(const char *log, Kernel *kernel) {
         kernel->spill_bytes = number_before(start, end, " bytes spill stores");
         kernel->stack_bytes = number_before(start, end, " bytes stack frame");
         kernel->static_shared_bytes = number_before(start, end, " bytes smem");
+    }
+    if (line && *line) {
+        const char *end = strchrnul(line + 1, '\n');
+        kernel->registers = number_before(line, end, " registers");
+        kernel->stack_bytes = number_before(line, end, " stack");
     }
     text_free(&heading);
 }
@@ -49,12 +59,38 @@ static KernelParameter read_parameter(const char *declaration) {
     return parameter;
 }
 
+/* Of a directive such as ".maxntid 128, 1, 1". */
+static void read_extent(const char *directives, const char *name, int64_t extent[3]) {
+    const char *found = strstr(directives, name);
+    char *next = found ? (char *)found + strlen(name) : NULL;
+    for (size_t i = 0; i < 3 && next; i++) {
+        extent[i] = i && *next != ',' ? 1 : strtol(next + (i > 0), &next, 10);
+        extent[i] = extent[i] < 1 || extent[i] > UINT16_MAX ? 1 : extent[i];
+    }
+}
+
+/* Past the parameters of its definition, which a declaration may come before. */
+static const char *find_entry(const char *ptx, const char *heading, const char **start) {
+    for (*start = ptx; (*start = strstr(*start, heading));) {
+        const char *end = strchr(*start += strlen(heading), ')');
+        if (!end || end[strcspn(end, ";{")] != ';')
+            return end;
+    }
+    return NULL;
+}
+
 bool listing_read_parameters(const char *ptx, Arena *arena, Kernel *kernel) {
-    const char *heading = arena_format(arena, ".entry %s(", kernel->lowered_name);
-    const char *start = strstr(ptx, heading), *end = start ? strchr(start + strlen(heading), ')') : NULL;
+    const char *start = NULL, *end = find_entry(ptx, arena_format(arena, ".entry %s(", kernel->lowered_name), &start);
     if (!end)
         return false;
-    start += strlen(heading);
+    const char *directives = arena_slice(arena, end, strcspn(end, "{"));
+    int64_t bounds[3] = {0};
+    read_extent(directives, ".maxntid", bounds);
+    kernel->most_threads = bounds[0] * bounds[1] * bounds[2];
+    if (!strstr(directives, ".blocksareclusters")) {
+        read_extent(directives, ".reqntid", kernel->block);
+        read_extent(directives, ".reqnctapercluster", kernel->cluster);
+    }
     size_t count = 0;
     char **declarations = text_split(arena, arena_slice(arena, start, (size_t)(end - start)), ',', &count);
     kernel->parameter_count = *declarations[0] ? count : 0;
@@ -83,7 +119,30 @@ char *listing_warnings(const char *log, Arena *arena) {
 }
 
 bool listing_lacks_file(const char *log) {
-    return strstr(log, "open source file") != NULL;
+    return strstr(log, "open source file") || strstr(log, "No such file");
+}
+
+bool listing_shows_host_code(const char *log) {
+    return listing_lacks_file(log) || strstr(log, "host function") || strstr(log, "host variable") ||
+           strstr(log, "__host__ function");
+}
+
+const char *listing_undefined_symbol(const char *ptx, Arena *arena) {
+    static const char *const provided[] = {"vprintf", "malloc", "free", "__assertfail", "__cuda_syscall"};
+    for (const char *at = ptx; (at = strstr(at + 1, "\n.extern "));) {
+        /* A function's name ends its line, and a variable's its declaration. */
+        const char *end = at + 1 + strcspn(at + 1, ";\n"), *name = end;
+        while (name[-1] != ' ')
+            name--;
+        char *symbol = arena_slice(arena, name, strcspn(name, "([;\n"));
+        bool is_provided =
+            text_starts_with(at, "\n.extern .shared") || text_starts_with(symbol, "_Z18tunefork_signature");
+        for (size_t i = 0; i < COUNT_OF(provided); i++)
+            is_provided |= text_starts_with(symbol, provided[i]);
+        if (!is_provided)
+            return symbol;
+    }
+    return NULL;
 }
 
 char *listing_errors(const char *log, Arena *arena) {

@@ -11,12 +11,17 @@ static bool is_unroll_factor(const char *define, const char *equals) {
     return strstr(define, "loop_unroll_factor") && *equals && text_to_integer(equals + 1, &factor);
 }
 
+void preamble_define(const char *define, Text *text) {
+    const char *equals = strchrnul(define, '=');
+    text_format(text, "#define %.*s %s\n", (int)(equals - define), define, *equals ? equals + 1 : "");
+}
+
 void preamble_write(const Unit *unit, Text *text) {
     for (size_t i = 0; i < unit->define_count; i++) {
         const char *define = unit->defines[i], *equals = strchrnul(define, '=');
         if (is_unroll_factor(define, equals))
             text_format(text, "#pragma nv_diag_suppress %d\n__attribute__((unused)) constexpr int %s;\n",
                         UNROLL_ZERO_WARNING, define);
-        text_format(text, "#define %.*s %s\n", (int)(equals - define), define, *equals ? equals + 1 : "");
+        preamble_define(define, text);
     }
 }

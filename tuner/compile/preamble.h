@@ -7,5 +7,7 @@
 /* Appends the unit's macros as #define lines. As -D options they would also rewrite the compiler's own header,
  * where names such as `block` are common. */
 void preamble_write(const Unit *unit, Text *text);
+/* Appends the line for one of them. */
+void preamble_define(const char *define, Text *text);
 
 #endif

@@ -24,6 +24,13 @@ static const char AFTER_CODES[] =
     "__device__ tunefork_codes<> tunefork_ask(...);\n"
     "template <class> __global__ void tunefork_signature();\n";
 
+bool signature_can_be_asked(const Unit *unit) {
+    for (size_t i = 0; i < unit->option_count; i++)
+        if (text_ends_with(unit->options[i], "c++03"))
+            return false;
+    return true;
+}
+
 void signature_declare(Text *source) {
     text_add(source, BEFORE_CODES);
     for (const Pointee *pointee = pointees; pointee->name; pointee++) {

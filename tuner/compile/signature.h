@@ -5,6 +5,7 @@
 
 #include "model/binary.h"
 
+bool signature_can_be_asked(const Unit *unit);
 /* Appends the C++11 that must follow the source. */
 void signature_declare(Text *source);
 /* The name expression whose lowered name has the answer for the kernel of this one. */

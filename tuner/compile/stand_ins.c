@@ -2,11 +2,11 @@
 
 #include "base/text.h"
 
-/* As <cuda/std/cstdint> has them under NVRTC, so that a source can include both. */
+/* As nvcc has them. */
 #define INTEGER_TYPES                                                                                                  \
-    "typedef signed char int8_t; typedef short int16_t; typedef int int32_t; typedef long long int64_t;\n"             \
+    "typedef signed char int8_t; typedef short int16_t; typedef int int32_t; typedef long int64_t;\n"                  \
     "typedef unsigned char uint8_t; typedef unsigned short uint16_t; typedef unsigned uint32_t;\n"                     \
-    "typedef unsigned long long uint64_t; typedef long long intptr_t; typedef unsigned long long uintptr_t;\n"
+    "typedef unsigned long uint64_t; typedef long intptr_t; typedef unsigned long uintptr_t;\n"
 
 static const char integers[] = INTEGER_TYPES "namespace std {\n" INTEGER_TYPES "}\n";
 static const char integer_limits[] = "#ifndef INT_MAX\n#define CHAR_BIT 8\n#define INT_MAX 0x7FFFFFFF\n"
@@ -19,7 +19,8 @@ static const char mathematics[] = "#ifndef M_PI\n#define M_PI 3.1415926535897932
                                   "#ifndef INFINITY\n#define INFINITY __int_as_float(0x7F800000)\n#endif\n"
                                   "#ifndef NAN\n#define NAN __int_as_float(0x7FFFFFFF)\n#endif\n";
 static const char tensor_map[] =
-    "#pragma once\ntypedef struct alignas(64) CUtensorMap_st { long opaque[16]; } CUtensorMap;\n";
+    "#pragma once\ntypedef struct alignas(64) CUtensorMap_st { long opaque[16]; } CUtensorMap;\n"
+    "#define CUDA_VERSION (1000 * __CUDACC_VER_MAJOR__ + 10 * __CUDACC_VER_MINOR__)\n";
 
 static const struct {
     const char *name, *text;
@@ -30,6 +31,13 @@ static const struct {
     {"stdlib.h", "\n"},           {"cstdlib", "\n"},           {"stddef.h", "\n"},        {"cstddef", "\n"},
     {"assert.h", "\n"},           {"cassert", "\n"},
 };
+
+bool stand_ins_have(const char *name) {
+    for (size_t i = 0; i < STAND_IN_COUNT; i++)
+        if (text_equal(stand_ins[i].name, name))
+            return true;
+    return false;
+}
 
 size_t stand_ins_add(const char **names, const char **texts, size_t count) {
     for (size_t i = 0; i < STAND_IN_COUNT; i++) {

@@ -12,6 +12,9 @@ static const char *const operations[] = {"dimension", "require", "add", "sub", "
 static const char *const step_kinds[] = {"launch", "fill", "copy", "constant"};
 
 enum { BASE_NONE, BASE_WORKSPACE, BASE_FIRST_TENSOR };
+/* What an argument's row has in place of a tensor map. A struct's number is the position of its first word among the
+ * step's rows. A member's number is stored over those words, at the byte and with the width that its bits give. */
+enum { ROW_VALUE = -1, ROW_STRUCT = -2, ROW_MEMBER = -3 };
 enum { STEP_WIDTH = 16, MAP_HEAD = 5, MAP_WIDTH = MAP_HEAD + 4 * TENSOR_MAP_MAX_RANK };
 /* Scratch buffers keep the alignment that scripts are promised. */
 enum { ALIGNMENT_BYTES = 256 };
@@ -195,18 +198,72 @@ static void lower_extents(Lowering *lowering, const cJSON *json, const Step *ste
     symbol[SYMBOL_LARGE_CLUSTER] |= cluster_blocks > PORTABLE_CLUSTER_LIMIT;
 }
 
+static int64_t words_in(const KernelParameter *parameter) {
+    return (parameter->bytes + 7) / 8;
+}
+
+/* Appends a row for each word of the struct, which is an address or holds fixed members, then one for each member that
+ * depends on the shape. `first` is the step's first row. */
+static void lower_struct(Lowering *lowering, const cJSON *json, const Argument *head, const KernelParameter *parameter,
+                         int64_t first) {
+    int64_t start = row_count(lowering->tables, TABLE_ARGUMENTS);
+    for (int64_t word = 0; word < words_in(parameter); word++) {
+        const cJSON *item = json->next;
+        unsigned char bytes[8] = {0};
+        for (size_t i = 0; i < head->member_count; i++, item = item->next) {
+            const Member *member = &parameter->members[i];
+            int64_t at = member->offset_bytes - 8 * word;
+            if (member->is_pointer && !at)
+                lower_address(lowering, item, &head[1 + i].address, ROW_VALUE);
+            for (int64_t j = 0; cJSON_IsString(json_get(item, "bits")) && j < member->bytes; j++)
+                if (at + j >= 0 && at + j < 8)
+                    bytes[at + j] = (unsigned char)(head[1 + i].scalar.bits >> 8 * j);
+        }
+        uint64_t bits = 0;
+        memcpy(&bits, bytes, sizeof bits);
+        if (row_count(lowering->tables, TABLE_ARGUMENTS) == start + word)
+            add_argument(lowering, BASE_NONE, ROW_VALUE, 0, bits);
+    }
+    for (size_t i = 0; i < head->member_count; i++) {
+        const Member *member = &parameter->members[i];
+        json = json->next;
+        if (!member->is_pointer && !cJSON_IsString(json_get(json, "bits")))
+            add_argument(lowering, BASE_NONE, ROW_MEMBER, field(lowering, json, "bits"),
+                         (uint64_t)(8 * (start - first) + member->offset_bytes) | (uint64_t)member->bytes << 32);
+    }
+}
+
+/* A row for each parameter, and after those the structs' own. */
 static void lower_arguments(Lowering *lowering, const cJSON *json, const Step *step) {
-    int64_t first_map = row_count(lowering->tables, TABLE_MAPS);
+    LaunchTables *tables = lowering->tables;
+    const KernelParameter *parameters = lowering->variant->binaries[step->unit]->kernels[step->name].parameters;
+    int64_t first_map = row_count(tables, TABLE_MAPS), first = row_count(tables, TABLE_ARGUMENTS);
     const cJSON *item = json_get(json, "arguments")->child;
-    for (const Argument *argument = step->arguments; item; item = item->next, argument++) {
-        if (argument->kind == ARGUMENT_SCALAR)
+    for (size_t i = 0, skipped = 0; item; item = item->next, i++) {
+        const Argument *argument = &step->arguments[i];
+        if (skipped) {
+            skipped--;
+        } else if (argument->kind == ARGUMENT_STRUCT) {
+            add_argument(lowering, BASE_NONE, ROW_STRUCT, 0, 0);
+            skipped = argument->member_count;
+        } else if (argument->kind == ARGUMENT_SCALAR) {
             lower_scalar(lowering, item, &argument->scalar);
-        else
+        } else {
             lower_address(lowering, item, &argument->address,
                           argument->tensor_map ? lower_map(lowering, json_get(item, "tensor_map"), argument->tensor_map)
-                                               : -1);
+                                               : ROW_VALUE);
+        }
     }
-    raise_to(&lowering->tables->most_maps, row_count(lowering->tables, TABLE_MAPS) - first_map);
+    raise_to(&tables->most_maps, row_count(tables, TABLE_MAPS) - first_map);
+    item = json_get(json, "arguments")->child;
+    for (size_t i = 0, members = 0; item; item = item->next, i++) {
+        if (step->arguments[i].kind != ARGUMENT_STRUCT)
+            continue;
+        launch_tables_row(tables, TABLE_ARGUMENTS, (size_t)first + i - members)[2] =
+            row_count(tables, TABLE_ARGUMENTS) - first;
+        lower_struct(lowering, item, &step->arguments[i], &parameters[i - members], first);
+        members += step->arguments[i].member_count;
+    }
 }
 
 /* A fill's arguments are the bytes, the place, the value and its width; a copy's the bytes, the source and the place,

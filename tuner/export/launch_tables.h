@@ -18,7 +18,7 @@ typedef enum {
     TABLE_SHAPES,   /* one cell: each variant's tensors, as a rank and that many numbers */
     TABLE_NODES,    /* operation, and two numbers */
     TABLE_STEPS,
-    TABLE_ARGUMENTS, /* base, tensor map or -1, a number, low and high bits: the value is the sum */
+    TABLE_ARGUMENTS, /* base, tensor map or ROW_*, a number, low and high bits: the value is the sum */
     TABLE_MAPS,      /* type, rank, swizzle, promotion, fill; then five numbers each of dims, strides, box, steps */
     TABLE_COUNT,
 } TableKind;

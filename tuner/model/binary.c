@@ -10,13 +10,46 @@
 
 static const char *const passed_names[PASSED_KIND_COUNT] = {"integer", "float", "opaque"};
 
-static cJSON *kernel_encode(const Kernel *kernel) {
+cJSON *members_encode(const Member *members, size_t count) {
+    cJSON *list = cJSON_CreateArray();
+    for (const Member *member = members; count && member < members + count; member++) {
+        cJSON *json = json_push(list, cJSON_CreateObject());
+        json_set_string(json, "name", member->name);
+        json_set_string(json, "type", member->type);
+        json_set_integer(json, "offset_bytes", member->offset_bytes);
+        json_set_integer(json, "bytes", member->bytes);
+        json_set_bool(json, "is_pointer", member->is_pointer);
+        json_set_bool(json, "is_const", member->is_const);
+        if (member->element < ELEMENT_TYPE_COUNT)
+            json_set_string(json, "element", element_names[member->element]);
+        json_set_integer(json, "count", member->count);
+    }
+    return list;
+}
+
+static void member_decode(Decoder *decoder, const cJSON *json, void *item, const void *context) {
+    (void)context;
+    int element = text_find(json_string(json, "element", ""), element_names, ELEMENT_TYPE_COUNT);
+    *(Member *)item = (Member){.name = decode_string(decoder, json, "name"),
+                               .type = decode_string(decoder, json, "type"),
+                               .offset_bytes = decode_size(decoder, json, "offset_bytes"),
+                               .bytes = decode_size(decoder, json, "bytes"),
+                               .is_pointer = json_flag(json, "is_pointer"),
+                               .is_const = json_flag(json, "is_const"),
+                               .element = element < 0 ? ELEMENT_TYPE_COUNT : (ElementType)element,
+                               .count = decode_size(decoder, json, "count")};
+}
+
+cJSON *kernel_encode(const Kernel *kernel) {
     cJSON *json = cJSON_CreateObject();
     json_set_string(json, "lowered_name", kernel->lowered_name);
     json_set_integer(json, "registers", kernel->registers);
     json_set_integer(json, "spill_bytes", kernel->spill_bytes);
     json_set_integer(json, "stack_bytes", kernel->stack_bytes);
     json_set_integer(json, "static_shared_bytes", kernel->static_shared_bytes);
+    json_set_integer(json, "most_threads", kernel->most_threads);
+    json_set_integers(json, "block", kernel->block, 3);
+    json_set_integers(json, "cluster", kernel->cluster, 3);
     cJSON *parameters = json_set(json, "parameters", cJSON_CreateArray());
     for (size_t i = 0; i < kernel->parameter_count; i++) {
         cJSON *parameter = json_push(parameters, cJSON_CreateObject());
@@ -24,6 +57,12 @@ static cJSON *kernel_encode(const Kernel *kernel) {
         json_set_integer(parameter, "bytes", kernel->parameters[i].bytes);
         if (kernel->parameters[i].pointee)
             json_set_string(parameter, "pointee", kernel->parameters[i].pointee->name);
+        if (!kernel->parameters[i].name)
+            continue;
+        json_set_string(parameter, "name", kernel->parameters[i].name);
+        json_set_string(parameter, "type", kernel->parameters[i].type);
+        json_set(parameter, "members",
+                 members_encode(kernel->parameters[i].members, kernel->parameters[i].member_count));
     }
     return json;
 }
@@ -34,6 +73,12 @@ static void parameter_decode(Decoder *decoder, const cJSON *json, void *item, co
     parameter->kind = (PassedKind)decode_choice(decoder, json, "kind", passed_names, PASSED_KIND_COUNT);
     parameter->bytes = decode_size(decoder, json, "bytes");
     parameter->pointee = pointee_find(json_string(json, "pointee", ""));
+    if (!json_get(json, "name"))
+        return;
+    parameter->name = decode_string(decoder, json, "name");
+    parameter->type = decode_string(decoder, json, "type");
+    parameter->members =
+        decode_array(decoder, json, "members", &parameter->member_count, sizeof(Member), member_decode, NULL);
 }
 
 static void kernel_decode(Decoder *decoder, const cJSON *json, void *item, const void *context) {
@@ -44,6 +89,9 @@ static void kernel_decode(Decoder *decoder, const cJSON *json, void *item, const
     kernel->spill_bytes = decode_size(decoder, json, "spill_bytes");
     kernel->stack_bytes = decode_size(decoder, json, "stack_bytes");
     kernel->static_shared_bytes = decode_size(decoder, json, "static_shared_bytes");
+    kernel->most_threads = decode_size(decoder, json, "most_threads");
+    decode_sizes(decoder, json, "block", kernel->block, 3);
+    decode_sizes(decoder, json, "cluster", kernel->cluster, 3);
     kernel->parameters = decode_array(decoder, json, "parameters", &kernel->parameter_count, sizeof(KernelParameter),
                                       parameter_decode, NULL);
 }
@@ -54,6 +102,9 @@ bool binary_write(const char *path, const Binary *binary, Error *error) {
     for (size_t i = 0; i < binary->kernel_count; i++)
         json_push(kernels, kernel_encode(&binary->kernels[i]));
     json_set_strings(json, "lowered_symbols", binary->lowered_symbols, binary->symbol_count);
+    json_set(json, "variables", members_encode(binary->variables, binary->variable_count));
+    if (binary->compiler)
+        json_set_string(json, "compiler", binary->compiler);
     json_set_string(json, "warnings", binary->warnings);
     json_set_bool(json, "writes_variables", binary->writes_variables);
     json_set_strings(json, "headers", binary->headers, binary->header_count);
@@ -87,7 +138,7 @@ static Digest find_code_digest(const Binary *binary, const char *cubin, Arena *a
         /* Two expressions may name one kernel. */
         digest = digest_join(digest, (Digest){.low = (uint64_t)text_find(names[i], names, count)});
     }
-    return digest;
+    return binary->compiler ? digest_add(digest, binary->compiler) : digest;
 }
 
 static bool decode_content(const Text *content, bool with_cubin, Decoder *decoder, Binary *binary) {
@@ -105,6 +156,9 @@ static bool decode_content(const Text *content, bool with_cubin, Decoder *decode
     binary->kernels =
         decode_array(decoder, json, "kernels", &binary->kernel_count, sizeof(Kernel), kernel_decode, NULL);
     binary->lowered_symbols = decode_strings(decoder, json, "lowered_symbols", &binary->symbol_count);
+    binary->variables =
+        decode_array(decoder, json, "variables", &binary->variable_count, sizeof(Member), member_decode, NULL);
+    binary->compiler = json_get(json, "compiler") ? decode_string(decoder, json, "compiler") : NULL;
     binary->writes_variables = json_flag(json, "writes_variables");
     binary->headers = decode_strings(decoder, json, "headers", &binary->header_count);
     binary->headers_digest = json_digest_field(json, "headers_digest");
@@ -122,53 +176,4 @@ bool binary_read(const char *path, bool with_cubin, Arena *arena, Binary *binary
                  error_set(error, STATUS_ENVIRONMENT, "%s is damaged", path));
     text_free(&content);
     return done;
-}
-
-static Reading reading_of(const Kernel *kernel, const Step *launch, size_t index) {
-    const Pointee *pointee = kernel->parameters[index].pointee;
-    const Argument *argument = &launch->arguments[index];
-    return pointee && argument->is_typed ? pointee_reading(pointee, argument->element) : READING_RIGHT;
-}
-
-static bool reads_elements(const Kernel *kernel, const char *name, const Step *launch, Text *why) {
-    Reading worst = READING_RIGHT;
-    for (size_t i = 0; i < launch->argument_count; i++)
-        worst = reading_of(kernel, launch, i) > worst ? reading_of(kernel, launch, i) : worst;
-    for (size_t i = 0; worst != READING_RIGHT && i < launch->argument_count; i++)
-        if (reading_of(kernel, launch, i) == worst)
-            text_format(why,
-                        "%sargument %zu of %s points to %s, but the plan passes a tensor of %s; if that is meant, pass "
-                        "reinterpret(TENSOR)",
-                        why->length ? "\n" : "", i + 1, name, kernel->parameters[i].pointee->name,
-                        element_names[launch->arguments[i].element]);
-    return worst != READING_WRONG;
-}
-
-bool kernel_takes(const Kernel *kernel, const char *name, const Step *launch, Text *why) {
-    if (kernel->parameter_count != launch->argument_count) {
-        text_format(why, "%s takes %zu arguments, but the plan passes %zu", name, kernel->parameter_count,
-                    launch->argument_count);
-        return false;
-    }
-    for (size_t i = 0; i < launch->argument_count; i++) {
-        const Argument *argument = &launch->arguments[i];
-        KernelParameter wanted = kernel->parameters[i], given = {.kind = PASSED_INTEGER, .bytes = sizeof(uint64_t)};
-        const char *given_name = "an address";
-        if (argument->kind == ARGUMENT_TENSOR_MAP) {
-            given = (KernelParameter){.kind = PASSED_OPAQUE, .bytes = TENSOR_MAP_BYTES};
-            given_name = "a tensor map";
-        } else if (argument->kind == ARGUMENT_SCALAR) {
-            ElementType type = argument->scalar.type;
-            given = (KernelParameter){.kind = element_is_float(type) ? PASSED_FLOAT : PASSED_INTEGER,
-                                      .bytes = element_bytes(type)};
-            given_name = element_names[type];
-        }
-        if (wanted.bytes != given.bytes || (wanted.kind != PASSED_OPAQUE && wanted.kind != given.kind)) {
-            static const char *const descriptions[PASSED_KIND_COUNT] = {"an integer or pointer", "a float", "a value"};
-            text_format(why, "argument %zu of %s must be %s of %lld bytes, but the plan passes %s (%lld bytes)", i + 1,
-                        name, descriptions[wanted.kind], (long long)wanted.bytes, given_name, (long long)given.bytes);
-            return false;
-        }
-    }
-    return reads_elements(kernel, name, launch, why);
 }

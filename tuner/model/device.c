@@ -98,6 +98,16 @@ bool device_typical(const char *arch_name, Device *device, Error *error) {
     return false;
 }
 
+Device device_resembling(int64_t arch) {
+    size_t nearest = 0;
+    while (nearest + 1 < COUNT_OF(architectures) && architectures[nearest + 1].arch <= arch)
+        nearest++;
+    Device device;
+    device_typical(device_target(&(Device){.arch = architectures[nearest].arch}).text, &device, &(Error){0});
+    device.arch = arch;
+    return device;
+}
+
 Label device_target(const Device *device) {
     Label label;
     snprintf(label.text, sizeof label.text, "sm_%d%s", (int)device->arch, device->arch >= 90 ? "a" : "");

@@ -17,6 +17,8 @@ cJSON *device_encode(const Device *device);
 void device_decode(Decoder *decoder, const cJSON *json, Device *device);
 /* A common GPU of an architecture written as "sm_90", "sm_90a" or "90", for commands that run without one. */
 bool device_typical(const char *arch_name, Device *device, Error *error);
+/* One of any architecture, with the limits of the nearest earlier one that has a typical GPU. */
+Device device_resembling(int64_t arch);
 /* What to compile for: "sm_80", or "sm_90a" with the architecture's own instructions. */
 Label device_target(const Device *device);
 

@@ -80,6 +80,11 @@ static TensorMap *tensor_map_decode(Decoder *decoder, const cJSON *json) {
 static cJSON *argument_encode(const Argument *argument) {
     if (argument->kind == ARGUMENT_SCALAR)
         return scalar_encode(&argument->scalar);
+    if (argument->kind == ARGUMENT_STRUCT) {
+        cJSON *head = cJSON_CreateObject();
+        json_set_integer(head, "members", (int64_t)argument->member_count);
+        return head;
+    }
     cJSON *json = address_encode(&argument->address);
     if (argument->kind == ARGUMENT_TENSOR_MAP)
         json_set(json, "tensor_map", tensor_map_encode(argument->tensor_map));
@@ -90,6 +95,10 @@ static cJSON *argument_encode(const Argument *argument) {
 
 static void argument_decode(Decoder *decoder, const cJSON *json, void *item, const void *plan) {
     Argument *argument = item;
+    if (json_get(json, "members")) {
+        *argument = (Argument){.kind = ARGUMENT_STRUCT, .member_count = (size_t)decode_size(decoder, json, "members")};
+        return;
+    }
     const cJSON *map = json_get(json, "tensor_map");
     argument->kind = map ? ARGUMENT_TENSOR_MAP : json_get(json, "buffer") ? ARGUMENT_ADDRESS : ARGUMENT_SCALAR;
     if (argument->kind == ARGUMENT_SCALAR)
@@ -160,6 +169,19 @@ static void launch_decode(Decoder *decoder, const cJSON *json, Step *step) {
     step->shared_bytes = decode_size(decoder, json, "shared_bytes");
     step->dependent = json_flag(json, "dependent");
     step->cooperative = json_flag(json, "cooperative");
+    step->place = json_get(json, "place") ? decode_string(decoder, json, "place") : NULL;
+}
+
+static void check_members(Decoder *decoder, const Step *step) {
+    size_t left = 0;
+    for (size_t i = 0; i < step->argument_count; i++) {
+        ArgumentKind kind = step->arguments[i].kind;
+        if (left && kind != ARGUMENT_SCALAR && kind != ARGUMENT_ADDRESS)
+            break;
+        left = left ? left - 1 : step->arguments[i].member_count;
+    }
+    if (left)
+        decode_fail(decoder, "members", "the number of scalars and addresses that follow");
 }
 
 static void step_decode(Decoder *decoder, const cJSON *json, void *item, const void *plan) {
@@ -176,6 +198,7 @@ static void step_decode(Decoder *decoder, const cJSON *json, void *item, const v
     if (step->kind == STEP_LAUNCH || step->kind == STEP_LIBRARY) {
         step->arguments =
             decode_array(decoder, json, "arguments", &step->argument_count, sizeof(Argument), argument_decode, plan);
+        check_members(decoder, step);
         return;
     }
     if (step->kind == STEP_FILL)
@@ -195,6 +218,10 @@ cJSON *unit_encode(const Unit *unit) {
     json_set_strings(json, "options", unit->options, unit->option_count);
     json_set_strings(json, "kernels", unit->kernels, unit->kernel_count);
     json_set_strings(json, "symbols", unit->symbols, unit->symbol_count);
+    if (unit->link_count)
+        json_set_integer(json, "links", (int64_t)unit->link_count);
+    if (unit->needs_types)
+        json_set_bool(json, "needs_types", true);
     return json;
 }
 
@@ -205,6 +232,8 @@ void unit_decode(Decoder *decoder, const cJSON *json, Unit *unit) {
     unit->options = decode_strings(decoder, json, "options", &unit->option_count);
     unit->kernels = decode_strings(decoder, json, "kernels", &unit->kernel_count);
     unit->symbols = decode_strings(decoder, json, "symbols", &unit->symbol_count);
+    unit->link_count = json_get(json, "links") ? (size_t)decode_size(decoder, json, "links") : 0;
+    unit->needs_types = json_flag(json, "needs_types");
 }
 
 static void unit_item_decode(Decoder *decoder, const cJSON *json, void *item, const void *context) {

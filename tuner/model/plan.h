@@ -29,6 +29,8 @@ typedef struct {
     const char **kernels; /* C++ name expressions */
     const char **symbols; /* __constant__ variables */
     size_t define_count, option_count, kernel_count, symbol_count;
+    size_t link_count; /* how many of the files after the source's first are compiled apart, and linked with it */
+    bool needs_types;  /* the binary is to have its parameters' members */
 } Unit;
 
 typedef enum {
@@ -63,7 +65,7 @@ typedef struct {
     uint64_t bits;
 } Scalar;
 
-typedef enum { ARGUMENT_SCALAR, ARGUMENT_ADDRESS, ARGUMENT_TENSOR_MAP } ArgumentKind;
+typedef enum { ARGUMENT_SCALAR, ARGUMENT_ADDRESS, ARGUMENT_TENSOR_MAP, ARGUMENT_STRUCT } ArgumentKind;
 
 typedef struct {
     ArgumentKind kind;
@@ -72,6 +74,7 @@ typedef struct {
     TensorMap *tensor_map;
     bool is_typed; /* the address is that of a tensor's elements, which the kernel must take for what they are */
     ElementType element;
+    size_t member_count; /* of a struct: so many scalars and addresses follow it in the step's arguments */
 } Argument;
 
 typedef enum {
@@ -90,6 +93,7 @@ typedef struct {
     /* launch */
     int64_t grid[3], block[3], cluster[3], shared_bytes;
     bool dependent, cooperative;
+    const char *place; /* "FILE:LINE: " in the script, or NULL. It is decoded but never encoded, so no key has it */
     /* launch and library */
     Argument *arguments;
     size_t argument_count;

@@ -24,10 +24,11 @@ static void print_variant(FILE *stream, const cJSON *variant) {
     text_free(&config);
     if (json_number(variant, "registers", 0) > 0) {
         double compile_s = json_number(variant, "compile_s", 0);
-        fprintf(stream, "      %.0f registers, %.0f bytes spilled, %s shared, %s\n",
+        fprintf(stream, "      %.0f registers, %.0f bytes spilled, %s shared, %s%s%s\n",
                 json_number(variant, "registers", 0), json_number(variant, "spill_bytes", 0),
                 label_bytes(json_number(variant, "shared_bytes", 0)).text,
-                compile_s > 0 ? label_duration(compile_s).text : "from the cache");
+                compile_s > 0 ? label_duration(compile_s).text : "from the cache",
+                json_get(variant, "compiler") ? ", by " : "", json_string(variant, "compiler", ""));
     }
     print_indented(stream, json_string(variant, "detail", ""));
     print_indented(stream, json_string(variant, "warnings", ""));

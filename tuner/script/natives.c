@@ -12,6 +12,8 @@
 
 /* Generated scripts with long value lists stay below a megabyte. */
 #define SCRIPT_LIMIT_BYTES MEGABYTES(16)
+/* The compile_commands.json of a project with ten thousand sources. */
+#define DATABASE_LIMIT_BYTES MEGABYTES(64)
 /* A GPU worker that replaces another reads the values again, however long the search has gone on. */
 enum { VALUES_SPARED_S = 24 * 3600 };
 
@@ -112,17 +114,8 @@ static int print(lua_State *state) {
     return 0;
 }
 
-/* source(file, code, include_folders, pre_includes, defines): { name, digest, has_macro_include }. */
-static int source(lua_State *state) {
-    lua_settop(state, 5);
-    SourceRequest request = {.file = lua_tostring(state, 1), .code = lua_tostring(state, 2)};
-    request.folders = strings_at(state, 3, &request.folder_count);
-    request.pre_includes = strings_at(state, 4, &request.pre_include_count);
-    request.defines = strings_at(state, 5, &request.define_count);
-    Error error;
-    const Source *loaded = sources_load(script_of(state)->sources, &request, &error);
-    if (!loaded)
-        return raise_error(state, &error);
+/* Pushes { name, digest, has_macro_include }. */
+static int push_source(lua_State *state, const Source *loaded) {
     lua_createtable(state, 0, 3);
     lua_pushstring(state, loaded->name);
     lua_setfield(state, -2, "name");
@@ -133,6 +126,72 @@ static int source(lua_State *state) {
     return 1;
 }
 
+/* source(file, code, include_folders, pre_includes, links, defines) */
+static int source(lua_State *state) {
+    lua_settop(state, 6);
+    SourceRequest request = {.file = lua_tostring(state, 1), .code = lua_tostring(state, 2)};
+    request.folders = strings_at(state, 3, &request.folder_count);
+    request.pre_includes = strings_at(state, 4, &request.pre_include_count);
+    request.links = strings_at(state, 5, &request.link_count);
+    request.defines = strings_at(state, 6, &request.define_count);
+    Error error;
+    const Source *loaded = sources_load(script_of(state)->sources, &request, &error);
+    return loaded ? push_source(state, loaded) : raise_error(state, &error);
+}
+
+static Digest digest_at(lua_State *state, int index) {
+    Digest digest = {0};
+    digest_parse(luaL_checkstring(state, index), &digest);
+    return digest;
+}
+
+/* macro_for(digest, parameter, is_number): the name of the macro that gives the source that parameter, if any. */
+static int macro_for(lua_State *state) {
+    const char *name = luaL_checkstring(state, 2);
+    Reach reach = sources_reach(script_of(state)->sources, digest_at(state, 1), name, lua_toboolean(state, 3));
+    if (reach != REACH_NONE)
+        lua_pushfstring(state, "%s%s", reach == REACH_RENAMED ? SOURCES_RENAMING_PREFIX : "", name);
+    return reach != REACH_NONE;
+}
+
+/* renamed(digest, parameters): the source for those whose macros have other names. */
+static int renamed(lua_State *state) {
+    size_t count = 0;
+    const char **names = strings_at(state, 2, &count);
+    return push_source(state, sources_rename(script_of(state)->sources, digest_at(state, 1), names, count));
+}
+
+/* resolve(path): from the script's folder, with links resolved; nil where there is no such file. */
+static int resolve(lua_State *state) {
+    Script *script = script_of(state);
+    lua_pushstring(state,
+                   path_resolve(&script->arena, path_join(&script->arena, script->folder, luaL_checkstring(state, 1))));
+    return 1;
+}
+
+/* read_build_file(path): its text. What a plan takes from it is in the plan's key, so it is not in the script's. */
+static int read_build_file(lua_State *state) {
+    Text *text = cleared_text(state);
+    Error error;
+    if (!file_read_text(luaL_checkstring(state, 1), DATABASE_LIMIT_BYTES, text, &error))
+        return raise_error(state, &error);
+    lua_pushstring(state, text->data);
+    return 1;
+}
+
+/* place(): "file:line: " of the script's line that is running, or nothing. */
+static int place(lua_State *state) {
+    lua_Debug frame;
+    for (int level = 1; lua_getstack(state, level, &frame); level++) {
+        lua_getinfo(state, "Sl", &frame);
+        if (frame.source[0] == '@' && frame.currentline > 0) {
+            lua_pushfstring(state, "%s:%d: ", path_name(frame.source + 1), frame.currentline);
+            return 1;
+        }
+    }
+    return 0;
+}
+
 static int has_source(lua_State *state) {
     lua_pushboolean(state, sources_has_file(script_of(state)->sources, luaL_checkstring(state, 1)));
     return 1;
@@ -141,9 +200,8 @@ static int has_source(lua_State *state) {
 /* usage(digest, identifier): "absent", "mentioned" or "declared". */
 static int usage(lua_State *state) {
     static const char *const names[] = {"absent", "mentioned", "declared"};
-    Digest digest = {0};
-    digest_parse(luaL_checkstring(state, 1), &digest);
-    lua_pushstring(state, names[sources_usage(script_of(state)->sources, digest, luaL_checkstring(state, 2))]);
+    lua_pushstring(state,
+                   names[sources_usage(script_of(state)->sources, digest_at(state, 1), luaL_checkstring(state, 2))]);
     return 1;
 }
 
@@ -277,10 +335,15 @@ void script_push_natives(lua_State *state) {
         {"json", json},
         {"load_main", load_main},
         {"load_module", load_module},
+        {"macro_for", macro_for},
         {"number_text", number_text},
         {"object", object},
+        {"place", place},
         {"print", print},
+        {"read_build_file", read_build_file},
         {"read_text", read_text},
+        {"renamed", renamed},
+        {"resolve", resolve},
         {"scale_limits", scale_limits},
         {"source", source},
         {"store", store},

@@ -5,30 +5,38 @@
 
 #include "base/file.h"
 #include "base/install.h"
+#include "compile/stand_ins.h"
+#include "compile/toolchain.h"
 #include "script/macros.h"
+#include "script/scopes.h"
 #include "script/tokens.h"
 
-/* A source that includes all of CUTLASS reads about 700 files and 20 MB. */
+/* A source that includes all of CUTLASS reads about 700 files and 20 MB, and one with all of PyTorch's API 4000 files.
+ */
 #define SOURCE_LIMIT_BYTES MEGABYTES(64)
-enum { SOURCE_FILE_LIMIT = 4096, ROOT_COUNT = 3 };
+enum { SOURCE_FILE_LIMIT = 16384, ROOT_COUNT = 3 };
 
 typedef struct {
     Source source;
     const char **include_macros; /* the names that decide which files it includes */
     size_t include_macro_count;
+    const bool *in_library; /* for each file: it was reached through the request's folders */
 } Loaded;
 
 struct Sources {
     Arena arena;
     const char *roots[ROOT_COUNT];
+    const char *toolkit; /* the folder of its headers, or NULL */
     const Loaded **loaded;
     size_t loaded_count, loaded_capacity;
     DigestMap by_request, by_digest;
     DigestMap usages; /* by a source's digest joined with an identifier */
+    DigestMap reaches;
 };
 
 typedef struct {
     const char *name, *path, *text;
+    bool in_library;
 } Gathered;
 
 typedef struct {
@@ -39,8 +47,10 @@ typedef struct {
 /* One source being read. `files` is also the list of work: each entry is scanned in turn and may add more. */
 typedef struct {
     Arena *arena;
-    const char **folders;
+    const char *toolkit;
+    const char **folders; /* the request's, then the roots */
     size_t folder_count;
+    DigestMap by_path, by_name;
     Gathered *files;
     size_t file_count, file_capacity, scanned_count, total_bytes;
     Macros macros;
@@ -56,6 +66,7 @@ Sources *sources_create(const char *script_folder) {
     sources->roots[0] = arena_string(&sources->arena, script_folder);
     sources->roots[1] = path_join(&sources->arena, script_folder, "../kernels");
     sources->roots[2] = install_data(&sources->arena, "kernels");
+    sources->toolkit = toolchain_find_headers(install_data(&sources->arena, "../.."), &sources->arena);
     return sources;
 }
 
@@ -65,6 +76,7 @@ void sources_free(Sources *sources) {
     digest_map_free(&sources->by_request);
     digest_map_free(&sources->by_digest);
     digest_map_free(&sources->usages);
+    digest_map_free(&sources->reaches);
     free(sources->loaded);
     arena_free(&sources->arena);
     free(sources);
@@ -89,28 +101,36 @@ static char *plain_name(Arena *arena, const char *path) {
     return name;
 }
 
+static void add_file(Gathering *gathering, Gathered file) {
+    if (file.path)
+        digest_map_put(&gathering->by_path, digest_add((Digest){0}, file.path), gathering->file_count);
+    digest_map_put(&gathering->by_name, digest_add((Digest){0}, file.name), gathering->file_count);
+    ARRAY_PUSH(gathering->files, gathering->file_count, gathering->file_capacity, file);
+}
+
 /* The name under which the compiler will know the file at `path`; NULL when there is no such file. */
-static const char *enlist(Gathering *gathering, const char *path, const char *written) {
+static const char *enlist(Gathering *gathering, const char *path, const char *written, bool in_library) {
     const char *resolved = file_exists(path) ? path_resolve(gathering->arena, path) : NULL;
+    size_t known = 0;
     if (!resolved)
         return NULL;
+    if (digest_map_get(&gathering->by_path, digest_add((Digest){0}, resolved), &known))
+        return gathering->files[known].name;
     const char *name = plain_name(gathering->arena, written);
-    bool taken = false;
-    for (size_t i = 0; i < gathering->file_count; i++) {
-        if (gathering->files[i].path && text_equal(gathering->files[i].path, resolved))
-            return gathering->files[i].name;
-        taken |= text_equal(gathering->files[i].name, name);
-    }
-    if (taken)
+    /* The compiler would give the toolkit's own headers a file that has the name of one of them. */
+    if (digest_map_get(&gathering->by_name, digest_add((Digest){0}, name), NULL) ||
+        (gathering->file_count && !in_library && toolchain_has_header(gathering->toolkit, name)))
         name = arena_format(gathering->arena, "%zu/%s", gathering->file_count, name);
-    ARRAY_PUSH(gathering->files, gathering->file_count, gathering->file_capacity, (Gathered){name, resolved, NULL});
+    add_file(gathering, (Gathered){.name = name, .path = resolved, .in_library = in_library});
     return name;
 }
 
-static const char *enlist_from_folders(Gathering *gathering, const char *written) {
+/* Looks in the first `count` folders. */
+static const char *enlist_from_folders(Gathering *gathering, const char *written, size_t count) {
     const char *name = NULL;
-    for (size_t i = 0; i < gathering->folder_count && !name; i++)
-        name = enlist(gathering, path_join(gathering->arena, gathering->folders[i], written), written);
+    for (size_t i = 0; i < count && !name; i++)
+        name = enlist(gathering, path_join(gathering->arena, gathering->folders[i], written), written,
+                      gathering->file_count && i < gathering->folder_count - ROOT_COUNT);
     return name;
 }
 
@@ -119,34 +139,39 @@ static const char *enlist_included(Gathering *gathering, Gathered includer, cons
     const char *name = NULL;
     if (includer.path)
         name = enlist(gathering, path_join(arena, path_folder(arena, includer.path), written),
-                      path_join(arena, path_folder(arena, includer.name), written));
-    return name ? name : enlist_from_folders(gathering, written);
+                      path_join(arena, path_folder(arena, includer.name), written), includer.in_library);
+    return name ? name : enlist_from_folders(gathering, written, gathering->folder_count);
+}
+
+/* Only a folder that was asked for goes before the toolkit's headers, and before the system's where the includer is a
+ * library's, which has a string.h or a complex.h of its own beside it as often as not. */
+static const char *enlist_bracketed(Gathering *gathering, Gathered includer, const char *written) {
+    bool is_foreign = toolchain_has_header(gathering->toolkit, written) || stand_ins_have(written) ||
+                      (includer.in_library && toolchain_has_header("/usr/include", written));
+    return is_foreign ? enlist_from_folders(gathering, written, gathering->folder_count - ROOT_COUNT)
+                      : enlist_included(gathering, includer, written);
 }
 
 /* Copies the "name" or <name> at `open`, as the one name of our file if it is one. Returns what follows, or NULL. */
 static const char *copy_header_name(Gathering *gathering, Gathered includer, const char *open, Text *output) {
-    size_t length = *open == '"' || *open == '<' ? strcspn(open + 1, "\">\n") : 0;
-    if (!length || open[1 + length] == '\n' || !open[1 + length])
+    const char *end = token_header_name_end(open);
+    if (!end)
         return NULL;
-    const char *name = enlist_included(gathering, includer, arena_slice(gathering->arena, open + 1, length));
+    const char *written = arena_slice(gathering->arena, open + 1, (size_t)(end - open - 2));
+    const char *name = (*open == '<' ? enlist_bracketed : enlist_included)(gathering, includer, written);
     if (name)
         text_format(output, "<%s>", name);
     else
-        text_add_bytes(output, open, length + 2);
-    return open + length + 2;
+        text_add_bytes(output, open, (size_t)(end - open));
+    return end;
 }
 
 /* Notes a directive at `at` that defines or includes a macro. Returns where a header's name follows, or NULL. */
 static const char *read_directive(Gathering *gathering, Gathered file, const char *at) {
-    if (token_is(at, "__has_include")) {
-        const char *open = token_skip_blanks(token_end(at));
-        return *open == '(' ? token_skip_blanks(open + 1) : NULL;
-    }
-    const char *word = *at == '#' ? token_skip_blanks(at + 1) : "";
+    const char *word = *at == '#' ? token_skip_blanks(at + 1) : "", *operand = token_header_name(at);
     if (token_is(word, "define"))
         macros_define(&gathering->macros, token_skip_blanks(token_end(word)));
-    const char *operand = token_is(word, "include") ? token_skip_blanks(token_end(word)) : NULL;
-    if (operand && token_is_identifier(operand))
+    if (*at == '#' && operand && token_is_identifier(operand))
         ARRAY_PUSH(gathering->macro_includes, gathering->macro_include_count, gathering->macro_include_capacity,
                    (MacroInclude){file, operand});
     return operand;
@@ -227,7 +252,7 @@ static bool enlist_alias(Gathering *gathering, Gathered includer, const char *wr
                              "%s includes '%s' through a macro, and another file is included by that name too; give "
                              "one of them a longer path",
                              includer.name, written);
-    ARRAY_PUSH(gathering->files, gathering->file_count, gathering->file_capacity, (Gathered){written, NULL, text});
+    add_file(gathering, (Gathered){.name = written, .text = text});
     return true;
 }
 
@@ -248,6 +273,17 @@ static bool gather(Gathering *gathering, const char *prefix, Error *error) {
     return done;
 }
 
+static void remember(Sources *sources, Loaded *loaded, Digest request) {
+    Source *source = &loaded->source;
+    source->digest = (Digest){0};
+    for (size_t i = 0; i < source->file_count; i++)
+        source->digest = digest_add(digest_add(source->digest, source->files[i].name), source->files[i].text);
+    source->token_digest = tokens_digest(source->files, source->file_count);
+    digest_map_put(&sources->by_request, request, sources->loaded_count);
+    digest_map_put(&sources->by_digest, source->digest, sources->loaded_count);
+    ARRAY_PUSH(sources->loaded, sources->loaded_count, sources->loaded_capacity, loaded);
+}
+
 static const Loaded *keep(Sources *sources, const Gathering *gathering, Digest request) {
     SourceFile *files = arena_new(&sources->arena, gathering->file_count, sizeof *files);
     Loaded *loaded = arena_new(&sources->arena, 1, sizeof *loaded);
@@ -256,11 +292,13 @@ static const Loaded *keep(Sources *sources, const Gathering *gathering, Digest r
                        .files = files,
                        .file_count = gathering->file_count,
                        .has_macro_include = gathering->macro_include_count > 0};
+    bool *in_library = arena_new(&sources->arena, gathering->file_count, sizeof *in_library);
     for (size_t i = 0; i < gathering->file_count; i++) {
         files[i] = (SourceFile){gathering->files[i].name, gathering->files[i].text};
-        source->digest = digest_add(digest_add(source->digest, files[i].name), files[i].text);
+        in_library[i] = gathering->files[i].in_library;
     }
-    source->token_digest = tokens_digest(files, source->file_count);
+    loaded->in_library = in_library;
+    remember(sources, loaded, request);
     loaded->include_macros = arena_new(&sources->arena, gathering->macros.consulted_count, sizeof(char *));
     for (size_t i = 0; i < gathering->macros.consulted_count; i++)
         loaded->include_macros[loaded->include_macro_count++] = gathering->macros.consulted[i];
@@ -268,9 +306,6 @@ static const Loaded *keep(Sources *sources, const Gathering *gathering, Digest r
         digest_map_get(&gathering->usages, gathering->identifiers[i], &usage);
         digest_map_put(&sources->usages, digest_join(source->digest, gathering->identifiers[i]), usage);
     }
-    digest_map_put(&sources->by_request, request, sources->loaded_count);
-    digest_map_put(&sources->by_digest, source->digest, sources->loaded_count);
-    ARRAY_PUSH(sources->loaded, sources->loaded_count, sources->loaded_capacity, loaded);
     return loaded;
 }
 
@@ -283,11 +318,15 @@ static Digest add_strings(Digest digest, const char *const *strings, size_t coun
 static bool enlist_requested(Sources *sources, Gathering *gathering, const SourceRequest *request, Text *prefix,
                              Error *error) {
     if (!request->file)
-        ARRAY_PUSH(gathering->files, gathering->file_count, gathering->file_capacity,
-                   (Gathered){"inline.cu", NULL, request->code ? request->code : ""});
-    else if (!enlist_from_folders(gathering, request->file))
+        add_file(gathering, (Gathered){.name = "inline.cu", .text = request->code ? request->code : ""});
+    else if (!enlist_from_folders(gathering, request->file, gathering->folder_count))
         return error_set(error, STATUS_BAD_INPUT, "cannot find the source '%s' in %s, %s or among the shipped kernels",
                          request->file, sources->roots[0], sources->roots[1]);
+    for (size_t i = 0; i < request->link_count; i++)
+        if (!enlist_from_folders(gathering, request->links[i], gathering->folder_count) ||
+            gathering->file_count != i + 2)
+            return error_set(error, STATUS_BAD_INPUT, "the source '%s' in `link` is missing, or is named twice",
+                             request->links[i]);
     for (size_t i = 0; gathering->files && i < request->pre_include_count; i++) {
         const char *name = enlist_included(gathering, gathering->files[0], request->pre_includes[i]);
         text_format(prefix, "#include <%s>\n#line 1\n", name ? name : request->pre_includes[i]);
@@ -300,13 +339,17 @@ static const Loaded *load(Sources *sources, const SourceRequest *request, Error 
         digest_add(digest_add((Digest){0}, request->file ? request->file : ""), request->code ? request->code : "");
     key = add_strings(key, request->folders, request->folder_count);
     key = add_strings(key, request->pre_includes, request->pre_include_count);
+    key = add_strings(key, request->links, request->link_count);
     key = add_strings(key, request->defines, request->define_count);
     size_t index = 0;
     if (digest_map_get(&sources->by_request, key, &index))
         return sources->loaded[index];
 
     Arena *arena = &sources->arena;
-    Gathering gathering = {.arena = arena, .folder_count = request->folder_count + ROOT_COUNT, .macros.arena = arena};
+    Gathering gathering = {.arena = arena,
+                           .toolkit = sources->toolkit,
+                           .folder_count = request->folder_count + ROOT_COUNT,
+                           .macros.arena = arena};
     gathering.folders = arena_new(arena, gathering.folder_count, sizeof *gathering.folders);
     for (size_t i = 0; i < gathering.folder_count; i++)
         gathering.folders[i] = i < request->folder_count ? path_join(arena, sources->roots[0], request->folders[i])
@@ -323,6 +366,8 @@ static const Loaded *load(Sources *sources, const SourceRequest *request, Error 
     free(gathering.macro_includes);
     macros_free(&gathering.macros);
     digest_map_free(&gathering.usages);
+    digest_map_free(&gathering.by_path);
+    digest_map_free(&gathering.by_name);
     return loaded;
 }
 
@@ -369,4 +414,57 @@ Usage sources_usage(const Sources *sources, Digest digest, const char *identifie
     size_t usage = USAGE_ABSENT;
     digest_map_get(&sources->usages, digest_add(digest, identifier), &usage);
     return (Usage)usage;
+}
+
+static const Loaded *find_loaded(const Sources *sources, Digest digest) {
+    size_t index = 0;
+    digest_map_get(&sources->by_digest, digest, &index);
+    return sources->loaded[index];
+}
+
+/* A library's free use of a name that the code also declares is taken for an inherited member or the like. */
+static bool has_uses_meant(const Loaded *loaded, size_t file, NameUses uses) {
+    return uses.is_tested || (uses.is_free && !loaded->in_library[file]);
+}
+
+static Reach find_reach(const Loaded *loaded, const char *parameter, bool is_number) {
+    bool clashes = false, is_meant = false, is_tested = false;
+    for (size_t i = 0; i < loaded->source.file_count; i++) {
+        NameUses uses = scopes_find(loaded->source.files[i].text, parameter, "", NULL);
+        clashes |= !uses.is_tested &&
+                   (uses.is_local || (uses.is_member && is_number) || (uses.is_global && loaded->in_library[i]));
+        is_meant |= has_uses_meant(loaded, i, uses);
+        is_tested |= uses.is_tested && uses.is_local;
+    }
+    return !clashes || is_tested ? REACH_MACRO : is_meant ? REACH_RENAMED : REACH_NONE;
+}
+
+Reach sources_reach(Sources *sources, Digest digest, const char *parameter, bool is_number) {
+    Digest key = digest_add(digest_add(digest, parameter), is_number ? "number" : "text");
+    size_t reach = REACH_NONE;
+    if (sources_usage(sources, digest, parameter) != USAGE_ABSENT && !digest_map_get(&sources->reaches, key, &reach))
+        digest_map_put(&sources->reaches, key, reach = find_reach(find_loaded(sources, digest), parameter, is_number));
+    return (Reach)reach;
+}
+
+const Source *sources_rename(Sources *sources, Digest digest, const char *const *parameters, size_t count) {
+    Digest key = add_strings(digest, parameters, count);
+    size_t index = 0;
+    if (digest_map_get(&sources->by_request, key, &index))
+        return &sources->loaded[index]->source;
+    Loaded *renamed = arena_new(&sources->arena, 1, sizeof *renamed);
+    *renamed = *find_loaded(sources, digest);
+    SourceFile *files = arena_new(&sources->arena, renamed->source.file_count, sizeof *files);
+    for (size_t i = 0; i < renamed->source.file_count; i++) {
+        files[i] = renamed->source.files[i];
+        for (size_t j = 0; j < count; j++) {
+            Text text = {0};
+            if (has_uses_meant(renamed, i, scopes_find(files[i].text, parameters[j], SOURCES_RENAMING_PREFIX, &text)))
+                files[i].text = arena_string(&sources->arena, text.data);
+            text_free(&text);
+        }
+    }
+    renamed->source.files = files;
+    remember(sources, renamed, key);
+    return &renamed->source;
 }

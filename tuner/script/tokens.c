@@ -68,6 +68,20 @@ const char *token_skip_blanks(const char *at) {
     return at;
 }
 
+const char *token_header_name(const char *at) {
+    if (*at == '_' && token_is(at, "__has_include")) {
+        const char *open = token_skip_blanks(token_end(at));
+        return *open == '(' ? token_skip_blanks(open + 1) : NULL;
+    }
+    const char *word = *at == '#' ? token_skip_blanks(at + 1) : "";
+    return token_is(word, "include") ? token_skip_blanks(token_end(word)) : NULL;
+}
+
+const char *token_header_name_end(const char *open) {
+    size_t length = *open == '"' || *open == '<' ? strcspn(open + 1, "\">\n") : 0;
+    return length && open[1 + length] && open[1 + length] != '\n' ? open + length + 2 : NULL;
+}
+
 static bool tells_its_place(const char *at) {
     static const char *const words[] = {"__LINE__",       "__FILE__",         "__builtin_LINE",
                                         "__builtin_FILE", "__builtin_COLUMN", "source_location"};

@@ -13,7 +13,7 @@ __device__ __half sqrt(__half value) { return hsqrt(value); }
 extern "C" __global__ void root(const float *x, float *y) {
     assert(!"built with NDEBUG");
     if (x == nullptr)
-        atomicAdd((uint64_t *)y, (uint64_t)1);
+        atomicAdd((unsigned long long *)y, (uint64_t)1);
     y[threadIdx.x] = ROOT(fabsf(x[threadIdx.x]));
 }
 ]]

@@ -1,242 +1,205 @@
-/* The compile worker. It greets with {"nvrtc": version, "headers": folder}, then answers each request {unit, target,
- * files, path} with {} once the binary is at `path`, {"log", "missing_file"} when the unit does not compile, or
- * {"error"} when nothing could. */
-#include <fcntl.h>
-#include <nvrtc.h>
-#include <stdlib.h>
+/* The compile worker. It greets with {"nvrtc": version, "architectures": "sm_75,...", "headers": folder}, then answers
+ * each request {unit, target, files, path, scratch, whole_log} with {} once the binary is at `path`, {"log",
+ * "missing_file"} when the unit does not compile, or {"error"} when nothing could. */
 #include <string.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 #include "base/child.h"
 #include "base/file.h"
 #include "compile/cache.h"
+#include "compile/debug_info.h"
 #include "compile/listing.h"
-#include "compile/preamble.h"
 #include "compile/signature.h"
-#include "compile/stand_ins.h"
+#include "compile/toolchain.h"
 #include "compile/variables.h"
+#include "compile/worker/compilation.h"
 #include "compile/worker/toolkit.h"
 
 /* The GPU worker must get a core the moment it wants one. */
 enum { NICENESS = 10 };
 
-typedef nvrtcResult SizeGetter(nvrtcProgram, size_t *);
-typedef nvrtcResult BytesGetter(nvrtcProgram, char *);
+typedef struct {
+    Arena arena;
+    const char *headers, *nvrtc_version, *nvcc, *nvcc_version;
+    DigestMap header_digests;
+} Toolchain;
 
-static char *fetch(nvrtcProgram program, SizeGetter *get_size, BytesGetter *get_bytes, Arena *arena, size_t *size) {
-    if (get_size(program, size) != NVRTC_SUCCESS)
-        *size = 0;
-    char *bytes = arena_new(arena, *size + 1, 1);
-    if (*size && get_bytes(program, bytes) != NVRTC_SUCCESS)
-        *size = 0;
-    return bytes;
-}
+typedef Product Compile(const Compilation *compilation);
 
-static bool is_12_9_or_later(void) {
-    int major = 0, minor = 0;
-    nvrtcVersion(&major, &minor);
-    return major * 100 + minor >= 1209;
-}
-
-/* nvrtcVersion leaves out the patch level, which the header of any PTX has. */
-static const char *full_version(Arena *arena) {
-    int major = 0, minor = 0;
-    nvrtcVersion(&major, &minor);
-    nvrtcProgram program = NULL;
-    size_t size = 0;
-    nvrtcCreateProgram(&program, "", "empty.cu", 0, NULL, NULL);
-    nvrtcCompileProgram(program, is_12_9_or_later(), (const char *[]){"--no-cache"});
-    const char *found = strstr(fetch(program, nvrtcGetPTXSize, nvrtcGetPTX, arena, &size), ", V");
-    nvrtcDestroyProgram(&program);
-    return found ? arena_slice(arena, found + 3, strspn(found + 3, "0123456789."))
-                 : arena_format(arena, "%d.%d", major, minor);
-}
-
-static nvrtcResult run_compiler(nvrtcProgram program, const Unit *unit, const char *target, ToolkitReads *reads) {
-    Arena *arena = reads->arena;
-    const char *headers = reads->folder;
-    const char **options = arena_new(arena, unit->option_count + 8, sizeof *options);
-    size_t count = 0;
-    bool has_standard = false, has_seed = false;
-    for (size_t i = 0; i < unit->option_count; i++) {
-        options[count++] = unit->options[i];
-        has_standard |= text_starts_with(unit->options[i], "-std") || text_starts_with(unit->options[i], "--std");
-        has_seed |= strstr(unit->options[i], "-frandom-seed") != NULL;
-    }
-    options[count++] = arena_format(arena, "--gpu-architecture=%s", target);
-    options[count++] = "--ptxas-options=-v";
-    /* The toolkit's headers include their neighbours, so the compile moves to their folder. */
-    int working_folder = headers ? open(".", O_PATH | O_CLOEXEC) : -1;
-    if (working_folder < 0 || chdir(headers) != 0)
-        options[count++] = "--no-source-include";
-    if (!has_standard)
-        options[count++] = "--std=c++17";
-    if (is_12_9_or_later()) {
-        /* NVRTC's own disk cache would drop ptxas's report from the log, and the tuner has a cache already. */
-        options[count++] = "--no-cache";
-        /* Names in an anonymous namespace would otherwise hold the process's number, and no two cubins be equal. */
-        if (!has_seed)
-            options[count++] = "--frandom-seed=1";
-    }
-    if (headers) {
-        options[count++] = arena_format(arena, "-I%s", headers);
-        options[count++] = arena_format(arena, "-I%s/cccl", headers);
-    }
-    toolkit_confine(reads);
-    nvrtcResult result = nvrtcCompileProgram(program, (int)count, options);
-    toolkit_confine(NULL);
-    if (working_folder >= 0 && (fchdir(working_folder) != 0 || close(working_folder) != 0))
-        return NVRTC_ERROR_INTERNAL_ERROR;
-    return result;
-}
-
-static bool can_ask_signatures(const Unit *unit) {
+/* The file that says which compiler took this source, whatever its macros and template arguments. */
+static const char *choice_path(const Compilation *compilation, const Toolchain *toolchain, const char *binary_path) {
+    const Unit *unit = compilation->unit;
+    Digest key = digest_add(digest_add(unit->source.digest, toolchain->nvrtc_version), compilation->target);
+    for (size_t i = 0; i < unit->kernel_count; i++)
+        key = digest_join(key, digest_bytes(unit->kernels[i], strcspn(unit->kernels[i], "<")));
     for (size_t i = 0; i < unit->option_count; i++)
-        if (text_ends_with(unit->options[i], "c++03"))
-            return false;
-    return true;
+        key = digest_join(key, digest_bytes(unit->options[i], strcspn(unit->options[i], "=")));
+    return arena_format(compilation->arena, "%s/%s.compiler", path_folder(compilation->arena, binary_path),
+                        digest_text(key).text);
 }
 
-static const char *lowered(nvrtcProgram program, const char *expression, Arena *arena) {
-    const char *name = NULL;
-    nvrtcGetLoweredName(program, expression, &name);
-    return arena_string(arena, name ? name : expression);
+static Compile *recorded_choice(const char *path) {
+    Text content = {0};
+    Compile *choice = !file_read(path, MEGABYTES(1), &content, &(Error){0}) ? NULL
+                      : text_equal(text_string(&content), "nvcc")           ? nvcc_compile
+                                                                            : nvrtc_compile;
+    text_free(&content);
+    return choice;
 }
 
-static void save_binary(nvrtcProgram program, const Unit *unit, const char *log, const char *path,
-                        const ToolkitReads *reads, cJSON *reply) {
-    Arena *arena = reads->arena;
-    size_t ptx_bytes = 0;
-    const char *ptx = fetch(program, nvrtcGetPTXSize, nvrtcGetPTX, arena, &ptx_bytes);
+/* The first variant of a source that compiles settles its compiler. Only a variant that brings in host code of its own
+ * then leaves NVRTC, so that one that is merely wrong does not wait for nvcc to say so too. */
+static Product compile_somehow(const Compilation *compilation, const char *record, Compile **used) {
+    Compile *recorded = recorded_choice(record);
+    bool needs_nvcc = compilation->unit->link_count || (compilation->nvcc && recorded == nvcc_compile);
+    *used = needs_nvcc ? nvcc_compile : nvrtc_compile;
+    Product product = (*used)(compilation);
+    bool may_help =
+        !needs_nvcc && !product.compiled && !product.is_broken &&
+        (recorded == nvrtc_compile ? listing_shows_host_code(product.log) : !strstr(product.log, "ptxas error"));
+    if (may_help && compilation->nvcc)
+        product = (*used = nvcc_compile)(compilation);
+    else if (may_help && listing_shows_host_code(product.log))
+        product.log = arena_format(compilation->arena,
+                                   "%s\nNVRTC takes no host code and few headers, and there is no nvcc to try; put one "
+                                   "on PATH, or such code inside #ifndef __CUDACC_RTC__",
+                                   product.log);
+    const char *name = *used == nvcc_compile ? "nvcc" : "nvrtc";
+    if (product.compiled && !recorded)
+        file_replace(record, name, strlen(name), FILE_DISPOSABLE, &(Error){0});
+    return product;
+}
+
+/* Returns what went wrong, if anything did. */
+static const char *read_kernels(const Compilation *compilation, const Product *product, Binary *binary) {
+    const Unit *unit = compilation->unit;
+    for (size_t i = 0; i < unit->kernel_count; i++) {
+        Kernel *kernel = &binary->kernels[i];
+        kernel->lowered_name = product->kernels[i];
+        listing_read_resources(product->log, kernel);
+        if (!listing_read_parameters(product->ptx, compilation->arena, kernel))
+            return arena_format(compilation->arena, "'%s' is not a __global__ function of %s", unit->kernels[i],
+                                unit->source.name);
+        if (product->signatures)
+            signature_read(product->signatures[i], kernel);
+    }
+    return product->cubin_bytes ? NULL : "these options give no cubin";
+}
+
+static const char *read_types(Compilation compilation, Compile *compile, Binary *binary) {
+    Arena *arena = compilation.arena;
+    compilation.for_types = true;
+    Product product = compile(&compilation);
+    if (!product.compiled)
+        return arena_format(arena, "to learn its types it is also compiled with -G, which fails:\n%s",
+                            listing_errors(product.log, arena));
+    for (size_t i = 0; i < binary->kernel_count; i++)
+        if (!debug_info_read_parameters(product.ptx, product.kernels[i], arena, &binary->kernels[i]))
+            return arena_format(arena, "the compiler does not describe the parameters of %s",
+                                compilation.unit->kernels[i]);
+    binary->variables = arena_new(arena, binary->symbol_count, sizeof(Member));
+    for (; binary->variable_count < binary->symbol_count; binary->variable_count++) {
+        Member *variable = &binary->variables[binary->variable_count];
+        if (!debug_info_read_variable(product.ptx, product.symbols[binary->variable_count], arena, variable))
+            *variable = (Member){.name = "", .type = "", .element = ELEMENT_TYPE_COUNT};
+    }
+    return NULL;
+}
+
+static void save_binary(const Compilation *compilation, const Product *product, Compile *used, Toolchain *toolchain,
+                        const char *path, cJSON *reply) {
+    const Unit *unit = compilation->unit;
+    Arena *arena = compilation->arena;
+    if (used == nvcc_compile && !toolchain->nvcc_version)
+        toolchain->nvcc_version = toolchain_nvcc_version(toolchain->nvcc, &toolchain->arena);
     Binary binary = {.kernels = arena_new(arena, unit->kernel_count, sizeof(Kernel)),
                      .kernel_count = unit->kernel_count,
-                     .lowered_symbols = arena_new(arena, unit->symbol_count, sizeof(char *)),
+                     .lowered_symbols = product->symbols,
                      .symbol_count = unit->symbol_count,
-                     .warnings = listing_warnings(log, arena),
-                     .writes_variables = variables_are_written(ptx),
-                     .headers = reads->names,
-                     .header_count = reads->count};
-    DigestMap known = {0};
-    binary.headers_digest = cache_headers_digest(reads->folder, reads->names, reads->count, &known);
-    digest_map_free(&known);
-    binary.cubin = fetch(program, nvrtcGetCUBINSize, nvrtcGetCUBIN, arena, &binary.cubin_bytes);
-    for (size_t i = 0; i < unit->symbol_count; i++)
-        binary.lowered_symbols[i] = lowered(program, arena_format(arena, "&%s", unit->symbols[i]), arena);
-    for (size_t i = 0; i < unit->kernel_count; i++) {
-        Kernel *kernel = &binary.kernels[i];
-        kernel->lowered_name = lowered(program, unit->kernels[i], arena);
-        listing_read_resources(log, kernel);
-        if (!listing_read_parameters(ptx, arena, kernel)) {
-            json_set_string(
-                reply, "log",
-                arena_format(arena, "'%s' is not a __global__ function of %s", unit->kernels[i], unit->source.name));
-            return;
-        }
-        if (can_ask_signatures(unit))
-            signature_read(lowered(program, signature_expression(arena, unit->kernels[i]), arena), kernel);
-    }
+                     .compiler = used == nvcc_compile ? toolchain->nvcc_version : NULL,
+                     .warnings = listing_warnings(product->log, arena),
+                     .writes_variables = variables_are_written(product->ptx),
+                     .headers = product->headers,
+                     .header_count = product->header_count,
+                     .headers_digest =
+                         cache_headers_digest(toolchain->headers ? toolchain->headers : "", product->headers,
+                                              product->header_count, &toolchain->header_digests),
+                     .cubin = product->cubin,
+                     .cubin_bytes = product->cubin_bytes};
+    const char *fault = read_kernels(compilation, product, &binary);
+    if (!fault && unit->needs_types)
+        fault = read_types(*compilation, used, &binary);
     Error error;
-    if (!binary.cubin_bytes)
-        json_set_string(reply, "log", "these options give no cubin");
+    if (fault)
+        json_set_string(reply, "log", fault);
     else if (!binary_write(path, &binary, &error))
         json_set_string(reply, "error",
                         arena_format(arena, "%s; TUNEFORK_CACHE can name another cache folder", error.message));
 }
 
-static bool supports(const char *target) {
-    int count = 0, archs[256];
-    if (nvrtcGetNumSupportedArchs(&count) != NVRTC_SUCCESS || count > (int)COUNT_OF(archs) ||
-        nvrtcGetSupportedArchs(archs) != NVRTC_SUCCESS)
-        return true;
-    for (int i = 0; i < count; i++)
-        if (archs[i] == strtol(target + strcspn(target, "0123456789"), NULL, 10))
-            return true;
-    return false;
+static void decode_file(Decoder *decoder, const cJSON *json, void *item, const void *context) {
+    (void)decoder, (void)context;
+    *(SourceFile *)item = (SourceFile){json_string(json, "name", ""), json_string(json, "text", "")};
 }
 
-static nvrtcProgram create_program(const Unit *unit, const cJSON *files, Arena *arena) {
-    size_t count = 0;
-    const char **names = arena_new(arena, json_count(files) + STAND_IN_COUNT, sizeof *names),
-               **texts = arena_new(arena, json_count(files) + STAND_IN_COUNT, sizeof *texts);
-    for (const cJSON *file = files->child; file; file = file->next, count++) {
-        names[count] = json_string(file, "name", "");
-        texts[count] = json_string(file, "text", "");
-    }
-    count = stand_ins_add(names, texts, count);
-    Text source = {0};
-    preamble_write(unit, &source);
-    text_format(&source, "#line 1 \"%s\"\n%s\n\n", names[0], texts[0]);
-    if (can_ask_signatures(unit))
-        signature_declare(&source);
-    nvrtcProgram program = NULL;
-    /* The program's name is part of some symbols', so it is not the file's, which may be renamed. */
-    nvrtcCreateProgram(&program, source.data, "tunefork.cu", (int)count - 1, texts + 1, names + 1);
-    text_free(&source);
-    for (size_t i = 0; i < unit->kernel_count; i++)
-        nvrtcAddNameExpression(program, unit->kernels[i]);
-    for (size_t i = 0; i < unit->symbol_count; i++)
-        nvrtcAddNameExpression(program, arena_format(arena, "&%s", unit->symbols[i]));
-    for (size_t i = 0; i < unit->kernel_count && can_ask_signatures(unit); i++)
-        nvrtcAddNameExpression(program, signature_expression(arena, unit->kernels[i]));
-    return program;
-}
-
-static void compile(const cJSON *request, const char *headers, Arena *arena, cJSON *reply) {
+static void answer(const cJSON *request, Toolchain *toolchain, Arena *arena, cJSON *reply) {
     Error error = {.message = "a compile request has no files"};
     Decoder decoder = {.arena = arena, .error = &error};
     Unit unit;
     unit_decode(&decoder, json_get(request, "unit"), &unit);
-    const char *target = decode_string(&decoder, request, "target"), *path = decode_string(&decoder, request, "path");
-    if (decoder.failed || !json_count(json_get(request, "files"))) {
+    unit.source.files =
+        decode_array(&decoder, request, "files", &unit.source.file_count, sizeof(SourceFile), decode_file, NULL);
+    unit.source.has_macro_include = json_flag(request, "has_macro_include");
+    const char *path = decode_string(&decoder, request, "path");
+    Compilation compilation = {.arena = arena,
+                               .unit = &unit,
+                               .target = decode_string(&decoder, request, "target"),
+                               .headers = toolchain->headers,
+                               .nvcc = toolchain->nvcc,
+                               .scratch = decode_string(&decoder, request, "scratch")};
+    if (decoder.failed || unit.source.file_count <= unit.link_count) {
         json_set_string(reply, "error", error.message);
         return;
     }
-    if (!supports(target)) {
-        json_set_string(reply, "error",
-                        arena_format(arena, "NVRTC %s cannot compile for %s", full_version(arena), target));
+    if (!strstr(arena_format(arena, "%s,", nvrtc_architectures(arena)),
+                arena_format(arena, "%.*s,", (int)strcspn(compilation.target, "a"), compilation.target))) {
+        json_set_string(
+            reply, "error",
+            arena_format(arena, "NVRTC %s cannot compile for %s", toolchain->nvrtc_version, compilation.target));
         return;
     }
-    nvrtcProgram program = create_program(&unit, json_get(request, "files"), arena);
-    ToolkitReads reads = {.arena = arena, .folder = headers};
-    nvrtcResult result = run_compiler(program, &unit, target, &reads);
-    size_t log_bytes = 0;
-    const char *log = fetch(program, nvrtcGetProgramLogSize, nvrtcGetProgramLog, arena, &log_bytes);
-    if (reads.refused)
-        json_set_string(
-            reply, "log",
-            arena_format(arena,
-                         "error: %s is included in a way that tune cannot follow, so a change to it would go "
-                         "unnoticed; name it in a plain #include, or in a simpler macro",
-                         reads.refused));
-    else if (result == NVRTC_SUCCESS)
-        save_binary(program, &unit, log, path, &reads, reply);
+    Compile *used = NULL;
+    Product product = compile_somehow(&compilation, choice_path(&compilation, toolchain, path), &used);
+    if (product.compiled)
+        save_binary(&compilation, &product, used, toolchain, path, reply);
     else
-        json_set_string(reply, result == NVRTC_ERROR_BUILTIN_OPERATION_FAILURE ? "error" : "log",
-                        *log ? listing_errors(log, arena) : nvrtcGetErrorString(result));
-    json_set_bool(reply, "missing_file", result != NVRTC_SUCCESS && !reads.refused && listing_lacks_file(log));
-    free((void *)reads.names);
-    nvrtcDestroyProgram(&program);
+        json_set_string(reply, product.is_broken ? "error" : "log",
+                        json_flag(request, "whole_log") ? product.log : listing_errors(product.log, arena));
+    json_set_bool(reply, "missing_file", product.missing_file);
 }
 
 int main(void) {
     setpriority(PRIO_PROCESS, 0, NICENESS);
     Channel channel = {.descriptor = CHANNEL_WORKER_DESCRIPTOR};
-    Arena lasting = {0};
-    const char *headers = toolkit_find_headers(&lasting);
+    Toolchain toolchain = {0};
+    toolchain.headers = toolkit_find_headers(&toolchain.arena);
+    toolchain.nvrtc_version = nvrtc_version(&toolchain.arena);
+    toolchain.nvcc = toolchain_find_nvcc(&toolchain.arena);
     cJSON *reply = cJSON_CreateObject();
-    json_set_string(reply, "nvrtc", full_version(&lasting));
-    json_set_string(reply, "headers", headers ? headers : "");
+    json_set_string(reply, "nvrtc", toolchain.nvrtc_version);
+    json_set_string(reply, "architectures", nvrtc_architectures(&toolchain.arena));
+    json_set_string(reply, "headers", toolchain.headers ? toolchain.headers : "");
     for (cJSON *request; channel_send(&channel, reply) && (request = channel_receive(&channel));) {
         Arena arena = {0};
         cJSON_Delete(reply);
         reply = cJSON_CreateObject();
-        compile(request, headers, &arena, reply);
+        answer(request, &toolchain, &arena, reply);
         cJSON_Delete(request);
         arena_free(&arena);
     }
     cJSON_Delete(reply);
     text_free(&channel.received);
-    arena_free(&lasting);
+    digest_map_free(&toolchain.header_digests);
+    arena_free(&toolchain.arena);
     return 0;
 }

@@ -5,22 +5,18 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "base/file.h"
+#include "compile/toolchain.h"
 
 static ToolkitReads *confinement;
 
 const char *toolkit_find_headers(Arena *arena) {
     Dl_info library = {0};
     dladdr(dlsym(RTLD_DEFAULT, "nvrtcVersion"), &library);
-    const char *resolved = library.dli_fname ? path_resolve(arena, library.dli_fname) : NULL,
-               *home = getenv("CUDA_HOME");
-    const char *roots[] = {resolved ? path_folder(arena, path_folder(arena, resolved)) : NULL, home, "/usr/local/cuda",
-                           "/usr"};
-    for (size_t i = 0; i < COUNT_OF(roots); i++)
-        if (roots[i] && file_exists(path_join(arena, roots[i], "include/cuda_fp16.h")))
-            return path_resolve(arena, path_join(arena, roots[i], "include"));
-    return NULL;
+    const char *resolved = library.dli_fname ? path_resolve(arena, library.dli_fname) : NULL;
+    return toolchain_find_headers(resolved ? path_folder(arena, path_folder(arena, resolved)) : NULL, arena);
 }
 
 void toolkit_confine(ToolkitReads *reads) {
@@ -51,6 +47,27 @@ static bool may_read(ToolkitReads *reads, const char *path) {
     return name != NULL;
 }
 
+/* For NVRTC alone these headers make int64_t a long long, where nvcc has a long, and overloads would tell. */
+static bool defines_integers(const char *path) {
+    return text_ends_with(path, "cuda/std/cstdint") || text_ends_with(path, "cuda_pipeline_helpers.h") ||
+           text_ends_with(path, "cuda_awbarrier_helpers.h");
+}
+
+static FILE *with_long_integers(FILE *original) {
+    FILE *copy = fdopen(memfd_create("header", MFD_CLOEXEC), "w+");
+    char *line = NULL;
+    for (size_t capacity = 0; copy && getline(&line, &capacity, original) > 0; fputs(line, copy)) {
+        char *twice = strstr(line, "int64_t") ? strstr(line, "long long") : NULL;
+        if (twice)
+            memset(twice, ' ', strlen("long"));
+    }
+    free(line);
+    fclose(original);
+    if (copy)
+        fseek(copy, 0, SEEK_SET);
+    return copy;
+}
+
 /* NVRTC has no option to list or to limit the files that it reads, but it opens them with this, and the program's own
  * definition goes before the C library's. */
 FILE *fopen(const char *restrict filename, const char *restrict modes) {
@@ -58,5 +75,6 @@ FILE *fopen(const char *restrict filename, const char *restrict modes) {
         errno = ENOENT;
         return NULL;
     }
-    return fopen64(filename, modes);
+    FILE *file = fopen64(filename, modes);
+    return file && confinement && defines_integers(filename) ? with_long_integers(file) : file;
 }

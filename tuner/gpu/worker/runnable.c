@@ -1,6 +1,7 @@
 #include "gpu/worker/runnable.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "model/binary.h"
 
@@ -44,6 +45,9 @@ static CUtensorMapDataType tensor_map_type(const TensorMap *map) {
         return CU_TENSOR_MAP_DATA_TYPE_FLOAT16;
     case ELEMENT_BF16:
         return CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
+    case ELEMENT_BOOL:
+    case ELEMENT_F8E4M3:
+    case ELEMENT_F8E5M2:
     case ELEMENT_I8:
     case ELEMENT_U8:
         return CU_TENSOR_MAP_DATA_TYPE_UINT8;
@@ -82,15 +86,27 @@ static void *encode_tensor_map(Runnable *runnable, const Argument *argument) {
     return accepted(runnable, result, "a tensor map") ? encoded : NULL;
 }
 
-static bool bind_arguments(Runnable *runnable, const Step *step, BoundStep *bound) {
-    bound->parameters = arena_new(&runnable->arena, step->argument_count, sizeof(void *));
-    uint64_t *values = arena_new(&runnable->arena, step->argument_count, sizeof *values);
-    for (size_t i = 0; i < step->argument_count && !runnable->refusal; i++) {
-        const Argument *argument = &step->arguments[i];
-        /* Little-endian, so a narrower scalar is the start of its 64 bits. */
-        values[i] = argument->kind == ARGUMENT_SCALAR ? argument->scalar.bits : resolve(runnable, &argument->address);
-        bound->parameters[i] =
-            argument->kind == ARGUMENT_TENSOR_MAP ? encode_tensor_map(runnable, argument) : &values[i];
+/* Little-endian, so a narrower scalar is the start of its 64 bits. */
+static void place_value(const Runnable *runnable, const Argument *argument, void *place, int64_t bytes) {
+    uint64_t value = argument->kind == ARGUMENT_SCALAR ? argument->scalar.bits : resolve(runnable, &argument->address);
+    memcpy(place, &value, (size_t)bytes);
+}
+
+static bool bind_arguments(Runnable *runnable, const Step *step, const Kernel *kernel, BoundStep *bound) {
+    void **next = bound->parameters = arena_new(&runnable->arena, step->argument_count, sizeof(void *));
+    const Argument *argument = step->arguments, *end = argument + step->argument_count;
+    for (; argument < end && !runnable->refusal; argument += 1 + argument->member_count, next++) {
+        if (argument->kind == ARGUMENT_TENSOR_MAP) {
+            *next = encode_tensor_map(runnable, argument);
+        } else if (argument->kind == ARGUMENT_STRUCT) {
+            const KernelParameter *parameter = &kernel->parameters[next - bound->parameters];
+            char *bytes = *next = arena_new(&runnable->arena, (size_t)parameter->bytes, 1);
+            for (size_t i = 0; i < argument->member_count; i++)
+                place_value(runnable, argument + 1 + i, bytes + parameter->members[i].offset_bytes,
+                            parameter->members[i].bytes);
+        } else {
+            place_value(runnable, argument, *next = arena_new(&runnable->arena, 1, sizeof(uint64_t)), sizeof(uint64_t));
+        }
     }
     return !runnable->refusal;
 }
@@ -136,7 +152,7 @@ static bool bind_launch(Runnable *runnable, const Step *step, const Kernel *kern
         double occupancy = (double)blocks * threads / (double)runnable->workspace->gpu->device.max_threads_per_sm;
         runnable->occupancy = runnable->occupancy > 0 ? fmin(runnable->occupancy, occupancy) : occupancy;
     }
-    return bind_arguments(runnable, step, bound);
+    return bind_arguments(runnable, step, kernel, bound);
 }
 
 static bool bind_constant(Runnable *runnable, const Step *step, const char *lowered_name, BoundStep *bound) {

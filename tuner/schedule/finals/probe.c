@@ -52,7 +52,8 @@ static Source disturbed_source(const Source *original, Arena *arena) {
     return (Source){.name = original->name,
                     .digest = digest_add(original->digest, prelude),
                     .files = files,
-                    .file_count = original->file_count};
+                    .file_count = original->file_count,
+                    .has_macro_include = original->has_macro_include};
 }
 
 Probe *probe_disturbed(Probes *all, const Probe *original) {

@@ -73,7 +73,8 @@ function calls.plan(instance, family, config, expand)
   local macros = families.expand(family, config, context)
   local p = check.strict(macros, "parameter")
   local returned = family.plan(p, context.shape, instance.region or instance.named, context.device)
-  local plan = check.blaming(family.plan, plans.encode, returned, { macros = macros, expand = expand })
+  local plan = check.blaming(family.plan, plans.encode, returned,
+                             { macros = macros, expand = expand, has_places = true })
   if family.work and not plan.rejection then
     plan.work = check.blaming(family.work, plans.encode_work, family.work(p, context.shape, instance.region))
   end

@@ -1,4 +1,5 @@
 -- Turns a script's steps into the encoding of a Plan: numbers the scratch buffers and merges equal compile units.
+local buffers = require "tuner.script.api.buffers"
 local check = require "tuner.base.check"
 local elements = require "tuner.script.api.elements"
 local native = require "native"
@@ -8,6 +9,8 @@ local tensor_maps = require "tuner.script.api.tensor_maps"
 
 -- Far above a whole network's; they stop a list that contains itself.
 local MAX_STEPS, MAX_NESTING = 100000, 32
+-- Every GPU takes 4 KB of parameters.
+local POINTERS_A_LAUNCH = 500
 local UNIT_SPEED = { fp64 = 1, fp32 = 2, tf32 = 3, fp16 = 4 }
 
 local plans = {}
@@ -15,6 +18,7 @@ local plans = {}
 ---@class PlanRules
 ---@field macros table<string, any>? what launches without `defines` may mention
 ---@field is_reference boolean? outputs stand for their expected values
+---@field has_places boolean? launches say where the script made them, which no key may depend on
 ---@field expand (fun(call: Step): Expansion)? given where stages may be called
 
 ---@class Expansion
@@ -80,7 +84,7 @@ end
 local function encode_arguments(assembly, arguments)
   local encoded = {}
   for i, argument in ipairs(arguments) do
-    if elements.is_scalar(argument) then
+    if elements.is_scalar(argument) or getmetatable(argument) == nil then -- the second is a struct's head
       encoded[i] = argument
     elseif tensor_maps.is_tensor_map(argument) then
       encoded[i] = encode_address(assembly, argument.address)
@@ -121,10 +125,10 @@ end
 ---@param launch table
 ---@param digest string its source's
 ---@param parameters table<string, any>
----@return string[], string
+---@return string[], string, string[] and the parameters whose macros have other names
 local function apply_parameters(launch, digest, parameters)
   local macros = with_kernel_tuner_macros(launch, digest, parameters)
-  local in_name, defines = {}, {}
+  local in_name, defines, renamed = {}, {}, {}
   local kernel = launch.kernel:gsub("<.*", function(template_arguments)
     return (template_arguments:gsub("[%a_][%w_]*", function(name)
       in_name[name] = macros[name] ~= nil and steps.define(name, macros[name])
@@ -134,10 +138,12 @@ local function apply_parameters(launch, digest, parameters)
   for _, name in ipairs(check.sorted_keys(macros)) do
     local usage = native.usage(digest, name)
     if usage == "mentioned" or usage == "declared" and not in_name[name] then
-      defines[#defines + 1] = steps.define(name, macros[name])
+      local macro = native.macro_for(digest, name, type(macros[name]) ~= "string")
+      local define = macro and steps.define(macro, macros[name])
+      defines[#defines + 1], renamed[#renamed + 1] = define, define and macro ~= name and name or nil
     end
   end
-  return defines, kernel
+  return defines, kernel, renamed
 end
 
 -- A macro may name a header, which may mention more parameters.
@@ -145,15 +151,15 @@ end
 ---@param parameters table<string, any>
 ---@return table, string[], string the source, the macros and the kernel's name
 local function resolve(launch, parameters)
-  local source, defines, kernel = launch.source, launch.defines, launch.kernel
+  local source, defines, kernel, renamed = launch.source, launch.defines, launch.kernel, {}
   repeat
     local digest = source.digest
     if not launch.defines then
-      defines, kernel = apply_parameters(launch, digest, parameters)
+      defines, kernel, renamed = apply_parameters(launch, digest, parameters)
     end
     source = source.has_macro_include and steps.source(launch.request, defines) or source
   until source.digest == digest
-  return source, defines, kernel
+  return renamed[1] and native.renamed(source.digest, renamed) or source, defines, kernel
 end
 
 ---@param list string[]
@@ -167,16 +173,46 @@ local function add_once(list, name)
   list[#list + 1] = name
 end
 
+-- An exported plan learns its addresses only when it runs, so a kernel that is given them writes the array.
+---@param addresses Address[]
+---@return Address, Step[]
+local function write_pointers(addresses)
+  local array, launches = buffers.scratch("u64", #addresses), {}
+  for first = 1, #addresses, POINTERS_A_LAUNCH do
+    local args, parameters, stores = { array:at(first - 1) }, {}, {}
+    for i = 1, math.min(POINTERS_A_LAUNCH, #addresses - first + 1) do
+      args[i + 1], parameters[i], stores[i] = addresses[first + i - 1], "void *p" .. i, ("*to++ = p%d;"):format(i)
+    end
+    launches[#launches + 1] = steps.launch {
+      code = ("__global__ void write_pointers(void **to, %s) { %s }"):format(table.concat(parameters, ", "),
+                                                                             table.concat(stores, " ")),
+      kernel = "write_pointers", grid = 1, block = 1, args = args, defines = {} }
+  end
+  return buffers.address(array) --[[@as Address]], launches
+end
+
 ---@param assembly Assembly
 ---@param launch table
 local function add_launch(assembly, launch)
-  local units, encoded = assembly.plan.units, assembly.plan.steps
+  local units, encoded, arguments, has_struct = assembly.plan.units, assembly.plan.steps, {}, false
+  for i, argument in ipairs(launch.arguments) do
+    arguments[i], has_struct = argument, has_struct or getmetatable(argument) == nil and argument.members > 0
+    if steps.is_pointers(argument) then
+      local array, writes = write_pointers(argument.addresses)
+      for _, write in ipairs(writes) do
+        add_launch(assembly, write)
+      end
+      arguments[i] = array
+    end
+  end
   local source, defines, kernel = resolve(launch, assembly.rules.macros or {})
-  local key = source.digest .. table.concat(defines, "\n") .. "\0" .. table.concat(launch.options, "\n")
+  local key = source.digest .. table.concat(defines, "\n") .. "\0" .. table.concat(launch.options, "\n") .. "\0" ..
+    #launch.request.links
   if not assembly.units[key] then
     assembly.units[key] = #units
     units[#units + 1] = { source = source.name, digest = source.digest, defines = defines,
-                          options = launch.options, kernels = {}, symbols = {} }
+                          options = launch.options, kernels = {}, symbols = {},
+                          links = launch.request.links[1] and #launch.request.links }
   end
   local index = assembly.units[key]
   for _, constant in ipairs(launch.constants) do
@@ -185,10 +221,12 @@ local function add_launch(assembly, launch)
                               from = encode_address(assembly, constant.from) }
   end
   add_once(units[index + 1].kernels, kernel)
+  units[index + 1].needs_types = units[index + 1].needs_types or has_struct or nil
   encoded[#encoded + 1] = {
     step = "launch", unit = index, name = kernel, grid = launch.grid, block = launch.block,
     cluster = launch.cluster, shared_bytes = launch.shared_bytes, dependent = launch.dependent,
-    cooperative = launch.cooperative, arguments = encode_arguments(assembly, launch.arguments),
+    cooperative = launch.cooperative, arguments = encode_arguments(assembly, arguments),
+    place = assembly.rules.has_places and launch.place or nil,
   }
 end
 

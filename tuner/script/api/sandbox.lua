@@ -84,6 +84,7 @@ local function api_functions(declared)
     launch = steps.launch, fill = steps.fill, copy = steps.copy, reject = steps.reject,
     tensor_map = tensor_maps.tensor_map, normal = distributions.normal, uniform = distributions.uniform,
     integers = distributions.integers, constant = distributions.constant, values = distributions.values,
+    pointers = steps.pointers,
     variant = variants.variant, has_source = steps.has_source, reinterpret = steps.reinterpret,
     graph = graph_files.graph,
     ceil_div = ceil_div, round_up = function(value, unit) return ceil_div(value, unit) * unit end,

@@ -1,12 +1,14 @@
 -- The steps that a plan is made of. Each is checked as the script makes it.
 local buffers = require "tuner.script.api.buffers"
 local check = require "tuner.base.check"
+local compile_options = require "tuner.script.api.compile_options"
 local elements = require "tuner.script.api.elements"
 local native = require "native"
 local tensor_maps = require "tuner.script.api.tensor_maps"
 
 local LAUNCH_FIELDS = { "source", "code", "kernel", "grid", "block", "cluster", "shared_bytes", "args", "defines",
-                        "options", "include_dirs", "constants", "dependent", "cooperative", "problem_size", "grid_div" }
+                        "options", "include_dirs", "constants", "dependent", "cooperative", "problem_size", "grid_div",
+                        "link", "compile_commands" }
 
 ---@class Step
 ---@field step "launch"|"fill"|"copy"|"library"|"call"|"reject"
@@ -66,16 +68,54 @@ function steps.element_of(address)
   return buffer and buffer.role ~= "scratch" and not reinterpreted[address] and buffer.type or nil
 end
 
+-- Far above what 32 KB of parameters can hold; it stops a list that contains itself.
+local MAX_NESTING = 32
+
+---@class Pointers
+---@field addresses Address[]
+
+local new_pointers
+new_pointers, steps.is_pointers = check.class("list of pointers")
+
+---@param list any
+---@return Pointers
+function steps.pointers(list)
+  local addresses = {}
+  for i, value in ipairs(check.list(list, "pointers")) do
+    addresses[i] = buffers.address(value) or
+      check.fail("element %d of pointers must be a buffer or an address, not %s", i, check.show(value))
+  end
+  return new_pointers { addresses = addresses[1] and addresses or check.fail("pointers needs at least one buffer") }
+end
+
+-- A list stands for a struct: its head, then the members of it and of all the lists in it.
+---@param value any
+---@param what string
+---@param into table[]
+---@param depth integer
+local function add_argument(value, what, into, depth)
+  if type(value) == "table" and getmetatable(value) == nil and depth < MAX_NESTING then
+    local head, first = { members = 0 }, #into + 1
+    into[first] = depth == 0 and head or nil
+    for _, member in ipairs(check.list(value, "the struct of " .. what)) do
+      add_argument(member, what, into, depth + 1)
+    end
+    head.members = #into - first
+    return
+  end
+  into[#into + 1] = elements.implied(value) or buffers.address(value) or
+    (steps.is_pointers(value) or depth == 0 and tensor_maps.is_tensor_map(value)) and value or
+    check.fail(depth > 0 and "a member of %s must be a buffer, a number or a list, not %s" or
+               "%s must be a buffer, a number, a tensor map or a list of members, not %s", what, check.show(value))
+end
+
 ---@param list any
 ---@param what string
 ---@return table[]
 local function arguments_of(list, what)
   local arguments = {}
   for i, value in ipairs(check.list(list, what)) do
-    arguments[i] = elements.implied(value) or buffers.address(value) or tensor_maps.is_tensor_map(value) and value
-    if not arguments[i] then
-      check.fail("argument %d must be a buffer, a number or a tensor map, not %s", i, check.show(value))
-    end
+    add_argument(value, "argument " .. i, arguments, 0)
   end
   return arguments
 end
@@ -116,64 +156,13 @@ local function defines_of(given)
   return defines
 end
 
--- The options that take a folder, a file or a macro, as "-XVALUE", "-X=VALUE" or "-X VALUE" in one word or two.
-local VALUED_OPTIONS = { { "-I", "folders" }, { "--include-path", "folders" }, { "-include", "pre_includes" },
-                         { "--pre-include", "pre_includes" }, { "-D", "macros" }, { "--define-macro", "macros" } }
-
----@class SourceRequest
----@field file string?
----@field code string?
----@field folders string[]
----@field pre_includes string[]
----@field macros string[] what the options define
-
----@param option string
----@return string?, string? the list of a SourceRequest that it adds to, and its value
-local function valued_option(option)
-  for _, known in ipairs(VALUED_OPTIONS) do
-    if option:sub(1, #known[1]) == known[1] then
-      return known[2], option:match("^[= ]*(.*)", #known[1] + 1)
-    end
-  end
-end
-
--- The compiler reads no file of the user's by itself, so the options that name any are for the loader of sources.
----@param fields table
----@return string[], SourceRequest
-local function options_and_request(fields)
-  local request = { file = check.optional(fields.source, "string", "source"),
-                    code = check.optional(fields.code, "string", "code"), pre_includes = {}, macros = {},
-                    folders = { table.unpack(check.strings(fields.include_dirs, "include_dirs")) } }
-  if (request.file == nil) == (request.code == nil) then
-    check.fail("a launch needs either `source` or `code`")
-  end
-  local options, given, i = {}, check.strings(fields.options, "options"), 1
-  while given[i] do
-    local option = given[i]
-    local list, value = valued_option(option)
-    if value == "" then
-      i = i + 1
-      value = given[i] or check.fail("option '%s' needs a value", option)
-      option = "-D" .. value
-    end
-    if list then
-      table.insert(request[list], value)
-    end
-    if list == "macros" or not list and option ~= "" then
-      options[#options + 1] = option
-    end
-    i = i + 1
-  end
-  return options, request
-end
-
 -- A source with what it includes when these macros are defined too.
 ---@param request SourceRequest
 ---@param defines string[]
 ---@return { name: string, digest: string, has_macro_include: boolean }
 function steps.source(request, defines)
   local all = table.move(defines, 1, #defines, #request.macros + 1, { table.unpack(request.macros) })
-  return native.source(request.file, request.code, request.folders, request.pre_includes, all)
+  return native.source(request.file, request.code, request.folders, request.pre_includes, request.links, all)
 end
 
 ---@param given any
@@ -191,11 +180,12 @@ end
 ---@return Step
 function steps.launch(fields)
   check.fields(fields, LAUNCH_FIELDS, "launch")
-  local options, request = options_and_request(fields)
+  local options, request = compile_options.read(fields)
   local file = request.file
   local kernel = check.type(fields.kernel or file and file:match("([^/]-)%.?[^./]*$"), "string", "kernel")
   return new {
     step = "launch",
+    place = native.place(),
     request = request,
     source = steps.source(request, {}),
     kernel = kernel == "" and file or kernel,
