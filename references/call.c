@@ -2,7 +2,6 @@
 #include "references/call.h"
 
 #include <limits.h>
-#include <stdarg.h>
 #include <stdio.h>
 
 bool call_cublas(cublasStatus_t status, const char *what, Error *error) {
@@ -55,10 +54,7 @@ bool call_reserve(LibraryCall *call, size_t bytes, Error *error) {
 
 void call_add_algorithm(LibraryCall *call, const char *format, ...) {
     Label *label = &call->algorithms[call->algorithm_count++];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(label->text, sizeof label->text, format, arguments);
-    va_end(arguments);
+    PRINT_ARGUMENTS(label->text, format);
 }
 
 uint32_t call_alignment(const void *address, uint32_t limit) {

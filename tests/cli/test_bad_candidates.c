@@ -179,7 +179,7 @@ DEFINE_TEST(a_problem_set_while_another_is_loading_replaces_it) {
     GpuClient *client = arena_new(test_arena(), 1, sizeof *client);
     test_defer(stop_client, client);
     assert_true(gpu_client_start(client, (GpuClientSettings){.device_timeout_s = 600}, &error));
-    for (; !gpu_client_is_idle(client); usleep(1000))
+    for (; !client->greeting; usleep(1000))
         assert_true(gpu_client_advance(client, &error));
     gpu_client_set_problem(client, problem_request("first"));
     gpu_client_set_problem(client, problem_request("second"));

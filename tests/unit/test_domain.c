@@ -54,7 +54,7 @@ static void check_walk(MadeUpSpace *space, const Truth *truth, Random *random) {
     for (bool more = domain_first(space->domain, &config); more; more = domain_next(space->domain, &config)) {
         assert_true(count < truth->count);
         assert_memory_equal(&config, &truth->allowed[count++], sizeof config);
-        assert_null(domain_refusal(space->domain, &config));
+        assert_true(domain_allows(space->domain, &config));
     }
     assert_int_equal(count, truth->count);
     DomainSize size = domain_size(space->domain);
@@ -196,7 +196,6 @@ static void nothing_is_allowed_by_an_impossible_or_broken_constraint(void **stat
         Config config = {0};
         Random random = {0};
         assert_false(domain_allows(space.domain, &config));
-        assert_string_equal(domain_refusal(space.domain, &config), "rule0");
         assert_false(domain_first(space.domain, &config) || domain_sample(space.domain, &random, &config));
         made_up_free(&space);
     }

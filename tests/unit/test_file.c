@@ -1,3 +1,4 @@
+#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/file.h>
@@ -79,14 +80,13 @@ DEFINE_TEST(folders_are_made_and_listed) {
 }
 
 DEFINE_TEST(a_lock_excludes_others_until_it_is_closed) {
-    Error error;
-    int held = file_lock("lock", &error), other = open("lock", O_RDONLY);
+    int held = file_lock("lock", LOCK_EX), other = open("lock", O_RDONLY);
     assert_int_equal(flock(other, LOCK_SH | LOCK_NB), -1);
     close(held);
     assert_int_equal(flock(other, LOCK_SH | LOCK_NB), 0);
     close(other);
-    assert_int_equal(file_lock("absent/lock", &error), -1);
-    assert_contains(error.message, "cannot lock absent/lock");
+    assert_int_equal(file_lock("absent/lock", LOCK_EX), -1);
+    assert_int_equal(errno, ENOENT);
 }
 
 DEFINE_TEST(paths_are_joined_and_split) {

@@ -49,11 +49,9 @@ static bool make_private(Arena *arena, const char *path, Error *error) {
 }
 
 bool cache_folder_claim(Error *error) {
-    Arena arena = {0};
+    SCOPED(arena_free) Arena arena = {0};
     const char *path = install_cache(&arena);
-    bool claimed = !is_in_public_folder(&arena, path) || make_private(&arena, path, error);
-    arena_free(&arena);
-    return claimed;
+    return !is_in_public_folder(&arena, path) || make_private(&arena, path, error);
 }
 
 void cache_folder_touch(const char *path) {
@@ -71,8 +69,8 @@ static int is_ours(const struct dirent *entry) {
 }
 
 void cache_folder_trim(const char *folder, uint64_t limit_bytes, int spared_s) {
-    Arena arena = {0};
-    struct dirent **entries = NULL;
+    SCOPED(arena_free) Arena arena = {0};
+    SCOPED(memory_free) struct dirent **entries = NULL;
     int found = scandir(folder, &entries, is_ours, NULL);
     CachedFile *files = arena_new(&arena, found > 0 ? (size_t)found : 0, sizeof *files);
     size_t count = 0;
@@ -83,7 +81,6 @@ void cache_folder_trim(const char *folder, uint64_t limit_bytes, int spared_s) {
             files[count++] = (CachedFile){path, facts.st_mtime, (uint64_t)facts.st_size, entries[i]->d_name[0] == '.'};
         free(entries[i]);
     }
-    free((void *)entries);
     qsort(files, count, sizeof *files, newest_first);
     uint64_t total_bytes = 0;
     for (size_t i = 0; i < count; i++) {
@@ -91,5 +88,4 @@ void cache_folder_trim(const char *folder, uint64_t limit_bytes, int spared_s) {
         if ((total_bytes > limit_bytes || files[i].is_draft) && files[i].used < time(NULL) - spared_s)
             unlink(files[i].path);
     }
-    arena_free(&arena);
 }

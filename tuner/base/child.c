@@ -17,15 +17,13 @@
 
 /* Far above the largest real message, a compile request with all its headers. */
 #define MESSAGE_LIMIT_BYTES MEGABYTES(256)
-/* Enough for a loader's complaint or a sanitizer's report. */
-enum { OUTPUT_TAIL_BYTES = 3000 };
 /* A worker is only sent a request when it is waiting for one, so a send that stalls means it is stuck. */
 enum { SEND_PATIENCE_S = 30 };
 /* A process stuck inside a wedged driver cannot be reaped; waiting longer would hang the parent too. */
 enum { REAP_PATIENCE_S = 10 };
 
 bool channel_send(Channel *channel, const cJSON *message) {
-    Text line = {0};
+    SCOPED(text_free) Text line = {0};
     json_print(&line, message, JSON_VERBATIM);
     text_add(&line, "\n");
     for (size_t done = 0; done < line.length && !channel->closed;) {
@@ -34,7 +32,6 @@ bool channel_send(Channel *channel, const cJSON *message) {
         channel->closed = sent < 0;
         done += (size_t)sent;
     }
-    text_free(&line);
     return !channel->closed;
 }
 
@@ -116,17 +113,6 @@ bool child_start(Child *child, const char *const *arguments, Error *error) {
     return true;
 }
 
-/* Appends the end of what the child has printed. */
-static void child_output(const Child *child, Text *output) {
-    char tail[OUTPUT_TAIL_BYTES];
-    off_t size = lseek(child->output_descriptor, 0, SEEK_END);
-    ssize_t got =
-        pread(child->output_descriptor, tail, sizeof tail, size > OUTPUT_TAIL_BYTES ? size - OUTPUT_TAIL_BYTES : 0);
-    while (got > 0 && tail[got - 1] == '\n')
-        got--;
-    text_add_bytes(output, tail, got > 0 ? (size_t)got : 0);
-}
-
 /* Leaves the process unreaped, so that its number still names its group. */
 static bool ends_within(pid_t process, double patience_s, siginfo_t *ending) {
     double deadline_s = clock_now_s() + patience_s;
@@ -156,15 +142,14 @@ int child_finish(Child *child, double patience_s, Text *cause) {
     waitpid(child->process, NULL, WNOHANG);
     bool exited = ended && ending.si_code == CLD_EXITED;
     if (cause) {
-        Text output = {0};
-        child_output(child, &output);
+        SCOPED(text_free) Text output = {0};
+        file_read_tail(child->output_descriptor, 0, &output);
         if (exited)
             text_format(cause, "exit status %d", ending.si_status);
         else
             text_add(cause, ended ? strsignal(ending.si_status) : "it cannot be killed");
         if (output.length)
             text_format(cause, ": %s", output.data);
-        text_free(&output);
     }
     close(child->channel.descriptor);
     close(child->output_descriptor);

@@ -89,6 +89,13 @@ void digest_map_put(DigestMap *map, Digest key, size_t value) {
     *slot = (struct DigestSlot){key, value + 1};
 }
 
+bool digest_map_enrol(DigestMap *map, Digest key, size_t *number) {
+    bool is_new = !digest_map_get(map, key, number);
+    if (is_new)
+        digest_map_put(map, key, *number = map->count);
+    return is_new;
+}
+
 void digest_map_free(DigestMap *map) {
     free(map->slots);
     *map = (DigestMap){0};

@@ -33,6 +33,8 @@ typedef struct {
 /* `value` may be NULL. */
 bool digest_map_get(const DigestMap *map, Digest key, size_t *value);
 void digest_map_put(DigestMap *map, Digest key, size_t value);
+/* Numbers keys from 0 in the order that they are met. Sets `*number`, and says whether the key is new. */
+bool digest_map_enrol(DigestMap *map, Digest key, size_t *number);
 void digest_map_free(DigestMap *map);
 
 #endif

@@ -7,19 +7,13 @@
 void error_format(Error *error, Status status, const char *format, ...) {
     /* The arguments may point into the old message. */
     Error fresh = {.status = status};
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(fresh.message, sizeof fresh.message, format, arguments);
-    va_end(arguments);
+    PRINT_ARGUMENTS(fresh.message, format);
     *error = fresh;
 }
 
 void error_prefix(Error *error, const char *format, ...) {
     char context[1024];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(context, sizeof context, format, arguments);
-    va_end(arguments);
+    PRINT_ARGUMENTS(context, format);
     error_format(error, error->status, "%s: %s", context, error->message);
 }
 

@@ -3,9 +3,19 @@
 #ifndef TUNEFORK_BASE_ERROR_H
 #define TUNEFORK_BASE_ERROR_H
 
+#include <stdarg.h>
 #include <stdbool.h>
+#include <stdio.h>
 
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+/* In a PRINTF_LIKE function: prints `format` and the arguments after it into an array. */
+#define PRINT_ARGUMENTS(array, format)                                                                                 \
+    do {                                                                                                               \
+        va_list arguments;                                                                                             \
+        va_start(arguments, format);                                                                                   \
+        vsnprintf(array, sizeof(array), format, arguments);                                                            \
+        va_end(arguments);                                                                                             \
+    } while (0)
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
 /* The values are the process's exit statuses. */

@@ -16,7 +16,7 @@
 bool file_read(const char *path, size_t limit_bytes, Text *content, Error *error) {
     content->length = 0;
     text_add(content, "");
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    SCOPED(file_close) int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     ssize_t got = descriptor < 0 ? -1 : 1;
     while (got > 0 && content->length <= limit_bytes) {
         char chunk[65536];
@@ -24,11 +24,8 @@ bool file_read(const char *path, size_t limit_bytes, Text *content, Error *error
         if (got > 0)
             text_add_bytes(content, chunk, (size_t)got);
     }
-    int cause = errno;
-    if (descriptor >= 0)
-        close(descriptor);
     if (got < 0)
-        return error_set(error, STATUS_BAD_INPUT, "cannot read %s: %s", path, strerror(cause));
+        return error_set(error, STATUS_BAD_INPUT, "cannot read %s: %s", path, strerror(errno));
     if (content->length > limit_bytes)
         return error_set(error, STATUS_BAD_INPUT, "%s is larger than the limit of %s", path,
                          label_bytes((double)limit_bytes).text);
@@ -75,29 +72,24 @@ static bool write_whole(const char *path, const void *bytes, size_t length, File
 }
 
 bool file_replace(const char *path, const void *bytes, size_t length, FileSafety safety, Error *error) {
-    Arena arena = {0};
+    SCOPED(arena_free) Arena arena = {0};
     const char *resolved = path_resolve(&arena, path);
     const char *target = resolved ? resolved : path;
-    const char *folder = path_folder(&arena, target);
     /* Machines that share a folder can have equal process numbers. */
     char host[HOST_NAME_MAX + 1] = "";
     gethostname(host, sizeof host - 1);
-    const char *draft = arena_format(&arena, "%s/.%s.%s.%d.tmp", folder, path_name(target), host, (int)getpid());
+    const char *draft = path_hidden(&arena, target, arena_format(&arena, "%s.%d.tmp", host, (int)getpid()));
     struct stat facts;
     /* Renaming over a device or a pipe, such as /dev/stdout, would destroy it. */
     bool exists = stat(path, &facts) == 0, special = exists && !S_ISREG(facts.st_mode);
-    bool done = special || file_make_folders(folder, error);
-    if (done) {
-        done = special
-                   ? write_whole(path, bytes, length, FILE_DISPOSABLE, NULL)
-                   : write_whole(draft, bytes, length, safety, exists ? &facts : NULL) && rename(draft, target) == 0;
-        if (!done) {
-            error_format(error, STATUS_BAD_INPUT, "cannot write %s: %s", path, strerror(errno));
-            unlink(draft);
-        }
-    }
-    arena_free(&arena);
-    return done;
+    if (!special && !file_make_folders(path_folder(&arena, target), error))
+        return false;
+    if (special ? write_whole(path, bytes, length, FILE_DISPOSABLE, NULL)
+                : write_whole(draft, bytes, length, safety, exists ? &facts : NULL) && rename(draft, target) == 0)
+        return true;
+    error_format(error, STATUS_BAD_INPUT, "cannot write %s: %s", path, strerror(errno));
+    unlink(draft);
+    return false;
 }
 
 bool file_make_folders(const char *path, Error *error) {
@@ -149,26 +141,43 @@ static int is_visible(const struct dirent *entry) {
 }
 
 char **file_list(Arena *arena, const char *folder, size_t *count) {
-    struct dirent **entries = NULL;
+    SCOPED(memory_free) struct dirent **entries = NULL;
     int found = scandir(folder, &entries, is_visible, alphasort);
-    *count = found > 0 ? (size_t)found : 0;
-    char **names = arena_new(arena, *count, sizeof *names);
-    for (size_t i = 0; i < *count; i++) {
+    size_t total = found > 0 ? (size_t)found : 0;
+    if (count)
+        *count = total;
+    char **names = arena_new(arena, total + 1, sizeof *names);
+    for (size_t i = 0; i < total; i++) {
         names[i] = arena_string(arena, entries[i]->d_name);
         free(entries[i]);
     }
-    free(entries);
     return names;
 }
 
-int file_lock(const char *path, Error *error) {
+void file_read_tail(int descriptor, int64_t start, Text *tail) {
+    /* Enough for a loader's complaint or a sanitizer's report. */
+    enum { TAIL_BYTES = 3000 };
+    char bytes[TAIL_BYTES];
+    off_t size = lseek(descriptor, 0, SEEK_END);
+    ssize_t got = pread(descriptor, bytes, sizeof bytes, size - start > TAIL_BYTES ? size - TAIL_BYTES : start);
+    while (got > 0 && bytes[got - 1] == '\n')
+        got--;
+    text_add_bytes(tail, bytes, got > 0 ? (size_t)got : 0);
+}
+
+int file_lock(const char *path, int operation) {
     int descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (descriptor >= 0 && TEMP_FAILURE_RETRY(flock(descriptor, LOCK_EX)) == 0)
+    if (descriptor < 0 || TEMP_FAILURE_RETRY(flock(descriptor, operation)) == 0)
         return descriptor;
-    error_format(error, STATUS_BAD_INPUT, "cannot lock %s: %s", path, strerror(errno));
-    if (descriptor >= 0)
-        close(descriptor);
+    file_close(&descriptor);
     return -1;
+}
+
+void file_close(const int *descriptor) {
+    int cause = errno;
+    if (*descriptor >= 0)
+        close(*descriptor);
+    errno = cause;
 }
 
 char *path_join(Arena *arena, const char *folder, const char *name) {
@@ -195,6 +204,19 @@ bool path_has_ending(const char *path, const char *ending) {
 char *path_resolve(Arena *arena, const char *path) {
     char resolved[PATH_MAX];
     return realpath(path, resolved) ? arena_string(arena, resolved) : NULL;
+}
+
+char *path_search(Arena *arena, const char *folders, const char *name) {
+    for (char **folder = text_split(arena, folders ? folders : "", ':', NULL); *folder; folder++) {
+        char *path = path_join(arena, *folder, name);
+        if (**folder && file_exists(path) && access(path, X_OK) == 0)
+            return path;
+    }
+    return NULL;
+}
+
+char *path_hidden(Arena *arena, const char *path, const char *ending) {
+    return arena_format(arena, "%s/.%s.%s", path_folder(arena, path), path_name(path), ending);
 }
 
 char *path_relative(Arena *arena, const char *folder, const char *path) {

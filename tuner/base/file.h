@@ -29,11 +29,17 @@ bool file_exists(const char *path);
 bool file_is_folder(const char *path);
 /* Whether two paths lead to one file or folder. */
 bool file_is_same(const char *left, const char *right);
-/* The names in a folder that do not start with a dot, sorted; none when it cannot be read. */
+/* The names in a folder that do not start with a dot, sorted; none when it cannot be read. As for text_split,
+ * the list ends with NULL and `count` may be NULL. */
 char **file_list(Arena *arena, const char *folder, size_t *count);
 
-/* Waits for the exclusive lock on `path`, which is made if missing. Returns a descriptor to close, or -1. */
-int file_lock(const char *path, Error *error);
+/* Appends the last few thousand bytes of an open file, from `start` at the earliest, less any closing newlines. */
+void file_read_tail(int descriptor, int64_t start, Text *tail);
+
+/* flock's `operation` on `path`, which is made if missing. Returns a descriptor to close, or -1 with errno set. */
+int file_lock(const char *path, int operation);
+/* For SCOPED. Ignores -1, and leaves errno as it is. */
+void file_close(const int *descriptor);
 
 /* An absolute `name` stands alone. */
 char *path_join(Arena *arena, const char *folder, const char *name);
@@ -43,6 +49,10 @@ const char *path_name(const char *path);
 bool path_has_ending(const char *path, const char *ending);
 /* With links and ".." resolved; NULL when there is no such file. */
 char *path_resolve(Arena *arena, const char *path);
+/* The first program of that name in `folders`, a list such as PATH; NULL when there is none. */
+char *path_search(Arena *arena, const char *folders, const char *name);
+/* FOLDER/.NAME.ENDING, beside `path`. */
+char *path_hidden(Arena *arena, const char *path, const char *ending);
 /* The way from a folder to a file, both resolved. */
 char *path_relative(Arena *arena, const char *folder, const char *path);
 

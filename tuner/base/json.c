@@ -50,14 +50,12 @@ cJSON *json_parse(const char *text, size_t length, Error *error) {
 }
 
 cJSON *json_read_file(const char *path, size_t limit_bytes, Error *error) {
-    Text text = {0};
-    cJSON *value = NULL;
-    if (file_read_text(path, limit_bytes, &text, error)) {
-        value = json_parse(text.data, text.length, error);
-        if (!value)
-            error_prefix(error, "%s", path);
-    }
-    text_free(&text);
+    SCOPED(text_free) Text text = {0};
+    if (!file_read_text(path, limit_bytes, &text, error))
+        return NULL;
+    cJSON *value = json_parse(text.data, text.length, error);
+    if (!value)
+        error_prefix(error, "%s", path);
     return value;
 }
 
@@ -99,7 +97,7 @@ static void print_string(Text *text, const char *string, JsonStyle style) {
 /* Short containers of plain values stay on one line. */
 static bool fits_one_line(const cJSON *container) {
     size_t count = 0;
-    for (const cJSON *item = container->child; item; item = item->next)
+    JSON_EACH (item, container)
         if (item->child || ++count > (cJSON_IsArray(container) ? 16U : 6U))
             return false;
     return true;
@@ -115,7 +113,7 @@ static void print_value(Text *text, const cJSON *value, JsonStyle style, int dep
     } else if (cJSON_IsArray(value) || cJSON_IsObject(value)) {
         bool spaced = style == JSON_INDENTED, broken = spaced && !fits_one_line(value), object = cJSON_IsObject(value);
         text_add(text, object ? "{" : "[");
-        for (const cJSON *item = value->child; item; item = item->next) {
+        JSON_EACH (item, value) {
             if (broken)
                 text_format(text, "\n%*s", 2 * depth + 2, "");
             if (object) {
@@ -139,18 +137,31 @@ void json_print(Text *text, const cJSON *value, JsonStyle style) {
 }
 
 void json_print_line(const cJSON *value, JsonStyle style) {
-    Text text = {0};
+    SCOPED(text_free) Text text = {0};
     json_print(&text, value, style);
     puts(text_string(&text));
-    text_free(&text);
+}
+
+bool json_write_file(const char *path, const cJSON *value, Error *error) {
+    SCOPED(text_free) Text text = {0};
+    json_print(&text, value, JSON_INDENTED);
+    return file_replace(path, text.data, text.length, FILE_DURABLE, error);
+}
+
+char *json_text(Arena *arena, const cJSON *value) {
+    SCOPED(text_free) Text text = {0};
+    json_print(&text, value, JSON_COMPACT);
+    return arena_string(arena, text.data);
 }
 
 Digest json_digest(const cJSON *value) {
-    Text text = {0};
+    SCOPED(text_free) Text text = {0};
     json_print(&text, value, JSON_COMPACT);
-    Digest digest = digest_bytes(text.data, text.length);
-    text_free(&text);
-    return digest;
+    return digest_bytes(text.data, text.length);
+}
+
+void json_free(cJSON **variable) {
+    cJSON_Delete(*variable);
 }
 
 cJSON *json_set(cJSON *object, const char *key, cJSON *value) {
@@ -234,6 +245,10 @@ bool json_flag(const cJSON *object, const char *key) {
 Digest json_digest_field(const cJSON *object, const char *key) {
     Digest digest = {0};
     return digest_parse(json_string(object, key, ""), &digest) ? digest : (Digest){0};
+}
+
+const cJSON *json_first(const cJSON *container) {
+    return container ? container->child : NULL;
 }
 
 size_t json_count(const cJSON *container) {

@@ -21,8 +21,15 @@ typedef enum { JSON_COMPACT, JSON_INDENTED, JSON_VERBATIM } JsonStyle;
 void json_print(Text *text, const cJSON *value, JsonStyle style);
 /* Prints a value and a newline on standard output. */
 void json_print_line(const cJSON *value, JsonStyle style);
+/* Replaces a file with the value, indented. */
+bool json_write_file(const char *path, const cJSON *value, Error *error);
+/* The compact text. */
+char *json_text(Arena *arena, const cJSON *value);
 /* Of the compact text, so the order of fields matters. */
 Digest json_digest(const cJSON *value);
+
+/* For SCOPED. */
+void json_free(cJSON **variable);
 
 /* Setting a field that exists replaces it. json_set and json_push take over `value`, and return it. */
 cJSON *json_set(cJSON *object, const char *key, cJSON *value);
@@ -46,6 +53,8 @@ double json_number(const cJSON *object, const char *key, double fallback);
 bool json_flag(const cJSON *object, const char *key);
 Digest json_digest_field(const cJSON *object, const char *key);
 size_t json_count(const cJSON *container);
+const cJSON *json_first(const cJSON *container);
+#define JSON_EACH(item, container) for (const cJSON *(item) = json_first(container); (item); (item) = (item)->next)
 
 /* Required fields. The first that is missing or wrong fills `error` and sets `failed`; every call still returns a
  * harmless value, so a decoder reads straight through and checks once. A NULL key means `object` itself. */
@@ -64,7 +73,8 @@ int64_t decode_size(Decoder *decoder, const cJSON *object, const char *key);
 Digest decode_digest(Decoder *decoder, const cJSON *object, const char *key);
 /* The position of the field's string among `names`. */
 int decode_choice(Decoder *decoder, const cJSON *object, const char *key, const char *const *names, size_t count);
-/* An absent array is an empty one in these three. decode_sizes returns how many it stored. */
+/* An absent array is an empty one in these three. decode_sizes returns how many it stored; the others
+ * put a zeroed item after the last. */
 size_t decode_sizes(Decoder *decoder, const cJSON *object, const char *key, int64_t *values, size_t capacity);
 const char **decode_strings(Decoder *decoder, const cJSON *object, const char *key, size_t *count);
 /* Calls `decode_item` on each element, with a zeroed item of `item_bytes` and `context`. */

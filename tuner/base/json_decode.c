@@ -56,11 +56,10 @@ int decode_choice(Decoder *decoder, const cJSON *object, const char *key, const 
     int choice = name ? text_find(name, names, count) : -1;
     if (choice >= 0)
         return choice;
-    Text list = {0};
+    SCOPED(text_free) Text list = {0};
     for (size_t i = 0; i < count; i++)
         text_format(&list, "%s%s", i ? ", " : "one of ", names[i]);
     decode_fail(decoder, key, text_string(&list));
-    text_free(&list);
     return 0;
 }
 
@@ -75,7 +74,7 @@ static const cJSON *array_of(Decoder *decoder, const cJSON *object, const char *
 size_t decode_sizes(Decoder *decoder, const cJSON *object, const char *key, int64_t *values, size_t capacity) {
     const cJSON *array = array_of(decoder, object, key);
     size_t count = 0;
-    for (const cJSON *item = array ? array->child : NULL; item; item = item->next) {
+    JSON_EACH (item, array) {
         if (count == capacity)
             decode_fail(decoder, key, "a shorter list");
         else
@@ -88,7 +87,7 @@ void *decode_array(Decoder *decoder, const cJSON *object, const char *key, size_
                    DecodeItem *decode_item, const void *context) {
     const cJSON *array = array_of(decoder, object, key);
     *count = json_count(array);
-    char *items = arena_new(decoder->arena, *count, item_bytes), *item = items;
+    char *items = arena_new(decoder->arena, *count + 1, item_bytes), *item = items;
     for (const cJSON *json = array ? array->child : NULL; json; json = json->next, item += item_bytes)
         decode_item(decoder, json, item, context);
     return items;

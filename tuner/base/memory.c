@@ -46,6 +46,10 @@ char *memory_string(const char *text) {
     return memcpy(memory_new(bytes, 1), text, bytes);
 }
 
+void memory_free(void *variable) {
+    free(*(void **)variable);
+}
+
 void *memory_reserve(void *items, size_t *capacity, size_t needed, size_t size) {
     if (items && needed <= *capacity)
         return items;

@@ -6,10 +6,16 @@
 
 #include "base/error.h"
 
+/* Before the declaration of local variables: `release` gets the address of each, however its block is left. A Lua error
+ * jumps past it. */
+#define SCOPED(release) __attribute__((cleanup(release)))
+
 /* Zeroed; release with free. */
 void *memory_new(size_t count, size_t size) __attribute__((returns_nonnull));
 void *memory_resize(void *block, size_t count, size_t size) __attribute__((returns_nonnull));
 char *memory_string(const char *text) __attribute__((returns_nonnull));
+/* For SCOPED: frees what the pointer at `variable` points to. */
+void memory_free(void *variable);
 /* Returns `items` with room for `needed`, doubling `*capacity` as required. New items are not cleared. */
 void *memory_reserve(void *items, size_t *capacity, size_t needed, size_t size);
 

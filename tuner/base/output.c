@@ -40,11 +40,9 @@ static bool was_generated(const char *path) {
 }
 
 static bool has_bytes(const char *path, const void *bytes, size_t length) {
-    Text old = {0};
+    SCOPED(text_free) Text old = {0};
     Error ignored;
-    bool same = file_read(path, length, &old, &ignored) && old.length == length && !memcmp(old.data, bytes, length);
-    text_free(&old);
-    return same;
+    return file_read(path, length, &old, &ignored) && old.length == length && !memcmp(old.data, bytes, length);
 }
 
 bool output_write(const char *path, const void *bytes, size_t length, bool force, Error *error) {

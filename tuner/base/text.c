@@ -180,11 +180,13 @@ int text_find(const char *name, const char *const *names, size_t count) {
 }
 
 char **text_split(Arena *arena, const char *string, char separator, size_t *count) {
-    *count = 1;
+    size_t total = 1;
     for (const char *at = string; *at; at++)
-        *count += *at == separator;
-    char **parts = arena_new(arena, *count, sizeof *parts);
-    for (size_t i = 0; i < *count; i++) {
+        total += *at == separator;
+    if (count)
+        *count = total;
+    char **parts = arena_new(arena, total + 1, sizeof *parts);
+    for (size_t i = 0; i < total; i++) {
         const char *end = strchrnul(string, separator), *last = end;
         while (string < last && isspace((unsigned char)*string))
             string++;

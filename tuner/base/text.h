@@ -45,7 +45,7 @@ bool text_starts_with(const char *string, const char *prefix);
 bool text_ends_with(const char *string, const char *suffix);
 /* The position of `name` among `names`, or -1. */
 int text_find(const char *name, const char *const *names, size_t count);
-/* Splits at each `separator`, trimming blanks round the parts. */
+/* Splits at each `separator`, trimming blanks round the parts. The list ends with NULL; `count` may be NULL. */
 char **text_split(Arena *arena, const char *string, char separator, size_t *count);
 
 /* Each accepts the whole string or nothing. */

@@ -72,7 +72,7 @@ bool arguments_parse(Arguments *arguments, const Command *command, int count, ch
 }
 
 void command_print_help(const Command *command) {
-    Arena arena = {0};
+    SCOPED(arena_free) Arena arena = {0};
     printf("Usage: %s %s\n\n%s\n%s", title_of(command, &arena), command->usage, command->summary,
            command->options->name ? "\nOptions:\n" : "");
     for (const Option *option = command->options; option->name; option++)
@@ -85,11 +85,8 @@ void command_print_help(const Command *command) {
                 printf("  %-11s %s\n", (*other)->name, (*other)->summary);
     }
     puts("\nExamples:");
-    size_t count = 0;
-    char **examples = text_split(&arena, command->examples, '\n', &count);
-    for (size_t i = 0; i < count; i++)
-        printf("  %s\n", examples[i]);
-    arena_free(&arena);
+    for (char **example = text_split(&arena, command->examples, '\n', NULL); *example; example++)
+        printf("  %s\n", *example);
 }
 
 const char *arguments_string(const Arguments *arguments, const char *name, const char *fallback) {
@@ -144,11 +141,9 @@ bool arguments_choice(const Arguments *arguments, const char *name, const char *
         *choice = found;
     if (!text || found >= 0)
         return true;
-    Text list = {0};
+    SCOPED(text_free) Text list = {0};
     for (size_t i = 0; i < count; i++)
         text_add_item(&list, choices[i]);
-    error_format(error, STATUS_BAD_INPUT, "%s takes one of %s, not '%s'%s", name, text_string(&list), text,
-                 label_suggestion(text, choices, count).text);
-    text_free(&list);
-    return false;
+    return error_set(error, STATUS_BAD_INPUT, "%s takes one of %s, not '%s'%s", name, text_string(&list), text,
+                     label_suggestion(text, choices, count).text);
 }

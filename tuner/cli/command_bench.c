@@ -47,12 +47,9 @@ static void report(Session *session, const Bench *bench) {
 
 static bool bench_gpu_model(Session *session, GpuClient *client, Arena *arena, Error *error) {
     Space *space = session->selection.space;
-    Bench bench = {.workers = &session->workers,
-                   .client = client,
-                   .space = space,
-                   .paths = store_paths(arena, session->folder, client->device.name, space->name),
-                   .sanitizing = session->sanitizing,
-                   .profile = session->profile};
+    Bench bench = bench_make(&session->workers, client, space,
+                             store_paths(arena, session->folder, client->device.name, space->name), session->sanitizing,
+                             session->profile);
     Winners winners;
     bool done = store_load(&winners, bench.paths, error) &&
                 (winners.count || error_set(error, STATUS_BAD_INPUT,

@@ -18,41 +18,34 @@ static bool conclude(const Arguments *arguments, const Comparison *comparison, E
         return error_set(error, STATUS_BAD_INPUT,
                          "%s and %s have no winner of the same task, GPU, shape and precision to compare",
                          arguments->operands[0], arguments->operands[1]);
-    cJSON *lines = comparison_encode(comparison);
+    SCOPED(json_free) cJSON *lines = comparison_encode(comparison);
     if (arguments_flag(arguments, "--json"))
         json_print_line(lines, JSON_COMPACT);
     else
         comparison_write(&(Document){stdout, false}, lines);
-    cJSON_Delete(lines);
     if (arguments_flag(arguments, "--partial"))
         counts[VERDICT_REMOVED] = counts[VERDICT_NOT_TIMED] = 0;
-    Text list = {0};
+    SCOPED(text_free) Text list = {0};
     for (size_t i = 0; i < VERDICT_COUNT; i++)
         if (faults[i] && counts[i])
             text_format(&list, "%s%zu %s%s", list.length ? ", " : "", counts[i], faults[i],
                         i == VERDICT_REGRESSION && counts[i] > 1 ? "s" : "");
-    bool passed = !list.length || error_set(error, STATUS_NO_RESULT, "%s%s", list.data,
-                                            counts[VERDICT_NOT_TIMED] ? "; tune --retime times a result again" : "");
-    text_free(&list);
-    return passed;
+    return !list.length || error_set(error, STATUS_NO_RESULT, "%s%s", list.data,
+                                     counts[VERDICT_NOT_TIMED] ? "; tune --retime times a result again" : "");
 }
 
 static bool run(const Arguments *arguments, Arena *arena, Error *error) {
     (void)arena;
     double threshold_percent = 0;
-    Catalog before = {0}, after = {0};
-    Comparison comparison = {0};
-    bool done = selection_read_threshold(arguments, &threshold_percent, error) &&
-                catalog_require(&before, arguments->operands[0], error);
-    bool is_itself = done && file_is_same(arguments->operands[0], arguments->operands[1]);
-    done = done && (is_itself || catalog_require(&after, arguments->operands[1], error));
-    if (done)
-        comparison = comparison_make(&before, is_itself ? &before : &after, threshold_percent);
-    done = done && conclude(arguments, &comparison, error);
-    comparison_free(&comparison);
-    catalog_free(&before);
-    catalog_free(&after);
-    return done;
+    SCOPED(catalog_free) Catalog before = {0}, after = {0};
+    bool is_itself = file_is_same(arguments->operands[0], arguments->operands[1]);
+    if (!selection_read_threshold(arguments, &threshold_percent, error) ||
+        !catalog_require(&before, arguments->operands[0], error) ||
+        !(is_itself || catalog_require(&after, arguments->operands[1], error)))
+        return false;
+    SCOPED(comparison_free) Comparison comparison =
+        comparison_make(&before, is_itself ? &before : &after, threshold_percent);
+    return conclude(arguments, &comparison, error);
 }
 
 const Command command_compare = {

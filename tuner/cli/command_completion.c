@@ -15,19 +15,15 @@ static bool is_word(const char *text) {
 /* The words that an option's value can be, with a space after each. */
 static const char *choices_of(const Option *option, Arena *arena) {
     const char *words = "";
-    size_t count = 0;
-    char **parts = text_split(arena, option->value, '|', &count);
-    for (size_t i = 0; i < count; i++)
-        if (is_word(parts[i]))
-            words = arena_format(arena, "%s%s ", words, parts[i]);
+    for (char **part = text_split(arena, option->value, '|', NULL); *part; part++)
+        if (is_word(*part))
+            words = arena_format(arena, "%s%s ", words, *part);
     for (size_t i = 0; text_equal(option->value, "CLASS") && i < PRECISION_COUNT; i++)
         words = arena_format(arena, "%s%s ", words, precision_names[i]);
-    if (text_equal(option->name, "--space")) {
-        parts = file_list(arena, install_data(arena, "search_spaces"), &count);
-        for (size_t i = 0; i < count; i++)
-            if (text_ends_with(parts[i], ".lua") && is_word(parts[i]))
-                words = arena_format(arena, "%s%s ", words, parts[i]);
-    }
+    if (text_equal(option->name, "--space"))
+        for (char **name = file_list(arena, install_data(arena, "search_spaces"), NULL); *name; name++)
+            if (text_ends_with(*name, ".lua") && is_word(*name))
+                words = arena_format(arena, "%s%s ", words, *name);
     return words;
 }
 

@@ -72,17 +72,14 @@ static bool read_request(ExportRequest *request, const Selection *selection, con
 }
 
 static bool run(const Arguments *arguments, Arena *arena, Error *error) {
-    Selection selection = {0};
+    SCOPED(selection_release) Selection selection = {0};
     ExportRequest request;
-    Text output = {0};
+    SCOPED(text_free) Text output = {0};
     const ExportFormat *format = read_format(arguments, arena, error);
     const char *path = format ? arguments_required(arguments, "-o", error) : NULL;
     bool done = path && selection_read(&selection, arguments, arena, error) &&
                 read_request(&request, &selection, arguments, arena, error) && format->write(&request, &output, error);
-    done = done && output_write(path, text_string(&output), output.length, arguments_flag(arguments, "--force"), error);
-    text_free(&output);
-    selection_release(&selection);
-    return done;
+    return done && output_write(path, text_string(&output), output.length, arguments_flag(arguments, "--force"), error);
 }
 
 const Command command_export = {

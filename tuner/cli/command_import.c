@@ -16,11 +16,10 @@ static const char *const AFFIXES[][2] = {
 static bool may_replace(const char *path, const Text *content, const char *model, bool force, Error *error) {
     if (file_is_same(path, model))
         return error_set(error, STATUS_BAD_INPUT, "%s would be written over the model; choose another name", path);
-    Text old = {0};
+    SCOPED(text_free) Text old = {0};
     bool allowed = force || !file_exists(path) ||
                    (file_read(path, content->length, &old, &(Error){0}) && old.length == content->length &&
                     !memcmp(old.data, content->data, old.length));
-    text_free(&old);
     return allowed || error_set(error, STATUS_BAD_INPUT,
                                 "%s exists and differs; choose another name, or replace it with --force", path);
 }

@@ -34,13 +34,12 @@ static bool write_file(const char *path, const char *text, Error *error) {
 static bool write_editor_settings(const char *script_path, Arena *arena, Error *error) {
     const char *path = path_join(arena, path_folder(arena, script_path), ".luarc.json");
     const char *library = install_data(arena, "search_spaces/annotations");
-    cJSON *settings = cJSON_CreateObject();
+    SCOPED(json_free) cJSON *settings = cJSON_CreateObject();
     json_set_string(settings, "runtime.version", "Lua 5.4");
     json_set_strings(settings, "workspace.library", &library, 1);
     char *text = cJSON_Print(settings);
     bool done = file_exists(path) || write_file(path, arena_format(arena, "%s\n", text), error);
     cJSON_free(text);
-    cJSON_Delete(settings);
     return done;
 }
 

@@ -32,10 +32,8 @@ static void print_command(const Command *command, Arena *arena) {
         print_entry(option->value ? arena_format(arena, "%s %s", option->name, option->value) : option->name,
                     option->help);
     puts(".PP\nExamples:\n.RS 2");
-    size_t count = 0;
-    char **examples = text_split(arena, command->examples, '\n', &count);
-    for (size_t i = 0; i < count; i++) {
-        print_text(examples[i]);
+    for (char **example = text_split(arena, command->examples, '\n', NULL); *example; example++) {
+        print_text(*example);
         puts(".br");
     }
     puts(".RE");

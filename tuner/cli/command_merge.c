@@ -4,11 +4,9 @@
 #include "store/merge.h"
 
 static void print_summary(const cJSON *summary, const char *out) {
-    static const char *const heading[] = {"task", "GPU", "journals", "results"};
-    Grid grid = {.alignment = "llrr"};
-    grid_add_all(&grid, heading, COUNT_OF(heading));
+    Grid grid = GRID("llrr", "task", "GPU", "journals", "results");
     double unsettled = 0;
-    for (const cJSON *line = summary->child; line; line = line->next) {
+    JSON_EACH (line, summary) {
         grid_add(&grid, "%s", json_string(line, "task", ""));
         grid_add(&grid, "%s", json_string(line, "gpu", ""));
         grid_add(&grid, "%.0f", json_number(line, "journals", 0));
@@ -26,14 +24,13 @@ static bool run(const Arguments *arguments, Arena *arena, Error *error) {
     MergeRequest request = {arguments->operands, arguments->operand_count,
                             arguments_required(arguments, "--out", error), arguments_flag(arguments, "--partial"),
                             NULL};
-    cJSON *summary = request.out ? merge_folders(&request, error) : NULL;
+    SCOPED(json_free) cJSON *summary = request.out ? merge_folders(&request, error) : NULL;
     if (!summary)
         return false;
     if (arguments_flag(arguments, "--json"))
         json_print_line(summary, JSON_COMPACT);
     else
         print_summary(summary, request.out);
-    cJSON_Delete(summary);
     return true;
 }
 

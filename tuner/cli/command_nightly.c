@@ -1,5 +1,6 @@
 /* tune nightly: a manifest's tasks, on this machine or through Slurm. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -58,7 +59,7 @@ static bool run_job(const Night *night, const Arguments *arguments, Error *error
         return false;
     if (job == JOB_REPORT)
         return night_conclude(night, ROLE_FINALS, error) && night_tell(night, error);
-    Words names = {.arena = night->arena};
+    Words names = WORDS(night->arena, NULL);
     for (size_t i = 0; i < manifest->architecture_count; i++)
         words_add(&names, manifest->architectures[i].name);
     int chosen = 0;
@@ -85,7 +86,7 @@ static bool add_task_name(Words *names, Words *paths, const Space *space, Error 
 /* Loads the scripts too, which a night leaves to each task. */
 static bool show_night(const Night *night, bool through_slurm, Error *error) {
     const Manifest *manifest = &night->manifest;
-    Words names = {.arena = night->arena}, paths = {.arena = night->arena};
+    Words names = WORDS(night->arena, NULL), paths = WORDS(night->arena, NULL);
     for (size_t i = 0; i < manifest->task_count; i++) {
         const ManifestTask *task = &manifest->tasks[i];
         Space *space = space_load(task->space, error);
@@ -113,16 +114,12 @@ static bool show_night(const Night *night, bool through_slurm, Error *error) {
 static bool accept_results(const Night *night, Error *error) {
     if (!file_is_folder(night->manifest.out))
         return error_set(error, STATUS_BAD_INPUT, "%s has no results to accept", night->manifest.out);
-    int claim = night_claim(night, error);
-    if (claim < 0)
-        return false;
+    SCOPED(file_close) int claim = night_claim(night, error);
     size_t count = 0;
-    bool done = baseline_accept(night, &count, error);
-    close(claim);
-    if (done)
-        printf("The baseline now has %zu result%s as stored in %s\n", count, count == 1 ? "" : "s",
-               night->manifest.out);
-    return done;
+    if (claim < 0 || !baseline_accept(night, &count, error))
+        return false;
+    printf("The baseline now has %zu result%s as stored in %s\n", count, count == 1 ? "" : "s", night->manifest.out);
+    return true;
 }
 
 static bool run(const Arguments *arguments, Arena *arena, Error *error) {
@@ -138,7 +135,7 @@ static bool run(const Arguments *arguments, Arena *arena, Error *error) {
     interrupt_listen();
     if (arguments_flag(arguments, "--step"))
         return run_job(&night, arguments, error);
-    if (through_slurm && subprocess_is_on_path("sbatch"))
+    if (through_slurm && path_search(arena, getenv("PATH"), "sbatch"))
         return slurm_run_night(&night, arguments_flag(arguments, "--detach") ? SLURM_DETACH : SLURM_WAIT, error);
     if (through_slurm)
         warn_user("sbatch is not on PATH, so the night runs on this machine");

@@ -30,7 +30,7 @@ static cJSON *encode_row(const Table *table, const TableRow *row) {
 }
 
 static void print_json(const char *path, const Table *table, const ReplaySetup *setup, const Replay *replay) {
-    cJSON *json = cJSON_CreateObject();
+    SCOPED(json_free) cJSON *json = cJSON_CreateObject();
     json_set_bool(json, "replay", true);
     json_set_string(json, "table", path);
     if (table->problem)
@@ -47,18 +47,14 @@ static void print_json(const char *path, const Table *table, const ReplaySetup *
     for (size_t i = 0; i < replay->trial_count; i++)
         json_push(trials, encode_row(table, replay->trials[i]));
     json_print_line(json, JSON_COMPACT);
-    cJSON_Delete(json);
 }
 
 static void print_row(const char *title, const Table *table, const TableRow *row) {
     const Family *family = &table->families[row->config.family];
-    cJSON *config = config_encode(family, &row->config);
-    Text text = {0};
-    config_describe(&text, config);
+    SCOPED(json_free) cJSON *config = config_encode(family, &row->config);
+    SCOPED(arena_free) Arena arena = {0};
     printf("%-12s %9s  %s%s%s\n", title, label_span(row->time_ms * 1e6).text, family->name, *family->name ? ": " : "",
-           text_string(&text));
-    text_free(&text);
-    cJSON_Delete(config);
+           config_text(&arena, config));
 }
 
 static void print_text(const char *path, const Table *table, const ReplaySetup *setup, const Replay *replay) {
@@ -121,7 +117,7 @@ static bool run_replay(const Arguments *arguments, Arena *arena, Error *error) {
     setup.related = related;
     TableChoice choice = {arguments_string(arguments, "--shape", NULL),
                           arguments_string(arguments, "--precision", NULL)};
-    Table table;
+    SCOPED(table_free) Table table = {0};
     bool done = table_read(arguments->operands[0], choice, &table, error);
     if (done && !table.problem && (choice.shape || choice.precision))
         done = error_set(error, STATUS_BAD_INPUT, "%s records no shape or precision to choose; only a journal does",
@@ -133,7 +129,6 @@ static bool run_replay(const Arguments *arguments, Arena *arena, Error *error) {
                              related_paths[i], arguments->operands[0]);
     }
     done = done && replay_and_print(arguments, &table, &setup, error);
-    table_free(&table);
     for (size_t i = 0; i < setup.related_count; i++)
         table_free(&related[i]);
     return done;

@@ -15,25 +15,19 @@ static bool run(const Arguments *arguments, Arena *arena, Error *error) {
     const char *path = arguments_string(arguments, "-o", NULL),
                *against = arguments_string(arguments, "--against", NULL);
     int format = format_for(path);
-    Catalog catalog = {0}, before = {0};
+    SCOPED(catalog_free) Catalog catalog = {0}, before = {0};
     bool done = arguments_choice(arguments, "--format", report_format_names, REPORT_FORMAT_COUNT, &format, error) &&
                 catalog_require(&catalog, arguments->operand_count ? arguments->operands[0] : "reports", error) &&
                 (!against || catalog_require(&before, against, error));
-    Report report = {0};
-    Comparison comparison = {0};
+    SCOPED(report_free) Report report = {0};
+    SCOPED(comparison_free) Comparison comparison = {0};
     if (done && against)
         comparison = comparison_make(&before, &catalog, COMPARISON_DEFAULT_THRESHOLD_PERCENT);
-    cJSON *lines = against ? comparison_encode(&comparison) : NULL;
+    SCOPED(json_free) cJSON *lines = against ? comparison_encode(&comparison) : NULL;
     done = done && report_gather(&report, &catalog, format == REPORT_HTML, error);
     report.comparison = lines;
-    done = done &&
+    return done &&
            report_write(&report, (ReportFormat)format, path ? path : "-", arguments_flag(arguments, "--force"), error);
-    report_free(&report);
-    cJSON_Delete(lines);
-    comparison_free(&comparison);
-    catalog_free(&catalog);
-    catalog_free(&before);
-    return done;
 }
 
 const Command command_report = {

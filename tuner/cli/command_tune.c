@@ -111,7 +111,7 @@ static bool run(const Arguments *arguments, Arena *arena, Error *error) {
     Display display = {.as_json = arguments_flag(arguments, "--json")};
     TuningSettings settings = {.started_s = clock_now_s(), .observer = {&display, show_progress, show_result}};
     WorkerSettings worker_settings;
-    Selection selection = {0};
+    SCOPED(selection_release) Selection selection = {0};
     bool done = read_settings(arguments, &settings, arena, error) &&
                 selection_read_workers(arguments, &worker_settings, arena, error) &&
                 selection_read(&selection, arguments, arena, error) &&
@@ -133,7 +133,6 @@ static bool run(const Arguments *arguments, Arena *arena, Error *error) {
     }
     for (size_t i = 0; i < settings.warm_start_table_count; i++)
         table_free(&settings.warm_start_tables[i]);
-    selection_release(&selection);
     return done;
 }
 

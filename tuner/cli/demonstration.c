@@ -16,7 +16,7 @@ static bool compile_samples(const Selection *selection, CompilerSettings setting
     Compiler *compiler = device_typical("sm_90", &device, error) ? compiler_create(settings, error) : NULL;
     Instance *instance =
         compiler ? instance_open(selection->space, &first->shape, first->precision, &device, WHOLE_SPACE, error) : NULL;
-    cJSON *dry_run = instance ? dry_run_instance(instance, compiler, COMPILED_VARIANTS, error) : NULL;
+    SCOPED(json_free) cJSON *dry_run = instance ? dry_run_instance(instance, compiler, COMPILED_VARIANTS, error) : NULL;
     size_t succeeded = 0, failed = 0;
     bool checked = dry_run != NULL;
     if (checked) {
@@ -24,7 +24,6 @@ static bool compile_samples(const Selection *selection, CompilerSettings setting
         dry_run_tally(dry_run, &succeeded, &failed);
         fputc('\n', stream);
     }
-    cJSON_Delete(dry_run);
     instance_close(instance);
     compiler_free(compiler);
     return checked && (succeeded || error_set(error, STATUS_NO_RESULT, "none of the sampled variants compiles"));
@@ -54,14 +53,13 @@ static void play_result(Playback *playback, const cJSON *record) {
     Error ignored;
     Result *result = store_read_result(record, &ignored);
     if (result && !result->provisional) {
-        cJSON *line = result_describe(result, json_string(playback->header, "task", ""),
-                                      json_string(playback->header, "gpu", ""));
+        SCOPED(json_free) cJSON *line = result_describe(result, json_string(playback->header, "task", ""),
+                                                        json_string(playback->header, "gpu", ""));
         json_set_bool(line, "replay", true);
         if (playback->as_json)
             json_print_line(line, JSON_COMPACT);
         else
             summary_print_result(stdout, result, line);
-        cJSON_Delete(line);
         playback->trial_count = 0;
         playback->best_ns = 0;
     }
@@ -83,7 +81,7 @@ static bool play(void *context, const cJSON *record, int64_t offset, Error *erro
 }
 
 bool demonstration_run(const Selection *selection, CompilerSettings compiler, bool as_json, Error *error) {
-    Arena arena = {0};
+    SCOPED(arena_free) Arena arena = {0};
     const char *task = selection->space->name;
     const char *path = arena_format(&arena, "%s/%s%s", install_data(&arena, "reports/recorded"), label_slug(task).text,
                                     journal_format.file_ending);
@@ -98,6 +96,5 @@ bool demonstration_run(const Selection *selection, CompilerSettings compiler, bo
                           : error_set(error, STATUS_ENVIRONMENT,
                                       "tuning %s needs a GPU, and it has no recorded run to replay", task));
     cJSON_Delete(playback.header);
-    arena_free(&arena);
     return done;
 }

@@ -54,7 +54,7 @@ static void prepare_process(void) {
 
 int main(int count, char **words) {
     prepare_process();
-    Arena arena = {0};
+    SCOPED(arena_free) Arena arena = {0};
     Error error = {0};
     bool done = run(count - 1, words + 1, &arena, &error);
     const char *cause = fflush(stdout) != 0 ? strerror(errno) : ferror(stdout) ? "it is full or closed" : NULL;
@@ -62,6 +62,5 @@ int main(int count, char **words) {
         done = error_set(&error, STATUS_BAD_INPUT, "cannot write to standard output: %s", cause);
     if (!done)
         fprintf(stderr, "tune: %s\n", error.message);
-    arena_free(&arena);
     return done ? STATUS_DONE : (int)error.status;
 }

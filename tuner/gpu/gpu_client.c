@@ -21,7 +21,7 @@ static void expect(GpuClient *client, Awaiting awaiting) {
 
 static bool start_worker(GpuClient *client, Error *error) {
     const char *const *wrapper = client->settings.wrapper;
-    Arena arena = {0};
+    SCOPED(arena_free) Arena arena = {0};
     size_t count = 0;
     while (wrapper && wrapper[count])
         count++;
@@ -31,11 +31,9 @@ static bool start_worker(GpuClient *client, Error *error) {
     arguments[count] = install_worker(&arena, "tune-gpu-worker", "TUNEFORK_GPU_WORKER");
     arguments[count + 1] = arena_format(&arena, "%d", client->settings.index);
     arguments[count + 2] = wrapper ? "--bare" : NULL;
-    bool started = child_start(&client->child, arguments, error);
-    arena_free(&arena);
     client->has_problem = false;
     expect(client, AWAITING_GREETING);
-    return started;
+    return child_start(&client->child, arguments, error);
 }
 
 bool gpu_client_start(GpuClient *client, GpuClientSettings settings, Error *error) {
@@ -88,10 +86,6 @@ void gpu_client_send(GpuClient *client, cJSON *request) {
     send_what_is_due(client);
 }
 
-bool gpu_client_is_idle(const GpuClient *client) {
-    return client->awaiting == AWAITING_NOTHING && !client->reply;
-}
-
 cJSON *gpu_client_take_reply(GpuClient *client) {
     cJSON *reply = client->awaiting == AWAITING_NOTHING ? client->reply : NULL;
     if (reply)
@@ -125,10 +119,9 @@ static bool skip_set(GpuClient *client, Error *error) {
 /* Takes over `reply`. */
 static bool finish_request(GpuClient *client, cJSON *reply, Error *error) {
     if (json_flag(reply, "lost") && *client->set.text) {
-        Text detail = {0};
+        SCOPED(text_free) Text detail = {0};
         text_format(&detail, "%s (input set '%s')", json_string(reply, "detail", ""), client->set.text);
         json_set_string(reply, "detail", detail.data);
-        text_free(&detail);
     }
     client->busy_s += clock_watched_s() - client->sent_s;
     client->awaiting = AWAITING_NOTHING;
@@ -139,10 +132,9 @@ static bool finish_request(GpuClient *client, cJSON *reply, Error *error) {
 }
 
 static bool take_greeting(GpuClient *client, cJSON *message, Error *error) {
-    Arena arena = {0};
+    SCOPED(arena_free) Arena arena = {0};
     Decoder decoder = {.arena = &arena, .error = error};
     device_decode(&decoder, json_get(message, "device"), &client->device);
-    arena_free(&arena);
     replace_json(&client->greeting, message);
     client->awaiting = AWAITING_NOTHING;
     return !decoder.failed ||
@@ -195,28 +187,24 @@ static bool blame_candidate(GpuClient *client, Outcome outcome, const char *deta
 }
 
 static bool handle_death(GpuClient *client, Error *error) {
-    Text cause = {0};
-    bool handled = false;
+    SCOPED(text_free) Text cause = {0};
     bool accident = !client->unexplained_deaths && child_was_killed(&client->child);
     child_stop(&client->child, &cause);
-    if (client->awaiting == AWAITING_REPLY && client->phase == PHASE_CANDIDATE && !accident) {
-        Arena arena = {0};
-        handled =
-            blame_candidate(client, OUTCOME_FAULT, arena_format(&arena, "the GPU worker died: %s", cause.data), error);
-        arena_free(&arena);
-    } else if (is_on_optional_set(client) && !accident) {
-        handled = skip_set(client, error);
-    } else if (!client->greeting) {
+    SCOPED(arena_free) Arena arena = {0};
+    if (client->awaiting == AWAITING_REPLY && client->phase == PHASE_CANDIDATE && !accident)
+        return blame_candidate(client, OUTCOME_FAULT, arena_format(&arena, "the GPU worker died: %s", cause.data),
+                               error);
+    if (is_on_optional_set(client) && !accident)
+        return skip_set(client, error);
+    if (!client->greeting) {
         client->no_device = strstr(cause.data, "libcuda.so") != NULL;
-        error_format(error, STATUS_ENVIRONMENT, "%s (%s)",
-                     client->no_device ? "no NVIDIA driver is installed" : "the GPU worker did not start", cause.data);
-    } else if (++client->unexplained_deaths < UNEXPLAINED_DEATH_LIMIT && !client->settings.wrapper) {
-        handled = replace_worker(client, error);
-    } else {
-        error_format(error, STATUS_ENVIRONMENT, "the GPU worker keeps dying with no variant running (%s)", cause.data);
+        return error_set(error, STATUS_ENVIRONMENT, "%s (%s)",
+                         client->no_device ? "no NVIDIA driver is installed" : "the GPU worker did not start",
+                         cause.data);
     }
-    text_free(&cause);
-    return handled;
+    if (++client->unexplained_deaths < UNEXPLAINED_DEATH_LIMIT && !client->settings.wrapper)
+        return replace_worker(client, error);
+    return error_set(error, STATUS_ENVIRONMENT, "the GPU worker keeps dying with no variant running (%s)", cause.data);
 }
 
 static bool enforce_deadline(GpuClient *client, Error *error) {
@@ -236,11 +224,9 @@ static bool enforce_deadline(GpuClient *client, Error *error) {
         return error_set(error, STATUS_ENVIRONMENT,
                          "the device stopped answering: nothing for %s; --device-timeout sets the limit",
                          label_duration(limit_s).text);
-    Text detail = {0};
+    SCOPED(text_free) Text detail = {0};
     text_format(&detail, "still running after %s; --kernel-timeout sets the limit", label_duration(limit_s).text);
-    bool replaced = blame_candidate(client, OUTCOME_HANG, detail.data, error);
-    text_free(&detail);
-    return replaced;
+    return blame_candidate(client, OUTCOME_HANG, detail.data, error);
 }
 
 bool gpu_client_advance(GpuClient *client, Error *error) {

@@ -51,7 +51,6 @@ bool gpu_client_resume(GpuClient *client, Error *error);
 /* Both take over their request, which goes out when the worker is ready for it. Send only to an idle client. */
 void gpu_client_set_problem(GpuClient *client, cJSON *request);
 void gpu_client_send(GpuClient *client, cJSON *request);
-bool gpu_client_is_idle(const GpuClient *client);
 /* NULL until there is one. That of a lost worker has "lost", "entry", and a trial's outcome and detail. */
 cJSON *gpu_client_take_reply(GpuClient *client);
 

@@ -62,6 +62,12 @@ static bool read_field(CsvReader *reader, size_t *start, Error *error) {
     return true;
 }
 
+void csv_seek(CsvReader *reader, const char *text, char delimiter, size_t lines_passed) {
+    reader->next = text;
+    reader->delimiter = delimiter;
+    reader->lines_passed = lines_passed;
+}
+
 bool csv_read_record(CsvReader *reader, Error *error) {
     size_t starts[CSV_MAX_FIELDS];
     size_t count = 0;

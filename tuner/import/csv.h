@@ -6,7 +6,7 @@
 
 enum { CSV_MAX_FIELDS = 1024, CSV_MAX_RECORD_BYTES = 1 << 20 };
 
-/* Set `next`, `delimiter` and any `lines_passed`; the rest starts zeroed. Free `storage` afterwards. */
+/* It starts zeroed, and csv_seek gives it a text. Free `storage` afterwards. */
 typedef struct {
     const char *next; /* ends with a NUL */
     char delimiter;
@@ -19,6 +19,7 @@ typedef struct {
     Text storage;
 } CsvReader;
 
+void csv_seek(CsvReader *reader, const char *text, char delimiter, size_t lines_passed);
 /* Reads the record at `next`, which must not be the end. Errors do not name the line. */
 bool csv_read_record(CsvReader *reader, Error *error);
 

@@ -59,7 +59,7 @@ bool json_entries_find(JsonEntries *entries, const char *text, const char *const
         if (*at == '"' && depth == 1)
             entries->member = match_member(at, names, name_count, &opener);
     }
-    Text head = {0};
+    SCOPED(text_free) Text head = {0};
     add_as_json(&head, text, entries->member < 0 ? end : opener + 1);
     if (entries->member >= 0) {
         const char *closer = gather(entries, opener);
@@ -73,16 +73,13 @@ bool json_entries_find(JsonEntries *entries, const char *text, const char *const
             add_as_json(&head, closer, end);
     }
     entries->head = json_parse(text_string(&head), head.length, error);
-    text_free(&head);
     return entries->head != NULL;
 }
 
 cJSON *json_entries_parse(const JsonEntries *entries, size_t index, Error *error) {
-    Text text = {0};
+    SCOPED(text_free) Text text = {0};
     add_as_json(&text, entries->spans[index].start, entries->spans[index].end);
-    cJSON *entry = json_parse(text.data, text.length, error);
-    text_free(&text);
-    return entry;
+    return json_parse(text.data, text.length, error);
 }
 
 void json_entries_free(JsonEntries *entries) {

@@ -88,7 +88,7 @@ static int compare_values(const void *left, const void *right) {
 
 static void sort_values(TableBuilder *builder) {
     Table *table = builder->table;
-    Arena scratch = {0};
+    SCOPED(arena_free) Arena scratch = {0};
     uint16_t **moved_to = (uint16_t **)arena_new(&scratch, table->family_count * CONFIG_MAX_PARAMETERS, sizeof(void *));
     for (size_t family = 0; family < table->family_count; family++)
         for (size_t i = 0; i < table->families[family].parameter_count; i++) {
@@ -107,7 +107,6 @@ static void sort_values(TableBuilder *builder) {
         for (size_t i = 0; i < table->families[config->family].parameter_count; i++)
             config->positions[i] = moved_to[(size_t)config->family * CONFIG_MAX_PARAMETERS + i][config->positions[i]];
     }
-    arena_free(&scratch);
 }
 
 static int compare_rows(const void *left, const void *right) {

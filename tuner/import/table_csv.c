@@ -50,9 +50,7 @@ static bool is_unnamed(const char *name) {
 /* Whether the line at `start`, split at `delimiter`, is the header. */
 static bool try_header(Sheet *sheet, const char *start, size_t lines_passed, char delimiter) {
     CsvReader *reader = &sheet->reader;
-    reader->next = start;
-    reader->delimiter = delimiter;
-    reader->lines_passed = lines_passed;
+    csv_seek(reader, start, delimiter, lines_passed);
     Error error;
     if (!csv_read_record(reader, &error)) {
         if (!sheet->near_miss.status && mentions(start, strcspn(start, "\r\n"), "time_ms"))
@@ -195,8 +193,7 @@ static bool add_row(const Sheet *sheet, TableBuilder *builder, Error *error) {
 /* Without a builder, only checks the rows and looks for the decimal mark. */
 static bool read_rows(Sheet *sheet, TableBuilder *builder, Error *error) {
     CsvReader *reader = &sheet->reader;
-    reader->next = sheet->body;
-    reader->lines_passed = sheet->header_lines;
+    csv_seek(reader, sheet->body, reader->delimiter, sheet->header_lines);
     while (*reader->next) {
         if (!csv_read_record(reader, error))
             return false;
@@ -226,14 +223,12 @@ static bool settle_decimal_mark(Sheet *sheet, Error *error) {
                      sheet->ambiguous_text.text);
 }
 
-static bool read_csv(TableBuilder *builder, const Text *content, Error *error) {
+bool table_read_csv(TableBuilder *builder, const char *text, Error *error) {
     Sheet sheet = {0};
-    bool done = find_header(&sheet, text_string(content), error);
+    bool done = find_header(&sheet, text, error);
     if (done && !(take_header(&sheet, builder, error) && read_rows(&sheet, NULL, error) &&
                   settle_decimal_mark(&sheet, error) && read_rows(&sheet, builder, error)))
         done = error_wrap(error, "line %zu", sheet.reader.line);
     text_free(&sheet.reader.storage);
     return done;
 }
-
-const TableReader table_reader_csv = {.read = read_csv};

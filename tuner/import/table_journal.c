@@ -41,10 +41,7 @@ static const char *decode_shape(Decoder *decoder, const cJSON *record) {
         return decode_string(decoder, record, "stage");
     if (!cJSON_IsObject(sizes))
         return decode_string(decoder, record, "shape");
-    Text text = {0};
-    config_describe(&text, sizes);
-    char *shape = arena_string(decoder->arena, text_string(&text));
-    text_free(&text);
+    char *shape = config_text(decoder->arena, sizes);
     for (char *space = strchr(shape, ' '); space; space = strchr(space, ' '))
         *space = ',';
     return shape;
@@ -67,14 +64,13 @@ static Entry decode_entry(Decoder *decoder, const cJSON *record) {
 }
 
 static void count_entry(Reading *reading, const Entry *entry, int64_t offset) {
-    size_t place = reading->problem_count;
-    if (!digest_map_get(&reading->problem_places, entry->problem.key, &place)) {
+    size_t place = 0;
+    if (digest_map_enrol(&reading->problem_places, entry->problem.key, &place)) {
         Arena *arena = &reading->builder->table->arena;
         RecordedProblem problem = entry->problem;
         problem.shape = arena_string(arena, problem.shape);
         problem.precision = arena_string(arena, problem.precision);
         ARRAY_PUSH(reading->problems, reading->problem_count, reading->problem_capacity, problem);
-        digest_map_put(&reading->problem_places, problem.key, place);
     }
     reading->problems[place].trial_count += !digest_map_get(&reading->latest_offsets, entry->key, NULL);
     digest_map_put(&reading->latest_offsets, entry->key, (size_t)offset);
@@ -103,7 +99,7 @@ static bool visit(void *context, const cJSON *record, int64_t offset, Error *err
     Reading *reading = context;
     if (!text_equal(json_string(record, "record", ""), "trial"))
         return true;
-    Arena arena = {0};
+    SCOPED(arena_free) Arena arena = {0};
     Decoder decoder = {.arena = &arena, .error = error};
     Entry entry = decode_entry(&decoder, record);
     bool done = !decoder.failed;
@@ -111,7 +107,6 @@ static bool visit(void *context, const cJSON *record, int64_t offset, Error *err
         done = take_entry(reading, &entry, offset, &arena, error);
     else if (done)
         count_entry(reading, &entry, offset);
-    arena_free(&arena);
     return done || error_wrap(error, "the trial at byte %lld", (long long)offset);
 }
 
@@ -130,7 +125,7 @@ static bool choose_problem(Reading *reading, Error *error) {
     Table *table = reading->builder->table;
     TableChoice choice = reading->builder->choice;
     size_t matches = 0;
-    Text all = {0};
+    SCOPED(text_free) Text all = {0};
     for (size_t i = 0; i < reading->problem_count; i++) {
         const RecordedProblem *problem = &reading->problems[i];
         text_format(&all, "%s--shape %s --precision %s", i ? "; " : "", problem->shape, problem->precision);
@@ -148,17 +143,14 @@ static bool choose_problem(Reading *reading, Error *error) {
         error_format(error, STATUS_BAD_INPUT, "no trials of that shape and precision; it has %s", text_string(&all));
     else
         error_format(error, STATUS_BAD_INPUT, "the journal holds no trials");
-    text_free(&all);
     return matches > 0;
 }
 
-static bool is_journal(const Text *content) {
-    const char *start = text_string(content);
-    return *start == '{' && memmem(start, strcspn(start, "\n"), journal_format.name, strlen(journal_format.name));
+bool table_is_journal(const char *text) {
+    return *text == '{' && memmem(text, strcspn(text, "\n"), journal_format.name, strlen(journal_format.name));
 }
 
-static bool read_journal(TableBuilder *builder, const Text *content, Error *error) {
-    (void)content;
+bool table_read_journal(TableBuilder *builder, Error *error) {
     Reading reading = {.builder = builder};
     bool done = journal_read(builder->path, visit, &reading, error) && choose_problem(&reading, error) &&
                 journal_read(builder->path, visit, &reading, error);
@@ -167,5 +159,3 @@ static bool read_journal(TableBuilder *builder, const Text *content, Error *erro
     digest_map_free(&reading.latest_offsets);
     return done;
 }
-
-const TableReader table_reader_journal = {is_journal, read_journal};

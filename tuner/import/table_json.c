@@ -64,12 +64,8 @@ static bool add_row(Reading *reading, const char *family_name, const char **name
         const cJSON *value = json_get(values, names[i]);
         if (!value)
             return error_set(error, STATUS_BAD_INPUT, "it has no value for '%s'", names[i]);
-        if (value_decode(value, &row[i]))
-            continue;
-        Text text = {0};
-        json_print(&text, value, JSON_COMPACT);
-        row[i] = (Value){.kind = VALUE_STRING, .string = arena_string(&reading->arena, text.data)};
-        text_free(&text);
+        if (!value_decode(value, &row[i]))
+            row[i] = (Value){.kind = VALUE_STRING, .string = json_text(&reading->arena, value)};
     }
     return table_add_row(reading->builder, family, row, time_ms, error);
 }
@@ -103,11 +99,9 @@ static bool read_cache_entry(Reading *reading, const cJSON *entry, Error *error)
 /* The measurement that is called a time, or else the mean of the runs. */
 static bool read_t4_time(Reading *reading, const cJSON *result, double *time_ms, Error *error) {
     static const char *const time_names[] = {"time", "Time", "TotalDuration", "KernelDuration", "runtime"};
-    const cJSON *measurements = json_get(result, "measurements"), *measurement = NULL, *run = NULL;
-    cJSON_ArrayForEach(measurement, measurements) {
-        if (text_find(json_string(measurement, "name", ""), time_names, COUNT_OF(time_names)) >= 0)
-            break;
-    }
+    const cJSON *measurement = json_first(json_get(result, "measurements"));
+    while (measurement && text_find(json_string(measurement, "name", ""), time_names, COUNT_OF(time_names)) < 0)
+        measurement = measurement->next;
     const char *unit = json_string(measurement, "unit", "");
     unit = *unit ? unit : json_string(json_get(reading->entries.head, "metadata"), "timeunit", "");
     double unit_ms = 0;
@@ -117,9 +111,8 @@ static bool read_t4_time(Reading *reading, const cJSON *result, double *time_ms,
     if (!measurement && !json_count(runs))
         return error_set(error, STATUS_BAD_INPUT, "it has neither a measurement named time nor runtimes");
     double mean_ms = 0, run_count = (double)json_count(runs);
-    cJSON_ArrayForEach(run, runs) {
+    JSON_EACH (run, runs)
         mean_ms += time_or_failure(run, unit_ms) / run_count;
-    }
     *time_ms = measurement ? time_or_failure(json_get(measurement, "value"), unit_ms) : mean_ms;
     return true;
 }
@@ -195,24 +188,21 @@ static bool read_ktt_entry(Reading *reading, const cJSON *result, Error *error) 
                          "it is of the kernel '%s', after results of '%s'; save each kernel's in a file of its own",
                          kernel, reading->kernel);
     Decoder decoder = {.arena = &reading->arena, .error = error};
-    cJSON *config = cJSON_CreateObject();
-    for (const cJSON *pair = pairs->child; pair; pair = pair->next)
+    SCOPED(json_free) cJSON *config = cJSON_CreateObject();
+    JSON_EACH (pair, pairs)
         if (!cJSON_AddItemReferenceToObject(config, decode_string(&decoder, pair, "Name"), json_get(pair, "Value")))
             decode_fail(&decoder, "Value", "a number, a boolean or a string");
     double unit_ms = 0;
-    bool done = !decoder.failed && read_unit(reading, unit, &unit_ms, error) &&
-                add_row(reading, "", parameter_names(reading, config), json_count(config), config,
-                        is_timed ? time_or_failure(time, unit_ms) : INFINITY, error);
-    cJSON_Delete(config);
-    return done;
+    return !decoder.failed && read_unit(reading, unit, &unit_ms, error) &&
+           add_row(reading, "", parameter_names(reading, config), json_count(config), config,
+                   is_timed ? time_or_failure(time, unit_ms) : INFINITY, error);
 }
 
 static bool read_entry(Reading *reading, size_t index, const char *text, Error *error) {
     static bool (*const readers[COUNT_OF(members)])(Reading *, const cJSON *,
                                                     Error *) = {read_t4_entry, read_cache_entry, read_ktt_entry};
-    cJSON *entry = json_entries_parse(&reading->entries, index, error);
+    SCOPED(json_free) cJSON *entry = json_entries_parse(&reading->entries, index, error);
     bool done = entry && readers[reading->entries.member](reading, entry, error);
-    cJSON_Delete(entry);
     arena_free(&reading->arena);
     size_t line = 1;
     for (const char *at = text; !done && at < reading->entries.spans[index].start; at++)
@@ -234,14 +224,13 @@ static void warn_of_losses(const Reading *reading) {
         warn_user("%s: its results are unvalidated", path);
 }
 
-static bool is_json_object(const Text *content) {
-    const char *start = text_string(content) + strspn(text_string(content), " \t\r\n");
-    return *start == '{';
+bool table_is_json(const char *text) {
+    return text[strspn(text, " \t\r\n")] == '{';
 }
 
-static bool read_json(TableBuilder *builder, const Text *content, Error *error) {
+bool table_read_json(TableBuilder *builder, const char *text, Error *error) {
     Reading reading = {.builder = builder};
-    bool done = json_entries_find(&reading.entries, content->data, members, COUNT_OF(members), error);
+    bool done = json_entries_find(&reading.entries, text, members, COUNT_OF(members), error);
     const char *version = json_string(reading.entries.head, "schema_version", "1.");
     if (done && (reading.entries.member < 0 || json_get(reading.entries.head, "format")))
         done = error_set(error, STATUS_BAD_INPUT,
@@ -250,7 +239,7 @@ static bool read_json(TableBuilder *builder, const Text *content, Error *error) 
     else if (done && *version > '1')
         done = error_set(error, STATUS_BAD_INPUT, "it has schema_version %s; this program reads version 1", version);
     for (size_t i = 0; done && i < reading.entries.count; i++)
-        done = read_entry(&reading, i, content->data, error);
+        done = read_entry(&reading, i, text, error);
     if (done && !builder->table->problem && reading.passed_over.length)
         done = error_set(error, STATUS_BAD_INPUT, "no trials of that shape and precision; it has%.*s",
                          (int)reading.passed_over.length - 1, reading.passed_over.data);
@@ -260,5 +249,3 @@ static bool read_json(TableBuilder *builder, const Text *content, Error *error) 
     json_entries_free(&reading.entries);
     return done;
 }
-
-const TableReader table_reader_json = {is_json_object, read_json};

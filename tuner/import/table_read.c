@@ -6,21 +6,15 @@
 #include "base/file.h"
 #include "import/table_reader.h"
 
-static bool is_xml(const Text *content) {
-    return text_starts_with(text_string(content), "<?xml");
+static bool read_rows(TableBuilder *builder, const char *text, Error *error) {
+    if (table_is_journal(text))
+        return table_read_journal(builder, error);
+    if (table_is_json(text))
+        return table_read_json(builder, text, error);
+    if (text_starts_with(text, "<?xml"))
+        return error_set(error, STATUS_BAD_INPUT, "it is XML; have KTT save its results as JSON or JSON_T4");
+    return table_read_csv(builder, text, error);
 }
-
-static bool refuse_xml(TableBuilder *builder, const Text *content, Error *error) {
-    (void)builder;
-    (void)content;
-    return error_set(error, STATUS_BAD_INPUT, "it is XML; have KTT save its results as JSON or JSON_T4");
-}
-
-static const TableReader table_reader_xml = {is_xml, refuse_xml};
-
-/* The first that recognises a file reads it. The last takes anything. */
-static const TableReader *const readers[] = {&table_reader_journal, &table_reader_json, &table_reader_xml,
-                                             &table_reader_csv};
 
 /* Gzipped or not, whatever the file is called. */
 static bool read_text(const char *path, Text *content, Error *error) {
@@ -53,21 +47,14 @@ static bool read_text(const char *path, Text *content, Error *error) {
 
 bool table_read(const char *path, TableChoice choice, Table *table, Error *error) {
     *table = (Table){0};
-    Text content = {0};
-    bool done = read_text(path, &content, error);
+    SCOPED(text_free) Text content = {0};
+    if (!read_text(path, &content, error))
+        return false;
     TableBuilder builder = {.table = table, .path = path, .choice = choice};
-    if (done) {
-        size_t chosen = 0;
-        while (chosen + 1 < COUNT_OF(readers) && !readers[chosen]->recognises(&content))
-            chosen++;
-        done = readers[chosen]->read(&builder, &content, error) &&
-               (table->row_count || error_set(error, STATUS_BAD_INPUT, "it holds no configurations"));
-        if (!done)
-            error_prefix(error, "%s", path);
-    }
-    text_free(&content);
+    bool done = read_rows(&builder, content.data, error) &&
+                (table->row_count || error_set(error, STATUS_BAD_INPUT, "it holds no configurations"));
     if (done)
         table_finish(&builder);
     digest_map_free(&builder.positions);
-    return done;
+    return done || error_wrap(error, "%s", path);
 }

@@ -1,4 +1,4 @@
-/* For the readers of tables. A reader names its families and adds rows in any order; table_read.c lists them. */
+/* For the readers of tables. A reader names its families and adds rows in any order; table_read.c chooses one. */
 #ifndef TUNEFORK_IMPORT_TABLE_READER_H
 #define TUNEFORK_IMPORT_TABLE_READER_H
 
@@ -20,12 +20,11 @@ bool table_add_row(TableBuilder *builder, uint16_t family, const Value *values, 
 /* Sorts the values and the rows. */
 void table_finish(TableBuilder *builder);
 
-typedef struct {
-    bool (*recognises)(const Text *content);
-    /* Its errors need not name the file. */
-    bool (*read)(TableBuilder *builder, const Text *content, Error *error);
-} TableReader;
-
-extern const TableReader table_reader_journal, table_reader_json, table_reader_csv;
+bool table_is_journal(const char *text);
+bool table_is_json(const char *text);
+/* Their errors do not name the file. */
+bool table_read_journal(TableBuilder *builder, Error *error);
+bool table_read_json(TableBuilder *builder, const char *text, Error *error);
+bool table_read_csv(TableBuilder *builder, const char *text, Error *error);
 
 #endif

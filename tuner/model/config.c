@@ -92,6 +92,12 @@ void config_describe(Text *text, const cJSON *json) {
     }
 }
 
+char *config_text(Arena *arena, const cJSON *json) {
+    SCOPED(text_free) Text text = {0};
+    config_describe(&text, json);
+    return arena_string(arena, text_string(&text));
+}
+
 int config_compare(const Config *left, const Config *right) {
     int order = left->family - right->family;
     for (size_t i = 0; i < CONFIG_MAX_PARAMETERS && !order; i++)

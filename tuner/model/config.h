@@ -49,6 +49,8 @@ bool config_decode(const Family *family, const cJSON *json, Config *config);
 void config_approximate(const Family *family, const cJSON *json, Config *config);
 /* Appends "name=value name=value" for an encoded configuration or shape. */
 void config_describe(Text *text, const cJSON *json);
+char *config_text(Arena *arena, const cJSON *json);
+
 /* By family, then by positions: the order that breaks ties. */
 int config_compare(const Config *left, const Config *right);
 Digest config_digest(const Config *config);

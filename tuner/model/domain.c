@@ -125,23 +125,14 @@ const Rule *domain_objection(Domain *domain, const Agenda *agenda, size_t parame
     return NULL;
 }
 
-static const Rule *first_refusing(Domain *domain, const Config *config) {
-    for (size_t i = 0; i < domain->rule_count; i++)
-        if (!domain_rule_holds(domain, &domain->rules[i], config))
-            return &domain->rules[i];
-    return NULL;
-}
-
 bool domain_allows(Domain *domain, const Config *config) {
     for (size_t i = 0; i < domain->family->parameter_count; i++)
         if (config->positions[i] >= domain_value_count(domain, i))
             return false;
-    return !first_refusing(domain, config);
-}
-
-const char *domain_refusal(Domain *domain, const Config *config) {
-    const Rule *rule = first_refusing(domain, config);
-    return rule ? rule->constraint.name : NULL;
+    for (size_t i = 0; i < domain->rule_count; i++)
+        if (!domain_rule_holds(domain, &domain->rules[i], config))
+            return false;
+    return true;
 }
 
 static void advance(const Domain *domain, uint64_t parameters, Config *config) {

@@ -26,8 +26,6 @@ Domain *domain_create(const Family *family, uint16_t family_index, const Constra
 void domain_free(Domain *domain);
 const Family *domain_family(const Domain *domain);
 bool domain_allows(Domain *domain, const Config *config);
-/* The name of the first constraint that refuses `config`, or NULL. */
-const char *domain_refusal(Domain *domain, const Config *config);
 
 typedef struct {
     double total; /* before constraints */

@@ -169,10 +169,8 @@ void problem_decode(Decoder *decoder, const cJSON *json, Problem *problem) {
 }
 
 Digest problem_key(const Problem *problem) {
-    cJSON *json = encode_data(problem, false);
-    Digest key = json_digest(json);
-    cJSON_Delete(json);
-    return key;
+    SCOPED(json_free) cJSON *json = encode_data(problem, false);
+    return json_digest(json);
 }
 
 const Plan *problem_kernel_reference(const Problem *problem) {

@@ -1,4 +1,4 @@
-/* A result's status and order. result_encoding.c reads and writes its JSON. */
+/* A result's status and order. */
 #include "model/result.h"
 
 #include <stdio.h>
@@ -26,7 +26,9 @@ ResultStatus result_status(const Result *result) {
         return RESULT_FAILED;
     if (result_staleness(result))
         return RESULT_STALE;
-    return !result->validated ? RESULT_UNVALIDATED : result->other_processes ? RESULT_DISTURBED : RESULT_VALID;
+    return !result->validated                   ? RESULT_UNVALIDATED
+           : result->conditions.other_processes ? RESULT_DISTURBED
+                                                : RESULT_VALID;
 }
 
 bool result_is_withdrawn(const Result *result) {

@@ -21,12 +21,13 @@ extern const char *const result_status_names[RESULT_STATUS_COUNT];
 /* A variant or a baseline as it was measured. What it lacks is "", NULL or zero. */
 typedef struct {
     const cJSON *json;
-    const char *family, *label; /* the second is a baseline's */
-    const cJSON *config, *stages, *counters;
+    const char *family, *label;                          /* the second is a baseline's */
+    const cJSON *config, *stages, *counters, *libraries; /* the last is a baseline's */
     Digest plan_key, binary_key;
     Digest trace_key;     /* of a variant that serves other sizes too: see script/trace.h */
     Digest fewer_sms_key; /* see schedule/finals/fewer_sms.h */
     Trial trial;          /* its error is negative where there was no reference */
+    Work work;            /* written, and not read back */
     double floor_ns;
     bool unlisted_values, vetted;
 } ResultEntry;
@@ -38,12 +39,33 @@ typedef struct {
     const cJSON *config;
 } ResultFailure;
 
+/* What the searches of a task and its stages came to. */
+typedef struct {
+    size_t trial_count, outcome_counts[OUTCOME_COUNT], failure_count;
+    const ResultFailure *failures;
+} ResultSearch;
+
 /* One problem of a network's winner, over all its calls. A span that is not known is zero. */
 typedef struct {
     const char *problem, *label;
     size_t calls, trials;
     double span_ns, default_ns;
 } ResultProblem;
+
+typedef struct {
+    ResultProblem *problems;
+    size_t problem_count;
+    size_t assembled_after; /* SIZE_MAX when its stages were never tried in place */
+    double other_ns;
+    bool in_place;
+} ResultNetwork;
+
+/* How the GPU fared in a contest. */
+typedef struct {
+    bool throttled;
+    int64_t other_processes;
+    const char *warnings[2]; /* of each of those; NULL where there is nothing to say */
+} Conditions;
 
 typedef struct {
     Device device;
@@ -72,20 +94,13 @@ typedef struct {
     ResultEntry *entries;
     size_t family_count, tie_count, below_floor_count, entry_count;
 
-    size_t trial_count, outcome_counts[OUTCOME_COUNT], failure_count;
-    const ResultFailure *failures;
-    struct {
-        ResultProblem *problems;
-        size_t problem_count;
-        size_t assembled_after; /* SIZE_MAX when its stages were never tried in place */
-        double other_ns;
-        bool in_place;
-    } network;
+    ResultSearch search;
+    ResultNetwork network;
 
-    bool validated, provisional, throttled;
-    const cJSON *validation; /* as the contest described it */
+    bool validated, provisional;
+    const char *unsanitized; /* why compute-sanitizer did not check it, which may be ""; NULL if it did */
     const char *rules;       /* see MEASUREMENT_RULES */
-    int64_t other_processes;
+    Conditions conditions;
     Provenance provenance;
     /* Sentences about the task, the validation and the GPU's conditions, for whoever shows or uses the result. */
     const char **warnings;
@@ -135,7 +150,15 @@ Label result_mode_label(const Result *result);
 const ResultFailure *result_failures(const cJSON *list, Arena *arena, size_t *count);
 /* Of an entry, or of a journal's trial. It points into `json`. */
 ResultEntry result_entry(const cJSON *json);
-/* Of the family and configuration of either. */
+/* With a NULL family, as a baseline. */
+cJSON *result_entry_encode(const ResultEntry *entry);
+/* Only what says which variant it is. */
+cJSON *result_variant_encode(const ResultEntry *entry);
+/* The element of an entry's `stages` that has this problem, or NULL. */
+const cJSON *result_choice(const cJSON *stages, const char *problem);
+/* Of the "conditions" of a result, or of a worker's reply. */
+Conditions result_conditions(const cJSON *json, Arena *arena);
+/* Of the family and configuration of an entry or a trial. */
 Digest result_variant_key(const cJSON *json);
 static inline bool result_entry_stands(const ResultEntry *entry) {
     return entry->trial.outcome == OUTCOME_TIMED;
@@ -150,14 +173,18 @@ typedef struct {
     bool validated, throttled;
 } Retiming;
 
-/* What the finals make a result of. With no winner, only the first two and `below_floor` are given. */
+/* What the finals make a result of. With no winner, only `identity`, `search` and `below_floor` are given. */
 typedef struct {
-    cJSON *identity, *trials; /* see testbed_identity and trial_index_summarise */
+    cJSON *identity; /* see testbed_identity */
+    ResultSearch search;
     bool validated, provisional;
-    cJSON *winner, *ties, *families, *default_entry, *general, *baseline, *below_floor, *network;
-    cJSON *validation, *stage_warnings;
-    const cJSON *conditions, *run; /* these two are copied; `run` starts the provenance */
-    Provenance provenance;         /* its date, weights, keys and generation */
+    cJSON *winner, *ties, *families, *default_entry, *general, *baseline, *below_floor, *stage_warnings;
+    const ResultNetwork *network; /* NULL for a task without stages */
+    double tolerance;
+    int64_t fresh_seed;
+    const char *unsanitized;
+    const cJSON *validation, *conditions, *run; /* the worker's, and what starts the provenance; these are copied */
+    Provenance provenance;                      /* its date, weights, keys and generation */
 } ResultParts;
 
 /* Takes over the parts' JSON. */

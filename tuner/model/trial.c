@@ -13,14 +13,12 @@ Trial trial_failure(Outcome outcome, const char *detail) {
 }
 
 Digest trial_cause(const Trial *trial) {
-    Text words = {0};
+    SCOPED(text_free) Text words = {0};
     text_format(&words, "%d ", trial->outcome);
     for (const char *at = trial->detail; *at && *at != '\n'; at++)
         if (isalpha((unsigned char)*at) && !(*at == 'e' && at > trial->detail && isdigit((unsigned char)at[-1])))
             text_add_bytes(&words, at, 1);
-    Digest key = digest_bytes(words.data, words.length);
-    text_free(&words);
-    return key;
+    return digest_bytes(words.data, words.length);
 }
 
 void trial_encode(const Trial *trial, cJSON *object) {

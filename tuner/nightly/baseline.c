@@ -10,10 +10,8 @@ static const char PREVIOUS[] = "previous", BASELINE[] = "baseline";
 
 /* Of what cannot be read, baseline_compare and the night's conclusion tell. */
 static bool read_quietly(Catalog *catalog, const char *folder, Error *error) {
-    cJSON *damage = cJSON_CreateArray();
-    bool read = catalog_read_sound(catalog, folder, damage, error);
-    cJSON_Delete(damage);
-    return read;
+    SCOPED(json_free) cJSON *damage = cJSON_CreateArray();
+    return catalog_read(catalog, folder, damage, error);
 }
 
 static const char *winners_path(const Night *night, const char *folder, const CatalogEntry *entry) {
@@ -44,7 +42,7 @@ static bool improves_on(const Night *night, const CatalogEntry *entry, const Res
 /* Unless the results are `accepted`, a baseline that cannot be read stays as it is. */
 static bool update_baseline(const Night *night, const CatalogEntry *entry, bool accepted, size_t *count, Error *error) {
     const char *path = winners_path(night, BASELINE, entry);
-    Winners baseline = {0};
+    SCOPED(winners_free) Winners baseline = {0};
     bool exists = file_exists(path), is_read = exists && winners_read(&baseline, path, NULL, error);
     if (!is_read) {
         winners_free(&baseline);
@@ -59,9 +57,7 @@ static bool update_baseline(const Night *night, const CatalogEntry *entry, bool 
             ++*count;
         }
     }
-    bool done = *count == count_before || winners_write(path, &baseline, error);
-    winners_free(&baseline);
-    return done;
+    return *count == count_before || winners_write(path, &baseline, error);
 }
 
 static bool update_baselines(const Night *night, const Catalog *catalog, bool accepted, size_t *count, Error *error) {
@@ -73,10 +69,8 @@ static bool update_baselines(const Night *night, const Catalog *catalog, bool ac
 
 bool baseline_begin(const Night *night, Error *error) {
     /* After a night that was cut short, the folder holds new spans that were never compared. */
-    Catalog stored;
-    bool done = read_quietly(&stored, night->manifest.out, error) && write_previous(night, &stored, false, error);
-    catalog_free(&stored);
-    return done;
+    SCOPED(catalog_free) Catalog stored = {0};
+    return read_quietly(&stored, night->manifest.out, error) && write_previous(night, &stored, false, error);
 }
 
 static bool is_fault(const ComparisonLine *line) {
@@ -109,37 +103,30 @@ static void add_line(const Night *night, const ComparisonLine *nightly, const Ca
         json_set_bool(json, "same_winner",
                       !nightly->before || changes_same_variant(nightly->before->winner, line.after->winner));
     }
-    if (!is_fault(&line) || line.verdict == VERDICT_REGRESSION)
-        return;
-    Text name = {0};
-    document_name_result(&name, line.task, line.after);
-    night_add_failure(failures, "%s on %s is now %s: %s", name.data, line.gpu,
-                      result_status_names[result_status(line.after)], result_reason(line.after));
-    text_free(&name);
+    if (is_fault(&line) && line.verdict != VERDICT_REGRESSION)
+        night_add_failure(failures, "%s on %s is now %s: %s", document_name_result(night->arena, line.task, line.after),
+                          line.gpu, result_status_names[result_status(line.after)], result_reason(line.after));
 }
 
 bool baseline_compare(const Night *night, const Catalog *tonight, cJSON *lines, cJSON *failures, Error *error) {
-    Catalog previous = {0}, baseline = {0};
-    cJSON *damage = cJSON_CreateArray();
+    SCOPED(catalog_free) Catalog previous = {0}, baseline = {0};
+    SCOPED(json_free) cJSON *damage = cJSON_CreateArray();
     /* Where the baseline lacks a result, or the user has removed its file, it starts from the last night. */
-    bool done = catalog_read_sound(&previous, night_path(night, PREVIOUS), failures, error) &&
+    bool done = catalog_read(&previous, night_path(night, PREVIOUS), failures, error) &&
                 update_baselines(night, &previous, false, &(size_t){0}, error) &&
-                catalog_read_sound(&baseline, night_path(night, BASELINE), damage, error);
-    for (const cJSON *cause = damage->child; cause; cause = cause->next)
+                catalog_read(&baseline, night_path(night, BASELINE), damage, error);
+    JSON_EACH (cause, damage)
         night_add_failure(failures, "%s; remove it to start that baseline again", cause->valuestring);
-    Comparison comparison = comparison_make(&previous, tonight, night->manifest.threshold_percent);
+    SCOPED(comparison_free) Comparison comparison =
+        comparison_make(&previous, tonight, night->manifest.threshold_percent);
     for (const ComparisonLine *line = comparison.lines; line < comparison.lines + comparison.count; line++)
         if (line->after || !is_unreadable(night, tonight, line->task, line->gpu))
             add_line(night, line, &baseline, lines, failures);
-    comparison_free(&comparison);
-    cJSON_Delete(damage);
-    catalog_free(&previous);
-    catalog_free(&baseline);
     return done;
 }
 
 bool baseline_advance(const Night *night, Error *error) {
-    Catalog stored = {0}, previous = {0};
+    SCOPED(catalog_free) Catalog stored = {0}, previous = {0};
     bool done = read_quietly(&stored, night->manifest.out, error) && write_previous(night, &stored, true, error) &&
                 update_baselines(night, &stored, false, &(size_t){0}, error) &&
                 read_quietly(&previous, night_path(night, PREVIOUS), error);
@@ -149,16 +136,12 @@ bool baseline_advance(const Night *night, Error *error) {
         if (entry ? !entry->winners.count : !is_unreadable(night, &stored, old->task, old->gpu))
             unlink(winners_path(night, PREVIOUS, old));
     }
-    catalog_free(&stored);
-    catalog_free(&previous);
     return done;
 }
 
 bool baseline_accept(const Night *night, size_t *count, Error *error) {
-    Catalog stored;
+    SCOPED(catalog_free) Catalog stored = {0};
     *count = 0;
-    bool done = catalog_require(&stored, night->manifest.out, error) &&
-                update_baselines(night, &stored, true, count, error) && write_previous(night, &stored, true, error);
-    catalog_free(&stored);
-    return done;
+    return catalog_require(&stored, night->manifest.out, error) &&
+           update_baselines(night, &stored, true, count, error) && write_previous(night, &stored, true, error);
 }

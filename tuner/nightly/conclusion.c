@@ -20,7 +20,7 @@ typedef struct {
 
 /* The value of an option among a command's words, or NULL. */
 static const char *option_in(const Words *words, const char *name) {
-    for (const char **word = words->items; word && *word; word++) {
+    for (const char **word = words->items; *word; word++) {
         if (text_starts_with(*word, name) && (*word)[strlen(name)] == '=')
             return *word + strlen(name) + 1;
         if (text_equal(*word, name))
@@ -30,9 +30,7 @@ static const char *option_in(const Words *words, const char *name) {
 }
 
 Words night_export_command(const Night *night, const ManifestTask *task, const ManifestExport *export, bool is_fresh) {
-    Words command = {.arena = night->arena};
-    words_add(&command, install_program(night->arena));
-    words_add(&command, "export");
+    Words command = WORDS(night->arena, install_program(night->arena), "export");
     words_add_option(&command, "--space", "%s", task->space);
     words_add_option(&command, "--format", "%s", export->format);
     words_add_option(&command, "--from", "%s", night->manifest.out);
@@ -42,25 +40,23 @@ Words night_export_command(const Night *night, const ManifestTask *task, const M
             words_add_option(&command, MODE_OPTIONS[i], "%s", option_in(&task->options, MODE_OPTIONS[i]));
     if (is_fresh && text_find("--skip-stale", export->options.items, export->options.count) < 0)
         words_add(&command, "--skip-stale");
-    words_add_all(&command, &export->options);
+    words_add_all(&command, export->options.items);
     return command;
 }
 
 static void collect_step(const Night *night, NightStep step, Tally *tally, cJSON *failures) {
     Error ignored;
-    cJSON *outcome = json_read_file(night_done_path(night, &step), MEGABYTES(64), &ignored);
-    const cJSON *noted = json_get(outcome, "failures"), *tasks_done = json_get(outcome, "tasks_done"), *failure = NULL;
+    SCOPED(json_free) cJSON *outcome = json_read_file(night_done_path(night, &step), MEGABYTES(64), &ignored);
+    const cJSON *noted = json_get(outcome, "failures"), *tasks_done = json_get(outcome, "tasks_done");
     if (!noted)
         night_add_failure(failures, "%s did not finish (see %s)", night_step_name(night, &step),
                           night_path(night, "tonight"));
-    cJSON_ArrayForEach(failure, noted) {
+    JSON_EACH (failure, noted)
         if (cJSON_IsString(failure))
             json_push(failures, cJSON_Duplicate(failure, false));
-    }
     tally->step_count += step.role != ROLE_SHARD;
     for (size_t i = 0; step.role != ROLE_SHARD && i < night->manifest.task_count; i++)
         tally->done_counts[i] += cJSON_IsTrue(cJSON_GetArrayItem(tasks_done, (int)i)) != 0;
-    cJSON_Delete(outcome);
 }
 
 static Tally collect_steps(const Night *night, StepRole role, cJSON *failures) {
@@ -77,15 +73,12 @@ static Tally collect_steps(const Night *night, StepRole role, cJSON *failures) {
 
 static void collect_warnings(const Night *night, const char *log, cJSON *warnings) {
     static const char MARK[] = "tune: warning: ";
-    Text text = {0};
+    SCOPED(text_free) Text text = {0};
     Error absent;
     file_read(log, MEGABYTES(64), &text, &absent);
-    size_t count = 0;
-    char **lines = text_split(night->arena, text_string(&text), '\n', &count);
-    for (size_t i = 0; i < count; i++)
-        if (text_starts_with(lines[i], MARK))
-            json_push(warnings, cJSON_CreateString(lines[i] + strlen(MARK)));
-    text_free(&text);
+    for (char **line = text_split(night->arena, text_string(&text), '\n', NULL); *line; line++)
+        if (text_starts_with(*line, MARK))
+            json_push(warnings, cJSON_CreateString(*line + strlen(MARK)));
 }
 
 /* A task that failed on every GPU has nothing of tonight to export. */
@@ -108,35 +101,27 @@ static void export_tasks(const Night *night, Tally tally, cJSON *failures, cJSON
 }
 
 static bool write_reports(const Night *night, const Catalog *catalog, const cJSON *conclusion, Error *error) {
-    Report report;
+    SCOPED(report_free) Report report = {0};
     bool gathered = report_gather(&report, catalog, true, error);
     report.comparison = json_get(conclusion, "comparison");
     report.failures = json_get(conclusion, "failures");
     const char *out = night->manifest.out;
-    Text text = {0};
-    json_print(&text, conclusion, JSON_INDENTED);
-    bool written = gathered &&
-                   report_write(&report, REPORT_HTML, path_join(night->arena, out, "report.html"), true, error) &&
-                   report_write(&report, REPORT_MARKDOWN, path_join(night->arena, out, "report.md"), true, error) &&
-                   file_replace(night_path(night, CONCLUSION), text.data, text.length, FILE_DURABLE, error);
-    text_free(&text);
-    report_free(&report);
-    return written;
+    return gathered && report_write(&report, REPORT_HTML, path_join(night->arena, out, "report.html"), true, error) &&
+           report_write(&report, REPORT_MARKDOWN, path_join(night->arena, out, "report.md"), true, error) &&
+           json_write_file(night_path(night, CONCLUSION), conclusion, error);
 }
 
 static bool write_conclusion(const Night *night, StepRole role, Error *error) {
-    cJSON *conclusion = cJSON_CreateObject(), *failures = json_set(conclusion, "failures", cJSON_CreateArray());
+    SCOPED(json_free) cJSON *conclusion = cJSON_CreateObject();
+    cJSON *failures = json_set(conclusion, "failures", cJSON_CreateArray());
     export_tasks(night, collect_steps(night, role, failures), failures,
                  json_set(conclusion, "warnings", cJSON_CreateArray()));
-    Catalog tonight = {0};
-    bool done =
-        (!interrupt_requested() || interrupt_fail(error)) &&
-        catalog_read_sound(&tonight, night->manifest.out, failures, error) &&
-        baseline_compare(night, &tonight, json_set(conclusion, "comparison", cJSON_CreateArray()), failures, error) &&
-        write_reports(night, &tonight, conclusion, error);
-    catalog_free(&tonight);
-    cJSON_Delete(conclusion);
-    return done;
+    SCOPED(catalog_free) Catalog tonight = {0};
+    return (!interrupt_requested() || interrupt_fail(error)) &&
+           catalog_read(&tonight, night->manifest.out, failures, error) &&
+           baseline_compare(night, &tonight, json_set(conclusion, "comparison", cJSON_CreateArray()), failures,
+                            error) &&
+           write_reports(night, &tonight, conclusion, error);
 }
 
 bool night_conclude(const Night *night, StepRole role, Error *error) {
@@ -146,34 +131,26 @@ bool night_conclude(const Night *night, StepRole role, Error *error) {
 }
 
 static const char *accept_command(const Night *night) {
-    Words command = {.arena = night->arena};
-    const char *const fixed[] = {"tune", "nightly", night->manifest.path, "--accept"};
-    for (size_t i = 0; i < COUNT_OF(fixed); i++)
-        words_add(&command, fixed[i]);
+    Words command = WORDS(night->arena, "tune", "nightly", night->manifest.path, "--accept");
     words_add_option(&command, "--out", "%s", night->manifest.out);
     return words_quoted(&command);
 }
 
 bool night_tell(const Night *night, Error *error) {
-    cJSON *conclusion = json_read_file(night_path(night, CONCLUSION), MEGABYTES(256), error);
+    SCOPED(json_free) cJSON *conclusion = json_read_file(night_path(night, CONCLUSION), MEGABYTES(256), error);
     const cJSON *comparison = json_get(conclusion, "comparison"), *failures = json_get(conclusion, "failures");
-    if (!comparison || !failures) {
-        cJSON_Delete(conclusion);
+    if (!comparison || !failures)
         return error_set(error, STATUS_NO_RESULT, "the night ended without a report; see the logs in %s",
                          night_path(night, "tonight"));
-    }
     Document document = {stdout, false};
     if (json_count(comparison))
         comparison_write(&document, comparison);
-    for (const cJSON *failure = failures->child; failure; failure = failure->next)
+    JSON_EACH (failure, failures)
         document_paragraph(&document, "FAILED %s", failure->valuestring);
-    const cJSON *warning = NULL;
-    cJSON_ArrayForEach(warning, json_get(conclusion, "warnings")) {
+    JSON_EACH (warning, json_get(conclusion, "warnings"))
         if (cJSON_IsString(warning))
             warn_user("exports: %s", warning->valuestring);
-    }
     size_t regressions = comparison_count(comparison, VERDICT_REGRESSION), failure_count = json_count(failures);
-    cJSON_Delete(conclusion);
     if (regressions)
         document_paragraph(&document, "A regression fails every night until it is mended, or accepted with: %s",
                            accept_command(night));

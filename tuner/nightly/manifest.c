@@ -7,12 +7,7 @@
 #include "search/search.h"
 
 static Words decode_words(Decoder *decoder, const cJSON *json, const char *key) {
-    Words words = {.arena = decoder->arena};
-    size_t count = 0;
-    const char **items = decode_strings(decoder, json, key, &count);
-    for (size_t i = 0; i < count; i++)
-        words_add(&words, items[i]);
-    return words;
+    return words_make(decoder->arena, decode_strings(decoder, json, key, &(size_t){0}));
 }
 
 static double decode_time(Decoder *decoder, const cJSON *json) {
@@ -31,7 +26,7 @@ static void decode_export(Decoder *decoder, const cJSON *json, void *item, const
     *export = (ManifestExport){decode_string(decoder, json, "format"),
                                path_join(decoder->arena, folder, decode_string(decoder, json, "path")),
                                decode_words(decoder, json, "options")};
-    Text known = {0};
+    SCOPED(text_free) Text known = {0};
     const ExportFormat *format = export_formats;
     for (; format->name && !text_equal(format->name, export->format); format++)
         text_add_item(&known, format->name);
@@ -40,7 +35,6 @@ static void decode_export(Decoder *decoder, const cJSON *json, void *item, const
                      known.data);
         decoder->failed = true;
     }
-    text_free(&known);
 }
 
 static void decode_task(Decoder *decoder, const cJSON *json, void *item, const void *folder) {
@@ -80,7 +74,7 @@ bool manifest_read(Manifest *manifest, const char *path, Arena *arena, Error *er
     *manifest = (Manifest){.path = file_exists(path) ? path_resolve(arena, path) : NULL};
     if (!manifest->path)
         return error_set(error, STATUS_BAD_INPUT, "cannot find the manifest %s", path);
-    cJSON *json = evaluate(path, error);
+    SCOPED(json_free) cJSON *json = evaluate(path, error);
     if (!json)
         return false;
     Decoder decoder = {.arena = arena, .error = error};
@@ -93,6 +87,5 @@ bool manifest_read(Manifest *manifest, const char *path, Arena *arena, Error *er
         decode_array(&decoder, json, "tasks", &manifest->task_count, sizeof(ManifestTask), decode_task, folder);
     manifest->architectures = decode_array(&decoder, json, "architectures", &manifest->architecture_count,
                                            sizeof(ManifestArchitecture), decode_architecture, NULL);
-    cJSON_Delete(json);
     return !decoder.failed || error_wrap(error, "%s", path);
 }

@@ -1,7 +1,6 @@
 /* The names of a night's files and steps. */
 #include "nightly/night.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 
 const char *night_path(const Night *night, const char *name) {
@@ -27,9 +26,6 @@ bool night_runs_here(const Night *night, const ManifestArchitecture *architectur
 
 void night_add_failure(cJSON *failures, const char *format, ...) {
     char sentence[2 * sizeof(Error)];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(sentence, sizeof sentence, format, arguments);
-    va_end(arguments);
+    PRINT_ARGUMENTS(sentence, format);
     json_push(failures, cJSON_CreateString(sentence));
 }

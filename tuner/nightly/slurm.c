@@ -30,7 +30,7 @@ static const char CLUSTERS_FILE[] = "clusters";
 /* These would hide a job, keep it from being cancelled, or make sbatch wait or submit an array. */
 static void clear_variables(Arena *arena) {
     static const char *const starts[] = {"SQUEUE_", "SCANCEL_", "SBATCH_WAIT=", "SBATCH_ARRAY_INX="};
-    Words names = {.arena = arena};
+    Words names = WORDS(arena, NULL);
     for (char **variable = environ; *variable; variable++)
         for (size_t i = 0; i < COUNT_OF(starts); i++)
             if (text_starts_with(*variable, starts[i]))
@@ -43,7 +43,7 @@ static void clear_variables(Arena *arena) {
 static const char *clusters_asked(const ManifestArchitecture *architecture) {
     static const char *const options[] = {"--clusters", "--cluster", "-M"};
     const char *asked = getenv("SLURM_CLUSTERS") ? getenv("SLURM_CLUSTERS") : getenv("SBATCH_CLUSTERS");
-    for (const char **word = architecture->sbatch.items; word && *word; word++) {
+    for (const char **word = architecture->sbatch.items; *word; word++) {
         if (text_find(*word, options, COUNT_OF(options)) >= 0)
             asked = word[1];
         else if (text_starts_with(*word, "--clusters=") || text_starts_with(*word, "--cluster="))
@@ -64,22 +64,17 @@ static bool is_first_mention(const Words *words, size_t index) {
 }
 
 static bool record_clusters(const Jobs *jobs, Error *error) {
-    Text lines = {0};
+    SCOPED(text_free) Text lines = {0};
     for (size_t i = 0; i < jobs->clusters.count; i++)
         if (is_first_mention(&jobs->clusters, i))
             text_format(&lines, "%s\n", jobs->clusters.items[i]);
-    bool written = file_replace(night_path(jobs->night, CLUSTERS_FILE), lines.data, lines.length, FILE_DURABLE, error);
-    text_free(&lines);
-    return written;
+    return file_replace(night_path(jobs->night, CLUSTERS_FILE), lines.data, lines.length, FILE_DURABLE, error);
 }
 
 /* The command that a job runs. */
 static const char *job_script(const Jobs *jobs, const char *step, const ManifestArchitecture *architecture) {
     const Night *night = jobs->night;
-    Words command = {.arena = night->arena};
-    words_add(&command, install_program(night->arena));
-    words_add(&command, "nightly");
-    words_add(&command, night->manifest.path);
+    Words command = WORDS(night->arena, install_program(night->arena), "nightly", night->manifest.path);
     words_add_option(&command, "--out", "%s", night->manifest.out);
     if (night->manifest.time_s > 0)
         words_add_option(&command, "--time", "%.3fs", night->manifest.time_s);
@@ -92,33 +87,27 @@ static const char *job_script(const Jobs *jobs, const char *step, const Manifest
 
 /* Slurm reads '%' in a log's path as the start of a pattern. */
 static const char *log_pattern(const Night *night, const char *name) {
-    Text pattern = {0};
+    SCOPED(text_free) Text pattern = {0};
     for (const char *at = night_path(night, "tonight"); *at; at++)
         text_format(&pattern, *at == '%' ? "%%%c" : "%c", *at);
-    const char *path = arena_format(night->arena, "%s/%s.log", text_string(&pattern), name);
-    text_free(&pattern);
-    return path;
+    return arena_format(night->arena, "%s/%s.log", text_string(&pattern), name);
 }
 
 /* `placement` is the array or the dependency, if any. A job must be on the `cluster` of those that it follows. */
 static bool submit(Jobs *jobs, const char *step, const ManifestArchitecture *architecture, const char *placement,
                    const char *cluster, Error *error) {
     Arena *arena = jobs->night->arena;
-    Words command = {.arena = arena};
-    words_add(&command, "sbatch");
-    words_add_all(&command, &architecture->sbatch);
-    const char *const fixed[] = {"--parsable", "--requeue", "--open-mode=append", placement};
-    for (size_t i = 0; i < COUNT_OF(fixed) && fixed[i]; i++)
-        words_add(&command, fixed[i]);
+    Words command = WORDS(arena, "sbatch");
+    words_add_all(&command, architecture->sbatch.items);
+    words_add(&command, "--parsable", "--requeue", "--open-mode=append", placement);
     add_cluster(&command, cluster);
     words_add_option(&command, "--job-name", "%s", jobs->name);
     const char *log = text_equal(step, "report") ? step
                                                  : arena_format(arena, "%s.%s%s", architecture->name, step,
                                                                 text_equal(step, "shard") ? "-%a" : "");
     words_add_option(&command, "--output", "%s", log_pattern(jobs->night, log));
-    words_add(&command, "--wrap");
-    words_add(&command, job_script(jobs, step, architecture));
-    Text answer = {0};
+    words_add(&command, "--wrap", job_script(jobs, step, architecture));
+    SCOPED(text_free) Text answer = {0};
     bool accepted = true;
     if (jobs->mode == SLURM_SHOW) {
         puts(words_quoted(&command));
@@ -134,7 +123,6 @@ static bool submit(Jobs *jobs, const char *step, const ManifestArchitecture *arc
         words_add(&jobs->ids, arena_slice(arena, said, (size_t)(after - said)));
         words_add(&jobs->clusters, *after == ';' ? arena_slice(arena, after + 1, strcspn(after + 1, " \n")) : "");
     }
-    text_free(&answer);
     return (accepted || error_wrap(error, "architecture %s", architecture->name)) &&
            (jobs->mode == SLURM_SHOW || record_clusters(jobs, error));
 }
@@ -172,18 +160,16 @@ static bool submit_report(Jobs *jobs, Error *error) {
 }
 
 static void cancel_on(const Jobs *jobs, const char *cluster) {
-    Words command = {.arena = jobs->night->arena};
-    words_add(&command, "scancel");
+    Words command = WORDS(jobs->night->arena, "scancel");
     add_cluster(&command, cluster);
     /* The last first, or ending one job would start the next. */
     for (size_t i = jobs->ids.count; i-- > 0;)
         if (text_equal(jobs->clusters.items[i], cluster))
             words_add(&command, jobs->ids.items[i]);
-    Text ignored = {0};
+    SCOPED(text_free) Text ignored = {0};
     Error error;
     if (!subprocess_output(&command, &ignored, &error))
         warn_user("could not cancel the jobs named %s: %s", jobs->name, error.message);
-    text_free(&ignored);
 }
 
 /* Returns false, to follow a failure. */
@@ -195,22 +181,15 @@ static bool cancel_all(const Jobs *jobs) {
 }
 
 static bool look_at_queue(const char *name, const char *cluster, bool *any_left, Error *error) {
-    Arena arena = {0};
-    Words command = {.arena = &arena};
-    const char *const fixed[] = {"squeue", "--noheader", "--all", "--format=%i"};
-    for (size_t i = 0; i < COUNT_OF(fixed); i++)
-        words_add(&command, fixed[i]);
+    SCOPED(arena_free) Arena arena = {0};
+    Words command = WORDS(&arena, "squeue", "--noheader", "--all", "--format=%i");
     words_add_option(&command, "--name", "%s", name);
     add_cluster(&command, cluster);
-    Text answer = {0};
+    SCOPED(text_free) Text answer = {0};
     bool answered = subprocess_output(&command, &answer, error);
-    size_t count = 0;
-    char **lines = text_split(&arena, text_string(&answer), '\n', &count);
     *any_left = !answered;
-    for (size_t i = 0; i < count; i++)
-        *any_left |= *lines[i] && !text_starts_with(lines[i], "CLUSTER:");
-    text_free(&answer);
-    arena_free(&arena);
+    for (char **line = text_split(&arena, text_string(&answer), '\n', NULL); *line; line++)
+        *any_left |= **line && !text_starts_with(*line, "CLUSTER:");
     return answered;
 }
 
@@ -226,17 +205,15 @@ static bool look_at_queues(const char *name, const Words *clusters, const char *
 
 static bool check_none_queued(const Jobs *jobs, Error *error) {
     const Night *night = jobs->night;
-    Words clusters = {.arena = night->arena};
+    Words clusters = WORDS(night->arena, NULL);
     for (size_t i = 0; i < night->manifest.architecture_count; i++)
         words_add(&clusters, clusters_asked(&night->manifest.architectures[i]));
-    size_t asked_count = clusters.count, count = 0;
-    Text recorded = {0};
+    size_t asked_count = clusters.count;
+    SCOPED(text_free) Text recorded = {0};
     Error absent;
     file_read_text(night_path(night, CLUSTERS_FILE), MEGABYTES(1), &recorded, &absent);
-    char **lines = text_split(night->arena, text_string(&recorded), '\n', &count);
-    text_free(&recorded);
-    for (size_t i = 0; i + 1 < count; i++)
-        words_add(&clusters, lines[i]);
+    for (char **line = text_split(night->arena, text_string(&recorded), '\n', NULL); line[1]; line++)
+        words_add(&clusters, *line);
     const char *busy = NULL;
     if (!look_at_queues(jobs->name, &clusters, &busy, error))
         return text_find(busy, clusters.items, asked_count) < 0 &&
@@ -283,18 +260,13 @@ static bool run_jobs(Jobs *jobs, Error *error) {
 }
 
 bool slurm_run_night(const Night *night, SlurmMode mode, Error *error) {
-    int claim = mode == SLURM_SHOW ? -1 : night_claim(night, error);
+    SCOPED(file_close) int claim = mode == SLURM_SHOW ? -1 : night_claim(night, error);
     const char *folder = path_resolve(night->arena, night->manifest.out);
     DigestText key = digest_text(digest_add((Digest){0}, folder ? folder : night->manifest.out));
-    Jobs jobs = {night,
-                 mode,
-                 arena_format(night->arena, "tunefork-%.8s", key.text),
-                 {.arena = night->arena},
-                 {.arena = night->arena}};
+    Jobs jobs = {night, mode, arena_format(night->arena, "tunefork-%.8s", key.text), WORDS(night->arena, NULL),
+                 WORDS(night->arena, NULL)};
     if (claim < 0)
         return mode == SLURM_SHOW && submit_searches(&jobs, error) && submit_report(&jobs, error);
     clear_variables(night->arena);
-    bool done = check_none_queued(&jobs, error) && night_begin(night, error) && run_jobs(&jobs, error);
-    close(claim);
-    return done;
+    return check_none_queued(&jobs, error) && night_begin(night, error) && run_jobs(&jobs, error);
 }

@@ -1,6 +1,5 @@
 /* The steps that use a GPU, and what comes before them. */
 #include <errno.h>
-#include <fcntl.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -32,8 +31,7 @@ static int64_t budget_for(const NightStep *step, const ManifestTask *task, doubl
 }
 
 Words night_tune_command(const Night *night, const NightStep *step, const ManifestTask *task, double time_s) {
-    Words command = {.arena = night->arena};
-    words_add(&command, install_program(night->arena));
+    Words command = WORDS(night->arena, install_program(night->arena));
     words_add_option(&command, "--space", "%s", task->space);
     words_add_option(&command, "--gpu", "%s", step->architecture->gpu);
     for (size_t i = 0; i < task->shapes.count; i++)
@@ -54,46 +52,40 @@ Words night_tune_command(const Night *night, const NightStep *step, const Manife
         words_add(&command, "--retime");
         words_add_option(&command, "--out", "%s", night->manifest.out);
     }
-    words_add_all(&command, &task->options);
+    words_add_all(&command, task->options.items);
     return command;
 }
 
 int night_claim(const Night *night, Error *error) {
     if (!file_make_folders(night_path(night, "tonight"), error))
         return -1;
-    int descriptor = open(night_path(night, ".lock"), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (descriptor >= 0 && flock(descriptor, LOCK_EX | LOCK_NB) == 0)
-        return descriptor;
-    error_format(error, STATUS_BAD_INPUT, "cannot start a night in %s: %s", night->manifest.out,
-                 errno == EWOULDBLOCK ? "an earlier one is still running there" : strerror(errno));
-    if (descriptor >= 0)
-        close(descriptor);
-    return -1;
+    int descriptor = file_lock(night_path(night, ".lock"), LOCK_EX | LOCK_NB);
+    if (descriptor < 0)
+        error_format(error, STATUS_BAD_INPUT, "cannot start a night in %s: %s", night->manifest.out,
+                     errno == EWOULDBLOCK ? "an earlier one is still running there" : strerror(errno));
+    return descriptor;
 }
 
 bool night_begin(const Night *night, Error *error) {
     if (!baseline_begin(night, error))
         return false;
-    size_t count = 0;
     const char *folder = night_path(night, "tonight");
-    char **names = file_list(night->arena, folder, &count);
-    for (size_t i = 0; i < count; i++)
-        if (unlink(path_join(night->arena, folder, names[i])) != 0)
-            return error_set(error, STATUS_BAD_INPUT, "cannot remove %s/%s: %s", folder, names[i], strerror(errno));
+    for (char **name = file_list(night->arena, folder, NULL); *name; name++)
+        if (unlink(path_join(night->arena, folder, *name)) != 0)
+            return error_set(error, STATUS_BAD_INPUT, "cannot remove %s/%s: %s", folder, *name, strerror(errno));
     return true;
 }
 
 /* A shard that is missing is reported with the other steps; what the rest found still deserves its finals. */
 static void merge_shards(const Night *night, const NightStep *step, cJSON *failures) {
-    Words folders = {.arena = night->arena};
+    Words folders = WORDS(night->arena, NULL);
     for (int64_t shard = 0; shard < step->architecture->shard_count; shard++)
         words_add(&folders, shard_folder(night, step->architecture, shard));
     Error error;
-    cJSON *summary =
+    SCOPED(json_free) cJSON *summary =
         merge_folders(&(MergeRequest){folders.items, folders.count, night->manifest.out, true, failures}, &error);
     if (!summary)
         night_add_failure(failures, "%s: merging: %s", night_step_name(night, step), error.message);
-    cJSON_Delete(summary);
 }
 
 static bool tune_task(const Night *night, const NightStep *step, size_t index, double time_s, cJSON *failures) {
@@ -115,7 +107,8 @@ static bool tune_task(const Night *night, const NightStep *step, size_t index, d
 bool night_take_step(const Night *night, const NightStep *step, double time_s, Error *error) {
     const Manifest *manifest = &night->manifest;
     double deadline_s = clock_now_s() + time_s;
-    cJSON *outcome = cJSON_CreateObject(), *failures = json_set(outcome, "failures", cJSON_CreateArray());
+    SCOPED(json_free) cJSON *outcome = cJSON_CreateObject();
+    cJSON *failures = json_set(outcome, "failures", cJSON_CreateArray());
     cJSON *tasks_done = json_set(outcome, "tasks_done", cJSON_CreateArray());
     /* A job can be requeued after it has finished. */
     unlink(night_done_path(night, step));
@@ -128,14 +121,8 @@ bool night_take_step(const Night *night, const NightStep *step, double time_s, E
         double limit_s = time_s > 0 && !(own_s > 0 && own_s < share_s) ? share_s : own_s;
         json_push(tasks_done, cJSON_CreateBool(tune_task(night, step, i, limit_s, failures)));
     }
-    Text text = {0};
-    json_print(&text, outcome, JSON_INDENTED);
-    bool done = interrupt_requested()
-                    ? interrupt_fail(error)
-                    : file_replace(night_done_path(night, step), text.data, text.length, FILE_DURABLE, error);
-    text_free(&text);
-    cJSON_Delete(outcome);
-    return done;
+    return interrupt_requested() ? interrupt_fail(error)
+                                 : json_write_file(night_done_path(night, step), outcome, error);
 }
 
 bool night_run_here(const Night *night, Error *error) {
@@ -143,15 +130,11 @@ bool night_run_here(const Night *night, Error *error) {
     double step_count = 0;
     for (size_t i = 0; i < manifest->architecture_count; i++)
         step_count += night_runs_here(night, &manifest->architectures[i]);
-    int claim = night_claim(night, error);
-    if (claim < 0)
-        return false;
-    bool done = night_begin(night, error);
+    SCOPED(file_close) int claim = night_claim(night, error);
+    bool done = claim >= 0 && night_begin(night, error);
     for (size_t i = 0; done && i < manifest->architecture_count; i++)
         if (night_runs_here(night, &manifest->architectures[i]))
             done = night_take_step(night, &(NightStep){ROLE_WHOLE, &manifest->architectures[i], 0},
                                    manifest->time_s / step_count, error);
-    done = done && night_conclude(night, ROLE_WHOLE, error) && night_tell(night, error);
-    close(claim);
-    return done;
+    return done && night_conclude(night, ROLE_WHOLE, error) && night_tell(night, error);
 }

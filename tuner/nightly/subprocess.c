@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,36 +15,34 @@
 #include "base/file.h"
 #include "schedule/interrupt.h"
 
-enum { TAIL_BYTES = 3000, POLL_MS = 10, STATUS_NOT_RUN = 127 };
+enum { POLL_MS = 10, STATUS_NOT_RUN = 127 };
 
-void words_add(Words *words, const char *word) {
-    if (words->count + 2 > words->capacity) {
-        words->capacity = 2 * words->count + 8;
-        const char **items = arena_new(words->arena, words->capacity, sizeof *items);
-        for (size_t i = 0; i < words->count; i++)
-            items[i] = words->items[i];
-        words->items = items;
-    }
-    words->items[words->count++] = word;
+Words words_make(Arena *arena, const char *const *more) {
+    Words words = {arena, arena_new(arena, 1, sizeof *words.items), .capacity = 1};
+    words_add_all(&words, more);
+    return words;
 }
 
-void words_add_all(Words *words, const Words *more) {
-    for (size_t i = 0; i < more->count; i++)
-        words_add(words, more->items[i]);
+void words_add_all(Words *words, const char *const *more) {
+    for (; *more; more++) {
+        if (words->count + 2 > words->capacity) {
+            words->capacity = 2 * words->count + 8;
+            words->items = memcpy(arena_new(words->arena, words->capacity, sizeof *more), words->items,
+                                  words->count * sizeof *more);
+        }
+        words->items[words->count++] = *more;
+    }
 }
 
 void words_add_option(Words *words, const char *name, const char *format, ...) {
     char value[8192];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(value, sizeof value, format, arguments);
-    va_end(arguments);
+    PRINT_ARGUMENTS(value, format);
     words_add(words, arena_format(words->arena, "%s=%s", name, value));
 }
 
 const char *words_quoted(const Words *words) {
     static const char PLAIN[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-=+./,:%@";
-    Text line = {0};
+    SCOPED(text_free) Text line = {0};
     for (size_t i = 0; i < words->count; i++) {
         const char *word = words->items[i], *quote = *word && !word[strspn(word, PLAIN)] ? "" : "'";
         text_format(&line, "%s%s", i ? " " : "", quote);
@@ -53,21 +50,7 @@ const char *words_quoted(const Words *words) {
             text_format(&line, *at == '\'' ? "'\\%c'" : "%c", *at);
         text_add(&line, quote);
     }
-    const char *quoted = arena_string(words->arena, text_string(&line));
-    text_free(&line);
-    return quoted;
-}
-
-bool subprocess_is_on_path(const char *name) {
-    Arena arena = {0};
-    const char *path = getenv("PATH");
-    size_t count = 0;
-    char **folders = text_split(&arena, path ? path : "", ':', &count);
-    bool found = false;
-    for (size_t i = 0; i < count && !found; i++)
-        found = *folders[i] && access(path_join(&arena, folders[i], name), X_OK) == 0;
-    arena_free(&arena);
-    return found;
+    return arena_string(words->arena, text_string(&line));
 }
 
 static _Noreturn void become(const Words *command, int output, int errors) {
@@ -80,31 +63,19 @@ static _Noreturn void become(const Words *command, int output, int errors) {
     _exit(STATUS_NOT_RUN);
 }
 
-/* Appends the end of what was written to a file from `start` on. */
-static void read_tail(int descriptor, off_t start, Text *tail) {
-    char bytes[TAIL_BYTES];
-    off_t size = lseek(descriptor, 0, SEEK_END);
-    ssize_t got = pread(descriptor, bytes, sizeof bytes, size - start > TAIL_BYTES ? size - TAIL_BYTES : start);
-    while (got > 0 && bytes[got - 1] == '\n')
-        got--;
-    text_add_bytes(tail, bytes, got > 0 ? (size_t)got : 0);
-}
-
 static bool explain(const Words *command, int ending, int errors, off_t start, Error *error) {
     if (WIFSIGNALED(ending))
         return error_set(error, STATUS_NO_RESULT, "%s was ended by a signal: %s", path_name(command->items[0]),
                          strsignal(WTERMSIG(ending)));
     static const char MARK[] = "tune: ";
-    Text tail = {0};
-    read_tail(errors, start, &tail);
+    SCOPED(text_free) Text tail = {0};
+    file_read_tail(errors, start, &tail);
     /* The last thing that tune prints is its error, which may take several lines. */
     const char *words = text_string(&tail);
     for (const char *at = strstr(words, MARK); at; at = strstr(at + 1, MARK))
         if (at == tail.data || at[-1] == '\n')
             words = at + strlen(MARK);
-    error_format(error, (Status)WEXITSTATUS(ending), "%s", *words ? words : "it failed and gave no reason");
-    text_free(&tail);
-    return false;
+    return error_set(error, (Status)WEXITSTATUS(ending), "%s", *words ? words : "it failed and gave no reason");
 }
 
 static bool run(const Words *command, int output, int errors, Error *error) {
@@ -126,21 +97,17 @@ static bool run(const Words *command, int output, int errors, Error *error) {
 }
 
 bool subprocess_run(const Words *command, const char *log_path, Error *error) {
-    int log = open(log_path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    SCOPED(file_close) int log = open(log_path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
     if (log < 0)
         return error_set(error, STATUS_BAD_INPUT, "cannot write %s: %s", log_path, strerror(errno));
     dprintf(log, "$ %s\n", words_quoted(command));
-    bool done = run(command, log, log, error);
-    close(log);
-    return done;
+    return run(command, log, log, error);
 }
 
 bool subprocess_output(const Words *command, Text *output, Error *error) {
-    int answer = memfd_create("output", MFD_CLOEXEC), errors = memfd_create("errors", MFD_CLOEXEC);
+    SCOPED(file_close) int answer = memfd_create("output", MFD_CLOEXEC), errors = memfd_create("errors", MFD_CLOEXEC);
     bool done = run(command, answer, errors, error);
-    read_tail(answer, 0, output);
-    close(answer);
-    close(errors);
+    file_read_tail(answer, 0, output);
     if (!done)
         error->status = STATUS_ENVIRONMENT;
     return done;

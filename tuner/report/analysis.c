@@ -22,7 +22,7 @@ static int largest_first(const void *left, const void *right) {
 /* Reorders an array of objects so that the largest `key` comes first, and returns it. */
 static cJSON *sorted_by(cJSON *items, const char *key) {
     size_t count = json_count(items);
-    Keyed *order = memory_new(count + 1, sizeof *order);
+    SCOPED(memory_free) Keyed *order = memory_new(count + 1, sizeof *order);
     for (size_t i = 0; i < count; i++) {
         cJSON *item = cJSON_DetachItemViaPointer(items, items->child);
         order[i] = (Keyed){item, json_number(item, key, 0), i};
@@ -30,7 +30,6 @@ static cJSON *sorted_by(cJSON *items, const char *key) {
     qsort(order, count, sizeof *order, largest_first);
     for (size_t i = 0; i < count; i++)
         json_push(items, order[i].item);
-    free(order);
     return items;
 }
 
@@ -106,7 +105,7 @@ static void add_parameter(const LoggedFamily *family, size_t index, const Logged
                           cJSON *parameters) {
     const LoggedParameter *parameter = &family->parameters[index];
     size_t level_count = parameter->values.positions.count;
-    Level *levels = memory_new(level_count, sizeof *levels);
+    SCOPED(memory_free) Level *levels = memory_new(level_count, sizeof *levels);
     double log_sum = 0, log_squares = 0;
     for (size_t i = 0; i < count; i++) {
         Level *level = &levels[ranked[i]->values[index]];
@@ -128,12 +127,11 @@ static void add_parameter(const LoggedFamily *family, size_t index, const Logged
         json_set_rounded(json, "effect", effect_of(levels, level_count, log_sum, log_squares, count), 3);
         json_set(json, "values", describe_levels(parameter, levels));
     }
-    free(levels);
 }
 
 static cJSON *describe_parameters(const SearchLog *log, const LoggedTrial **ranked, size_t count) {
     cJSON *parameters = cJSON_CreateArray();
-    const LoggedTrial **members = memory_new(count + 1, sizeof(LoggedTrial *));
+    SCOPED(memory_free) const LoggedTrial **members = memory_new(count + 1, sizeof(LoggedTrial *));
     for (size_t family = 0; family < log->family_count; family++) {
         size_t member_count = 0;
         for (size_t i = 0; i < count; i++)
@@ -142,7 +140,6 @@ static cJSON *describe_parameters(const SearchLog *log, const LoggedTrial **rank
         for (size_t i = 0; member_count >= LEAST_TRIALS && i < log->families[family].parameter_count; i++)
             add_parameter(&log->families[family], i, members, member_count, parameters);
     }
-    free(members);
     return sorted_by(parameters, "effect");
 }
 
@@ -163,7 +160,7 @@ static cJSON *describe_causes(const SearchLog *log) {
 }
 
 cJSON *analysis_make(const SearchLog *log) {
-    const LoggedTrial **ranked = memory_new(log->trial_count + 1, sizeof(LoggedTrial *));
+    SCOPED(memory_free) const LoggedTrial **ranked = memory_new(log->trial_count + 1, sizeof(LoggedTrial *));
     size_t count = 0;
     for (size_t i = 0; i < log->trial_count; i++)
         if (logged_trial_is_valid(&log->trials[i]))
@@ -176,7 +173,6 @@ cJSON *analysis_make(const SearchLog *log) {
     add_progress(log, analysis);
     json_set(analysis, "parameters", describe_parameters(log, ranked, count));
     json_set(analysis, "causes", describe_causes(log));
-    free(ranked);
     return analysis;
 }
 
@@ -208,7 +204,7 @@ cJSON *analysis_table(const SearchLog *log) {
         }
     }
     /* JSON inside a string, so that the page parses only the search that it shows. */
-    Text rows = {0};
+    SCOPED(text_free) Text rows = {0};
     text_add(&rows, "[");
     for (size_t i = 0; i < log->trial_count; i++) {
         text_add(&rows, i ? "," : "");
@@ -216,6 +212,5 @@ cJSON *analysis_table(const SearchLog *log) {
     }
     text_add(&rows, "]");
     json_set_string(table, "rows", rows.data);
-    text_free(&rows);
     return table;
 }

@@ -18,17 +18,11 @@ static void note_text(Changes *changes, const char *title, const char *old, cons
 }
 
 static const char *text_of(Changes *changes, const cJSON *value) {
-    if (!value || cJSON_IsString(value))
-        return value ? value->valuestring : "";
-    Text text = {0};
-    json_print(&text, value, JSON_COMPACT);
-    const char *copy = arena_string(&changes->arena, text.data);
-    text_free(&text);
-    return copy;
+    return !value ? "" : cJSON_IsString(value) ? value->valuestring : json_text(&changes->arena, value);
 }
 
 static void note_fields(Changes *changes, const char *prefix, const cJSON *old, const cJSON *new) {
-    for (const cJSON *field = new ? new->child : NULL; field; field = field->next)
+    JSON_EACH (field, new)
         if (!cJSON_Compare(json_get(old, field->string), field, true))
             note_text(changes, arena_format(&changes->arena, "%s%s", prefix, field->string),
                       text_of(changes, json_get(old, field->string)), text_of(changes, field));
@@ -89,9 +83,12 @@ cJSON *changes_list(const Result *before, const Result *after, bool baseline_mov
         note_text(&changes, "baseline",
                   objective_label(objective, objective_cost(objective, &before->baseline->trial)).text,
                   objective_label(objective, objective_cost(objective, &after->baseline->trial)).text);
-    note(&changes, before->throttled && !after->throttled, "the GPU was throttled in the old run");
-    note(&changes, after->throttled && !before->throttled, "the GPU was throttled in the new run");
-    note(&changes, after->other_processes > before->other_processes, "other processes had the GPU open");
+    note(&changes, before->conditions.throttled && !after->conditions.throttled,
+         "the GPU was throttled in the old run");
+    note(&changes, after->conditions.throttled && !before->conditions.throttled,
+         "the GPU was throttled in the new run");
+    note(&changes, after->conditions.other_processes > before->conditions.other_processes,
+         "other processes had the GPU open");
     note(&changes, before->provisional, "the old run did not finish");
     note(&changes, after->provisional, "the new run did not finish");
     arena_free(&changes.arena);

@@ -60,7 +60,8 @@ static Verdict judge_results(const Result *before, const Result *after, double t
 ComparisonLine comparison_judge(const char *task, const char *gpu, const Result *before, const Result *after,
                                 double threshold_percent) {
     if (before && after)
-        threshold_percent = widen(threshold_percent, after->objective, before->throttled || after->throttled);
+        threshold_percent =
+            widen(threshold_percent, after->objective, before->conditions.throttled || after->conditions.throttled);
     return (ComparisonLine){
         task, gpu, before, after, judge_results(before, after, threshold_percent), threshold_percent};
 }
@@ -69,9 +70,9 @@ Verdict comparison_judge_retiming(const Retiming *retiming, double threshold_per
     if (!result_entry_stands(&retiming->measured) || !result_entry_stands(retiming->stored))
         return VERDICT_FAILED;
     Objective objective = retiming->measured.trial.energy.samples ? OBJECTIVE_ENERGY : OBJECTIVE_TIME;
-    return judge_costs(objective,
-                       widen(threshold_percent, objective, retiming->throttled || retiming->result->throttled),
-                       retiming->stored, &retiming->measured);
+    return judge_costs(
+        objective, widen(threshold_percent, objective, retiming->throttled || retiming->result->conditions.throttled),
+        retiming->stored, &retiming->measured);
 }
 
 /* For the results of `side`: all of them if it is the new one, and otherwise those that `other` lacks. */
@@ -121,10 +122,8 @@ cJSON *comparison_encode_line(const ComparisonLine *line) {
     json_set_string(json, "task", line->task);
     json_set_string(json, "gpu", line->gpu);
     result_encode_subject(either, json);
-    Text name = {0};
-    document_name_result(&name, line->task, either);
-    json_set_string(json, "name", name.data);
-    text_free(&name);
+    SCOPED(arena_free) Arena arena = {0};
+    json_set_string(json, "name", document_name_result(&arena, line->task, either));
     for (Objective objective = OBJECTIVE_TIME; objective <= either->objective; objective++)
         for (size_t i = 0; i < COUNT_OF(sides); i++)
             if (sides[i])
@@ -152,7 +151,7 @@ static bool has_verdict(const cJSON *line, Verdict verdict) {
 
 size_t comparison_count(const cJSON *lines, Verdict verdict) {
     size_t count = 0;
-    for (const cJSON *line = lines->child; line; line = line->next)
+    JSON_EACH (line, lines)
         count += has_verdict(line, verdict);
     return count;
 }
@@ -172,32 +171,28 @@ static void add_row(Grid *grid, const cJSON *line) {
              : has_verdict(line, VERDICT_FAILED)    ? "FAILED"
              : has_verdict(line, VERDICT_NOT_TIMED) ? "not timed again"
                                                     : json_string(line, "verdict", ""));
-    Text changes = {0};
+    SCOPED(text_free) Text changes = {0};
     const char *reason = json_string(line, "reason", NULL);
     if (reason)
         text_format(&changes, "%s (%.*s)", json_string(line, "status", ""), (int)strcspn(reason, "\n"), reason);
-    for (const cJSON *item = json_get(line, "changes")->child; item; item = item->next)
+    JSON_EACH (item, json_get(line, "changes"))
         text_add_item(&changes, item->valuestring);
     grid_add(grid, "%s", text_string(&changes));
-    text_free(&changes);
 }
 
 void comparison_write(const Document *document, const cJSON *lines) {
-    static const char *const heading[] = {"task", "GPU", "old", "new", "change", "verdict", "what else changed"};
     static const char *const titles[VERDICT_COUNT] = {"slower", "faster", "the same",    "added",          "removed",
                                                       "failed", "mended", "unvalidated", "not timed again"};
-    Grid grid = {.alignment = "llrrrll"};
-    grid_add_all(&grid, heading, COUNT_OF(heading));
+    Grid grid = GRID("llrrrll", "task", "GPU", "old", "new", "change", "verdict", "what else changed");
     size_t replaced = 0;
-    for (const cJSON *line = lines->child; line; line = line->next) {
+    JSON_EACH (line, lines) {
         add_row(&grid, line);
         replaced += cJSON_IsFalse(json_get(line, "same_winner")) != 0;
     }
     document_table(document, &grid);
-    Text counts = {0};
+    SCOPED(text_free) Text counts = {0};
     for (Verdict verdict = 0; verdict < VERDICT_COUNT; verdict++)
         if (verdict <= VERDICT_REMOVED || comparison_count(lines, verdict))
             text_format(&counts, "%s%zu %s", verdict ? ", " : "", comparison_count(lines, verdict), titles[verdict]);
     document_paragraph(document, "%s; %zu winner%s replaced.", counts.data, replaced, replaced == 1 ? "" : "s");
-    text_free(&counts);
 }

@@ -1,9 +1,10 @@
 #include "report/document.h"
 
 #include <ctype.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+
+enum { LONGEST_PARAGRAPH = 4096 };
 
 static void write_text(const Document *document, const char *text) {
     for (const char *at = text; *at; at++) {
@@ -15,33 +16,24 @@ static void write_text(const Document *document, const char *text) {
     }
 }
 
-static size_t write_formatted(const Document *document, const char *format, va_list arguments) {
-    char text[4096];
-    vsnprintf(text, sizeof text, format, arguments);
-    write_text(document, text);
-    return strlen(text);
-}
-
 void document_heading(const Document *document, int level, const char *format, ...) {
     if (document->markdown)
         fprintf(document->stream, "%.*s ", level, "######");
-    va_list arguments;
-    va_start(arguments, format);
-    size_t width = write_formatted(document, format, arguments);
-    va_end(arguments);
+    char text[LONGEST_PARAGRAPH];
+    PRINT_ARGUMENTS(text, format);
+    write_text(document, text);
     if (!document->markdown) {
         fputc('\n', document->stream);
-        while (width--)
+        for (size_t width = strlen(text); width; width--)
             fputc(level < 3 ? '=' : '-', document->stream);
     }
     fputs("\n\n", document->stream);
 }
 
 void document_paragraph(const Document *document, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    write_formatted(document, format, arguments);
-    va_end(arguments);
+    char text[LONGEST_PARAGRAPH];
+    PRINT_ARGUMENTS(text, format);
+    write_text(document, text);
     fputs("\n\n", document->stream);
 }
 
@@ -57,9 +49,7 @@ static void write_markdown_table(const Document *document, Grid *grid) {
             fputs(grid->alignment[column] == 'r' ? "|--:" : "|---", document->stream);
         fputs("|\n", document->stream);
     }
-    free(grid->cells);
-    arena_free(&grid->arena);
-    *grid = (Grid){.alignment = grid->alignment};
+    grid_free(grid);
 }
 
 void document_table(const Document *document, Grid *grid) {
@@ -70,9 +60,9 @@ void document_table(const Document *document, Grid *grid) {
     fputc('\n', document->stream);
 }
 
-void document_name_result(Text *name, const char *task, const Result *result) {
-    text_format(name, "%s %s %s%s", task, result->shape, precision_names[result->precision],
-                result_mode_label(result).text);
+char *document_name_result(Arena *arena, const char *task, const Result *result) {
+    return arena_format(arena, "%s %s %s%s", task, result->shape, precision_names[result->precision],
+                        result_mode_label(result).text);
 }
 
 void document_add_span(Grid *grid, double span_ns) {

@@ -17,7 +17,7 @@ void document_paragraph(const Document *document, const char *format, ...) PRINT
 void document_table(const Document *document, Grid *grid);
 
 /* "gemm_gelu large tf32 (warm)". */
-void document_name_result(Text *name, const char *task, const Result *result);
+char *document_name_result(Arena *arena, const char *task, const Result *result);
 /* These give "-" for a figure that is not above zero. */
 void document_add_span(Grid *grid, double span_ns);
 void document_add_ratio(Grid *grid, const char *format, double dividend, double divisor);

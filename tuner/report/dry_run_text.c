@@ -17,11 +17,9 @@ static void print_indented(FILE *stream, const char *lines) {
 }
 
 static void print_variant(FILE *stream, const cJSON *variant) {
-    Text config = {0};
-    config_describe(&config, json_get(variant, "config"));
+    SCOPED(arena_free) Arena arena = {0};
     fprintf(stream, "  %s: %s %s\n", json_string(variant, "outcome", ""), json_string(variant, "family", ""),
-            text_string(&config));
-    text_free(&config);
+            config_text(&arena, json_get(variant, "config")));
     if (json_number(variant, "registers", 0) > 0) {
         double compile_s = json_number(variant, "compile_s", 0);
         fprintf(stream, "      %.0f registers, %.0f bytes spilled, %s shared, %s%s%s\n",

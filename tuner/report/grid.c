@@ -1,16 +1,12 @@
 #include "report/grid.h"
 
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 void grid_add(Grid *grid, const char *format, ...) {
     char cell[2048];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(cell, sizeof cell, format, arguments);
-    va_end(arguments);
+    PRINT_ARGUMENTS(cell, format);
     /* A name from a script must not break the row, or reach the terminal as a command. */
     for (char *at = cell; *at; at++)
         if ((unsigned char)*at < ' ')
@@ -18,9 +14,16 @@ void grid_add(Grid *grid, const char *format, ...) {
     ARRAY_PUSH(grid->cells, grid->cell_count, grid->cell_capacity, arena_string(&grid->arena, cell));
 }
 
-void grid_add_all(Grid *grid, const char *const *cells, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        grid_add(grid, "%s", cells[i]);
+Grid grid_make(const char *alignment, const char *const *heading) {
+    Grid grid = {.alignment = alignment};
+    for (size_t i = 0; alignment[i]; i++)
+        grid_add(&grid, "%s", heading[i]);
+    return grid;
+}
+
+void grid_free(Grid *grid) {
+    free(grid->cells);
+    arena_free(&grid->arena);
 }
 
 static int width_of(const char *cell) {
@@ -38,7 +41,7 @@ void grid_print(Grid *grid, FILE *stream, int indent) {
             widths[i % columns] = width_of(grid->cells[i]);
     bool styled = isatty(fileno(stream)) && !getenv("NO_COLOR");
     for (size_t start = 0; start + columns <= grid->cell_count; start += columns) {
-        Text line = {0};
+        SCOPED(text_free) Text line = {0};
         for (size_t column = 0; column < columns; column++) {
             const char *cell = grid->cells[start + column];
             int padding = widths[column] - width_of(cell), before = grid->alignment[column] == 'r' ? padding : 0;
@@ -47,9 +50,6 @@ void grid_print(Grid *grid, FILE *stream, int indent) {
         while (line.length && line.data[line.length - 1] == ' ')
             line.length--;
         fprintf(stream, styled && !start ? "\033[1m%.*s\033[0m\n" : "%.*s\n", (int)line.length, text_string(&line));
-        text_free(&line);
     }
-    free(grid->cells);
-    arena_free(&grid->arena);
-    *grid = (Grid){.alignment = grid->alignment};
+    grid_free(grid);
 }

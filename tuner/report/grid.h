@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 
-/* `alignment` has an 'l' or an 'r' for each column; the rest starts zeroed. The first row is the heading. */
+/* The first row is the heading. */
 typedef struct {
     const char *alignment;
     const char **cells;
@@ -14,9 +14,13 @@ typedef struct {
     Arena arena;
 } Grid;
 
+/* `alignment` has an 'l' or an 'r' for each column. */
+Grid grid_make(const char *alignment, const char *const *heading);
+#define GRID(alignment, ...) grid_make(alignment, (const char *const[]){__VA_ARGS__})
+void grid_free(Grid *grid);
+
 /* Adds the next cell, row by row. */
 void grid_add(Grid *grid, const char *format, ...) PRINTF_LIKE(2);
-void grid_add_all(Grid *grid, const char *const *cells, size_t count);
 /* Prints it with each line indented, the heading in bold on a terminal, and frees it. */
 void grid_print(Grid *grid, FILE *stream, int indent);
 

@@ -79,12 +79,12 @@ static const struct {
 /* Frees the rows. */
 static void write_tables(const Document *document, Rows *rows, int indent) {
     for (size_t i = 0; i < COUNT_OF(tables); i++) {
-        Grid grid = {.alignment = tables[i].alignment};
+        Grid grid = {0};
         for (const Row *row = rows->rows; row && row < rows->rows + rows->count; row++) {
             if (!tables[i].applies(row->entry))
                 continue;
             if (!grid.cell_count)
-                grid_add_all(&grid, tables[i].heading, strlen(tables[i].alignment));
+                grid = grid_make(tables[i].alignment, tables[i].heading);
             grid_add(&grid, "%s", row->title);
             grid_add(&grid, "%s", row->entry->family);
             tables[i].add(&grid, row);
@@ -112,7 +112,7 @@ void meters_write_result(const Document *document, const Result *result, int ind
 }
 
 void meters_write_bench(const Document *document, const Retiming *retimings, size_t count) {
-    Arena arena = {0};
+    SCOPED(arena_free) Arena arena = {0};
     Rows rows = {0};
     for (size_t i = 0; i < count; i++) {
         const Result *result = retimings[i].result;
@@ -124,5 +124,4 @@ void meters_write_bench(const Document *document, const Retiming *retimings, siz
             add_row(&rows, arena_format(&arena, "%s, baseline", title), baseline, baseline);
     }
     write_tables(document, &rows, 0);
-    arena_free(&arena);
 }

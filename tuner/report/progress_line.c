@@ -34,13 +34,12 @@ void progress_show(ProgressLine *line, const Progress *progress) {
     }
     if (!live && now_s - line->shown_s < LOG_INTERVAL_S)
         return;
-    Text text = {0};
+    SCOPED(text_free) Text text = {0};
     describe(progress, &text);
     /* A line that wrapped could not be redrawn. */
     struct winsize window = {0};
     int columns =
         live && ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col ? window.ws_col - 1 : (int)text.length;
     fprintf(stderr, live ? "\r%.*s\033[K" : "%.*s\n", columns, text.data);
-    text_free(&text);
     line->shown_s = now_s;
 }

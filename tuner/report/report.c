@@ -69,32 +69,28 @@ static void add_unfinished(Gathering *gathering, DigestMap *shown) {
         cJSON *search = cJSON_Duplicate(log->identity, true);
         if (is_working_stage(log))
             json_set_bool(search, "part", true);
-        Text name = {0};
+        SCOPED(text_free) Text name = {0};
         text_format(&name, "%s %s %s", gathering->entry->task, shape, precision);
         if (!text_equal(stage, "main"))
             text_format(&name, " (%s)", stage);
         text_add(&name, objective_of(log->identity) == OBJECTIVE_ENERGY ? " (energy)" : "");
         add_item(gathering, name.data, NULL, log->context, search);
-        text_free(&name);
     }
 }
 
 static bool gather_task(Gathering *gathering, Error *error) {
     const Winners *winners = &gathering->entry->winners;
     bool read = search_logs_read(&gathering->logs, gathering->entry->journal_path, error);
-    DigestMap shown = {0};
+    SCOPED(digest_map_free) DigestMap shown = {0};
     for (size_t i = 0; read && i < winners->count; i++) {
         const Result *result = winners->results[i];
-        Text name = {0};
-        document_name_result(&name, winners->task, result);
-        add_item(gathering, name.data, result, result->provenance.context, cJSON_CreateObject());
-        text_free(&name);
+        add_item(gathering, document_name_result(&gathering->report->arena, winners->task, result), result,
+                 result->provenance.context, cJSON_CreateObject());
         digest_map_put(
             &shown, label_key(result->objective, result->stage, result->shape, precision_names[result->precision]), 0);
     }
     if (read)
         add_unfinished(gathering, &shown);
-    digest_map_free(&shown);
     search_logs_free(&gathering->logs);
     return read;
 }
@@ -117,7 +113,7 @@ void report_free(Report *report) {
 }
 
 bool report_write(const Report *report, ReportFormat format, const char *path, bool force, Error *error) {
-    char *bytes = NULL;
+    SCOPED(memory_free) char *bytes = NULL;
     size_t length = 0;
     bool to_file = !text_equal(path, "-");
     FILE *stream = to_file ? open_memstream(&bytes, &length) : stdout;
@@ -129,8 +125,6 @@ bool report_write(const Report *report, ReportFormat format, const char *path, b
         report_write_document(&(Document){stream, format == REPORT_MARKDOWN}, report);
     if (!to_file)
         return true;
-    bool written = fclose(stream) == 0 ? output_write(path, bytes, length, force, error)
-                                       : error_set(error, STATUS_ENVIRONMENT, "there is no memory for the report");
-    free(bytes);
-    return written;
+    return fclose(stream) == 0 ? output_write(path, bytes, length, force, error)
+                               : error_set(error, STATUS_ENVIRONMENT, "there is no memory for the report");
 }

@@ -14,12 +14,9 @@ static double span_of(const ResultEntry *entry) {
 }
 
 static void write_overview(const Document *document, const Report *report) {
-    static const char *const heading[] = {"task",     "GPU",         "family", "span",
-                                          "baseline", "vs baseline", "floor",  "roofline"};
     static const char *const marks[RESULT_STATUS_COUNT] = {"", " (DISTURBED)", " (UNVALIDATED)", " (STALE)",
                                                            " (FAILED)"};
-    Grid grid = {.alignment = "lllrrrrr"};
-    grid_add_all(&grid, heading, COUNT_OF(heading));
+    Grid grid = GRID("lllrrrrr", "task", "GPU", "family", "span", "baseline", "vs baseline", "floor", "roofline");
     for (size_t i = 0; i < report->count; i++) {
         const Result *result = report->items[i].result;
         const ResultEntry *winner = result ? result->winner : NULL, *baseline = result ? result->baseline : NULL;
@@ -45,10 +42,7 @@ static void add_variant(Grid *grid, const char *title, const ResultEntry *entry)
     grid_add(grid, "%lld", (long long)resources->registers);
     grid_add(grid, "%s", label_bytes((double)resources->spill_bytes).text);
     grid_add(grid, "%s", label_bytes((double)resources->shared_bytes).text);
-    Text config = {0};
-    config_describe(&config, entry->config);
-    grid_add(grid, "%s", text_string(&config));
-    text_free(&config);
+    grid_add(grid, "%s", config_text(&grid->arena, entry->config));
 }
 
 static void write_doubts(const Document *document, const Result *result) {
@@ -60,10 +54,7 @@ static void write_doubts(const Document *document, const Result *result) {
 }
 
 static void write_variants(const Document *document, const Result *result) {
-    static const char *const heading[] = {"",          "family", "span",   "occupancy",
-                                          "registers", "spills", "shared", "configuration"};
-    Grid grid = {.alignment = "llrrrrrl"};
-    grid_add_all(&grid, heading, COUNT_OF(heading));
+    Grid grid = GRID("llrrrrrl", "", "family", "span", "occupancy", "registers", "spills", "shared", "configuration");
     add_variant(&grid, "winner", result->winner);
     for (size_t i = 0; i < result->family_count; i++)
         if (!text_equal(result->families[i].family, result->winner->family))
@@ -82,7 +73,7 @@ static void write_variants(const Document *document, const Result *result) {
 static void write_search(const Document *document, const cJSON *analysis, const char *family) {
     const cJSON *progress = json_get(analysis, "progress");
     double best_cost = json_number(analysis, "best_cost", 0);
-    Text text = {0};
+    SCOPED(text_free) Text text = {0};
     text_format(&text, "%.0f trials in %s, %.0f of them valid.", json_number(analysis, "trials", 0),
                 label_duration(json_number(analysis, "searched_s", 0)).text, json_number(analysis, "valid", 0));
     if (best_cost > 0)
@@ -94,7 +85,7 @@ static void write_search(const Document *document, const cJSON *analysis, const 
     document_paragraph(document, "%s", text.data);
     text_free(&text);
     size_t listed = 0;
-    for (const cJSON *parameter = json_get(analysis, "parameters")->child; parameter; parameter = parameter->next)
+    JSON_EACH (parameter, json_get(analysis, "parameters"))
         if (text_equal(json_string(parameter, "family", ""), family) && json_number(parameter, "effect", 0) >= 0.005 &&
             listed++ < LISTED_PARAMETERS)
             text_format(&text, "%s%s %.0f%%", text.length ? ", " : "", json_string(parameter, "name", ""),
@@ -102,15 +93,12 @@ static void write_search(const Document *document, const cJSON *analysis, const 
     if (listed)
         document_paragraph(document, "Share of the variance in family %s that each parameter explains: %s.", family,
                            text.data);
-    text_free(&text);
 }
 
 static void write_causes(const Document *document, const ResultFailure *causes, size_t count) {
-    static const char *const heading[] = {"failures", "outcome", "family", "cause"};
     if (!count)
         return;
-    Grid grid = {.alignment = "rlll"};
-    grid_add_all(&grid, heading, COUNT_OF(heading));
+    Grid grid = GRID("rlll", "failures", "outcome", "family", "cause");
     for (size_t i = 0; i < count && i < LISTED_CAUSES; i++) {
         grid_add(&grid, "%zu", causes[i].count);
         grid_add(&grid, "%s", causes[i].outcome);
@@ -123,12 +111,11 @@ static void write_causes(const Document *document, const ResultFailure *causes, 
 }
 
 static void write_analysis(const Document *document, const cJSON *analysis, const Result *result) {
-    Arena arena = {0};
+    SCOPED(arena_free) Arena arena = {0};
     size_t count = 0;
     const ResultFailure *causes = result_failures(json_get(analysis, "causes"), &arena, &count);
     write_search(document, analysis, result ? result->winner->family : "");
     write_causes(document, causes, count);
-    arena_free(&arena);
 }
 
 static void write_item(const Document *document, const ReportItem *item) {
@@ -141,24 +128,22 @@ static void write_item(const Document *document, const ReportItem *item) {
     }
     /* A network's own trials say little: most are its stages'. */
     if (result && result->network.problem_count) {
-        document_paragraph(document, "%zu trials over all stages, %zu of them valid.", result->trial_count,
-                           result->outcome_counts[OUTCOME_TIMED]);
+        document_paragraph(document, "%zu trials over all stages, %zu of them valid.", result->search.trial_count,
+                           result->search.outcome_counts[OUTCOME_TIMED]);
         analysis = NULL;
     }
     if (analysis)
         write_analysis(document, analysis, result);
     else if (result)
-        write_causes(document, result->failures, result->failure_count);
+        write_causes(document, result->search.failures, result->search.failure_count);
 }
 
 void report_write_document(const Document *document, const Report *report) {
-    const cJSON *failure = NULL;
     document_heading(document, 1, "Tunefork report");
     if (json_count(report->failures))
         document_heading(document, 2, "What failed");
-    cJSON_ArrayForEach(failure, report->failures) {
+    JSON_EACH (failure, report->failures)
         document_paragraph(document, "%s", failure->valuestring);
-    }
     write_overview(document, report);
     if (json_count(report->comparison)) {
         document_heading(document, 2, "What changed");

@@ -16,7 +16,7 @@ static const char *const scripts[] = {
 };
 
 static void print_facts(Text *text, const Report *report) {
-    cJSON *facts = cJSON_CreateObject();
+    SCOPED(json_free) cJSON *facts = cJSON_CreateObject();
     json_set_string(facts, "date", clock_timestamp().text);
     json_set_string(facts, "tunefork", install_version());
     cJSON *results = json_set(facts, "results", cJSON_CreateArray());
@@ -32,7 +32,6 @@ static void print_facts(Text *text, const Report *report) {
     cJSON_AddItemReferenceToObject(facts, "comparison", (cJSON *)report->comparison);
     cJSON_AddItemReferenceToObject(facts, "failures", (cJSON *)report->failures);
     json_print(text, facts, JSON_COMPACT);
-    cJSON_Delete(facts);
 }
 
 void report_write_page(FILE *stream, const Report *report) {
@@ -41,7 +40,7 @@ void report_write_page(FILE *stream, const Report *report) {
             "<noscript>This page needs JavaScript. <code>tune report --format markdown</code> does not.</noscript>\n"
             "<script type=\"application/json\" id=\"facts\">",
             HEAD, install_embedded("tuner/report/page/style.css"));
-    Text facts = {0};
+    SCOPED(text_free) Text facts = {0};
     print_facts(&facts, report);
     /* Only a '<' can end the element early, and JSON has one only inside a string. */
     for (size_t i = 0; i < facts.length; i++) {
@@ -50,7 +49,6 @@ void report_write_page(FILE *stream, const Report *report) {
         else
             fputc_unlocked(facts.data[i], stream);
     }
-    text_free(&facts);
     fputs("</script>\n<script>\n\"use strict\";\n", stream);
     for (size_t i = 0; i < COUNT_OF(scripts); i++)
         fputs(install_embedded(scripts[i]), stream);

@@ -5,15 +5,6 @@
 
 #include "store/journal.h"
 
-/* Leaves `*is_new` set when the caller must add the value to the list. */
-static size_t value_set_place(ValueSet *set, Digest key, bool *is_new) {
-    size_t position = set->positions.count;
-    *is_new = !digest_map_get(&set->positions, key, &position);
-    if (*is_new)
-        digest_map_put(&set->positions, key, position);
-    return position;
-}
-
 static void value_set_free(ValueSet *set) {
     cJSON_Delete(set->list);
     digest_map_free(&set->positions);
@@ -29,33 +20,30 @@ static cJSON *copy_fields(const cJSON *record, const char *const *keys, size_t c
 
 static SearchLog *log_for(SearchLogs *logs, const cJSON *record) {
     static const char *const identity[] = {"stage", "shape", "precision", "objective"};
-    size_t index = logs->count;
-    if (!digest_map_get(&logs->log_of, json_digest_field(record, "context"), &index)) {
-        digest_map_put(&logs->log_of, json_digest_field(record, "context"), index);
+    size_t index = 0;
+    if (digest_map_enrol(&logs->log_of, json_digest_field(record, "context"), &index))
         ARRAY_PUSH(logs->logs, logs->count, logs->capacity,
                    (SearchLog){.context = json_digest_field(record, "context"),
                                .identity = copy_fields(record, identity, COUNT_OF(identity)),
                                .causes.list = cJSON_CreateArray(),
                                .last_run = SIZE_MAX});
-    }
     return &logs->logs[index];
 }
 
 static size_t family_for(SearchLog *log, const cJSON *record, Arena *arena) {
     const cJSON *config = json_get(record, "config");
     Digest key = digest_add((Digest){0}, json_string(record, "family", ""));
-    for (const cJSON *value = config->child; value; value = value->next)
+    JSON_EACH (value, config)
         key = digest_add(key, value->string);
-    size_t index = log->family_count;
-    if (digest_map_get(&log->family_of, key, &index))
+    size_t index = 0;
+    if (!digest_map_enrol(&log->family_of, key, &index))
         return index;
     LoggedFamily family = {arena_string(arena, json_string(record, "family", "")),
                            arena_new(arena, json_count(config), sizeof(LoggedParameter)), 0};
-    for (const cJSON *value = config->child; value; value = value->next)
+    JSON_EACH (value, config)
         family.parameters[family.parameter_count++] =
             (LoggedParameter){arena_string(arena, value->string), {.list = cJSON_CreateArray()}};
     ARRAY_PUSH(log->families, log->family_count, log->family_capacity, family);
-    digest_map_put(&log->family_of, key, index);
     return index;
 }
 
@@ -69,20 +57,19 @@ static const uint32_t *place_values(LoggedFamily *family, const cJSON *config, A
     uint32_t *positions = arena_new(arena, family->parameter_count, sizeof *positions);
     const cJSON *value = config->child;
     for (size_t i = 0; i < family->parameter_count; i++, value = value->next) {
-        bool is_new = false;
-        positions[i] = (uint32_t)value_set_place(&family->parameters[i].values, value_key(value), &is_new);
-        if (is_new)
+        size_t position = 0;
+        if (digest_map_enrol(&family->parameters[i].values.positions, value_key(value), &position))
             json_push(family->parameters[i].values.list, cJSON_Duplicate(value, true));
+        positions[i] = (uint32_t)position;
     }
     return positions;
 }
 
 static size_t place_cause(SearchLog *log, const cJSON *record, const Trial *trial) {
     static const char *const kept[] = {"outcome", "family", "config", "detail"};
-    bool is_new = false;
-    size_t position =
-        value_set_place(&log->causes, digest_add(trial_cause(trial), json_string(record, "family", "")), &is_new);
-    if (is_new)
+    size_t position = 0;
+    if (digest_map_enrol(&log->causes.positions, digest_add(trial_cause(trial), json_string(record, "family", "")),
+                         &position))
         json_push(log->causes.list, copy_fields(record, kept, COUNT_OF(kept)));
     return position;
 }
@@ -99,7 +86,7 @@ static void advance_clock(SearchLog *log, const cJSON *record, size_t run) {
 
 static void add_trial(SearchLogs *logs, const cJSON *record, const Trial *trial) {
     SearchLog *log = log_for(logs, record);
-    size_t family = family_for(log, record, &logs->arena), index = log->trial_count;
+    size_t family = family_for(log, record, &logs->arena), index = 0;
     LoggedTrial entry = {
         .family = family,
         .values = place_values(&log->families[family], json_get(record, "config"), &logs->arena),
@@ -116,14 +103,13 @@ static void add_trial(SearchLogs *logs, const cJSON *record, const Trial *trial)
         .resources = trial->resources,
     };
     Digest key = digest_join(entry.variant, entry.plan_key);
-    if (digest_map_get(&log->trial_of, key, &index)) {
+    if (!digest_map_enrol(&log->trial_of, key, &index)) {
         entry.searched_s = log->trials[index].searched_s;
         log->trials[index] = entry;
     } else {
         advance_clock(log, record, logs->run_count);
         entry.searched_s = log->searched_s;
         ARRAY_PUSH(log->trials, log->trial_count, log->trial_capacity, entry);
-        digest_map_put(&log->trial_of, key, index);
     }
     if (digest_is_set(entry.binary_key) && (trial->outcome != OUTCOME_TIMED || log->failure_of.count))
         digest_map_put(&log->failure_of, entry.binary_key, index);
@@ -136,13 +122,12 @@ static bool visit(void *context, const cJSON *record, int64_t offset, Error *err
     logs->run_count += text_equal(kind, "run");
     if (!text_equal(kind, "trial") || !cJSON_IsObject(json_get(record, "config")))
         return true;
-    Arena arena = {0};
+    SCOPED(arena_free) Arena arena = {0};
     Decoder decoder = {.arena = &arena, .error = error};
     Trial trial;
     trial_decode(&decoder, record, &trial);
     if (!decoder.failed && (trial.outcome != OUTCOME_TIMED || isfinite(objective_cost(objective_of(record), &trial))))
         add_trial(logs, record, &trial);
-    arena_free(&arena);
     return true;
 }
 
@@ -168,7 +153,7 @@ bool search_logs_read(SearchLogs *logs, const char *journal_path, Error *error) 
 /* A result's variants were planned from the kernels of its day. An edition in which they had other plans is of
  * another day. Of what remains, the latest trial of each configuration stands. */
 static void drop_other_editions(SearchLog *log, const Result *result) {
-    DigestMap anchored = {0}, plans = {0}, is_current = {0}, latest = {0};
+    SCOPED(digest_map_free) DigestMap anchored = {0}, plans = {0}, is_current = {0}, latest = {0};
     for (size_t i = 0; result && i < result->entry_count; i++) {
         digest_map_put(&anchored, result_variant_key(result->entries[i].json), 0);
         digest_map_put(&plans, result->entries[i].plan_key, 0);
@@ -188,9 +173,6 @@ static void drop_other_editions(SearchLog *log, const Result *result) {
         if (digest_map_get(&latest, log->trials[i].variant, &index) && index == i)
             log->trials[kept++] = log->trials[i];
     log->trial_count = kept;
-    DigestMap *const maps[] = {&anchored, &plans, &is_current, &latest};
-    for (size_t i = 0; i < COUNT_OF(maps); i++)
-        digest_map_free(maps[i]);
 }
 
 SearchLog *search_logs_find(SearchLogs *logs, Digest context, const Result *result) {

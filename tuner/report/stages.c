@@ -25,21 +25,8 @@ static void add_cells(Grid *grid, const char *title, Figures figures, double tot
 }
 
 static void add_variant(Grid *grid, const cJSON *choices, const char *problem) {
-    Text text = {0};
-    const cJSON *choice = NULL, *name = NULL;
-    cJSON_ArrayForEach(choice, choices) {
-        const cJSON *problems = json_get(choice, "problems");
-        cJSON_ArrayForEach(name, problems) {
-            if (!text.length && cJSON_IsString(name) && text_equal(name->valuestring, problem)) {
-                Text config = {0};
-                config_describe(&config, result_entry(choice).config);
-                text_format(&text, "%s %s", result_entry(choice).family, text_string(&config));
-                text_free(&config);
-            }
-        }
-    }
-    grid_add(grid, "%s", text_string(&text));
-    text_free(&text);
+    ResultEntry choice = result_entry(result_choice(choices, problem));
+    grid_add(grid, "%s%s%s", choice.family, choice.json ? " " : "", config_text(&grid->arena, choice.config));
 }
 
 static bool is_among_longest(const Result *result, const ResultProblem *row, size_t most) {
@@ -52,8 +39,6 @@ static bool is_among_longest(const Result *result, const ResultProblem *row, siz
 }
 
 void stages_write_result(const Document *document, const Result *result, size_t most, int indent) {
-    static const char *const heading[] = {"stage",   "calls",    "span",   "share",
-                                          "default", "speed-up", "trials", "variant"};
     const ResultProblem *rows = result->network.problems, *end = rows + result->network.problem_count;
     if (rows == end)
         return;
@@ -61,8 +46,7 @@ void stages_write_result(const Document *document, const Result *result, size_t 
     for (const ResultProblem *row = rows; row < end; row++)
         add_figures(&all, row);
     double total_ns = all.span_ns + other.span_ns;
-    Grid grid = {.alignment = "lrrrrrrl"};
-    grid_add_all(&grid, heading, COUNT_OF(heading));
+    Grid grid = GRID("lrrrrrrl", "stage", "calls", "span", "share", "default", "speed-up", "trials", "variant");
     for (const ResultProblem *row = rows; row < end; row++) {
         Figures own = {0};
         bool is_listed = is_among_longest(result, row, most);

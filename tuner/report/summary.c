@@ -26,13 +26,10 @@ static void add_description(Grid *grid, const ResultEntry *entry) {
     document_add_ratio(grid, "%.0f%%", 100 * entry->floor_ns, span_of(entry));
     double error = entry->trial.error;
     grid_add(grid, error < 0 ? "-" : error == 0 ? "0" : "%.1e", error);
-    Text config = {0};
-    config_describe(&config, entry->config);
     grid_add(grid, "%s",
              !result_entry_stands(entry) ? entry->trial.detail
              : *entry->label             ? entry->label
-                                         : text_string(&config));
-    text_free(&config);
+                                         : config_text(&grid->arena, entry->config));
 }
 
 static void add_row(Grid *grid, const char *title, const ResultEntry *entry, const Result *result) {
@@ -46,10 +43,8 @@ static void add_row(Grid *grid, const char *title, const ResultEntry *entry, con
 }
 
 static void print_entries(FILE *stream, const Result *result) {
-    static const char *const heading[] = {"",           "family",   "span",  "spread",       "vs baseline",
-                                          "vs default", "roofline", "error", "configuration"};
-    Grid grid = {.alignment = "llrrrrrrl"};
-    grid_add_all(&grid, heading, COUNT_OF(heading));
+    Grid grid = GRID("llrrrrrrl", "", "family", "span", "spread", "vs baseline", "vs default", "roofline", "error",
+                     "configuration");
     add_row(&grid, "winner", result->winner, result);
     for (size_t i = 0; i < result->tie_count && i < LISTED_TIES; i++)
         add_row(&grid, "tie", &result->ties[i], result);
@@ -73,31 +68,27 @@ static void print_entries(FILE *stream, const Result *result) {
 }
 
 static void print_trials(FILE *stream, const Result *result, const cJSON *line) {
-    fprintf(stream, "  %zu trials", result->trial_count);
-    if (json_number(line, "new_trials", INFINITY) < (double)result->trial_count)
+    const ResultSearch *search = &result->search;
+    SCOPED(arena_free) Arena arena = {0};
+    fprintf(stream, "  %zu trials", search->trial_count);
+    if (json_number(line, "new_trials", INFINITY) < (double)search->trial_count)
         fprintf(stream, ", %.0f of them new", json_number(line, "new_trials", 0));
     for (size_t i = 0, listed = 0; i < OUTCOME_COUNT; i++)
-        if (result->outcome_counts[i])
-            fprintf(stream, "%s %zu %s", listed++ ? "," : ":", result->outcome_counts[i], outcome_names[i]);
+        if (search->outcome_counts[i])
+            fprintf(stream, "%s %zu %s", listed++ ? "," : ":", search->outcome_counts[i], outcome_names[i]);
     fputs(json_flag(line, "reused") ? ". Nothing has changed, so the stored figures stand; --retime measures again.\n"
                                     : ".\n",
           stream);
-    for (size_t i = 0; i < result->failure_count; i++) {
-        const ResultFailure *failure = &result->failures[i];
-        Text config = {0};
-        config_describe(&config, failure->config);
+    for (size_t i = 0; i < search->failure_count; i++) {
+        const ResultFailure *failure = &search->failures[i];
         fprintf(stream, "  %5zu %s: %.*s\n        for example %s%s%s %s\n", failure->count, failure->outcome,
                 (int)strcspn(failure->detail, "\n"), failure->detail, failure->stage, *failure->stage ? " " : "",
-                failure->family, text_string(&config));
-        text_free(&config);
+                failure->family, config_text(&arena, failure->config));
     }
     for (size_t i = 0; i < result->below_floor_count; i++) {
         const ResultEntry *entry = &result->below_floor[i];
-        Text config = {0};
-        config_describe(&config, entry->config);
-        fprintf(stream, "  flagged: %s %s took %s, below the floor of %s\n", entry->family, text_string(&config),
-                label_span(span_of(entry)).text, label_span(entry->floor_ns).text);
-        text_free(&config);
+        fprintf(stream, "  flagged: %s %s took %s, below the floor of %s\n", entry->family,
+                config_text(&arena, entry->config), label_span(span_of(entry)).text, label_span(entry->floor_ns).text);
     }
 }
 
@@ -145,10 +136,8 @@ void summary_print_result(FILE *stream, const Result *result, const cJSON *line)
 }
 
 void summary_print_bench(FILE *stream, const Retiming *retimings, size_t count) {
-    static const char *const heading[] = {"shape",       "class",    "family",   "stored", "span",         "spread",
-                                          "vs baseline", "baseline", "roofline", "error",  "configuration"};
-    Grid grid = {.alignment = "lllrrrrrrrl"};
-    grid_add_all(&grid, heading, COUNT_OF(heading));
+    Grid grid = GRID("lllrrrrrrrl", "shape", "class", "family", "stored", "span", "spread", "vs baseline", "baseline",
+                     "roofline", "error", "configuration");
     for (size_t i = 0; i < count; i++) {
         const Retiming *retiming = &retimings[i];
         const Result *result = retiming->result;

@@ -12,14 +12,13 @@ bool binary_key_find(Store *store, const Testbed *testbed, const Plan *plan, Dig
     *key = plan->unit_count ? store_binary_key(store, source_key) : plan_key(plan);
     if (digest_is_set(*key))
         return true;
-    Build build = {.plan = *plan};
+    SCOPED(build_release) Build build = {.plan = *plan};
     build_start(&build, testbed->workers->compiler, &testbed->instance->device, true);
     bool healthy = workers_advance(testbed->workers, error);
     while (healthy && !build_check(&build))
         healthy = interrupt_requested() ? interrupt_fail(error) : workers_wait(testbed->workers, error);
     bool compiled = digest_is_set(build.binary_key);
     *key = compiled ? build.binary_key : plan_key(plan);
-    build_release(&build);
     return healthy && (!compiled || store_add_binary_key(store, source_key, *key, error));
 }
 

@@ -69,12 +69,11 @@ bool evaluator_submit(Evaluator *evaluator, Part *part, const Config *config, Bu
 }
 
 bool evaluator_try(Evaluator *evaluator, Part *part, const Config *config, Error *error) {
-    Build build = {0};
+    SCOPED(build_release) Build build = {0};
     double start_s = clock_now_s();
     bool submitted = instance_plan(part->testbed->instance, config, &build.arena, &build.plan, error) &&
                      evaluator_submit(evaluator, part, config, &build, error);
     evaluator->frame->totals->planning_s += clock_now_s() - start_s;
-    build_release(&build);
     return submitted;
 }
 
@@ -97,13 +96,11 @@ bool evaluator_has_room(const Evaluator *evaluator) {
 /* Both set `*ended` once the proposal's trial is its verdict. */
 static bool take_reply(Proposal *proposal, bool *ended, Error *error) {
     Testbed *testbed = proposal->part->testbed;
-    cJSON *reply = gpu_client_take_reply(proposal->client);
+    SCOPED(json_free) cJSON *reply = gpu_client_take_reply(proposal->client);
     *ended = reply != NULL;
     if (reply)
         testbed_note_reply(testbed, proposal->client);
-    bool read = !reply || verdict_read(reply, testbed->objective, &proposal->build, error);
-    cJSON_Delete(reply);
-    return read;
+    return !reply || verdict_read(reply, testbed->objective, &proposal->build, error);
 }
 
 static bool judge_without_gpu(const Evaluator *evaluator, Proposal *proposal, bool *ended, Error *error) {

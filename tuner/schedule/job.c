@@ -19,7 +19,7 @@ typedef struct {
     double gpu_busy_s;
     size_t replacements;
     double peak_bytes; /* of any one GPU */
-} Meters;
+} WorkerTotals;
 
 typedef struct {
     TuningRun *run;
@@ -31,7 +31,7 @@ typedef struct {
     ResumeSettings resume;
     SearchTotals totals;
     SearchFrame frame;
-    Meters before;
+    WorkerTotals before;
     size_t planned;
     double started_s, searching_from_s, searching_until_s;
     double end_s; /* of its finals */
@@ -129,19 +129,19 @@ static double deadline_for(const TuningRun *run) {
     return settings->time_s > 0 ? now_s + left_s / (double)run->searches_left : INFINITY;
 }
 
-static Meters read_meters(const TuningRun *run) {
-    Meters meters = {.compiler = compiler_totals(run->workers->compiler)};
+static WorkerTotals read_totals(const TuningRun *run) {
+    WorkerTotals totals = {.compiler = compiler_totals(run->workers->compiler)};
     for (size_t i = 0; i < run->client_count; i++) {
-        meters.gpu_busy_s += run->clients[i].busy_s;
-        meters.replacements += run->clients[i].replacements;
-        meters.peak_bytes = fmax(meters.peak_bytes, run->clients[i].peak_bytes);
+        totals.gpu_busy_s += run->clients[i].busy_s;
+        totals.replacements += run->clients[i].replacements;
+        totals.peak_bytes = fmax(totals.peak_bytes, run->clients[i].peak_bytes);
     }
-    return meters;
+    return totals;
 }
 
-static cJSON *encode_time_use(const Job *job, const Meters *before, const Meters *searched) {
+static cJSON *encode_time_use(const Job *job, const WorkerTotals *before, const WorkerTotals *searched) {
     const TuningRun *run = job->run;
-    Meters after = read_meters(run);
+    WorkerTotals after = read_totals(run);
     cJSON *json = cJSON_CreateObject();
     json_set_rounded(json, "loading_s", job->searching_from_s - job->started_s, 3);
     json_set_rounded(json, "search_s", job->searching_until_s - job->searching_from_s, 4);
@@ -181,7 +181,7 @@ static bool search_and_settle(Job *job, Error *error) {
                                        &job->frame, error);
     settings->observer.progress(settings->observer.context, NULL);
     job->searching_until_s = clock_now_s();
-    Meters after_search = read_meters(run);
+    WorkerTotals after_search = read_totals(run);
     finals.hurried = interrupt_requested();
     if (!searched || (finals.hurried && !job->trials.outcome_counts[OUTCOME_TIMED]))
         return searched;
@@ -192,7 +192,7 @@ static bool search_and_settle(Job *job, Error *error) {
     /* Finals that were held just now have said these themselves. */
     for (size_t i = 0; reused && i < result->warning_count; i++)
         warn_user("shape %s: %s", result->shape, result->warnings[i]);
-    cJSON *report = result_describe(result, run->space->name, job->testbed.instance->device.name);
+    SCOPED(json_free) cJSON *report = result_describe(result, run->space->name, job->testbed.instance->device.name);
     json_set_bool(report, "reused", reused);
     json_set_integer(report, "new_trials", (int64_t)job->totals.new_trials);
     json_set_rounded(report, "wall_s", clock_now_s() - job->started_s, 4);
@@ -200,7 +200,6 @@ static bool search_and_settle(Job *job, Error *error) {
     settings->observer.result(settings->observer.context, result, report);
     run->empty_count += !result->winner;
     result_free(result);
-    cJSON_Delete(report);
     return true;
 }
 
@@ -216,7 +215,7 @@ bool job_check(Instance *instance, const TuningSettings *settings, Error *error)
 bool job_run(TuningRun *run, const Workload *workload, Error *error) {
     const TuningSettings *settings = run->settings;
     Job job = {.run = run,
-               .before = read_meters(run),
+               .before = read_totals(run),
                .planned = SIZE_MAX,
                .started_s = clock_now_s(),
                .end_s = deadline_for(run)};

@@ -34,13 +34,12 @@ bool part_load(Part *part, Error *error) {
         part->since_gain += entry->counts;
         if (!trial_index_stands(trials, entry) || entry->below_floor)
             continue;
-        cJSON *record = journal_record_at(trials->journal, entry->offset, error);
+        SCOPED(json_free) cJSON *record = journal_record_at(trials->journal, entry->offset, error);
         Variant variant = {.binary_key = entry->binary_key, .cost = entry->cost};
         if (!record)
             return false;
         if (!json_get(record, "stages") && instance_read_config(part->testbed->instance, record, &variant.config))
             add_variant(part, variant);
-        cJSON_Delete(record);
     }
     return true;
 }
@@ -64,11 +63,10 @@ bool part_record(Part *part, const Config *config, const Build *build, double me
 }
 
 bool part_disqualify(Part *part, const Config *config, const Trial *failure, Error *error) {
-    Build build = {.trial = *failure, .binary_key = trial_index_find(part->trials, config)->binary_key};
-    bool recorded = instance_plan(part->testbed->instance, config, &build.arena, &build.plan, error) &&
-                    part_record(part, config, &build, 0, error);
-    build_release(&build);
-    return recorded;
+    SCOPED(build_release) Build build = {.trial = *failure,
+                                         .binary_key = trial_index_find(part->trials, config)->binary_key};
+    return instance_plan(part->testbed->instance, config, &build.arena, &build.plan, error) &&
+           part_record(part, config, &build, 0, error);
 }
 
 bool part_has_tried(const Part *part, const Config *config) {

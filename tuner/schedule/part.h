@@ -25,7 +25,7 @@ typedef struct Part {
     /* The rest is a stage's alone. */
     struct Part *pilot; /* the sibling that explores for it, or itself */
     size_t pilot_number;
-    struct Sketch *home; /* whose network gives it inputs */
+    struct Sketch *source; /* whose network gives it inputs */
     bool captured;
     double *log_sizes;
     size_t dimension_count;

@@ -62,11 +62,10 @@ static bool find_candidates(Rekeying *rekeying, Error *error) {
     for (size_t i = trials->entry_count; i-- > 0;) {
         if (trials->entries[i].counts)
             continue;
-        cJSON *record = journal_record_at(trials->journal, trials->entries[i].offset, error);
+        SCOPED(json_free) cJSON *record = journal_record_at(trials->journal, trials->entries[i].offset, error);
         if (!record)
             return false;
         consider(rekeying, &trials->entries[i], record);
-        cJSON_Delete(record);
     }
     if (rekeying->count)
         qsort(rekeying->candidates, rekeying->count, sizeof(Candidate), cheapest_first);
@@ -84,14 +83,13 @@ static bool start(Rekeying *rekeying, Candidate *candidate, Error *error) {
         digest_map_get(&rekeying->superseded, candidate->edition, NULL))
         return true;
     const Testbed *testbed = rekeying->trials->testbed;
-    cJSON *record = journal_record_at(rekeying->trials->journal, candidate->offset, error);
+    SCOPED(json_free) cJSON *record = journal_record_at(rekeying->trials->journal, candidate->offset, error);
     const cJSON *choices = json_get(record, "stages");
     Build *build = candidate->build = memory_new(1, sizeof *build);
     bool planned =
         record && (choices ? instance_plan_chosen(testbed->instance, &candidate->config, choices, &build->arena,
                                                   &build->plan, error)
                            : instance_plan(testbed->instance, &candidate->config, &build->arena, &build->plan, error));
-    cJSON_Delete(record);
     if (planned)
         build_start(build, testbed->workers->compiler, &testbed->instance->device, false);
     return planned;

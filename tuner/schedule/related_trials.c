@@ -63,7 +63,7 @@ static void index_others(RelatedTrials *related, const char *task) {
 static Related read_related(const JournalIndex *index, int64_t offset, const Testbed *testbed) {
     const Space *space = testbed->instance->space;
     Error ignored;
-    cJSON *record = journal_record_at(&index->file, offset, &ignored);
+    SCOPED(json_free) cJSON *record = journal_record_at(&index->file, offset, &ignored);
     ResultEntry entry = result_entry(record);
     int family = space_find_family(space, entry.family);
     /* A search by time has no energies, but its spans can guide one by energy: an origin's costs are only compared with
@@ -77,7 +77,6 @@ static Related read_related(const JournalIndex *index, int64_t offset, const Tes
                        digest_join(json_digest_field(record, "context"), json_digest_field(record, "script"))};
     if (family >= 0)
         config_approximate(&space->families[family], entry.config, &related.config);
-    cJSON_Delete(record);
     return related;
 }
 
@@ -94,7 +93,7 @@ void related_trials_prime(RelatedTrials *related, const TrialIndex *trials, Sear
         related->cache = memory_new(CACHE_SLOTS, sizeof(Related));
         index_others(related, trials->testbed->instance->space->name);
     }
-    DigestMap origins = {0};
+    SCOPED(digest_map_free) DigestMap origins = {0};
     size_t primed_count = 0;
     for (size_t source = related->other_count + 1; source-- > 0;) {
         const JournalIndex *index = source == related->other_count ? related->own : &related->others[source];
@@ -107,12 +106,10 @@ void related_trials_prime(RelatedTrials *related, const TrialIndex *trials, Sear
                 *slot = read_related(index, trial->offset, trials->testbed);
             if (isinf(slot->cost) || (index == related->own && was_resumed(trials, index, trial, &slot->config)))
                 continue;
-            size_t origin = origins.count;
-            if (!digest_map_get(&origins, slot->origin, &origin))
-                digest_map_put(&origins, slot->origin, origin);
+            size_t origin = 0;
+            digest_map_enrol(&origins, slot->origin, &origin);
             search_prime(search, &slot->config, slot->cost, origin);
             primed_count++;
         }
     }
-    digest_map_free(&origins);
 }

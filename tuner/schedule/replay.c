@@ -56,7 +56,7 @@ static bool play(const Table *table, Search *search, size_t jobs, Replay *replay
 
 bool replay_table(const Table *table, const ReplaySetup *setup, Replay *replay, Error *error) {
     *replay = (Replay){0};
-    Arena arena = {0};
+    SCOPED(arena_free) Arena arena = {0};
     Domain **domains = (Domain **)arena_new(&arena, table->family_count, sizeof(Domain *));
     for (size_t i = 0; i < table->family_count; i++)
         domains[i] = table_domain(table, (uint16_t)i, &arena);
@@ -72,6 +72,5 @@ bool replay_table(const Table *table, const ReplaySetup *setup, Replay *replay, 
     search_free(search);
     for (size_t i = 0; i < table->family_count; i++)
         domain_free(domains[i]);
-    arena_free(&arena);
     return done;
 }

@@ -13,21 +13,20 @@ typedef struct {
     Instance *instance;
     DigestMap groups;
     size_t unreadable_count;
-} History;
+} Resuming;
 
-static bool is_current_network(History *resume, const cJSON *record, const Config *config, bool *current,
+static bool is_current_network(Resuming *resume, const cJSON *record, const Config *config, bool *current,
                                Error *error) {
-    Arena arena = {0};
+    SCOPED(arena_free) Arena arena = {0};
     Plan plan;
     bool planned = instance_plan_chosen(resume->instance, config, json_get(record, "stages"), &arena, &plan, error);
     *current = planned && digest_equal(plan_key(&plan), json_digest_field(record, "plan_key"));
-    arena_free(&arena);
     return planned;
 }
 
 /* Planning a million trials again would take minutes. Trials of one script and one set of sources stand or fall
  * together, so only the first of each such group is planned, unless the script has changed. */
-static bool is_current(History *resume, const cJSON *record, const Config *config, bool *current, Error *error) {
+static bool is_current(Resuming *resume, const cJSON *record, const Config *config, bool *current, Error *error) {
     if (json_get(record, "stages"))
         return is_current_network(resume, record, config, current, error);
     Digest script = json_digest_field(record, "script"), sources = json_digest_field(record, "sources");
@@ -37,7 +36,7 @@ static bool is_current(History *resume, const cJSON *record, const Config *confi
     *current = state == GROUP_CURRENT;
     if (state != GROUP_MIXED)
         return true;
-    Arena arena = {0};
+    SCOPED(arena_free) Arena arena = {0};
     Plan plan;
     bool planned = instance_plan(resume->instance, config, &arena, &plan, error);
     if (planned) {
@@ -47,12 +46,11 @@ static bool is_current(History *resume, const cJSON *record, const Config *confi
             state = *current ? GROUP_CURRENT : GROUP_STALE;
         digest_map_put(&resume->groups, group, state);
     }
-    arena_free(&arena);
     return planned;
 }
 
 /* Whether its failure may be due to something that no key covers: a timeout, or the toolkit's headers. */
-static bool deserves_another_try(const History *resume, const cJSON *record, const Trial *trial) {
+static bool deserves_another_try(const Resuming *resume, const cJSON *record, const Trial *trial) {
     if (trial->outcome == OUTCOME_COMPILE_ERROR)
         return json_flag(record, "missing_file");
     if (trial->outcome == OUTCOME_HANG)
@@ -61,7 +59,7 @@ static bool deserves_another_try(const History *resume, const cJSON *record, con
            resume->settings->compile_timeout_s > json_number(record, "compile_s", INFINITY);
 }
 
-static bool take_trial(History *resume, const cJSON *record, const Trial *trial, int64_t offset, Error *error) {
+static bool take_trial(Resuming *resume, const cJSON *record, const Trial *trial, int64_t offset, Error *error) {
     if (deserves_another_try(resume, record, trial))
         return true;
     Config config = {0};
@@ -77,20 +75,18 @@ static bool take_trial(History *resume, const cJSON *record, const Trial *trial,
 }
 
 static bool visit(void *context, const cJSON *record, int64_t offset, Error *error) {
-    History *resume = context;
-    Arena arena = {0};
+    Resuming *resume = context;
+    SCOPED(arena_free) Arena arena = {0};
     Error ignored;
     Decoder decoder = {.arena = &arena, .error = &ignored};
     Trial trial;
     trial_decode(&decoder, record, &trial);
     resume->unreadable_count += decoder.failed;
-    bool taken = decoder.failed || take_trial(resume, record, &trial, offset, error);
-    arena_free(&arena);
-    return taken;
+    return decoder.failed || take_trial(resume, record, &trial, offset, error);
 }
 
 bool resume_trials(TrialIndex *trials, Search *search, const ResumeSettings *settings, Error *error) {
-    History resume = {.trials = trials, .search = search, .settings = settings, .instance = trials->testbed->instance};
+    Resuming resume = {.trials = trials, .search = search, .settings = settings, .instance = trials->testbed->instance};
     bool resumed = journal_index_visit(&settings->store->index, trials->context, visit, &resume, error) &&
                    rekey_trials(trials, search, settings->allowances, settings->frame, error) &&
                    instance_check(resume.instance, error);

@@ -1,6 +1,5 @@
 #include "schedule/testbed.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 
 #include "gpu/support_plan.h"
@@ -13,10 +12,10 @@ Testbed testbed_make(Workers *workers, GpuClient *clients, size_t client_count, 
     return (Testbed){workers, clients, client_count, instance, cache, timer, .objective = objective};
 }
 
-Testbed testbed_within(const Testbed *home, Instance *instance, CacheMode cache) {
-    Testbed testbed =
-        testbed_make(home->workers, home->clients, home->client_count, instance, cache, home->timer, OBJECTIVE_TIME);
-    testbed.task = home->task ? home->task : home->instance;
+Testbed testbed_within(const Testbed *parent, Instance *instance, CacheMode cache) {
+    Testbed testbed = testbed_make(parent->workers, parent->clients, parent->client_count, instance, cache,
+                                   parent->timer, OBJECTIVE_TIME);
+    testbed.task = parent->task ? parent->task : parent->instance;
     return testbed;
 }
 
@@ -54,7 +53,7 @@ Objective testbed_feasible_objective(const GpuClient *clients, size_t count, Obj
 
 Digest testbed_context(const Testbed *testbed) {
     /* A shape's name is only a label, and GPUs of one model report slightly different amounts of memory. */
-    cJSON *json = testbed_identity(testbed);
+    SCOPED(json_free) cJSON *json = testbed_identity(testbed);
     cJSON_DeleteItemFromObjectCaseSensitive(json, "shape");
     Device model = testbed->instance->device;
     model.memory_bytes = 0;
@@ -63,12 +62,12 @@ Digest testbed_context(const Testbed *testbed) {
     json_set_string(json, "rules", MEASUREMENT_RULES);
     Digest context = digest_join(json_digest(json), problem_key(&testbed->instance->problem));
     context = digest_join(context, testbed->reference_key);
-    cJSON_Delete(json);
     return context;
 }
 
 cJSON *testbed_problem_request(const Testbed *testbed) {
-    cJSON *request = cJSON_CreateObject(), *reference = build_encode(&testbed->reference);
+    cJSON *request = cJSON_CreateObject();
+    SCOPED(json_free) cJSON *reference = build_encode(&testbed->reference);
     json_set_string(request, "request", "problem");
     json_set(request, "problem", problem_encode(&testbed->instance->problem));
     json_set_string(request, "support", testbed->support.units[0]->path);
@@ -80,7 +79,6 @@ cJSON *testbed_problem_request(const Testbed *testbed) {
     json_set_bool(request, "outputs_only",
                   (testbed->task || testbed->instance->space->stage_count) &&
                       testbed->instance->problem.tensor_count > AUDITED_TENSORS);
-    cJSON_Delete(reference);
     return request;
 }
 
@@ -120,11 +118,9 @@ void testbed_note_reply(Testbed *testbed, const GpuClient *client) {
     if (testbed->reply || !client->problem_reply || (!testbed->task && client != testbed->clients))
         return;
     testbed->reply = cJSON_Duplicate(client->problem_reply, true);
-    const cJSON *warnings = json_get(testbed->reply, "warnings"), *warning = NULL;
-    cJSON_ArrayForEach(warning, warnings) {
+    JSON_EACH (warning, json_get(testbed->reply, "warnings"))
         warn_user("%s %s: %s", testbed->task ? "stage" : "shape", testbed->instance->shape.name,
                   cJSON_IsString(warning) ? warning->valuestring : "");
-    }
     if (testbed->objective == OBJECTIVE_ENERGY && testbed->cache == CACHE_COLD &&
         problem_traffic_bytes(&testbed->instance->problem) < (double)testbed->instance->device.l2_bytes)
         warn_user("shape %s: its tensors fit in L2, which is not flushed while energy is measured, so only the spans "
@@ -133,19 +129,14 @@ void testbed_note_reply(Testbed *testbed, const GpuClient *client) {
 }
 
 void testbed_warn(Testbed *testbed, const char *format, ...) {
-    Error said;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(said.message, sizeof said.message, format, arguments);
-    va_end(arguments);
+    char said[sizeof(Error)];
+    PRINT_ARGUMENTS(said, format);
     cJSON *warnings = json_get(testbed->reply, "warnings");
-    const cJSON *warning = NULL;
-    cJSON_ArrayForEach(warning, warnings) {
-        if (text_equal(warning->valuestring, said.message))
+    JSON_EACH (warning, warnings)
+        if (text_equal(warning->valuestring, said))
             return;
-    }
-    json_push(warnings, cJSON_CreateString(said.message));
-    warn_user("shape %s: %s", testbed->instance->shape.name, said.message);
+    json_push(warnings, cJSON_CreateString(said));
+    warn_user("shape %s: %s", testbed->instance->shape.name, said);
 }
 
 bool testbed_prepare(Testbed *testbed, Error *error) {

@@ -41,8 +41,8 @@ typedef struct {
 
 Testbed testbed_make(Workers *workers, GpuClient *clients, size_t client_count, Instance *instance, CacheMode cache,
                      TimerKind timer, Objective objective);
-/* For a stage of `home`'s task, or another shape of it, on the same GPUs. It measures by time. */
-Testbed testbed_within(const Testbed *home, Instance *instance, CacheMode cache);
+/* For a stage of `parent`'s task, or another shape of it, on the same GPUs. It measures by time. */
+Testbed testbed_within(const Testbed *parent, Instance *instance, CacheMode cache);
 
 /* What its records name as their stage, and the name of the task's shape. */
 const char *testbed_stage(const Testbed *testbed);

@@ -69,7 +69,7 @@ static bool append_trial(TrialIndex *trials, const char *family, cJSON *values, 
                          const Build *build, double measure_s, Error *error) {
     const Instance *instance = trials->testbed->instance;
     const Trial *trial = &build->trial;
-    cJSON *record = cJSON_CreateObject();
+    SCOPED(json_free) cJSON *record = cJSON_CreateObject();
     json_set_string(record, "record", "trial");
     json_set_string(record, "stage", testbed_stage(trials->testbed));
     json_set_string(record, "shape", testbed_shape(trials->testbed));
@@ -101,7 +101,6 @@ static bool append_trial(TrialIndex *trials, const char *family, cJSON *values, 
     bool appended = journal_append(trials->journal, record, &offset, error);
     if (appended)
         trial_index_add(trials, config, record, trial, offset);
-    cJSON_Delete(record);
     return appended;
 }
 
@@ -140,7 +139,7 @@ const TrialEntry *trial_index_find_binary(const TrialIndex *trials, Digest binar
 
 bool trial_index_read(const TrialIndex *trials, const TrialEntry *entry, Arena *arena, Config *config, Trial *trial,
                       Error *error) {
-    cJSON *record = journal_record_at(trials->journal, entry->offset, error);
+    SCOPED(json_free) cJSON *record = journal_record_at(trials->journal, entry->offset, error);
     Decoder decoder = {.arena = arena, .error = error, .failed = !record};
     if (trial)
         trial_decode(&decoder, record, trial);
@@ -150,7 +149,6 @@ bool trial_index_read(const TrialIndex *trials, const TrialEntry *entry, Arena *
                            config))
             decode_fail(&decoder, "config", "what it was when the journal was opened");
     }
-    cJSON_Delete(record);
     return !decoder.failed;
 }
 
@@ -181,21 +179,19 @@ static int commonest_first(const void *left, const void *right) {
                                 : (a->example->offset > b->example->offset) - (a->example->offset < b->example->offset);
 }
 
-static bool list_cause(const Cause *cause, Arena *arena, cJSON *failures, Error *error) {
+static bool describe_cause(const Cause *cause, Arena *arena, cJSON *examples, ResultFailure *failure, Error *error) {
     const Testbed *testbed = cause->trials->testbed;
     Config config;
     Trial trial;
     if (!trial_index_read(cause->trials, cause->example, arena, &config, &trial, error))
         return false;
     const Family *family = &testbed->instance->space->families[config.family];
-    cJSON *json = json_push(failures, cJSON_CreateObject());
-    json_set_string(json, "outcome", outcome_names[trial.outcome]);
-    json_set_integer(json, "count", (int64_t)cause->count);
-    if (testbed->task)
-        json_set_string(json, "stage", testbed_stage(testbed));
-    json_set_string(json, "family", family->name);
-    json_set(json, "config", config_encode(family, &config));
-    json_set_string(json, "detail", trial.detail);
+    *failure = (ResultFailure){cause->count,
+                               outcome_names[trial.outcome],
+                               testbed->task ? testbed_stage(testbed) : "",
+                               family->name,
+                               trial.detail,
+                               json_push(examples, config_encode(family, &config))};
     return true;
 }
 
@@ -210,11 +206,9 @@ static bool tally_causes(Tally *tally, const TrialIndex *trials, Error *error) {
             return false;
         Digest key = digest_add(digest_join(trial_cause(&trial), (Digest){.low = entry->family}),
                                 trials->testbed->instance->space->name);
-        size_t index = tally->cause_of.count;
-        if (!digest_map_get(&tally->cause_of, key, &index)) {
-            digest_map_put(&tally->cause_of, key, index);
+        size_t index = 0;
+        if (digest_map_enrol(&tally->cause_of, key, &index))
             tally->causes[index] = (Cause){trials, entry, 0};
-        }
         tally->causes[index].count++;
     }
     return true;
@@ -230,22 +224,19 @@ size_t trial_index_total(const TrialIndex *const *indexes, size_t count, size_t 
     return trial_count;
 }
 
-bool trial_index_summarise(const TrialIndex *const *indexes, size_t count, cJSON *object, Error *error) {
-    size_t outcome_counts[OUTCOME_COUNT] = {0};
-    json_set_integer(object, "trials", (int64_t)trial_index_total(indexes, count, outcome_counts));
-    cJSON *outcomes = json_set(object, "outcomes", cJSON_CreateObject());
-    for (size_t i = 0; i < OUTCOME_COUNT; i++)
-        if (outcome_counts[i])
-            json_set_integer(outcomes, outcome_names[i], (int64_t)outcome_counts[i]);
+bool trial_index_summarise(const TrialIndex *const *indexes, size_t count, Arena *arena, cJSON *examples,
+                           ResultSearch *search, Error *error) {
+    ResultFailure *failures = arena_new(arena, LISTED_CAUSES, sizeof *failures);
+    *search = (ResultSearch){.failures = failures};
+    search->trial_count = trial_index_total(indexes, count, search->outcome_counts);
     Tally tally = {0};
     tally.causes = arena_new(&tally.arena, EXAMINED_FAILURES, sizeof(Cause));
     bool read = true;
     for (size_t i = 0; read && i < count; i++)
         read = tally_causes(&tally, indexes[i], error);
     qsort(tally.causes, tally.cause_of.count, sizeof(Cause), commonest_first);
-    cJSON *failures = json_set(object, "failures", cJSON_CreateArray());
     for (size_t i = 0; read && i < tally.cause_of.count && i < LISTED_CAUSES; i++)
-        read = list_cause(&tally.causes[i], &tally.arena, failures, error);
+        read = describe_cause(&tally.causes[i], arena, examples, &failures[search->failure_count++], error);
     digest_map_free(&tally.cause_of);
     arena_free(&tally.arena);
     return read;

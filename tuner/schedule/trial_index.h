@@ -3,6 +3,7 @@
 #ifndef TUNEFORK_SCHEDULE_TRIAL_INDEX_H
 #define TUNEFORK_SCHEDULE_TRIAL_INDEX_H
 
+#include "model/result.h"
 #include "schedule/testbed.h"
 #include "store/journal.h"
 
@@ -57,7 +58,8 @@ double trial_index_best_cost(const TrialIndex *trials);
 
 /* The number of trials in several trial indexes. Adds to `outcome_counts` unless that is NULL. */
 size_t trial_index_total(const TrialIndex *const *indexes, size_t count, size_t outcome_counts[OUTCOME_COUNT]);
-/* Sets "trials", "outcomes" and "failures": the commonest causes, each with an example. */
-bool trial_index_summarise(const TrialIndex *const *indexes, size_t count, cJSON *object, Error *error);
+/* With the commonest causes of failure. The list `examples` keeps their configurations. */
+bool trial_index_summarise(const TrialIndex *const *indexes, size_t count, Arena *arena, cJSON *examples,
+                           ResultSearch *search, Error *error);
 
 #endif

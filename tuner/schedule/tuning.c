@@ -31,12 +31,10 @@ static bool open_store(TuningRun *run, Arena *arena, Error *error) {
     const char *script = path_resolve(arena, run->space->path), *home = path_resolve(arena, folder);
     if (script && home)
         json_set_string(run->provenance, "space_path", path_relative(arena, home, script));
-    cJSON *record = cJSON_CreateObject();
+    SCOPED(json_free) cJSON *record = cJSON_CreateObject();
     json_set_string(record, "record", "run");
     json_merge(record, run->provenance);
-    bool appended = journal_append(&run->store.journal, record, NULL, error);
-    cJSON_Delete(record);
-    return appended;
+    return journal_append(&run->store.journal, record, NULL, error);
 }
 
 /* A weight that only a later shape uses, or that fits only the first, should not be found out after a search. */
@@ -55,7 +53,7 @@ static bool check_weights(const TuningRun *run, Error *error) {
 
 static bool tune_gpu_model(TuningRun *run, Error *error) {
     const TuningSettings *settings = run->settings;
-    Arena arena = {0};
+    SCOPED(arena_free) Arena arena = {0};
     run->related = related_trials_create(&run->store.index, settings->warm_start_folders, settings->warm_start_count);
     run->provenance = describe_run(run);
     bool done = check_weights(run, error) && open_store(run, &arena, error);
@@ -66,7 +64,6 @@ static bool tune_gpu_model(TuningRun *run, Error *error) {
     Error later;
     done = store_close(&run->store, done ? error : &later) && done;
     cJSON_Delete(run->provenance);
-    arena_free(&arena);
     return done;
 }
 
@@ -110,10 +107,9 @@ bool tuning_check_script(Space *space, const TuningSettings *settings, Error *er
         Instance *instance = instance_open(space, &workload->shape, workload->precision, &device, WHOLE_SPACE, error);
         sound = instance && job_check(instance, settings, error);
         for (size_t j = 0; sound && j < instance->start_count; j++) {
-            Arena arena = {0};
+            SCOPED(arena_free) Arena arena = {0};
             Plan plan;
             sound = instance_plan(instance, &instance->starts[j], &arena, &plan, error);
-            arena_free(&arena);
         }
         instance_close(instance);
     }

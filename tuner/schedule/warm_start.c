@@ -24,7 +24,7 @@ void warm_start_prime(Search *search, const Table *related, const Family *famili
     for (size_t i = 0; i < related->row_count; i++) {
         const TableRow *row = &related->rows[i];
         const Family *other = &related->families[row->config.family];
-        cJSON *values = config_encode(other, &row->config);
+        SCOPED(json_free) cJSON *values = config_encode(other, &row->config);
         for (size_t family = 0; family < family_count; family++) {
             if (!are_related(&families[family], family_count, related, other))
                 continue;
@@ -32,6 +32,5 @@ void warm_start_prime(Search *search, const Table *related, const Family *famili
             config_approximate(&families[family], values, &config);
             search_prime(search, &config, row->time_ms, origin);
         }
-        cJSON_Delete(values);
     }
 }

@@ -41,20 +41,19 @@ static const char *route(Arena *arena, const char *script_path, const char *path
 static void add_headers(cJSON *request, const char *path, Arena *arena) {
     Sources *sources = sources_create(path_folder(arena, path));
     const Source *source = sources_load(sources, &(SourceRequest){.file = path_name(path)}, &(Error){0});
-    Text headers = {0};
+    SCOPED(text_free) Text headers = {0};
     for (size_t i = 1; source && i < source->file_count; i++)
         if (headers.length + strlen(source->files[i].text) < HEADERS_LIMIT_BYTES)
             text_format(&headers, "%s\n", source->files[i].text);
     json_set_string(request, "headers", text_string(&headers));
-    text_free(&headers);
     sources_free(sources);
 }
 
 static const char *draft(const char *from, const char *path, const char *script_path, const char *task, Arena *arena,
                          Error *error) {
-    Text content = {0};
+    SCOPED(text_free) Text content = {0};
     Script *script = file_read_text(path, INPUT_LIMIT_BYTES, &content, error) ? script_open(path, "", error) : NULL;
-    cJSON *reply = NULL;
+    SCOPED(json_free) cJSON *reply = NULL;
     if (script) {
         cJSON *request = cJSON_CreateObject();
         json_set_string(request, "from", from);
@@ -68,14 +67,10 @@ static const char *draft(const char *from, const char *path, const char *script_
         if (!reply)
             error_prefix(error, "%s", path);
     }
-    const cJSON *notes = json_get(reply, "notes"), *note = NULL;
-    cJSON_ArrayForEach(note, notes) {
+    JSON_EACH (note, json_get(reply, "notes"))
         warn_user("%s: %s", path, cJSON_GetStringValue(note));
-    }
     const char *text = reply ? arena_string(arena, json_string(reply, "text", "")) : NULL;
-    cJSON_Delete(reply);
     script_close(script);
-    text_free(&content);
     return text;
 }
 

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/file.h"
+#include "model/result.h"
 #include "script/script.h"
 #include "script/space.h"
 
@@ -48,7 +49,7 @@ static bool in_shard(void *context, const Config *config, bool *failed) {
 
 static void create_domain(Instance *instance, size_t index, const cJSON *described, Shard shard) {
     const Family *family = &instance->space->families[index];
-    const cJSON *constraints = json_get(described, "constraints"), *constraint = NULL, *position = NULL;
+    const cJSON *constraints = json_get(described, "constraints");
     /* One more each for exclusion and for the shard. */
     size_t capacity = json_count(constraints) + 2;
     struct FamilyRules *rules = &instance->rules[index];
@@ -56,12 +57,10 @@ static void create_domain(Instance *instance, size_t index, const cJSON *describ
     rules->constraints = arena_new(&instance->arena, capacity, sizeof *rules->constraints);
     if (instance->space->excluded[index])
         rules->constraints[rules->count++] = (Constraint){"--family or --set", 0, refuse_all, NULL};
-    cJSON_ArrayForEach(constraint, constraints) {
+    JSON_EACH (constraint, constraints) {
         *rule = (Rule){.instance = instance, .family = family, .test = (int)json_number(constraint, "test", 0)};
-        const cJSON *reads = json_get(constraint, "reads");
-        cJSON_ArrayForEach(position, reads) {
+        JSON_EACH (position, json_get(constraint, "reads"))
             rule->parameters |= (uint64_t)1 << position->valueint;
-        }
         const char *name = arena_string(&instance->arena, json_string(constraint, "name", ""));
         rules->constraints[rules->count++] = (Constraint){name, rule->parameters, ask_script, rule};
         rule++;
@@ -96,7 +95,7 @@ static bool complete_start(Instance *instance, size_t index, const cJSON *partia
 static void collect_starts(Instance *instance, const cJSON *families) {
     const Space *space = instance->space;
     size_t longest = 0;
-    for (const cJSON *family = families->child; family; family = family->next)
+    JSON_EACH (family, families)
         if (json_count(json_get(family, "starts")) > longest)
             longest = json_count(json_get(family, "starts"));
     instance->starts = arena_new(&instance->arena, longest * space->family_count, sizeof(Config));
@@ -192,9 +191,8 @@ static Instance *open_parts(Instance *instance, Shard shard, const char *parts, 
         json_set_string(request, "parts", parts);
         cJSON_DeleteItemFromObjectCaseSensitive(request, "weights");
     }
-    cJSON *reply = call_script(space, "open", request, error);
+    SCOPED(json_free) cJSON *reply = call_script(space, "open", request, error);
     bool opened = reply && adopt_reply(instance, reply, shard, error);
-    cJSON_Delete(reply);
     if (opened)
         return instance;
     instance_close(instance);
@@ -247,11 +245,10 @@ void instance_close(Instance *instance) {
 }
 
 cJSON *instance_partition(Instance *instance, Error *error) {
-    cJSON *reply = call_script(instance->space, "partition", new_request(instance), error);
+    SCOPED(json_free) cJSON *reply = call_script(instance->space, "partition", new_request(instance), error);
     cJSON *partition = cJSON_DetachItemFromObjectCaseSensitive(reply, "partition");
     if (reply && !partition)
         partition = cJSON_CreateObject();
-    cJSON_Delete(reply);
     return partition;
 }
 
@@ -270,7 +267,7 @@ bool instance_require_configs(Instance *instance, Error *error) {
         any = domain_sample(instance->domains[i], &random, &config);
     if (any)
         return true;
-    Text account = {0};
+    SCOPED(text_free) Text account = {0};
     for (size_t i = 0; i < space->family_count; i++) {
         const struct FamilyRules *rules = &instance->rules[i];
         double *removed = arena_new(&instance->arena, rules->count, sizeof *removed);
@@ -285,7 +282,6 @@ bool instance_require_configs(Instance *instance, Error *error) {
                      "%s: the constraints allow no configuration at shape %s, precision %s on sm_%d%s", space->path,
                      instance->shape.name, precision_names[instance->precision], (int)instance->device.arch,
                      text_string(&account));
-    text_free(&account);
     return false;
 }
 
@@ -307,17 +303,13 @@ static cJSON *config_request(const Instance *instance, const char *family, cJSON
 }
 
 static bool request_plan(Instance *instance, cJSON *request, Arena *arena, Plan *plan, Error *error) {
-    Text choices = {0};
-    if (json_get(request, "stages"))
-        json_print(&choices, json_get(request, "stages"), JSON_COMPACT);
-    cJSON *reply = call_script(instance->space, "plan", request, error);
+    const char *choices = json_get(request, "stages") ? json_text(arena, json_get(request, "stages")) : NULL;
+    SCOPED(json_free) cJSON *reply = call_script(instance->space, "plan", request, error);
     Decoder decoder = {.arena = arena, .error = error, .failed = !reply};
     if (reply)
         plan_item_decode(&decoder, reply, plan, instance);
-    if (reply && plan->call_count && choices.length)
-        plan->choices = arena_string(arena, choices.data);
-    text_free(&choices);
-    cJSON_Delete(reply);
+    if (reply && plan->call_count)
+        plan->choices = choices;
     return !decoder.failed;
 }
 
@@ -327,24 +319,21 @@ bool instance_plan_chosen(Instance *instance, const Config *config, const cJSON 
     if (request_plan(instance, config_request(instance, family->name, config_encode(family, config), choices), arena,
                      plan, error))
         return true;
-    Text values = {0};
-    cJSON *json = config_encode(family, config);
-    config_describe(&values, json);
-    if (values.length)
-        error_format(error, error->status, "%s (planning %s with %s)", error->message, family->name, values.data);
-    cJSON_Delete(json);
-    text_free(&values);
+    SCOPED(json_free) cJSON *values = config_encode(family, config);
+    if (family->parameter_count)
+        error_format(error, error->status, "%s (planning %s with %s)", error->message, family->name,
+                     config_text(arena, values));
     return false;
 }
 
 bool instance_plan_stored(Instance *instance, const cJSON *entry, bool any_values, Arena *arena, Plan *plan,
                           Error *error) {
-    const cJSON *config = json_get(entry, "config"), *choices = json_get(entry, "stages");
+    ResultEntry stored = result_entry(entry);
     cJSON *request =
-        config_request(instance, json_string(entry, "family", ""),
-                       cJSON_IsObject(config) ? cJSON_Duplicate(config, true) : cJSON_CreateObject(), choices);
+        config_request(instance, stored.family,
+                       stored.config ? cJSON_Duplicate(stored.config, true) : cJSON_CreateObject(), stored.stages);
     /* What was stored is never an outline. */
-    if (!cJSON_IsArray(choices))
+    if (!cJSON_IsArray(stored.stages))
         json_set(request, "stages", cJSON_CreateArray());
     json_set_bool(request, "stored", true);
     json_set_bool(request, "any_values", any_values);

@@ -37,8 +37,8 @@ static bool run_importer(const char *const *command, const char *path, cJSON *un
     Child child = {0};
     if (!child_start(&child, command, error))
         return false;
-    cJSON *reply = channel_receive(&child.channel);
-    Text cause = {0};
+    SCOPED(json_free) cJSON *reply = channel_receive(&child.channel);
+    SCOPED(text_free) Text cause = {0};
     int status = child_finish(&child, reply ? 0 : 5, &cause);
     bool done = reply && !json_get(reply, "error");
     if (!reply && status == STATUS_NOT_RUN)
@@ -50,12 +50,9 @@ static bool run_importer(const char *const *command, const char *path, cJSON *un
     else if (!done)
         error_format(error, json_get(reply, "uncovered") ? STATUS_BAD_INPUT : STATUS_ENVIRONMENT, "%s",
                      json_string(reply, "error", ""));
-    const cJSON *names = uncovered ? json_get(reply, "uncovered") : NULL, *name = NULL;
-    cJSON_ArrayForEach(name, names) {
+    const cJSON *names = uncovered ? json_get(reply, "uncovered") : NULL;
+    JSON_EACH (name, names)
         json_push(uncovered, cJSON_Duplicate(name, false));
-    }
-    cJSON_Delete(reply);
-    text_free(&cause);
     return done;
 }
 

@@ -34,7 +34,7 @@ static bool is_called(const Member *member, const char *const *names, size_t cou
 }
 
 static bool check_family(const Space *space, const Member *members, size_t count, const char *name, Error *error) {
-    Text known = {0};
+    SCOPED(text_free) Text known = {0};
     bool found = false;
     for (size_t i = 0; i < count; i++) {
         found |= is_called(&members[i], &name, 1);
@@ -42,7 +42,6 @@ static bool check_family(const Space *space, const Member *members, size_t count
     }
     if (!found)
         error_format(error, STATUS_BAD_INPUT, "unknown family '%s'; %s has %s", name, space->name, text_string(&known));
-    text_free(&known);
     return found;
 }
 

@@ -13,16 +13,14 @@ enum { DOUBLINGS = 8 };
 static Instance *open_if_allowed(const Instance *original, const cJSON *sizes, const cJSON *entry,
                                  bool with_reference) {
     Instance *instance = instance_open_resized(original, sizes, with_reference);
-    Arena arena = {0};
-    Text why = {0};
+    SCOPED(arena_free) Arena arena = {0};
+    SCOPED(text_free) Text why = {0};
     Plan plan;
     if (instance && !(instance_plan_stored(instance, entry, true, &arena, &plan, &(Error){0}) &&
                       device_accepts(&instance->device, &plan, &why))) {
         instance_close(instance);
         instance = NULL;
     }
-    text_free(&why);
-    arena_free(&arena);
     return instance;
 }
 
@@ -54,11 +52,11 @@ static const cJSON *halve_largest(cJSON *sizes, const cJSON *kept) {
 /* Many halvings are tried at once until that fails, since each try runs the script. */
 Instance *resize_smaller(const Instance *original, const cJSON *entry) {
     Instance *best = NULL;
-    cJSON *kept = cJSON_CreateObject();
+    SCOPED(json_free) cJSON *kept = cJSON_CreateObject();
     for (bool is_careful = false, can_halve = true; can_halve;) {
         const Instance *present = best ? best : original;
         int halvings = (int)ceil(log2(count_elements(present) / SMALL_ELEMENTS));
-        cJSON *sizes = cJSON_Parse(present->shape.sizes);
+        SCOPED(json_free) cJSON *sizes = cJSON_Parse(present->shape.sizes);
         const cJSON *first = halvings > 0 ? halve_largest(sizes, kept) : NULL;
         for (int i = 1; !is_careful && i < halvings; i++)
             halve_largest(sizes, kept);
@@ -71,9 +69,7 @@ Instance *resize_smaller(const Instance *original, const cJSON *entry) {
         }
         is_careful |= !smaller;
         can_halve = first != NULL;
-        cJSON_Delete(sizes);
     }
-    cJSON_Delete(kept);
     return best;
 }
 
@@ -90,7 +86,7 @@ static void choose_step(size_t style, size_t dimension, int64_t moderate, int64_
 
 /* Dimensions are changed one by one, each as far toward the style as is allowed, unless all can be at once. */
 static Instance *open_in_style(const Instance *original, const char *moderate, const cJSON *entry, size_t style) {
-    cJSON *sizes = cJSON_Parse(moderate), *all = cJSON_Parse(moderate);
+    SCOPED(json_free) cJSON *sizes = cJSON_Parse(moderate), *all = cJSON_Parse(moderate);
     int64_t base = 0, step = 0;
     size_t dimension = 0;
     for (cJSON *size = all->child; size; size = size->next) {
@@ -115,8 +111,6 @@ static Instance *open_in_style(const Instance *original, const char *moderate, c
             cJSON_SetNumberValue(size, before);
         }
     }
-    cJSON_Delete(sizes);
-    cJSON_Delete(all);
     return best;
 }
 

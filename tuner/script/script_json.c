@@ -25,7 +25,7 @@ void script_push_json(lua_State *state, const cJSON *json) {
     } else if (cJSON_IsArray(json) || cJSON_IsObject(json)) {
         lua_newtable(state);
         lua_Integer position = 0;
-        for (const cJSON *item = json->child; item; item = item->next) {
+        JSON_EACH (item, json) {
             script_push_json(state, item);
             if (cJSON_IsObject(json))
                 lua_setfield(state, -2, item->string);

@@ -84,7 +84,7 @@ static void stage_decode(Decoder *decoder, const cJSON *json, void *item, const 
 static bool run_script(Space *space, Error *error) {
     cJSON *request = cJSON_CreateObject();
     json_set_string(request, "path", space->path);
-    cJSON *summary = script_call(space->script, "load", request, error);
+    SCOPED(json_free) cJSON *summary = script_call(space->script, "load", request, error);
     if (!summary)
         return false;
     Decoder decoder = {.arena = &space->arena, .error = error};
@@ -94,7 +94,6 @@ static bool run_script(Space *space, Error *error) {
     /* Lua's empty table arrives as a list. */
     if (space->general && !json_count(json_get(space->general, "config")))
         json_set(space->general, "config", cJSON_CreateObject());
-    cJSON_Delete(summary);
     return !decoder.failed;
 }
 
@@ -114,11 +113,10 @@ static Space *load_model(const char *path, cJSON *uncovered, Error *error) {
     const char *stem = model_import_stem(arena, path);
     space->path = arena_string(arena, path);
     space->imported = model_import(path, stem, uncovered, arena, error);
-    Text text = {0};
+    SCOPED(text_free) Text text = {0};
     if (space->imported &&
         file_read_text(arena_format(arena, "%s/%s.lua", space->imported, stem), MEGABYTES(16), &text, error))
         space->script = script_open(arena_format(arena, "%s's script", path), text.data, error);
-    text_free(&text);
     if (space->script)
         space->script->folder = space->imported;
     if (space->script && run_script(space, error))
@@ -134,14 +132,13 @@ Space *space_load(const char *name, Error *error) {
 Space *space_load_naming_uncovered(const char *name, cJSON *uncovered, Error *error) {
     if (model_import_takes(name) && file_exists(name))
         return load_model(name, uncovered, error);
-    Arena arena = {0};
+    SCOPED(arena_free) Arena arena = {0};
     const char *path = locate(name, &arena, error);
     bool is_t1 = path && draft_is_t1(path);
     const char *text = is_t1 ? draft_from_t1(path, path, &arena, error) : NULL;
     Space *space = path && (text || !is_t1) ? space_load_text(path, text, error) : NULL;
     if (text && !space)
         error_prefix(error, "in the script that 'tune import' makes of this file");
-    arena_free(&arena);
     return space;
 }
 
@@ -196,16 +193,12 @@ static bool read_shape_request(const Space *space, const char *text, Arena *aren
 }
 
 Shape shape_of_sizes(const cJSON *sizes, Arena *arena) {
-    Text printed = {0}, name = {0};
-    const cJSON *size = NULL;
-    cJSON_ArrayForEach(size, sizes) {
+    SCOPED(text_free) Text printed = {0}, name = {0};
+    JSON_EACH (size, sizes)
         text_format(&name, "%s%s=%.0f", name.length ? "," : "", size->string, size->valuedouble);
-    }
     if (name.length)
         json_print(&printed, sizes, JSON_COMPACT);
     Shape shape = {arena_string(arena, text_string(&name)), arena_string(arena, name.length ? printed.data : "{}")};
-    text_free(&printed);
-    text_free(&name);
     return shape;
 }
 
@@ -226,10 +219,9 @@ bool space_shape(Space *space, const char *request, Shape *shape, Error *error) 
 bool space_own_precision(Space *space, const Shape *shape, Precision *precision, Error *error) {
     cJSON *call = cJSON_CreateObject();
     json_set(call, "sizes", cJSON_Parse(shape->sizes));
-    cJSON *reply = script_call(space->script, "own_precision", call, error);
+    SCOPED(json_free) cJSON *reply = script_call(space->script, "own_precision", call, error);
     Decoder decoder = {.arena = &space->arena, .error = error, .failed = !reply};
     if (reply)
         *precision = (Precision)decode_choice(&decoder, reply, "precision", precision_names, PRECISION_COUNT);
-    cJSON_Delete(reply);
     return !decoder.failed;
 }

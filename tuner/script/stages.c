@@ -1,5 +1,7 @@
 #include "script/stages.h"
 
+#include "model/result.h"
+
 static const char NETWORK_SET[] = "network";
 
 Instance *stages_open(Instance *task, const Call *call, Error *error) {
@@ -24,7 +26,8 @@ Instance *stages_open(Instance *task, const Call *call, Error *error) {
 
 void stages_choose(cJSON *choices, const Instance *stage, const Config *config) {
     const Family *family = &stage->space->families[config->family];
-    cJSON *values = config_encode(family, config), *choice = choices->child;
+    cJSON *values = config_encode(family, config);
+    cJSON *choice = choices->child;
     while (choice && !(text_equal(json_string(choice, "family", ""), family->name) &&
                        cJSON_Compare(json_get(choice, "config"), values, true)))
         choice = choice->next;
@@ -40,29 +43,19 @@ void stages_choose(cJSON *choices, const Instance *stage, const Config *config) 
 }
 
 bool stages_find_choice(const cJSON *choices, Instance *stage, Config *config) {
-    const cJSON *choice = NULL, *name = NULL;
-    cJSON_ArrayForEach(choice, choices) {
-        const cJSON *problems = json_get(choice, "problems");
-        cJSON_ArrayForEach(name, problems) {
-            if (cJSON_IsString(name) && text_equal(name->valuestring, stage->shape.name))
-                return instance_read_config(stage, choice, config);
-        }
-    }
-    return false;
+    const cJSON *choice = result_choice(choices, stage->shape.name);
+    return choice && instance_read_config(stage, choice, config);
 }
 
-cJSON *stages_entry(const Instance *task, const Config *config, cJSON *choices) {
+cJSON *stages_entry(const Instance *task, const Config *config, const cJSON *choices, bool unlisted_values) {
     const Family *family = &task->space->families[config->family];
-    cJSON *entry = cJSON_CreateObject();
-    json_set_string(entry, "family", family->name);
-    json_set(entry, "config", config_encode(family, config));
-    if (choices)
-        json_set(entry, "stages", choices);
-    return entry;
+    SCOPED(json_free) cJSON *values = config_encode(family, config);
+    return result_variant_encode(&(ResultEntry){
+        .family = family->name, .config = values, .stages = choices, .unlisted_values = unlisted_values});
 }
 
 bool stages_default(Instance *stage, const Config **config, Error *error) {
-    Arena arena = {0};
+    SCOPED(arena_free) Arena arena = {0};
     Plan plan = {.rejection = ""};
     bool planned = true;
     *config = stage->default_config;
@@ -72,7 +65,6 @@ bool stages_default(Instance *stage, const Config **config, Error *error) {
         if (planned && !plan.rejection)
             *config = start;
     }
-    arena_free(&arena);
     return planned;
 }
 
@@ -98,10 +90,8 @@ bool instance_plan(Instance *instance, const Config *config, Arena *arena, Plan 
         return false;
     if (!plan->call_count)
         return true;
-    cJSON *choices = stages_default_choices(instance, plan, error);
-    bool planned = choices && instance_plan_chosen(instance, config, choices, arena, plan, error);
-    cJSON_Delete(choices);
-    return planned;
+    SCOPED(json_free) cJSON *choices = stages_default_choices(instance, plan, error);
+    return choices && instance_plan_chosen(instance, config, choices, arena, plan, error);
 }
 
 Plan stages_steps_before(const Plan *outline, size_t call) {

@@ -11,8 +11,8 @@ Instance *stages_open(Instance *task, const Call *call, Error *error);
 void stages_choose(cJSON *choices, const Instance *stage, const Config *config);
 /* The variant that `choices` gives a problem; false if none, or one outside its present space. */
 bool stages_find_choice(const cJSON *choices, Instance *stage, Config *config);
-/* {family, config, stages}: a whole plan, as a result would store it. Takes over `choices`, which may be NULL. */
-cJSON *stages_entry(const Instance *task, const Config *config, cJSON *choices);
+/* {family, config, stages}: a whole plan, as a result would store it. `choices` may be NULL. */
+cJSON *stages_entry(const Instance *task, const Config *config, const cJSON *choices, bool unlisted_values);
 /* The default, or where the stage's plan rejects that, the first of its other starts that it does not. `*config` is
  * NULL when the constraints allow nothing. */
 bool stages_default(Instance *stage, const Config **config, Error *error);

@@ -1,14 +1,10 @@
 #include "script/stored.h"
 
 static bool stored_shape(Space *space, const Result *result, Shape *shape, Error *error) {
-    Text request = {0};
-    const cJSON *size = NULL;
-    cJSON_ArrayForEach(size, result->sizes) {
+    SCOPED(text_free) Text request = {0};
+    JSON_EACH (size, result->sizes)
         text_format(&request, "%s%s=%.0f", request.length ? "," : "", size->string, size->valuedouble);
-    }
-    bool known = space_shape(space, request.length ? request.data : space->shape_names[0], shape, error);
-    text_free(&request);
-    return known;
+    return space_shape(space, request.length ? request.data : space->shape_names[0], shape, error);
 }
 
 bool stored_fits(Space *space, const Result *result) {

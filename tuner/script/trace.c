@@ -2,7 +2,8 @@
 
 static cJSON *ask_for_trace(const Instance *instance, Tracing tracing, bool for_key, Error *error) {
     static const char *const uses[] = {"fixed", "pinned", "followed"};
-    cJSON *fields = cJSON_CreateObject(), *variant = json_set(fields, "variant", cJSON_CreateObject());
+    SCOPED(json_free) cJSON *fields = cJSON_CreateObject();
+    cJSON *variant = json_set(fields, "variant", cJSON_CreateObject());
     json_set_string(variant, "family", json_string(tracing.entry, "family", ""));
     json_merge(json_set(variant, "config", cJSON_CreateObject()), json_get(tracing.entry, "config"));
     if (json_get(tracing.entry, "stages"))
@@ -11,9 +12,7 @@ static cJSON *ask_for_trace(const Instance *instance, Tracing tracing, bool for_
         json_set_strings(fields, "free", &tracing.dimension, tracing.dimension != NULL);
     json_set_string(fields, "sm_count", uses[tracing.sm_count]);
     json_set_bool(fields, "for_key", for_key);
-    cJSON *trace = instance_call(instance, "trace", fields, error);
-    cJSON_Delete(fields);
-    return trace;
+    return instance_call(instance, "trace", fields, error);
 }
 
 cJSON *trace_make(const Instance *instance, Tracing tracing, Error *error) {
@@ -25,10 +24,8 @@ cJSON *trace_sketch(const Instance *instance, Tracing tracing, Error *error) {
 }
 
 Digest trace_key(const Instance *instance, Tracing tracing) {
-    cJSON *trace = trace_sketch(instance, tracing, &(Error){0});
-    Digest key = trace ? json_digest(trace) : (Digest){0};
-    cJSON_Delete(trace);
-    return key;
+    SCOPED(json_free) cJSON *trace = trace_sketch(instance, tracing, &(Error){0});
+    return trace ? json_digest(trace) : (Digest){0};
 }
 
 Digest trace_key_of_general(const Instance *instance) {
@@ -38,10 +35,9 @@ Digest trace_key_of_general(const Instance *instance) {
 void trace_plan_for_sm_count(const Instance *instance, const cJSON *entry, int64_t sm_count, Arena *arena, Plan *plan) {
     Instance model = {.space = instance->space, .precision = instance->precision, .device = instance->device};
     model.device.sm_count = sm_count;
-    cJSON *sizes = cJSON_Parse(instance->shape.sizes);
+    SCOPED(json_free) cJSON *sizes = cJSON_Parse(instance->shape.sizes);
     Instance *other = instance_open_resized(&model, sizes, false);
     if (!other || !instance_plan_stored(other, entry, true, arena, plan, &(Error){0}))
         *plan = (Plan){.label = "", .rejection = "the script fails"};
     instance_close(other);
-    cJSON_Delete(sizes);
 }

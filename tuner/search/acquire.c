@@ -56,7 +56,7 @@ typedef struct {
     double mean, deviation;
 } Posterior;
 
-static void condition(const Process *process, const Evidence *rows, Posterior *posterior) {
+static void condition(const GaussianProcess *process, const Evidence *rows, Posterior *posterior) {
     size_t count = process->row_count;
     acquire_targets(rows, count, posterior->terms);
     double level[PROCESS_MAX_ROWS];

@@ -43,7 +43,7 @@ typedef struct {
     bool started;
     size_t rebuild_at; /* in results */
     Metric metric;
-    Process process;
+    GaussianProcess process;
     Evidence rows[PROCESS_MAX_ROWS];
     Pool pool;
     double explored_cost; /* of the best trial whose neighbours are in the pool */
@@ -51,8 +51,8 @@ typedef struct {
 
 /* Lists up to `room` pieces of evidence: this problem's from the best down, then the related problems', which give
  * up a row for every two results. */
-static size_t gather(Surrogate *surrogate, const Field *field, size_t room, Evidence *evidence) {
-    size_t displaced = field->observed_count / 2;
+static size_t gather(Surrogate *surrogate, const Subspace *subspace, size_t room, Evidence *evidence) {
+    size_t displaced = subspace->observed_count / 2;
     size_t each = surrogate->related_count && displaced < RELATED_ROWS
                       ? (RELATED_ROWS - displaced) / surrogate->related_count
                       : 0;
@@ -76,23 +76,20 @@ static void add_row(Surrogate *surrogate, Evidence evidence) {
     process_add_row(&surrogate->process, &evidence);
 }
 
-static void rebuild(Surrogate *surrogate, Field *field) {
+static void rebuild(Surrogate *surrogate, Subspace *subspace) {
     if (!surrogate->started) {
-        metric_init(&surrogate->metric, field);
-        surrogate->process.metric = &surrogate->metric;
-        surrogate->pool.field = field;
-        surrogate->pool.process = &surrogate->process;
+        metric_init(&surrogate->metric, subspace);
         surrogate->started = true;
     }
     double targets[FITTED_ROWS];
-    size_t count = gather(surrogate, field, FITTED_ROWS, surrogate->rows);
+    size_t count = gather(surrogate, subspace, FITTED_ROWS, surrogate->rows);
     acquire_targets(surrogate->rows, count, targets);
     metric_fit(&surrogate->metric, surrogate->rows, targets, count,
-               field->trial_count > LATE_TRIALS ? 1 : FITTING_STEPS);
+               subspace->trial_count > LATE_TRIALS ? 1 : FITTING_STEPS);
 
-    process_clear(&surrogate->process);
-    pool_renew(&surrogate->pool);
-    count = gather(surrogate, field, KEPT_ROWS, surrogate->rows);
+    process_clear(&surrogate->process, &surrogate->metric);
+    pool_renew(&surrogate->pool, subspace, &surrogate->process);
+    count = gather(surrogate, subspace, KEPT_ROWS, surrogate->rows);
     for (size_t i = 0; i < count; i++) {
         add_row(surrogate, surrogate->rows[i]);
         if (surrogate->rows[i].origin)
@@ -102,43 +99,44 @@ static void rebuild(Surrogate *surrogate, Field *field) {
     }
     for (size_t i = 0; i < surrogate->awaited_count; i++)
         add_row(surrogate, (Evidence){.config = surrogate->awaited[i], .cost = NAN});
-    surrogate->explored_cost = field->best_cost;
-    double interval = fmin(fmax((double)field->observed_count / 10, SHORTEST_INTERVAL), LONGEST_INTERVAL);
-    surrogate->rebuild_at = field->observed_count + (size_t)interval;
+    surrogate->explored_cost = subspace->best_cost;
+    double interval = fmin(fmax((double)subspace->observed_count / 10, SHORTEST_INTERVAL), LONGEST_INTERVAL);
+    surrogate->rebuild_at = subspace->observed_count + (size_t)interval;
 }
 
 /* The related problems' leaders, in turn; one that is not allowed here stands for its neighbours. */
-static bool pick_related(Surrogate *surrogate, Field *field, Config *config) {
+static bool pick_related(Surrogate *surrogate, Subspace *subspace, Config *config) {
     History *history = &surrogate->related[surrogate->related_picks % surrogate->related_count].history;
     size_t rank = surrogate->related_picks++ / surrogate->related_count;
     if (rank >= history_select(history, HISTORY_CAPACITY) || isinf(history->samples[rank].cost))
         return false;
     *config = history->samples[rank].config;
-    return field_is_open(field, config) || field_neighbour(field, &history->samples[rank].config, config);
+    return subspace_is_open(subspace, config) || subspace_neighbour(subspace, &history->samples[rank].config, config);
 }
 
-static const Config *score_afresh(Surrogate *surrogate, Field *field) {
-    if (field->observed_count >= surrogate->rebuild_at || surrogate->pool.count == PROCESS_MAX_CANDIDATES)
-        rebuild(surrogate, field);
-    if (field->best_cost < surrogate->explored_cost) {
-        surrogate->explored_cost = field->best_cost;
-        pool_offer_neighbours(&surrogate->pool, &field->best);
+static const Config *score_afresh(Surrogate *surrogate, Subspace *subspace) {
+    if (subspace->observed_count >= surrogate->rebuild_at || surrogate->pool.count == PROCESS_MAX_CANDIDATES)
+        rebuild(surrogate, subspace);
+    if (subspace->best_cost < surrogate->explored_cost) {
+        surrogate->explored_cost = subspace->best_cost;
+        pool_offer_neighbours(&surrogate->pool, &subspace->best);
     }
     return acquire_best(&surrogate->pool, surrogate->rows);
 }
 
-static bool propose(void *state, Field *field, Config *config) {
+static bool propose(void *state, Subspace *subspace, Config *config) {
     Surrogate *surrogate = state;
-    if (field->trial_count < OPENING_TRIALS || field->observed_count < OPENING_TRIALS / 2 || isinf(field->best_cost)) {
+    if (subspace->trial_count < OPENING_TRIALS || subspace->observed_count < OPENING_TRIALS / 2 ||
+        isinf(subspace->best_cost)) {
         /* Every other one is random even with a warm start, which could not otherwise be found misleading. */
-        bool borrows = surrogate->related_count && field->trial_count % 2 == 0;
-        return borrows && pick_related(surrogate, field, config);
+        bool borrows = surrogate->related_count && subspace->trial_count % 2 == 0;
+        return borrows && pick_related(surrogate, subspace, config);
     }
     const Config *best = NULL;
-    if (surrogate->started && field->trial_count > LATE_TRIALS && field->trial_count % LATE_BATCH)
+    if (surrogate->started && subspace->trial_count > LATE_TRIALS && subspace->trial_count % LATE_BATCH)
         best = acquire_runner_up(&surrogate->pool);
     if (!best)
-        best = score_afresh(surrogate, field);
+        best = score_afresh(surrogate, subspace);
     if (best)
         *config = *best;
     return best != NULL;
@@ -150,8 +148,8 @@ static void stop_awaiting(Surrogate *surrogate, size_t place) {
             (surrogate->awaited_count - place) * sizeof(Config));
 }
 
-static void expect(void *state, Field *field, const Config *config) {
-    (void)field;
+static void expect(void *state, Subspace *subspace, const Config *config) {
+    (void)subspace;
     Surrogate *surrogate = state;
     if (surrogate->awaited_count == MOST_AWAITED)
         stop_awaiting(surrogate, 0);
@@ -162,8 +160,8 @@ static void expect(void *state, Field *field, const Config *config) {
     }
 }
 
-static void observe(void *state, Field *field, const Config *config, double cost) {
-    (void)field;
+static void observe(void *state, Subspace *subspace, const Config *config, double cost) {
+    (void)subspace;
     Surrogate *surrogate = state;
     history_add(&surrogate->history, config, cost);
     for (size_t i = 0; i < surrogate->awaited_count; i++)
@@ -180,9 +178,9 @@ static void observe(void *state, Field *field, const Config *config, double cost
     add_row(surrogate, (Evidence){.config = *config, .cost = cost});
 }
 
-static void prime(void *state, Field *field, const Config *config, double cost, size_t origin) {
+static void prime(void *state, Subspace *subspace, const Config *config, double cost, size_t origin) {
     Surrogate *surrogate = state;
-    const Family *family = domain_family(field->domain);
+    const Family *family = domain_family(subspace->domain);
     for (size_t i = 0; i < family->parameter_count; i++)
         if (config->positions[i] >= family->parameters[i].value_count)
             return;

@@ -1,14 +1,14 @@
 /* The two strategies that never look at a cost. */
 #include "search/strategy.h"
 
-static bool propose_next(void *state, Field *field, Config *config) {
+static bool propose_next(void *state, Subspace *subspace, Config *config) {
     (void)state;
-    return field_walk(field, config);
+    return subspace_walk(subspace, config);
 }
 
-static bool propose_any(void *state, Field *field, Config *config) {
+static bool propose_any(void *state, Subspace *subspace, Config *config) {
     (void)state;
-    return field_draw(field, config);
+    return subspace_draw(subspace, config);
 }
 
 const Strategy strategy_exhaustive = {.name = "exhaustive", .propose = propose_next};

@@ -12,18 +12,19 @@ typedef struct CandidateBlock {
     float points[]; /* feature by feature */
 } CandidateBlock;
 
-void process_clear(Process *process) {
+void process_clear(GaussianProcess *process, const Metric *metric) {
+    process->metric = metric;
     process->row_count = process->candidate_count = 0;
 }
 
-void process_free(Process *process) {
+void process_free(GaussianProcess *process) {
     free(process->points);
     free(process->triangle);
     for (size_t i = 0; i < COUNT_OF(process->blocks); i++)
         free(process->blocks[i]);
 }
 
-void process_add_row(Process *process, const Evidence *evidence) {
+void process_add_row(GaussianProcess *process, const Evidence *evidence) {
     const Metric *metric = process->metric;
     if (!process->triangle) {
         process->triangle = memory_new(triangle_start(PROCESS_MAX_ROWS), sizeof *process->triangle);
@@ -38,7 +39,7 @@ void process_add_row(Process *process, const Evidence *evidence) {
     triangle_extend(process->triangle, row, metric->noise);
 }
 
-void process_add_candidate(Process *process, const Config *config) {
+void process_add_candidate(GaussianProcess *process, const Config *config) {
     size_t candidate = process->candidate_count++;
     CandidateBlock **block = &process->blocks[candidate / PROCESS_BLOCK];
     if (!*block)
@@ -56,11 +57,11 @@ static void remove_part(double *vector, const double *direction, size_t first, s
 
 /* The predicted values are those that make the whitened vector shortest, so it loses its part along each column of
  * L^-1 that belongs to an unknown row. */
-void process_whiten(const Process *process, const bool *unknown, double *const *vectors, size_t count) {
+void process_whiten(const GaussianProcess *process, const bool *unknown, double *const *vectors, size_t count) {
     size_t rows = process->row_count;
     for (size_t i = 0; i < count; i++)
         triangle_solve(process->triangle, 0, rows, vectors[i]);
-    double *directions = NULL;
+    SCOPED(memory_free) double *directions = NULL;
     size_t capacity = 0;
     size_t found = 0;
     for (size_t row = rows; row--;) {
@@ -79,7 +80,6 @@ void process_whiten(const Process *process, const bool *unknown, double *const *
             remove_part(vectors[i], direction, row, rows);
         found++;
     }
-    free(directions);
 }
 
 /* Written with the compiler's vectors, which stay in registers; this loop is most of the cost of proposing. */
@@ -97,7 +97,7 @@ static void combine_terms(const CandidateBlock *block, const double *factors, si
     memcpy(sums, totals, sizeof totals);
 }
 
-static void catch_up(const Process *process, CandidateBlock *block) {
+static void catch_up(const GaussianProcess *process, CandidateBlock *block) {
     const Metric *metric = process->metric;
     for (; block->row_count < process->row_count; block->row_count++) {
         size_t row = block->row_count;
@@ -118,14 +118,14 @@ static void catch_up(const Process *process, CandidateBlock *block) {
     }
 }
 
-void process_predict(Process *process, const double *whitened, size_t first, float *means) {
+void process_predict(GaussianProcess *process, const double *whitened, size_t first, float *means) {
     for (size_t i = first / PROCESS_BLOCK; i * PROCESS_BLOCK < process->candidate_count; i++) {
         catch_up(process, process->blocks[i]);
         combine_terms(process->blocks[i], whitened, process->row_count, means + i * PROCESS_BLOCK);
     }
 }
 
-float process_variance(const Process *process, size_t candidate) {
+float process_variance(const GaussianProcess *process, size_t candidate) {
     float variance = 1 - process->blocks[candidate / PROCESS_BLOCK]->explained[candidate % PROCESS_BLOCK];
     return variance > 1e-6F ? variance : 1e-6F;
 }

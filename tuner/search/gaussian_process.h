@@ -10,27 +10,27 @@
 /* Candidates are worked on in blocks, side by side. A full pool takes about 3 MB. */
 enum { PROCESS_MAX_ROWS = 352, PROCESS_MAX_CANDIDATES = 2048, PROCESS_BLOCK = 32 };
 
-/* Set `metric` and zero the rest. Clear it whenever the metric's weights change. */
+/* It starts zeroed. Clear it before any other use, and whenever the metric's weights change. */
 typedef struct {
     const Metric *metric;
     size_t row_count, candidate_count;
     float *points;
     double *triangle;
     struct CandidateBlock *blocks[PROCESS_MAX_CANDIDATES / PROCESS_BLOCK];
-} Process;
+} GaussianProcess;
 
-void process_clear(Process *process);
-void process_free(Process *process);
-void process_add_row(Process *process, const Evidence *evidence);
-void process_add_candidate(Process *process, const Config *config);
+void process_clear(GaussianProcess *process, const Metric *metric);
+void process_free(GaussianProcess *process);
+void process_add_row(GaussianProcess *process, const Evidence *evidence);
+void process_add_candidate(GaussianProcess *process, const Config *config);
 
 /* Turns each of `count` vectors, which have a value for every row, into independent terms of unit variance. The rows
  * marked `unknown` are given the values that the others predict, so they lower the variance around
  * them and move no mean. */
-void process_whiten(const Process *process, const bool *unknown, double *const *vectors, size_t count);
+void process_whiten(const GaussianProcess *process, const bool *unknown, double *const *vectors, size_t count);
 /* The mean, given a whitened vector, at each candidate from `first` on. */
-void process_predict(Process *process, const double *whitened, size_t first, float *means);
+void process_predict(GaussianProcess *process, const double *whitened, size_t first, float *means);
 /* Between 0 and 1, as of the last prediction at that candidate. */
-float process_variance(const Process *process, size_t candidate);
+float process_variance(const GaussianProcess *process, size_t candidate);
 
 #endif

@@ -28,27 +28,28 @@ static const Config *pick_parent(const Population *population, Random *random) {
     return &population->members[winner];
 }
 
-static bool breed(void *state, Field *field, Config *config) {
+static bool breed(void *state, Subspace *subspace, Config *config) {
     const Population *population = state;
-    if (field->trial_count < POPULATION || population->count < 2 || !random_below(&field->random, IMMIGRATE_ONE_IN))
+    if (subspace->trial_count < POPULATION || population->count < 2 ||
+        !random_below(&subspace->random, IMMIGRATE_ONE_IN))
         return false;
     for (size_t i = 0; i < BREEDING_TRIES; i++) {
-        *config = *pick_parent(population, &field->random);
-        const Config *other = pick_parent(population, &field->random);
-        uint64_t inherited = random_next(&field->random);
+        *config = *pick_parent(population, &subspace->random);
+        const Config *other = pick_parent(population, &subspace->random);
+        uint64_t inherited = random_next(&subspace->random);
         for (size_t parameter = 0; parameter < CONFIG_MAX_PARAMETERS; parameter++)
             if (inherited >> parameter & 1)
                 config->positions[parameter] = other->positions[parameter];
-        if (!random_below(&field->random, MUTATE_ONE_IN))
-            field_mutate(field, config);
-        if (field_is_open(field, config))
+        if (!random_below(&subspace->random, MUTATE_ONE_IN))
+            subspace_mutate(subspace, config);
+        if (subspace_is_open(subspace, config))
             return true;
     }
-    return field_neighbour(field, pick_parent(population, &field->random), config);
+    return subspace_neighbour(subspace, pick_parent(population, &subspace->random), config);
 }
 
-static void admit(void *state, Field *field, const Config *config, double cost) {
-    (void)field;
+static void admit(void *state, Subspace *subspace, const Config *config, double cost) {
+    (void)subspace;
     Population *population = state;
     if (!isfinite(cost))
         return;

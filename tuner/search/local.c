@@ -23,11 +23,11 @@ typedef struct {
     size_t fruitless; /* neighbours proposed since the last move */
 } Walker;
 
-static bool propose_neighbour(void *state, Field *field, Config *config) {
+static bool propose_neighbour(void *state, Subspace *subspace, Config *config) {
     Walker *walker = state;
     if (walker->draws >= STARTING_TRIALS && walker->cost > 0) {
-        if (walker->fruitless++ < PATIENCE_PER_AXIS * field->axis_count &&
-            field_neighbour(field, &walker->held, config))
+        if (walker->fruitless++ < PATIENCE_PER_AXIS * subspace->axis_count &&
+            subspace_neighbour(subspace, &walker->held, config))
             return true;
         *walker = (Walker){0};
     }
@@ -43,17 +43,17 @@ static void consider(Walker *walker, const Config *config, double cost, double t
     }
 }
 
-static void observe_greedily(void *state, Field *field, const Config *config, double cost) {
-    (void)field;
+static void observe_greedily(void *state, Subspace *subspace, const Config *config, double cost) {
+    (void)subspace;
     consider(state, config, cost, 1);
 }
 
 /* Metropolis's rule on the logarithm of the cost, so that units do not matter. The temperature falls in cycles, since
  * a run may be stopped at any time. */
-static void observe_with_heat(void *state, Field *field, const Config *config, double cost) {
-    double progress = (double)(field->observed_count % COOLING_TRIALS) / COOLING_TRIALS;
+static void observe_with_heat(void *state, Subspace *subspace, const Config *config, double cost) {
+    double progress = (double)(subspace->observed_count % COOLING_TRIALS) / COOLING_TRIALS;
     double temperature = hottest * pow(coldest / hottest, progress);
-    consider(state, config, cost, pow(1 - random_unit(&field->random), -temperature));
+    consider(state, config, cost, pow(1 - random_unit(&subspace->random), -temperature));
 }
 
 const Strategy strategy_local = {

@@ -34,14 +34,14 @@ static float *add_feature(Metric *metric, const Axis *axis, double usual_weight)
     return feature.values;
 }
 
-void metric_init(Metric *metric, const Field *field) {
+void metric_init(Metric *metric, const Subspace *subspace) {
     *metric = (Metric){.count = 1, .noise = usual_noise, .usual_noise = usual_noise};
     metric->features[0].usual_weight = usual_origin_weight;
     metric->weights[0] = (float)usual_origin_weight;
-    double share = share_total / (double)field->axis_count;
-    for (size_t i = 0; i < field->axis_count; i++) {
-        const Axis *axis = &field->axes[i];
-        const Value *values = domain_family(field->domain)->parameters[axis->parameter].values;
+    double share = share_total / (double)subspace->axis_count;
+    for (size_t i = 0; i < subspace->axis_count; i++) {
+        const Axis *axis = &subspace->axes[i];
+        const Value *values = domain_family(subspace->domain)->parameters[axis->parameter].values;
         bool graded = axis->ordered && axis->value_count > 2;
         float *identity = add_feature(metric, axis, share * (graded ? graded_identity_part : plain_identity_part));
         float *rank = graded ? add_feature(metric, axis, share * rank_part) : NULL;

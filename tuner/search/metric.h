@@ -8,7 +8,7 @@
 
 #include <math.h>
 
-#include "search/field.h"
+#include "search/subspace.h"
 
 enum { METRIC_MAX_FEATURES = 1 + 3 * CONFIG_MAX_PARAMETERS };
 
@@ -33,7 +33,7 @@ typedef struct {
     double usual_noise;
 } Metric;
 
-void metric_init(Metric *metric, const Field *field);
+void metric_init(Metric *metric, const Subspace *subspace);
 void metric_free(Metric *metric);
 /* Writes feature i to point[i * stride]. */
 void metric_place(const Metric *metric, const Config *config, uint16_t origin, float *point, size_t stride);

@@ -89,7 +89,7 @@ static void find_slopes(const Metric *metric, Fit *fit, double *slopes) {
 }
 
 void metric_fit(Metric *metric, const Evidence *evidence, const double *targets, size_t count, size_t steps) {
-    Arena arena = {0};
+    SCOPED(arena_free) Arena arena = {0};
     Fit fit = {
         .count = count,
         .targets = targets,
@@ -123,5 +123,4 @@ void metric_fit(Metric *metric, const Evidence *evidence, const double *targets,
                 metric->weights[i] = (float)value;
         }
     }
-    arena_free(&arena);
 }

@@ -18,7 +18,7 @@ void pool_free(Pool *pool) {
 void pool_offer(Pool *pool, const Config *config) {
     Digest key = config_digest(config);
     if (pool->count == PROCESS_MAX_CANDIDATES || digest_map_get(&pool->places, key, NULL) ||
-        !field_is_open(pool->field, config))
+        !subspace_is_open(pool->subspace, config))
         return;
     digest_map_put(&pool->places, key, pool->count);
     process_add_candidate(pool->process, config);
@@ -29,23 +29,23 @@ void pool_offer_mutants(Pool *pool, const Config *centre, size_t mutations, size
     for (size_t i = 0; i < count; i++) {
         Config mutant = *centre;
         for (size_t k = 0; k < mutations; k++)
-            field_mutate(pool->field, &mutant);
+            subspace_mutate(pool->subspace, &mutant);
         pool_offer(pool, &mutant);
     }
 }
 
 void pool_offer_neighbours(Pool *pool, const Config *centre) {
-    const Field *field = pool->field;
+    const Subspace *subspace = pool->subspace;
     size_t single_changes = 0;
-    for (size_t i = 0; i < field->axis_count; i++)
-        single_changes += field->axes[i].value_count - 1;
+    for (size_t i = 0; i < subspace->axis_count; i++)
+        single_changes += subspace->axes[i].value_count - 1;
     if (single_changes > MOST_SINGLE_CHANGES)
         pool_offer_mutants(pool, centre, 1, MOST_SINGLE_CHANGES);
     else
-        for (size_t i = 0; i < field->axis_count; i++)
-            for (size_t position = 0; position < field->axes[i].value_count; position++) {
+        for (size_t i = 0; i < subspace->axis_count; i++)
+            for (size_t position = 0; position < subspace->axes[i].value_count; position++) {
                 Config changed = *centre;
-                changed.positions[field->axes[i].parameter] = (uint16_t)position;
+                changed.positions[subspace->axes[i].parameter] = (uint16_t)position;
                 pool_offer(pool, &changed);
             }
     pool_offer_mutants(pool, centre, 2, MULTIPLE_CHANGES);
@@ -60,7 +60,9 @@ static int best_scoring_first(const void *left, const void *right) {
     return config_compare(&first->config, &second->config);
 }
 
-void pool_renew(Pool *pool) {
+void pool_renew(Pool *pool, Subspace *subspace, GaussianProcess *process) {
+    pool->subspace = subspace;
+    pool->process = process;
     size_t old_count = pool->count;
     qsort(pool->candidates, old_count, sizeof *pool->candidates, best_scoring_first);
     digest_map_free(&pool->places);
@@ -70,9 +72,8 @@ void pool_renew(Pool *pool) {
         config = pool->candidates[i].config;
         pool_offer(pool, &config);
     }
-    Field *field = pool->field;
-    size_t samples = domain_size(field->domain).exact ? SAMPLED_CANDIDATES : COSTLY_SAMPLED_CANDIDATES;
-    for (size_t i = 0; i < samples && domain_sample(field->domain, &field->random, &config); i++)
+    size_t samples = domain_size(subspace->domain).exact ? SAMPLED_CANDIDATES : COSTLY_SAMPLED_CANDIDATES;
+    for (size_t i = 0; i < samples && domain_sample(subspace->domain, &subspace->random, &config); i++)
         pool_offer(pool, &config);
 }
 

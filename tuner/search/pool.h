@@ -11,10 +11,10 @@ typedef struct {
     float score;
 } Candidate;
 
-/* Set `field` and `process`; the rest starts zeroed. */
+/* It starts zeroed, and is renewed before any other use. */
 typedef struct {
-    Field *field;
-    Process *process;
+    Subspace *subspace;
+    GaussianProcess *process;
     Candidate candidates[PROCESS_MAX_CANDIDATES];
     size_t count;
     DigestMap places;
@@ -22,7 +22,7 @@ typedef struct {
 
 void pool_free(Pool *pool);
 /* After the process was cleared: keeps the best scorers, and replaces the rest with a random sample. */
-void pool_renew(Pool *pool);
+void pool_renew(Pool *pool, Subspace *subspace, GaussianProcess *process);
 /* Each ignores what is not open or is already there, and everything once the pool is full. */
 void pool_offer(Pool *pool, const Config *config);
 void pool_offer_mutants(Pool *pool, const Config *centre, size_t mutations, size_t count);

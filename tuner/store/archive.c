@@ -30,7 +30,7 @@ static Digest key_of(uint64_t high, uint64_t low) {
 
 /* A family's trials of one text of its sources are dead once any of them has been measured again from another. */
 static void find_dead_editions(const JournalIndex *index, const Winners *winners, DigestMap *is_dead) {
-    DigestMap latest_editions = {0};
+    SCOPED(digest_map_free) DigestMap latest_editions = {0};
     for (size_t i = 0, earlier = 0; i < index->trial_count; i++) {
         const IndexedTrial *trial = &index->trials[i];
         if (trial->binary && digest_map_get(&latest_editions, key_of(trial->context, trial->variant), &earlier))
@@ -39,7 +39,6 @@ static void find_dead_editions(const JournalIndex *index, const Winners *winners
             digest_map_put(&latest_editions, key_of(trial->context, trial->variant), trial->edition);
         digest_map_put(is_dead, key_of(0, trial->edition), false);
     }
-    digest_map_free(&latest_editions);
     /* After an edit is taken back, the winners are of an earlier edition. */
     for (size_t i = 0; i < winners->count; i++) {
         const Result *result = winners->results[i];
@@ -54,7 +53,7 @@ static void find_dead_editions(const JournalIndex *index, const Winners *winners
 /* For each context, whether a winner has it or it is among the last that were used at its shape. */
 static bool *find_live_contexts(const JournalIndex *index, const Winners *winners) {
     bool *is_live = memory_new(index->context_count, sizeof *is_live);
-    DigestMap kept_counts = {0};
+    SCOPED(digest_map_free) DigestMap kept_counts = {0};
     for (size_t i = index->trial_count; i-- > 0;) {
         const IndexedContext *context = &index->contexts[index->trials[i].context];
         size_t kept_count = 0;
@@ -69,7 +68,6 @@ static bool *find_live_contexts(const JournalIndex *index, const Winners *winner
         if (trial)
             is_live[trial->context] = true;
     }
-    digest_map_free(&kept_counts);
     return is_live;
 }
 
@@ -79,8 +77,8 @@ static void add_dead(Dead *dead, int64_t offset, size_t length) {
 }
 
 static void find_dead(const JournalIndex *index, const Winners *winners, Dead *dead) {
-    DigestMap is_dead = {0}, later_subjects = {0};
-    bool *is_live = find_live_contexts(index, winners);
+    SCOPED(digest_map_free) DigestMap is_dead = {0}, later_subjects = {0};
+    SCOPED(memory_free) bool *is_live = find_live_contexts(index, winners);
     find_dead_editions(index, winners, &is_dead);
     for (size_t i = 0, of_dead_edition = 0; i < index->trial_count; i++) {
         const IndexedTrial *trial = &index->trials[i];
@@ -94,9 +92,6 @@ static void find_dead(const JournalIndex *index, const Winners *winners, Dead *d
             add_dead(dead, result->offset, result->length);
         digest_map_put(&later_subjects, result->subject, 0);
     }
-    free(is_live);
-    digest_map_free(&is_dead);
-    digest_map_free(&later_subjects);
 }
 
 static int by_offset(const void *left, const void *right) {
@@ -118,9 +113,9 @@ static bool read_extent(const Journal *journal, int64_t offset, size_t length, T
 /* The archive is on the disk before the journal loses anything. */
 static bool move_dead(const JournalIndex *index, const Winners *winners, const Dead *dead, Error *error) {
     const Journal *journal = &index->file;
-    Arena arena = {0};
-    Journal archive = {0};
-    Text live = {0}, batch = {0};
+    SCOPED(arena_free) Arena arena = {0};
+    SCOPED(journal_close) Journal archive = {0};
+    SCOPED(text_free) Text live = {0}, batch = {0};
     const char *path = format_sibling(&arena, journal->path, &journal_format, ".archive.jsonl");
     bool moved = journal_open(&archive, path, winners->task, winners->gpu, error);
     int64_t end = 0;
@@ -134,14 +129,9 @@ static bool move_dead(const JournalIndex *index, const Winners *winners, const D
             batch.length = 0;
         }
     }
-    moved = moved && journal_sync(&archive, error) &&
-            read_extent(journal, end, (size_t)(index->cursor.offset - end), &live, error) &&
-            file_replace(journal->path, live.data, live.length, FILE_DURABLE, error);
-    journal_close(&archive);
-    text_free(&live);
-    text_free(&batch);
-    arena_free(&arena);
-    return moved;
+    return moved && journal_sync(&archive, error) &&
+           read_extent(journal, end, (size_t)(index->cursor.offset - end), &live, error) &&
+           file_replace(journal->path, live.data, live.length, FILE_DURABLE, error);
 }
 
 bool archive_dead_records(const JournalIndex *index, const Winners *winners, Error *error) {

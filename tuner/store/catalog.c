@@ -14,10 +14,8 @@ const CatalogEntry *catalog_find(const Catalog *catalog, const char *task, const
 
 static bool is_other_json(const char *path) {
     Error ignored;
-    cJSON *json = json_read_file(path, MEGABYTES(256), &ignored);
-    bool other = json && !text_equal(json_string(json, "format", ""), winners_format.name);
-    cJSON_Delete(json);
-    return other;
+    SCOPED(json_free) cJSON *json = json_read_file(path, MEGABYTES(256), &ignored);
+    return json && !text_equal(json_string(json, "format", ""), winners_format.name);
 }
 
 static bool add_store(Catalog *catalog, StorePaths paths, Error *error) {
@@ -52,17 +50,17 @@ static bool add_file(Catalog *catalog, const char *path, bool is_alone, Error *e
 
 static bool add_path(Catalog *catalog, const char *path, int level, cJSON *damage, Error *error) {
     enum { LEVELS = 2 }; /* a folder of results, and a GPU's */
+    if (level == LEVELS && file_is_folder(path))
+        return true;
     if (!file_is_folder(path)) {
         bool added = add_file(catalog, path, level == 0, error);
         if (!added && damage)
             json_push(damage, cJSON_CreateString(error->message));
         return added || damage;
     }
-    size_t count = 0;
-    char **names = level < LEVELS ? file_list(&catalog->arena, path, &count) : NULL;
-    for (size_t i = 0; i < count; i++)
-        if (!text_equal(names[i], RECORDED_FOLDER) &&
-            !add_path(catalog, path_join(&catalog->arena, path, names[i]), level + 1, damage, error))
+    for (char **name = file_list(&catalog->arena, path, NULL); *name; name++)
+        if (!text_equal(*name, RECORDED_FOLDER) &&
+            !add_path(catalog, path_join(&catalog->arena, path, *name), level + 1, damage, error))
             return false;
     return true;
 }
@@ -73,7 +71,7 @@ int catalog_order(const void *left, const void *right) {
     return order ? order : strcmp(a->gpu, b->gpu);
 }
 
-bool catalog_read_sound(Catalog *catalog, const char *path, cJSON *damage, Error *error) {
+bool catalog_read(Catalog *catalog, const char *path, cJSON *damage, Error *error) {
     *catalog = (Catalog){0};
     bool read = add_path(catalog, arena_string(&catalog->arena, path), 0, damage, error);
     if (catalog->count)
@@ -81,12 +79,8 @@ bool catalog_read_sound(Catalog *catalog, const char *path, cJSON *damage, Error
     return read;
 }
 
-bool catalog_read(Catalog *catalog, const char *path, Error *error) {
-    return catalog_read_sound(catalog, path, NULL, error);
-}
-
 bool catalog_require(Catalog *catalog, const char *path, Error *error) {
-    return catalog_read(catalog, path, error) &&
+    return catalog_read(catalog, path, NULL, error) &&
            (catalog->count ||
             error_set(error, STATUS_BAD_INPUT, "%s %s", path,
                       file_exists(path) || file_is_folder(path) ? "holds no results of tune" : "does not exist"));

@@ -18,12 +18,10 @@ typedef struct {
 } Catalog;
 
 /* `path` is a folder of results, one GPU's folder, or one file. JSON of other formats is passed over; a file that is
- * damaged, or of a newer version, is an error. Free the catalog even on failure. */
-bool catalog_read(Catalog *catalog, const char *path, Error *error);
-/* As catalog_read, but with `damage` a task whose files cannot be read is passed over, and the cause added to that list
- * of sentences. */
-bool catalog_read_sound(Catalog *catalog, const char *path, cJSON *damage, Error *error);
-/* As catalog_read, but finding nothing is an error too. */
+ * damaged, or of a newer version, is an error; but with `damage` its task is passed over, and the cause added to that
+ * list of sentences. Free the catalog even on failure. */
+bool catalog_read(Catalog *catalog, const char *path, cJSON *damage, Error *error);
+/* With no `damage`, and finding nothing is an error too. */
 bool catalog_require(Catalog *catalog, const char *path, Error *error);
 /* NULL when there is none. */
 const CatalogEntry *catalog_find(const Catalog *catalog, const char *task, const char *gpu);

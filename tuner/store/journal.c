@@ -81,12 +81,11 @@ static bool visit_records(LineReader *reader, JournalCursor *cursor, JournalVisi
         size_t number = ++cursor->line_count;
         if (length <= 1)
             continue;
-        cJSON *record = json_parse(line, length, error);
+        SCOPED(json_free) cJSON *record = json_parse(line, length, error);
         if (!cJSON_IsObject(record))
             first_damaged = damaged++ ? first_damaged : number;
         else if (!visit(context, record, offset, error))
             status = LINE_FAILED;
-        cJSON_Delete(record);
     }
     if (damaged)
         warn_user("%s: skipped %zu damaged line%s, from line %zu", reader->path, damaged, damaged > 1 ? "s" : "",
@@ -107,24 +106,21 @@ bool journal_read_on(const Journal *journal, JournalCursor *cursor, JournalVisit
                          .path = journal->path,
                          .chunk_bytes = 65536,
                          .buffer_offset = cursor->offset};
-    cJSON *header = NULL;
+    SCOPED(json_free) cJSON *header = NULL;
     bool done = cursor->offset || read_header(&reader, &header, error);
     if (done && header) {
         *cursor = (JournalCursor){(int64_t)reader.position, 1};
         done = visit(context, header, 0, error);
     }
     done = done && (!cursor->offset || visit_records(&reader, cursor, visit, context, error));
-    cJSON_Delete(header);
     text_free(&reader.buffer);
     return done;
 }
 
 bool journal_read(const char *path, JournalVisitor *visit, void *context, Error *error) {
-    Journal journal;
-    bool done = journal_open_to_read(&journal, path, error) &&
-                (!journal.path || journal_read_on(&journal, &(JournalCursor){0}, visit, context, error));
-    journal_close(&journal);
-    return done;
+    SCOPED(journal_close) Journal journal = {0};
+    return journal_open_to_read(&journal, path, error) &&
+           (!journal.path || journal_read_on(&journal, &(JournalCursor){0}, visit, context, error));
 }
 
 bool journal_print(Text *lines, const cJSON *record, const char *path, Error *error) {
@@ -170,25 +166,15 @@ static bool append_locked(Journal *journal, const Text *lines, bool is_header, i
 }
 
 static bool append_record(Journal *journal, const cJSON *record, bool is_header, int64_t *offset, Error *error) {
-    Text line = {0};
-    bool appended =
-        journal_print(&line, record, journal->path, error) && append_locked(journal, &line, is_header, offset, error);
-    text_free(&line);
-    return appended;
+    SCOPED(text_free) Text line = {0};
+    return journal_print(&line, record, journal->path, error) &&
+           append_locked(journal, &line, is_header, offset, error);
 }
 
 /* On a file of its own, since appends lock the journal itself. -1 leaves the cause in errno. */
 static int lock_presence(const char *path, int operation) {
-    Arena arena = {0};
-    int descriptor = open(arena_format(&arena, "%s/.%s.lock", path_folder(&arena, path), path_name(path)),
-                          O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    bool locked = descriptor >= 0 && TEMP_FAILURE_RETRY(flock(descriptor, operation)) == 0;
-    int cause = errno;
-    if (!locked && descriptor >= 0)
-        close(descriptor);
-    arena_free(&arena);
-    errno = cause;
-    return locked ? descriptor : -1;
+    SCOPED(arena_free) Arena arena = {0};
+    return file_lock(path_hidden(&arena, path, "lock"), operation);
 }
 
 int journal_exclude_runs(const char *path, Error *error) {
@@ -204,23 +190,18 @@ bool journal_is_alone(const Journal *journal) {
 }
 
 bool journal_open(Journal *journal, const char *path, const char *task, const char *gpu, Error *error) {
-    Arena arena = {0};
-    bool opened = file_make_folders(path_folder(&arena, path), error);
-    arena_free(&arena);
-    int presence = opened ? lock_presence(path, LOCK_SH) : -1;
-    int descriptor = opened ? open(path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666) : -1;
-    if (descriptor < 0 && opened)
-        error_format(error, STATUS_BAD_INPUT, "cannot write %s: %s", path, strerror(errno));
-    if (descriptor < 0 && presence >= 0)
-        close(presence);
-    if (descriptor < 0)
+    SCOPED(arena_free) Arena arena = {0};
+    if (!file_make_folders(path_folder(&arena, path), error))
         return false;
+    int presence = lock_presence(path, LOCK_SH), descriptor = open(path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    if (descriptor < 0) {
+        file_close(&presence);
+        return error_set(error, STATUS_BAD_INPUT, "cannot write %s: %s", path, strerror(errno));
+    }
     *journal = (Journal){path, descriptor, presence};
     LineReader reader = {.descriptor = descriptor, .path = path, .chunk_bytes = 4096};
-    cJSON *found = NULL, *header = format_task_header(&journal_format, task, gpu);
-    opened = read_header(&reader, &found, error) && append_record(journal, header, true, NULL, error);
-    cJSON_Delete(found);
-    cJSON_Delete(header);
+    SCOPED(json_free) cJSON *found = NULL, *header = format_task_header(&journal_format, task, gpu);
+    bool opened = read_header(&reader, &found, error) && append_record(journal, header, true, NULL, error);
     text_free(&reader.buffer);
     if (!opened)
         journal_close(journal);
@@ -257,8 +238,7 @@ void journal_close(Journal *journal) {
         if (fcntl(journal->descriptor, F_GETFL) & O_APPEND)
             fsync(journal->descriptor);
         close(journal->descriptor);
-        if (journal->presence >= 0)
-            close(journal->presence);
+        file_close(&journal->presence);
     }
     *journal = (Journal){0};
 }

@@ -11,14 +11,13 @@ typedef struct {
 static size_t place_context(JournalIndex *index, const cJSON *record) {
     static const char *const label_keys[] = {"stage", "shape", "precision", "objective"};
     IndexedContext context = {.key = json_digest_field(record, "context"), .first = (uint32_t)index->trial_count};
-    size_t position = index->context_count;
-    if (digest_map_get(&index->context_positions, context.key, &position)) {
+    size_t position = 0;
+    if (!digest_map_enrol(&index->context_positions, context.key, &position)) {
         index->trials[index->contexts[position].last].next = (uint32_t)index->trial_count;
     } else {
         for (size_t i = 0; i < COUNT_OF(label_keys); i++)
             context.label = digest_add(context.label, json_string(record, label_keys[i], ""));
         ARRAY_PUSH(index->contexts, index->context_count, index->context_capacity, context);
-        digest_map_put(&index->context_positions, context.key, position);
     }
     index->contexts[position].last = (uint32_t)index->trial_count;
     return position;
@@ -90,9 +89,8 @@ static const IndexedTrial *journal_index_next(const JournalIndex *index, const I
 bool journal_index_visit(const JournalIndex *index, Digest key, JournalVisitor *visit, void *context, Error *error) {
     bool read = true;
     for (const IndexedTrial *at = journal_index_first(index, key); read && at; at = journal_index_next(index, at)) {
-        cJSON *record = journal_record_at(&index->file, at->offset, error);
+        SCOPED(json_free) cJSON *record = journal_record_at(&index->file, at->offset, error);
         read = record && visit(context, record, at->offset, error);
-        cJSON_Delete(record);
     }
     return read;
 }

@@ -102,11 +102,10 @@ static bool visit(void *context, const cJSON *json, int64_t offset, Error *error
     json_print(&reading->line, json, JSON_COMPACT);
     Digest digest = digest_bytes(reading->line.data, reading->line.length);
     Record record = describe(reading, json, digest);
-    size_t index = all->count;
-    if (!digest_map_get(&all->by_line, digest, &index)) {
+    size_t index = 0;
+    if (digest_map_enrol(&all->by_line, digest, &index)) {
         record.line = arena_string(&all->arena, record.line);
         ARRAY_PUSH(all->records, all->count, all->capacity, record);
-        digest_map_put(&all->by_line, digest, index);
     }
     /* A repeat at the end of a merged journal follows a later run than its own. */
     if (strcmp(record.run, all->records[index].run) < 0)
@@ -177,10 +176,9 @@ void journal_union_judge(const JournalUnion *all, Result *result) {
                                                                            : on_plan->subjects[SUBJECT_BINARY]);
         if (!on_binary || on_binary->weight <= WEIGHT_TIMING || !result_entry_stands(entry))
             continue;
-        cJSON *record = cJSON_Parse(on_binary->line);
+        SCOPED(json_free) cJSON *record = cJSON_Parse(on_binary->line);
         Trial trial = result_entry(record).trial;
         result_fail_entry(result, entry, trial.outcome, trial.detail);
-        cJSON_Delete(record);
     }
 }
 
@@ -192,7 +190,7 @@ static bool print_record(Text *text, cJSON *record, const char *path, Error *err
 
 bool journal_union_print(const JournalUnion *all, const Winners *winners, const char *path, Text *text, Error *error) {
     bool printed = print_record(text, format_task_header(&journal_format, winners->task, winners->gpu), path, error);
-    DigestMap standing = {0};
+    SCOPED(digest_map_free) DigestMap standing = {0};
     for (size_t i = 0; i < winners->count; i++)
         digest_map_put(&standing, winners->results[i]->finals_key, 0);
     for (size_t i = 0; i < all->count; i++)
@@ -205,6 +203,5 @@ bool journal_union_print(const JournalUnion *all, const Winners *winners, const 
             print_record(text, store_result_record(result), path, error) &&
             (!result->staleness || print_record(text, store_stale_record(result, result->staleness), path, error));
     }
-    digest_map_free(&standing);
     return printed;
 }

@@ -39,8 +39,7 @@ typedef struct {
 
 static Output *add_output(Merge *merge, const Format *format, const CatalogEntry *subject) {
     const char *path = format_path(format, &merge->arena, merge->request->out, subject->gpu, subject->task);
-    const char *draft_path = arena_format(&merge->arena, "%s/.%s.%d.merging", path_folder(&merge->arena, path),
-                                          path_name(path), (int)getpid());
+    const char *draft_path = path_hidden(&merge->arena, path, arena_format(&merge->arena, "%d.merging", (int)getpid()));
     ARRAY_PUSH(merge->outputs, merge->output_count, merge->output_capacity, (Output){path, draft_path, {0}});
     return &merge->outputs[merge->output_count - 1];
 }
@@ -64,7 +63,7 @@ static bool note_shards(Shards *shards, const cJSON *runs, const char *path, Err
                          shards->counted_in, shards->count, path, count);
     shards->count = count;
     shards->counted_in = path;
-    for (const cJSON *run = runs->child; run; run = run->next)
+    JSON_EACH (run, runs)
         if (shard_field(run, 1) == count && shard_field(run, 0) < count)
             digest_map_put(&shards->present, shard_key(shard_field(run, 0)), 0);
     return true;
@@ -73,7 +72,7 @@ static bool note_shards(Shards *shards, const cJSON *runs, const char *path, Err
 static void note_gaps(Merge *merge, const CatalogEntry *subject, const Shards *shards, cJSON *line) {
     cJSON *missing = json_set(line, "missing_shards", cJSON_CreateArray());
     size_t missing_count = (size_t)shards->count - shards->present.count;
-    Text names = {0};
+    SCOPED(text_free) Text names = {0};
     for (int index = 0; index < shards->count && json_count(missing) < NAMED_SHARDS_LIMIT; index++) {
         if (!digest_map_get(&shards->present, shard_key(index), NULL)) {
             json_push(missing, cJSON_CreateNumber(index));
@@ -83,7 +82,6 @@ static void note_gaps(Merge *merge, const CatalogEntry *subject, const Shards *s
     if (missing_count)
         text_format(&merge->gaps, "\n  %s on %s lacks shard%s %s%s", subject->task, subject->gpu,
                     missing_count > 1 ? "s" : "", names.data, missing_count > NAMED_SHARDS_LIMIT ? " and more" : "");
-    text_free(&names);
 }
 
 static bool merge_journals(Merge *merge, const CatalogEntry *subject, JournalUnion *all, cJSON *line, Error *error) {
@@ -94,11 +92,10 @@ static bool merge_journals(Merge *merge, const CatalogEntry *subject, JournalUni
         const CatalogEntry *entry = catalog_find(&merge->catalogs[i], subject->task, subject->gpu);
         if (!entry || !entry->journal_path)
             continue;
-        cJSON *runs = cJSON_CreateArray();
+        SCOPED(json_free) cJSON *runs = cJSON_CreateArray();
         /* An earlier merge's shards must not stand in for one that is missing from this. */
         read = journal_union_add(all, entry->journal_path, runs, error) &&
                (i == merge->request->folder_count || note_shards(&shards, runs, entry->journal_path, error));
-        cJSON_Delete(runs);
         journal_count++;
     }
     json_set_integer(line, "journals", journal_count);
@@ -118,7 +115,7 @@ static bool merge_winners(Merge *merge, const CatalogEntry *subject, const Journ
         if (entry)
             inputs[count++] = &entry->winners;
     }
-    Winners merged = merge_results(inputs, count, all);
+    SCOPED(winners_free) Winners merged = merge_results(inputs, count, all);
     int64_t unsettled = 0;
     for (size_t i = 0; i < merged.count; i++)
         unsettled += merged.results[i]->provenance.of_shard;
@@ -127,9 +124,7 @@ static bool merge_winners(Merge *merge, const CatalogEntry *subject, const Journ
     Output *journal = json_number(line, "journals", 0) > 0 ? add_output(merge, &journal_format, subject) : NULL;
     bool printed = !journal || journal_union_print(all, &merged, journal->path, &journal->content, error);
     Output *winners = printed && merged.count ? add_output(merge, &winners_format, subject) : NULL;
-    printed = printed && (!winners || winners_print(&merged, winners->path, &winners->content, error));
-    winners_free(&merged);
-    return printed;
+    return printed && (!winners || winners_print(&merged, winners->path, &winners->content, error));
 }
 
 /* Whether the output has files of this task that could not be read, and so must not be replaced. */
@@ -153,7 +148,7 @@ static bool merge_task(Merge *merge, const CatalogEntry *subject, Error *error) 
 static bool read_inputs(Merge *merge, Error *error) {
     const MergeRequest *request = merge->request;
     for (size_t i = 0; i < request->folder_count; i++) {
-        if (!catalog_read_sound(&merge->catalogs[i], request->folders[i], request->damage, error))
+        if (!catalog_read(&merge->catalogs[i], request->folders[i], request->damage, error))
             return false;
         if (!merge->catalogs[i].count)
             text_format(&merge->gaps, "\n  %s %s", request->folders[i],
@@ -197,7 +192,7 @@ static bool plan_outputs(Merge *merge, Error *error) {
     bool sound = true;
     for (size_t i = 0; sound && i < count; i++)
         sound = exclude_runs(merge, &subjects[i], error);
-    sound = sound && catalog_read_sound(&merge->catalogs[request->folder_count], request->out, request->damage, error);
+    sound = sound && catalog_read(&merge->catalogs[request->folder_count], request->out, request->damage, error);
     for (size_t i = 0; sound && i < count; i++)
         sound = is_damaged(merge, &subjects[i]) || merge_task(merge, &subjects[i], error);
     if (!sound || !merge->gaps.length)

@@ -9,18 +9,13 @@ typedef struct {
 } Candidates;
 
 static void add_candidate(Candidates *candidates, const Result *result) {
-    size_t position = candidates->count;
-    if (candidates->results && digest_map_get(&candidates->positions, result->finals_key, &position)) {
-        Result *known = candidates->results[position];
-        result_pool_findings(known, result);
-        if (known->provenance.generation < result->provenance.generation)
-            known->provenance.generation = result->provenance.generation;
-        return;
-    }
-    digest_map_put(&candidates->positions, result->finals_key, candidates->count++);
-    candidates->results =
-        memory_reserve(candidates->results, &candidates->capacity, candidates->count, sizeof(Result *));
-    candidates->results[position] = result_copy(result);
+    size_t position = 0;
+    if (digest_map_enrol(&candidates->positions, result->finals_key, &position))
+        ARRAY_PUSH(candidates->results, candidates->count, candidates->capacity, result_copy(result));
+    Result *known = candidates->results[position];
+    result_pool_findings(known, result);
+    if (known->provenance.generation < result->provenance.generation)
+        known->provenance.generation = result->provenance.generation;
 }
 
 /* What a run stored on its way may be no more than a network's defaults, so it yields to what a run finished. */

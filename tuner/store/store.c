@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
+#include <sys/file.h>
 
 #include "base/file.h"
 #include "store/archive.h"
@@ -101,7 +101,7 @@ static bool take_record(void *context, const cJSON *record, int64_t offset, Erro
     return true;
 }
 
-bool store_refresh(Store *store, Error *error) {
+static bool store_refresh(Store *store, Error *error) {
     return !store->paths.journal ||
            journal_index_update(&store->index, store->paths.journal, take_record, store, error);
 }
@@ -116,11 +116,10 @@ static bool apply_verdicts(Store *store, Result *result, Error *error) {
         if (!verdict || verdict->outcome == OUTCOME_TIMED || !result_entry_stands(entry) ||
             (verdict->outcome == OUTCOME_HANG && (size_t)verdict->offset < recorded_at))
             continue;
-        cJSON *record = journal_record_at(&store->index.file, verdict->offset, error);
+        SCOPED(json_free) cJSON *record = journal_record_at(&store->index.file, verdict->offset, error);
         if (!record)
             return false;
         result_fail_entry(result, entry, (Outcome)verdict->outcome, json_string(record, "detail", ""));
-        cJSON_Delete(record);
         store->unsaved_count++;
     }
     return true;
@@ -151,7 +150,7 @@ static bool join_file(Store *store, Winners *file, Error *error) {
 
 /* A winners file that is not JSON is passed over, if the journal has results to take its place. */
 static bool gather(Store *store, Error *error) {
-    Winners file = {0};
+    SCOPED(winners_free) Winners file = {0};
     const char *path = store->paths.winners;
     Error cause;
     store->is_garbled = false;
@@ -161,9 +160,7 @@ static bool gather(Store *store, Error *error) {
         warn_user("%s; its results are taken from the journal", cause.message);
     else if (gathered && !is_sound)
         gathered = error_set(error, cause.status, "%s", cause.message);
-    gathered = gathered && join_file(store, &file, error);
-    winners_free(&file);
-    return gathered;
+    return gathered && join_file(store, &file, error);
 }
 
 static void release(Store *store) {
@@ -229,16 +226,14 @@ static bool record_arrivals(Store *store, Error *error) {
 
 /* It may hold what the journal does not, as after a conflict in version control. */
 static bool set_garbled_aside(Store *store, Error *error) {
-    Arena arena = {0};
+    SCOPED(arena_free) Arena arena = {0};
     const char *path = store->paths.winners, *kept = arena_format(&arena, "%s.damaged", path);
     for (int number = 2; file_exists(kept); number++)
         kept = arena_format(&arena, "%s.damaged-%d", path, number);
-    bool renamed =
-        rename(path, kept) == 0 || error_set(error, STATUS_BAD_INPUT, "cannot rename %s: %s", path, strerror(errno));
-    if (renamed)
-        warn_user("the damaged file is kept as %s", kept);
-    arena_free(&arena);
-    return renamed;
+    if (rename(path, kept) != 0)
+        return error_set(error, STATUS_BAD_INPUT, "cannot rename %s: %s", path, strerror(errno));
+    warn_user("the damaged file is kept as %s", kept);
+    return true;
 }
 
 /* Under the lock. The file is read each time, since something else than a run may have replaced it. */
@@ -252,27 +247,24 @@ static bool save(Store *store, Error *error) {
 }
 
 int store_lock(const Store *store, Error *error) {
-    Arena arena = {0};
-    const char *path = store->paths.winners;
-    int lock = file_lock(arena_format(&arena, "%s/.%s.lock", path_folder(&arena, path), path_name(path)), error);
-    arena_free(&arena);
+    SCOPED(arena_free) Arena arena = {0};
+    const char *path = path_hidden(&arena, store->paths.winners, "lock");
+    int lock = file_lock(path, LOCK_EX);
+    if (lock < 0)
+        error_format(error, STATUS_BAD_INPUT, "cannot lock %s: %s", path, strerror(errno));
     return lock;
 }
 
 static bool lock_and_save(Store *store, Error *error) {
-    int lock = store_lock(store, error);
-    bool saved = lock >= 0 && save(store, error);
-    if (lock >= 0)
-        close(lock);
-    return saved;
+    SCOPED(file_close) int lock = store_lock(store, error);
+    return lock >= 0 && save(store, error);
 }
 
 bool store_open(Store *store, StorePaths paths, const char *task, const char *gpu, Error *error) {
     *store = (Store){.paths = paths};
-    Winners file = {0};
+    SCOPED(winners_free) Winners file = {0};
     bool is_sound =
         file_exists(paths.journal) || !file_exists(paths.winners) || winners_read(&file, paths.winners, NULL, error);
-    winners_free(&file);
     return is_sound && journal_open(&store->journal, paths.journal, task, gpu, error) && lock_and_save(store, error);
 }
 

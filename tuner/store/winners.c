@@ -37,13 +37,10 @@ Result *winners_find(const Winners *winners, Digest subject) {
 }
 
 void winners_put(Winners *winners, Result *result) {
-    size_t position = winners->count;
-    if (digest_map_get(&winners->positions, result->subject, &position)) {
-        result_free(winners->results[position]);
-    } else {
-        digest_map_put(&winners->positions, result->subject, winners->count++);
-        winners->results = memory_reserve(winners->results, &winners->capacity, winners->count, sizeof(Result *));
-    }
+    size_t position = 0;
+    if (digest_map_enrol(&winners->positions, result->subject, &position))
+        ARRAY_PUSH(winners->results, winners->count, winners->capacity, NULL);
+    result_free(winners->results[position]);
     winners->results[position] = result;
 }
 
@@ -60,7 +57,7 @@ void winners_sort(Winners *winners) {
 
 static bool take_results(Winners *winners, const char *path, Error *error) {
     static const char remedy[] = "mend it, or remove it to have it rebuilt from the journal";
-    cJSON *results = cJSON_DetachItemFromObjectCaseSensitive(winners->header, "results");
+    SCOPED(json_free) cJSON *results = cJSON_DetachItemFromObjectCaseSensitive(winners->header, "results");
     bool sound = (cJSON_IsArray(results) && winners->task && winners->gpu) ||
                  error_set(error, STATUS_BAD_INPUT, "%s is damaged: it needs 'task', 'gpu' and a list of 'results'; %s",
                            path, remedy);
@@ -72,20 +69,18 @@ static bool take_results(Winners *winners, const char *path, Error *error) {
             sound = error_set(error, STATUS_BAD_INPUT, "%s is damaged: result %zu: %s; %s", path, number,
                               error->message, remedy);
     }
-    cJSON_Delete(results);
     return sound;
 }
 
 bool winners_read(Winners *winners, const char *path, bool *is_garbled, Error *error) {
     *winners = (Winners){0};
-    Text text = {0};
+    SCOPED(text_free) Text text = {0};
     bool read = file_read(path, WINNERS_LIMIT_BYTES, &text, error);
     if (read && file_accept_text(path, &text, error)) {
         set_header(winners, json_parse(text.data, text.length, error));
         if (!winners->header)
             error_prefix(error, "%s", path);
     }
-    text_free(&text);
     if (is_garbled)
         *is_garbled = read && !winners->header;
     return winners->header && format_check(&winners_format, winners->header, path, error) &&
@@ -94,12 +89,12 @@ bool winners_read(Winners *winners, const char *path, bool *is_garbled, Error *e
 
 bool winners_print(Winners *winners, const char *path, Text *text, Error *error) {
     winners_sort(winners);
-    cJSON *file = cJSON_Duplicate(winners->header, true), *results = json_set(file, "results", cJSON_CreateArray());
+    SCOPED(json_free) cJSON *file = cJSON_Duplicate(winners->header, true);
+    cJSON *results = json_set(file, "results", cJSON_CreateArray());
     for (size_t i = 0; i < winners->count; i++)
         cJSON_AddItemReferenceToArray(results, winners->results[i]->json);
     json_print(text, file, JSON_INDENTED);
     text_add(text, "\n");
-    cJSON_Delete(file);
     return text->length <= WINNERS_LIMIT_BYTES ||
            error_set(error, STATUS_BAD_INPUT,
                      "%s would be larger than the limit of %s, so it is left as it was; keep further shapes in "
@@ -108,9 +103,7 @@ bool winners_print(Winners *winners, const char *path, Text *text, Error *error)
 }
 
 bool winners_write(const char *path, Winners *winners, Error *error) {
-    Text text = {0};
-    bool written =
-        winners_print(winners, path, &text, error) && file_replace(path, text.data, text.length, FILE_DURABLE, error);
-    text_free(&text);
-    return written;
+    SCOPED(text_free) Text text = {0};
+    return winners_print(winners, path, &text, error) &&
+           file_replace(path, text.data, text.length, FILE_DURABLE, error);
 }

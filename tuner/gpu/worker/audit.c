@@ -67,7 +67,7 @@ static bool is_noticed(Oracle *oracle, const Tensor *input) {
 
 void audit_problem(Oracle *oracle, bool with_inputs, cJSON *warnings) {
     const Problem *problem = &oracle->workspace->problem;
-    Arena arena = {0};
+    SCOPED(arena_free) Arena arena = {0};
     double deadline_s = clock_now_s() + AUDIT_LIMIT_S;
     size_t skipped = 0;
     for (const Tensor *tensor = problem->tensors; tensor < problem->tensors + problem->tensor_count; tensor++) {
@@ -92,5 +92,4 @@ void audit_problem(Oracle *oracle, bool with_inputs, cJSON *warnings) {
                       &arena,
                       "there was no time or memory to test whether the reference notices a change in %zu of the inputs",
                       skipped)));
-    arena_free(&arena);
 }

@@ -49,14 +49,13 @@ static bool check_finite(Visit *visit, const Tensor *tensor) {
 static void save_input(Visit *visit, const Tensor *tensor, const Distribution *place) {
     Gpu *gpu = visit->workspace.gpu;
     size_t bytes = (size_t)tensor_bytes(tensor);
-    char *content = memory_new(bytes, 1);
+    SCOPED(memory_free) char *content = memory_new(bytes, 1);
     CUDA(gpu, cuMemcpyDtoHAsync(content, in_network(visit, tensor).address, bytes, gpu->stream));
     gpu_wait(gpu);
     int descriptor = open(place->path, O_WRONLY | O_CLOEXEC);
     if (descriptor < 0 || lseek(descriptor, place->offset_bytes, SEEK_SET) < 0 ||
         !file_write_all(descriptor, content, bytes) || close(descriptor) != 0)
         gpu_fail(gpu, STATUS_ENVIRONMENT, "cannot write the stages' inputs to %s: %s", place->path, strerror(errno));
-    free(content);
 }
 
 /* The answer is rounded to each output's own type, as a variant's would be. */

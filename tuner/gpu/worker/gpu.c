@@ -1,7 +1,6 @@
 #include "gpu/worker/gpu.h"
 
 #include <fcntl.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
@@ -25,10 +24,7 @@ static cJSON *error_message(Status status, const char *text) {
 
 void gpu_fail(Gpu *gpu, Status status, const char *format, ...) {
     Error error;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(error.message, sizeof error.message, format, arguments);
-    va_end(arguments);
+    PRINT_ARGUMENTS(error.message, format);
     send_last(gpu, error_message(status, error.message));
 }
 
@@ -145,7 +141,7 @@ void gpu_open(Gpu *gpu, int index) {
 void gpu_load_support(Gpu *gpu, const char *binary_path) {
     if (gpu->support[0])
         return;
-    Arena arena = {0};
+    SCOPED(arena_free) Arena arena = {0};
     Binary binary;
     Error error;
     if (!binary_read(binary_path, true, &arena, &binary, &error))
@@ -154,13 +150,12 @@ void gpu_load_support(Gpu *gpu, const char *binary_path) {
     CUDA(gpu, cuModuleLoadData(&module, binary.cubin));
     for (size_t i = 0; i < SUPPORT_KERNEL_COUNT; i++)
         CUDA(gpu, cuModuleGetFunction(&gpu->support[i], module, support_kernel_names[i]));
-    arena_free(&arena);
 }
 
 void gpu_enter(Gpu *gpu, Phase phase, size_t entry) {
     gpu->phase = phase;
     gpu->entry = entry;
-    cJSON *message = cJSON_CreateObject();
+    SCOPED(json_free) cJSON *message = cJSON_CreateObject();
     json_set_string(message, "phase", phase_names[phase]);
     json_set_integer(message, "entry", (int64_t)entry);
     if (gpu->set && phase != PHASE_SUPPORT)
@@ -169,7 +164,6 @@ void gpu_enter(Gpu *gpu, Phase phase, size_t entry) {
         json_set_number(message, "patience_s", gpu->patience_s);
     if (!channel_send(&gpu->channel, message))
         _exit(1);
-    cJSON_Delete(message);
 }
 
 void gpu_wait(Gpu *gpu) {

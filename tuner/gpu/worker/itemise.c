@@ -45,7 +45,7 @@ cJSON *itemise_plans(Oracle *oracle, Timer *timer, const cJSON *request) {
     const cJSON *listed = json_get(request, "entries");
     size_t count = json_count(listed);
     Entry *entries = entries_bind(oracle->workspace, listed->child, count);
-    Arena arena = {0};
+    SCOPED(arena_free) Arena arena = {0};
     Samples *samples = arena_new(&arena, count, sizeof *samples);
     for (Entry *entry = entries; entry < entries + count; entry++) {
         validate_run(&entry->candidate, oracle, &oracle->drawings[0], "");
@@ -68,6 +68,5 @@ cJSON *itemise_plans(Oracle *oracle, Timer *timer, const cJSON *request) {
             add_steps(&samples[i], entries[i].candidate.plan.step_count, verdict);
     }
     entries_release(entries, count);
-    arena_free(&arena);
     return reply;
 }

@@ -34,7 +34,7 @@ static cJSON *greeting(const Gpu *gpu) {
 }
 
 static cJSON *load_problem(Worker *worker, const cJSON *request) {
-    Arena arena = {0};
+    SCOPED(arena_free) Arena arena = {0};
     Error error;
     Decoder decoder = {.arena = &arena, .error = &error};
     worker->cache = (CacheMode)decode_choice(&decoder, request, "cache", cache_mode_names, CACHE_MODE_COUNT);
@@ -43,7 +43,6 @@ static cJSON *load_problem(Worker *worker, const cJSON *request) {
     if (decoder.failed)
         gpu_fail(&worker->gpu, STATUS_ENVIRONMENT, "the worker cannot read the problem: %s", error.message);
     gpu_load_support(&worker->gpu, support);
-    arena_free(&arena);
     if (!worker->gpu.bare)
         timer_start(&worker->timer, &worker->gpu, timer, worker->cache);
     worker->oracle = &residents_admit(&worker->residents, &worker->gpu, request)->oracle;
@@ -70,8 +69,7 @@ static cJSON *hold_finals(Worker *worker, const cJSON *request) {
 }
 
 static cJSON *launch_all(Worker *worker, const cJSON *request) {
-    const cJSON *entries = json_get(request, "entries"), *entry = NULL;
-    cJSON_ArrayForEach(entry, entries) {
+    JSON_EACH (entry, json_get(request, "entries")) {
         cJSON_Delete(load_problem(worker, entry));
         examine_bare(worker->oracle, json_get(entry, "build"));
     }

@@ -49,10 +49,9 @@ void metrics_load_library(void) {
         void *address;
     } inside_cupti = {cuptiGetResultString};
     Dl_info found;
-    Arena arena = {0};
+    SCOPED(arena_free) Arena arena = {0};
     if (dladdr(inside_cupti.address, &found) && found.dli_fname)
         dlopen(path_join(&arena, path_folder(&arena, found.dli_fname), "libnvperf_host.so"), RTLD_LAZY);
-    arena_free(&arena);
 }
 
 /* CUPTI crashes on a name that the chip does not have, so names are looked up in its list first. */

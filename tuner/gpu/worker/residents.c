@@ -52,8 +52,11 @@ static Resident *set_up(Gpu *gpu, const cJSON *request, Digest key) {
         problem = (Problem){
             .tensors = problem.tensors, .tensor_count = problem.tensor_count, .sets = problem.sets, .set_count = 1};
     workspace_open(&resident->workspace, gpu, &problem);
-    oracle_open(&resident->oracle, &resident->workspace, (OracleSettings){.binaries = json_get(resident->request, "reference"),
- .skipped = json_get(resident->request, "skipped"), .is_stage = resident->is_stage, .is_tentative = json_flag(request, "tentative")});
+    oracle_open(&resident->oracle, &resident->workspace,
+                (OracleSettings){.binaries = json_get(resident->request, "reference"),
+                                 .skipped = json_get(resident->request, "skipped"),
+                                 .is_stage = resident->is_stage,
+                                 .is_tentative = json_flag(request, "tentative")});
     return resident;
 }
 

@@ -122,7 +122,7 @@ static bool run_is_right(Candidate *candidate, Oracle *oracle, const Drawing *dr
 }
 
 bool validate_run(Candidate *candidate, Oracle *oracle, const Drawing *drawing, const char *occasion) {
-    Text why = {0};
+    SCOPED(text_free) Text why = {0};
     bool right = false;
     /* An earlier variant's wild write may have hit the answer. This one then gets a new answer and a second run. */
     for (int attempt = 0; attempt < 2 && candidate_stands(candidate); attempt++) {
@@ -141,7 +141,6 @@ bool validate_run(Candidate *candidate, Oracle *oracle, const Drawing *drawing, 
         candidate->trial =
             trial_failure(OUTCOME_WRONG, arena_format(&candidate->arena, "%s (input set '%s'%s)", text_string(&why),
                                                       drawing_name(drawing), occasion));
-    text_free(&why);
     return candidate_stands(candidate);
 }
 

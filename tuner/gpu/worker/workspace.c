@@ -95,7 +95,7 @@ SupportArray workspace_array(const Workspace *workspace, const Tensor *tensor) {
 }
 
 static GuardedBuffer upload_file(Gpu *gpu, const Distribution *distribution, int64_t bytes) {
-    char *content = memory_new((size_t)bytes, 1);
+    SCOPED(memory_free) char *content = memory_new((size_t)bytes, 1);
     int descriptor = open(distribution->path, O_RDONLY | O_CLOEXEC);
     ssize_t got = descriptor < 0 ? -1 : 1;
     for (int64_t done = 0; got > 0 && done < bytes; done += got)
@@ -110,7 +110,6 @@ static GuardedBuffer upload_file(Gpu *gpu, const Distribution *distribution, int
     GuardedBuffer guarded = guarded_allocate(gpu, bytes, distribution->path);
     CUDA(gpu, cuMemcpyHtoDAsync(guarded.address, content, (size_t)bytes, gpu->stream));
     gpu_wait(gpu);
-    free(content);
     return guarded;
 }
 

@@ -10,19 +10,23 @@
 #include "schedule/finals/withdrawal.h"
 #include "script/stored.h"
 
+Bench bench_make(Workers *workers, GpuClient *client, Space *space, StorePaths paths, Sanitizing sanitizing,
+                 bool profile) {
+    return (Bench){workers, client, space, paths, sanitizing, .profile = profile};
+}
+
 static cJSON *describe(const Contest *contest, const Contestant *contestant, const Result *result,
                        const ResultEntry *entry) {
     const Instance *instance = contest->testbed->instance;
     const Contestant *baseline = contest_baseline(contest);
-    cJSON *line = cJSON_CreateObject(), *identity = testbed_identity(contest->testbed),
-          *measured = contestant_encode(contest, contestant);
+    cJSON *line = cJSON_CreateObject();
+    SCOPED(json_free) cJSON *identity = testbed_identity(contest->testbed),
+                            *measured = contestant_encode(contest, contestant);
     json_set_string(line, "task", instance->space->name);
     json_set_string(line, "gpu", instance->device.name);
     json_merge(line, identity);
     objective_mark(result->objective, line);
     json_merge(line, measured);
-    cJSON_Delete(identity);
-    cJSON_Delete(measured);
     json_set_bool(line, "winner", text_equal(contestant->family, result->winner->family));
     json_set_bool(line, "validated", instance->problem.has_reference);
     json_set_rounded(line, "stored_us", entry->trial.timing.span_ns / 1000, 12);
@@ -47,10 +51,8 @@ static bool record_failure(Bench *bench, const Contest *contest, const Contestan
     if ((!store->is_open && !store_open(store, bench->paths, bench->space->name, bench->client->device.name, error)) ||
         !binary_key_of_reference(store, contest->testbed, error))
         return false;
-    TrialIndex trials = trial_index_make(contest->testbed, &store->journal, clock_now_s());
-    bool recorded = withdrawal_record(store, &trials, retiming->result, retiming->stored, contestant, staleness, error);
-    trial_index_free(&trials);
-    return recorded;
+    SCOPED(trial_index_free) TrialIndex trials = trial_index_make(contest->testbed, &store->journal, clock_now_s());
+    return withdrawal_record(store, &trials, retiming->result, retiming->stored, contestant, staleness, error);
 }
 
 static bool add_retiming(Bench *bench, const Contest *contest, const Contestant *contestant, const Result *result,
@@ -70,12 +72,13 @@ static bool add_retiming(Bench *bench, const Contest *contest, const Contestant 
     else if (!result_entry_stands(entry))
         warn_user("the stored best of %s at shape %s, %s failed an earlier check: %s; tune again", entry->family,
                   instance->shape.name, precision, entry->trial.detail);
+    SCOPED(arena_free) Arena arena = {0};
     Retiming retiming = {result,
                          entry,
                          line,
                          result_entry(line),
                          .validated = instance->problem.has_reference,
-                         .throttled = json_count(json_get(contest->conditions, "throttling")) > 0};
+                         .throttled = result_conditions(contest->conditions, &arena).throttled};
     if (contest_baseline(contest))
         retiming.baseline = result_entry(json_get(line, "baseline"));
     ARRAY_PUSH(bench->retimings, bench->count, bench->capacity, retiming);
@@ -102,7 +105,7 @@ bool bench_result(Bench *bench, const Result *result, Error *error) {
     Instance *instance = stored_open(bench->space, result, &bench->client->device, error);
     Testbed testbed = testbed_make(bench->workers, bench->client, 1, instance, (CacheMode)cache, (TimerKind)timer,
                                    testbed_feasible_objective(bench->client, 1, result->objective));
-    Contest contest = {.testbed = &testbed, .sanitizing = bench->sanitizing};
+    Contest contest = contest_make(CONTEST_FINALS, &testbed, NULL, false, bench->sanitizing);
     bool done = testbed.instance != NULL;
     for (size_t i = 0; done && i < result->family_count; i++)
         done = !is_selected(bench->space, &result->families[i]) ||

@@ -5,7 +5,7 @@
 #include "schedule/finals/sanitize.h"
 #include "store/store.h"
 
-/* On one GPU. Set the fields down to `profile`. */
+/* On one GPU. */
 typedef struct {
     Workers *workers;
     GpuClient *client;
@@ -19,6 +19,8 @@ typedef struct {
     bool is_read_only;
 } Bench;
 
+Bench bench_make(Workers *workers, GpuClient *client, Space *space, StorePaths paths, Sanitizing sanitizing,
+                 bool profile);
 /* Adds a retiming for the best of each family in `result`, which must outlive the bench. A result by energy is only
  * timed where energy cannot be measured. */
 bool bench_result(Bench *bench, const Result *result, Error *error);

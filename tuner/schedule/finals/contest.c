@@ -14,6 +14,11 @@
 /* Of the time that is left; vetting has the rest. */
 static const double TIMING_PART = 0.5;
 
+Contest contest_make(ContestKind kind, Testbed *testbed, const TrialIndex *trials, bool hurried,
+                     Sanitizing sanitizing) {
+    return (Contest){kind, testbed, trials, hurried, INFINITY, .sanitizing = sanitizing};
+}
+
 static Contestant *add(Contest *contest, Standing standing) {
     Contestant *contestant = memory_new(1, sizeof *contestant);
     contestant->standing = standing;
@@ -24,8 +29,8 @@ static Contestant *add(Contest *contest, Standing standing) {
 Contestant *contest_enter(Contest *contest, const Config *config, Error *error) {
     Instance *instance = contest->testbed->instance;
     const TrialEntry *tried = instance->space->stage_count ? trial_index_find(contest->trials, config) : NULL;
-    cJSON *entry = tried ? journal_record_at(contest->trials->journal, tried->offset, error)
-                         : stages_entry(instance, config, NULL);
+    SCOPED(json_free) cJSON *entry = tried ? journal_record_at(contest->trials->journal, tried->offset, error)
+                                           : stages_entry(instance, config, NULL, false);
     Contestant *contestant = entry ? contest_enter_stored(contest, entry, STANDING_CHALLENGER, error) : NULL;
     if (contestant) {
         Build *build = &contestant->build;
@@ -35,16 +40,16 @@ Contestant *contest_enter(Contest *contest, const Config *config, Error *error) 
             !instance_plan_stored(instance, entry, true, &build->arena, &build->plan, error))
             contestant = NULL;
     }
-    cJSON_Delete(entry);
     return contestant;
 }
 
 Contestant *contest_enter_stored(Contest *contest, const cJSON *entry, Standing standing, Error *error) {
     Contestant *contestant = add(contest, standing);
     Build *build = &contestant->build;
-    contestant->family = arena_string(&build->arena, json_string(entry, "family", ""));
-    contestant->config = cJSON_Duplicate(json_get(entry, "config"), true);
-    contestant->unlisted_values = json_flag(entry, "unlisted_values");
+    ResultEntry stored = result_entry(entry);
+    contestant->family = arena_string(&build->arena, stored.family);
+    contestant->config = stored.config ? cJSON_Duplicate(stored.config, true) : cJSON_CreateObject();
+    contestant->unlisted_values = stored.unlisted_values;
     return stored_plan(contest->testbed->instance, entry, &build->arena, &build->plan, error) ? contestant : NULL;
 }
 
@@ -59,12 +64,9 @@ void contest_free(Contest *contest) {
     }
     free(contest->contestants);
     cJSON_Delete(contest->conditions);
-    *contest = (Contest){.testbed = contest->testbed,
-                         .trials = contest->trials,
-                         .hurried = contest->hurried,
-                         .deadline_s = contest->deadline_s,
-                         .sanitizing = contest->sanitizing,
-                         .provisional = contest->provisional};
+    contest->contestants = NULL;
+    contest->count = contest->capacity = 0;
+    contest->conditions = NULL;
 }
 
 double contestant_call_ns(const Contestant *contestant, size_t call) {
@@ -114,10 +116,10 @@ static size_t list_runners(const Contest *contest, Contestant **runners) {
 
 static cJSON *call_worker(Contest *contest, Contestant **runners, size_t count, Error *error) {
     cJSON *request = cJSON_CreateObject(), *entries = json_set(request, "entries", cJSON_CreateArray());
-    json_set_string(request, "request", contest->itemised ? "itemise" : "finals");
+    json_set_string(request, "request", contest->kind == CONTEST_ITEMISED ? "itemise" : "finals");
     json_set_integer(request, "seed", contest->seed);
     json_set_bool(request, "hurried", contest->hurried);
-    if (contest->deadline_s > 0 && isfinite(contest->deadline_s))
+    if (isfinite(contest->deadline_s))
         json_set_number(request, "time_s", TIMING_PART * (contest->deadline_s - clock_now_s()));
     objective_mark(contest->testbed->objective, request);
     for (size_t i = 0; i < count; i++)
@@ -128,8 +130,8 @@ static cJSON *call_worker(Contest *contest, Contestant **runners, size_t count, 
 
 /* Sets `*finished` unless the worker was lost to one of them. */
 static bool race(Contest *contest, Contestant **runners, size_t count, bool *finished, Error *error) {
-    cJSON *reply = call_worker(contest, runners, count, error);
-    Objective objective = contest->itemised ? OBJECTIVE_TIME : contest->testbed->objective;
+    SCOPED(json_free) cJSON *reply = call_worker(contest, runners, count, error);
+    Objective objective = contest->kind == CONTEST_ITEMISED ? OBJECTIVE_TIME : contest->testbed->objective;
     bool healthy = reply != NULL;
     *finished = !json_flag(reply, "lost");
     if (healthy && !*finished)
@@ -143,27 +145,15 @@ static bool race(Contest *contest, Contestant **runners, size_t count, bool *fin
     }
     if (healthy && *finished)
         contest->conditions = cJSON_DetachItemFromObjectCaseSensitive(reply, "conditions");
-    cJSON_Delete(reply);
     return healthy;
 }
 
 static void warn_of_conditions(const Contest *contest) {
-    const char *shape = contest->testbed->instance->shape.name;
-    const cJSON *throttling = json_get(contest->conditions, "throttling"),
-                *clocks = json_get(contest->conditions, "sm_clock_mhz");
-    double others = json_number(contest->conditions, "other_processes", 0);
-    double lowest_mhz = cJSON_GetNumberValue(cJSON_GetArrayItem(clocks, 0)),
-           highest_mhz = cJSON_GetNumberValue(cJSON_GetArrayItem(clocks, 1));
-    if (others > 0)
-        warn_user("shape %s: %.0f other process%s had the GPU open; if they used it, time again when it is idle, with "
-                  "--retime",
-                  shape, others, others > 1 ? "es" : "");
-    /* Steps of one or two clock bins, 15 MHz each, are normal. */
-    if (json_count(throttling) || lowest_mhz < 0.97 * highest_mhz)
-        warn_user("shape %s: the GPU ran at %.0f to %.0f MHz%s%s; finalists took turns, so their order holds, but "
-                  "spans may be longer than on a rested GPU",
-                  shape, lowest_mhz, highest_mhz, json_count(throttling) ? ", throttled by " : "",
-                  json_count(throttling) && cJSON_IsString(throttling->child) ? throttling->child->valuestring : "");
+    SCOPED(arena_free) Arena arena = {0};
+    Conditions conditions = result_conditions(contest->conditions, &arena);
+    for (size_t i = 0; i < COUNT_OF(conditions.warnings); i++)
+        if (conditions.warnings[i])
+            warn_user("shape %s: %s", contest->testbed->instance->shape.name, conditions.warnings[i]);
 }
 
 static void warn_of_baselines(const Contest *contest) {
@@ -175,21 +165,20 @@ static void warn_of_baselines(const Contest *contest) {
 
 bool contest_run(Contest *contest, Error *error) {
     const Instance *instance = contest->testbed->instance;
-    for (size_t i = 0; i < instance->baseline_count && !contest->hurried && !contest->rehearsal; i++)
+    for (size_t i = 0; i < instance->baseline_count && !contest->hurried && contest->kind < CONTEST_REHEARSAL; i++)
         add(contest, STANDING_BASELINE)->build.plan = instance->baselines[i];
     /* Inputs that no earlier run, and so no kernel's author, has seen. */
     const double now[] = {clock_now_s(), getpid()};
     contest->seed = (int64_t)(digest_bytes(now, sizeof now).low >> 32);
-    Contestant **runners = memory_new(contest->count, sizeof(Contestant *));
+    SCOPED(memory_free) Contestant **runners = memory_new(contest->count, sizeof(Contestant *));
     bool healthy = build_all(contest, error), finished = false;
     for (size_t count; healthy && !finished && (count = list_runners(contest, runners));)
         healthy = race(contest, runners, count, &finished, error);
-    free(runners);
     for (size_t i = 0; healthy && i < contest->count; i++)
         if (contest->contestants[i]->twin)
             contest->contestants[i]->build.trial = contest->contestants[i]->twin->build.trial;
-    healthy = healthy && (contest->rehearsal || vetting_run(contest, error));
-    if (healthy && !contest->rehearsal && !contest->provisional) {
+    healthy = healthy && (contest->kind >= CONTEST_REHEARSAL || vetting_run(contest, error));
+    if (healthy && contest->kind == CONTEST_FINALS) {
         warn_of_conditions(contest);
         warn_of_baselines(contest);
     }
@@ -207,62 +196,27 @@ const Contestant *contest_baseline(const Contest *contest) {
     return best;
 }
 
-cJSON *contest_encode_validation(const Contest *contest) {
-    cJSON *validation = cJSON_CreateObject();
-    json_set_string(validation, "rules", MEASUREMENT_RULES);
-    json_set_number(validation, "tolerance", contest->testbed->instance->problem.tolerance);
-    json_merge(validation, contest->testbed->reply);
-    json_set_integer(validation, "fresh_seed", contest->seed);
-    const char *unsanitized = contest->hurried ? "interrupted" : contest->testbed->unsanitized;
-    json_set_bool(validation, "sanitized", !unsanitized);
-    if (unsanitized)
-        json_set_string(validation, "unsanitized", unsanitized);
-    return validation;
-}
-
 cJSON *contestant_encode(const Contest *contest, const Contestant *contestant) {
     const Instance *instance = contest->testbed->instance;
-    const Trial *trial = &contestant->build.trial;
-    bool is_baseline = contestant->standing == STANDING_BASELINE;
-    cJSON *json = cJSON_CreateObject();
-    json_set_string(json, is_baseline ? "label" : "family",
-                    is_baseline ? contestant->build.plan.label : contestant->family);
-    if (contestant->config || contestant->libraries)
-        json_set(json, is_baseline ? "libraries" : "config",
-                 cJSON_Duplicate(is_baseline ? contestant->libraries : contestant->config, true));
-    if (contestant->build.plan.choices)
-        json_set(json, "stages", cJSON_Parse(contestant->build.plan.choices));
-    if (contestant->unlisted_values)
-        json_set_bool(json, "unlisted_values", true);
-    json_set_rounded(json, "span_us", trial->timing.span_ns / 1000, 5);
-    json_set_rounded(json, "low_us", trial->timing.low_ns / 1000, 5);
-    json_set_rounded(json, "high_us", trial->timing.high_ns / 1000, 5);
-    json_set_rounded(json, "spread_us", trial->timing.spread_ns / 1000, 2);
-    json_set_integer(json, "samples", (int64_t)trial->timing.samples);
-    energy_encode(&trial->energy, json);
-    const cJSON *counters = (contestant->twin ? contestant->twin : contestant)->counters;
-    if (counters)
-        json_set(json, "counters", cJSON_Duplicate(counters, true));
-    if (instance->problem.has_reference)
-        json_set_rounded(json, "error", trial->error, 2);
-    if (is_baseline)
-        return json;
-    if (vetting_has_passed(contest, contestant))
-        json_set_bool(json, "vetted", true);
-    if (digest_is_set(contestant->fewer_sms_key))
-        json_set_digest(json, "fewer_sms_key", contestant->fewer_sms_key);
-    Work work = contestant->build.plan.work;
-    if (work.bytes == 0)
-        work.bytes = problem_traffic_bytes(&instance->problem);
-    json_set_rounded(json, "floor_us", device_floor_ns(&instance->device, &work) / 1000, 4);
-    json_set_number(json, "bytes", work.bytes);
-    json_set_number(json, "flops", work.flops);
-    json_set_integer(json, "registers", trial->resources.registers);
-    json_set_integer(json, "spill_bytes", trial->resources.spill_bytes);
-    json_set_integer(json, "shared_bytes", trial->resources.shared_bytes);
-    json_set_rounded(json, "occupancy", trial->resources.occupancy, 3);
-    json_set_digest(json, "plan_key", plan_key(&contestant->build.plan));
-    if (digest_is_set(contestant->build.binary_key))
-        json_set_digest(json, "binary_key", contestant->build.binary_key);
-    return json;
+    const Plan *plan = &contestant->build.plan;
+    SCOPED(json_free) cJSON *stages = cJSON_Parse(plan->choices);
+    ResultEntry entry = {.family = contestant->family,
+                         .label = plan->label,
+                         .config = contestant->config,
+                         .stages = stages,
+                         .counters = (contestant->twin ? contestant->twin : contestant)->counters,
+                         .libraries = contestant->standing == STANDING_BASELINE ? contestant->libraries : NULL,
+                         .plan_key = plan_key(plan),
+                         .binary_key = contestant->build.binary_key,
+                         .fewer_sms_key = contestant->fewer_sms_key,
+                         .trial = contestant->build.trial,
+                         .work = plan->work,
+                         .unlisted_values = contestant->unlisted_values,
+                         .vetted = vetting_has_passed(contest, contestant)};
+    if (!instance->problem.has_reference)
+        entry.trial.error = -1;
+    if (entry.work.bytes == 0)
+        entry.work.bytes = problem_traffic_bytes(&instance->problem);
+    entry.floor_ns = device_floor_ns(&instance->device, &entry.work);
+    return result_entry_encode(&entry);
 }

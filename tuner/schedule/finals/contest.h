@@ -33,36 +33,42 @@ typedef struct Contestant {
     const struct Contestant *twin; /* an earlier one with the same binary, which runs for both */
 } Contestant;
 
-/* Set `testbed`, and any of the fields down to `provisional`. */
+/* From the most thorough to the least. */
+typedef enum {
+    CONTEST_FINALS,
+    CONTEST_PROVISIONAL, /* the finals will follow, and warn of the conditions then */
+    CONTEST_REHEARSAL,   /* its figures are not reported, so it has no baselines, no vetting and no warnings */
+    CONTEST_ITEMISED,    /* a rehearsal that times each step, always by span, and draws no fresh inputs */
+} ContestKind;
+
 typedef struct {
+    ContestKind kind;
     Testbed *testbed;
     const TrialIndex *trials; /* of earlier verdicts; may be NULL */
     bool hurried;             /* few samples and no baselines, for an interrupted run */
-    double deadline_s;        /* samples are fewer if they would last beyond it; 0 or infinite for none */
+    double deadline_s;        /* samples are fewer if they would last beyond it; infinite for none */
     Sanitizing sanitizing;
-    bool rehearsal;   /* its figures are not reported, so it has no baselines and no warnings */
-    bool itemised;    /* a rehearsal that times each step, always by span, and draws no fresh inputs */
-    bool provisional; /* the finals will follow, and warn of the conditions then */
     Contestant **contestants;
     size_t count, capacity;
     int64_t seed; /* of the fresh inputs */
     cJSON *conditions;
 } Contest;
 
+/* With no contestant and no deadline. */
+Contest contest_make(ContestKind kind, Testbed *testbed, const TrialIndex *trials, bool hurried, Sanitizing sanitizing);
 /* Enters a configuration of the present space, with the stages of its latest trial; or a stored entry of a result. NULL
  * when the script fails. */
 Contestant *contest_enter(Contest *contest, const Config *config, Error *error);
 Contestant *contest_enter_stored(Contest *contest, const cJSON *entry, Standing standing, Error *error);
 /* Enters the baselines, and runs. A contestant that faults or hangs is out, and the others start over. */
 bool contest_run(Contest *contest, Error *error);
+/* Leaves it ready for other contestants. */
 void contest_free(Contest *contest);
 
 /* What one of its plan's calls took, from `steps_ns`. */
 double contestant_call_ns(const Contestant *contestant, size_t call);
 /* The valid baseline that costs least, or NULL. */
 const Contestant *contest_baseline(const Contest *contest);
-/* A result's "validation". */
-cJSON *contest_encode_validation(const Contest *contest);
 /* An entry of a result, as docs/formats.md describes it. */
 cJSON *contestant_encode(const Contest *contest, const Contestant *contestant);
 

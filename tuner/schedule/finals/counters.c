@@ -22,7 +22,8 @@ static Contestant *next_in_line(const Contest *contest) {
 }
 
 static bool read_counters(GpuClient *client, Contestant *contestant, Error *error) {
-    cJSON *request = cJSON_CreateObject(), *reply = NULL;
+    SCOPED(json_free) cJSON *reply = NULL;
+    cJSON *request = cJSON_CreateObject();
     json_set_string(request, "request", "profile");
     cJSON *build = json_set(request, "build", build_encode(&contestant->build));
     json_set_bool(build, "baseline", contestant->standing == STANDING_BASELINE);
@@ -35,7 +36,6 @@ static bool read_counters(GpuClient *client, Contestant *contestant, Error *erro
     if (reply && !contestant->counters)
         error_format(error, STATUS_ENVIRONMENT, "%s failed under the profiler: %s",
                      contestant->family ? "a finalist" : "the baseline", json_string(reply, "detail", "no answer"));
-    cJSON_Delete(reply);
     return contestant->counters != NULL;
 }
 

@@ -31,7 +31,7 @@ bool fewer_sms_validate(Contest *contest, Contestant *contestant, const char *di
     VettingCase cases[TRIED_COUNTS] = {0};
     int64_t counts[TRIED_COUNTS] = {0};
     Probes all = {0};
-    cJSON *entry = contestant_encode(contest, contestant);
+    SCOPED(json_free) cJSON *entry = contestant_encode(contest, contestant);
     /* A range has many variants to validate. */
     bool is_brief = dimension || (contest->deadline_s > 0 && clock_now_s() > contest->deadline_s);
     size_t count = plan_for_fewer(contest, contestant, entry, is_brief ? 1 : TRIED_COUNTS, builds, counts);
@@ -53,14 +53,14 @@ bool fewer_sms_validate(Contest *contest, Contestant *contestant, const char *di
     probes_free(&all);
     for (size_t i = 0; i < TRIED_COUNTS; i++)
         build_release(&builds[i]);
-    cJSON_Delete(entry);
     return healthy;
 }
 
 bool fewer_sms_validate_finalists(Contest *contest, Error *error) {
     const Contestant *winner = ranking_choose(contest, NULL);
     bool healthy = true;
-    for (size_t i = 0; i < contest->count && healthy && !contest->hurried && !contest->provisional; i++) {
+    for (size_t i = 0; i < contest->count && healthy && !contest->hurried && contest->kind != CONTEST_PROVISIONAL;
+         i++) {
         Contestant *contestant = contest->contestants[i];
         if (contestant == winner || (contestant->standing == STANDING_GENERAL && contestant_is_timed(contestant)))
             healthy = fewer_sms_validate(contest, contestant, NULL, error);

@@ -1,7 +1,5 @@
 #include "schedule/finals/finals.h"
 
-#include <unistd.h>
-
 #include "base/clock.h"
 #include "base/file.h"
 #include "compile/staleness.h"
@@ -53,8 +51,7 @@ static bool enter_incumbents(Finals *finals, Error *error) {
         finals->incumbents_are_current &= !objection && result_entry_stands(entry);
         /* A network takes long to vet, and the search has vetted its own best one. */
         if (!objection && plan->call_count && entry->vetted && result_entry_stands(entry) &&
-            json_get(testbed->reply, "stress_sets") &&
-            sanitize_is_satisfied(finals->settings->sanitizing, stored->validation))
+            json_get(testbed->reply, "stress_sets") && sanitize_is_satisfied(finals->settings->sanitizing, stored))
             digest_map_put(&finals->contest.testbed->vetted, entry->binary_key, PASSED);
         /* A check at the end alone would let an edited stage win without having been checked itself. */
         if (objection && plan->call_count)
@@ -120,8 +117,7 @@ static bool stored_still_holds(const Finals *finals) {
                                                               trial_index_best_cost(finals->trials)))
         return true;
     return !settings->retime && !stored->provisional && digest_equal(finals->lineup, stored->provenance.lineup) &&
-           (!settings->profile || stored->winner->counters) &&
-           sanitize_is_satisfied(settings->sanitizing, stored->validation);
+           (!settings->profile || stored->winner->counters) && sanitize_is_satisfied(settings->sanitizing, stored);
 }
 
 /* Sets `*any` if a challenger fell, whose place another trial may now deserve. */
@@ -211,7 +207,10 @@ static cJSON *gather_stage_warnings(const Finals *finals) {
 static void add_circumstances(Finals *finals, ResultParts *parts) {
     const Contest *contest = &finals->contest;
     const Instance *instance = contest->testbed->instance;
-    parts->validation = contest_encode_validation(contest);
+    parts->tolerance = instance->problem.tolerance;
+    parts->fresh_seed = contest->seed;
+    parts->unsanitized = contest->hurried ? "interrupted" : contest->testbed->unsanitized;
+    parts->validation = contest->testbed->reply;
     parts->stage_warnings = gather_stage_warnings(finals);
     parts->conditions = contest->conditions;
     parts->run = finals->settings->provenance;
@@ -225,7 +224,7 @@ static void add_circumstances(Finals *finals, ResultParts *parts) {
                                      .generation = store_next_generation(finals->settings->store, finals->subject)};
 }
 
-static void note_the_fallen(const Finals *finals) {
+static void warn_of_failures(const Finals *finals) {
     const Contest *contest = &finals->contest;
     for (size_t i = 0; i < contest->count; i++) {
         const Contestant *contestant = contest->contestants[i];
@@ -248,22 +247,21 @@ static Result *decide(Finals *finals, Error *error) {
             (again && !line_up(finals, error)))
             return NULL;
     if (!finals->settings->provisional)
-        note_the_fallen(finals);
+        warn_of_failures(finals);
     const Contestant *winner = ranking_choose(contest, NULL);
     if (winner && finals->settings->profile && !contest->hurried)
         counters_collect(contest);
     if (winner && !fewer_sms_validate_finalists(contest, error))
         return NULL;
-    ResultParts parts = {.trials = cJSON_CreateObject(),
-                         .network = winner && stages ? cJSON_CreateObject() : NULL,
+    SCOPED(json_free) cJSON *examples = cJSON_CreateArray();
+    ResultNetwork network = {0};
+    ResultParts parts = {.network = winner && stages ? &network : NULL,
                          .validated = contest->testbed->instance->problem.has_reference,
                          .provisional = finals->settings->provisional};
-    if (!trial_index_summarise(finals->indexes, finals->trial_index_count, parts.trials, error) ||
-        (winner && stages && !stages->describe(stages->context, winner, parts.network, error))) {
-        cJSON_Delete(parts.trials);
-        cJSON_Delete(parts.network);
+    if (!trial_index_summarise(finals->indexes, finals->trial_index_count, &finals->arena, examples, &parts.search,
+                               error) ||
+        (parts.network && !stages->describe(stages->context, winner, &finals->arena, &network, error)))
         return NULL;
-    }
     parts.identity = testbed_identity(contest->testbed);
     parts.below_floor = json_count(finals->flagged) ? cJSON_Duplicate(finals->flagged, true) : NULL;
     if (winner) {
@@ -311,15 +309,13 @@ static Result *settle(Finals *finals, bool *reused, Error *error) {
 }
 
 Digest finals_subject(const Testbed *testbed) {
-    cJSON *identity = testbed_identity(testbed);
-    Digest subject = result_subject(identity);
-    cJSON_Delete(identity);
-    return subject;
+    SCOPED(json_free) cJSON *identity = testbed_identity(testbed);
+    return result_subject(identity);
 }
 
 Result *finals_run(Testbed *testbed, TrialIndex *trials, const FinalsSettings *settings, bool *reused, Error *error) {
     /* Held throughout, so that a run which shares the folder meets this one's winner as its incumbent. */
-    int lock = store_lock(settings->store, error);
+    SCOPED(file_close) int lock = store_lock(settings->store, error);
     if (lock < 0)
         return NULL;
     const TrialIndex *const own[] = {trials};
@@ -327,16 +323,12 @@ Result *finals_run(Testbed *testbed, TrialIndex *trials, const FinalsSettings *s
                      .trials = trials,
                      .indexes = settings->stages ? settings->stages->indexes : own,
                      .trial_index_count = settings->stages ? settings->stages->trial_index_count : 1,
-                     .contest = {.testbed = testbed,
-                                 .trials = trials,
-                                 .hurried = settings->hurried,
-                                 .deadline_s = settings->deadline_s,
-                                 .sanitizing = settings->sanitizing,
-                                 .provisional = settings->provisional}};
+                     .contest = contest_make(settings->provisional ? CONTEST_PROVISIONAL : CONTEST_FINALS, testbed,
+                                             trials, settings->hurried, settings->sanitizing)};
+    finals.contest.deadline_s = settings->deadline_s;
     Result *result = settle(&finals, reused, error);
     contest_free(&finals.contest);
     cJSON_Delete(finals.flagged);
     arena_free(&finals.arena);
-    close(lock);
     return result;
 }

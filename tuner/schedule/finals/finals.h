@@ -14,8 +14,7 @@ typedef struct {
     void *context;
     /* Why a stored entry cannot win: it runs a variant that failed as a stage. NULL when it may. */
     const char *(*objection)(void *context, const cJSON *entry);
-    /* Fills in a result's "network". */
-    bool (*describe)(void *context, const Contestant *winner, cJSON *network, Error *error);
+    bool (*describe)(void *context, const Contestant *winner, Arena *arena, ResultNetwork *network, Error *error);
 } FinalsStages;
 
 typedef struct {

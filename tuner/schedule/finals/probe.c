@@ -27,10 +27,11 @@ Probe *probe_of_plan(Probes *all, Testbed *testbed, const Plan *plan, Build *own
     return started(probe);
 }
 
-Probe *probe_of_entry(Probes *all, Testbed *home, Instance *instance, const cJSON *entry, Build *owner, Error *error) {
+Probe *probe_of_entry(Probes *all, Testbed *parent, Instance *instance, const cJSON *entry, Build *owner,
+                      Error *error) {
     Probe *probe = create(all, NULL, owner);
     Build *build = &probe->build;
-    probe->own_testbed = testbed_within(home, instance, home->cache);
+    probe->own_testbed = testbed_within(parent, instance, parent->cache);
     probe->own_testbed.client_count = 1;
     probe->own_testbed.unaudited = probe->own_testbed.is_tentative = true;
     probe->testbed = &probe->own_testbed;
@@ -113,14 +114,14 @@ void probes_free(Probes *all) {
 }
 
 bool probe_stands(const Probe *probe) {
-    return probe->build.trial.outcome == OUTCOME_TIMED && !probe->is_guilty &&
+    return probe->build.trial.outcome == OUTCOME_TIMED && !probe->has_failed &&
            probe->testbed->reference.trial.outcome == OUTCOME_TIMED &&
            (probe->choice || probe->owner->trial.outcome == OUTCOME_TIMED);
 }
 
 void probe_fail(Probe *probe, Outcome outcome, const char *detail) {
     Trial *trial = &probe->owner->trial;
-    probe->is_guilty = true;
+    probe->has_failed = true;
     probe->failure = trial_failure(outcome, arena_format(&probe->owner->arena, "%s%s", probe->where, detail));
     if (trial->outcome == OUTCOME_TIMED) {
         trial->outcome = outcome;

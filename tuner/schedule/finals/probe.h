@@ -11,7 +11,7 @@ typedef struct Probe {
     const cJSON *choice; /* for a stage, its element of the finalist's "stages", with "stage"; else NULL */
     const char *where;   /* what a failure's reason starts with */
     struct Probe *whole; /* of one at a reduced size, the same at its true size */
-    bool is_guilty;
+    bool has_failed;
     Trial failure; /* if so */
     Testbed own_testbed;
 } Probe;
@@ -24,8 +24,8 @@ typedef struct {
 
 /* These make a probe, add it to `all`, which they must be freed through, and start compiling it. */
 Probe *probe_of_plan(Probes *all, Testbed *testbed, const Plan *plan, Build *owner);
-/* Takes over `instance`, another shape or a stage of `home`'s. NULL when the script fails. */
-Probe *probe_of_entry(Probes *all, Testbed *home, Instance *instance, const cJSON *entry, Build *owner, Error *error);
+/* Takes over `instance`, another shape or a stage of `parent`'s. NULL when the script fails. */
+Probe *probe_of_entry(Probes *all, Testbed *parent, Instance *instance, const cJSON *entry, Build *owner, Error *error);
 /* The same with its blocks and warps delayed at random. */
 Probe *probe_disturbed(Probes *all, const Probe *original);
 /* The default variant in the same place; it is rejected if there is none. */

@@ -3,13 +3,10 @@
 #include "base/file.h"
 
 static bool have_same_text(const char *left_path, const char *right_path) {
-    Text left = {0}, right = {0};
+    SCOPED(text_free) Text left = {0}, right = {0};
     Error ignored;
-    bool same = file_read_text(left_path, MEGABYTES(16), &left, &ignored) &&
-                file_read_text(right_path, MEGABYTES(16), &right, &ignored) && text_equal(left.data, right.data);
-    text_free(&left);
-    text_free(&right);
-    return same;
+    return file_read_text(left_path, MEGABYTES(16), &left, &ignored) &&
+           file_read_text(right_path, MEGABYTES(16), &right, &ignored) && text_equal(left.data, right.data);
 }
 
 /* NULL for this script itself, edited, renamed or copied. */
@@ -25,19 +22,19 @@ static const char *find_other_script(const Provenance *stored, const Space *spac
 bool replacement_check(const Result *stored, const Instance *instance, const char *folder, Error *error) {
     const Space *space = instance->space;
     const char *precision = precision_names[stored->precision];
-    Arena arena = {0};
+    SCOPED(arena_free) Arena arena = {0};
     const char *other = find_other_script(&stored->provenance, space, folder, &arena);
     if (other)
-        error_format(error, STATUS_BAD_INPUT,
-                     "%s has the result of another script for the task %s at shape %s, %s: %s; give %s a `name` of its "
-                     "own or another --out, or pass --replace",
-                     folder, space->name, stored->shape, precision, other, space->path);
-    arena_free(&arena);
-    return !other && (instance->problem.has_reference || !stored->validated ||
-                      error_set(error, STATUS_BAD_INPUT,
-                                "%s has a validated result for %s at shape %s, %s, which an unvalidated one would "
-                                "replace; choose another --out, or pass --replace",
-                                folder, space->name, stored->shape, precision));
+        return error_set(
+            error, STATUS_BAD_INPUT,
+            "%s has the result of another script for the task %s at shape %s, %s: %s; give %s a `name` of its "
+            "own or another --out, or pass --replace",
+            folder, space->name, stored->shape, precision, other, space->path);
+    return instance->problem.has_reference || !stored->validated ||
+           error_set(error, STATUS_BAD_INPUT,
+                     "%s has a validated result for %s at shape %s, %s, which an unvalidated one would "
+                     "replace; choose another --out, or pass --replace",
+                     folder, space->name, stored->shape, precision);
 }
 
 bool replacement_is_due(const Result *stored, const Result *fresh, bool still_stands) {

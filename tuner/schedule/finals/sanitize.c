@@ -32,32 +32,25 @@ static const char *find_sanitizer(Arena *arena) {
     const char *chosen = getenv("TUNEFORK_SANITIZER"), *path = getenv("PATH"), *home = getenv("CUDA_HOME");
     if (chosen)
         return file_exists(chosen) ? chosen : NULL;
-    const char *places = arena_format(arena, "%s:%s/bin:/usr/local/cuda/bin:%s", path ? path : "", home ? home : "/usr",
-                                      install_data(arena, ".deps/sanitizer/bin"));
-    size_t count = 0;
-    char **folders = text_split(arena, places, ':', &count);
-    for (size_t i = 0; i < count; i++) {
-        const char *program = path_join(arena, folders[i], "compute-sanitizer");
-        if (*folders[i] && file_exists(program))
-            return program;
-    }
-    return NULL;
+    return path_search(arena,
+                       arena_format(arena, "%s:%s/bin:/usr/local/cuda/bin:%s", path ? path : "", home ? home : "/usr",
+                                    install_data(arena, ".deps/sanitizer/bin")),
+                       "compute-sanitizer");
 }
 
 bool sanitize_check_available(Error *error) {
-    Arena arena = {0};
-    bool found = find_sanitizer(&arena) != NULL;
-    arena_free(&arena);
-    return found || error_set(error, STATUS_ENVIRONMENT,
-                              "compute-sanitizer is not at TUNEFORK_SANITIZER, on PATH, under CUDA_HOME or in "
-                              "/usr/local/cuda/bin");
+    SCOPED(arena_free) Arena arena = {0};
+    return find_sanitizer(&arena) ||
+           error_set(error, STATUS_ENVIRONMENT,
+                     "compute-sanitizer is not at TUNEFORK_SANITIZER, on PATH, under CUDA_HOME or in "
+                     "/usr/local/cuda/bin");
 }
 
 /* One that could not work on this GPU is not tried again for the same result. */
-bool sanitize_is_satisfied(Sanitizing sanitizing, const cJSON *validation) {
-    return sanitizing == SANITIZE_NEVER || json_flag(validation, "sanitized") ||
-           (sanitizing == SANITIZE_IF_POSSIBLE && (text_equal(json_string(validation, "unsanitized", ""), "failed") ||
-                                                   !sanitize_check_available(&(Error){0})));
+bool sanitize_is_satisfied(Sanitizing sanitizing, const Result *result) {
+    return sanitizing == SANITIZE_NEVER || !result->unsanitized ||
+           (sanitizing == SANITIZE_IF_POSSIBLE &&
+            (text_equal(result->unsanitized, "failed") || !sanitize_check_available(&(Error){0})));
 }
 
 static bool start_tool(Sanitizer *sanitizer, SanitizerTool tool, Error *error) {
@@ -85,8 +78,8 @@ static bool is_exclusive(const Sanitizer *sanitizer) {
     return json_flag(sanitizer->testbed->clients[0].greeting, "exclusive");
 }
 
-bool sanitizer_start(Sanitizer *sanitizer) {
-    Testbed *testbed = sanitizer->testbed;
+bool sanitizer_start(Sanitizer *sanitizer, Testbed *testbed, Sanitizing sanitizing, Probes *all) {
+    *sanitizer = (Sanitizer){testbed, sanitizing, .all = all};
     Error error;
     if (sanitizer->sanitizing == SANITIZE_NEVER) {
         testbed->unsanitized = "declined";
@@ -104,10 +97,9 @@ bool sanitizer_start(Sanitizer *sanitizer) {
 
 /* The first lines of the sanitizer's own, without their marks. */
 static void excerpt(const char *output, Arena *arena, Text *report) {
-    size_t count = 0, kept = 0;
-    char **lines = text_split(arena, output, '\n', &count);
-    for (size_t i = 0; i < count && kept < REPORTED_LINES; i++) {
-        const char *line = strstr(lines[i], "========= ");
+    size_t kept = 0;
+    for (char **lines = text_split(arena, output, '\n', NULL); *lines && kept < REPORTED_LINES; lines++) {
+        const char *line = strstr(*lines, "========= ");
         line = line ? line + strspn(line, "= ") : "";
         if (*line && !text_equal(line, "COMPUTE-SANITIZER"))
             text_format(report, "%s%s", kept++ ? "; " : "", line);
@@ -132,11 +124,11 @@ static bool begin_run(Sanitizer *sanitizer, SanitizerTool tool, Probe *const *pr
 static Finding end_run(Sanitizer *sanitizer, SanitizerTool tool, const Error *failure) {
     GpuClient *client = &sanitizer->clients[tool];
     Error error = failure ? *failure : (Error){0};
-    cJSON *reply = gpu_client_take_reply(client);
+    SCOPED(json_free) cJSON *reply = gpu_client_take_reply(client);
     while (!failure && !reply && gpu_client_attend(client, &error))
         reply = gpu_client_take_reply(client);
     bool is_late = text_equal(json_string(reply, "outcome", ""), outcome_names[OUTCOME_HANG]);
-    Text output = {0}, report = {0};
+    SCOPED(text_free) Text output = {0}, report = {0};
     int status = child_finish(&client->child, reply && !is_late ? ENDING_S : 0, &output);
     Finding finding = {.kind = !reply || is_late                                                       ? FINDING_UNKNOWN
                                : json_flag(reply, "lost")                                              ? FINDING_FAULT
@@ -151,9 +143,6 @@ static Finding end_run(Sanitizer *sanitizer, SanitizerTool tool, const Error *fa
     else if (!reply || json_flag(reply, "lost"))
         text_format(&report, " (%s)", json_string(reply, "detail", error.message));
     finding.report = arena_string(&sanitizer->arena, report.data);
-    text_free(&report);
-    text_free(&output);
-    cJSON_Delete(reply);
     gpu_client_stop(client);
     return finding;
 }

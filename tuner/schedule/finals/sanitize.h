@@ -2,12 +2,13 @@
 #ifndef TUNEFORK_SCHEDULE_FINALS_SANITIZE_H
 #define TUNEFORK_SCHEDULE_FINALS_SANITIZE_H
 
+#include "model/result.h"
 #include "schedule/finals/probe.h"
 
 typedef enum { SANITIZE_NEVER, SANITIZE_IF_POSSIBLE, SANITIZE_REQUIRED } Sanitizing;
 typedef enum { TOOL_MEMCHECK, TOOL_RACECHECK, TOOL_COUNT } SanitizerTool;
 
-/* Set `testbed`, `sanitizing` and `all`. */
+/* A zeroed Sanitizer has not started; probes may be added to it all the same. */
 typedef struct {
     Testbed *testbed; /* the task's, which has been ready */
     Sanitizing sanitizing;
@@ -21,11 +22,11 @@ typedef struct {
 
 /* Fails, saying where it looked, unless the program is there. */
 bool sanitize_check_available(Error *error);
-/* Whether a stored result's "validation" has all that the sanitizer could add to it now. */
-bool sanitize_is_satisfied(Sanitizing sanitizing, const cJSON *validation);
+/* Whether a stored result has all that the sanitizer could add to it now. */
+bool sanitize_is_satisfied(Sanitizing sanitizing, const Result *result);
 
 /* Starts the tools, which takes them seconds, unless the GPU allows only one process. False if they will not run. */
-bool sanitizer_start(Sanitizer *sanitizer);
+bool sanitizer_start(Sanitizer *sanitizer, Testbed *testbed, Sanitizing sanitizing, Probes *all);
 /* Lets the tools work beside the GPU worker, where they can. It does not wait, so call it between other checks. */
 void sanitizer_advance(Sanitizer *sanitizer);
 /* A probe that a tool objects to fails, with the start of the report. If a tool cannot do its work, the testbed is told

@@ -36,15 +36,10 @@ static int config_order(const void *left, const void *right) {
     return config_compare(left, right);
 }
 
-static bool still_stands(const TrialIndex *trials, const TrialEntry *entry) {
-    const TrialEntry *latest = trial_index_find_binary(trials, entry->binary_key);
-    return entry->counts && entry->outcome == OUTCOME_TIMED && latest && latest->outcome == OUTCOME_TIMED;
-}
-
 static bool flag_if_impossible(Shortlist *list, const Config *config, double span_ns, bool *impossible, Error *error) {
     Instance *instance = list->contest->testbed->instance;
     const Family *family = &instance->space->families[config->family];
-    Arena arena = {0};
+    SCOPED(arena_free) Arena arena = {0};
     Plan plan;
     bool planned = instance_plan(instance, config, &arena, &plan, error);
     *impossible = planned && span_ns < device_impossible_ns(&instance->device, &plan.work);
@@ -55,7 +50,6 @@ static bool flag_if_impossible(Shortlist *list, const Config *config, double spa
         json_set_rounded(json, "span_us", span_ns / 1000, 5);
         json_set_rounded(json, "floor_us", device_floor_ns(&instance->device, &plan.work) / 1000, 4);
     }
-    arena_free(&arena);
     return planned;
 }
 
@@ -64,7 +58,7 @@ static bool is_close(const Shortlist *list, double cost) {
     size_t limit = list->contest->hurried ? HURRIED_CLOSE_LIMIT : doubt > 0 ? SHORT_CLOSE_LIMIT : CLOSE_LIMIT;
     const Contest *contest = list->contest;
     double needed_s = FINALIST_RUNS * 1e-9 * list->best_span_ns * (double)list->close_count;
-    if (contest->deadline_s > 0 && needed_s > FINALISTS_PART * (contest->deadline_s - clock_now_s()))
+    if (needed_s > FINALISTS_PART * (contest->deadline_s - clock_now_s()))
         limit = HURRIED_CLOSE_LIMIT;
     return list->close_count < limit && cost <= CLOSE * list->best_cost + doubt;
 }
@@ -77,7 +71,7 @@ static bool consider_twins(Shortlist *list, const TrialEntry **twins, size_t cou
         (hurried || place >= PER_FAMILY || cost > CLOSE * list->family_best_cost[family]))
         return true;
     count = count < TWINS_READ ? count : TWINS_READ;
-    Config *configs = memory_new(count, sizeof *configs);
+    SCOPED(memory_free) Config *configs = memory_new(count, sizeof *configs);
     bool healthy = true, impossible = false;
     for (size_t i = 0; i < count && healthy; i++)
         healthy = trial_index_read(list->trials, twins[i], NULL, &configs[i], NULL, error);
@@ -85,7 +79,6 @@ static bool consider_twins(Shortlist *list, const TrialEntry **twins, size_t cou
     healthy = healthy && flag_if_impossible(list, &configs[0], twins[0]->span_ns, &impossible, error);
     for (size_t i = 0; i < count && i < TWINS_ENTERED && healthy && !impossible; i++)
         healthy = contest_enter(list->contest, &configs[i], error) != NULL;
-    free(configs);
     if (!impossible) {
         list->best_span_ns = list->close_count ? list->best_span_ns : twins[0]->span_ns;
         list->best_cost = list->close_count++ ? list->best_cost : cost;
@@ -96,9 +89,7 @@ static bool consider_twins(Shortlist *list, const TrialEntry **twins, size_t cou
 
 static bool enter_default(Contest *contest, const TrialIndex *trials, Error *error) {
     const Config *config = contest->testbed->instance->default_config;
-    size_t index = 0;
-    if (!config || contest->hurried || !digest_map_get(&trials->by_config, config_digest(config), &index) ||
-        !still_stands(trials, &trials->entries[index]))
+    if (!config || contest->hurried || !trial_index_stands(trials, trial_index_find(trials, config)))
         return true;
     Contestant *entered = NULL;
     for (size_t i = 0; i < contest->count; i++)
@@ -112,7 +103,7 @@ static bool enter_default(Contest *contest, const TrialIndex *trials, Error *err
 }
 
 bool shortlist_enter(Contest *contest, const TrialIndex *trials, cJSON *flagged, Error *error) {
-    Arena arena = {0};
+    SCOPED(arena_free) Arena arena = {0};
     size_t family_count = contest->testbed->instance->space->family_count, count = 0;
     Shortlist list = {.contest = contest,
                       .trials = trials,
@@ -121,7 +112,7 @@ bool shortlist_enter(Contest *contest, const TrialIndex *trials, cJSON *flagged,
                       .family_best_cost = arena_new(&arena, family_count, sizeof(double))};
     const TrialEntry **ranked = arena_new(&arena, trials->entry_count, sizeof(TrialEntry *));
     for (size_t i = 0; i < trials->entry_count; i++)
-        if (still_stands(trials, &trials->entries[i]))
+        if (trial_index_stands(trials, &trials->entries[i]))
             ranked[count++] = &trials->entries[i];
     qsort(ranked, count, sizeof(TrialEntry *), cheapest_first);
     bool healthy = true;
@@ -131,6 +122,5 @@ bool shortlist_enter(Contest *contest, const TrialIndex *trials, cJSON *flagged,
             end++;
         healthy = consider_twins(&list, ranked + start, end - start, error);
     }
-    arena_free(&arena);
     return healthy && enter_default(contest, trials, error);
 }

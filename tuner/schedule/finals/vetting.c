@@ -25,7 +25,7 @@ typedef struct {
     Sanitizer sanitizer;
     bool sanitizes, shares_gpu;
     cJSON *documents;
-} Round;
+} Vetting;
 
 static VettingLevel level_wanted(const Contest *contest, const Contestant *contestant) {
     return contest->hurried ? PASSED_HURRIED : contestant->standing == STANDING_GENERAL ? PASSED_AS_GENERAL : PASSED;
@@ -41,20 +41,20 @@ static void add_if_made(Probes *probes, Probe *probe) {
         probes_add(probes, probe);
 }
 
-static bool add_racecheck(Round *round, Probe *whole, const cJSON *entry, Error *error) {
+static bool add_racecheck(Vetting *vetting, Probe *whole, const cJSON *entry, Error *error) {
     bool is_brief = whole->owner->trial.timing.span_ns < RACECHECK_SPAN_NS;
     Instance *smaller = is_brief ? NULL : resize_smaller(whole->testbed->instance, entry);
-    Probe *probe = smaller ? probe_of_entry(&round->all, whole->testbed, smaller, entry, whole->owner, error) : whole;
+    Probe *probe = smaller ? probe_of_entry(&vetting->all, whole->testbed, smaller, entry, whole->owner, error) : whole;
     if (probe && smaller) {
         probe->whole = whole;
         probe->choice = whole->choice;
     }
-    add_if_made(&round->sanitizer.probes[TOOL_RACECHECK], probe);
+    add_if_made(&vetting->sanitizer.probes[TOOL_RACECHECK], probe);
     return probe != NULL;
 }
 
 /* The launches of a network that are in no stage. */
-static void add_own_launches(Round *round, Probe *whole) {
+static void add_own_launches(Vetting *vetting, Probe *whole) {
     Plan plan = whole->build.plan;
     const Call *call = plan.calls, *end = plan.calls + plan.call_count;
     Step *own = arena_new(&whole->build.arena, plan.step_count, sizeof *own);
@@ -68,17 +68,16 @@ static void add_own_launches(Round *round, Probe *whole) {
     plan.steps = own, plan.step_count = count, plan.call_count = 0;
     if (!count)
         return;
-    Probe *probe = probe_of_plan(&round->all, whole->testbed, &plan, whole->owner);
+    Probe *probe = probe_of_plan(&vetting->all, whole->testbed, &plan, whole->owner);
     probe->whole = whole;
-    probes_add(&round->sanitizer.probes[TOOL_RACECHECK], probe);
+    probes_add(&vetting->sanitizer.probes[TOOL_RACECHECK], probe);
 }
 
 /* Of the problems that run one variant of a stage, the smallest. */
 static Instance *open_stage(Instance *task, const Plan *plan, const cJSON *choice, Error *error) {
     const char *wanted = json_string(choice, "stage", "");
     const Instance *smallest = NULL;
-    const cJSON *problems = json_get(choice, "problems"), *name = NULL;
-    cJSON_ArrayForEach(name, problems) {
+    JSON_EACH (name, json_get(choice, "problems")) {
         const Call *call = plan->calls;
         while (call < plan->calls + plan->call_count && !text_equal(call->problem, name->valuestring))
             call++;
@@ -87,74 +86,70 @@ static Instance *open_stage(Instance *task, const Plan *plan, const cJSON *choic
         if (stage && (!smallest || problem_traffic_bytes(&stage->problem) < problem_traffic_bytes(&smallest->problem)))
             smallest = stage;
     }
-    cJSON *sizes = smallest ? cJSON_Parse(smallest->shape.sizes) : NULL;
-    Instance *instance = sizes ? instance_open_resized(smallest, sizes, true) : NULL;
-    cJSON_Delete(sizes);
-    return instance;
+    SCOPED(json_free) cJSON *sizes = smallest ? cJSON_Parse(smallest->shape.sizes) : NULL;
+    return sizes ? instance_open_resized(smallest, sizes, true) : NULL;
 }
 
 /* One choice serves all the stages whose variants have its values. Here each stage has its own, which names it. */
 static cJSON *choices_by_stage(const Space *space, const Plan *plan) {
-    cJSON *shared = cJSON_Parse(plan->choices), *choices = cJSON_CreateArray();
-    const cJSON *choice = NULL;
-    cJSON_ArrayForEach(choice, shared) {
+    SCOPED(json_free) cJSON *shared = cJSON_Parse(plan->choices);
+    cJSON *choices = cJSON_CreateArray();
+    JSON_EACH (choice, shared)
         for (size_t i = 0; i < space->stage_count; i++)
             json_set_string(json_push(choices, cJSON_Duplicate(choice, true)), "stage", space->stages[i].name);
-    }
-    cJSON_Delete(shared);
     return choices;
 }
 
-static bool add_stages(Round *round, Probe *whole, Error *error) {
+static bool add_stages(Vetting *vetting, Probe *whole, Error *error) {
     const Space *space = whole->testbed->instance->space;
-    const cJSON *choices = json_push(round->documents, choices_by_stage(space, &whole->build.plan)), *choice = NULL;
-    cJSON_ArrayForEach(choice, choices) {
+    const cJSON *choices = json_push(vetting->documents, choices_by_stage(space, &whole->build.plan));
+    JSON_EACH (choice, choices) {
         Instance *stage = open_stage(whole->testbed->instance, &whole->build.plan, choice, error);
-        Probe *probe = stage ? probe_of_entry(&round->all, whole->testbed, stage, choice, whole->owner, error) : NULL;
+        Probe *probe = stage ? probe_of_entry(&vetting->all, whole->testbed, stage, choice, whole->owner, error) : NULL;
         if (!probe && stage)
             return false;
         if (!probe || testbed_has_vetted(whole->testbed, plan_key(&probe->build.plan), PASSED))
             continue;
         probe->choice = choice;
-        probes_add(&round->checks, probe);
-        probes_add(&round->disturbed, probe_disturbed(&round->all, probe));
-        probes_add(&round->sanitizer.probes[TOOL_MEMCHECK], probe);
-        if (round->sanitizes && !add_racecheck(round, probe, choice, error))
+        probes_add(&vetting->checks, probe);
+        probes_add(&vetting->disturbed, probe_disturbed(&vetting->all, probe));
+        probes_add(&vetting->sanitizer.probes[TOOL_MEMCHECK], probe);
+        if (vetting->sanitizes && !add_racecheck(vetting, probe, choice, error))
             return false;
     }
-    if (round->sanitizes)
-        add_own_launches(round, whole);
+    if (vetting->sanitizes)
+        add_own_launches(vetting, whole);
     return true;
 }
 
-static bool add_odd_sizes(Round *round, Contestant *general, const cJSON *entry, Error *error) {
-    Testbed *testbed = round->contest->testbed;
+static bool add_odd_sizes(Vetting *vetting, Contestant *general, const cJSON *entry, Error *error) {
+    Testbed *testbed = vetting->contest->testbed;
     Instance *instances[RESIZE_AWKWARD_LIMIT];
     size_t count = resize_awkwardly(testbed->instance, entry, instances);
     bool healthy = true;
     for (size_t i = 0; i < count; i++) {
-        Probe *probe = probe_of_entry(&round->all, testbed, instances[i], entry, &general->build, error);
+        Probe *probe = probe_of_entry(&vetting->all, testbed, instances[i], entry, &general->build, error);
         healthy &= probe != NULL;
-        add_if_made(&round->checks, probe);
-        add_if_made(&round->sanitizer.probes[TOOL_MEMCHECK], probe);
+        add_if_made(&vetting->checks, probe);
+        add_if_made(&vetting->sanitizer.probes[TOOL_MEMCHECK], probe);
     }
     return healthy;
 }
 
-static bool add_others(Round *round, Contestant *contestant, Probe *whole, Error *error) {
-    cJSON *entry = json_push(round->documents, cJSON_CreateObject());
-    json_set_string(entry, "family", contestant->family);
-    json_set(entry, "config", cJSON_Duplicate(contestant->config, true));
-    probes_add(&round->disturbed, probe_disturbed(&round->all, whole));
-    bool added = !whole->build.plan.call_count || add_stages(round, whole, error);
-    probes_add(&round->sanitizer.probes[TOOL_MEMCHECK], whole);
+static bool add_others(Vetting *vetting, Contestant *contestant, Probe *whole, Error *error) {
+    const cJSON *entry =
+        json_push(vetting->documents,
+                  result_variant_encode(&(ResultEntry){.family = contestant->family, .config = contestant->config}));
+    probes_add(&vetting->disturbed, probe_disturbed(&vetting->all, whole));
+    bool added = !whole->build.plan.call_count || add_stages(vetting, whole, error);
+    probes_add(&vetting->sanitizer.probes[TOOL_MEMCHECK], whole);
     if (whole->build.plan.call_count)
         return added;
-    return (!round->sanitizes || add_racecheck(round, whole, entry, error)) &&
-           (contestant->standing != STANDING_GENERAL || add_odd_sizes(round, contestant, entry, error));
+    return (!vetting->sanitizes || add_racecheck(vetting, whole, entry, error)) &&
+           (contestant->standing != STANDING_GENERAL || add_odd_sizes(vetting, contestant, entry, error));
 }
 
-static void read_verdict(Round *round, Probe *probe, bool is_disturbed, const cJSON *verdict) {
+static void read_verdict(Vetting *vetting, Probe *probe, bool is_disturbed, const cJSON *verdict) {
     const char *detail = json_string(verdict, "detail", "");
     int outcome = text_find(json_string(verdict, "outcome", ""), outcome_names, OUTCOME_COUNT);
     /* A size that the reference cannot take, or the GPU cannot hold, says nothing either way. */
@@ -166,7 +161,7 @@ static void read_verdict(Round *round, Probe *probe, bool is_disturbed, const cJ
                       (outcome == OUTCOME_HANG && probe->owner->trial.timing.span_ns > DISTURBED_SPAN_NS);
     if (is_disturbed && is_excused) {
         probe->build.trial.outcome = (Outcome)outcome;
-        testbed_warn(round->contest->testbed, "a finalist could not be run with its blocks and warps delayed: %s",
+        testbed_warn(vetting->contest->testbed, "a finalist could not be run with its blocks and warps delayed: %s",
                      detail);
     } else if (probe_stands(probe)) {
         probe_fail(probe, outcome < 0 ? OUTCOME_WRONG : (Outcome)outcome,
@@ -188,72 +183,70 @@ static size_t list_at(Testbed *testbed, const Probes *probes, const char *mark, 
 }
 
 /* A probe that destroys the context is out, and the others start over. */
-static bool check_at(Round *round, Testbed *testbed, Probe *witness, Error *error) {
+static bool check_at(Vetting *vetting, Testbed *testbed, Probe *witness, Error *error) {
     for (bool is_lost = true; is_lost;) {
-        if (round->shares_gpu)
-            sanitizer_advance(&round->sanitizer);
+        if (vetting->shares_gpu)
+            sanitizer_advance(&vetting->sanitizer);
         Probes listed = {0};
-        cJSON *request = cJSON_CreateObject(), *entries = json_set(request, "entries", cJSON_CreateArray());
+        SCOPED(json_free) cJSON *request = cJSON_CreateObject();
+        cJSON *entries = json_set(request, "entries", cJSON_CreateArray());
         json_set_string(request, "request", "vet");
-        size_t plain = list_at(testbed, &round->checks, "plain", &listed, entries);
-        size_t count = list_at(testbed, &round->disturbed, "disturbed", &listed, entries);
+        size_t plain = list_at(testbed, &vetting->checks, "plain", &listed, entries);
+        size_t count = list_at(testbed, &vetting->disturbed, "disturbed", &listed, entries);
         list_at(testbed, &(Probes){&witness, witness != NULL, 1}, "witness", &listed, entries);
-        cJSON *reply =
+        SCOPED(json_free) cJSON *reply =
             count && testbed_await(testbed, error) ? testbed_ask(testbed, cJSON_Duplicate(request, true), error) : NULL;
         is_lost = json_flag(reply, "lost");
         for (size_t i = 0; reply && i < count; i++)
             if (!is_lost || i == (size_t)json_number(reply, "entry", 0) % count)
-                read_verdict(round, listed.list[i], i >= plain,
+                read_verdict(vetting, listed.list[i], i >= plain,
                              is_lost ? reply : cJSON_GetArrayItem(json_get(reply, "entries"), (int)i));
-        if (testbed == round->contest->testbed && json_get(reply, "stress_sets"))
+        if (testbed == vetting->contest->testbed && json_get(reply, "stress_sets"))
             json_set(testbed->reply, "stress_sets", cJSON_DetachItemFromObjectCaseSensitive(reply, "stress_sets"));
-        bool healthy = reply || !count;
-        cJSON_Delete(request);
-        cJSON_Delete(reply);
         free(listed.list);
-        if (!healthy)
+        if (!reply && count)
             return false;
     }
     return true;
 }
 
-static void note_unbuilt(Round *round) {
-    for (size_t i = 0; i < round->checks.count; i++) {
-        Probe *probe = round->checks.list[i];
+static void note_unbuilt(Vetting *vetting) {
+    for (size_t i = 0; i < vetting->checks.count; i++) {
+        Probe *probe = vetting->checks.list[i];
         if (probe->build.trial.outcome != OUTCOME_TIMED && probe->testbed->reference.trial.outcome == OUTCOME_TIMED &&
             (probe->choice || probe->owner->trial.outcome == OUTCOME_TIMED))
             probe_fail(probe,
                        probe->build.trial.outcome == OUTCOME_REJECTED ? OUTCOME_REFUSED : probe->build.trial.outcome,
                        probe->build.trial.detail);
     }
-    for (size_t i = 0; i < round->disturbed.count; i++)
-        if (round->disturbed.list[i]->build.trial.outcome != OUTCOME_TIMED)
-            testbed_warn(round->contest->testbed,
+    for (size_t i = 0; i < vetting->disturbed.count; i++)
+        if (vetting->disturbed.list[i]->build.trial.outcome != OUTCOME_TIMED)
+            testbed_warn(vetting->contest->testbed,
                          "a finalist could not be compiled with its blocks and warps delayed: %s",
-                         round->disturbed.list[i]->build.trial.detail);
+                         vetting->disturbed.list[i]->build.trial.detail);
 }
 
-static bool run_checks(Round *round, Error *error) {
-    size_t count = round->checks.count;
-    Probe **witnesses = memory_new(count, sizeof(Probe *)), **checks = round->checks.list;
+static bool run_checks(Vetting *vetting, Error *error) {
+    size_t count = vetting->checks.count;
+    Probe **witnesses = memory_new(count, sizeof(Probe *)), **checks = vetting->checks.list;
     for (size_t i = 0; i < count; i++)
         if (!i || checks[i]->testbed != checks[i - 1]->testbed)
-            witnesses[i] = probe_of_default(&round->all, checks[i]);
-    bool healthy = probes_await_compiles(&round->all, error);
+            witnesses[i] = probe_of_default(&vetting->all, checks[i]);
+    bool healthy = probes_await_compiles(&vetting->all, error);
     if (healthy)
-        note_unbuilt(round);
+        note_unbuilt(vetting);
     for (size_t i = count; i-- > 0 && healthy;)
         if (!i || checks[i]->testbed != checks[i - 1]->testbed)
-            healthy = check_at(round, checks[i]->testbed, witnesses[i], error);
+            healthy = check_at(vetting, checks[i]->testbed, witnesses[i], error);
     free(witnesses);
     return healthy;
 }
 
-static void require_odd_sizes(const Round *round, Contestant *general) {
+static void require_odd_sizes(const Vetting *vetting, Contestant *general) {
     bool any = false;
-    for (size_t i = 0; i < round->checks.count; i++) {
-        const Probe *probe = round->checks.list[i];
-        any |= probe->owner == &general->build && probe->testbed != round->contest->testbed && probe_stands(probe);
+    for (size_t i = 0; i < vetting->checks.count; i++) {
+        const Probe *probe = vetting->checks.list[i];
+        any |= probe->owner == &general->build && probe->testbed != vetting->contest->testbed && probe_stands(probe);
     }
     if (!any && contestant_is_timed(general))
         general->build.trial = trial_failure(OUTCOME_WRONG, "its reference takes no other size to validate it at");
@@ -266,34 +259,34 @@ static void share_failure(const Contest *contest, const Build *failed) {
 }
 
 /* A general variant that fails at another size is out at this one too only if the default gets that size right. */
-static bool share_failures(Round *round, Error *error) {
-    for (size_t i = 0, count = round->all.count; i < count; i++) {
-        const Probe *probe = round->all.list[i];
-        if (!probe->is_guilty)
+static bool share_failures(Vetting *vetting, Error *error) {
+    for (size_t i = 0, count = vetting->all.count; i < count; i++) {
+        const Probe *probe = vetting->all.list[i];
+        if (!probe->has_failed)
             continue;
-        bool is_odd = probe->testbed != round->contest->testbed && !probe->whole && !probe->choice;
-        Probe *witness = is_odd ? probe_of_default(&round->all, probe) : NULL;
-        Round alone = {.contest = round->contest, .checks = {&witness, 1, 1}};
+        bool is_odd = probe->testbed != vetting->contest->testbed && !probe->whole && !probe->choice;
+        Probe *witness = is_odd ? probe_of_default(&vetting->all, probe) : NULL;
+        Vetting alone = {.contest = vetting->contest, .checks = {&witness, 1, 1}};
         if (witness && !(probes_await_compiles(&alone.checks, error) && check_at(&alone, probe->testbed, NULL, error)))
             return false;
         if (!is_odd ||
             (witness && probe_stands(witness) && !digest_equal(witness->build.binary_key, probe->build.binary_key)))
-            share_failure(round->contest, probe->owner);
+            share_failure(vetting->contest, probe->owner);
     }
     return true;
 }
 
 /* A stage's variant is remembered by its plan, and a finalist by its binary. */
-static bool record_stages(Round *round, Error *error) {
-    Testbed *testbed = round->contest->testbed;
-    for (size_t i = 0; i < round->all.count; i++) {
-        const Probe *probe = round->all.list[i];
+static bool record_stages(Vetting *vetting, Error *error) {
+    Testbed *testbed = vetting->contest->testbed;
+    for (size_t i = 0; i < vetting->all.count; i++) {
+        const Probe *probe = vetting->all.list[i];
         bool passed = probe->choice != NULL;
-        for (size_t j = 0; j < round->all.count && passed; j++)
-            passed = round->all.list[j]->choice != probe->choice || !round->all.list[j]->is_guilty;
+        for (size_t j = 0; j < vetting->all.count && passed; j++)
+            passed = vetting->all.list[j]->choice != probe->choice || !vetting->all.list[j]->has_failed;
         if (passed)
             digest_map_put(&testbed->vetted, plan_key(&probe->build.plan), PASSED);
-        if (probe->choice && probe->is_guilty && testbed->disqualify_stage &&
+        if (probe->choice && probe->has_failed && testbed->disqualify_stage &&
             !testbed->disqualify_stage(testbed->context, probe->choice, &probe->failure, error))
             return false;
     }
@@ -302,59 +295,61 @@ static bool record_stages(Round *round, Error *error) {
 
 static bool vet(Contest *contest, Contestant **due, size_t count, Error *error) {
     Testbed *testbed = contest->testbed;
-    Round round = {.contest = contest, .documents = cJSON_CreateArray()};
-    round.sanitizer = (Sanitizer){.testbed = testbed, .sanitizing = contest->sanitizing, .all = &round.all};
-    round.sanitizes = !contest->hurried && sanitizer_start(&round.sanitizer);
-    round.shares_gpu = round.sanitizes;
+    Vetting vetting = {.contest = contest, .documents = cJSON_CreateArray()};
+    vetting.sanitizes =
+        !contest->hurried && sanitizer_start(&vetting.sanitizer, testbed, contest->sanitizing, &vetting.all);
+    vetting.shares_gpu = vetting.sanitizes;
     for (size_t i = 0; i < count; i++) {
-        probes_add(&round.checks, probe_of_plan(&round.all, testbed, &due[i]->build.plan, &due[i]->build));
-        round.shares_gpu &= due[i]->build.trial.timing.span_ns < SHARING_SPAN_NS;
+        probes_add(&vetting.checks, probe_of_plan(&vetting.all, testbed, &due[i]->build.plan, &due[i]->build));
+        vetting.shares_gpu &= due[i]->build.trial.timing.span_ns < SHARING_SPAN_NS;
     }
     bool healthy = true;
     for (size_t i = 0; i < count && healthy && !contest->hurried; i++)
-        healthy = add_others(&round, due[i], round.checks.list[i], error);
-    healthy = healthy && run_checks(&round, error) && (!round.sanitizes || sanitizer_finish(&round.sanitizer, error)) &&
-              share_failures(&round, error) && record_stages(&round, error);
+        healthy = add_others(&vetting, due[i], vetting.checks.list[i], error);
+    healthy = healthy && run_checks(&vetting, error) &&
+              (!vetting.sanitizes || sanitizer_finish(&vetting.sanitizer, error)) && share_failures(&vetting, error) &&
+              record_stages(&vetting, error);
     for (size_t i = 0; i < count && healthy; i++) {
         VettingLevel level = level_wanted(contest, due[i]);
         if (level == PASSED_AS_GENERAL)
-            require_odd_sizes(&round, due[i]);
+            require_odd_sizes(&vetting, due[i]);
         if (contestant_is_timed(due[i]) && !testbed_has_vetted(testbed, due[i]->build.binary_key, level))
             digest_map_put(&testbed->vetted, due[i]->build.binary_key, level);
     }
-    sanitizer_free(&round.sanitizer);
-    probes_free(&round.all);
-    free(round.checks.list);
-    free(round.disturbed.list);
-    cJSON_Delete(round.documents);
+    sanitizer_free(&vetting.sanitizer);
+    probes_free(&vetting.all);
+    free(vetting.checks.list);
+    free(vetting.disturbed.list);
+    cJSON_Delete(vetting.documents);
     return healthy && testbed_await(testbed, error);
 }
 
 bool vetting_run_cases(Contest *contest, Probes *all, const VettingCase *cases, size_t count, Error *error) {
-    Round round = {.contest = contest, .all = *all};
-    round.sanitizer = (Sanitizer){.testbed = contest->testbed, .sanitizing = contest->sanitizing, .all = &round.all};
+    Vetting vetting = {.contest = contest, .all = *all};
     bool healthy = true;
     for (const VettingCase *it = cases; it < cases + count && healthy; it++) {
-        probes_add(&round.checks, it->probe);
+        probes_add(&vetting.checks, it->probe);
         if (!it->entry)
             continue;
-        if (!round.disturbed.count)
-            round.sanitizes = sanitizer_start(&round.sanitizer);
-        probes_add(&round.disturbed, probe_disturbed(&round.all, it->probe));
-        probes_add(&round.sanitizer.probes[TOOL_MEMCHECK], it->probe);
-        healthy = !round.sanitizes || add_racecheck(&round, it->probe, it->entry, error);
+        if (!vetting.disturbed.count)
+            vetting.sanitizes =
+                sanitizer_start(&vetting.sanitizer, contest->testbed, contest->sanitizing, &vetting.all);
+        probes_add(&vetting.disturbed, probe_disturbed(&vetting.all, it->probe));
+        probes_add(&vetting.sanitizer.probes[TOOL_MEMCHECK], it->probe);
+        healthy = !vetting.sanitizes || add_racecheck(&vetting, it->probe, it->entry, error);
     }
-    healthy = healthy && run_checks(&round, error) && (!round.sanitizes || sanitizer_finish(&round.sanitizer, error));
-    sanitizer_free(&round.sanitizer);
-    free(round.checks.list);
-    free(round.disturbed.list);
-    *all = round.all;
+    healthy =
+        healthy && run_checks(&vetting, error) && (!vetting.sanitizes || sanitizer_finish(&vetting.sanitizer, error));
+    sanitizer_free(&vetting.sanitizer);
+    free(vetting.checks.list);
+    free(vetting.disturbed.list);
+    *all = vetting.all;
     return healthy && testbed_await(contest->testbed, error);
 }
 
 static bool has_time_for(const Contest *contest, const Contestant *contestant, size_t count) {
     double needed_s = VETTING_START_S + VETTING_RUNS * (double)count * 1e-9 * contestant->build.trial.timing.span_ns;
-    return !contest->hurried && (contest->deadline_s <= 0 || clock_now_s() + needed_s < contest->deadline_s);
+    return !contest->hurried && clock_now_s() + needed_s < contest->deadline_s;
 }
 
 /* The faults of one variant are often those of its neighbours, so once one has fallen all are vetted together. */
@@ -380,7 +375,7 @@ static size_t list_due(const Contest *contest, bool wants_all, Contestant **due)
 }
 
 bool vetting_run(Contest *contest, Error *error) {
-    Contestant **due = memory_new(contest->count, sizeof(Contestant *));
+    SCOPED(memory_free) Contestant **due = memory_new(contest->count, sizeof(Contestant *));
     bool healthy = true, wants_all = false;
     for (size_t count; healthy && (count = list_due(contest, wants_all, due));) {
         healthy = vet(contest, due, count, error);
@@ -389,6 +384,5 @@ bool vetting_run(Contest *contest, Error *error) {
             wants_all |=
                 !contestant_is_timed(due[i]) && due[i]->standing < STANDING_GENERAL && !due[i]->build.plan.call_count;
     }
-    free(due);
     return healthy;
 }

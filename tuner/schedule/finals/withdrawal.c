@@ -12,9 +12,7 @@ bool withdrawal_record(Store *store, TrialIndex *trials, const Result *result, c
         return store_mark_failed(store, result, entry, &build->trial, error);
     if (!text_equal(entry->family, result->winner->family))
         return true;
-    Text why = {0};
+    SCOPED(text_free) Text why = {0};
     text_format(&why, "as the script now gives it, the winner is not valid: %s", build->trial.detail);
-    bool recorded = store_mark_stale(store, result, why.data, error);
-    text_free(&why);
-    return recorded;
+    return store_mark_stale(store, result, why.data, error);
 }

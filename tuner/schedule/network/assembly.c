@@ -18,23 +18,16 @@ enum { MOST_TIMES = 32 };
 
 /* "Picks" are a variant for each part of a sketch. */
 static Contestant *enter_picks(Contest *contest, const Sketch *sketch, const Config *picks, Error *error) {
-    cJSON *choices = cJSON_CreateArray();
+    SCOPED(json_free) cJSON *choices = cJSON_CreateArray();
     for (size_t i = 0; i < sketch->part_count; i++)
         stages_choose(choices, sketch->parts[i]->testbed->instance, &picks[i]);
-    cJSON *entry = stages_entry(contest->testbed->instance, &sketch->config, choices);
-    json_set_bool(entry, "unlisted_values", true);
-    Contestant *contestant = contest_enter_stored(contest, entry, STANDING_CHALLENGER, error);
-    cJSON_Delete(entry);
-    return contestant;
+    SCOPED(json_free) cJSON *entry = stages_entry(contest->testbed->instance, &sketch->config, choices, true);
+    return contest_enter_stored(contest, entry, STANDING_CHALLENGER, error);
 }
 
-static Contest rehearsal(const Sketches *sketches, bool hurried, bool itemised) {
+static Contest rehearsal(const Sketches *sketches, ContestKind kind, bool hurried) {
     const Part *whole = sketches->parts.list[0];
-    return (Contest){.testbed = whole->testbed,
-                     .trials = whole->trials,
-                     .hurried = hurried,
-                     .rehearsal = true,
-                     .itemised = itemised};
+    return contest_make(kind, whole->testbed, whole->trials, hurried, SANITIZE_NEVER);
 }
 
 /* Whether the sketch's trial stands, and so does each variant in it. */
@@ -89,8 +82,8 @@ static Config *picks_of_rank(const Sketch *sketch, size_t rank, double reach, Ar
 }
 
 bool assembly_of_leaders(Sketches *sketches, Sketch **list, size_t count, Error *error) {
-    Arena arena = {0};
-    Contest contest = rehearsal(sketches, true, false);
+    SCOPED(arena_free) Arena arena = {0};
+    SCOPED(contest_free) Contest contest = rehearsal(sketches, CONTEST_REHEARSAL, true);
     Config **picks = arena_new(&arena, 2 * count, sizeof(Config *));
     size_t *firsts = arena_new(&arena, count + 1, sizeof *firsts);
     bool healthy = true;
@@ -107,8 +100,6 @@ bool assembly_of_leaders(Sketches *sketches, Sketch **list, size_t count, Error 
     for (size_t i = 0; i < count && healthy; i++)
         healthy = accept_best(sketches, list[i], contest.contestants + firsts[i], picks + firsts[i],
                               firsts[i + 1] - firsts[i], error);
-    contest_free(&contest);
-    arena_free(&arena);
     return healthy;
 }
 
@@ -147,7 +138,7 @@ static void learn_times(Assembly *assembly, Config *picks, const Contestant *con
 
 /* Leaves each one's trial in `trials`. */
 static bool itemise(Assembly *assembly, Config **picks, size_t count, Trial *trials, Error *error) {
-    Contest contest = rehearsal(assembly->sketches, true, true);
+    SCOPED(contest_free) Contest contest = rehearsal(assembly->sketches, CONTEST_ITEMISED, true);
     bool healthy = true;
     for (size_t i = 0; i < count && healthy; i++)
         healthy = enter_picks(&contest, assembly->sketch, picks[i], error) != NULL;
@@ -159,7 +150,6 @@ static bool itemise(Assembly *assembly, Config **picks, size_t count, Trial *tri
         if (contestant_is_timed(contestant))
             learn_times(assembly, picks[i], contestant);
     }
-    contest_free(&contest);
     return healthy;
 }
 
@@ -244,14 +234,12 @@ static bool decide(Assembly *assembly, Config *leaders, Error *error) {
     add_picks(sketch, picks, &count, assembly->fastest ? assembly->fastest : leaders);
     if (!count || (count == 1 && picks[0] == sketch->accepted && assembly->fastest))
         return true;
-    Contest contest = rehearsal(assembly->sketches, false, false);
+    SCOPED(contest_free) Contest contest = rehearsal(assembly->sketches, CONTEST_REHEARSAL, false);
     bool healthy = true;
     for (size_t i = 0; i < count && healthy; i++)
         healthy = enter_picks(&contest, sketch, picks[i], error) != NULL;
-    healthy = healthy && contest_run(&contest, error) &&
-              accept_best(assembly->sketches, sketch, contest.contestants, picks, count, error);
-    contest_free(&contest);
-    return healthy;
+    return healthy && contest_run(&contest, error) &&
+           accept_best(assembly->sketches, sketch, contest.contestants, picks, count, error);
 }
 
 static Digest digest_picks(const Sketch *sketch, Config **picks, size_t count) {
@@ -305,7 +293,7 @@ bool assembly_vet(Sketches *sketches, Sketch *sketch, Sanitizing sanitizing, Err
     if (retract_if_fallen(sketches, sketch) || isinf(sketch_cost(sketches, sketch)))
         return true;
     for (bool again = true; healthy && again;) {
-        Contest contest = rehearsal(sketches, true, false);
+        SCOPED(contest_free) Contest contest = rehearsal(sketches, CONTEST_REHEARSAL, true);
         Contestant *network = enter_picks(&contest, sketch, sketch->accepted, error);
         healthy = network && contest_run(&contest, error);
         contest.hurried = false;
@@ -315,19 +303,16 @@ bool assembly_vet(Sketches *sketches, Sketch *sketch, Sanitizing sanitizing, Err
         bool fell = healthy && !contestant_is_timed(network);
         if (healthy && (fell || is_new))
             healthy = part_record(sketches->parts.list[0], &sketch->config, &network->build, 0, error);
-        contest_free(&contest);
         again = is_new = fell && replace_fallen(sketch);
     }
     return healthy;
 }
 
 bool assembly_mend(Sketches *sketches, Error *error) {
-    Sketch **fallen = memory_new(sketches->count + 1, sizeof(Sketch *));
+    SCOPED(memory_free) Sketch **fallen = memory_new(sketches->count + 1, sizeof(Sketch *));
     size_t count = 0;
     for (size_t i = 0; i < sketches->count; i++)
         if (retract_if_fallen(sketches, sketches->list[i]) && sketch_is_complete(sketches->list[i]))
             fallen[count++] = sketches->list[i];
-    bool healthy = assembly_of_leaders(sketches, fallen, count, error);
-    free(fallen);
-    return healthy;
+    return assembly_of_leaders(sketches, fallen, count, error);
 }

@@ -13,88 +13,69 @@ static double in_place_ns(const Contestant *contestant, const char *problem) {
     return sum_ns;
 }
 
-static void set_span(cJSON *row, const char *key, double span_ns) {
-    if (span_ns > 0 && isfinite(span_ns))
-        json_set_rounded(row, key, span_ns / 1000, 4);
-}
-
 /* In place where the timer could tell, and otherwise what the search measured alone. */
-static bool add_spans(cJSON *row, Part *part, const Contestant *winner, const Contestant *untuned, Error *error) {
-    const char *problem = json_string(row, "problem", "");
-    double calls = json_number(row, "calls", 1);
-    if (winner->steps_ns) {
-        set_span(row, "span_us", in_place_ns(winner, problem));
-        set_span(row, "default_us", in_place_ns(untuned, problem));
+static bool add_spans(ResultProblem *row, Part *part, const Contestant *winner, const Contestant *untuned,
+                      Error *error) {
+    row->span_ns = in_place_ns(winner, row->problem);
+    row->default_ns = winner->steps_ns ? in_place_ns(untuned, row->problem) : 0;
+    if (winner->steps_ns || !part)
         return true;
-    }
     const Config *usual = NULL;
     Config chosen;
-    cJSON *choices = cJSON_Parse(winner->build.plan.choices);
-    if (part && stages_find_choice(choices, part->testbed->instance, &chosen))
-        set_span(row, "span_us", calls * part_cost(part, &chosen));
-    cJSON_Delete(choices);
-    if (part && !stages_default(part->testbed->instance, &usual, error))
+    SCOPED(json_free) cJSON *choices = cJSON_Parse(winner->build.plan.choices);
+    if (stages_find_choice(choices, part->testbed->instance, &chosen))
+        row->span_ns = (double)row->calls * part_cost(part, &chosen);
+    if (!stages_default(part->testbed->instance, &usual, error))
         return false;
-    if (usual)
-        set_span(row, "default_us", calls * part_cost(part, usual));
+    row->default_ns = usual ? (double)row->calls * part_cost(part, usual) : 0;
     return true;
 }
 
-static bool add_rows(const Parts *parts, const Contestant *winner, const Contestant *untuned, cJSON *object,
-                     Error *error) {
+static bool add_rows(const Parts *parts, const Contestant *winner, const Contestant *untuned, Arena *arena,
+                     ResultNetwork *network, Error *error) {
     const Plan *plan = &winner->build.plan;
-    cJSON *rows = json_set(object, "problems", cJSON_CreateArray());
-    json_set_bool(object, "in_place", winner->steps_ns != NULL);
-    double other_ns = 0;
-    for (const cJSON *step = winner->steps_ns ? winner->steps_ns->child : NULL; step; step = step->next)
-        other_ns += step->valuedouble;
-    for (size_t i = 0; i < plan->call_count; i++) {
-        if (!plan_is_first_call(plan, &plan->calls[i]))
+    network->problems = arena_new(arena, plan->call_count, sizeof *network->problems);
+    network->in_place = winner->steps_ns != NULL;
+    JSON_EACH (step, winner->steps_ns)
+        network->other_ns += step->valuedouble;
+    for (const Call *call = plan->calls; call < plan->calls + plan->call_count; call++) {
+        if (!plan_is_first_call(plan, call))
             continue;
-        size_t calls = 0;
-        for (size_t j = i; j < plan->call_count; j++)
-            calls += text_equal(plan->calls[j].problem, plan->calls[i].problem);
-        Part *part = parts_find(parts, plan->calls[i].problem);
-        cJSON *row = json_push(rows, cJSON_CreateObject());
-        json_set_string(row, "problem", plan->calls[i].problem);
-        json_set_string(row, "label", plan->calls[i].label);
-        json_set_integer(row, "calls", (int64_t)calls);
-        json_set_integer(row, "trials", part ? (int64_t)part->trials->trial_count : 0);
-        other_ns -= in_place_ns(winner, plan->calls[i].problem);
+        Part *part = parts_find(parts, call->problem);
+        ResultProblem *row = &network->problems[network->problem_count++];
+        *row = (ResultProblem){arena_string(arena, call->problem), arena_string(arena, call->label),
+                               .trials = part ? part->trials->trial_count : 0};
+        for (size_t i = 0; i < plan->call_count; i++)
+            row->calls += text_equal(plan->calls[i].problem, call->problem);
+        network->other_ns -= in_place_ns(winner, call->problem);
         if (!add_spans(row, part, winner, untuned, error))
             return false;
     }
-    set_span(object, "other_us", other_ns);
     return true;
+}
+
+static bool enter_with(Contest *contest, const Contestant *winner, const cJSON *choices, Error *error) {
+    SCOPED(json_free) cJSON *entry = result_variant_encode(
+        &(ResultEntry){.family = winner->family, .config = winner->config, .stages = choices, .unlisted_values = true});
+    return contest_enter_stored(contest, entry, STANDING_CHALLENGER, error) != NULL;
 }
 
 /* The winner, and then its sketch with every stage at its default, unless one of those is not known to be valid. */
 static bool enter_both(Contest *contest, const Parts *parts, const Contestant *winner, Error *error) {
     const Plan *plan = &winner->build.plan;
-    cJSON *entry = contestant_encode(contest, winner);
-    json_set_bool(entry, "unlisted_values", true);
-    cJSON *choices = contest_enter_stored(contest, entry, STANDING_CHALLENGER, error)
-                         ? stages_default_choices(contest->testbed->instance, plan, error)
-                         : NULL;
-    bool entered = choices && (!parts_vouch_for(parts, json_set(entry, "stages", choices), plan) ||
-                               contest_enter_stored(contest, entry, STANDING_CHALLENGER, error));
-    cJSON_Delete(entry);
-    return entered;
+    SCOPED(json_free) cJSON *tuned = cJSON_Parse(plan->choices),
+                            *untuned = stages_default_choices(contest->testbed->instance, plan, error);
+    return untuned && enter_with(contest, winner, tuned, error) &&
+           (!parts_vouch_for(parts, untuned, plan) || enter_with(contest, winner, untuned, error));
 }
 
-bool breakdown_add(const Parts *parts, const Contestant *winner, cJSON *object, Error *error) {
+bool breakdown_add(const Parts *parts, const Contestant *winner, Arena *arena, ResultNetwork *network, Error *error) {
     const Part *whole = parts->list[0];
-    Contest contest = {
-        .testbed = whole->testbed, .trials = whole->trials, .hurried = true, .rehearsal = true, .itemised = true};
-    bool added = enter_both(&contest, parts, winner, error) && contest_run(&contest, error);
-    if (added) {
-        const Contestant *last = contest.contestants[contest.count - 1];
-        added = add_rows(parts, contest.contestants[0],
-                         last->twin          ? last->twin
-                         : contest.count > 1 ? last
-                                             : NULL,
-                         object, error);
-    }
-    contest_free(&contest);
-    return added;
+    SCOPED(contest_free) Contest contest =
+        contest_make(CONTEST_ITEMISED, whole->testbed, whole->trials, true, SANITIZE_NEVER);
+    if (!enter_both(&contest, parts, winner, error) || !contest_run(&contest, error))
+        return false;
+    const Contestant *untuned = contest.count > 1 ? contest.contestants[1] : NULL;
+    return add_rows(parts, contest.contestants[0], untuned && untuned->twin ? untuned->twin : untuned, arena, network,
+                    error);
 }

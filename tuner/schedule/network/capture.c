@@ -15,37 +15,31 @@
 
 /* A live run holds the lock on its file, so one that can be locked was left by a run that was killed. */
 static void remove_leftovers(const char *folder, Arena *arena) {
-    size_t count = 0;
-    char **names = file_list(arena, folder, &count);
-    for (size_t i = 0; i < count; i++) {
-        const char *path = path_join(arena, folder, names[i]);
-        int descriptor = open(path, O_RDWR | O_CLOEXEC);
-        if (descriptor >= 0 && flock(descriptor, LOCK_EX | LOCK_NB) == 0)
+    for (char **name = file_list(arena, folder, NULL); *name; name++) {
+        const char *path = path_join(arena, folder, *name);
+        SCOPED(file_close) int lock = file_lock(path, LOCK_EX | LOCK_NB);
+        if (lock >= 0)
             unlink(path);
-        if (descriptor >= 0)
-            close(descriptor);
     }
 }
 
 /* It is hidden from other runs until it is locked. */
 static bool create_file(Sketches *sketches, Error *error) {
-    Arena arena = {0};
+    SCOPED(arena_free) Arena arena = {0};
     const char *folder = path_join(&arena, install_cache(&arena), "inputs");
     char *hidden = path_join(&arena, folder, ".XXXXXX");
-    bool created = file_make_folders(folder, error);
-    if (created) {
-        remove_leftovers(folder, &arena);
-        sketches->inputs_descriptor = mkostemp(hidden, O_CLOEXEC);
-        const char *path = path_join(&arena, folder, path_name(hidden) + 1);
-        if (sketches->inputs_descriptor >= 0)
-            flock(sketches->inputs_descriptor, LOCK_EX);
-        created = (sketches->inputs_descriptor >= 0 && rename(hidden, path) == 0) ||
-                  error_set(error, STATUS_ENVIRONMENT, "cannot make a file for the stages' inputs in %s: %s", folder,
-                            strerror(errno));
-        snprintf(sketches->inputs_path, sizeof sketches->inputs_path, "%s", created ? path : "");
-    }
-    arena_free(&arena);
-    return created;
+    if (!file_make_folders(folder, error))
+        return false;
+    remove_leftovers(folder, &arena);
+    sketches->inputs_descriptor = mkostemp(hidden, O_CLOEXEC);
+    if (sketches->inputs_descriptor >= 0)
+        flock(sketches->inputs_descriptor, LOCK_EX);
+    const char *path = path_join(&arena, folder, path_name(hidden) + 1);
+    if (sketches->inputs_descriptor < 0 || rename(hidden, path) != 0)
+        return error_set(error, STATUS_ENVIRONMENT, "cannot make a file for the stages' inputs in %s: %s", folder,
+                         strerror(errno));
+    snprintf(sketches->inputs_path, sizeof sketches->inputs_path, "%s", path);
+    return true;
 }
 
 void capture_close(Sketches *sketches) {
@@ -81,7 +75,7 @@ static cJSON *capture_request(const Sketch *sketch) {
     for (size_t i = 0; i < sketch->part_count; i++) {
         const Part *part = sketch->parts[i];
         json_set_bool(json_set(stages, testbed_stage(part->testbed), testbed_problem_request(part->testbed)), "save",
-                      part->home == sketch && !part->captured);
+                      part->source == sketch && !part->captured);
     }
     return request;
 }
@@ -94,15 +88,13 @@ bool capture_sketch(Sketches *sketches, Sketch *sketch, Error *error) {
     if (interrupt_requested())
         return true;
     if (outline->trial.outcome == OUTCOME_TIMED) {
-        cJSON *reply = testbed_ask(task, capture_request(sketch), error);
-        bool read = reply && (json_flag(reply, "captured") || verdict_read(reply, OBJECTIVE_TIME, outline, error));
-        cJSON_Delete(reply);
-        if (!read)
+        SCOPED(json_free) cJSON *reply = testbed_ask(task, capture_request(sketch), error);
+        if (!reply || !(json_flag(reply, "captured") || verdict_read(reply, OBJECTIVE_TIME, outline, error)))
             return false;
     }
     if (outline->trial.outcome != OUTCOME_TIMED)
         return sketches_break(sketches, sketch, error) && sketches_fail(sketches, sketch, &outline->trial, error);
     for (size_t i = 0; i < sketch->part_count; i++)
-        sketch->parts[i]->captured |= sketch->parts[i]->home == sketch;
+        sketch->parts[i]->captured |= sketch->parts[i]->source == sketch;
     return true;
 }

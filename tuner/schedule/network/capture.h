@@ -5,8 +5,8 @@
 
 #include "schedule/network/sketch.h"
 
-/* For all the parts whose home this is. A sketch whose own launches fail is recorded and broken. The GPUs must be idle.
- * An interruption leaves the parts uncaptured. */
+/* For all the parts whose source this is. A sketch whose own launches fail is recorded and broken. The GPUs must be
+ * idle. An interruption leaves the parts uncaptured. */
 bool capture_sketch(Sketches *sketches, Sketch *sketch, Error *error);
 void capture_close(Sketches *sketches);
 

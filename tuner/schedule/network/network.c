@@ -51,8 +51,8 @@ void network_free(Network *network) {
 /* Siblings share what they find, so a network needs far fewer trials than its problems would apart. */
 static bool find_usual_budget(const Network *network, size_t *budget, size_t *first_problem_count, Error *error) {
     Instance *instance = network->setup.testbed->instance;
-    Arena arena = {0};
-    DigestMap problems = {0};
+    SCOPED(arena_free) Arena arena = {0};
+    SCOPED(digest_map_free) DigestMap problems = {0};
     bool planned = true;
     for (size_t i = 0; i < instance->start_count && planned; i++) {
         Plan outline;
@@ -62,8 +62,6 @@ static bool find_usual_budget(const Network *network, size_t *budget, size_t *fi
         *first_problem_count = *first_problem_count ? *first_problem_count : problems.count;
     }
     *budget = TUNING_DEFAULT_BUDGET * (size_t)ceil(sqrt(1 + (double)problems.count));
-    digest_map_free(&problems);
-    arena_free(&arena);
     return planned;
 }
 

@@ -39,7 +39,7 @@ bool network_is_vetted(const Network *network) {
     const FinalsSettings *finals = network->setup.finals;
     const Result *last = finals->last_result;
     return last && !last->provisional && !finals->retime && !network->totals->new_trials &&
-           network_is_assembled(network) && sanitize_is_satisfied(finals->sanitizing, last->validation);
+           network_is_assembled(network) && sanitize_is_satisfied(finals->sanitizing, last);
 }
 
 static const char *find_objection(void *context, const cJSON *entry) {
@@ -47,7 +47,7 @@ static const char *find_objection(void *context, const cJSON *entry) {
     for (size_t i = 1; i < parts->count; i++) {
         const Part *part = parts->list[i];
         Config config;
-        const TrialEntry *trial = stages_find_choice(json_get(entry, "stages"), part->testbed->instance, &config)
+        const TrialEntry *trial = stages_find_choice(result_entry(entry).stages, part->testbed->instance, &config)
                                       ? trial_index_find(part->trials, &config)
                                       : NULL;
         if (trial && digest_is_set(trial->binary_key) && !trial_index_stands(part->trials, trial))
@@ -57,11 +57,10 @@ static const char *find_objection(void *context, const cJSON *entry) {
     return NULL;
 }
 
-static bool describe(void *context, const Contestant *winner, cJSON *object, Error *error) {
+static bool describe(void *context, const Contestant *winner, Arena *arena, ResultNetwork *description, Error *error) {
     const Network *network = context;
-    if (network->assembled_after != SIZE_MAX)
-        json_set_integer(object, "assembled_after", (int64_t)network->assembled_after);
-    return !winner->build.plan.call_count || breakdown_add(&network->sketches.parts, winner, object, error);
+    description->assembled_after = network->assembled_after;
+    return !winner->build.plan.call_count || breakdown_add(&network->sketches.parts, winner, arena, description, error);
 }
 
 static bool find_untuned(Network *network, Error *error) {
@@ -72,15 +71,11 @@ static bool find_untuned(Network *network, Error *error) {
         const Sketch *sketch = network->sketches.list[i];
         if (!instance->default_config || config_compare(&sketch->config, instance->default_config) != 0)
             continue;
-        cJSON *choices = stages_default_choices(instance, &sketch->outline.plan, error);
+        SCOPED(json_free) cJSON *choices = stages_default_choices(instance, &sketch->outline.plan, error);
         if (!choices)
             return false;
-        if (parts_vouch_for(&network->sketches.parts, choices, &sketch->outline.plan)) {
-            network->untuned = stages_entry(instance, &sketch->config, choices);
-            json_set_bool(network->untuned, "unlisted_values", instance->space->has_unlisted_values);
-        } else {
-            cJSON_Delete(choices);
-        }
+        if (parts_vouch_for(&network->sketches.parts, choices, &sketch->outline.plan))
+            network->untuned = stages_entry(instance, &sketch->config, choices, instance->space->has_unlisted_values);
     }
     return true;
 }
@@ -105,8 +100,8 @@ bool network_checkpoint(Network *network, Error *error) {
     settings.retime = settings.profile = false;
     bool reused = false;
     Result *result = finals_run(network->setup.testbed, network->setup.trials, &settings, &reused, error);
-    bool stored = result != NULL;
     network->checkpoint_cost = trial_index_best_cost(network->setup.trials);
+    bool stored = result != NULL;
     result_free(result);
     return stored;
 }

@@ -42,7 +42,7 @@ static bool propose_for_task(Network *network, Error *error) {
     Instance *instance = whole->testbed->instance;
     Shard shard = network->priority.shard;
     Config config;
-    Build build = {0};
+    SCOPED(build_release) Build build = {0};
     whole->exhausted = !search_propose(whole->search, &config);
     bool healthy =
         instance_check(instance, error) &&
@@ -57,12 +57,11 @@ static bool propose_for_task(Network *network, Error *error) {
                (!has_valid_whole(network) || config_digest(&config).low % shard.count == shard.index)) {
         healthy = evaluator_submit(network->evaluator, whole, &config, &build, error);
     }
-    build_release(&build);
     return healthy;
 }
 
 static bool propose_for_stage(Network *network, Part *part, Error *error) {
-    Sketch *home = part->home;
+    Sketch *source = part->source;
     Config config;
     bool found = false;
     double start_s = clock_now_s();
@@ -70,7 +69,7 @@ static bool propose_for_stage(Network *network, Part *part, Error *error) {
         return false;
     network->totals->proposing_s += clock_now_s() - start_s;
     if (found && !part->captured &&
-        !(evaluator_pause(network->evaluator, error) && capture_sketch(&network->sketches, home, error)))
+        !(evaluator_pause(network->evaluator, error) && capture_sketch(&network->sketches, source, error)))
         return false;
     return !found || !part->captured || evaluator_try(network->evaluator, part, &config, error);
 }
@@ -104,17 +103,15 @@ static bool propose_where_lacking(Network *network, Sketch *sketch, Error *error
 }
 
 static bool record_hopeless(Network *network, Sketch *sketch, const Part *part, Error *error) {
-    Text detail = {0};
+    SCOPED(text_free) Text detail = {0};
     text_format(&detail, "no variant of the stage %s is valid", testbed_stage(part->testbed));
     Trial failure = trial_failure(OUTCOME_REJECTED, detail.data);
-    bool recorded = sketches_fail(&network->sketches, sketch, &failure, error);
-    text_free(&detail);
-    return recorded;
+    return sketches_fail(&network->sketches, sketch, &failure, error);
 }
 
 static bool give_first_trials(Network *network, Error *error) {
     Sketches *sketches = &network->sketches;
-    Sketch **fresh = memory_new(sketches->count + 1, sizeof(Sketch *));
+    SCOPED(memory_free) Sketch **fresh = memory_new(sketches->count + 1, sizeof(Sketch *));
     size_t count = 0;
     bool healthy = true;
     for (size_t i = 0; i < sketches->count && healthy; i++) {
@@ -125,9 +122,7 @@ static bool give_first_trials(Network *network, Error *error) {
         else if (sketch_is_complete(sketch) && (!trial || !trial->counts || trial->outcome == OUTCOME_REJECTED))
             fresh[count++] = sketch;
     }
-    healthy = healthy && assembly_of_leaders(sketches, fresh, count, error);
-    free(fresh);
-    return healthy;
+    return healthy && assembly_of_leaders(sketches, fresh, count, error);
 }
 
 bool network_open_sketches(Network *network, Error *error) {
@@ -177,8 +172,8 @@ static size_t count_committed(const Network *network) {
     size_t count = network_trials(network) + evaluator_pending(network->evaluator) + count_untried(network);
     for (size_t i = 1; i < parts->count; i++) {
         const Part *part = parts->list[i];
-        count += !part->trials->trial_count && !part->pending && !part->exhausted && !part->home->broken &&
-                 !trial_index_find(network->whole.trials, &part->home->config);
+        count += !part->trials->trial_count && !part->pending && !part->exhausted && !part->source->broken &&
+                 !trial_index_find(network->whole.trials, &part->source->config);
     }
     return count;
 }
@@ -210,11 +205,11 @@ static bool propose_batch(Network *network, size_t allowance, size_t left, bool 
         return true;
     double most = part->pilot && part->pilot != part ? FOLLOWER_BATCH : PILOT_BATCH;
     size_t count = (size_t)fmin(fmax(fraction * (double)allowance / 2, 1), fmin(most, (double)left));
-    const Sketch *home = part->home;
+    const Sketch *source = part->source;
     for (size_t i = 0; i < count && !part->exhausted && network->priority.task_charge == charge; i++) {
         if (!(part == whole ? propose_for_task(network, error) : propose_for_stage(network, part, error)))
             return false;
-        if (home && (home->broken || interrupt_requested()))
+        if (source && (source->broken || interrupt_requested()))
             break;
     }
     return true;

@@ -10,20 +10,17 @@ enum { STAGE_STARTS = 4 };
 
 static bool anticipate(const Testbed *task, const Plan *plan, bool essential, Error *error) {
     const Device *device = &task->instance->device;
-    Text why = {0};
+    SCOPED(text_free) Text why = {0};
     size_t count = device_accepts(device, plan, &why) ? plan->unit_count : 0;
-    text_free(&why);
     for (size_t i = 0; i < count; i++)
         compiler_anticipate(task->workers->compiler, &plan->units[i], device, essential);
     return compiler_advance(task->workers->compiler, error);
 }
 
 static bool anticipate_variant(const Testbed *task, Instance *stage, const Config *config, Error *error) {
-    Arena arena = {0};
+    SCOPED(arena_free) Arena arena = {0};
     Plan plan;
-    bool healthy = instance_plan(stage, config, &arena, &plan, error) && anticipate(task, &plan, false, error);
-    arena_free(&arena);
-    return healthy;
+    return instance_plan(stage, config, &arena, &plan, error) && anticipate(task, &plan, false, error);
 }
 
 bool precompile_sketch(const Testbed *task, const Plan *outline, Error *error) {
@@ -55,7 +52,7 @@ static bool anticipate_stage_starts(const Testbed *task, const Plan *outline, do
 
 bool precompile_starts(Testbed *task, const TrialIndex *trials, size_t count, Error *error) {
     Instance *instance = task->instance;
-    Arena arena = {0};
+    SCOPED(arena_free) Arena arena = {0};
     Plan *outlines = arena_new(&arena, count + 1, sizeof *outlines);
     double until_s = clock_now_s() + PLANNING_LIMIT_S;
     size_t planned = 0;
@@ -72,6 +69,5 @@ bool precompile_starts(Testbed *task, const TrialIndex *trials, size_t count, Er
     }
     for (size_t i = 0; healthy && i < planned; i++)
         healthy = anticipate_stage_starts(task, &outlines[i], until_s, error);
-    arena_free(&arena);
     return healthy;
 }

@@ -70,12 +70,13 @@ static double *find_shares(const Sketches *sketches) {
 }
 
 static bool can_search(const Part *part) {
-    return !part->exhausted && (!part->home || part->captured || !part->home->broken);
+    return !part->exhausted && (!part->source || part->captured || !part->source->broken);
 }
 
 Part *priority_next(const Sketches *sketches, const Priority *priority, double *fraction) {
     const Parts *parts = &sketches->parts;
-    double *shares = find_shares(sketches), total = 0, greatest = 0, its_claim = 0;
+    SCOPED(memory_free) double *shares = find_shares(sketches);
+    double total = 0, greatest = 0, its_claim = 0;
     for (size_t i = 1; i < parts->count && priority->pilots_only; i++) {
         const Part *pilot = parts->list[i]->pilot;
         if (pilot != parts->list[i] && can_search(pilot)) {
@@ -98,14 +99,13 @@ Part *priority_next(const Sketches *sketches, const Priority *priority, double *
         }
     }
     *fraction = next ? its_claim / total : 0;
-    free(shares);
     return next;
 }
 
 size_t priority_contenders(const Sketches *sketches, Sketch **list, size_t capacity) {
     double leading = leading_cost(sketches);
     size_t count = 0;
-    bool *taken = memory_new(sketches->count + 1, sizeof *taken);
+    SCOPED(memory_free) bool *taken = memory_new(sketches->count + 1, sizeof *taken);
     for (size_t turn = 0; turn < sketches->count && count < capacity; turn++) {
         size_t best = sketches->count;
         for (size_t i = 0; i < sketches->count; i++)
@@ -123,6 +123,5 @@ size_t priority_contenders(const Sketches *sketches, Sketch **list, size_t capac
         if (leads_family || isinf(estimate) || estimate <= CONTENDING * leading)
             list[count++] = sketches->list[best];
     }
-    free(taken);
     return count;
 }

@@ -43,11 +43,11 @@ static void clear_part(Part *part) {
 }
 
 /* Trials on other inputs do not count, so the part starts over from those that the journal has for these. */
-static bool move_in(Sketches *sketches, Part *part, Sketch *home, Digest upstream, Error *error) {
+static bool set_source(Sketches *sketches, Part *part, Sketch *source, Digest upstream, Error *error) {
     Instance *stage = part->testbed->instance;
     const TrialIndex *task_trials = whole_of(sketches)->trials;
     clear_part(part);
-    part->home = home;
+    part->source = source;
     /* A region draws its own, so that its trials hold in any model. */
     part->captured |= stage->space->is_template;
     if (!stage->space->is_template)
@@ -64,8 +64,8 @@ static bool move_in(Sketches *sketches, Part *part, Sketch *home, Digest upstrea
     return true;
 }
 
-/* Gives a home to those of its parts that have none. */
-static bool house_parts(Sketches *sketches, Sketch *sketch, Error *error) {
+/* Becomes the source of inputs for those of its parts that have none. */
+static bool assign_sources(Sketches *sketches, Sketch *sketch, Error *error) {
     const Plan *outline = &sketch->outline.plan;
     const Testbed *task = whole_of(sketches)->testbed;
     Digest upstream = digest_join(problem_key(&task->instance->problem), task->reference_key);
@@ -78,8 +78,8 @@ static bool house_parts(Sketches *sketches, Sketch *sketch, Error *error) {
             return false;
         upstream = digest_join(digest_join(upstream, steps_key), part->testbed->reference_key);
         upstream = stages_extend_key(upstream, &outline->calls[i], part->testbed->instance);
-        if ((!part->home || (part->home->broken && !part->captured)) &&
-            !move_in(sketches, part, sketch, upstream, error))
+        if ((!part->source || (part->source->broken && !part->captured)) &&
+            !set_source(sketches, part, sketch, upstream, error))
             return false;
     }
     return true;
@@ -109,28 +109,26 @@ Sketch *sketches_add(Sketches *sketches, const Config *config, Build *outline, E
         sketch->call_counts[place]++;
         sketch->part_of_call[i] = place;
     }
-    return house_parts(sketches, sketch, error) ? sketch : NULL;
+    return assign_sources(sketches, sketch, error) ? sketch : NULL;
 }
 
 bool sketches_break(Sketches *sketches, Sketch *sketch, Error *error) {
     sketch->broken = true;
     for (size_t i = 0; i < sketches->count; i++)
-        if (!sketches->list[i]->broken && !house_parts(sketches, sketches->list[i], error))
+        if (!sketches->list[i]->broken && !assign_sources(sketches, sketches->list[i], error))
             return false;
     return true;
 }
 
 bool sketches_fail(Sketches *sketches, Sketch *sketch, const Trial *failure, Error *error) {
     Part *whole = whole_of(sketches);
-    Build build = {.trial = *failure};
-    bool recorded = (trial_index_find(whole->trials, &sketch->config) && !sketch->broken) ||
-                    (instance_plan(whole->testbed->instance, &sketch->config, &build.arena, &build.plan, error) &&
-                     part_record(whole, &sketch->config, &build, 0, error));
-    build_release(&build);
-    return recorded;
+    SCOPED(build_release) Build build = {.trial = *failure};
+    return (trial_index_find(whole->trials, &sketch->config) && !sketch->broken) ||
+           (instance_plan(whole->testbed->instance, &sketch->config, &build.arena, &build.plan, error) &&
+            part_record(whole, &sketch->config, &build, 0, error));
 }
 
-/* Sketches come back in the order of their first trials, which gives each part the home that it had. */
+/* Sketches come back in the order of their first trials, which gives each part the source that it had. */
 static bool resume_sketch(void *context, const cJSON *record, int64_t offset, Error *error) {
     (void)offset;
     Sketches *sketches = context;
@@ -142,10 +140,9 @@ static bool resume_sketch(void *context, const cJSON *record, int64_t offset, Er
     for (size_t i = 0; i < sketches->count; i++)
         if (config_compare(&sketches->list[i]->config, &config) == 0)
             return true;
-    Build outline = {0};
+    SCOPED(build_release) Build outline = {0};
     bool planned = instance_plan_chosen(whole->testbed->instance, &config, NULL, &outline.arena, &outline.plan, error);
     Sketch *sketch = planned ? sketches_add(sketches, &config, &outline, error) : NULL;
-    build_release(&outline);
     const TrialEntry *latest = trial_index_find(whole->trials, &config);
     bool was_broken = !digest_is_set(latest->binary_key) && latest->outcome != OUTCOME_REJECTED &&
                       latest->outcome != OUTCOME_COMPILE_TIMEOUT;
@@ -157,18 +154,16 @@ static bool resume_choices(Sketches *sketches, Sketch *sketch, bool *changed, Er
     const TrialEntry *latest = trial_index_find(trials, &sketch->config);
     if (!trial_index_stands(trials, latest))
         return true;
-    cJSON *record = journal_record_at(trials->journal, latest->offset, error);
-    bool holds = record != NULL;
+    SCOPED(json_free) cJSON *record = journal_record_at(trials->journal, latest->offset, error);
+    const cJSON *choices = result_entry(record).stages;
+    bool holds = true;
     for (size_t i = 0; holds && i < sketch->part_count; i++)
-        holds =
-            stages_find_choice(json_get(record, "stages"), sketch->parts[i]->testbed->instance, &sketch->accepted[i]) &&
-            isfinite(part_cost(sketch->parts[i], &sketch->accepted[i]));
+        holds = stages_find_choice(choices, sketch->parts[i]->testbed->instance, &sketch->accepted[i]) &&
+                isfinite(part_cost(sketch->parts[i], &sketch->accepted[i]));
     if (!holds)
         trial_index_retract(trials, &sketch->config);
     *changed |= !holds;
-    bool read = record != NULL;
-    cJSON_Delete(record);
-    return read;
+    return record != NULL;
 }
 
 bool sketches_resume(Sketches *sketches, bool *changed, Error *error) {

@@ -27,7 +27,6 @@ static void add_earlier_choice(Part *part, const Config *config) {
 static void collect_earlier_choices(Part *part, const Winners *winners) {
     Instance *stage = part->testbed->instance;
     const char *prefix = arena_format(&stage->arena, "%s(", stage->space->name);
-    const cJSON *choice = NULL;
     size_t count = winners ? winners->count : 0;
     Config config;
     for (size_t i = 0; i < count; i++)
@@ -36,7 +35,7 @@ static void collect_earlier_choices(Part *part, const Winners *winners) {
                 add_earlier_choice(part, &config);
     for (size_t i = 0; i < count; i++) {
         const cJSON *choices = part->pilot == part ? winners->results[i]->winner->stages : NULL;
-        cJSON_ArrayForEach(choice, choices) {
+        JSON_EACH (choice, choices) {
             const char *problem = cJSON_GetStringValue(cJSON_GetArrayItem(json_get(choice, "problems"), 0));
             if (part->earlier_count < BORROWED_CHOICES && problem && text_starts_with(problem, prefix) &&
                 instance_read_config(stage, choice, &config))
@@ -48,12 +47,11 @@ static void collect_earlier_choices(Part *part, const Winners *winners) {
 void transfer_add_part(const Parts *parts, const Winners *winners) {
     Part *part = parts->list[parts->count - 1];
     Instance *stage = part->testbed->instance;
-    cJSON *sizes = cJSON_Parse(stage->shape.sizes);
+    SCOPED(json_free) cJSON *sizes = cJSON_Parse(stage->shape.sizes);
     part->log_sizes = arena_new(&stage->arena, json_count(sizes), sizeof(double));
     /* A size of 0 is usually a switch that is off, which is far from one that is on. */
-    for (const cJSON *size = sizes->child; size; size = size->next)
+    JSON_EACH (size, sizes)
         part->log_sizes[part->dimension_count++] = log2(fmax(size->valuedouble, 0.25));
-    cJSON_Delete(sizes);
     for (size_t i = 1; i + 1 < parts->count && !part->pilot; i++) {
         Part *other = parts->list[i];
         if (other->pilot == other && transfer_are_siblings(part, other) &&

@@ -1,6 +1,6 @@
-/* A field is one family as a strategy sees it: the domain, what has been tried in it, and ways to move about it. */
-#ifndef TUNEFORK_SEARCH_FIELD_H
-#define TUNEFORK_SEARCH_FIELD_H
+/* A subspace is one family as a strategy sees it: the domain, what has been tried in it, and ways to move about it. */
+#ifndef TUNEFORK_SEARCH_SUBSPACE_H
+#define TUNEFORK_SEARCH_SUBSPACE_H
 
 #include "model/domain.h"
 
@@ -28,24 +28,24 @@ typedef struct {
     size_t mark_capacity;
     enum { WALK_UNSTARTED, WALK_STARTED, WALK_ENDED } walk_state;
     Config walk_cursor;
-} Field;
+} Subspace;
 
-void field_init(Field *field, Domain *domain, uint64_t seed);
-void field_free(Field *field);
+void subspace_init(Subspace *subspace, Domain *domain, uint64_t seed);
+void subspace_free(Subspace *subspace);
 
-TrialState field_state(const Field *field, const Config *config);
-void field_mark_pending(Field *field, const Config *config);
-void field_mark_observed(Field *field, const Config *config, double cost);
+TrialState subspace_state(const Subspace *subspace, const Config *config);
+void subspace_mark_pending(Subspace *subspace, const Config *config);
+void subspace_mark_observed(Subspace *subspace, const Config *config, double cost);
 /* Allowed and untried. */
-bool field_is_open(Field *field, const Config *config);
+bool subspace_is_open(Subspace *subspace, const Config *config);
 
 /* The first open configuration in the domain's order. */
-bool field_walk(Field *field, Config *config);
+bool subspace_walk(Subspace *subspace, Config *config);
 /* A random open configuration; false only when none is left to find. */
-bool field_draw(Field *field, Config *config);
+bool subspace_draw(Subspace *subspace, Config *config);
 /* Gives one axis another value, more often a nearby one. The result need not be allowed. */
-void field_mutate(Field *field, Config *config);
+void subspace_mutate(Subspace *subspace, Config *config);
 /* An open configuration few mutations away from `from`; false when a bounded effort finds none. */
-bool field_neighbour(Field *field, const Config *from, Config *config);
+bool subspace_neighbour(Subspace *subspace, const Config *from, Config *config);
 
 #endif
