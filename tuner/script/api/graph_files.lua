@@ -7,7 +7,8 @@ local types = require "tuner.graph.types"
 local FORMAT, VERSION = "tunefork-graph", 1
 local WORDS = { inf = math.huge, ["-inf"] = -math.huge }
 local TYPES = { "f32", "f64", "f16", "bf16", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "bool" }
-local MAX_ARGUMENTS = 16
+local MAX_RANK, MAX_COUNT = 16, 2 ^ 50
+local MAX_ARGUMENTS = MAX_RANK + 1
 -- Lowering takes time and memory for each node, so a large graph raises the script's limits.
 local NODES_PER_LIMIT, MAX_LIMIT_SCALE = 400, 16
 
@@ -28,6 +29,18 @@ local function check_shape(given, actual, what)
   end
   if shown(given) ~= shown(actual) then
     check.fail("%s has the shape %s, but the file gives it %s", what, shown(actual), shown(given))
+  end
+end
+
+-- Beyond these, the arithmetic on indices could overflow.
+---@param shape integer[]
+local function check_size(shape)
+  local count = 1.0
+  for _, size in ipairs(shape) do
+    count = count * check.whole(size, "a size of its result", 1)
+  end
+  if count > MAX_COUNT or #shape > MAX_RANK then
+    check.fail("its result is past the limit of 2^50 elements in %d dimensions", MAX_RANK)
   end
 end
 
@@ -89,6 +102,7 @@ local function add_node(node, named)
     elseif node.shapes ~= nil then
       check_shape(check.list(node.shapes, "shapes")[i], results[i].shape, "its result")
     end
+    check_size(results[i].shape)
     named[name] = results[i]
   end
 end
@@ -103,6 +117,8 @@ local function at(place, step)
     return result
   end
   native.enforce_limits()
+  -- A file can pass what no script would, and an operator then trips where it has no check.
+  result = result:find("^tunefork:") and "its arguments do not suit the operator" or result
   return error(result == "not enough memory" and result or ("%s: %s"):format(place(), result), 0)
 end
 
