@@ -6,6 +6,7 @@ that loading, which the first line gives; memory is the larger of the importer's
 
 import argparse
 import gc
+import importlib
 import json
 import os
 import resource
@@ -16,7 +17,9 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-sys.path.insert(0, str(ROOT / "tuner/python"))
+sys.path[:0] = [str(ROOT / "tuner/python"), str(ROOT / "tests/python")]
+# Some models narrow their values to fp32 on the way.
+AGREEMENT = 1e-4
 
 
 def usage_of(process: int) -> tuple[bool, float, float]:
@@ -42,6 +45,14 @@ def import_in_fork(model: Path, folder: Path) -> tuple[bool, float, float]:
     return usage_of(process)
 
 
+def compare(folder: Path) -> tuple[bool, str]:
+    try:
+        error = importlib.import_module("evaluator").disagreement(folder)
+    except Exception as failure:
+        return True, f", not compared ({failure!r:.200})"
+    return error <= AGREEMENT, f", {'within' if error <= AGREEMENT else 'WRONG by'} {error:.0e} of PyTorch"
+
+
 def check(tune: str, folder: Path) -> tuple[bool, float, float]:
     with open(folder / "check.json", "w") as output, open(folder / "log", "w") as log:
         process = subprocess.Popen(
@@ -50,7 +61,7 @@ def check(tune: str, folder: Path) -> tuple[bool, float, float]:
     return usage_of(process.pid)
 
 
-def measure(model: Path, folder: Path, tune: str) -> bool:
+def measure(model: Path, folder: Path, tune: str, compares: bool) -> bool:
     folder.mkdir(parents=True, exist_ok=True)
     is_covered, import_s, import_mb = import_in_fork(model, folder)
     is_covered, check_s, check_mb = check(tune, folder) if is_covered else (False, 0, 0)
@@ -60,6 +71,10 @@ def measure(model: Path, folder: Path, tune: str) -> bool:
         outcome = f"{len(found['regions'])} regions" if is_covered else f"UNCOVERED {found['uncovered']}"
     else:
         outcome = "UNCOVERED " + (folder / "log").read_text().strip().rpartition("\n")[2].rpartition("refused: ")[2]
+    if is_covered and compares:
+        sys.path.insert(0, str(model.parent))
+        is_covered, words = compare(folder)
+        outcome += words
     name = f"{model.parent.name}/{model.stem}"
     print(f"{name:48.48} {import_s:8.1f} {check_s:7.1f} {max(import_mb, check_mb):6.0f}  {outcome}", flush=True)
     return is_covered
@@ -70,6 +85,7 @@ def main() -> None:
     parser.add_argument("paths", nargs="+", type=Path, help="models' files, or folders to search for them")
     parser.add_argument("--tune", default=str(ROOT / "build/tune"))
     parser.add_argument("--keep", type=Path, help="leave the scripts and graph files in this folder")
+    parser.add_argument("--compare", action="store_true", help="run each graph and model in float64; for small ones")
     arguments = parser.parse_args()
     models = [it for path in arguments.paths for it in (sorted(path.rglob("*.py")) if path.is_dir() else [path])]
     import torch
@@ -85,7 +101,7 @@ def main() -> None:
     print(f"{'model':48} import,s check,s     MB", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         home = arguments.keep or Path(scratch)
-        covered = sum(measure(it, home / it.parent.name / it.stem, arguments.tune) for it in models)
+        covered = sum(measure(it, home / it.parent.name / it.stem, arguments.tune, arguments.compare) for it in models)
     print(f"{covered} of {len(models)} covered")
 
 

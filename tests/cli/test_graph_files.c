@@ -31,6 +31,10 @@ DEFINE_TEST(a_file_as_an_editor_saves_it_is_the_same) {
     assert_string_equal(check(replaced("{\"format\"", "\xEF\xBB\xBF{\r\n\"note\":[],\r\n\"format\"")).out, clean.out);
 }
 
+DEFINE_TEST(the_sample_of_version_1_opens) {
+    assert_status(TUNE("check", "--space", test_data("data/graphs/version1/sample.lua")), 0);
+}
+
 DEFINE_TEST(damage_is_named) {
     static const char *const cases[][3] = {
         {"\"version\":1", "\"version\":2", "version 2 of tunefork-graph, and this release reads up to 1"},
@@ -73,5 +77,5 @@ DEFINE_TEST(a_model_needs_python_and_a_script_to_write) {
     assert_fails(TUNE("import", "model.py"), 2, "give -o FILE.lua");
 }
 
-RUN_TESTS(TEST(a_file_as_an_editor_saves_it_is_the_same), TEST(damage_is_named), TEST(a_large_graph_raises_the_limits),
-          TEST(a_model_needs_python_and_a_script_to_write))
+RUN_TESTS(TEST(a_file_as_an_editor_saves_it_is_the_same), TEST(the_sample_of_version_1_opens), TEST(damage_is_named),
+          TEST(a_large_graph_raises_the_limits), TEST(a_model_needs_python_and_a_script_to_write))

@@ -156,7 +156,9 @@ def evaluate(graph, inputs):
 
 
 def widened(tensor):
-    return tensor.double() if tensor.is_floating_point() else tensor.clone()
+    return tensor.to(
+        torch.cdouble if tensor.is_complex() else torch.double if tensor.is_floating_point() else None, copy=True
+    )
 
 
 @torch.no_grad()

@@ -1,11 +1,12 @@
-"""Each imported graph against PyTorch itself: the generated kernels must give its float64 answers on the emulator."""
+"""Imported graphs on the emulator: a variant that copies out PyTorch's float64 answers is valid exactly when the
+task's reference agrees with them."""
 
 import json
 
 import torch
 
 from evaluator import pytorch_values
-from support import MODELS, Case
+from support import MODELS, ROOT, Case
 from tunefork.graph import TYPES
 from tunefork.script import safetensors
 
@@ -18,13 +19,17 @@ class Meaning(Case):
         for name, it in {**answers, **inputs}.items():
             kind = {"bool": "u8", "f64": "f32"}.get(TYPES[it.dtype], TYPES[it.dtype])
             role = "output" if name not in inputs else "inout" if name in answers else "input"
-            values = ':from(safetensors("in.safetensors"))' * (name in inputs)
-            tensors.append(f'["{name}"] = {role}("{kind}", {", ".join(map(str, it.shape or [1]))}){values}')
-        stored = [f'["{name}"] = safetensors("out.safetensors")' for name in answers]
+            sizes = f'("{kind}", {", ".join(map(str, it.shape or [1]))})'
+            tensors.append(
+                f'["{name}"] = {role}{sizes}' + ':promised(safetensors("in.safetensors"))' * (name in inputs)
+            )
+            if name in answers:
+                tensors.append(f'["={name}"] = input{sizes}:promised(safetensors("out.safetensors", "{name}"))')
+        copies = [f'copy {{ from = t["={name}"], to = t["{name}"] }}' for name in answers]
         (self.folder / "answers.lua").write_text(
-            'return task { name = "answers", shapes = { example = {} }, baseline = graph("model.graph.json"),'
-            f"tensors = function() return {{ {', '.join(tensors)} }} end,"
-            f"reference = function() return {{ {', '.join(stored)} }} end }}"
+            'return task { name = "answers", shapes = { example = {} }, reference = graph("model.graph.json"),'
+            f"baseline = false, tensors = function() return {{ {', '.join(tensors)} }} end,"
+            f"params = {{ only = {{ true }} }}, plan = function(p, s, t) return {{ {', '.join(copies)} }} end }}"
         )
 
     def agree(self, name: str, status: int = 0, old: str = "", new: str = "") -> None:
@@ -40,6 +45,9 @@ class Meaning(Case):
 
     def test_a_wrong_graph_is_noticed(self) -> None:
         self.agree("perceptron", status=1, old='"gelu"', new='"gelu_tanh"')
+
+    def test_the_sample_of_version_1(self) -> None:
+        self.run_tune("--space", ROOT / "tests/data/graphs/version1/sample.lua", program="tests/emulated-tune")
 
     def test_elementwise(self) -> None:
         self.agree("elementwise")

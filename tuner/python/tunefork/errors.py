@@ -68,6 +68,7 @@ def explain(error: BaseException, path: str) -> ModelError:
         return error
     kind = type(error).__name__
     words = error.msg if isinstance(error, SyntaxError) else str(error).strip().partition("\n")[0]
+    words = words if len(words) < 300 else words.partition(". ")[0]
     if kind in ("GuardOnDataDependentSymNode", "DataDependentOutputException", "DynamicOutputShapeException"):
         cause = f"a branch or a shape depends on a tensor's values, which a fixed graph cannot follow ({words})"
     else:

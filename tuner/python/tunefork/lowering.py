@@ -1,32 +1,21 @@
 """From PyTorch's graph to one of `ref` operators, and the task's tensors."""
 
-import functools
 import operator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch._decomp import get_decompositions
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
+from tunefork import decompositions
 from tunefork.errors import ModelError, UncoveredError, place_of_node, quietly
 from tunefork.graph import TYPES, Graph, Value, ancestors
-from tunefork.rules import RULES, Call, recurrence
+from tunefork.rules import RULES, Call, complex_numbers
 from tunefork.rules.elementwise import converted, filled
 from tunefork.tracing import Trace
 
-# PyTorch's core set keeps these whole, or has no place for them, and they have no rule.
-_DECOMPOSED = """clamp_min clamp_max reflection_pad1d reflection_pad2d reflection_pad3d
-    replication_pad1d replication_pad2d replication_pad3d upsample_nearest1d upsample_nearest2d upsample_nearest3d
-    upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d _upsample_nearest_exact1d
-    _upsample_nearest_exact2d _upsample_nearest_exact3d native_layer_norm native_group_norm grid_sampler_2d
-    affine_grid_generator col2im im2col linspace pixel_shuffle pixel_unshuffle channel_shuffle addmv glu
-    diagonal_scatter _weight_norm_interface logaddexp""".split()  # noqa: SIM905
-# These overloads have other arguments than their rules take, and decompose into ones that fit.
-_OTHER_FORMS = ("var.default", "var.dim", "std.default", "std.dim", "var_mean.default", "var_mean.dim", "max.other",
-                "min.other", "where.default")  # fmt: skip
 # A constant with more elements than this is an input of the task.
 _INLINE_COUNT = 16
 
@@ -51,23 +40,9 @@ class Lowered:
     returned: list[Any]
 
 
-def _first_of(preferred: Any, other: Any, *arguments: Any) -> Any:
-    result = preferred(*arguments)
-    return other(*arguments) if result is NotImplemented else result
-
-
-def _decomposed(program: ExportedProgram) -> ExportedProgram:
-    table = dict(torch.export.default_decompositions())
-    table.update(get_decompositions([getattr(torch.ops.aten, name) for name in _DECOMPOSED]))
-    for op in list(table):
-        name = op.__name__
-        if op.namespace == "aten" and name.partition(".")[0] in RULES and name not in _OTHER_FORMS:
-            del table[op]
-    for name, cell in recurrence.CELLS.items():
-        op = getattr(torch.ops.aten, name).input
-        table[op] = functools.partial(_first_of, functools.partial(recurrence.layers, cell), op.decompose)
-    with quietly():
-        return program.run_decompositions(table)
+def _value_like(like: Any, name: str | None = None) -> Value:
+    """A complex tensor has its parts in one more dimension."""
+    return Value((*like.shape, *[2] * like.dtype.is_complex), like.dtype.to_real(), name)
 
 
 def _arguments(op: Any, args: Any, kwargs: Any) -> tuple[list[Any], dict[str, Any]]:
@@ -93,7 +68,7 @@ class _Lowering:
     def declare(self, name: str, like: Any, role: str, example: torch.Tensor | None = None) -> TaskTensor:
         while name in self.tensors or (role == "output" and name in self.trace.state):
             name += "_"
-        self.tensors[name] = TaskTensor(Value(tuple(like.shape), like.dtype, name), role, example)
+        self.tensors[name] = TaskTensor(_value_like(like, name), role, example)
         return self.tensors[name]
 
     def state(self, name: str) -> TaskTensor:
@@ -110,6 +85,8 @@ class _Lowering:
                 f"{place_of_node(next(iter(node.users)), self.path)}: a random or large tensor is used that is no "
                 "argument and no attribute of a layer; make it one with register_buffer"
             )
+        if tensor.is_complex():
+            return self.declare("constant", tensor, "input", tensor).value
         if tensor.dtype not in TYPES or not tensor.numel():
             return Value(tuple(tensor.shape), tensor.dtype)
         call, flat = Call(self.graph, "full", tuple(tensor.shape), tensor.dtype), tensor.flatten()
@@ -142,6 +119,12 @@ class _Lowering:
                     tensor = self.declare(node.name, example, "input", example)
                     tensor.argument, self.values[node] = position, tensor.value
 
+    def operand(self, node: torch.fx.Node) -> Any:
+        value, like = self.values[node], node.meta.get("val")
+        if isinstance(value, Value) and isinstance(like, torch.Tensor) and like.is_complex():
+            return complex_numbers.split(Call(self.graph, "select", tuple(like.shape), like.dtype.to_real()), value)
+        return value
+
     def apply(self, node: torch.fx.Node, args: Any, kwargs: Any) -> Any:
         op, expected = node.target, node.meta.get("val")
         if op is operator.getitem:
@@ -155,25 +138,31 @@ class _Lowering:
         if any(isinstance(size, torch.SymInt) for size in likes[0].shape):
             raise UncoveredError("gives a shape that depends on a tensor's values")
         name = op.__name__.partition(".")[0]
-        if op.namespace not in ("aten", "prims", "tunefork") or name not in RULES:
+        tensors = [likes[0], *(it.meta.get("val") for it in node.all_input_nodes)]
+        tensors = [it for it in tensors if isinstance(it, torch.Tensor)]
+        is_complex = any(it.is_complex() for it in tensors)
+        if op.namespace not in ("aten", "prims", "tunefork") or not (name in RULES or is_complex):
             if torch.Tag.nondeterministic_seeded in op.tags:
                 raise UncoveredError(
                     "draws random numbers" + ("; call eval() on the model" if "dropout" in name else "")
                 )
             raise UncoveredError("is not covered")
-        for like in (likes[0], *(it.meta.get("val") for it in node.all_input_nodes)):
-            if isinstance(like, torch.Tensor) and like.dtype not in TYPES:
-                raise UncoveredError(f"is not covered for {like.dtype}")
-        first = next((it.meta.get("val") for it in node.all_input_nodes), None)
-        call = Call(self.graph, name, tuple(likes[0].shape), likes[0].dtype, first)
+        for like in tensors:
+            if like.dtype.to_real() not in TYPES or like.layout != torch.strided:
+                raise UncoveredError(
+                    f"is not covered for {like.dtype if like.layout == torch.strided else like.layout}"
+                )
+        call = Call(self.graph, name, tuple(likes[0].shape), likes[0].dtype, [*tensors, None][1])
         if 0 in call.shape and len(likes) == 1:
             return Value(call.shape, call.dtype)
         positional, named = _arguments(op, args, kwargs)
-        given = RULES[name](call, *positional, **named)
+        given = (
+            complex_numbers.apply(call, positional, named) if is_complex else RULES[name](call, *positional, **named)
+        )
         for result, like in zip(given if isinstance(given, list) else [given], likes, strict=False):
-            if result is not None and result.shape is None:
+            if isinstance(result, Value) and result.shape is None:
                 result.shape = tuple(like.shape)
-            if result is not None and result.dtype is None:
+            if isinstance(result, Value) and result.dtype is None:
                 result.dtype = like.dtype
         return given
 
@@ -184,21 +173,25 @@ class _Lowering:
         expected = node.meta.get("val")
         if all(it in self.values for it in node.all_input_nodes):
             try:
-                self.values[node] = self.apply(node, *torch.fx.map_arg((node.args, node.kwargs), self.values.get))
+                self.values[node] = self.apply(node, *torch.fx.map_arg((node.args, node.kwargs), self.operand))
                 return
             except UncoveredError as error:
                 source = node.args[0] if node.target is operator.getitem else node
                 name = str(getattr(source.target, "overloadpacket", source.target))
                 self.refusals.setdefault(name, f"{place}: {name} {error}")
         if isinstance(expected, torch.Tensor) and all(isinstance(size, int) for size in expected.shape):
-            self.values[node] = Value(tuple(expected.shape), expected.dtype)
+            self.values[node] = _value_like(expected)
 
     def add_outputs(self, program: ExportedProgram, leaves: Any) -> Lowered:
         lowered = Lowered(self.graph, self.tensors, {}, [])
         specs = program.graph_signature.output_specs
         count = sum(spec.kind == OutputKind.USER_OUTPUT for spec in specs)
         for spec, leaf in zip(specs, leaves, strict=True):
-            value = self.values[leaf] if isinstance(leaf, torch.fx.Node) else leaf
+            value = self.operand(leaf) if isinstance(leaf, torch.fx.Node) else leaf
+            if isinstance(value, complex_numbers.Pair):
+                raise ModelError(
+                    f"{place_of_node(leaf, self.path)}: a result is complex; give torch.view_as_real of it"
+                )
             if spec.kind == OutputKind.USER_OUTPUT:
                 name = "output" if count == 1 else f"output_{len(lowered.returned)}"
                 tensor = self.declare(name, value, "output") if isinstance(value, Value) else value
@@ -225,7 +218,9 @@ def _needed(graph: torch.fx.Graph) -> list[torch.fx.Node]:
 
 
 def lower(trace: Trace, path: str) -> Lowered:
-    program, lowering = _decomposed(trace.program), _Lowering(trace, path)
+    with quietly():
+        program = trace.program.run_decompositions(decompositions.table())
+    lowering = _Lowering(trace, path)
     lowering.add_inputs(program)
     *calls, output = _needed(program.graph)
     for node in calls:

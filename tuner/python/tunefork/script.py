@@ -30,6 +30,10 @@ def _key(name: str) -> str:
     return name if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) and name not in _KEYWORDS else f"[{_string(name)}]"
 
 
+def _real(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
 def _rounded(number: float, spread: float) -> str:
     """To the digits that a sample settles."""
     digits = 1 - math.floor(math.log10(spread * 1.02))
@@ -72,15 +76,15 @@ class Script:
         assert example is not None
         is_drawn = sampler.tracked_sample(example) is not None
         if not example.is_meta and (exactly or not is_drawn or example.dtype == torch.bool):
-            flat = example.detach().flatten()
+            flat = _real(example.detach()).flatten()
             if bool((flat == flat[0]).all()) and bool(flat[0].isfinite()):
                 return f"constant({flat[0].item() + 0!r})" if exactly else _around(flat[0].item() + 0, tensor)
             is_data = isinstance(example, torch.nn.Parameter) or tensor.argument is not None
             is_table = not (is_data and example.is_floating_point() and bool(flat.isfinite().all()))
             if exactly or is_table or len(flat) <= _STORED_COUNT:
-                self.stored[name] = example
+                self.stored[name] = _real(example)
                 return "stored"
-        sample = sampler.sample(example).nan_to_num(0, 0, 0)
+        sample = _real(sampler.sample(example)).flatten().nan_to_num(0, 0, 0)
         return _around(sample[0].item() + 0, tensor) if bool((sample == sample[0]).all()) else _fitted(sample)
 
     def _declaration(self, name: str, tensor: TaskTensor) -> str:

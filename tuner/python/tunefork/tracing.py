@@ -8,6 +8,7 @@ import types
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -35,13 +36,15 @@ class Trace:
     model: torch.nn.Module | None = None
     # The names in `state` that a checkpoint does not have.
     unsaved: set[str] = field(default_factory=set)
+    # Those of them that are neither parameters nor buffers.
+    attributes: set[str] = field(default_factory=set)
 
 
 class _Tracing(OnProcessor):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        is_recurrent = function in _CELLS and isinstance(args[3], bool)
-        result = recurrence.layers(_CELLS[function], *args) if is_recurrent else NotImplemented
-        return super().__torch_function__(function, types, args, kwargs) if result is NotImplemented else result
+        if function in _CELLS and isinstance(args[3], bool):
+            return recurrence.layers(_CELLS[function], *args)
+        return super().__torch_function__(function, types, args, kwargs)
 
 
 def _construct(path: str, sampler: Sampler) -> tuple[torch.nn.Module, tuple[Any, ...]]:
@@ -103,7 +106,9 @@ def _export(path: str, model: torch.nn.Module, inputs: tuple[Any, ...]) -> Expor
     # The fast path is one opaque operator for a whole layer.
     torch.backends.mha.set_fastpath_enabled(False)
     before = _generator_states()
-    with torch.no_grad(), _Tracing(), quietly():
+    # This reads the mask's values, only to choose a faster way to apply it.
+    undetected = mock.patch("torch.nn.modules.transformer._detect_is_causal_mask", lambda _, told, *__: told is True)
+    with torch.no_grad(), _Tracing(), undetected, quietly():
         program = torch.export.export(model, inputs, strict=False)
     if _generator_states() != before:
         line = inspect.unwrap(model.forward).__code__.co_firstlineno
@@ -122,9 +127,11 @@ def trace_source(path: str) -> Trace:
         sampler = Sampler(all_real=True)
         model, inputs = _construct(path, sampler)
     mode = FakeTensorMode(allow_non_fake_inputs=True)
+    layers = model.named_modules(remove_duplicate=False)
+    attributes = {f"{prefix}.{name}".lstrip(".") for prefix, it in layers for name in vars(it)}
     state, unsaved = _fake_state(model, mode)
     program = _export(path, model, tree_map_only(torch.Tensor, lambda it: _fake(it, mode), copy.copy(inputs)))
-    return Trace(program, sampler, tree_leaves(inputs), state, model, unsaved)
+    return Trace(program, sampler, tree_leaves(inputs), state, model, unsaved, attributes & set(state))
 
 
 def trace_saved(path: str) -> Trace:

@@ -76,9 +76,38 @@ def div(call: Call, a: Operand, b: Operand, rounding_mode: str | None = None) ->
 
 @rule(" ".join(_LOGICAL))
 def bitwise(call: Call, *operands: Any) -> Value:
-    if call.dtype != torch.bool:
-        raise UncoveredError("is covered only for booleans")
-    return call.graph.add(_LOGICAL[call.name], *map(number, operands))
+    add = call.graph.add
+    if call.dtype == torch.bool:
+        return add(_LOGICAL[call.name], *map(number, operands))
+    if call.name == "bitwise_not":
+        return _arithmetic(call, "sub", -1, *operands)
+    x, mask = operands
+    lowest = mask & -mask if isinstance(mask, int) and mask > 0 else 0
+    if call.name == "bitwise_and" and lowest and not mask & (mask + lowest):
+        field = add("remainder", x, mask + lowest)
+        return add("sub", field, add("remainder", x, lowest)) if lowest > 1 else field
+    if call.dtype.itemsize > 4:
+        raise UncoveredError("is covered for 64 bits only as an `and` with a number whose ones are neighbours")
+    width, is_signed, total = 8 * call.dtype.itemsize, call.dtype.is_signed, None
+    for place in range(width):
+        bits = [add("remainder", add("floor_div", it, 1 << place), 2) for it in map(number, operands)]
+        term = add(
+            "mul", add(_LOGICAL[call.name], *bits), -(1 << place) if is_signed and place == width - 1 else 1 << place
+        )
+        total = add("add", total, term) if total else term
+    return add("cast", total, TYPES[call.dtype])
+
+
+@rule("__lshift__ __rshift__ bitwise_left_shift bitwise_right_shift")
+def shift(call: Call, x: Operand, count: Operand) -> Value:
+    add = call.graph.add
+    factor = add("round", add("exp2", count)) if isinstance(count, Value) else 2.0**count
+    if call.name in ("__rshift__", "bitwise_right_shift"):
+        return add("floor_div", x, factor)
+    shifted, span = add("mul", x, factor), 2.0 ** (8 * call.dtype.itemsize)
+    # Without the bits that fall off the top. Each step is exact, as the factors are powers of two.
+    turns = add("floor", add("add", add("div", shifted, span), 0.5 if call.dtype.is_signed else 0))
+    return add("cast", add("sub", shifted, add("mul", turns, span)), TYPES[call.dtype])
 
 
 @rule("round")

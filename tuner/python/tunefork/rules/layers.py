@@ -67,20 +67,22 @@ def _pool(call: Call, op: str, x: Value, sizes: dict[str, Sizes], **options: Any
     return call.graph.reshape(call.graph.add(op, call.graph.reshape(x, [1, *x.sizes]), options), call.shape)
 
 
-@rule("max_pool1d max_pool2d max_pool3d max_pool2d_with_indices max_pool3d_with_indices")
+@rule("max_pool1d max_pool2d max_pool3d")
 def max_pool(call: Call, x: Value, size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, ceil_mode: bool) -> Any:
     sizes = {"size": size, "stride": stride or size, "padding": padding, "dilation": dilation}
-    values = _pool(call, "max_pool", x, sizes, ceil_mode=ceil_mode)
-    return [values, None] if call.name.endswith("indices") else values
+    return _pool(call, "max_pool", x, sizes, ceil_mode=ceil_mode)
 
 
 @rule("avg_pool1d avg_pool2d avg_pool3d")
 def avg_pool(call: Call, x: Value, size: Sizes, stride: Sizes, padding: Sizes, *settings: Any) -> Value:
     ceil_mode, count_padding, *divisor = settings
-    if any(divisor):
-        raise UncoveredError("is not covered with a divisor_override")
+    if any(divisor) and ceil_mode:
+        raise UncoveredError("is not covered with both a divisor_override and ceil_mode")
     sizes = {"size": size, "stride": stride or size, "padding": padding}
-    return _pool(call, "avg_pool", x, sizes, ceil_mode=ceil_mode, count_padding=count_padding)
+    mean = _pool(call, "avg_pool", x, sizes, ceil_mode=ceil_mode, count_padding=count_padding or any(divisor))
+    return (
+        call.graph.add("mul", mean, math.prod(_each(size, int(call.name[-2]))) / divisor[0]) if any(divisor) else mean
+    )
 
 
 @rule("adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d")
@@ -88,15 +90,6 @@ def adaptive_avg_pool(call: Call, x: Value, size: Sizes) -> Value:
     if math.prod(size) == 1:
         return reduce(call, "mean", x, range(-len(size), 0))
     return _pool(call, "adaptive_avg_pool", x, {"size": size})
-
-
-@rule("adaptive_max_pool2d adaptive_max_pool3d")
-def adaptive_max_pool(call: Call, x: Value, size: Sizes) -> list[Value | None]:
-    given = x.sizes[-len(size) :]
-    if any(whole % count for whole, count in zip(given, size, strict=True)):
-        raise UncoveredError("is covered only where the output's sizes divide the input's")
-    windows = [whole // count for whole, count in zip(given, size, strict=True)]
-    return [_pool(call, "max_pool", x, {"size": windows}), None]
 
 
 @rule("layer_norm")

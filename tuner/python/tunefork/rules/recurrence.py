@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
 
 from tunefork.graph import Value
 from tunefork.rules.registry import Call, rule
@@ -28,21 +29,33 @@ def recurrent(call: Call, gates: Value, weight: Value, *settings: Any) -> list[V
     return call.graph.add_several(2 if options["memory"] else 1, "recurrent", gates, weight, options)
 
 
+def _unrolled(gates: Tensor, weight: Tensor, bias: Tensor | None, hidden: Tensor, memory: Any, *rest: Any) -> Any:
+    """An LSTM whose hidden units are projected."""
+    (projection, is_reversed), states = rest, []
+    for given in gates.unbind()[:: -1 if is_reversed else 1]:
+        admit, keep, new, show = (given + linear(hidden, weight, bias)).chunk(4, 1)
+        memory = keep.sigmoid() * memory + admit.sigmoid() * new.tanh()
+        hidden = linear(show.sigmoid() * memory.tanh(), projection)
+        states.append(hidden)
+    return torch.stack(states[:: -1 if is_reversed else 1]), memory
+
+
 def layers(cell: str, x: Tensor, start: Any, weights: list[Tensor], *settings: Any) -> Any:
-    """As torch.lstm and its kin compute. NotImplemented for an LSTM with projections, which PyTorch then unrolls."""
+    """As torch.lstm and its kin compute."""
     has_bias, count, dropout, is_training, both_ways, batch_first = settings
     hidden, memory = start if cell == "lstm" else (start, None)
-    if memory is not None and memory.shape != hidden.shape:
-        return NotImplemented
-    ways, each = 1 + both_ways, 4 if has_bias else 2
+    ways, each = 1 + both_ways, len(weights) // len(hidden)
     x, last_hidden, last_memory = x.transpose(0, 1) if batch_first else x, [], []
     for layer in range(count):
         x, outputs = torch.dropout(x, dropout, True) if layer and is_training and dropout else x, []
         for i in range(layer * ways, (layer + 1) * ways):
-            from_input, from_hidden, input_bias, hidden_bias = [*weights[i * each : (i + 1) * each], None, None][:4]
-            gates, is_reversed = torch.nn.functional.linear(x, from_input, input_bias), i % ways == 1
-            first = None if memory is None else memory[i]
-            y, last = torch.ops.tunefork.recurrent(gates, from_hidden, hidden_bias, hidden[i], first, cell, is_reversed)
+            own, is_reversed = weights[i * each : (i + 1) * each], i % ways == 1
+            input_bias, bias = own[2:4] if has_bias else (None, None)
+            given = linear(x, own[0], input_bias), own[1], bias, hidden[i], None if memory is None else memory[i]
+            if each % 2:
+                y, last = _unrolled(*given, own[-1], is_reversed)
+            else:
+                y, last = torch.ops.tunefork.recurrent(*given, cell, is_reversed)
             outputs.append(y)
             last_hidden.append(y[0 if is_reversed else -1])
             last_memory.append(last)

@@ -1,0 +1,87 @@
+"""Each rule and decomposition against PyTorch, by evaluating the graph that it makes. No kernel runs here."""
+
+from evaluator import disagreement
+from support import Case
+
+# The body of forward, its arguments, and the constructor.
+CASES = {
+    "recurrent": (
+        "return self.a(x), self.b(x[0]), self.c(x), self.d(x, y), self.e(x[0]), self.f(x[0])",
+        "torch.randn(3, 2, 4), torch.randn(4, 2, 3)",
+        """
+        self.a = nn.LSTM(4, 5, 2, bidirectional=True, batch_first=True)
+        self.b, self.c = nn.RNN(4, 3, nonlinearity="relu", bias=False), nn.LSTM(4, 6, proj_size=2, bidirectional=True)
+        self.d, self.e, self.f = nn.GRU(4, 3, 2, bidirectional=True), nn.LSTMCell(4, 2), nn.GRUCell(4, 2)
+        """,
+    ),
+    "transformer": (
+        "return self.a(x, x, tgt_mask=self.a.generate_square_subsequent_mask(3), src_key_padding_mask=y)",
+        "torch.randn(2, 3, 4), torch.tensor([[False, False, True], [False] * 3])",
+        "self.a = nn.Transformer(4, 2, 1, 1, 8, batch_first=True).eval()",
+    ),
+    "complex": (
+        """
+        z = torch.view_as_complex(x) * self.turns[:3].view(1, 3)
+        z = torch.polar(x[..., 0], x[..., 1]) + (1j * x[..., 0]).exp() * z.conj() - 2
+        return torch.view_as_real(z.T), z.sum(0).abs(), z.imag * self.scale
+        """,
+        "torch.randn(2, 3, 2)",
+        "self.turns, self.scale = torch.polar(torch.ones(5), torch.arange(5.0)), torch.tensor(0.5)",
+    ),
+    "bits": (
+        "return x & 15, x >> 4, x << 3, ~x, x ^ x.flip(0), y & 0xF0, y << 28 >> 28, y >> (x & 7), ~y, y.char() | -77",
+        "torch.randint(256, (9,), dtype=torch.uint8), torch.randint(-128, 128, (9,)).int()",
+    ),
+    "pools": (
+        """
+        F = nn.functional
+        kept, places = F.max_pool2d(x, 2, return_indices=True)
+        return (F.max_unpool2d(kept, places, 2, output_size=(6, 7)),
+                F.max_pool3d(x, (1, 3, 2), 2, (0, 1, 1), 2, True, True), F.adaptive_max_pool2d(x, (4, 3), True),
+                F.adaptive_max_pool1d(x[0], 7), F.avg_pool2d(x, 3, 2, 1, divisor_override=5))
+        """,
+        "torch.randn(1, 2, 6, 7)",
+    ),
+    "orders": (
+        """
+        edges = torch.tensor([-1.0, 0.0, 0.5])
+        return (x.cummax(1), x.floor().cummin(0), x.median(), x.median(1), x.kthvalue(2, 0, True),
+                torch.bucketize(x, edges), torch.searchsorted(edges, x.round(), right=True),
+                torch.isin(y, y[:1] + 1), x.sqrt().fmax(x), x.take(y), x.copysign(x.flip(0)))
+        """,
+        "torch.randn(4, 5), torch.tensor([0, 1, 1, 3])",
+    ),
+    "writes": (
+        """
+        a, b = x.clone(), x.clone()
+        a.diagonal(1).mul_(2)
+        b.fill_diagonal_(7)
+        return (a, b, x.masked_scatter(x > 0, x.T), x.scatter_reduce(0, y, x, "mean", include_self=False),
+                torch.where(x > 0, x, float("nan")), nn.functional.one_hot(y, 4))
+        """,
+        "torch.randn(4, 5), torch.randint(4, (3, 5))",
+    ),
+    "products": (
+        "return self.a(x, y), self.b(x), torch.cdist(x, y, 1), x[0].addbmm(y, y.mT @ y, beta=2), x.dist(y)",
+        "torch.randn(2, 4, 3), torch.randn(2, 4, 3)",
+        """
+        self.a = nn.Bilinear(3, 3, 5)
+        self.b = nn.utils.parametrizations.spectral_norm(nn.Conv1d(4, 2, 3, padding=1, padding_mode="circular"))
+        """,
+    ),
+}
+
+
+class Operators(Case):
+    def test_graphs_agree_with_pytorch(self) -> None:
+        for name, case in CASES.items():
+            with self.subTest(name):
+                self.imported(self.write_model(*case))
+                self.assertLess(disagreement(self.folder), 1e-12)
+                self.run_tune("check", "--space", "model.lua")
+
+    def test_a_wrong_graph_disagrees(self) -> None:
+        self.imported(self.write_model("return x.sin()"))
+        graph = self.folder / "model.graph.json"
+        graph.write_text(graph.read_text().replace('"sin"', '"tanh"'))
+        self.assertGreater(disagreement(self.folder), 0.01)

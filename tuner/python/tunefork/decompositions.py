@@ -1,0 +1,193 @@
+"""Operators in terms of others: PyTorch's own decompositions, and ours for what it has none or a data-dependent one.
+
+Each takes its operator's arguments, changes no tensor, and returns NotImplemented for a use that it cannot express."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch._decomp import get_decompositions
+
+from tunefork.rules import RULES, recurrence
+
+aten = torch.ops.aten
+
+# PyTorch's core set keeps these whole, or has no place for them, and they have no rule.
+_FURTHER = """clamp_min clamp_max reflection_pad1d reflection_pad2d reflection_pad3d
+    replication_pad1d replication_pad2d replication_pad3d upsample_nearest1d upsample_nearest2d upsample_nearest3d
+    upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d _upsample_nearest_exact1d
+    _upsample_nearest_exact2d _upsample_nearest_exact3d native_layer_norm native_group_norm grid_sampler_2d
+    affine_grid_generator col2im im2col linspace pixel_shuffle pixel_unshuffle channel_shuffle addmv glu
+    _weight_norm_interface logaddexp hypot""".split()  # noqa: SIM905
+# These overloads have other arguments than their rules take, and decompose into ones that fit.
+_OTHER_FORMS = ("var.default", "var.dim", "std.default", "std.dim", "var_mean.default", "var_mean.dim", "max.other",
+                "min.other", "where.default")  # fmt: skip
+_OWN: dict[Any, Callable[..., Any]] = {
+    **{getattr(aten, name).input: functools.partial(recurrence.layers, it) for name, it in recurrence.CELLS.items()},
+    aten.fmax.default: lambda a, b: torch.where(b.isnan() | (a > b), a, b),
+    aten.fmin.default: lambda a, b: torch.where(b.isnan() | (a < b), a, b),
+    aten.copysign.Tensor: lambda a, b: torch.where(b.signbit(), -a.abs(), a.abs()) * 1.0,
+    aten.ldexp.Tensor: lambda a, b: a * b.exp2(),
+    aten.addbmm.default: lambda x, a, b, **scales: x.addmm(a.transpose(0, 1).flatten(1), b.flatten(0, 1), **scales),
+    aten.isin.Tensor_Tensor: lambda x, of, invert=False, **_: (x[..., None] == of.flatten()).any(-1) != invert,
+    aten.dist.default: lambda a, b, order=2: torch.linalg.vector_norm(a - b, order),
+    aten.signbit.default: lambda x: (x < 0) | (x.reciprocal() < 0),
+    aten.take.default: lambda x, index: x.flatten()[index.flatten()].view(index.shape),
+    aten.median.default: lambda x: _median(x.flatten(), 0)[0],
+}
+
+
+def _of(*ops: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    def declare(function: Callable[..., Any]) -> Callable[..., Any]:
+        _OWN.update(dict.fromkeys(ops, function))
+        return function
+
+    return declare
+
+
+def _written(x: Tensor, part: Tensor, view: Callable[[Tensor], Tensor]) -> Tensor:
+    places = view(torch.arange(x.numel()).view(x.shape))
+    return x.flatten().scatter(0, places.flatten(), part.flatten().to(x.dtype)).view(x.shape)
+
+
+@_of(aten.diagonal_scatter.default)
+def _diagonal_scatter(x: Tensor, part: Tensor, *where: int) -> Tensor:
+    return _written(x, part, lambda it: it.diagonal(*where))
+
+
+@_of(aten.as_strided_scatter.default)
+def _as_strided_scatter(x: Tensor, part: Tensor, *where: Any) -> Any:
+    is_whole = x.is_contiguous() and not x.storage_offset()
+    return _written(x, part, lambda it: it.as_strided(*where)) if is_whole else NotImplemented
+
+
+@_of(aten.masked_scatter.default)
+def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    x, mask = torch.broadcast_tensors(x, mask)
+    places = (mask.flatten().cumsum(0) - 1).clamp(0, source.numel() - 1)
+    return torch.where(mask, source.flatten()[places].view(x.shape), x)
+
+
+@_of(aten.scatter_reduce.two)
+def _scatter_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, kind: str, include_self: bool = True) -> Any:
+    if kind not in ("sum", "mean"):
+        return NotImplemented
+    counts = torch.full_like(x, include_self).scatter_add(dim, index, torch.ones_like(source))
+    sums = (x if include_self else torch.zeros_like(x)).scatter_add(dim, index, source)
+    if kind == "mean":
+        sums = sums.div(counts.clamp(min=1), rounding_mode=None if x.is_floating_point() else "floor")
+    return torch.where(counts > 0, sums, x)
+
+
+@_of(aten.kthvalue.default)
+def _kthvalue(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Any:
+    if not x.dim():
+        return x.clone(), torch.zeros_like(x, dtype=torch.int64)
+    return tuple(it.narrow(dim, k - 1, 1) if keepdim else it.select(dim, k - 1) for it in x.topk(k, dim, False))
+
+
+@_of(aten.median.dim)
+def _median(x: Tensor, dim: int, keepdim: bool = False) -> Any:
+    values, places = _kthvalue(x, (torch.atleast_1d(x).shape[dim] + 1) // 2, dim, keepdim)
+    has_nan = x.isnan().any(dim, keepdim)
+    return values.where(~has_nan, x.amax(dim, keepdim)), places.where(~has_nan, x.argmax(dim, keepdim))
+
+
+def _running(keeps: Callable[[Tensor, Tensor], Tensor], x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """Each round doubles how far back an element has looked."""
+    values = torch.atleast_1d(x).movedim(dim, -1)
+    own = torch.arange(values.shape[-1])
+    places = own.expand(values.shape)
+    for power in range((len(own) - 1).bit_length()):
+        back = (own - (1 << power)).clamp(min=0)
+        stays = keeps(values, values[..., back]) | values.isnan()
+        values, places = values.where(stays, values[..., back]), places.where(stays, places[..., back])
+    return values.movedim(-1, dim).reshape(x.shape).clone(), places.movedim(-1, dim).reshape(x.shape).clone()
+
+
+_OWN[aten.cummax.default] = functools.partial(_running, torch.ge)
+_OWN[aten.cummin.default] = functools.partial(_running, torch.le)
+
+
+@_of(aten.searchsorted.Tensor)
+def _searchsorted(edges: Tensor, x: Tensor, out_int32: bool = False, right: bool = False, **named: Any) -> Tensor:
+    edges = edges if edges.dim() == 1 else edges[..., None, :]
+    above = edges > x[..., None] if right or named.get("side") == "right" else edges >= x[..., None]
+    return (~above).sum(-1, dtype=torch.int32 if out_int32 else torch.int64)
+
+
+_OWN[aten.bucketize.Tensor] = lambda x, edges, **named: _searchsorted(edges, x, **named)
+
+
+@_of(aten._cdist_forward.default)
+def _distances(a: Tensor, b: Tensor, order: float, _: Any) -> Any:
+    return torch.linalg.vector_norm(a[..., None, :] - b[..., None, :, :], order, -1)
+
+
+@_of(aten.bilinear.default)
+def _bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
+    y = (F.linear(b, weight.flatten(0, 1)).unflatten(-1, weight.shape[:2]) * a[..., None, :]).sum(-1)
+    return y if bias is None else y + bias
+
+
+def _maxima(x: Tensor, taps: list[Tensor]) -> tuple[Tensor, Tensor]:
+    """Takes, for each spatial dimension, the positions in each window. Gives the maxima and their flat positions."""
+    rank, places = len(taps), torch.zeros((), dtype=torch.int64)
+    for i, (size, positions) in enumerate(zip(x.shape[-rank:], taps, strict=True)):
+        shape = [1] * (2 * rank)
+        shape[i], shape[rank + i] = positions.shape
+        places = places * size + positions.view(shape)
+    places = places.flatten(rank)
+    values, best = x.flatten(-rank)[..., places].max(-1)
+    return values, places.expand(*best.shape, -1).gather(-1, best[..., None])[..., 0]
+
+
+@_of(aten.adaptive_max_pool2d.default, aten.adaptive_max_pool3d.default)
+def _adaptive_max_pool(x: Tensor, counts: list[int]) -> tuple[Tensor, Tensor]:
+    taps, sizes = [], x.shape[-len(counts) :]
+    for size, count in zip(sizes, counts, strict=True):
+        window = torch.arange(count)[:, None]
+        reach = torch.arange(size // count + (2 if size % count else 0))
+        taps.append(torch.minimum(window * size // count + reach, ((window + 1) * size - 1) // count))
+    values, places = _maxima(x, taps)
+    if not any(size % count for size, count in zip(sizes, counts, strict=True)):
+        pool = getattr(aten, f"max_pool{len(counts)}d")
+        values = pool(x, [size // count for size, count in zip(sizes, counts, strict=True)])
+    return values, places
+
+
+@_of(aten.max_pool2d_with_indices.default)
+def _max_pool(x: Tensor, *given: Any, rank: int = 2) -> tuple[Tensor, Tensor]:
+    values, taps = getattr(aten, f"max_pool{rank}d")(x, *given), []
+    settings = [*given, *([], [0], [1])[len(given) - 1 :]][:4]
+    for dim in range(-rank, 0):
+        size, stride, padding, dilation = ((it or given[0])[dim % len(it or given[0])] for it in settings)
+        start = torch.arange(values.shape[dim])[:, None] * stride - padding
+        # A tap in the padding gives way to the nearest one inside.
+        first, last = start % dilation, x.shape[dim] - 1 - (x.shape[dim] - 1 - start) % dilation
+        taps.append((start + torch.arange(size) * dilation).clamp(first, last))
+    return values, _maxima(x, taps)[1]
+
+
+_OWN[aten.max_pool3d_with_indices.default] = functools.partial(_max_pool, rank=3)
+
+
+@_of(aten.max_unpool2d.default, aten.max_unpool3d.default)
+def _max_unpool(x: Tensor, places: Tensor, sizes: list[int], *_: Any) -> Tensor:
+    rank = len(sizes)
+    zeros = x.new_zeros(*x.shape[:-rank], math.prod(sizes))
+    return zeros.scatter(-1, places.flatten(-rank), x.flatten(-rank)).unflatten(-1, sizes)
+
+
+def table() -> dict[Any, Any]:
+    found = dict(torch.export.default_decompositions())
+    found.update(get_decompositions([getattr(aten, name) for name in _FURTHER]))
+    for op in list(found):
+        name = op.__name__
+        if op.namespace == "aten" and name.partition(".")[0] in RULES and name not in _OTHER_FORMS:
+            del found[op]
+    return {**found, **_OWN}
