@@ -36,6 +36,20 @@ class Tensors(Case):
         path = self.write_model("return x[y - 100]", "torch.randn(4, 3), torch.tensor([103, 100])")
         self.assertIn('y = input("i64", 2):promised(stored),', self.imported(path))
 
+    def test_weights_of_8_bits_and_those_that_start_at_zero(self) -> None:
+        constructor = """
+            self.register_buffer("packed", torch.randn(3, 100).to(torch.float8_e4m3fn))
+            self.register_buffer("steps", torch.arange(100.0).to(torch.float8_e5m2))
+            self.last = nn.Parameter(torch.zeros(4, 100))
+        """
+        path = self.write_model(
+            "return x @ self.packed.float() * self.steps.float() + self.last", constructor=constructor
+        )
+        script = self.imported(path)
+        self.assertIn('packed = input("f8e4m3", 3, 100):from(normal(0, 1)):weight(),', script)
+        self.assertIn('last = input("f32", 4, 100):from(uniform(-0.1, 0.1)):weight(),', script)
+        self.run_tune("check", "--space", "model.lua")
+
     def test_a_checkpoint_fills_the_weights(self) -> None:
         from tunefork.script import safetensors
 
@@ -73,6 +87,7 @@ class Refusals(Case):
             "return x.long() | 3": "7: aten.bitwise_or is covered for 64 bits only as",
             "return torch.fft.rfft(x).abs()": "7: aten._fft_r2c is not covered",
             "return torch.complex(x, -x)": "7: a result is complex",
+            "return x.to(torch.float8_e5m2).float()": "7: aten._to_copy rounds to 8 bits",
             "return x @ x": "7: RuntimeError: ",
             "return x +": "7: SyntaxError: ",
             "raise SystemExit(4)": "7: SystemExit: 4",

@@ -17,7 +17,7 @@ class Meaning(Case):
         (self.folder / "out.safetensors").write_bytes(safetensors(answers))
         tensors = []
         for name, it in {**answers, **inputs}.items():
-            kind = {"bool": "u8", "f64": "f32"}.get(TYPES[it.dtype], TYPES[it.dtype])
+            kind = TYPES[it.dtype].replace("f64", "f32")
             role = "output" if name not in inputs else "inout" if name in answers else "input"
             sizes = f'("{kind}", {", ".join(map(str, it.shape or [1]))})'
             tensors.append(

@@ -29,7 +29,7 @@ def _table(name: str, entries: dict[str, Any]) -> str:
 def _returned(leaf: Any) -> _Code:
     if not isinstance(leaf, TaskTensor):
         return _Code(_literal(leaf))
-    return _Code(f"_Output({leaf.value.name!r}, {leaf.value.shape}, {leaf.value.dtype})")
+    return _Code(f"_Output({leaf.value.name!r}, {leaf.value.shape})")
 
 
 def _argument(leaf: Any) -> _Code:

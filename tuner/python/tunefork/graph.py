@@ -12,7 +12,8 @@ FORMAT, VERSION = "tunefork-graph", 1
 TYPES = {
     torch.float32: "f32", torch.float64: "f64", torch.float16: "f16", torch.bfloat16: "bf16", torch.bool: "bool",
     torch.int8: "i8", torch.uint8: "u8", torch.int16: "i16", torch.uint16: "u16", torch.int32: "i32",
-    torch.uint32: "u32", torch.int64: "i64", torch.uint64: "u64",
+    torch.uint32: "u32", torch.int64: "i64", torch.uint64: "u64", torch.float8_e4m3fn: "f8e4m3",
+    torch.float8_e5m2: "f8e5m2",
 }  # fmt: skip
 # What these return holds only elements of their first operand.
 _VIEWS = ("reshape", "permute", "expand", "slice", "flip", "cast")

@@ -41,7 +41,7 @@ class OnProcessor(TorchFunctionMode):
 
 def _picked(tensor: torch.Tensor) -> torch.Tensor:
     places = torch.randint(tensor.numel(), (SAMPLE_COUNT,), generator=torch.Generator().manual_seed(0))
-    return tensor.detach().take(places)
+    return tensor.detach().reshape(-1)[places]
 
 
 class Sampler(TorchDispatchMode):

@@ -34,6 +34,12 @@ def _real(tensor: torch.Tensor) -> torch.Tensor:
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 
+def _elements(tensor: torch.Tensor) -> torch.Tensor:
+    """In a row, and in a type that PyTorch computes with."""
+    flat = _real(tensor.detach()).flatten()
+    return flat.float() if flat.is_floating_point() and flat.itemsize == 1 else flat
+
+
 def _rounded(number: float, spread: float) -> str:
     """To the digits that a sample settles."""
     digits = 1 - math.floor(math.log10(spread * 1.02))
@@ -76,7 +82,7 @@ class Script:
         assert example is not None
         is_drawn = sampler.tracked_sample(example) is not None
         if not example.is_meta and (exactly or not is_drawn or example.dtype == torch.bool):
-            flat = _real(example.detach()).flatten()
+            flat = _elements(example)
             if bool((flat == flat[0]).all()) and bool(flat[0].isfinite()):
                 return f"constant({flat[0].item() + 0!r})" if exactly else _around(flat[0].item() + 0, tensor)
             is_data = isinstance(example, torch.nn.Parameter) or tensor.argument is not None
@@ -84,13 +90,12 @@ class Script:
             if exactly or is_table or len(flat) <= _STORED_COUNT:
                 self.stored[name] = _real(example)
                 return "stored"
-        sample = _real(sampler.sample(example)).flatten().nan_to_num(0, 0, 0)
+        sample = _elements(sampler.sample(example)).nan_to_num(0, 0, 0)
         return _around(sample[0].item() + 0, tensor) if bool((sample == sample[0]).all()) else _fitted(sample)
 
     def _declaration(self, name: str, tensor: TaskTensor) -> str:
         value = tensor.value
-        kind = "u8" if value.dtype == torch.bool else TYPES[value.dtype]
-        text = f'{tensor.role}("{kind}", {", ".join(map(str, value.sizes))})'
+        text = f'{tensor.role}("{TYPES[value.dtype]}", {", ".join(map(str, value.sizes))})'
         if tensor.role == "output":
             return text
         limit = self.lowered.graph.index_limits.get(value)
@@ -132,9 +137,13 @@ def safetensors(tensors: dict[str, torch.Tensor]) -> bytes:
     header: dict[str, Any] = {}
     content = bytearray()
     for name, given in tensors.items():
-        tensor = given.detach().to("cpu", torch.uint8 if given.dtype == torch.bool else given.dtype).contiguous()
+        tensor = given.detach().cpu().contiguous()
         offsets = [len(content), len(content) + tensor.nbytes]
-        header[name] = {"dtype": TYPES[tensor.dtype].upper(), "shape": list(tensor.shape), "data_offsets": offsets}
+        header[name] = {
+            "dtype": TYPES[tensor.dtype].upper().replace("F8", "F8_"),
+            "shape": list(tensor.shape),
+            "data_offsets": offsets,
+        }
         content += ctypes.string_at(tensor.data_ptr(), tensor.nbytes)
     text = json.dumps(header).encode()
     return len(text).to_bytes(8, "little") + text + content

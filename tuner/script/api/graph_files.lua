@@ -1,12 +1,12 @@
 -- Reads a graph file, which docs/formats.md describes, into a reference made of `ref` operators.
 local check = require "tuner.base.check"
+local elements = require "tuner.script.api.elements"
 local native = require "native"
 local ref = require "tuner.graph.ref"
 local types = require "tuner.graph.types"
 
 local FORMAT, VERSION = "tunefork-graph", 1
 local WORDS = { inf = math.huge, ["-inf"] = -math.huge }
-local TYPES = { "f32", "f64", "f16", "bf16", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "bool" }
 local MAX_RANK, MAX_COUNT = 16, 2 ^ 50
 local MAX_ARGUMENTS = MAX_RANK + 1
 -- Lowering takes time and memory for each node, so a large graph raises the script's limits.
@@ -52,7 +52,7 @@ local function tensor_of(entry, t)
   local name = check.type(entry.name, "string", "a tensor's name")
   local tensor, what = t[name], ("the tensor '%s'"):format(name)
   check_shape(entry.shape, tensor.shape, what)
-  check.choice(entry.type, TYPES, "element type")
+  check.choice(entry.type, elements.names, "element type")
   if types.is_float(entry.type) ~= types.is_float(tensor.type) then
     check.fail("%s is of %s, but the file gives it %s", what, tensor.type, entry.type)
   end

@@ -10,7 +10,7 @@ return task {
   tensors = function()
     local t = {
       output_0 = output("f32", 42, 3, 4),
-      output_1 = output("u8", 12, 3, 4),
+      output_1 = output("bool", 12, 3, 4),
       output_2 = output("f32", 264),
       output_3 = output("i64", 13),
       ["image.1.running_mean"] = inout("f32", 4):promised(inputs),
@@ -19,7 +19,7 @@ return task {
       image = input("f32", 2, 2, 7, 6):promised(inputs),
       x = input("f32", 3, 4):promised(inputs),
       tokens = input("i64", 2, 3):promised(inputs),
-      keep = input("u8", 3, 4):promised(inputs),
+      keep = input("bool", 3, 4):promised(inputs),
       ["image.0.weight"] = input("f32", 4, 1, 3, 2):promised(inputs),
       ["image.0.bias"] = input("f32", 4):promised(inputs),
       ["image.1.weight"] = input("f32", 4):promised(inputs),

@@ -23,6 +23,8 @@ def number(value: Any) -> Any:
 
 def converted(call: Call, x: Value) -> Value:
     """In the type of the call's result."""
+    if x.dtype != call.dtype and call.dtype.is_floating_point and call.dtype.itemsize == 1:
+        raise UncoveredError("rounds to 8 bits, and a graph's casts do not round")
     return x if x.dtype == call.dtype else call.graph.add("cast", x, TYPES[call.dtype], shape=x.shape)
 
 
