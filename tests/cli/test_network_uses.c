@@ -221,11 +221,11 @@ DEFINE_TEST(the_sanitizer_and_a_sharded_night_see_whole_networks) {
 DEFINE_TEST(bench_reports_and_comparisons_see_the_stages) {
     net_write("");
     Run first = TUNE("--space=toy.lua", "--out=old", "--set=dense.v=1,2");
-    assert_contains(first.out, "dense1          2  16.00 us   97.6%  20.00 us     1.25x       2  main v=2");
+    assert_contains(first.out, "dense1          2  16.00 us   97.6%      -  20.00 us     1.25x       2  main v=2");
     toy_result(TOY(NULL));
     assert_json(toy_result(TUNE("bench", "--space=toy.lua", "--json")), "span_us", "12.4");
     Run report = TUNE("report", "--format=markdown");
-    assert_contains(report.out, "| dense1 | 2 | 12.00 us | 96.8% | 20.00 us | 1.67x | 3 | main v=3 |");
+    assert_contains(report.out, "| dense1 | 2 | 12.00 us | 96.8% | - | 20.00 us | 1.67x | 3 | main v=3 |");
     assert_lacks(report.out, "no winner");
     assert_contains(TUNE("report", "--format=html").out, "\"part\":true");
     Run comparison = TUNE("compare", "old", "reports");

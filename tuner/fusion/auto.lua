@@ -6,6 +6,7 @@ local graph = require "tuner.graph.graph"
 local index = require "tuner.fusion.index"
 local matching = require "tuner.graph.matching"
 local partition = require "tuner.graph.partition"
+local simplify = require "tuner.graph.simplify"
 local subgraph = require "tuner.graph.subgraph"
 local types = require "tuner.graph.types"
 
@@ -13,7 +14,7 @@ local types = require "tuner.graph.types"
 ---@field matchers Matcher[]
 ---@field precision string
 ---@field device table
----@field narrow boolean whether 16-bit values are stored as such between regions
+---@field is_literal boolean no identity is applied, and no value is stored in 16 bits between regions
 
 local auto = {}
 
@@ -32,13 +33,13 @@ local function storage_types(roots, cut, options)
     local region, type = cut.region_of[node], node.type
     for _, input in ipairs(node.inputs) do feeds[input] = feeds[input] or feeds[node] or node.op == "anchor" end
     if region and types.is_integer(type) then
-      stored[node] = type == "bool" and "u8" or "i64"
+      stored[node] = type == "bool" and type or "i64"
     elseif region then
       local pattern = region.anchor.pattern
       local is_statistic = pattern and pattern.op ~= "matmul" and pattern.op ~= "conv" and
         partition.UNROLLED_LENGTH * pattern.count < pattern.inputs[1].count
       stored[node] = (type == "f64" or options.precision == "fp64") and "f64" or
-        NARROW[type] and options.narrow and feeds[node] and not is_statistic and type or "f32"
+        NARROW[type] and not options.is_literal and feeds[node] and not is_statistic and type or "f32"
     end
   end
   return stored
@@ -89,7 +90,7 @@ end
 function auto.listing(outputs, options)
   local tensors, whole = graph.roots(outputs)
   local real = options.precision == "fp64" and "f64" or "f32"
-  local roots = matching.run(whole, options.matchers, {
+  local roots = matching.run(options.is_literal and whole or simplify.run(whole), options.matchers, {
     precision = options.precision, device = options.device,
     arithmetic = function(node) return types.is_wide(node.type) and "f64" or real end,
   })

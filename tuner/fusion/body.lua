@@ -19,6 +19,8 @@ local types = require "tuner.graph.types"
 ---@field pointers { buffer: LoweredBuffer, offset: integer, name: string, written?: boolean }[]
 ---@field loads { storage: Storage, position: Index }[]
 ---@field stored table<string, boolean> the positions written, as text
+---@field values table<Lanes, table<Node, { real: string, values: string[] }>> those that this scope has
+---@field is_quick? boolean whether it is a functor whose Real is float
 ---@field largest_index integer
 ---@field private widens boolean?
 ---@field private lines { name?: string, text: string }[]
@@ -32,7 +34,7 @@ local VECTOR_WIDTHS = { 8, 4, 2 }
 ---@return Body
 function Body.new(widens)
   local body = setmetatable({ pointers = {}, loads = {}, stored = {}, largest_index = 0, lines = {}, names = {} }, Body)
-  body.widens = widens
+  body.widens, body.values = widens, {}
   function body.define(type, expression)
     local key = type .. " " .. expression
     if not body.names[key] then
@@ -73,7 +75,7 @@ function Body:flush(indent)
   for i, line in ipairs(self.lines) do
     if needed[i] then kept[#kept + 1] = indent .. line.text end
   end
-  self.lines, self.names = {}, {}
+  self.lines, self.names, self.values = {}, {}, {}
   return table.concat(kept, "\n")
 end
 

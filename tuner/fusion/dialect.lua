@@ -1,5 +1,5 @@
 -- The CUDA C++ that generated kernels are written in. They compute in the type `Real`, or in double where a node's type
--- needs it, and include no header.
+-- needs it. Plain kernels include no header.
 local dialect = {}
 
 ---Each elementwise operator, with `a`, `b` and `c` for its operands. NaN passes through all that are no tests.
@@ -50,6 +50,15 @@ for name, relation in pairs { eq = "==", ne = "!=", lt = "<", le = "<=", gt = ">
   dialect.formulas[name] = "a " .. relation .. " b"
 end
 
+---In float, for templates' kernels, which include headers. They are as accurate, in half the instructions.
+---@type table<string, string>
+local QUICK_FORMULAS = {
+  gelu = "gelu(a)",
+  sigmoid = "__fdividef(1.0f, 1.0f + exp(-a))",
+  silu = "__fdividef(a, 1.0f + exp(-a))",
+  gelu_tanh = "__fdividef(a, 1.0f + exp(-1.5957691216057308f * a * (1.0f + 0.044715f * a * a)))",
+}
+
 ---What each reduction folds with, and from.
 ---@type table<string, { formula: string, start: number }>
 dialect.reductions = {
@@ -96,9 +105,10 @@ end
 ---@param a string a variable or a literal
 ---@param b? string
 ---@param c? string
+---@param is_quick? boolean whether QUICK_FORMULAS may be used
 ---@return string
-function dialect.apply(name, real, a, b, c)
-  return (dialect.formulas[name]:gsub("%w+", { a = a, b = b, c = c, Real = real }))
+function dialect.apply(name, real, a, b, c, is_quick)
+  return ((is_quick and QUICK_FORMULAS[name] or dialect.formulas[name]):gsub("%w+", { a = a, b = b, c = c, Real = real }))
 end
 
 ---@param value number
@@ -159,8 +169,12 @@ __device__ inline unsigned short to_f16(float f) {
 #endif
 __device__ inline float from_bf16(unsigned short h) { return __uint_as_float(unsigned(h) << 16); }
 __device__ inline unsigned short to_bf16(float f) {
+#if defined(FUSED_ARGUMENTS) && __CUDA_ARCH__ >= 800
+    return pack_bf16(f, 0);
+#else
     const unsigned bits = __float_as_uint(f);
     return f != f ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#endif
 }
 ]]
 

@@ -56,8 +56,7 @@ end
 
 function sources.flip(node, at, define)
   local dim = node.attributes.dim
-  local mirrored = define("Index", ("%d - (%s)"):format(node.shape[dim] - 1, index.text(at[dim])))
-  return graph.copy(at, dim, index.variable(mirrored, node.shape[dim]))
+  return graph.copy(at, dim, index.mirror(define, at[dim], node.shape[dim]))
 end
 
 function sources.diagonal(_, at)
@@ -115,7 +114,7 @@ function expression.positions(body, locate, node, lanes, size)
 end
 
 ---Reads an input of the node at changed coordinates, as the given C type.
----@alias InputReader fun(position: integer, real: string, change: fun(at: Index[], lane: integer): Index[]): string[]
+---@alias InputReader fun(position: integer, real: string, change?: fun(at: Index[], lane: integer): Index[]): string[]
 
 ---@param body Body
 ---@param node Node
@@ -127,12 +126,13 @@ local function compute_map(body, node, input)
   local reads_others = types.TESTS[formula] or types.ROUNDINGS[formula] or formula == "cast"
   local real = body:real(reads_others and types.common(node.inputs) or node.type)
   for i, operand in ipairs(node.inputs) do
-    operands[i] = input(i, real, function(at) return broadcast(at, operand.shape) end)
+    local stays = operand.op == "constant" or operand.count == node.count and #operand.shape == #node.shape
+    operands[i] = input(i, real, not stays and function(at) return broadcast(at, operand.shape) end or nil)
   end
   for lane, a in ipairs(operands[1]) do
     local b, c = operands[2][lane], operands[3][lane]
     values[lane] = body.define(real, formula == "rounded" and dialect.rounded(attributes, a, b or a)
-                                       or dialect.apply(formula, real, a, b, c))
+                                       or dialect.apply(formula, real, a, b, c, body.is_quick and real == "Real"))
   end
   return values, real
 end
@@ -177,14 +177,13 @@ end
 ---@param locate Locator
 ---@param node Node
 ---@param lanes Lanes
----@param real? string the C type of the values; by default the node's own
+---@param real string
 ---@return string[] values
-function expression.read(body, locate, node, lanes, real)
-  real = real or body:real(node.type)
+local function evaluate(body, locate, node, lanes, real)
   local storage = locate(node)
   if storage then return body:load(storage, lanes, real) end
   local function input(position, wanted, change)
-    return expression.read(body, locate, node.inputs[position], moved(lanes, change), wanted)
+    return expression.read(body, locate, node.inputs[position], change and moved(lanes, change) or lanes, wanted)
   end
   body.largest_index = math.max(body.largest_index, node.count)
   if sources[node.op] then return rearrange(body, node, input, real) end
@@ -204,6 +203,22 @@ function expression.read(body, locate, node, lanes, real)
     end
   end
   return values
+end
+
+---@param body Body
+---@param locate Locator
+---@param node Node
+---@param lanes Lanes
+---@param real? string the C type of the values; by default the node's own
+---@return string[] values
+function expression.read(body, locate, node, lanes, real)
+  real = real or body:real(node.type)
+  local known = body.values[lanes] or {}
+  body.values[lanes] = known
+  if not known[node] or known[node].real ~= real then
+    known[node] = { real = real, values = evaluate(body, locate, node, lanes, real) }
+  end
+  return graph.copy(known[node].values)
 end
 
 ---Each read of memory that one element of `node` makes, with its strides along the dimensions of `node`. A read is

@@ -25,6 +25,10 @@ Functors.__index = Functors
 local METHOD = "    template <class T> __device__ __forceinline__ void %s(%s) const {\n%s\n    }"
 
 local SOURCE = [[
+#include "common/convert.cuh"
+#include "common/gelu.cuh"
+#define FUSED_PARAMETERS %s
+#define FUSED_ARGUMENTS %s
 namespace fused {
 %s
 typedef unsigned %s Index;
@@ -33,8 +37,6 @@ struct Functors {
 %s
 };
 }
-#define FUSED_PARAMETERS %s
-#define FUSED_ARGUMENTS %s
 #include "%s"
 ]]
 
@@ -59,7 +61,7 @@ local function begin(self, node, access)
     check.fail("a functor counts %s, but its node is %s", graph.show(shape), graph.show(node.shape))
   end
   local along, coordinates, positions = access.along or #shape, {}, {}
-  body.pointers = self.pointers
+  body.pointers, body.is_quick = self.pointers, self.region.real == "f32"
   for dim, size in ipairs(shape) do coordinates[dim] = index.variable("i" .. dim, size) end
   local runs = math.max(1, shape[along] // width)
   local run = index.variable(body.define("Index", ("i%d / %d"):format(along, width)), runs)
@@ -88,8 +90,9 @@ end
 local function in_result(region, body, positions)
   for _, permute in ipairs(region.permutes) do
     for lane, from in ipairs(lanes_in(body, positions, permute.inputs[1].shape)) do
-      local at = {}
-      for i, dim in ipairs(permute.attributes.dims) do at[i] = from[dim] end
+      local at, flipped = graph.copy(from), permute.attributes.dim
+      for i, dim in ipairs(permute.attributes.dims or {}) do at[i] = from[dim] end
+      if flipped then at[flipped] = index.mirror(body.define, from[flipped], permute.shape[flipped]) end
       positions[lane] = index.sum(at, index.strides(permute.shape))
     end
   end
@@ -177,10 +180,10 @@ function Functors:source(file)
     members[i] = "    " .. parameters[i]:gsub("fused_", "") .. ";"
   end
   -- A kernel may count a little past its last element before it compares.
-  return SOURCE:format(dialect.prelude(self.region.real, false), self.largest_index < 1 << 31 and "int" or "long long",
+  return SOURCE:format(table.concat(parameters, ", "), table.concat(names, ", "),
+                       dialect.prelude(self.region.real, false), self.largest_index < 1 << 31 and "int" or "long long",
                        self.region.value_type == "f64" and "double" or "float",
-                       table.concat(graph.join(members, self.methods), "\n"), table.concat(parameters, ", "),
-                       table.concat(names, ", "), file)
+                       table.concat(graph.join(members, self.methods), "\n"), file)
 end
 
 return Functors

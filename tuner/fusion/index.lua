@@ -10,6 +10,7 @@
 ---@class Index
 ---@field constant integer
 ---@field terms { atom: Atom, factor: integer }[] in the order of the atoms' names
+---@field terms_text? string
 
 ---@alias Definer fun(type: string, expression: string): string names an expression, the same one always alike
 
@@ -57,13 +58,53 @@ end
 ---@param constant? integer stands in for the index's own
 ---@return string
 function index.text(position, constant)
-  local parts = {}
-  for i, term in ipairs(position.terms) do
-    parts[i] = term.factor == 1 and term.atom.name or term.atom.name .. " * " .. term.factor
+  if not position.terms_text then
+    local parts = {}
+    for i, term in ipairs(position.terms) do
+      parts[i] = term.factor == 1 and term.atom.name or term.atom.name .. " * " .. term.factor
+    end
+    position.terms_text = table.concat(parts, " + ")
   end
+  local terms = position.terms_text
   constant = constant or position.constant
-  if constant ~= 0 or #parts == 0 then parts[#parts + 1] = constant end
-  return table.concat(parts, " + ")
+  return terms == "" and tostring(constant) or constant == 0 and terms or terms .. " + " .. constant
+end
+
+---Adds a multiple of `position` to a sum whose terms are its own.
+---@param sum Index
+---@param position Index
+---@param factor integer
+local function accumulate(sum, position, factor)
+  local terms, given = sum.terms, position.terms
+  sum.constant = sum.constant + position.constant * factor
+  for i = 1, factor > 0 and #given or 0 do
+    local atom, place = given[i].atom, #terms
+    while place > 0 and terms[place].atom.name > atom.name do place = place - 1 end
+    if place > 0 and terms[place].atom.name == atom.name then
+      terms[place].factor = terms[place].factor + given[i].factor * factor
+    else
+      table.insert(terms, place + 1, { atom = atom, factor = given[i].factor * factor })
+    end
+  end
+end
+
+---Replaces one x / d * d + x % d by x.
+---@param sum Index
+---@return boolean found
+local function rejoin(sum)
+  local terms = sum.terms
+  for i = 1, #terms do
+    local division, factor = terms[i].atom.remainder_of, terms[i].factor
+    for j = 1, division and #terms or 0 do
+      if terms[j].atom.name == division.quotient and terms[j].factor == factor * division.divisor then
+        table.remove(terms, math.max(i, j))
+        table.remove(terms, math.min(i, j))
+        accumulate(sum, division.dividend, factor)
+        return true
+      end
+    end
+  end
+  return false
 end
 
 ---constant + positions[1] * factors[1] + positions[2] * factors[2] + ...
@@ -72,34 +113,9 @@ end
 ---@param constant? integer
 ---@return Index
 function index.sum(positions, factors, constant)
-  local sum, list, named = index.constant(constant or 0), {}, {}
-  local function add(position, factor)
-    sum.constant = sum.constant + position.constant * factor
-    for _, term in ipairs(position.terms) do
-      local name = term.atom.name
-      if not named[name] then
-        named[name] = { atom = term.atom, factor = 0 }
-        list[#list + 1] = named[name]
-      end
-      named[name].factor = named[name].factor + term.factor * factor
-    end
-  end
-  for i, position in ipairs(positions) do add(position, factors[i]) end
-  repeat -- x / d * d + x % d is x
-    local joined = false
-    for _, term in ipairs(list) do
-      local division, factor = term.atom.remainder_of, term.factor
-      local quotient = division and named[division.quotient]
-      if quotient and factor > 0 and quotient.factor == factor * division.divisor then
-        term.factor, quotient.factor, joined = 0, 0, true
-        add(division.dividend, factor)
-      end
-    end
-  until not joined
-  for _, term in ipairs(list) do
-    if term.factor > 0 then sum.terms[#sum.terms + 1] = term end
-  end
-  if sum.terms[2] then table.sort(sum.terms, function(a, b) return a.atom.name < b.atom.name end) end
+  local sum = { constant = constant or 0, terms = {} }
+  for i = 1, #positions do accumulate(sum, positions[i], factors[i]) end
+  repeat until not rejoin(sum)
   return sum
 end
 
@@ -158,6 +174,29 @@ function index.strides(shape, inner)
   return strides
 end
 
+---The longest runs, of a length that divides `size`, within which only the constant moves.
+---@param position Index
+---@param size integer
+---@return Index run, integer length
+local function in_runs(position, size)
+  local common = size
+  for _, term in ipairs(position.terms) do common = index.gcd(common, term.factor) end
+  local run = index.constant(position.constant // common)
+  for i, term in ipairs(position.terms) do run.terms[i] = { atom = term.atom, factor = term.factor // common } end
+  return run, common
+end
+
+---size - 1 - position, in which vectors stay vectors.
+---@param define Definer
+---@param position Index
+---@param size integer
+---@return Index
+function index.mirror(define, position, size)
+  local run, length = in_runs(position, size)
+  local mirrored = define("Index", ("%d - (%s)"):format(size // length - 1, index.text(run)))
+  return index.sum({ index.variable(mirrored, size // length) }, { length }, length - 1 - position.constant % length)
+end
+
 ---position - shift where that is from 0 to size - 1, and elsewhere a number that is safe to read at.
 ---@param define Definer
 ---@param position Index
@@ -168,11 +207,8 @@ function index.clamp(define, position, shift, size)
   if position.constant >= shift and index.largest(position) - shift < size then
     return index.sum({ position }, { 1 }, -shift), nil
   end
-  local common = index.gcd(size, shift)
-  for _, term in ipairs(position.terms) do common = index.gcd(common, term.factor) end
+  local reduced, common = in_runs(position, index.gcd(size, shift))
   if common > 1 then -- whole vectors are inside or outside, and stay vectors
-    local reduced = index.constant(position.constant // common)
-    for i, term in ipairs(position.terms) do reduced.terms[i] = { atom = term.atom, factor = term.factor // common } end
     local clamped, inside = index.clamp(define, reduced, shift // common, size // common)
     return index.sum({ clamped }, { common }, position.constant % common), inside
   end

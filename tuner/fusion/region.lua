@@ -12,7 +12,7 @@ local types = require "tuner.graph.types"
 ---@field output Buffer
 ---@field arguments Buffer[] those of FUSED_PARAMETERS
 ---@field bytes integer the least traffic
----@field permutes Node[] between the anchor and the result
+---@field permutes Node[] the permutations and flips between the anchor and the result
 ---@field storages Storage[] one for each argument
 ---@field locate Locator
 local Region = {}
@@ -61,7 +61,8 @@ function Region.new(sub, output, real)
   local order = graph.order { sub.result }
   local follows = traits.downstream(order, function(node) return node == sub.anchor end)
   for _, node in ipairs(order) do
-    if node.op == "permute" and follows[node.inputs[1]] then table.insert(self.permutes, node) end
+    local moves = node.op == "permute" or node.op == "flip"
+    if moves and follows[node.inputs[1]] then table.insert(self.permutes, node) end
   end
   return self
 end

@@ -93,6 +93,22 @@ function graph.with_inputs(node, inputs)
                         attributes = node.attributes, tensor = node.tensor, origin = node.origin }, Node)
 end
 
+---A copy of `node`, definitions included, that ends at the nodes in `done`.
+---@param node Node
+---@param done table<Node, Node>
+---@param origin? string
+---@return Node
+function graph.copy_until(node, done, origin)
+  if done[node] then return done[node] end
+  local inputs = {}
+  for i, input in ipairs(node.inputs) do inputs[i] = graph.copy_until(input, done, origin) end
+  local copy = graph.with_inputs(node, inputs)
+  copy.origin = origin or node.origin
+  copy.definition = node.definition and graph.copy_until(node.definition, done, origin)
+  done[node] = copy
+  return copy
+end
+
 ---@param node Node
 ---@return string the operator's name, as near as it can be to the one in `ref`
 function graph.name(node)
@@ -271,9 +287,9 @@ function graph.roots(outputs)
 end
 
 ---@param node Node
----@param numbers table<Node, integer>
----@return string
-local function describe(node, numbers)
+---@param numbers table<Node, integer> of its inputs
+---@return string the same for equal nodes
+function graph.describe(node, numbers)
   local fields, inputs = {}, {}
   for name, value in pairs(node.attributes) do
     local text = math.type(value) == "float" and ("%a"):format(value) or tostring(value)
@@ -291,7 +307,7 @@ function graph.identity(outputs)
   local tensors, roots = graph.roots(outputs)
   local lines, numbers = {}, {}
   for _, node in ipairs(graph.order(roots)) do
-    local line = describe(node, numbers)
+    local line = graph.describe(node, numbers)
     if not numbers[line] then
       lines[#lines + 1] = line
       numbers[line] = #lines

@@ -46,10 +46,18 @@ end
 ---@param is_cut boolean whether all that follows from the anchor passes through `node`
 ---@return boolean
 local function continues_epilogue(node, anchor, is_cut)
-  if node.op == "permute" then
-    return is_cut and anchor.op == "anchor" and node.attributes.dims[#node.shape] == #node.shape
+  local op = node.op
+  if op == "permute" or op == "flip" then
+    return is_cut and anchor.op == "anchor" and (op == "flip" or node.attributes.dims[#node.shape] == #node.shape)
   end
-  return node.count == anchor.count and (node.op == "map" or node.op == "reshape" or node.op == "expand")
+  return node.count == anchor.count and (op == "map" or op == "reshape" or op == "expand" or op == "triangle")
+end
+
+---@param node Node
+---@param start Node
+---@return boolean
+local function keeps_coordinates(node, start)
+  return node.op == "map" and node.count == start.count and #node.shape == #start.shape
 end
 
 ---The anchor and the elementwise operators after it, up to the last node that all their uses lead through.
@@ -57,8 +65,9 @@ end
 ---@param users table<Node, Node[]>
 ---@param uses table<Node, integer>
 ---@param places table<Node, integer> in the graph's order; nil for those in another epilogue
+---@param continues fun(node: Node, anchor: Node, is_cut: boolean): boolean
 ---@return Node[]
-local function epilogue_of(anchor, users, uses, places)
+local function epilogue_of(anchor, users, uses, places, continues)
   local members, length, open, costs = { anchor }, 1, uses[anchor], { [anchor] = 1 }
   local waiting = graph.copy(users[anchor])
   while waiting[1] do
@@ -68,12 +77,23 @@ local function epilogue_of(anchor, users, uses, places)
       for _, input in ipairs(node.inputs) do
         open, cost = open - (costs[input] and 1 or 0), cost + (costs[input] or 0)
       end
-      if not places[node] or cost > FUSED_COST or not continues_epilogue(node, anchor, open == 0) then break end
+      if not places[node] or cost > FUSED_COST or not continues(node, anchor, open == 0) then break end
       members[#members + 1], costs[node] = node, cost
       length, open, waiting = open == 0 and #members or length, open + uses[node], graph.join(waiting, users[node])
     end
   end
   return graph.part(members, 1, length)
+end
+
+---@param order Node[]
+---@return table<Node, Node[]> users, table<Node, integer> places
+local function users_in(order)
+  local users, places = {}, {}
+  for place, node in ipairs(order) do
+    users[node], places[node] = {}, place
+    for _, input in ipairs(node.inputs) do table.insert(users[input], node) end
+  end
+  return users, places
 end
 
 ---Where two anchors meet, the later one takes the operator.
@@ -82,18 +102,14 @@ end
 ---@param calls table<string, function>
 ---@return table<Node, Cut> region_of, table<Node, boolean> inside those that come before the result
 local function anchor_regions(order, uses, calls)
-  local users, places, region_of, inside = {}, {}, {}, {}
-  for place, node in ipairs(order) do
-    users[node], places[node] = {}, place
-    for _, input in ipairs(node.inputs) do table.insert(users[input], node) end
-  end
+  local region_of, inside, users, places = {}, {}, users_in(order)
   for place = #order, 1, -1 do
     local node = order[place]
     local template = node.template or calls[node.op] and "library" or TEMPLATES[node.op] or
       partition.is_long_reduction(node) and "reduce"
     if template then
       local fuses = node.match and node.match.fuses_after or not node.match and template == "matmul"
-      local members = fuses and epilogue_of(node, users, uses, places) or { node }
+      local members = fuses and epilogue_of(node, users, uses, places, continues_epilogue) or { node }
       for i, member in ipairs(members) do inside[member], places[member] = i < #members, nil end
       region_of[members[#members]] = { template = template, result = members[#members], anchor = node }
     end
@@ -102,7 +118,8 @@ local function anchor_regions(order, uses, calls)
 end
 
 ---The nodes that are stored unless they are mere reads: what an anchor reads many times over, and what is
----compared and also used elsewhere, since a compiler may round two copies of an expression differently.
+---compared with another value and also used elsewhere, since a compiler may round two copies of an expression
+---differently.
 ---@param order Node[]
 ---@param uses table<Node, integer>
 ---@param calls table<string, function>
@@ -114,9 +131,11 @@ local function not_to_repeat(order, uses, calls)
     local formula, rearranges = node.attributes.formula, REARRANGEMENTS[node.op]
     local passes = rearranges or node.op == "gather" or formula == "rounded" or formula == "key"
     local rereads = node.op == "matmul" and not calls.matmul or node.match and not node.match.fuses_before
+    local compares = node.op == "merge" or
+      types.TESTS[formula] and node.inputs[2] and node.inputs[1].op ~= "constant" and node.inputs[2].op ~= "constant"
     for _, input in ipairs(node.inputs) do
       operand[input] = operand[input] or rereads or rearranges and operand[node]
-      compared[input] = compared[input] or types.TESTS[formula] or node.op == "merge" or passes and compared[node]
+      compared[input] = compared[input] or compares or passes and compared[node]
     end
     found[node] = operand[node] and not rearranges or compared[node] and uses[node] > 1 and types.is_float(node.type)
   end
@@ -124,8 +143,8 @@ local function not_to_repeat(order, uses, calls)
 end
 
 ---@param node Node
----@param costs table<Node, integer>
----@return integer
+---@param costs table<Node, number>
+---@return number
 local function cost_of(node, costs)
   local formula = node.attributes.formula
   local is_free = formula == "rounded" or formula == "key" or formula == "cast"
@@ -145,14 +164,16 @@ function partition.of(roots, calls)
       if input.count < node.count then uses[input] = uses[input] + 1 end -- broadcasting repeats it too
     end
   end
-  local unrepeated = not_to_repeat(order, uses, calls)
+  local unrepeated, users, places = not_to_repeat(order, uses, calls), users_in(order)
   for _, node in ipairs(order) do
-    local cost, limit = cost_of(node, costs), unrepeated[node] and 1 or uses[node] > 1 and REPEATED_COST or FUSED_COST
-    if not region_of[node] and not inside[node] and cost > limit then
-      region_of[node] = { template = "map", result = node, anchor = node }
-    end
+    local cost, is_open = cost_of(node, costs), not region_of[node] and not inside[node]
+    -- Uses that meet again at the same element, as in x * sigmoid(x), share one copy.
+    local is_shared = is_open and uses[node] > 1 and cost > 1 and
+      #epilogue_of(node, users, uses, places, keeps_coordinates) > 1
+    local limit = unrepeated[node] and 1 or uses[node] > 1 and not is_shared and REPEATED_COST or FUSED_COST
+    if is_open and cost > limit then region_of[node] = { template = "map", result = node, anchor = node } end
     regions[#regions + 1] = region_of[node]
-    costs[node] = (region_of[node] or node.tensor) and 1 or cost
+    costs[node] = (region_of[node] or node.tensor) and 1 or is_shared and cost / uses[node] or cost
   end
   return { regions = regions, region_of = region_of, uses = uses }
 end

@@ -13,22 +13,8 @@ local graph = require "tuner.graph.graph"
 ---@field name? string of its problem
 ---@field label? string what reports call it
 
+local copied = graph.copy_until
 local subgraph = {}
-
----A copy of `node`, definitions included, that ends at the nodes in `done`.
----@param node Node
----@param done table<Node, Node>
----@param origin? string
----@return Node
-local function copied(node, done, origin)
-  if done[node] then return done[node] end
-  local inputs = {}
-  for i, input in ipairs(node.inputs) do inputs[i] = copied(input, done, origin) end
-  local copy = graph.with_inputs(node, inputs)
-  copy.origin, copy.definition = origin or node.origin, node.definition and copied(node.definition, done, origin)
-  done[node] = copy
-  return copy
-end
 
 ---@param match Match
 ---@param done table<Node, Node>

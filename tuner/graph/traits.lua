@@ -141,7 +141,7 @@ function traits.bytes_read(roots)
   for i = #order, 1, -1 do
     local node = order[i]
     local selects = node.op == "slice" or node.op == "diagonal" or node.op == "gather" or node.op == "triangle" or
-      node.op == "solve" or node.attributes.formula == "where"
+      node.op == "solve" or node.op:find("^scatter") or node.attributes.formula == "where"
     for dim, stride in ipairs(node.op ~= "conv_transpose" and node.attributes.stride or {}) do
       selects = selects or stride > (node.attributes.size or graph.part(node.inputs[2].shape, 3))[dim] or
         stride > 1 and (node.attributes.dilation or {})[dim] and node.attributes.dilation[dim] > 1

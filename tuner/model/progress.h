@@ -12,6 +12,7 @@ typedef struct {
     Objective objective;
     double best_cost; /* 0 until something is timed */
     double left_s;    /* negative while unknown */
+    const char *stage; /* the stage or region that the first GPU is measuring; may be NULL */
 } Progress;
 
 #endif

@@ -49,7 +49,7 @@ typedef struct {
 typedef struct {
     const char *problem, *label;
     size_t calls, trials;
-    double span_ns, default_ns;
+    double span_ns, default_ns, floor_ns;
 } ResultProblem;
 
 typedef struct {

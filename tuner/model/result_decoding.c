@@ -191,7 +191,7 @@ static void decode_search(Result *result) {
     JSON_EACH (item, list_field(network, "problems"))
         result->network.problems[result->network.problem_count++] = (ResultProblem){
             json_string(item, "problem", ""), json_string(item, "label", ""), count_field(item, "calls"),
-            count_field(item, "trials"),      span_field_ns(item, "span_us"), span_field_ns(item, "default_us")};
+            count_field(item, "trials"),      span_field_ns(item, "span_us"), span_field_ns(item, "default_us"), span_field_ns(item, "floor_us")};
     result->network.assembled_after =
         json_get(network, "assembled_after") ? count_field(network, "assembled_after") : SIZE_MAX;
     result->network.other_ns = span_field_ns(network, "other_us");

@@ -93,6 +93,8 @@ static void encode_network(const ResultNetwork *network, cJSON *json) {
             set_span(row, "span_us", problem->span_ns, 4);
         if (problem->default_ns > 0)
             set_span(row, "default_us", problem->default_ns, 4);
+        if (problem->floor_ns > 0)
+            set_span(row, "floor_us", problem->floor_ns, 4);
     }
     if (network->other_ns > 0)
         set_span(json, "other_us", network->other_ns, 4);

@@ -46,6 +46,24 @@ static void print_body(FILE *stream, const cJSON *dry_run) {
     }
 }
 
+/* Equal regions share a line. */
+static void print_regions(FILE *stream, const cJSON *regions) {
+    JSON_EACH (region, regions) {
+        const char *problem = json_string(region, "problem", "");
+        size_t count = 0, place = 0;
+        for (const cJSON *other = regions->child; other && place <= 1; other = other->next) {
+            count += text_equal(json_string(other, "problem", ""), problem);
+            place = other == region ? count : place;
+        }
+        if (place > 1)
+            continue;
+        SCOPED(text_free) Text operators = {0};
+        JSON_EACH (name, json_get(region, "operators"))
+            text_add_item(&operators, name->valuestring);
+        fprintf(stream, "  region %s, %zu time%s: %s\n", problem, count, count > 1 ? "s" : "", text_string(&operators));
+    }
+}
+
 /* Only a stage's first problem, and those that were compiled, are shown. */
 static void print_stages(FILE *stream, const cJSON *stages) {
     for (const cJSON *problem = stages ? stages->child : NULL; problem; problem = problem->next) {
@@ -57,7 +75,10 @@ static void print_stages(FILE *stream, const cJSON *stages) {
         }
         if (place > 1 && !json_count(json_get(problem, "compiled")))
             continue;
-        fprintf(stream, "stage %s, problem %zu of %zu: ", json_string(problem, "shape", ""), place, count);
+        if (json_flag(problem, "region"))
+            fprintf(stream, "region %s: ", json_string(problem, "shape", ""));
+        else
+            fprintf(stream, "stage %s, problem %zu of %zu: ", json_string(problem, "shape", ""), place, count);
         print_body(stream, problem);
     }
 }
@@ -66,5 +87,6 @@ void dry_run_print(FILE *stream, const char *task, const cJSON *dry_run) {
     fprintf(stream, "%s, shape %s, %s, sm_%.0f: ", task, json_string(dry_run, "shape", ""),
             json_string(dry_run, "precision", ""), json_number(dry_run, "arch", 0));
     print_body(stream, dry_run);
+    print_regions(stream, json_get(dry_run, "regions"));
     print_stages(stream, json_get(dry_run, "stages"));
 }

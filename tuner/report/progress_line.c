@@ -17,6 +17,8 @@ static void describe(const Progress *progress, Text *text) {
         text_format(text, ", best %s", objective_label(progress->objective, progress->best_cost).text);
     if (progress->left_s >= 0)
         text_format(text, ", %s left", label_duration(progress->left_s).text);
+    if (progress->stage)
+        text_format(text, ", tuning %s", progress->stage);
     for (size_t i = 0; i < OUTCOME_COUNT; i++)
         if (progress->outcome_counts[i])
             text_format(text, ", %zu %s", progress->outcome_counts[i], outcome_names[i]);

@@ -3,12 +3,13 @@
 #include "model/config.h"
 
 typedef struct {
-    double calls, span_ns, default_ns, trials;
+    double calls, span_ns, default_ns, floor_ns, trials;
 } Figures;
 
 static void add_figures(Figures *sum, const ResultProblem *row) {
     sum->calls += (double)row->calls;
     sum->span_ns += row->span_ns;
+    sum->floor_ns += row->floor_ns;
     sum->trials += (double)row->trials;
     /* One default that is unknown makes the sum so. */
     sum->default_ns += row->default_ns > 0 ? row->default_ns : -1e300;
@@ -19,6 +20,7 @@ static void add_cells(Grid *grid, const char *title, Figures figures, double tot
     grid_add(grid, "%.0f", figures.calls);
     document_add_span(grid, figures.span_ns);
     document_add_ratio(grid, "%.1f%%", 100 * figures.span_ns, total_ns);
+    document_add_span(grid, figures.floor_ns);
     document_add_span(grid, figures.default_ns);
     document_add_ratio(grid, "%.2fx", figures.default_ns, figures.span_ns);
     grid_add(grid, "%.0f", figures.trials);
@@ -46,7 +48,7 @@ void stages_write_result(const Document *document, const Result *result, size_t 
     for (const ResultProblem *row = rows; row < end; row++)
         add_figures(&all, row);
     double total_ns = all.span_ns + other.span_ns;
-    Grid grid = GRID("lrrrrrrl", "stage", "calls", "span", "share", "default", "speed-up", "trials", "variant");
+    Grid grid = GRID("lrrrrrrrl", "stage", "calls", "span", "share", "floor", "default", "speed-up", "trials", "variant");
     for (const ResultProblem *row = rows; row < end; row++) {
         Figures own = {0};
         bool is_listed = is_among_longest(result, row, most);

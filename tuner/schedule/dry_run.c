@@ -68,6 +68,8 @@ static cJSON *describe_build(Build *build, cJSON *compiled) {
 
 /* The reference and baselines are listed only when they fail. */
 static bool compile_fixed_plans(Instance *instance, Compiler *compiler, cJSON *compiled, Error *error) {
+    if (!instance_lower_reference(instance, error) || !instance_lower_baselines(instance, error))
+        return false;
     size_t count = instance->problem.has_reference + instance->baseline_count;
     Build *builds = memory_new(count, sizeof *builds);
     for (size_t i = 0; i < count; i++) {
@@ -93,7 +95,7 @@ static bool try_configs(Instance *instance, Compiler *compiler, size_t compile_c
     for (size_t i = 0; done && i < count; i++) {
         /* A generated plan has no branch of the script's to try, and a large one takes seconds. */
         if (i >= instance->start_count && compiling >= compile_count &&
-            instance->space->families[configs[i].family].is_generated)
+            (instance->space->is_template || instance->space->families[configs[i].family].is_generated))
             continue;
         done = instance_plan(instance, &configs[i], &builds[i].arena, &builds[i].plan, error);
         if (done && compiling < compile_count) {
@@ -163,11 +165,16 @@ cJSON *dry_run_instance(Instance *instance, Compiler *compiler, size_t compile_c
     cJSON *stages = dry_run && instance->stage_count ? json_set(dry_run, "stages", cJSON_CreateArray()) : NULL;
     for (size_t i = 0; stages && i < instance->stage_count; i++) {
         Instance *stage = instance->stages[i];
+        /* A template has no branch of the script's to try, and `regions` lists all its problems. */
+        if (stage->space->is_template && !is_sampled(instance, i))
+            continue;
         cJSON *part = dry_run_one(stage, compiler, is_sampled(instance, i) ? compile_count : 0, error);
         if (!part) {
             cJSON_Delete(dry_run);
             return NULL;
         }
+        if (stage->space->is_template)
+            json_set_bool(part, "region", true);
         json_set_string(json_push(stages, part), "stage", stage->space->name);
     }
     return dry_run;

@@ -48,10 +48,11 @@ static void report_progress(void *context) {
     if (job->totals.new_trials && planned != SIZE_MAX)
         left_s = fmin(left_s, ((double)planned - (double)trials) * (now_s - job->searching_from_s) /
                                   (double)job->totals.new_trials);
+    const Testbed *busy = job->testbed.clients->problem_owner;
     observer->progress(observer->context,
                        &(Progress){instance->shape.name, precision_names[instance->precision], trials, planned,
                                    outcome_counts, job->testbed.objective, trial_index_best_cost(&job->trials),
-                                   isfinite(left_s) ? fmax(left_s, 0) : -1});
+                                   isfinite(left_s) ? fmax(left_s, 0) : -1, busy ? busy->instance->label : NULL});
 }
 
 /* What won at this shape before, in any class: a stricter class's winner competes in a looser one. */
@@ -90,6 +91,11 @@ static void guide_search(Job *job) {
         suggest_stored(job);
     for (size_t i = 0; i < instance->start_count; i++)
         search_suggest(job->search, &instance->starts[i]);
+    Config config;
+    for (size_t i = 0; i < instance->space->family_count; i++)
+        for (bool more = instance->space->families[i].is_generated && domain_first(instance->domains[i], &config); more;
+             more = domain_next(instance->domains[i], &config))
+            search_suggest(job->search, &config);
 }
 
 static bool find_last_result(Job *job, Error *error) {

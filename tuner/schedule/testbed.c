@@ -92,6 +92,8 @@ static void start_compiling(Testbed *testbed) {
 }
 
 bool testbed_compile(Testbed *testbed, bool *compiled, Error *error) {
+    if (!instance_lower_reference(testbed->instance, error))
+        return false;
     if (testbed->state == TESTBED_UNUSED)
         start_compiling(testbed);
     *compiled = build_check(&testbed->support) && build_check(&testbed->reference);

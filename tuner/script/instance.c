@@ -148,8 +148,6 @@ static bool adopt_reply(Instance *instance, const cJSON *reply, Shard shard, Err
         problem_decode(&decoder, problem, &instance->problem);
     }
     attach_sources(instance, &instance->problem.reference);
-    instance->baselines = decode_array(&decoder, problem, "baselines", &instance->baseline_count, sizeof(Plan),
-                                       plan_item_decode, instance);
     if (decoder.failed)
         return error_wrap(error, "%s", instance->space->path);
     for (size_t i = 0; i < instance->space->family_count; i++)
@@ -235,6 +233,7 @@ void instance_close(Instance *instance) {
     for (size_t i = 0; i < instance->stage_count; i++)
         instance_close(instance->stages[i]);
     free(instance->stages);
+    free(instance->baselines);
     for (size_t i = 0; i < instance->space->family_count; i++)
         if (instance->domains[i])
             domain_free(instance->domains[i]);
@@ -242,6 +241,36 @@ void instance_close(Instance *instance) {
     cJSON_Delete(script_call(instance->space->script, "close", new_request(instance), &ignored));
     arena_free(&instance->arena);
     free(instance);
+}
+
+/* Takes over `request`. The plan is left without steps if there is none. */
+static bool lower(Instance *instance, cJSON *request, Plan *plan, Error *error) {
+    cJSON *reply = call_script(instance->space, "lower", request, error);
+    Decoder decoder = {.arena = &instance->arena, .error = error, .failed = !reply};
+    if (json_get(reply, "plan"))
+        plan_item_decode(&decoder, json_get(reply, "plan"), plan, instance);
+    cJSON_Delete(reply);
+    return !decoder.failed;
+}
+
+bool instance_lower_reference(Instance *instance, Error *error) {
+    Problem *problem = &instance->problem;
+    return !problem_has_operators(problem) || problem->reference.step_count ||
+           lower(instance, new_request(instance), &problem->reference, error);
+}
+
+bool instance_lower_baselines(Instance *instance, Error *error) {
+    while (!instance->has_all_baselines) {
+        cJSON *request = new_request(instance);
+        json_set_integer(request, "baseline", (int64_t)instance->baseline_count + 1);
+        Plan plan = {0};
+        if (!lower(instance, request, &plan, error))
+            return false;
+        instance->has_all_baselines = !plan.step_count;
+        if (plan.step_count)
+            ARRAY_PUSH(instance->baselines, instance->baseline_count, instance->baseline_capacity, plan);
+    }
+    return true;
 }
 
 cJSON *instance_partition(Instance *instance, Error *error) {

@@ -337,6 +337,7 @@ static bool enlist_requested(Sources *sources, Gathering *gathering, const Sourc
 static const Loaded *load(Sources *sources, const SourceRequest *request, Error *error) {
     Digest key =
         digest_add(digest_add((Digest){0}, request->file ? request->file : ""), request->code ? request->code : "");
+    key = digest_join(key, (Digest){.low = request->is_shipped});
     key = add_strings(key, request->folders, request->folder_count);
     key = add_strings(key, request->pre_includes, request->pre_include_count);
     key = add_strings(key, request->links, request->link_count);
@@ -353,7 +354,7 @@ static const Loaded *load(Sources *sources, const SourceRequest *request, Error 
     gathering.folders = arena_new(arena, gathering.folder_count, sizeof *gathering.folders);
     for (size_t i = 0; i < gathering.folder_count; i++)
         gathering.folders[i] = i < request->folder_count ? path_join(arena, sources->roots[0], request->folders[i])
-                                                         : sources->roots[i - request->folder_count];
+                                                         : sources->roots[request->is_shipped ? ROOT_COUNT - 1 : i - request->folder_count];
     for (size_t i = 0; i < request->define_count; i++)
         macros_define(&gathering.macros, request->defines[i]);
     Text prefix = {0};

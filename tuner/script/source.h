@@ -15,6 +15,7 @@ typedef struct {
     const char *const *links;        /* sources to compile apart; they become the files after the first */
     const char *const *defines;      /* "NAME=VALUE"; they matter only to an #include of a macro */
     size_t folder_count, pre_include_count, link_count, define_count;
+    bool is_shipped; /* a file beside the script cannot stand in for a shipped one */
 } SourceRequest;
 
 Sources *sources_create(const char *script_folder);

@@ -159,6 +159,13 @@ int space_find_family(const Space *space, const char *name) {
     return -1;
 }
 
+bool space_is_generated(const Space *space) {
+    for (size_t i = 0; i < space->family_count; i++)
+        if (!space->excluded[i] && !space->families[i].is_generated)
+            return false;
+    return true;
+}
+
 bool space_use_weights(Space *space, const char *path, Error *error) {
     space->weights = path_resolve(&space->arena, path);
     /* An index's shards lie beside it even where it is a link, as in Hugging Face's cache. */

@@ -40,6 +40,8 @@ Space *space_load_text(const char *path, const char *text, Error *error);
 void space_free(Space *space);
 /* -1 when there is none. */
 int space_find_family(const Space *space, const char *name);
+/* Whether `auto` is all that is left to search. Its configurations after the first are for when that one fails. */
+bool space_is_generated(const Space *space);
 
 /* Gives the inputs marked :weight() the values in a safetensors file, or in a folder's NAME.npy. */
 bool space_use_weights(Space *space, const char *path, Error *error);
@@ -82,11 +84,13 @@ typedef struct Instance {
     Config *starts;      /* every family's default, then their hints by turns */
     size_t baseline_count, start_count;
     const Config *default_config; /* NULL when nothing is allowed */
+    const char *label;            /* of a stage's problem: that of its first call */
     bool is_whole;                /* it is the only region of its task, whose problem it shares */
     /* The rest is the module's own. */
     int number;
     struct Instance **stages; /* those opened so far */
-    size_t stage_count, stage_capacity;
+    size_t stage_count, stage_capacity, baseline_capacity;
+    bool has_all_baselines;
     struct FamilyRules *rules;
     bool failed;
     Error failure;
@@ -105,6 +109,9 @@ Instance *instance_open(Space *space, const Shape *shape, Precision precision, c
  * asked for. NULL when the script does not take that shape. */
 Instance *instance_open_resized(const Instance *original, const cJSON *sizes, bool with_reference);
 void instance_close(Instance *instance);
+/* Until these are called, a reference made of operators has no steps, and there are no baselines. */
+bool instance_lower_reference(Instance *instance, Error *error);
+bool instance_lower_baselines(Instance *instance, Error *error);
 /* How the family `auto` would run the reference: "regions", each with "template", "operators", "shape" and "type", and
  * "uncovered". It is empty if the reference is no graph, and NULL on an error. The caller deletes it. */
 cJSON *instance_partition(Instance *instance, Error *error);

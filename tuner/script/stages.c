@@ -13,14 +13,20 @@ Instance *stages_open(Instance *task, const Call *call, Error *error) {
         space++;
     Shape shape = {arena_string(&task->arena, call->problem), arena_string(&task->arena, call->sizes)};
     Instance *stage = instance_open(space, &shape, task->precision, &task->device, WHOLE_SPACE, error);
+    if (stage && stage->is_whole && !instance_lower_reference(task, error)) {
+        instance_close(stage);
+        return NULL;
+    }
     if (stage && stage->is_whole) {
         stage->problem = task->problem;
         stage->declared_key = task->declared_key;
     }
-    if (stage)
-        ARRAY_PUSH(task->stages, task->stage_count, task->stage_capacity, stage);
-    else
+    if (!stage) {
         error_format(error, error->status, "%s (in %s)", error->message, call->problem);
+        return NULL;
+    }
+    stage->label = arena_string(&stage->arena, call->label);
+    ARRAY_PUSH(task->stages, task->stage_count, task->stage_capacity, stage);
     return stage;
 }
 

@@ -262,6 +262,18 @@ function graphs.random(r, new, seed)
 end
 
 -- Graphs of every kind of region, in which a step may take any earlier value, and so values have several users.
+-- Each way for `auto` to cut a graph and to place its regions' results.
+function graphs.regions(r, new)
+  local x, weight, state = new("f32", 12, 16), new("f32", 16, 16), new.inout("state", 3, 7)
+  local function layer(input)
+    local product = r.scale(r.linear(input, weight), 0.25)
+    return r.mul(product, r.sigmoid(product))
+  end
+  local heads = r.flip(r.permute(r.reshape(r.triu(layer(layer(layer(x)))), 3, 4, 2, 8), 3, 1, 2, 4), 4)
+  local joined = r.concat({ r.slice(x, 2, 4, 8), r.pad(r.gelu(x), 2, 4, 0, 1) }, 2)
+  return { heads = r.add(heads, new("f32", 2, 1, 1, 8)), joined = joined, state = r.add(state, new("f32", 7)) }
+end
+
 function graphs.random_regions(r, new, seed)
   local pick, sizes = picker(seed), { 1, 3, 8, 9, 12, 20 }
   local function index(size, ...) return r.remainder(new("i32", ...), size) end
@@ -288,15 +300,16 @@ function graphs.random_regions(r, new, seed)
       return r.conv_transpose(x, r.scale(new("f32", x.shape[2], 3, 2 + pick(2)), 0.125), nil, options)
     end,
     function(x) return r.avg_pool(x, { size = 3, stride = 2, padding = 1, ceil_mode = true }) end,
+    function(x, dim) return r.concat({ r.silu(x), r.mean(x, dim) }, dim) end,
+    function(x, dim) return r.mean(r.linear(x, new("f32", 20, x.shape[3]), new("f32", 20)), dim) end,
+    function(x) return r.layer_norm(x, { weight = new("f32", x.shape[3]), epsilon = 0.5 }) end,
   }
-  local outputs = {}
-  for i = 1, 3 do
-    local made = { new("f32", pick(3), sizes[pick(6)], sizes[pick(6)]) }
-    for step = 1, 5 do
-      local from = math.max(1, step - pick(3) // 3)
-      made[step + 1], outputs[("value%d_%d"):format(i, from)] = moves[pick(#moves)](made[from], pick(3)), nil
-      outputs[("value%d_%d"):format(i, step + 1)] = made[step + 1]
-    end
+  -- A value is an output unless a later step takes it.
+  local made, outputs = { new("f32", pick(3), sizes[1 + pick(5)], sizes[1 + pick(5)]) }, {}
+  for step = 1, 5 do
+    local from = math.max(1, step - pick(3) // 3)
+    made[step + 1], outputs["value" .. from] = moves[pick(#moves)](made[from], pick(3)), nil
+    outputs["value" .. step + 1] = r.add(made[step + 1], new("f32", made[step + 1].shape[3]))
   end
   return outputs
 end

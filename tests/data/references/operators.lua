@@ -1,41 +1,11 @@
 -- One shape for each of graphs.lua's graphs. The answers come from naive.lua, as inputs named answer_OUTPUT, and the
 -- default variant copies them out. So it is valid exactly when the reference agrees with naive.lua.
-local graphs = require "graphs"
-local naive = require "naive"
-
-local names, shapes = {}, {}
-for name in pairs(graphs) do
-  names[#names + 1] = name
-  shapes[name] = { graph = #names, seed = 1 }
-end
-
--- An output that is named after an element type has that type.
-local TYPES = { f16 = "f16", bf16 = "bf16", f64 = "f64", i8 = "i8", i64 = "i64" }
-
-local function run(operators, s, make)
-  local count = 0
-  local new = setmetatable({ inout = function(name, ...) return make(name, "f32", { ... }, true) end }, {
-    __call = function(_, element_type, ...)
-      count = count + 1
-      return make("input" .. count, element_type, { ... }, false)
-    end,
-  })
-  return graphs[names[s.graph]](operators, new, s.seed)
-end
+local cases = require "cases"
 
 local function tensors(s)
-  local declared, state = {}, s.seed
-  local answers = run(naive, s, function(name, element_type, shape, is_inout)
-    local array = naive.build(shape, function() -- values that every type holds exactly
-      state = state * 2862933555777941757 + 3037000493
-      return element_type:find("f") and ((state >> 57) - 64) / 32 or state >> 58
-    end)
-    declared[name] = (is_inout and inout or input)(element_type, shape):promised(values(array.data))
-    return array
-  end)
+  local declared, answers = cases.tensors(s)
   for name, answer in pairs(answers) do
-    declared[name] = declared[name] or output(TYPES[name] or "f32", #answer.data)
-    declared["answer_" .. name] = input(declared[name].type, #answer.data):from(values(answer.data))
+    declared["answer_" .. name] = input(declared[name].type, declared[name].count):from(answer)
   end
   return declared
 end
@@ -50,9 +20,9 @@ end
 
 return task {
   name = "operators",
-  shapes = shapes,
+  shapes = cases.shapes,
   tensors = tensors,
-  reference = function(t, s) return run(ref, s, function(name) return t[name] end) end,
+  reference = cases.graph,
   families = { answers = { params = { only = { true } }, plan = copy_answers }, auto = auto },
   default_family = "answers",
 }

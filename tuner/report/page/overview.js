@@ -66,11 +66,13 @@ function stagesCard(whole, results, select) {
     return Object.assign([
       html(search ? "a" : "span", { href: search && `#${search.number}`, title: row.problem }, row.label), row.calls,
       span(row.span_us), [`${(100 * spans[i] / total).toFixed(1)}%`, bar(spans[i] / Math.max(...spans))],
-      span(row.default_us), times(row.default_us / row.span_us), row.trials, choice?.family, configCell(choice?.config),
+      span(row.floor_us), span(row.default_us), times(row.default_us / row.span_us), row.trials, choice?.family,
+      configCell(choice?.config),
     ], { attributes: search && { "data-result": search.number, click: () => select(search) } });
   });
   return card(`Stages of ${nameOf(whole)} on ${whole.gpu}`,
-    table(["stage", "calls>", "span>", "share>", "default>", "speed-up>", "trials>", "family", "configuration"], rows),
+    table(["stage", "calls>", "span>", "share>", "floor>", "default>", "speed-up>", "trials>", "family",
+      "configuration"], rows),
     note(`${inPlace ? "Timed in place" : "Each timed alone"}, they add up to ${span(total - other)}`,
       other > 0 && `; the steps between them take ${span(other)}`, "."));
 }

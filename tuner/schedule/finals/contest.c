@@ -164,8 +164,11 @@ static void warn_of_baselines(const Contest *contest) {
 }
 
 bool contest_run(Contest *contest, Error *error) {
-    const Instance *instance = contest->testbed->instance;
-    for (size_t i = 0; i < instance->baseline_count && !contest->hurried && contest->kind < CONTEST_REHEARSAL; i++)
+    Instance *instance = contest->testbed->instance;
+    bool has_baselines = !contest->hurried && contest->kind < CONTEST_REHEARSAL;
+    if (has_baselines && !instance_lower_baselines(instance, error))
+        return false;
+    for (size_t i = 0; has_baselines && i < instance->baseline_count; i++)
         add(contest, STANDING_BASELINE)->build.plan = instance->baselines[i];
     /* Inputs that no earlier run, and so no kernel's author, has seen. */
     const double now[] = {clock_now_s(), getpid()};

@@ -81,7 +81,7 @@ static Digest reference_plan_key(const Instance *instance) {
 
 static bool line_up(Finals *finals, Error *error) {
     Contest *contest = &finals->contest;
-    const Instance *instance = contest->testbed->instance;
+    Instance *instance = contest->testbed->instance;
     contest_free(contest);
     cJSON_Delete(finals->flagged);
     finals->flagged = cJSON_CreateArray();
@@ -92,6 +92,8 @@ static bool line_up(Finals *finals, Error *error) {
     if (general && contest->count && !contest->hurried &&
         !contest_enter_stored(contest, general, STANDING_GENERAL, error))
         return false;
+    if (!instance_lower_reference(instance, error) || (!contest->hurried && !instance_lower_baselines(instance, error)))
+        return false;
     size_t trial_count = trial_index_total(finals->indexes, finals->trial_index_count, NULL);
     Digest lineup = digest_join(finals->trials->context, (Digest){trial_count, contest->hurried});
     lineup = digest_join(digest_add(lineup, json_string(provenance, "driver", "")),
@@ -99,7 +101,7 @@ static bool line_up(Finals *finals, Error *error) {
     for (size_t i = 0; i < contest->count; i++)
         if (contest->contestants[i]->standing >= STANDING_CHALLENGER)
             lineup = digest_join(lineup, plan_key(&contest->contestants[i]->build.plan));
-    for (size_t i = 0; i < instance->baseline_count; i++)
+    for (size_t i = 0; !contest->hurried && i < instance->baseline_count; i++)
         lineup = digest_join(lineup, plan_key(&instance->baselines[i]));
     if (general)
         lineup = digest_join(lineup, trace_key_of_general(instance));

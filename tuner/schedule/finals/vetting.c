@@ -13,6 +13,8 @@ enum { VETTED_TIES = 3 };
 static const double VETTING_START_S = 3, VETTING_RUNS = 50;
 /* racecheck takes a plan of this span in under a second. */
 static const double RACECHECK_SPAN_NS = 20e3;
+/* A region cannot be made smaller, and racecheck would take minutes over a large one. */
+static const double RACECHECK_REGION_BYTES = 4 << 20;
 /* A longer plan may be slowed past the kernel timeout by the delays themselves. */
 static const double DISTURBED_SPAN_NS = 1e6;
 /* Likewise by sharing the GPU with the sanitizer. */
@@ -43,6 +45,9 @@ static void add_if_made(Probes *probes, Probe *probe) {
 
 static bool add_racecheck(Vetting *vetting, Probe *whole, const cJSON *entry, Error *error) {
     bool is_brief = whole->owner->trial.timing.span_ns < RACECHECK_SPAN_NS;
+    const Instance *own = whole->testbed->instance;
+    if (!is_brief && own->space->is_template && problem_traffic_bytes(&own->problem) > RACECHECK_REGION_BYTES)
+        return true;
     Instance *smaller = is_brief ? NULL : resize_smaller(whole->testbed->instance, entry);
     Probe *probe = smaller ? probe_of_entry(&vetting->all, whole->testbed, smaller, entry, whole->owner, error) : whole;
     if (probe && smaller) {

@@ -31,6 +31,16 @@ static bool add_spans(ResultProblem *row, Part *part, const Contestant *winner, 
     return true;
 }
 
+static bool add_floor(ResultProblem *row, Instance *stage, const Contestant *winner, Error *error) {
+    SCOPED(arena_free) Arena arena = {0};
+    SCOPED(json_free) cJSON *choices = cJSON_Parse(winner->build.plan.choices);
+    Config chosen;
+    Plan plan = {0};
+    bool planned = !stages_find_choice(choices, stage, &chosen) || instance_plan(stage, &chosen, &arena, &plan, error);
+    row->floor_ns = (double)row->calls * device_floor_ns(&stage->device, &plan.work);
+    return planned;
+}
+
 static bool add_rows(const Parts *parts, const Contestant *winner, const Contestant *untuned, Arena *arena,
                      ResultNetwork *network, Error *error) {
     const Plan *plan = &winner->build.plan;
@@ -48,7 +58,7 @@ static bool add_rows(const Parts *parts, const Contestant *winner, const Contest
         for (size_t i = 0; i < plan->call_count; i++)
             row->calls += text_equal(plan->calls[i].problem, call->problem);
         network->other_ns -= in_place_ns(winner, call->problem);
-        if (!add_spans(row, part, winner, untuned, error))
+        if (!add_spans(row, part, winner, untuned, error) || (part && !add_floor(row, part->testbed->instance, winner, error)))
             return false;
     }
     return true;

@@ -16,6 +16,8 @@
 static const double ROUND_ENDS[] = {0.1, 0.3, 0.6, 1};
 /* How many variants of each part are timed in place after a round; the last round has more. */
 enum { DEPTH = 4, LAST_DEPTH = 8 };
+/* Each method of `auto` that falls in vetting gives way to the next. */
+enum { GENERATED_PASSES = 3 };
 /* A round with fewer trials than this for each core is joined to the next. */
 enum { ROUND_TRIALS_A_JOB = 2 };
 /* An assembly between rounds is left out if it would take longer than this part of the search before it, unless it is
@@ -189,8 +191,17 @@ static bool search_parts(Network *network, const SearchFrame *frame, size_t usua
     return healthy;
 }
 
+/* The deeper assembly takes about twice as long, and the finals need their part of what is left. */
+static bool settle(Network *network, double until_s, Error *error) {
+    size_t depth = can_afford_assembly(network, (until_s - clock_now_s()) / 4) ? LAST_DEPTH : DEPTH;
+    return network_is_vetted(network) ||
+           ((network_is_assembled(network) || assemble(network, depth, error)) && network_vet_best(network, error));
+}
+
 bool network_search(Network *network, const SearchFrame *frame, Error *error) {
     const Problem *problem = &network->setup.testbed->instance->problem;
+    if (!instance_lower_reference(network->setup.testbed->instance, error))
+        return false;
     network->totals = frame->totals;
     network->setup.testbed->disqualify_stage = network_disqualify_stage;
     network->setup.testbed->context = network;
@@ -203,12 +214,9 @@ bool network_search(Network *network, const SearchFrame *frame, Error *error) {
                           fmin(RESERVE_A_STEP_S * (double)problem->reference.step_count, RESERVE_PART * left_s);
     if (network->setup.tuning->budget_is_default)
         network->budget = usual_budget;
-    if (!search_parts(network, frame, usual_budget, error))
-        return false;
-    /* The deeper assembly takes about twice as long, and the finals need their part of what is left. */
-    size_t depth =
-        can_afford_assembly(network, (frame->deadline_s - vetting_s - clock_now_s()) / 4) ? LAST_DEPTH : DEPTH;
-    return (network_is_vetted(network) ||
-            ((network_is_assembled(network) || assemble(network, depth, error)) && network_vet_best(network, error))) &&
-           network_brief_finals(network, error);
+    const Space *space = network->setup.testbed->instance->space;
+    for (size_t pass = 0; pass == 0 || (pass < GENERATED_PASSES && space_is_generated(space) && !interrupt_requested() && trial_index_best_cost(network->setup.trials) <= 0); pass++)
+        if (!search_parts(network, frame, usual_budget, error) || !settle(network, frame->deadline_s - vetting_s, error))
+            return false;
+    return network_brief_finals(network, error);
 }

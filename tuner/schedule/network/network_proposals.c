@@ -150,7 +150,7 @@ bool network_find_first(Network *network, Error *error) {
         network_open_sketches(network, error);
     for (size_t tried = 0; healthy && !has_valid_whole(network) && !network->whole.exhausted; tried++) {
         bool is_over = clock_now_s() >= network->deadline_s || network_trials(network) >= network->budget;
-        if (interrupt_requested() || (tried && is_over) || tried == LEVEL_STARTS)
+        if (interrupt_requested() || (tried && is_over && !space_is_generated(network->whole.testbed->instance->space)) || tried == LEVEL_STARTS)
             break;
         healthy = propose_for_task(network, error) && drain(network, INFINITY, error) &&
                   network_open_sketches(network, error);

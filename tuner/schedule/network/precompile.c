@@ -30,7 +30,7 @@ bool precompile_sketch(const Testbed *task, const Plan *outline, Error *error) {
             continue;
         Instance *stage = stages_open(task->instance, &outline->calls[i], error);
         const Config *untuned = NULL;
-        healthy = stage && stages_default(stage, &untuned, error) &&
+        healthy = stage && stages_default(stage, &untuned, error) && instance_lower_reference(stage, error) &&
                   (!stage->problem.has_reference || anticipate(task, &stage->problem.reference, true, error)) &&
                   (!untuned || anticipate_variant(task, stage, untuned, error));
     }

@@ -38,21 +38,13 @@ static size_t place_of(const Parts *parts, const Part *part) {
     return place;
 }
 
-/* The other configurations of `auto` are for when its first fails. */
-static bool has_only_fallbacks(const Space *space) {
-    for (size_t i = 0; i < space->family_count; i++)
-        if (!space->excluded[i] && !space->families[i].is_generated)
-            return false;
-    return true;
-}
-
 /* For each part, its greatest share in any sketch. The caller frees them. */
 static double *find_shares(const Sketches *sketches) {
     const Parts *parts = &sketches->parts;
     const Part *whole = parts->list[0];
     double *shares = memory_new(parts->count, sizeof *shares), leading = leading_cost(sketches);
     shares[0] = isinf(leading) ? 1 : whole->variant_count ? weigh(leading, whole->variants[0].cost, whole) : 0;
-    if (!has_only_fallbacks(whole->testbed->instance->space))
+    if (!space_is_generated(whole->testbed->instance->space))
         shares[0] = fmax(shares[0], TASK_SHARE);
     for (size_t i = 0; i < sketches->count; i++) {
         const Sketch *sketch = sketches->list[i];

@@ -1,6 +1,8 @@
 -- Calls of stages in a task's plan: checks what they bind, and plans the variant that was chosen for each.
 local check = require "tuner.base.check"
 local families = require "tuner.script.api.families"
+local generated = require "tuner.script.api.generated"
+local native = require "native"
 local plans = require "tuner.script.api.plans"
 local problems = require "tuner.script.api.problems"
 
@@ -69,7 +71,11 @@ end
 ---@param expand (fun(call: Step): Expansion)?
 ---@return table
 function calls.plan(instance, family, config, expand)
-  local context = instance.context
+  -- Generating a region's code takes milliseconds, and assemblies ask for the same few variants again and again.
+  local context, key = instance.context, instance.region and native.json { family.name, config }
+  if instance.planned[key] then
+    return instance.planned[key]
+  end
   local macros = families.expand(family, config, context)
   local p = check.strict(macros, "parameter")
   local returned = family.plan(p, context.shape, instance.region or instance.named, context.device)
@@ -77,6 +83,11 @@ function calls.plan(instance, family, config, expand)
                              { macros = macros, expand = expand, has_places = true })
   if family.work and not plan.rejection then
     plan.work = check.blaming(family.work, plans.encode_work, family.work(p, context.shape, instance.region))
+  elseif family.is_generated and plan.work then
+    plan.work.bytes = generated.least_traffic(instance)
+  end
+  if key then
+    instance.planned[key] = plan
   end
   return plan
 end

@@ -25,6 +25,7 @@ local compile_options = {}
 ---@field folders string[]
 ---@field pre_includes string[]
 ---@field links string[]
+---@field is_shipped boolean?
 ---@field macros string[] what the options define
 
 ---@param option string

@@ -7,6 +7,7 @@ local graph = require "tuner.graph.graph"
 local rewrite = require "tuner.graph.rewrite"
 local steps = require "tuner.script.api.steps"
 local subgraph = require "tuner.graph.subgraph"
+local traits = require "tuner.graph.traits"
 
 local generated = {}
 
@@ -60,6 +61,20 @@ function generated.steps(listing, call)
   return list
 end
 
+-- By an instance's tensors, then by function.
+local evaluated = setmetatable({}, { __mode = "k" })
+
+-- What a script's `reference` or `baseline` returns. A model's graph is worth building only once.
+---@param build function
+---@param tensors table<string, Buffer>
+---@param shape table<string, integer>
+---@return any
+function generated.evaluate(build, tensors, shape)
+  local known = evaluated[tensors] or {}
+  evaluated[tensors], known[build] = known, known[build] or build(tensors, shape)
+  return known[build]
+end
+
 -- The outputs of the task's graph: its reference's, or where that is a kernel or answers in files, its baseline's.
 ---@param task Task
 ---@param tensors table<string, Buffer>
@@ -67,7 +82,7 @@ end
 ---@return Output[]?
 local function graph_of(task, tensors, shape)
   for _, field in ipairs { "reference", "baseline" } do
-    local returned = type(task[field]) == "function" and task[field](tensors, shape)
+    local returned = type(task[field]) == "function" and generated.evaluate(task[field], tensors, shape)
     if type(returned) == "table" and graph.is_value(select(2, next(returned))) and not steps.is_step(returned) then
       return check.blaming(task[field], generated.outputs, tensors, returned)
     end
@@ -131,13 +146,23 @@ local function partition_of(task, t, context, method)
   if not partitions[t][method] then
     local listing = auto.listing(graph_of(task, t, context.shape) or check.fail_at(task.tensors, NEEDED), {
       matchers = task.templates.matchers, precision = context.precision, device = context.device,
-      narrow = method == "tuned",
+      is_literal = method == "literal",
     })
     local whole = #listing.actions == 1 and { task = task, shape = context.shape, tensors = t, names = {} } or nil
     for i, place in ipairs(whole and listing.actions[1].places or {}) do whole.names[i] = place.tensor.name end
     partitions[t][method] = { listing = listing, whole = whole }
   end
   return partitions[t][method].listing, partitions[t][method].whole
+end
+
+-- The bytes that any plan of the task must move.
+---@param instance Instance
+---@return integer
+function generated.least_traffic(instance)
+  local tensors, roots = graph.roots(graph_of(instance.task, instance.named, instance.context.shape) or {})
+  local bytes = traits.bytes_read(roots)
+  for _, tensor in ipairs(tensors) do bytes = bytes + (tensor.role == "output" and tensor.bytes or 0) end
+  return bytes
 end
 
 -- The regions that `auto` runs, as plain data. Every operator has a kernel, so none is uncovered.
@@ -155,8 +180,8 @@ function generated.partition(instance)
   return { regions = regions, uncovered = {} }
 end
 
--- The fields of the family `auto`. Its methods after the first are for when that one fails: "wide" stores no 16-bit
--- value between regions, and "plain" is the whole graph in plain kernels. Stages do not nest, so theirs is plain.
+-- The fields of the family `auto`. Its methods after the first are for when that one fails: "literal" rounds no
+-- more than the graph says, and "plain" is the whole graph in plain kernels. Stages do not nest, so theirs is plain.
 ---@param task Task
 ---@return table
 function generated.family(task)
@@ -170,7 +195,7 @@ function generated.family(task)
     local listing, whole = partition_of(task, t, { shape = s, device = device, precision = p.class }, p.method)
     return generated.steps(listing, function(sub, places) return task.templates:call(sub, places, whole) end)
   end
-  return { params = { method = task.is_stage and { "plain" } or { "tuned", "wide", "plain" } }, plan = plan,
+  return { params = { method = task.is_stage and { "plain" } or { "tuned", "literal", "plain" } }, plan = plan,
            derived = { class = function(precision) return precision end } }
 end
 

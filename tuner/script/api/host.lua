@@ -137,6 +137,17 @@ function host.close(request)
   return {}
 end
 
+-- The plan of the reference, or of that baseline.
+---@param request { instance: integer, baseline: integer? }
+---@return { plan: table? }
+function host.lower(request)
+  local instance = instances[request.instance]
+  if request.baseline then
+    return { plan = problems.lower_baseline(instance, request.baseline) }
+  end
+  return { plan = problems.lower_reference(instance) }
+end
+
 ---@param request { instance: integer }
 ---@return { partition: table? }
 function host.partition(request)

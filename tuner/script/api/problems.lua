@@ -22,6 +22,10 @@ local problems = {}
 ---@field tensors Buffer[] sorted by name
 ---@field named table<string, Buffer> the script's `t`
 ---@field stages table<string, Instance> those that its plans have called, by problem
+---@field planned table<string, table> of a region: its variants so far
+---@field outputs Output[]? of a reference that is made of operators
+---@field baseline_outputs Output[]? likewise
+---@field baselines (fun(): table)[]?
 ---@field region Region? of a template
 
 ---@param declared any
@@ -60,7 +64,7 @@ function problems.instantiate(task, shape, precision, device)
   local region = task.is_template and task.region(named, precision) or nil
   context.region = region or context.region
   return { task = task, context = context, tensors = tensors, named = check.strict(named, "tensor"), stages = {},
-           region = region }
+           planned = {}, region = region }
 end
 
 ---@param returned any
@@ -157,8 +161,7 @@ local function add_reference(instance, problem, returned)
     tensor.expected.type = found.jumps[tensor] and types.is_integer(tensor.type) and "i64" or "f64"
     problem.tensors[tensor.index + 1].expected_type = tensor.expected.type
   end
-  local listing = references.reference(outputs, instance.context.device, buffers.rounding(#instance.tensors))
-  problem.reference, problem.reference_identity = plans.encode(generated.steps(listing), {}), graph.identity(outputs)
+  instance.outputs, problem.reference, problem.reference_identity = outputs, { steps = {} }, graph.identity(outputs)
   problem.longest_sum, problem.has_products = found.longest_sum, found.has_products
   for i, tensor in ipairs(instance.tensors) do
     if found.indices[tensor] and not instance.region then
@@ -171,17 +174,41 @@ local function add_reference(instance, problem, returned)
 end
 
 ---@param instance Instance
----@param problem table
 ---@param returned any
-local function add_baselines(instance, problem, returned)
-  local context = instance.context
-  local offered = is_plan(returned) and { { label = "the script's baseline", steps = returned } } or
-    references.baselines(generated.outputs(instance.named, returned), context.precision, context.device)
-  for _, baseline in ipairs(offered) do
-    local plan = plans.encode(baseline.steps or generated.steps(baseline.lower()), {})
-    plan.label = baseline.label
-    problem.baselines[#problem.baselines + 1] = not plan.rejection and plan or nil
+local function add_baseline(instance, returned)
+  if is_plan(returned) then
+    local plan = plans.encode(returned, {})
+    plan.label = "the script's baseline"
+    instance.baselines = { not plan.rejection and function() return plan end or nil }
+  else
+    instance.baseline_outputs = generated.outputs(instance.named, returned)
   end
+end
+
+-- The plan of a reference that is made of operators. Like the baselines, it is lowered only when it is to run.
+---@param instance Instance
+---@return table
+function problems.lower_reference(instance)
+  local place = buffers.rounding(#instance.tensors)
+  return plans.encode(generated.steps(references.reference(instance.outputs, instance.context.device, place)), {})
+end
+
+---@param instance Instance
+---@param number integer
+---@return table? nil after the last
+function problems.lower_baseline(instance, number)
+  local context, outputs = instance.context, instance.baseline_outputs
+  if not instance.baselines then
+    instance.baselines = {}
+    for i, baseline in ipairs(outputs and references.baselines(outputs, context.precision, context.device) or {}) do
+      instance.baselines[i] = function()
+        local plan = plans.encode(generated.steps(baseline.lower()), {})
+        plan.label = baseline.label
+        return plan
+      end
+    end
+  end
+  return instance.baselines[number] and instance.baselines[number]()
 end
 
 ---@class Weights what --weights names
@@ -231,7 +258,7 @@ end
 local function encode_tensors(instance)
   local task, tensors, context = instance.task, instance.tensors, instance.context
   local magnitudes = input_sets.magnitudes(task, tensors, context.precision) or { 1, 1 }
-  local problem = { tensors = {}, baselines = {}, longest_sum = guess_longest_sum(tensors),
+  local problem = { tensors = {}, longest_sum = guess_longest_sum(tensors),
                     least_magnitude = magnitudes[1], greatest_magnitude = magnitudes[2],
                     sets = check.blaming(task.tensors, input_sets.encode, task, tensors, context) }
   for i, tensor in ipairs(tensors) do
@@ -250,7 +277,6 @@ end
 ---@return table
 function problems.encode(instance, weights, parts)
   local task, context, problem = instance.task, instance.context, encode_tensors(instance)
-  local truth
   problem.is_region = task.is_template
   if task.cannot_run or task.is_whole or parts == "tensors" then
     return problem
@@ -260,15 +286,15 @@ function problems.encode(instance, weights, parts)
       return kernel_reference(instance, variants.plan(task.reference, instance))
     end)
   elseif task.reference then
-    truth = task.reference(instance.named, context.shape)
+    local truth = generated.evaluate(task.reference, instance.named, context.shape)
     check.blaming(task.reference, add_reference, instance, problem, truth)
   end
   if parts then
     return problem
   elseif task.baseline then
-    check.blaming(task.baseline, add_baselines, instance, problem, task.baseline(instance.named, context.shape))
-  elseif task.baseline == nil and not task.is_stage and problem.reference_identity then
-    check.blaming(task.reference, add_baselines, instance, problem, truth)
+    check.blaming(task.baseline, add_baseline, instance, task.baseline(instance.named, context.shape))
+  elseif task.baseline == nil and not task.is_stage then
+    instance.baseline_outputs = instance.outputs
   end
   if weights and problem.answers then
     check.fail("--weights cannot change the inputs of %s, whose reference's answers are fixed", task.name)

@@ -18,7 +18,7 @@ local types = require "tuner.graph.types"
 local Templates = {}
 Templates.__index = Templates
 
-local MAX_RANK, DIGEST_LENGTH = 8, 12
+local MAX_RANK, DIGEST_LENGTH, LABELLED_OPERATORS = 8, 12, 5
 
 ---@param node Node
 ---@return integer[]
@@ -88,6 +88,14 @@ function Templates:problem_name(sub, whole)
 end
 
 ---@param sub Subgraph
+---@return string
+local function label_of(sub)
+  local names = subgraph.operators(sub)
+  local shown = #names > LABELLED_OPERATORS and graph.join(graph.part(names, 1, LABELLED_OPERATORS - 1), { "..." })
+  return ("%s %s"):format(table.concat(shown or names, ", "), graph.show(sub.result.shape))
+end
+
+---@param sub Subgraph
 ---@param places Address[] one for each leaf, and then one for the result
 ---@param whole Whole?
 ---@return Step
@@ -96,9 +104,17 @@ function Templates:call(sub, places, whole)
   stage.problems[name] = stage.problems[name] or specialised(stage, sub, whole)
   for i, place in ipairs(whole and {} or places) do addresses[i < #places and "x" .. i or "y"] = place end
   for tensor_name, tensor in next, whole and whole.tensors or {} do addresses[tensor_name] = tensor:at(0) end
-  sub.label = sub.label or ("%s %s"):format(table.concat(subgraph.operators(sub), ", "), graph.show(sub.result.shape))
+  sub.label = sub.label or label_of(sub)
   return steps.call { stage = stage.problems[name], problem = name, label = sub.label, sizes = sub.match.sizes,
                       addresses = addresses }
+end
+
+---@param region Region
+---@return table
+local function usual_work(_, _, region)
+  local anchor = region.anchor
+  local terms = (anchor.op == "matmul" or anchor.op == "conv") and traits.terms(anchor) or 0
+  return { bytes = region.bytes, flops = 2.0 * terms * anchor.count, unit = region.real == "f64" and "fp64" or "fp32" }
 end
 
 ---Every template has the plain kernels as its last resort.
@@ -111,7 +127,7 @@ local function declare(name, fields)
   for family, given in pairs(fields.families) do families[family] = given end
   local stage = tasks.template {
     name = name, dimensions = fields.dimensions, families = families, default_family = fields.default_family,
-    work = fields.work or function(_, _, region) return { bytes = region.bytes } end,
+    work = fields.work or usual_work,
   }
   stage.problems, stage.family_named.plain.is_generated = {}, true
   return stage

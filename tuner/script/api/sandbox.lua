@@ -81,7 +81,7 @@ local function api_functions(declared)
   local api = {
     stage = function(fields) return stages.declare(declared, fields) end,
     task = tasks.task, input = buffers.input, output = buffers.output, inout = buffers.inout, scratch = buffers.scratch,
-    launch = steps.launch, fill = steps.fill, copy = steps.copy, reject = steps.reject,
+    fill = steps.fill, copy = steps.copy, reject = steps.reject,
     tensor_map = tensor_maps.tensor_map, normal = distributions.normal, uniform = distributions.uniform,
     integers = distributions.integers, constant = distributions.constant, values = distributions.values,
     pointers = steps.pointers,
@@ -136,7 +136,7 @@ local function require_for(globals, rewrite, only_shipped)
 end
 
 ---@param rewrite (fun(text: string): string)? applied to each required script before it is loaded
----@param only_shipped boolean? keeps `require` away from the script's folder
+---@param only_shipped boolean? keeps `require` and `launch` away from the script's folder
 ---@return table, Stages
 function sandbox.globals(rewrite, only_shipped)
   local declared = { named = {} }
@@ -148,6 +148,7 @@ function sandbox.globals(rewrite, only_shipped)
   for _, name in ipairs { "math", "string", "table", "utf8" } do
     globals[name] = check.strict(_ENV[name], "member of " .. name)
   end
+  globals.launch = native.anchored(function(fields) return steps.launch(fields, only_shipped) end)
   globals.ref, globals.auto = check.strict(anchored(ref), "operator"), generated.auto
   globals.nullptr, globals.require, globals._G = buffers.nullptr, require_for(globals, rewrite, only_shipped), globals
   return setmetatable(globals, {

@@ -162,7 +162,8 @@ end
 ---@return { name: string, digest: string, has_macro_include: boolean }
 function steps.source(request, defines)
   local all = table.move(defines, 1, #defines, #request.macros + 1, { table.unpack(request.macros) })
-  return native.source(request.file, request.code, request.folders, request.pre_includes, request.links, all)
+  return native.source(request.file, request.code, request.folders, request.pre_includes, request.links, all,
+                       request.is_shipped)
 end
 
 ---@param given any
@@ -177,11 +178,13 @@ local function constants_of(given)
 end
 
 ---@param fields table
+---@param is_shipped boolean? whether its sources are looked for among the shipped kernels alone
 ---@return Step
-function steps.launch(fields)
+function steps.launch(fields, is_shipped)
   check.fields(fields, LAUNCH_FIELDS, "launch")
   local options, request = compile_options.read(fields)
   local file = request.file
+  request.is_shipped = is_shipped == true
   local kernel = check.type(fields.kernel or file and file:match("([^/]-)%.?[^./]*$"), "string", "kernel")
   return new {
     step = "launch",

@@ -1,0 +1,199 @@
+-- The property of every rewrite: on seeded random graphs that it applies to, naive.lua finds the same values before and
+-- after. This runs among the tuner's own modules, and is given naive.lua.
+local naive = ...
+local buffers = require "tuner.script.api.buffers"
+local graph = require "tuner.graph.graph"
+local matching = require "tuner.graph.matching"
+local ref = require "tuner.graph.ref"
+local rewrite = require "tuner.graph.rewrite"
+local simplify = require "tuner.graph.simplify"
+
+local SEEDS = 40
+
+local state, arrays
+local function pick(count)
+  state = state * 6364136223846793005 + 1442695040888963407
+  return (state >> 33) % count + 1
+end
+
+local function one_of(...) return (select(pick(select("#", ...)), ...)) end
+
+local function typed(type, ...)
+  local tensor = buffers.adopt(buffers.input(type, ...), "x" .. pick(1 << 30), 0)
+  arrays[tensor] = naive.build({ ... }, function() return (pick(4001) - 2001.5) / 1000 end)
+  return graph.operand("test", tensor, "a tensor")
+end
+
+local function new(...) return typed("f32", ...) end
+
+local function windows(x, a, shape)
+  return naive.build(shape, function(at)
+    local within, from = at[#at], { at[1], at[2] }
+    for i = #a.size, 1, -1 do
+      from[i + 2] = at[i + 2] * a.stride[i] - a.padding[i] + within % a.size[i] * (a.dilation and a.dilation[i] or 1)
+      within = within // a.size[i]
+    end
+    local position = 0
+    for dim, size in ipairs(x.shape) do
+      if from[dim] < 0 or from[dim] >= size then return a.value end
+      position = position * size + from[dim]
+    end
+    return x.data[position + 1]
+  end)
+end
+
+local function evaluate(node, known)
+  if known[node] then return known[node] end
+  local a, shape, inputs = node.attributes, node.shape, {}
+  for i, input in ipairs(node.inputs) do inputs[i] = evaluate(input, known) end
+  local x, y = inputs[1], inputs[2]
+  local ways = {
+    tensor = function() return arrays[node.tensor] end,
+    constant = function() return { data = { a.value } } end,
+    map = function() return naive[a.formula](x, y or a.type) end,
+    reduce = function() return naive[a.kind](x, a.dim) end,
+    scan = function() return naive["cum" .. a.kind](x, a.dim) end,
+    reshape = function() return x end,
+    expand = function() return naive.expand(x, table.unpack(shape)) end,
+    permute = function() return naive.permute(x, table.unpack(a.dims)) end,
+    slice = function() return naive.slice(x, a.dim, a.start, shape[a.dim], a.step) end,
+    pad = function() return naive.pad(x, a.dim, a.before, shape[a.dim] - a.before - x.shape[a.dim], a.value) end,
+    concat = function() return naive.concat(inputs, a.dim) end,
+    windows = function() return windows(x, a, shape) end,
+    matmul = function() return naive.matmul(x, y) end,
+    conv = function() return naive.conv(x, y, nil, a) end,
+    solve = function() return naive.solve_triangular(x, y, a) end,
+    softmax = function() return naive.softmax(x, a.dim) end,
+  }
+  known[node] = { shape = shape, data = ways[node.op]().data }
+  assert(#known[node].data == node.count, node.op .. " has the wrong number of elements")
+  return known[node]
+end
+
+local function permuted(x) return ref.permute(x, one_of({ 2, 1, 3 }, { 3, 1, 2 }, { 2, 3, 1 }, { 1, 3, 2 })) end
+
+local function scaled(x)
+  local number = one_of(3, -0.5, 7.25)
+  return one_of(ref.mul(x, number), ref.mul(number, x), ref.div(x, number))
+end
+
+-- Scales, and additions that are broadcast in any way.
+local function affine(x)
+  for _ = 1, pick(4) - 1 do
+    local shape = {}
+    for dim, size in ipairs(x.shape) do shape[dim] = one_of(1, size) end
+    local other = new(table.unpack(shape))
+    x = one_of(scaled(x), ref.add(x, other), ref.sub(other, x), ref.sub(x, other), ref.div(x, new(1)))
+  end
+  return x
+end
+
+-- For each rule, graphs that it must change.
+local applying = {
+  no_effect = function()
+    local x = new(pick(3), 1, pick(4))
+    return ref.softmax(one_of(ref.cast(x, "f32"), ref.mul(x, 1), ref.div(x, 1), ref.permute(x, 1, 2, 3), ref.max(x, 2),
+                              ref.logsumexp(x, 2), ref.slice(x, 3, 0, x.shape[3])), 3)
+  end,
+  joined_views = function()
+    local x = new(pick(3), 4, pick(4))
+    return one_of(permuted(permuted(x)), ref.reshape(ref.reshape(x, 2, -1), -1, 2, 1, 2))
+  end,
+  idle_permutation = function() return ref.permute(new(pick(3), 1, 3), one_of({ 2, 1, 3 }, { 1, 3, 2 })) end,
+  zeros_before_scan = function()
+    local dim, before = pick(2), pick(2)
+    local sums = ref.cumsum(new(pick(4), pick(4)), dim)
+    local zeros = ref.cast(ref.full(0, graph.copy(sums.shape, dim, before)), "f32")
+    return one_of(ref.concat({ zeros, sums }, dim), ref.pad(sums, dim, before, 0))
+  end,
+  folded_scales = function() return scaled(scaled(new(pick(5)))) end,
+  tiling_windows = function()
+    local size = pick(3) + 1
+    return one_of(ref.max_pool, ref.avg_pool)(new(pick(2), pick(3), size * pick(4)), { size = size })
+  end,
+  sum_before_product = function()
+    local batch, m, k, n, sum = pick(3), 2 * pick(3), pick(5), 4 * pick(2), one_of(ref.sum, ref.mean)
+    local y = affine(one_of(ref.matmul(new(batch, m, k), new(batch, k, n)), ref.linear(new(batch, m, k), new(n, k))))
+    local image = affine(ref.conv(new(batch, k, m + 2, 5), new(n, k, 2, 3), nil, { stride = pick(2), padding = 1 }))
+    return one_of(sum(y, 2), sum(y, 3), sum(ref.reshape(y, batch, m, 2, -1), 2 + pick(2)),
+                  sum(ref.reshape(y, batch, 2, -1, n), 2), sum(image, 2))
+  end,
+  pool_before_conv = function()
+    local groups = pick(2)
+    local x, weight = new(pick(2), 2 * groups, 4 + pick(3), 6), new(groups * pick(3), 2, 1, 1)
+    local y = ref.conv(x, weight, nil, { groups = groups })
+    return ref.avg_pool(y, { size = 1 + pick(2), stride = 2, padding = pick(2) - 1 })
+  end,
+}
+
+-- Graphs that look much like those, and that no rule may change.
+local function near_misses()
+  local y, x = ref.matmul(new(4, 3), new(3, 6)), new(3, 3)
+  local pointwise = ref.conv(new(1, 2, 4, 4), new(3, 2, 1, 1))
+  return {
+    ref.max(y, 2), ref.sum(ref.relu(y), 2), ref.sum(ref.mul(y, new(6)), 2), ref.sum(ref.div(new(1), y), 2),
+    ref.sum(ref.reshape(y, 6, 4), 2), ref.add(ref.sum(y, 2), y),
+    ref.sum(ref.matmul(typed("bf16", 4, 3), typed("bf16", 3, 6)), 2),
+    ref.sum(ref.conv(new(1, 4, 5), new(4, 2, 2), nil, { groups = 2 }), 2), ref.max_pool(pointwise, { size = 2 }),
+    ref.avg_pool(ref.conv(new(1, 2, 4, 4), new(3, 2, 1, 1), nil, { padding = 1 }), { size = 2 }),
+    ref.floor(ref.reshape(ref.div(x, 49), 9)), ref.div(2, x), ref.transpose(x), ref.cast(x, "bf16"),
+    ref.avg_pool(new(1, 2, 7), { size = 2 }), ref.pad(ref.cumsum(x, 2), 2, 1, 1), ref.pad(ref.cumsum(x, 2), 1, 1, 0),
+    ref.pad(ref.cumsum(x, 2), 2, 1, 0, 1), ref.pad(ref.cumprod(x, 2), 2, 1, 0), ref.concat({ x, ref.cumsum(x, 2) }, 2),
+  }
+end
+
+local function for_kernels(root) return rewrite.for_kernels({ root }, {})[1] end
+
+-- The rewrites that leave only what plain kernels run: a graph, the pass, and the operator that must be gone.
+local lowerings = {
+  function()
+    return ref.conv(new(pick(2), 4, 3 + pick(3), 5), new(2 * pick(2), 2, pick(2), 2), nil,
+                    { groups = 2, stride = pick(2), padding = pick(2) - 1, dilation = pick(2) }), for_kernels, "conv"
+  end,
+  function() return ref.matmul(new(pick(2), pick(7), 5), new(5, pick(9))), for_kernels, "matmul" end,
+  function() return one_of(ref.cumsum, ref.cumprod)(new(128 + pick(70), pick(2)), 1), for_kernels end,
+  function()
+    return ref.solve_triangular(new(3, 3), new(pick(4), 3), { upper = pick(2) == 1, left = false }), for_kernels
+  end,
+  function()
+    local parts = {}
+    for i = 1, pick(4) do parts[i] = new(2, pick(3), 3) end
+    return ref.concat(parts, 2), function(root) return matching.run({ root }, {}, {})[1] end, "concat"
+  end,
+}
+
+local function text_of(root)
+  return graph.identity { { tensor = { name = "y", type = "f32", count = root.count }, value = root } }
+end
+
+local function assert_rewritten(what, before, after)
+  assert(text_of(before) ~= text_of(after), what .. ": it did not apply")
+  assert(graph.show(before.shape) == graph.show(after.shape) and before.type == after.type, what .. ": shape or type")
+  local found = evaluate(after, {}).data
+  for i, wanted in ipairs(evaluate(before, {}).data) do
+    assert(math.abs(found[i] - wanted) <= 1e-9 * (1 + math.abs(wanted)), ("%s: element %d"):format(what, i - 1))
+  end
+end
+
+for seed = 1, SEEDS do
+  for name in pairs(simplify.rules) do
+    state, arrays = seed, {}
+    local root, what = applying[name](), ("%s, seed %d"):format(name, seed)
+    assert_rewritten(what, root, simplify.run({ root }, { name })[1])
+    assert_rewritten(what .. ", with all rules", root, simplify.run({ root })[1])
+  end
+  for i, make in ipairs(lowerings) do
+    state, arrays = seed, {}
+    local root, pass, gone = make()
+    assert_rewritten(("lowering %d, seed %d"):format(i, seed), root, pass(root))
+    for _, node in ipairs(graph.order { pass(root) }) do assert(node.op ~= gone, gone) end
+  end
+end
+
+for i, root in ipairs(near_misses()) do
+  assert(text_of(root) == text_of(simplify.run({ root })[1]), ("near miss %d was changed"):format(i))
+end
+
+local x = new(3, 4)
+local twice = simplify.run { ref.exp(ref.softmax(x, 2)), ref.exp(ref.softmax(x, 2)), ref.exp(ref.softmax(x, 1)) }
+assert(twice[1] == twice[2] and twice[1] ~= twice[3], "equal nodes, and only those, become one")

@@ -1,0 +1,81 @@
+/* The family `auto`, from a reference to its exports. `scripts/check/graphs` runs many more graphs. */
+#include "emulator/emulated.h"
+#include "support/toy.h"
+
+static Tuned tune_graph(const char *options) {
+    return emulated_tune("sm_90", test_data("data/references/auto.lua"), "auto", options, 0);
+}
+
+static const cJSON *winner_by(const Tuned *tuned, const char *method) {
+    conclude(tuned);
+    assert_json(tuned->results, "0.winner.config.method", method);
+    return tuned->results->child;
+}
+
+static void assert_none_failed(const Tuned *tuned) {
+    for (const cJSON *trial = tuned->trials->child; trial; trial = trial->next)
+        if (!field_is(trial, "outcome", "timed"))
+            fail_msg("%s", shown(trial));
+}
+
+static const char *write_map(const char *tensors) {
+    return test_write("sum.lua", test_format("return task { name = 'sum', shapes = { s = { n = 1531 } },\n"
+                                             "  tensors = function(s) return { %s } end,\n"
+                                             "  reference = function(t) return { y = ref.add(t.y, ref.silu(t.x)) } end }",
+                                             tensors));
+}
+
+DEFINE_TEST(equal_regions_are_tuned_once_and_export_in_every_format) {
+    Tuned tuned = tune_graph("--shape regions --budget 1");
+    const cJSON *result = winner_by(&tuned, "tuned");
+    assert_none_failed(&tuned);
+    assert_int_equal(json_count(test_json_at(result, "network.problems")), 4);
+    assert_json(result, "network.problems.0.calls", "2");
+    assert_json(result, "network.problems.0.trials", "1");
+    assert_true(test_json_at(result, "network.problems.0.floor_us")->valuedouble > 0);
+
+    tuned = tune_graph("--shape regions --budget 1");
+    assert_json(winner_by(&tuned, "tuned"), "new_trials", "0");
+    const char *formats[] = {"c", "cuda", "torch", "defines", "csv"};
+    for (size_t i = 0; i < COUNT_OF(formats); i++)
+        assert_status(TUNE("export", "--space", test_data("data/references/auto.lua"), "--from", "out", "--format",
+                           formats[i], "-o", test_format("exported_%s", formats[i])),
+                      0);
+    assert_contains(test_read("exported_cuda"), "fused::Functors");
+}
+
+DEFINE_TEST(a_random_graph_agrees_with_the_naive_evaluation) {
+    Tuned tuned = tune_graph("--shape random_regions,seed=2 --budget 1");
+    winner_by(&tuned, "tuned");
+    assert_none_failed(&tuned);
+}
+
+/* A header of the user's that has the name of a shipped one is not the template's. */
+DEFINE_TEST(a_map_works_in_place_with_vectors_and_a_tail) {
+    test_write("common/dependent_launch.cuh", "#error mine\n");
+    Tuned tuned = emulated_tune("sm_80", write_map("x = input('bf16', 3, s.n), y = inout('bf16', 3, s.n)"), "sum",
+                                "--family map.vectors --set block=64 --set width=8 --set unroll=1,2", 0);
+    assert_json(winner_by(&tuned, "tuned"), "network.problems.0.trials", "2");
+    assert_null(json_get(test_json_at(tuned.results, "0.network"), "other_us"));
+    assert_none_failed(&tuned);
+}
+
+DEFINE_TEST(plain_kernels_serve_where_a_region_has_no_valid_variant) {
+    Tuned tuned = emulated_tune("sm_80", write_map("x = input('f32', s.n), y = inout('f32', s.n)"), "sum",
+                                "--family map.vectors --set block=2048 --budget 1", 0);
+    winner_by(&tuned, "plain");
+}
+
+DEFINE_TEST(a_check_lists_the_regions) {
+    Run run = TUNE("check", "--space", test_data("data/references/auto.lua"), "--shape", "regions", "--json");
+    const cJSON *dry_run = test_json_lines(run.out)->child;
+    assert_json(dry_run, "regions.0.operators", "[\"matmul\",\"mul\",\"sigmoid\"]");
+    assert_json(dry_run, "regions.1.problem", test_json_at(dry_run, "regions.0.problem")->valuestring);
+    assert_json(dry_run, "regions.4.template", "map");
+    assert_int_equal(json_count(json_get(dry_run, "regions")), 5);
+    assert_json(dry_run, "uncovered", "[]");
+}
+
+RUN_TESTS(TEST(equal_regions_are_tuned_once_and_export_in_every_format),
+          TEST(a_random_graph_agrees_with_the_naive_evaluation), TEST(a_map_works_in_place_with_vectors_and_a_tail),
+          TEST(plain_kernels_serve_where_a_region_has_no_valid_variant), TEST(a_check_lists_the_regions))
