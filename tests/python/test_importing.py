@@ -1,6 +1,7 @@
 """What the importer makes of a model's tensors, and what it refuses."""
 
 import resource
+import struct
 
 import torch
 
@@ -69,7 +70,10 @@ class Tensors(Case):
         torch.export.save(program, self.folder / "saved.pt2")
         script = self.imported(self.folder / "saved.pt2")
         self.assertIn('output("f32", 7, 400)', script)
-        self.assertEqual(script.count('input("f32", 400, 400):from(uniform(-0.05, 0.05)):weight()'), 1)
+        self.assertEqual(script.count('input("f32", 400, 400):from(stored):weight()'), 1)
+        self.assertIn(":from(uniform(0, 1)),", script)
+        first_row = struct.pack("400f", *model[0].weight[0].tolist())
+        self.assertIn(first_row, (self.folder / "model.values.safetensors").read_bytes())
         self.run_tune("check", "--space", "model.lua")
 
 

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/child.h"
 #include "base/file.h"
@@ -71,6 +72,8 @@ const char *model_import(const char *path, const char *stem, cJSON *uncovered, A
     folder = path_resolve(arena, folder);
     const char *package = path_join(arena, folder, "python"), *start = path_join(arena, package, "run_importer.py");
     const char *command[] = {python && *python ? python : "python3", start, path, stem, folder, NULL};
+    if (isatty(STDERR_FILENO))
+        fprintf(stderr, "importing %s\n", path);
     if (write_package(package, arena, error) && run_importer(command, path, uncovered, error))
         return folder;
     model_import_remove(folder);

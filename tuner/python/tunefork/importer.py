@@ -16,6 +16,7 @@ def import_model(path: str, stem: str, folder: Path) -> None:
 
     try:
         trace = tracing.trace_saved(path) if path.lower().endswith(".pt2") else tracing.trace_source(path)
+        trace.has_own_weights = True
         lowered = lowering.lower(trace, path)
     except (Exception, SystemExit) as error:
         raise errors.explain(error, path) from error

@@ -12,8 +12,10 @@ from tunefork.graph import TYPES
 from tunefork.lowering import Lowered, TaskTensor
 from tunefork.tracing import Trace
 
-# A floating-point parameter or argument with more elements is drawn like its values, even if they are known.
-_STORED_COUNT = 1 << 10
+# A floating-point argument with more elements is drawn like its values, even if they are known.
+_STORED_COUNT = 16
+# Parameters that were loaded, not drawn, are kept as they are if they take no more than this in all.
+_STORED_BYTES = 512 << 20
 # Between the kurtosis of a uniform distribution, 1.8, and that of a normal one, 3.
 _UNIFORM_KURTOSIS = 2.2
 # A constant this large stands for infinity.
@@ -76,6 +78,8 @@ class Script:
     def __init__(self, trace: Trace, lowered: Lowered, stem: str) -> None:
         self.trace, self.lowered, self.stem = trace, lowered, stem
         self.stored: dict[str, torch.Tensor] = {}
+        known = {it for it in trace.state.values() if not trace.sampler.is_random(it)}
+        self.keeps_weights = trace.has_own_weights and sum(it.nbytes for it in known) <= _STORED_BYTES
 
     def _values(self, name: str, tensor: TaskTensor, exactly: bool) -> str:
         sampler, example = self.trace.sampler, tensor.example
@@ -87,7 +91,7 @@ class Script:
                 return f"constant({flat[0].item() + 0!r})" if exactly else _around(flat[0].item() + 0, tensor)
             is_data = isinstance(example, torch.nn.Parameter) or tensor.argument is not None
             is_table = not (is_data and example.is_floating_point() and bool(flat.isfinite().all()))
-            if exactly or is_table or len(flat) <= _STORED_COUNT:
+            if exactly or is_table or len(flat) <= _STORED_COUNT or (self.keeps_weights and tensor.paths):
                 self.stored[name] = _real(example)
                 return "stored"
         sample = _elements(sampler.sample(example)).nan_to_num(0, 0, 0)

@@ -38,6 +38,8 @@ class Trace:
     unsaved: set[str] = field(default_factory=set)
     # Those of them that are neither parameters nor buffers.
     attributes: set[str] = field(default_factory=set)
+    # Whether the weights are those that the result is meant for, and not just some of their kind.
+    has_own_weights: bool = False
 
 
 class _Tracing(OnProcessor):
