@@ -1,4 +1,5 @@
 -- The templates, in the order in which they are offered each node. See docs/templates.md.
 return {
+  "scatter",
   "map",
 }

@@ -55,4 +55,58 @@ local vectors = {
   end,
 }
 
-return { dimensions = { "count" }, families = { vectors = vectors } }
+---The result as a matrix down whose rows its largest inputs are contiguous; nil where they run along with it.
+---@param region Region
+---@return integer? rows
+local function transposed_rows(region)
+  local contiguous, rows, found = region:contiguous_dims(region.result), 1, nil
+  for dim, size in ipairs(region.result.shape) do
+    rows = rows * size
+    found = contiguous[dim] and rows or found
+  end
+  return found ~= rows and found or nil
+end
+
+---@param size integer
+---@param limit integer a power of two
+---@return integer the greatest power of two, up to the limit, that divides the size
+local function dividing(size, limit)
+  return math.min(size & -size, limit)
+end
+
+local tiles = {
+  params = { block = { 128, 256, 512 }, tile_rows = { 32, 64, 128, 256 }, tile_columns = { 4, 8, 16, 32, 64, 128 } },
+  constraints = {
+    transposes = function(region) return transposed_rows(region) ~= nil end,
+    fills_threads = function(block, tile_rows, tile_columns, region)
+      return tile_rows * tile_columns >= block * full_width(region) and tile_rows * tile_columns <= block * MOST_VALUES
+    end,
+    fits_shared_memory = function(tile_rows, tile_columns, region)
+      return tile_rows * tile_columns <= (region.value_type == "f64" and 4096 or 8192)
+    end,
+  },
+  default = function(s, _, _, region)
+    local columns, tile_columns = s.count // (transposed_rows(region) or 1), 4
+    while tile_columns < math.min(columns, 64) do tile_columns = 2 * tile_columns end
+    return { block = 128, tile_rows = math.max(32, 1024 // tile_columns), tile_columns = tile_columns }
+  end,
+  plan = function(p, s, region, device)
+    local code, rows = region:functors(), transposed_rows(region) or 1
+    local columns, width = s.count // rows, full_width(region)
+    local row_width, column_width = dividing(rows, width), dividing(columns, math.min(width, p.tile_columns))
+    code:load("load", region.result, { shape = { rows, columns }, along = 1, width = row_width })
+    code:store("store", { shape = { rows, columns }, width = column_width })
+    return launch {
+      code = code:source "templates/transpose.cuh",
+      kernel = "transpose",
+      grid = ceil_div(rows, p.tile_rows) * ceil_div(columns, p.tile_columns),
+      block = p.block,
+      dependent = device.arch >= 90,
+      defines = { BLOCK = p.block, TILE_ROWS = p.tile_rows, TILE_COLUMNS = p.tile_columns, ROW_WIDTH = row_width,
+                  COLUMN_WIDTH = column_width },
+      args = { i64(rows), i64(columns), table.unpack(region.arguments) },
+    }
+  end,
+}
+
+return { dimensions = { "count" }, families = { tiles = tiles, vectors = vectors } }

@@ -44,6 +44,16 @@ DEFINE_TEST(equal_regions_are_tuned_once_and_export_in_every_format) {
     assert_contains(test_read("exported_cuda"), "fused::Functors");
 }
 
+DEFINE_TEST(a_cache_is_written_in_place_unless_it_is_still_needed) {
+    Tuned tuned = tune_graph("--shape moving --budget 1");
+    const cJSON *result = winner_by(&tuned, "tuned");
+    assert_none_failed(&tuned);
+    assert_contains(shown(json_get(result, "winner")), "\"tiles\"");
+    /* The emulator shares a plan's one second equally among its steps: one for the first cache, two and a copy for the
+     * second, and one for each map. */
+    assert_int_equal((int)(1e6 / test_json_at(result, "network.other_us")->valuedouble + 0.5), 6);
+}
+
 DEFINE_TEST(a_random_graph_agrees_with_the_naive_evaluation) {
     Tuned tuned = tune_graph("--shape random_regions,seed=2 --budget 1");
     winner_by(&tuned, "tuned");
@@ -77,5 +87,5 @@ DEFINE_TEST(a_check_lists_the_regions) {
 }
 
 RUN_TESTS(TEST(equal_regions_are_tuned_once_and_export_in_every_format),
-          TEST(a_random_graph_agrees_with_the_naive_evaluation), TEST(a_map_works_in_place_with_vectors_and_a_tail),
+          TEST(a_cache_is_written_in_place_unless_it_is_still_needed), TEST(a_random_graph_agrees_with_the_naive_evaluation), TEST(a_map_works_in_place_with_vectors_and_a_tail),
           TEST(plain_kernels_serve_where_a_region_has_no_valid_variant), TEST(a_check_lists_the_regions))

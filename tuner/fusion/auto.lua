@@ -84,6 +84,18 @@ local function read_out_of_place(sub, pointers)
   return found
 end
 
+---Whether a region can be written over its first operand: an inout tensor that it replaces, and that nothing else reads.
+---@param region Cut
+---@param tensor Buffer? the output that it writes
+---@param uses table<Node, integer>
+---@return boolean
+local function updates(region, tensor, uses)
+  local match, old = region.anchor.match, region.anchor.inputs[1]
+  if not (match and match.updates and tensor) or region.result ~= region.anchor then return false end
+  while old.op == "reshape" and uses[old] == 1 do old = old.inputs[1] end
+  return old.tensor == tensor and uses[old] == 1
+end
+
 ---@param outputs Output[]
 ---@param options AutoOptions
 ---@return ActionList in which an action with a `subgraph` has a place for each leaf, and then one for the result
@@ -98,22 +110,29 @@ function auto.listing(outputs, options)
   local stored = storage_types(roots, cut, options)
   local writers = choose_writers(roots, tensors, cut, stored)
   local function buffer_of(node) return node.tensor and builder:buffer_of(node.tensor) or buffers[node] end
-  local function add_region(result, type)
+  local function add_region(result, type, is_in_place)
     local sub, sources = subgraph.cut(result, type, function(node) return (buffer_of(node) or {}).type end)
     local pointers, reads_inout = {}, false
     for i, source in ipairs(sources) do
       pointers[i] = { buffer = buffer_of(source), offset = 0 }
       reads_inout = reads_inout or source.tensor and source.tensor.role == "inout"
     end
-    pointers[#sources + 1] = Builder.allocate(type, result.shape)
+    pointers[#sources + 1] = is_in_place and pointers[1] or Builder.allocate(type, result.shape)
+    if is_in_place then sub.is_in_place, sub.leaves[1].attributes.name = true, "y" end
     builder:add { subgraph = sub, pointers = pointers,
                   not_in_place = reads_inout and sub.template == "map" and read_out_of_place(sub, pointers) or nil }
     return pointers[#pointers].buffer
   end
-  for _, region in ipairs(cut.regions) do buffers[region.result] = add_region(region.result, stored[region.result]) end
-  local results = {}
-  for i, root in ipairs(roots) do results[i] = buffers[writers[i]] or add_region(root, tensors[i].type) end
-  for i, buffer in ipairs(results) do builder:deliver(buffer, tensors[i]) end
+  local written, results = {}, {}
+  for i, writer in pairs(writers) do written[writer] = tensors[i] end
+  for _, region in ipairs(cut.regions) do
+    local result = region.result
+    buffers[result] = add_region(result, stored[result], updates(region, written[result], cut.uses))
+  end
+  for i, root in ipairs(roots) do results[i] = buffers[writers[i]] or add_region(root, tensors[i].type, false) end
+  for i, buffer in ipairs(results) do
+    if not buffer.tensor then builder:deliver(buffer, tensors[i]) end
+  end
   return builder:finish()
 end
 

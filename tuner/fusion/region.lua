@@ -57,7 +57,7 @@ function Region.new(sub, output, real)
   table.insert(self.storages, dense(output.type, { output.count }))
   for i, leaf in ipairs(sub.leaves) do self.arguments[i] = leaf.tensor end
   table.insert(self.arguments, output)
-  self.bytes = traits.bytes_read { sub.result } + output.bytes
+  self.bytes = traits.bytes_read { sub.result } + (sub.is_in_place and 0 or output.bytes)
   local order = graph.order { sub.result }
   local follows = traits.downstream(order, function(node) return node == sub.anchor end)
   for _, node in ipairs(order) do

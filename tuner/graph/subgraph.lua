@@ -10,6 +10,7 @@ local graph = require "tuner.graph.graph"
 ---@field anchor Node what the template matched; in a map, the result
 ---@field operands Node[]
 ---@field match Match
+---@field is_in_place? boolean the result is written over the first leaf, which is then named y
 ---@field name? string of its problem
 ---@field label? string what reports call it
 
@@ -65,7 +66,8 @@ end
 ---@param tensors table[] one for each leaf
 ---@return Subgraph
 function subgraph.bound(sub, tensors)
-  local bound, done = { template = sub.template, stored = sub.stored, leaves = {}, operands = {} }, {}
+  local bound, done = { template = sub.template, stored = sub.stored, is_in_place = sub.is_in_place, leaves = {},
+                        operands = {} }, {}
   for i, leaf in ipairs(sub.leaves) do
     bound.leaves[i] = copied(leaf, done)
     bound.leaves[i].tensor = tensors[i]

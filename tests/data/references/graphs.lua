@@ -274,6 +274,15 @@ function graphs.regions(r, new)
   return { heads = r.add(heads, new("f32", 2, 1, 1, 8)), joined = joined, state = r.add(state, new("f32", 7)) }
 end
 
+-- A cache that is written in place and then read, one that is still needed as it was, and transpositions.
+function graphs.moving(r, new)
+  local cache, kept, places = new.inout("cache", 2, 5, 6), new.inout("kept", 2, 5, 6), new("i32", 1, 7, 1)
+  local index = r.expand(r.sub(r.remainder(places, 10), 5), 2, 7, 6)
+  local written = r.scatter(cache, 2, index, r.sin(new("f32", 2, 7, 6)))
+  return { cache = written, kept = r.scatter(kept, 2, index, new("f32", 2, 7, 6)), both = r.add(written, kept),
+           turned = r.add(r.permute(new("f32", 2, 70, 3, 12), 1, 3, 4, 2), new("f32", 70)) }
+end
+
 function graphs.random_regions(r, new, seed)
   local pick, sizes = picker(seed), { 1, 3, 8, 9, 12, 20 }
   local function index(size, ...) return r.remainder(new("i32", ...), size) end

@@ -32,7 +32,8 @@ end
 local function declare_tensors(sub)
   local tensors, needs = { y = buffers.output(sub.stored, shape_of(sub.result)) }, traits.needs(sub.result)
   for _, leaf in ipairs(sub.leaves) do
-    local need, tensor = needs[leaf], buffers.input(leaf.attributes.stored, shape_of(leaf))
+    local need, role = needs[leaf], leaf.attributes.name == "y" and "inout" or "input"
+    local tensor = buffers[role](leaf.attributes.stored, shape_of(leaf))
     if types.is_integer(leaf.type) then
       local greatest = leaf.type == "bool" and 1 or math.min(need.positions or 100, 100) - 1
       tensor = tensor:promised(distributions.integers(need.is_positive and math.min(1, greatest) or 0, greatest))
@@ -102,7 +103,9 @@ end
 function Templates:call(sub, places, whole)
   local stage, name, addresses = self.stages[sub.template], self:problem_name(sub, whole), {}
   stage.problems[name] = stage.problems[name] or specialised(stage, sub, whole)
-  for i, place in ipairs(whole and {} or places) do addresses[i < #places and "x" .. i or "y"] = place end
+  for i, place in ipairs(whole and {} or places) do
+    addresses[sub.leaves[i] and sub.leaves[i].attributes.name or "y"] = place
+  end
   for tensor_name, tensor in next, whole and whole.tensors or {} do addresses[tensor_name] = tensor:at(0) end
   sub.label = sub.label or label_of(sub)
   return steps.call { stage = stage.problems[name], problem = name, label = sub.label, sizes = sub.match.sizes,
