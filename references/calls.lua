@@ -34,6 +34,7 @@ end
 local function operand_type(lowering, node)
   local math = lowering.math
   if lowering:real_of(node) == "f64" then return "f64", "fp64" end
+  if lowering.own_types and methods.NARROW_MATH[node.type] then return node.type, methods.NARROW_MATH[node.type] end
   local a, b = type_held(lowering, node.inputs[1]), type_held(lowering, node.inputs[2])
   local shared = a == b and a
   if math == "bf16" or (shared == "bf16" and node.op == "matmul") then return "bf16", "bf16" end
@@ -62,7 +63,8 @@ function calls.matmul(lowering, node)
     math = precision, m = node.shape[rank - 1], n = node.shape[rank], k = node.inputs[1].shape[rank],
     activation = node.attributes.activation or "none",
   }
-  local pointers = {}
+  attributes.narrow_result = lowering.own_types and methods.NARROW_MATH[node.type] and true or nil
+  local pointers, result = {}, attributes.narrow_result and type or lowering:real_of(node)
   for i, name in ipairs { "a", "b" } do
     local storage = lowering:view(node.inputs[i])
     local layout = storage and matrix_layout(storage)
@@ -73,8 +75,8 @@ function calls.matmul(lowering, node)
     attributes[name .. "_batch_stride"] = rank == 3 and storage.strides[1] or 0
     pointers[i] = storage
   end
-  pointers[3] = node.attributes.bias and lowering:dense(node.inputs[3], lowering.real) or false
-  pointers[4] = Builder.allocate(lowering:real_of(node), node.shape)
+  pointers[3] = node.attributes.bias and lowering:dense(node.inputs[3], result) or false
+  pointers[4] = Builder.allocate(result, node.shape)
   local batch = rank == 3 and node.shape[1] or 1
   for first = 0, batch - 1, BATCH_LIMIT do
     local part = { batch = math.min(BATCH_LIMIT, batch - first) }

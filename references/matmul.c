@@ -22,7 +22,7 @@ typedef struct {
 
 static const struct {
     cublasComputeType_t compute;
-    cudaDataType_t operands, result;
+    cudaDataType_t operands, sums;
 } modes[MATH_COUNT] = {
     [MATH_FP64] = {CUBLAS_COMPUTE_64F, CUDA_R_64F, CUDA_R_64F},
     [MATH_FP32] = {CUBLAS_COMPUTE_32F, CUDA_R_32F, CUDA_R_32F},
@@ -72,11 +72,13 @@ static bool describe_product(LibraryCall *call, const cJSON *attributes, Error *
     const void *bias = call->buffers[BUFFER_BIAS];
     uint32_t epilogue = epilogues[activation][bias != NULL];
     int32_t first = b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N, second = a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
-    cudaDataType_t operands = modes[call->math].operands, result = modes[call->math].result;
+    cudaDataType_t operands = modes[call->math].operands, sums = modes[call->math].sums;
+    /* The bias has the result's type. */
+    cudaDataType_t result = json_flag(attributes, "narrow_result") ? operands : sums;
     return describe_matrix(&matmul->a, operands, a, batch, error) &&
            describe_matrix(&matmul->b, operands, b, batch, error) &&
            describe_matrix(&matmul->out, result, (Matrix){m, n, n, m * n, false}, batch, error) &&
-           CUBLAS_OK(cublasLtMatmulDescCreate, &matmul->product, modes[call->math].compute, result) &&
+           CUBLAS_OK(cublasLtMatmulDescCreate, &matmul->product, modes[call->math].compute, sums) &&
            SET_PRODUCT(TRANSA, first) && SET_PRODUCT(TRANSB, second) && SET_PRODUCT(EPILOGUE, epilogue) &&
            (!bias || SET_PRODUCT(BIAS_POINTER, bias));
 }

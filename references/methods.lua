@@ -12,12 +12,16 @@ local types = require "tuner.graph.types"
 ---@field conv_epilogues? boolean
 ---@field channels_last? boolean
 ---@field library_norm? boolean batch norms go to cuDNN
+---@field own_types? boolean products of 16-bit values take and give that type, as PyTorch's do
 ---@field widens? boolean whether values of wide types are computed in float64, though the math is not
 
 local methods = { NARROW_TYPES = { fp16 = "f16", bf16 = "bf16" } }
 
 -- cuDNN counts elements in 32 bits; larger tensors go to it some images at a time.
 methods.CUDNN_ELEMENT_LIMIT = 1 << 30
+
+-- The math of products in those types.
+methods.NARROW_MATH = { f16 = "fp16", bf16 = "bf16" }
 
 local EPILOGUES = { { "bias", "bias" }, { "residual", "residual" }, { "relu", "ReLU" }, { "gelu", "tanh GELU" } }
 
@@ -102,6 +106,7 @@ function methods.of_class(precision, convolves)
     if method.matmul_epilogues == nil then method.matmul_epilogues = fusing end
     list[#list + 1] = method
   end
+  if fusing then offer(precision, { own_types = true, conv_epilogues = true }) end
   for _, math in ipairs((precision == "fp16" or precision == "bf16") and { precision, "tf32" } or { precision }) do
     offer(math, { conv_epilogues = fusing })
     offer(math, { channels_last = fusing })
@@ -128,6 +133,9 @@ function methods.label(roots, method)
     for _, part in ipairs { "bias", "residual" } do has[node.op][part] = has[node.op][part] or node.attributes[part] end
     has[node.op][node.attributes.activation or "none"] = true
     has[node.op].math = has[node.op].math or not is_fp64(node, method) and method.math
+    if method.own_types and methods.NARROW_MATH[node.type] then
+      has[node.op].math = methods.NARROW_MATH[node.type] .. (node.op == "matmul" and " to " .. node.type or "")
+    end
   end
   local parts = {}
   local function name_call(op, name)

@@ -204,8 +204,9 @@ static void check_graph(const char *name, int seed, Precision class_count) {
         const cJSON *baseline, *baselines = json_get(machine.problem, "baselines");
         assert_in_range(json_count(baselines), 1, 4);
         cJSON_ArrayForEach(baseline, baselines) {
-            /* The outputs' own rounding is above the bound of fp64. */
-            check_plan(machine, baseline, fmax(json_number(machine.problem, "tolerance", 0), 5e-6));
+            /* The outputs' own rounding is above the bound of fp64, and that of 16-bit results above most. */
+            double rounding = strstr(json_string(baseline, "label", ""), "16 to ") ? 0x1p-7 : 5e-6;
+            check_plan(machine, baseline, fmax(json_number(machine.problem, "tolerance", 0), rounding));
         }
     }
 }

@@ -22,6 +22,7 @@ local types = require "tuner.graph.types"
 ---@field math? string the class of their arithmetic
 ---@field conv_type? string the narrow type of their convolutions' results
 ---@field channels_last? boolean
+---@field own_types? boolean whether their products of 16-bit values take and give that type
 
 ---@class Lowering: LoweringOptions, Context
 ---@field builder Builder

@@ -206,7 +206,7 @@ static void measure(Proposal *proposal, GpuClient *client) {
                     best_cost ? best_cost[proposal->config.family] : 0);
     objective_mark(testbed->objective, request);
     /* A stage has no finals of its own, and even a loser may be the one that works in the network. */
-    json_set_bool(request, "thorough", testbed->task != NULL);
+    json_set_bool(request, "thorough", testbed->task && !testbed->instance->is_whole);
     testbed_occupy(testbed, client);
     proposal->client = client;
     proposal->sent_s = clock_now_s();

@@ -4,6 +4,13 @@
 
 static const char NETWORK_SET[] = "network";
 
+static bool is_mostly_the_tasks(const Problem *problem, const Call *call) {
+    int64_t balance = 0;
+    for (size_t i = 0; i < problem->tensor_count; i++)
+        balance += call->tensors[i].kind == BUFFER_TENSOR ? tensor_bytes(&problem->tensors[i]) : -tensor_bytes(&problem->tensors[i]);
+    return balance > 0;
+}
+
 Instance *stages_open(Instance *task, const Call *call, Error *error) {
     for (size_t i = 0; i < task->stage_count; i++)
         if (text_equal(task->stages[i]->shape.name, call->problem))
@@ -25,6 +32,7 @@ Instance *stages_open(Instance *task, const Call *call, Error *error) {
         error_format(error, error->status, "%s (in %s)", error->message, call->problem);
         return NULL;
     }
+    stage->is_cold = space->is_template && is_mostly_the_tasks(&stage->problem, call);
     stage->label = arena_string(&stage->arena, call->label);
     ARRAY_PUSH(task->stages, task->stage_count, task->stage_capacity, stage);
     return stage;

@@ -92,7 +92,7 @@ static double *load_rows(Math type, const void *buffer, int64_t start, int64_t r
 
 static void matmul(const LibraryCall *call) {
     enum { A, B, BIAS, OUT };
-    Math result = call->math == MATH_FP64 ? MATH_FP64 : MATH_FP32;
+    Math result = call->math == MATH_FP64 || json_flag(call->attributes, "narrow_result") ? call->math : MATH_FP32;
     int64_t m = size(call, "m"), n = size(call, "n"), k = size(call, "k");
     for (int64_t batch = 0; batch < size(call, "batch"); batch++) {
         double *a = load_rows(call->math, call->buffers[A], batch * size(call, "a_batch_stride"), m, k,

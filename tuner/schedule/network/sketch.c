@@ -23,7 +23,7 @@ static Part *add_part(Sketches *sketches, Instance *stage) {
     Part *part = arena_new(&stage->arena, 1, sizeof *part);
     part->testbed = arena_new(&stage->arena, 1, sizeof *part->testbed);
     part->trials = arena_new(&stage->arena, 1, sizeof *part->trials);
-    *part->testbed = testbed_within(whole->testbed, stage, stage->is_whole ? whole->testbed->cache : CACHE_WARM);
+    *part->testbed = testbed_within(whole->testbed, stage, stage->is_cold ? whole->testbed->cache : CACHE_WARM);
     part->testbed->unaudited = stage->space->is_template;
     /* The audit is of the stage's declaration, which all its problems share. */
     for (size_t i = 1; i < sketches->parts.count; i++)
