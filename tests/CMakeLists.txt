@@ -41,7 +41,9 @@ endfunction()
 
 add_tests(unit)
 add_tests(cli)
-target_compile_definitions(test_export_launcher PRIVATE "CUDA_INCLUDE_FOLDERS=\"$<JOIN:${CUDA_INCLUDE_FOLDERS},:>\"")
+foreach(name test_export_launcher test_ranges)
+  target_compile_definitions(${name} PRIVATE "CUDA_INCLUDE_FOLDERS=\"$<JOIN:${CUDA_INCLUDE_FOLDERS},:>\"")
+endforeach()
 # The emulator needs the toolkit's headers, and switches stacks behind AddressSanitizer's back.
 if(TARGET tune-gpu-worker AND NOT TUNEFORK_SANITIZE)
   add_subdirectory(emulator)

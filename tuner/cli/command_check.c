@@ -5,6 +5,7 @@
 #include "cli/selection.h"
 #include "report/dry_run_text.h"
 #include "schedule/dry_run.h"
+#include "script/trace.h"
 
 typedef struct {
     Selection selection;
@@ -63,8 +64,9 @@ static bool dry_run_all(Check *check, Error *error) {
         const Device *device = &check->devices[i / selection->workload_count];
         Instance *instance =
             instance_open(selection->space, &workload->shape, workload->precision, device, WHOLE_SPACE, error);
+        bool is_sound = instance && (!workload->shape.range.dimension || trace_check_range(instance, error));
         cJSON *dry_run =
-            instance ? dry_run_instance(instance, check->compiler, (size_t)check->compile_count, error) : NULL;
+            is_sound ? dry_run_instance(instance, check->compiler, (size_t)check->compile_count, error) : NULL;
         bool done = dry_run && (!check->enumerate || dry_run_enumerate(instance, dry_run, error));
         instance_close(instance);
         json_push(check->dry_runs, dry_run);

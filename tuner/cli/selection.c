@@ -34,8 +34,8 @@ static bool read_shapes(Selection *selection, const Arguments *arguments, Arena 
         Shape *shape = &selection->shapes[selection->shape_count];
         if (!space_shape(selection->space, requests[i], shape, error))
             return false;
-        digest_map_put(&selection->sizes_keys, result_sizes_key(shape->sizes), 0);
-        selection->shape_count = selection->sizes_keys.count;
+        digest_map_put(&selection->shape_keys, shape_key(shape), 0);
+        selection->shape_count = selection->shape_keys.count;
     }
     return true;
 }
@@ -91,7 +91,7 @@ bool selection_list_workloads(Selection *selection, Arena *arena, Error *error) 
 void selection_release(Selection *selection) {
     space_free(selection->space);
     cJSON_Delete(selection->uncovered);
-    digest_map_free(&selection->sizes_keys);
+    digest_map_free(&selection->shape_keys);
     *selection = (Selection){0};
 }
 
@@ -120,7 +120,7 @@ bool selection_read_threshold(const Arguments *arguments, double *percent, Error
 }
 
 bool selection_covers(const Selection *selection, const Result *result) {
-    return (!selection->shapes_given || digest_map_get(&selection->sizes_keys, result->sizes_key, NULL)) &&
+    return (!selection->shapes_given || digest_map_get(&selection->shape_keys, result->shape_key, NULL)) &&
            (!selection->precisions_given || selection->all_precisions || selection->precisions[result->precision]);
 }
 

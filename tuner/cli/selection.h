@@ -10,7 +10,7 @@
 
 /* clang-format off */
 #define OPTION_SPACE {"--space", "FILE", "a script, a PyTorch model, a T1 file, or a shipped script's name", false}
-#define OPTION_SHAPE {"--shape", "NAME|k=v,...", "a named shape, sizes, or NAME,k=v; may be repeated (default: all)", true}
+#define OPTION_SHAPE {"--shape", "NAME|k=v,...", "a named shape, sizes, NAME,k=v, or a range such as m=1..8192; may be repeated (default: all)", true}
 #define OPTION_FAMILY {"--family", "NAME", "only this kernel family; may be repeated", true}
 #define OPTION_SET {"--set", "PARAM=V,V", "only these values of a parameter; may be repeated", true}
 #define OPTION_WEIGHTS {"--weights", "FILE|DIR", "real weights: a safetensors file, index or folder, or a folder of NAME.npy", false}
@@ -32,7 +32,7 @@ typedef struct {
     cJSON *uncovered; /* the operators for which a model could not be loaded */
     Shape *shapes;
     size_t shape_count;
-    DigestMap sizes_keys; /* of those */
+    DigestMap shape_keys; /* of those */
     bool precisions[PRECISION_COUNT];
     bool shapes_given, precisions_given; /* otherwise every named shape, and the class of its tensors */
     bool all_precisions;                 /* "all": fp32, tf32, fp16 and that class */

@@ -1,5 +1,7 @@
 #include "compile/staleness.h"
 
+#include "script/trace.h"
+
 static bool is_same(LazyCompiler *lazy, const Device *device, const Plan *plan, Digest stored_plan_key,
                     Digest stored_binary_key, bool *same, Error *error) {
     *same = digest_equal(plan_key(plan), stored_plan_key);
@@ -32,4 +34,15 @@ bool staleness_find(LazyCompiler *lazy, const Instance *instance, const Result *
            : !same_problem ? "the task's tensors, reference or input sets have changed"
                            : NULL;
     return healthy;
+}
+
+bool staleness_of_piece(LazyCompiler *lazy, const Instance *instance, const ResultPiece *piece, const Plan *plan,
+                        const char **why, Error *error) {
+    const ResultEntry *entry = piece->result->winner;
+    if (!staleness_find(lazy, instance, piece->result, entry, plan, why, error))
+        return false;
+    Tracing tracing = {.entry = entry->json, .dimension = piece->sizes.dimension};
+    if (!*why && !digest_equal(entry->trace_key, trace_key(instance, tracing)))
+        *why = "its plan or its constraints have changed at other sizes";
+    return true;
 }

@@ -17,5 +17,8 @@ typedef struct {
  * such change (see result_staleness), and neither is another compiler: only a Build's binary key shows that. */
 bool staleness_find(LazyCompiler *lazy, const Instance *instance, const Result *result, const ResultEntry *entry,
                     const Plan *plan, const char **why, Error *error);
+/* The same, and that its steps still follow from the size as they did. `instance` is at the piece's own shape. */
+bool staleness_of_piece(LazyCompiler *lazy, const Instance *instance, const ResultPiece *piece, const Plan *plan,
+                        const char **why, Error *error);
 
 #endif

@@ -172,7 +172,7 @@ bool cover_apply(ExportSet *set, Error *error) {
         for (int precision = 0; precision < PRECISION_COUNT; precision++) {
             Sweep sweep = {.set = set, .shapes = arena_new(&set->arena, end - first, sizeof(Choice *))};
             for (size_t i = first; i < end; i++)
-                if ((int)set->choices[i].instance->precision == precision)
+                if ((int)set->choices[i].instance->precision == precision && !set->choices[i].piece)
                     sweep.shapes[sweep.shape_count++] = &set->choices[i];
             if (sweep.shape_count && !cover_sweep(&sweep, error))
                 return false;

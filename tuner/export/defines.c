@@ -114,7 +114,8 @@ static void write_header(Defines *defines) {
 
 bool export_defines(const ExportRequest *request, Text *output, Error *error) {
     Defines defines = {.output = output};
-    bool done = export_set_open(&defines.set, request, error) && cover_apply(&defines.set, error);
+    bool done = export_set_open(&defines.set, request, error) && export_set_drop_pieces(&defines.set, error) &&
+                cover_apply(&defines.set, error);
     defines.arena = &defines.set.arena;
     defines.prefix = spelling_macro(defines.arena, request->name);
     if (done)

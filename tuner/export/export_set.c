@@ -16,10 +16,19 @@ static const char *command_for(ExportSet *set, const char *shape, const char *pr
                         precision ? precision : "", request->folder);
 }
 
+const char *export_set_label(const Choice *choice, Arena *arena) {
+    const Result *result = choice->result;
+    const char *whole = choice->piece ? strstr(result->shape, result->stage) : NULL;
+    return whole ? arena_format(arena, "%.*s%s%s", (int)(whole - result->shape), result->shape,
+                                range_text(&choice->piece->sizes, arena), whole + strlen(result->stage))
+                 : choice->instance->shape.name;
+}
+
 const char *export_set_command(ExportSet *set, const Choice *choice) {
     const char *cache = choice->result->cache, *timer = choice->result->timer;
     return arena_format(&set->arena, "%s%s%s%s",
-                        command_for(set, choice->instance->shape.name, precision_names[choice->instance->precision]),
+                        command_for(set, choice->piece ? choice->result->shape : choice->instance->shape.name,
+                                    precision_names[choice->instance->precision]),
                         text_equal(cache, "warm") ? " --cache warm" : "",
                         text_equal(timer, "events") ? " --timer events" : "",
                         choice->result->objective == OBJECTIVE_ENERGY ? " --objective energy" : "");
@@ -36,7 +45,8 @@ static Digest workload_key(const Result *result) {
 }
 
 static bool is_wanted(const ExportRequest *request, const DigestMap *shapes, const Result *result) {
-    return text_equal(result->stage, "main") && (!shapes->count || digest_map_get(shapes, result->sizes_key, NULL)) &&
+    return (text_equal(result->stage, "main") || result->piece_count) &&
+           (!shapes->count || digest_map_get(shapes, result->shape_key, NULL)) &&
            (request->precisions[result->precision] || !export_precision_count(request)) &&
            (!request->arch || result->provenance.device.arch == request->arch);
 }
@@ -82,44 +92,57 @@ static void warn_of_choice(ExportSet *set, const Choice *choice, const char *whe
         warn_user("%s: %s", where, result->warnings[i]);
 }
 
-static bool add_choice(ExportSet *set, const Winners *winners, StorePaths paths, Result *result, Error *error) {
+/* Sets `*objection` if it must not be exported. `piece` is one of the result's, or NULL. */
+static bool add_choice(ExportSet *set, Choice choice, Result *result, const char *where, const char **objection,
+                       Error *error) {
     const ExportRequest *request = set->request;
-    Space *space = request->space;
-    const char *where = arena_format(&set->arena, "shape %s, %s on %s", result->shape,
-                                     precision_names[result->precision], result->provenance.device.name);
-    Instance *instance = stored_open(space, result, NULL, error);
-    if (!instance && request->skip_stale)
-        warn_user("leaving out %s, which the script no longer takes: %s", where, error->message);
-    if (!instance)
+    const Result *own = choice.piece ? choice.piece->result : result;
+    choice.instance = stored_open(request->space, own, NULL, error);
+    if (!choice.instance) {
+        *objection = arena_format(&set->arena, "the script no longer takes: %s", error->message);
         return request->skip_stale ||
-               error_wrap(error, "%s has a result that the script no longer takes", paths.winners);
-    ARRAY_PUSH(set->choices, set->count, set->capacity,
-               (Choice){.winners = winners,
-                        .journal_path = paths.journal,
-                        .result = result,
-                        .entry = best_allowed(space, result),
-                        .instance = instance});
-    Choice *choice = &set->choices[set->count - 1];
-    if (!choice->entry)
+               error_wrap(error, "the winner at %s is of a shape that the script no longer takes", where);
+    }
+    choice.entry = best_allowed(request->space, own);
+    ARRAY_PUSH(set->choices, set->count, set->capacity, choice);
+    Choice *added = &set->choices[set->count - 1];
+    if (!choice.entry)
         return error_set(error, STATUS_BAD_INPUT,
                          "no variant of that family is stored for %s; leave it out with --shape and --precision, or "
                          "run: %s",
-                         where, export_set_command(set, choice));
+                         where, export_set_command(set, added));
     /* The script has the last word on whether it is stale. */
     const char *staleness = NULL;
-    if (!stored_plan(instance, choice->entry->json, &set->arena, &choice->plan, error) ||
-        !staleness_find(&set->compiler, instance, result, choice->entry, &choice->plan, &staleness, error))
+    if (!stored_plan(choice.instance, choice.entry->json, &set->arena, &added->plan, error) ||
+        !(choice.piece
+              ? staleness_of_piece(&set->compiler, choice.instance, choice.piece, &added->plan, &staleness, error)
+              : staleness_find(&set->compiler, choice.instance, result, choice.entry, &added->plan, &staleness, error)))
         return false;
-    result_set_staleness(result, staleness);
-    const char *objection = find_objection(set, choice, result);
-    if (objection && !request->skip_stale)
-        return error_set(error, STATUS_BAD_INPUT, "the winner of %s at %s %s", space->name, where, objection);
-    if (objection) {
-        warn_user("leaving out the winner at %s, which %s", where, objection);
-        instance_close(set->choices[--set->count].instance);
-    } else {
-        warn_of_choice(set, choice, where);
+    /* A range is also withdrawn for what was found at sizes that are not planned here. */
+    if (staleness || !choice.piece)
+        result_set_staleness(result, staleness);
+    *objection = find_objection(set, added, result);
+    return !*objection || request->skip_stale ||
+           error_set(error, STATUS_BAD_INPUT, "the winner of %s at %s %s", request->space->name, where, *objection);
+}
+
+/* A range is exported whole or not at all: each piece was validated for the sizes that the others leave it. */
+static bool add_result(ExportSet *set, const Winners *winners, StorePaths paths, Result *result, Error *error) {
+    const char *objection = NULL,
+               *where = arena_format(&set->arena, "shape %s, %s on %s", result->shape,
+                                     precision_names[result->precision], result->provenance.device.name);
+    size_t first = set->count;
+    for (size_t i = 0; !objection && (i == 0 || i < result->piece_count); i++) {
+        Choice choice = {winners, paths.journal, result, .piece = result->piece_count ? &result->pieces[i] : NULL};
+        if (!add_choice(set, choice, result, where, &objection, error))
+            return false;
     }
+    if (objection)
+        warn_user("leaving out the winner at %s, which %s", where, objection);
+    else
+        warn_of_choice(set, &set->choices[first], where);
+    while (objection && set->count > first)
+        instance_close(set->choices[--set->count].instance);
     return true;
 }
 
@@ -127,8 +150,11 @@ static bool add_gpu(ExportSet *set, Winners *winners, StorePaths paths, Error *e
     const ExportRequest *request = set->request;
     DigestMap shapes = {0}, merits = {0};
     bool added = store_load(winners, paths, error);
-    for (size_t i = 0; i < request->shape_count; i++)
+    for (size_t i = 0; i < request->shape_count; i++) {
+        digest_map_put(&shapes, shape_key(&request->shapes[i]), 0);
+        /* The result at a range's largest size vouches for the general variant. */
         digest_map_put(&shapes, result_sizes_key(request->shapes[i].sizes), 0);
+    }
     for (size_t i = 0, highest = 0; i < winners->count; i++) {
         const Result *result = winners->results[i];
         if (!digest_map_get(&merits, workload_key(result), &highest) || merit(request, result) > highest)
@@ -139,7 +165,7 @@ static bool add_gpu(ExportSet *set, Winners *winners, StorePaths paths, Error *e
         digest_map_get(&merits, workload_key(result), &highest);
         if (merit(request, result) == highest && is_wanted(request, &shapes, result) &&
             stored_fits(request->space, result))
-            added = add_choice(set, winners, paths, result, error);
+            added = add_result(set, winners, paths, result, error);
     }
     digest_map_free(&shapes);
     digest_map_free(&merits);
@@ -148,9 +174,9 @@ static bool add_gpu(ExportSet *set, Winners *winners, StorePaths paths, Error *e
 
 /* NULL and -1 stand for any shape and any precision. */
 static bool require(ExportSet *set, const Shape *shape, int precision, Error *error) {
-    Digest sizes_key = shape ? result_sizes_key(shape->sizes) : (Digest){0};
+    Digest key = shape ? shape_key(shape) : (Digest){0};
     for (size_t i = 0; i < set->count; i++)
-        if ((!shape || digest_equal(set->choices[i].result->sizes_key, sizes_key)) &&
+        if ((!shape || digest_equal(set->choices[i].result->shape_key, key)) &&
             (precision < 0 || (int)set->choices[i].instance->precision == precision))
             return true;
     const ExportRequest *request = set->request;
@@ -193,6 +219,22 @@ void export_set_free(ExportSet *set) {
     *set = (ExportSet){0};
 }
 
+bool export_set_drop_pieces(ExportSet *set, Error *error) {
+    size_t kept = 0;
+    for (size_t i = 0; i < set->count; i++) {
+        const Choice *choice = &set->choices[i];
+        if (choice->piece == choice->result->pieces && choice->piece)
+            warn_user("leaving out the range %s: only the formats c, cuda and torch dispatch", choice->result->shape);
+        if (choice->piece)
+            instance_close(choice->instance);
+        else
+            set->choices[kept++] = *choice;
+    }
+    set->count = kept;
+    return kept || error_set(error, STATUS_BAD_INPUT, "%s has only ranges of %s", set->request->folder,
+                             set->request->space->name);
+}
+
 size_t export_set_gpu_end(const ExportSet *set, size_t first) {
     size_t end = first;
     while (end < set->count && set->choices[end].winners == set->choices[first].winners)
@@ -206,11 +248,12 @@ static void describe_choice(const Choice *choice, Text *lines) {
     const Provenance *provenance = &result->provenance;
     Arena arena = {0};
     Text what = {0};
-    text_format(&what, "%s, %s, %s: %s ", choice->instance->device.name, choice->instance->shape.name,
+    text_format(&what, "%s, %s, %s: %s ", choice->instance->device.name, export_set_label(choice, &arena),
                 precision_names[result->precision], entry->family);
     config_describe(&what, entry->config);
-    text_format(lines, "\n%s\n  %s (%s cache, %s), ", spelling_comment(&arena, what.data),
-                label_span(entry->trial.timing.span_ns).text, result->cache, result->timer);
+    text_format(lines, "\n%s\n  %s%s%s (%s cache, %s), ", spelling_comment(&arena, what.data),
+                label_span(entry->trial.timing.span_ns).text, choice->piece ? " at " : "",
+                choice->piece ? choice->instance->shape.name : "", result->cache, result->timer);
     if (result->objective == OBJECTIVE_ENERGY)
         text_format(lines, "chosen for its energy of %s, ", energy_label(entry->trial.energy.median_nj).text);
     if (!result->validated)
@@ -225,7 +268,7 @@ static void describe_choice(const Choice *choice, Text *lines) {
         text_format(lines, ", %.1f%% %s than the best", 100 * choice->loss, objective_worse(result->objective));
     text_format(lines, "\n  plan %s, tuned %s by tune %s, NVRTC %s, driver %s", digest_text(entry->plan_key).text,
                 provenance->date, provenance->tunefork, provenance->nvrtc, provenance->driver);
-    for (size_t i = 0; i < result->warning_count; i++)
+    for (size_t i = 0; i < result->warning_count && (!choice->piece || choice->piece == result->pieces); i++)
         text_format(lines, "\n  warning: %s", result->warnings[i]);
     text_free(&what);
     arena_free(&arena);

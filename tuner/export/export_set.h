@@ -6,12 +6,13 @@
 #include "export/export.h"
 #include "store/store.h"
 
-/* What is exported for one GPU, shape and precision. */
+/* What is exported for one GPU, precision, and shape or piece of a range. */
 typedef struct {
     const Winners *winners; /* all of its GPU */
     const char *journal_path;
     const Result *result;
     const ResultEntry *entry;
+    const ResultPiece *piece; /* where it serves part of a range; else NULL */
     Instance *instance;
     Plan plan;
     double loss;         /* how much slower than the best, when it was chosen to cover a sweep */
@@ -35,8 +36,13 @@ typedef struct {
 bool export_set_open(ExportSet *set, const ExportRequest *request, Error *error);
 void export_set_free(ExportSet *set);
 
+/* Leaves out the pieces of ranges, for a format that has no dispatch. */
+bool export_set_drop_pieces(ExportSet *set, Error *error);
+
 /* The position after the last choice that has the GPU of the one at `first`. */
 size_t export_set_gpu_end(const ExportSet *set, size_t first);
+/* The name of its shape, or the sizes of its piece. */
+const char *export_set_label(const Choice *choice, Arena *arena);
 /* The command that tunes a choice's shape and precision again. */
 const char *export_set_command(ExportSet *set, const Choice *choice);
 /* Appends where the results come from, as lines that start with `margin` and are safe in a comment. */

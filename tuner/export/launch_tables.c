@@ -6,9 +6,7 @@
 const char *const launch_table_names[TABLE_COUNT] = {"gpus",  "symbols", "variants",  "sizes", "shapes",
                                                      "nodes", "steps",   "arguments", "maps"};
 
-/* The launchers switch on positions in these two lists. */
-static const char *const operations[] = {"dimension", "require", "add", "sub", "mul", "div", "mod",
-                                         "min",       "max",     "lt",  "le",  "eq",  "ne"};
+/* The launchers switch on positions in this list. */
 static const char *const step_kinds[] = {"launch", "fill", "copy", "constant"};
 
 enum { BASE_NONE, BASE_WORKSPACE, BASE_FIRST_TENSOR };
@@ -55,7 +53,7 @@ static void raise_to(size_t *most, int64_t value) {
 }
 
 static int64_t add_node(Lowering *lowering, const char *operation, int64_t left, int64_t right) {
-    const int64_t cells[] = {text_find(operation, operations, COUNT_OF(operations)), left, right};
+    const int64_t cells[] = {text_find(operation, trace_operations, TRACE_OPERATION_COUNT), left, right};
     return -1 - (add_row(lowering->tables, TABLE_NODES, cells, NULL) - (int64_t)lowering->first_node);
 }
 

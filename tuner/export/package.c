@@ -105,6 +105,9 @@ static bool add_generals(Packing *packing, size_t first, size_t end, size_t gpu,
 
 static bool add_tuned(Packing *packing, const Choice *choice, size_t gpu, Error *error) {
     Reach reach = {0};
+    if (choice->piece)
+        reach = (Reach){.dimension = choice->piece->sizes.dimension,
+                        .sizes = {choice->piece->sizes.low, choice->piece->sizes.high}};
     if (!reach_find(&reach, choice->instance, choice->entry, &choice->plan, error))
         return false;
     if (reach.trace)
@@ -114,23 +117,24 @@ static bool add_tuned(Packing *packing, const Choice *choice, size_t gpu, Error 
     return true;
 }
 
-/* A launch takes the first variant that fits, so the loosest class, which is the fastest, goes first. */
+/* A launch takes the first variant that fits. So the loosest class, which is the fastest, goes first, and in each class
+ * the winners of single shapes go before the pieces of ranges. */
 static bool add_gpu(Packing *packing, size_t first, size_t end, Error *error) {
     Package *package = packing->package;
     const Choice *choices = package->set.choices;
     size_t gpu = package->tables.rows[TABLE_GPUS].count;
     launch_tables_add_gpu(&package->tables, &choices[first].instance->device);
-    for (size_t rank = PRECISION_COUNT; rank-- > 0;) {
-        for (const Choice *choice = choices + first; choice < choices + end; choice++) {
-            if (!same_tensors(package->problem, &choice->instance->problem))
-                return error_set(error, STATUS_BAD_INPUT,
-                                 "shapes %s and %s have different tensors; export them apart, with --shape",
-                                 choices[0].instance->shape.name, choice->instance->shape.name);
-            if (choice->instance->precision == precisions_strictest_first[rank] &&
-                !add_tuned(packing, choice, gpu, error))
-                return false;
-        }
-    }
+    for (const Choice *choice = choices + first; choice < choices + end; choice++)
+        if (!same_tensors(package->problem, &choice->instance->problem))
+            return error_set(error, STATUS_BAD_INPUT,
+                             "shapes %s and %s have different tensors; export them apart, with --shape",
+                             choices[0].instance->shape.name, choice->instance->shape.name);
+    for (size_t rank = PRECISION_COUNT; rank-- > 0;)
+        for (int are_pieces = 0; are_pieces < 2; are_pieces++)
+            for (const Choice *choice = choices + first; choice < choices + end; choice++)
+                if (choice->instance->precision == precisions_strictest_first[rank] &&
+                    (choice->piece != NULL) == are_pieces && !add_tuned(packing, choice, gpu, error))
+                    return false;
     return !package->set.request->space->general || add_generals(packing, first, end, gpu, error);
 }
 
@@ -177,7 +181,8 @@ static bool check_binaries(Package *package, const Pending *pending, const char 
 static bool pack_variant(Packing *packing, Pending *pending, Error *error) {
     const Instance *instance = pending->choice->instance;
     const char *description =
-        arena_format(packing->arena, "%s, %s: %s", pending->reach.is_general ? "general" : instance->shape.name,
+        arena_format(packing->arena, "%s, %s: %s",
+                     pending->reach.is_general ? "general" : export_set_label(pending->choice, packing->arena),
                      precision_names[instance->precision], pending->entry->family);
     if (!build_check(&pending->build) || pending->build.trial.outcome != OUTCOME_TIMED)
         return error_set(error, STATUS_ENVIRONMENT, "%s does not build here: %s", description,

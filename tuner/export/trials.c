@@ -33,8 +33,12 @@ static bool is_wanted(const ExportRequest *request, const cJSON *record) {
     int family = space_find_family(space, json_string(record, "family", ""));
     int precision = text_find(json_string(record, "precision", ""), precision_names, PRECISION_COUNT);
     bool has_shape = !request->shape_count;
-    for (size_t i = 0; i < request->shape_count; i++)
-        has_shape |= text_equal(request->shapes[i].name, json_string(record, "shape", ""));
+    const char *name = json_string(record, "shape", "");
+    for (const Shape *shape = request->shapes; shape < request->shapes + request->shape_count; shape++)
+        has_shape |= shape->range.dimension
+                         ? range_covers_name(&shape->range, shape->name, name) ||
+                               text_equal(shape_at(request->space, shape, shape->range.high).name, name)
+                         : text_equal(shape->name, name);
     return has_shape && objective_of(record) == request->objective && family >= 0 && !space->excluded[family] &&
            cJSON_IsObject(json_get(record, "config")) && precision >= 0 &&
            (request->precisions[precision] || !export_precision_count(request));

@@ -21,8 +21,16 @@ const char *result_staleness(const Result *result) {
                : "it was validated under older rules, and running tune again validates it";
 }
 
+/* Its winner, unless a piece has failed. */
+static const ResultEntry *weakest_entry(const Result *result) {
+    for (size_t i = 0; i < result->piece_count; i++)
+        if (!result_entry_stands(result->pieces[i].result->winner))
+            return result->pieces[i].result->winner;
+    return result->winner;
+}
+
 ResultStatus result_status(const Result *result) {
-    if (!result->winner || !result_entry_stands(result->winner))
+    if (!result->winner || !result_entry_stands(weakest_entry(result)))
         return RESULT_FAILED;
     if (result_staleness(result))
         return RESULT_STALE;
@@ -38,7 +46,7 @@ bool result_is_withdrawn(const Result *result) {
 const char *result_reason(const Result *result) {
     switch (result_status(result)) {
     case RESULT_FAILED:
-        return result->winner ? result->winner->trial.detail : "nothing was valid";
+        return result->winner ? weakest_entry(result)->trial.detail : "nothing was valid";
     case RESULT_STALE:
         return result_staleness(result);
     case RESULT_UNVALIDATED:
@@ -100,7 +108,7 @@ int result_compare(const Result *left, const Result *right) {
 }
 
 Label result_mode_label(const Result *result) {
-    const char *const modes[][2] = {{result->stage, "main"},
+    const char *const modes[][2] = {{result->piece_count ? "main" : result->stage, "main"},
                                     {result->cache, "cold"},
                                     {result->timer, "cupti"},
                                     {objective_names[result->objective], "time"}};

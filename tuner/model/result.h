@@ -5,6 +5,7 @@
 
 #include "model/device.h"
 #include "model/objective.h"
+#include "model/range.h"
 
 /* From the best to the worst. A result has the worst that applies. */
 typedef enum {
@@ -78,7 +79,14 @@ typedef struct {
     int64_t generation; /* one more than that of any result of its subject before it; 0 where none was stored */
 } Provenance;
 
+/* The variant that serves part of a range. */
 typedef struct {
+    Range sizes;
+    /* The range's own as it was read, but at the shape where the piece was timed, and with its entry as the winner. */
+    const struct Result *result;
+} ResultPiece;
+
+typedef struct Result {
     cJSON *json;
     const char *stage, *shape, *cache, *timer;
     const cJSON *sizes;
@@ -86,6 +94,7 @@ typedef struct {
     Objective objective;
     Digest subject; /* of those, less `shape`, which is only a label */
     Digest sizes_key;
+    Digest shape_key;  /* of its sizes, and of any range */
     Digest finals_key; /* equal in all copies of one result */
 
     /* Each may be NULL. They, the bests of `families` and the `ties` all lie in `entries`, which has no baseline. */
@@ -96,6 +105,11 @@ typedef struct {
 
     ResultSearch search;
     ResultNetwork network;
+
+    /* Of a range, whose text is its stage. A size goes to the first piece that is valid for it. */
+    Range range;
+    const ResultPiece *pieces; /* their entries lie in `entries` too */
+    size_t piece_count;
 
     bool validated, provisional;
     const char *unsanitized; /* why compute-sanitizer did not check it, which may be ""; NULL if it did */
@@ -178,7 +192,7 @@ typedef struct {
     cJSON *identity; /* see testbed_identity */
     ResultSearch search;
     bool validated, provisional;
-    cJSON *winner, *ties, *families, *default_entry, *general, *baseline, *below_floor, *stage_warnings;
+    cJSON *winner, *ties, *families, *default_entry, *general, *baseline, *below_floor, *stage_warnings, *range;
     const ResultNetwork *network; /* NULL for a task without stages */
     double tolerance;
     int64_t fresh_seed;
@@ -189,6 +203,8 @@ typedef struct {
 
 /* Takes over the parts' JSON. */
 Result *result_compose(const ResultParts *parts, Error *error);
+/* Adds "problem_key" and any "reference". */
+void result_encode_problem_keys(const Provenance *provenance, cJSON *json);
 /* Adds "outcome" and any "detail" to an entry's JSON. */
 void result_encode_outcome(cJSON *entry, Outcome outcome, const char *detail);
 

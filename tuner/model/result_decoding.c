@@ -98,6 +98,15 @@ Digest result_finals_key(const cJSON *json) {
     return digest_join(key, (Digest){.low = count_field(json_get(json, "validation"), "fresh_seed")});
 }
 
+static const cJSON *decode_dimensions(Decoder *decoder, const cJSON *json) {
+    const cJSON *sizes = object_field(json, "sizes");
+    if (!sizes)
+        decode_fail(decoder, "sizes", "an object");
+    JSON_EACH (size, sizes)
+        decode_size(decoder, size, NULL);
+    return sizes;
+}
+
 static void decode_subject(Decoder *decoder, Result *result) {
     const cJSON *json = result->json;
     result->stage = decode_string(decoder, json, "stage");
@@ -107,12 +116,8 @@ static void decode_subject(Decoder *decoder, Result *result) {
     result->precision = (Precision)decode_choice(decoder, json, "precision", precision_names, PRECISION_COUNT);
     if (json_get(json, "objective"))
         result->objective = (Objective)decode_choice(decoder, json, "objective", objective_names, OBJECTIVE_COUNT);
-    result->sizes = object_field(json, "sizes");
-    if (!result->sizes)
-        decode_fail(decoder, "sizes", "an object");
-    JSON_EACH (size, result->sizes)
-        decode_size(decoder, size, NULL);
-    result->sizes_key = json_digest(result->sizes);
+    result->sizes = decode_dimensions(decoder, json);
+    result->shape_key = result->sizes_key = json_digest(result->sizes);
     result->subject = result_subject(json);
 }
 
@@ -156,14 +161,17 @@ static void decode_entries(Decoder *decoder, Result *result, bool needs_winner) 
     }
     JSON_EACH (entry, list_field(json, "families"))
         check_entry(decoder, entry, result->objective);
+    JSON_EACH (entry, list_field(json_get(json, "range"), "pieces"))
+        check_entry(decoder, entry, result->objective);
     size_t room = SINGLE_ENTRIES + json_count(json_get(json, "families")) + json_count(json_get(json, "ties")) +
-                  json_count(json_get(json, "below_floor"));
+                  json_count(json_get(json, "below_floor")) + json_count(json_get(json_get(json, "range"), "pieces"));
     ResultEntry *next = result->entries = arena_new(&result->arena, room, sizeof *next);
     result->winner = take_entry(json, "winner", &next);
     result->families = take_entries(json, "families", &next, &result->family_count);
     result->ties = take_entries(json, "ties", &next, &result->tie_count);
     result->default_entry = take_entry(json, "default", &next);
     result->general = take_entry(json, "general", &next);
+    take_entries(json_get(json, "range"), "pieces", &next, &result->piece_count);
     result->entry_count = (size_t)(next - result->entries);
     result->baseline = take_entry(json, "baseline", &next);
     result->below_floor = take_entries(json, "below_floor", &next, &result->below_floor_count);
@@ -198,6 +206,12 @@ static void decode_search(Result *result) {
     result->network.in_place = json_flag(network, "in_place");
 }
 
+static void decode_problem_keys(Provenance *provenance, const cJSON *json) {
+    provenance->problem_key = json_digest_field(json, "problem_key");
+    provenance->reference_plan_key = json_digest_field(json_get(json, "reference"), "plan_key");
+    provenance->reference_binary_key = json_digest_field(json_get(json, "reference"), "binary_key");
+}
+
 static void decode_provenance(Provenance *provenance, const cJSON *json) {
     provenance->date = json_string(json, "date", "");
     provenance->tunefork = json_string(json, "tunefork", "");
@@ -208,9 +222,7 @@ static void decode_provenance(Provenance *provenance, const cJSON *json) {
     provenance->space_path = json_string(json, "space_path", "");
     provenance->libraries = object_field(json, "libraries");
     provenance->script = json_digest_field(json, "script");
-    provenance->problem_key = json_digest_field(json, "problem_key");
-    provenance->reference_plan_key = json_digest_field(json_get(json, "reference"), "plan_key");
-    provenance->reference_binary_key = json_digest_field(json_get(json, "reference"), "binary_key");
+    decode_problem_keys(provenance, json);
     provenance->context = json_digest_field(json, "context");
     provenance->lineup = json_digest_field(json, "lineup");
     provenance->of_shard = json_get(json, "shard") != NULL;
@@ -259,6 +271,35 @@ Conditions result_conditions(const cJSON *json, Arena *arena) {
     return conditions;
 }
 
+/* Last, since each piece's result is a copy of the rest. */
+static void decode_range(Decoder *decoder, Result *result) {
+    const cJSON *json = json_get(result->json, "range");
+    if (!json)
+        return;
+    Range range = {decode_string(decoder, json, "dimension"), decode_size(decoder, json, "low"),
+                   decode_size(decoder, json, "high")};
+    if (!result->piece_count)
+        decode_fail(decoder, "pieces", "a list that is not empty");
+    ResultPiece *pieces = arena_new(&result->arena, result->piece_count, sizeof *pieces);
+    for (size_t i = 0; i < result->piece_count; i++) {
+        const ResultEntry *entry = &result->entries[result->entry_count - result->piece_count + i];
+        Result *own = arena_new(&result->arena, 1, sizeof *own);
+        *own = *result;
+        own->arena = (Arena){0};
+        own->shape = decode_string(decoder, entry->json, "shape");
+        own->sizes = decode_dimensions(decoder, entry->json);
+        own->winner = own->families = entry;
+        own->family_count = 1;
+        own->piece_count = 0;
+        decode_problem_keys(&own->provenance, entry->json);
+        pieces[i] = (ResultPiece){
+            {range.dimension, decode_size(decoder, entry->json, "from"), decode_size(decoder, entry->json, "to")}, own};
+    }
+    result->range = range;
+    result->pieces = pieces;
+    result->shape_key = digest_add(result->sizes_key, result->stage);
+}
+
 Result *result_new(cJSON *json, bool needs_winner, Error *error) {
     Result *result = memory_new(1, sizeof *result);
     Decoder decoder = {.arena = &result->arena, .error = error};
@@ -275,6 +316,7 @@ Result *result_new(cJSON *json, bool needs_winner, Error *error) {
     result->finals_key = result_finals_key(json);
     result->conditions = result_conditions(json_get(json, "conditions"), &result->arena);
     gather_warnings(result, validation);
+    decode_range(&decoder, result);
     if (!decoder.failed)
         return result;
     result_free(result);

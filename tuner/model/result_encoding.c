@@ -100,6 +100,15 @@ static void encode_network(const ResultNetwork *network, cJSON *json) {
         set_span(json, "other_us", network->other_ns, 4);
 }
 
+void result_encode_problem_keys(const Provenance *provenance, cJSON *json) {
+    json_set_digest(json, "problem_key", provenance->problem_key);
+    if (digest_is_set(provenance->reference_plan_key)) {
+        cJSON *reference = json_set(json, "reference", cJSON_CreateObject());
+        json_set_digest(reference, "plan_key", provenance->reference_plan_key);
+        json_set_digest(reference, "binary_key", provenance->reference_binary_key);
+    }
+}
+
 static void encode_circumstances(const ResultParts *parts, cJSON *json) {
     cJSON *validation = json_set(json, "validation", cJSON_CreateObject());
     json_set_string(validation, "rules", MEASUREMENT_RULES);
@@ -115,12 +124,7 @@ static void encode_circumstances(const ResultParts *parts, cJSON *json) {
     json_merge(provenance, parts->run);
     json_set_string(provenance, "date", parts->provenance.date);
     json_set_integer(provenance, "generation", parts->provenance.generation);
-    json_set_digest(provenance, "problem_key", parts->provenance.problem_key);
-    if (digest_is_set(parts->provenance.reference_plan_key)) {
-        cJSON *reference = json_set(provenance, "reference", cJSON_CreateObject());
-        json_set_digest(reference, "plan_key", parts->provenance.reference_plan_key);
-        json_set_digest(reference, "binary_key", parts->provenance.reference_binary_key);
-    }
+    result_encode_problem_keys(&parts->provenance, provenance);
     if (parts->provenance.weights)
         json_set_string(provenance, "weights", parts->provenance.weights);
     json_set_digest(provenance, "context", parts->provenance.context);
@@ -142,6 +146,7 @@ Result *result_compose(const ResultParts *parts, Error *error) {
     encode_search(&parts->search, json);
     if (parts->network)
         encode_network(parts->network, json_set(json, "network", cJSON_CreateObject()));
+    set_if_present(json, "range", parts->range);
     if (parts->winner)
         encode_circumstances(parts, json);
     return result_new(json, false, error);

@@ -57,13 +57,30 @@ static Verdict judge_results(const Result *before, const Result *after, double t
     return judge_costs(after->objective, threshold_percent, before->winner, after->winner);
 }
 
+/* Pieces of a range are compared where both were timed at one size. The line becomes that of the first to have
+ * regressed, or else to have improved. */
+static void judge_pieces(ComparisonLine *line) {
+    const Result *before = line->before, *after = line->after;
+    for (size_t i = 0; i < before->piece_count; i++) {
+        for (size_t j = 0; j < after->piece_count; j++) {
+            const Result *old = before->pieces[i].result, *new = after->pieces[j].result;
+            Verdict verdict = judge_costs(after->objective, line->threshold_percent, old->winner, new->winner);
+            if (verdict < line->verdict && cJSON_Compare(old->sizes, new->sizes, true))
+                *line = (ComparisonLine){line->task, line->gpu, old, new, verdict, line->threshold_percent};
+        }
+    }
+}
+
 ComparisonLine comparison_judge(const char *task, const char *gpu, const Result *before, const Result *after,
                                 double threshold_percent) {
     if (before && after)
         threshold_percent =
             widen(threshold_percent, after->objective, before->conditions.throttled || after->conditions.throttled);
-    return (ComparisonLine){
+    ComparisonLine line = {
         task, gpu, before, after, judge_results(before, after, threshold_percent), threshold_percent};
+    if (line.verdict == VERDICT_SAME || line.verdict == VERDICT_IMPROVEMENT)
+        judge_pieces(&line);
+    return line;
 }
 
 Verdict comparison_judge_retiming(const Retiming *retiming, double threshold_percent) {

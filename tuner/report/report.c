@@ -52,6 +52,17 @@ static bool is_working_stage(const SearchLog *log) {
     return any && !text_equal(json_string(log->identity, "stage", "main"), "main");
 }
 
+/* The result of a range stands for the trials at all its sizes. */
+static bool is_in_a_range(const Winners *winners, const char *shape, const char *precision) {
+    for (size_t i = 0; i < winners->count; i++) {
+        const Result *result = winners->results[i];
+        if (result->piece_count && text_equal(precision_names[result->precision], precision) &&
+            range_covers_name(&result->range, result->shape, shape))
+            return true;
+    }
+    return false;
+}
+
 /* Searches that found nothing valid, or were cut short, and for the page those of stages, as "part". Of several at one
  * shape and precision, the latest. */
 static void add_unfinished(Gathering *gathering, DigestMap *shown) {
@@ -61,7 +72,8 @@ static void add_unfinished(Gathering *gathering, DigestMap *shown) {
                    *shape = json_string(log->identity, "shape", ""),
                    *precision = json_string(log->identity, "precision", "");
         Digest label = label_key(objective_of(log->identity), stage, shape, precision);
-        if (digest_map_get(shown, label, NULL))
+        if (digest_map_get(shown, label, NULL) ||
+            (text_equal(stage, "main") && is_in_a_range(&gathering->entry->winners, shape, precision)))
             continue;
         digest_map_put(shown, label, 0);
         if (is_working_stage(log) && !gathering->with_trials)

@@ -4,6 +4,7 @@
 #include "model/config.h"
 #include "report/comparison.h"
 #include "report/meters.h"
+#include "report/pieces.h"
 #include "report/report.h"
 #include "report/stages.h"
 
@@ -62,6 +63,7 @@ static void write_variants(const Document *document, const Result *result) {
     if (result->default_entry)
         add_variant(&grid, "default", result->default_entry);
     document_table(document, &grid);
+    pieces_write_result(document, result, 0);
     meters_write_result(document, result, 0);
     stages_write_result(document, result, SIZE_MAX, 0);
     const Provenance *provenance = &result->provenance;
@@ -126,10 +128,10 @@ static void write_item(const Document *document, const ReportItem *item) {
         write_doubts(document, result);
         write_variants(document, result);
     }
-    /* A network's own trials say little: most are its stages'. */
-    if (result && result->network.problem_count) {
-        document_paragraph(document, "%zu trials over all stages, %zu of them valid.", result->search.trial_count,
-                           result->search.outcome_counts[OUTCOME_TIMED]);
+    /* A network's own trials say little: most are its stages'. Those of a range are at many sizes. */
+    if (result && (result->network.problem_count || result->piece_count)) {
+        document_paragraph(document, "%zu trials over all %s, %zu of them valid.", result->search.trial_count,
+                           result->piece_count ? "sizes" : "stages", result->search.outcome_counts[OUTCOME_TIMED]);
         analysis = NULL;
     }
     if (analysis)

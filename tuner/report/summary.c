@@ -6,6 +6,7 @@
 #include "model/config.h"
 #include "model/objective.h"
 #include "report/meters.h"
+#include "report/pieces.h"
 #include "report/stages.h"
 
 enum { LISTED_TIES = 4, LISTED_STAGES = 16 };
@@ -125,7 +126,9 @@ void summary_print_result(FILE *stream, const Result *result, const cJSON *line)
             !result->validated                          ? ", UNVALIDATED"
             : result_status(result) == RESULT_DISTURBED ? ", DISTURBED"
                                                         : "");
-    if (result->winner)
+    if (result->piece_count)
+        pieces_write_result(&(Document){stream, false}, result, 2);
+    else if (result->winner)
         print_entries(stream, result);
     else
         fputs("  Nothing was valid.\n", stream);

@@ -9,6 +9,7 @@
 #include "schedule/network/network.h"
 #include "schedule/task_search.h"
 #include "schedule/warm_start.h"
+#include "script/trace.h"
 
 /* Kept back from each shape's share of --time for its finals, and for vetting those who win them. */
 static const double FINALS_PART = 0.4, FINALS_RESERVE_S = 8;
@@ -128,8 +129,7 @@ static bool prepare_search(Job *job, Error *error) {
     return true;
 }
 
-/* When this search's share of --time ends. */
-static double deadline_for(const TuningRun *run) {
+double job_share_end_s(const TuningRun *run) {
     const TuningSettings *settings = run->settings;
     double now_s = clock_now_s(), left_s = settings->started_s + settings->time_s - now_s;
     return settings->time_s > 0 ? now_s + left_s / (double)run->searches_left : INFINITY;
@@ -189,7 +189,7 @@ static bool search_and_settle(Job *job, Error *error) {
     job->searching_until_s = clock_now_s();
     WorkerTotals after_search = read_totals(run);
     finals.hurried = interrupt_requested();
-    if (!searched || (finals.hurried && !job->trials.outcome_counts[OUTCOME_TIMED]))
+    if (!searched || job->end_s == 0 || (finals.hurried && !job->trials.outcome_counts[OUTCOME_TIMED]))
         return searched;
     bool reused = false;
     Result *result = finals_run(&job->testbed, &job->trials, &finals, &reused, error);
@@ -215,18 +215,18 @@ bool job_check(Instance *instance, const TuningSettings *settings, Error *error)
                          "%s has no `reference`, so a wrong kernel could win; add one, or pass --no-reference to get "
                          "results marked as unvalidated",
                          instance->space->path);
-    return instance_require_configs(instance, error);
+    return instance_require_configs(instance, error) &&
+           (!instance->shape.range.dimension || trace_check_range(instance, error));
 }
 
-bool job_run(TuningRun *run, const Workload *workload, Error *error) {
+bool job_run_within(TuningRun *run, const Workload *workload, JobTimes times, size_t *new_trials, Error *error) {
     const TuningSettings *settings = run->settings;
     Job job = {.run = run,
                .before = read_totals(run),
                .planned = SIZE_MAX,
                .started_s = clock_now_s(),
-               .end_s = deadline_for(run)};
-    double reserve_s = fmin(FINALS_PART * (job.end_s - job.started_s), FINALS_RESERVE_S);
-    job.frame = (SearchFrame){job.end_s - reserve_s, report_progress, &job, &job.totals};
+               .end_s = times.finals_until_s};
+    job.frame = (SearchFrame){times.search_until_s, report_progress, &job, &job.totals};
     /* A network is split by its stages, which every shard needs all of. */
     Shard shard = run->space->stage_count ? WHOLE_SPACE : settings->shard;
     Instance *instance =
@@ -246,6 +246,13 @@ bool job_run(TuningRun *run, const Workload *workload, Error *error) {
     trial_index_free(&job.trials);
     testbed_close(&job.testbed);
     instance_close(instance);
+    *new_trials += job.totals.new_trials;
+    return done;
+}
+
+bool job_run(TuningRun *run, const Workload *workload, Error *error) {
+    double end_s = job_share_end_s(run), reserve_s = fmin(FINALS_PART * (end_s - clock_now_s()), FINALS_RESERVE_S);
+    bool done = job_run_within(run, workload, (JobTimes){end_s - reserve_s, end_s}, &(size_t){0}, error);
     run->searches_left--;
     return done;
 }

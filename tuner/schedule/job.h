@@ -24,4 +24,15 @@ typedef struct {
 bool job_check(Instance *instance, const TuningSettings *settings, Error *error);
 bool job_run(TuningRun *run, const Workload *workload, Error *error);
 
+/* When the next job's share of --time ends; infinite without it. */
+double job_share_end_s(const TuningRun *run);
+
+/* On clock_now_s's scale. With 0, there is no search or there are no finals. */
+typedef struct {
+    double search_until_s, finals_until_s;
+} JobTimes;
+
+/* As job_run, for part of a share. Adds to `*new_trials`. */
+bool job_run_within(TuningRun *run, const Workload *workload, JobTimes times, size_t *new_trials, Error *error);
+
 #endif

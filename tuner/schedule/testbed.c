@@ -123,7 +123,7 @@ void testbed_note_reply(Testbed *testbed, const GpuClient *client) {
     JSON_EACH (warning, json_get(testbed->reply, "warnings"))
         warn_user("%s %s: %s", testbed->task ? "stage" : "shape", testbed->instance->shape.name,
                   cJSON_IsString(warning) ? warning->valuestring : "");
-    if (testbed->objective == OBJECTIVE_ENERGY && testbed->cache == CACHE_COLD &&
+    if (testbed->objective == OBJECTIVE_ENERGY && testbed->cache == CACHE_COLD && !testbed->unaudited &&
         problem_traffic_bytes(&testbed->instance->problem) < (double)testbed->instance->device.l2_bytes)
         warn_user("shape %s: its tensors fit in L2, which is not flushed while energy is measured, so only the spans "
                   "are of a cold cache; --cache warm makes the two agree",

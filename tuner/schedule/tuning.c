@@ -4,7 +4,7 @@
 #include "base/file.h"
 #include "base/install.h"
 #include "schedule/interrupt.h"
-#include "schedule/job.h"
+#include "schedule/range/range_job.h"
 
 static cJSON *describe_run(const TuningRun *run) {
     const TuningSettings *settings = run->settings;
@@ -58,7 +58,8 @@ static bool tune_gpu_model(TuningRun *run, Error *error) {
     run->provenance = describe_run(run);
     bool done = check_weights(run, error) && open_store(run, &arena, error);
     for (size_t i = 0; done && !interrupt_requested() && i < settings->workload_count; i++)
-        done = job_run(run, &settings->workloads[i], error);
+        done = (settings->workloads[i].shape.range.dimension ? range_job_run : job_run)(run, &settings->workloads[i],
+                                                                                        error);
     related_trials_free(run->related);
     digest_map_free(&run->allowances);
     Error later;

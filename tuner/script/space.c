@@ -175,54 +175,6 @@ bool space_use_weights(Space *space, const char *path, Error *error) {
     return space->weights || error_set(error, STATUS_BAD_INPUT, "--weights: there is no file or folder %s", path);
 }
 
-static bool read_shape_request(const Space *space, const char *text, Arena *arena, cJSON *request, Error *error) {
-    cJSON *changes = json_set(request, "changes", cJSON_CreateObject());
-    if (text_find(text, space->shape_names, space->shape_count) >= 0) {
-        json_set_string(request, "base", text);
-        return true;
-    }
-    size_t count = 0, halves = 0;
-    char **parts = text_split(arena, text, ',', &count);
-    for (size_t i = 0; i < count; i++) {
-        char **pair = text_split(arena, parts[i], '=', &halves);
-        int64_t size = 0;
-        if (i == 0 && halves == 1)
-            json_set_string(request, "base", pair[0]);
-        else if (halves != 2 || !text_to_integer(pair[1], &size))
-            return error_set(error, STATUS_BAD_INPUT, "'%s' is not a dimension and a whole number, such as n=1024",
-                             parts[i]);
-        else if (json_get(changes, pair[0]))
-            return error_set(error, STATUS_BAD_INPUT, "'%s' is given twice", pair[0]);
-        else
-            json_set_integer(changes, pair[0], size);
-    }
-    return true;
-}
-
-Shape shape_of_sizes(const cJSON *sizes, Arena *arena) {
-    SCOPED(text_free) Text printed = {0}, name = {0};
-    JSON_EACH (size, sizes)
-        text_format(&name, "%s%s=%.0f", name.length ? "," : "", size->string, size->valuedouble);
-    if (name.length)
-        json_print(&printed, sizes, JSON_COMPACT);
-    Shape shape = {arena_string(arena, text_string(&name)), arena_string(arena, name.length ? printed.data : "{}")};
-    return shape;
-}
-
-bool space_shape(Space *space, const char *request, Shape *shape, Error *error) {
-    cJSON *call = cJSON_CreateObject(), *reply = NULL;
-    if (read_shape_request(space, request, &space->arena, call, error))
-        reply = script_call(space->script, "shape", call, error);
-    else
-        cJSON_Delete(call);
-    if (!reply)
-        return error_wrap(error, "--shape %s", request);
-    *shape = shape_of_sizes(json_get(reply, "sizes"), &space->arena);
-    shape->name = arena_string(&space->arena, json_string(reply, "name", shape->name));
-    cJSON_Delete(reply);
-    return true;
-}
-
 bool space_own_precision(Space *space, const Shape *shape, Precision *precision, Error *error) {
     cJSON *call = cJSON_CreateObject();
     json_set(call, "sizes", cJSON_Parse(shape->sizes));

@@ -6,6 +6,7 @@
 #include "model/device.h"
 #include "model/domain.h"
 #include "model/problem.h"
+#include "model/range.h"
 
 typedef struct Space {
     const char *name, *description, *path;
@@ -56,12 +57,18 @@ bool space_set_values(Space *space, const char *setting, Error *error);
 typedef struct {
     const char *name;  /* the script's name for it, or else "k=333,m=1000" */
     const char *sizes; /* the text of a JSON object, keys sorted: equal shapes have equal text */
+    Range range;       /* where it is one, the sizes are its largest, and the name is like "k=333,m=1..1000" */
 } Shape;
 
 /* Named by its sizes. */
 Shape shape_of_sizes(const cJSON *sizes, Arena *arena);
-/* "NAME", "k=v,..." or "NAME,k=v,...". The shape lives as long as the space. */
+/* "NAME", "k=v,..." or "NAME,k=v,...", where one value may be a range, "LOW..HIGH". The shape lives as long as the
+ * space. */
 bool space_shape(Space *space, const char *request, Shape *shape, Error *error);
+/* One size of a range. */
+Shape shape_at(Space *space, const Shape *range, int64_t size);
+/* Equal to the `shape_key` of its results. */
+Digest shape_key(const Shape *shape);
 
 /* The class that the types of the task's tensors imply at a shape. */
 bool space_own_precision(Space *space, const Shape *shape, Precision *precision, Error *error);

@@ -18,7 +18,7 @@ Instance *stages_open(Instance *task, const Call *call, Error *error) {
     Space *space = task->space->stages;
     while (!text_equal(space->name, call->stage))
         space++;
-    Shape shape = {arena_string(&task->arena, call->problem), arena_string(&task->arena, call->sizes)};
+    Shape shape = {.name = arena_string(&task->arena, call->problem), .sizes = arena_string(&task->arena, call->sizes)};
     Instance *stage = instance_open(space, &shape, task->precision, &task->device, WHOLE_SPACE, error);
     if (stage && stage->is_whole && !instance_lower_reference(task, error)) {
         instance_close(stage);

@@ -27,6 +27,22 @@ Digest trace_key(const Instance *instance, Tracing tracing);
 /* Of the script's general variant. */
 Digest trace_key_of_general(const Instance *instance);
 
+/* The conditions of a trace with one free dimension and a fixed count, made quick to test. */
+typedef struct {
+    struct TraceNode *nodes;
+    size_t count;
+} TraceConditions;
+
+TraceConditions trace_conditions(const cJSON *trace, Arena *arena);
+bool trace_holds(const TraceConditions *conditions, int64_t size);
+
+/* What a node does. Exported launchers switch on these positions. */
+enum { TRACE_OPERATION_COUNT = 13 };
+extern const char *const trace_operations[TRACE_OPERATION_COUNT];
+
+/* Of an instance whose shape is a range: fails unless one of the script's own starts can be followed through it. */
+bool trace_check_range(Instance *instance, Error *error);
+
 /* The entry's plan on a card that differs in that count alone. It has a rejection where the script gives none. */
 void trace_plan_for_sm_count(const Instance *instance, const cJSON *entry, int64_t sm_count, Arena *arena, Plan *plan);
 

@@ -101,7 +101,7 @@ static bool take_record(void *context, const cJSON *record, int64_t offset, Erro
     return true;
 }
 
-static bool store_refresh(Store *store, Error *error) {
+bool store_refresh(Store *store, Error *error) {
     return !store->paths.journal ||
            journal_index_update(&store->index, store->paths.journal, take_record, store, error);
 }

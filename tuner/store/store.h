@@ -40,6 +40,8 @@ bool store_open(Store *store, StorePaths paths, const char *task, const char *gp
 /* Brings the winners file up to date and archives what is dead. */
 bool store_close(Store *store, Error *error);
 
+/* Takes in what this run and others have appended. Results that were found before may be freed. */
+bool store_refresh(Store *store, Error *error);
 /* Takes in what this run and others have appended, which may free results that were found before. Sets `*result` to the
  * subject's, or to NULL. */
 bool store_result(Store *store, Digest subject, const Result **result, Error *error);

@@ -59,8 +59,8 @@ const describeConfig = (config) => Object.entries(config ?? {}).map(([name, valu
 const configCell = (config) => html("code", {}, describeConfig(config));
 
 function nameOf(result) {
-  const unusual = [[result.stage, "main"], [result.cache, "cold"], [result.timer, "cupti"], [result.objective, "time"]]
-    .filter(([value, usual]) => value && value !== usual).map(([value]) => ` (${value})`);
+  const unusual = [[result.shape.includes(result.stage) ? "main" : result.stage, "main"], [result.cache, "cold"], [result.timer, "cupti"],
+    [result.objective, "time"]].filter(([value, usual]) => value && value !== usual).map(([value]) => ` (${value})`);
   return `${result.task} ${result.shape} ${result.precision}${unusual.join("")}`;
 }
 

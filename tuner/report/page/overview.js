@@ -6,7 +6,7 @@ function tiles(report, wholes) {
   const ratios = wholes.filter((result) => result.status !== "failed").map(speedUp).filter((ratio) => ratio > 0);
   const mean = Math.exp(ratios.reduce((sum, ratio) => sum + Math.log(ratio), 0) / ratios.length);
   const trials = wholes.reduce((sum, result) =>
-    sum + (result.network ? result.trials : result.analysis?.trials ?? result.trials ?? 0), 0);
+    sum + (result.network || result.range ? result.trials : result.analysis?.trials ?? result.trials ?? 0), 0);
   const regressions = report.comparison?.filter((line) => line.verdict === "regression").length;
   const tile = (figure, title, bad) => html("div", { class: bad ? "tile bad" : "tile" }, html("b", {}, figure), title);
   return html("div", { class: "tiles" },
@@ -77,6 +77,15 @@ function stagesCard(whole, results, select) {
       other > 0 && `; the steps between them take ${span(other)}`, "."));
 }
 
+function piecesCard(result) {
+  const { dimension, pieces } = result.range;
+  const rows = pieces.map((piece) => [`${dimension}=${piece.from}..${piece.to}`, piece.family, span(piece.span_us),
+    piece.sizes[dimension], piece.validated_at?.length, configCell(piece.config)]);
+  return card(`Pieces of ${nameOf(result)} on ${result.gpu}`,
+    table(["sizes", "family", "span>", "at>", "sizes validated>", "configuration"], rows),
+    note("A size goes to the first piece whose constraints allow it."));
+}
+
 function overview(report, select) {
   const wholes = report.results.filter((result) => !result.part);
   return [
@@ -84,5 +93,6 @@ function overview(report, select) {
     report.failures?.length > 0 && card("What failed", report.failures.map((text) => html("pre", {}, text))),
     report.comparison?.length > 0 && changesCard(report.comparison),
     [...groupBy(wholes, (result) => result.gpu)].map(([gpu, results]) => gpuCards(gpu, results, select)),
+    wholes.filter((result) => result.range).map(piecesCard),
     wholes.filter((result) => result.network?.problems).map((whole) => stagesCard(whole, report.results, select))];
 }

@@ -25,6 +25,7 @@ static cJSON *describe(const Contest *contest, const Contestant *contestant, con
     json_set_string(line, "task", instance->space->name);
     json_set_string(line, "gpu", instance->device.name);
     json_merge(line, identity);
+    json_set_string(line, "stage", result->stage);
     objective_mark(result->objective, line);
     json_merge(line, measured);
     json_set_bool(line, "winner", text_equal(contestant->family, result->winner->family));
@@ -96,7 +97,7 @@ static bool is_selected(const Space *space, const ResultEntry *entry) {
     return family < 0 || !space->excluded[family];
 }
 
-bool bench_result(Bench *bench, const Result *result, Error *error) {
+static bool bench_at_one_shape(Bench *bench, const Result *result, Error *error) {
     int cache = text_find(result->cache, cache_mode_names, CACHE_MODE_COUNT),
         timer = text_find(result->timer, timer_names, TIMER_KIND_COUNT);
     if (cache < 0 || timer < 0)
@@ -119,6 +120,13 @@ bool bench_result(Bench *bench, const Result *result, Error *error) {
     contest_free(&contest);
     testbed_close(&testbed);
     instance_close(testbed.instance);
+    return done;
+}
+
+bool bench_result(Bench *bench, const Result *result, Error *error) {
+    bool done = result->piece_count || bench_at_one_shape(bench, result, error);
+    for (size_t i = 0; done && i < result->piece_count; i++)
+        done = bench_at_one_shape(bench, result->pieces[i].result, error);
     return done;
 }
 

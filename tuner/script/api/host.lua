@@ -78,17 +78,29 @@ function host.manifest(request)
   return require("tuner.script.api.manifests").load(request)
 end
 
+-- The sizes that all of the script's shapes agree on.
+---@return table<string, integer>
+local function common_sizes()
+  local common = {}
+  for _, shape in next, task.shapes do
+    for dimension, size in next, shape do
+      common[dimension] = (common[dimension] == nil or common[dimension] == size) and size
+    end
+  end
+  return common
+end
+
 -- A named shape, with `changes` applied. The result has a name if the script has one for it.
----@param request { base: string?, changes: table<string, integer> }
+---@param request { base: string?, changes: table<string, integer>, is_range: boolean? }
 ---@return { name: string?, sizes: table<string, integer> }
 function host.shape(request)
   local given = {}
   if request.base and not task.shapes[request.base] then
     check.unknown(request.base, task.shapes, "shape")
   end
-  for _, sizes in ipairs { task.shapes[request.base] or {}, request.changes } do
+  for _, sizes in ipairs { task.shapes[request.base] or request.is_range and common_sizes() or {}, request.changes } do
     for dimension, size in next, sizes do
-      given[dimension] = size
+      given[dimension] = size or nil
     end
   end
   local sizes = tasks.complete_shape(task, given, "the shape")
