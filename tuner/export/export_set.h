@@ -2,8 +2,8 @@
 #ifndef TUNEFORK_EXPORT_EXPORT_SET_H
 #define TUNEFORK_EXPORT_EXPORT_SET_H
 
-#include "compile/staleness.h"
 #include "export/export.h"
+#include "script/staleness.h"
 #include "store/store.h"
 
 /* What is exported for one GPU, precision, and shape or piece of a range. */

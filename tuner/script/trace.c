@@ -117,7 +117,8 @@ bool trace_check_range(Instance *instance, Error *error) {
     bool is_followed = !instance->start_count;
     if (instance->space->stage_count)
         return error_set(error, STATUS_BAD_INPUT,
-                         "--shape %s: a task with stages or the family `auto` is tuned at single shapes; give a " "--shape for each",
+                         "--shape %s: a task with stages or the family `auto` is tuned at single shapes; give a "
+                         "--shape for each",
                          instance->shape.name);
     for (size_t i = instance->start_count; i-- > 0 && !is_followed;) {
         const Family *family = &instance->space->families[instance->starts[i].family];

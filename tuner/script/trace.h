@@ -1,5 +1,5 @@
 /* A variant's plan as arithmetic on sizes and the multiprocessor count, with the conditions under which the script
- * gives that plan. export/trace.lua makes it, and exported launchers repeat it. */
+ * gives that plan. tracing/trace.lua makes it, and exported launchers repeat it. */
 #ifndef TUNEFORK_SCRIPT_TRACE_H
 #define TUNEFORK_SCRIPT_TRACE_H
 

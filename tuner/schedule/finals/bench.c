@@ -3,11 +3,11 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "compile/staleness.h"
 #include "schedule/binary_keys.h"
 #include "schedule/finals/counters.h"
 #include "schedule/finals/ranking.h"
 #include "schedule/finals/withdrawal.h"
+#include "script/staleness.h"
 #include "script/stored.h"
 
 Bench bench_make(Workers *workers, GpuClient *client, Space *space, StorePaths paths, Sanitizing sanitizing,

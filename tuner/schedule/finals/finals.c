@@ -2,13 +2,13 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "compile/staleness.h"
 #include "schedule/finals/counters.h"
 #include "schedule/finals/fewer_sms.h"
 #include "schedule/finals/ranking.h"
 #include "schedule/finals/replacement.h"
 #include "schedule/finals/shortlist.h"
 #include "schedule/finals/withdrawal.h"
+#include "script/staleness.h"
 #include "script/trace.h"
 
 typedef struct {

@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "compile/staleness.h"
 #include "schedule/interrupt.h"
 #include "schedule/range/certify.h"
 #include "schedule/range/race.h"
+#include "script/staleness.h"
 
 /* Kept back from the searches for all that follows them. */
 static const double RESERVE_PART = 0.45, RESERVE_S = 90;

@@ -192,7 +192,7 @@ end
 ---@param request TraceRequest
 ---@return table
 function host.trace(request)
-  return require("tuner.export.trace")(task, request)
+  return require("tuner.script.tracing.trace")(task, request)
 end
 
 return host

@@ -1,7 +1,7 @@
 -- Runs a script a second time, in a world where its functions can be given symbols in place of sizes.
 local native = require "native"
 local sandbox = require "tuner.script.api.sandbox"
-local symbols = require "tuner.export.symbols"
+local symbols = require "tuner.script.tracing.symbols"
 
 -- Lua asks no metamethod when a symbol meets a number in ==. So `a == b` is loaded as `a | BOX == BOX | b`: the bar
 -- binds just tighter than ==, and both sides arrive boxed at one __eq.

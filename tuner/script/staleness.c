@@ -1,4 +1,4 @@
-#include "compile/staleness.h"
+#include "script/staleness.h"
 
 #include "script/trace.h"
 

@@ -5,11 +5,11 @@ local calls = require "tuner.script.api.calls"
 local check = require "tuner.base.check"
 local elements = require "tuner.script.api.elements"
 local families = require "tuner.script.api.families"
-local load_for_tracing = require "tuner.export.tracing_sandbox"
+local load_for_tracing = require "tuner.script.tracing.sandbox"
 local native = require "native"
 local plans = require "tuner.script.api.plans"
 local problems = require "tuner.script.api.problems"
-local symbols = require "tuner.export.symbols"
+local symbols = require "tuner.script.tracing.symbols"
 
 -- Symbols cannot notice being used as a table's key or in rawequal, so the trace is compared with the script's own
 -- plans: with each dimension at each of these sizes, and at this many mixtures of them.

@@ -1,7 +1,7 @@
 /* Whether a stored entry is still what was validated and timed. Equal plan keys say so at once. Where those differ the
  * plan is compiled, and an equal binary key says so too. The same goes for a reference that is a kernel. */
-#ifndef TUNEFORK_COMPILE_STALENESS_H
-#define TUNEFORK_COMPILE_STALENESS_H
+#ifndef TUNEFORK_SCRIPT_STALENESS_H
+#define TUNEFORK_SCRIPT_STALENESS_H
 
 #include "compile/build.h"
 #include "model/result.h"
