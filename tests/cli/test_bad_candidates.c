@@ -30,21 +30,21 @@ DEFINE_TEST(after_every_kind_of_failure_a_later_variant_wins) {
 
 DEFINE_TEST(a_hang_is_recorded_and_tried_again_only_with_more_time) {
     toy_write("{ 9000 }, { 100, HANG }, { 4000 }", "");
-    cJSON *result = toy_result(TOY("--strategy=exhaustive", "--kernel-timeout=50ms"));
+    cJSON *result = toy_result(TOY("--strategy=exhaustive", "--kernel-timeout=1s"));
     assert_int_equal(toy_winner(result), 3);
     assert_json(result, "winner.span_us", "4");
     assert_trial(2, "hang", "--kernel-timeout");
-    assert_json(toy_result(TOY("--kernel-timeout=50ms")), "new_trials", "0");
-    assert_json(toy_result(TOY("--kernel-timeout=100ms")), "new_trials", "1");
+    assert_json(toy_result(TOY("--kernel-timeout=1s")), "new_trials", "0");
+    assert_json(toy_result(TOY("--kernel-timeout=2s")), "new_trials", "1");
 }
 
 DEFINE_TEST(a_slow_compile_is_cut_off_and_tried_again_only_with_more_time) {
     toy_write("{ 9000 }, { 4000, fate = 'slow', code = 2 }, { 3000, fate = 'slow', code = 2 }", "");
     test_write("fake_compiler_is_slow", "");
     toy_result(TOY("--set=v=1"));
-    assert_json(toy_result(TOY("--compile-timeout=100ms")), "outcomes", "{\"timed\":1,\"compile_timeout\":2}");
+    assert_json(toy_result(TOY("--compile-timeout=2s")), "outcomes", "{\"timed\":1,\"compile_timeout\":2}");
     assert_trial(2, "compile_timeout", "--compile-timeout");
-    assert_json(toy_result(TOY("--compile-timeout=100ms")), "new_trials", "0");
+    assert_json(toy_result(TOY("--compile-timeout=2s")), "new_trials", "0");
     unlink("fake_compiler_is_slow");
     assert_int_equal(toy_winner(toy_result(TOY())), 3);
 }

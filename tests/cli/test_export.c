@@ -5,7 +5,7 @@
 
 /* The fake worker takes the first argument for the span in nanoseconds, and a second of 1 for a wrong answer. */
 static void write_script(const char *fields, const char *launch_fields) {
-    test_setenv("TUNEFORK_GPU_WORKER", test_program("fake_gpu_worker"));
+    use_real_compiler_and_fake_gpu();
     test_write("k.cu", "extern \"C\" __global__ void k(float *y, int span, int act) { y[span] = act; }\n");
     test_write("t.lua",
                test_format("local fields = {\n"
@@ -79,7 +79,7 @@ DEFINE_TEST(other_binaries_than_the_validated_ones_need_asking_for_and_are_marke
     write_script("fields.general = {}", "");
     TUNE_SCRIPT("--gpu", "0");
     assert_lacks(exported(EXPORT("c", "--allow-other-binaries")), "UNVALIDATED");
-    test_setenv("TUNEFORK_COMPILE_WORKER", test_program("fake_compile_worker"));
+    test_setenv("FAKE_REAL_COMPILER", NULL);
     const char *const formats[] = {"c", "cuda", "torch"};
     for (size_t i = 0; i < COUNT_OF(formats); i++) {
         assert_refused(EXPORT(formats[i]), " and is fake. Export with the toolkit that tuned them");

@@ -9,7 +9,7 @@ static const char *probe(void) {
 }
 
 static void tune_probe(const char *gpus, const char *precision) {
-    test_setenv("TUNEFORK_GPU_WORKER", test_program("fake_gpu_worker"));
+    use_real_compiler_and_fake_gpu();
     test_setenv("FAKE_SPANS", "hash");
     test_setenv("FAKE_GPUS", gpus);
     assert_status(TUNE("--space", probe(), "--gpu", "all", "--precision", precision), 0);
@@ -174,7 +174,7 @@ DEFINE_TEST(a_driver_older_than_the_cubins_is_refused) {
 
 /* Builds ./launch N, which launches the task `root` once and prints the status. */
 static void build_launch(const char *script, const char *format) {
-    test_setenv("TUNEFORK_GPU_WORKER", test_program("fake_gpu_worker"));
+    use_real_compiler_and_fake_gpu();
     test_setenv("CPATH", CUDA_INCLUDE_FOLDERS);
     assert_status(TUNE("--space", script, "--gpu", "0"), 0);
     assert_status(TUNE("export", "--space", script, "--format", format, "-o", "root.h"), 0);

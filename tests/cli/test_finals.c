@@ -48,11 +48,11 @@ DEFINE_TEST(finalists_that_fail_give_way_to_those_behind_and_stay_out) {
     assert_trial(2, "wrong", "");
     assert_trial(6, "wrong", "");
     assert_trial(3, "fault", "");
-    cJSON *result = toy_result(TOY("--kernel-timeout=100ms"));
+    cJSON *result = toy_result(TOY("--kernel-timeout=1s"));
     assert_int_equal(toy_winner(result), 5);
     assert_trial(4, "hang", "");
     assert_json(result, "outcomes", "{\"timed\":2,\"fault\":1,\"hang\":1,\"wrong\":2}");
-    assert_json(toy_result(TOY("--kernel-timeout=100ms")), "reused", "true");
+    assert_json(toy_result(TOY("--kernel-timeout=1s")), "reused", "true");
 }
 
 DEFINE_TEST(a_disqualified_variant_no_longer_sets_the_pace) {

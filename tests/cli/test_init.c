@@ -41,7 +41,7 @@ DEFINE_TEST(a_draft_follows_the_signature_and_the_macros) {
         assert_contains(test_read("blur.lua"), expected[i]);
     assert_lacks(test_read("blur.lua"), "IN_COMMENT");
     assert_status(TUNE("check", "--space", "blur.lua", "--compile", "2"), 0);
-    test_setenv("TUNEFORK_GPU_WORKER", test_program("fake_gpu_worker"));
+    use_real_compiler_and_fake_gpu();
     run = TUNE("--space", "blur.lua");
     assert_status(run, 2);
     assert_contains(run.err, "--no-reference");
@@ -96,7 +96,7 @@ DEFINE_TEST(a_file_without_a_kernel_is_refused) {
 }
 
 DEFINE_TEST(the_tutorial_runs_as_far_as_it_goes_without_a_gpu) {
-    test_setenv("TUNEFORK_GPU_WORKER", test_program("fake_gpu_worker"));
+    use_real_compiler_and_fake_gpu();
     test_setenv("FAKE_SPANS", "hash");
     Run run = RUN("bash", test_data("gpu/follow_tutorial.sh"), tune_path(), "--without-gpu");
     assert_status(run, 0);

@@ -10,12 +10,6 @@
 #define KERNEL "__global__ void toy(float *y, int, int) { y[threadIdx.x] = CODE * factor; }\n"
 #define EXPORT(format) TUNE("export", "--space=toy.lua", "--force", "--format", format, "-o", "toy.h")
 
-static void use_real_compiler(void) {
-    test_setenv("TUNEFORK_COMPILE_WORKER", NULL);
-    if (!file_exists(test_program("../tune-compile-worker")))
-        skip();
-}
-
 static void replace_in(const char *path, const char *old, const char *new) {
     const char *text = test_read(path), *at = strstr(text, old);
     assert_non_null(at);
@@ -43,7 +37,7 @@ static void assert_is_finished(void) {
 
 DEFINE_TEST(a_comment_a_renamed_file_and_a_moved_header_cost_no_compile) {
     toy_write("{ 5000 }, { 4000 }, { 100, WRONG }", "");
-    use_real_compiler();
+    use_real_compiler_and_fake_gpu();
     test_write("toy.cu", "#include \"toy.cuh\"\nnamespace { " KERNEL "}\n");
     assert_measures(3);
     test_write("lib/factor.cuh", "// Why it is two.\n\nconstexpr float factor = 2; /* exactly */\n");
@@ -61,7 +55,7 @@ DEFINE_TEST(an_edit_that_leaves_the_binaries_keeps_every_trial_and_the_winner) {
     toy_write("{ 5000 }, { 4000 }, { 100, WRONG_IN_FINALS }, { 100, code = 99 }, { 100, shared = 1 << 20 }, { 7000 },"
               "{ 8000 }, { 9000 }",
               "");
-    use_real_compiler();
+    use_real_compiler_and_fake_gpu();
     test_write("toy.cuh", "#if CODE == 99\n#error no\n#endif\nconstexpr float factor = 2;\n");
     const char *outcomes = test_json_text(json_get(assert_measures(6), "outcomes"));
     replace_in("toy.cuh", "factor = 2;", "gain = 2;\n__device__ inline int unused() { return 1; }");
@@ -80,7 +74,7 @@ DEFINE_TEST(an_edit_that_leaves_the_binaries_keeps_every_trial_and_the_winner) {
 
 DEFINE_TEST(an_edit_is_measured_where_it_changes_the_binary) {
     toy_write("{ 5000 }, { 4000 }, { 6000 }", "");
-    use_real_compiler();
+    use_real_compiler_and_fake_gpu();
     assert_measures(3);
     test_write("toy.cuh", "constexpr float factor = CODE == 2 ? 3 : 2;\n");
     assert_fails(EXPORT("defines"), 2, "stale: its kernel sources or its plan have changed");
@@ -108,7 +102,7 @@ DEFINE_TEST(after_a_real_edit_few_old_trials_are_compiled_in_vain) {
 
 DEFINE_TEST(a_comment_counts_only_where_the_code_holds_line_numbers) {
     toy_write("{ 5000 }", "");
-    use_real_compiler();
+    use_real_compiler_and_fake_gpu();
     replace_in("toy.lua", "grid", "options = { '-lineinfo' }, grid");
     assert_measures(1);
     replace_in("toy.cu", "__global__", "// One more line.\n__global__");
@@ -131,7 +125,7 @@ DEFINE_TEST(binaries_that_differ_in_more_than_names_are_told_apart) {
         {"#define NAME toy", "#define NAME other"},
     };
     toy_write("{ 5000 }", "");
-    use_real_compiler();
+    use_real_compiler_and_fake_gpu();
     replace_in("toy.lua", "grid", "kernel = 'NAME', grid");
     test_write("toy.cu", "#define NAME toy\n"
                          "__constant__ float table[2] = {1, 2};\n"
@@ -167,7 +161,7 @@ DEFINE_TEST(a_header_is_in_the_key_however_it_was_included) {
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         toy_write("{ 5000 }", "");
-        use_real_compiler();
+        use_real_compiler_and_fake_gpu();
         replace_in("toy.lua", "grid", test_format("%s, grid", cases[i][1]));
         test_write("toy.cu", test_format("%s\n" KERNEL, cases[i][0]));
         test_write("lib/gain.cuh", test_format("constexpr float factor = %zu;\n", 100 + i));
@@ -184,7 +178,7 @@ DEFINE_TEST(a_parameter_may_name_a_header_that_mentions_another) {
                   "  return launch { code = '#include HEADER', kernel = 'toy', grid = 1, block = 32,\n"
                   "                  args = { t.y, 5000, 0 } }\n"
                   "end");
-    use_real_compiler();
+    use_real_compiler_and_fake_gpu();
     test_write("a.cuh", "constexpr float factor = 3;\n" KERNEL);
     test_write("b.cuh", "constexpr float factor = 5;\n" KERNEL);
     assert_measures(4);
@@ -198,7 +192,7 @@ DEFINE_TEST(the_compiler_reads_no_file_that_is_in_no_key) {
                                     test_format("#inc\\\nlude <../../../../../../../../../..%s>", hidden)};
     for (size_t i = 0; i < COUNT_OF(includes); i++) {
         toy_write("{ 5000 }", "");
-        use_real_compiler();
+        use_real_compiler_and_fake_gpu();
         test_write("toy.cu", test_format("%s\n" KERNEL, includes[i]));
         assert_fails(TOY(), 2, "hidden.cuh is included in a way that tune cannot follow");
     }
@@ -206,7 +200,7 @@ DEFINE_TEST(the_compiler_reads_no_file_that_is_in_no_key) {
 
 DEFINE_TEST(a_cubin_is_compiled_again_when_a_header_of_the_toolkit_differs) {
     toy_write("{ 5000 }", "");
-    use_real_compiler();
+    use_real_compiler_and_fake_gpu();
     test_write("toy.cuh", "#include <cuda_fp16.h>\nconstexpr float factor = 2;\n");
     toy_result(TOY());
     assert_json(toy_result(TOY("--out=second")), "profile.compiles", "0");
@@ -229,7 +223,7 @@ DEFINE_TEST(a_cubin_is_compiled_again_when_a_header_of_the_toolkit_differs) {
 
 DEFINE_TEST(a_network_keeps_its_stages_trials_through_a_rename) {
     net_write("");
-    use_real_compiler();
+    use_real_compiler_and_fake_gpu();
     cJSON *before = toy_result(TOY());
     replace_in("toy.cuh", "factor", "gain");
     replace_in("toy.cu", "factor", "gain");

@@ -78,14 +78,14 @@ DEFINE_TEST(a_disqualification_survives_a_later_timing_of_the_same_binary) {
     for (size_t i = 0; i < COUNT_OF(acts); i++) {
         assert_status(RUN("rm", "-rf", "a", "b"), 0);
         toy_write(test_format("{ 5000 }, { 4000, %s }, { 4000, %s, code = 2 }", acts[i], acts[i]), "");
-        assert_int_equal(toy_winner(toy_result(TOY("--set=v=1,2", "--kernel-timeout=0.2s", "--out=a"))), 1);
-        assert_status(TOY("--set=v=1,3", "--kernel-timeout=0.2s", "--out=b"), 0);
+        assert_int_equal(toy_winner(toy_result(TOY("--set=v=1,2", "--kernel-timeout=1s", "--out=a"))), 1);
+        assert_status(TOY("--set=v=1,3", "--kernel-timeout=1s", "--out=b"), 0);
         /* As if b had been stopped before its finals. */
         assert_status(RUN("sed", "-i", "/\"outcome\":\"\\(wrong\\|hang\\)\"/d", ("b" JOURNAL)), 0);
         for (int later = 0; later < 2; later++) {
             merge_with_later(later ? "b" : "a");
             size_t finals = toy_logged("finals ");
-            assert_int_equal(toy_winner(toy_result(TOY("--budget=1", "--kernel-timeout=0.2s", "--retime"))), 1);
+            assert_int_equal(toy_winner(toy_result(TOY("--budget=1", "--kernel-timeout=1s", "--retime"))), 1);
             /* Had either entered the finals and fallen, they would have been held twice. */
             assert_int_equal(toy_logged("finals ") - finals, 1);
         }

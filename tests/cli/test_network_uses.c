@@ -194,7 +194,7 @@ static const char *exported(const char *format, const char *path) {
 
 DEFINE_TEST(exports_have_each_stages_winner) {
     net_write("");
-    test_setenv("TUNEFORK_COMPILE_WORKER", NULL);
+    use_real_compiler_and_fake_gpu();
     toy_result(TOY(NULL));
     assert_contains(exported("defines", "defines.h"), "#define TOY_SMALL_FP32_DENSE_SIZE_100_V 3\n");
     assert_contains(exported("cuda", "winner.cuh"), "-DCODE=3");

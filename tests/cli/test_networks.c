@@ -39,11 +39,12 @@ DEFINE_TEST(equal_calls_are_tuned_once_and_the_whole_is_what_is_reported) {
     assert_int_equal(captured_files(), 0);
 }
 
-DEFINE_TEST(the_budget_follows_the_time) {
-    net_write(test_format("%s%s net.layouts = { { { 'dense', 100 }, { 'pool', 20 }, { 'dense', 100 } } }",
-                          many_variants("dense", 200, 150), many_variants("pool", 200, 150)));
-    assert_json(toy_result(TOY("--budget=90")), "trials", "90");
-    size_t dense = json_count(net_trials(DENSE)), pool = json_count(net_trials("pool(size=20)"));
+/* No variant gains on another, so the shares do not depend on which trials happen to end first. */
+DEFINE_TEST(the_budget_follows_the_spans) {
+    net_write("for v = 1, 200 do net.variants.dense[v], net.variants.pool[v] = { 100 }, { 100 } end\n"
+              "net.layouts = { { { 'dense', 100 }, { 'pool', 10 }, { 'dense', 100 } } }");
+    assert_json(toy_result(TOY("--budget=90", "--strategy=exhaustive")), "trials", "90");
+    size_t dense = json_count(net_trials(DENSE)), pool = json_count(net_trials(POOL));
     assert_true(pool >= 3 && dense >= 4 * pool);
 }
 
@@ -203,7 +204,7 @@ DEFINE_TEST(energy_ranks_the_whole_and_events_time_stages_alone) {
     assert_json(toy_result(TOY("--timer=events")), "network.in_place", "false");
 }
 
-RUN_TESTS(TEST(equal_calls_are_tuned_once_and_the_whole_is_what_is_reported), TEST(the_budget_follows_the_time),
+RUN_TESTS(TEST(equal_calls_are_tuned_once_and_the_whole_is_what_is_reported), TEST(the_budget_follows_the_spans),
           TEST(siblings_take_over_what_their_pilot_found_without_compiling), TEST(a_runner_up_wins_in_place),
           TEST(wrong_stage_variants_never_reach_the_winner), TEST(a_stage_with_nothing_valid_is_named),
           TEST(a_family_that_only_faults_is_given_up), TEST(layouts_are_judged_by_their_tuned_stages),

@@ -6,9 +6,7 @@
 
 static void write_task(const char *code, const char *kernels, const char *changes) {
     toy_write("", "");
-    test_setenv("TUNEFORK_COMPILE_WORKER", NULL);
-    if (!file_exists(test_program("../tune-compile-worker")))
-        skip();
+    use_real_compiler_and_fake_gpu();
     test_write("toy.cu", test_format("#include <cuda_fp16.h>\n#include <cuda_bf16.h>\n"
                                      "__global__ void untyped(void *, float *, int, int) {}\n%s\n",
                                      code));

@@ -1,5 +1,7 @@
 /* Scripts and files as people write them. */
+#include <signal.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/file.h"
 #include "support/toy.h"
@@ -116,22 +118,32 @@ DEFINE_TEST(a_script_can_only_describe) {
     assert_fails(TUNE("check", "--space=/dev/zero"), 2, "larger than the limit of 16 MB");
 }
 
+/* The watchdog charges each tick of its timer, so more ticks stand for the seconds that a loop would burn. */
+static Run hurry(const char *script) {
+    Process *run = START("sh", "-c", "exec \"$0\" check --space \"$1\" 2>said", tune_path(), script);
+    process_await(run, "said", "looping", 1);
+    for (int tick = 0; tick < 400; tick++)
+        process_signal(run, SIGRTMIN);
+    Run ended = process_finish(run);
+    ended.err = test_read("said");
+    unlink("said");
+    return ended;
+}
+
 DEFINE_TEST(endless_scripts_end_at_the_stated_limit_and_one_that_waits_does_not) {
     static const char *const scripts[] = {
-        "while true do end",
-        "while true do pcall(function() while true do end end) end",
-        "string.find(('a'):rep(200), ('a*'):rep(50) .. 'b')",
-        "KEPT = setmetatable({}, { __gc = function() while true do end end })",
+        "print('looping') while true do pcall(function() while true do end end) end",
+        "print('looping') string.find(('a'):rep(200), ('a*'):rep(50) .. 'b')",
+        "KEPT = setmetatable({}, { __gc = function() print('looping') while true do end end })",
     };
-    Process *runs[COUNT_OF(scripts) + 1];
     test_write("waits.lua", "print(('x'):rep(1 << 20)) error('it got to its end')");
     Process *waiting = START("sh", "-c", "\"$0\" check --space waits.lua 2>&1 | (sleep 13; tail -n 1)", tune_path());
-    toy_write("{}", "toy.constraints = { c = function(v) repeat until false end }");
-    for (size_t i = 0; i < COUNT_OF(runs); i++)
-        runs[i] = START(tune_path(), "check", "--space",
-                        i < COUNT_OF(scripts) ? test_write(test_format("%zu.lua", i), scripts[i]) : "toy.lua");
-    for (size_t i = 0; i < COUNT_OF(runs); i++)
-        assert_fails(process_finish(runs[i]), 2, "limit of 10 seconds");
+    Process *unhurried = START_TUNE("check", "--space", test_write("plain.lua", "while true do end"));
+    for (size_t i = 0; i < COUNT_OF(scripts); i++)
+        assert_fails(hurry(test_write("loop.lua", scripts[i])), 2, "limit of 10 seconds");
+    toy_write("{}", "toy.constraints = { c = function(v) print('looping') repeat until false end }");
+    assert_fails(hurry("toy.lua"), 2, "limit of 10 seconds");
+    assert_fails(process_finish(unhurried), 2, "limit of 10 seconds");
     assert_contains(process_finish(waiting).out, "it got to its end");
 }
 

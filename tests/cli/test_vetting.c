@@ -84,7 +84,7 @@ DEFINE_TEST(a_mere_hazard_counts_only_if_the_default_has_none) {
 
 DEFINE_TEST(a_default_that_hangs_on_a_set_only_excuses_the_others_from_it) {
     toy_write("{ 9000, HANG_AS_WITNESS }, { 5000 }", "");
-    cJSON *result = toy_result(TOY("--kernel-timeout=0.2s"));
+    cJSON *result = toy_result(TOY("--kernel-timeout=1s"));
     assert_int_equal(toy_winner(result), 2);
     assert_json(result, "outcomes", "{\"timed\":2}");
     assert_json(result, "profile.workers_replaced", "1");

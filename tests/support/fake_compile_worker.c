@@ -6,7 +6,10 @@
  *   crash    the compiler dies          unlucky it is killed, as from outside, if there is no file UNLUCKY_MARK yet
  *
  * FAKE_NVRTC is the version to report. FAKE_LOG gets a line for each compile: "compile pid=PROCESS SOURCE". With
- * FAKE_COMPILE_MS=500 a compile takes from half to one and a half times that, by the unit's hash. */
+ * FAKE_COMPILE_MS=500 a compile takes from half to one and a half times that, by the unit's hash.
+ *
+ * FAKE_REAL_COMPILER names a real worker, which gets every unit but the GPU worker's own kernels. Those take it longer
+ * than most tests' all together, and the fake GPU never loads them. */
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -83,19 +86,37 @@ static void compile(const cJSON *request, Arena *arena, cJSON *reply) {
         save_binary(&unit, request, arena, reply);
 }
 
+static cJSON *answer_to(const cJSON *request, Child *real) {
+    const cJSON *first_file = json_first(json_get(request, "files"));
+    if (real->process && !text_equal(json_string(first_file, "name", ""), "support.cu"))
+        return channel_send(&real->channel, request) ? channel_receive(&real->channel) : NULL;
+    SCOPED(arena_free) Arena arena = {0};
+    cJSON *answer = cJSON_CreateObject();
+    compile(request, &arena, answer);
+    return answer;
+}
+
+static cJSON *greeting(Child *real) {
+    const char *version = getenv("FAKE_NVRTC"), *program = getenv("FAKE_REAL_COMPILER");
+    if (program)
+        return child_start(real, (const char *const[]){program, NULL}, &(Error){0}) ? channel_receive(&real->channel)
+                                                                                    : NULL;
+    cJSON *json = cJSON_CreateObject();
+    json_set_string(json, "nvrtc", version ? version : "fake");
+    return json;
+}
+
 int main(void) {
     Channel channel = {.descriptor = CHANNEL_WORKER_DESCRIPTOR};
-    const char *version = getenv("FAKE_NVRTC");
-    cJSON *answer = cJSON_CreateObject(), *request = NULL;
-    json_set_string(answer, "nvrtc", version ? version : "fake");
-    while (channel_send(&channel, answer) && (request = channel_receive(&channel))) {
-        Arena arena = {0};
+    Child real = {0};
+    cJSON *answer = greeting(&real), *request = NULL;
+    while (answer && channel_send(&channel, answer) && (request = channel_receive(&channel))) {
         cJSON_Delete(answer);
-        compile(request, &arena, answer = cJSON_CreateObject());
-        arena_free(&arena);
+        answer = answer_to(request, &real);
         cJSON_Delete(request);
     }
     cJSON_Delete(answer);
+    child_stop(&real, NULL);
     text_free(&channel.received);
     return 0;
 }

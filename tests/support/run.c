@@ -129,6 +129,14 @@ const char *tune_path(void) {
     return bundled ? bundled : test_program("../tune");
 }
 
+void use_real_compiler_and_fake_gpu(void) {
+    if (!file_exists(test_program("../tune-compile-worker")))
+        skip();
+    test_setenv("TUNEFORK_GPU_WORKER", test_program("fake_gpu_worker"));
+    test_setenv("TUNEFORK_COMPILE_WORKER", test_program("fake_compile_worker"));
+    test_setenv("FAKE_REAL_COMPILER", test_program("../tune-compile-worker"));
+}
+
 void run_check_status(Run run, int expected, const char *file, int line) {
     if (run.status == expected)
         return;

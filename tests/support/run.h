@@ -29,6 +29,10 @@ Run process_finish(Process *process);
 /* The `tune` of this build or bundle. */
 const char *tune_path(void);
 
+/* Selects the fake GPU and the real compiler, less the kernels that only a real GPU worker needs. Skips the test where
+ * there is no compiler. */
+void use_real_compiler_and_fake_gpu(void);
+
 #define START(...) process_start((const char *const[]){__VA_ARGS__, NULL})
 #define RUN(...) process_finish(START(__VA_ARGS__))
 #define START_TUNE(...) START(tune_path(), __VA_ARGS__)

@@ -36,6 +36,7 @@ void toy_write(const char *variants, const char *changes) {
     test_setenv("TUNEFORK_COMPILE_WORKER", test_program("fake_compile_worker"));
     test_setenv("TUNEFORK_SANITIZER", test_data("support/fake_sanitizer"));
     test_setenv("FAKE_LOG", test_path(TOY_LOG));
+    test_setenv("FAKE_REAL_COMPILER", NULL);
 }
 
 const char *toy_valley(int count, int best) {

@@ -1,5 +1,6 @@
 // Enough of CUDA to run generated kernels on the host. A block's threads are coroutines that take turns at each
 // barrier, from the last to the first, so that a missing barrier or an unsafe in-place update shows.
+#define _GLIBCXX_BITS_SPECFUN_H // Bessel functions and the like would take a third of each compile
 #include <math.h>
 #include <string.h>
 #include <ucontext.h>
