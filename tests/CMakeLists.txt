@@ -39,6 +39,7 @@ function(add_tests folder)
   set(programs ${names} PARENT_SCOPE)
 endfunction()
 
+add_test(NAME cycles COMMAND ${PROJECT_SOURCE_DIR}/scripts/check/cycles ${PROJECT_BINARY_DIR})
 add_tests(unit)
 add_tests(cli)
 foreach(name test_export_launcher test_ranges)

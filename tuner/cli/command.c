@@ -71,7 +71,7 @@ bool arguments_parse(Arguments *arguments, const Command *command, int count, ch
     return true;
 }
 
-void command_print_help(const Command *command) {
+void command_print_help(const Command *command, const Command *const *all) {
     SCOPED(arena_free) Arena arena = {0};
     printf("Usage: %s %s\n\n%s\n%s", title_of(command, &arena), command->usage, command->summary,
            command->options->name ? "\nOptions:\n" : "");
@@ -80,7 +80,7 @@ void command_print_help(const Command *command) {
                option->help);
     if (!*command->name) {
         puts("\nOther commands, each with its own --help:");
-        for (const Command *const *other = commands; *other; other++)
+        for (const Command *const *other = all; *other; other++)
             if (*other != command)
                 printf("  %-11s %s\n", (*other)->name, (*other)->summary);
     }

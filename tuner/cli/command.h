@@ -29,6 +29,7 @@ extern const Command *const commands[];
 
 struct Arguments {
     const Command *command;
+    const Command *const *commands; /* all of them, for help; main sets it */
     const char **operands;
     size_t operand_count;
     struct GivenOption *given;
@@ -38,7 +39,7 @@ struct Arguments {
 
 /* Options come as "--name value" or "--name=value", before or after operands; "--" ends them. */
 bool arguments_parse(Arguments *arguments, const Command *command, int count, char **words, Arena *arena, Error *error);
-void command_print_help(const Command *command);
+void command_print_help(const Command *command, const Command *const *all);
 
 bool arguments_flag(const Arguments *arguments, const char *name);
 const char *arguments_string(const Arguments *arguments, const char *name, const char *fallback);

@@ -46,16 +46,16 @@ static void print_bash_command(const Command *command, Arena *arena) {
     puts("        esac ;;");
 }
 
-static void print_bash(Arena *arena) {
+static void print_bash(const Command *const *all, Arena *arena) {
     puts("_tune() {\n"
          "    local current=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]} options paths\n"
          "    case ${COMP_WORDS[1]} in");
     const char *names = "";
-    for (const Command *const *command = commands + 1; *command; command++) {
+    for (const Command *const *command = all + 1; *command; command++) {
         print_bash_command(*command, arena);
         names = arena_format(arena, "%s %s", names, (*command)->name);
     }
-    print_bash_command(commands[0], arena);
+    print_bash_command(all[0], arena);
     printf("    esac\n"
            "    if ((COMP_CWORD == 1)); then options+='%s' paths=; fi\n"
            "    if [[ $paths && $options == --* && $current != -* ]]; then options=; fi\n"
@@ -93,26 +93,26 @@ static void print_zsh_command(const Command *command, Arena *arena) {
     puts(command->most_operands ? " \\\n        '*:file:_files' ;;" : " ;;");
 }
 
-static void print_zsh(Arena *arena) {
+static void print_zsh(const Command *const *all, Arena *arena) {
     puts("#compdef tune\nif ((CURRENT == 2)) && [[ $PREFIX != -* ]]; then\n    local -a names=(");
-    for (const Command *const *command = commands + 1; *command; command++) {
+    for (const Command *const *command = all + 1; *command; command++) {
         printf("        '%s:", (*command)->name);
         print_zsh_text((*command)->summary);
         puts("'");
     }
     puts("    )\n    _describe command names\n    return\nfi\ncase $words[2] in");
-    for (const Command *const *command = commands + 1; *command; command++)
+    for (const Command *const *command = all + 1; *command; command++)
         print_zsh_command(*command, arena);
-    print_zsh_command(commands[0], arena);
+    print_zsh_command(all[0], arena);
     puts("esac");
 }
 
 static bool run(const Arguments *arguments, Arena *arena, Error *error) {
     const char *shell = arguments->operands[0];
     if (text_equal(shell, "bash"))
-        print_bash(arena);
+        print_bash(arguments->commands, arena);
     else if (text_equal(shell, "zsh"))
-        print_zsh(arena);
+        print_zsh(arguments->commands, arena);
     else
         return error_set(error, STATUS_BAD_INPUT, "there is completion for bash and zsh, not for '%s'", shell);
     return true;

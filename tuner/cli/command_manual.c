@@ -40,7 +40,6 @@ static void print_command(const Command *command, Arena *arena) {
 }
 
 static bool run(const Arguments *arguments, Arena *arena, Error *error) {
-    (void)arguments;
     (void)error;
     printf(".TH TUNE 1 \"\" \"Tunefork %s\" \"User Commands\"\n.nh\n.ad l\n", install_version());
     puts(".SH NAME\ntune \\- find the fastest correct variant of a GPU kernel\n.SH DESCRIPTION");
@@ -48,7 +47,7 @@ static bool run(const Arguments *arguments, Arena *arena, Error *error) {
                "validates and times the variants, and stores the winners. Results go to standard output; progress "
                "and warnings go to standard error. Every command takes --help, and tune takes --version.");
     puts(".SH COMMANDS");
-    for (const Command *const *command = commands; *command; command++)
+    for (const Command *const *command = arguments->commands; *command; command++)
         print_command(*command, arena);
     puts(".SH EXIT STATUS");
     print_entry("0", "done");

@@ -35,9 +35,10 @@ static bool run(int count, char **words, Arena *arena, Error *error) {
     Arguments arguments;
     if (!command || !arguments_parse(&arguments, command, count - named, words + named, arena, error))
         return false;
+    arguments.commands = commands;
     if (!arguments.wants_help)
         return command->run(&arguments, arena, error);
-    command_print_help(command);
+    command_print_help(command, commands);
     return true;
 }
 

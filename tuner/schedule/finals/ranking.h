@@ -2,7 +2,7 @@
 #ifndef TUNEFORK_SCHEDULE_FINALS_RANKING_H
 #define TUNEFORK_SCHEDULE_FINALS_RANKING_H
 
-#include "schedule/finals/contest.h"
+#include "schedule/finals/contest_state.h"
 
 bool contestant_is_timed(const Contestant *contestant);
 /* Of one that is timed, under the testbed's objective. */

@@ -4,7 +4,7 @@
 #ifndef TUNEFORK_SCHEDULE_FINALS_VETTING_H
 #define TUNEFORK_SCHEDULE_FINALS_VETTING_H
 
-#include "schedule/finals/contest.h"
+#include "schedule/finals/contest_state.h"
 
 /* Of a contest whose contestants have been timed. A hurried one gets the stress sets alone. */
 bool vetting_run(Contest *contest, Error *error);

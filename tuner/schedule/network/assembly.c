@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "schedule/finals/contest.h"
 #include "schedule/finals/ranking.h"
 #include "schedule/finals/vetting.h"
 #include "schedule/interrupt.h"
