@@ -54,6 +54,14 @@ __device__ __forceinline__ void tma_multicast(void *to, const TensorMap &map, Mb
                  : "memory");
 }
 
+__device__ __forceinline__ void tma_multicast(void *to, const TensorMap &map, Mbarrier &full, u16 ranks, int x, int y,
+                                              int z) {
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+                 " [%0], [%1, {%4, %5, %6}], [%2], %3;" ::"r"(shared_address(to)),
+                 "l"(&map), "r"(shared_address(&full)), "h"(ranks), "r"(x), "r"(y), "r"(z)
+                 : "memory");
+}
+
 // Copies without a tensor map. Both addresses and `bytes` are multiples of 16. Before `to` is refilled, every thread
 // that read it must arrive itself: racecheck does not let one lane release it for the warp.
 __device__ __forceinline__ void bulk_load(void *to, const void *from, u32 bytes, Mbarrier &full) {

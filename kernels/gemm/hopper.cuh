@@ -4,7 +4,7 @@
 //   TILE_M, TILE_N   the block's tile; each warpgroup takes 64 rows
 //   ROW_BYTES        bytes of each operand row in one step: 64 or 128
 //   STAGES           steps held in shared memory
-//   OPERAND          tf32 or fp16
+//   OPERAND          tf32, fp16 or bf16
 //   PARTS            2 if each step of a row is a high part followed by a low part (see pack.cu), for fp32 accuracy
 //   SCALED           the rows were scaled when packed, and a launch that redoes tiles follows (see row_scale.cuh)
 //   CONVERT_A        A is fp32 in memory and becomes fp16 in registers, which saves a pass over it
@@ -72,7 +72,7 @@ static_assert(sizeof(Storage::stages) + (INLINE_SPLIT || PACK_AHEAD ? 4 : 2) * s
 template <typename Visit>
 __device__ __forceinline__ void for_each_tile(const Problem &problem, int group, Visit visit) {
     constexpr int ROWS = MULTICAST * TILE_M;
-    const u32 count = ceil_div<u32>(problem.m, ROWS) * ceil_div<u32>(problem.n, TILE_N) * problem.slices;
+    const u32 count = ceil_div<u32>(problem.m, ROWS) * ceil_div<u32>(problem.n, TILE_N) * problem.slices * BATCHES;
 #pragma unroll 1
     for (u32 index = blockIdx.x / MULTICAST; index < count; index += gridDim.x / MULTICAST) {
         Tile tile = locate_tile<ROWS, TILE_N, STEP_K>(problem, index, group);
@@ -81,21 +81,23 @@ __device__ __forceinline__ void for_each_tile(const Problem &problem, int group,
     }
 }
 
+// `matrix` is nothing, or the third coordinates in the maps of A and of B.
+template <typename... Matrix>
 __device__ __forceinline__ void load_step(Stage &stage, Mbarrier &full, const TensorMap &a, const TensorMap &b,
-                                          const Tile &tile, int step, bool packed) {
+                                          const Tile &tile, int step, bool packed, Matrix... matrix) {
     full.arrive_expecting((packed ? TILE_M * ROW_BYTES : sizeof(Stage::a)) + LOADED_PARTS * sizeof(Stage::b[0]));
     if (packed)
         tma_load(stage.a[0], a, full, step * STEP_K, tile.row);
 #pragma unroll
     for (int box = 0; box < A_BOXES && !packed; ++box)
-        tma_load(stage.a[box], a, full, (step * A_BOXES + box) * A_BOX_K, tile.row);
+        tma_load(stage.a[box], a, full, (step * A_BOXES + box) * A_BOX_K, tile.row, matrix.x...);
 #pragma unroll
     for (int part = 0; part < LOADED_PARTS; ++part) {
         const int at_k = (step * LOADED_PARTS + part) * STEP_K, share = blockIdx.x % MULTICAST * (TILE_N / MULTICAST);
         if constexpr (MULTICAST == 1)
-            tma_load(stage.b[part], b, full, at_k, tile.column);
+            tma_load(stage.b[part], b, full, at_k, tile.column, matrix.y...);
         else
-            tma_multicast(stage.b[part] + share * ROW_BYTES, b, full, (1 << MULTICAST) - 1, at_k, tile.column + share);
+            tma_multicast(stage.b[part] + share * ROW_BYTES, b, full, (1 << MULTICAST) - 1, at_k, tile.column + share, matrix.y...);
     }
 }
 
@@ -111,8 +113,12 @@ __device__ __forceinline__ void load(Storage &storage, const TensorMap &a, const
             if (step == 0)
                 atomicExch(storage.packed[next.stage], packed);
 #endif
-            load_step(storage.stages[next.stage], storage.full[next.stage], packed ? *ahead.map : a, b, tile,
-                      tile.first_step + step, packed);
+            if constexpr (BATCHES > 1)
+                load_step(storage.stages[next.stage], storage.full[next.stage], a, b, tile, tile.first_step + step,
+                          false, make_uint2(tile.batch % A_BATCHES, tile.batch % B_BATCHES));
+            else
+                load_step(storage.stages[next.stage], storage.full[next.stage], packed ? *ahead.map : a, b, tile,
+                          tile.first_step + step, packed);
         }
     });
     // The other blocks still arrive at these barriers, so this block must outlast their last release.
@@ -394,10 +400,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
         for_each_tile(problem, group, [&](const Tile &tile) {
             epilogue.prefetch(problem, tile);
             if constexpr (SCALED)
-                scales.prefetch(problem, tile);
+                scales.of_batch(problem, tile.batch).prefetch(problem, tile);
             Fragment fragment = multiplier.multiply(tile);
             if constexpr (SCALED)
-                scales.unscale(fragment, problem, tile);
+                scales.of_batch(problem, tile.batch).unscale(fragment, problem, tile);
             storage.cluster.finish(epilogue, problem, tile, fragment);
         });
     }

@@ -3,7 +3,7 @@
 //
 //   TILE_M, TILE_N, WARP_M, WARP_N   the block's tile and each warp's
 //   STAGES           steps of 32 k held in shared memory
-//   OPERAND          tf32 (from sm_80) or fp16
+//   OPERAND          fp16, or from sm_80 tf32 or bf16
 //   PARTS            2 splits each tf32 operand into a high and a low part, for fp32 accuracy
 //   VECTOR           floats in one copy: 4 if it divides k, else 1
 //   CLUSTER_SLICES   above 1 (sm_90 and later), a cluster holds a tile's slices and adds them up
@@ -21,8 +21,9 @@ constexpr int STEP_K = 32, CHUNKS = STEP_K / 4;
 constexpr int THREADS = TILE_M / WARP_M * (TILE_N / WARP_N) * WARP_SIZE;
 constexpr int BLOCKS_M = WARP_M / 16, BLOCKS_N = WARP_N / 8;
 // Where the sums leave room, 128 registers a thread let a second block work while the first waits at its barrier.
-constexpr int BLOCKS_PER_SM = PARTS * BLOCKS_M * BLOCKS_N <= 16 && THREADS == 256 ? 2 : 1;
+constexpr int BLOCKS_PER_SM = PARTS * BLOCKS_M * BLOCKS_N <= 16 && THREADS == 256 && !FUSED_OPERANDS ? 2 : 1;
 static_assert(STAGES >= 2 && (PARTS == 1 || TYPE == Operand::tf32));
+static_assert(FUSED_OPERANDS ? STAGES == 2 : BATCHES == 1);
 
 using Fragment = TensorFragment<BLOCKS_M, BLOCKS_N>;
 
@@ -45,6 +46,10 @@ template <int ROWS> struct Panel {
         }
     }
 
+    __device__ __forceinline__ float *place(int row, int k) {
+        return reinterpret_cast<float *>(&chunks[row][k / 4 ^ row % 2]) + k % 4;
+    }
+
     // A lane's four values of one half of the step. They are not the k that mma.sync has in mind, but A and B are
     // permuted alike, which leaves the product as it is.
     __device__ __forceinline__ float4 read(u32 row, int half) const {
@@ -61,7 +66,7 @@ static_assert(sizeof(Storage::a) + sizeof(Storage::b) + decltype(Storage::cluste
 
 // Sixteen k of ROWS rows (2 for A, 1 for B) as operand registers: one fp16 product's, or two tf32 products'.
 template <int ROWS> struct Operands {
-    static constexpr int PRODUCTS = TYPE == Operand::fp16 ? 1 : 2;
+    static constexpr int PRODUCTS = TYPE == Operand::tf32 ? 2 : 1;
     u32 high[PRODUCTS][2 * ROWS], low[PRODUCTS][2 * ROWS];
 
     __device__ __forceinline__ void set(int row, float4 chunk) {
@@ -71,6 +76,8 @@ template <int ROWS> struct Operands {
             const int place = word % 2 * ROWS + row;
             if constexpr (TYPE == Operand::fp16) {
                 high[0][place] = pack_fp16(values[2 * word], values[2 * word + 1]);
+            } else if constexpr (TYPE == Operand::bf16) {
+                high[0][place] = pack_bf16(values[2 * word], values[2 * word + 1]);
             } else if constexpr (PARTS == 1) {
                 high[word / 2][place] = __float_as_uint(round_tf32(values[word]));
             } else {
@@ -131,6 +138,19 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     const Epilogue epilogue{EPILOGUE_ARGUMENTS};
     const Tile tile = locate_tile<TILE_M, TILE_N, STEP_K>(problem, blockIdx.x, group);
 
+#if DEPENDENT
+    wait_for_previous_launch();
+#endif
+#if FUSED_OPERANDS
+    // A step waits in registers while the one before it is multiplied.
+    Share<MatrixA, TILE_M, STEP_K, THREADS, 4> a_share;
+    Share<MatrixB, TILE_N, STEP_K, THREADS, 4> b_share;
+    const auto request = [&](u32 step) {
+        const int first_k = (tile.first_step + step) * STEP_K, end = step < tile.steps ? k : 0;
+        a_share.fetch({epilogue.region, tile.batch, m}, tile.row, first_k, end);
+        b_share.fetch({epilogue.region, tile.batch, n}, tile.column, first_k, end);
+    };
+#else
     // Every call commits a group, even an empty one, so that a step is always the same number of groups back.
     const auto request = [&](u32 step) {
         if (step < tile.steps) {
@@ -139,6 +159,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
         }
         cp_async_commit();
     };
+#endif
 #pragma unroll 1
     for (u32 step = 0; step < STAGES - 1; ++step)
         request(step);
@@ -151,7 +172,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     Fragment fragment{tile.row + warp_row + lane / 4, tile.column + warp_column + lane % 4 * 2, {}};
 #pragma unroll 1
     for (u32 step = 0; step < tile.steps; ++step) {
+#if FUSED_OPERANDS
+        a_share.store<true>([&](int row, int at) { return storage.a[step % STAGES].place(row, at); });
+        b_share.store<true>([&](int row, int at) { return storage.b[step % STAGES].place(row, at); });
+#else
         cp_async_wait<STAGES - 2>();
+#endif
         __syncthreads(); // this step has arrived, and the last one's stage is free
         request(step + STAGES - 1);
         multiply_step(fragment, storage.a[step % STAGES], storage.b[step % STAGES], warp_row + lane / 4,

@@ -8,25 +8,11 @@
 //             two parts) underflows
 //   CLEARS    also clears `to_clear`: the counters of pack_ahead.cuh, or the flags of redo_list.cuh
 //   BLOCK, ITEMS, ALIGNED   as in row.cuh
-#include "common/convert.cuh"
 #include "common/dependent_launch.cuh"
+#include "gemm/packing.cuh"
 #include "gemm/row.cuh"
-#include "gemm/row_scale.cuh"
-
-constexpr bool FP16 = Operand::OPERAND == Operand::fp16;
-constexpr int VALUE_BYTES = FP16 ? 2 : 4;
 
 using Row = CachedRow<BLOCK, ITEMS, ALIGNED, true>;
-
-// Scaled values lie below 2^(TOP + 1).
-constexpr int TOP = 14;
-// Below this, a scaled value or its low part is subnormal in fp16, and may be off by 2^-25.
-constexpr float LEAST_EXACT = PARTS == 2 ? 0x1p-3f : 0x1p-14f;
-// That error times the other operand's largest value, over one rounding of the method.
-constexpr float LEAST_SUM_PER_UNDERFLOW = 0x1p-25f * (2 << TOP) / (PARTS == 2 ? 0x1p-21f : 0x1p-12f);
-// Undoing a scale of more than 2^75 either way could overflow or underflow halfway, so such a row is always redone.
-constexpr int MAX_EXPONENT = 75;
-constexpr u32 INFINITY_BITS = 0x7f800000;
 
 __device__ __forceinline__ float largest_magnitude(const Row &row) {
     float largest = 0.0f;
@@ -34,26 +20,6 @@ __device__ __forceinline__ float largest_magnitude(const Row &row) {
         largest = fmaxf(largest, fmaxf(fmaxf(fabsf(group.x), fabsf(group.y)), fmaxf(fabsf(group.z), fabsf(group.w))));
     });
     return block_reduce<BLOCK>(largest, [](float a, float b) { return fmaxf(a, b); });
-}
-
-__device__ __forceinline__ float power_of_two(int exponent) {
-    return __uint_as_float((exponent + 127) << 23);
-}
-
-// Stores the group rounded to the operand type, and returns what the rounding left over.
-template <bool HighPart> __device__ __forceinline__ float4 store_rounded(u8 *to, float4 group) {
-    float4 rounded;
-    if constexpr (FP16) {
-        const uint2 pairs = make_uint2(pack_fp16(group.x, group.y), pack_fp16(group.z, group.w));
-        const float2 first = unpack_fp16(pairs.x), second = unpack_fp16(pairs.y);
-        rounded = make_float4(first.x, first.y, second.x, second.y);
-        *reinterpret_cast<uint2 *>(to) = pairs;
-    } else {
-        const auto round = [](float value) { return HighPart ? split_tf32(value).x : round_tf32(value); };
-        rounded = make_float4(round(group.x), round(group.y), round(group.z), round(group.w));
-        *reinterpret_cast<float4 *>(to) = rounded;
-    }
-    return make_float4(group.x - rounded.x, group.y - rounded.y, group.z - rounded.z, group.w - rounded.w);
 }
 
 extern "C" __global__ void __launch_bounds__(BLOCK)

@@ -8,13 +8,14 @@ struct RedoList {
 
     u32 *flags; // whether there is any, then one for each tile; an earlier launch clears them
 
-    __device__ __forceinline__ u32 &flag(const Problem &problem, int row, int column) const {
-        return flags[1 + row / ROWS * ceil_div(problem.n, COLUMNS) + column / COLUMNS];
+    __device__ __forceinline__ u32 &flag(const Problem &problem, int batch, int row, int column) const {
+        const int rows_above = batch * ceil_div(problem.m, ROWS) + row / ROWS;
+        return flags[1 + rows_above * ceil_div(problem.n, COLUMNS) + column / COLUMNS];
     }
 
-    __device__ __forceinline__ void add(const Problem &problem, int row, int column) const {
+    __device__ __forceinline__ void add(const Problem &problem, int batch, int row, int column) const {
         flags[0] = 1;
-        flag(problem, row, column) = 1;
+        flag(problem, batch, row, column) = 1;
     }
 
     __device__ __forceinline__ bool is_empty() const {

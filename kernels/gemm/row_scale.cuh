@@ -11,6 +11,11 @@ struct alignas(8) RowScale {
     float least_sum; // beside a scaled sum of this magnitude, the row's underflow is less than one rounding
 };
 
+// The scales of one matrix of a batch: its rows', and then empty ones for any tile that hangs over.
+__device__ __forceinline__ int scales_per_matrix(int rows) {
+    return round_up(rows, 2) + 256;
+}
+
 // Whether underflow is negligible in each row and in each column of the warp's unscaled sums, by the 1-norm. Single
 // sums are not judged, as some cancel by chance. Splitting turns infinity into NaN, so NaN fails as well.
 template <typename Fragment>
@@ -50,6 +55,11 @@ template <int TileM, int TileN> struct RowScales {
     const RowScale *a, *b; // padded to whole tiles with zeros
     RedoList redo;
 
+    __device__ __forceinline__ RowScales of_batch(const Problem &problem, u32 batch) const {
+        return {a + i64{batch % A_BATCHES} * scales_per_matrix(problem.m),
+                b + i64{batch % B_BATCHES} * scales_per_matrix(problem.n), redo};
+    }
+
     __device__ __forceinline__ void prefetch(const Problem &problem, const Tile &tile) const {
         prefetch_range<TileM>(a, tile.row, problem.m);
         prefetch_range<TileN>(b, tile.column, problem.n);
@@ -87,6 +97,6 @@ template <int TileM, int TileN> struct RowScales {
         const int column = tile.column + threadIdx.x % (TileN / 32) * 32;
         const int top = fragment.row(0) / Fragment::BAND_ROWS * Fragment::BAND_ROWS;
         if (top < problem.m && column < problem.n)
-            redo.add(problem, top, column);
+            redo.add(problem, tile.batch, top, column);
     }
 };

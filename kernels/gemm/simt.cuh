@@ -103,6 +103,23 @@ template <int ROWS> struct PanelLoader {
     }
 };
 
+#if FUSED_OPERANDS
+template <typename Matrix, int ROWS> struct FusedLoader {
+    const Matrix matrix;
+    int first_row, next_k;
+    Share<Matrix, ROWS, TILE_K, THREADS> share;
+
+    template <bool> __device__ __forceinline__ void fetch(int k_left) {
+        share.fetch(matrix, first_row, next_k, next_k + k_left);
+        next_k += TILE_K;
+    }
+
+    __device__ __forceinline__ void store(Panel<ROWS> &panel) const {
+        share.template store<false>([&](int row, int k) { return &panel.values[Panel<ROWS>::line(k) + row]; });
+    }
+};
+#endif
+
 // A thread's operands at one k.
 struct Factors {
     float a[THREAD_M], b[THREAD_N];
@@ -132,14 +149,19 @@ __device__ __forceinline__ void multiply_tile(const float *a, const float *b, co
     const int own_column = warp % (TILE_N / WARP_N) * WARP_N + lane / 2 % LANES_N * 4;
     SimtFragment fragment{tile.row + own_row, tile.column + own_column, {}};
 
+#if FUSED_OPERANDS
+    FusedLoader<MatrixA, TILE_M> a_loader{{epilogue.region, tile.batch, m}, tile.row, tile.first_step * TILE_K};
+    FusedLoader<MatrixB, TILE_N> b_loader{{epilogue.region, tile.batch, n}, tile.column, tile.first_step * TILE_K};
+#else
     PanelLoader<TILE_M> a_loader(a, m, k, tile.row, tile.first_step * TILE_K);
     PanelLoader<TILE_N> b_loader(b, n, k, tile.column, tile.first_step * TILE_K);
+#endif
     int k_left = min(tile.steps * TILE_K, k - tile.first_step * TILE_K), buffer = 0;
     Factors even, odd;
 
     // Past the end of the slice this fetches zeros, so the last step needs no code of its own.
     const auto fetch = [&] {
-        if (VECTOR == 4 && k % 4 == 0 && k_left >= TILE_K)
+        if (!FUSED_OPERANDS && VECTOR == 4 && k % 4 == 0 && k_left >= TILE_K)
             a_loader.fetch<true>(k_left), b_loader.fetch<true>(k_left);
         else
             a_loader.fetch<false>(k_left), b_loader.fetch<false>(k_left);
@@ -192,11 +214,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     wait_for_previous_launch();
     if (redo.is_empty())
         return;
-    const u32 count = ceil_div<u32>(m, TILE_M) * ceil_div<u32>(n, TILE_N) * slices;
+    const u32 count = ceil_div<u32>(m, TILE_M) * ceil_div<u32>(n, TILE_N) * slices * BATCHES;
 #pragma unroll 1
     for (u32 index = blockIdx.x; index < count; index += gridDim.x) {
         const Tile tile = locate_tile<TILE_M, TILE_N, TILE_K>(problem, index, group);
-        if (redo.flag(problem, tile.row, tile.column)) {
+        if (redo.flag(problem, tile.batch, tile.row, tile.column)) {
             multiply_tile(a, b, problem, tile, Epilogue{EPILOGUE_ARGUMENTS});
             __syncthreads();
         }
@@ -208,6 +230,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     const Problem problem{m, n, k, slices};
     const Tile tile = locate_tile<TILE_M, TILE_N, TILE_K>(problem, blockIdx.x, group);
     start_next_launch();
+#if DEPENDENT
+    wait_for_previous_launch();
+#endif
     multiply_tile(a, b, problem, tile, Epilogue{EPILOGUE_ARGUMENTS});
 }
 #endif

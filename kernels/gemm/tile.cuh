@@ -8,10 +8,26 @@
 //
 // A fragment has ROWS rows, row(i), and RUNS runs of WIDTH neighbouring columns that start at column(j); at(i, j, w)
 // is one sum. Lanes that differ only in the bits of ROW_LANES have the same columns, and together a band of BAND_ROWS.
+//
+//   BATCHES          products in one launch, if not 1. Product i takes matrix i % A_BATCHES of A, and likewise of B
+//   FUSED_OPERANDS   the portable cores get A and B from the epilogue (see templates/matmul/operands.cuh)
+//   DEPENDENT        they wait for the previous launch
 #pragma once
 
 #include "common/prefetch.cuh"
 #include "common/types.cuh"
+
+#ifndef BATCHES
+#define BATCHES 1
+#define A_BATCHES 1
+#define B_BATCHES 1
+#endif
+#ifndef DEPENDENT
+#define DEPENDENT 0
+#endif
+#ifndef FUSED_OPERANDS
+#define FUSED_OPERANDS 0
+#endif
 
 struct Problem {
     int m, n, k;
@@ -22,6 +38,7 @@ struct Tile {
     int row, column;
     int slice;
     int first_step, steps; // its slice of K, in steps of the core's main loop; may be empty
+    u32 batch;
 };
 
 // Slices of one tile are neighbours. Tiles go down `group` rows of tiles before they move right, so that the tiles in
@@ -30,7 +47,9 @@ template <int ROWS, int COLUMNS, int STEP_K>
 __device__ __forceinline__ Tile locate_tile(const Problem &problem, u32 index, u32 group) {
     // A small product waits for each division here before its first load, so the avoidable ones are avoided.
     const int slice_bits = __popc(problem.slices - 1);
-    const u32 slice = index & (problem.slices - 1), tile = index >> slice_bits;
+    const u32 tiles = ceil_div<u32>(problem.m, ROWS) * ceil_div<u32>(problem.n, COLUMNS);
+    const u32 batch = BATCHES > 1 ? (index >> slice_bits) / tiles : 0;
+    const u32 slice = index & (problem.slices - 1), tile = (index >> slice_bits) - batch * tiles;
     const u32 tile_rows = ceil_div<u32>(problem.m, ROWS), group_tiles = group * ceil_div<u32>(problem.n, COLUMNS);
     const u32 groups_above = tile < group_tiles ? 0 : tile / group_tiles;
     const u32 top = groups_above * group, place = tile - groups_above * group_tiles;
@@ -38,7 +57,7 @@ __device__ __forceinline__ Tile locate_tile(const Problem &problem, u32 index, u
     const int all_steps = ceil_div<u32>(problem.k, STEP_K), share = (all_steps + problem.slices - 1) >> slice_bits;
     const int first_step = slice * share;
     return {static_cast<int>((top + place % height) * ROWS), static_cast<int>(place / height * COLUMNS),
-            static_cast<int>(slice), first_step, max(0, min(share, all_steps - first_step))};
+            static_cast<int>(slice), first_step, max(0, min(share, all_steps - first_step)), batch};
 }
 
 // Prefetches values[first] to values[first + COUNT - 1], as far as they exist. The first two warps are enough.

@@ -2,4 +2,5 @@
 return {
   "scatter",
   "map",
+  "matmul",
 }

@@ -26,6 +26,11 @@ inline void tma_multicast(void *to, const TensorMap &map, Mbarrier &full, u16 ra
     emulator_tma_load(shared_address(to), &map, 2, corner, shared_address(&full), ranks);
 }
 
+inline void tma_multicast(void *to, const TensorMap &map, Mbarrier &full, u16 ranks, int x, int y, int z) {
+    const int corner[] = {x, y, z};
+    emulator_tma_load(shared_address(to), &map, 3, corner, shared_address(&full), ranks);
+}
+
 inline void bulk_load(void *to, const void *from, u32 bytes, Mbarrier &full) {
     emulator_bulk_load(shared_address(to), from, bytes, shared_address(&full), 0);
 }

@@ -1,0 +1,99 @@
+// The epilogue of the GEMM cores (see gemm/tile.cuh) for a region, from generated functors `finish` and `store`.
+//
+//   STORE_WIDTH    the columns that they take; it divides n. Where a fragment's runs are narrower, lanes exchange them
+//   PARTIAL        stores each slice's sums as they are, for add_slices.cuh to finish
+//   COLUMN_BYTES   of each of `column_values`, such as a bias, which the functors will read; 0 if there are none
+#pragma once
+
+#include "common/opaque.cuh"
+#include "gemm/tile.cuh"
+#if FUSED_OPERANDS
+#include "templates/matmul/operands.cuh"
+#endif
+
+#define EPILOGUE_PARAMETERS float *partials, const void *column_values, FUSED_PARAMETERS
+#define EPILOGUE_ARGUMENTS partials, column_values, fused::Functors{FUSED_ARGUMENTS}
+
+struct Epilogue {
+    float *partials;
+    const void *column_values;
+    fused::Functors region;
+
+    struct Piece {
+        int row, column;
+        float values[STORE_WIDTH];
+    };
+
+    __device__ __forceinline__ void prefetch(const Problem &problem, const Tile &tile) const {
+#if COLUMN_BYTES
+        using Value = fused::Pack<u8, COLUMN_BYTES>;
+        prefetch_range<TILE_N>(static_cast<const Value *>(column_values), tile.column, problem.n);
+#endif
+    }
+
+    // The piece of row `i` that starts with the thread's column `first`.
+    template <typename Fragment> static __device__ __forceinline__ Piece piece_of(Fragment &fragment, int i, int first) {
+        const int run = first / Fragment::WIDTH;
+        Piece piece{fragment.row(i), fragment.column(run) + first % Fragment::WIDTH};
+        if constexpr (STORE_WIDTH <= Fragment::WIDTH) {
+#pragma unroll
+            for (int w = 0; w < STORE_WIDTH; ++w)
+                piece.values[w] = fragment.at(i, run, first % Fragment::WIDTH + w);
+        } else {
+            // Of two runs, an even lane takes the first and its neighbour the second.
+            const bool odd = threadIdx.x % 2;
+            piece.column = odd ? fragment.column(run + 1) - 2 : piece.column;
+#pragma unroll
+            for (int w = 0; w < 2; ++w) {
+                const float left = fragment.at(i, run, w), right = fragment.at(i, run + 1, w);
+                const float received = __shfl_xor_sync(ALL_LANES, odd ? left : right, 1);
+                piece.values[w] = odd ? received : left;
+                piece.values[2 + w] = odd ? right : received;
+            }
+        }
+        return piece;
+    }
+
+    __device__ __forceinline__ void store(const Problem &problem, const Tile &tile, const Piece &piece) const {
+#if PARTIAL
+        using Run = fused::Pack<float, STORE_WIDTH>;
+        const i64 row = (i64{tile.slice} * BATCHES + tile.batch) * problem.m + piece.row;
+        Run run;
+#pragma unroll
+        for (int w = 0; w < STORE_WIDTH; ++w)
+            run.at[w] = piece.values[w];
+        *reinterpret_cast<Run *>(partials + row * problem.n + piece.column) = run;
+#else
+        region.store(tile.batch, piece.row, piece.column, piece.values);
+#endif
+    }
+
+    // No load can overtake a store, so a group of pieces is finished before the first of them is stored.
+    template <typename Fragment>
+    __device__ __forceinline__ void finish(const Problem &problem, const Tile &tile, Fragment &fragment) const {
+        constexpr int PIECES = Fragment::ROWS * Fragment::RUNS * Fragment::WIDTH / STORE_WIDTH;
+        constexpr int GROUP = PIECES % (32 / STORE_WIDTH) == 0 ? 32 / STORE_WIDTH : PIECES;
+#pragma unroll
+        for (int first = 0; first < PIECES; first += GROUP) {
+            Piece pieces[GROUP];
+#pragma unroll
+            for (int i = 0; i < GROUP; ++i) {
+                Piece &piece = pieces[i];
+                piece = piece_of(fragment, (first + i) % Fragment::ROWS, (first + i) / Fragment::ROWS * STORE_WIDTH);
+#if !PARTIAL
+                region.finish(tile.batch, min(piece.row, problem.m - 1), min(piece.column, problem.n - STORE_WIDTH),
+                              piece.values);
+#endif
+            }
+#pragma unroll
+            for (Piece &piece : pieces) {
+                // Keeps the work out of the branch, so that that of several pieces overlaps.
+#pragma unroll
+                for (float &value : piece.values)
+                    make_opaque(value);
+                if (piece.row < problem.m && piece.column < problem.n)
+                    store(problem, tile, piece);
+            }
+        }
+    }
+};

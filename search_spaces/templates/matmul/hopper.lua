@@ -1,0 +1,173 @@
+-- kernels/gemm/hopper.cuh: persistent TMA and wgmma, after a launch that packs the operands where they need it. Where
+-- rows are scaled, a launch of the `simt` core redoes the tiles that this did not suit.
+local gemm = require "gemm.product"
+local packing = require "templates.matmul.packing"
+local product = require "templates.matmul.product"
+local ranking = require "templates.matmul.ranking"
+local simt = require "templates.matmul.simt"
+
+local METHODS = packing.METHODS
+local BARRIER_BYTES, MOST_STAGES, GROUP_ROWS = 16, 8, 2048
+-- The tensor cores truncate once for each 8 of k. Over this many, the loss stays well within what fp32 allows.
+local INLINE_SPLIT_MAX_K = 256
+
+local PARAMS = {
+  operands = { "split_fp16", "split_tf32", "inline_split_tf32", "scaled_fp16", "tf32", "fp16", "bf16" },
+  tile_m = { 128, 64 },
+  tile_n = { 256, 192, 128, 64, 32 },
+  multicast = { 1, 2 },
+  slices = product.SLICE_COUNTS,
+  in_cluster = { false, true }, -- where the slices are added up
+}
+
+---@param region Region
+---@param precision string
+---@return string[]
+local function methods_for(region, precision)
+  local narrow = product.narrow_type(region, precision)
+  if precision == "fp32" then return { "split_fp16", "split_tf32", "inline_split_tf32", narrow } end
+  return { "tf32", narrow or "scaled_fp16" }
+end
+
+---The ring: as deep as fits, with short rows where long ones would leave few stages. Small tiles share an SM.
+---@param p Values
+---@param device Values
+---@return { row_bytes: integer, stages: integer, shared_bytes: integer }
+local function ring_of(p, device)
+  local method = METHODS[p.operands]
+  local rows = (method.inline and 1 or method.parts) * p.tile_m + method.parts * p.tile_n
+  local row_bytes = rows > 512 and 64 or 128
+  local stage_bytes = rows * row_bytes + (method.inline and 2 or 1) * BARRIER_BYTES
+  local sum_bytes = gemm.cluster_sum_bytes(p.in_cluster and p.slices or 1, p.tile_m, p.tile_n)
+  local room = p.tile_m == 64 and device.max_shared_bytes // 2 - 1024 or device.max_shared_bytes
+  local stages = math.max(3, math.min(MOST_STAGES, (room - sum_bytes) // stage_bytes))
+  return { row_bytes = row_bytes, stages = stages, shared_bytes = stages * stage_bytes + sum_bytes }
+end
+
+---@param p Values
+---@param operands Operand[]
+---@param s Values
+---@param device Values
+---@return boolean
+local function can_run(p, operands, s, device)
+  local method = METHODS[p.operands]
+  if method.inline and not (packing.is_in_place(method, operands[1]) and packing.is_in_place(method, operands[2])
+                            and s.k <= INLINE_SPLIT_MAX_K * p.slices and p.tile_n <= 64 and p.multicast == 1) then
+    return false
+  end
+  if p.in_cluster and not (p.slices > 1 and p.slices <= 8 and p.tile_n // 8 % p.slices == 0 and p.multicast == 1) then
+    return false
+  end
+  return method.parts * p.tile_n <= 384 and p.tile_n <= 2 * p.tile_m and (p.multicast == 1 or s.m > p.tile_m)
+    and p.slices <= product.slices_to_fill(product.tile_count(s, p.tile_m, p.tile_n), s.k, 4 * device.sm_count)
+    and ring_of(p, device).shared_bytes <= device.max_shared_bytes
+end
+
+---@param p Values
+---@param operands Operand[]
+---@param s Values
+---@param region Region
+---@param device Values
+---@return number microseconds
+local function estimate(p, operands, s, region, device)
+  local method, H = METHODS[p.operands], ranking.HOPPER
+  local bytes, before, operand_bytes, packs = packing.value_bytes(method), 0, 0, false
+  for _, operand in ipairs(operands) do
+    local count = operand.node.count
+    operand_bytes = operand_bytes + count * bytes * (method.inline and 1 or method.parts)
+    if not packing.is_in_place(method, operand) then
+      local reads = method.scaled and not packing.is_by_rows(operand, s.k) and 2 or 1
+      local read_bytes = product.bytes_of(operand.node.type) * (operand.view and 1 or 2)
+      before, packs = before + count * (reads * read_bytes + bytes * method.parts) / H.memory_bytes_per_us, true
+    end
+  end
+  local blocks = product.tile_count(s, p.tile_m * p.multicast, p.tile_n) * p.multicast * p.slices
+  -- Clusters do not reach every SM.
+  local sms = p.in_cluster and p.slices > 2 and math.max(1, device.sm_count * 10 // 11) or device.sm_count
+  local products = p.tile_m // 64 * 4 * (2 * method.parts - 1) * ranking.wgmma_cycles(p.tile_n)
+  local loads = (p.tile_m + p.tile_n / p.multicast) * 128 * (method.inline and 1 or method.parts)
+    / ranking.l2_bytes_per_cycle(blocks, device)
+  local step = math.max(products * (p.tile_m == 64 and 1.1 or 1), loads) + 0.1 * math.min(products, loads)
+  local tile = ceil_div(ceil_div(s.k * bytes, 128), p.slices) * step + p.tile_m * p.tile_n / 12 + 300
+  local partial_bytes = p.slices > 1 and not p.in_cluster and 8 * p.slices * region.anchor.count or 0
+  local core = ranking.overlapped(ceil_div(blocks, sms) * tile / H.cycles_per_us,
+                                  (operand_bytes + region.output.bytes) / H.memory_bytes_per_us)
+  local launches = 1 + (packs and 1 or 0) + (method.scaled and 1 or 0) + (partial_bytes > 0 and 1 or 0)
+    + ((p.in_cluster or p.multicast > 1) and 0.25 or 0)
+  return before + core + partial_bytes / H.memory_bytes_per_us + launches * H.launch_us
+end
+
+---@param p Values
+---@param operands Operand[]
+---@param s Values
+---@param region Region
+---@param device Values
+---@return Step[]
+local function plan(p, operands, s, region, device)
+  local method, ring, cluster_slices = METHODS[p.operands], ring_of(p, device), p.in_cluster and p.slices or 1
+  local partials, add_slices = product.partial_sums(region, p.slices // cluster_slices, device)
+  local flags, redo
+  if method.scaled then flags, redo = simt.redo(p.slices // cluster_slices, partials, operands, s, region, device) end
+  local prepared = packing.prepare(p, operands, flags, s, region, device)
+  local jobs, cluster = product.tile_count(s, p.tile_m * p.multicast, p.tile_n) * p.slices, p.multicast * cluster_slices
+  -- A cluster that adds up slices takes one tile only.
+  local resident = math.max(1, device.sm_count * 128 // p.tile_m // p.multicast)
+  local core = {
+    name = "hopper", first_args = product.joined(prepared.args, { flags or nullptr }), slices = p.slices,
+    partials = partials, group = GROUP_ROWS // (p.tile_m * p.multicast), store_width = p.store_width,
+    launch = {
+      grid = (p.in_cluster and jobs or math.min(jobs, resident)) * p.multicast,
+      block = 2 * p.tile_m + 128,
+      cluster = cluster > 1 and cluster or nil,
+      shared_bytes = ring.shared_bytes,
+      dependent = prepared.steps[1] ~= nil or product.overlaps(device, partials and partials.bytes or 0),
+      defines = {
+        TILE_M = p.tile_m, TILE_N = p.tile_n, ROW_BYTES = ring.row_bytes, STAGES = ring.stages, OPERAND = method.type,
+        PARTS = method.parts, SCALED = method.scaled or false, INLINE_SPLIT = method.inline or false,
+        CONVERT_A = false, PACK_AHEAD = 0, MULTICAST = p.multicast, CLUSTER_SLICES = cluster_slices,
+        SHARED_BYTES = ring.shared_bytes,
+      },
+    },
+  }
+  return { prepared.steps, product.launch(core, operands, s, region), { redo }, { add_slices } }
+end
+
+---@param operands_in Operands
+---@return table
+return function(operands_in)
+  local ranked = ranking.new(function(region, device, precision, offer)
+    local s, operands = region.match.sizes, operands_in(region)
+    if device.arch ~= 90 or math.min(s.m, s.n) <= product.MOST_FEW // 2 then return end
+    ranking.each(PARAMS, { operands = methods_for(region, precision) }, function(p)
+      if can_run(p, operands, s, device) then offer(p, estimate(p, operands, s, region, device)) end
+    end)
+  end)
+  local params = { exchange = { false, true } } -- neighbouring lanes exchange sums, for stores of twice the width
+  for name, values in pairs(PARAMS) do params[name] = values end
+  local function starts(_, device, precision, region)
+    local list = ranked:best(region, device, precision)
+    for _, p in ipairs(list) do p.exchange = region.output.bytes < 4 * region.output.count and not p.in_cluster and region.match.sizes.n % 4 == 0 end
+    return list
+  end
+  return {
+    params = params,
+    derived = {
+      row_bytes = function(operands, tile_m, tile_n, device)
+        return ring_of({ operands = operands, tile_m = tile_m, tile_n = tile_n }, device).row_bytes
+      end,
+      store_width = function(exchange) return exchange and 4 or 2 end,
+    },
+    constraints = {
+      hopper = function(device) return device.arch == 90 end,
+      can_win = function(operands, tile_m, tile_n, multicast, slices, in_cluster, region, device, precision)
+        return ranked:is_near_best(region, device, precision, { operands = operands, tile_m = tile_m, tile_n = tile_n,
+                                                                multicast = multicast, slices = slices, in_cluster = in_cluster })
+      end,
+      has_runs_to_exchange = function(exchange, in_cluster, n) return not exchange or not in_cluster and n % 4 == 0 end,
+    },
+    default = function(...) return starts(...)[1] or {} end,
+    hints = function(...) return { table.unpack(starts(...), 2) } end,
+    plan = function(p, s, region, device) return plan(p, operands_in(region), s, region, device) end,
+    work = function(p, s, region) return product.work(s, region, METHODS[p.operands].type, METHODS[p.operands].parts) end,
+  }
+end

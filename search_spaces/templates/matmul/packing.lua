@@ -1,0 +1,121 @@
+-- How operands reach the Hopper core: by TMA from where they are, or after kernels/templates/matmul/pack.cuh.
+local product = require "templates.matmul.product"
+
+local packing = {}
+
+---@class Method
+---@field type "tf32"|"fp16"|"bf16" what the tensor cores multiply
+---@field parts integer 2 for a high and a low part, and three products
+---@field reads? string the type of tensor that TMA can take as it is
+---@field scaled? boolean each row is scaled into fp16's range
+---@field inline? boolean the core makes the two parts
+
+---@type table<string, Method>
+packing.METHODS = {
+  split_fp16 = { type = "fp16", parts = 2, scaled = true },
+  split_tf32 = { type = "tf32", parts = 2 },
+  inline_split_tf32 = { type = "tf32", parts = 2, reads = "f32", inline = true },
+  scaled_fp16 = { type = "fp16", parts = 1, scaled = true },
+  tf32 = { type = "tf32", parts = 1, reads = "f32" },
+  fp16 = { type = "fp16", parts = 1, reads = "f16" },
+  bf16 = { type = "bf16", parts = 1, reads = "bf16" },
+}
+
+local BLOCK, STRIP, SCALE_PADDING = 256, 64, 256
+local MOST_ITEMS, MOST_SPANS = 8, 256
+
+---@param method Method
+---@return integer
+function packing.value_bytes(method)
+  return method.type == "tf32" and 4 or 2
+end
+
+---@param method Method
+---@param operand Operand
+---@return boolean
+function packing.is_in_place(method, operand)
+  local view, aligned = operand.view, 16 // packing.value_bytes(method)
+  return view ~= nil and view.type == method.reads and view.strides[3] == 1 and view.strides[2] >= view.shape[3]
+    and view.offset % aligned == 0 and view.strides[1] % aligned == 0 and view.strides[2] % aligned == 0
+end
+
+---Whether it is packed row by row, and so read once even where it is scaled.
+---@param operand Operand
+---@param k integer
+---@return boolean
+function packing.is_by_rows(operand, k)
+  return operand.along_k and k <= 4 * BLOCK * math.max(MOST_ITEMS, operand.batches * operand.rows // 4)
+end
+
+---@param operand Operand
+---@param k integer
+---@param padded_k integer
+---@param device Values
+---@return { lanes: integer, items: integer, spans: integer, blocks: integer }
+local function share_out(operand, k, padded_k, device)
+  if packing.is_by_rows(operand, k) then
+    local lanes = padded_k <= 128 and 8 or padded_k <= 4 * 32 * MOST_ITEMS and 32 or BLOCK
+    return { lanes = lanes, items = math.min(ceil_div(padded_k, 4 * lanes), MOST_ITEMS), spans = 1,
+             blocks = operand.batches * ceil_div(operand.rows, BLOCK // lanes) }
+  end
+  local strips, tiles = operand.batches * ceil_div(operand.rows, STRIP), ceil_div(k, STRIP)
+  local spans = ceil_div(tiles, ceil_div(tiles, math.min(MOST_SPANS, ceil_div(8 * device.sm_count, strips))))
+  return { lanes = 0, items = 1, spans = spans, blocks = strips * spans }
+end
+
+---@class Prepared
+---@field args any[] the maps of A and B, and their scales
+---@field steps Step[] the launches that write them
+
+---@param p Values
+---@param operands Operand[]
+---@param redo_flags Buffer? to be cleared
+---@param s Values
+---@param region Region
+---@param device Values
+---@return Prepared
+function packing.prepare(p, operands, redo_flags, s, region, device)
+  local method = packing.METHODS[p.operands]
+  local bytes = packing.value_bytes(method)
+  local step_k = p.row_bytes // bytes
+  local padded_k = round_up(s.k, step_k)
+  local defines = { OPERAND = method.type, PARTS = method.parts, SCALED = method.scaled or false,
+                    BATCHES = s.batch }
+  local prepared, args, blocks, scratch_bytes, measures = { args = {}, steps = {} }, {}, { 0, 0 }, 0, false
+  for i, operand in ipairs(operands) do
+    local share, scales, maxima, packed = { lanes = BLOCK, items = 1, spans = 1 }, nullptr, nullptr, nullptr
+    local map = { dims = { s.k, operand.rows, operand.batches }, swizzle = p.row_bytes,
+                  box = { step_k, i == 1 and p.tile_m or p.tile_n // p.multicast, 1 } }
+    if packing.is_in_place(method, operand) then
+      local strides = operand.view.strides
+      map.buffer, map.type = operand.view.address, p.operands == "tf32" and "tf32" or nil
+      map.strides = { strides[2] * bytes, (strides[1] > 0 and strides[1] or strides[2] * operand.rows) * bytes }
+    else
+      share, map.dims[1] = share_out(operand, s.k, padded_k, device), method.parts * padded_k
+      packed = scratch(bytes == 4 and "f32" or "f16", operand.batches, operand.rows, map.dims[1])
+      map.buffer, blocks[i], scratch_bytes = packed, share.blocks, scratch_bytes + packed.bytes
+    end
+    if method.scaled then
+      scales = scratch("f32", operand.batches, round_up(operand.rows, 2) + SCALE_PADDING, 2)
+      if share.spans > 1 then maxima, measures = scratch("f32", share.blocks, STRIP), true end
+    end
+    if s.batch == 1 then map.dims[3], map.box[3], map.strides = nil, nil, map.strides and { map.strides[1] } end
+    prepared.args[i], prepared.args[2 + i] = tensor_map(map), scales
+    defines[operand.name:upper() .. "_LANES"], defines[operand.name:upper() .. "_ITEMS"] = share.lanes, share.items
+    args = product.joined(args, { packed, scales, maxima, operand.rows, share.spans })
+  end
+  if scratch_bytes == 0 then return prepared end
+  local code = region:functors()
+  product.add_operands(code, defines, operands)
+  args = product.joined(args, { blocks[1], s.k, step_k, redo_flags or nullptr, redo_flags and redo_flags.count or 0 },
+                        region.arguments)
+  for i, kernel in ipairs(measures and { "measure", "pack" } or { "pack" }) do
+    prepared.steps[i] = launch {
+      code = code:source "templates/matmul/pack.cuh", kernel = kernel, grid = blocks[1] + blocks[2], block = BLOCK,
+      dependent = i > 1 or product.overlaps(device, scratch_bytes), defines = defines, args = args,
+    }
+  end
+  return prepared
+end
+
+return packing

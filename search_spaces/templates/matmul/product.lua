@@ -1,0 +1,241 @@
+-- What the families share that run a region as C = A B^T on the cores in kernels/gemm: `batch` products, with A of
+-- m x k and B of n x k.
+local product = {}
+
+---A and B, as stacks of matrices. A shorter stack than the batch is gone through again and again.
+---@alias OperandsOf fun(region: Region): Node, Node
+
+---@class Operand
+---@field name "a"|"b"
+---@field node Node
+---@field view View?
+---@field batches integer
+---@field rows integer
+---@field along_k boolean whether its neighbours in memory are neighbours in k
+
+---@alias Operands fun(region: Region): Operand[]
+
+product.DIMENSIONS = { "batch", "m", "n", "k" }
+product.MOST_FEW = 8 -- rows on the short side of a skinny product
+product.SLICE_COUNTS = { 1, 2, 4, 8, 16, 32, 64, 128 }
+
+local MIN_SLICE_K = 64
+local ADD_SLICES_BLOCK = 128
+local DEFAULT_GROUP = 16
+-- Scratch is reused only after a launch that is not dependent, and beside this much work overlap gains nothing.
+local MOST_OVERLAPPED_SCRATCH_BYTES = 32 << 20
+
+---@param node Node
+---@param context table
+---@return boolean
+function product.is_in_floats(node, context)
+  return context.arithmetic(node) == "f32" and (node.type == "f32" or node.type == "f16" or node.type == "bf16")
+end
+
+---The kernels count rows, columns and tiles in 32 bits.
+---@param s Values
+---@return boolean
+function product.fits_indices(s)
+  return math.max(s.m, s.n, s.k, product.tile_count(s, 32, 32)) < 1 << 30
+end
+
+---@generic T
+---@param compute fun(region: Region): T
+---@return fun(region: Region): T
+local function remembered(compute)
+  local known = setmetatable({}, { __mode = "k" })
+  return function(region)
+    known[region] = known[region] or compute(region)
+    return known[region]
+  end
+end
+
+---@param operands_of OperandsOf
+---@return Operands
+function product.described_by(operands_of)
+  return remembered(function(region)
+    local operands = {}
+    for i, node in ipairs { operands_of(region) } do
+      local view = region:view(node)
+      if view and view.strides[1] == 0 then
+        node = ref.slice(node, 1, 0, 1)
+        view = region:view(node)
+      end
+      local contiguous, is_windows = region:contiguous_dims(node), i == 2 and region.anchor.op == "conv"
+      operands[i] = { name = i == 1 and "a" or "b", node = node, view = view, batches = node.shape[1],
+                      rows = node.shape[2], along_k = contiguous[3] or not (contiguous[2] or is_windows) }
+    end
+    return operands
+  end)
+end
+
+---@param type string
+---@return integer
+function product.bytes_of(type)
+  return tonumber(type:match "%d+" or 8) // 8
+end
+
+---What the tensor cores may multiply, unscaled and in one part, for the fewest bytes: nothing in the class fp32, unless
+---the values have 16 bits anyway.
+---@param region Region
+---@param precision string
+---@return "bf16"|"fp16"|nil
+function product.narrow_type(region, precision)
+  local type = region.operands[1].type == region.operands[2].type and region.operands[1].type
+  if type == "f16" or precision == "fp16" and type ~= "bf16" then return "fp16" end
+  return (type == "bf16" or precision == "bf16") and "bf16" or nil
+end
+
+---@param s Values
+---@param tile_m integer
+---@param tile_n integer
+---@return integer
+function product.tile_count(s, tile_m, tile_n)
+  return s.batch * ceil_div(s.m, tile_m) * ceil_div(s.n, tile_n)
+end
+
+---The most slices of k that give each of `blocks` no more than one tile's slice.
+---@param tiles integer
+---@param k integer
+---@param blocks integer
+---@return integer
+function product.slices_to_fill(tiles, k, blocks)
+  local most = 1
+  for _, slices in ipairs(product.SLICE_COUNTS) do
+    if tiles * slices <= blocks and k >= MIN_SLICE_K * slices then most = slices end
+  end
+  return most
+end
+
+---Whether a portable core is worth a trial. On Hopper it can win only by needing no launch before it, or by its small
+---tiles.
+---@param s Values
+---@param device Values
+---@return boolean
+function product.suits_portable_core(s, device)
+  return math.min(s.m, s.n) > product.MOST_FEW // 2
+    and (device.arch ~= 90 or s.batch * s.m * s.n * s.k <= 1 << 30 or math.min(s.m, s.n, s.k) <= 32)
+end
+
+---@param s Values
+---@param region Region
+---@param unit string
+---@param parts integer an operand in two parts takes three products
+---@return table
+function product.work(s, region, unit, parts)
+  return { bytes = region.bytes, flops = 2.0 * s.batch * s.m * s.n * s.k * (2 * parts - 1),
+           unit = unit == "bf16" and "fp16" or unit }
+end
+
+---Whether a plan's first launch overlaps the one before it.
+---@param device Values
+---@param scratch_bytes integer
+---@return boolean
+function product.overlaps(device, scratch_bytes)
+  return device.arch >= 90 and scratch_bytes <= MOST_OVERLAPPED_SCRATCH_BYTES
+end
+
+---@param ... any[]
+---@return any[]
+function product.joined(...)
+  local all = {}
+  for _, list in ipairs { ... } do table.move(list, 1, #list, #all + 1, all) end
+  return all
+end
+
+---Adds the functors and the macros of kernels/templates/matmul/operands.cuh.
+---@param code Functors
+---@param defines Values
+---@param operands Operand[]
+function product.add_operands(code, defines, operands)
+  for _, operand in ipairs(operands) do
+    local along, prefix = operand.along_k and 3 or 2, operand.name:upper()
+    local width = operand.node.shape[along] % 4 == 0 and 4 or 1
+    code:load(operand.name, operand.node, { shape = operand.node.shape, along = along, width = width })
+    defines[prefix .. "_ALONG_K"], defines[prefix .. "_WIDTH"] = operand.along_k, width
+    defines[prefix .. "_BATCHES"] = operand.batches
+  end
+end
+
+---Room for the sums of each slice, and the launch that adds them up and finishes the region.
+---@param region Region
+---@param slices integer
+---@param device Values
+---@return Buffer? partials, Step? add_slices neither if there is one slice
+function product.partial_sums(region, slices, device)
+  if slices == 1 then return nil end
+  local code, count = region:functors(), region.anchor.count
+  local width = count % 4 == 0 and count >= 4 * ADD_SLICES_BLOCK * device.sm_count and 4 or 1
+  local partials = scratch("f32", slices, count)
+  code:epilogue("finish", { shape = { count }, width = width })
+  code:store("store", { shape = { count }, width = width })
+  return partials, launch {
+    code = code:source "templates/matmul/add_slices.cuh",
+    kernel = "add_slices",
+    grid = ceil_div(count // width, ADD_SLICES_BLOCK),
+    block = ADD_SLICES_BLOCK,
+    dependent = device.arch >= 90,
+    defines = { WIDTH = width },
+    args = { partials, i64(count), slices, table.unpack(region.arguments) },
+  }
+end
+
+---@class Core
+---@field name "simt"|"mma"|"hopper"
+---@field first_args any[] those before the sizes
+---@field slices integer
+---@field partials Buffer?
+---@field store_width integer the most columns in one store
+---@field group integer? rows of tiles that are taken together
+---@field launch table the other fields of the launch
+
+---@param core Core
+---@param operands Operand[]
+---@param s Values
+---@param region Region
+---@return Step
+function product.launch(core, operands, s, region)
+  local code, fields, width, column_values = region:functors(), core.launch, core.store_width, nil
+  local defines = fields.defines
+  while s.n % width ~= 0 do width = width // 2 end
+  if not core.partials then
+    code:epilogue("finish", { shape = { s.batch, s.m, s.n }, width = width })
+    code:store("store", { shape = { s.batch, s.m, s.n }, width = width })
+    for _, tensor in ipairs(region.arguments) do
+      if tensor.count == s.n and tensor.bytes <= 4 * s.n then column_values = column_values or tensor end
+    end
+  end
+  if defines.FUSED_OPERANDS then product.add_operands(code, defines, operands) end
+  defines.BATCHES, defines.A_BATCHES, defines.B_BATCHES = s.batch, operands[1].batches, operands[2].batches
+  defines.STORE_WIDTH, defines.PARTIAL, defines.DEPENDENT = width, core.partials ~= nil, true
+  defines.COLUMN_BYTES = column_values and column_values.bytes // s.n or 0
+  fields.code = code:source "templates/matmul/epilogue.cuh" .. ('#include "gemm/%s.cuh"\n'):format(core.name)
+  fields.kernel = "gemm_" .. core.name
+  fields.args = product.joined(core.first_args, { s.m, s.n, s.k, core.slices, core.group or DEFAULT_GROUP },
+                               { core.partials or nullptr, column_values or nullptr }, region.arguments)
+  return launch(fields)
+end
+
+---Whether the portable cores can read both operands by themselves.
+---@param operands Operand[]
+---@param s Values
+---@return boolean
+function product.are_dense(operands, s)
+  for _, operand in ipairs(operands) do
+    local view = operand.view
+    if not (view and view.type == "f32" and view.strides[2] == s.k and view.strides[3] == 1 and view.offset % 4 == 0) then
+      return false
+    end
+  end
+  return s.batch == 1
+end
+
+---A portable core's first arguments.
+---@param operands Operand[]
+---@param s Values
+---@return any[]
+function product.addresses(operands, s)
+  return product.are_dense(operands, s) and { operands[1].view.address, operands[2].view.address } or { nullptr, nullptr }
+end
+
+return product
