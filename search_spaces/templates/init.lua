@@ -3,4 +3,6 @@ return {
   "scatter",
   "map",
   "matmul",
+  "conv",
+  "conv_transpose",
 }

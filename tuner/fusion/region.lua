@@ -3,6 +3,7 @@ local Functors = require "tuner.fusion.functors"
 local expression = require "tuner.fusion.expression"
 local graph = require "tuner.graph.graph"
 local index = require "tuner.fusion.index"
+local rewrite = require "tuner.graph.rewrite"
 local traits = require "tuner.graph.traits"
 local types = require "tuner.graph.types"
 
@@ -88,6 +89,12 @@ end
 ---@return table<integer, boolean>
 function Region:contiguous_dims(node)
   return expression.contiguous_dims(self.locate, node)
+end
+
+---Where the anchor is a convolution, its windows: images x groups x a filter's weights x positions.
+---@return Node
+function Region:windows()
+  return rewrite.conv_columns(self.anchor)
 end
 
 return Region

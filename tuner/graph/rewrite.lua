@@ -53,10 +53,10 @@ local function chunked_scan(node)
   return operators.slice(reshape(whole, padded.shape), dim, 0, length)
 end
 
----The product of the filters and the windows, which are only ever read through.
+---What a convolution's filters are multiplied by: images x groups x a filter's weights x positions.
 ---@param node Node
 ---@return Node
-local function conv_as_product(node)
+function rewrite.conv_columns(node)
   local x, weight, geometry = node.inputs[1], node.inputs[2], node.attributes
   local size, groups = part(weight.shape, 3), geometry.groups
   local shape = join(graph.copy(node.shape, 2, x.shape[2]), { graph.product(size) })
@@ -64,9 +64,15 @@ local function conv_as_product(node)
     size = size, stride = geometry.stride, padding = geometry.padding, dilation = geometry.dilation, value = 0.0,
   })
   local columns = operators.transpose(reshape(windows, x.shape[1], x.shape[2], -1, graph.product(size)))
-  local depth = weight.count // weight.shape[1]
-  return reshape(products.matmul(reshape(weight, groups, -1, depth), reshape(columns, x.shape[1], groups, depth, -1)),
-                 node.shape)
+  return reshape(columns, x.shape[1], groups, weight.count // weight.shape[1], -1)
+end
+
+---The product of the filters and the windows, which are only ever read through.
+---@param node Node
+---@return Node
+local function conv_as_product(node)
+  local columns = rewrite.conv_columns(node)
+  return reshape(products.matmul(reshape(node.inputs[2], columns.shape[2], -1, columns.shape[3]), columns), node.shape)
 end
 
 ---@param node Node

@@ -142,15 +142,15 @@ return function(operands_in)
       if can_run(p, operands, s, device) then offer(p, estimate(p, operands, s, region, device)) end
     end)
   end)
-  local params = { exchange = { false, true } } -- neighbouring lanes exchange sums, for stores of twice the width
-  for name, values in pairs(PARAMS) do params[name] = values end
-  local function starts(_, device, precision, region)
-    local list = ranked:best(region, device, precision)
-    for _, p in ipairs(list) do p.exchange = region.output.bytes < 4 * region.output.count and not p.in_cluster and region.match.sizes.n % 4 == 0 end
+  ---@type Starts
+  local function starts(s, device, precision, region)
+    local list, is_narrow = ranked:best(region, device, precision), region.output.bytes < 4 * region.output.count
+    for _, p in ipairs(list) do p.exchange = is_narrow and not p.in_cluster and s.n % 4 == 0 end
     return list
   end
   return {
-    params = params,
+    -- With `exchange`, neighbouring lanes trade sums, for stores of twice the width.
+    params = ranking.with(PARAMS, { exchange = { false, true } }),
     derived = {
       row_bytes = function(operands, tile_m, tile_n, device)
         return ring_of({ operands = operands, tile_m = tile_m, tile_n = tile_n }, device).row_bytes
@@ -160,8 +160,9 @@ return function(operands_in)
     constraints = {
       hopper = function(device) return device.arch == 90 end,
       can_win = function(operands, tile_m, tile_n, multicast, slices, in_cluster, region, device, precision)
-        return ranked:is_near_best(region, device, precision, { operands = operands, tile_m = tile_m, tile_n = tile_n,
-                                                                multicast = multicast, slices = slices, in_cluster = in_cluster })
+        local p = { operands = operands, tile_m = tile_m, tile_n = tile_n, multicast = multicast, slices = slices,
+                    in_cluster = in_cluster }
+        return ranked:is_near_best(region, device, precision, p)
       end,
       has_runs_to_exchange = function(exchange, in_cluster, n) return not exchange or not in_cluster and n % 4 == 0 end,
     },

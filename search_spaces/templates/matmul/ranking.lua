@@ -31,6 +31,17 @@ function ranking.overlapped(a, b)
   return math.max(a, b) + 0.1 * math.min(a, b)
 end
 
+---@param values table<string, any>
+---@param more table<string, any>
+---@return table<string, any> a new table with the fields of both
+function ranking.with(values, more)
+  local all = {}
+  for _, fields in ipairs { values, more } do
+    for name, value in pairs(fields) do all[name] = value end
+  end
+  return all
+end
+
 ---@param params table<string, any>
 ---@return string[]
 local function names_of(params)
@@ -56,6 +67,7 @@ function ranking.each(params, narrowed, visit)
   bind(1)
 end
 
+---@alias Starts fun(s: Values, device: Values, precision: string, region: Region): Values[]
 ---@alias Survey fun(region: Region, device: Values, precision: string, offer: fun(p: Values, microseconds: number))
 
 ---@class Ranking
@@ -90,8 +102,7 @@ local function entries_of(self, region, device, precision)
     local entries = {}
     self.survey(region, device, precision, function(p, time)
       entries.names = entries.names or names_of(p)
-      local entry = { time = time, place = #entries + 1, config = {} }
-      for name, value in pairs(p) do entry.config[name] = value end
+      local entry = { time = time, place = #entries + 1, config = ranking.with(p, {}) }
       entries[entry.place], entries[key_of(entries.names, p)] = entry, entry
     end)
     table.sort(entries, function(a, b) return a.time < b.time or a.time == b.time and a.place < b.place end)

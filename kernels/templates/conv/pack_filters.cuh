@@ -1,0 +1,79 @@
+// Writes a convolution's weights as slabs, one block a filter. With SCALED, one more block chooses the input's scale.
+#pragma once
+
+#include "gemm/row.cuh"
+#include "templates/conv/schedule.cuh"
+
+constexpr int BLOCK = 256;
+
+__device__ __forceinline__ float block_largest(float value) {
+    return block_reduce<BLOCK>(value, [](float a, float b) { return fmaxf(a, b); });
+}
+
+#if SCALED
+// A sample spares a pass over the input. The convolution finds out where the scale does not fit.
+__device__ __forceinline__ void choose_input_scale(const fused::Functors &region, i64 count, Notes &notes) {
+    constexpr int SAMPLES = 8;
+    constexpr float HEADROOM = 32.0f, GOLDEN_RATIO = 0.618034f;
+    float largest = 0.0f;
+#pragma unroll
+    for (int i = 0; i < SAMPLES; ++i) {
+        const u32 sample = i * BLOCK + threadIdx.x;
+        const i64 stretch = count / (SAMPLES * BLOCK) + 1, within = fmodf(sample * GOLDEN_RATIO, 1.0f) * stretch;
+        float value[1];
+        region.sample(min(sample * count / (SAMPLES * BLOCK) + within, count - 1), value);
+        largest = fmaxf(largest, isinf(value[0]) ? 0.0f : fabsf(value[0]));
+    }
+    const Scaling scaling(block_largest(largest) * HEADROOM);
+    if (threadIdx.x == 0)
+        notes = {0, scaling.scale, scaling.inverse};
+}
+#endif
+
+extern "C" __global__ void __launch_bounds__(BLOCK)
+    pack_filters(void *packed, RowScale *scales, Notes *notes, i64 input_count, FUSED_PARAMETERS) {
+    const fused::Functors region{FUSED_ARGUMENTS};
+    const int group = blockIdx.x / (FILTER_BLOCKS * FILTERS), filter = blockIdx.x % (FILTER_BLOCKS * FILTERS);
+    const auto weight = [&](int channel, int tap) {
+        float value[1] = {};
+        if (filter < OUTPUTS && channel < INPUTS)
+            region.weight(group, filter, channel, tap, value);
+        return value[0];
+    };
+    start_next_launch();
+    wait_for_previous_launch();
+    if (REDO && notes->redo_count == 0)
+        return;
+    float largest = 0.0f, underflows = 0.0f;
+#if SCALED
+    if (group == GROUPS)
+        return choose_input_scale(region, input_count, *notes);
+    for (int i = threadIdx.x; i < INPUTS * TAPS; i += BLOCK)
+        largest = fmaxf(largest, fabsf(weight(i / TAPS, i % TAPS)));
+    largest = block_largest(largest);
+#endif
+    const Scaling scaling(largest);
+#pragma unroll 2
+    for (int i = threadIdx.x; i < CHUNKS * DEPTH * 2 * SLAB_COUNT; i += BLOCK) {
+        const int half = i % 2, slab = i / 2 % SLAB_COUNT, step = i / (2 * SLAB_COUNT);
+        const int first_tap = SLAB_TAPS[slab][0], second_tap = SLAB_TAPS[slab][1];
+        // A tap that has no partner is in both halves. Zeros there would turn an infinite input into NaN.
+        const float scale = scaling.scale * (HALVED && first_tap == second_tap ? 0.5f : 1.0f);
+        float values[VECTOR_CHANNELS];
+#pragma unroll
+        for (int c = 0; c < VECTOR_CHANNELS; ++c) {
+            const float value = weight((HALVED ? 0 : 2 * step + half) * VECTOR_CHANNELS + c, half ? second_tap : first_tap);
+            values[c] = value * scale;
+            underflows += value != 0.0f && fabsf(values[c]) < LEAST_EXACT;
+        }
+        TapWeights &tap = static_cast<TapWeights *>(packed)[weights_index(group, filter / FILTERS, step / DEPTH, slab)];
+        store_vector(&tap[step % DEPTH][0].vectors[filter % FILTERS / 8][half][filter % 8], sizeof(Slab) / sizeof(uint4),
+                     values);
+    }
+    if constexpr (SCALED) {
+        // A scaled input may be twice as large as the other operand of a product.
+        const float least_sum = block_sum<BLOCK>(underflows) * 2 * LEAST_SUM_PER_UNDERFLOW;
+        if (threadIdx.x == 0)
+            scales[blockIdx.x] = {scaling.untouched.inverse, scaling.untouched.least_sum + least_sum};
+    }
+}

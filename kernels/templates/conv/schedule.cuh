@@ -1,0 +1,65 @@
+// What the kernels of a convolution by patches share. The source defines the constants of the geometry, and three
+// tables (see search_spaces/templates/conv/schedule.lua):
+//
+//   PHASES    the outputs that meet the same taps: all of them, unless the convolution is transposed
+//   PASSES    the taps of a phase that read one patch of the input
+//   SLABS     one tap's weights for 64 output channels and 32 bytes of input channels, which make one wgmma
+//
+//   OPERAND, PARTS, SCALED   as in gemm/pack.cu; the weights have a scale for each filter, and the input has one
+//   DEPTH     slabs of a tap in one chunk of input channels
+//   HALVED    16 bytes hold all input channels, so each half of a slab is a tap of its own
+//   REDO      only the jobs on the redo list are run, which the launch with SCALED could not do accurately
+#pragma once
+
+#include "common/dependent_launch.cuh"
+#include "gemm/packing.cuh"
+
+constexpr Operand TYPE = Operand::OPERAND;
+constexpr int FILTERS = 64, FILTER_BLOCKS = ceil_div(OUTPUTS, FILTERS);
+constexpr int VECTOR_CHANNELS = 16 / VALUE_BYTES, CHUNK_VECTORS = HALVED ? 1 : 2 * DEPTH;
+constexpr int CHUNK_CHANNELS = CHUNK_VECTORS * VECTOR_CHANNELS, CHUNKS = ceil_div(INPUTS, CHUNK_CHANNELS);
+
+// Unswizzled: eight rows of one half of k lie together.
+struct Slab {
+    uint4 vectors[FILTERS / 8][2][8];
+};
+using TapWeights = Slab[DEPTH][PARTS];
+
+// Where the packed weights of a tap are. Those of a pass are neighbours.
+__device__ __forceinline__ i64 weights_index(int group, int filter_block, int chunk, int slab) {
+    return ((i64{group} * FILTER_BLOCKS + filter_block) * CHUNKS + chunk) * SLAB_COUNT + slab;
+}
+
+// The word of operands that starts with `values`, which are left with what the rounding lost.
+template <bool HighPart> __device__ __forceinline__ u32 take_word(float *values) {
+    if constexpr (TYPE == Operand::tf32) {
+        const float rounded = HighPart ? split_tf32(values[0]).x : round_tf32(values[0]);
+        values[0] -= rounded;
+        return __float_as_uint(rounded);
+    } else if constexpr (TYPE == Operand::fp16) {
+        const u32 word = pack_fp16(values[0], values[1]);
+        values[0] -= unpack_fp16(word).x, values[1] -= unpack_fp16(word).y;
+        return word;
+    } else {
+        return pack_bf16(values[0], values[1]); // it is never split
+    }
+}
+
+template <bool HighPart> __device__ __forceinline__ uint4 take_vector(float *values) {
+    constexpr int WORD = VECTOR_CHANNELS / 4;
+    return {take_word<HighPart>(values), take_word<HighPart>(values + WORD), take_word<HighPart>(values + 2 * WORD),
+            take_word<HighPart>(values + 3 * WORD)};
+}
+
+// Stores 16 bytes of channels. A low part goes `apart` vectors further.
+__device__ __forceinline__ void store_vector(uint4 *to, int apart, float (&values)[VECTOR_CHANNELS]) {
+    *to = take_vector<PARTS == 2>(values);
+    if constexpr (PARTS == 2)
+        to[apart] = take_vector<false>(values);
+}
+
+// What packing leaves for the convolution besides the weights.
+struct Notes {
+    u32 redo_count;
+    float input_scale, input_inverse;
+};

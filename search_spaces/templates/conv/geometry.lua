@@ -1,0 +1,87 @@
+-- A convolution, ordinary or transposed, in three dimensions: z, y and x.
+local product = require "templates.matmul.product"
+
+local geometry = {}
+
+---Output `out_stride * q + phase` reads input `in_stride * q + reach` through each tap that the phase meets.
+---@class Axis
+---@field input integer
+---@field output integer
+---@field taps integer
+---@field dilation integer
+---@field padding integer
+---@field in_stride integer
+---@field out_stride integer
+
+---@class Geometry
+---@field images integer
+---@field groups integer
+---@field inputs integer channels in a group
+---@field outputs integer likewise
+---@field taps integer
+---@field is_transposed boolean
+---@field axes Axis[]
+
+local SHORT_ROW = 16
+local MOST_FUSED_OPERATORS = 8
+local PASSING = { map = true, reshape = true, permute = true, expand = true, slice = true, pad = true }
+local COSTLY = { reduce = true, concat = true, gather = true }
+
+---Each input is computed again for every 64 filters, so only a few elementwise operators are worth fusing.
+---@param node Node
+---@param budget integer
+---@return integer what is left of it
+local function after_computing(node, budget)
+  if COSTLY[node.op] then return -1 end
+  budget = budget - (node.op == "map" and 1 or 0)
+  for _, input in ipairs(PASSING[node.op] and node.inputs or {}) do
+    if budget >= 0 and (input.count >= node.count or not node.inputs[2]) then budget = after_computing(input, budget) end
+  end
+  return budget
+end
+
+---@param node Node
+---@param context table
+---@return Match?
+function geometry.match(node, context)
+  local x, weight, groups = node.inputs[1], node.inputs[2], node.attributes.groups
+  local sizes = { batch = node.shape[1] * groups, m = node.shape[2] // groups,
+                  n = node.count // (node.shape[1] * node.shape[2]), k = weight.count // node.shape[2] }
+  return product.is_in_floats(node, context) and product.fits_indices(sizes) and
+    { sizes = sizes, fuses_before = after_computing(x, MOST_FUSED_OPERATORS) >= 0, fuses_after = true } or nil
+end
+
+---@param axis Axis
+---@return boolean
+local function is_pointwise(axis)
+  return axis.taps == 1 and axis.padding == 0 and axis.in_stride == 1 and axis.input == axis.output
+end
+
+---@param region Region
+---@return Geometry
+function geometry.of(region)
+  local x, weight, y = region.operands[1], region.operands[2], region.anchor
+  local given, is_transposed, axes, taps = y.attributes, y.op == "conv_transpose", {}, 1
+  for i = 1, #x.shape - 2 do
+    local axis, outer = {
+      input = x.shape[i + 2], output = y.shape[i + 2], taps = weight.shape[i + 2], dilation = given.dilation[i],
+      padding = given.padding[i], in_stride = is_transposed and 1 or given.stride[i],
+      out_stride = is_transposed and given.stride[i] or 1,
+    }, axes[#axes]
+    -- Rows that the taps do not move along join into longer ones.
+    if outer and is_pointwise(axis) and outer.in_stride * outer.out_stride == 1 and
+      (is_pointwise(outer) or axis.input <= SHORT_ROW) then
+      for _, field in ipairs { "input", "output", "dilation", "padding" } do outer[field] = outer[field] * axis.input end
+    else
+      axes[#axes + 1] = axis
+    end
+    taps = taps * axis.taps
+  end
+  while #axes < 3 do
+    table.insert(axes, 1, { input = 1, output = 1, taps = 1, dilation = 1, padding = 0, in_stride = 1, out_stride = 1 })
+  end
+  return { images = x.shape[1], groups = given.groups, inputs = x.shape[2] // given.groups,
+           outputs = y.shape[2] // given.groups, taps = taps, is_transposed = is_transposed, axes = axes }
+end
+
+return geometry
