@@ -12,6 +12,14 @@ local MOST_HELD = 72 -- values of the patch in one thread
 local MOST_TABLE_ROWS = 1024 -- they are in constant memory
 local OTHER_REGISTERS, RESERVED_SHARED_BYTES = 16, 1024
 
+---The global one checks its arguments, which would be most of the cost of ranking.
+---@param dividend integer
+---@param divisor integer
+---@return integer
+local function ceil_div(dividend, divisor)
+  return (dividend + divisor - 1) // divisor
+end
+
 local PARAMS = {
   operands = { "split_fp16", "split_tf32", "scaled_fp16", "tf32", "fp16", "bf16" },
   positions = { 256, 192, 128, 64 },
@@ -19,13 +27,14 @@ local PARAMS = {
   depth = { 1, 2, 4 },
   slices = { 1, 2, 4, 8, 16 },
 }
+local RANKED = { "operands", "positions", "warpgroups", "depth", "slices" }
 
 ---@class Tiling
 ---@field g Geometry
 ---@field schedule Schedule
 ---@field box Box
 
----@type table<Region, table<string, Tiling>>
+---@type table<Region, table<string|integer, any>>
 local tilings = setmetatable({}, { __mode = "k" })
 
 ---@param method Method
@@ -44,7 +53,7 @@ local function tiling_of(p, region)
   local g = known.g
   local paired = p.warpgroups == 2 and g.axes[3].out_stride % 2 == 0
   local most_taps = MOST_SLABS * (is_halved(packing.METHODS[p.operands], g) and 2 or 1)
-  local key = ("%s %d %d"):format(paired, most_taps, p.positions)
+  local key = 2 * (p.positions + most_taps) + (paired and 1 or 0)
   if not known[key] then
     local passes = schedule.of(g, paired, most_taps)
     known[key] = { g = g, schedule = passes, box = schedule.box(g, passes, p.positions) }
@@ -199,14 +208,11 @@ local function launches(p, method, shared, region, device)
   }
 end
 
-local ranked = ranking.new(function(region, device, precision, offer)
-  if device.arch ~= 90 then return end
+local ranked = ranking.new(RANKED, function(region, device, precision)
+  if device.arch ~= 90 then return nil end
   local narrow = product.narrow_type(region, precision)
   local methods = precision == "fp32" and { "split_fp16", "split_tf32", narrow } or { narrow or "scaled_fp16", "tf32" }
-  ranking.each(PARAMS, { operands = methods }, function(p)
-    local time = estimate(p, region, device)
-    if time then offer(p, time) end
-  end)
+  return ranking.with(PARAMS, { operands = methods }), function(p) return estimate(p, region, device) end
 end)
 
 ---@type Starts
@@ -221,8 +227,7 @@ return {
   constraints = {
     hopper = function(device) return device.arch == 90 end,
     can_win = function(operands, positions, warpgroups, depth, slices, region, device, precision)
-      local p = { operands = operands, positions = positions, warpgroups = warpgroups, depth = depth, slices = slices }
-      return ranked:is_near_best(region, device, precision, p)
+      return ranked:has(region, device, precision, operands, positions, warpgroups, depth, slices)
     end,
   },
   default = function(...) return starts(...)[1] or {} end,

@@ -10,6 +10,7 @@ local METHODS = packing.METHODS
 local BARRIER_BYTES, MOST_STAGES, GROUP_ROWS = 16, 8, 2048
 -- The tensor cores truncate once for each 8 of k. Over this many, the loss stays well within what fp32 allows.
 local INLINE_SPLIT_MAX_K = 256
+local MOST_WINDOW_VALUES = 64 << 20 -- of a convolution, since packing writes them all out
 
 local PARAMS = {
   operands = { "split_fp16", "split_tf32", "inline_split_tf32", "scaled_fp16", "tf32", "fp16", "bf16" },
@@ -19,6 +20,7 @@ local PARAMS = {
   slices = product.SLICE_COUNTS,
   in_cluster = { false, true }, -- where the slices are added up
 }
+local RANKED = { "operands", "multicast", "slices", "in_cluster", "tile_m", "tile_n" }
 
 ---@param region Region
 ---@param precision string
@@ -59,7 +61,7 @@ local function can_run(p, operands, s, device)
     return false
   end
   return method.parts * p.tile_n <= 384 and p.tile_n <= 2 * p.tile_m and (p.multicast == 1 or s.m > p.tile_m)
-    and p.slices <= product.slices_to_fill(product.tile_count(s, p.tile_m, p.tile_n), s.k, 4 * device.sm_count)
+    and p.slices <= product.slices_to_fill(product.tile_count(s, p.tile_m, p.tile_n), s.k, 2 * device.sm_count)
     and ring_of(p, device).shared_bytes <= device.max_shared_bytes
 end
 
@@ -135,12 +137,17 @@ end
 ---@param operands_in Operands
 ---@return table
 return function(operands_in)
-  local ranked = ranking.new(function(region, device, precision, offer)
-    local s, operands = region.match.sizes, operands_in(region)
-    if device.arch ~= 90 or math.min(s.m, s.n) <= product.MOST_FEW // 2 then return end
-    ranking.each(PARAMS, { operands = methods_for(region, precision) }, function(p)
-      if can_run(p, operands, s, device) then offer(p, estimate(p, operands, s, region, device)) end
-    end)
+  local ranked = ranking.new(RANKED, function(region, device, precision)
+    local s, slices = region.match.sizes, {}
+    if device.arch ~= 90 or math.min(s.m, s.n) <= product.MOST_FEW // 2 then return nil end
+    local operands, most = operands_in(region), product.slices_to_fill(product.tile_count(s, 128, 256), s.k, 2 * device.sm_count)
+    if operands[2].is_windows and operands[2].node.count > math.max(MOST_WINDOW_VALUES, region.operands[1].count) then
+      return nil
+    end
+    for i, count in ipairs(PARAMS.slices) do slices[i] = count <= most and count or nil end
+    return ranking.with(PARAMS, { operands = methods_for(region, precision), slices = slices }), function(p)
+      return can_run(p, operands, s, device) and estimate(p, operands, s, region, device) or nil
+    end
   end)
   ---@type Starts
   local function starts(s, device, precision, region)
@@ -159,10 +166,12 @@ return function(operands_in)
     },
     constraints = {
       hopper = function(device) return device.arch == 90 end,
-      can_win = function(operands, tile_m, tile_n, multicast, slices, in_cluster, region, device, precision)
-        local p = { operands = operands, tile_m = tile_m, tile_n = tile_n, multicast = multicast, slices = slices,
-                    in_cluster = in_cluster }
-        return ranked:is_near_best(region, device, precision, p)
+      -- This only spares the next constraint most of its calls.
+      cut_can_win = function(operands, multicast, slices, in_cluster, region, device, precision)
+        return ranked:has(region, device, precision, operands, multicast, slices, in_cluster)
+      end,
+      can_win = function(operands, multicast, slices, in_cluster, tile_m, tile_n, region, device, precision)
+        return ranked:has(region, device, precision, operands, multicast, slices, in_cluster, tile_m, tile_n)
       end,
       has_runs_to_exchange = function(exchange, in_cluster, n) return not exchange or not in_cluster and n % 4 == 0 end,
     },

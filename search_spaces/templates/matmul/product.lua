@@ -11,6 +11,7 @@ local product = {}
 ---@field view View?
 ---@field batches integer
 ---@field rows integer
+---@field is_windows boolean of a convolution
 ---@field along_k boolean whether its neighbours in memory are neighbours in k
 
 ---@alias Operands fun(region: Region): Operand[]
@@ -19,6 +20,7 @@ product.DIMENSIONS = { "batch", "m", "n", "k" }
 product.MOST_FEW = 8 -- rows on the short side of a skinny product
 product.SLICE_COUNTS = { 1, 2, 4, 8, 16, 32, 64, 128 }
 
+local BYTES = { f64 = 8, i64 = 8, u64 = 8, f32 = 4, i32 = 4, u32 = 4, f16 = 2, bf16 = 2, i16 = 2, u16 = 2 }
 local MIN_SLICE_K = 64
 local ADD_SLICES_BLOCK = 128
 local DEFAULT_GROUP = 16
@@ -63,7 +65,8 @@ function product.described_by(operands_of)
       end
       local contiguous, is_windows = region:contiguous_dims(node), i == 2 and region.anchor.op == "conv"
       operands[i] = { name = i == 1 and "a" or "b", node = node, view = view, batches = node.shape[1],
-                      rows = node.shape[2], along_k = contiguous[3] or not (contiguous[2] or is_windows) }
+                      rows = node.shape[2], is_windows = is_windows,
+                      along_k = contiguous[3] or not (contiguous[2] or is_windows) }
     end
     return operands
   end)
@@ -72,7 +75,7 @@ end
 ---@param type string
 ---@return integer
 function product.bytes_of(type)
-  return tonumber(type:match "%d+" or 8) // 8
+  return BYTES[type] or 1
 end
 
 ---What the tensor cores may multiply, unscaled and in one part, for the fewest bytes: nothing in the class fp32, unless
@@ -91,7 +94,7 @@ end
 ---@param tile_n integer
 ---@return integer
 function product.tile_count(s, tile_m, tile_n)
-  return s.batch * ceil_div(s.m, tile_m) * ceil_div(s.n, tile_n)
+  return s.batch * ((s.m - 1) // tile_m + 1) * ((s.n - 1) // tile_n + 1)
 end
 
 ---The most slices of k that give each of `blocks` no more than one tile's slice.
@@ -102,7 +105,8 @@ end
 function product.slices_to_fill(tiles, k, blocks)
   local most = 1
   for _, slices in ipairs(product.SLICE_COUNTS) do
-    if tiles * slices <= blocks and k >= MIN_SLICE_K * slices then most = slices end
+    if tiles * slices > blocks or k < MIN_SLICE_K * slices then break end
+    most = slices
   end
   return most
 end

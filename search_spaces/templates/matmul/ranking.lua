@@ -42,73 +42,68 @@ function ranking.with(values, more)
   return all
 end
 
----@param params table<string, any>
----@return string[]
-local function names_of(params)
-  local names = {}
-  for name in pairs(params) do names[#names + 1] = name end
-  table.sort(names)
-  return names
-end
-
----Calls `visit` with every configuration, in one table that it must not keep.
----@param params table<string, any[]>
----@param narrowed table<string, any[]> in place of those parameters' values
----@param visit fun(p: Values)
-function ranking.each(params, narrowed, visit)
-  local names, p = names_of(params), {}
-  local function bind(depth)
-    if not names[depth] then return visit(p) end
-    for _, value in ipairs(narrowed[names[depth]] or params[names[depth]]) do
-      p[names[depth]] = value
-      bind(depth + 1)
-    end
-  end
-  bind(1)
-end
-
 ---@alias Starts fun(s: Values, device: Values, precision: string, region: Region): Values[]
----@alias Survey fun(region: Region, device: Values, precision: string, offer: fun(p: Values, microseconds: number))
+
+---The values to try for each parameter, and the time of a configuration in microseconds, or nil if it cannot run.
+---@alias Survey fun(region: Region, device: Values, precision: string): table<string, any[]>?, (fun(p: Values): number?)?
 
 ---@class Ranking
+---@field private names string[]
 ---@field private survey Survey
----@field private known table<Region, table<string, table>>
+---@field private known table<Region, table>
 local Ranking = {}
 Ranking.__index = Ranking
 
----@param survey Survey offers each configuration that can run
+---@param names string[] of the parameters, in the order in which `has` takes them
+---@param survey Survey
 ---@return Ranking
-function ranking.new(survey)
-  return setmetatable({ survey = survey, known = setmetatable({}, { __mode = "k" }) }, Ranking)
+function ranking.new(names, survey)
+  return setmetatable({ names = names, survey = survey, known = setmetatable({}, { __mode = "k" }) }, Ranking)
 end
 
 ---@param names string[]
----@param p Values
----@return string
-local function key_of(names, p)
-  local values = {}
-  for i, name in ipairs(names) do values[i] = tostring(p[name]) end
-  return table.concat(values, " ")
+---@param params table<string, any[]>?
+---@param estimate? fun(p: Values): number?
+---@return { time: number, config: Values }[] those near the best, in order
+local function near_best(names, params, estimate)
+  local entries, p, least = {}, {}, math.huge
+  local function bind(depth)
+    for _, value in ipairs(params and params[names[depth]] or {}) do
+      p[names[depth]] = value
+      local time = depth == #names and estimate and estimate(p)
+      if time and time <= MOST_SLOWDOWN * least then
+        local entry = { time = time, place = #entries + 1, config = {} }
+        for _, name in ipairs(names) do entry.config[name] = p[name] end
+        entries[entry.place], least = entry, math.min(least, time)
+      elseif depth < #names then
+        bind(depth + 1)
+      end
+    end
+  end
+  bind(1)
+  table.sort(entries, function(a, b) return a.time < b.time or a.time == b.time and a.place < b.place end)
+  while entries[1] and entries[#entries].time > MOST_SLOWDOWN * least do table.remove(entries) end
+  return entries
 end
 
 ---@param self Ranking
 ---@param region Region
 ---@param device Values
 ---@param precision string
----@return table entries best first; also by key
-local function entries_of(self, region, device, precision)
-  local known, context = self.known[region] or {}, precision .. device.arch .. " " .. device.sm_count
-  if not known[context] then
-    local entries = {}
-    self.survey(region, device, precision, function(p, time)
-      entries.names = entries.names or names_of(p)
-      local entry = { time = time, place = #entries + 1, config = ranking.with(p, {}) }
-      entries[entry.place], entries[key_of(entries.names, p)] = entry, entry
-    end)
-    table.sort(entries, function(a, b) return a.time < b.time or a.time == b.time and a.place < b.place end)
-    self.known[region], known[context] = known, entries
+---@return { entries: table[], tree: table } the tree has a level for each parameter
+local function surveyed(self, region, device, precision)
+  if not self.known[region] then
+    local known = { entries = near_best(self.names, self.survey(region, device, precision)), tree = {} }
+    for _, entry in ipairs(known.entries) do
+      local branch = known.tree
+      for _, name in ipairs(self.names) do
+        branch[entry.config[name]] = branch[entry.config[name]] or {}
+        branch = branch[entry.config[name]]
+      end
+    end
+    self.known[region] = known
   end
-  return known[context]
+  return self.known[region]
 end
 
 ---The best few, and then the best with each kind of `operands`, of which the estimate knows least.
@@ -118,22 +113,23 @@ end
 ---@return Values[]
 function Ranking:best(region, device, precision)
   local best, seen = {}, {}
-  for i, entry in ipairs(entries_of(self, region, device, precision)) do
+  for i, entry in ipairs(surveyed(self, region, device, precision).entries) do
     if i <= STARTS or not seen[entry.config.operands] then best[#best + 1] = entry.config end
     seen[entry.config.operands] = true
   end
   return best
 end
 
+---Whether a configuration that is searched starts with these values.
 ---@param region Region
 ---@param device Values
 ---@param precision string
----@param p Values
+---@param ... any
 ---@return boolean
-function Ranking:is_near_best(region, device, precision, p)
-  local entries = entries_of(self, region, device, precision)
-  local entry = entries[1] and entries[key_of(entries.names, p)]
-  return entry ~= nil and entry.time <= MOST_SLOWDOWN * entries[1].time
+function Ranking:has(region, device, precision, ...)
+  local branch = surveyed(self, region, device, precision).tree
+  for _, value in ipairs { ... } do branch = branch and branch[value] end
+  return branch ~= nil
 end
 
 return ranking
