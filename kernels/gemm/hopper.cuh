@@ -97,7 +97,8 @@ __device__ __forceinline__ void load_step(Stage &stage, Mbarrier &full, const Te
         if constexpr (MULTICAST == 1)
             tma_load(stage.b[part], b, full, at_k, tile.column, matrix.y...);
         else
-            tma_multicast(stage.b[part] + share * ROW_BYTES, b, full, (1 << MULTICAST) - 1, at_k, tile.column + share, matrix.y...);
+            tma_multicast(stage.b[part] + share * ROW_BYTES, b, full, (1 << MULTICAST) - 1, at_k, tile.column + share,
+                          matrix.y...);
     }
 }
 

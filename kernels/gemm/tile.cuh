@@ -56,8 +56,12 @@ __device__ __forceinline__ Tile locate_tile(const Problem &problem, u32 index, u
     const u32 height = min(group, tile_rows - top);
     const int all_steps = ceil_div<u32>(problem.k, STEP_K), share = (all_steps + problem.slices - 1) >> slice_bits;
     const int first_step = slice * share;
-    return {static_cast<int>((top + place % height) * ROWS), static_cast<int>(place / height * COLUMNS),
-            static_cast<int>(slice), first_step, max(0, min(share, all_steps - first_step)), batch};
+    return {static_cast<int>((top + place % height) * ROWS),
+            static_cast<int>(place / height * COLUMNS),
+            static_cast<int>(slice),
+            first_step,
+            max(0, min(share, all_steps - first_step)),
+            batch};
 }
 
 // Prefetches values[first] to values[first + COUNT - 1], as far as they exist. The first two warps are enough.

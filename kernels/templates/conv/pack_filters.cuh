@@ -62,13 +62,14 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
         float values[VECTOR_CHANNELS];
 #pragma unroll
         for (int c = 0; c < VECTOR_CHANNELS; ++c) {
-            const float value = weight((HALVED ? 0 : 2 * step + half) * VECTOR_CHANNELS + c, half ? second_tap : first_tap);
+            const float value =
+                weight((HALVED ? 0 : 2 * step + half) * VECTOR_CHANNELS + c, half ? second_tap : first_tap);
             values[c] = value * scale;
             underflows += value != 0.0f && fabsf(values[c]) < LEAST_EXACT;
         }
         TapWeights &tap = static_cast<TapWeights *>(packed)[weights_index(group, filter / FILTERS, step / DEPTH, slab)];
-        store_vector(&tap[step % DEPTH][0].vectors[filter % FILTERS / 8][half][filter % 8], sizeof(Slab) / sizeof(uint4),
-                     values);
+        store_vector(&tap[step % DEPTH][0].vectors[filter % FILTERS / 8][half][filter % 8],
+                     sizeof(Slab) / sizeof(uint4), values);
     }
     if constexpr (SCALED) {
         // A scaled input may be twice as large as the other operand of a product.

@@ -1,6 +1,6 @@
-// A convolution on wgmma, from and to PyTorch's layout, after pack_filters.cuh. For each chunk of input channels and each
-// pass, a block loads a patch of the input once, and multiplies it by the weights of every tap. Several blocks share an
-// SM, so that the loads and stores of one overlap the products of another.
+// A convolution on wgmma, from and to PyTorch's layout, after pack_filters.cuh. For each chunk of input channels and
+// each pass, a block loads a patch of the input once, and multiplies it by the weights of every tap. Several blocks
+// share an SM, so that the loads and stores of one overlap the products of another.
 //
 //   MOST_SLABS      of one warpgroup in a pass
 //   STAGES          2, or 1 if no job has more steps
@@ -43,7 +43,8 @@ struct Step {
 
 __device__ __forceinline__ void request_weights(Stage &stage, Mbarrier &full, const TapWeights *packed, const Job &job,
                                                 const Step &step) {
-    full.arrive_expecting((step.pass_of(job, 0).slabs + (WARPGROUPS - 1) * step.pass_of(job, 1).slabs) * sizeof(TapWeights));
+    full.arrive_expecting((step.pass_of(job, 0).slabs + (WARPGROUPS - 1) * step.pass_of(job, 1).slabs) *
+                          sizeof(TapWeights));
 #pragma unroll
     for (int warpgroup = 0; warpgroup < WARPGROUPS; ++warpgroup) {
         const Pass &pass = step.pass_of(job, warpgroup);
@@ -82,7 +83,8 @@ struct Convolution {
     const fused::Functors region;
     RingPosition<STAGES> next;
 
-    __device__ __forceinline__ void multiply(float (&sums)[POSITIONS / 2], const Job &job, int warpgroup, Range &range) {
+    __device__ __forceinline__ void multiply(float (&sums)[POSITIONS / 2], const Job &job, int warpgroup,
+                                             Range &range) {
         constexpr int SHARE = ceil_div(CHUNKS, SLICES), HIGH = 0, LOW = PARTS - 1;
         const Phase &phase = job.phase_of(0);
         const int end = phase.passes > 0 ? min(CHUNKS, (job.slice + 1) * SHARE) : 0;
@@ -140,7 +142,8 @@ struct Convolution {
         multiply(sums, job, warpgroup, range);
         __syncthreads();
 #if SCALED
-        const RowScale *of_group = scales + job.group * FILTER_BLOCKS * FILTERS, *own = of_group + job.first_filter(warpgroup);
+        const RowScale *of_group = scales + job.group * FILTER_BLOCKS * FILTERS,
+                       *own = of_group + job.first_filter(warpgroup);
         storage.sums.put(warpgroup, sums, own, notes->input_inverse);
         // Nearly always, the scales have fitted every value.
         const bool overflows = range.overflows(*notes);
@@ -163,8 +166,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
                  FUSED_PARAMETERS) {
     extern __shared__ __align__(128) u8 shared[];
     Storage &storage = *reinterpret_cast<Storage *>(shared);
-    Convolution convolution{storage, static_cast<const TapWeights *>(packed), scales, notes, redo_list, partials, images,
-                            {FUSED_ARGUMENTS}};
+    Convolution convolution{
+        storage,          static_cast<const TapWeights *>(packed), scales, notes, redo_list, partials, images,
+        {FUSED_ARGUMENTS}};
     if (threadIdx.x == 0) {
         for (int stage = 0; stage < STAGES; ++stage)
             storage.full[stage].init(1);

@@ -74,11 +74,11 @@ struct StagedSums {
 
     __device__ __forceinline__ void finish(const fused::Functors &region, const Job &job, int images,
                                            float *partials) const {
-        constexpr int PADDED = round_up(Output::COUNT, WARP_SIZE), PIECES = TOGETHER / STORE_WIDTH;
+        constexpr int WHOLE_WARPS = round_up(Output::COUNT, WARP_SIZE), PIECES = TOGETHER / STORE_WIDTH;
 #pragma unroll 1
-        for (u32 item = threadIdx.x; item < BLOCKS_TOGETHER * (ROWS / TOGETHER) * PADDED; item += THREADS) {
-            const Output output(job, item % PADDED, images);
-            const u32 row = item / PADDED * TOGETHER % ROWS, block = item / PADDED * TOGETHER / ROWS;
+        for (u32 item = threadIdx.x; item < BLOCKS_TOGETHER * (ROWS / TOGETHER) * WHOLE_WARPS; item += THREADS) {
+            const Output output(job, item % WHOLE_WARPS, images);
+            const u32 row = item / WHOLE_WARPS * TOGETHER % ROWS, block = item / WHOLE_WARPS * TOGETHER / ROWS;
             const int warpgroup = PAIRED ? output.phase : block, first = job.first_filter(block) + row;
             if (!output.exists || first >= OUTPUTS)
                 continue;
@@ -90,8 +90,9 @@ struct StagedSums {
                     values[piece][i] = of[warpgroup].at[row + piece * STORE_WIDTH + i][output.position];
                 const int filter = first + piece * STORE_WIDTH;
                 if constexpr (SLICES == 1)
-                    region.finish(output.image, job.group, OUTPUTS % TOGETHER ? min(filter, OUTPUTS - STORE_WIDTH) : filter,
-                                  output.z, output.y, output.x, values[piece]);
+                    region.finish(output.image, job.group,
+                                  OUTPUTS % TOGETHER ? min(filter, OUTPUTS - STORE_WIDTH) : filter, output.z, output.y,
+                                  output.x, values[piece]);
             }
 #pragma unroll
             for (int piece = 0; piece < PIECES; ++piece) {

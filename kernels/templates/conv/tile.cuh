@@ -1,8 +1,8 @@
 // One job of a convolution by patches: a box of output positions of one phase, for 64 filters in each warpgroup.
 //
 // The box has TILE_PLANES x TILE_H x TILE_W positions, where planes run over images and depth. Its patch of the input
-// is PATCH_H x PATCH_W in each plane. Positions are numbered as in the patch, so that a tap is one shift of all of them;
-// the numbers that fall between the box's rows are multiplied too, and dropped.
+// is PATCH_H x PATCH_W in each plane. Positions are numbered as in the patch, so that a tap is one shift of all of
+// them; the numbers that fall between the box's rows are multiplied too, and dropped.
 //
 //   POSITIONS    the numbers that are multiplied
 //   WARPGROUPS   1 or 2, which share the patch

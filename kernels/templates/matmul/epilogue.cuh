@@ -12,7 +12,10 @@
 #endif
 
 #define EPILOGUE_PARAMETERS float *partials, const void *column_values, FUSED_PARAMETERS
-#define EPILOGUE_ARGUMENTS partials, column_values, fused::Functors{FUSED_ARGUMENTS}
+#define EPILOGUE_ARGUMENTS                                                                                             \
+    partials, column_values, fused::Functors {                                                                         \
+        FUSED_ARGUMENTS                                                                                                \
+    }
 
 struct Epilogue {
     float *partials;
@@ -32,7 +35,8 @@ struct Epilogue {
     }
 
     // The piece of row `i` that starts with the thread's column `first`.
-    template <typename Fragment> static __device__ __forceinline__ Piece piece_of(Fragment &fragment, int i, int first) {
+    template <typename Fragment>
+    static __device__ __forceinline__ Piece piece_of(Fragment &fragment, int i, int first) {
         const int run = first / Fragment::WIDTH;
         Piece piece{fragment.row(i), fragment.column(run) + first % Fragment::WIDTH};
         if constexpr (STORE_WIDTH <= Fragment::WIDTH) {

@@ -2,7 +2,8 @@
 // take A, and the rest B.
 //
 //   OPERAND, PARTS, SCALED   as in gemm/pack.cu
-//   A_LANES   threads that share a row: up to a warp, or the block. With 0, a block takes one of `a_spans` spans of k in
+//   A_LANES   threads that share a row: up to a warp, or the block. With 0, a block takes one of `a_spans` spans of k
+//   in
 //             a strip of rows, in tiles; scales then need a launch of `measure` first, unless there is one span
 //   A_ITEMS   groups of four that each thread keeps of its row; all three likewise for B
 #pragma once
@@ -77,7 +78,8 @@ template <typename Source, int Lanes, int Items> struct Packer {
     }
 
     __device__ __forceinline__ void pack_rows(u32 block) const {
-        const u32 blocks_per_matrix = ceil_div(rows, BLOCK / Lanes), batch = Source::COUNT > 1 ? block / blocks_per_matrix : 0;
+        const u32 blocks_per_matrix = ceil_div(rows, BLOCK / Lanes),
+                  batch = Source::COUNT > 1 ? block / blocks_per_matrix : 0;
         const int row = (block - batch * blocks_per_matrix) * (BLOCK / Lanes) + threadIdx.x / Lanes;
         const int first = threadIdx.x % Lanes * 4;
         const Source source{region, batch, rows};
@@ -91,7 +93,8 @@ template <typename Source, int Lanes, int Items> struct Packer {
             largest = across_row<Lanes>(largest, [](float a, float b) { return fmaxf(a, b); });
         }
         const Scaling scaling(largest);
-        for_each(source, row, head, [&](int at, const float(&group)[4]) { least_sum += put(batch, row, at, group, scaling); });
+        for_each(source, row, head,
+                 [&](int at, const float(&group)[4]) { least_sum += put(batch, row, at, group, scaling); });
         if constexpr (SCALED) {
             least_sum = across_row<Lanes>(least_sum, [](float a, float b) { return a + b; });
             if (first == 0 && row < rows)
@@ -111,7 +114,8 @@ template <typename Source, int Lanes, int Items> struct Packer {
 
     __device__ __forceinline__ Span span_of(u32 block) const {
         const u32 strips = ceil_div(rows, STRIP), length = round_up(ceil_div(k, spans), STRIP);
-        const u32 strip = (Source::ALONG_K ? block / spans : block) % strips, span = block / block_stride_of_spans() % spans;
+        const u32 strip = (Source::ALONG_K ? block / spans : block) % strips,
+                  span = block / block_stride_of_spans() % spans;
         return {block / (strips * spans), static_cast<int>(strip * STRIP), static_cast<int>(span * length),
                 min(static_cast<int>((span + 1) * length), k)};
     }
@@ -129,7 +133,8 @@ template <typename Source, int Lanes, int Items> struct Packer {
             tile.fetch({region, span.batch, rows}, span.first_row, at, k);
 #pragma unroll
             for (int i = 0; i < 16; ++i)
-                largest[i / 4] = fmaxf(largest[i / 4], fabsf(Source::ALONG_K ? tile.held[i / 4][i % 4] : tile.held[i % 4][i / 4]));
+                largest[i / 4] =
+                    fmaxf(largest[i / 4], fabsf(Source::ALONG_K ? tile.held[i / 4][i % 4] : tile.held[i % 4][i / 4]));
         }
         Tile::for_each([&](int pass, int row, int) {
             atomicMax(&of_row[Source::ALONG_K ? row : row + pass], __float_as_uint(largest[pass]));
@@ -146,7 +151,8 @@ template <typename Source, int Lanes, int Items> struct Packer {
         }
     }
 
-    __device__ __forceinline__ void pack_tiles(u32 block, u32 (&of_row)[STRIP], float (&staged)[STRIP][STRIP + 1]) const {
+    __device__ __forceinline__ void pack_tiles(u32 block, u32 (&of_row)[STRIP],
+                                               float (&staged)[STRIP][STRIP + 1]) const {
         const Span span = span_of(block);
         if (SCALED && spans == 1) {
             measure(span, of_row);

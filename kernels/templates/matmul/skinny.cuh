@@ -28,7 +28,8 @@ __device__ __forceinline__ void accumulate(const fused::Functors &region, u32 ba
     for (int piece = 0; piece < Count; ++piece)
 #pragma unroll
         for (int i = 0; i < (ALONG_K ? ROWS : 1); ++i)
-            region.wide(batch % WIDE_BATCHES, min(row + i, rows - (ALONG_K ? 1 : WIDTH)), first_k + piece * K_LANES * DEPTH, wide[piece][i]);
+            region.wide(batch % WIDE_BATCHES, min(row + i, rows - (ALONG_K ? 1 : WIDTH)),
+                        first_k + piece * K_LANES * DEPTH, wide[piece][i]);
 #pragma unroll
     for (int piece = 0; piece < Count; ++piece)
 #pragma unroll

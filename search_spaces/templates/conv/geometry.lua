@@ -35,7 +35,8 @@ local function after_computing(node, budget)
   if COSTLY[node.op] then return -1 end
   budget = budget - (node.op == "map" and 1 or 0)
   for _, input in ipairs(PASSING[node.op] and node.inputs or {}) do
-    if budget >= 0 and (input.count >= node.count or not node.inputs[2]) then budget = after_computing(input, budget) end
+    local is_broadcast = node.op == "map" and input.count < node.count
+    if budget >= 0 and not is_broadcast then budget = after_computing(input, budget) end
   end
   return budget
 end
@@ -71,7 +72,9 @@ function geometry.of(region)
     -- Rows that the taps do not move along join into longer ones.
     if outer and is_pointwise(axis) and outer.in_stride * outer.out_stride == 1 and
       (is_pointwise(outer) or axis.input <= SHORT_ROW) then
-      for _, field in ipairs { "input", "output", "dilation", "padding" } do outer[field] = outer[field] * axis.input end
+      for _, field in ipairs { "input", "output", "dilation", "padding" } do
+        outer[field] = outer[field] * axis.input
+      end
     else
       axes[#axes + 1] = axis
     end

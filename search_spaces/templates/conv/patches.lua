@@ -37,7 +37,7 @@ local RANKED = { "operands", "positions", "warpgroups", "depth", "slices" }
 ---@type table<Region, table<string|integer, any>>
 local tilings = setmetatable({}, { __mode = "k" })
 
----@param method Method
+---@param method PackingMethod
 ---@param g Geometry
 ---@return boolean
 local function is_halved(method, g)
@@ -63,7 +63,7 @@ end
 
 ---What a launch needs of an SM.
 ---@param p Values
----@param method Method
+---@param method PackingMethod
 ---@param tiling Tiling
 ---@param device Values
 ---@return table
@@ -74,12 +74,13 @@ local function footprint(p, method, tiling, device)
   local channels = vectors * 16 // packing.value_bytes(method)
   local chunks, slabs = ceil_div(g.inputs, channels), ceil_div(passes.most_taps, halved and 2 or 1)
   local stages = math.min(2, ceil_div(chunks, p.slices) * passes.most_passes)
-  local stage_bytes = method.parts * (p.warpgroups * slabs * p.depth * SLAB_BYTES + vectors * passes.residues * box.reach * 16)
+  local patch_bytes = 16 * vectors * passes.residues * box.reach
+  local stage_bytes = method.parts * (p.warpgroups * slabs * p.depth * SLAB_BYTES + patch_bytes)
   local sum_bytes = 4 * p.warpgroups * (math.min(FILTERS, round_up(g.outputs, 8)) * (p.positions + 8) + 16)
   local shared_bytes = round_up(math.max(stages * round_up(stage_bytes, 128), sum_bytes), 128) + 128
   local held = ceil_div(box.patch, threads) * math.min(channels, g.inputs)
-  local registers = round_up(math.max(64, method.parts * p.positions // 2 + OTHER_REGISTERS + (stages > 1 and held or 16)
-                                      + (method.scaled and 8 or 0)), 8)
+  local beside_sums = OTHER_REGISTERS + (stages > 1 and held or 16) + (method.scaled and 8 or 0)
+  local registers = round_up(math.max(64, method.parts * p.positions // 2 + beside_sums), 8)
   local jobs = box.count * g.groups * ceil_div(g.outputs, FILTERS) * passes.phases // p.warpgroups * p.slices
   return {
     halved = halved, channels = channels, chunks = chunks, slabs = slabs, stages = stages, shared_bytes = shared_bytes,
@@ -90,8 +91,8 @@ local function footprint(p, method, tiling, device)
   }
 end
 
----@param method Method
----@return Method that has the same accuracy without a scale
+---@param method PackingMethod
+---@return PackingMethod that has the same accuracy without a scale
 local function unscaled(method)
   return packing.METHODS[method.parts == 2 and "split_tf32" or "tf32"]
 end
@@ -119,7 +120,8 @@ local function estimate(p, region, device)
   local read_bytes = steps * box.patch * math.min(f.channels, g.inputs) * product.bytes_of(region.operands[1].type)
     * (1.2 * g.axes[3].in_stride / passes.residues)
   local written_bytes = outputs * 4 * g.axes[3].out_stride / together
-  local traffic = (slabs * method.parts * SLAB_BYTES + read_bytes + 2 * written_bytes) / ranking.l2_bytes_per_cycle(f.jobs, device)
+  local traffic = (slabs * method.parts * SLAB_BYTES + read_bytes + 2 * written_bytes)
+    / ranking.l2_bytes_per_cycle(f.jobs, device)
   local instructions = p.warpgroups * (steps * (100 + 8 * f.held) + p.positions) + outputs / 10
   -- A block by itself waits for its first loads, converts between its products, and then stores.
   local alone = 2500 + math.max(900 * steps, products) + steps * (200 + 12 * f.held) + 4 * p.positions
@@ -140,7 +142,7 @@ local function width_dividing(count, most)
 end
 
 ---@param p Values
----@param method Method
+---@param method PackingMethod
 ---@param tiling Tiling
 ---@param f table its footprint
 ---@param is_redo boolean
@@ -168,7 +170,7 @@ local function defines_of(p, method, tiling, f, is_redo)
 end
 
 ---@param p Values
----@param method Method
+---@param method PackingMethod
 ---@param shared { notes: any, redo_list: any, partials: any }
 ---@param region Region
 ---@param device Values
@@ -203,7 +205,8 @@ local function launches(p, method, shared, region, device)
       code = tables .. code:source "templates/conv/patches.cuh", kernel = "conv_patches",
       grid = is_redo and math.min(f.jobs, f.resident * device.sm_count) or f.jobs, block = f.threads,
       shared_bytes = f.shared_bytes, defines = defines, dependent = true,
-      args = { packed, scales, shared.notes, shared.redo_list, shared.partials, g.images, table.unpack(region.arguments) },
+      args = { packed, scales, shared.notes, shared.redo_list, shared.partials, g.images,
+               table.unpack(region.arguments) },
     },
   }
 end
@@ -236,7 +239,8 @@ return {
     local method, partials, add_slices = packing.METHODS[p.operands], product.partial_sums(region, p.slices, device)
     local shared = { notes = nullptr, redo_list = nullptr, partials = partials or nullptr }
     if not method.scaled then return { launches(p, method, shared, region, device), add_slices } end
-    shared.notes, shared.redo_list = scratch("u32", 3), scratch("u32", footprint(p, method, tiling_of(p, region), device).jobs)
+    shared.notes = scratch("u32", 3)
+    shared.redo_list = scratch("u32", footprint(p, method, tiling_of(p, region), device).jobs)
     return { launches(p, method, shared, region, device), launches(p, unscaled(method), shared, region, device) }
   end,
   -- The sizes count all taps of a transposed convolution for each of its phases.

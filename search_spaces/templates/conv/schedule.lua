@@ -116,7 +116,8 @@ function schedule.box(g, self, positions)
     local height = math.min(sizes[2], (positions - width) // pitch + 1)
     local spare = positions - (height - 1) * pitch - width
     local planes = math.min(g.images * sizes[1], spare // ((height + halo_y) * pitch) + 1)
-    local count = ((g.images * sizes[1] - 1) // planes + 1) * ((sizes[2] - 1) // height + 1) * ((sizes[3] - 1) // width + 1)
+    local count = ((g.images * sizes[1] - 1) // planes + 1) * ((sizes[2] - 1) // height + 1)
+      * ((sizes[3] - 1) // width + 1)
     local rows = planes * (height + halo_y)
     local cost = count * (2 * positions + rows * (pitch + (width % 8 == 0 and 1 or 2) * ROW_COST))
     if cost < least then
@@ -170,7 +171,7 @@ __constant__ const unsigned SLAB_SHIFTS[] = {%s};
 __device__ const int SLAB_TAPS[][2] = {%s};
 ]]
 
----The tables as C++. A slab's shift is what to add to the patch's descriptor: its start, and how far its halves are apart.
+---The tables as C++. A slab's shift is added to the patch's descriptor: its start, and how far its halves are apart.
 ---@param g Geometry
 ---@param self Schedule
 ---@param box Box

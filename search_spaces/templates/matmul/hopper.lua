@@ -140,7 +140,8 @@ return function(operands_in)
   local ranked = ranking.new(RANKED, function(region, device, precision)
     local s, slices = region.match.sizes, {}
     if device.arch ~= 90 or math.min(s.m, s.n) <= product.MOST_FEW // 2 then return nil end
-    local operands, most = operands_in(region), product.slices_to_fill(product.tile_count(s, 128, 256), s.k, 2 * device.sm_count)
+    local operands = operands_in(region)
+    local most = product.slices_to_fill(product.tile_count(s, 128, 256), s.k, 2 * device.sm_count)
     if operands[2].is_windows and operands[2].node.count > math.max(MOST_WINDOW_VALUES, region.operands[1].count) then
       return nil
     end
@@ -178,6 +179,8 @@ return function(operands_in)
     default = function(...) return starts(...)[1] or {} end,
     hints = function(...) return { table.unpack(starts(...), 2) } end,
     plan = function(p, s, region, device) return plan(p, operands_in(region), s, region, device) end,
-    work = function(p, s, region) return product.work(s, region, METHODS[p.operands].type, METHODS[p.operands].parts) end,
+    work = function(p, s, region)
+      return product.work(s, region, METHODS[p.operands].type, METHODS[p.operands].parts)
+    end,
   }
 end

@@ -47,7 +47,8 @@ return function(operands_in)
         return slices <= product.slices_to_fill(tiles, shape.k, 2 * device.sm_count)
       end,
       cluster_can_add = function(in_cluster, slices, tile, device)
-        return not in_cluster or gemm.has_clusters(device) and slices > 1 and slices <= math.min(8, TILINGS[tile].warp_m // 4)
+        local warp_blocks = TILINGS[tile].warp_m // 16 * (TILINGS[tile].warp_n // 8)
+        return not in_cluster or gemm.has_clusters(device) and slices > 1 and slices <= math.min(8, warp_blocks)
       end,
     },
     default = default,

@@ -3,14 +3,14 @@ local product = require "templates.matmul.product"
 
 local packing = {}
 
----@class Method
+---@class PackingMethod
 ---@field type "tf32"|"fp16"|"bf16" what the tensor cores multiply
 ---@field parts integer 2 for a high and a low part, and three products
 ---@field reads? string the type of tensor that TMA can take as it is
 ---@field scaled? boolean each row is scaled into fp16's range
 ---@field inline? boolean the core makes the two parts
 
----@type table<string, Method>
+---@type table<string, PackingMethod>
 packing.METHODS = {
   split_fp16 = { type = "fp16", parts = 2, scaled = true },
   split_tf32 = { type = "tf32", parts = 2 },
@@ -24,13 +24,13 @@ packing.METHODS = {
 local BLOCK, STRIP, SCALE_PADDING = 256, 64, 256
 local MOST_ITEMS, MOST_SPANS = 8, 256
 
----@param method Method
+---@param method PackingMethod
 ---@return integer
 function packing.value_bytes(method)
   return method.type == "tf32" and 4 or 2
 end
 
----@param method Method
+---@param method PackingMethod
 ---@param operand Operand
 ---@return boolean
 function packing.is_in_place(method, operand)

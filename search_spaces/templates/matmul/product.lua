@@ -227,9 +227,8 @@ end
 function product.are_dense(operands, s)
   for _, operand in ipairs(operands) do
     local view = operand.view
-    if not (view and view.type == "f32" and view.strides[2] == s.k and view.strides[3] == 1 and view.offset % 4 == 0) then
-      return false
-    end
+    if not view or view.type ~= "f32" or view.offset % 4 ~= 0 then return false end
+    if view.strides[2] ~= s.k or view.strides[3] ~= 1 then return false end
   end
   return s.batch == 1
 end
@@ -239,7 +238,8 @@ end
 ---@param s Values
 ---@return any[]
 function product.addresses(operands, s)
-  return product.are_dense(operands, s) and { operands[1].view.address, operands[2].view.address } or { nullptr, nullptr }
+  if not product.are_dense(operands, s) then return { nullptr, nullptr } end
+  return { operands[1].view.address, operands[2].view.address }
 end
 
 return product

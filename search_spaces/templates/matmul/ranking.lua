@@ -44,8 +44,11 @@ end
 
 ---@alias Starts fun(s: Values, device: Values, precision: string, region: Region): Values[]
 
----The values to try for each parameter, and the time of a configuration in microseconds, or nil if it cannot run.
----@alias Survey fun(region: Region, device: Values, precision: string): table<string, any[]>?, (fun(p: Values): number?)?
+---A configuration's time in microseconds, or nil if it cannot run.
+---@alias Estimate fun(p: Values): number?
+
+---The values to try for each parameter, unless the family cannot run the region.
+---@alias Survey fun(region: Region, device: Values, precision: string): table<string, any[]>?, Estimate?
 
 ---@class Ranking
 ---@field private names string[]
@@ -63,7 +66,7 @@ end
 
 ---@param names string[]
 ---@param params table<string, any[]>?
----@param estimate? fun(p: Values): number?
+---@param estimate Estimate?
 ---@return { time: number, config: Values }[] those near the best, in order
 local function near_best(names, params, estimate)
   local entries, p, least = {}, {}, math.huge

@@ -34,7 +34,9 @@ return function(operands_in)
     local pieces, wanted = pieces_of_k(s, region), 4 * device.sm_count
     local config = { k_lanes = wide.along_k and 4 or 8, rows = wide.along_k and rows or 1, unroll = 4, slices = 1 }
     local function has_more_for(threads) return pieces >= 2 * threads * config.unroll end
-    while wide.along_k and config.k_lanes < 32 and pieces >= 2 * config.k_lanes do config.k_lanes = 2 * config.k_lanes end
+    while wide.along_k and config.k_lanes < 32 and pieces >= 2 * config.k_lanes do
+      config.k_lanes = 2 * config.k_lanes
+    end
     while config.k_lanes < BLOCK and has_more_for(config.k_lanes) and
       (wide.along_k and block_count(config.k_lanes, rows, s, region) < 4 * wanted or
         not wide.along_k and 2 * wide.rows <= BLOCK // config.k_lanes * width) do

@@ -1,0 +1,47 @@
+/* The templates of products and convolutions, at tiny and odd shapes. `scripts/check/products` runs many more. */
+#include "emulated.h"
+#include "support/toy.h"
+
+/* `settings` are assignments to the family's parameters. */
+static void expect_valid(const char *space, const char *family, const char *shape, const char *precision,
+                         const char *settings) {
+    const char *template = arena_slice(test_arena(), family, strcspn(family, "."));
+    Tuned tuned = emulated_tune(
+        "sm_90", test_data(test_format("emulator/spaces/%s.lua", space)), space,
+        test_format("--budget 1 --family %s --shape %s --precision %s %s", family, shape, precision, settings), 0);
+    bool has_run = false;
+    for (const cJSON *trial = tuned.trials->child; trial; trial = trial->next) {
+        expect(&tuned, field_is(trial, "outcome", "timed"), "%s", shown(trial));
+        has_run |= field_is(trial, "family", family + strlen(template) + 1);
+    }
+    expect(&tuned, has_run, "no variant of %s ran", family);
+    conclude(&tuned);
+    assert_json(tuned.results, "0.winner.config.method", "tuned");
+}
+
+DEFINE_TEST(a_batch_of_transposed_operands_is_packed) {
+    expect_valid("products", "matmul.hopper", "batch=2,m=19,n=21,k=67,layout=2,prologue=1", "fp32",
+                 "--set operands=split_tf32");
+}
+
+DEFINE_TEST(a_portable_core_reads_windows) {
+    expect_valid("convolutions", "conv.mma", "inputs=6,outputs=10,groups=2,size=5", "tf32", "");
+}
+
+DEFINE_TEST(a_matrix_times_few_vectors_is_cut_into_slices) {
+    expect_valid("products", "matmul.skinny", "m=3,n=13,k=264,bits=16", "bf16", "--set slices=2");
+}
+
+DEFINE_TEST(a_scaled_convolution_redoes_what_does_not_fit) {
+    expect_valid("convolutions", "conv.patches", "inputs=19,outputs=5,size=5,stride=2", "tf32",
+                 "--set operands=scaled_fp16 --set positions=64");
+}
+
+DEFINE_TEST(a_transposed_convolution_goes_by_phases) {
+    expect_valid("convolutions", "conv_transpose.patches", "inputs=3,outputs=4,size=3,stride=2,transposed=1", "fp32",
+                 "--set operands=split_tf32 --set positions=64 --set warpgroups=2");
+}
+
+RUN_TESTS(TEST(a_batch_of_transposed_operands_is_packed), TEST(a_portable_core_reads_windows),
+          TEST(a_matrix_times_few_vectors_is_cut_into_slices), TEST(a_scaled_convolution_redoes_what_does_not_fit),
+          TEST(a_transposed_convolution_goes_by_phases))
