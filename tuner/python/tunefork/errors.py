@@ -29,13 +29,14 @@ class UncoveredError(Exception):
 @contextmanager
 def quietly() -> Iterator[None]:
     """PyTorch prints half a graph and a trace of its own stack before it raises, which would bury the message."""
+    level = logging.root.manager.disable
     logging.disable()
     try:
         with warnings.catch_warnings(), redirect_stderr(io.StringIO()):
             warnings.simplefilter("ignore")
             yield
     finally:
-        logging.disable(logging.NOTSET)
+        logging.disable(level)
 
 
 def _is_library(file: str) -> bool:

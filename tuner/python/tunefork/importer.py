@@ -20,12 +20,7 @@ def import_model(path: str, stem: str, folder: Path) -> None:
         lowered = lowering.lower(trace, path)
     except (Exception, SystemExit) as error:
         raise errors.explain(error, path) from error
-    inputs = [tensor.value for tensor in lowered.tensors.values() if tensor.role != "output"]
-    described = script.Script(trace, lowered, stem)
-    (folder / f"{stem}.lua").write_text(described.text(stem[:100], Path(path).name), "utf-8")
-    (folder / f"{stem}.graph.json").write_text(lowered.graph.text(inputs, lowered.results), "utf-8")
-    if described.stored:
-        (folder / f"{stem}.values.safetensors").write_bytes(script.safetensors(described.stored))
+    script.write_script(trace, lowered, stem, Path(path).name, folder)
     if trace.model is not None:
         (folder / "torch_models").mkdir(exist_ok=True)
         (folder / "torch_models" / f"{stem}.py").write_text(binding.binding(trace, lowered, path), "utf-8")

@@ -4,6 +4,7 @@ import ctypes
 import json
 import math
 import re
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -135,6 +136,16 @@ class Script:
                 "}\n",
             ]
         )
+
+
+def write_script(trace: Trace, lowered: Lowered, stem: str, source: str, folder: Path) -> None:
+    """STEM.lua, its graph file and its stored values."""
+    inputs = [tensor.value for tensor in lowered.tensors.values() if tensor.role != "output"]
+    described = Script(trace, lowered, stem)
+    (folder / f"{stem}.lua").write_text(described.text(stem[:100], source), "utf-8")
+    (folder / f"{stem}.graph.json").write_text(lowered.graph.text(inputs, lowered.results), "utf-8")
+    if described.stored:
+        (folder / f"{stem}.values.safetensors").write_bytes(safetensors(described.stored))
 
 
 def safetensors(tensors: dict[str, torch.Tensor]) -> bytes:

@@ -106,11 +106,11 @@ def _generator_states() -> str:
 
 def _export(path: str, model: torch.nn.Module, inputs: tuple[Any, ...]) -> ExportedProgram:
     # The fast path is one opaque operator for a whole layer.
-    torch.backends.mha.set_fastpath_enabled(False)
+    slow_path = mock.patch.object(torch.backends.mha, "_is_fastpath_enabled", False)
     before = _generator_states()
     # This reads the mask's values, only to choose a faster way to apply it.
     undetected = mock.patch("torch.nn.modules.transformer._detect_is_causal_mask", lambda _, told, *__: told is True)
-    with torch.no_grad(), _Tracing(), undetected, quietly():
+    with slow_path, torch.no_grad(), _Tracing(), undetected, quietly():
         program = torch.export.export(model, inputs, strict=False)
     if _generator_states() != before:
         line = inspect.unwrap(model.forward).__code__.co_firstlineno
@@ -128,6 +128,11 @@ def trace_source(path: str) -> Trace:
             raise
         sampler = Sampler(all_real=True)
         model, inputs = _construct(path, sampler)
+    return trace_module(path, model, inputs, sampler)
+
+
+def trace_module(path: str, model: torch.nn.Module, inputs: tuple[Any, ...], sampler: Sampler) -> Trace:
+    """The model is left without its values."""
     mode = FakeTensorMode(allow_non_fake_inputs=True)
     layers = model.named_modules(remove_duplicate=False)
     attributes = {f"{prefix}.{name}".lstrip(".") for prefix, it in layers for name in vars(it)}
