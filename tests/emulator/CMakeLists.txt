@@ -27,5 +27,18 @@ foreach(worker emulator_compile_worker emulator_gpu_worker)
   set_target_properties(${worker} PROPERTIES ENABLE_EXPORTS ON RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/..)
 endforeach()
 
+# The driver alone, on which an exported PyTorch module runs its kernels with the processor's tensors.
+sources_in(base_sources ${PROJECT_SOURCE_DIR}/tuner/base)
+list(FILTER base_sources INCLUDE REGEX "/(digest|error|file|memory|text)\\.c$")
+list(FILTER driver_sources EXCLUDE REGEX "/(counters|library)\\.c$")
+add_library(emulator_driver SHARED ${driver_sources} ${runtime_sources} ${base_sources})
+target_include_directories(emulator_driver PRIVATE . include ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/tuner)
+target_include_directories(emulator_driver SYSTEM PRIVATE ${CUDA_INCLUDE_FOLDERS} ${CJSON_INCLUDE} ${XXHASH_INCLUDE}
+                           ${PROJECT_SOURCE_DIR}/tuner/gpu/worker/cupti_in_c)
+target_compile_options(emulator_driver PRIVATE -fno-strict-aliasing)
+target_link_libraries(emulator_driver PRIVATE m)
+target_link_options(emulator_driver PRIVATE LINKER:--no-as-needed,--no-undefined)
+set_target_properties(emulator_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
+
 configure_file(emulated-tune ../emulated-tune COPYONLY)
 add_custom_target(emulator DEPENDS tune emulator_compile_worker emulator_gpu_worker)

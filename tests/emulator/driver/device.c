@@ -120,6 +120,14 @@ CUresult cuCtxSetCurrent(CUcontext context) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuCtxPushCurrent(CUcontext context) {
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent(CUcontext *context) {
+    return CUDA_SUCCESS;
+}
+
 /* The linker sends the worker's calls here. Each process has a device of its own, so runs need not take turns, and
  * the device needs no rest between samples. */
 int __wrap_flock(int descriptor, int operation);

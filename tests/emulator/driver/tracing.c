@@ -1,9 +1,8 @@
 #include "driver/tracing.h"
 
 #include <cupti.h>
+#include <stdbool.h>
 #include <stdio.h>
-
-#include "gpu/worker/counters.h"
 
 typedef struct {
 #if CUPTI_API_VERSION >= 130000
@@ -75,8 +74,4 @@ CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext context, uint32_t stream
 
 CUptiResult cuptiGetResultString(CUptiResult result, const char **text) {
     return CUPTI_ERROR_INVALID_PARAMETER;
-}
-
-cJSON *counters_profile(Oracle *oracle, CacheMode cache, const cJSON *request) {
-    gpu_fail(oracle->workspace->gpu, STATUS_ENVIRONMENT, "the emulator has no hardware counters");
 }

@@ -1,0 +1,107 @@
+"""Lets optimize and the back end take the processor for a GPU."""
+
+import contextlib
+import ctypes
+import io
+import json
+import os
+from pathlib import Path
+from unittest import mock
+
+import torch
+
+import evaluator
+from support import BUILD, Case
+from tunefork import backend, kernels, tuning
+from tunefork.graph import TYPES
+
+DTYPES = {name: kind for kind, name in TYPES.items()} | {"bool": torch.uint8}
+
+
+class Evaluated:
+    """In the place of an exported module: it evaluates the graph file, on tensors that are as the task declares."""
+
+    DEFAULT_PRECISION = "fp32"
+    UnsupportedError = type("UnsupportedError", (RuntimeError,), {})
+
+    def __init__(self, source):
+        self.graph = json.loads(source)
+
+    def run(self, tensors, shape, precision):
+        for declared in self.graph["inputs"]:
+            tensor = tensors[declared["name"]]
+            assert (list(tensor.shape), tensor.dtype) == (declared["shape"], DTYPES[declared["type"]])
+        values, results = evaluator.evaluate(self.graph, {name: it.clone() for name, it in tensors.items()}), {}
+        for declared in self.graph["outputs"]:
+            made = torch.empty(declared["shape"], dtype=DTYPES[declared["type"]])
+            results[declared["name"]] = tensors.get(declared["name"], made).copy_(values[declared["name"]])
+        return results
+
+
+class OnProcessor(Case):
+    """Kernels are said to take `self.tuned_us(kernels)` where PyTorch takes 1000. `self.launches` lists their calls."""
+
+    def setUp(self):
+        super().setUp()
+        torch._dynamo.reset()
+        torch.manual_seed(0)
+        self.launches, self.tunings, self.tuned_us = [], [], lambda: 100
+        self.progress = self.enterContext(contextlib.redirect_stderr(io.StringIO()))
+        launch, spans_us = kernels.Kernels.launch, tuning.spans_us
+
+        def counted(own, inputs):
+            outputs = launch(own, inputs)
+            self.launches.append(own)
+            return outputs
+
+        def pretended(functions, inputs, device):
+            with mock.patch.object(tuning, "_ROUND_COUNT", 1), mock.patch.object(tuning, "_MOST_CALLS", 1):
+                spans_us(functions, inputs, device)
+            return [1000, self.tuned_us()] if len(functions) == 2 else [1000]
+
+        path = f"{BUILD}:{os.environ['PATH']}"
+        self.enterContext(mock.patch.dict(os.environ, TUNEFORK_CACHE=str(self.folder / "cache"), PATH=path))
+        self.enterContext(mock.patch.multiple(torch.cuda, get_device_name=lambda _: "none", synchronize=lambda _: None))
+        self.patch(backend, "DEVICE_TYPE", "cpu")
+        self.patch(kernels.Kernels, "launch", counted)
+        self.patch(tuning, "spans_us", pretended)
+
+    def patch(self, owner, name, value):
+        self.enterContext(mock.patch.object(owner, name, value))
+
+    def use_evaluator(self):
+        def tune(folder: Path, device, precision, deadline):
+            self.tunings.append((precision, deadline.left_s))
+            (folder / kernels.MODULE).write_text((folder / "segment.graph.json").read_text())
+
+        self.patch(tuning, "tune", tune)
+        self.patch(kernels, "load_module", Evaluated)
+
+    def use_emulator(self):
+        ctypes.CDLL(str(BUILD / "tests/emulator/libcuda.so.1"), ctypes.RTLD_GLOBAL)
+        load_module = kernels.load_module
+
+        def load(source):
+            module = load_module(source)
+            module._DEVICE_TYPE, module._place, module.DRIVER_VERSION = "cpu", lambda _: (0, 0), 0
+            # The processor's allocator aligns to less than a GPU's.
+            module._ALIGNMENT_BYTES = 64
+            return module
+
+        workers = {
+            f"TUNEFORK_{it.upper()}_WORKER": str(BUILD / f"tests/emulator_{it}_worker") for it in ("gpu", "compile")
+        }
+        self.enterContext(mock.patch.dict(os.environ, workers, TUNEFORK_SANITIZER="none"))
+        self.patch(kernels, "load_module", load)
+
+    def assert_like(self, fast, plain, *inputs, launches=None, **named):
+        """Calls each on inputs of its own, with equal random numbers."""
+        self.launches.clear()
+        answers = []
+        for model in (fast, plain):
+            torch.manual_seed(1)
+            own = [it.clone() for it in inputs]
+            answers.append((model(*own, **named), own, [*model.state_dict().values()]))
+        torch.testing.assert_close(*answers, check_stride=True, atol=1e-5, rtol=1e-4)
+        if launches is not None:
+            self.assertEqual(len(self.launches), launches)

@@ -1,0 +1,172 @@
+"""tunefork.optimize and the torch.compile back end."""
+
+import copy
+import os
+import pickle
+import random
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import torch
+from torch import nn
+
+from optimizing_support import Evaluated, OnProcessor
+from support import BUILD
+
+import tunefork  # isort: skip
+from tunefork import program, tuning
+from tunefork.backend import compile_graph
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear, self.norm = nn.Linear(4, 6), nn.BatchNorm1d(6)
+
+    def forward(self, x):
+        return self.norm(self.linear(x)).relu() * 2
+
+
+class Mixed(nn.Module):
+    """It has an operator that nothing runs, random numbers, a break, and views that are changed across all of them."""
+
+    def forward(self, x):
+        whole = (x.mT + 1).exp()
+        first = whole[0]
+        noisy = nn.functional.dropout(whole.lgamma())
+        first.mul_(2)
+        x.add_(1)
+        if x.sum() > 0:
+            first.neg_()
+        return whole, noisy, first > 1, whole.max(1)[1].sum()
+
+
+class Optimizing(OnProcessor):
+    def optimized(self, model, *inputs, **options):
+        """With a twin of the model as it was before."""
+        plain = copy.deepcopy(model)
+        return tunefork.optimize(model, inputs, **options), plain
+
+    def test_real_kernels(self):
+        self.use_emulator()
+        x, run = torch.randn(5, 4), tuning._run
+
+        def briefly(arguments, *others):
+            return run([*arguments, *["--budget=1"] * ("export" not in arguments)], *others)
+
+        with mock.patch.object(tuning, "_run", briefly):
+            fast, plain = self.optimized(Block(), x, time="10m")
+        with torch.no_grad():
+            self.assert_like(fast, plain, x, launches=1)
+        self.assertRegex(
+            tunefork.explain(fast), r"tunefork  \d operators \(.*linear.*\) at test_optimizing.py:\d+: 100 µs"
+        )
+
+    def test_follows_the_model(self):
+        self.use_evaluator()
+        model, x = Block(), torch.randn(5, 4)
+        states = torch.get_rng_state().tolist(), random.getstate()
+        fast, plain = self.optimized(model, x)
+        self.assertEqual((torch.get_rng_state().tolist(), random.getstate()), states)
+        self.assertTrue(torch.backends.mha.get_fastpath_enabled())
+        self.assertIs(type(model), Block)
+        with torch.no_grad():
+            with torch.compiler.set_stance("fail_on_recompile"):
+                self.assert_like(fast, plain, x, launches=1)
+            other = Block().state_dict()
+            for it in (model, plain):
+                it.load_state_dict(other)
+                it.linear.weight.data = it.linear.weight * 2
+                it.linear.bias = nn.Parameter(torch.ones(6))
+            self.assert_like(fast, plain, x, launches=1)
+            self.assert_like(fast, plain, torch.randn(7, 4), launches=0)
+            self.assert_like(fast, plain, torch.randn(4, 5).mT, launches=0)
+            self.assertIs(type(pickle.loads(pickle.dumps(fast))), Block)
+            with mock.patch.object(Evaluated, "run", side_effect=torch.OutOfMemoryError("it is full")):
+                self.assert_like(fast, plain, x, launches=0)
+            self.assertIn("PyTorch took some calls: it is full", tunefork.explain(fast))
+            hooks = [it.linear.register_forward_hook(lambda layer, inputs, y: -y) for it in (fast, plain)]
+            self.assert_like(fast, plain, x, launches=0)
+            for hook in hooks:
+                hook.remove()
+            self.assert_like(fast.eval(), plain.eval(), x, launches=0)
+        self.assertEqual(len(self.tunings), 1)
+
+    def test_gradients_are_pytorchs(self):
+        self.use_evaluator()
+        x = torch.randn(5, 4)
+        fast, plain = self.optimized(Block(), x)
+        # The second step is PyTorch's alone, as that is faster than running forward twice.
+        for launches in (1, 0):
+            self.launches.clear()
+            for model in (fast, plain):
+                model(x).add_(1).pow(3).sum().backward()
+            self.assertEqual(len(self.launches), launches)
+            torch.testing.assert_close(
+                *([it.grad for it in model.parameters()] for model in (fast, plain)), atol=1e-3, rtol=1e-3
+            )
+            torch.testing.assert_close(fast.state_dict(), plain.state_dict())
+
+    def test_leaves_the_uncovered_to_pytorch(self):
+        self.use_evaluator()
+        x = torch.rand(3, 4)
+        fast = torch.compile(Mixed(), backend=compile_graph, options={"time": "100s"})
+        fast(x.clone())
+        self.assert_like(fast, Mixed(), x, launches=2)
+        self.assertRegex(tunefork.explain(), "neg_.*shares its memory with another")
+        self.assertRegex(tunefork.explain(), r"PyTorch   lgamma at .*: aten.lgamma is not covered\n.*dropout.*random")
+        # The graph before the break leaves time for the one after.
+        self.assertLess(self.tunings[0][1], 50)
+
+    def test_keeps_the_faster_and_remembers(self):
+        self.use_evaluator()
+        model, x = nn.Sequential(nn.Conv1d(2, 2, 1), nn.Tanh(), nn.Conv1d(2, 2, 1), nn.Tanh()), torch.randn(1, 2, 3)
+        self.tuned_us = lambda: 2000 if len(self.tunings) == 1 else 100
+        for _ in range(2):
+            fast, plain = self.optimized(model, x)
+            # The whole lost, and the two equal segments between the convolutions are one task.
+            self.assertEqual([precision for precision, _ in self.tunings], ["tf32", None])
+        with torch.inference_mode(), ThreadPoolExecutor(2) as pool:
+            self.assert_like(fast, plain, x, launches=2)
+            torch.testing.assert_close([*pool.map(torch.no_grad()(fast), [x, -x])], [plain(x), plain(-x)])
+        self.assertRegex(tunefork.explain(fast), "PyTorch   conv1d.*2 times: .*take 2000 µs, where PyTorch takes 1000")
+
+    def test_refuses_wrong_kernels(self):
+        self.use_evaluator()
+        with mock.patch.object(Evaluated, "run", lambda *_: {"output": torch.ones(4)}):
+            fast, plain = self.optimized(nn.Tanh(), torch.randn(4))
+        self.assert_like(fast, plain, torch.randn(4), launches=0)
+        self.assertIn("differs from PyTorch's", tunefork.explain(fast))
+
+    def test_survives_a_failing_tuner(self):
+        model, x = nn.Tanh(), torch.randn(4)
+        workers = {"TUNEFORK_GPU_WORKER": str(BUILD / "tests/fake_gpu_worker"), "FAKE_GPUS": ""}
+        with mock.patch.dict(os.environ, workers):
+            fast, plain = self.optimized(model, x)
+        self.assert_like(fast, plain, x, launches=0)
+        self.assertRegex(tunefork.explain(fast), "tuning failed: .*GPU")
+
+        # It is tried again, and Ctrl-C ends the tuner.
+        mark, script = self.folder / "pid", self.folder / "tune"
+        script.write_text(f"#!/bin/sh\necho $$ > {mark}.new; mv {mark}.new {mark}; exec sleep 600\n")
+        script.chmod(0o700)
+
+        def interrupt():
+            while not mark.exists():
+                time.sleep(0.01)
+            os.kill(os.getpid(), signal.SIGINT)
+
+        self.addCleanup(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+        threading.Thread(target=interrupt, daemon=True).start()
+        with mock.patch.object(program, "path", lambda: str(script)), self.assertRaises(KeyboardInterrupt):
+            tunefork.optimize(model, x)
+        self.assertRaises(ProcessLookupError, os.kill, int(mark.read_text()), 0)
+        self.assertTrue(torch.is_grad_enabled())
+
+    def test_refuses_bad_arguments(self):
+        for options in ({"time": "soon"}, {"time": -1}, {"precision": "fp8"}):
+            with self.assertRaisesRegex(ValueError, f"{next(iter(options))} must be"):
+                tunefork.optimize(Block(), torch.randn(5, 4), **options)

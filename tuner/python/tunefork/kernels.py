@@ -1,0 +1,132 @@
+"""A segment's exported module, called as the segment is."""
+
+import functools
+import sys
+import types
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tunefork.segments import Layout, Segment, digest, layout
+
+MODULE, INTERFACE = "kernels.py", "interface.pt"
+
+
+@functools.cache
+def load_module(source: str) -> Any:
+    module = types.ModuleType(f"tunefork_kernels_{digest(source)}")
+    sys.modules[module.__name__] = module
+    exec(compile(source, module.__name__, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def _is_plain(form: Layout) -> bool:
+    """Whether the task has it as PyTorch does. Tasks are row-major, and have neither scalars nor booleans."""
+    return bool(form.shape) and form.dtype != torch.bool and form.order == sorted(form.order)
+
+
+def _for_task(tensor: torch.Tensor, order: list[int]) -> torch.Tensor:
+    tensor = tensor.permute(order) if order else tensor.view(1)
+    return tensor.view(torch.uint8) if tensor.dtype == torch.bool else tensor
+
+
+class _Recomputed(torch.autograd.Function):
+    """Kernels forward. Backward, PyTorch runs the segment again, on copies of what it changes."""
+
+    @staticmethod
+    def forward(context: Any, kernels: "Kernels", *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        context.kernels = kernels
+        context.save_for_backward(*kernels.with_copies(inputs))
+        # PyTorch forbids changing in place a view that was made here.
+        outputs = tuple(it.detach() for it in kernels.launch(inputs))
+        context.mark_non_differentiable(*(it for it, has in zip(outputs, kernels.have_grad, strict=True) if not has))
+        context.set_materialize_grads(False)
+        return outputs
+
+    @staticmethod
+    def backward(context: Any, *given: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        kernels, needs = context.kernels, context.needs_input_grad[1:]
+        kernels.is_trained = True
+        with torch.enable_grad(), torch.autocast("cuda", enabled=False):
+            # One input may be computed from another. Their aliases keep each one's gradient to this segment.
+            inputs = [it.view_as(it) for it in kernels.with_copies(context.saved_tensors)]
+            pairs = zip(kernels.in_pytorch(*inputs), given, strict=True)
+            reached = [(output, grad) for output, grad in pairs if grad is not None and output.requires_grad]
+        if not reached:
+            return (None,) * (1 + len(needs))
+        outputs, grads = zip(*reached, strict=True)
+        wanted = [it for it, is_needed in zip(inputs, needs, strict=True) if is_needed]
+        options = {"allow_unused": True, "create_graph": torch.is_grad_enabled()}
+        found = iter(torch.autograd.grad(outputs, wanted, grads, **options))
+        return None, *(next(found) if is_needed else None for is_needed in needs)
+
+
+class Kernels:
+    """torch.compile's guards have seen to the inputs' sizes, types and devices. Nothing of them is kept."""
+
+    def __init__(self, segment: Segment, folder: Path) -> None:
+        self.module = load_module((folder / MODULE).read_text("utf-8"))
+        interface = torch.load(folder / INTERFACE, map_location=segment.graph.device, weights_only=True)
+        self.precision = interface["precision"] or self.module.DEFAULT_PRECISION
+        self.names, self.positions = list(interface["inputs"]), list(interface["inputs"].values())
+        self.output_names, self.changed = interface["outputs"], interface["changed"]
+        self.constants = {name: _for_task(it, [*range(it.dim())]) for name, it in interface["constants"].items()}
+        given, made = ([layout(it.meta["val"]) for it in nodes] for nodes in (segment.inputs, segment.outputs))
+        self.viewed = [(name, given[i].order) for name, i in interface["inputs"].items() if not _is_plain(given[i])]
+        self.restored = [(i, form) for i, form in enumerate(made) if not _is_plain(form)]
+        self.activations = [
+            i for i, node in enumerate(segment.inputs) if i in self.changed or node not in segment.graph.weights
+        ]
+        self.have_grad = [it.meta["val"].requires_grad for it in segment.outputs]
+        self.changes_history = any(segment.inputs[i].meta["val"].requires_grad for i in self.changed)
+        self.in_pytorch = segment.in_pytorch()
+        # Once there has been a backward pass, more will follow, and running forward twice cannot be faster.
+        self.is_trained = False
+        # Why the last call that PyTorch took instead did not run the kernels.
+        self.objection = ""
+
+    def with_copies(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        copies = list(inputs)
+        for i in self.changed:
+            copies[i] = inputs[i].clone()
+        return copies
+
+    def launch(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        tensors = dict(zip(self.names, map(inputs.__getitem__, self.positions), strict=True), **self.constants)
+        for name, order in self.viewed:
+            tensors[name] = _for_task(tensors[name], order)
+        results = self.module.run(tensors, {}, self.precision)
+        outputs = [results[name] for name in self.output_names]
+        for i, form in self.restored:
+            outputs[i] = outputs[i].view(form.dtype).as_strided(form.shape, form.strides)
+        return outputs
+
+    def _overlaps(self, inputs: Sequence[torch.Tensor]) -> bool:
+        places = [inputs[i].untyped_storage().data_ptr() for i in self.activations]
+        return len(set(places)) < len(places) and any(
+            places.count(inputs[i].untyped_storage().data_ptr()) > 1 for i in self.changed
+        )
+
+    def function(self) -> Callable[..., Sequence[torch.Tensor]]:
+        """A graph's node can call only what has a name."""
+        needs_grad = self.changes_history or any(self.have_grad)
+
+        def tuned_kernels(*inputs: torch.Tensor) -> Sequence[torch.Tensor]:
+            try:
+                if self.changed and self._overlaps(inputs):
+                    self.objection = "a tensor that is changed in place shares its memory with another"
+                elif not (needs_grad and torch.is_grad_enabled()):
+                    return self.launch(inputs)
+                elif self.changes_history:
+                    self.objection = "a tensor that needs gradients is changed in place"
+                elif self.is_trained:
+                    self.objection = "backward passes follow, for which PyTorch would have to run it again"
+                else:
+                    return _Recomputed.apply(self, *inputs)
+            except (self.module.UnsupportedError, torch.OutOfMemoryError) as error:
+                self.objection = str(error).partition("\n")[0]
+            return self.in_pytorch(*inputs)
+
+        return tuned_kernels

@@ -1,0 +1,163 @@
+"""tunefork.optimize and tunefork.explain."""
+
+import copy
+import functools
+import random
+import types
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from tunefork import backend
+from tunefork.backend import CompiledGraph, Specialisation
+from tunefork.settings import Deadline, Settings, read_settings, say
+
+# What torch.compile adds to a call. Its guards on each layer cost less than eager PyTorch's call of that layer.
+_ENTRY_US = 30
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+
+
+def _shapes(inputs: Sequence[Any], named: Mapping[str, Any]) -> list[torch.Size]:
+    return [it.shape for it in (*inputs, *map(named.get, sorted(named))) if isinstance(it, torch.Tensor)]
+
+
+def _copied(original: Any, computed: Sequence[Any]) -> Any:
+    """deepcopy alone refuses tensors that have a history."""
+    tensors = [it for it in computed if isinstance(it, torch.Tensor) and not it.is_leaf]
+    return copy.deepcopy(original, {id(it): it.detach().clone() for it in tensors})
+
+
+class _Optimization:
+    """The graphs of one model, and its forward through them."""
+
+    def __init__(self, model: torch.nn.Module, settings: Settings, shapes: list[torch.Size]) -> None:
+        self.settings, self.shapes, self.plain = settings, shapes, type(model).forward
+        self.graphs: list[CompiledGraph] = []
+        # While the example runs: what has no stored results, with copies of its arguments.
+        self.untuned: list[tuple[Specialisation, Sequence[Any]]] | None = None
+        # Why no call goes through the graphs, and why some did not.
+        self.reason, self.objection = "", ""
+        # torch.compile does not notice a layer's first hook.
+        tables = [getattr(layer, name) for layer in model.modules() if layer is not model for name in _HOOKS]
+        tables += [getattr(torch.nn.modules.module, f"_global{name}") for name in _HOOKS]
+        self.hook_tables = [it for it in tables if not it]
+        plain = self.plain
+
+        def call(layer: torch.nn.Module, *inputs: Any, **named: Any) -> Any:
+            return plain(layer, *inputs, **named)
+
+        # torch.compile keeps its graphs, and counts them against its limit, by the code.
+        own = types.FunctionType(call.__code__.replace(), call.__globals__, closure=call.__closure__)
+        self.compiled = torch.compile(own, backend=self._compile, dynamic=False)
+
+    def _compile(self, module: torch.fx.GraphModule, _inputs: Any) -> Callable[..., Any]:
+        self.graphs.append(CompiledGraph(module, self.settings, self._note_untuned))
+        return self.graphs[-1].__call__
+
+    def _note_untuned(self, specialisation: Specialisation, arguments: Sequence[Any]) -> None:
+        if self.untuned is not None:
+            kept = [it.clone() if type(it) is torch.Tensor else it for it in arguments]
+            self.untuned.append((specialisation, kept))
+
+    def subclass(self, kind: type) -> Any:
+        @functools.wraps(self.plain)
+        def forward(layer: torch.nn.Module, *inputs: Any, **named: Any) -> Any:
+            # Whatever traces the model is to see its own operators.
+            if self.reason or torch.compiler.is_compiling() or torch._C._is_tracing():
+                pass
+            elif _shapes(inputs, named) != self.shapes:
+                self.objection = "their sizes were not the example's"
+            elif any(self.hook_tables):
+                self.objection = "a layer had gained a hook"
+            else:
+                return self.compiled(layer, *inputs, **named)
+            return self.plain(layer, *inputs, **named)
+
+        def reduce(layer: torch.nn.Module, protocol: int) -> Any:
+            return object.__new__, (kind,), layer.__getstate__()
+
+        members = {"forward": forward, "__reduce_ex__": reduce, "__module__": kind.__module__, "_tunefork": self}
+        return type(kind)(kind.__name__, (kind,), members)
+
+    def tune(self, twin: torch.nn.Module, inputs: Sequence[Any], named: Mapping[str, Any], deadline: Deadline) -> None:
+        untuned: list[tuple[Specialisation, Sequence[Any]]] = []
+        self.untuned = untuned
+        try:
+            with torch.no_grad():
+                twin.forward(*inputs, **named)
+        finally:
+            self.untuned = None
+        sizes = [len(it.placement.graph.operators) if it.placement else 0 for it, _ in untuned]
+        for i, (specialisation, arguments) in enumerate(untuned):
+            specialisation.tune(arguments, deadline.share(sizes[i] / (sum(sizes[i:]) or 1)))
+        saved_us = sum(it.saved_us() for graph in self.graphs for it in graph.specialisations.values())
+        if saved_us <= _ENTRY_US * len(self.graphs):
+            self.reason = f"the kernels save {saved_us:.0f} µs, which does not pay for entering the graphs"
+            self.reason = self.reason if saved_us else "no tuned kernels take part"
+        if untuned or self.reason:
+            say("\n".join(["done", *self.account()]))
+
+    def account(self) -> list[str]:
+        lines = _account(self.graphs)
+        if self.reason:
+            return [*lines, f"PyTorch runs the whole model, as {self.reason}"]
+        return [*lines, f"PyTorch took some calls whole, as {self.objection}"] if self.objection else lines
+
+
+def optimize(
+    model: torch.nn.Module, example_inputs: Any, precision: str | None = None, time: str | float = "2m"
+) -> torch.nn.Module:
+    """Returns the model on tuned kernels, wherever those are faster than PyTorch. The two share all their state.
+
+    example_inputs: forward's arguments, as a tuple, a dictionary of keywords or one tensor.
+    precision: "fp32", "tf32", "fp16", "bf16" or "fp64". By default, what PyTorch's own settings allow.
+    time: the most to spend, such as "90s" or "10m". Stored results are used at once, unless more time is given now.
+    """
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(
+            f"optimize takes a torch.nn.Module, not a {type(model).__name__}; torch.compile takes functions"
+        )
+    settings = read_settings(precision, time)
+    deadline = Deadline(settings.time_s)
+    named = dict(example_inputs) if isinstance(example_inputs, Mapping) else {}
+    inputs = () if named else tuple(example_inputs) if isinstance(example_inputs, list | tuple) else (example_inputs,)
+    if "_tunefork" in vars(type(model)):
+        model = _sharing(model, type(model).__bases__[0])
+    optimization = _Optimization(model, settings, _shapes(inputs, named))
+    kind = optimization.subclass(type(model))
+    attributes = [it for layer in model.modules() for it in (*vars(layer).values(), *layer._buffers.values())]
+    devices = {
+        it.device for it in (*model.parameters(), *inputs, *named.values()) if torch.is_tensor(it) and it.is_cuda
+    }
+    state = random.getstate()
+    try:
+        with backend.tuning_lock, torch.random.fork_rng(devices):
+            # The example runs on a copy, since a call may change statistics, caches and its own arguments.
+            twin, inputs, named = _copied((model, inputs, named), [*attributes, *inputs, *named.values()])
+            optimization.tune(_sharing(twin, kind), inputs, named, deadline)
+    except (torch.OutOfMemoryError, torch._dynamo.exc.TorchDynamoException) as error:
+        optimization.reason = f"running its example failed with {type(error).__name__}: {error}".partition("\n")[0]
+        warnings.warn(f"tunefork leaves the model to PyTorch, as {optimization.reason}", stacklevel=2)
+    finally:
+        random.setstate(state)
+    return _sharing(model, kind)
+
+
+def _sharing(model: torch.nn.Module, kind: type) -> torch.nn.Module:
+    other: Any = object.__new__(kind)
+    object.__setattr__(other, "__dict__", vars(model))
+    return other
+
+
+def _account(graphs: Sequence[CompiledGraph]) -> list[str]:
+    return [line for graph in graphs for it in list(graph.specialisations.values()) for line in it.account()]
+
+
+def explain(model: Any = None) -> str:
+    """What runs on tuned kernels and what on PyTorch, and why: for a model from `optimize`, or else for all that
+    torch.compile has given to the back end."""
+    optimization = vars(type(model)).get("_tunefork")
+    lines = optimization.account() if optimization else _account(list(backend.compiled_graphs))
+    return "\n".join(lines) or "nothing has run through tunefork yet"

@@ -1,0 +1,103 @@
+"""A segment as a task: what the importer makes of it, and the precision class that PyTorch would allow it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch.fx import Node
+
+from tunefork import tracing
+from tunefork.errors import ModelError, explain
+from tunefork.kernels import INTERFACE
+from tunefork.lowering import Lowered, lower
+from tunefork.sampling import Sampler
+from tunefork.script import write_script
+from tunefork.segments import Segment, layout
+from tunefork.settings import tf32_switches
+
+STEM = "segment"
+_CONVOLUTIONS, _PRODUCTS = ("conv", "conv_transpose"), ("linear", "matmul", "attention")
+
+
+class _RowMajor(torch.nn.Module):
+    """A segment, with each tensor's dimensions in the order of its memory, so that none has to be copied."""
+
+    def __init__(self, segment: Segment, tensors: Sequence[torch.Tensor]) -> None:
+        super().__init__()
+        self.function = segment.in_pytorch()
+        self.orders, self.output_orders = (
+            [layout(it.meta["val"]).order for it in nodes] for nodes in (segment.inputs, segment.outputs)
+        )
+        self.positions = [i for i, node in enumerate(segment.inputs) if node not in segment.graph.weights]
+        ordered = [it.detach().permute(order).contiguous() for it, order in zip(tensors, self.orders, strict=True)]
+        self.examples = tuple(ordered[i] for i in self.positions)
+        for i in sorted({*range(len(ordered))} - {*self.positions}):
+            self.register_parameter(f"weight_{i}", torch.nn.Parameter(ordered[i], requires_grad=False))
+
+    def forward(self, *arguments: torch.Tensor) -> list[torch.Tensor]:
+        given = dict(zip(self.positions, arguments, strict=True))
+        tensors = [given[i] if i in given else getattr(self, f"weight_{i}") for i in range(len(self.orders))]
+        inputs = [
+            it if order == sorted(order) else it.permute([order.index(dim) for dim in range(len(order))])
+            for it, order in zip(tensors, self.orders, strict=True)
+        ]
+        pairs = zip(self.function(*inputs), self.output_orders, strict=True)
+        return [it if order == sorted(order) else it.permute(order) for it, order in pairs]
+
+
+def _lower(segment: Segment, tensors: Sequence[torch.Tensor]) -> tuple[_RowMajor, tracing.Trace, Lowered]:
+    try:
+        model = _RowMajor(segment, tensors)
+        trace = tracing.trace_module(STEM, model, model.examples, Sampler())
+        return model, trace, lower(trace, STEM)
+    except Exception as error:
+        refusal = explain(error, STEM)
+        # The place is in generated code.
+        words = str(refusal).partition("\n")[0].partition(": ")[2]
+        raise ModelError(words.partition(": ")[2] if words.startswith("in ") else words, refusal.uncovered) from error
+
+
+def uncovered(segment: Segment, node: Node) -> str | None:
+    """Why nothing runs this one of its operators."""
+    alone = Segment(segment.graph, [node, *(it for it in node.users if isinstance(node.meta["val"], tuple | list))])
+    values = [it.meta["val"] for it in alone.inputs]
+    try:
+        _lower(alone, [torch.empty(it.shape, dtype=it.dtype, device="meta") for it in values])
+    except ModelError as error:
+        return str(error) if error.uncovered else None
+    return None
+
+
+def _own_precision(lowered: Lowered) -> str | None:
+    """None is the class that the outputs imply."""
+    products = [node for node in lowered.graph.nodes if node.op in (*_CONVOLUTIONS, *_PRODUCTS)]
+    types = {value.dtype for node in products for value in (*node.results, *node.args[:2])} - {None}
+    in_convolutions, in_products = tf32_switches()
+    is_allowed = any(in_convolutions if node.op in _CONVOLUTIONS else in_products for node in products)
+    if any(it.dtype == torch.float64 for it in lowered.results):
+        return None
+    if types == {torch.float32}:
+        return "tf32" if is_allowed else None
+    return "bf16" if types == {torch.bfloat16} else "fp16" if types == {torch.float16} else None
+
+
+def import_segment(
+    segment: Segment, tensors: Sequence[torch.Tensor], precision: str | None, folder: Path
+) -> str | None:
+    """Writes its script and the interface of its kernels, and returns the class to tune. Raises ModelError."""
+    model, trace, lowered = _lower(segment, [it.cpu() for it in tensors])
+    folder.mkdir(exist_ok=True)
+    write_script(trace, lowered, STEM, "a PyTorch model", folder)
+    given = {name: it for name, it in lowered.tensors.items() if it.role != "output"}
+    inputs = {name: int(name.removeprefix("weight_")) for name, it in given.items() if it.paths}
+    inputs |= {name: model.positions[it.argument] for name, it in given.items() if it.argument is not None}
+    precision = precision or _own_precision(lowered)
+    interface = {
+        "inputs": inputs,
+        "constants": {name: it.example for name, it in given.items() if name not in inputs},
+        "changed": [inputs[name] for name, it in given.items() if it.role == "inout"],
+        "outputs": [it.value.name for it in lowered.returned],
+        "precision": precision,
+    }
+    torch.save(interface, folder / INTERFACE)
+    return precision
