@@ -34,6 +34,10 @@ set(usual_cuda_folders /usr/local/cuda/lib64 /usr/local/cuda/extras/CUPTI/lib64 
 foreach(worker IN LISTS workers)
   bundle_program(${worker} libexec/tunefork "COMPONENT;runtime"
     "$ORIGIN/../../lib" ${CUDA_LIBRARY_FOLDERS} ${usual_cuda_folders})
+  if(SKBUILD)
+    # The package says where CUDA is when it starts the program.
+    set_target_properties(${worker} PROPERTIES INSTALL_RPATH "$ORIGIN/../../lib" INSTALL_RPATH_USE_LINK_PATH OFF)
+  endif()
 endforeach()
 
 # The man page and the completions are printed by the program itself.
