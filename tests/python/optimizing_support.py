@@ -26,16 +26,18 @@ class Evaluated:
 
     def __init__(self, source):
         self.graph = json.loads(source)
+        self.INPUTS, self.OUTPUTS = (sorted(it["name"] for it in self.graph[key]) for key in ("inputs", "outputs"))
 
-    def run(self, tensors, shape, precision):
+    def _execute(self, inputs, sizes, precision, device):
+        tensors = dict(zip(self.INPUTS, inputs, strict=True))
         for declared in self.graph["inputs"]:
             tensor = tensors[declared["name"]]
             assert (list(tensor.shape), tensor.dtype) == (declared["shape"], DTYPES[declared["type"]])
-        values, results = evaluator.evaluate(self.graph, {name: it.clone() for name, it in tensors.items()}), {}
+        values = evaluator.evaluate(self.graph, {name: it.clone() for name, it in tensors.items()})
         for declared in self.graph["outputs"]:
             made = torch.empty(declared["shape"], dtype=DTYPES[declared["type"]])
-            results[declared["name"]] = tensors.get(declared["name"], made).copy_(values[declared["name"]])
-        return results
+            tensors.setdefault(declared["name"], made).copy_(values[declared["name"]])
+        return [tensors[name] for name in self.OUTPUTS if name not in self.INPUTS]
 
 
 class OnProcessor(Case):

@@ -60,7 +60,9 @@ class Optimizing(OnProcessor):
         with mock.patch.object(tuning, "_run", briefly):
             fast, plain = self.optimized(Block(), x, time="10m")
         with torch.no_grad():
-            self.assert_like(fast, plain, x, launches=1)
+            # The later calls are replayed as CUDA graphs.
+            for _ in range(3):
+                self.assert_like(fast, plain, torch.randn(5, 4), launches=1)
         self.assertRegex(
             tunefork.explain(fast), r"tunefork  \d operators \(.*linear.*\) at test_optimizing.py:\d+: 100 µs"
         )
@@ -85,7 +87,7 @@ class Optimizing(OnProcessor):
             self.assert_like(fast, plain, torch.randn(7, 4), launches=0)
             self.assert_like(fast, plain, torch.randn(4, 5).mT, launches=0)
             self.assertIs(type(pickle.loads(pickle.dumps(fast))), Block)
-            with mock.patch.object(Evaluated, "run", side_effect=torch.OutOfMemoryError("it is full")):
+            with mock.patch.object(Evaluated, "_execute", side_effect=torch.OutOfMemoryError("it is full")):
                 self.assert_like(fast, plain, x, launches=0)
             self.assertIn("PyTorch took some calls: it is full", tunefork.explain(fast))
             hooks = [it.linear.register_forward_hook(lambda layer, inputs, y: -y) for it in (fast, plain)]
@@ -136,7 +138,7 @@ class Optimizing(OnProcessor):
 
     def test_refuses_wrong_kernels(self):
         self.use_evaluator()
-        with mock.patch.object(Evaluated, "run", lambda *_: {"output": torch.ones(4)}):
+        with mock.patch.object(Evaluated, "_execute", lambda *_: [torch.ones(4)]):
             fast, plain = self.optimized(nn.Tanh(), torch.randn(4))
         self.assert_like(fast, plain, torch.randn(4), launches=0)
         self.assertIn("differs from PyTorch's", tunefork.explain(fast))

@@ -54,6 +54,46 @@ class Launcher(unittest.TestCase):
                 probe.run(tensors | {meta: tensors[meta].to("meta")}, {"n": 8, "scale": 1})
 
 
+class Graphs(unittest.TestCase):
+    """DenseNet's plan. The mock prints a graph's steps at its launch, so every call must look like a first one."""
+
+    def setUp(self):
+        device = densenet201._device(0)
+        sizes = tuple(
+            tuned for _, _, tuned in densenet201._bounds(densenet201._Variant(*densenet201._VARIANTS[0]))[:-1]
+        )
+        choice = densenet201._choose(device.gpu, device.sm_count, sizes, "tf32")
+        self.new_launcher = lambda: densenet201._Launcher(device, choice)
+        self.launcher = self.new_launcher()
+
+    def count(self, name):
+        return ctypes.c_int.in_dll(densenet201._driver(), f"mock_{name}").value
+
+    def launched_steps(self, model, batch, stream=1):
+        """How many steps were queued one by one, with one model's weights and one batch's input and output."""
+        is_moving = [name == "x" or role == "output" for name, _, role in densenet201.TENSORS]
+        bases = [0, 1 << 44, *(i + 1 << 24 | (batch << 48 if it else model << 40) for i, it in enumerate(is_moving))]
+        wanted, before = driver_calls(lambda: self.new_launcher().launch(bases, stream)), self.count("queued_calls")
+        self.assertEqual(driver_calls(lambda: self.launcher.launch(bases, stream)), wanted)
+        return self.count("queued_calls") - before
+
+    def test_replays_what_does_not_move(self):
+        counts = [self.launched_steps(model, batch) for batch in range(4) for model in (1, 2)]
+        self.assertEqual(counts[:2], [len(self.launcher.recordings.steps)] * 2)
+        self.assertLess(max(counts[-2:]), 8)
+
+    def test_queues_each_step_into_a_capture(self):
+        counts = [self.launched_steps(1, 1, stream) for stream in (1, 1, 2, 100)]
+        self.assertEqual(counts[2:], [0, counts[0]])
+
+    def test_keeps_few_graphs(self):
+        before = self.count("live_objects")
+        for model in range(12):
+            self.launched_steps(model, 0)
+            self.launched_steps(model, 0)
+        self.assertEqual(self.count("live_objects") - before, densenet201._MOST_RECORDINGS)
+
+
 class InPlace(unittest.TestCase):
     """The launch is played here: it copies the row into the store's first, and notes the addresses."""
 

@@ -22,8 +22,17 @@ struct CUmod_st {
     CUfunction functions;
 };
 
+/* A graph is the lines of its calls, which its launch prints as if they were made anew. */
+struct CUgraph_st {
+    char *lines;
+    size_t length;
+};
+
 static long event_count;
 int mock_live_objects;
+_Atomic int mock_queued_calls;
+static _Thread_local CUgraph captured;
+static _Thread_local FILE *capture;
 
 static void read_gpu(int values[3], char name[128]) {
     const char *gpu = getenv("MOCK_GPU") ? getenv("MOCK_GPU") : "90 132 232448 a typical H100";
@@ -59,6 +68,9 @@ SUCCEEDS(cuInit(unsigned flags))
 SUCCEEDS(cuDeviceGet(CUdevice *device, int ordinal))
 SUCCEEDS(cuCtxGetDevice(CUdevice *device))
 SUCCEEDS(cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device))
+SUCCEEDS(cuCtxGetCurrent(CUcontext *context))
+SUCCEEDS(cuStreamCreate(CUstream *stream, unsigned flags))
+SUCCEEDS(cuStreamDestroy(CUstream stream))
 SUCCEEDS(cuCtxPushCurrent(CUcontext context))
 SUCCEEDS(cuCtxPopCurrent(CUcontext *context))
 
@@ -160,7 +172,8 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuui
 }
 
 #define LOG(stream, format, ...)                                                                                       \
-    (printf("%ld: " format "\n", (long)(stream), __VA_ARGS__), fflush(stdout), CUDA_SUCCESS)
+    (capture ? fprintf(capture, format "\n", __VA_ARGS__) : printf("%ld: " format "\n", (long)(stream), __VA_ARGS__),  \
+     mock_queued_calls++, fflush(stdout), CUDA_SUCCESS)
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **parameters, void **extra) {
     char line[32 * MOST_PARAMETERS] = "", *end = line;
@@ -224,8 +237,52 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
     return LOG(stream, "wait %ld%s", (long)event, flags == CU_EVENT_WAIT_EXTERNAL ? " external" : "");
 }
 
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
+    *status = (long)stream >= CAPTURING_STREAM ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
+    captured = calloc(1, sizeof *captured);
+    capture = open_memstream(&captured->lines, &captured->length);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
+    fclose(capture);
+    capture = NULL;
+    *graph = captured;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, unsigned long long flags) {
+    *executable = (CUgraphExec)strdup(graph->lines);
+    mock_live_objects++;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphDestroy(CUgraph graph) {
+    free(graph->lines);
+    free(graph);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec executable) {
+    free(executable);
+    mock_live_objects--;
+    return CUDA_SUCCESS;
+}
+
+/* A small number stands for a graph of the caller's. */
 CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
-    return LOG(stream, "graph %ld", (long)graph);
+    if ((uintptr_t)graph < CAPTURING_STREAM)
+        return LOG(stream, "graph %ld", (long)graph);
+    if ((long)stream >= CAPTURING_STREAM)
+        return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    for (const char *line = (const char *)graph; *line; line = strchr(line, '\n') + 1)
+        printf("%ld: %.*s\n", (long)stream, (int)strcspn(line, "\n"), line);
+    fflush(stdout);
+    return CUDA_SUCCESS;
 }
 
 CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned flags) {

@@ -70,6 +70,15 @@ CUresult cuStreamCreate(CUstream *created, unsigned flags) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuStreamDestroy(CUstream unused) {
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamIsCapturing(CUstream unused, CUstreamCaptureStatus *status) {
+    *status = stream.captured ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuStreamSynchronize(CUstream unused) {
     stream.wait_count++;
     return stream.captured ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : stream.failure;

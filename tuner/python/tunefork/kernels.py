@@ -70,11 +70,17 @@ class Kernels:
         self.module = load_module((folder / MODULE).read_text("utf-8"))
         interface = torch.load(folder / INTERFACE, map_location=segment.graph.device, weights_only=True)
         self.precision = interface["precision"] or self.module.DEFAULT_PRECISION
-        self.names, self.positions = list(interface["inputs"]), list(interface["inputs"].values())
-        self.output_names, self.changed = interface["outputs"], interface["changed"]
-        self.constants = {name: _for_task(it, [*range(it.dim())]) for name, it in interface["constants"].items()}
+        self.device, self.changed = segment.graph.device, interface["changed"]
+        # The constants follow the segment's inputs.
+        self.constants = tuple(_for_task(it, [*range(it.dim())]) for it in interface["constants"].values())
+        places = interface["inputs"] | {name: len(segment.inputs) + i for i, name in enumerate(interface["constants"])}
+        self.positions = [places[name] for name in self.module.INPUTS]
+        created = [name for name in self.module.OUTPUTS if name not in places]
+        self.output_positions = [created.index(name) for name in interface["outputs"]]
         given, made = ([layout(it.meta["val"]) for it in nodes] for nodes in (segment.inputs, segment.outputs))
-        self.viewed = [(name, given[i].order) for name, i in interface["inputs"].items() if not _is_plain(given[i])]
+        self.viewed = [
+            (at, given[i].order) for at, i in enumerate(self.positions) if i < len(given) and not _is_plain(given[i])
+        ]
         self.restored = [(i, form) for i, form in enumerate(made) if not _is_plain(form)]
         self.activations = [
             i for i, node in enumerate(segment.inputs) if i in self.changed or node not in segment.graph.weights
@@ -94,11 +100,13 @@ class Kernels:
         return copies
 
     def launch(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        tensors = dict(zip(self.names, map(inputs.__getitem__, self.positions), strict=True), **self.constants)
-        for name, order in self.viewed:
-            tensors[name] = _for_task(tensors[name], order)
-        results = self.module.run(tensors, {}, self.precision)
-        outputs = [results[name] for name in self.output_names]
+        given = (*inputs, *self.constants)
+        tensors = [given[i] for i in self.positions]
+        for i, order in self.viewed:
+            tensors[i] = _for_task(tensors[i], order)
+        # The custom op would cost several times as much, and nothing traces this.
+        results = self.module._execute(tensors, (), self.precision, self.device)
+        outputs = [results[i] for i in self.output_positions]
         for i, form in self.restored:
             outputs[i] = outputs[i].view(form.dtype).as_strided(form.shape, form.strides)
         return outputs
@@ -117,6 +125,8 @@ class Kernels:
             try:
                 if self.changed and self._overlaps(inputs):
                     self.objection = "a tensor that is changed in place shares its memory with another"
+                elif torch.autograd.forward_ad._current_level >= 0:
+                    self.objection = "forward-mode derivatives are on"
                 elif not (needs_grad and torch.is_grad_enabled()):
                     return self.launch(inputs)
                 elif self.changes_history:
