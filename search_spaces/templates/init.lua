@@ -1,6 +1,11 @@
 -- The templates, in the order in which they are offered each node. See docs/templates.md.
 return {
   "scatter",
+  "pool",
+  "depthwise",
+  "reduce",
+  "rows",
+  "scan",
   "map",
   "matmul",
   "conv",

@@ -13,6 +13,7 @@ local rewrite = require "tuner.graph.rewrite"
 ---@field fuses_before? boolean whether an operand may be an expression, and not only a rearrangement of stored values
 ---@field fuses_after? boolean whether the elementwise operators that follow join the region
 ---@field updates? boolean whether the result may be written over the first operand
+---@field [string] any
 
 ---@alias Matcher { name: string, match: fun(node: Node, context: table): Match? }
 

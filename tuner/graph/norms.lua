@@ -112,7 +112,9 @@ function norms.batch_statistics(x)
   local images = reshape(x, x.shape[1], x.shape[2], -1)
   local mean = mean_of(images)
   local centred = sub(images, mean)
-  return reshape(mean, -1), reshape(mean_of(mul(centred, centred)), -1)
+  local both = operators.concat({ mean, mean_of(mul(centred, centred)) }, 1)
+  local moments = graph.composite("moments", { images }, {}, both)
+  return reshape(operators.slice(moments, 1, 0, 1), -1), reshape(operators.slice(moments, 1, 1, 1), -1)
 end
 
 ---@param x Value

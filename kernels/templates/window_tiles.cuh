@@ -1,0 +1,180 @@
+// Pools and direct convolutions over three dimensions. A block puts the inputs of a tile of outputs in shared memory,
+// with their padding. A thread then takes columns of ROWS outputs, whose windows share rows. A stack is the planes of
+// one image and group: CHANNELS of them go in, and FILTERS come out.
+//
+//   KIND, DIVISOR     of a pool; a convolution has GROUPS, and takes FILTERS_AT_ONCE in a thread
+//   OUTSIDE           the value in the padding
+//   AXIS_Z, _Y, _X    the members of an Axis
+//   STACKS            in a tile
+//   WIDTH             of the vectors that are loaded
+#pragma once
+
+#include "common/dependent_launch.cuh"
+#include "templates/fold.cuh"
+
+using fused::Index;
+
+struct Axis {
+    long long inputs, outputs;
+    int taps, stride, padding, dilation, tile;
+
+    __device__ constexpr int span(int count) const {
+        return (count - 1) * stride + (taps - 1) * dilation + 1;
+    }
+
+    __device__ constexpr long long tiles() const {
+        return (outputs + tile - 1) / tile;
+    }
+};
+
+constexpr Axis Z{AXIS_Z}, Y{AXIS_Y}, X{AXIS_X};
+constexpr int TAPS = Z.taps * Y.taps * X.taps, STACK_WEIGHTS = FILTERS * CHANNELS * TAPS;
+constexpr int SHIFT = (WIDTH - X.padding % WIDTH) % WIDTH; // from the start of a vector to a tile's first input
+constexpr int PITCH = round_up(SHIFT + X.span(X.tile), WIDTH), LINES = Y.span(Y.tile), SLICES = Z.span(Z.tile);
+constexpr int STAGED = STACKS * CHANNELS * SLICES * LINES * PITCH, COLUMN = Y.span(ROWS);
+
+// Takes the last digit off a number.
+template <long long Base, class T> __device__ __forceinline__ T pop(T &number) {
+    const T digit = number % T(Base);
+    number /= T(Base);
+    return digit;
+}
+
+struct Place {
+    Index stack, z, y, x;
+};
+
+// Inputs outside the tensor are read at its start, since a branch would hold back the loads after them.
+__device__ __forceinline__ void stage(const fused::Functors &region, const Place &tile, Index stacks, Term *staged) {
+    constexpr int VECTORS = STAGED / WIDTH, EACH = ceil_div(VECTORS, BLOCK);
+    constexpr int TURNS = ceil_div<int>(EACH * WIDTH * sizeof(Term), WIDTH == 1 ? 64 : 128);
+    constexpr int UNROLL = ceil_div(EACH, TURNS);
+#pragma unroll 1
+    for (int turn = 0; turn < TURNS; ++turn) {
+        fused::Pack<Term, WIDTH> vectors[UNROLL];
+        bool is_inside[UNROLL];
+        const auto number = [&](int i) { return u32(turn * UNROLL + i) * BLOCK + threadIdx.x % BLOCK; };
+#pragma unroll
+        for (int i = 0; i < UNROLL; ++i) {
+            u32 rest = number(i);
+            // Before the start, these wrap round to beyond the end.
+            const Index x = tile.x * X.stride + pop<PITCH / WIDTH>(rest) * WIDTH - (X.padding + SHIFT);
+            const Index y = tile.y * Y.stride + pop<LINES>(rest) - Y.padding;
+            const Index z = tile.z * Z.stride + pop<SLICES>(rest) - Z.padding, plane = tile.stack * CHANNELS + rest;
+            const bool is = is_inside[i] = x < Index(X.inputs) && y < Index(Y.inputs) && z < Index(Z.inputs) &&
+                                           plane < stacks * CHANNELS && number(i) < VECTORS;
+            region.load(is ? plane : 0, is ? z : 0, is ? y : 0, is ? x : 0, vectors[i].at);
+        }
+#pragma unroll
+        for (int i = 0; i < UNROLL; ++i) {
+#pragma unroll
+            for (Term &value : vectors[i].at)
+                value = is_inside[i] ? value : Term(OUTSIDE);
+            if (number(i) < VECTORS)
+                reinterpret_cast<fused::Pack<Term, WIDTH> *>(staged)[number(i)] = vectors[i];
+        }
+    }
+}
+
+#ifdef GROUPS
+__device__ __forceinline__ void slide(const Term *corner, const Term *weights, Term (&sums)[FILTERS_AT_ONCE][ROWS][1]) {
+    constexpr int LAYERS_AT_ONCE = CHANNELS * TAPS * FILTERS_AT_ONCE <= 32 ? CHANNELS * Z.taps : 1;
+#pragma unroll LAYERS_AT_ONCE
+    for (int layer = 0; layer < CHANNELS * Z.taps; ++layer) {
+        const Term *slice = corner + (layer / Z.taps * SLICES + layer % Z.taps * Z.dilation) * LINES * PITCH;
+#pragma unroll 8
+        for (int dx = 0; dx < X.taps; ++dx) {
+#pragma unroll
+            for (int dy = 0; dy < Y.taps; ++dy) {
+#pragma unroll
+                for (int filter = 0; filter < FILTERS_AT_ONCE; ++filter) {
+                    const Term weight = weights[filter * CHANNELS * TAPS + (layer * Y.taps + dy) * X.taps + dx];
+#pragma unroll
+                    for (int row = 0; row < ROWS; ++row)
+                        sums[filter][row][0] +=
+                            weight * slice[(row * Y.stride + dy * Y.dilation) * PITCH + dx * X.dilation];
+                }
+            }
+        }
+    }
+}
+#else
+// Each line of inputs is folded once, for all the windows that it is in.
+__device__ __forceinline__ void slide(const Term *corner, const Term *, Term (&results)[1][ROWS][1]) {
+    Fold<Kind::KIND> lines[COLUMN];
+#pragma unroll
+    for (int line = 0; line < COLUMN; ++line) {
+        lines[line] = {corner[line * PITCH]};
+#pragma unroll
+        for (int tap = 1; tap < Z.taps * X.taps; ++tap)
+            lines[line].merge({corner[(tap / X.taps * Z.dilation * LINES + line) * PITCH + tap % X.taps * X.dilation]});
+    }
+#pragma unroll
+    for (int row = 0; row < ROWS; ++row) {
+        Fold<Kind::KIND> window = lines[row * Y.stride];
+#pragma unroll
+        for (int dy = 1; dy < Y.taps; ++dy)
+            window.merge(lines[row * Y.stride + dy * Y.dilation]);
+        results[0][row][0] = window.over<DIVISOR>();
+    }
+}
+#endif
+
+extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT) window_tiles(long long stacks, FUSED_PARAMETERS) {
+    extern __shared__ uint4 memory[];
+    Term *const staged = reinterpret_cast<Term *>(memory), *const weights = staged + STAGED;
+    const fused::Functors region{FUSED_ARGUMENTS};
+    u32 block = blockIdx.x;
+    Place tile;
+    tile.x = Index{pop<X.tiles()>(block)} * X.tile, tile.y = Index{pop<Y.tiles()>(block)} * Y.tile;
+    tile.z = Index{pop<Z.tiles()>(block)} * Z.tile, tile.stack = Index{block} * STACKS;
+    start_next_launch();
+    wait_for_previous_launch();
+
+#ifdef GROUPS
+    // The first weights are asked for before the inputs and kept after them, so that the two waits overlap.
+    const auto weight_at = [&](u32 i) {
+        Term weight[1];
+        region.weight((tile.stack + i / STACK_WEIGHTS) % GROUPS, i % STACK_WEIGHTS, weight);
+        return weight[0];
+    };
+    const Term weight = weight_at(threadIdx.x);
+#endif
+    stage(region, tile, stacks, staged);
+#ifdef GROUPS
+    for (u32 i = threadIdx.x; i < STACKS * STACK_WEIGHTS; i += BLOCK)
+        weights[i] = i < BLOCK ? weight : weight_at(i);
+#endif
+    __syncthreads();
+
+    constexpr int BUNCHES = FILTERS / FILTERS_AT_ONCE, AT_ONCE = ROWS * FILTERS_AT_ONCE == 1 && TAPS <= 16 ? 4 : 1;
+#pragma unroll AT_ONCE
+    for (u32 item = threadIdx.x; item < STACKS * BUNCHES * Z.tile * (Y.tile / ROWS) * X.tile; item += BLOCK) {
+        u32 stack = item;
+        const u32 x = pop<X.tile>(stack), y = pop<Y.tile / ROWS>(stack) * ROWS, z = pop<Z.tile>(stack);
+        const u32 first = pop<BUNCHES>(stack) * FILTERS_AT_ONCE;
+        if (STACKS == 1)
+            stack = 0;
+        const Place at{tile.stack + stack, tile.z + z, tile.y + y, tile.x + x};
+        if (at.x >= Index(X.outputs) || at.y >= Index(Y.outputs) || at.z >= Index(Z.outputs) ||
+            (STACKS > 1 && at.stack >= Index(stacks)))
+            continue;
+        Term values[FILTERS_AT_ONCE][ROWS][1] = {};
+        const u32 line = (stack * CHANNELS * SLICES + z * Z.stride) * LINES + y * Y.stride;
+        slide(staged + line * PITCH + x * X.stride + SHIFT, weights + stack * STACK_WEIGHTS + first * CHANNELS * TAPS,
+              values);
+        const auto has = [&](int row) { return Y.outputs % ROWS == 0 || at.y + row < Index(Y.outputs); };
+#pragma unroll
+        for (int i = 0; i < FILTERS_AT_ONCE * ROWS; ++i) {
+            const int filter = i / ROWS, row = i % ROWS;
+            region.finish(at.stack * FILTERS + first + filter, at.z, at.y + (has(row) ? row : 0), at.x,
+                          values[filter][row]);
+        }
+#pragma unroll
+        for (int i = 0; i < FILTERS_AT_ONCE * ROWS; ++i) {
+            const int filter = i / ROWS, row = i % ROWS;
+            if (has(row))
+                region.store(at.stack * FILTERS + first + filter, at.z, at.y + row, at.x, values[filter][row]);
+        }
+    }
+}
