@@ -11,7 +11,7 @@ stds.tunefork = {
     "task", "stage", "ref", "auto", "graph", "reject", "ceil_div", "round_up",
     "input", "output", "inout", "scratch",
     "normal", "uniform", "integers", "constant", "values", "npy", "safetensors", "binary", "variant", "has_source",
-    "launch", "fill", "copy", "tensor_map", "nullptr", "reinterpret", "pointers",
+    "launch", "fill", "copy", "once", "tensor_map", "nullptr", "reinterpret", "pointers",
     "f32", "f64", "f16", "bf16", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "bool", "f8e4m3", "f8e5m2",
   },
 }

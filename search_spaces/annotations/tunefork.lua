@@ -217,6 +217,11 @@ function fill(fields) end
 ---@return tunefork.Step
 function copy(fields) end
 
+-- Steps that prepare scratch buffers from :weight() inputs alone. They run before the others, outside the span.
+---@param steps tunefork.Step|tunefork.Step[]
+---@return tunefork.Step
+function once(steps) end
+
 -- What a plan returns to decline a configuration.
 ---@param reason string
 ---@return tunefork.Step

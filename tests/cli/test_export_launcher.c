@@ -326,7 +326,51 @@ DEFINE_TEST(a_count_that_cannot_be_followed_keeps_a_plan_from_smaller_cards) {
     assert_string_equal(launch_on(144, "64"), "refused\n");
 }
 
-RUN_TESTS(TEST(another_card_runs_a_plan_only_as_it_was_validated),
+DEFINE_TEST(weights_are_prepared_in_each_launch_or_once_for_many) {
+    const char *script = test_data("gpu/spaces/packed.lua");
+    test_setenv("TUNEFORK_GPU_WORKER", test_program("fake_gpu_worker"));
+    test_setenv("FAKE_SPANS", "hash");
+    test_setenv("CPATH", CUDA_INCLUDE_FOLDERS);
+    assert_status(TUNE("--space", script, "--gpu=0", "--budget=1", "--no-sanitize"), 0);
+    assert_status(TUNE("export", "--space", script, "--format=c", "-o", "packed.h"), 0);
+    assert_lacks(test_read("packed.h"), "warning:");
+    assert_contains(test_read("packed.h"), "of weights prepared once, untimed");
+    assert_status(RUN("cc", "-I.", test_data("data/export/prepare.c"), test_data("data/export/mock_cuda.c")), 0);
+    const char *whole = "0: pack<<<1,1,1 32,1,1 0>>> d00 a00\n0: apply<<<3,1,1 32,1,1 0>>> c00 b00 d00\nwhole 0\n";
+    assert_string_equal(printed(RUN("./a.out")),
+                        test_format("256 and 256 bytes\n%sno workspace 1\nno weight 1\nafter that 401\n"
+                                    "0: pack<<<1,1,1 32,1,1 0>>> e00 a00\nprepare 0\n"
+                                    "0: apply<<<3,1,1 32,1,1 0>>> c00 b00 e00\nsame 0\n%s"
+                                    "0: apply<<<5,1,1 32,1,1 0>>> c00 b00 e00\ntaller 0\nwider 401\n",
+                                    whole, whole));
+}
+
+DEFINE_TEST(only_weights_can_be_prepared) {
+    const char *const cases[][2] = {{"once { copy { from = t.x, to = kept } }, fill { buffer = t.y }", "not 'x'"},
+                                    {"once { fill { buffer = t.y } }, fill { buffer = kept }", "not 'y'"},
+                                    {"once { copy { from = t.w, to = kept } }", "one step outside once"},
+                                    {"once { once {} }, fill { buffer = t.y }", "takes launches, fills and copies"}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        test_write("bad.lua",
+                   test_format("return task { name = 'bad', shapes = { a = {} }, tensors = function() return {\n"
+                               "x = input('f32', 4), w = input('f32', 4):weight(), y = output('f32', 4) } end,\n"
+                               "plan = function(p, s, t) local kept = scratch('f32', 4); return { %s } end }",
+                               cases[i][0]));
+        Run run = TUNE("check", "--space=bad.lua", "--compile=1");
+        assert_status(run, 2);
+        assert_contains(run.err, "bad.lua:3:");
+        assert_contains(run.err, cases[i][1]);
+    }
+    test_write(
+        "bad.lua",
+        "return task { name = 'bad', shapes = { a = {} }, tensors = function() return { y = output('f32', 4) } end,\n"
+        "plan = function(p, s, t) return { fill { buffer = t.y }, once { launch { kernel = 'k', grid = 1, block = 1,\n"
+        "code = '__device__ float kept; __global__ void k() { kept = 1; }' } } } end }");
+    assert_contains(TUNE("check", "--space=bad.lua", "--compile=1").out, "writes a __device__ variable");
+}
+
+RUN_TESTS(TEST(weights_are_prepared_in_each_launch_or_once_for_many), TEST(only_weights_can_be_prepared),
+          TEST(another_card_runs_a_plan_only_as_it_was_validated),
           TEST(a_count_that_cannot_be_followed_keeps_a_plan_from_smaller_cards),
           TEST(the_driver_is_asked_for_the_plan_and_for_nothing_invalid),
           TEST(dispatch_follows_the_gpu_and_never_loosens_the_class),

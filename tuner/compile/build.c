@@ -48,6 +48,13 @@ static void inspect_launch(Build *build, const Step *step) {
     if (!kernel_runs_as(kernel, name, step, build->device, &why) || !kernel_takes(kernel, name, step, &why)) {
         finish_failed(build, OUTCOME_REFUSED,
                       arena_format(&build->arena, "%s%s", step->place ? step->place : "", why.data));
+    } else if (step < build->plan.steps + build->plan.once_count && !build->is_instrumented &&
+               build->units[step->unit]->binary.writes_variables) {
+        finish_failed(build, OUTCOME_REFUSED,
+                      arena_format(&build->arena,
+                                   "%s%s runs once, but its source writes a __device__ variable, and only scratch "
+                                   "buffers are kept for later calls; give it a file of its own",
+                                   step->place ? step->place : "", name));
     } else if (shared_bytes > build->device->max_shared_bytes) {
         why.length = 0;
         text_format(&why,

@@ -8,6 +8,7 @@
 typedef struct {
     Arena arena;
     Plan plan;
+    bool is_instrumented; /* its sources have the tuner's own additions */
     bool finished;
     /* Once finished: OUTCOME_TIMED means ready to run, with the resources and warnings filled in. */
     Trial trial;

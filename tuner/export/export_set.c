@@ -262,6 +262,7 @@ static void describe_choice(const Choice *choice, Text *lines) {
         text_add(lines, "UNVALIDATED: these binaries are not the ones that were checked");
     else
         text_format(lines, "relative error %.2g", fmax(entry->trial.error, 0));
+    text_add(lines, result_entry_caveat(entry).text);
     if (result->provisional)
         text_add(lines, ", provisional");
     if (choice->loss > 0)

@@ -9,6 +9,7 @@ const char *const launch_table_names[TABLE_COUNT] = {"gpus",  "symbols", "varian
 /* The launchers switch on positions in this list. */
 static const char *const step_kinds[] = {"launch", "fill", "copy", "constant"};
 
+/* After the tensors comes the memory that the steps of `once` prepare. */
 enum { BASE_NONE, BASE_WORKSPACE, BASE_FIRST_TENSOR };
 /* What an argument's row has in place of a tensor map. A struct's number is the position of its first word among the
  * step's rows. A member's number is stored over those words, at the byte and with the width that its bits give. */
@@ -24,10 +25,12 @@ typedef struct {
     size_t first_node;
     int64_t *traced;          /* the number that stands for each node of the trace */
     int64_t *scratch_offsets; /* numbers */
+    const bool *is_prepared;
+    int64_t prepared_bytes; /* a number */
 } Lowering;
 
 size_t launch_tables_width(TableKind kind) {
-    static const size_t widths[TABLE_COUNT] = {3, 5, 10, 3, 1, 3, STEP_WIDTH, 5, MAP_WIDTH};
+    static const size_t widths[TABLE_COUNT] = {3, 5, 12, 3, 1, 3, STEP_WIDTH, 5, MAP_WIDTH};
     return widths[kind];
 }
 
@@ -127,9 +130,10 @@ static void add_argument(Lowering *lowering, int64_t base, int64_t map, int64_t 
 
 static void lower_address(Lowering *lowering, const cJSON *json, const Address *address, int64_t map) {
     int64_t offset = field(lowering, json, "offset_bytes");
+    int64_t base_prepared = BASE_FIRST_TENSOR + (int64_t)lowering->variant->problem->tensor_count;
     if (address->kind == BUFFER_SCRATCH)
-        add_argument(lowering, BASE_WORKSPACE, map, sum(lowering, lowering->scratch_offsets[address->index], offset),
-                     0);
+        add_argument(lowering, lowering->is_prepared[address->index] ? base_prepared : BASE_WORKSPACE, map,
+                     sum(lowering, lowering->scratch_offsets[address->index], offset), 0);
     else
         add_argument(lowering, address->kind == BUFFER_NULL ? BASE_NONE : BASE_FIRST_TENSOR + (int64_t)address->index,
                      map, offset, 0);
@@ -300,13 +304,14 @@ static void lower_step(Lowering *lowering, const cJSON *json, const Step *step, 
     add_row(tables, TABLE_STEPS, cells, NULL);
 }
 
-/* Returns the workspace's bytes. */
+/* Returns the workspace's bytes, without what is prepared. */
 static int64_t lower_plan(Lowering *lowering, const cJSON *plan) {
     int64_t end = 0;
     size_t index = 0;
     for (const cJSON *bytes = json_get(plan, "scratch_bytes")->child; bytes; bytes = bytes->next) {
-        lowering->scratch_offsets[index++] = end;
-        end = sum(lowering, end, aligned(lowering, number_of(lowering, bytes)));
+        int64_t *own = lowering->is_prepared[index] ? &lowering->prepared_bytes : &end;
+        lowering->scratch_offsets[index++] = *own;
+        *own = sum(lowering, *own, aligned(lowering, number_of(lowering, bytes)));
     }
     const Step *first = lowering->variant->plan->steps, *step = first;
     for (const cJSON *json = json_get(plan, "steps")->child; json; json = json->next, step++)
@@ -365,6 +370,7 @@ void launch_tables_add_variant(LaunchTables *tables, const LaunchVariant *varian
                          .first_node = tables->rows[TABLE_NODES].count,
                          .traced =
                              arena_new(&arena, json_count(json_get(variant->reach->trace, "nodes")), sizeof(int64_t)),
+                         .is_prepared = plan_find_prepared(variant->plan, &arena),
                          .scratch_offsets = arena_new(&arena, variant->plan->scratch_count, sizeof(int64_t))};
     int64_t first_size = row_count(tables, TABLE_SIZES), first_shape = row_count(tables, TABLE_SHAPES),
             first_step = row_count(tables, TABLE_STEPS);
@@ -385,7 +391,9 @@ void launch_tables_add_variant(LaunchTables *tables, const LaunchVariant *varian
                              (int64_t)lowering.first_node,
                              node_count,
                              first_step,
-                             (int64_t)variant->plan->step_count};
+                             (int64_t)variant->plan->step_count,
+                             (int64_t)variant->plan->once_count,
+                             lowering.prepared_bytes};
     add_row(tables, TABLE_VARIANTS, cells, variant->description);
     raise_to(&tables->most_nodes, node_count);
     cJSON_Delete(encoded);

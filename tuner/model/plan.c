@@ -259,6 +259,8 @@ cJSON *plan_encode(const Plan *plan) {
     cJSON *steps = json_set(json, "steps", cJSON_CreateArray());
     for (size_t i = 0; i < plan->step_count; i++)
         json_push(steps, step_encode(&plan->steps[i], plan));
+    if (plan->once_count)
+        json_set_integer(json, "once_count", (int64_t)plan->once_count);
     cJSON *work = json_set(json, "work", cJSON_CreateObject());
     json_set_number(work, "bytes", plan->work.bytes);
     json_set_number(work, "flops", plan->work.flops);
@@ -312,6 +314,8 @@ void plan_decode(Decoder *decoder, const cJSON *json, Plan *plan) {
     plan->scratch_bytes =
         decode_array(decoder, json, "scratch_bytes", &plan->scratch_count, sizeof(int64_t), size_item_decode, NULL);
     plan->steps = decode_array(decoder, json, "steps", &plan->step_count, sizeof(Step), step_decode, plan);
+    if (json_get(json, "once_count"))
+        plan->once_count = (size_t)decode_integer(decoder, json, "once_count", 0, (int64_t)plan->step_count);
     plan->calls = decode_array(decoder, json, "calls", &plan->call_count, sizeof(Call), call_decode, plan);
     const cJSON *work = json_get(json, "work");
     if (work) {
@@ -349,6 +353,32 @@ Digest plan_sources_digest(const Plan *plan) {
     for (size_t i = 0; i < plan->unit_count; i++)
         digest = digest_join(digest, source_key(&plan->units[i]));
     return digest;
+}
+
+static void note_prepared(const Address *address, bool *is_prepared) {
+    if (address->kind == BUFFER_SCRATCH)
+        is_prepared[address->index] = true;
+}
+
+bool *plan_find_prepared(const Plan *plan, Arena *arena) {
+    bool *is_prepared = arena_new(arena, plan->scratch_count, sizeof *is_prepared);
+    for (size_t i = 0; i < plan->once_count; i++) {
+        const Step *step = &plan->steps[i];
+        note_prepared(&step->from, is_prepared);
+        note_prepared(&step->to, is_prepared);
+        for (size_t j = 0; j < step->argument_count; j++)
+            note_prepared(&step->arguments[j].address, is_prepared);
+    }
+    return is_prepared;
+}
+
+int64_t plan_prepared_bytes(const Plan *plan) {
+    SCOPED(arena_free) Arena arena = {0};
+    const bool *is_prepared = plan_find_prepared(plan, &arena);
+    int64_t bytes = 0;
+    for (size_t i = 0; i < plan->scratch_count; i++)
+        bytes += is_prepared[i] ? plan->scratch_bytes[i] : 0;
+    return bytes;
 }
 
 bool plan_is_first_call(const Plan *plan, const Call *call) {

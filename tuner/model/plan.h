@@ -131,6 +131,7 @@ typedef struct {
     Call *calls;         /* in order. An outline is a plan that lacks their steps. */
     const char *choices; /* the text of the JSON that says which variants those run; NULL without calls */
     size_t unit_count, scratch_count, step_count, call_count;
+    size_t once_count; /* the leading steps that prepare scratch buffers from weights, outside the span */
     Work work;
 } Plan;
 
@@ -144,6 +145,10 @@ void plan_decode(Decoder *decoder, const cJSON *json, Plan *plan);
 Digest plan_key(const Plan *plan);
 /* Likewise, of the source files alone. */
 Digest plan_sources_digest(const Plan *plan);
+/* For each scratch buffer, whether the steps that run once use it. No other step may then write it. */
+bool *plan_find_prepared(const Plan *plan, Arena *arena);
+/* Of those buffers. */
+int64_t plan_prepared_bytes(const Plan *plan);
 /* Whether no earlier call of the plan has this one's problem. */
 bool plan_is_first_call(const Plan *plan, const Call *call);
 

@@ -120,3 +120,11 @@ Label result_mode_label(const Result *result) {
     }
     return label;
 }
+
+Label result_entry_caveat(const ResultEntry *entry) {
+    Label label = {""};
+    if (entry->prepared_bytes)
+        snprintf(label.text, sizeof label.text, " (%.12s of weights prepared once, untimed)",
+                 label_bytes((double)entry->prepared_bytes).text);
+    return label;
+}

@@ -30,6 +30,7 @@ typedef struct {
     Trial trial;          /* its error is negative where there was no reference */
     Work work;            /* written, and not read back */
     double floor_ns;
+    int64_t prepared_bytes; /* what it makes of the weights outside its span */
     bool unlisted_values, vetted;
 } ResultEntry;
 
@@ -174,6 +175,8 @@ const cJSON *result_choice(const cJSON *stages, const char *problem);
 Conditions result_conditions(const cJSON *json, Arena *arena);
 /* Of the family and configuration of an entry or a trial. */
 Digest result_variant_key(const cJSON *json);
+/* "", or words to follow its configuration that say what its span leaves out. */
+Label result_entry_caveat(const ResultEntry *entry);
 static inline bool result_entry_stands(const ResultEntry *entry) {
     return entry->trial.outcome == OUTCOME_TIMED;
 }

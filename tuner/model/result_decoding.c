@@ -43,6 +43,7 @@ ResultEntry result_entry(const cJSON *json) {
         .trace_key = json_digest_field(json, "trace_key"),
         .fewer_sms_key = json_digest_field(json, "fewer_sms_key"),
         .floor_ns = span_field_ns(json, "floor_us"),
+        .prepared_bytes = (int64_t)count_field(json, "prepared_bytes"),
         .unlisted_values = json_flag(json, "unlisted_values"),
         .vetted = json_flag(json, "vetted"),
         .trial = {.outcome = outcome < 0 ? OUTCOME_FAULT : (Outcome)outcome,
@@ -199,7 +200,8 @@ static void decode_search(Result *result) {
     JSON_EACH (item, list_field(network, "problems"))
         result->network.problems[result->network.problem_count++] = (ResultProblem){
             json_string(item, "problem", ""), json_string(item, "label", ""), count_field(item, "calls"),
-            count_field(item, "trials"),      span_field_ns(item, "span_us"), span_field_ns(item, "default_us"), span_field_ns(item, "floor_us")};
+            count_field(item, "trials"),      span_field_ns(item, "span_us"), span_field_ns(item, "default_us"),
+            span_field_ns(item, "floor_us")};
     result->network.assembled_after =
         json_get(network, "assembled_after") ? count_field(network, "assembled_after") : SIZE_MAX;
     result->network.other_ns = span_field_ns(network, "other_us");

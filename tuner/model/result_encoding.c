@@ -36,6 +36,8 @@ cJSON *result_entry_encode(const ResultEntry *entry) {
     set_if_present(json, "counters", cJSON_Duplicate(entry->counters, true));
     if (trial->error >= 0)
         json_set_rounded(json, "error", trial->error, 2);
+    if (entry->prepared_bytes)
+        json_set_integer(json, "prepared_bytes", entry->prepared_bytes);
     if (!entry->family)
         return json;
     if (entry->vetted)

@@ -9,7 +9,8 @@ static void add_piece(Grid *grid, const ResultPiece *piece, Arena *arena) {
     document_add_span(grid, entry->trial.timing.span_ns);
     grid_add(grid, "%.0f", json_number(piece->result->sizes, piece->sizes.dimension, 0));
     grid_add(grid, "%zu", json_count(json_get(entry->json, "validated_at")));
-    grid_add(grid, "%s", result_entry_stands(entry) ? config_text(arena, entry->config) : entry->trial.detail);
+    grid_add(grid, "%s%s", result_entry_stands(entry) ? config_text(arena, entry->config) : entry->trial.detail,
+             result_entry_caveat(entry).text);
 }
 
 void pieces_write_result(const Document *document, const Result *result, int indent) {

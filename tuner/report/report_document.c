@@ -43,7 +43,7 @@ static void add_variant(Grid *grid, const char *title, const ResultEntry *entry)
     grid_add(grid, "%lld", (long long)resources->registers);
     grid_add(grid, "%s", label_bytes((double)resources->spill_bytes).text);
     grid_add(grid, "%s", label_bytes((double)resources->shared_bytes).text);
-    grid_add(grid, "%s", config_text(&grid->arena, entry->config));
+    grid_add(grid, "%s%s", config_text(&grid->arena, entry->config), result_entry_caveat(entry).text);
 }
 
 static void write_doubts(const Document *document, const Result *result) {

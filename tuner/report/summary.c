@@ -27,10 +27,11 @@ static void add_description(Grid *grid, const ResultEntry *entry) {
     document_add_ratio(grid, "%.0f%%", 100 * entry->floor_ns, span_of(entry));
     double error = entry->trial.error;
     grid_add(grid, error < 0 ? "-" : error == 0 ? "0" : "%.1e", error);
-    grid_add(grid, "%s",
+    grid_add(grid, "%s%s",
              !result_entry_stands(entry) ? entry->trial.detail
              : *entry->label             ? entry->label
-                                         : config_text(&grid->arena, entry->config));
+                                         : config_text(&grid->arena, entry->config),
+             result_entry_caveat(entry).text);
 }
 
 static void add_row(Grid *grid, const char *title, const ResultEntry *entry, const Result *result) {

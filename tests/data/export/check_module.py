@@ -12,7 +12,9 @@ from unittest import mock
 import torch
 from mocked import FOLDER, driver_calls, load
 
-append, densenet201, gemm_gelu, lenet5, probe = map(load, ("append", "densenet201", "gemm_gelu", "lenet5", "probe"))
+append, densenet201, gemm_gelu, lenet5, packed, probe = map(
+    load, ("append", "densenet201", "gemm_gelu", "lenet5", "packed", "probe")
+)
 # The mock driver numbers its events, and this module's are to have those of the C launcher.
 probe._launcher(0, (1000, 1), "fp32")
 
@@ -140,6 +142,34 @@ class InPlace(unittest.TestCase):
         with refusing, self.assertRaisesRegex(RuntimeError, "partly written") as caught:
             self.call(self.row, self.store)
         self.assertNotIsInstance(caught.exception, append.UnsupportedError)
+
+
+def kernels_of(action):
+    return [line.split()[1].partition("<")[0] for line in driver_calls(action)]
+
+
+class Prepared(unittest.TestCase):
+    def setUp(self):
+        self.weight = torch.ones(32)
+        self.prepared = None
+        self.assertEqual(kernels_of(self.prepare), ["pack"])
+
+    def prepare(self):
+        self.prepared = packed.prepare({"weight": self.weight}, {"m": 3, "n": 32})
+
+    def call(self, prepared, m=3, n=32):
+        return packed.run({"x": torch.ones(m, n), "weight": torch.ones(n)}, {"m": m, "n": n}, "fp32", prepared)
+
+    def test_is_made_in_each_call_unless_it_is_given(self):
+        for call in (self.call, torch.compile(self.call, fullgraph=True, backend="aot_eager")):
+            self.assertEqual(kernels_of(lambda: call(None)), ["pack", "apply"])  # noqa: B023
+            (line,) = driver_calls(lambda: call(self.prepared, m=5))  # noqa: B023
+            self.assertRegex(line, f"apply<<<5,.* {self.prepared.data_ptr():x}$")
+
+    def test_serves_only_what_prepares_the_same(self):
+        for prepared, n in ((self.prepared, 48), (self.prepared.clone(), 32)):
+            with self.assertRaisesRegex(packed.UnsupportedError, "not what `prepare` returns"):
+                self.call(prepared, n=n)
 
 
 class ModelNew(unittest.TestCase):

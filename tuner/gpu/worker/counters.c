@@ -92,6 +92,7 @@ static void run_once(Candidate *candidate, Gpu *gpu) {
 static void set_stage(Candidate *candidate, Oracle *oracle) {
     Timer *timer = &profiler.timer;
     workspace_draw(oracle->workspace, &oracle->drawings[0], true);
+    runnable_prepare(&candidate->runnable);
     if (timer->cache == CACHE_WARM) {
         run_once(candidate, timer->gpu);
         workspace_draw(oracle->workspace, &oracle->drawings[0], true);

@@ -38,7 +38,7 @@ static CUresult capture_load(Oracle *oracle, Runnable *runnable, Load *load) {
     bool queued = true;
     for (size_t i = 0; queued && i < load->repeats; i++) {
         workspace_draw(oracle->workspace, &oracle->drawings[0], true);
-        queued = !runnable || runnable_queue_steps(runnable, 0, runnable->plan->step_count);
+        queued = !runnable || runnable_queue_steps(runnable, runnable->plan->once_count, runnable->plan->step_count);
     }
     CUresult result = cuStreamEndCapture(gpu->stream, &graph);
     if (queued && result == CUDA_SUCCESS)
@@ -112,6 +112,8 @@ static bool takes_turn(const Entry *entry, const Entry *entries, const Race *rac
 
 static void take_turn(Runner *runner, const Race *race) {
     Energy *energy = &runner->candidate->trial.energy;
+    runnable_prepare(&runner->candidate->runnable);
+    gpu_wait(race->oracle->workspace->gpu);
     EnergyWindow window = power_meter_run(race->oracle->workspace->gpu, &runner->load);
     double gross_nj = energy_window_launch_nj(&window);
     size_t count = energy->samples;

@@ -66,18 +66,24 @@ cJSON *entry_encode(Entry *entry) {
     return json;
 }
 
-Timed candidate_timed(Oracle *oracle, const Candidate *candidate, CUgraphExec graph, size_t first, size_t end) {
+Timed candidate_timed(Oracle *oracle, Candidate *candidate, CUgraphExec graph, size_t first, size_t end) {
     Timed timed = {
         .graph = graph, .entry = candidate->entry, .workspace = oracle->workspace, .drawing = &oracle->drawings[0]};
     for (size_t i = first; i < end; i++)
         timed.launch_count += candidate->plan.steps[i].kind == STEP_LAUNCH;
+    runnable_prepare(&candidate->runnable);
     return timed;
+}
+
+Timed candidate_timed_whole(Oracle *oracle, Candidate *candidate, CUgraphExec graph) {
+    return candidate_timed(oracle, candidate, graph, candidate->plan.once_count, candidate->plan.step_count);
 }
 
 void entry_capture(Entry *entry) {
     Candidate *candidate = &entry->candidate;
     if (candidate_stands(candidate))
-        candidate->runnable.graph = runnable_capture(&candidate->runnable, 0, candidate->plan.step_count);
+        candidate->runnable.graph =
+            runnable_capture(&candidate->runnable, candidate->plan.once_count, candidate->plan.step_count);
     candidate_note_refusal(candidate);
 }
 
@@ -93,7 +99,7 @@ CUgraphExec entry_next_placement(Entry *entry) {
         /* A module may hold any amount of memory, and a copy that does not fit would end the run. */
         bool has_room = gpu_free_bytes(gpu) > gpu->device.memory_bytes / 2;
         if (has_room && runnable_bind(copy, candidate->runnable.workspace, &candidate->plan, entry->binaries, NULL))
-            copy->graph = runnable_capture(copy, 0, candidate->plan.step_count);
+            copy->graph = runnable_capture(copy, candidate->plan.once_count, candidate->plan.step_count);
     }
     return place && entry->copies[place - 1].graph ? entry->copies[place - 1].graph : candidate->runnable.graph;
 }

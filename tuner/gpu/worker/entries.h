@@ -20,8 +20,11 @@ typedef struct {
 Entry *entries_bind(Workspace *workspace, const cJSON *first, size_t count);
 void entries_release(Entry *entries, size_t count);
 
-/* For timing `graph`, which holds the steps from `first` up to `end`, on the first input set. */
-Timed candidate_timed(Oracle *oracle, const Candidate *candidate, CUgraphExec graph, size_t first, size_t end);
+/* For timing `graph`, which holds the steps from `first` up to `end`, on the first input set. It queues what the
+ * candidate prepares. */
+Timed candidate_timed(Oracle *oracle, Candidate *candidate, CUgraphExec graph, size_t first, size_t end);
+/* Of a graph of the whole plan. */
+Timed candidate_timed_whole(Oracle *oracle, Candidate *candidate, CUgraphExec graph);
 /* Gives its runnable a graph. It must have run once. */
 void entry_capture(Entry *entry);
 /* The graph for a captured entry's next turn: its own, then one copy after another. */

@@ -25,7 +25,7 @@ enum { LEAST_TURNS = 2 };
 
 static void take_samples(Entry *entry, Oracle *oracle, Timer *timer, CUgraphExec graph, size_t count) {
     Candidate *candidate = &entry->candidate;
-    Timed timed = candidate_timed(oracle, candidate, graph, 0, candidate->plan.step_count);
+    Timed timed = candidate_timed_whole(oracle, candidate, graph);
     entry->samples_ns =
         memory_reserve(entry->samples_ns, &entry->sample_capacity, entry->sample_count + count, sizeof(double));
     timer_sample(timer, &timed, entry->samples_ns + entry->sample_count, count);
@@ -130,8 +130,8 @@ static bool takes_turn(const Entry *entry, const Entry *entries, size_t count, c
     return false;
 }
 
-static void run_untimed(const Entry *entry, Oracle *oracle, Timer *timer, CUgraphExec graph, size_t count) {
-    Timed timed = candidate_timed(oracle, &entry->candidate, graph, 0, entry->candidate.plan.step_count);
+static void run_untimed(Entry *entry, Oracle *oracle, Timer *timer, CUgraphExec graph, size_t count) {
+    Timed timed = candidate_timed_whole(oracle, &entry->candidate, graph);
     timer_run_untimed(timer, &timed, count);
 }
 
@@ -212,6 +212,7 @@ void examine_bare(Oracle *oracle, const cJSON *build) {
     workspace_draw(oracle->workspace, &oracle->drawings[0], false);
     gpu_wait(gpu);
     gpu_enter(gpu, PHASE_CANDIDATE, 0);
+    runnable_prepare(&entry->candidate.runnable);
     runnable_queue(&entry->candidate.runnable);
     gpu_wait(gpu);
     gpu_enter(gpu, PHASE_SUPPORT, 0);

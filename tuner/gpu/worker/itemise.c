@@ -16,22 +16,26 @@ typedef struct {
 
 static void take_sample(Entry *entry, Samples *samples, Oracle *oracle, Timer *timer) {
     Candidate *candidate = &entry->candidate;
-    size_t step_count = candidate->plan.step_count;
+    size_t step_count = candidate->plan.step_count - candidate->plan.once_count;
     if (!samples->steps_ns)
         samples->steps_ns = arena_new(&candidate->arena, MOST_SAMPLES * step_count, sizeof(double));
-    Timed timed = candidate_timed(oracle, candidate, candidate->runnable.graph, 0, step_count);
+    Timed timed = candidate_timed_whole(oracle, candidate, candidate->runnable.graph);
     timed.steps_ns = &samples->steps_ns[samples->count * step_count];
     timed.step_count = step_count;
     timer_sample(timer, &timed, &samples->spans_ns[samples->count++], 1);
     candidate->trial.timing = timing_summarise(samples->spans_ns, samples->count);
 }
 
-/* The median of each step. There is none where the timer could not tell the steps apart, and left zeros. */
-static void add_steps(const Samples *samples, size_t step_count, cJSON *verdict) {
+/* The median of each step, or 0 for one that runs once. There is none where the timer could not tell the steps apart,
+ * and left zeros. */
+static void add_steps(const Samples *samples, const Plan *plan, cJSON *verdict) {
+    size_t step_count = plan->step_count - plan->once_count;
     for (size_t i = 0; i < samples->count; i++)
         if (samples->steps_ns[i * step_count] == 0)
             return;
     cJSON *steps = json_set(verdict, "steps_ns", cJSON_CreateArray());
+    for (size_t step = 0; step < plan->once_count; step++)
+        json_push(steps, cJSON_CreateNumber(0));
     for (size_t step = 0; step < step_count; step++) {
         double column_ns[MOST_SAMPLES];
         for (size_t i = 0; i < samples->count; i++)
@@ -65,7 +69,7 @@ cJSON *itemise_plans(Oracle *oracle, Timer *timer, const cJSON *request) {
     for (size_t i = 0; i < count; i++) {
         cJSON *verdict = json_push(verdicts, entry_encode(&entries[i]));
         if (candidate_stands(&entries[i].candidate))
-            add_steps(&samples[i], entries[i].candidate.plan.step_count, verdict);
+            add_steps(&samples[i], &entries[i].candidate.plan, verdict);
     }
     entries_release(entries, count);
     return reply;

@@ -198,6 +198,7 @@ bool runnable_bind(Runnable *runnable, Workspace *workspace, const Plan *plan, c
     *runnable = (Runnable){.workspace = workspace, .plan = plan, .expected = expected};
     runnable->modules = arena_new(&runnable->arena, plan->unit_count, sizeof(CUmodule));
     runnable->steps = arena_new(&runnable->arena, plan->step_count, sizeof(BoundStep));
+    runnable->is_prepared = plan_find_prepared(plan, &runnable->arena);
     place_scratch(runnable);
     Binary *loaded = arena_new(&runnable->arena, plan->unit_count, sizeof *loaded);
     for (size_t i = 0; i < plan->unit_count; i++) {
@@ -320,8 +321,12 @@ CUgraphExec runnable_capture(Runnable *runnable, size_t first, size_t end) {
     return executable;
 }
 
+bool runnable_prepare(Runnable *runnable) {
+    return runnable_queue_steps(runnable, 0, runnable->plan->once_count);
+}
+
 bool runnable_queue(Runnable *runnable) {
     if (runnable->graph && !runnable->refusal)
         return accepted(runnable, cuGraphLaunch(runnable->graph, runnable->workspace->gpu->stream), "the plan's graph");
-    return runnable_queue_steps(runnable, 0, runnable->plan->step_count);
+    return runnable_queue_steps(runnable, runnable->plan->once_count, runnable->plan->step_count);
 }

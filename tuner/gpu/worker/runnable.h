@@ -19,9 +19,10 @@ typedef struct {
     const Plan *plan;
     const GuardedBuffer *expected; /* one a tensor; a reference's alone */
     GuardedBuffer *scratch;
+    const bool *is_prepared; /* for each of those: see plan_find_prepared */
     CUmodule *modules;
     BoundStep *steps;
-    CUgraphExec graph; /* of the whole plan, once captured */
+    CUgraphExec graph; /* of all the steps that are timed, once captured */
     double occupancy;
     const char *refusal;
     Arena arena;
@@ -36,7 +37,9 @@ void runnable_release(Runnable *runnable);
 bool runnable_queue_steps(Runnable *runnable, size_t first, size_t end);
 /* Those steps as a graph, which the caller destroys; NULL when refused. They must have run once before. */
 CUgraphExec runnable_capture(Runnable *runnable, size_t first, size_t end);
-/* Queues the whole plan: as its graph if it has one, which is what is timed, and else step by step. */
+/* Queues the steps that run once. Plans share their scratch memory, so that is due whenever another may have run. */
+bool runnable_prepare(Runnable *runnable);
+/* Queues the others: as its graph if it has one, which is what is timed, and else step by step. */
 bool runnable_queue(Runnable *runnable);
 
 #endif

@@ -38,13 +38,31 @@ static bool is_read_only(const Problem *problem, size_t buffer) {
     return buffer < problem->tensor_count && problem->tensors[buffer].role == ROLE_INPUT;
 }
 
-/* Returns the checksum of each read-only input, which the caller frees. A network has hundreds, so here and below all
- * the buffers are inspected with one wait. */
-static SupportFindings *set_traps(const Candidate *candidate) {
+static bool is_prepared(const Candidate *candidate, size_t buffer) {
+    size_t tensor_count = candidate->runnable.workspace->problem.tensor_count;
+    return buffer >= tensor_count && candidate->runnable.is_prepared[buffer - tensor_count];
+}
+
+/* Runs the steps that run once, and queues the checksums of what they have prepared. */
+static void prepare(Candidate *candidate, size_t buffer_count, CUdeviceptr findings) {
+    Gpu *gpu = candidate->runnable.workspace->gpu;
+    gpu_enter(gpu, candidate->is_witness ? PHASE_WITNESS : PHASE_CANDIDATE, candidate->entry);
+    runnable_prepare(&candidate->runnable);
+    gpu_wait(gpu);
+    gpu_enter(gpu, PHASE_SUPPORT, 0);
+    for (size_t i = 0; i < buffer_count; i++)
+        if (is_prepared(candidate, i))
+            guarded_queue_checksum(gpu, buffer_at(candidate, i), findings + i * sizeof(SupportFindings));
+}
+
+/* Returns the checksum of each read-only input and prepared buffer, which the caller frees. A network has hundreds, so
+ * here and below all the buffers are inspected with one wait. */
+static SupportFindings *set_traps(Candidate *candidate) {
     Gpu *gpu = candidate->runnable.workspace->gpu;
     const Problem *problem = &candidate->runnable.workspace->problem;
-    CUdeviceptr findings = gpu_clear_batch(gpu, problem->tensor_count);
-    for (size_t i = 0; i < problem->tensor_count + candidate->plan.scratch_count; i++) {
+    size_t buffer_count = problem->tensor_count + candidate->plan.scratch_count;
+    CUdeviceptr findings = gpu_clear_batch(gpu, buffer_count);
+    for (size_t i = 0; i < buffer_count; i++) {
         GuardedBuffer guarded = buffer_at(candidate, i);
         guarded_paint_bands(gpu, guarded, band_pattern(candidate, i));
         if (is_read_only(problem, i))
@@ -52,9 +70,11 @@ static SupportFindings *set_traps(const Candidate *candidate) {
         else if (i >= problem->tensor_count || problem->tensors[i].role == ROLE_OUTPUT)
             guarded_paint(gpu, guarded, poison_for(candidate));
     }
+    if (candidate->plan.once_count)
+        prepare(candidate, buffer_count, findings);
     unsigned poison = poison_for(candidate);
     gpu_launch(gpu, SUPPORT_PAINT_SHARED, gpu->device.sm_count * gpu->device.max_threads_per_sm, (void *[]){&poison});
-    return gpu_read_batch(gpu, problem->tensor_count);
+    return gpu_read_batch(gpu, buffer_count);
 }
 
 /* For each buffer, the findings of its bands and then its checksum. The caller frees them. */
@@ -64,7 +84,7 @@ static SupportFindings *inspect_traps(const Candidate *candidate, size_t buffer_
     CUdeviceptr findings = gpu_clear_batch(gpu, buffer_count * FINDINGS_A_BUFFER);
     for (size_t i = 0; i < buffer_count; i++, findings += FINDINGS_A_BUFFER * sizeof(SupportFindings)) {
         guarded_search_bands(gpu, buffer_at(candidate, i), band_pattern(candidate, i), findings);
-        if (is_read_only(&candidate->runnable.workspace->problem, i))
+        if (is_read_only(&candidate->runnable.workspace->problem, i) || is_prepared(candidate, i))
             guarded_queue_checksum(gpu, buffer_at(candidate, i), findings + GUARD_BANDS * sizeof(SupportFindings));
     }
     return gpu_read_batch(gpu, buffer_count * FINDINGS_A_BUFFER);
@@ -83,8 +103,11 @@ static bool traps_hold(const Candidate *candidate, const SupportFindings *before
         else
             snprintf(name.text, sizeof name.text, "scratch buffer %zu", i - problem->tensor_count + 1);
         hold = guarded_bands_held(after, name.text, why);
-        if (hold && is_read_only(problem, i) && after[GUARD_BANDS].checksum != before[i].checksum) {
-            text_format(why, "overwrites the read-only input %s", name.text);
+        if (hold && after[GUARD_BANDS].checksum != before[i].checksum) {
+            text_format(why,
+                        is_prepared(candidate, i) ? "overwrites %s, which is prepared only once"
+                                                  : "overwrites the read-only input %s",
+                        name.text);
             hold = false;
         }
     }

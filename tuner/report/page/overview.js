@@ -39,6 +39,7 @@ function gpuCards(gpu, results, select) {
       winner ? [winner.family,
         result.status !== "valid" && html("b", { class: "bad", title: result.reason }, ` ${result.status}`),
         result.warnings.length > 0 && html("b", { title: result.warnings.join("\n") }, " warnings"),
+        winner.prepared_bytes > 0 && html("b", { title: "Its span leaves that out." }, " weights prepared once"),
         result.provisional && html("b", {}, " provisional")]
         : html("b", { class: "bad" }, "no winner"),
       span(winner?.span_us), span(result.baseline?.span_us),

@@ -214,6 +214,7 @@ cJSON *contestant_encode(const Contest *contest, const Contestant *contestant) {
                          .fewer_sms_key = contestant->fewer_sms_key,
                          .trial = contestant->build.trial,
                          .work = plan->work,
+                         .prepared_bytes = plan_prepared_bytes(plan),
                          .unlisted_values = contestant->unlisted_values,
                          .vetted = vetting_has_passed(contest, contestant)};
     if (!instance->problem.has_reference)

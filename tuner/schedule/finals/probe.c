@@ -66,6 +66,7 @@ Probe *probe_disturbed(Probes *all, const Probe *original) {
         plan->units[i] = original->build.plan.units[i];
         plan->units[i].source = disturbed_source(&plan->units[i].source, &probe->build.arena);
     }
+    probe->build.is_instrumented = true;
     probe->choice = original->choice;
     probe->where = original->where;
     return started(probe);

@@ -32,6 +32,8 @@ local plans = {}
 ---@field scratch table<Buffer, integer>
 ---@field units table<string, integer>
 ---@field splicer Splicer
+---@field once table[] the encoded steps that will lead the plan
+---@field is_once boolean? such are being added
 
 ---@param count integer
 local function check_step_count(count)
@@ -71,6 +73,9 @@ local function encode_address(assembly, address)
       assembly.scratch[buffer], sizes[#sizes + 1] = #sizes, buffer.bytes
     end
     kind, index = "scratch", assembly.scratch[buffer]
+  elseif buffer and assembly.is_once and not buffer.is_weight then
+    check.fail("a step in once {...} may use only scratch buffers and inputs that are marked :weight(), not '%s'",
+               buffer.name)
   elseif buffer then
     local redirected = assembly.rules.is_reference and buffer.role ~= "input"
     kind, index = (redirected or buffer.role == "expected") and "expected" or "tensor", buffer.index
@@ -194,7 +199,8 @@ end
 ---@param assembly Assembly
 ---@param launch table
 local function add_launch(assembly, launch)
-  local units, encoded, arguments, has_struct = assembly.plan.units, assembly.plan.steps, {}, false
+  local units, arguments, has_struct = assembly.plan.units, {}, false
+  local encoded = assembly.is_once and assembly.once or assembly.plan.steps
   for i, argument in ipairs(launch.arguments) do
     arguments[i], has_struct = argument, has_struct or getmetatable(argument) == nil and argument.members > 0
     if steps.is_pointers(argument) then
@@ -255,47 +261,88 @@ local function add_call(assembly, call)
   if expansion.plan and expansion.plan.rejection then
     return ("%s: %s"):format(expansion.problem, expansion.plan.rejection)
   end
+  local is_weight, first_step = {}, #plan.steps
   for i, address in ipairs(expansion.addresses) do
-    tensors[i] = encode_address(assembly, address)
+    tensors[i], is_weight[i] = encode_address(assembly, address), address.buffer.is_weight
+  end
+  if expansion.plan then
+    splices.add(assembly.splicer, expansion.plan, tensors, is_weight)
+    plan.work = add_work(plan.work, expansion.plan.work)
   end
   plan.calls = plan.calls or {}
   plan.calls[#plan.calls + 1] = { label = call.label, stage = call.stage.name, problem = expansion.problem,
-                                  sizes = native.json(call.sizes), tensors = tensors, first_step = #plan.steps,
-                                  step_count = expansion.plan and #expansion.plan.steps or 0 }
-  if expansion.plan then
-    splices.add(assembly.splicer, expansion.plan, tensors)
-    plan.work = add_work(plan.work, expansion.plan.work)
+                                  sizes = native.json(call.sizes), tensors = tensors, first_step = first_step,
+                                  step_count = #plan.steps - first_step }
+end
+
+---@param assembly Assembly
+---@param step Step
+local function check_once(assembly, step)
+  if assembly.is_once and (step.step == "call" or step.step == "once") then
+    check.fail("once {...} takes launches, fills and copies; a stage can have a once {...} of its own")
+  elseif assembly.is_once and step.step == "launch" and step.constants[1] then
+    check.fail("a launch in once {...} cannot have `constants`: only scratch buffers are kept for later calls")
   end
 end
 
----@param returned any what the script's function returned
----@param rules PlanRules
----@return table
-function plans.encode(returned, rules)
-  local plan = { units = {}, scratch_bytes = {}, steps = {} }
-  local assembly = { plan = plan, rules = rules, scratch = {}, units = {}, splicer = splices.new(plan) }
-  for _, step in ipairs(flatten(returned, {}, 1)) do
-    if step.step == "reject" then
-      return { rejection = step.reason }
-    elseif step.step == "launch" then
+---@param assembly Assembly
+---@param list any
+---@return string? rejection
+local function add_steps(assembly, list)
+  local encoded = assembly.is_once and assembly.once or assembly.plan.steps
+  for _, step in ipairs(flatten(list, {}, 1)) do
+    local rejection = step.step == "reject" and step.reason or nil
+    check_once(assembly, step)
+    if step.step == "launch" then
       add_launch(assembly, step)
     elseif step.step == "call" then
-      local rejection = add_call(assembly, step)
-      if rejection then
-        return { rejection = rejection }
-      end
-    else
-      plan.steps[#plan.steps + 1] = {
+      rejection = add_call(assembly, step)
+    elseif step.step == "once" then
+      assembly.is_once = true
+      rejection, assembly.is_once = add_steps(assembly, step.steps), false
+    elseif not rejection then
+      encoded[#encoded + 1] = {
         step = step.step, bytes = step.bytes, value = step.value, operation = step.operation,
         attributes = step.attributes, from = step.from and encode_address(assembly, step.from),
         to = step.to and encode_address(assembly, step.to),
         arguments = step.arguments and encode_arguments(assembly, step.arguments),
       }
     end
-    check_step_count(#plan.steps)
+    if rejection then
+      return rejection
+    end
+    check_step_count(#assembly.plan.steps + #assembly.once)
   end
-  if #plan.steps == 0 and not plan.calls then
-    check.fail("a plan needs at least one step")
+end
+
+-- What follows them may read their work before it waits, so it must not start early. A reference runs all its steps.
+---@param assembly Assembly
+local function lead_with_once(assembly)
+  local plan, count = assembly.plan, #assembly.once
+  if plan.steps[1] then
+    plan.steps[1].dependent = nil
+  end
+  for _, call in ipairs(plan.calls or {}) do
+    call.first_step = call.first_step + count
+  end
+  plan.steps = table.move(plan.steps, 1, #plan.steps, count + 1, assembly.once)
+  plan.once_count = not assembly.rules.is_reference and count or nil
+end
+
+---@param returned any what the script's function returned
+---@param rules PlanRules
+---@return table
+function plans.encode(returned, rules)
+  local plan, once = { units = {}, scratch_bytes = {}, steps = {} }, {}
+  local assembly = { plan = plan, rules = rules, scratch = {}, units = {}, once = once,
+                     splicer = splices.new(plan, once) }
+  local rejection = add_steps(assembly, returned)
+  if rejection then
+    return { rejection = rejection }
+  elseif #plan.steps == 0 and not plan.calls then
+    check.fail("a plan needs at least one step%s", once[1] and " outside once {...}" or "")
+  elseif once[1] then
+    lead_with_once(assembly)
   end
   return plan
 end

@@ -81,7 +81,7 @@ local function api_functions(declared)
   local api = {
     stage = function(fields) return stages.declare(declared, fields) end,
     task = tasks.task, input = buffers.input, output = buffers.output, inout = buffers.inout, scratch = buffers.scratch,
-    fill = steps.fill, copy = steps.copy, reject = steps.reject,
+    fill = steps.fill, copy = steps.copy, once = steps.once, reject = steps.reject,
     tensor_map = tensor_maps.tensor_map, normal = distributions.normal, uniform = distributions.uniform,
     integers = distributions.integers, constant = distributions.constant, values = distributions.values,
     pointers = steps.pointers,

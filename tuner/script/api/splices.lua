@@ -5,15 +5,17 @@ local splices = {}
 
 ---@class Splicer
 ---@field plan table the task's
+---@field once table[] the steps that will lead it
 ---@field units table<string, integer>
 ---@field free integer[] scratch buffers of earlier calls that nothing can still be using
 ---@field busy integer[] those that something can
 ---@field seen integer how many of the plan's steps these two lists account for
 
 ---@param plan table
+---@param once table[]
 ---@return Splicer
-function splices.new(plan)
-  return { plan = plan, units = {}, free = {}, busy = {}, seen = 0 }
+function splices.new(plan, once)
+  return { plan = plan, once = once, units = {}, free = {}, busy = {}, seen = 0 }
 end
 
 -- Units stay exactly as the stage has them, so a network needs no compile that its stages did not.
@@ -83,31 +85,59 @@ local function moved(value, places)
   return copy
 end
 
+-- A stage's leading steps run once only if the call gives them weights. Otherwise they run in each call.
+---@param stage table
+---@param is_weight boolean[]
+---@return integer how many do
+---@return table<integer, boolean> the scratch buffers that they prepare
+local function find_once(stage, is_weight)
+  local prepared = {}
+  for i = 1, stage.once_count or 0 do
+    local step = stage.steps[i]
+    for _, address in next, step.arguments or { step.from, step.to } do
+      if address.buffer == "tensor" and not is_weight[address.index + 1] then
+        return 0, {}
+      elseif address.buffer == "scratch" then
+        prepared[address.index + 1] = true
+      end
+    end
+  end
+  return stage.once_count or 0, prepared
+end
+
 ---@param splicer Splicer
 ---@param stage table the stage's encoded plan
 ---@param tensors table[] the encoded address of each of its tensors
-function splices.add(splicer, stage, tensors)
-  local steps, places, units = splicer.plan.steps, { tensor = tensors, scratch = {} }, {}
-  release_scratch(splicer, stage.steps[1])
+---@param is_weight boolean[] for each of those
+function splices.add(splicer, stage, tensors, is_weight)
+  local steps, sizes = splicer.plan.steps, splicer.plan.scratch_bytes
+  local places, units, once_count, prepared = { tensor = tensors, scratch = {} }, {}, find_once(stage, is_weight)
+  release_scratch(splicer, stage.steps[once_count + 1])
   for i, bytes in ipairs(stage.scratch_bytes) do
-    places.scratch[i] = { buffer = "scratch", index = take_scratch(splicer, bytes), offset_bytes = 0 }
+    local index = prepared[i] and #sizes or take_scratch(splicer, bytes)
+    sizes[index + 1] = sizes[index + 1] or bytes
+    places.scratch[i] = { buffer = "scratch", index = index, offset_bytes = 0 }
   end
   for i, unit in ipairs(stage.units) do
     units[i - 1] = place_unit(splicer, unit)
   end
-  for _, original in ipairs(stage.steps) do
+  for position, original in ipairs(stage.steps) do
     local step = copy_of(original)
-    release_scratch(splicer, step)
     step.unit, step.from, step.to = units[step.unit], moved(step.from, places), moved(step.to, places)
     step.arguments = step.arguments and {}
     for i, argument in ipairs(original.arguments or {}) do
       step.arguments[i] = moved(argument, places)
     end
-    steps[#steps + 1] = step
-    splicer.seen = #steps
+    if position <= once_count then
+      splicer.once[#splicer.once + 1] = step
+    else
+      release_scratch(splicer, step)
+      steps[#steps + 1] = step
+      splicer.seen = #steps
+    end
   end
-  for _, place in ipairs(places.scratch) do
-    splicer.busy[#splicer.busy + 1] = place.index
+  for i, place in ipairs(places.scratch) do
+    splicer.busy[#splicer.busy + 1] = not prepared[i] and place.index or nil
   end
 end
 

@@ -11,7 +11,7 @@ local LAUNCH_FIELDS = { "source", "code", "kernel", "grid", "block", "cluster", 
                         "link", "compile_commands" }
 
 ---@class Step
----@field step "launch"|"fill"|"copy"|"library"|"call"|"reject"
+---@field step "launch"|"fill"|"copy"|"library"|"call"|"once"|"reject"
 ---@field [string] any the fields of that kind of step
 
 local steps = {}
@@ -252,6 +252,13 @@ end
 function steps.call(fields)
   return new { step = "call", stage = fields.stage, label = fields.label, sizes = fields.sizes,
                addresses = fields.addresses, problem = fields.problem }
+end
+
+-- Steps that make something of the weights alone, and so need not run again until those change.
+---@param list Step|Step[]
+---@return Step
+function steps.once(list)
+  return new { step = "once", steps = list }
 end
 
 ---@param reason string
