@@ -42,3 +42,11 @@ __device__ __forceinline__ void load_matrices(u32 (&words)[4], const void *row) 
                  : "r"(shared_address(row))
                  : "memory");
 }
+
+// The same for 16-bit numbers, with each matrix transposed: words[i] receives (rows 2t and 2t + 1, column g).
+__device__ __forceinline__ void load_matrices_transposed(u32 (&words)[4], const void *row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(shared_address(row))
+                 : "memory");
+}

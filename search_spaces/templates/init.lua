@@ -1,5 +1,6 @@
 -- The templates, in the order in which they are offered each node. See docs/templates.md.
 return {
+  "attention",
   "scatter",
   "pool",
   "depthwise",

@@ -76,6 +76,18 @@ DEFINE_TEST(plain_kernels_serve_where_a_region_has_no_valid_variant) {
     winner_by(&tuned, "plain");
 }
 
+/* Between them: both masks, a causal edge, ragged ends, shared heads, an operand to pack, and split keys. */
+DEFINE_TEST(attention_stores_no_scores) {
+    const char *options[] = {"tiny,queries=35,keys=21,causal=1,mask=1 --set bands=2 --set warps=1 --set step_keys=16",
+                             "tiny,queries=3,keys=38,mask=2,turned=1,half=1 --set splits=2 --set step_keys=16"};
+    for (size_t i = 0; i < COUNT_OF(options); i++) {
+        Tuned tuned = emulated_tune("sm_80", test_data("emulator/spaces/attention.lua"), "attention",
+                                    test_format("--family attention.flash --budget 1 --shape %s", options[i]), 0);
+        assert_json(winner_by(&tuned, "tuned"), "winner.stages.0.family", "flash");
+        assert_none_failed(&tuned);
+    }
+}
+
 DEFINE_TEST(a_check_lists_the_regions) {
     Run run = TUNE("check", "--space", test_data("data/references/auto.lua"), "--shape", "regions", "--json");
     const cJSON *dry_run = test_json_lines(run.out)->child;
@@ -88,4 +100,4 @@ DEFINE_TEST(a_check_lists_the_regions) {
 
 RUN_TESTS(TEST(equal_regions_are_tuned_once_and_export_in_every_format),
           TEST(a_cache_is_written_in_place_unless_it_is_still_needed), TEST(a_random_graph_agrees_with_the_naive_evaluation), TEST(a_map_works_in_place_with_vectors_and_a_tail),
-          TEST(plain_kernels_serve_where_a_region_has_no_valid_variant), TEST(a_check_lists_the_regions))
+          TEST(plain_kernels_serve_where_a_region_has_no_valid_variant), TEST(attention_stores_no_scores), TEST(a_check_lists_the_regions))

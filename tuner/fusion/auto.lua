@@ -84,7 +84,7 @@ local function read_out_of_place(sub, pointers)
   return found
 end
 
----Whether a region can be written over its first operand: an inout tensor that it replaces, and that nothing else reads.
+---Whether a region can be written over its first operand: the inout tensor that it replaces, which nothing else reads.
 ---@param region Cut
 ---@param tensor Buffer? the output that it writes
 ---@param uses table<Node, integer>
