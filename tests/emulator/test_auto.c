@@ -19,10 +19,11 @@ static void assert_none_failed(const Tuned *tuned) {
 }
 
 static const char *write_map(const char *tensors) {
-    return test_write("sum.lua", test_format("return task { name = 'sum', shapes = { s = { n = 1531 } },\n"
-                                             "  tensors = function(s) return { %s } end,\n"
-                                             "  reference = function(t) return { y = ref.add(t.y, ref.silu(t.x)) } end }",
-                                             tensors));
+    return test_write("sum.lua",
+                      test_format("return task { name = 'sum', shapes = { s = { n = 1531 } },\n"
+                                  "  tensors = function(s) return { %s } end,\n"
+                                  "  reference = function(t) return { y = ref.add(t.y, ref.silu(t.x)) } end }",
+                                  tensors));
 }
 
 DEFINE_TEST(equal_regions_are_tuned_once_and_export_in_every_format) {
@@ -71,9 +72,24 @@ DEFINE_TEST(a_map_works_in_place_with_vectors_and_a_tail) {
 }
 
 DEFINE_TEST(plain_kernels_serve_where_a_region_has_no_valid_variant) {
-    Tuned tuned = emulated_tune("sm_80", write_map("x = input('f32', s.n), y = inout('f32', s.n)"), "sum",
-                                "--family map.vectors --set block=2048 --budget 1", 0);
+    const char *space = write_map("x = input('f32', s.n), y = inout('f32', s.n)");
+    Tuned tuned = emulated_tune("sm_80", space, "sum", "--family map.vectors --set block=2048 --budget 1", 0);
     winner_by(&tuned, "plain");
+    tuned = emulated_tune("sm_80", space, "sum", "--shape n=1532 --set block=2048 --budget 1", 0);
+    assert_json(winner_by(&tuned, "tuned"), "winner.stages.0.family", "plain");
+}
+
+DEFINE_TEST(another_model_first_tries_the_leaders_at_that_size) {
+    test_setenv("TUNEFORK_GPU_WORKER", test_program("fake_gpu_worker"));
+    test_setenv("TUNEFORK_COMPILE_WORKER", test_program("fake_compile_worker"));
+    test_setenv("FAKE_SPANS", "hash");
+    const char *first = write_map("x = input('f32', s.n), y = inout('f32', s.n)");
+    assert_status(TUNE("--space", first, "--out=first", "--no-sanitize", "--set=block=64,1024", "--set=width=2"), 0);
+    const char *second = write_map("x = input('f16', s.n), y = inout('f32', s.n)");
+    assert_status(TUNE("--space", second, "--out=out", "--no-sanitize", "--budget=4"), 0);
+    const char *journal = test_read(suite_file(&journal_format, "sum"));
+    assert_contains(journal, "{\"block\":64,\"unroll\":1,\"width\":2}");
+    assert_contains(journal, "{\"block\":1024,\"unroll\":1,\"width\":2}");
 }
 
 /* Between them: both masks, a causal edge, ragged ends, shared heads, an operand to pack, and split keys. */
@@ -99,5 +115,7 @@ DEFINE_TEST(a_check_lists_the_regions) {
 }
 
 RUN_TESTS(TEST(equal_regions_are_tuned_once_and_export_in_every_format),
-          TEST(a_cache_is_written_in_place_unless_it_is_still_needed), TEST(a_random_graph_agrees_with_the_naive_evaluation), TEST(a_map_works_in_place_with_vectors_and_a_tail),
-          TEST(plain_kernels_serve_where_a_region_has_no_valid_variant), TEST(attention_stores_no_scores), TEST(a_check_lists_the_regions))
+          TEST(a_cache_is_written_in_place_unless_it_is_still_needed),
+          TEST(a_random_graph_agrees_with_the_naive_evaluation), TEST(a_map_works_in_place_with_vectors_and_a_tail),
+          TEST(plain_kernels_serve_where_a_region_has_no_valid_variant), TEST(another_model_first_tries_the_leaders_at_that_size), TEST(attention_stores_no_scores),
+          TEST(a_check_lists_the_regions))

@@ -92,7 +92,8 @@ static Strides matrix_strides(const cJSON *attributes, const char *name, int64_t
 }
 
 static void run_matmul(const cJSON *attributes, char *const *buffers) {
-    ElementType type = operand_type(attributes), result = type == ELEMENT_F64 || json_flag(attributes, "narrow_result") ? type : ELEMENT_F32;
+    ElementType type = operand_type(attributes),
+                result = type == ELEMENT_F64 || json_flag(attributes, "narrow_result") ? type : ELEMENT_F32;
     int64_t m = whole(attributes, "m"), n = whole(attributes, "n"), k = whole(attributes, "k");
     Strides a = matrix_strides(attributes, "a", m, k), b = matrix_strides(attributes, "b", k, n);
     for (int64_t i = whole(attributes, "batch") * m * n; i-- > 0;) {

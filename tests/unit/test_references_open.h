@@ -37,7 +37,8 @@ static cJSON *open_problem(Script *script, const char *sizes, const char *precis
     cJSON *problem = test_json_at(test_keep(reply), "problem"), *baselines = cJSON_CreateArray();
     int instance = (int)json_number(reply, "instance", 0);
     json_set(problem, "reference", lower(script, test_format("{\"instance\":%d}", instance)));
-    for (cJSON *plan; (plan = lower(script, test_format("{\"instance\":%d,\"baseline\":%zu}", instance, json_count(baselines) + 1)));)
+    for (cJSON *plan; (plan = lower(script, test_format("{\"instance\":%d,\"baseline\":%zu}", instance,
+                                                        json_count(baselines) + 1)));)
         json_push(baselines, plan);
     json_set(problem, "baselines", baselines);
     return problem;

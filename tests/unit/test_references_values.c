@@ -211,9 +211,9 @@ static void check_graph(const char *name, int seed, Precision class_count) {
     }
 }
 
-#define GRAPH_TEST(name, class_count)                                                                             \
+#define GRAPH_TEST(name, class_count)                                                                                  \
     DEFINE_TEST(name) {                                                                                                \
-        check_graph(#name, 1, class_count);                                                \
+        check_graph(#name, 1, class_count);                                                                            \
     }
 
 GRAPH_TEST(elementwise, PRECISION_COUNT)

@@ -48,7 +48,8 @@ void stages_write_result(const Document *document, const Result *result, size_t 
     for (const ResultProblem *row = rows; row < end; row++)
         add_figures(&all, row);
     double total_ns = all.span_ns + other.span_ns;
-    Grid grid = GRID("lrrrrrrrl", "stage", "calls", "span", "share", "floor", "default", "speed-up", "trials", "variant");
+    Grid grid =
+        GRID("lrrrrrrrl", "stage", "calls", "span", "share", "floor", "default", "speed-up", "trials", "variant");
     for (const ResultProblem *row = rows; row < end; row++) {
         Figures own = {0};
         bool is_listed = is_among_longest(result, row, most);

@@ -129,7 +129,8 @@ static int push_source(lua_State *state, const Source *loaded) {
 /* source(file, code, include_folders, pre_includes, links, defines, is_shipped) */
 static int source(lua_State *state) {
     lua_settop(state, 7);
-    SourceRequest request = {.file = lua_tostring(state, 1), .code = lua_tostring(state, 2), .is_shipped = lua_toboolean(state, 7)};
+    SourceRequest request = {
+        .file = lua_tostring(state, 1), .code = lua_tostring(state, 2), .is_shipped = lua_toboolean(state, 7)};
     request.folders = strings_at(state, 3, &request.folder_count);
     request.pre_includes = strings_at(state, 4, &request.pre_include_count);
     request.links = strings_at(state, 5, &request.link_count);

@@ -353,8 +353,9 @@ static const Loaded *load(Sources *sources, const SourceRequest *request, Error 
                            .macros.arena = arena};
     gathering.folders = arena_new(arena, gathering.folder_count, sizeof *gathering.folders);
     for (size_t i = 0; i < gathering.folder_count; i++)
-        gathering.folders[i] = i < request->folder_count ? path_join(arena, sources->roots[0], request->folders[i])
-                                                         : sources->roots[request->is_shipped ? ROOT_COUNT - 1 : i - request->folder_count];
+        gathering.folders[i] = i < request->folder_count
+                                   ? path_join(arena, sources->roots[0], request->folders[i])
+                                   : sources->roots[request->is_shipped ? ROOT_COUNT - 1 : i - request->folder_count];
     for (size_t i = 0; i < request->define_count; i++)
         macros_define(&gathering.macros, request->defines[i]);
     Text prefix = {0};

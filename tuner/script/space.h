@@ -92,8 +92,8 @@ typedef struct Instance {
     size_t baseline_count, start_count;
     const Config *default_config; /* NULL when nothing is allowed */
     const char *label;            /* of a stage's problem: that of its first call */
-    bool is_cold; /* a region that mostly moves the task's own tensors, which nothing before it has touched */
-    bool is_whole;                /* it is the only region of its task, whose problem it shares */
+    bool is_cold;  /* a region that mostly moves the task's own tensors, which nothing before it has touched */
+    bool is_whole; /* it is the only region of its task, whose problem it shares */
     /* The rest is the module's own. */
     int number;
     struct Instance **stages; /* those opened so far */

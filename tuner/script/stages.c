@@ -7,7 +7,8 @@ static const char NETWORK_SET[] = "network";
 static bool is_mostly_the_tasks(const Problem *problem, const Call *call) {
     int64_t balance = 0;
     for (size_t i = 0; i < problem->tensor_count; i++)
-        balance += call->tensors[i].kind == BUFFER_TENSOR ? tensor_bytes(&problem->tensors[i]) : -tensor_bytes(&problem->tensors[i]);
+        balance += call->tensors[i].kind == BUFFER_TENSOR ? tensor_bytes(&problem->tensors[i])
+                                                          : -tensor_bytes(&problem->tensors[i]);
     return balance > 0;
 }
 

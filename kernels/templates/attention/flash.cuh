@@ -1,5 +1,5 @@
-// softmax(Q K^T) V without storing the scores, as in FlashAttention-2. A block takes a tile of queries and walks through
-// the keys; each row keeps the greatest score so far, and rescales its sums when that grows.
+// softmax(Q K^T) V without storing the scores, as in FlashAttention-2. A block takes a tile of queries and walks
+// through the keys; each row keeps the greatest score so far, and rescales its sums when that grows.
 //
 //   WIDTH, VALUE_WIDTH   the columns of Q and K, and of V; multiples of 16
 //   WARPS, BANDS         a warp has BANDS bands of 16 queries
@@ -139,13 +139,15 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     const u32 tiles = ceil_div(query_count, QUERIES), matrix = blockIdx.x / tiles;
     const int top = (tiles - 1 - blockIdx.x % tiles) * QUERIES, outer = matrix / heads, head = matrix % heads;
     const int own_row = top + warp_row + lane / 4, own_column = lane % 4 * 2;
-    const int steps = ceil_div(CAUSAL ? min(key_count, top + QUERIES) : key_count, KEYS), share = ceil_div(steps, SPLITS);
+    const int steps = ceil_div(CAUSAL ? min(key_count, top + QUERIES) : key_count, KEYS),
+              share = ceil_div(steps, SPLITS);
     const int first_step = blockIdx.y * share, end_step = min(steps, first_step + share);
     const u16 *const own_keys = MATRIX_OF(k), *const own_values = MATRIX_OF(v);
     const auto fetch = [&](int step) {
         if (step < end_step) {
             copy_rows<KEYS, WIDTH>(keys + step % 2 * KEYS * PITCH, own_keys, k_row, step * KEYS, key_count);
-            copy_rows<KEYS, VALUE_WIDTH>(values + step % 2 * KEYS * VALUE_PITCH, own_values, v_row, step * KEYS, key_count);
+            copy_rows<KEYS, VALUE_WIDTH>(values + step % 2 * KEYS * VALUE_PITCH, own_values, v_row, step * KEYS,
+                                         key_count);
         }
         cp_async_commit();
     };

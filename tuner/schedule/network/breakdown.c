@@ -58,7 +58,8 @@ static bool add_rows(const Parts *parts, const Contestant *winner, const Contest
         for (size_t i = 0; i < plan->call_count; i++)
             row->calls += text_equal(plan->calls[i].problem, call->problem);
         network->other_ns -= in_place_ns(winner, call->problem);
-        if (!add_spans(row, part, winner, untuned, error) || (part && !add_floor(row, part->testbed->instance, winner, error)))
+        if (!add_spans(row, part, winner, untuned, error) ||
+            (part && !add_floor(row, part->testbed->instance, winner, error)))
             return false;
     }
     return true;

@@ -9,6 +9,7 @@
 #include "schedule/network/capture.h"
 #include "schedule/network/network_finals.h"
 #include "schedule/network/network_proposals.h"
+#include "schedule/network/region_cache.h"
 #include "schedule/network/stage_search.h"
 #include "schedule/network/transfer.h"
 
@@ -215,8 +216,12 @@ bool network_search(Network *network, const SearchFrame *frame, Error *error) {
     if (network->setup.tuning->budget_is_default)
         network->budget = usual_budget;
     const Space *space = network->setup.testbed->instance->space;
-    for (size_t pass = 0; pass == 0 || (pass < GENERATED_PASSES && space_is_generated(space) && !interrupt_requested() && trial_index_best_cost(network->setup.trials) <= 0); pass++)
-        if (!search_parts(network, frame, usual_budget, error) || !settle(network, frame->deadline_s - vetting_s, error))
+    for (size_t pass = 0; pass == 0 || (pass < GENERATED_PASSES && space_is_generated(space) &&
+                                        !interrupt_requested() && trial_index_best_cost(network->setup.trials) <= 0);
+         pass++)
+        if (!search_parts(network, frame, usual_budget, error) ||
+            !settle(network, frame->deadline_s - vetting_s, error))
             return false;
+    region_cache_write(&network->sketches.parts);
     return network_brief_finals(network, error);
 }

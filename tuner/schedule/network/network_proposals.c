@@ -75,7 +75,7 @@ static bool propose_for_stage(Network *network, Part *part, Error *error) {
 }
 
 static bool is_hopeless(const Part *part) {
-    return !part->variant_count && !part->pending && (part->exhausted || part->trials->trial_count >= HOPELESS_TRIALS);
+    return !part->variant_count && !part->pending && (part->exhausted || part->trials->trial_count >= HOPELESS_TRIALS) && !stage_search_last_resort(part, &(Config){0});
 }
 
 static const Part *find_hopeless(const Sketch *sketch) {
@@ -95,7 +95,7 @@ static bool propose_where_lacking(Network *network, Sketch *sketch, Error *error
         if (part->variant_count || part->pending || (pilots_lack && part->pilot != part))
             continue;
         size_t count = part->trials->trial_count ? FOLLOWER_BATCH : 1;
-        for (size_t j = 0; j < count && !part->exhausted && !sketch->broken; j++)
+        for (size_t j = 0; j < count && (!j || !part->exhausted) && !sketch->broken; j++)
             if (!propose_for_stage(network, part, error))
                 return false;
     }
@@ -150,7 +150,8 @@ bool network_find_first(Network *network, Error *error) {
         network_open_sketches(network, error);
     for (size_t tried = 0; healthy && !has_valid_whole(network) && !network->whole.exhausted; tried++) {
         bool is_over = clock_now_s() >= network->deadline_s || network_trials(network) >= network->budget;
-        if (interrupt_requested() || (tried && is_over && !space_is_generated(network->whole.testbed->instance->space)) || tried == LEVEL_STARTS)
+        if (interrupt_requested() ||
+            (tried && is_over && !space_is_generated(network->whole.testbed->instance->space)) || tried == LEVEL_STARTS)
             break;
         healthy = propose_for_task(network, error) && drain(network, INFINITY, error) &&
                   network_open_sketches(network, error);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "schedule/binary_keys.h"
+#include "schedule/network/region_cache.h"
 #include "schedule/network/transfer.h"
 #include "script/stages.h"
 
@@ -30,6 +31,8 @@ static Part *add_part(Sketches *sketches, Instance *stage) {
         part->testbed->unaudited |= sketches->parts.list[i]->testbed->instance->space == stage->space;
     ARRAY_PUSH(sketches->parts.list, sketches->parts.count, sketches->parts.capacity, part);
     transfer_add_part(&sketches->parts, sketches->tuning->warm_start_count ? &sketches->resume.store->winners : NULL);
+    if (sketches->tuning->warm_start_count)
+        region_cache_read(part);
     return part;
 }
 

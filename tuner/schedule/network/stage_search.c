@@ -16,6 +16,24 @@ enum { HOPELESS_FAULTS = 6, SKIPS_LIMIT = 200 };
 static const double OUTCLASSED = 2;
 enum { TELLING_TRIALS = 4, OUTCLASSED_ONE_IN = 10, DEFERRALS_LIMIT = 8 };
 
+/* A template's plain kernels can take seconds where the others take milliseconds. They are tried only when this many
+ * trials have left nothing valid. */
+enum { TRIALS_BEFORE_LAST_RESORT = 6 };
+
+static bool is_last_resort(const Part *part, size_t family) {
+    const Instance *stage = part->testbed->instance;
+    return stage->space->is_template && stage->space->families[family].is_generated && stage->default_config &&
+           stage->default_config->family != family;
+}
+
+bool stage_search_last_resort(const Part *part, Config *config) {
+    const Instance *stage = part->testbed->instance;
+    for (size_t i = 0; i < stage->space->family_count; i++)
+        if (is_last_resort(part, i) && domain_first(stage->domains[i], config))
+            return !part->variant_count && !part->pending && !trial_index_find(part->trials, config);
+    return false;
+}
+
 bool stage_search_gave_up(const Parts *parts, const Part *part, size_t family) {
     size_t faults = 0;
     for (size_t i = 1; i < parts->count; i++) {
@@ -79,7 +97,7 @@ typedef struct {
 } Offers;
 
 static bool is_open(const Offers *offers, const Config *config) {
-    return !offers->taken && !part_has_tried(offers->part, config) &&
+    return !offers->taken && !part_has_tried(offers->part, config) && !is_last_resort(offers->part, config->family) &&
            domain_allows(offers->part->testbed->instance->domains[config->family], config) &&
            !stage_search_gave_up(offers->parts, offers->part, config->family);
 }
@@ -176,6 +194,9 @@ static bool collect_offers(Offers *offers, Error *error) {
 }
 
 bool stage_search_propose(const Parts *parts, Part *part, Config *config, bool *found, Error *error) {
+    *found = (part->exhausted || part->trials->trial_count >= TRIALS_BEFORE_LAST_RESORT) && stage_search_last_resort(part, config);
+    if (*found)
+        return true;
     Offers offers = {.parts = parts, .part = part};
     if (!collect_offers(&offers, error))
         return false;
@@ -186,7 +207,7 @@ bool stage_search_propose(const Parts *parts, Part *part, Config *config, bool *
     for (size_t skips = 0;
          !*found && skips < SKIPS_LIMIT && part->deferred_count < most_deferred && search_propose(part->search, config);
          skips++) {
-        if (stage_search_gave_up(parts, part, config->family))
+        if (stage_search_gave_up(parts, part, config->family) || is_last_resort(part, config->family))
             search_observe(part->search, config, INFINITY);
         else if (!offers.taken && must_wait(parts, part, config->family))
             ARRAY_PUSH(part->deferred, part->deferred_count, part->deferred_capacity, *config);

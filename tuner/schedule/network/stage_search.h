@@ -9,5 +9,7 @@
 bool stage_search_gave_up(const Parts *parts, const Part *part, size_t family);
 /* Sets `*found`, or else marks the part as exhausted. */
 bool stage_search_propose(const Parts *parts, Part *part, Config *config, bool *found, Error *error);
+/* Whether a region that has nothing valid can still try its plain kernels, which `config` then is. */
+bool stage_search_last_resort(const Part *part, Config *config);
 
 #endif
