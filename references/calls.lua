@@ -59,6 +59,7 @@ end
 
 function calls.matmul(lowering, node)
   local rank, type, precision = #node.shape, operand_type(lowering, node)
+  ---@type table<string, any>
   local attributes = {
     math = precision, m = node.shape[rank - 1], n = node.shape[rank], k = node.inputs[1].shape[rank],
     activation = node.attributes.activation or "none",

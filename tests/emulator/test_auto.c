@@ -81,7 +81,6 @@ DEFINE_TEST(plain_kernels_serve_where_a_region_has_no_valid_variant) {
 
 DEFINE_TEST(another_model_first_tries_the_leaders_at_that_size) {
     test_setenv("TUNEFORK_GPU_WORKER", test_program("fake_gpu_worker"));
-    test_setenv("TUNEFORK_COMPILE_WORKER", test_program("fake_compile_worker"));
     test_setenv("FAKE_SPANS", "hash");
     const char *first = write_map("x = input('f32', s.n), y = inout('f32', s.n)");
     assert_status(TUNE("--space", first, "--out=first", "--no-sanitize", "--set=block=64,1024", "--set=width=2"), 0);
@@ -117,5 +116,6 @@ DEFINE_TEST(a_check_lists_the_regions) {
 RUN_TESTS(TEST(equal_regions_are_tuned_once_and_export_in_every_format),
           TEST(a_cache_is_written_in_place_unless_it_is_still_needed),
           TEST(a_random_graph_agrees_with_the_naive_evaluation), TEST(a_map_works_in_place_with_vectors_and_a_tail),
-          TEST(plain_kernels_serve_where_a_region_has_no_valid_variant), TEST(another_model_first_tries_the_leaders_at_that_size), TEST(attention_stores_no_scores),
+          TEST(plain_kernels_serve_where_a_region_has_no_valid_variant),
+          TEST(another_model_first_tries_the_leaders_at_that_size), TEST(attention_stores_no_scores),
           TEST(a_check_lists_the_regions))

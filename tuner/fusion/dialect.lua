@@ -50,7 +50,7 @@ for name, relation in pairs { eq = "==", ne = "!=", lt = "<", le = "<=", gt = ">
   dialect.formulas[name] = "a " .. relation .. " b"
 end
 
----In float, for templates' kernels, which include headers. They are as accurate, in half the instructions.
+---In float, for templates' kernels, which include headers. As accurate, in half the instructions.
 ---@type table<string, string>
 local QUICK_FORMULAS = {
   gelu = "gelu(a)",
@@ -108,7 +108,8 @@ end
 ---@param is_quick? boolean whether QUICK_FORMULAS may be used
 ---@return string
 function dialect.apply(name, real, a, b, c, is_quick)
-  return ((is_quick and QUICK_FORMULAS[name] or dialect.formulas[name]):gsub("%w+", { a = a, b = b, c = c, Real = real }))
+  local formula = is_quick and QUICK_FORMULAS[name] or dialect.formulas[name]
+  return (formula:gsub("%w+", { a = a, b = b, c = c, Real = real }))
 end
 
 ---@param value number
@@ -139,7 +140,7 @@ function dialect.rounded(mark, value, scale)
   if cast then scale = ("(%s == %s ? 0 : %s)"):format(cast.read:format(cast.write:format(value)), value, scale) end
   return ("rounding->seed ? rounded(%s, %s * %s, rounding->seed + %d%s, %s) : %s"):format(
     value, scale, dialect.literal(mark.gain, "Real"), mark.salt, of_terms and " + 16 * threadIdx.x" or "",
-    CAST_PRECISIONS[mark.place] or "rounding->" .. (of_terms and "arithmetic" or mark.place), value)
+    CAST_PRECISIONS[mark.place] or ("rounding->" .. (of_terms and "arithmetic" or mark.place)), value)
 end
 
 -- The first two are SupportPrecision and SupportRounding, in tuner/gpu/support.cuh.

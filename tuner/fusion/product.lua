@@ -128,6 +128,7 @@ end
 ---@return Kernel
 function product.kernel(context, node, tiling, result, target)
   local body = launch.body(context)
+  ---@type table<string, any>
   local fields = setmetatable({ real = body:real(node.type) }, { __index = tiling })
   fields.load_left = load_operand(context, body, node, tiling, true)
   fields.load_right = load_operand(context, body, node, tiling, false)

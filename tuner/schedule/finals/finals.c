@@ -262,7 +262,7 @@ static Result *decide(Finals *finals, Error *error) {
                          .provisional = finals->settings->provisional};
     if (!trial_index_summarise(finals->indexes, finals->trial_index_count, &finals->arena, examples, &parts.search,
                                error) ||
-        (parts.network && !stages->describe(stages->context, winner, &finals->arena, &network, error)))
+        (stages && winner && !stages->describe(stages->context, winner, &finals->arena, &network, error)))
         return NULL;
     parts.identity = testbed_identity(contest->testbed);
     parts.below_floor = json_count(finals->flagged) ? cJSON_Duplicate(finals->flagged, true) : NULL;

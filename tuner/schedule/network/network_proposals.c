@@ -75,7 +75,9 @@ static bool propose_for_stage(Network *network, Part *part, Error *error) {
 }
 
 static bool is_hopeless(const Part *part) {
-    return !part->variant_count && !part->pending && (part->exhausted || part->trials->trial_count >= HOPELESS_TRIALS) && !stage_search_last_resort(part, &(Config){0});
+    return !part->variant_count && !part->pending &&
+           (part->exhausted || part->trials->trial_count >= HOPELESS_TRIALS) &&
+           !stage_search_last_resort(part, &(Config){0});
 }
 
 static const Part *find_hopeless(const Sketch *sketch) {

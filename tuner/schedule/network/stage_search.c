@@ -194,7 +194,8 @@ static bool collect_offers(Offers *offers, Error *error) {
 }
 
 bool stage_search_propose(const Parts *parts, Part *part, Config *config, bool *found, Error *error) {
-    *found = (part->exhausted || part->trials->trial_count >= TRIALS_BEFORE_LAST_RESORT) && stage_search_last_resort(part, config);
+    *found = (part->exhausted || part->trials->trial_count >= TRIALS_BEFORE_LAST_RESORT) &&
+             stage_search_last_resort(part, config);
     if (*found)
         return true;
     Offers offers = {.parts = parts, .part = part};
