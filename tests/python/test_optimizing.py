@@ -136,6 +136,17 @@ class Optimizing(OnProcessor):
             torch.testing.assert_close([*pool.map(torch.no_grad()(fast), [x, -x])], [plain(x), plain(-x)])
         self.assertRegex(tunefork.explain(fast), "PyTorch   conv1d.*2 times: .*take 2000 µs, where PyTorch takes 1000")
 
+    def test_takes_the_fast_path_of_transformers(self):
+        self.use_evaluator()
+        layers = (
+            nn.TransformerEncoderLayer(4, 2, 6, 0, *it) for it in (["relu", 0.1, True], ["gelu", 0.2, True, True])
+        )
+        x = torch.randn(2, 3, 4)
+        fast, plain = self.optimized(nn.Sequential(*layers).eval(), x)
+        with torch.no_grad():
+            self.assert_like(fast, plain, x, launches=1)
+        self.assertIn("tunefork  2 operators (_transformer_encoder_layer_fwd)", tunefork.explain(fast))
+
     def test_refuses_wrong_kernels(self):
         self.use_evaluator()
         with mock.patch.object(Evaluated, "_execute", lambda *_: [torch.ones(4)]):

@@ -183,6 +183,39 @@ def _max_unpool(x: Tensor, places: Tensor, sizes: list[int], *_: Any) -> Tensor:
     return zeros.scatter(-1, places.flatten(-rank), x.flatten(-rank)).unflatten(-1, sizes)
 
 
+@_of(aten._native_multi_head_attention.default)
+def _multi_head_attention(query: Tensor, key: Tensor, value: Tensor, width: int, heads: int, *others: Any) -> Any:
+    """PyTorch's fast path, which torch.compile hands on."""
+    weight, bias, out_weight, out_bias, *options = others
+    # Unless there is no mask, and the weights of attention are not wanted.
+    if len(options) < 2 or options[0] is not None or options[1]:
+        return NotImplemented
+    if query is key is value:
+        parts = F.linear(query, weight, bias).chunk(3, -1)
+    else:
+        parts = map(F.linear, (query, key, value), weight.chunk(3), bias.chunk(3))
+    mixed = F.scaled_dot_product_attention(*(it.unflatten(-1, (heads, -1)).transpose(1, 2) for it in parts))
+    return F.linear(mixed.transpose(1, 2).flatten(2), out_weight, out_bias), query.new_empty(0)
+
+
+@_of(aten._transformer_encoder_layer_fwd.default)
+def _encoder_layer(x: Tensor, width: int, heads: int, *others: Any) -> Any:
+    attention, (is_gelu, is_norm_first, epsilon), norms, layers = others[:4], others[4:7], others[7:11], others[11:15]
+    if others[15:] and others[15] is not None:
+        return NotImplemented
+
+    def attend(y: Tensor) -> Tensor:
+        return _multi_head_attention(y, y, y, width, heads, *attention, None, False)[0]
+
+    def feed(y: Tensor) -> Tensor:
+        return F.linear((F.gelu if is_gelu else F.relu)(F.linear(y, *layers[:2])), *layers[2:])
+
+    for block, affine in ((attend, norms[:2]), (feed, norms[2:])):
+        y = x + block(F.layer_norm(x, [width], *affine, epsilon) if is_norm_first else x)
+        x = y if is_norm_first else F.layer_norm(y, [width], *affine, epsilon)
+    return x
+
+
 def table() -> dict[Any, Any]:
     found = dict(torch.export.default_decompositions())
     found.update(get_decompositions([getattr(aten, name) for name in _FURTHER]))

@@ -22,7 +22,7 @@ from tunefork.segments import FixedGraph, Segment, digest, is_member, is_view, n
 from tunefork.settings import Deadline, Settings, say, store_folder, tf32_switches
 
 # What PyTorch gives to cuBLAS and cuDNN.
-_LIBRARY_CALL = re.compile(r"conv(\d|_|olution)|linear|matmul|mm$|attention|einsum")
+_LIBRARY_CALL = re.compile(r"conv(\d|_|olution)|linear|matmul|mm$|attention|transformer|einsum")
 # Of the time. The rest is for what lies between the library calls of a segment that loses.
 _WHOLE_SHARE = 0.75
 _LEAST_TUNING_S = 4
@@ -195,6 +195,8 @@ class Placement:
         folder, device = self._folder(segment), self.graph.device
         with _locked(folder.with_suffix(".lock")):
             precision = import_segment(segment, inputs, self.settings.precision, folder)
+            if deadline.left_s < 1:
+                raise ModelError("importing it took all its time")
             say(f"tuning {describe(segment.nodes)} for at most {deadline.left_s:.0f} s")
             tuning.tune(folder, device, precision, deadline)
             kernels = Kernels(segment, folder)

@@ -149,7 +149,10 @@ class FixedGraph:
         return result if is_known else node
 
     def key(self) -> str:
-        return _key(self.sources, self.operators, [self.returned.args], self.weights)
+        # The sources come in the order in which Python met them, which may differ with gradients on.
+        used = dict.fromkeys(it for node in (*self.operators, self.returned) for it in node.all_input_nodes)
+        sources = [it for it in used if not it.op.startswith("call")]
+        return _key(sources, self.operators, [self.returned.args], self.weights)
 
     def segments(self, nodes: Sequence[Node], left_out: Collection[Node]) -> list["Segment"]:
         def stays(node: Node) -> bool:

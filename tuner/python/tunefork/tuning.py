@@ -19,7 +19,7 @@ from tunefork.segment_import import STEM
 from tunefork.settings import Deadline, say, tf32_switches
 
 # Of a segment's time: what `tune` is given, when it is interrupted if it overruns, and when it is killed.
-_SEARCH, _INTERRUPT, _KILL = 0.7, 0.85, 0.93
+_SEARCH, _INTERRUPT, _KILL = 0.8, 0.9, 0.96
 # An export is cheap beside the search that it would waste, so it may pass the deadline.
 _EXPORT_S = 60
 _PROGRESS_S = 10
