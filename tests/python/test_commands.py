@@ -22,6 +22,16 @@ class Commands(Case):
         self.assertEqual(json.loads(run.stdout)["uncovered"], ["aten.lgamma"])
         self.assertEqual(run.stderr, "tune: own.py:7: aten.lgamma is not covered\n")
 
+    def test_a_kernel_of_ones_own_has_the_model_as_its_reference(self) -> None:
+        kernel = "__global__ void k(const float *x, float *y) { y[threadIdx.x] = x[threadIdx.x] * GAIN; }"
+        plan = f'launch {{ code = "{kernel}", kernel = "k", grid = 1, block = 12, args = {{ t.x, t.output }} }}'
+        family = f"mine = {{ params = {{ GAIN = {{ 2, 3 }} }}, plan = function(p, s, t) return {plan} end }}"
+        script = self.imported(self.write_model("return x + x + x"))
+        (self.folder / "model.lua").write_text(script.replace("auto = auto", f"auto = auto, {family}"))
+        run = self.run_tune("--space", "model.lua", "--family", "mine", "--json", program="tests/emulated-tune")
+        result = json.loads(run.stdout)
+        self.assertEqual((result["winner"]["config"], result["outcomes"]["wrong"]), ({"GAIN": 3}, 1))
+
     def test_from_file_to_module(self) -> None:
         shutil.copy(MODELS / "perceptron.py", self.folder)
         self.run_tune("--space", "perceptron.py", "--budget", 1, "--out", "out", program="tests/emulated-tune")

@@ -100,6 +100,11 @@ class Refusals(Case):
             with self.subTest(forward), self.assertRaisesRegex(ModelError, f"own.py:{cause}"):
                 self.imported(self.write_model(forward, constructor="self.hidden = [torch.randn(3)]"))
 
+    def test_a_damaged_program(self) -> None:
+        (self.folder / "cut.pt2").write_bytes(b"PK")
+        with self.assertRaisesRegex(ModelError, "cut.pt2 is damaged, or no program that PyTorch"):
+            self.imported(self.folder / "cut.pt2")
+
     def test_every_missing_operator_is_named(self) -> None:
         with self.assertRaises(ModelError) as caught:
             self.imported(self.write_model("return torch.digamma(torch.lgamma(x) + 1)"))

@@ -15,7 +15,10 @@ CASES = {
         """,
     ),
     "transformer": (
-        "return self.a(x, x, tgt_mask=self.a.generate_square_subsequent_mask(3), src_key_padding_mask=y)",
+        """
+        causal = self.a.generate_square_subsequent_mask(3)
+        return self.a(x, x, tgt_mask=causal, src_key_padding_mask=y, memory_key_padding_mask=y)
+        """,
         "torch.randn(2, 3, 4), torch.tensor([[False, False, True], [False] * 3])",
         "self.a = nn.Transformer(4, 2, 1, 1, 8, batch_first=True).eval()",
     ),
@@ -47,7 +50,8 @@ CASES = {
         edges = torch.tensor([-1.0, 0.0, 0.5])
         return (x.cummax(1), x.floor().cummin(0), x.median(), x.median(1), x.kthvalue(2, 0, True),
                 torch.bucketize(x, edges), torch.searchsorted(edges, x.round(), right=True),
-                torch.isin(y, y[:1] + 1), x.sqrt().fmax(x), x.take(y), x.copysign(x.flip(0)))
+                torch.isin(y, y[:1] + 1), x.sqrt().fmax(x), x.take(y), x.copysign(x.flip(0)), x.hypot(x[0]),
+                x.logcumsumexp(1), torch.triu_indices(5, 4, 1), torch.tril_indices(5, 3, -1))
         """,
         "torch.randn(4, 5), torch.tensor([0, 1, 1, 3])",
     ),

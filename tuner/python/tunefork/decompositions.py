@@ -22,7 +22,7 @@ _FURTHER = """clamp_min clamp_max reflection_pad1d reflection_pad2d reflection_p
     upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d _upsample_nearest_exact1d
     _upsample_nearest_exact2d _upsample_nearest_exact3d native_layer_norm native_group_norm grid_sampler_2d
     affine_grid_generator col2im im2col linspace pixel_shuffle pixel_unshuffle channel_shuffle addmv glu
-    _weight_norm_interface logaddexp hypot""".split()  # noqa: SIM905
+    _weight_norm_interface logaddexp""".split()  # noqa: SIM905
 # These overloads have other arguments than their rules take, and decompose into ones that fit.
 _OTHER_FORMS = ("var.default", "var.dim", "std.default", "std.dim", "var_mean.default", "var_mean.dim", "max.other",
                 "min.other", "where.default")  # fmt: skip
@@ -37,6 +37,7 @@ _OWN: dict[Any, Callable[..., Any]] = {
     aten.dist.default: lambda a, b, order=2: torch.linalg.vector_norm(a - b, order),
     aten.signbit.default: lambda x: (x < 0) | (x.reciprocal() < 0),
     aten.take.default: lambda x, index: x.flatten()[index.flatten()].view(index.shape),
+    aten.hypot.default: lambda a, b: (a * a + b * b).sqrt(),
     aten.median.default: lambda x: _median(x.flatten(), 0)[0],
 }
 
@@ -113,6 +114,14 @@ _OWN[aten.cummax.default] = functools.partial(_running, torch.ge)
 _OWN[aten.cummin.default] = functools.partial(_running, torch.le)
 
 
+@_of(aten.logcumsumexp.default)
+def _logcumsumexp(x: Tensor, dim: int) -> Tensor:
+    sums = torch.atleast_1d(x).movedim(dim, -1)
+    for power in range((sums.shape[-1] - 1).bit_length()):
+        sums = sums.logaddexp(F.pad(sums, (1 << power, -(1 << power)), value=-math.inf))
+    return sums.movedim(-1, dim).reshape(x.shape).clone()
+
+
 @_of(aten.searchsorted.Tensor)
 def _searchsorted(edges: Tensor, x: Tensor, out_int32: bool = False, right: bool = False, **named: Any) -> Tensor:
     edges = edges if edges.dim() == 1 else edges[..., None, :]
@@ -121,6 +130,22 @@ def _searchsorted(edges: Tensor, x: Tensor, out_int32: bool = False, right: bool
 
 
 _OWN[aten.bucketize.Tensor] = lambda x, edges, **named: _searchsorted(edges, x, **named)
+
+
+def _triangle_indices(upper: bool, rows: int, columns: int, offset: int = 0, **named: Any) -> Tensor:
+    def edge(row: int) -> int:
+        return min(max(row + offset + (not upper), 0), columns)
+
+    edges = (torch.arange(rows) + offset + (not upper)).clamp(0, columns)
+    ends = (columns - edges if upper else edges).cumsum(0)
+    places = torch.arange(sum(columns - edge(row) if upper else edge(row) for row in range(rows)))
+    row = _searchsorted(ends, places, right=True)
+    column = places - ends[row] + (columns if upper else edges[row])
+    return torch.stack((row, column)).to(named.get("dtype") or torch.int64)
+
+
+_OWN[aten.triu_indices.default] = functools.partial(_triangle_indices, True)
+_OWN[aten.tril_indices.default] = functools.partial(_triangle_indices, False)
 
 
 @_of(aten._cdist_forward.default)

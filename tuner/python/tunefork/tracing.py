@@ -142,7 +142,14 @@ def trace_module(path: str, model: torch.nn.Module, inputs: tuple[Any, ...], sam
 
 
 def trace_saved(path: str) -> Trace:
-    program = torch.export.load(path)
+    try:
+        with quietly():
+            program = torch.export.load(path)
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise ModelError(
+            f"{path} is damaged, or no program that PyTorch {torch.__version__} can load: {cause}"
+        ) from error
     if program.example_inputs is None:
         raise ModelError(f"{path} was saved without its example inputs")
     if program.range_constraints and any(isinstance(size, torch.SymInt) for size in _input_sizes(program)):
