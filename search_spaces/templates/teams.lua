@@ -63,7 +63,7 @@ end
 local function layout(kernel, p, s, region, device)
   local across, words = is_across(kernel, s, region), region.match.arithmetic == "f64" and 2 or 1
   local own, count = across and p.width or 1, p.block // p.lanes
-  local it = { across = across, own = own, vectors = s.length * own // p.width, lines = own * count }
+  local it = { across = across, own = own, vectors = ceil_div(s.length * own, p.width), lines = own * count }
   it.tiles, it.state_words = ceil_div(s.outer * s.inner, it.lines), words * region.match.state_terms
   it.data_words = words * p.width * p.unroll + own * it.state_words
   it.may_cluster = device.arch >= 90 and kernel.name ~= "scan"
