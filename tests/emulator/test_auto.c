@@ -55,6 +55,12 @@ DEFINE_TEST(a_cache_is_written_in_place_unless_it_is_still_needed) {
     assert_int_equal((int)(1e6 / test_json_at(result, "network.other_us")->valuedouble + 0.5), 6);
 }
 
+DEFINE_TEST(small_outputs_share_a_launch) {
+    Tuned tuned = tune_graph("--shape side_by_side --budget 1");
+    assert_null(json_get(json_get(winner_by(&tuned, "tuned"), "winner"), "stages"));
+    assert_none_failed(&tuned);
+}
+
 DEFINE_TEST(a_random_graph_agrees_with_the_naive_evaluation) {
     Tuned tuned = tune_graph("--shape random_regions,seed=2 --budget 1");
     winner_by(&tuned, "tuned");
@@ -118,4 +124,4 @@ RUN_TESTS(TEST(equal_regions_are_tuned_once_and_export_in_every_format),
           TEST(a_random_graph_agrees_with_the_naive_evaluation), TEST(a_map_works_in_place_with_vectors_and_a_tail),
           TEST(plain_kernels_serve_where_a_region_has_no_valid_variant),
           TEST(another_model_first_tries_the_leaders_at_that_size), TEST(attention_stores_no_scores),
-          TEST(a_check_lists_the_regions))
+          TEST(small_outputs_share_a_launch), TEST(a_check_lists_the_regions))

@@ -4,6 +4,8 @@ local Region = require "tuner.fusion.region"
 local expression = require "tuner.fusion.expression"
 local graph = require "tuner.graph.graph"
 local index = require "tuner.fusion.index"
+local kernels = require "tuner.fusion.kernels"
+local launch = require "tuner.fusion.launch"
 local matching = require "tuner.graph.matching"
 local partition = require "tuner.graph.partition"
 local simplify = require "tuner.graph.simplify"
@@ -19,6 +21,9 @@ local types = require "tuner.graph.types"
 local auto = {}
 
 local NARROW = { f16 = true, bf16 = true }
+-- A map of up to so many elements costs only its launch. From a few such outputs on, as batch norms' running statistics
+-- are, they share launches.
+local SMALL_COUNT, LEAST_SMALL, MOST_IN_A_LAUNCH, MOST_POINTERS = 1 << 14, 3, 48, 256
 
 ---A 16-bit value is stored as such where separate library calls would store it too: on its way to another anchor.
 ---Statistics stay wide, since they are small and their errors reach many elements.
@@ -96,6 +101,38 @@ local function updates(region, tensor, uses)
   return old.tensor == tensor and uses[old] == 1
 end
 
+---@alias SmallOutput { node: Node, tensor: Buffer, target: Storage }
+
+---Writes the outputs in plain kernels that run side by side.
+---@param builder Builder
+---@param outputs SmallOutput[]
+---@param buffer_of fun(node: Node): LoweredBuffer?
+---@param real string
+local function add_small_outputs(builder, outputs, buffer_of, real)
+  local context = { widens = real ~= "f64", block_threads = 128, vector_width = 1, sm_count = 1, tile_size = 1 }
+  function context.locate(node)
+    local buffer = buffer_of(node)
+    return buffer and { buffer = buffer, offset = 0, shape = node.shape, strides = index.strides(node.shape) }
+  end
+  local parts, hazards, subgraphs, pointer_count = {}, {}, {}, 0
+  for i, output in ipairs(outputs) do
+    local part = kernels.map(context, output.node, output.target)
+    for _, pointer in ipairs(part.pointers) do
+      local buffer = pointer.buffer
+      hazards[buffer] = hazards[buffer] or part.not_in_place[buffer] or buffer.tensor ~= output.tensor
+    end
+    parts[#parts + 1], pointer_count = part, pointer_count + #part.pointers
+    subgraphs[#parts] = subgraph.cut(output.node, output.tensor.type,
+                                     function(node) return (buffer_of(node) or {}).type end)
+    if i == #outputs or #parts == MOST_IN_A_LAUNCH or pointer_count > MOST_POINTERS then
+      local joined = launch.side_by_side(parts)
+      joined.not_in_place, joined.subgraphs = hazards, subgraphs
+      builder:add(joined)
+      parts, hazards, subgraphs, pointer_count = {}, {}, {}, 0
+    end
+  end
+end
+
 ---@param outputs Output[]
 ---@param options AutoOptions
 ---@return ActionList in which an action with a `subgraph` has a place for each leaf, and then one for the result
@@ -129,7 +166,18 @@ function auto.listing(outputs, options)
     local result = region.result
     buffers[result] = add_region(result, stored[result], updates(region, written[result], cut.uses))
   end
-  for i, root in ipairs(roots) do results[i] = buffers[writers[i]] or add_region(root, tensors[i].type, false) end
+  local small, is_small = {}, {}
+  for i, root in ipairs(roots) do
+    if not writers[i] and root.count <= SMALL_COUNT then
+      is_small[i] = { node = root, tensor = tensors[i], target = Builder.allocate(tensors[i].type, root.shape) }
+      small[#small + 1] = is_small[i]
+    end
+  end
+  for i, root in ipairs(roots) do
+    results[i] = buffers[writers[i]] or #small >= LEAST_SMALL and is_small[i] and is_small[i].target.buffer or
+      add_region(root, tensors[i].type, false)
+  end
+  add_small_outputs(builder, #small >= LEAST_SMALL and small or {}, buffer_of, real)
   for i, buffer in ipairs(results) do
     if not buffer.tensor then builder:deliver(buffer, tensors[i]) end
   end

@@ -10,6 +10,7 @@ local index = require "tuner.fusion.index"
 ---@field block integer
 ---@field pointers { buffer: LoweredBuffer, offset: integer }[]
 ---@field items? integer the last argument
+---@field subgraphs? Subgraph[] the regions that it runs side by side
 ---@field not_in_place? table<LoweredBuffer, boolean> what must not share memory with the result; everything, when nil
 
 ---What a kernel is written with.
@@ -31,6 +32,12 @@ function launch.body(context)
   return Body.new(context.widens)
 end
 
+---@param pointer table
+---@return string
+local function pointee_of(pointer)
+  return (pointer.written and "" or "const ") .. dialect.types[pointer.buffer.type].name
+end
+
 ---The number of items is an argument where it fits, so that plain conversions of any size share a kernel.
 ---@param body Body
 ---@param items integer
@@ -42,8 +49,7 @@ function launch.finish(body, items, grid, block, statements)
   local parameters = {}
   local kernel = { grid = grid, block = block, pointers = body.pointers, items = items < INT_LIMIT and items or nil }
   for i, pointer in ipairs(body.pointers) do
-    local element = dialect.types[pointer.buffer.type].name
-    parameters[i] = ("%s%s *%s"):format(pointer.written and "" or "const ", element, pointer.name)
+    parameters[i] = ("%s *%s"):format(pointee_of(pointer), pointer.name)
   end
   parameters[#parameters + 1] = kernel.items and "int items"
   kernel.text = ("%s) {\n    typedef unsigned %s Index;\n%s%s}\n"):format(
@@ -66,6 +72,25 @@ local ITEM = [[
 function launch.for_items(context, body, items, statements)
   local block = context.block_threads
   return launch.finish(body, items, { index.ceil_div(items, block), 1, 1 }, block, ITEM:format(block) .. statements)
+end
+
+---One launch for kernels that do not depend on each other: a row of its grid for each.
+---@param parts Kernel[] from launch.for_items, with the same block
+---@return Kernel
+function launch.side_by_side(parts)
+  local joined, parameters, calls = { grid = { 1, #parts, 1 }, block = parts[1].block, pointers = {} }, {}, {}
+  for row, part in ipairs(parts) do
+    local arguments = {}
+    for i, pointer in ipairs(part.pointers) do
+      arguments[i] = "a" .. #parameters
+      table.insert(parameters, ("%s *%s"):format(pointee_of(pointer), arguments[i]))
+      table.insert(joined.pointers, pointer)
+    end
+    arguments[#arguments + 1], joined.grid[1] = part.items, math.max(joined.grid[1], part.grid[1])
+    calls[row] = ("if (blockIdx.y == %d) [](%s(%s);\n"):format(row - 1, part.text, table.concat(arguments, ", "))
+  end
+  joined.text = ("%s) {\n%s}\n"):format(table.concat(parameters, ", "), table.concat(calls))
+  return joined
 end
 
 ---Each thread takes a run of neighbours in memory order, in which `inner` is the last dimension.

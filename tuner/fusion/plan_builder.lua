@@ -28,6 +28,7 @@ local memory = require "tuner.graph.memory"
 ---@field operation? string
 ---@field attributes? table
 ---@field subgraph? Subgraph
+---@field subgraphs? Subgraph[] the regions that a launch runs side by side
 ---@field copy_bytes? integer
 
 ---@alias ActionList { actions: Action[], slot_bytes: integer[] }
@@ -136,7 +137,7 @@ function Builder:finish(block_limit)
     actions[i] = {
       places = places, items = action.items, code = kernel and kernel.source.code, kernel = kernel and kernel.name,
       grid = action.grid, block = action.block, operation = action.operation, attributes = action.attributes,
-      copy_bytes = action.copy_bytes, subgraph = action.subgraph,
+      copy_bytes = action.copy_bytes, subgraph = action.subgraph, subgraphs = action.subgraphs,
     }
   end
   return { actions = actions, slot_bytes = slot_bytes }

@@ -54,15 +54,6 @@ local function plain_match(node)
            fuses_after = is_product or node.op == "reduce" }
 end
 
----Counts `node` and the new nodes behind it as users of their inputs.
----@param uses table<Node, integer>
----@param node Node
----@param count integer of its own users
-local function add_uses(uses, node, count)
-  for _, input in ipairs(uses[node] and {} or node.inputs) do add_uses(uses, input, 1) end
-  uses[node] = (uses[node] or 0) + count
-end
-
 ---@param roots Node[]
 ---@param matchers Matcher[] the first that takes a node has it
 ---@param context table what they are told; it gains `uses`
@@ -78,23 +69,28 @@ function matching.run(roots, matchers, context)
     others[node] = simpler(node)
     if not others[node] and not partition.is_expression(node) then return "plain", plain_match(node) end
   end
-  local function mapped(node, origin)
+  -- Counts the new nodes behind `node` as users of their inputs.
+  local function adopt(node, count, origin)
+    if not uses[node] then
+      origins[node] = origin
+      for _, input in ipairs(node.inputs) do adopt(input, 1, origin) end
+    end
+    uses[node] = (uses[node] or 0) + count
+  end
+  local function mapped(node)
     if done[node] then return done[node] end
-    origin = origins[node] == nil and (origin or node.origin) or origins[node] or nil
     local template, match = take(node)
     if others[node] then
-      add_uses(uses, others[node], uses[node] or 1)
-      for _, input in ipairs(node.inputs) do
-        uses[input], origins[input] = uses[input] - 1, origins[input] or origin or false
-      end
-      done[node] = mapped(others[node], origin or graph.name(node))
+      adopt(others[node], uses[node] or 1, origins[node] or graph.name(node))
+      for _, input in ipairs(node.inputs) do uses[input] = uses[input] - 1 end
+      done[node] = mapped(others[node])
       return done[node]
     end
     local inputs = {}
-    for i, input in ipairs(match and match.operands or node.inputs) do inputs[i] = mapped(input, origin) end
+    for i, input in ipairs(match and match.operands or node.inputs) do inputs[i] = mapped(input) end
     local copy = match and graph.node("anchor", node.shape, inputs, { type = node.type }) or
       graph.with_inputs(node, inputs)
-    copy.origin, copy.template, copy.match, copy.pattern = origin, template, match, match and node
+    copy.origin, copy.template, copy.match, copy.pattern = origins[node], template, match, match and node
     done[node] = copy
     return copy
   end

@@ -151,6 +151,14 @@ local function repeated_heads(x, queries)
   return reshape(repeated, graph.copy(x.shape, rank - 2, wanted))
 end
 
+---@param scores Node
+---@return Node zeros in a row that is all minus infinity
+local function masked_softmax(scores)
+  local top = operators.max(scores, -1)
+  local powers = operators.exp(sub(scores, graph.node("map", top.shape, { top }, { formula = "finite_or_zero" })))
+  return div(powers, operators.maximum(operators.sum(powers, -1), 0.5)) -- a sum is 0, or at least 1
+end
+
 ---A query that is masked from every key gets zeros.
 ---@param q Value
 ---@param k Value
@@ -182,9 +190,7 @@ function norms.attention(q, k, v, options)
   if causal then
     scores = graph.node("triangle", scores.shape, { scores }, { upper = false, offset = 0, value = -math.huge })
   end
-  local top = operators.max(scores, -1)
-  local powers = operators.exp(sub(scores, graph.node("map", top.shape, { top }, { formula = "finite_or_zero" })))
-  local weights = div(powers, operators.maximum(operators.sum(powers, -1), 0.5)) -- a sum is 0, or at least 1
+  local weights = mask and masked_softmax(scores) or norms.softmax(scores, -1)
   return graph.composite(name, { q, k, v, mask }, { scale = scale, causal = causal }, products.matmul(weights, values))
 end
 

@@ -167,8 +167,9 @@ function partition.of(roots, calls)
   local unrepeated, users, places = not_to_repeat(order, uses, calls), users_in(order)
   for _, node in ipairs(order) do
     local cost, is_open = cost_of(node, costs), not region_of[node] and not inside[node]
-    -- Uses that meet again at the same element, as in x * sigmoid(x), share one copy.
-    local is_shared = is_open and uses[node] > 1 and cost > 1 and
+    -- Uses that meet again at the same element, as in x * sigmoid(x), share one copy. A reference's marks of
+    -- rounding would make such kernels slow to compile.
+    local is_shared = is_open and not next(calls) and uses[node] > 1 and cost > 1 and
       #epilogue_of(node, users, uses, places, keeps_coordinates) > 1
     local limit = unrepeated[node] and 1 or uses[node] > 1 and not is_shared and REPEATED_COST or FUSED_COST
     if is_open and cost > limit then region_of[node] = { template = "map", result = node, anchor = node } end

@@ -116,18 +116,30 @@ local function summed_product(node, length, spacing)
   end
 end
 
+---`x` broadcast over as few of the last dimensions of `shape` as hold it and whole runs of `run` elements. Over the
+---others it only repeats.
+---@param x Node
+---@param shape integer[]
+---@param run integer
+---@return Node
+local function repeating_part(x, shape, run)
+  local sizes, part = graph.copy(x.shape), graph.copy(shape)
+  while part[2] and (#sizes < #part or sizes[1] == 1) and graph.product(part) // part[1] % run == 0 do
+    if #sizes == #part then table.remove(sizes, 1) end
+    table.remove(part, 1)
+  end
+  return operators.expand(reshape(x, sizes), part)
+end
+
 ---Follows reshapes, scales and additions back to a product, and moves the sums before it.
 ---@param node Node
 ---@param length integer
 ---@param spacing integer
 ---@param around Surroundings
----@return Node? flat
+---@return Node? in any shape
 local function summed_early(node, length, spacing, around)
   if around.is_shared(node) then return nil end
-  if node.op == "matmul" or node.op == "conv" then
-    local product = summed_product(node, length, spacing)
-    return product and reshape(product, -1)
-  end
+  if node.op == "matmul" or node.op == "conv" then return summed_product(node, length, spacing) end
   if node.op == "reshape" then return summed_early(node.inputs[1], length, spacing, around) end
   local formula = node.attributes.formula
   local is_sum = formula == "add" or formula == "sub"
@@ -135,7 +147,9 @@ local function summed_early(node, length, spacing, around)
     local x, other = node.inputs[i], node.inputs[3 - i]
     local sums = x.count == node.count and (is_sum or other.count == 1) and summed_early(x, length, spacing, around)
     if sums then
-      other = reshape(is_sum and sums_of(operators.expand(other, node.shape), length, spacing) or other, -1)
+      other = is_sum and sums_of(repeating_part(other, node.shape, length * spacing), length, spacing) or other
+      other = reshape(other, -1)
+      sums = reshape(sums, -1, other.count)
       return operators[formula](i == 1 and sums or other, i == 1 and other or sums)
     end
   end

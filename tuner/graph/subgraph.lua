@@ -23,8 +23,9 @@ local subgraph = {}
 local function copied_match(match, done)
   local copy = {}
   for name, value in pairs(match) do
-    copy[name] = name ~= "operands" and (graph.is_value(value) and copied(value, done) or value) or nil
+    copy[name] = graph.is_value(value) and copied(value, done) or value
   end
+  copy.operands = nil
   return copy
 end
 

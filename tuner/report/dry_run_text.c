@@ -49,7 +49,9 @@ static void print_body(FILE *stream, const cJSON *dry_run) {
 /* Equal regions share a line. */
 static void print_regions(FILE *stream, const cJSON *regions) {
     JSON_EACH (region, regions) {
-        const char *problem = json_string(region, "problem", "");
+        const char *problem = json_string(region, "problem", NULL);
+        if (!problem)
+            continue;
         size_t count = 0, place = 0;
         for (const cJSON *other = regions->child; other && place <= 1; other = other->next) {
             count += text_equal(json_string(other, "problem", ""), problem);

@@ -283,6 +283,14 @@ function graphs.moving(r, new)
            turned = r.add(r.permute(new("f32", 2, 70, 3, 12), 1, 3, 4, 2), new("f32", 70)) }
 end
 
+-- Small outputs that share a launch: two that swap, one that is updated where it is, and one that turns itself.
+function graphs.side_by_side(r, new)
+  local left, right = new.inout("left", 300), new.inout("right", 300)
+  local own, square = new.inout("own", 5), new.inout("square", 3, 3)
+  return { left = r.neg(right), right = r.add(left, 1), own = r.mul(own, new("f32", 5)), square = r.transpose(square),
+           i64 = r.add(new("i32", 1), 1) }
+end
+
 function graphs.random_regions(r, new, seed)
   local pick, sizes = picker(seed), { 1, 3, 8, 9, 12, 20 }
   local function index(size, ...) return r.remainder(new("i32", ...), size) end

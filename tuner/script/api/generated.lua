@@ -148,7 +148,8 @@ local function partition_of(task, t, context, method)
       matchers = task.templates.matchers, precision = context.precision, device = context.device,
       is_literal = method == "literal",
     })
-    local whole = #listing.actions == 1 and { task = task, shape = context.shape, tensors = t, names = {} } or nil
+    local whole = #listing.actions == 1 and listing.actions[1].subgraph and
+      { task = task, shape = context.shape, tensors = t, names = {} } or nil
     for i, place in ipairs(whole and listing.actions[1].places or {}) do whole.names[i] = place.tensor.name end
     partitions[t][method] = { listing = listing, whole = whole }
   end
@@ -173,9 +174,11 @@ function generated.partition(instance)
   if not task.templates then return nil end
   local listing, whole = partition_of(task, instance.named, instance.context, "tuned")
   for _, action in ipairs(listing.actions) do
-    local sub = action.subgraph
-    regions[#regions + 1] = sub and { template = sub.template, operators = subgraph.operators(sub), type = sub.stored,
-                                      shape = sub.result.shape, problem = task.templates:problem_name(sub, whole) }
+    for _, sub in ipairs(action.subgraphs or { action.subgraph }) do
+      regions[#regions + 1] = { template = action.subgraph and sub.template or "plain", type = sub.stored,
+                                operators = subgraph.operators(sub), shape = sub.result.shape,
+                                problem = action.subgraph and task.templates:problem_name(sub, whole) }
+    end
   end
   return { regions = regions, uncovered = {} }
 end
