@@ -45,10 +45,9 @@ LibraryCall *library_prepare(Library *library, const char *operation, const cJSO
     for (size_t i = 0; i < COUNT_OF(operations); i++) {
         found = text_equal(operations[i]->name, operation) ? operations[i] : found;
     }
-    if (!found || found->buffer_count != buffer_count) {
-        error_format(error, STATUS_BAD_INPUT, "no library operation '%s' takes %zu buffers", operation, buffer_count);
-        return NULL;
-    }
+    if (!found || found->buffer_count != buffer_count)
+        return error_null(error, STATUS_BAD_INPUT, "no library operation '%s' takes %zu buffers", operation,
+                          buffer_count);
     LibraryCall *call = memory_new(1, sizeof *call);
     *call = (LibraryCall){.library = library, .operation = found, .state = memory_new(1, found->state_bytes)};
     for (size_t i = 0; i < buffer_count; i++) {

@@ -39,6 +39,8 @@ void error_prefix(Error *error, const char *format, ...) PRINTF_LIKE(2);
 /* Both are expressions worth false, for `return error_set(...)`. */
 #define error_set(...) (error_format(__VA_ARGS__), error_false())
 #define error_wrap(...) (error_prefix(__VA_ARGS__), error_false())
+/* The same as error_set, worth NULL. */
+#define error_null(...) (error_format(__VA_ARGS__), NULL)
 static inline bool error_false(void) {
     return false;
 }

@@ -95,7 +95,7 @@ bool file_replace(const char *path, const void *bytes, size_t length, FileSafety
 bool file_make_folders(const char *path, Error *error) {
     if (file_is_folder(path))
         return true;
-    char *partial = memory_string(path);
+    SCOPED(memory_free) char *partial = memory_string(path);
     int cause = *path ? 0 : ENOENT;
     for (size_t i = 1; !cause && path[i - 1]; i++) {
         if (path[i] != '/' && path[i] != '\0')
@@ -106,7 +106,6 @@ bool file_make_folders(const char *path, Error *error) {
             cause = failure == EEXIST ? ENOTDIR : failure;
         partial[i] = path[i];
     }
-    free(partial);
     return !cause || error_set(error, STATUS_BAD_INPUT, "cannot make the folder %s: %s", path, strerror(cause));
 }
 
@@ -118,7 +117,8 @@ static int remove_entry(const char *path, const struct stat *facts, int kind, st
 
 void file_remove_folder(const char *path) {
     enum { OPEN_FOLDERS = 16 };
-    nftw(path, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);
+    if (path)
+        nftw(path, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);
 }
 
 bool file_exists(const char *path) {

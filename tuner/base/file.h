@@ -23,7 +23,7 @@ bool file_replace(const char *path, const void *bytes, size_t length, FileSafety
 /* Retries short writes; on failure errno tells why. */
 bool file_write_all(int descriptor, const void *bytes, size_t length);
 bool file_make_folders(const char *path, Error *error);
-/* With all that is in it, as far as it can be. Links are not followed. */
+/* With all that is in it, as far as it can be. Links are not followed, and `path` may be NULL. */
 void file_remove_folder(const char *path);
 bool file_exists(const char *path);
 bool file_is_folder(const char *path);

@@ -29,10 +29,8 @@ static bool nests_too_deeply(const char *text, size_t length) {
 }
 
 cJSON *json_parse(const char *text, size_t length, Error *error) {
-    if (nests_too_deeply(text, length)) {
-        error_format(error, STATUS_BAD_INPUT, "JSON nests deeper than the limit of %d", JSON_DEPTH_LIMIT);
-        return NULL;
-    }
+    if (nests_too_deeply(text, length))
+        return error_null(error, STATUS_BAD_INPUT, "JSON nests deeper than the limit of %d", JSON_DEPTH_LIMIT);
     const char *end = text;
     cJSON *value = cJSON_ParseWithLengthOpts(text, length, &end, false);
     while (value && end < text + length && *end && strchr(" \t\r\n", *end))
@@ -45,8 +43,7 @@ cJSON *json_parse(const char *text, size_t length, Error *error) {
         line += *at == '\n';
         column = *at == '\n' ? 1 : column + 1;
     }
-    error_format(error, STATUS_BAD_INPUT, "not valid JSON at line %zu, column %zu", line, column);
-    return NULL;
+    return error_null(error, STATUS_BAD_INPUT, "not valid JSON at line %zu, column %zu", line, column);
 }
 
 cJSON *json_read_file(const char *path, size_t limit_bytes, Error *error) {
@@ -213,6 +210,12 @@ void json_set_strings(cJSON *object, const char *key, const char *const *values,
     cJSON *array = json_set(object, key, cJSON_CreateArray());
     for (size_t i = 0; i < count; i++)
         json_push(array, cJSON_CreateString(values[i]));
+}
+
+void json_push_format(cJSON *array, const char *format, ...) {
+    char text[2 * sizeof(Error)];
+    PRINT_ARGUMENTS(text, format);
+    json_push(array, cJSON_CreateString(text));
 }
 
 void json_merge(cJSON *object, const cJSON *from) {

@@ -43,6 +43,8 @@ void json_set_bool(cJSON *object, const char *key, bool value);
 void json_set_digest(cJSON *object, const char *key, Digest value);
 void json_set_integers(cJSON *object, const char *key, const int64_t *values, size_t count);
 void json_set_strings(cJSON *object, const char *key, const char *const *values, size_t count);
+/* Appends a string to a list. */
+void json_push_format(cJSON *array, const char *format, ...) PRINTF_LIKE(2);
 /* Copies every field of `from`. */
 void json_merge(cJSON *object, const cJSON *from);
 

@@ -20,10 +20,9 @@ static const Option *find_option(const Command *command, const char *name, Arena
     for (size_t i = 0; i < count; i++)
         names[i] = command->options[i].name;
     Label suggestion = label_suggestion(name, names, count);
-    error_format(error, STATUS_BAD_INPUT, "unknown option '%s'%s", name,
-                 *suggestion.text ? suggestion.text
-                                  : arena_format(arena, "; see '%s --help'", title_of(command, arena)));
-    return NULL;
+    return error_null(error, STATUS_BAD_INPUT, "unknown option '%s'%s", name,
+                      *suggestion.text ? suggestion.text
+                                       : arena_format(arena, "; see '%s --help'", title_of(command, arena)));
 }
 
 /* Reads the option at `words[*at]`, and moves on past its value. */

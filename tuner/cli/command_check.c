@@ -80,25 +80,23 @@ static bool dry_run_all(Check *check, Error *error) {
 
 /* The counts at the top are the first architecture's, shape's and precision's. */
 static void print_json(const Check *check) {
-    cJSON *json = cJSON_CreateObject();
+    SCOPED(json_free) cJSON *json = cJSON_CreateObject();
     json_set_string(json, "task", check->selection.space->name);
     json_merge(json, check->dry_runs->child);
     cJSON_AddItemReferenceToObject(json, "shapes", check->dry_runs);
     json_print_line(json, JSON_COMPACT);
-    cJSON_Delete(json);
 }
 
 static void print_uncovered(cJSON *uncovered) {
-    cJSON *json = cJSON_CreateObject();
+    SCOPED(json_free) cJSON *json = cJSON_CreateObject();
     json_set(json, "regions", cJSON_CreateArray());
     cJSON_AddItemReferenceToObject(json, "uncovered", uncovered);
     json_print_line(json, JSON_COMPACT);
-    cJSON_Delete(json);
 }
 
 static bool conclude(const Check *check, Error *error) {
     size_t succeeded = 0, failed = 0;
-    for (const cJSON *dry_run = check->dry_runs->child; dry_run; dry_run = dry_run->next)
+    JSON_EACH (dry_run, check->dry_runs)
         dry_run_tally(dry_run, &succeeded, &failed);
     if (check->as_json)
         print_json(check);

@@ -45,7 +45,7 @@ static bool import_model(const char *from, const char *to, bool force, Arena *ar
             printf("wrote %s\n", paths[i]);
         text_free(&contents[i]);
     }
-    model_import_remove(folder);
+    file_remove_folder(folder);
     return done;
 }
 

@@ -18,11 +18,10 @@ static const Command *find_command(const char *name, Arena *arena, Error *error)
     for (size_t i = 0; i < count; i++)
         names[i] = commands[i]->name;
     Label suggestion = label_suggestion(name, names, count);
-    error_format(error, STATUS_BAD_INPUT, "unknown command '%s'%s", name,
-                 text_ends_with(name, ".lua") ? "; a script is named with --space"
-                 : *suggestion.text           ? suggestion.text
-                                              : "; see 'tune --help'");
-    return NULL;
+    return error_null(error, STATUS_BAD_INPUT, "unknown command '%s'%s", name,
+                      text_ends_with(name, ".lua") ? "; a script is named with --space"
+                      : *suggestion.text           ? suggestion.text
+                                                   : "; see 'tune --help'");
 }
 
 static bool run(int count, char **words, Arena *arena, Error *error) {

@@ -3,16 +3,15 @@
 #include "report/comparison.h"
 
 static bool read_precisions(Selection *selection, const Arguments *arguments, Arena *arena, Error *error) {
-    size_t count = 0, word_count = 0;
+    size_t count = 0;
     const char **lists = arguments_all(arguments, "--precision", arena, &count);
     selection->precisions_given = count > 0;
     for (size_t i = 0; i < count; i++) {
-        char **words = text_split(arena, lists[i], ',', &word_count);
-        for (size_t j = 0; j < word_count; j++) {
-            int found = text_find(words[j], precision_names, PRECISION_COUNT);
-            if (found < 0 && !text_equal(words[j], "all"))
+        for (char **word = text_split(arena, lists[i], ',', NULL); *word; word++) {
+            int found = text_find(*word, precision_names, PRECISION_COUNT);
+            if (found < 0 && !text_equal(*word, "all"))
                 return error_set(error, STATUS_BAD_INPUT,
-                                 "--precision takes fp32, tf32, fp16, bf16, fp64 or all, not '%s'", words[j]);
+                                 "--precision takes fp32, tf32, fp16, bf16, fp64 or all, not '%s'", *word);
             selection->all_precisions |= found < 0;
             for (int precision = 0; precision < PRECISION_COUNT; precision++)
                 selection->precisions[precision] |= found < 0 ? precision <= PRECISION_FP16 : found == precision;

@@ -1,7 +1,6 @@
 #include "compile/debug_info.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "compile/dwarf.h"
 

@@ -116,14 +116,14 @@ static Digest code_key(uint64_t code) {
 
 const DwarfEntry *dwarf_read(const char *ptx, Arena *arena, size_t *count) {
     Section abbreviations = assemble(ptx, ".debug_abbrev"), info = assemble(ptx, ".debug_info");
-    DigestMap starts = {0};
+    SCOPED(digest_map_free) DigestMap starts = {0};
     for (uint64_t code; (code = read_leb128(&abbreviations));) {
         digest_map_put(&starts, code_key(code), abbreviations.at);
         /* The tag and whether it has children, then attributes and their forms. */
         for (uint64_t first = 1; first; read_leb128(&abbreviations))
             first = read_leb128(&abbreviations);
     }
-    DwarfEntry *entries = NULL;
+    SCOPED(memory_free) DwarfEntry *entries = NULL;
     size_t capacity = *count = 0;
     info.at = UNIT_HEADER_BYTES;
     for (int depth = 0; info.at < info.bytes.length;) {
@@ -142,8 +142,6 @@ const DwarfEntry *dwarf_read(const char *ptx, Arena *arena, size_t *count) {
     DwarfEntry *kept = arena_new(arena, *count + 1, sizeof *kept);
     if (entries)
         memcpy(kept, entries, *count * sizeof *kept);
-    free(entries);
-    digest_map_free(&starts);
     text_free(&abbreviations.bytes);
     text_free(&info.bytes);
     return kept;

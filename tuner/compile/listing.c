@@ -19,14 +19,13 @@ static int64_t number_before(const char *start, const char *end, const char *wor
 }
 
 void listing_read_resources(const char *log, Kernel *kernel) {
-    Text heading = {0};
+    SCOPED(text_free) Text heading = {0};
     text_format(&heading, "Compiling entry function '%s'", kernel->lowered_name);
     const char *start = strstr(log, heading.data);
     /* The linker's report counts what the kernel calls, too. */
-    Text linked = {0};
+    SCOPED(text_free) Text linked = {0};
     text_format(&linked, "Function properties for '%s'", kernel->lowered_name);
     const char *final = strstr(log, linked.data), *line = final ? strchrnul(final, '\n') : NULL;
-    text_free(&linked);
     if (start) {
         const char *end = strstr(start + heading.length, "Compiling entry function");
         end = end ? end : start + strlen(start);
@@ -40,7 +39,6 @@ void listing_read_resources(const char *log, Kernel *kernel) {
         kernel->registers = number_before(line, end, " registers");
         kernel->stack_bytes = number_before(line, end, " stack");
     }
-    text_free(&heading);
 }
 
 /* From a declaration such as ".param .u64 .ptr name" or ".param .align 64 .b8 name[128]". */

@@ -9,7 +9,6 @@ static const char *const trailing[] = {"error",     "registers", "spill_bytes", 
                                        "occupancy", "compile_s", "energy_uj",   "power_w"};
 
 typedef struct {
-    Arena arena;
     const char **parameters;
     size_t parameter_count, parameter_capacity;
     size_t leading_count;  /* the last only for a task with stages */
@@ -44,10 +43,9 @@ static void end_row(Text *output) {
 }
 
 static void add_columns(Sheet *sheet, const cJSON *trial) {
-    for (const cJSON *field = json_get(trial, "config")->child; field; field = field->next)
+    JSON_EACH (field, json_get(trial, "config"))
         if (text_find(field->string, sheet->parameters, sheet->parameter_count) < 0)
-            ARRAY_PUSH(sheet->parameters, sheet->parameter_count, sheet->parameter_capacity,
-                       arena_string(&sheet->arena, field->string));
+            ARRAY_PUSH(sheet->parameters, sheet->parameter_count, sheet->parameter_capacity, field->string);
 }
 
 static void add_header(const Sheet *sheet) {
@@ -79,27 +77,22 @@ static void add_row(Sheet *sheet, const cJSON *trial) {
     for (size_t i = 0; i < sheet->trailing_count; i++)
         add_cell(sheet->output, validated || !text_equal(trailing[i], "error") ? json_get(trial, trailing[i]) : NULL);
     const char *detail = json_string(trial, "detail", "");
-    add_text(sheet->output, arena_slice(&sheet->arena, detail, strcspn(detail, "\n")));
+    SCOPED(arena_free) Arena arena = {0};
+    add_text(sheet->output, arena_slice(&arena, detail, strcspn(detail, "\n")));
     end_row(sheet->output);
-}
-
-static void keep(void *context, const cJSON *trial) {
-    json_push(context, cJSON_Duplicate(trial, true));
 }
 
 bool export_csv(const ExportRequest *request, Text *output, Error *error) {
     Sheet sheet = {.leading_count = COUNT_OF(leading) - (request->space->stage_count ? 0 : 1),
                    .trailing_count = COUNT_OF(trailing) - (request->objective == OBJECTIVE_ENERGY ? 0 : 2),
                    .output = output};
-    cJSON *trials = cJSON_CreateArray();
-    bool done = trials_visit(request, keep, trials, error);
-    for (const cJSON *trial = trials->child; trial; trial = trial->next)
+    SCOPED(json_free) cJSON *trials = cJSON_CreateArray();
+    bool done = trials_list(request, trials, error);
+    JSON_EACH (trial, trials)
         add_columns(&sheet, trial);
     add_header(&sheet);
-    for (const cJSON *trial = trials->child; trial; trial = trial->next)
+    JSON_EACH (trial, trials)
         add_row(&sheet, trial);
-    cJSON_Delete(trials);
     free((void *)sheet.parameters);
-    arena_free(&sheet.arena);
     return done;
 }

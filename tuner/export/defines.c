@@ -16,14 +16,13 @@ typedef struct {
 static void define(Defines *defines, const char *stem, const char *name, const char *value) {
     const char *macro = spelling_macro(defines->arena, arena_format(defines->arena, "%s_%s", stem, name));
     Digest key = digest_add((Digest){0}, macro);
-    if (digest_map_get(&defines->taken, key, NULL))
+    if (!digest_map_enrol(&defines->taken, key, &(size_t){0}))
         defines->clash = macro;
-    digest_map_put(&defines->taken, key, 0);
     text_format(defines->output, "#define %s %s\n", macro, value);
 }
 
 static void define_parameter(Defines *defines, const char *stem, const cJSON *value) {
-    Text text = {0};
+    SCOPED(text_free) Text text = {0};
     if (cJSON_IsString(value))
         text_add(&text, spelling_string(defines->arena, value->valuestring));
     else if (!cJSON_IsNumber(value))
@@ -36,7 +35,6 @@ static void define_parameter(Defines *defines, const char *stem, const cJSON *va
            *text.data == '-' ? arena_format(defines->arena, "(%s)", text.data) : text.data);
     if (cJSON_IsString(value) && spelling_is_identifier(value->valuestring))
         define(defines, stem, arena_format(defines->arena, "%s_token", value->string), value->valuestring);
-    text_free(&text);
 }
 
 static void define_variant(Defines *defines, const char *stem, const cJSON *entry, bool validated) {
@@ -46,10 +44,9 @@ static void define_variant(Defines *defines, const char *stem, const cJSON *entr
     define(defines, stem, arena_format(defines->arena, "family_is_%s", family), "1");
     if (!validated)
         define(defines, stem, "unvalidated", "1");
-    const cJSON *config = result_entry(entry).config, *value = NULL;
-    cJSON_ArrayForEach(value, config) {
+    const cJSON *config = result_entry(entry).config;
+    JSON_EACH (value, config)
         define_parameter(defines, stem, value);
-    }
 }
 
 /* Names depend on the command alone, so tuning one more shape never renames a macro. */
@@ -59,12 +56,10 @@ static void define_choice(Defines *defines, const Choice *choice) {
         defines->arena, "%s_%s_%s", defines->prefix, request->shape_count == 1 ? "" : choice->instance->shape.name,
         export_precision_count(request) == 1 ? "" : precision_names[choice->instance->precision]);
     define_variant(defines, stem, choice->entry->json, choice->result->validated);
-    const cJSON *stages = choice->plan.call_count ? choice->entry->stages : NULL, *stage = NULL, *problem = NULL;
-    cJSON_ArrayForEach(stage, stages) {
-        const cJSON *problems = json_get(stage, "problems");
-        cJSON_ArrayForEach(problem, problems) {
+    const cJSON *stages = choice->plan.call_count ? choice->entry->stages : NULL;
+    JSON_EACH (stage, stages) {
+        JSON_EACH (problem, json_get(stage, "problems"))
             define_variant(defines, arena_format(defines->arena, "%s_%s", stem, problem->valuestring), stage, true);
-        }
     }
 }
 

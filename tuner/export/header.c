@@ -33,23 +33,21 @@ static void write_precisions(Package *package, Text *output) {
 }
 
 static void write_shape_fields(Package *package, Text *output) {
-    DigestMap taken = {0};
-    for (const cJSON *size = package->sizes->child; size; size = size->next)
+    SCOPED(digest_map_free) DigestMap taken = {0};
+    JSON_EACH (size, package->sizes)
         text_format(output, "    int64_t %s;\n", member_name(&package->set.arena, size->string, &taken));
     if (!package->sizes->child)
         text_add(output, "    int64_t unused;\n");
-    digest_map_free(&taken);
 }
 
 static void write_tensor_fields(Package *package, Text *output) {
-    DigestMap taken = {0};
+    SCOPED(digest_map_free) DigestMap taken = {0};
     for (size_t i = 0; i < package->problem->tensor_count; i++) {
         const Tensor *tensor = &package->problem->tensors[i];
         text_format(output, "    %svoid *%s; /* %s %s */\n", tensor->role == ROLE_INPUT ? "const " : "",
                     member_name(&package->set.arena, tensor->name, &taken), element_names[tensor->type],
                     role_names[tensor->role]);
     }
-    digest_map_free(&taken);
 }
 
 /* Each table ends with a row of zeros, since C has no empty arrays. */

@@ -86,13 +86,12 @@ static bool add_generals(Packing *packing, size_t first, size_t end, size_t gpu,
     ExportSet *set = &packing->package->set;
     const Choice *choices = set->choices;
     const Result *refutation = find_refutation(set->request->space, &choices[first]);
-    DigestMap seen = {0};
+    SCOPED(digest_map_free) DigestMap seen = {0};
     bool healthy = true, validated = false;
     for (size_t rank = 0; rank < PRECISION_COUNT && !refutation; rank++)
         for (size_t i = first; i < end && healthy; i++)
             if (choices[i].instance->precision == precisions_strictest_first[rank])
                 healthy = add_general(packing, &choices[i], gpu, &seen, &validated, error);
-    digest_map_free(&seen);
     const char *gpu_name = choices[first].instance->device.name;
     if (refutation)
         warn_user("only tuned shapes will run on %s: the general variant failed at shape %s: %s", gpu_name,
@@ -142,9 +141,8 @@ static bool pack_unit(Packing *packing, const Pending *pending, size_t index, si
     Package *package = packing->package;
     const Unit *unit = &pending->plan->units[index];
     const Device *device = &pending->choice->instance->device;
-    cJSON *encoded = unit_encode(unit);
+    SCOPED(json_free) cJSON *encoded = unit_encode(unit);
     Digest key = digest_add(json_digest(encoded), device_target(device).text);
-    cJSON_Delete(encoded);
     if (digest_map_get(&packing->unit_numbers, key, number))
         return true;
     Binary *binary = arena_new(packing->arena, 1, sizeof *binary);

@@ -15,11 +15,10 @@ static bool asks_for_its_sm(const Plan *plan) {
 static int64_t least_with_same_plan(const Instance *instance, const ResultEntry *entry, const Plan *plan) {
     int64_t least = instance->device.sm_count;
     for (bool is_same = !plan->call_count; is_same && least > 1; least -= is_same) {
-        Arena arena = {0};
+        SCOPED(arena_free) Arena arena = {0};
         Plan other;
         trace_plan_for_sm_count(instance, entry->json, least - 1, &arena, &other);
         is_same = !other.rejection && digest_equal(plan_key(&other), plan_key(plan));
-        arena_free(&arena);
     }
     return least;
 }

@@ -11,7 +11,7 @@ static void write_lines(Arena *arena, const char *text, Text *output) {
 
 static void write_command(Package *package, size_t number, Text *output) {
     const Unit *unit = package->units[number].unit;
-    Text command = {0};
+    SCOPED(text_free) Text command = {0};
     text_format(&command, "Cubin %zu is %s for %s", number, unit->source.name,
                 device_target(package->units[number].device).text);
     for (size_t i = 0; i < unit->define_count; i++)
@@ -19,12 +19,11 @@ static void write_command(Package *package, size_t number, Text *output) {
     for (size_t i = 0; i < unit->option_count; i++)
         text_format(&command, " %s", unit->options[i]);
     write_lines(&package->set.arena, command.data, output);
-    text_free(&command);
 }
 
 void sources_write(Package *package, Text *output) {
     Arena *arena = &package->set.arena;
-    DigestMap written = {0};
+    SCOPED(digest_map_free) DigestMap written = {0};
     for (size_t i = 0; i < package->unit_count; i++)
         write_command(package, i, output);
     for (size_t i = 0; i < package->unit_count; i++) {
@@ -37,5 +36,4 @@ void sources_write(Package *package, Text *output) {
             write_lines(arena, arena_format(arena, "\n==== %s ====\n%s", file->name, file->text), output);
         }
     }
-    digest_map_free(&written);
 }

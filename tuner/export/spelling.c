@@ -34,7 +34,7 @@ static bool is_printable(char character) {
 }
 
 char *spelling_string(Arena *arena, const char *text) {
-    Text literal = {0};
+    SCOPED(text_free) Text literal = {0};
     /* Question marks can form trigraphs. */
     for (const char *at = text; *at; at++) {
         if (is_printable(*at) && !strchr("\"\\?", *at))
@@ -42,9 +42,7 @@ char *spelling_string(Arena *arena, const char *text) {
         else
             text_format(&literal, "\\%03o", (unsigned char)*at);
     }
-    char *quoted = arena_format(arena, "\"%s\"", text_string(&literal));
-    text_free(&literal);
-    return quoted;
+    return arena_format(arena, "\"%s\"", text_string(&literal));
 }
 
 char *spelling_comment(Arena *arena, const char *text) {

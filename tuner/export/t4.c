@@ -41,8 +41,7 @@ static void add_origin(Listing *listing, const cJSON *trial, cJSON *origin) {
     json_set_bool(origin, "validated", json_flag(trial, "validated"));
 }
 
-static void add_result(void *context, const cJSON *trial) {
-    Listing *listing = context;
+static void add_result(Listing *listing, const cJSON *trial) {
     int outcome = text_find(json_string(trial, "outcome", ""), outcome_names, OUTCOME_COUNT);
     const char *invalidity = invalidities[outcome < 0 ? OUTCOME_FAULT : outcome];
     bool is_timed = outcome == OUTCOME_TIMED, validated = json_flag(trial, "validated");
@@ -73,20 +72,22 @@ static void add_result(void *context, const cJSON *trial) {
 }
 
 bool export_t4(const ExportRequest *request, Text *output, Error *error) {
-    cJSON *document = cJSON_CreateObject();
+    SCOPED(json_free) cJSON *document = cJSON_CreateObject();
     json_set_string(document, "schema_version", "1.0.0");
     cJSON *metadata = json_set(document, "metadata", cJSON_CreateObject());
     json_set_string(metadata, "timeunit", "milliseconds");
     json_set_string(metadata, "task", request->space->name);
     Listing listing = {.results = json_set(document, "results", cJSON_CreateArray())};
-    bool done = trials_visit(request, add_result, &listing, error);
-    for (const cJSON *result = listing.results->child; result; result = result->next)
+    SCOPED(json_free) cJSON *trials = cJSON_CreateArray();
+    bool done = trials_list(request, trials, error);
+    JSON_EACH (trial, trials)
+        add_result(&listing, trial);
+    JSON_EACH (result, listing.results)
         for (size_t i = 0; i < COUNT_OF(identity); i++)
             if (listing.varies[i])
                 cJSON_AddStringToObject(json_get(result, "configuration"), as_parameters[i],
                                         json_string(json_get(result, "tunefork"), identity[i], ""));
     json_print(output, document, JSON_INDENTED);
     text_add(output, "\n");
-    cJSON_Delete(document);
     return done;
 }

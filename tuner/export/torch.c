@@ -1,6 +1,4 @@
 /* --format torch: a Python module with the package's tables and cubins, a custom op, and the script's model. */
-#include <stdlib.h>
-#include <string.h>
 #include <zlib.h>
 
 #include "base/file.h"
@@ -12,21 +10,19 @@
 
 /* JSON's strings are Python's too. */
 static void write_string(const char *string, Text *output) {
-    cJSON *json = cJSON_CreateString(string);
+    SCOPED(json_free) cJSON *json = cJSON_CreateString(string);
     json_print(output, json, JSON_COMPACT);
-    cJSON_Delete(json);
 }
 
 static void write_cubin(const Binary *binary, Text *output) {
     enum { BYTES_A_LINE = 56 };
     uLongf length = compressBound(binary->cubin_bytes);
-    Bytef *packed = memory_new(length, 1);
+    SCOPED(memory_free) Bytef *packed = memory_new(length, 1);
     compress(packed, &length, (const Bytef *)binary->cubin, binary->cubin_bytes);
     text_add(output, "    \"\"\"");
     for (size_t i = 0; i < length; i++)
         text_format(output, "%s%02x", i % BYTES_A_LINE ? "" : "\n    ", packed[i]);
     text_add(output, "\n    \"\"\",\n");
-    free(packed);
 }
 
 static void write_tables(Package *package, Text *output) {
@@ -80,7 +76,7 @@ static void fill_hole(Package *package, const char *hole, void *context, Text *o
     } else if (text_equal(hole, "default_precision")) {
         text_add(output, precision_names[module->default_precision]);
     } else if (text_equal(hole, "dimensions")) {
-        for (const cJSON *size = package->sizes->child; size; size = size->next) {
+        JSON_EACH (size, package->sizes) {
             write_string(size->string, output);
             text_add(output, size->next ? ", " : "");
         }

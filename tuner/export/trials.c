@@ -9,14 +9,13 @@
 
 typedef struct {
     const ExportRequest *request;
-    TrialVisitor *visit;
-    void *context;
+    cJSON *trials;
     Arena arena;
     bool is_second_pass;
     const char *gpu, *date;
     DigestMap latest_offsets, latest_groups; /* by configuration; a group is the low half of its digest */
     DigestMap is_current;                    /* by group */
-    size_t visited_count, stale_count;
+    size_t stale_count;
 } Walk;
 
 /* The task, or the stage whose problem the record names. */
@@ -56,13 +55,10 @@ static Digest group_key(size_t group) {
 }
 
 static void hand_on(Walk *walk, const cJSON *record) {
-    cJSON *trial = cJSON_Duplicate(record, true);
+    cJSON *trial = json_push(walk->trials, cJSON_Duplicate(record, true));
     json_set_string(trial, "gpu", walk->gpu);
     json_set_string(trial, "date", walk->date);
     json_set_bool(trial, "validated", !cJSON_IsFalse(json_get(record, "validated")));
-    walk->visit(walk->context, trial);
-    walk->visited_count++;
-    cJSON_Delete(trial);
 }
 
 static bool visit_record(void *context, const cJSON *record, int64_t offset, Error *error) {
@@ -95,11 +91,11 @@ static bool visit_record(void *context, const cJSON *record, int64_t offset, Err
     return true;
 }
 
-bool trials_visit(const ExportRequest *request, TrialVisitor *visit, void *context, Error *error) {
+bool trials_list(const ExportRequest *request, cJSON *trials, Error *error) {
     if (request->arch)
         return error_set(error, STATUS_BAD_INPUT,
                          "--arch does not apply to a list of trials, which names each one's GPU");
-    Walk walk = {.request = request, .visit = visit, .context = context, .gpu = "", .date = ""};
+    Walk walk = {.request = request, .trials = trials, .gpu = "", .date = ""};
     size_t count = 0;
     char **paths = format_find(&journal_format, &walk.arena, request->folder, request->space->name, &count);
     bool done = true;
@@ -113,7 +109,7 @@ bool trials_visit(const ExportRequest *request, TrialVisitor *visit, void *conte
     digest_map_free(&walk.latest_groups);
     digest_map_free(&walk.is_current);
     arena_free(&walk.arena);
-    return done && (walk.visited_count ||
+    return done && (trials->child ||
                     error_set(error, STATUS_BAD_INPUT,
                               "no journal under %s has such trials of %s; tune it first, or pass --from or --objective",
                               request->folder, request->space->name));

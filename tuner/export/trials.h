@@ -5,10 +5,8 @@
 
 #include "export/export.h"
 
-/* `trial` is a journal's record, with its "gpu" and its run's "date" added and "validated" always there. */
-typedef void TrialVisitor(void *context, const cJSON *trial);
-
-/* Fails when there is none. */
-bool trials_visit(const ExportRequest *request, TrialVisitor *visit, void *context, Error *error);
+/* Appends journal records to the list `trials`, each with its "gpu" and its run's "date" added and "validated" always
+ * there. Fails when there is none. */
+bool trials_list(const ExportRequest *request, cJSON *trials, Error *error);
 
 #endif

@@ -3,7 +3,6 @@
 #include <math.h>
 #include <stddef.h>
 #include <stdio.h>
-#include <string.h>
 
 #define FIELD(name)                                                                                                    \
     { #name, offsetof(Device, name) }
@@ -65,7 +64,7 @@ void device_decode(Decoder *decoder, const cJSON *json, Device *device) {
 }
 
 bool device_typical(const char *arch_name, Device *device, Error *error) {
-    Text known = {0};
+    SCOPED(text_free) Text known = {0};
     for (size_t i = 0; i < COUNT_OF(architectures); i++) {
         const struct Architecture *it = &architectures[i];
         *device = (Device){
@@ -87,15 +86,11 @@ bool device_typical(const char *arch_name, Device *device, Error *error) {
         char plain[16];
         snprintf(plain, sizeof plain, "sm_%d", (int)it->arch);
         if (text_equal(arch_name, plain) || text_equal(arch_name, plain + 3) ||
-            text_equal(arch_name, device_target(device).text)) {
-            text_free(&known);
+            text_equal(arch_name, device_target(device).text))
             return true;
-        }
         text_add_item(&known, plain);
     }
-    error_format(error, STATUS_BAD_INPUT, "unknown architecture '%s'; known: %s", arch_name, text_string(&known));
-    text_free(&known);
-    return false;
+    return error_set(error, STATUS_BAD_INPUT, "unknown architecture '%s'; known: %s", arch_name, text_string(&known));
 }
 
 Device device_resembling(int64_t arch) {

@@ -100,7 +100,7 @@ bool kernel_takes(const Kernel *kernel, const char *name, const Step *launch, Te
         text_format(why, "%s takes %zu arguments, but the plan passes %zu", name, kernel->parameter_count, count);
         return false;
     }
-    Arena arena = {0};
+    SCOPED(arena_free) Arena arena = {0};
     Verdict verdict = {.kernel = name, .why = why};
     const Argument *argument = launch->arguments;
     bool fits = true;
@@ -115,7 +115,6 @@ bool kernel_takes(const Kernel *kernel, const char *name, const Step *launch, Te
     fits &= !verdict.contradictions.length;
     text_free(&verdict.doubts);
     text_free(&verdict.contradictions);
-    arena_free(&arena);
     return fits;
 }
 

@@ -97,15 +97,14 @@ static void add_line(const Night *night, const ComparisonLine *nightly, const Ca
     ComparisonLine line = choose_line(night, nightly, baseline);
     cJSON *json = json_push(lines, comparison_encode_line(&line));
     if (line.before != nightly->before) {
-        const char *note = arena_format(night->arena, "against the baseline of %.10s", line.before->provenance.date);
-        json_push(json_get(json, "changes"), cJSON_CreateString(note));
+        json_push_format(json_get(json, "changes"), "against the baseline of %.10s", line.before->provenance.date);
         /* Whether the winner was replaced is still about tonight. */
         json_set_bool(json, "same_winner",
                       !nightly->before || changes_same_variant(nightly->before->winner, line.after->winner));
     }
     if (is_fault(&line) && line.verdict != VERDICT_REGRESSION)
-        night_add_failure(failures, "%s on %s is now %s: %s", document_name_result(night->arena, line.task, line.after),
-                          line.gpu, result_status_names[result_status(line.after)], result_reason(line.after));
+        json_push_format(failures, "%s on %s is now %s: %s", document_name_result(night->arena, line.task, line.after),
+                         line.gpu, result_status_names[result_status(line.after)], result_reason(line.after));
 }
 
 bool baseline_compare(const Night *night, const Catalog *tonight, cJSON *lines, cJSON *failures, Error *error) {
@@ -116,7 +115,7 @@ bool baseline_compare(const Night *night, const Catalog *tonight, cJSON *lines, 
                 update_baselines(night, &previous, false, &(size_t){0}, error) &&
                 catalog_read(&baseline, night_path(night, BASELINE), damage, error);
     JSON_EACH (cause, damage)
-        night_add_failure(failures, "%s; remove it to start that baseline again", cause->valuestring);
+        json_push_format(failures, "%s; remove it to start that baseline again", cause->valuestring);
     SCOPED(comparison_free) Comparison comparison =
         comparison_make(&previous, tonight, night->manifest.threshold_percent);
     for (const ComparisonLine *line = comparison.lines; line < comparison.lines + comparison.count; line++)

@@ -49,8 +49,8 @@ static void collect_step(const Night *night, NightStep step, Tally *tally, cJSON
     SCOPED(json_free) cJSON *outcome = json_read_file(night_done_path(night, &step), MEGABYTES(64), &ignored);
     const cJSON *noted = json_get(outcome, "failures"), *tasks_done = json_get(outcome, "tasks_done");
     if (!noted)
-        night_add_failure(failures, "%s did not finish (see %s)", night_step_name(night, &step),
-                          night_path(night, "tonight"));
+        json_push_format(failures, "%s did not finish (see %s)", night_step_name(night, &step),
+                         night_path(night, "tonight"));
     JSON_EACH (failure, noted)
         if (cJSON_IsString(failure))
             json_push(failures, cJSON_Duplicate(failure, false));
@@ -91,10 +91,9 @@ static void export_tasks(const Night *night, Tally tally, cJSON *failures, cJSON
             Words command = night_export_command(night, task, export, tally.done_counts[i] == tally.step_count);
             Error error;
             if (!tally.done_counts[i])
-                json_push(warnings, cJSON_CreateString(arena_format(
-                                        night->arena, "%s is not written, since its task failed", export->path)));
+                json_push_format(warnings, "%s is not written, since its task failed", export->path);
             else if (!subprocess_run(&command, log, &error))
-                night_add_failure(failures, "exporting %s: %s", export->path, error.message);
+                json_push_format(failures, "exporting %s: %s", export->path, error.message);
         }
     }
     collect_warnings(night, log, warnings);

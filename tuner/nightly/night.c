@@ -1,8 +1,6 @@
 /* The names of a night's files and steps. */
 #include "nightly/night.h"
 
-#include <stdio.h>
-
 const char *night_path(const Night *night, const char *name) {
     return arena_format(night->arena, "%s/nightly/%s", night->manifest.out, name);
 }
@@ -22,10 +20,4 @@ bool night_runs_here(const Night *night, const ManifestArchitecture *architectur
     while (!text_equal(first->gpu, architecture->gpu))
         first++;
     return first == architecture;
-}
-
-void night_add_failure(cJSON *failures, const char *format, ...) {
-    char sentence[2 * sizeof(Error)];
-    PRINT_ARGUMENTS(sentence, format);
-    json_push(failures, cJSON_CreateString(sentence));
 }

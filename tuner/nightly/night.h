@@ -55,6 +55,5 @@ const char *night_step_name(const Night *night, const NightStep *step);
 const char *night_done_path(const Night *night, const NightStep *step);
 /* Whether this machine takes a step for the architecture: not if an earlier one names the same GPUs. */
 bool night_runs_here(const Night *night, const ManifestArchitecture *architecture);
-void night_add_failure(cJSON *failures, const char *format, ...) PRINTF_LIKE(2);
 
 #endif

@@ -85,7 +85,7 @@ static void merge_shards(const Night *night, const NightStep *step, cJSON *failu
     SCOPED(json_free) cJSON *summary =
         merge_folders(&(MergeRequest){folders.items, folders.count, night->manifest.out, true, failures}, &error);
     if (!summary)
-        night_add_failure(failures, "%s: merging: %s", night_step_name(night, step), error.message);
+        json_push_format(failures, "%s: merging: %s", night_step_name(night, step), error.message);
 }
 
 static bool tune_task(const Night *night, const NightStep *step, size_t index, double time_s, cJSON *failures) {
@@ -100,7 +100,7 @@ static bool tune_task(const Night *night, const NightStep *step, size_t index, d
     fprintf(stderr, "%s: %s %s after %s\n", name, script, done ? "done" : "FAILED",
             label_duration(clock_now_s() - started_s).text);
     if (!done)
-        night_add_failure(failures, "%s: %s: %s (see %s)", name, script, error.message, log);
+        json_push_format(failures, "%s: %s: %s (see %s)", name, script, error.message, log);
     return done;
 }
 

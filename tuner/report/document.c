@@ -1,7 +1,6 @@
 #include "report/document.h"
 
 #include <ctype.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { LONGEST_PARAGRAPH = 4096 };

@@ -8,12 +8,9 @@ static void print_size(FILE *stream, const cJSON *size) {
 }
 
 static void print_indented(FILE *stream, const char *lines) {
-    Arena arena = {0};
-    size_t count = 0;
-    char **parts = text_split(&arena, lines, '\n', &count);
-    for (size_t i = 0; i < count && *lines; i++)
-        fprintf(stream, "      %s\n", parts[i]);
-    arena_free(&arena);
+    SCOPED(arena_free) Arena arena = {0};
+    for (char **line = text_split(&arena, lines, '\n', NULL); *line && *lines; line++)
+        fprintf(stream, "      %s\n", *line);
 }
 
 static void print_variant(FILE *stream, const cJSON *variant) {
@@ -36,14 +33,13 @@ static void print_body(FILE *stream, const cJSON *dry_run) {
     print_size(stream, dry_run);
     if (json_get(dry_run, "visited"))
         fprintf(stream, "  visited %.0f\n", json_number(dry_run, "visited", 0));
-    const cJSON *families = json_get(dry_run, "families"), *compiled = json_get(dry_run, "compiled"), *item = NULL;
-    for (item = json_count(families) > 1 ? families->child : NULL; item; item = item->next) {
+    const cJSON *families = json_get(dry_run, "families"), *compiled = json_get(dry_run, "compiled");
+    JSON_EACH (item, json_count(families) > 1 ? families : NULL) {
         fprintf(stream, "  %-18s ", json_string(item, "name", ""));
         print_size(stream, item);
     }
-    cJSON_ArrayForEach(item, compiled) {
+    JSON_EACH (item, compiled)
         print_variant(stream, item);
-    }
 }
 
 /* Equal regions share a line. */
@@ -68,10 +64,10 @@ static void print_regions(FILE *stream, const cJSON *regions) {
 
 /* Only a stage's first problem, and those that were compiled, are shown. */
 static void print_stages(FILE *stream, const cJSON *stages) {
-    for (const cJSON *problem = stages ? stages->child : NULL; problem; problem = problem->next) {
+    JSON_EACH (problem, stages) {
         const char *name = json_string(problem, "stage", "");
         size_t count = 0, place = 0;
-        for (const cJSON *other = stages->child; other; other = other->next) {
+        JSON_EACH (other, stages) {
             count += text_equal(json_string(other, "stage", ""), name);
             place = other == problem ? count : place;
         }

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "compile/build.h"
-#include "script/stages.h"
 
 /* Enough plans to meet a mistake in most branches of a plan function, in a few milliseconds. */
 enum { PLANNED_PER_FAMILY = 16 };
@@ -32,7 +31,7 @@ static void count_families(Instance *instance, cJSON *dry_run) {
 static Config *choose_configs(Instance *instance, size_t rounds, size_t *count) {
     size_t family_count = instance->space->family_count, capacity = 0;
     Config *configs = NULL;
-    DigestMap seen = {0};
+    SCOPED(digest_map_free) DigestMap seen = {0};
     Random random = {0};
     *count = 0;
     for (size_t i = 0; i < instance->start_count + rounds * family_count; i++) {
@@ -41,11 +40,9 @@ static Config *choose_configs(Instance *instance, size_t rounds, size_t *count) 
             config = instance->starts[i];
         else if (!domain_sample(instance->domains[i % family_count], &random, &config))
             continue;
-        if (!digest_map_get(&seen, config_digest(&config), NULL))
+        if (digest_map_enrol(&seen, config_digest(&config), &(size_t){0}))
             ARRAY_PUSH(configs, *count, capacity, config);
-        digest_map_put(&seen, config_digest(&config), 0);
     }
-    digest_map_free(&seen);
     return configs;
 }
 
@@ -71,7 +68,7 @@ static bool compile_fixed_plans(Instance *instance, Compiler *compiler, cJSON *c
     if (!instance_lower_reference(instance, error) || !instance_lower_baselines(instance, error))
         return false;
     size_t count = instance->problem.has_reference + instance->baseline_count;
-    Build *builds = memory_new(count, sizeof *builds);
+    SCOPED(memory_free) Build *builds = memory_new(count, sizeof *builds);
     for (size_t i = 0; i < count; i++) {
         builds[i].plan = i < instance->baseline_count ? instance->baselines[i] : instance->problem.reference;
         build_start(&builds[i], compiler, &instance->device, true);
@@ -83,14 +80,13 @@ static bool compile_fixed_plans(Instance *instance, Compiler *compiler, cJSON *c
                             i < instance->baseline_count ? "(baseline)" : "(reference)");
         build_release(&builds[i]);
     }
-    free(builds);
     return drained;
 }
 
 static bool try_configs(Instance *instance, Compiler *compiler, size_t compile_count, cJSON *compiled, Error *error) {
     size_t count = 0, started = 0, compiling = 0;
     Config *configs = choose_configs(instance, PLANNED_PER_FAMILY + 4 * compile_count, &count);
-    Build *builds = memory_new(count, sizeof *builds);
+    SCOPED(memory_free) Build *builds = memory_new(count, sizeof *builds);
     bool done = instance_check(instance, error);
     for (size_t i = 0; done && i < count; i++) {
         /* A generated plan has no branch of the script's to try, and a large one takes seconds. */
@@ -115,7 +111,6 @@ static bool try_configs(Instance *instance, Compiler *compiler, size_t compile_c
         }
         build_release(&builds[i]);
     }
-    free(builds);
     free(configs);
     return done;
 }
@@ -126,11 +121,10 @@ static bool list_regions(Instance *instance, cJSON *dry_run, Error *error) {
         generates |= instance->space->families[i].is_generated;
     if (!generates)
         return true;
-    cJSON *partition = instance_partition(instance, error);
+    SCOPED(json_free) cJSON *partition = instance_partition(instance, error);
     if (!partition)
         return false;
     json_merge(dry_run, partition);
-    cJSON_Delete(partition);
     return true;
 }
 
@@ -192,14 +186,11 @@ bool dry_run_enumerate(Instance *instance, cJSON *dry_run, Error *error) {
 }
 
 void dry_run_tally(const cJSON *dry_run, size_t *succeeded, size_t *failed) {
-    const cJSON *compiled = json_get(dry_run, "compiled"), *variant = NULL;
-    cJSON_ArrayForEach(variant, compiled) {
+    JSON_EACH (variant, json_get(dry_run, "compiled")) {
         const char *outcome = json_string(variant, "outcome", "");
         *succeeded += text_equal(outcome, "compiled");
         *failed += !text_equal(outcome, "compiled") && !text_equal(outcome, outcome_names[OUTCOME_REJECTED]);
     }
-    const cJSON *stages = json_get(dry_run, "stages"), *stage = NULL;
-    cJSON_ArrayForEach(stage, stages) {
+    JSON_EACH (stage, json_get(dry_run, "stages"))
         dry_run_tally(stage, succeeded, failed);
-    }
 }

@@ -1,7 +1,5 @@
 #include "schedule/testbed.h"
 
-#include <stdio.h>
-
 #include "gpu/support_plan.h"
 
 /* Each input costs the audit a run of the reference, and those of a network are audited in its stages. */

@@ -245,11 +245,10 @@ void instance_close(Instance *instance) {
 
 /* Takes over `request`. The plan is left without steps if there is none. */
 static bool lower(Instance *instance, cJSON *request, Plan *plan, Error *error) {
-    cJSON *reply = call_script(instance->space, "lower", request, error);
+    SCOPED(json_free) cJSON *reply = call_script(instance->space, "lower", request, error);
     Decoder decoder = {.arena = &instance->arena, .error = error, .failed = !reply};
     if (json_get(reply, "plan"))
         plan_item_decode(&decoder, json_get(reply, "plan"), plan, instance);
-    cJSON_Delete(reply);
     return !decoder.failed;
 }
 

@@ -1,7 +1,6 @@
 #include "script/model_import.h"
 
 #include <errno.h>
-#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -58,16 +57,12 @@ static bool run_importer(const char *const *command, const char *path, cJSON *un
 }
 
 const char *model_import(const char *path, const char *stem, cJSON *uncovered, Arena *arena, Error *error) {
-    if (!file_exists(path)) {
-        error_format(error, STATUS_BAD_INPUT, "cannot find the model %s", path);
-        return NULL;
-    }
+    if (!file_exists(path))
+        return error_null(error, STATUS_BAD_INPUT, "cannot find the model %s", path);
     const char *python = getenv("TUNEFORK_PYTHON"), *temporary = getenv("TMPDIR");
     char *folder = path_join(arena, temporary && *temporary ? temporary : "/tmp", "tunefork-model-XXXXXX");
-    if (!mkdtemp(folder)) {
-        error_format(error, STATUS_ENVIRONMENT, "cannot make %s: %s", folder, strerror(errno));
-        return NULL;
-    }
+    if (!mkdtemp(folder))
+        return error_null(error, STATUS_ENVIRONMENT, "cannot make %s: %s", folder, strerror(errno));
     /* The model's code may change the current folder. */
     folder = path_resolve(arena, folder);
     const char *package = path_join(arena, folder, "python"), *start = path_join(arena, package, "run_importer.py");
@@ -76,16 +71,6 @@ const char *model_import(const char *path, const char *stem, cJSON *uncovered, A
         fprintf(stderr, "importing %s\n", path);
     if (write_package(package, arena, error) && run_importer(command, path, uncovered, error))
         return folder;
-    model_import_remove(folder);
+    file_remove_folder(folder);
     return NULL;
-}
-
-static int remove_entry(const char *path, const struct stat *facts, int kind, struct FTW *place) {
-    (void)facts, (void)kind, (void)place;
-    return remove(path);
-}
-
-void model_import_remove(const char *folder) {
-    if (folder)
-        nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
 }

@@ -8,10 +8,9 @@ bool model_import_takes(const char *path);
 /* A file's name without its folder and ending. */
 char *model_import_stem(Arena *arena, const char *path);
 
-/* Returns a temporary folder with STEM.lua and the files that go with it, for model_import_remove. On failure
+/* Returns a temporary folder with STEM.lua and the files that go with it, for file_remove_folder. On failure
  * `uncovered`, a list or NULL, gets the names of the operators that nothing runs. */
 const char *model_import(const char *path, const char *stem, cJSON *uncovered, Arena *arena, Error *error);
 /* Takes NULL too. */
-void model_import_remove(const char *folder);
 
 #endif

@@ -53,7 +53,7 @@ static bool read_request(const Space *space, const char *text, Arena *arena, cJS
 }
 
 static Shape describe(const cJSON *sizes, Range range, Arena *arena) {
-    Text printed = {0}, name = {0};
+    SCOPED(text_free) Text printed = {0}, name = {0};
     JSON_EACH (size, sizes) {
         text_add(&name, name.length ? "," : "");
         if (range.dimension && text_equal(size->string, range.dimension))
@@ -65,8 +65,6 @@ static Shape describe(const cJSON *sizes, Range range, Arena *arena) {
         json_print(&printed, sizes, JSON_COMPACT);
     Shape shape = {arena_string(arena, text_string(&name)), arena_string(arena, name.length ? printed.data : "{}"),
                    range};
-    text_free(&printed);
-    text_free(&name);
     return shape;
 }
 
@@ -91,10 +89,9 @@ bool space_shape(Space *space, const char *request, Shape *shape, Error *error) 
 }
 
 Shape shape_at(Space *space, const Shape *range, int64_t size) {
-    cJSON *sizes = cJSON_Parse(range->sizes);
+    SCOPED(json_free) cJSON *sizes = cJSON_Parse(range->sizes);
     json_set_integer(sizes, range->range.dimension, size);
     Shape shape = shape_of_sizes(sizes, &space->arena), named;
-    cJSON_Delete(sizes);
     /* Only the largest gets a result, which may take the place of one that has the script's name for it. */
     return size == range->range.high && space_shape(space, shape.name, &named, &(Error){0}) ? named : shape;
 }

@@ -146,7 +146,7 @@ void space_free(Space *space) {
     if (!space)
         return;
     script_close(space->script);
-    model_import_remove(space->imported);
+    file_remove_folder(space->imported);
     cJSON_Delete(space->general);
     arena_free(&space->arena);
     free(space);

@@ -29,10 +29,8 @@ Instance *stages_open(Instance *task, const Call *call, Error *error) {
         stage->problem = task->problem;
         stage->declared_key = task->declared_key;
     }
-    if (!stage) {
-        error_format(error, error->status, "%s (in %s)", error->message, call->problem);
-        return NULL;
-    }
+    if (!stage)
+        return error_null(error, error->status, "%s (in %s)", error->message, call->problem);
     stage->is_cold = space->is_template && is_mostly_the_tasks(&stage->problem, call);
     stage->label = arena_string(&stage->arena, call->label);
     ARRAY_PUSH(task->stages, task->stage_count, task->stage_capacity, stage);

@@ -10,11 +10,10 @@ static bool is_same(LazyCompiler *lazy, const Device *device, const Plan *plan, 
     if (!lazy->compiler && !(lazy->compiler = compiler_create(lazy->settings, error)))
         return error_wrap(error,
                           "the kernels were edited, and only compiling shows whether a stored result still holds");
-    Build build = {.plan = *plan};
+    SCOPED(build_release) Build build = {.plan = *plan};
     build_start(&build, lazy->compiler, device, true);
     bool healthy = build_await(&build, error);
     *same = digest_equal(build.binary_key, stored_binary_key);
-    build_release(&build);
     return healthy;
 }
 

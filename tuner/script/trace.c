@@ -122,14 +122,12 @@ bool trace_check_range(Instance *instance, Error *error) {
                          instance->shape.name);
     for (size_t i = instance->start_count; i-- > 0 && !is_followed;) {
         const Family *family = &instance->space->families[instance->starts[i].family];
-        cJSON *entry = cJSON_CreateObject();
+        SCOPED(json_free) cJSON *entry = cJSON_CreateObject();
         json_set_string(entry, "family", family->name);
         json_set(entry, "config", config_encode(family, &instance->starts[i]));
-        cJSON *trace =
+        SCOPED(json_free) cJSON *trace =
             trace_make(instance, (Tracing){.entry = entry, .dimension = instance->shape.range.dimension}, error);
         is_followed = trace != NULL;
-        cJSON_Delete(trace);
-        cJSON_Delete(entry);
     }
     return is_followed || error_wrap(error, "--shape %s: one binary cannot serve many sizes", instance->shape.name);
 }

@@ -40,9 +40,8 @@ static const Strategy *find_strategy(const char *name, Error *error) {
     SCOPED(text_free) Text list = {0};
     for (size_t i = 0; i < COUNT_OF(names); i++)
         text_add_item(&list, names[i]);
-    error_format(error, STATUS_BAD_INPUT, "unknown strategy '%s' (there are %s)%s", name, text_string(&list),
-                 label_suggestion(name, names, COUNT_OF(names)).text);
-    return NULL;
+    return error_null(error, STATUS_BAD_INPUT, "unknown strategy '%s' (there are %s)%s", name, text_string(&list),
+                      label_suggestion(name, names, COUNT_OF(names)).text);
 }
 
 bool search_check_strategy(const char *strategy, Error *error) {

@@ -88,9 +88,8 @@ static void find_dead(const JournalIndex *index, const Winners *winners, Dead *d
     }
     for (size_t i = index->result_count; i-- > 0;) {
         const IndexedResult *result = &index->results[i];
-        if (digest_map_get(&later_subjects, result->subject, NULL))
+        if (!digest_map_enrol(&later_subjects, result->subject, &(size_t){0}))
             add_dead(dead, result->offset, result->length);
-        digest_map_put(&later_subjects, result->subject, 0);
     }
 }
 

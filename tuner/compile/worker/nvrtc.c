@@ -121,7 +121,7 @@ static nvrtcProgram create_program(const Compilation *compilation) {
     }
     free(all.files);
     size_t count = stand_ins_add(names, texts, all.count);
-    Text source = {0};
+    SCOPED(text_free) Text source = {0};
     preamble_write(unit, &source);
     text_format(&source, "#line 1 \"%s\"\n%s\n\n", names[0], texts[0]);
     if (signature_can_be_asked(unit))
@@ -129,7 +129,6 @@ static nvrtcProgram create_program(const Compilation *compilation) {
     nvrtcProgram program = NULL;
     /* The program's name is part of some symbols', so it is not the file's, which may be renamed. */
     nvrtcCreateProgram(&program, source.data, "tunefork.cu", (int)count - 1, texts + 1, names + 1);
-    text_free(&source);
     for (size_t i = 0; i < unit->kernel_count; i++)
         nvrtcAddNameExpression(program, unit->kernels[i]);
     for (size_t i = 0; i < unit->symbol_count; i++)

@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -55,13 +54,12 @@ static bool defines_integers(const char *path) {
 
 static FILE *with_long_integers(FILE *original) {
     FILE *copy = fdopen(memfd_create("header", MFD_CLOEXEC), "w+");
-    char *line = NULL;
+    SCOPED(memory_free) char *line = NULL;
     for (size_t capacity = 0; copy && getline(&line, &capacity, original) > 0; fputs(line, copy)) {
         char *twice = strstr(line, "int64_t") ? strstr(line, "long long") : NULL;
         if (twice)
             memset(twice, ' ', strlen("long"));
     }
-    free(line);
     fclose(original);
     if (copy)
         fseek(copy, 0, SEEK_SET);

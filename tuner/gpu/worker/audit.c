@@ -17,7 +17,7 @@ static bool equals_input(Oracle *oracle, const Tensor *output, const Tensor *inp
     return equal;
 }
 
-static void audit_output(Oracle *oracle, const Tensor *output, Arena *arena, cJSON *warnings) {
+static void audit_output(Oracle *oracle, const Tensor *output, cJSON *warnings) {
     const Problem *problem = &oracle->workspace->problem;
     bool zero = true, constant = output->count > 1;
     for (size_t set = 0; set < problem->set_count && (zero || constant); set++) {
@@ -35,19 +35,16 @@ static void audit_output(Oracle *oracle, const Tensor *output, Arena *arena, cJS
                  "the reference for '%s' is at most %g, so its allowance would let a kernel that writes zeros pass",
                  output->name, largest);
     if (constant)
-        json_push(
+        json_push_format(
             warnings,
-            cJSON_CreateString(arena_format(
-                arena,
-                "the reference for '%s' is constant: this task cannot catch a kernel that writes one value everywhere",
-                output->name)));
+            "the reference for '%s' is constant: this task cannot catch a kernel that writes one value everywhere",
+            output->name);
     for (const Tensor *input = problem->tensors; input < problem->tensors + problem->tensor_count; input++)
         if (equals_input(oracle, output, input))
-            json_push(warnings,
-                      cJSON_CreateString(arena_format(arena,
-                                                      "the reference for '%s' equals the input '%s' within the "
-                                                      "tolerance: this task cannot catch a kernel that just copies it",
-                                                      output->name, input->name)));
+            json_push_format(warnings,
+                             "the reference for '%s' equals the input '%s' within the "
+                             "tolerance: this task cannot catch a kernel that just copies it",
+                             output->name, input->name);
 }
 
 static bool is_noticed(Oracle *oracle, const Tensor *input) {
@@ -67,12 +64,11 @@ static bool is_noticed(Oracle *oracle, const Tensor *input) {
 
 void audit_problem(Oracle *oracle, bool with_inputs, cJSON *warnings) {
     const Problem *problem = &oracle->workspace->problem;
-    SCOPED(arena_free) Arena arena = {0};
     double deadline_s = clock_now_s() + AUDIT_LIMIT_S;
     size_t skipped = 0;
     for (const Tensor *tensor = problem->tensors; tensor < problem->tensors + problem->tensor_count; tensor++) {
         if (tensor->role != ROLE_INPUT)
-            audit_output(oracle, tensor, &arena, warnings);
+            audit_output(oracle, tensor, warnings);
         /* Answers in files cannot follow a change, and a cleared output is no input that a kernel has to read. */
         if (!with_inputs || tensor->role == ROLE_OUTPUT || problem->answers ||
             (tensor->role == ROLE_INOUT && problem->sets[0].inputs[tensor - problem->tensors].kind == DRAW_CONSTANT))
@@ -80,16 +76,13 @@ void audit_problem(Oracle *oracle, bool with_inputs, cJSON *warnings) {
         if (!oracle_keeps_own_sets(oracle) || clock_now_s() > deadline_s)
             skipped++;
         else if (!is_noticed(oracle, tensor))
-            json_push(warnings,
-                      cJSON_CreateString(arena_format(&arena,
-                                                      "the reference does not notice when the input '%s' changes: this "
-                                                      "task cannot catch a kernel that ignores it",
-                                                      tensor->name)));
+            json_push_format(warnings,
+                             "the reference does not notice when the input '%s' changes: this "
+                             "task cannot catch a kernel that ignores it",
+                             tensor->name);
     }
     if (skipped)
-        json_push(warnings,
-                  cJSON_CreateString(arena_format(
-                      &arena,
-                      "there was no time or memory to test whether the reference notices a change in %zu of the inputs",
-                      skipped)));
+        json_push_format(
+            warnings, "there was no time or memory to test whether the reference notices a change in %zu of the inputs",
+            skipped);
 }

@@ -119,6 +119,5 @@ cJSON *metrics_evaluate(Metrics *metrics, const uint8_t *data, size_t data_bytes
     if (counters->child)
         return counters;
     cJSON_Delete(counters);
-    error_format(error, STATUS_ENVIRONMENT, "CUPTI gave no value for any of them");
-    return NULL;
+    return error_null(error, STATUS_ENVIRONMENT, "CUPTI gave no value for any of them");
 }

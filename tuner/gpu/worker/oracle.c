@@ -252,11 +252,9 @@ static size_t count_answers(const Oracle *oracle) {
 }
 
 static SetState first_state(const Oracle *oracle, const Drawing *drawing) {
-    const cJSON *name = NULL;
-    cJSON_ArrayForEach(name, oracle->settings.skipped) {
+    JSON_EACH (name, oracle->settings.skipped)
         if (text_equal(name->valuestring, drawing_name(drawing)))
             return SET_SKIPPED;
-    }
     return oracle->workspace->problem.has_reference ? SET_UNSETTLED : SET_SETTLED;
 }
 

@@ -1,7 +1,6 @@
 #include "schedule/network/assembly.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "schedule/finals/contest.h"

@@ -1,7 +1,5 @@
 #include "schedule/network/breakdown.h"
 
-#include <math.h>
-
 #include "script/stages.h"
 
 /* Over a problem's calls in an itemised plan; 0 when it has none. */

@@ -1,7 +1,6 @@
 #include "schedule/network/network_proposals.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #include "base/clock.h"
 #include "schedule/interrupt.h"

@@ -1,7 +1,6 @@
 #include "schedule/network/priority.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 /* The task's own search has this share even when all its time is in stages. */
 static const double TASK_SHARE = 0.1;

@@ -1,7 +1,5 @@
 #include "schedule/range/certify.h"
 
-#include <stdlib.h>
-
 #include "base/clock.h"
 #include "base/file.h"
 #include "schedule/finals/fewer_sms.h"
@@ -99,8 +97,8 @@ static bool vet_variants(Certifier *certifier, bool *passed, Error *error) {
     Dispatch *dispatch = certifier->dispatch;
     Contest contest = contest_make(CONTEST_FINALS, &dispatch->pieces[0].point->testbed, NULL, false,
                                    dispatch->points->run->settings->sanitizing);
-    Vetted *vetted = memory_new(dispatch->count, sizeof *vetted);
-    VettingCase *cases = memory_new(dispatch->count, sizeof *cases);
+    SCOPED(memory_free) Vetted *vetted = memory_new(dispatch->count, sizeof *vetted);
+    SCOPED(memory_free) VettingCase *cases = memory_new(dispatch->count, sizeof *cases);
     Probes all = {0};
     size_t count = 0;
     bool healthy = testbed_await(contest.testbed, error);
@@ -127,8 +125,6 @@ static bool vet_variants(Certifier *certifier, bool *passed, Error *error) {
     probes_free(&all);
     for (size_t i = 0; i < count; i++)
         build_release(&vetted[i].verdict);
-    free(vetted);
-    free(cases);
     return healthy;
 }
 
@@ -151,15 +147,15 @@ static bool time_piece(Certifier *certifier, const Piece *piece, double deadline
     Point *point = piece->point;
     const char *dimension = dispatch->points->workload->shape.range.dimension;
     Error cause;
-    cJSON *trace =
+    SCOPED(json_free) cJSON *trace =
         trace_make(point->testbed.instance, (Tracing){.entry = piece->variant->entry, .dimension = dimension}, &cause);
     if (!trace) {
         dispatch_exclude(dispatch, &piece->variant->config, cause.message);
         *passed = false;
         return true;
     }
-    cJSON_Delete(trace);
-    Contest contest = contest_make(CONTEST_REHEARSAL, &point->testbed, &point->trials, false, SANITIZE_NEVER);
+    SCOPED(contest_free) Contest contest =
+        contest_make(CONTEST_REHEARSAL, &point->testbed, &point->trials, false, SANITIZE_NEVER);
     contest.deadline_s = deadline_s;
     Contestant *contestant = contest_enter(&contest, &piece->variant->config, error);
     bool healthy = contestant && contest_run(&contest, error);
@@ -169,7 +165,6 @@ static bool time_piece(Certifier *certifier, const Piece *piece, double deadline
     } else if (healthy && (healthy = fewer_sms_validate(&contest, contestant, dimension, error))) {
         note_contest(certifier, piece, &contest);
     }
-    contest_free(&contest);
     return healthy;
 }
 
@@ -238,21 +233,19 @@ static cJSON *encode_range(const Certifier *certifier) {
 }
 
 /* The warnings of each size's own checks, and of sizes that nothing serves. */
-static cJSON *encode_validation(const Certifier *certifier, Arena *arena) {
+static cJSON *encode_validation(const Certifier *certifier) {
     const Dispatch *dispatch = certifier->dispatch;
     cJSON *validation = cJSON_Duplicate(certifier->host->reply, true), *warnings = cJSON_CreateArray();
-    DigestMap seen = {0};
+    SCOPED(digest_map_free) DigestMap seen = {0};
     for (size_t i = 0; i < dispatch->count; i++) {
         JSON_EACH (warning, json_get(dispatch->pieces[i].point->testbed.reply, "warnings"))
             if (digest_map_enrol(&seen, json_digest(warning), &(size_t){0}))
                 json_push(warnings, cJSON_Duplicate(warning, false));
     }
     if (dispatch->gap)
-        json_push(warnings, cJSON_CreateString(arena_format(
-                                arena, "no variant serves some sizes, such as %s=%lld, which the script allows",
-                                dispatch->points->workload->shape.range.dimension, (long long)dispatch->gap)));
+        json_push_format(warnings, "no variant serves some sizes, such as %s=%lld, which the script allows",
+                         dispatch->points->workload->shape.range.dimension, (long long)dispatch->gap);
     json_set(validation, "warnings", warnings);
-    digest_map_free(&seen);
     return validation;
 }
 
@@ -268,7 +261,7 @@ Result *certify_result(const Certifier *certifier, const cJSON *identity, Proven
     provenance.date = arena_string(&arena, clock_timestamp().text);
     provenance.weights = points->run->space->weights ? path_name(points->run->space->weights) : NULL;
     provenance.context = first->point->trials.context;
-    SCOPED(json_free) cJSON *examples = cJSON_CreateArray(), *validation = encode_validation(certifier, &arena);
+    SCOPED(json_free) cJSON *examples = cJSON_CreateArray(), *validation = encode_validation(certifier);
     ResultSearch search = {0};
     if (!trial_index_summarise(indexes, points->count, &arena, examples, &search, error))
         return NULL;

@@ -61,7 +61,7 @@ static const Traced *trace_at(Dispatch *dispatch, const Point *point, const Conf
     Error cause;
     cJSON *entry = encode_variant(dispatch, config);
     Tracing tracing = {.entry = entry, .dimension = dispatch->points->workload->shape.range.dimension};
-    cJSON *trace = trace_sketch(point->testbed.instance, tracing, &cause);
+    SCOPED(json_free) cJSON *trace = trace_sketch(point->testbed.instance, tracing, &cause);
     if (!trace) {
         dispatch_exclude(dispatch, config, cause.message);
         cJSON_Delete(entry);
@@ -79,7 +79,6 @@ static const Traced *trace_at(Dispatch *dispatch, const Point *point, const Conf
     }
     digest_map_put(&dispatch->traced_at, identity, position);
     digest_map_put(&dispatch->traced_at, place, position);
-    cJSON_Delete(trace);
     return dispatch->traced[position];
 }
 

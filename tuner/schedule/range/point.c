@@ -2,7 +2,6 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "schedule/binary_keys.h"
 #include "schedule/evaluator.h"
@@ -28,13 +27,12 @@ bool points_can_take(Points *points, int64_t size) {
     Instance model = {.space = points->run->space,
                       .precision = points->workload->precision,
                       .device = points->run->clients[0].device};
-    cJSON *sizes = cJSON_Parse(range->sizes);
+    SCOPED(json_free) cJSON *sizes = cJSON_Parse(range->sizes);
     json_set_integer(sizes, range->range.dimension, size);
     Instance *instance = instance_open_resized(&model, sizes, false);
     is_taken = instance && instance->default_config;
     digest_map_put(&points->taken, digest_bytes(&size, sizeof size), is_taken);
     instance_close(instance);
-    cJSON_Delete(sizes);
     return is_taken;
 }
 
@@ -77,10 +75,8 @@ Point *points_open(Points *points, int64_t size, Error *error) {
     Shape shape = shape_at(run->space, &points->workload->shape, size);
     Instance *instance =
         instance_open(run->space, &shape, points->workload->precision, &run->clients[0].device, WHOLE_SPACE, error);
-    if (!instance) {
-        error_format(error, error->status, "%s (at --shape %s)", error->message, shape.name);
-        return NULL;
-    }
+    if (!instance)
+        return error_null(error, error->status, "%s (at --shape %s)", error->message, shape.name);
     point = memory_new(1, sizeof *point);
     *point = (Point){.size = size,
                      .testbed = testbed_make(run->workers, run->clients, run->client_count, instance, settings->cache,
@@ -104,9 +100,8 @@ static int64_t size_of_trial(Points *points, const cJSON *trial) {
     if (!text_equal(json_string(trial, "precision", ""), precision_names[points->workload->precision]) ||
         !space_shape(space, json_string(trial, "shape", ""), &shape, &(Error){0}))
         return 0;
-    cJSON *sizes = cJSON_Parse(shape.sizes);
+    SCOPED(json_free) cJSON *sizes = cJSON_Parse(shape.sizes);
     int64_t size = (int64_t)json_number(sizes, range->range.dimension, 0);
-    cJSON_Delete(sizes);
     bool is_inside = size >= range->range.low && size <= range->range.high;
     return is_inside && text_equal(shape_at(space, range, size).sizes, shape.sizes) ? size : 0;
 }
@@ -117,10 +112,10 @@ bool points_open_failures(Points *points, Error *error) {
     for (size_t i = 0; healthy && i < index->context_count; i++) {
         if (!index->contexts[i].has_failed_binary)
             continue;
-        cJSON *trial = journal_record_at(&index->file, index->trials[index->contexts[i].first].offset, error);
+        SCOPED(json_free) cJSON *trial =
+            journal_record_at(&index->file, index->trials[index->contexts[i].first].offset, error);
         int64_t size = trial ? size_of_trial(points, trial) : 0;
         healthy = trial && (!size || !points_can_take(points, size) || points_open(points, size, error));
-        cJSON_Delete(trial);
     }
     return healthy;
 }

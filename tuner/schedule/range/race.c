@@ -28,7 +28,7 @@ static bool adds_a_value(DigestMap *seen, const Config *config) {
 
 /* The leaders of a search are much alike, so each that is taken is the best with some value of a parameter. */
 static size_t enter_from(const Dispatch *dispatch, Point *point, const Point *other, size_t most) {
-    DigestMap seen = {0};
+    SCOPED(digest_map_free) DigestMap seen = {0};
     size_t count = 0;
     double limit = INFINITY;
     for (size_t i = 0; i < other->part.variant_count && count < most && other->part.variants[i].cost <= limit; i++) {
@@ -38,7 +38,6 @@ static size_t enter_from(const Dispatch *dispatch, Point *point, const Point *ot
         limit = count++ ? limit : HOPEFUL * variant->cost;
         point_queue(point, &variant->config);
     }
-    digest_map_free(&seen);
     return count;
 }
 
@@ -118,7 +117,7 @@ size_t race_again(const Dispatch *dispatch) {
 
 bool race_split_cells(const Dispatch *dispatch, size_t *count, Error *error) {
     Points *points = dispatch->points;
-    Split *splits = memory_new(points->count, sizeof *splits);
+    SCOPED(memory_free) Split *splits = memory_new(points->count, sizeof *splits);
     size_t split_count = 0;
     const Point *below = NULL;
     for (size_t i = 0; i < points->count; i++) {
@@ -140,6 +139,5 @@ bool race_split_cells(const Dispatch *dispatch, size_t *count, Error *error) {
             ++*count;
         }
     }
-    free(splits);
     return healthy;
 }
