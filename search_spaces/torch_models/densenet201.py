@@ -10,20 +10,6 @@ def norm_relu_conv(channels: int, outputs: int, size: int) -> list[torch.nn.Modu
     return [torch.nn.BatchNorm2d(channels), torch.nn.ReLU(), conv]
 
 
-def gather(module: torch.nn.Module, prefix: str, tensors: dict[str, torch.Tensor]) -> None:
-    """Adds the weights under their names in a state dict, whose own tensors would hide that gradients are needed.
-    It runs in every call, so it reads the layers' dictionaries, several times as fast as their attributes."""
-    for name, layer in module._modules.items():
-        if layer is None:
-            continue
-        if layer._modules:
-            gather(layer, f"{prefix}{name}.", tensors)
-        elif layer._parameters:
-            for key, tensor in {**layer._parameters, **layer._buffers}.items():
-                if tensor is not None and key != "num_batches_tracked":
-                    tensors[f"{prefix}{name}.{key}"] = tensor
-
-
 class DenseBlock(torch.nn.Module):
     def __init__(self, channels: int, depth: int, growth: int) -> None:
         super().__init__()
@@ -69,9 +55,14 @@ class Model(torch.nn.Module):
             x = self.dense_blocks[i + 1](transition(x))
         return self.classifier.forward(torch.relu(self.final_bn(x)).mean(dim=(2, 3)))
 
+    def bind_weights(self) -> dict[str, torch.Tensor]:
+        tensors = {
+            **dict(self.named_parameters(remove_duplicate=False)),
+            **dict(self.named_buffers(remove_duplicate=False)),
+        }
+        return {name: it for name, it in tensors.items() if not name.endswith("num_batches_tracked")}
+
     def bind(self, x: torch.Tensor) -> tuple[dict[str, torch.Tensor], dict[str, int]] | None:
         if x.shape[1:] != (3, 224, 224) or self.growth_rate != GROWTH:
             return None
-        tensors = {"x": x}
-        gather(self, "", tensors)
-        return tensors, {"batch": x.shape[0], "classes": self.classifier.out_features}
+        return {"x": x}, {"batch": x.shape[0], "classes": self.classifier.out_features}

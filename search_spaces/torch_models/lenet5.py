@@ -16,7 +16,10 @@ class Model(torch.nn.Module):
             x = torch.max_pool2d(torch.relu(convolution(x)), 2)
         return self.fc3(torch.relu(self.fc2(torch.relu(self.fc1(torch.flatten(x, 1))))))
 
+    def bind_weights(self) -> dict[str, torch.Tensor]:
+        return dict(self.named_parameters())
+
     def bind(self, x: torch.Tensor) -> tuple[dict[str, torch.Tensor], dict[str, int]] | None:
         if x.shape[1:] != (1, 32, 32):
             return None
-        return {"x": x, **dict(self.named_parameters())}, {"batch": x.shape[0], "classes": self.fc3.out_features}
+        return {"x": x}, {"batch": x.shape[0], "classes": self.fc3.out_features}

@@ -171,7 +171,7 @@ def pytorch_values(folder):
     for tensor in model.state_dict().values():
         if tensor.is_floating_point() and tensor.unique().numel() == 1:
             tensor += torch.rand(tensor.shape) / max(4, tensor.numel() // len(torch.atleast_1d(tensor)))
-    inputs = {name: it.clone() for name, it in model.bind(*arguments)[0].items()}
+    inputs = {name: it.clone() for name, it in (model.bind_weights() | model.bind(*arguments)[0]).items()}
     arguments = tree_map_only(torch.Tensor, widened, arguments)
     for layer in model.double().modules():
         vars(layer).update({name: widened(it) for name, it in vars(layer).items() if torch.is_tensor(it)})

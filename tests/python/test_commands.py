@@ -45,25 +45,38 @@ class Commands(Case):
         specification = importlib.util.spec_from_file_location("fast", self.folder / "fast.py")
         self.fast = sys.modules["fast"] = importlib.util.module_from_spec(specification)
         specification.loader.exec_module(self.fast)
-        self.fast._DEVICE_TYPE, self.real_run = "cpu", self.fast.run
+        self.fast._DEVICE_TYPE, self.launches = "cpu", 0
         self.x, self.keep = self.fast._original.get_inputs()
         with torch.no_grad(), warnings.catch_warnings(action="ignore"):
             self.check_launching()
             self.check_falling_back()
+        self.check_gradients()
 
-    def launch(self, tensors: dict[str, torch.Tensor], shape: dict[str, int], precision: str) -> dict[str, Any]:
+    def launch(self, inputs: list[torch.Tensor], *settings: Any) -> list[torch.Tensor]:
         """The op's own checks and shapes, with ones for all results."""
-        inputs = {name: it.to("meta") for name, it in tensors.items()}
-        made = {
-            name: torch.empty_like(it, device="cpu") for name, it in self.real_run(inputs, shape, precision).items()
-        }
-        return {name: tensors.get(name, it).fill_(1) for name, it in made.items()}
+        outputs = self.fast._pretend(inputs, *settings)
+        self.launches += 1
+        for i in self.fast._INOUTS:
+            inputs[i].fill_(1)
+        return [it.fill_(1) for it in outputs]
+
+    def check_gradients(self) -> None:
+        model, before = self.fast.ModelNew(8), self.launches
+        twin = copy.deepcopy(model)
+        with mock.patch.object(self.fast, "_execute", self.launch):
+            total = model(self.x, self.keep)["total"] + model(-self.x, self.keep)["total"]
+        total.backward()
+        sum(self.fast.Model.forward(twin, x, self.keep)["total"] for x in (self.x, -self.x)).backward()
+        self.assertEqual(self.launches, before + 2)
+        torch.testing.assert_close(*([it.grad for it in each.parameters()] for each in (model, twin)))
+        # Only the launches have updated the statistics.
+        self.assertEqual([it.flatten().unique().tolist() for it in model.buffers()], [[1], [1], [1]])
 
     def check_launching(self) -> None:
         model, original = self.fast.ModelNew(width=8), self.fast._original.Model(8)
         model.load_state_dict(original.state_dict())
         wanted = {name: it if it is None else torch.ones_like(it) for name, it in original(self.x, self.keep).items()}
-        with mock.patch.object(self.fast, "run", self.launch):
+        with mock.patch.object(self.fast, "_execute", self.launch):
             torch.testing.assert_close(model(self.x, keep=self.keep), wanted)
         self.assertEqual([it.flatten().unique().tolist() for it in model.buffers()], [[1], [1], [1]])
 
@@ -74,6 +87,6 @@ class Commands(Case):
         resting.layers[1].eval()
         for model, rows in ((new(8, gain=3.0), 5), (new(9), 5), (slower, 5), (resting, 5), (new(8), 4)):
             twin, inputs = copy.deepcopy(model), (self.x[:rows], self.keep[:rows])
-            with mock.patch.object(self.fast, "run", self.launch):
+            with mock.patch.object(self.fast, "_execute", self.launch):
                 torch.testing.assert_close(model(*inputs), self.fast.Model.forward(twin, *inputs))
             torch.testing.assert_close(model.state_dict(), twin.state_dict())

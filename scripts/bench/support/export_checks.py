@@ -79,6 +79,7 @@ class Case:
     def native(self, path: Path) -> tuple[Callable[[], Tensor], Callable[[int], float]]:
         """Functions that launch a built header, and that measure its host time with the workspace moving so far."""
         library, (tensors, sizes) = ctypes.CDLL(str(path)), self.model.bind(*self.inputs)
+        tensors = getattr(self.model, "bind_weights", dict)() | tensors
         library.shim_overhead_us.restype = ctypes.c_double
         shape = (ctypes.c_int64 * len(sizes))(*(sizes[name] for name in self.module.DIMENSIONS))
         size = ctypes.c_size_t()

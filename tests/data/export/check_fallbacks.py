@@ -10,6 +10,7 @@ import pickle
 import sys
 import unittest
 import warnings
+import weakref
 from collections.abc import Callable
 from types import MethodType
 from typing import Any
@@ -145,6 +146,14 @@ class Patches(Case):
         with mock.patch.object(torch.nn.Linear, "forward", lambda _, x: -x):
             self.assert_falls_back(lambda it: it(self.x), "forward was replaced")
 
+    def test_a_model_that_has_run_is_freed_and_copied_like_any_other(self) -> None:
+        model = self.fresh()
+        driver_calls(lambda: model(self.x))  # noqa: F821
+        self.assertFalse(hasattr(copy.deepcopy(model), "_tuned_snapshot"))
+        weight = weakref.ref(model.linear.weight)
+        del model
+        self.assertIsNone(weight())
+
     def test_a_derived_class(self) -> None:
         def derived(model: torch.nn.Module) -> Any:
             return self.fresh(type("Derived", (type(model),), {"amplify": lambda _, x: -x}))(self.x)
@@ -159,8 +168,93 @@ class Patches(Case):
             return model(self.x)
 
         self.assert_launches(wrapped)
+        self.assert_launches(lambda it: it.train()(self.x))
         self.assert_launches(lambda it: copy.deepcopy(it)(self.x))
         self.assert_launches(lambda it: pickle.loads(pickle.dumps(it))(self.x))
+
+
+class Gradients(Case):
+    """The launch is played here, so that its result can be used."""
+
+    def setUp(self) -> None:
+        super().setUp()
+        self.enterContext(torch.enable_grad())
+        self.launch = self.enterContext(mock.patch.object(gain, "_execute", side_effect=self.compute))
+        self.x.requires_grad_()
+
+    def compute(self, inputs: list[torch.Tensor], *_: Any) -> list[torch.Tensor]:
+        weight, x = (it.detach() for it in inputs)
+        return [2 * x @ weight.T]
+
+    def assert_as_pytorch(self, use: Use, launches: int = 1) -> None:
+        self.launch.reset_mock()
+        torch.testing.assert_close(use(self.fresh().train()), use(self.fresh(gain.Model).train()))
+        self.assertEqual(self.launch.call_count, launches)
+
+    def gradients(self, model: torch.nn.Module, y: torch.Tensor, **options: Any) -> Any:
+        return torch.autograd.grad(y.sin().sum(), (self.x, model.linear.weight), **options)
+
+    def test_first_and_second_derivatives(self) -> None:
+        self.assert_as_pytorch(lambda it: self.gradients(it, it(self.x).relu_()))
+        self.assert_as_pytorch(lambda it: self.gradients(it, it(it(signal=self.x))), launches=2)
+        self.assert_as_pytorch(lambda it: self.gradients(it, self.gradients(it, it(self.x), create_graph=True)[0]))
+        self.assert_as_pytorch(lambda it: it.requires_grad_(False)(self.x.detach()).requires_grad)
+
+    def test_a_hook_on_a_weight_runs_once(self) -> None:
+        def hooked(model: torch.nn.Module) -> Any:
+            model.linear.weight.register_hook(lambda it: 3 * it)
+            model(self.x).sum().backward()
+            return model.linear.weight.grad
+
+        self.assert_as_pytorch(hooked)
+
+    def test_the_backward_pass_is_of_the_model_as_it_was_called(self) -> None:
+        def edited(model: torch.nn.Module) -> Any:
+            y, weight = model(self.x), model.linear.weight
+            model.gain, model.linear = 5.0, torch.nn.Identity()
+            return torch.autograd.grad(y.sum(), (self.x, weight))
+
+        self.assert_as_pytorch(edited)
+        model = self.fresh()
+        y = model(self.x)
+        model.linear.weight.detach().add_(1)
+        self.assertRaisesRegex(RuntimeError, "inplace", y.sum().backward)
+
+    def test_what_a_recomputation_would_miss_falls_back(self) -> None:
+        def hooked(model: torch.nn.Module) -> Any:
+            model(self.x)
+            self.launch.reset_mock()
+            model.linear.register_full_backward_hook(lambda _, gradients, __: (-gradients[0],))
+            return self.gradients(model, model(self.x))
+
+        with warnings.catch_warnings(action="ignore"):
+            self.assert_as_pytorch(hooked, launches=0)
+            self.assert_as_pytorch(lambda it: self.gradients(it, compiled(it)(self.x)), launches=0)
+
+
+def noisy(layer: torch.nn.Module, x: torch.Tensor) -> torch.Tensor:
+    return x + layer.training
+
+
+class Modes(unittest.TestCase):
+    def test_which_layers_depend_on_training(self) -> None:
+        class Asking(torch.nn.Module):
+            @torch.no_grad()
+            def forward(self, x: torch.Tensor) -> torch.Tensor:
+                return noisy(self, x)
+
+        nn, model = torch.nn, gain.Model()
+        plain = [
+            nn.Linear(1, 1),
+            nn.Conv2d(1, 1, 1),
+            nn.LayerNorm(1),
+            nn.Dropout(0),
+            nn.LSTM(1, 1),
+            nn.InstanceNorm1d(1),
+        ]
+        modal = [nn.Dropout(0.1), nn.BatchNorm1d(1), nn.RReLU(), nn.MultiheadAttention(2, 1, dropout=0.5)]
+        self.assertEqual(gain._modal_layers([model, *modal, *plain]), (1, 2, 3, 4))
+        self.assertEqual(gain._modal_layers([model, plain[0], Asking()]), (0, 1, 2))
 
 
 class Arguments(Case):

@@ -166,6 +166,18 @@ class Prepared(unittest.TestCase):
             (line,) = driver_calls(lambda: call(self.prepared, m=5))  # noqa: B023
             self.assertRegex(line, f"apply<<<5,.* {self.prepared.data_ptr():x}$")
 
+    def test_a_model_with_constant_weights_prepares_them_when_they_change(self):
+        plain, model, x = packed.ModelNew(32), packed.ModelNew(32, constant_weights=True), torch.ones(3, 32)
+        for edit in (
+            lambda: None,
+            lambda: model.load_state_dict(plain.state_dict()),
+            lambda: setattr(model.weight, "data", torch.ones(32)),
+            lambda: setattr(model, "weight", torch.nn.Parameter(torch.ones(32))),
+        ):
+            edit()
+            self.assertEqual(kernels_of(lambda: (model(x), model(x[:2]))), ["pack", "apply", "apply"])
+        self.assertEqual(kernels_of(lambda: (plain(x), plain(x))), ["pack", "apply"] * 2)
+
     def test_serves_only_what_prepares_the_same(self):
         for prepared, n in ((self.prepared, 48), (self.prepared.clone(), 32)):
             with self.assertRaisesRegex(packed.UnsupportedError, "not what `prepare` returns"):
@@ -185,13 +197,10 @@ class ModelNew(unittest.TestCase):
         self.assertEqual([cause in str(warning.message) for warning in caught], [True])
 
     def test_falls_back_with_one_warning(self):
-        self.assert_falls_back(self.x, "gradients")
         with torch.no_grad():
             self.assert_falls_back(self.x[:0], "no variant")
             self.model.double()
             self.assert_falls_back(self.x.double(), "float32")
-            self.model.float().train()
-            self.assert_falls_back(self.x, "training")
             self.model = gemm_gelu.ModelNew(8, 8).eval()
             self.assert_falls_back(torch.randn(2, 3, 8), "such inputs")
 
@@ -221,14 +230,14 @@ class Networks(unittest.TestCase):
         ):
             model = module.ModelNew(**arguments, precision="tf32").eval()
             model.load_state_dict(module.Model(*arguments.values()).state_dict())
-            self.assertCountEqual(model.bind(x)[0], module.INPUTS)
+            self.assertCountEqual(model.bind_weights() | model.bind(x)[0], module.INPUTS)
             with torch.no_grad():
                 self.assertIn("<<<", driver_calls(lambda: model(x))[-1])  # noqa: B023
 
-    def test_densenet_falls_back_for_gradients_and_another_growth_rate(self):
+    def test_densenet_falls_back_in_training_and_for_another_growth_rate(self):
         x = torch.randn(1, 3, 224, 224)
-        with self.assertWarnsRegex(UserWarning, "gradients"):
-            self.assertTrue(densenet201.ModelNew(32, 10).eval()(x).requires_grad)
+        with self.assertWarnsRegex(UserWarning, "training"):
+            self.assertTrue(densenet201.ModelNew(32, 10)(x).requires_grad)
         with torch.no_grad(), self.assertWarnsRegex(UserWarning, "settings"):
             self.assertEqual(densenet201.ModelNew(2, 7).eval()(x).shape, (1, 7))
 
@@ -278,6 +287,7 @@ class ModelEdits(unittest.TestCase):
             ("hook", lambda it: it.final_bn.register_forward_pre_hook(lambda *_: None)),
         ):
             model = copy.deepcopy(self.model)
+            driver_calls(lambda: model(self.x))  # noqa: B023
             edit(model)
             densenet201._warned.clear()
             with mock.patch.object(densenet201.Model, "forward") as forward, self.assertWarnsRegex(UserWarning, cause):
