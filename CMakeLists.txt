@@ -48,7 +48,7 @@ add_custom_command(OUTPUT embedded.c
 
 # Everything that needs no CUDA library. The folders named `worker` hold what does.
 sources_in(host_sources tuner)
-list(FILTER host_sources EXCLUDE REGEX "/tuner/([a-z]+/worker/|cli/main\\.c$)")
+list(FILTER host_sources EXCLUDE REGEX "/tuner/([a-z]+/worker/|compile/preload/|cli/main\\.c$)")
 add_library(tunefork_host STATIC ${host_sources} embedded.c)
 target_include_directories(tunefork_host PUBLIC tuner)
 target_include_directories(tunefork_host SYSTEM PUBLIC ${LUA_INCLUDE} ${CJSON_INCLUDE} ${XXHASH_INCLUDE})
@@ -94,6 +94,14 @@ endif()
 if(TARGET tune-compile-worker)
   # NVRTC opens its builtins library by name. The older kind of run path applies to that too; the newer does not.
   target_link_options(tune-compile-worker PRIVATE LINKER:--disable-new-dtags)
+  # It is loaded into nvcc, which has no sanitizer's runtime.
+  add_library(tune-fork-server MODULE tuner/compile/preload/fork_server.c)
+  set_target_properties(tune-fork-server PROPERTIES PREFIX "")
+  target_include_directories(tune-fork-server PRIVATE tuner)
+  target_compile_options(tune-fork-server PRIVATE -fno-sanitize=all)
+  target_link_options(tune-fork-server PRIVATE -fno-sanitize=all)
+  add_dependencies(tune-compile-worker tune-fork-server)
+  install(TARGETS tune-fork-server DESTINATION libexec/tunefork COMPONENT runtime)
 endif()
 
 include(scripts/cmake/package.cmake)

@@ -1,4 +1,6 @@
 /* Sources that only nvcc compiles. These are skipped where there is none. */
+#include <string.h>
+
 #include "support/one_kernel.h"
 
 DEFINE_TEST(a_file_with_host_code_is_tuned_and_exported_from_any_cache) {
@@ -23,6 +25,35 @@ DEFINE_TEST(a_file_with_host_code_is_tuned_and_exported_from_any_cache) {
     assert_lacks(run.out, "UNVALIDATED");
 }
 
+/* Whether a variant came first or followed others, or met no fork server, must not show. */
+DEFINE_TEST(a_held_front_end_gives_each_variant_its_own_code_and_errors) {
+    use_nvcc();
+    test_write("gain.h", "constexpr int gain() { return GAIN; }\nconstexpr int FACTOR = gain();\n");
+    write_launch("#include \"gain.h\"\n"
+                 "template <int W> __global__ void k(const float *x, float *y) {\n"
+                 "    static_assert(W != 2, \"not two\");\n"
+                 "    __shared__ float room[W * FACTOR];\n"
+                 "    room[threadIdx.x] = *x;\n"
+                 "    *y = room[int(x[1])];\n"
+                 "}\n",
+                 "W = { 2, 3, 4 }, GAIN = { 10, 100 }", "kernel = 'k<W>'");
+    for (int is_held = 1; is_held >= 0; is_held--) {
+        const cJSON *compiled =
+            test_json_at(test_json(CHECK(is_held ? "--compile=6" : "--compile=2", "--json").out), "compiled");
+        assert_int_equal(json_count(compiled), is_held ? 6 : 2);
+        for (const cJSON *variant = compiled->child; variant; variant = variant->next) {
+            int width = test_json_at(variant, "config.W")->valueint,
+                gain = test_json_at(variant, "config.GAIN")->valueint;
+            assert_int_equal(test_json_at(variant, "shared_bytes")->valueint, width == 2 ? 0 : 4 * width * gain);
+            const char *error = strstr(json_string(variant, "detail", ""), "k.cu(3): error: static assertion");
+            assert_int_equal(error != NULL, width == 2);
+            assert_lacks(error ? error + 1 : "", "k.cu(3)");
+        }
+        test_setenv("TUNEFORK_FORK_SERVER", test_path("missing.so"));
+        test_setenv("TUNEFORK_CACHE", test_path("another cache"));
+    }
+}
+
 DEFINE_TEST(sources_are_linked_and_a_missing_function_is_named) {
     use_nvcc();
     const char *code = "extern __device__ float shade(float);\n"
@@ -44,4 +75,5 @@ DEFINE_TEST(a_script_cannot_have_nvcc_run_a_program) {
 }
 
 RUN_TESTS(TEST(a_file_with_host_code_is_tuned_and_exported_from_any_cache),
+          TEST(a_held_front_end_gives_each_variant_its_own_code_and_errors),
           TEST(sources_are_linked_and_a_missing_function_is_named), TEST(a_script_cannot_have_nvcc_run_a_program))

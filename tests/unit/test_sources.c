@@ -1,5 +1,8 @@
 /* Which files a source is made of, and which changes to them its key ignores. */
+#include <string.h>
+
 #include "compile/preamble.h"
+#include "compile/preprocessed.h"
 #include "script/source.h"
 #include "support/test.h"
 
@@ -157,7 +160,41 @@ DEFINE_TEST(a_parameter_reaches_only_the_uses_that_nothing_declares) {
         assert_string_equal(reach_of_tile(cases[i][0]), cases[i][1]);
 }
 
-RUN_TESTS(TEST(a_parameter_reaches_only_the_uses_that_nothing_declares), TEST(comments_and_spacing_are_not_in_the_key),
+static const char *pruned(const char *code) {
+    Text text = {0};
+    text_add(&text, code);
+    preprocessed_prune(&text);
+    assert_int_equal(text.length, strlen(code));
+    char *kept = arena_string(test_arena(), text.data), *next = kept;
+    for (const char *at = kept; *at; at++)
+        if (*at != ' ' || (next > kept && next[-1] != ' '))
+            *next++ = *at;
+    *next = '\0';
+    text_free(&text);
+    return kept;
+}
+
+#define GLOBAL "__attribute__((global)) "
+DEFINE_TEST(launches_and_the_kernels_that_only_they_name_are_pruned) {
+    assert_string_equal(pruned("namespace n { " GLOBAL "void a() { x; } " GLOBAL "void ab() { y; } }\n"
+                               "template <class T = int> void f() { if (c) { a<<<1, 1>>>(); }\n# 9 \"k.cu\"\n}"
+                               "int main() { ab(); } void *wanted = &n::ab;"),
+                        "namespace n { " GLOBAL "void ab() { y; } }\n"
+                        "template <class T = int> void f() { \n# 9 \"k.cu\"\n}"
+                        "int main() { } void *wanted = &n::ab;");
+    static const char *const needed[] = {
+        "auto f() { k<<<1, 1>>>(); return 1; }",
+        "struct alignas(8) { void f() { k<<<1, 1>>>(); } } s;",
+        "__attribute__((device)) void f() { k<<<1, 1>>>(); }",
+        "float A::f() { return g(\"<<<\") + operator<<<int>(a, b); }",
+        "template <int N> " GLOBAL "void k() { x; }",
+    };
+    for (size_t i = 0; i < COUNT_OF(needed); i++)
+        assert_string_equal(pruned(needed[i]), needed[i]);
+}
+
+RUN_TESTS(TEST(launches_and_the_kernels_that_only_they_name_are_pruned),
+          TEST(a_parameter_reaches_only_the_uses_that_nothing_declares), TEST(comments_and_spacing_are_not_in_the_key),
           TEST(all_that_the_compiler_can_tell_apart_is_in_the_key),
           TEST(files_are_keyed_by_their_place_among_the_includes_and_not_by_name),
           TEST(a_macro_include_brings_every_file_that_it_may_name),

@@ -4,7 +4,7 @@
 #include "base/install.h"
 
 /* Changes whenever the compile worker would make another file from the same request. */
-#define CACHE_RULES "binary 4"
+#define CACHE_RULES "binary 5"
 #define HEADER_LIMIT_BYTES MEGABYTES(64)
 
 char *cache_folder(Arena *arena) {

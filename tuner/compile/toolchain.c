@@ -10,6 +10,7 @@
 
 #include "base/child.h"
 #include "base/file.h"
+#include "compile/preload/fork_server.h"
 
 static const char *find_program(const char *name, Arena *arena) {
     const char *path = getenv("PATH"), *home = getenv("CUDA_HOME");
@@ -31,11 +32,18 @@ const char *toolchain_find_nvcc(Arena *arena) {
     return named && strchr(named, '/') ? path_resolve(arena, named) : find_program(named ? named : "nvcc", arena);
 }
 
-static _Noreturn void become(const char *const *arguments, const char *folder, int output) {
+pid_t toolchain_start(const char *const *arguments, const char *folder, int output, int socket, const char *preload) {
+    pid_t process = fork();
+    if (process)
+        return process;
     dup2(output, STDOUT_FILENO);
     dup2(output, STDERR_FILENO);
     /* A worker's death shows by its channel closing. */
     close(CHANNEL_WORKER_DESCRIPTOR);
+    if (preload) {
+        dup2(socket, FORK_SERVER_DESCRIPTOR);
+        setenv("LD_PRELOAD", preload, 1);
+    }
     /* These would change the code behind the back of every key. */
     unsetenv("NVCC_PREPEND_FLAGS");
     unsetenv("NVCC_APPEND_FLAGS");
@@ -47,19 +55,22 @@ static _Noreturn void become(const char *const *arguments, const char *folder, i
     _exit(127);
 }
 
+bool toolchain_wait(pid_t process) {
+    int status = -1;
+    return process > 0 && TEMP_FAILURE_RETRY(waitpid(process, &status, 0)) == process && status == 0;
+}
+
 bool toolchain_run(const char *const *arguments, const char *folder, Text *output) {
-    int ends[2], status = -1;
+    int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0)
         return false;
-    pid_t process = fork();
-    if (process == 0)
-        become(arguments, folder, ends[1]);
+    pid_t process = toolchain_start(arguments, folder, ends[1], -1, NULL);
     close(ends[1]);
     char chunk[4096];
     for (ssize_t got; (got = TEMP_FAILURE_RETRY(read(ends[0], chunk, sizeof chunk))) > 0;)
         text_add_bytes(output, chunk, (size_t)got);
     close(ends[0]);
-    return process > 0 && TEMP_FAILURE_RETRY(waitpid(process, &status, 0)) == process && status == 0;
+    return toolchain_wait(process);
 }
 
 const char *toolchain_nvcc_version(const char *nvcc, Arena *arena) {

@@ -4,7 +4,11 @@
 
 #include "model/plan.h"
 
+/* What a worker keeps from one run of nvcc to the next. */
+typedef struct NvccSession NvccSession;
+
 typedef struct {
+    NvccSession *session;
     Arena *arena;
     const Unit *unit; /* with its files */
     const char *target;
@@ -33,5 +37,7 @@ const char *nvrtc_version(Arena *arena);
 const char *nvrtc_architectures(Arena *arena);
 Product nvrtc_compile(const Compilation *compilation);
 Product nvcc_compile(const Compilation *compilation);
+NvccSession *nvcc_session_create(void);
+void nvcc_session_free(NvccSession *session);
 
 #endif

@@ -22,6 +22,7 @@ typedef struct {
     Arena arena;
     const char *headers, *nvrtc_version, *nvcc, *nvcc_version;
     DigestMap header_digests;
+    NvccSession *session;
 } Toolchain;
 
 typedef Product Compile(const Compilation *compilation);
@@ -151,7 +152,8 @@ static void answer(const cJSON *request, Toolchain *toolchain, Arena *arena, cJS
         decode_array(&decoder, request, "files", &unit.source.file_count, sizeof(SourceFile), decode_file, NULL);
     unit.source.has_macro_include = json_flag(request, "has_macro_include");
     const char *path = decode_string(&decoder, request, "path");
-    Compilation compilation = {.arena = arena,
+    Compilation compilation = {.session = toolchain->session,
+                               .arena = arena,
                                .unit = &unit,
                                .target = decode_string(&decoder, request, "target"),
                                .headers = toolchain->headers,
@@ -181,7 +183,7 @@ static void answer(const cJSON *request, Toolchain *toolchain, Arena *arena, cJS
 int main(void) {
     setpriority(PRIO_PROCESS, 0, NICENESS);
     Channel channel = {.descriptor = CHANNEL_WORKER_DESCRIPTOR};
-    Toolchain toolchain = {0};
+    Toolchain toolchain = {.session = nvcc_session_create()};
     toolchain.headers = toolkit_find_headers(&toolchain.arena);
     toolchain.nvrtc_version = nvrtc_version(&toolchain.arena);
     toolchain.nvcc = toolchain_find_nvcc(&toolchain.arena);
@@ -199,6 +201,7 @@ int main(void) {
     }
     cJSON_Delete(reply);
     text_free(&channel.received);
+    nvcc_session_free(toolchain.session);
     digest_map_free(&toolchain.header_digests);
     arena_free(&toolchain.arena);
     return 0;

@@ -1,5 +1,7 @@
 /* Compiles a unit with nvcc: to PTX, in which the lowered names can be read, then the wanted kernels alone to a cubin.
+ * What the last unit had in common with this one is not written, preprocessed or parsed again.
  * It reads copies of the unit's files, which hold exactly the text that the key was made from. */
+#include <ctype.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,13 +14,29 @@
 #include "compile/listing.h"
 #include "compile/nvcc_options.h"
 #include "compile/preamble.h"
+#include "compile/preprocessed.h"
 #include "compile/signature.h"
 #include "compile/toolchain.h"
 #include "compile/worker/compilation.h"
+#include "compile/worker/front_end.h"
+#include "script/tokens.h"
 
 #define OUTPUT_LIMIT_BYTES MEGABYTES(1024)
 
+struct NvccSession {
+    char *folder;
+    DigestMap written; /* the digest of each file's text, by its name */
+    Digest source_key, text_key;
+    Text text, questions; /* preprocessed, and its last lines, if they are there as they were written */
+    Arena headers_arena;
+    const char **headers;
+    size_t header_count;
+    FrontEnd front_ends[2]; /* the second is for types */
+    Digest front_end_keys[2];
+};
+
 typedef struct {
+    NvccSession *session;
     const Compilation *compilation;
     Arena *arena;
     const char *folder; /* where nvcc runs, so that no path of the user's meets its shell */
@@ -50,8 +68,16 @@ static const char *read_file(Run *run, const char *name, size_t *bytes) {
     return kept;
 }
 
+static bool write_file_once(Run *run, const char *name, const char *text) {
+    Digest key = digest_add((Digest){0}, name);
+    size_t known = 0, digest = digest_add(key, text).low;
+    bool done = (digest_map_get(&run->session->written, key, &known) && known == digest) || write_file(run, name, text);
+    digest_map_put(&run->session->written, key, done ? digest : 0);
+    return done;
+}
+
 /* `words` is split at spaces. */
-static bool call_nvcc(Run *run, const char *words) {
+static const char **command(const Run *run, const char *words) {
     size_t count = 0;
     char **own = text_split(run->arena, words, ' ', &count);
     const char **arguments = arena_new(run->arena, run->options.count + count + 3, sizeof *arguments),
@@ -63,7 +89,11 @@ static bool call_nvcc(Run *run, const char *words) {
     for (size_t i = 0; i < count; i++)
         if (*own[i])
             *next++ = own[i];
-    return toolchain_run(arguments, run->folder, &run->log);
+    return arguments;
+}
+
+static bool call_nvcc(Run *run, const char *words) {
+    return toolchain_run(command(run, words), run->folder, &run->log);
 }
 
 /* By number, so that no file of the user's can stand in for one of the system's. */
@@ -78,30 +108,27 @@ static bool write_files(Run *run) {
     bool done = true;
     for (size_t i = 0; i < all.count && done; i++) {
         const char *name = all.files[i].name, *copy = arena_format(run->arena, "tunefork_%zu.h", i);
-        done = write_file(run, copy, arena_format(run->arena, "#line 1 \"%s\"\n%s\n\n", name, all.files[i].text));
+        done = write_file_once(run, copy, arena_format(run->arena, "#line 1 \"%s\"\n%s\n\n", name, all.files[i].text));
         /* A macro that names a file cannot be rewritten. */
         if (done && source->has_macro_include && *name != '/' && !strstr(name, ".."))
-            done = write_file(run, path_join(run->arena, "named", name),
-                              arena_format(run->arena, "#include <%s>\n", copy));
+            done = write_file_once(run, path_join(run->arena, "named", name),
+                                   arena_format(run->arena, "#include <%s>\n", copy));
     }
     free(all.files);
     return done;
 }
 
 /* nvcc has no name expressions, but PTX shows what a variable is initialised with. */
-static void ask_names(const Unit *unit, Arena *arena, Text *source) {
-    static const char FORMAT[] = "__device__ const void *tunefork_%s_%zu = (const void *)&%s;\n";
-    if (signature_can_be_asked(unit)) {
-        signature_declare(source);
-        text_add(source, "template <class> __global__ void tunefork_signature() {}\n");
-    }
-    text_format(source, "#line 1 \"the launch of %s\"\n", unit->source.name);
+static const char *ask_names(const Unit *unit, Arena *arena) {
+    static const char FORMAT[] = "%s__attribute__((device)) const void *tunefork_%s_%zu = (const void *)&%s;\n";
+    const char *lines = "";
     for (size_t i = 0; i < unit->kernel_count; i++)
-        text_format(source, FORMAT, "kernel", i, unit->kernels[i] + (*unit->kernels[i] == '&'));
+        lines = arena_format(arena, FORMAT, lines, "kernel", i, unit->kernels[i] + (*unit->kernels[i] == '&'));
     for (size_t i = 0; i < unit->symbol_count; i++)
-        text_format(source, FORMAT, "symbol", i, unit->symbols[i]);
+        lines = arena_format(arena, FORMAT, lines, "symbol", i, unit->symbols[i]);
     for (size_t i = 0; i < unit->kernel_count && signature_can_be_asked(unit); i++)
-        text_format(source, FORMAT, "signature", i, signature_expression(arena, unit->kernels[i]));
+        lines = arena_format(arena, FORMAT, lines, "signature", i, signature_expression(arena, unit->kernels[i]));
+    return lines;
 }
 
 /* Reads a line such as ".global .u64 tunefork_symbol_0 = generic(table);", and blanks it. */
@@ -121,49 +148,128 @@ static const char **take_names(Arena *arena, char *ptx, const char *kind, size_t
     return names;
 }
 
-/* From a rule for make, in which only the system's files have absolute paths. */
-static void note_headers(Run *run, char *rule) {
-    Product *product = &run->product;
-    const char **headers = arena_new(run->arena, product->header_count + strlen(rule) / 2, sizeof *headers);
-    for (size_t i = 0; i < product->header_count; i++)
-        headers[i] = product->headers[i];
-    for (char *line; (line = strsep(&rule, "\n"));) {
-        char *path = line + strspn(line, " \t"), *kept = path;
-        for (const char *at = path; *at && *at != ' '; at++)
-            *kept++ = *(at += *at == '\\' && at[1]);
-        *kept = '\0';
-        if (*path == '/')
-            headers[product->header_count++] = path;
-    }
-    product->headers = headers;
+static const char *launch_name(const Run *run) {
+    return arena_format(run->arena, "the launch of %s", run->compilation->unit->source.name);
 }
 
-/* The file at `position` becomes POSITION.ptx. */
-static char *make_ptx(Run *run, size_t position) {
+/* The file at `position` becomes POSITION.cup. */
+static const char *preprocess(Run *run, size_t position, const char *questions) {
     const Unit *unit = run->compilation->unit;
     Text source = {0};
     text_add(&source, run->options.macros);
     preamble_write(unit, &source);
     text_format(&source, "#include \"tunefork_%zu.h\"\n", position);
-    if (position == 0)
-        ask_names(unit, run->arena, &source);
+    if (position == 0 && signature_can_be_asked(unit)) {
+        signature_declare(&source);
+        text_add(&source, "template <class> __global__ void tunefork_signature() {}\n");
+    }
+    text_format(&source, "#line 1 \"%s\"\n%s", launch_name(run), questions);
     bool done = write_file(run, arena_format(run->arena, "%zu.cu", position), source.data) &&
-                call_nvcc(run, arena_format(run->arena, "-ptx %s -I. -Inamed -MD -MF rule %zu.cu",
-                                            run->compilation->for_types ? "-G" : "", position));
+                call_nvcc(run, arena_format(run->arena, "-E -I. -Inamed -o %zu.cup %zu.cu", position, position));
     text_free(&source);
-    const char *rule = done ? read_file(run, "rule", &(size_t){0}) : NULL;
-    if (!rule)
+    return done ? read_file(run, arena_format(run->arena, "%zu.cup", position), &(size_t){0}) : NULL;
+}
+
+static Digest add_all(Digest digest, const char *const *words, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        digest = digest_add(digest, words[i]);
+    return digest_join(digest, (Digest){.low = count});
+}
+
+/* Numbers mean nothing to the preprocessor. */
+static Digest add_words(Digest digest, const char *text) {
+    for (const char *at = text; *at; at = token_end(at))
+        if (!isdigit((unsigned char)*at) && !token_is(at, "true") && !token_is(at, "false"))
+            digest = digest_join(digest, digest_bytes(at, (size_t)(token_end(at) - at)));
+    return digest;
+}
+
+/* A unit that names no kernel is compiled to see which it has. */
+static bool prunes(const Run *run) {
+    return !run->options.is_relocatable && run->compilation->unit->kernel_count;
+}
+
+/* Leaves the unit's preprocessed text in the session. */
+static bool update_text(Run *run) {
+    const Unit *unit = run->compilation->unit;
+    NvccSession *session = run->session;
+    const char *questions = ask_names(unit, run->arena);
+    Digest key = add_words(add_all(session->source_key, unit->defines, unit->define_count), questions);
+    bool is_known = digest_equal(key, session->text_key);
+    if (is_known && text_equal(text_string(&session->questions), questions))
+        return true;
+    if (is_known && text_ends_with(session->text.data, text_string(&session->questions))) {
+        session->text.length -= session->questions.length;
+        text_add(&session->text, questions);
+    } else {
+        const char *text = write_files(run) ? preprocess(run, 0, questions) : NULL;
+        if (!text)
+            return false;
+        arena_free(&session->headers_arena);
+        session->headers = preprocessed_headers(text, &session->headers_arena, &session->header_count);
+        session->text.length = 0;
+        text_add(&session->text, text);
+        if (prunes(run))
+            preprocessed_prune(&session->text);
+    }
+    session->text_key = key;
+    session->questions.length = 0;
+    text_add(&session->questions, questions);
+    return true;
+}
+
+static char *make_ptx(Run *run) {
+    /* What pruning leaves behind: unused names, and functions that return nothing. */
+    static const char QUIET[] = "-diag-suppress=177,550,940";
+    const Unit *unit = run->compilation->unit;
+    NvccSession *session = run->session;
+    if (!update_text(run))
         return NULL;
-    note_headers(run, arena_string(run->arena, rule));
-    return (char *)read_file(run, arena_format(run->arena, "%zu.ptx", position), &(size_t){0});
+    run->product.headers = session->headers;
+    run->product.header_count = session->header_count;
+    bool for_types = run->compilation->for_types;
+    Digest key = digest_add(session->source_key, prunes(run) ? QUIET : "");
+    if (!digest_equal(key, session->front_end_keys[for_types]))
+        front_end_stop(&session->front_ends[for_types]);
+    session->front_end_keys[for_types] = key;
+    /* Macros mostly show in the source itself, and template arguments only after it. */
+    const char *varying[] = {launch_name(run), "0.cu", unit->source.name}, *name = for_types ? "types" : "unit";
+    FrontEndJob job = {.command = command(run, arena_format(run->arena, "-ptx %s %s %s.cup", for_types ? "-G" : "",
+                                                            prunes(run) ? QUIET : "", name)),
+                       .folder = run->folder,
+                       .name = name,
+                       .text = session->text.data,
+                       .shared_bytes = preprocessed_end_of_includes(session->text.data, varying,
+                                                                    unit->define_count ? COUNT_OF(varying) : 1)};
+    Error error = {0};
+    if (front_end_compile(&session->front_ends[for_types], &job, &run->log, &error))
+        return (char *)read_file(run, arena_format(run->arena, "%s.ptx", name), &(size_t){0});
+    if (error.status)
+        blame_machine(run, &error);
+    return NULL;
+}
+
+static void add_headers(Run *run, const char *text) {
+    Product *product = &run->product;
+    size_t count = 0;
+    const char **more = preprocessed_headers(text, run->arena, &count);
+    const char **all = arena_new(run->arena, product->header_count + count, sizeof *all);
+    for (size_t i = 0; i < product->header_count + count; i++)
+        all[i] = i < count ? more[i] : product->headers[i - count];
+    product->headers = all;
+    product->header_count += count;
 }
 
 static bool link_sources(Run *run) {
     const char *inputs = "0.cubin";
     for (size_t i = 1; i <= run->compilation->unit->link_count; i++) {
-        const char *ptx = make_ptx(run, i);
+        const char *text = preprocess(run, i, "");
+        const char *ptx = text && call_nvcc(run, arena_format(run->arena, "-ptx %zu.cup", i))
+                              ? read_file(run, arena_format(run->arena, "%zu.ptx", i), &(size_t){0})
+                              : NULL;
         if (!ptx || !call_nvcc(run, arena_format(run->arena, "-cubin %zu.ptx", i)))
             return false;
+        add_headers(run, text);
         run->product.ptx = arena_format(run->arena, "%s\n%s", run->product.ptx, ptx);
         inputs = arena_format(run->arena, "%s %zu.cubin", inputs, i);
     }
@@ -188,6 +294,30 @@ static bool make_cubin(Run *run) {
            (product->cubin = read_file(run, links ? "linked.cubin" : "0.cubin", &product->cubin_bytes));
 }
 
+static void clear_session(NvccSession *session) {
+    for (size_t i = 0; i < COUNT_OF(session->front_ends); i++)
+        front_end_stop(&session->front_ends[i]);
+    if (session->folder)
+        file_remove_folder(session->folder);
+    free(session->folder);
+    digest_map_free(&session->written);
+    text_free(&session->text);
+    text_free(&session->questions);
+    arena_free(&session->headers_arena);
+    *session = (NvccSession){0};
+}
+
+static void enter_session(Run *run) {
+    const Unit *unit = run->compilation->unit;
+    Digest key = add_all(digest_add(unit->source.digest, run->compilation->target), unit->options, unit->option_count);
+    key = digest_join(key, (Digest){.low = unit->link_count});
+    if (digest_equal(key, run->session->source_key))
+        return;
+    clear_session(run->session);
+    run->session->source_key = key;
+    run->session->folder = strdup(run->folder);
+}
+
 static bool compile(Run *run) {
     const Compilation *compilation = run->compilation;
     const Unit *unit = compilation->unit;
@@ -206,7 +336,8 @@ static bool compile(Run *run) {
         error_format(&error, STATUS_ENVIRONMENT, "cannot make %s: %s", compilation->scratch, strerror(errno));
         return blame_machine(run, &error);
     }
-    char *ptx = write_files(run) ? make_ptx(run, 0) : NULL;
+    enter_session(run);
+    char *ptx = make_ptx(run);
     if (!ptx)
         return false;
     product->ptx = ptx;
@@ -218,13 +349,22 @@ static bool compile(Run *run) {
 }
 
 Product nvcc_compile(const Compilation *compilation) {
-    Run run = {.compilation = compilation,
+    Run run = {.session = compilation->session,
+               .compilation = compilation,
                .arena = compilation->arena,
                .folder = arena_format(compilation->arena, "%s/%d", compilation->scratch, (int)getpid())};
     run.product.compiled = compile(&run);
     run.product.log = arena_string(run.arena, text_string(&run.log));
     run.product.missing_file = !run.product.compiled && listing_lacks_file(run.product.log);
     text_free(&run.log);
-    file_remove_folder(run.folder);
     return run.product;
+}
+
+NvccSession *nvcc_session_create(void) {
+    return memory_new(1, sizeof(NvccSession));
+}
+
+void nvcc_session_free(NvccSession *session) {
+    clear_session(session);
+    free(session);
 }
