@@ -1,5 +1,22 @@
 /* tune init, and the tutorial that starts with it. */
-#include "support/run.h"
+#include <stdio.h>
+#include <string.h>
+
+#include "support/one_kernel.h"
+
+/* Drafts k.lua, which must have each of the parts and compile. */
+#define assert_drafted(run, ...) check_draft(run, (const char *[]){__VA_ARGS__, NULL})
+static void check_draft(Run run, const char *const *parts) {
+    assert_status(run, 0);
+    for (; *parts; parts++)
+        assert_contains(test_read("k.lua"), *parts);
+    assert_status(CHECK("--compile=1"), 0);
+    remove("k.lua");
+}
+
+static Run init_from(const char *code) {
+    return TUNE("init", "k", "--kernel", test_write("k.cu", code));
+}
 
 DEFINE_TEST(the_starter_compiles_and_is_never_replaced) {
     assert_status(TUNE("init", "my work/first try"), 0);
@@ -24,18 +41,25 @@ DEFINE_TEST(a_draft_follows_the_signature_and_the_macros) {
                            "blur(T *out, double *__restrict__ sums, const unsigned char *in,\n"
                            "     float gain, size_t n) {\n"
                            "    size_t i = blockIdx.x * BLOCK_SIZE * ITEMS * TILE;\n"
-                           "#if USE_GAIN\n    out[i] = gain * in[i];\n#endif\n"
+                           "#if USE_GAIN\n    out[i] = gain * in[i];\n#else\n    out[i] = in[i];\n#endif\n"
                            "#pragma unroll loop_unroll_factor_j\n"
                            "    for (int j = 0; j < SIDE; j++) sums[i] += table[j];\n}\n");
     Run run = TUNE("init", "blur", "--kernel", "src/k.cu");
     assert_status(run, 0);
-    assert_contains(run.err, "the file also has other");
-    assert_contains(run.err, "to tune TAPS");
+    assert_contains(run.out, "the file also has other");
+    assert_contains(run.out, ": TODO: to tune TAPS");
     static const char *const expected[] = {
-        "out = output(\"f32\", s.n)",  "sums = inout(\"f64\", s.n)", "[\"in\"] = input(\"u8\", s.n)",
-        "table = input(\"i16\", 10)",  "TILE = { 8, 16, 32 }",       "USE_GAIN = { 0, 1 }",
-        "block = { p.BLOCK_SIZE }",    "\"blur<float, ITEMS>\"",     "default = { ITEMS = 2, TILE = 16 }",
-        "t[\"in\"], f32(1), u64(s.n)", "TODO: the right answer",
+        "out = output(\"f32\", s.n)",
+        "sums = inout(\"f64\", s.n)",
+        "[\"in\"] = input(\"u8\", s.n)",
+        "table = input(\"i16\", 10)",
+        "TILE = { 8, 16, 32 }",
+        "USE_GAIN = { 0, 1 }",
+        "block = { p.BLOCK_SIZE }",
+        "\"blur<float, ITEMS>\"",
+        "default = { TILE = 16, loop_unroll_factor_j = 0, ITEMS = 2 }",
+        "u64(s.n), -- n",
+        "TODO: the right answer",
     };
     for (size_t i = 0; i < COUNT_OF(expected); i++)
         assert_contains(test_read("blur.lua"), expected[i]);
@@ -54,20 +78,15 @@ DEFINE_TEST(a_draft_knows_namespaces_vector_types_and_what_headers_define) {
                        "namespace image { __constant__ int low, high[TAPS];\nnamespace detail {\n"
                        "template <typename T = unsigned char>\n"
                        "__global__ void k(float4 *out, const real *a, const INDEX *b, const T *c, int n) {\n"
-                       "    out[THREADS].x = __shfl_sync(FULL_MASK, a[ADD], MUL) + low + high[TAPS - 1];\n} } }\n"
+                       "    out[THREADS].x = __shfl_sync(FULL_MASK, a[ADD], MUL) + low + high[n];\n} } }\n"
                        "#ifndef __CUDACC_RTC__\nint main() {}\n#endif\n");
     Run run = TUNE("init", "k", "--kernel", "k.cu");
     assert_status(run, 0);
-    assert_contains(run.err, "no host code");
     static const char *const expected[] = {
-        "out = output(\"f32\", s.n, 4)",
-        "a = input(\"f64\", s.n)",
-        "b = input(\"i16\", s.n)",
-        "c = input(\"u8\", s.n)",
-        "high = input(\"i32\", 3)",
-        "[\"image::low\"] = t.low",
-        "\"image::detail::k<unsigned char>\"",
-        "params = {\n    THREADS = { 64, 128, 256, 512 },\n  },",
+        "out = output(\"f32\", s.n, 4)", "a = input(\"f64\", s.n)",
+        "b = input(\"i16\", s.n)",       "c = input(\"u8\", s.n)",
+        "high = input(\"i32\", 3)",      "[\"image::low\"] = t.low",
+        "\"image::detail::k<>\"",        "params = {\n    THREADS = { 128, 256, 512 },\n  },",
     };
     for (size_t i = 0; i < COUNT_OF(expected); i++)
         assert_contains(test_read("k.lua"), expected[i]);
@@ -82,15 +101,66 @@ DEFINE_TEST(a_kernel_can_include_what_it_would_under_nvcc) {
     assert_status(TUNE("check", "--space", "k.lua", "--compile", "1"), 0);
 }
 
-DEFINE_TEST(a_header_in_the_working_folder_is_not_taken_by_chance) {
+DEFINE_TEST(a_header_in_the_working_folder_is_taken_only_where_the_script_says_so) {
     test_write("here.h", "\n");
-    test_write("a/b/k.cu", "#include \"here.h\"\n__global__ void k(float *y) {}\n");
-    assert_status(TUNE("init", "a/b/k", "--kernel", "a/b/k.cu"), 0);
+    test_write("a/b/k.cu", "#include \"here.h\"\n__global__ void k(float *y) { *y = 1; }\n");
+    assert_contains(TUNE("init", "a/b/k", "--kernel", "a/b/k.cu").out, "TODO: these folders");
+    assert_status(TUNE("check", "--space", "a/b/k.lua", "--compile", "1"), 0);
+    char *script = arena_string(test_arena(), test_read("a/b/k.lua"));
+    assert_contains(script, "include_dirs = { \"../..\" }");
+    memset(strstr(script, "include_dirs"), '-', 2);
+    test_write("a/b/k.lua", script);
     assert_contains(TUNE("check", "--space", "a/b/k.lua", "--compile", "1").out, "source file \"here.h\"");
 }
 
+DEFINE_TEST(the_compiler_says_what_is_missing_and_how_pointers_are_used) {
+    assert_drafted(init_from("struct View { float *unused; void *from; real *to; bool on; };\n"
+                             "__global__ void k(View v, half *h, int **lists, int *count, float gain = fmaxf(1, 2)) {\n"
+                             "    extern __shared__ real room[];\n"
+                             "    real *to = v.to + passes * threadIdx.x;\n"
+                             "    *to = room[lists[0][1]] + *(float *)v.from + float(*h);\n"
+                             "    atomicAdd(count, 1);\n"
+                             "}"),
+                   "nullptr, -- v.unused", "from = input(\"u8\", s.n), -- TODO: the type", "to = output(\"f32\"",
+                   "false, -- v.on", "h = input(\"f16\"", "pointers { t.lists }", "count = inout(\"i32\"",
+                   "real = { \"float\" }", "TODO: nothing defines passes", "--pre-include=cuda_fp16.h", "shared_bytes");
+}
+
+DEFINE_TEST(a_draft_has_what_kernel_launchers_pragmas_state) {
+    assert_drafted(
+        init_from("#pragma kernel tune(threads = 96, 160) tune(depth = 3, 5)\n"
+                  "#pragma kernel block_size(threads) grid_divisor(threads * depth) problem_size(n)\n"
+                  "#pragma kernel buffers(y[n / 2]) restriction(threads * depth < 500 && depth != n) new(1)\n"
+                  "template <int depth> __global__ void k(float *y, int n) { y[threads] = depth; }"),
+        "threads = { 96, 160 }", "depth = { 3, 5 }", "block = { p.threads }", "grid_div = { p.threads * p.depth }",
+        "y = output(\"f32\", s.n // 2)", "function(threads, depth, n) return threads * depth < 500 and depth ~= n end",
+        "TODO: the pragma new(1) is not carried over");
+}
+
+DEFINE_TEST(a_template_that_cannot_be_guessed_is_never_drafted_in_silence) {
+    Run run = init_from("template <int W> __global__ void k(const short *x) { static_assert(W == 77); }");
+    assert_contains(run.out, "TODO: the kernel does not compile with the first values");
+    assert_contains(test_read("k.lua"), "x = input(\"i16\"");
+    remove("k.lua");
+    assert_fails(init_from("__device__ float twice(float v) { return 2 * v; }\n"
+                           "template <float (*F)(float), int W> __global__ void k(float *y) { y[W] = F(1); }"),
+                 2, "--name 'k<...>'");
+    assert_drafted(TUNE("init", "k", "--kernel=k.cu", "--name=k<twice, 8>"), "\"k<twice, W>\"", "W = { 4, 8, 16 }");
+    assert_fails(init_from("__global__ void k(float *y) { y[0] = lost(1); }"), 2, "\"lost\" is undefined");
+    assert_false(file_exists("k.lua"));
+}
+
+DEFINE_TEST(the_instances_that_host_code_launches_give_the_template_arguments) {
+    use_nvcc();
+    assert_drafted(
+        init_from("namespace n { template <int> struct Tile { int rows; };\n"
+                  "template <class T, int W> __global__ void k(T tile, float *y) { y[tile.rows] = W; } }\n"
+                  "int main() { n::k<n::Tile<3>, 5><<<1, 1>>>({}, 0); n::k<n::Tile<3>, 7><<<1, 1>>>({}, 0); }"),
+        "\"n::k<n::Tile<3>, W>\"", "W = { 5, 7 }", "1, -- tile.rows");
+}
+
 DEFINE_TEST(a_file_without_a_kernel_is_refused) {
-    Run run = TUNE("init", "k", "--kernel", test_write("k.cu", "int main() {}"));
+    Run run = TUNE("init", "k", "--kernel", test_write("k.cu", "__device__ void f() {}"));
     assert_status(run, 2);
     assert_contains(run.err, "no __global__ function");
 }
@@ -105,7 +175,11 @@ DEFINE_TEST(the_tutorial_runs_as_far_as_it_goes_without_a_gpu) {
 }
 
 RUN_TESTS(TEST(a_kernel_can_include_what_it_would_under_nvcc),
-          TEST(a_header_in_the_working_folder_is_not_taken_by_chance), TEST(the_starter_compiles_and_is_never_replaced),
-          TEST(a_draft_follows_the_signature_and_the_macros), TEST(a_file_without_a_kernel_is_refused),
-          TEST(a_draft_knows_namespaces_vector_types_and_what_headers_define),
+          TEST(a_header_in_the_working_folder_is_taken_only_where_the_script_says_so),
+          TEST(the_compiler_says_what_is_missing_and_how_pointers_are_used),
+          TEST(a_draft_has_what_kernel_launchers_pragmas_state),
+          TEST(a_template_that_cannot_be_guessed_is_never_drafted_in_silence),
+          TEST(the_instances_that_host_code_launches_give_the_template_arguments),
+          TEST(the_starter_compiles_and_is_never_replaced), TEST(a_draft_follows_the_signature_and_the_macros),
+          TEST(a_file_without_a_kernel_is_refused), TEST(a_draft_knows_namespaces_vector_types_and_what_headers_define),
           TEST(the_tutorial_runs_as_far_as_it_goes_without_a_gpu))

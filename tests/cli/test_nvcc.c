@@ -36,7 +36,7 @@ DEFINE_TEST(a_held_front_end_gives_each_variant_its_own_code_and_errors) {
                  "    room[threadIdx.x] = *x;\n"
                  "    *y = room[int(x[1])];\n"
                  "}\n",
-                 "W = { 2, 3, 4 }, GAIN = { 10, 100 }", "kernel = 'k<W>'");
+                 "W = { 3, 2, 4 }, GAIN = { 10, 100 }", "kernel = 'k<W>'");
     for (int is_held = 1; is_held >= 0; is_held--) {
         const cJSON *compiled =
             test_json_at(test_json(CHECK(is_held ? "--compile=6" : "--compile=2", "--json").out), "compiled");

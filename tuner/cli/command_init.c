@@ -6,6 +6,7 @@
 #include "base/install.h"
 #include "base/json.h"
 #include "cli/command.h"
+#include "compile/compiler.h"
 #include "script/draft.h"
 
 static bool is_plain_name(const char *name) {
@@ -43,6 +44,49 @@ static bool write_editor_settings(const char *script_path, Arena *arena, Error *
     return done;
 }
 
+typedef struct {
+    Compiler *compiler;
+    Device device;
+} Surveyor;
+
+static cJSON *survey(void *context, const Unit *unit, Error *error) {
+    Surveyor *surveyor = context;
+    return compiler_survey(surveyor->compiler, unit, &surveyor->device, error);
+}
+
+static const char *draft(const Arguments *arguments, const char *script_path, const char *task, Arena *arena,
+                         Error *error) {
+    Surveyor surveyor = {0};
+    KernelDraft kernel = {.path = arguments_string(arguments, "--kernel", NULL),
+                          .task = task,
+                          .name = arguments_string(arguments, "--name", NULL),
+                          .database = arguments_string(arguments, "--compile-commands", NULL),
+                          .survey = survey,
+                          .context = &surveyor};
+    kernel.folders = arguments_all(arguments, "--include", arena, &kernel.folder_count);
+    kernel.options = arguments_all(arguments, "--option", arena, &kernel.option_count);
+    for (size_t i = 0; i < kernel.folder_count; i++) {
+        if (!file_is_folder(kernel.folders[i])) {
+            error_format(error, STATUS_BAD_INPUT, "--include takes a folder, and %s is none", kernel.folders[i]);
+            return NULL;
+        }
+        kernel.folders[i] = path_resolve(arena, kernel.folders[i]);
+    }
+    if (device_typical(arguments_string(arguments, "--arch", "sm_90"), &surveyor.device, error))
+        surveyor.compiler = compiler_create((CompilerSettings){.jobs = 1, .whole_logs = true}, error);
+    const char *script = surveyor.compiler ? draft_from_kernel(&kernel, script_path, arena, error) : NULL;
+    compiler_free(surveyor.compiler);
+    return script;
+}
+
+static void print_todos(const char *script_path, const char *script, Arena *arena) {
+    size_t count = 0;
+    char **lines = text_split(arena, script, '\n', &count);
+    for (size_t i = 0; i < count; i++)
+        if (strstr(lines[i], "-- TODO"))
+            printf("%s:%zu: %s\n", script_path, i + 1, strstr(lines[i], "-- TODO") + strlen("-- "));
+}
+
 static bool run(const Arguments *arguments, Arena *arena, Error *error) {
     const char *given = arguments->operands[0], *kernel = arguments_string(arguments, "--kernel", NULL);
     const char *stem = arena_slice(arena, given, strlen(given) - (text_ends_with(given, ".lua") ? strlen(".lua") : 0));
@@ -57,12 +101,14 @@ static bool run(const Arguments *arguments, Arena *arena, Error *error) {
     if (!kernel && file_exists(kernel_path))
         return error_set(error, STATUS_BAD_INPUT, "%s exists already; to draft a script for it, add --kernel %s",
                          kernel_path, kernel_path);
-    const char *script = kernel ? draft_from_kernel(kernel, script_path, name, arena, error)
+    const char *script = kernel ? draft(arguments, script_path, name, arena, error)
                                 : starter("tuner/cli/starter/script.in", name, arena);
     if (!script || !write_file(script_path, script, error) ||
         (!kernel && !write_file(kernel_path, starter("tuner/cli/starter/kernel.in", name, arena), error)) ||
         !write_editor_settings(script_path, arena, error))
         return false;
+    if (kernel)
+        print_todos(script_path, script, arena);
     printf("\nNext:\n%s  tune check --space %s --compile 2\n  tune --space %s --gpu 0\n",
            kernel ? "  go through the lines marked TODO\n" : "", script_path, script_path);
     return true;
@@ -75,11 +121,17 @@ const Command command_init = {
     .options =
         (const Option[]){
             {"--kernel", "FILE.cu", "draft NAME.lua from this file's kernel called NAME, or else its first", false},
+            {"--name", "KERNEL", "that kernel instead, with its template arguments if you like", false},
+            {"--include", "DIR", "a folder of its headers", true},
+            {"--option", "OPTION", "an option for its compiler, such as --option=-DNDEBUG", true},
+            {"--compile-commands", "FILE", "take folders and options from this compile_commands.json", false},
+            {"--arch", "ARCH", "the architecture to compile it for (default: sm_90)", false},
             {0},
         },
     .least_operands = 1,
     .most_operands = 1,
     .examples = "tune init saxpy\n"
-                "tune init blur --kernel src/blur.cu",
+                "tune init blur --kernel src/blur.cu\n"
+                "tune init norm --kernel include/norm.cuh --name 'rms_norm<8, half>' --include third_party/include",
     .run = run,
 };

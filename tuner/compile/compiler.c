@@ -192,6 +192,11 @@ static bool take_reply(Compiler *compiler, Worker *worker, const cJSON *reply, E
         record_failure(compiler, job, OUTCOME_COMPILE_ERROR, json_string(reply, "log", ""));
         return true;
     }
+    if (json_get(reply, "survey")) {
+        job->public.finished = true;
+        job->survey = cJSON_Duplicate(json_get(reply, "survey"), true);
+        return true;
+    }
     Pace *pace = pace_of(compiler, job);
     pace->count++;
     pace->log_sum += log(fmax(job->public.compile_s, 1e-3));

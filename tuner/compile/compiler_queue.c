@@ -9,6 +9,7 @@
 
 void queue_free_job(Job *job) {
     cJSON_Delete(job->request);
+    cJSON_Delete(job->survey);
     arena_free(&job->arena);
     free(job);
 }
@@ -37,8 +38,11 @@ static bool load_cached(Compiler *compiler, Job *job) {
 }
 
 /* A new one is finished at once if its outcome is known. */
-static Job *find_or_add_job(Compiler *compiler, const Unit *unit, const Device *device, bool essential) {
+static Job *find_or_add_job(Compiler *compiler, const Unit *unit, const Device *device, bool essential,
+                            bool is_survey) {
     cJSON *request = cJSON_CreateObject();
+    if (is_survey)
+        json_set_bool(request, "survey", true);
     json_set(request, "unit", unit_encode(unit));
     json_set_string(request, "target", device_target(device).text);
     Digest key = cache_key(request, compiler->version);
@@ -67,13 +71,13 @@ static Job *find_or_add_job(Compiler *compiler, const Unit *unit, const Device *
 }
 
 const Compiled *compiler_request(Compiler *compiler, const Unit *unit, const Device *device, bool essential) {
-    Job *job = find_or_add_job(compiler, unit, device, essential);
+    Job *job = find_or_add_job(compiler, unit, device, essential, false);
     job->holders++;
     return &job->public;
 }
 
 void compiler_anticipate(Compiler *compiler, const Unit *unit, const Device *device, bool essential) {
-    find_or_add_job(compiler, unit, device, essential);
+    find_or_add_job(compiler, unit, device, essential, false);
 }
 
 static void drop_job(Compiler *compiler, size_t at) {
@@ -94,6 +98,19 @@ void compiler_release(Compiler *compiler, const Compiled *compiled) {
         at++;
     if (!--compiler->jobs[at]->holders)
         drop_job(compiler, at);
+}
+
+cJSON *compiler_survey(Compiler *compiler, const Unit *unit, const Device *device, Error *error) {
+    Job *job = find_or_add_job(compiler, unit, device, true, true);
+    job->holders++;
+    cJSON *survey = NULL;
+    if (compiler_drain(compiler, error)) {
+        survey = job->survey ? cJSON_Duplicate(job->survey, true) : cJSON_CreateObject();
+        if (!job->survey)
+            json_set_string(survey, "log", job->public.detail);
+    }
+    compiler_release(compiler, &job->public);
+    return survey;
 }
 
 void compiler_forget_anticipated(Compiler *compiler) {

@@ -9,7 +9,7 @@ typedef struct {
     Compiled public; /* first, so that a Compiled is its Job */
     Digest key, source_key;
     Source source;
-    cJSON *request;
+    cJSON *request, *survey;
     size_t holders; /* none while it is only anticipated */
     bool essential, running, was_killed;
     Arena arena;

@@ -12,7 +12,7 @@
 #include "base/file.h"
 #include "compile/preload/fork_server.h"
 
-static const char *find_program(const char *name, Arena *arena) {
+const char *toolchain_find_program(const char *name, Arena *arena) {
     const char *path = getenv("PATH"), *home = getenv("CUDA_HOME");
     size_t count = 0;
     char **folders = text_split(
@@ -29,7 +29,8 @@ const char *toolchain_find_nvcc(Arena *arena) {
     const char *named = getenv("TUNEFORK_NVCC");
     if (named && !*named)
         return NULL;
-    return named && strchr(named, '/') ? path_resolve(arena, named) : find_program(named ? named : "nvcc", arena);
+    return named && strchr(named, '/') ? path_resolve(arena, named)
+                                       : toolchain_find_program(named ? named : "nvcc", arena);
 }
 
 pid_t toolchain_start(const char *const *arguments, const char *folder, int output, int socket, const char *preload) {
@@ -85,7 +86,7 @@ const char *toolchain_nvcc_version(const char *nvcc, Arena *arena) {
 }
 
 const char *toolchain_find_headers(const char *preferred_root, Arena *arena) {
-    const char *nvcc = find_program("nvcc", arena);
+    const char *nvcc = toolchain_find_program("nvcc", arena);
     const char *roots[] = {preferred_root, getenv("CUDA_HOME"), "/usr/local/cuda", "/usr",
                            nvcc ? path_folder(arena, path_folder(arena, nvcc)) : NULL};
     for (size_t i = 0; i < COUNT_OF(roots); i++)

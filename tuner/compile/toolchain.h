@@ -6,6 +6,8 @@
 
 #include "base/text.h"
 
+/* On PATH, in $CUDA_HOME or in /usr/local/cuda; NULL if there is none. */
+const char *toolchain_find_program(const char *name, Arena *arena);
 /* $TUNEFORK_NVCC, where the empty text means none; or else the first on PATH, in $CUDA_HOME or in /usr/local/cuda. NULL
  * if there is none. */
 const char *toolchain_find_nvcc(Arena *arena);

@@ -1,227 +1,315 @@
--- What can be read off a CUDA source without compiling it: its kernels' parameters, the macros that it expects from
--- outside, and its constant memory. It is a guess, for a person to check.
+-- Chooses a kernel of a source, finds what can be tuned in it, and has the compiler describe it.
 local check = require "tuner.base.check"
-local translate = require "tuner.import.python.translate"
+local declarations = require "tuner.import.declarations"
+local inquiry = require "tuner.import.inquiry"
+local pragmas = require "tuner.import.pragmas"
 
--- The first that matches names the type.
-local TYPES = {
-  { "bfloat16", "bf16" }, { "half", "f16" }, { "float", "f32" }, { "double", "f64" }, { "bool", "u8" },
-  { "uint8_t", "u8" }, { "uint16_t", "u16" }, { "uint32_t", "u32" }, { "uint64_t", "u64" }, { "size_t", "u64" },
-  { "int8_t", "i8" }, { "int16_t", "i16" }, { "int64_t", "i64" }, { "ptrdiff_t", "i64" }, { "u?char", "i8" },
-  { "u?short", "i16" }, { "u?long", "i64" }, { "u?int", "i32" }, { "unsigned", "i32" },
-}
-local BUILT_IN = { "^_", "^CUDA", "^CU_", "^FLT_", "^DBL_", "^U?INT%d*_", "^M_", "^NULL$", "^INFINITY$", "^NAN$",
-                   "^NDEBUG$", "_H_*$", "_CUH$", "^kernel_tuner$", "^grid_size_[xyz]$" }
-
----@class Declaration
----@field name string
----@field written string
----@field type string? nil where it is not known
----@field lanes integer? of a vector type such as float4
----@field symbol string? a constant's name with its namespaces
----@field is_pointer boolean
----@field is_const boolean
----@field size string? what stands in its brackets
----@field default string?
-
----@class Signature
----@field name string with its namespaces
----@field others string[] the file's other kernels
----@field parameters Declaration[]
----@field template Declaration[]
----@field constants Declaration[]
----@field macros { name: string, default: string?, is_switch: boolean }[]
----@field fixed string[] macros that the file sets whatever comes from outside
----@field code string without comments and strings
----@field all string the same, after that of its headers
+local DEFINED_PREFIX = "tunefork_defines_"
+local NTH_PARAMETER = [[
+template <int, class> struct tunefork_nth;
+template <class tunefork_a, class... tunefork_b> struct tunefork_nth<0, void (*)(tunefork_a, tunefork_b...)> {
+    typedef tunefork_a tunefork_type; };
+template <int tunefork_n, class tunefork_a, class... tunefork_b>
+struct tunefork_nth<tunefork_n, void (*)(tunefork_a, tunefork_b...)>
+    : tunefork_nth<tunefork_n - 1, void (*)(tunefork_b...)> {};
+]]
 
 local signature = {}
 
----@param text string
----@return string
-local function without_comments(text)
-  local parts, at = {}, 1
-  while true do
-    local start = text:find('[/"]', at)
-    parts[#parts + 1] = text:sub(at, (start or 0) - 1)
-    if not start then
-      return table.concat(parts)
-    end
-    local skipped = text:match("^//[^\n]*", start) or text:match("^/%*.-%*/", start) or text:match('^"[^"\n]*"', start)
-    parts[#parts + 1], at = skipped and " " or text:sub(start, start), start + (skipped and #skipped or 1)
-  end
+---@class Tunable
+---@field name string
+---@field values any[]
+---@field default any
+
+---@class Signature
+---@field expression string the kernel's name, with any template arguments
+---@field tunables Tunable[]
+---@field pragmas Pragmas
+---@field stated table<string, any[]> the values that pragmas give
+---@field kernel table as the compiler describes it; without `ptx` where its body does not compile
+---@field constants table[]
+---@field inquiry Inquiry
+---@field notes string[]
+
+---@param name string
+---@return integer? axis that a parameter of this name is likely to be the block's size along
+function signature.block_axis(name)
+  local lower = name:lower()
+  local is_block = lower:find("^block_?size") or lower:find("^block_?dim") or lower:find("^block_?[xyz]?$") or
+    lower:find("threads")
+  return is_block and (lower:find("y$") and 2 or lower:find("z$") and 3 or 1) or nil
 end
 
----@param written string
----@param code string where a typedef, a macro or a template's default may be
----@return string? type
----@return integer? lanes
-local function element_type(written, code)
-  for word in written:gmatch("[%a_][%w_]*") do
-    written = written .. " " .. (code:match("typedef%s+([%w_ ]-)%s+" .. word .. "%s*;") or
-      code:match("using%s+" .. word .. "%s*=([%w_ ]+);") or code:match("#%s*define%s+" .. word .. "[ \t]([%w_ ]+)") or
-      code:match("typename%s+" .. word .. "%s*=([%w_ ]+)") or "")
+---@param values any[]
+---@return any[] sorted
+local function distinct(values)
+  local seen, kept = {}, {}
+  for _, value in ipairs(values) do
+    kept[#kept + 1], seen[value] = not seen[value] and value or nil, true
   end
-  for _, entry in ipairs(TYPES) do
-    local word = written:match("%f[%w]" .. entry[1] .. "%d*%f[%W]")
-    if word then
-      return (word:find("^u") or written:find("unsigned")) and entry[2]:gsub("^i", "u") or entry[2],
-        math.tointeger(word:match(entry[1] .. "([2-4])$"))
-    end
-  end
-end
-
----@param list string declarations between commas
----@param code string
----@return Declaration[]
-local function declarations(list, code)
-  local found = {}
-  for written in list:gsub("%b<>", ""):gmatch("[^,]+") do
-    written = written:gsub("%s+", " "):match("^ ?(.-) ?$")
-    local plain = written:gsub("%s*=.*", ""):gsub("%s*%b[]", "")
-    local before, name = plain:match("^(.-)([%a_][%w_]*)$")
-    if written ~= "" and written ~= "void" then
-      before, name = table.unpack((before or "") == "" and { plain, "argument_" .. #found + 1 } or { before, name })
-      local element, lanes = element_type(before, code)
-      found[#found + 1] = {
-        name = name, written = written, type = element, lanes = lanes, default = written:match("=%s*(.+)"),
-        is_pointer = written:find("[*[]") ~= nil, is_const = before:match("^[^*]*"):find("%f[%w_]const%f[^%w_]") ~= nil,
-        size = written:match("%[.*%]"),
-      }
-    end
-  end
-  return found
+  table.sort(kept)
+  return kept
 end
 
 ---@param name string
----@return boolean
-local function is_built_in(name)
-  for _, pattern in ipairs(BUILT_IN) do
-    if name:find(pattern) then
-      return true
-    end
-  end
-  return false
+---@param usual integer?
+---@return integer[]
+function signature.guess_values(name, usual)
+  local axis = signature.block_axis(name)
+  local values = name:find("loop_unroll_factor") and { 0, 1, 2, 4 } or
+    (usual or 0) > 4 and { usual // 2, axis and math.min(2 * usual, 1024) or 2 * usual } or
+    axis == 1 and { 32, 64, 128, 256 } or { 1, 2, 4 }
+  values[#values + 1] = usual
+  return distinct(values)
 end
 
--- A macro comes from outside if the file tests it, defines it only as a fallback, or uses it without defining it.
+-- The first to name a parameter decides, unless a pragma gives its values.
 ---@param found Signature
----@param headers string
-local function find_macros(found, headers)
-  local code, tested, defined, guards = headers .. "\n" .. found.code, {}, {}, {}
-  for at, directive, rest in ("\n" .. code):gmatch("\n%s*()#%s*(%a+)([^\n]*)") do
-    local name, value = rest:match("^%s+([%w_]+)(.-)%s*$")
-    if directive:find("if") and directive ~= "endif" then
-      guards[#guards + (directive == "elif" and 0 or 1)] = rest
-      for word in rest:gmatch("%f[%w_][%a_][%w_]*") do
-        tested[word] = word ~= "defined" and (tested[word] or directive:find("def") and "defined" or "value") or nil
-      end
-    elseif directive == "endif" then
-      guards[#guards] = nil
-    elseif directive == "define" and name then
-      local guard = guards[#guards] or ""
-      local is_fallback = (guard:find("%f[%w_]" .. name .. "%f[^%w_]") or guard:find("kernel_tuner")) and
-        value:find("^%s")
-      defined[name] = is_fallback and value:match("%S.*") or false
-      found.fixed[#found.fixed + 1] = not is_fallback and value:find("^%s+%d+$") and at > #headers and name or nil
+---@param name string
+---@param values any[]
+---@param default any
+function signature.add_tunable(found, name, values, default)
+  if found.inquiry.macros[name] == nil then
+    local tunable = { name = name, values = found.stated[name] or values }
+    found.inquiry.macros[name] = tunable.values[1]
+    if default ~= nil and not found.stated[name] then
+      tunable.default, found.inquiry.macros[name] = default, default
     end
-  end
-  for members in code:gmatch("%f[%w_]enum%f[^%w_][^;{}()]*(%b{})") do
-    for name in members:gmatch("[{,]%s*([%a_][%w_]*)") do
-      defined[name] = false
-    end
-  end
-  local seen, body = {}, found.code:gsub("#%s*include[^\n]*", "")
-  local statements = code:gsub("#[^\n]*", ""):gsub("%f[%w]return%f[%W]", ""):gsub("%f[%w]else%f[%W]", "")
-  for before, name in body:gmatch("([^%w_])([%a_][%w_]*)") do
-    local looks_tunable = name:find("^%u[%u%d_]+$") or name:find("^%a+_size_[xyz]$") or name:find("loop_unroll_factor")
-    if not seen[name] and not is_built_in(name) and defined[name] ~= false and not before:find("[.:]") then
-      local is_declared = looks_tunable and not name:find("loop_unroll_factor") and
-        (statements:find("[%w_][ \t]+" .. name .. "%f[^%w_]") or statements:find(name .. "%s*[(=][^=]"))
-      if defined[name] or tested[name] == "value" or looks_tunable and not is_declared and not tested[name] then
-        found.macros[#found.macros + 1] = { name = name, default = defined[name], is_switch = tested[name] == "value" }
-      end
-    end
-    seen[name] = true
+    found.tunables[#found.tunables + 1] = tunable
   end
 end
 
--- How many elements an array has, as far as its sizes follow from the file's own constants.
----@param declared Declaration
----@param code string
----@return integer
-function signature.count(declared, code)
-  local known, count = {}, declared.lanes or 1
-  for name, value in (code:gsub("#%s*define%s+([%w_]+)", "%1 =")):gmatch("([%a_][%w_]*)%s*=([^;,\n]+)") do
-    local is_known, number = pcall(translate.value, value:gsub("/", "//"), known)
-    known[name] = known[name] or is_known and math.type(number) == "integer" and number or nil
-  end
-  for size in (declared.size or ""):gmatch("%[(.-)%]") do
-    local is_known, number = pcall(translate.value, size:gsub("/", "//"), known)
-    count = count * (is_known and math.type(number) == "integer" and number or 1)
-  end
-  return count
+---@param found Signature
+---@param format string
+---@param names string[]
+local function note_all(found, format, names)
+  found.notes[#found.notes + 1] = names[1] and format:format(table.concat(names, ", "))
 end
 
--- The named namespaces that are open at a place, as a prefix.
----@param code string
----@param place integer
+---@param macro Macro
+---@return integer[]
+local function values_of_macro(macro)
+  return macro.compared and (macro.fallback or 0) <= 1 and not signature.block_axis(macro.name) and
+    distinct { 0, 1, table.unpack(macro.compared) } or signature.guess_values(macro.name, macro.fallback)
+end
+
+-- Lists the source's kernels and instances. A macro that #if tests and that nothing defines is a parameter.
+---@param found Signature
+---@param request KernelRequest
+---@return string[]
+local function list_kernels(found, request)
+  local macros, fixed = declarations.macros(request.content, request.headers)
+  local probes, names, defined, switches = { ('#include "%s"'):format(request.file) }, {}, {}, {}
+  for _, macro in ipairs(macros) do
+    probes[#probes + 1] = not macro.fallback and
+      ('#ifdef %s\nextern "C" __global__ void %s%s() {}\n#endif'):format(macro.name, DEFINED_PREFIX, macro.name) or nil
+  end
+  local survey = inquiry.ask(found.inquiry, { code = table.concat(probes, "\n") })
+  for _, kernel in ipairs(survey.kernels or inquiry.refuse(found.inquiry, survey)) do
+    local macro = kernel.name:match("^" .. DEFINED_PREFIX .. "(.*)")
+    defined[macro or ""] = true
+    names[#names + 1] = not macro and not kernel.name:find("^cub::") and not kernel.name:find("^thrust::") and
+      kernel.name:gsub("%(anonymous namespace%)::", "") or nil
+  end
+  for _, macro in ipairs(macros) do
+    local is_free = not defined[macro.name] and not macro.name:find("VERSION")
+    if is_free and (macro.fallback or macro.compared and not macro.is_asked_for) then
+      signature.add_tunable(found, macro.name, values_of_macro(macro), macro.fallback)
+    elseif is_free then
+      switches[#switches + 1] = macro.name
+    end
+  end
+  note_all(found, "the file asks whether these are defined, and they are not: %s; `options` can define them", switches)
+  note_all(found, "to tune %s, put its #define inside #ifndef", distinct(fixed))
+  return names
+end
+
+---@param name string
 ---@return string
-local function namespaces_at(code, place)
-  local prefix = ""
-  for name, start in code:sub(1, place):gmatch("%f[%w_]namespace%s+([%w_:]+)%s*(){") do
-    if (code:match("^%b{}()", math.tointeger(start)) or 0) > place then
-      prefix = prefix .. name .. "::"
-    end
-  end
-  return prefix
+local function template_name(name)
+  return name:match("^[^<]*")
 end
 
--- Those with initial values are left out, since they need no filling.
----@param code string
----@return Declaration[]
-local function find_constants(code)
-  local constants = {}
-  for start, written in code:gmatch("()%f[%w_]__constant__([^;=]*);") do
-    local listed = declarations(written, code)
-    for i, declared in ipairs(listed) do
-      if i > 1 then
-        declared.name, declared.type, declared.lanes = declared.written:match("[%w_]+"), listed[1].type, listed[1].lanes
-      end
-      declared.symbol = declared.name and namespaces_at(code, math.tointeger(start) or 0) .. declared.name
-      constants[#constants + 1] = declared.name and declared
-    end
-  end
-  return constants
-end
-
----@param text string
----@return string
-local function plain_code(text)
-  return (without_comments(text):gsub("\\\n", " "):gsub("__launch_bounds__%s*%b()", ""))
-end
-
--- Of the kernel named `wanted`, or else of the first.
----@param text string
----@param included string the text of its headers
+---@param name string
 ---@param wanted string
+---@return boolean
+local function is_called(name, wanted)
+  return name == wanted or name:sub(-#wanted - 2) == "::" .. wanted
+end
+
+-- The one that is asked for, or else the first. A plain kernel that the compiler did not see is in a false #if.
+---@param found Signature
+---@param request KernelRequest
+---@param declared DeclaredKernel[]
+---@param listed string[]
+---@return DeclaredKernel
+local function choose(found, request, declared, listed)
+  local kernels, seen, others, chosen = {}, {}, {}, nil
+  local all = "\n" .. table.concat(listed, "\n") .. "\n"
+  for _, kernel in ipairs(declared) do
+    local word = kernel.name:match("[%w_]*$")
+    -- Names stay mangled where there is no c++filt.
+    local is_listed = all:find("[\n:]" .. word .. "\n") or all:find(#word .. word, 1, true)
+    if not seen[kernel.name] and (kernel.template or is_listed) then
+      kernels[#kernels + 1], seen[kernel.name], seen[word] = kernel, true, true
+    end
+  end
+  for _, name in ipairs(listed) do
+    local word = template_name(name):match("[%w_]*$")
+    kernels[#kernels + 1] = not seen[word] and not word:find("^_Z") and
+      { name = template_name(name), parameters = {}, pragmas = {} } or nil
+    seen[word] = true
+  end
+  for _, kernel in ipairs(kernels) do
+    chosen = chosen or is_called(kernel.name, template_name(request.name or request.task)) and kernel
+  end
+  chosen = chosen or request.name and { name = template_name(request.name), parameters = {}, pragmas = {} } or
+    kernels[1] or check.fail("it defines no __global__ function")
+  for _, kernel in ipairs(kernels) do
+    others[#others + 1] = kernel ~= chosen and not request.name and kernel.name or nil
+  end
+  note_all(found, "the draft is for " .. chosen.name .. "; the file also has %s, which --name chooses", others)
+  return chosen
+end
+
+---@param argument string
+---@return any nil unless it is a number or a truth value
+local function value_of(argument)
+  return declarations.integer(argument) or ({ ["true"] = true, ["false"] = false })[argument]
+end
+
+-- The first instance's, with a parameter for each number. Its values are those of the instances that have the same types.
+---@param found Signature
+---@param kernel DeclaredKernel
+---@param instances string[][]
+---@return string[]
+local function arguments_from_instances(found, kernel, instances)
+  local first, alike, arguments = instances[1], {}, {}
+  for _, instance in ipairs(instances) do
+    local is_alike = #instance == #first
+    for i, argument in ipairs(first) do
+      is_alike = is_alike and (value_of(argument) ~= nil or instance[i] == argument)
+    end
+    alike[#alike + 1] = is_alike and instance or nil
+  end
+  for i, argument in ipairs(first) do
+    local name, usual, values = kernel.template and (kernel.template[i] or {}).name, value_of(argument), {}
+    for _, instance in ipairs(math.type(usual) and alike or {}) do
+      values[#values + 1] = declarations.integer(instance[i])
+    end
+    values = distinct(values)
+    arguments[i] = name and math.type(usual) and name or argument
+    if arguments[i] == name then
+      signature.add_tunable(found, name, values[2] and values or signature.guess_values(name, usual), usual)
+    end
+  end
+  if #instances > 1 then
+    found.notes[#found.notes + 1] = ("the file has %d instances of %s, and `kernel` starts from the first"):format(
+      #instances, kernel.name)
+  end
+  return arguments
+end
+
+---@param found Signature
+---@param kernel DeclaredKernel
+---@return string[]
+local function guess_arguments(found, kernel)
+  local arguments, needed, guessed = {}, 0, {}
+  for i, parameter in ipairs(kernel.template) do
+    local name, kind, usual = parameter.name, parameter.kind, value_of(parameter.default or "")
+    local is_tuned = found.inquiry.macros[name] ~= nil or
+      kind ~= "type" and kind ~= "other" and (usual ~= nil or not parameter.default)
+    if is_tuned then
+      signature.add_tunable(found, name, kind == "bool" and { false, true } or
+                            kind == "value" and { usual or 0 } or signature.guess_values(name, usual), usual)
+    elseif kind == "other" and not parameter.default then
+      check.fail("the template parameter '%s' of %s cannot be guessed; name an instance, as in --name '%s<...>'",
+                 name, kernel.name, kernel.name)
+    end
+    arguments[i] = is_tuned and (kind == "value" and ("(%s)%s"):format(parameter.type, name) or name) or
+      parameter.default or "float"
+    needed = (is_tuned or not parameter.default) and i or needed
+    guessed[#guessed + 1] = not is_tuned and not parameter.default and name or nil
+  end
+  note_all(found, "nothing says what type %s is, so `kernel` has float", guessed)
+  return { table.unpack(arguments, 1, needed) }
+end
+
+---@param found Signature
+---@param request KernelRequest
+---@param kernel DeclaredKernel
+---@param listed string[]
+---@return string
+local function instantiate(found, request, kernel, listed)
+  local instances = {}
+  for _, name in ipairs(request.name and request.name:find("<") and { request.name } or listed) do
+    local arguments = name:match("<(.*)>%s*$")
+    instances[#instances + 1] = arguments and (name == request.name or is_called(template_name(name), kernel.name)) and
+      declarations.split(arguments) or nil
+  end
+  local arguments = instances[1] and arguments_from_instances(found, kernel, instances) or
+    kernel.template and guess_arguments(found, kernel)
+  return kernel.name .. (arguments and "<" .. table.concat(arguments, ", ") .. ">" or "")
+end
+
+-- A template's parameters have types even for arguments that its body refuses.
+---@param found Signature
+---@param request KernelRequest
+---@param kernel DeclaredKernel
+---@return Survey
+local function describe_head(found, request, kernel)
+  local parameters = {}
+  local expression = found.expression:gsub("[%a_][%w_]*", function(name)
+    return found.inquiry.macros[name] ~= nil and tostring(found.inquiry.macros[name])
+  end)
+  for i, name in ipairs(kernel.parameters) do
+    parameters[i] = ("tunefork_nth<%d, decltype(&%s)>::tunefork_type %s"):format(i - 1, expression, name)
+  end
+  return inquiry.ask(found.inquiry, {
+    code = ('#include "%s"\n%s__global__ void tunefork_head(%s) {}'):format(request.file, NTH_PARAMETER,
+                                                                          table.concat(parameters, ", ")),
+    kernel = "tunefork_head" })
+end
+
+---@param request KernelRequest
 ---@return Signature
-function signature.read(text, included, wanted)
-  local code, headers = plain_code(text), plain_code(included)
-  local kernels, chosen, all = {}, 1, headers .. "\n" .. code
-  for start, name, list in code:gmatch("()__global__[^(;{]-([%a_][%w_]*)%s*(%b())%s*{") do
-    local template = code:sub(1, math.tointeger(start)):match("template%s*<([^;{}]*)>[^;{}]*$")
-    kernels[#kernels + 1] = { name = name, start = start, list = list:sub(2, -2), template = template or "" }
-    chosen = name == wanted and #kernels or chosen
+function signature.read(request)
+  local found = { tunables = {}, notes = {}, stated = {} }
+  found.inquiry = {
+    request = request, folders = { table.unpack(request.folders) }, options = { table.unpack(request.options) },
+    macros = {}, asked = 0,
+    on_undefined = function(name, is_type)
+      signature.add_tunable(found, name, is_type and { "float" } or signature.guess_values(name))
+      found.notes[#found.notes + 1] = not found.stated[name] and ("nothing defines %s, so it is a parameter"):format(name) or nil
+    end,
+  }
+  local declared = declarations.kernels(request.content)
+  for _, kernel in ipairs(declared) do
+    for _, tuned in ipairs(pragmas.read(kernel.pragmas).tuned) do
+      found.stated[tuned.name] = found.stated[tuned.name] or tuned.values
+    end
   end
-  local kernel = table.remove(kernels, chosen) or check.fail("it defines no __global__ function")
-  local found = { name = namespaces_at(code, kernel.start) .. kernel.name, others = {}, macros = {}, fixed = {},
-                  code = code, all = all, constants = find_constants(all),
-                  parameters = declarations(kernel.list, all), template = declarations(kernel.template, all) }
-  for i, other in ipairs(kernels) do
-    found.others[i] = other.name
+  local listed = list_kernels(found, request)
+  local kernel = choose(found, request, declared, listed)
+  found.pragmas, found.stated = pragmas.read(kernel.pragmas), {}
+  for _, tuned in ipairs(found.pragmas.tuned) do
+    signature.add_tunable(found, tuned.name, tuned.values)
+    for _, tunable in ipairs(found.tunables) do
+      tunable.values = tunable.name == tuned.name and tuned.values or tunable.values
+    end
   end
-  find_macros(found, headers)
+  found.expression = instantiate(found, request, kernel, listed)
+  local fields = { source = request.file, kernel = found.expression }
+  local survey = inquiry.ask(found.inquiry, fields)
+  local head = survey.log and kernel.template and describe_head(found, request, kernel)
+  if head and not head.log then
+    found.notes[#found.notes + 1] = "the kernel does not compile with the first values of `params`: " ..
+      survey.log:match("[^\n]*")
+    survey, head.kernels[1].ptx = head, nil
+  elseif survey.log then
+    inquiry.refuse(found.inquiry, survey)
+  end
+  found.kernel, found.constants = survey.kernels[1], survey.constants
   return found
 end
 

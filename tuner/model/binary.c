@@ -10,21 +10,18 @@
 
 static const char *const passed_names[PASSED_KIND_COUNT] = {"integer", "float", "opaque"};
 
-cJSON *members_encode(const Member *members, size_t count) {
-    cJSON *list = cJSON_CreateArray();
-    for (const Member *member = members; count && member < members + count; member++) {
-        cJSON *json = json_push(list, cJSON_CreateObject());
-        json_set_string(json, "name", member->name);
-        json_set_string(json, "type", member->type);
-        json_set_integer(json, "offset_bytes", member->offset_bytes);
-        json_set_integer(json, "bytes", member->bytes);
-        json_set_bool(json, "is_pointer", member->is_pointer);
-        json_set_bool(json, "is_const", member->is_const);
-        if (member->element < ELEMENT_TYPE_COUNT)
-            json_set_string(json, "element", element_names[member->element]);
-        json_set_integer(json, "count", member->count);
-    }
-    return list;
+cJSON *member_encode(const Member *member) {
+    cJSON *json = cJSON_CreateObject();
+    json_set_string(json, "name", member->name);
+    json_set_string(json, "type", member->type);
+    json_set_integer(json, "offset_bytes", member->offset_bytes);
+    json_set_integer(json, "bytes", member->bytes);
+    json_set_bool(json, "is_pointer", member->is_pointer);
+    json_set_bool(json, "is_const", member->is_const);
+    if (member->element < ELEMENT_TYPE_COUNT)
+        json_set_string(json, "element", element_names[member->element]);
+    json_set_integer(json, "count", member->count);
+    return json;
 }
 
 static void member_decode(Decoder *decoder, const cJSON *json, void *item, const void *context) {
@@ -61,8 +58,9 @@ cJSON *kernel_encode(const Kernel *kernel) {
             continue;
         json_set_string(parameter, "name", kernel->parameters[i].name);
         json_set_string(parameter, "type", kernel->parameters[i].type);
-        json_set(parameter, "members",
-                 members_encode(kernel->parameters[i].members, kernel->parameters[i].member_count));
+        cJSON *members = json_set(parameter, "members", cJSON_CreateArray());
+        for (size_t j = 0; j < kernel->parameters[i].member_count; j++)
+            json_push(members, member_encode(&kernel->parameters[i].members[j]));
     }
     return json;
 }
@@ -102,7 +100,6 @@ bool binary_write(const char *path, const Binary *binary, Error *error) {
     for (size_t i = 0; i < binary->kernel_count; i++)
         json_push(kernels, kernel_encode(&binary->kernels[i]));
     json_set_strings(json, "lowered_symbols", binary->lowered_symbols, binary->symbol_count);
-    json_set(json, "variables", members_encode(binary->variables, binary->variable_count));
     if (binary->compiler)
         json_set_string(json, "compiler", binary->compiler);
     json_set_string(json, "warnings", binary->warnings);
@@ -156,8 +153,6 @@ static bool decode_content(const Text *content, bool with_cubin, Decoder *decode
     binary->kernels =
         decode_array(decoder, json, "kernels", &binary->kernel_count, sizeof(Kernel), kernel_decode, NULL);
     binary->lowered_symbols = decode_strings(decoder, json, "lowered_symbols", &binary->symbol_count);
-    binary->variables =
-        decode_array(decoder, json, "variables", &binary->variable_count, sizeof(Member), member_decode, NULL);
     binary->compiler = json_get(json, "compiler") ? decode_string(decoder, json, "compiler") : NULL;
     binary->writes_variables = json_flag(json, "writes_variables");
     binary->headers = decode_strings(decoder, json, "headers", &binary->header_count);

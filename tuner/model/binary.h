@@ -41,8 +41,6 @@ typedef struct {
     Kernel *kernels; /* in the order of the unit's */
     const char **lowered_symbols;
     size_t kernel_count, symbol_count;
-    Member *variables; /* for each symbol, where the unit needs types */
-    size_t variable_count;
     const char *compiler;  /* such as "nvcc 13.0.88"; NULL for NVRTC, whose version every result has */
     const char *warnings;  /* from the compiler's log */
     bool writes_variables; /* __device__ ones */
@@ -59,6 +57,6 @@ bool binary_write(const char *path, const Binary *binary, Error *error);
 bool binary_read(const char *path, bool with_cubin, Arena *arena, Binary *binary, Error *error);
 
 cJSON *kernel_encode(const Kernel *kernel);
-cJSON *members_encode(const Member *members, size_t count);
+cJSON *member_encode(const Member *member);
 
 #endif

@@ -37,7 +37,8 @@ static const char *route(Arena *arena, const char *script_path, const char *path
     return relative;
 }
 
-/* The headers that a kernel includes, other than the toolkit's. They only improve a guess, so some may be left out. */
+/* The headers that a kernel includes, other than the toolkit's. They only add macros to try, so some may be left out.
+ */
 static void add_headers(cJSON *request, const char *path, Arena *arena) {
     Sources *sources = sources_create(path_folder(arena, path));
     const Source *source = sources_load(sources, &(SourceRequest){.file = path_name(path)}, &(Error){0});
@@ -49,21 +50,67 @@ static void add_headers(cJSON *request, const char *path, Arena *arena) {
     sources_free(sources);
 }
 
-static const char *draft(const char *from, const char *path, const char *script_path, const char *task, Arena *arena,
+static cJSON *describe_path(const char *path, const char *script_path, Arena *arena) {
+    const char *absolute = path_join(arena, absolute_folder(arena, path), path_name(path));
+    cJSON *json = cJSON_CreateObject();
+    json_set_string(json, "path", absolute);
+    json_set_string(json, "written", arena_format(arena, "%s%s", route(arena, script_path, path), path_name(path)));
+    return json;
+}
+
+static void add_kernel_fields(cJSON *request, const KernelDraft *kernel, const char *script_path, Arena *arena) {
+    add_headers(request, kernel->path, arena);
+    json_set_string(request, "task", kernel->task);
+    if (kernel->name)
+        json_set_string(request, "name", kernel->name);
+    if (kernel->database)
+        json_set(request, "database", describe_path(kernel->database, script_path, arena));
+    json_set_strings(request, "options", kernel->options, kernel->option_count);
+    cJSON *folders = json_set(request, "folders", cJSON_CreateArray());
+    for (size_t i = 0; i < kernel->folder_count; i++)
+        json_push(folders, describe_path(kernel->folders[i], script_path, arena));
+    json_set(request, "answers", cJSON_CreateArray());
+}
+
+static cJSON *answer(const cJSON *question, const Script *script, const KernelDraft *kernel, Error *error) {
+    SCOPED(arena_free) Arena arena = {0};
+    Decoder decoder = {.arena = &arena, .error = error};
+    Unit unit;
+    unit_decode(&decoder, question, &unit);
+    if (decoder.failed)
+        return NULL;
+    unit.source = *sources_find(script->sources, unit.source.digest);
+    return kernel->survey(kernel->context, &unit, error);
+}
+
+/* A writer may reply with a question for the compiler, and is then called again. */
+static cJSON *converse(Script *script, const cJSON *request, const KernelDraft *kernel, Error *error) {
+    for (;;) {
+        cJSON *reply = script_call(script, "draft", cJSON_Duplicate(request, true), error);
+        if (!kernel || !json_get(reply, "question"))
+            return reply;
+        cJSON *survey = answer(json_get(reply, "question"), script, kernel, error);
+        cJSON_Delete(reply);
+        if (!survey)
+            return NULL;
+        json_push(json_get(request, "answers"), survey);
+    }
+}
+
+/* `kernel` is NULL for a T1 file. */
+static const char *draft(const char *path, const char *script_path, const KernelDraft *kernel, Arena *arena,
                          Error *error) {
     SCOPED(text_free) Text content = {0};
     Script *script = file_read_text(path, INPUT_LIMIT_BYTES, &content, error) ? script_open(path, "", error) : NULL;
-    SCOPED(json_free) cJSON *reply = NULL;
+    SCOPED(json_free) cJSON *reply = NULL, *request = cJSON_CreateObject();
     if (script) {
-        cJSON *request = cJSON_CreateObject();
-        json_set_string(request, "from", from);
+        json_set_string(request, "from", kernel ? "kernel" : "t1");
         json_set_string(request, "content", content.data);
         json_set_string(request, "file", path_name(path));
         json_set_string(request, "route", route(arena, script_path, path));
-        json_set_string(request, "task", task);
-        if (text_equal(from, "kernel"))
-            add_headers(request, path, arena);
-        reply = script_call(script, "draft", request, error);
+        if (kernel)
+            add_kernel_fields(request, kernel, script_path, arena);
+        reply = converse(script, request, kernel, error);
         if (!reply)
             error_prefix(error, "%s", path);
     }
@@ -75,9 +122,9 @@ static const char *draft(const char *from, const char *path, const char *script_
 }
 
 const char *draft_from_t1(const char *path, const char *script_path, Arena *arena, Error *error) {
-    return draft("t1", path, script_path, "", arena, error);
+    return draft(path, script_path, NULL, arena, error);
 }
 
-const char *draft_from_kernel(const char *path, const char *script_path, const char *task, Arena *arena, Error *error) {
-    return draft("kernel", path, script_path, task, arena, error);
+const char *draft_from_kernel(const KernelDraft *kernel, const char *script_path, Arena *arena, Error *error) {
+    return draft(kernel->path, script_path, kernel, arena, error);
 }

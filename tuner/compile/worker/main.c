@@ -1,6 +1,7 @@
 /* The compile worker. It greets with {"nvrtc": version, "architectures": "sm_75,...", "headers": folder}, then answers
  * each request {unit, target, files, path, scratch, whole_log} with {} once the binary is at `path`, {"log",
- * "missing_file"} when the unit does not compile, or {"error"} when nothing could. */
+ * "missing_file"} when the unit does not compile, or {"error"} when nothing could. One with "survey" gets {"survey"} in
+ * place of a binary. */
 #include <string.h>
 #include <sys/resource.h>
 
@@ -13,6 +14,7 @@
 #include "compile/toolchain.h"
 #include "compile/variables.h"
 #include "compile/worker/compilation.h"
+#include "compile/worker/survey.h"
 #include "compile/worker/toolkit.h"
 
 /* The GPU worker must get a core the moment it wants one. */
@@ -87,7 +89,7 @@ static const char *read_kernels(const Compilation *compilation, const Product *p
     return product->cubin_bytes ? NULL : "these options give no cubin";
 }
 
-static const char *read_types(Compilation compilation, Compile *compile, Binary *binary) {
+static const char *read_types(Compilation compilation, Compile *compile, Binary *binary, const char **debug_ptx) {
     Arena *arena = compilation.arena;
     compilation.for_types = true;
     Product product = compile(&compilation);
@@ -98,15 +100,11 @@ static const char *read_types(Compilation compilation, Compile *compile, Binary 
         if (!debug_info_read_parameters(product.ptx, product.kernels[i], arena, &binary->kernels[i]))
             return arena_format(arena, "the compiler does not describe the parameters of %s",
                                 compilation.unit->kernels[i]);
-    binary->variables = arena_new(arena, binary->symbol_count, sizeof(Member));
-    for (; binary->variable_count < binary->symbol_count; binary->variable_count++) {
-        Member *variable = &binary->variables[binary->variable_count];
-        if (!debug_info_read_variable(product.ptx, product.symbols[binary->variable_count], arena, variable))
-            *variable = (Member){.name = "", .type = "", .element = ELEMENT_TYPE_COUNT};
-    }
+    *debug_ptx = product.ptx;
     return NULL;
 }
 
+/* Without a `path`, the reply has a survey of its first kernel. */
 static void save_binary(const Compilation *compilation, const Product *product, Compile *used, Toolchain *toolchain,
                         const char *path, cJSON *reply) {
     const Unit *unit = compilation->unit;
@@ -128,11 +126,14 @@ static void save_binary(const Compilation *compilation, const Product *product, 
                      .cubin = product->cubin,
                      .cubin_bytes = product->cubin_bytes};
     const char *fault = read_kernels(compilation, product, &binary);
-    if (!fault && unit->needs_types)
-        fault = read_types(*compilation, used, &binary);
+    const char *debug_ptx = NULL;
+    if (!fault && (unit->needs_types || !path))
+        fault = read_types(*compilation, used, &binary, &debug_ptx);
     Error error;
     if (fault)
         json_set_string(reply, "log", fault);
+    else if (!path)
+        json_set(reply, "survey", survey_describe(binary.kernels, product->ptx, debug_ptx, arena));
     else if (!binary_write(path, &binary, &error))
         json_set_string(reply, "error",
                         arena_format(arena, "%s; TUNEFORK_CACHE can name another cache folder", error.message));
@@ -170,10 +171,14 @@ static void answer(const cJSON *request, Toolchain *toolchain, Arena *arena, cJS
             arena_format(arena, "NVRTC %s cannot compile for %s", toolchain->nvrtc_version, compilation.target));
         return;
     }
+    bool is_survey = json_flag(request, "survey");
+    compilation.for_types = is_survey && !unit.kernel_count;
     Compile *used = NULL;
     Product product = compile_somehow(&compilation, choice_path(&compilation, toolchain, path), &used);
-    if (product.compiled)
-        save_binary(&compilation, &product, used, toolchain, path, reply);
+    if (product.compiled && compilation.for_types)
+        json_set(reply, "survey", survey_list(product.ptx, arena));
+    else if (product.compiled)
+        save_binary(&compilation, &product, used, toolchain, is_survey ? NULL : path, reply);
     else
         json_set_string(reply, product.is_broken ? "error" : "log",
                         json_flag(request, "whole_log") ? product.log : listing_errors(product.log, arena));

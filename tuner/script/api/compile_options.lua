@@ -128,9 +128,10 @@ end
 ---@type table<string, string[]>
 local from_databases = {}
 
+-- Those of the database, and then the launch's own.
 ---@param fields table a launch's
 ---@return string[]
-local function all_options(fields)
+function compile_options.all(fields)
   local own, database = check.strings(fields.options, "options"), fields.compile_commands
   if not check.optional(database, "string", "compile_commands") then
     return own
@@ -158,7 +159,7 @@ function compile_options.read(fields)
   if (request.file == nil) == (request.code == nil) then
     check.fail("a launch needs either `source` or `code`")
   end
-  local options, given, i = {}, all_options(fields), 1
+  local options, given, i = {}, compile_options.all(fields), 1
   while given[i] do
     local option = given[i]
     local list, value = valued_option(option)

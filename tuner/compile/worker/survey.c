@@ -1,0 +1,68 @@
+#include "compile/worker/survey.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "compile/debug_info.h"
+#include "compile/toolchain.h"
+
+/* c++filt comes with nvcc's host compiler. The C++ library's demangler gives up on names as long as CuTe's. */
+static const char *demangled(const char *name, Arena *arena) {
+    SCOPED(text_free) Text output = {0};
+    const char *program = text_starts_with(name, "_Z") ? toolchain_find_program("c++filt", arena) : NULL;
+    return program && toolchain_run((const char *[]){program, "--no-params", "--no-recurse-limit", name, NULL}, "/",
+                                    &output)
+               ? arena_slice(arena, text_string(&output), strcspn(text_string(&output), "\n"))
+               : name;
+}
+
+cJSON *survey_list(const char *ptx, Arena *arena) {
+    cJSON *survey = cJSON_CreateObject(), *kernels = json_set(survey, "kernels", cJSON_CreateArray());
+    for (const char *at = ptx; (at = strstr(at, ".entry "));) {
+        at += strlen(".entry ");
+        if (at[strcspn(at, ";{")] == '{')
+            json_set_string(json_push(kernels, cJSON_CreateObject()), "name",
+                            demangled(arena_slice(arena, at, strcspn(at, "( \n")), arena));
+    }
+    return survey;
+}
+
+static const char *code_of(const Kernel *kernel, const char *ptx, Arena *arena) {
+    const char *heading = arena_format(arena, ".entry %s(", kernel->lowered_name), *start = strstr(ptx, heading);
+    while (start && start[strcspn(start, ";{")] == ';')
+        start = strstr(start + 1, heading);
+    if (!start || !strchr(start, '{'))
+        return "";
+    const char *end = strchr(start, '{');
+    for (int depth = 0; *end && (depth += (*end == '{') - (*end == '}'));)
+        end++;
+    return arena_slice(arena, start, (size_t)(end - start));
+}
+
+/* The name in a line such as ".const .align 4 .b8 table[40];", if the code may use it. */
+static const char *used_name(const char *line, const char *code, Arena *arena) {
+    const char *start = strrchr(line, ' ') + 1, *name = arena_slice(arena, start, strcspn(start, "[;"));
+    bool is_used = strstr(code, "\tcall") != NULL;
+    for (const char *at = code; !is_used && *name && (at = strstr(at + 1, name));)
+        is_used = strchr(" [", at[-1]) && strchr(";]+", at[strlen(name)]);
+    return is_used ? name : NULL;
+}
+
+cJSON *survey_describe(const Kernel *kernel, const char *ptx, const char *debug_ptx, Arena *arena) {
+    cJSON *survey = cJSON_CreateObject(), *constants = json_set(survey, "constants", cJSON_CreateArray());
+    cJSON *described = json_push(json_set(survey, "kernels", cJSON_CreateArray()), kernel_encode(kernel));
+    const char *code = code_of(kernel, ptx, arena);
+    bool has_dynamic_shared = false;
+    size_t count = 0;
+    for (char **line = text_split(arena, ptx, '\n', &count); *line; line++) {
+        has_dynamic_shared |= text_starts_with(*line, ".extern .shared ") && used_name(*line, code, arena);
+        bool is_constant = text_starts_with(*line, ".const ") || text_starts_with(*line, ".visible .const ");
+        const char *name = is_constant && !strchr(*line, '=') ? used_name(*line, code, arena) : NULL;
+        Member variable;
+        if (name && debug_info_read_variable(debug_ptx, name, arena, &variable))
+            json_set_string(json_push(constants, member_encode(&variable)), "symbol", demangled(name, arena));
+    }
+    json_set_string(described, "ptx", code);
+    json_set_bool(described, "has_dynamic_shared", has_dynamic_shared);
+    return survey;
+}
