@@ -17,8 +17,8 @@
 
 #include "base/child.h"
 #include "base/file.h"
+#include "compile/tokens.h"
 #include "model/binary.h"
-#include "script/tokens.h"
 
 #define SLOW_MARK "fake_compiler_is_slow"
 #define UNLUCKY_MARK "fake_compiler_was_killed"

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "compile/preamble.h"
+#include "compile/tokens.h"
 #include "compile/toolchain.h"
-#include "script/tokens.h"
 
 typedef struct {
     Arena *arena;

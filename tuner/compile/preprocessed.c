@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/digest.h"
-#include "script/tokens.h"
+#include "compile/tokens.h"
 
 static bool is_marker(const char *line) {
     return line[0] == '#' && line[1] == ' ' && isdigit((unsigned char)line[2]);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "script/tokens.h"
+#include "compile/tokens.h"
 
 /* Of one include: ways to choose among definitions, replacements in each, and arguments of a macro. */
 enum { CHOICE_LIMIT = 256, REPLACEMENT_LIMIT = 64, ARGUMENT_LIMIT = 16 };

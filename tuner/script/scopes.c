@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "script/tokens.h"
+#include "compile/tokens.h"
 
 typedef struct {
     const char *name;

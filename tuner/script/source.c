@@ -6,10 +6,10 @@
 #include "base/file.h"
 #include "base/install.h"
 #include "compile/stand_ins.h"
+#include "compile/tokens.h"
 #include "compile/toolchain.h"
 #include "script/macros.h"
 #include "script/scopes.h"
-#include "script/tokens.h"
 
 /* A source that includes all of CUTLASS reads about 700 files and 20 MB, and one with all of PyTorch's API 4000 files.
  */

@@ -16,10 +16,10 @@
 #include "compile/preamble.h"
 #include "compile/preprocessed.h"
 #include "compile/signature.h"
+#include "compile/tokens.h"
 #include "compile/toolchain.h"
 #include "compile/worker/compilation.h"
 #include "compile/worker/front_end.h"
-#include "script/tokens.h"
 
 #define OUTPUT_LIMIT_BYTES MEGABYTES(1024)
 

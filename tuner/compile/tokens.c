@@ -1,4 +1,4 @@
-#include "script/tokens.h"
+#include "compile/tokens.h"
 
 #include <ctype.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* C++ as the preprocessor divides it, and a digest of what the compiler makes use of. */
-#ifndef TUNEFORK_SCRIPT_TOKENS_H
-#define TUNEFORK_SCRIPT_TOKENS_H
+#ifndef TUNEFORK_COMPILE_TOKENS_H
+#define TUNEFORK_COMPILE_TOKENS_H
 
 #include "model/plan.h"
 
