@@ -5,7 +5,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from support import kernel_tuner_enumeration, kernel_tuner_race
+from support import kernel_tuner_enumeration, kernel_tuner_nvcc, kernel_tuner_race
 from support.common import add_common_options, note, write_json
 
 
@@ -25,6 +25,10 @@ def make_parser() -> argparse.ArgumentParser:
     racing.add_argument("--strategy", default="adaptive_tabu_greywolf", help="Kernel Tuner's")
     racing.add_argument("--backend", choices=["nvcuda", "cupy"], default="nvcuda", help="Kernel Tuner's")
 
+    compiling = commands.add_parser("nvcc", help="compile through nvcc", description=kernel_tuner_nvcc.__doc__)
+    compiling.add_argument("--kernel-tuner-count", type=int, default=8, help="the configurations that it builds")
+
+    add_common_options(compiling)
     add_common_options(listing)
     add_common_options(racing)
     return parser
@@ -37,6 +41,8 @@ def main() -> int:
             write_json(
                 options.json, kernel_tuner_enumeration.compare_enumeration(options.t1, options.tune, options.repeats)
             )
+        elif options.command == "nvcc":
+            write_json(options.json, kernel_tuner_nvcc.compare_compiling(options.tune, options.kernel_tuner_count))
         else:
             caps_s = {"table": options.table_seconds, "tune": options.tune_seconds}
             caps_s["kernel_tuner"] = options.kernel_tuner_seconds
