@@ -112,6 +112,19 @@ class Optimizing(OnProcessor):
             )
             torch.testing.assert_close(fast.state_dict(), plain.state_dict())
 
+    def test_gradients_under_a_checkpoint_and_past_a_change(self):
+        def function(x):
+            changed = x.lgamma()
+            return (changed.sum() * 2).lgamma() + changed.lgamma_().sum()
+
+        self.use_evaluator()
+        x, fast = torch.rand(4, requires_grad=True), torch.compile(function, backend=compile_graph)
+        fast(x)
+        self.launches.clear()
+        y = torch.utils.checkpoint.checkpoint(fast, x, use_reentrant=False)
+        self.assertEqual(len(self.launches), 2)
+        torch.testing.assert_close(torch.autograd.grad(y, x), torch.autograd.grad(function(x), x))
+
     def test_leaves_the_uncovered_to_pytorch(self):
         self.use_evaluator()
         x = torch.rand(3, 4)
@@ -183,3 +196,9 @@ class Optimizing(OnProcessor):
         for options in ({"time": "soon"}, {"time": -1}, {"precision": "fp8"}):
             with self.assertRaisesRegex(ValueError, f"{next(iter(options))} must be"):
                 tunefork.optimize(Block(), torch.randn(5, 4), **options)
+        with self.assertRaisesRegex(RuntimeError, "shapes cannot be multiplied"):
+            tunefork.optimize(Block(), torch.randn(5, 3))
+        model = Block()
+        model.lock = threading.Lock()
+        with self.assertWarnsRegex(UserWarning, "cannot be copied"):
+            self.assertEqual(tunefork.optimize(model, torch.randn(5, 4))(torch.randn(5, 4)).shape, (5, 6))

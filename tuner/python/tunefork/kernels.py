@@ -36,9 +36,9 @@ class _Recomputed(torch.autograd.Function):
     """Kernels forward. Backward, PyTorch runs the segment again, on copies of what it changes."""
 
     @staticmethod
-    def forward(context: Any, kernels: "Kernels", *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    def forward(context: Any, kernels: "Kernels", inputs: Sequence[torch.Tensor], *saved: torch.Tensor) -> Any:
         context.kernels = kernels
-        context.save_for_backward(*kernels.with_copies(inputs))
+        context.save_for_backward(*saved)
         # PyTorch forbids changing in place a view that was made here.
         outputs = tuple(it.detach() for it in kernels.launch(inputs))
         context.mark_non_differentiable(*(it for it, has in zip(outputs, kernels.have_grad, strict=True) if not has))
@@ -47,20 +47,21 @@ class _Recomputed(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *given: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
-        kernels, needs = context.kernels, context.needs_input_grad[1:]
-        kernels.is_trained = True
+        kernels, needs = context.kernels, context.needs_input_grad[2:]
+        # Not before the pass ends: a checkpoint in it must run forward as it did the first time.
+        torch.autograd.Variable._execution_engine.queue_callback(lambda: setattr(kernels, "is_trained", True))
         with torch.enable_grad(), torch.autocast("cuda", enabled=False):
             # One input may be computed from another. Their aliases keep each one's gradient to this segment.
             inputs = [it.view_as(it) for it in kernels.with_copies(context.saved_tensors)]
             pairs = zip(kernels.in_pytorch(*inputs), given, strict=True)
             reached = [(output, grad) for output, grad in pairs if grad is not None and output.requires_grad]
         if not reached:
-            return (None,) * (1 + len(needs))
+            return (None,) * (2 + len(needs))
         outputs, grads = zip(*reached, strict=True)
         wanted = [it for it, is_needed in zip(inputs, needs, strict=True) if is_needed]
         options = {"allow_unused": True, "create_graph": torch.is_grad_enabled()}
         found = iter(torch.autograd.grad(outputs, wanted, grads, **options))
-        return None, *(next(found) if is_needed else None for is_needed in needs)
+        return None, None, *(next(found) if is_needed else None for is_needed in needs)
 
 
 class Kernels:
@@ -87,6 +88,9 @@ class Kernels:
         ]
         self.have_grad = [it.meta["val"].requires_grad for it in segment.outputs]
         self.changes_history = any(segment.inputs[i].meta["val"].requires_grad for i in self.changed)
+        # A backward pass needs them as they were, also if a later operator changes them.
+        later = [i for i, it in enumerate(segment.inputs) if segment.graph.grad and it.meta["val"]._version]
+        self.copied = {*self.changed, *later}
         self.in_pytorch = segment.in_pytorch()
         # Once there has been a backward pass, more will follow, and running forward twice cannot be faster.
         self.is_trained = False
@@ -95,7 +99,7 @@ class Kernels:
 
     def with_copies(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         copies = list(inputs)
-        for i in self.changed:
+        for i in self.copied:
             copies[i] = inputs[i].clone()
         return copies
 
@@ -134,7 +138,7 @@ class Kernels:
                 elif self.is_trained:
                     self.objection = "backward passes follow, for which PyTorch would have to run it again"
                 else:
-                    return _Recomputed.apply(self, *inputs)
+                    return _Recomputed.apply(self, inputs, *self.with_copies(inputs))
             except (self.module.UnsupportedError, torch.OutOfMemoryError) as error:
                 self.objection = str(error).partition("\n")[0]
             return self.in_pytorch(*inputs)

@@ -12,21 +12,30 @@ import torch
 
 from tunefork import backend
 from tunefork.backend import CompiledGraph, Specialisation
+from tunefork.errors import ModelError
 from tunefork.settings import Deadline, Settings, read_settings, say
 
 # What torch.compile adds to a call. Its guards on each layer cost less than eager PyTorch's call of that layer.
-_ENTRY_US = 30
+_ENTRY_US = 15
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_Untuned = list[tuple[Specialisation, Sequence[Any]]]
 
 
 def _shapes(inputs: Sequence[Any], named: Mapping[str, Any]) -> list[torch.Size]:
     return [it.shape for it in (*inputs, *map(named.get, sorted(named))) if isinstance(it, torch.Tensor)]
 
 
-def _copied(original: Any, computed: Sequence[Any]) -> Any:
-    """deepcopy alone refuses tensors that have a history."""
-    tensors = [it for it in computed if isinstance(it, torch.Tensor) and not it.is_leaf]
-    return copy.deepcopy(original, {id(it): it.detach().clone() for it in tensors})
+def _copied(model: torch.nn.Module, inputs: Sequence[Any], named: Mapping[str, Any]) -> Any:
+    """The example runs on a copy, since a call may change statistics, caches and its own arguments."""
+    if "forward" in vars(model):
+        raise ModelError("its forward is set on the instance; give that to torch.compile")
+    attributes = [it for layer in model.modules() for it in (*vars(layer).values(), *layer._buffers.values())]
+    # deepcopy alone refuses tensors that have a history.
+    computed = [it for it in (*attributes, *inputs, *named.values()) if torch.is_tensor(it) and not it.is_leaf]
+    try:
+        return copy.deepcopy((model, inputs, named), {id(it): it.detach().clone() for it in computed})
+    except (TypeError, RuntimeError) as error:
+        raise ModelError(f"it cannot be copied to run its example: {error}") from error
 
 
 class _Optimization:
@@ -36,7 +45,7 @@ class _Optimization:
         self.settings, self.shapes, self.plain = settings, shapes, type(model).forward
         self.graphs: list[CompiledGraph] = []
         # While the example runs: what has no stored results, with copies of its arguments.
-        self.untuned: list[tuple[Specialisation, Sequence[Any]]] | None = None
+        self.untuned: _Untuned | None = None
         # Why no call goes through the graphs, and why some did not.
         self.reason, self.objection = "", ""
         # torch.compile does not notice a layer's first hook.
@@ -81,14 +90,26 @@ class _Optimization:
         members = {"forward": forward, "__reduce_ex__": reduce, "__module__": kind.__module__, "_tunefork": self}
         return type(kind)(kind.__name__, (kind,), members)
 
-    def tune(self, twin: torch.nn.Module, inputs: Sequence[Any], named: Mapping[str, Any], deadline: Deadline) -> None:
-        untuned: list[tuple[Specialisation, Sequence[Any]]] = []
+    @torch.no_grad()
+    def _trace(self, twin: torch.nn.Module, inputs: Sequence[Any], named: Mapping[str, Any]) -> _Untuned:
+        untuned: _Untuned = []
         self.untuned = untuned
         try:
-            with torch.no_grad():
-                twin.forward(*inputs, **named)
+            twin.forward(*inputs, **named)
+            return untuned
+        except torch._dynamo.exc.TorchDynamoException as error:
+            failure = ModelError(f"torch.compile cannot trace it: {error}")
         finally:
             self.untuned = None
+        # If the example is at fault, this says so in the model's own words.
+        self.plain(twin, *inputs, **named)
+        raise failure
+
+    def tune(
+        self, model: torch.nn.Module, kind: type, inputs: Sequence[Any], named: Mapping[str, Any], deadline: Deadline
+    ) -> None:
+        twin, inputs, named = _copied(model, inputs, named)
+        untuned = self._trace(_sharing(twin, kind), inputs, named)
         sizes = [len(it.placement.graph.operators) if it.placement else 0 for it, _ in untuned]
         for i, (specialisation, arguments) in enumerate(untuned):
             specialisation.tune(arguments, deadline.share(sizes[i] / (sum(sizes[i:]) or 1)))
@@ -115,10 +136,8 @@ def optimize(
     precision: "fp32", "tf32", "fp16", "bf16" or "fp64". By default, what PyTorch's own settings allow.
     time: the most to spend, such as "90s" or "10m". Stored results are used at once, unless more time is given now.
     """
-    if not isinstance(model, torch.nn.Module):
-        raise TypeError(
-            f"optimize takes a torch.nn.Module, not a {type(model).__name__}; torch.compile takes functions"
-        )
+    if not isinstance(model, torch.nn.Module) or isinstance(model, torch.jit.ScriptModule):
+        raise TypeError(f"optimize takes a torch.nn.Module written in Python, not a {type(model).__name__}")
     settings = read_settings(precision, time)
     deadline = Deadline(settings.time_s)
     named = dict(example_inputs) if isinstance(example_inputs, Mapping) else {}
@@ -127,18 +146,13 @@ def optimize(
         model = _sharing(model, type(model).__bases__[0])
     optimization = _Optimization(model, settings, _shapes(inputs, named))
     kind = optimization.subclass(type(model))
-    attributes = [it for layer in model.modules() for it in (*vars(layer).values(), *layer._buffers.values())]
-    devices = {
-        it.device for it in (*model.parameters(), *inputs, *named.values()) if torch.is_tensor(it) and it.is_cuda
-    }
+    tensors = (*model.parameters(), *inputs, *named.values())
     state = random.getstate()
     try:
-        with backend.tuning_lock, torch.random.fork_rng(devices):
-            # The example runs on a copy, since a call may change statistics, caches and its own arguments.
-            twin, inputs, named = _copied((model, inputs, named), [*attributes, *inputs, *named.values()])
-            optimization.tune(_sharing(twin, kind), inputs, named, deadline)
-    except (torch.OutOfMemoryError, torch._dynamo.exc.TorchDynamoException) as error:
-        optimization.reason = f"running its example failed with {type(error).__name__}: {error}".partition("\n")[0]
+        with backend.tuning_lock, torch.random.fork_rng({it.device for it in tensors if getattr(it, "is_cuda", False)}):
+            optimization.tune(model, kind, inputs, named, deadline)
+    except (ModelError, torch.OutOfMemoryError) as error:
+        optimization.reason = str(error).partition("\n")[0]
         warnings.warn(f"tunefork leaves the model to PyTorch, as {optimization.reason}", stacklevel=2)
     finally:
         random.setstate(state)

@@ -16,7 +16,7 @@ from torch.fx import Node
 
 from tunefork import program, tuning
 from tunefork.errors import ModelError
-from tunefork.kernels import Kernels
+from tunefork.kernels import MODULE, Kernels
 from tunefork.segment_import import import_segment, uncovered
 from tunefork.segments import FixedGraph, Segment, digest, is_member, is_view, name_of
 from tunefork.settings import Deadline, Settings, say, store_folder, tf32_switches
@@ -200,7 +200,12 @@ class Placement:
             say(f"tuning {describe(segment.nodes)} for at most {deadline.left_s:.0f} s")
             tuning.tune(folder, device, precision, deadline)
             kernels = Kernels(segment, folder)
-        tuning.check_answers(kernels, inputs)
+            try:
+                tuning.check_answers(kernels, inputs)
+            except ModelError:
+                # Another graph's verdict may name this segment too.
+                (folder / MODULE).unlink()
+                raise
         functions = [kernels.in_pytorch, kernels.function()]
         verdict.pytorch_us, verdict.tuned_us = tuning.spans_us(functions, inputs, device)
         if kernels.objection:
