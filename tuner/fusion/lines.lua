@@ -82,7 +82,7 @@ end
 -- NaN is the largest, and equals stay in their order.
 local MERGE = [[
     const Index place = item / $spacing % $length, start = place / $run * $run, other = start ^ $run;
-    const auto precedes = [](auto a, auto b) { return $precedes; };
+    const auto precedes = []($real a, $real b) { return $precedes; };
     Index low = other, high = other + $run < $length ? other + $run : $length;
     $real key;
     {
