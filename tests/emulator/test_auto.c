@@ -109,6 +109,33 @@ DEFINE_TEST(attention_stores_no_scores) {
     }
 }
 
+DEFINE_TEST(progress_names_the_region) {
+    test_setenv("TUNEFORK_GPU_WORKER", test_program("fake_gpu_worker"));
+    test_setenv("FAKE_SPANS", "hash");
+    test_setenv("FAKE_MEASURE_MS", "110"); /* longer than between two redraws */
+    const char *command = test_format("%s --space %s --no-sanitize --budget 2", tune_path(),
+                                      write_map("x = input('f32', s.n), y = inout('f32', s.n)"));
+    assert_contains(RUN("script", "--quiet", "--command", command, "/dev/null").out, ", tuning silu, add [1531]");
+}
+
+DEFINE_TEST(a_deep_decoder_has_the_problems_of_one_layer) {
+    const char *space = test_data("emulator/spaces/decoder.lua");
+    const cJSON *two = test_json_lines(TUNE("check", "--space", space, "--shape", "layers=2", "--json").out)->child;
+    const cJSON *deep = test_json_lines(TUNE("check", "--space", space, "--shape", "layers=96", "--json").out)->child;
+    const char *known = shown(json_get(two, "regions"));
+    assert_int_equal(json_count(json_get(deep, "regions")), 48 * json_count(json_get(two, "regions")));
+    JSON_EACH (region, json_get(deep, "regions"))
+        assert_contains(known, json_string(region, "problem", "no problem"));
+}
+
+/* A GPU's node may have no nvcc to fall back on. */
+DEFINE_TEST(nvrtc_compiles_a_decoder) {
+    test_setenv("TUNEFORK_NVCC", "");
+    assert_status(TUNE("check", "--space", test_data("emulator/spaces/decoder.lua"), "--shape", "layers=1,tokens=1",
+                       "--compile", "1"),
+                  0);
+}
+
 DEFINE_TEST(a_check_lists_the_regions) {
     Run run = TUNE("check", "--space", test_data("data/references/auto.lua"), "--shape", "regions", "--json");
     const cJSON *dry_run = test_json_lines(run.out)->child;
@@ -124,4 +151,6 @@ RUN_TESTS(TEST(equal_regions_are_tuned_once_and_export_in_every_format),
           TEST(a_random_graph_agrees_with_the_naive_evaluation), TEST(a_map_works_in_place_with_vectors_and_a_tail),
           TEST(plain_kernels_serve_where_a_region_has_no_valid_variant),
           TEST(another_model_first_tries_the_leaders_at_that_size), TEST(attention_stores_no_scores),
-          TEST(small_outputs_share_a_launch), TEST(a_check_lists_the_regions))
+          TEST(small_outputs_share_a_launch), TEST(progress_names_the_region),
+          TEST(a_deep_decoder_has_the_problems_of_one_layer), TEST(nvrtc_compiles_a_decoder),
+          TEST(a_check_lists_the_regions))

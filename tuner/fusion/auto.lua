@@ -55,8 +55,9 @@ end
 ---@param tensors Buffer[]
 ---@param cut Partition
 ---@param stored table<Node, string> changed to the outputs' types
+---@param is_literal boolean
 ---@return table<integer, Node> by output, the result that is written there
-local function choose_writers(roots, tensors, cut, stored)
+local function choose_writers(roots, tensors, cut, stored, is_literal)
   local writers, taken = {}, {}
   for i, node in ipairs(roots) do
     local is_shared = cut.uses[node] > 1
@@ -65,7 +66,7 @@ local function choose_writers(roots, tensors, cut, stored)
       is_shared = is_shared or cut.uses[node] > 1
     end
     local type = tensors[i].type
-    local keeps_value = type == stored[node] or type == node.type and types.is_float(type)
+    local keeps_value = type == stored[node] or type == node.type and types.is_float(type) and not is_literal
     if cut.region_of[node] and not taken[node] and (not is_shared or keeps_value) then
       writers[i], taken[node], stored[node] = node, true, type
     end
@@ -145,7 +146,7 @@ function auto.listing(outputs, options)
   })
   local cut, builder, buffers = partition.of(roots, {}), Builder.new(real), {}
   local stored = storage_types(roots, cut, options)
-  local writers = choose_writers(roots, tensors, cut, stored)
+  local writers = choose_writers(roots, tensors, cut, stored, options.is_literal)
   local function buffer_of(node) return node.tensor and builder:buffer_of(node.tensor) or buffers[node] end
   local function add_region(result, type, is_in_place)
     local sub, sources = subgraph.cut(result, type, function(node) return (buffer_of(node) or {}).type end)

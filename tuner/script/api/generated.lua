@@ -4,6 +4,7 @@ local auto = require "tuner.fusion.auto"
 local buffers = require "tuner.script.api.buffers"
 local check = require "tuner.base.check"
 local graph = require "tuner.graph.graph"
+local native = require "native"
 local rewrite = require "tuner.graph.rewrite"
 local steps = require "tuner.script.api.steps"
 local subgraph = require "tuner.graph.subgraph"
@@ -13,6 +14,14 @@ local generated = {}
 
 -- What a script puts among its `families`.
 generated.auto = check.class("generated family") {}
+
+local NODES_PER_LIMIT, MAX_LIMIT_SCALE = 400, 16
+
+-- Lowering takes time and memory for each node, so a large graph raises the script's limits.
+---@param node_count integer
+function generated.allow_for(node_count)
+  native.scale_limits(math.min(1 + node_count // NODES_PER_LIMIT, MAX_LIMIT_SCALE))
+end
 
 -- Pairs each output with the value that the script gave it.
 ---@param tensors table<string, Buffer>
@@ -30,6 +39,7 @@ function generated.outputs(tensors, values)
     end
     outputs[i] = { tensor = tensors[name], value = values[name] }
   end
+  generated.allow_for(#graph.order((select(2, graph.roots(outputs)))))
   return outputs
 end
 

@@ -1,6 +1,7 @@
 -- Reads a graph file, which docs/formats.md describes, into a reference made of `ref` operators.
 local check = require "tuner.base.check"
 local elements = require "tuner.script.api.elements"
+local generated = require "tuner.script.api.generated"
 local native = require "native"
 local ref = require "tuner.graph.ref"
 local types = require "tuner.graph.types"
@@ -9,8 +10,6 @@ local FORMAT, VERSION = "tunefork-graph", 1
 local WORDS = { inf = math.huge, ["-inf"] = -math.huge }
 local MAX_RANK, MAX_COUNT = 16, 2 ^ 50
 local MAX_ARGUMENTS = MAX_RANK + 1
--- Lowering takes time and memory for each node, so a large graph raises the script's limits.
-local NODES_PER_LIMIT, MAX_LIMIT_SCALE = 400, 16
 
 local graph_files = {}
 
@@ -150,7 +149,7 @@ end
 ---@return fun(t: table<string, Buffer>): table<string, any>
 function graph_files.graph(path)
   local file = read(check.type(path, "string", "the graph file's path"))
-  native.scale_limits(math.min(1 + #file.nodes // NODES_PER_LIMIT, MAX_LIMIT_SCALE))
+  generated.allow_for(#file.nodes)
   return function(t)
     local named, outputs, number = {}, {}, nil
     local function place()
