@@ -1,21 +1,12 @@
 // A thread's share of its lines, for work that can take elements in any order. Its vectors are a whole team apart, so
 // only the very last one can be past the end.
-//
-//   STATISTIC   one of statistics.cuh
-//   DIVISOR     of its result, as for a mean
 #pragma once
 
-#include "templates/statistics.cuh"
+#include "templates/fold.cuh"
 #include "templates/teams.cuh"
-
-using Statistic = STATISTIC;
 
 // Vectors in the batch of the last turn.
 constexpr int LAST = ceil_div<Index>(VECTORS, MEMBERS) - Index{TURNS - 1} * UNROLL;
-
-__device__ __forceinline__ auto result_of(const Statistic &statistic) {
-    return statistic.result() / DIVISOR;
-}
 
 template <bool IsLast> struct Batch {
     static constexpr int COUNT = IsLast ? LAST : UNROLL;
@@ -46,7 +37,7 @@ template <bool IsLast> struct Batch {
     }
 
     // term(value, position, own) is what an element adds to the statistic of its line.
-    template <class Function>
+    template <class Statistic, class Function>
     __device__ __forceinline__ void add_to(Statistic (&statistics)[OWN], Function term) const {
 #pragma unroll
         for (int own = 0; own < OWN; ++own) {

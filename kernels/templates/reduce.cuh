@@ -2,6 +2,7 @@
 #pragma once
 
 #include "templates/batches.cuh"
+#include "templates/statistics.cuh"
 
 template <bool IsLast>
 __device__ __forceinline__ void take_turn(const fused::Functors &region, const Team &team, int turn,

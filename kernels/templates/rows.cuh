@@ -7,6 +7,7 @@
 
 #include "common/opaque.cuh"
 #include "templates/batches.cuh"
+#include "templates/statistics.cuh"
 
 // What is worked out once for a line, and then applied to each element.
 template <class Statistic> struct Softmax {

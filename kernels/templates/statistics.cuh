@@ -1,6 +1,9 @@
 // What can be known of a line from any of its parts, and merged in any order: the States of teams.cuh.
 // add(terms, count, position) takes in the first `count` terms, of which the i-th is at position(i) in the line.
 // NaN and infinities pass through as in PyTorch.
+//
+//   STATISTIC   the one that a kernel takes
+//   DIVISOR     of its result, as for a mean
 #pragma once
 
 #include "common/gelu.cuh"
@@ -122,3 +125,9 @@ struct Moments {
         return squares;
     }
 };
+
+using Statistic = STATISTIC;
+
+__device__ __forceinline__ auto result_of(const Statistic &statistic) {
+    return statistic.result() / DIVISOR;
+}

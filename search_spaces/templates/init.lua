@@ -7,6 +7,7 @@ return {
   "reduce",
   "rows",
   "scan",
+  "topk",
   "map",
   "matmul",
   "conv",

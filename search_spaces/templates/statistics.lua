@@ -145,7 +145,7 @@ function statistics.is_broken(node)
 end
 
 ---@param match { state: string, divisor: number }
----@return table<string, any> the macros of kernels/templates/batches.cuh
+---@return table<string, any> the macros of kernels/templates/statistics.cuh
 function statistics.defines(match)
   return { STATISTIC = match.state, DIVISOR = match.divisor == 1 and 1 or ("Term(%a)"):format(match.divisor) }
 end

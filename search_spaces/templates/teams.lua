@@ -1,4 +1,4 @@
--- The family that the templates reduce, rows and scan share: a team of threads for each line of an
+-- The family that the templates reduce, rows, scan and topk share: a team of threads for each line of an
 -- [outer, length, inner] tensor. See kernels/templates/teams.cuh.
 local teams = {}
 
@@ -15,7 +15,7 @@ local STATIC_BYTES, RESERVED_BYTES = 40 << 10, 1 << 10
 ---@field run? integer a line is broken after this many elements
 
 ---@class TeamKernel
----@field name "reduce"|"rows"|"scan"
+---@field name "reduce"|"rows"|"scan"|"topk"
 ---@field operand fun(region: Region): Node what `load` computes, in the order of [outer, length, inner]
 ---@field functors fun(code: Functors, access: Access, region: Region): table adds the others, and returns more macros
 
@@ -96,7 +96,7 @@ end
 ---@param wish { width?: integer, batch?: integer, block?: integer, turns?: integer } a batch counts numbers
 ---@return table<string, any>
 local function suggest(kernel, s, device, region, wish)
-  local across, holds = is_across(kernel, s, region), kernel.name == "rows"
+  local across, holds = is_across(kernel, s, region), kernel.name == "rows" or kernel.name == "topk"
   local words, full = region.match.arithmetic == "f64" and 2 or 1, teams.full_width(region)
   -- Each element of a vector that lies across lines needs a state of its own.
   local width = wish.width or across and math.min(full, 4, math.max(1, 8 // (words * region.match.state_terms))) or full
@@ -110,7 +110,7 @@ local function suggest(kernel, s, device, region, wish)
   -- A small problem is all latency, so it is spread thinly, as long as a line stays in one block.
   local unroll = math.min(most, power_of_two(lines * s.length / (threads * width)))
   while unroll < most and vectors > unroll * most_lanes(512) do unroll = 2 * unroll end
-  local in_one_turn, to_fill = power_of_two(vectors / unroll), power_of_two(threads * own / lines)
+  local in_one_turn, to_fill = power_of_two(vectors / unroll), power_of_two(0.75 * threads * own / lines)
   local to_coalesce = across and (s.inner > 1 and 32 // power_of_two(s.inner // width) or 1) or
     math.max(32, math.min(in_one_turn // 4, 256))
   local members = holds and in_one_turn or math.min(in_one_turn, math.max(to_fill, to_coalesce))
@@ -121,7 +121,8 @@ local function suggest(kernel, s, device, region, wish)
   end
   local reach = device.arch >= 90 and kernel.name ~= "scan" and LARGEST_CLUSTER or 1
   local spread = members / most_lanes(256)
-  local saves_a_step = in_one_turn <= 8 * members and (spread == 2 or spread == 2 * reach)
+  local saves_a_step = in_one_turn <= 8 * members and (spread == 2 or spread == 2 * reach) or
+    kernel.name == "topk" and spread > 1
   local block = wish.block or saves_a_step and 512 or 256
   local p = { block = block, width = width, unroll = unroll, lanes = math.min(members, most_lanes(block)) }
   p.parts, p.cached = members // p.lanes, false
@@ -133,9 +134,12 @@ local function suggest(kernel, s, device, region, wish)
   else -- blocks that last long leave the GPU half idle at the end
     p.parts = math.max(p.parts, math.min(reach, (across or p.lanes == block) and turns // 32 or 1))
   end
-  p.parts = math.min(p.parts, 1024)
-  while not layout(kernel, p, s, region, device).is_least do p.parts = p.parts // 2 end
+  p.parts = kernel.name == "topk" and 1 or math.min(p.parts, 1024)
   local it = layout(kernel, p, s, region, device)
+  while not it.is_least or it.static_bytes > STATIC_BYTES and p.parts > 1 do
+    p.parts = p.parts // 2
+    it = layout(kernel, p, s, region, device)
+  end
   p.cached = p.cached and it.turns > 1 and it.fits and it.resident * block >= THREADS // 2
   while p.unroll > 1 and p.unroll // 2 * p.lanes >= vectors do p.unroll = p.unroll // 2 end
   return p
@@ -159,11 +163,12 @@ local function constraints_of(kernel)
     end,
     fills_sectors = function(block, lanes, width, parts, shape, region)
       if is_across(kernel, shape, region) then return block // lanes * width >= math.min(8, shape.inner) end
-      return lanes * width >= math.min(8, shape.length // 4) and (parts == 1 or lanes == block)
+      return lanes * width >= math.min(8, shape.length // 8) and (parts == 1 or lanes == block)
     end,
     keeps_gpu_busy = function(lanes, parts, shape, device)
       local lines = shape.outer * shape.inner
-      return 8 * lines * lanes * parts >= math.min(THREADS * device.sm_count, lines * shape.length // 256)
+      return 8 * lines * lanes * parts >= math.min(THREADS * device.sm_count, lines * shape.length // 256) or
+        kernel.name == "topk" and lanes >= 16
     end,
     fits = function(block, lanes, width, unroll, parts, cached, shape, region, device)
       local p = { block = block, lanes = lanes, width = width, unroll = unroll, parts = parts, cached = cached }
@@ -177,11 +182,11 @@ end
 ---@param kernel TeamKernel
 ---@return table
 function teams.template(kernel)
+  local counts = { 1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024 }
   local family = {
     params = {
-      block = { 128, 256, 512, 1024 }, lanes = { 1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024 },
-      parts = { 1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024 }, width = { 1, 2, 4, 8 },
-      unroll = { 1, 2, 4, 8, 16, 32, 64 }, cached = { false, kernel.name == "rows" or nil },
+      block = { 128, 256, 512, 1024 }, lanes = counts, parts = kernel.name == "topk" and { 1 } or counts,
+      width = { 1, 2, 4, 8 }, unroll = { 1, 2, 4, 8, 16, 32, 64 }, cached = { false, kernel.name == "rows" or nil },
     },
     constraints = constraints_of(kernel),
     default = function(s, device, _, region) return suggest(kernel, s, device, region, {}) end,

@@ -28,7 +28,9 @@ local GRAPHS = {
   cumprod = function(x) return ref.cumprod(ref.add(ref.scale(ref.tanh(x), 0.01), 1), 2) end,
   reversed = function(x) return ref.flip(ref.cumsum(ref.flip(x, 2), 2), 2) end,
   exclusive = function(x) return ref.pad(ref.cumsum(ref.slice(x, 2, 0, x.shape[2] - 1), 2), 2, 1, 0) end,
-  offsets = function(x) return ref.concat({ ref.full(0, x.shape[1], 1, x.shape[3]), ref.cumsum(x, 2) }, 2) end,
+  largest = function(x) return (select(2, ref.topk(ref.floor(x), 7, 2))) end,
+  smallest = function(x) return (select(2, ref.topk(x, 3, 2, { largest = false }))) end,
+  pooled_norm = function(x) return ref.max(ref.tanh(ref.layer_norm(x, { dims = 2 })), 2) end,
 }
 
 local TYPES, names, shapes = { "f32", "bf16", "f64" }, {}, {}
