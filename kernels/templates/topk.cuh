@@ -1,5 +1,5 @@
-// The positions of the first RANKS elements of each line, if it were sorted stably with NaN above all numbers. Each thread
-// offers its best, the team picks one, and the thread that offered it looks for its next.
+// The positions of the first RANKS elements of each line, if it were sorted stably with NaN above all numbers. Each
+// thread offers its best, the team picks one, and the thread that offered it looks for its next.
 //
 //   LARGEST   the order is descending
 #pragma once

@@ -1,4 +1,5 @@
 -- Maximum and average pools in one to three dimensions. Those whose windows are long lines go to `reduce`.
+local statistics = require "templates.statistics"
 local window_tiles = require "templates.window_tiles"
 
 local KINDS = { max = "max", mean = "sum" }
@@ -58,6 +59,7 @@ local function match(node, context)
   local axes, arithmetic = window_tiles.axes(x, windows, geometry.size, geometry), context.arithmetic(node)
   local is_line = axes[3].outputs == 1 and taps > LONG_LINE or math.min(axes[3].taps, axes[3].stride) > LONG_LINE
   if taps == 1 or taps > MOST_TAPS or is_line then return nil end
+  statistics.only_reduced(context, x)
   return {
     sizes = { count = node.count, taps = taps }, operands = { x }, fuses_before = true, fuses_after = true,
     axes = axes, stacks = x.shape[1] * x.shape[2], channels = 1, filters = 1, arithmetic = arithmetic,

@@ -30,8 +30,8 @@ function template.match(node, context)
   local sizes, operand = found.sizes, found.operand
   local is_strided = sizes.inner == 1 and operand.count >= MANY and operand.op ~= "windows"
   local is_expression = found.state_terms == 1 and sizes.length <= (is_strided and SHORT_IF_MANY or SHORT)
+  if sizes.length > 1 then statistics.only_reduced(context, operand) end
   if is_expression or sizes.length == 1 then return nil end
-  statistics.only_reduced(context, operand)
   return { sizes = sizes, operands = { operand }, fuses_before = true, fuses_after = true, state = found.state,
            state_terms = found.state_terms, divisor = found.divisor,
            arithmetic = context.arithmetic(node.op:find "^arg" and operand or node),

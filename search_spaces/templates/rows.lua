@@ -3,6 +3,10 @@ local statistics = require "templates.statistics"
 local teams = require "templates.teams"
 
 local FORMS = { softmax = "Softmax", log_softmax = "LogSoftmax" }
+-- From this length, storing the statistics and reading a line again beats storing a result that is only reduced.
+local LONG = 64
+-- An operator is matched in its definition, by which time only its input is still the same node.
+local feeds_reduced_norm = setmetatable({}, { __mode = "kv" })
 
 ---The anchor, with one division for a line. A largest element must still come to exactly 1, so there it stays.
 ---@param region Region
@@ -101,7 +105,10 @@ end
 ---@return TeamMatch?
 local function match_norm(node, context)
   local statistic, found = repeated_statistic(node, context)
-  if not found or statistics.only_reduced(context)[node] then return nil end
+  if not found then return nil end
+  local is_only_reduced = statistics.only_reduced(context)[node] or
+    feeds_reduced_norm[statistics.unshaped(found.operand)] == context
+  if is_only_reduced and found.sizes.length >= LONG then return nil end
   local terms = found.state == "Moments" and statistics.unshaped(found.operand) or found.operand
   local _, behind = statistics.cone(terms, found.state == "Moments" and function() return false end or nil)
   for _, held in ipairs(statistics.cone(node)) do
@@ -118,6 +125,10 @@ end
 ---@param context table
 ---@return TeamMatch?
 function template.match(node, context)
+  if (node.op == "norm" and node.attributes.centres or node.op == "batch_norm") and
+    statistics.only_reduced(context)[node] then
+    feeds_reduced_norm[statistics.unshaped(node.inputs[1])] = context
+  end
   local match = node.op == "map" and match_norm(node, context) or FORMS[node.op] and {
     sizes = statistics.sizes(node.shape, node.attributes.dim), operands = { node.inputs[1] }, state = "Powers",
     state_terms = 2, divisor = 1,

@@ -81,7 +81,11 @@ local reduced = setmetatable({}, { __mode = "k" })
 ---@return table<Node, boolean>
 function statistics.only_reduced(context, operand)
   reduced[context] = reduced[context] or {}
-  local function is_private(node) return (context.uses(node) or 1) == 1 end
+  local met = {}
+  local function is_private(node)
+    met[node] = (met[node] or 0) + 1
+    return met[node] >= (context.uses(node) or 1)
+  end
   for _, node in ipairs(operand and statistics.cone(operand, is_private) or {}) do reduced[context][node] = true end
   return reduced[context]
 end

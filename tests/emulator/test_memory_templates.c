@@ -43,6 +43,10 @@ DEFINE_TEST(scans) {
     check("sm_75", "lines", "scan", "teams", "exclusive,length=77,inner=6", "block=128 lanes=32 width=2 unroll=1");
 }
 
+DEFINE_TEST(ranks) {
+    check("sm_80", "lines", "topk", "teams", "largest,length=1001", "block=128 lanes=64 unroll=4");
+}
+
 DEFINE_TEST(pools) {
     check("sm_80", "windows", "pool", "tiles", "max,dilation=2", "rows=4");
     check("sm_75", "windows", "pool", "direct", "average,depth=5,height=6,width=7,stride=2", "unroll=2");
@@ -61,11 +65,13 @@ static const char *templates_of(const cJSON *dry_run) {
     return names;
 }
 
-/* A kernel that holds an element cannot also give its mirror image, so that norm takes two regions. */
+/* A kernel that holds an element cannot also give its mirror image, so that norm takes two regions. So does one
+ * that is only reduced, which is then never stored. */
 DEFINE_TEST(spelled_out_patterns_are_one_region) {
     static const char *const cases[][2] = {{"l2_norm", "rows"},
                                            {"batch_norm,outer=1,length=12,inner=50", "rows"},
                                            {"reversed", "scan"},
+                                           {"pooled_norm", "reduce reduce"},
                                            {"mirrored_norm", "reduce map"}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         Run run = TUNE("check", "--space", test_data("emulator/spaces/lines.lua"), "--shape", cases[i][0], "--json");
@@ -74,5 +80,5 @@ DEFINE_TEST(spelled_out_patterns_are_one_region) {
     }
 }
 
-RUN_TESTS(TEST(reductions), TEST(rows), TEST(scans), TEST(pools), TEST(depthwise_convolutions),
+RUN_TESTS(TEST(reductions), TEST(rows), TEST(scans), TEST(ranks), TEST(pools), TEST(depthwise_convolutions),
           TEST(spelled_out_patterns_are_one_region))

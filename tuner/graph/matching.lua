@@ -2,6 +2,7 @@
 -- A composite operator that none takes gives way to its definition, whose nodes are offered in turn. What is left is
 -- an expression, which any kernel can fuse, or goes to the template "plain".
 local graph = require "tuner.graph.graph"
+local norms = require "tuner.graph.norms"
 local operators = require "tuner.graph.operators"
 local partition = require "tuner.graph.partition"
 local rewrite = require "tuner.graph.rewrite"
@@ -37,13 +38,24 @@ local function concat_as_sum(node)
   return sum
 end
 
-local EQUIVALENTS = { concat = concat_as_sum, matmul = rewrite.thin_product_as_sum }
+---The definition of a norm reads its rows once for the mean, and again for the variance.
+---@param node Node
+---@return Node?
+local function norm_from_moments(node)
+  if not node.attributes.centres then return nil end
+  local rows = node.inputs[1]
+  local mean, variance = norms.batch_statistics(operators.reshape(rows, 1, table.unpack(rows.shape)))
+  local scale = operators.rsqrt(operators.add(operators.reshape(variance, -1, 1), node.attributes.epsilon))
+  return operators.mul(operators.sub(rows, operators.reshape(mean, -1, 1)), scale)
+end
+
+local EQUIVALENTS = { concat = concat_as_sum, matmul = rewrite.thin_product_as_sum, norm = norm_from_moments }
 
 ---@param node Node
 ---@return Node? the same value in simpler nodes
 local function simpler(node)
   if PLAIN_COMPOSITES[node.op] then return nil end
-  return node.definition or EQUIVALENTS[node.op] and EQUIVALENTS[node.op](node)
+  return EQUIVALENTS[node.op] and EQUIVALENTS[node.op](node) or node.definition
 end
 
 ---@param node Node
