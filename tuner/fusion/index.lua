@@ -119,31 +119,44 @@ function index.sum(positions, factors, constant)
   return sum
 end
 
+---@param position Index
+---@param unit integer
+---@return Index units, Index rest the terms that are no multiples of the unit
+local function in_units(position, unit)
+  local units, rest = index.constant(position.constant // unit), index.constant(position.constant % unit)
+  for _, term in ipairs(position.terms) do
+    if term.factor % unit == 0 then
+      table.insert(units.terms, { atom = term.atom, factor = term.factor // unit })
+    else
+      table.insert(rest.terms, term)
+    end
+  end
+  return units, rest
+end
+
 ---@param define Definer
 ---@param position Index
 ---@param divisor integer
 ---@return Index quotient, Index remainder
 local function divide(define, position, divisor)
-  local whole, rest = index.constant(position.constant // divisor), index.constant(position.constant % divisor)
-  local common = divisor
-  for _, term in ipairs(position.terms) do
-    if term.factor % divisor == 0 then
-      table.insert(whole.terms, { atom = term.atom, factor = term.factor // divisor })
-    else
-      table.insert(rest.terms, term)
-      common = index.gcd(common, term.factor)
-    end
-  end
+  local whole, rest = in_units(position, divisor)
   if index.largest(rest) < divisor then return whole, rest end
-  -- Taking the common factor out lets the lanes of one vector share a single division.
-  local dividend, reduced = index.constant(rest.constant // common), divisor // common
-  for i, term in ipairs(rest.terms) do dividend.terms[i] = { atom = term.atom, factor = term.factor // common } end
+  -- What stays below a factor of the divisor cannot change the quotient. With that left out, the lanes of a vector or
+  -- the elements of a line share one division.
+  local common = 1
+  for _, least in ipairs(rest.terms) do
+    local unit = divisor
+    for _, term in ipairs(rest.terms) do unit = term.factor >= least.factor and index.gcd(unit, term.factor) or unit end
+    if unit > common and index.largest(select(2, in_units(rest, unit))) < unit then common = unit end
+  end
+  local dividend, below = in_units(rest, common)
+  local reduced = divisor // common
   local text = index.text(dividend)
   local quotient_name = define("Index", ("(%s) / %d"):format(text, reduced))
   local quotient = index.variable(quotient_name, index.largest(dividend) // reduced + 1)
   local remainder = index.variable(define("Index", ("(%s) %% %d"):format(text, reduced)), reduced)
   remainder.terms[1].atom.remainder_of = { dividend = dividend, divisor = reduced, quotient = quotient_name }
-  return index.sum({ whole, quotient }, { 1, 1 }), index.sum({ remainder }, { common }, rest.constant % common)
+  return index.sum({ whole, quotient }, { 1, 1 }), index.sum({ remainder, below }, { common, 1 })
 end
 
 ---The coordinates of a row-major position.
