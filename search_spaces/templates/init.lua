@@ -8,6 +8,7 @@ return {
   "rows",
   "scan",
   "topk",
+  "recurrent",
   "map",
   "matmul",
   "conv",

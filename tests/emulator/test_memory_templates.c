@@ -58,6 +58,11 @@ DEFINE_TEST(depthwise_convolutions) {
           "columns=32");
 }
 
+DEFINE_TEST(recurrent_layers) {
+    check("sm_90", "recurrent", "recurrent", "clusters", "lstm,units=36", "parts=8 lanes=8 sequences=2 resident=true");
+    check("sm_75", "recurrent", "recurrent", "clusters", "gru,units=19", "parts=1 lanes=4 sequences=4 resident=false");
+}
+
 static const char *templates_of(const cJSON *dry_run) {
     const char *names = "";
     for (const cJSON *region = test_json_at(dry_run, "regions")->child; region; region = region->next)
@@ -81,4 +86,4 @@ DEFINE_TEST(spelled_out_patterns_are_one_region) {
 }
 
 RUN_TESTS(TEST(reductions), TEST(rows), TEST(scans), TEST(ranks), TEST(pools), TEST(depthwise_convolutions),
-          TEST(spelled_out_patterns_are_one_region))
+          TEST(recurrent_layers), TEST(spelled_out_patterns_are_one_region))
