@@ -27,17 +27,18 @@ extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT) reduce(long long l
         if (team.part > 0 || team.lane > 0 || !team.is_real)
             return;
 
-        const auto write = [&](Index row, auto number_of) {
-            fused::Value values[OWN];
-#pragma unroll
-            for (int own = 0; own < OWN; ++own)
-                values[own] = number_of(statistics[own]);
-            region.finish(row, team.outer, team.inner, values);
-            region.store(row, team.outer, team.inner, values);
-        };
+        fused::Value values[OWN];
 #if WITH_MEAN
-        write(0, [](const Moments &moments) { return moments.mean(); });
+#pragma unroll
+        for (int own = 0; own < OWN; ++own)
+            values[own] = statistics[own].mean();
+        region.finish(0, team.outer, team.inner, values);
+        region.store(0, team.outer, team.inner, values);
 #endif
-        write(WITH_MEAN, [](const Statistic &statistic) { return result_of(statistic); });
+#pragma unroll
+        for (int own = 0; own < OWN; ++own)
+            values[own] = result_of(statistics[own]);
+        region.finish(WITH_MEAN, team.outer, team.inner, values);
+        region.store(WITH_MEAN, team.outer, team.inner, values);
     });
 }
