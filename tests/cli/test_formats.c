@@ -1,4 +1,5 @@
 /* Files that earlier versions wrote stay usable: tests/data/formats holds a folder of results for each version. */
+#include <string.h>
 #include <unistd.h>
 
 #include "model/trial.h"
@@ -70,5 +71,18 @@ DEFINE_TEST(every_version_of_the_journal_rebuilds_its_winners) {
     }
 }
 
-RUN_TESTS(TEST(every_version_of_the_journal_rebuilds_its_winners),
+DEFINE_TEST(a_stored_range_opens_whole) {
+    const char *folder = test_data("data/formats/version1"), *script = test_data("data/formats/range.lua");
+    const char *stored = test_read(test_format("%s/a-typical-h100/range.json", folder));
+    toy_write("", "");
+    assert_status(TUNE("merge", test_format("%s/a-typical-h100/range.json", folder), "--out=reports"), 0);
+    assert_string_equal(test_read("reports/a-typical-h100/range.json"), stored);
+    cJSON *lines = test_json_lines(TUNE("bench", "--space", script, "--shape=n=1..8", "--json").out);
+    assert_int_equal(json_count(lines), 2);
+    assert_json(lines, "0.config", "{\"tile\":8}");
+    assert_json(lines, "1.config", "{\"tile\":1}");
+    assert_json(lines, "1.stale", strstr(stored, MEASUREMENT_RULES) ? "false" : "true");
+}
+
+RUN_TESTS(TEST(a_stored_range_opens_whole), TEST(every_version_of_the_journal_rebuilds_its_winners),
           TEST(every_version_of_the_journal_replays_and_resumes), TEST(every_version_of_the_winners_opens_whole))

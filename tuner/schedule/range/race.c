@@ -6,7 +6,7 @@
 /* From each side of a point: so many from the nearest that was raced, and from those that were searched. */
 enum { FROM_NEIGHBOUR = 3, FROM_SEARCHES = 7, OWN_HINTS = 2 };
 /* The number of waves of tiles alone can make up for being this much slower at another size. */
-static const double HOPEFUL = 1.35;
+static const double HOPEFUL = 1.5;
 /* What is taken to be lost in a cell whose ends agree, and in one whose winner has no time at its lower end. */
 static const double UNSEEN_LOSS = 0.02, UNKNOWN_LOSS = 0.1;
 /* A cell is split while its loss, times its part of the range, is above this. */

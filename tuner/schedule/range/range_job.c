@@ -15,9 +15,11 @@ static const double RESERVE_PART = 0.45, RESERVE_S = 90;
 static const double FINALS_PART = 0.12, VETTING_PART = 0.12;
 /* Certifying a piece takes about as long as this many races. */
 static const double RACES_A_PIECE = 2.5;
-/* A shorter search is over before its first compiles have taught it anything. */
-static const double SEARCH_S = 8;
-enum { LEAST_SEARCHES = 3, USUAL_SEARCHES = 8, MOST_SEARCHES = 16 };
+/* Certifying again, when some pieces have changed, takes about this part of the first time. */
+static const double AGAIN_PART = 0.7;
+/* Searches share their compiles, but a shorter one learns too little of its own size. */
+static const double SEARCH_S = 5;
+enum { LEAST_SEARCHES = 3, USUAL_SEARCHES = 8, MOST_SEARCHES = 32 };
 /* So many times pieces may fail before the range is given up. */
 enum { MOST_ATTEMPTS = 32 };
 
@@ -32,6 +34,8 @@ typedef struct {
     Result *stored;
     cJSON *identity;
     double started_s, end_s, reserve_s;
+    double racing_s, certifying_s; /* so far, and the first time that all pieces passed */
+    size_t race_count;
 } RangeJob;
 
 /* The ends, and then a size in the widest gap each time: a longer run searches the same sizes, and more. */
@@ -110,8 +114,8 @@ static bool open_anchors(RangeJob *job, Error *error) {
         Point *point = points_open(&job->points, job->anchors[i], error);
         if (!point)
             return false;
-        point->ends_cell = point->is_searched || point->trials.trial_count;
-        point->is_searched = point->ends_cell;
+        point->is_searched |= point->trials.trial_count && !point->is_due;
+        point->ends_cell |= point->is_searched;
     }
     return points_open_failures(&job->points, error);
 }
@@ -178,25 +182,59 @@ static bool open_stored_cells(RangeJob *job, Error *error) {
 }
 
 static bool race_searched(RangeJob *job, Error *error) {
-    if (!open_stored_cells(job, error))
-        return false;
     for (size_t i = 0; i < job->points.count; i++)
         if (job->points.list[i]->is_searched)
             race_enter(&job->dispatch, job->points.list[i]);
     return points_measure(&job->points, error);
 }
 
-/* Until no cell has a hole, and none is worth splitting in the time that certifying will leave. */
-static bool race_cells(RangeJob *job, Error *error) {
+/* What is left of the time, beyond what certifying will take. */
+static double spare_s(const RangeJob *job) {
+    double race_s = job->race_count ? job->racing_s / (double)job->race_count : 0;
+    double needed_s = job->certifying_s > 0
+                          ? AGAIN_PART * job->certifying_s
+                          : VETTING_PART * job->reserve_s + RACES_A_PIECE * race_s * (double)job->dispatch.count;
+    return isinf(job->end_s) ? INFINITY : job->end_s - clock_now_s() - needed_s;
+}
+
+static void make_due(const Points *points, size_t position, size_t step) {
+    for (size_t i = position + step; i < points->count && !points->list[i]->is_searched; i += step)
+        points->list[i]->is_due |= points->list[i]->is_raced;
+}
+
+/* With time that racing has no use for. What it finds is then raced as far as the next searches. */
+static bool search_one_more(RangeJob *job, size_t *count, Error *error) {
+    size_t next = 0, position = 0;
+    while (next < job->anchor_count && points_find(&job->points, job->anchors[next])->is_searched)
+        next++;
+    double time_s = fmin(SEARCH_S, spare_s(job) / 2);
+    if (next == job->anchor_count || isinf(job->end_s) || time_s < SEARCH_S / 4)
+        return true;
+    while (job->points.list[position]->size != job->anchors[next])
+        position++;
+    Point *point = job->points.list[position];
+    point->is_searched = point->ends_cell = point->is_due = true;
+    make_due(&job->points, position, 1);
+    make_due(&job->points, position, SIZE_MAX);
+    if (!run_job_at(job, point->size, (JobTimes){.search_until_s = clock_now_s() + time_s}, error))
+        return false;
+    *count = race_again(&job->dispatch);
+    return true;
+}
+
+/* Enters what is most worth racing next, and sets how many sizes that is. */
+static bool refine(RangeJob *job, size_t *count, Error *error) {
+    *count = race_again(&job->dispatch);
+    return (*count || race_split_cells(&job->dispatch, count, error)) && (*count || search_one_more(job, count, error));
+}
+
+/* Until no cell has a hole and, if it `refines`, there is no time or no use for more. It leaves the dispatch built. */
+static bool race_cells(RangeJob *job, bool refines, Error *error) {
     Dispatch *dispatch = &job->dispatch;
-    double since_s = clock_now_s();
-    for (size_t raced = 0, count = 1; count && !interrupt_requested(); raced += count) {
+    for (size_t count = 1; count && !interrupt_requested(); job->race_count += count) {
         dispatch_build(dispatch);
-        double now_s = clock_now_s(), race_s = raced ? (now_s - since_s) / (double)raced : 0;
-        double needed_s = VETTING_PART * job->reserve_s + RACES_A_PIECE * race_s * (double)dispatch->count;
-        bool has_time = now_s + needed_s < job->end_s && !job->certifier.entries;
-        count = has_time ? race_again(dispatch) : 0;
-        if (has_time && !count && !race_split_cells(dispatch, &count, error))
+        count = 0;
+        if (refines && spare_s(job) > 0 && !refine(job, &count, error))
             return false;
         for (size_t i = 0; i < dispatch->hole_count; i++, count++) {
             Point *point = points_open(&job->points, dispatch->holes[i], error);
@@ -204,8 +242,10 @@ static bool race_cells(RangeJob *job, Error *error) {
                 return false;
             race_enter(dispatch, point);
         }
+        double since_s = clock_now_s();
         if (!points_measure(&job->points, error))
             return false;
+        job->racing_s += clock_now_s() - since_s;
     }
     return true;
 }
@@ -236,19 +276,34 @@ static bool give_up(RangeJob *job, Error *error) {
     return !job->stored || store_mark_stale(&job->run->store, job->stored, WHY, error);
 }
 
+static bool find_valid_pieces(RangeJob *job, bool *passed, Error *error) {
+    *passed = false;
+    for (int attempt = 0; attempt < MOST_ATTEMPTS && !*passed; attempt++) {
+        if (!race_cells(job, attempt == 0, error))
+            return false;
+        const Dispatch *dispatch = &job->dispatch;
+        if (interrupt_requested() || !dispatch->count ||
+            dispatch->pieces[0].point->size != job->workload->shape.range.high)
+            return true;
+        double since_s = clock_now_s();
+        if (!certify_pieces(&job->certifier, passed, error))
+            return false;
+        if (*passed && job->certifying_s == 0)
+            job->certifying_s = clock_now_s() - since_s;
+    }
+    return true;
+}
+
+/* The time that certifying takes is a guess until it has been done, so what is left over then goes to a second round.
+ */
 static bool find_pieces(RangeJob *job, Result **result, Error *error) {
     bool passed = false;
-    for (int attempt = 0; attempt < MOST_ATTEMPTS && !passed; attempt++) {
-        if (!race_cells(job, error))
-            return false;
-        if (interrupt_requested())
-            return true;
-        if (!job->dispatch.count || job->dispatch.pieces[0].point->size != job->workload->shape.range.high)
-            break;
-        if (!certify_pieces(&job->certifier, &passed, error))
-            return false;
-    }
-    return passed ? store_pieces(job, result, error) : give_up(job, error);
+    if (!find_valid_pieces(job, &passed, error))
+        return false;
+    if (passed && isfinite(job->end_s) && spare_s(job) > job->certifying_s / 2 &&
+        !find_valid_pieces(job, &passed, error))
+        return false;
+    return passed ? store_pieces(job, result, error) : interrupt_requested() || give_up(job, error);
 }
 
 static void tell(const RangeJob *job, const Result *result, bool reused) {
@@ -282,7 +337,8 @@ static bool settle(RangeJob *job, Error *error) {
     json_set_string(job->identity, "stage", range_text(&shape->range, &arena));
     json_set_string(job->identity, "shape", shape->name);
     bool holds = false;
-    if (!find_stored(job, error) || !stored_still_holds(job, &holds, error) || (!holds && !race_searched(job, error)))
+    if (!find_stored(job, error) || !open_stored_cells(job, error) || !open_anchors(job, error) ||
+        !stored_still_holds(job, &holds, error) || (!holds && !race_searched(job, error)))
         return false;
     double finals_end_s = isinf(job->end_s) ? INFINITY : clock_now_s() + FINALS_PART * job->reserve_s;
     Result *result = NULL;
@@ -331,8 +387,7 @@ bool range_job_run(TuningRun *run, const Workload *workload, Error *error) {
     if (done && run->settings->shard.count > 1)
         done = search_shard(&job, error);
     else if (done)
-        done = search_anchors(&job, error) &&
-               (interrupt_requested() || (open_anchors(&job, error) && settle(&job, error)));
+        done = search_anchors(&job, error) && (interrupt_requested() || settle(&job, error));
     certify_free(&job.certifier);
     dispatch_free(&job.dispatch);
     points_free(&job.points);
