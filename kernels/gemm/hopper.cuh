@@ -10,6 +10,8 @@
 //   CONVERT_A        A is fp32 in memory and becomes fp16 in registers, which saves a pass over it
 //   PACK_AHEAD       above 0, with CONVERT_A: spare warps pack A for later tiles (see pack_ahead.cuh)
 //   INLINE_SPLIT     both operands are fp32 in memory and are split here, which saves a launch; for short slices only
+//   SPLIT_A          A is fp32 in memory and is split in registers, which saves a pass over it; B is packed
+//   TRANSPOSED_A     A is fp32 in memory, with a row for each k, and reaches the tensor cores through registers
 //   MULTICAST        blocks in a cluster that lie below one another and share each load of B
 //   CLUSTER_SLICES   above 1, a cluster holds the slices of its one tile and adds them up
 //   SHARED_BYTES     the dynamic shared memory of the launch
@@ -25,16 +27,23 @@
 #include "gemm/pack_ahead.cuh"
 #include "gemm/row_scale.cuh"
 
+#ifndef SPLIT_A
+#define SPLIT_A 0
+#define TRANSPOSED_A 0
+#endif
+
 constexpr Operand TYPE = Operand::OPERAND;
 constexpr int STEP_K = ROW_BYTES / (TYPE == Operand::tf32 ? 4 : 2);
 constexpr int PRODUCT_BYTES = 32, PRODUCTS = ROW_BYTES / PRODUCT_BYTES;
 constexpr int A_ROW_BYTES = CONVERT_A ? 128 : ROW_BYTES, A_BOX_K = CONVERT_A ? 32 : STEP_K;
 constexpr int LOADED_PARTS = INLINE_SPLIT ? 1 : PARTS;
-constexpr int A_BOXES = LOADED_PARTS * STEP_K / A_BOX_K;
+constexpr int A_BOXES = (SPLIT_A ? 1 : LOADED_PARTS) * STEP_K / A_BOX_K;
 constexpr int MULTIPLIERS = TILE_M / 64 * WARPGROUP_SIZE;
 static_assert(TILE_M == 64 || TILE_M == 128);
 static_assert(!CONVERT_A || (TYPE == Operand::fp16 && PARTS == 1 && !SCALED));
 static_assert(!INLINE_SPLIT || (TYPE == Operand::tf32 && PARTS == 2 && ROW_BYTES == 128));
+static_assert(!(SPLIT_A || TRANSPOSED_A) || (TYPE == Operand::tf32 && PARTS == 1 + SPLIT_A && ROW_BYTES == 128));
+static_assert(!TRANSPOSED_A || CLUSTER_SLICES == 1);
 static_assert(PACK_AHEAD == 0 || CONVERT_A);
 static_assert(MULTICAST == 1 || CLUSTER_SLICES == 1);
 
@@ -46,7 +55,7 @@ constexpr int MULTIPLIER_REGISTERS = (3 * 168 - LOADER_REGISTERS) / 2;
 constexpr int THREADS = MULTIPLIERS + WARPGROUP_SIZE;
 constexpr int SPARE_THREADS = WARPGROUP_SIZE - WARP_SIZE; // the warps beside the loader's
 
-using Fragment = TensorFragment<1, TILE_N / 8>;
+using Fragment = TensorFragment<1, TILE_N / 8, TRANSPOSED_A ? 1 : 8>;
 using Position = RingPosition<STAGES>;
 
 struct Stage {
@@ -89,7 +98,10 @@ __device__ __forceinline__ void load_step(Stage &stage, Mbarrier &full, const Te
     if (packed)
         tma_load(stage.a[0], a, full, step * STEP_K, tile.row);
 #pragma unroll
-    for (int box = 0; box < A_BOXES && !packed; ++box)
+    for (int box = 0; box < TILE_M / 32 && TRANSPOSED_A; ++box)
+        tma_load(stage.a[0] + box * 32 * ROW_BYTES, a, full, tile.row + box * 32, step * STEP_K, matrix.x...);
+#pragma unroll
+    for (int box = 0; box < A_BOXES && !packed && !TRANSPOSED_A; ++box)
         tma_load(stage.a[box], a, full, (step * A_BOXES + box) * A_BOX_K, tile.row, matrix.x...);
 #pragma unroll
     for (int part = 0; part < LOADED_PARTS; ++part) {
@@ -164,8 +176,11 @@ struct Multiplier {
     Position next;
 
     // The upper of this thread's two rows in the tile. When A goes through registers any order of rows will do, and
-    // 0 2 4 6 1 3 5 7 keeps the loads from the swizzled tile free of bank conflicts.
+    // 0 2 4 6 1 3 5 7 keeps the loads from the swizzled tile free of bank conflicts. From a transposed tile a thread
+    // takes two neighbours, and each half of a warp two chunks of 16 bytes that are four apart.
     __device__ __forceinline__ int own_row(bool converting = CONVERT_A) const {
+        if constexpr (TRANSPOSED_A)
+            return warp / 2 * 32 + lane / 8 % 2 * 16 + warp % 2 * 8 + lane / 16 * 4 + lane / 4 % 2 * 2;
         return warp * 16 + (converting ? lane / 4 % 4 * 2 + lane / 16 : lane / 4);
     }
 
@@ -230,15 +245,82 @@ struct Multiplier {
         }
     }
 
+    // This thread's values of A for the step's product `i`, where A is fp32 and the operands are tf32.
+    __device__ __forceinline__ void read_a(float (&values)[4], int i) const {
+        const u8 *a = storage.stages[next.stage].a[0];
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+            const int k = 8 * i + 4 * half + lane % 4;
+            if constexpr (TRANSPOSED_A) {
+                const u32 offset = swizzled<128>((own_row() / 32 * 32 + k) * 128 + own_row() % 32 * 4);
+                const float2 pair = *reinterpret_cast<const float2 *>(a + offset);
+                values[2 * half] = pair.x, values[2 * half + 1] = pair.y;
+            } else {
+                const float *upper = reinterpret_cast<const float *>(a + swizzled<128>(own_row() * 128 + k * 4));
+                values[2 * half] = upper[0], values[2 * half + 1] = upper[8 * 32];
+            }
+        }
+    }
+
+    // As converting_step, for a transposed A.
+    __device__ __forceinline__ void transposing_step(float (&sums)[TILE_N / 2], bool first) const {
+        const u64 b = wgmma_descriptor<ROW_BYTES>(storage.stages[next.stage].b[0]);
+#pragma unroll
+        for (int i = 0; i < PRODUCTS; ++i) {
+            float values[4];
+            read_a(values, i);
+            wgmma_wait<1>();
+            if (i == 1 && !first)
+                release_previous();
+            wgmma_pin(values);
+            u32 a[4];
+#pragma unroll
+            for (int word = 0; word < 4; ++word)
+                a[word] = __float_as_uint(round_tf32(values[word]));
+            wgmma_pin(a);
+            wgmma_fence();
+            wgmma<TYPE>(sums, a, b + wgmma_offset(i * PRODUCT_BYTES));
+            wgmma_commit();
+        }
+    }
+
+    // As start_products for all three pairs of parts, small terms first, with A split in registers.
+    __device__ __forceinline__ void start_splitting_a(float (&sums)[TILE_N / 2]) const {
+        const u64 b = wgmma_descriptor<ROW_BYTES>(storage.stages[next.stage].b[0]);
+        u32 high[PRODUCTS][4], low[PRODUCTS][4];
+#pragma unroll
+        for (int i = 0; i < PRODUCTS; ++i) {
+            float values[4];
+            read_a(values, i);
+#pragma unroll
+            for (int word = 0; word < 4; ++word) {
+                const float2 parts = split_tf32(values[word]);
+                high[i][word] = __float_as_uint(parts.x), low[i][word] = __float_as_uint(parts.y);
+            }
+            wgmma_pin(high[i]);
+            wgmma_pin(low[i]);
+        }
+        wgmma_fence();
+#pragma unroll
+        for (int i = 0; i < 3 * PRODUCTS; ++i) {
+            const u32 b_offset = (i / PRODUCTS == 1 ? sizeof(Stage::b[0]) : 0) + i % PRODUCTS * PRODUCT_BYTES;
+            wgmma<TYPE>(sums, i < PRODUCTS ? low[i] : high[i % PRODUCTS], b + wgmma_offset(b_offset), i > 0);
+        }
+    }
+
     // The tensor cores truncate their sums. For fp32 accuracy each step starts from zero, small terms first, and an
     // ordinary addition takes over the result while the other warpgroup has the tensor cores.
     __device__ __forceinline__ void split_step(float (&sums)[TILE_N / 2]) const {
         constexpr int HIGH = 0, LOW = PARTS - 1;
         float step_sums[TILE_N / 2];
-        wgmma_fence();
-        start_products(step_sums, LOW, HIGH, false);
-        start_products(step_sums, HIGH, LOW, true);
-        start_products(step_sums, HIGH, HIGH, true);
+        if constexpr (SPLIT_A) {
+            start_splitting_a(step_sums);
+        } else {
+            wgmma_fence();
+            start_products(step_sums, LOW, HIGH, false);
+            start_products(step_sums, HIGH, LOW, true);
+            start_products(step_sums, HIGH, HIGH, true);
+        }
         wgmma_commit();
         wgmma_wait<0>();
         wgmma_pin(step_sums);
@@ -300,6 +382,8 @@ struct Multiplier {
                 splitting_step(fragment.sums[0], small_sums, step == 0);
             else if constexpr (PARTS == 2)
                 split_step(fragment.sums[0]);
+            else if constexpr (TRANSPOSED_A)
+                transposing_step(fragment.sums[0], step == 0);
             else if constexpr (CONVERTING)
                 converting_step(fragment.sums[0], step == 0);
             else

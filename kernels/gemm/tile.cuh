@@ -75,7 +75,7 @@ __device__ __forceinline__ void prefetch_range(const T *values, int first, int l
 }
 
 // The sums of mma.sync or wgmma: BLOCKS_M x BLOCKS_N blocks of 16 rows and 8 columns.
-template <int BLOCKS_M, int BLOCKS_N> struct TensorFragment {
+template <int BLOCKS_M, int BLOCKS_N, int ROWS_APART = 8> struct TensorFragment {
     static constexpr int ROWS = 2 * BLOCKS_M, RUNS = BLOCKS_N, WIDTH = 2;
     static constexpr int ROW_LANES = 0b11100, BAND_ROWS = 16 * BLOCKS_M;
 
@@ -83,7 +83,7 @@ template <int BLOCKS_M, int BLOCKS_N> struct TensorFragment {
     float sums[BLOCKS_M][4 * BLOCKS_N];
 
     __device__ __forceinline__ int row(int i) const {
-        return first_row + 8 * i;
+        return first_row + ROWS_APART * i;
     }
 
     __device__ __forceinline__ int column(int j) const {

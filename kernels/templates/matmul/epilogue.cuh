@@ -2,6 +2,7 @@
 //
 //   STORE_WIDTH    the columns that they take; it divides n. Where a fragment's runs are narrower, lanes exchange them
 //   PARTIAL        stores each slice's sums as they are, for add_slices.cuh to finish
+//   SWAPPED        the core forms the result's transpose. STORE_WIDTH is then 2 only if a fragment's rows are neighbours
 //   COLUMN_BYTES   of each of `column_values`, such as a bias, which the functors will read; 0 if there are none
 #pragma once
 
@@ -27,10 +28,18 @@ struct Epilogue {
         float values[STORE_WIDTH];
     };
 
+    static __device__ __forceinline__ int rows(const Problem &problem) {
+        return SWAPPED ? problem.n : problem.m;
+    }
+
+    static __device__ __forceinline__ int columns(const Problem &problem) {
+        return SWAPPED ? problem.m : problem.n;
+    }
+
     __device__ __forceinline__ void prefetch(const Problem &problem, const Tile &tile) const {
 #if COLUMN_BYTES
         using Value = fused::Pack<u8, COLUMN_BYTES>;
-        prefetch_range<TILE_N>(static_cast<const Value *>(column_values), tile.column, problem.n);
+        prefetch_range<(SWAPPED ? TILE_M : TILE_N)>(static_cast<const Value *>(column_values), SWAPPED ? tile.row : tile.column, columns(problem));
 #endif
     }
 
@@ -58,15 +67,28 @@ struct Epilogue {
         return piece;
     }
 
+    template <typename Fragment> static __device__ __forceinline__ Piece piece_at(Fragment &fragment, int index) {
+        if constexpr (SWAPPED) {
+            const int i = index * STORE_WIDTH % 2, c = index * STORE_WIDTH / 2;
+            Piece piece{fragment.column(c / 2) + c % 2, fragment.row(i)};
+#pragma unroll
+            for (int w = 0; w < STORE_WIDTH; ++w)
+                piece.values[w] = fragment.at(i + w, c / 2, c % 2);
+            return piece;
+        } else {
+            return piece_of(fragment, index % Fragment::ROWS, index / Fragment::ROWS * STORE_WIDTH);
+        }
+    }
+
     __device__ __forceinline__ void store(const Problem &problem, const Tile &tile, const Piece &piece) const {
 #if PARTIAL
         using Run = fused::Pack<float, STORE_WIDTH>;
-        const i64 row = (i64{tile.slice} * BATCHES + tile.batch) * problem.m + piece.row;
+        const i64 row = (i64{tile.slice} * BATCHES + tile.batch) * rows(problem) + piece.row;
         Run run;
 #pragma unroll
         for (int w = 0; w < STORE_WIDTH; ++w)
             run.at[w] = piece.values[w];
-        *reinterpret_cast<Run *>(partials + row * problem.n + piece.column) = run;
+        *reinterpret_cast<Run *>(partials + row * columns(problem) + piece.column) = run;
 #else
         region.store(tile.batch, piece.row, piece.column, piece.values);
 #endif
@@ -83,9 +105,9 @@ struct Epilogue {
 #pragma unroll
             for (int i = 0; i < GROUP; ++i) {
                 Piece &piece = pieces[i];
-                piece = piece_of(fragment, (first + i) % Fragment::ROWS, (first + i) / Fragment::ROWS * STORE_WIDTH);
+                piece = piece_at(fragment, first + i);
 #if !PARTIAL
-                region.finish(tile.batch, min(piece.row, problem.m - 1), min(piece.column, problem.n - STORE_WIDTH),
+                region.finish(tile.batch, min(piece.row, rows(problem) - 1), min(piece.column, columns(problem) - STORE_WIDTH),
                               piece.values);
 #endif
             }
@@ -95,7 +117,7 @@ struct Epilogue {
 #pragma unroll
                 for (float &value : piece.values)
                     make_opaque(value);
-                if (piece.row < problem.m && piece.column < problem.n)
+                if (piece.row < rows(problem) && piece.column < columns(problem))
                     store(problem, tile, piece);
             }
         }

@@ -30,13 +30,20 @@ function packing.value_bytes(method)
   return method.type == "tf32" and 4 or 2
 end
 
+---The dimension of an operand that TMA reads in place: 3 for k, 2 for the rows, or none if it is packed. The first
+---operand can pass through registers, where fp32 values are transposed and split.
 ---@param method PackingMethod
----@param operand Operand
----@return boolean
-function packing.is_in_place(method, operand)
-  local view, aligned = operand.view, 16 // packing.value_bytes(method)
-  return view ~= nil and view.type == method.reads and view.strides[3] == 1 and view.strides[2] >= view.shape[3]
-    and view.offset % aligned == 0 and view.strides[1] % aligned == 0 and view.strides[2] % aligned == 0
+---@param operands Operand[]
+---@param i integer
+---@return integer?
+function packing.inner_in_place(method, operands, i)
+  local view, aligned = operands[i].view, 16 // packing.value_bytes(method)
+  local in_registers = i == 1 and method.type == "tf32" and not method.inline
+  if not view or view.type ~= (in_registers and "f32" or method.reads) then return nil end
+  local inner = in_registers and view.strides[2] == 1 and 2 or 3
+  local pitch = view.strides[5 - inner]
+  return view.strides[inner] == 1 and pitch >= view.shape[inner] and pitch % aligned == 0
+    and view.offset % aligned == 0 and view.strides[1] % aligned == 0 and inner or nil
 end
 
 ---Whether it is packed row by row, and so read once even where it is scaled.
@@ -68,28 +75,32 @@ end
 ---@field steps Step[] the launches that write them
 
 ---@param p Values
+---@param row_bytes integer
 ---@param operands Operand[]
 ---@param redo_flags Buffer? to be cleared
 ---@param s Values
 ---@param region Region
 ---@param device Values
 ---@return Prepared
-function packing.prepare(p, operands, redo_flags, s, region, device)
+function packing.prepare(p, row_bytes, operands, redo_flags, s, region, device)
   local method = packing.METHODS[p.operands]
   local bytes = packing.value_bytes(method)
-  local step_k = p.row_bytes // bytes
+  local step_k = row_bytes // bytes
   local padded_k = round_up(s.k, step_k)
   local defines = { OPERAND = method.type, PARTS = method.parts, SCALED = method.scaled or false,
                     BATCHES = s.batch }
   local prepared, args, blocks, scratch_bytes, measures = { args = {}, steps = {} }, {}, { 0, 0 }, 0, false
   for i, operand in ipairs(operands) do
     local share, scales, maxima, packed = { lanes = BLOCK, items = 1, spans = 1 }, nullptr, nullptr, nullptr
-    local map = { dims = { s.k, operand.rows, operand.batches }, swizzle = p.row_bytes,
+    local map = { dims = { s.k, operand.rows, operand.batches }, swizzle = row_bytes,
                   box = { step_k, i == 1 and p.tile_m or p.tile_n // p.multicast, 1 } }
-    if packing.is_in_place(method, operand) then
+    local inner, prefix = packing.inner_in_place(method, operands, i), i == 1 and "A" or "B"
+    if inner then
       local strides = operand.view.strides
-      map.buffer, map.type = operand.view.address, p.operands == "tf32" and "tf32" or nil
-      map.strides = { strides[2] * bytes, (strides[1] > 0 and strides[1] or strides[2] * operand.rows) * bytes }
+      if inner == 2 then map.dims[1], map.dims[2], map.box[2] = operand.rows, s.k, step_k end
+      map.buffer, map.type = operand.view.address, p.operands == "tf32" and inner == 3 and "tf32" or nil
+      map.strides = { strides[5 - inner] * bytes,
+                      (strides[1] > 0 and strides[1] or strides[5 - inner] * map.dims[2]) * bytes }
     else
       share, map.dims[1] = share_out(operand, s.k, padded_k, device), method.parts * padded_k
       packed = scratch(bytes == 4 and "f32" or "f16", operand.batches, operand.rows, map.dims[1])
@@ -101,7 +112,7 @@ function packing.prepare(p, operands, redo_flags, s, region, device)
     end
     if s.batch == 1 then map.dims[3], map.box[3], map.strides = nil, nil, map.strides and { map.strides[1] } end
     prepared.args[i], prepared.args[2 + i] = tensor_map(map), scales
-    defines[operand.name:upper() .. "_LANES"], defines[operand.name:upper() .. "_ITEMS"] = share.lanes, share.items
+    defines[prefix .. "_LANES"], defines[prefix .. "_ITEMS"] = share.lanes, share.items
     args = product.joined(args, { packed, scales, maxima, operand.rows, share.spans })
   end
   if scratch_bytes == 0 then return prepared end

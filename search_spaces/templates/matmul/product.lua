@@ -6,7 +6,6 @@ local product = {}
 ---@alias OperandsOf fun(region: Region): Node, Node
 
 ---@class Operand
----@field name "a"|"b"
 ---@field node Node
 ---@field view View?
 ---@field batches integer
@@ -64,7 +63,7 @@ function product.described_by(operands_of)
         view = region:view(node)
       end
       local contiguous, is_windows = region:contiguous_dims(node), i == 2 and region.anchor.op == "conv"
-      operands[i] = { name = i == 1 and "a" or "b", node = node, view = view, batches = node.shape[1],
+      operands[i] = { node = node, view = view, batches = node.shape[1],
                       rows = node.shape[2], is_windows = is_windows,
                       along_k = contiguous[3] or not (contiguous[2] or is_windows) }
     end
@@ -152,10 +151,10 @@ end
 ---@param defines Values
 ---@param operands Operand[]
 function product.add_operands(code, defines, operands)
-  for _, operand in ipairs(operands) do
-    local along, prefix = operand.along_k and 3 or 2, operand.name:upper()
+  for i, operand in ipairs(operands) do
+    local along, prefix = operand.along_k and 3 or 2, i == 1 and "A" or "B"
     local width = operand.node.shape[along] % 4 == 0 and 4 or 1
-    code:load(operand.name, operand.node, { shape = operand.node.shape, along = along, width = width })
+    code:load(prefix:lower(), operand.node, { shape = operand.node.shape, along = along, width = width })
     defines[prefix .. "_ALONG_K"], defines[prefix .. "_WIDTH"] = operand.along_k, width
     defines[prefix .. "_BATCHES"] = operand.batches
   end
@@ -191,6 +190,7 @@ end
 ---@field partials Buffer?
 ---@field store_width integer the most columns in one store
 ---@field group integer? rows of tiles that are taken together
+---@field swapped boolean? the operands are given in the other order, and the core forms the transpose
 ---@field launch table the other fields of the launch
 
 ---@param core Core
@@ -212,11 +212,13 @@ function product.launch(core, operands, s, region)
   if defines.FUSED_OPERANDS then product.add_operands(code, defines, operands) end
   defines.BATCHES, defines.A_BATCHES, defines.B_BATCHES = s.batch, operands[1].batches, operands[2].batches
   defines.STORE_WIDTH, defines.PARTIAL, defines.DEPENDENT = width, core.partials ~= nil, true
+  defines.SWAPPED = core.swapped or false
   defines.COLUMN_BYTES = column_values and column_values.bytes // s.n or 0
   fields.code = code:source "templates/matmul/epilogue.cuh" .. ('#include "gemm/%s.cuh"\n'):format(core.name)
   fields.kernel = "gemm_" .. core.name
-  fields.args = product.joined(core.first_args, { s.m, s.n, s.k, core.slices, core.group or DEFAULT_GROUP },
-                               { core.partials or nullptr, column_values or nullptr }, region.arguments)
+  fields.args = product.joined(core.first_args, { operands[1].rows, operands[2].rows, s.k, core.slices },
+                               { core.group or DEFAULT_GROUP, core.partials or nullptr, column_values or nullptr },
+                               region.arguments)
   return launch(fields)
 end
 

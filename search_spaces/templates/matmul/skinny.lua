@@ -86,7 +86,7 @@ return function(operands_in)
           block = BLOCK,
           dependent = product.overlaps(device, partials and partials.bytes or 0),
           defines = {
-            BLOCK = BLOCK, FEW = narrow.rows, WIDE_IS_A = wide.name == "a", ALONG_K = wide.along_k, WIDTH = width,
+            BLOCK = BLOCK, FEW = narrow.rows, WIDE_IS_A = s.m > s.n, ALONG_K = wide.along_k, WIDTH = width,
             ROWS = wide.along_k and p.rows or width, K_LANES = p.k_lanes, UNROLL = p.unroll, PARTIAL = partials ~= nil,
             ROW_BYTES = view and view.strides[2] * element_bytes or 0, ELEMENT_BYTES = element_bytes,
             WIDE_BATCHES = wide.batches, NARROW_BATCHES = narrow.batches,
