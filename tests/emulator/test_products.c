@@ -20,12 +20,16 @@ static void expect_valid(const char *space, const char *family, const char *shap
 }
 
 DEFINE_TEST(a_batch_of_transposed_operands_is_packed) {
-    expect_valid("products", "matmul.hopper", "batch=2,m=19,n=21,k=67,layout=2,prologue=1", "fp32",
+    expect_valid("products", "matmul.hopper", "batch=2,m=19,n=21,k=67,layout=3,prologue=1", "fp32",
                  "--set operands=split_tf32");
 }
 
+DEFINE_TEST(a_transposed_operand_is_split_in_registers) {
+    expect_valid("products", "matmul.hopper", "m=9,n=68,k=37,layout=2", "fp32", "--set operands=split_tf32 --set swapped=true");
+}
+
 DEFINE_TEST(a_portable_core_reads_windows) {
-    expect_valid("convolutions", "conv.mma", "inputs=6,outputs=10,groups=2,size=5", "tf32", "");
+    expect_valid("convolutions", "conv.mma", "inputs=8,outputs=10,groups=2,size=5", "tf32", "");
 }
 
 DEFINE_TEST(a_matrix_times_few_vectors_is_cut_into_slices) {
@@ -38,10 +42,10 @@ DEFINE_TEST(a_scaled_convolution_redoes_what_does_not_fit) {
 }
 
 DEFINE_TEST(a_transposed_convolution_goes_by_phases) {
-    expect_valid("convolutions", "conv_transpose.patches", "inputs=3,outputs=4,size=3,stride=2,transposed=1", "fp32",
+    expect_valid("convolutions", "conv_transpose.patches", "inputs=3,outputs=4,size=3,stride=2,transposed=1,weights=1", "fp32",
                  "--set operands=split_tf32 --set positions=64 --set warpgroups=2");
 }
 
-RUN_TESTS(TEST(a_batch_of_transposed_operands_is_packed), TEST(a_portable_core_reads_windows),
+RUN_TESTS(TEST(a_batch_of_transposed_operands_is_packed), TEST(a_transposed_operand_is_split_in_registers), TEST(a_portable_core_reads_windows),
           TEST(a_matrix_times_few_vectors_is_cut_into_slices), TEST(a_scaled_convolution_redoes_what_does_not_fit),
           TEST(a_transposed_convolution_goes_by_phases))

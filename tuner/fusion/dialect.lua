@@ -54,6 +54,7 @@ end
 ---@type table<string, string>
 local QUICK_FORMULAS = {
   gelu = "gelu(a)",
+  tanh_softplus = "tanh_softplus(a)",
   sigmoid = "__fdividef(1.0f, 1.0f + exp(-a))",
   silu = "__fdividef(a, 1.0f + exp(-a))",
   gelu_tanh = "__fdividef(a, 1.0f + exp(-1.5957691216057308f * a * (1.0f + 0.044715f * a * a)))",

@@ -91,6 +91,16 @@ function Region:contiguous_dims(node)
   return expression.contiguous_dims(self.locate, node)
 end
 
+---Whether `node` is made of weights alone, which no step writes: a kernel may read it before it waits.
+---@param node Node
+---@return boolean
+function Region.is_constant(_, node)
+  for _, other in ipairs(graph.order { node }) do
+    if other.tensor and not other.attributes.is_weight then return false end
+  end
+  return true
+end
+
 ---Where the anchor is a convolution, its windows: images x groups x a filter's weights x positions.
 ---@return Node
 function Region:windows()

@@ -41,7 +41,8 @@ function subgraph.cut(result, stored, stored_as)
     for i, input in ipairs(kept and {} or node.inputs) do inputs[i] = visit(input) end
     if kept then
       sources[#sources + 1] = node
-      done[node] = graph.node("tensor", node.shape, {}, { name = "x" .. #sources, type = node.type, stored = kept })
+      done[node] = graph.node("tensor", node.shape, {}, { name = "x" .. #sources, type = node.type, stored = kept,
+                                                          is_weight = node.tensor and node.tensor.is_weight })
       sub.leaves[#sources] = done[node]
     elseif node.op == "anchor" then
       local ends = {}

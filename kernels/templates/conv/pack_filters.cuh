@@ -1,4 +1,6 @@
 // Writes a convolution's weights as slabs, one block a filter. With SCALED, one more block chooses the input's scale.
+//
+//   EARLY   no launch writes the weights, so they are packed while the previous one runs
 #pragma once
 
 #include "gemm/row.cuh"
@@ -41,7 +43,9 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
         return value[0];
     };
     start_next_launch();
-    wait_for_previous_launch();
+    // One block waits for the sake of the next launch.
+    if (!EARLY || blockIdx.x + 1 == gridDim.x)
+        wait_for_previous_launch();
     if (REDO && notes->redo_count == 0)
         return;
     float largest = 0.0f, underflows = 0.0f;

@@ -5,7 +5,8 @@
 //   A_LANES   threads that share a row: up to a warp, or the block. With 0, a block takes one of `a_spans` spans of k
 //   in
 //             a strip of rows, in tiles; scales then need a launch of `measure` first, unless there is one span
-//   A_ITEMS   groups of four that each thread keeps of its row; all three likewise for B
+//   A_ITEMS   groups of four that each thread keeps of its row
+//   A_EARLY   no launch writes A, so it is packed while the previous one runs; all three likewise for B
 #pragma once
 
 #include "common/dependent_launch.cuh"
@@ -209,7 +210,7 @@ template <typename Source, int Lanes, int Items> struct Packer {
     }
 };
 
-// An operand that is not packed has no blocks.
+// An operand that is not packed has no blocks. The last block always waits, for the sake of the next launch.
 #define PACK_PARAMETERS                                                                                                \
     u8 *a_packed, RowScale *a_scales, float *a_maxima, int m, int a_spans, u8 *b_packed, RowScale *b_scales,           \
         float *b_maxima, int n, int b_spans, int a_blocks, int k, int step_k, u32 *redo_flags, int flag_count,         \
@@ -219,6 +220,7 @@ template <typename Source, int Lanes, int Items> struct Packer {
     const Packer<MatrixA, A_LANES, A_ITEMS> a{region, a_packed, a_scales, a_maxima, m, a_spans, k, step_k};            \
     const Packer<MatrixB, B_LANES, B_ITEMS> b{region, b_packed, b_scales, b_maxima, n, b_spans, k, step_k};            \
     start_next_launch();                                                                                               \
+    if (!(blockIdx.x < a_blocks ? A_EARLY : B_EARLY) || blockIdx.x + 1 == gridDim.x) \
     wait_for_previous_launch()
 
 #if SCALED && (A_LANES == 0 || B_LANES == 0)

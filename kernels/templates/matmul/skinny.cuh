@@ -19,6 +19,9 @@ constexpr int DEPTH = ALONG_K ? WIDTH : 1, ROW_LANES = BLOCK / K_LANES, BLOCK_RO
 // Lanes that add up their sums by shuffles, and the sums that are then left for shared memory.
 constexpr int SHUFFLED = !ALONG_K ? 1 : K_LANES < WARP_SIZE ? K_LANES : WARP_SIZE, TERMS = K_LANES / SHUFFLED;
 
+// Left to itself, the compiler saves registers by keeping fewer loads in flight.
+constexpr int BLOCKS_PER_SM = ROWS * FEW > 8 ? 2 : 4;
+
 // Adds Count pieces of k that lie K_LANES pieces apart. Rows beyond the last repeat earlier ones.
 template <int Count>
 __device__ __forceinline__ void accumulate(const fused::Functors &region, u32 batch, int row, int rows, int first_k,
@@ -44,7 +47,7 @@ __device__ __forceinline__ void accumulate(const fused::Functors &region, u32 ba
         }
 }
 
-extern "C" __global__ void __launch_bounds__(BLOCK)
+extern "C" __global__ void __launch_bounds__(BLOCK, BLOCKS_PER_SM)
     skinny(const u8 *matrix, float *partials, int batches, int rows, int k, int slices, int slice_k, FUSED_PARAMETERS) {
     __shared__ float terms[TERMS][FEW][BLOCK_ROWS];
     const fused::Functors region{FUSED_ARGUMENTS};

@@ -180,6 +180,7 @@ local function launches(p, method, shared, region, device)
   local g, f, x, weight = tiling.g, footprint(p, method, tiling, device), table.unpack(region.operands)
   local tables, slabs = schedule.tables(g, tiling.schedule, tiling.box, f.halved)
   local pack_defines, defines = defines_of(p, method, tiling, f, is_redo)
+  pack_defines.EARLY = not is_redo and region:is_constant(weight)
   local filters = g.groups * round_up(g.outputs, FILTERS)
   local packed = scratch("u8", filters // FILTERS, f.chunks, slabs, p.depth * method.parts * SLAB_BYTES)
   local scales = method.scaled and scratch("f32", filters, 2) or nullptr

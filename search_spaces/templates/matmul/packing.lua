@@ -113,6 +113,7 @@ function packing.prepare(p, row_bytes, operands, redo_flags, s, region, device)
     if s.batch == 1 then map.dims[3], map.box[3], map.strides = nil, nil, map.strides and { map.strides[1] } end
     prepared.args[i], prepared.args[2 + i] = tensor_map(map), scales
     defines[prefix .. "_LANES"], defines[prefix .. "_ITEMS"] = share.lanes, share.items
+    defines[prefix .. "_EARLY"] = maxima == nullptr and region:is_constant(operand.node)
     args = product.joined(args, { packed, scales, maxima, operand.rows, share.spans })
   end
   if scratch_bytes == 0 then return prepared end
