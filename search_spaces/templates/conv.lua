@@ -1,19 +1,37 @@
 -- Convolutions in one to three dimensions. Each image and group is a product of the filters with the windows, which the
 -- GEMM cores can form; on Hopper, `patches` reads each input far fewer times.
 local geometry = require "templates.conv.geometry"
+local patches = require "templates.conv.patches"
 local product = require "templates.matmul.product"
+local ranking = require "templates.matmul.ranking"
+
+local MOST_SLOWDOWN = 2.5 -- beside the other Hopper family, by their estimates
 
 local operands = product.described_by(function(region)
   local s = region.match.sizes
-  return ref.reshape(region.operands[2], -1, s.m, s.k), ref.transpose(ref.reshape(region:windows(), s.batch, s.k, s.n))
+  local windows = geometry.is_pointwise(geometry.of(region)) and region.operands[1] or region:windows()
+  return ref.reshape(region.operands[2], -1, s.m, s.k), ref.transpose(ref.reshape(windows, s.batch, s.k, s.n))
 end)
+
+---@param family table
+---@param own Ranking
+---@param rival Ranking
+---@return table family that is left out where its rival is far ahead
+local function unless_behind(family, own, rival)
+  local function is_near_rival(region, device, precision)
+    return own:least(region, device, precision) <= MOST_SLOWDOWN * rival:least(region, device, precision)
+  end
+  return ranking.with(family, { constraints = ranking.with(family.constraints, { is_near_rival = is_near_rival }) })
+end
+
+local hopper, hopper_ranked = require("templates.matmul.hopper")(operands)
 
 return {
   dimensions = product.DIMENSIONS,
   match = function(node, context) return node.op == "conv" and geometry.match(node, context) or nil end,
   families = {
-    patches = require "templates.conv.patches",
-    hopper = require("templates.matmul.hopper")(operands),
+    patches = unless_behind(patches.family, patches.ranked, hopper_ranked),
+    hopper = unless_behind(hopper, hopper_ranked, patches.ranked),
     mma = require("templates.matmul.mma")(operands),
     simt = require("templates.matmul.simt").family(operands),
     skinny = require("templates.matmul.skinny")(operands),

@@ -7,5 +7,5 @@ return {
   match = function(node, context)
     return node.op == "conv_transpose" and context.device.arch == 90 and geometry.match(node, context) or nil
   end,
-  families = { patches = require "templates.conv.patches" },
+  families = { patches = require("templates.conv.patches").family },
 }

@@ -2,6 +2,7 @@
 local product = require "templates.matmul.product"
 
 local LEAST_K = 8 -- a shorter sum is part of an expression
+local UNROLLED_K, LEAST_SKINNY_VALUES = 16, 1024
 
 ---@type OperandsOf
 local function operands_of(region)
@@ -17,6 +18,15 @@ local function is_computed(node)
   return node.op == "map"
 end
 
+---Whether a skinny product is better run as a sum of products: it is unrolled, or would leave most of a block idle.
+---@param m integer
+---@param n integer
+---@param k integer
+---@return boolean
+local function is_tiny(m, n, k)
+  return math.min(m, n) < product.MOST_FEW and (k <= UNROLLED_K or math.max(m, n) * k < LEAST_SKINNY_VALUES)
+end
+
 local operands = product.described_by(operands_of)
 
 return {
@@ -26,7 +36,7 @@ return {
     local a, b = node.inputs[1], node.inputs[2]
     local m, n, k = node.shape[#node.shape - 1], node.shape[#node.shape], a.shape[#a.shape]
     local sizes = { batch = node.count // (m * n), m = m, n = n, k = k }
-    if k < LEAST_K or not product.fits_indices(sizes) then return nil end
+    if k < LEAST_K or is_tiny(m, n, k) or not product.fits_indices(sizes) then return nil end
     -- The few rows of a skinny product are read again by every block, so they are stored unless that costs more.
     return { sizes = sizes, fuses_after = true,
              fuses_before = math.min(m, n) > product.MOST_FEW or is_computed(m > n and a or b) }

@@ -25,7 +25,8 @@ DEFINE_TEST(a_batch_of_transposed_operands_is_packed) {
 }
 
 DEFINE_TEST(a_transposed_operand_is_split_in_registers) {
-    expect_valid("products", "matmul.hopper", "m=9,n=68,k=37,layout=2", "fp32", "--set operands=split_tf32 --set swapped=true");
+    expect_valid("products", "matmul.hopper", "m=9,n=68,k=37,layout=2", "fp32",
+                 "--set operands=split_tf32 --set swapped=true");
 }
 
 DEFINE_TEST(a_portable_core_reads_windows) {
@@ -42,10 +43,10 @@ DEFINE_TEST(a_scaled_convolution_redoes_what_does_not_fit) {
 }
 
 DEFINE_TEST(a_transposed_convolution_goes_by_phases) {
-    expect_valid("convolutions", "conv_transpose.patches", "inputs=3,outputs=4,size=3,stride=2,transposed=1,weights=1", "fp32",
-                 "--set operands=split_tf32 --set positions=64 --set warpgroups=2");
+    expect_valid("convolutions", "conv_transpose.patches", "inputs=3,outputs=4,size=3,stride=2,transposed=1,weights=1",
+                 "fp32", "--set operands=split_tf32 --set positions=64 --set warpgroups=2");
 }
 
-RUN_TESTS(TEST(a_batch_of_transposed_operands_is_packed), TEST(a_transposed_operand_is_split_in_registers), TEST(a_portable_core_reads_windows),
-          TEST(a_matrix_times_few_vectors_is_cut_into_slices), TEST(a_scaled_convolution_redoes_what_does_not_fit),
-          TEST(a_transposed_convolution_goes_by_phases))
+RUN_TESTS(TEST(a_batch_of_transposed_operands_is_packed), TEST(a_transposed_operand_is_split_in_registers),
+          TEST(a_portable_core_reads_windows), TEST(a_matrix_times_few_vectors_is_cut_into_slices),
+          TEST(a_scaled_convolution_redoes_what_does_not_fit), TEST(a_transposed_convolution_goes_by_phases))

@@ -2,8 +2,9 @@
 //
 //   STORE_WIDTH    the columns that they take; it divides n. Where a fragment's runs are narrower, lanes exchange them
 //   PARTIAL        stores each slice's sums as they are, for add_slices.cuh to finish
-//   SWAPPED        the core forms the result's transpose. STORE_WIDTH is then 2 only if a fragment's rows are neighbours
-//   COLUMN_BYTES   of each of `column_values`, such as a bias, which the functors will read; 0 if there are none
+//   SWAPPED        the core forms the result's transpose. STORE_WIDTH is then 2 only if a fragment's rows are
+//   neighbours COLUMN_BYTES   of each of `column_values`, such as a bias, which the functors will read; 0 if there are
+//   none
 #pragma once
 
 #include "common/opaque.cuh"
@@ -39,7 +40,8 @@ struct Epilogue {
     __device__ __forceinline__ void prefetch(const Problem &problem, const Tile &tile) const {
 #if COLUMN_BYTES
         using Value = fused::Pack<u8, COLUMN_BYTES>;
-        prefetch_range<(SWAPPED ? TILE_M : TILE_N)>(static_cast<const Value *>(column_values), SWAPPED ? tile.row : tile.column, columns(problem));
+        prefetch_range<(SWAPPED ? TILE_M : TILE_N)>(static_cast<const Value *>(column_values),
+                                                    SWAPPED ? tile.row : tile.column, columns(problem));
 #endif
     }
 
@@ -107,8 +109,8 @@ struct Epilogue {
                 Piece &piece = pieces[i];
                 piece = piece_at(fragment, first + i);
 #if !PARTIAL
-                region.finish(tile.batch, min(piece.row, rows(problem) - 1), min(piece.column, columns(problem) - STORE_WIDTH),
-                              piece.values);
+                region.finish(tile.batch, min(piece.row, rows(problem) - 1),
+                              min(piece.column, columns(problem) - STORE_WIDTH), piece.values);
 #endif
             }
 #pragma unroll

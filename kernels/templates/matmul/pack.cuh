@@ -220,7 +220,7 @@ template <typename Source, int Lanes, int Items> struct Packer {
     const Packer<MatrixA, A_LANES, A_ITEMS> a{region, a_packed, a_scales, a_maxima, m, a_spans, k, step_k};            \
     const Packer<MatrixB, B_LANES, B_ITEMS> b{region, b_packed, b_scales, b_maxima, n, b_spans, k, step_k};            \
     start_next_launch();                                                                                               \
-    if (!(blockIdx.x < a_blocks ? A_EARLY : B_EARLY) || blockIdx.x + 1 == gridDim.x) \
+    if (!(blockIdx.x < a_blocks ? A_EARLY : B_EARLY) || blockIdx.x + 1 == gridDim.x)                                   \
     wait_for_previous_launch()
 
 #if SCALED && (A_LANES == 0 || B_LANES == 0)

@@ -4,7 +4,7 @@ local product = require "templates.matmul.product"
 local geometry = {}
 
 ---Output `out_stride * q + phase` reads input `in_stride * q + reach` through each tap that the phase meets.
----@class Axis
+---@class ConvAxis
 ---@field input integer
 ---@field output integer
 ---@field taps integer
@@ -20,7 +20,7 @@ local geometry = {}
 ---@field outputs integer likewise
 ---@field taps integer
 ---@field is_transposed boolean
----@field axes Axis[]
+---@field axes ConvAxis[]
 
 local SHORT_ROW = 16
 local MOST_FUSED_OPERATORS = 8
@@ -52,7 +52,7 @@ function geometry.match(node, context)
     { sizes = sizes, fuses_before = after_computing(x, MOST_FUSED_OPERATORS) >= 0, fuses_after = true } or nil
 end
 
----@param axis Axis
+---@param axis ConvAxis
 ---@return boolean
 local function is_pointwise(axis)
   return axis.taps == 1 and axis.padding == 0 and axis.in_stride == 1 and axis.input == axis.output
@@ -85,6 +85,13 @@ function geometry.of(region)
   end
   return { images = x.shape[1], groups = given.groups, inputs = x.shape[2] // given.groups,
            outputs = y.shape[2] // given.groups, taps = taps, is_transposed = is_transposed, axes = axes }
+end
+
+---Whether each window is the channels at one position, so that the input is its own matrix of windows.
+---@param g Geometry
+---@return boolean
+function geometry.is_pointwise(g)
+  return is_pointwise(g.axes[1]) and is_pointwise(g.axes[2]) and is_pointwise(g.axes[3])
 end
 
 return geometry

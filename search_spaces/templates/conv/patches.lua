@@ -226,7 +226,7 @@ local function starts(_, device, precision, region)
   return list
 end
 
-return {
+local family = {
   params = ranking.with(PARAMS, { loads_first = { true, false } }),
   constraints = {
     hopper = function(device) return device.arch == 90 end,
@@ -252,3 +252,5 @@ return {
     return work
   end,
 }
+
+return { family = family, ranked = ranked }

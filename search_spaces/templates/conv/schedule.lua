@@ -22,7 +22,7 @@ local MOST_RESIDUES, MOST_HALO_Y = 4, 4
 local ROW_COST = 12 -- in positions: the sectors at a row's ends are shared with other blocks
 
 ---The taps that some phases meet, by the input that they read.
----@param axis Axis
+---@param axis ConvAxis
 ---@param is_transposed boolean
 ---@param first_phase integer
 ---@param phases integer

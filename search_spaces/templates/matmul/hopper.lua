@@ -43,7 +43,7 @@ end
 ---@param p Values
 ---@param operands Operand[]
 ---@param s Values
----@return integer blocks, where each takes one slice of one tile
+---@return integer count of the slices of all tiles
 local function job_count(p, operands, s)
   local rows = (operands[1].rows - 1) // (p.tile_m * p.multicast) + 1
   return s.batch * rows * p.multicast * ((operands[2].rows - 1) // p.tile_n + 1) * p.slices
@@ -117,7 +117,8 @@ local function estimate(p, operands, s, region, device)
   -- Clusters do not reach every SM.
   local sms = p.in_cluster and p.slices > 2 and math.max(1, device.sm_count * 10 // 11) or device.sm_count
   local products = p.tile_m // 64 * 4 * (2 * method.parts - 1) * ranking.wgmma_cycles(p.tile_n)
-  local loads = (a_rows + (method.inline and p.tile_n or b_rows) / p.multicast) * 128 / ranking.l2_bytes_per_cycle(blocks, device)
+  local loads = (a_rows + (method.inline and p.tile_n or b_rows) / p.multicast) * 128
+    / ranking.l2_bytes_per_cycle(blocks, device)
   local step = math.max(products * (p.tile_m == 64 and 1.1 or 1), loads) + 0.1 * math.min(products, loads)
   local tile = ceil_div(ceil_div(s.k * bytes, 128), p.slices) * step + 300
     + p.tile_m * p.tile_n / (p.swapped and 10 or 12)
@@ -168,7 +169,7 @@ local function plan(p, operands, s, region, device)
 end
 
 ---@param operands_in Operands
----@return table
+---@return table family, Ranking
 return function(operands_in)
   local ranked = ranking.new(RANKED, function(region, device, precision)
     local s, slices = region.match.sizes, {}
@@ -210,5 +211,5 @@ return function(operands_in)
     work = function(p, s, region)
       return product.work(s, region, METHODS[p.operands].type, METHODS[p.operands].parts)
     end,
-  }
+  }, ranked
 end

@@ -20,7 +20,7 @@ product.MOST_FEW = 8 -- rows on the short side of a skinny product
 product.SLICE_COUNTS = { 1, 2, 4, 8, 16, 32, 64, 128 }
 
 local BYTES = { f64 = 8, i64 = 8, u64 = 8, f32 = 4, i32 = 4, u32 = 4, f16 = 2, bf16 = 2, i16 = 2, u16 = 2 }
-local MIN_SLICE_K = 64
+local MIN_SLICE_K, LONG_STRIDE = 64, 4
 local ADD_SLICES_BLOCK = 128
 local DEFAULT_GROUP = 16
 -- Scratch is reused only after a launch that is not dependent, and beside this much work overlap gains nothing.
@@ -62,10 +62,13 @@ function product.described_by(operands_of)
         node = ref.slice(node, 1, 0, 1)
         view = region:view(node)
       end
-      local contiguous, is_windows = region:contiguous_dims(node), i == 2 and region.anchor.op == "conv"
+      local contiguous, is_windows = region:contiguous_dims(node), i == 2 and region.anchor.op == "conv" and not view
+      -- Neighbouring windows are near each other, unless a long stride parts them.
+      local strides = is_windows and region.anchor.attributes.stride
+      local along_rows = contiguous[2] or strides and strides[#strides] < LONG_STRIDE
       operands[i] = { node = node, view = view, batches = node.shape[1],
                       rows = node.shape[2], is_windows = is_windows,
-                      along_k = contiguous[3] or not (contiguous[2] or is_windows) }
+                      along_k = contiguous[3] or not along_rows }
     end
     return operands
   end)

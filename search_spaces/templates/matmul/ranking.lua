@@ -48,17 +48,17 @@ end
 ---@alias Estimate fun(p: Values): number?
 
 ---The values to try for each parameter, unless the family cannot run the region.
----@alias Survey fun(region: Region, device: Values, precision: string): table<string, any[]>?, Estimate?
+---@alias RankingSurvey fun(region: Region, device: Values, precision: string): table<string, any[]>?, Estimate?
 
 ---@class Ranking
 ---@field private names string[]
----@field private survey Survey
+---@field private survey RankingSurvey
 ---@field private known table<Region, table>
 local Ranking = {}
 Ranking.__index = Ranking
 
 ---@param names string[] of the parameters, in the order in which `has` takes them
----@param survey Survey
+---@param survey RankingSurvey
 ---@return Ranking
 function ranking.new(names, survey)
   return setmetatable({ names = names, survey = survey, known = setmetatable({}, { __mode = "k" }) }, Ranking)
@@ -121,6 +121,16 @@ function Ranking:best(region, device, precision)
     seen[entry.config.operands] = true
   end
   return best
+end
+
+---The time of the best configuration; infinite if there is none.
+---@param region Region
+---@param device Values
+---@param precision string
+---@return number
+function Ranking:least(region, device, precision)
+  local best = surveyed(self, region, device, precision).entries[1]
+  return best and best.time or math.huge
 end
 
 ---Whether a configuration that is searched starts with these values.

@@ -3,7 +3,7 @@ return task {
   name = "convolutions",
   shapes = { tiny = { inputs = 19, outputs = 11, size = 9 } },
   shape_defaults = { images = 2, rank = 2, taps = 3, stride = 1, padding = 1, dilation = 1, groups = 1, transposed = 0,
-                     bits = 32, weights = 0 },
+                     bits = 32, weights = 0, prologue = 1 },
   tensors = function(s)
     local type, x, y = s.bits == 16 and "bf16" or "f32", { s.images, s.inputs }, { s.images, s.outputs }
     local weight = s.transposed > 0 and { s.inputs, s.outputs // s.groups } or { s.outputs, s.inputs // s.groups }
@@ -19,7 +19,7 @@ return task {
   reference = function(t, s)
     local options = { stride = s.stride, padding = s.padding, dilation = s.dilation, groups = s.groups }
     local convolve = s.transposed > 0 and ref.conv_transpose or ref.conv
-    local y = convolve(ref.neg(t.x), t.weight, t.bias, options)
+    local y = convolve(s.prologue > 0 and ref.neg(t.x) or t.x, t.weight, t.bias, options)
     return { y = ref.mul(y, ref.tanh(ref.softplus(y))) }
   end,
 }
