@@ -171,6 +171,7 @@ local function constraints_of(kernel)
         kernel.name == "topk" and lanes >= 16
     end,
     fits = function(block, lanes, width, unroll, parts, cached, shape, region, device)
+      if lanes > block then return false end -- constraints are asked in any order
       local p = { block = block, lanes = lanes, width = width, unroll = unroll, parts = parts, cached = cached }
       local it = layout(kernel, p, shape, region, device)
       return it.fits and it.is_least and (it.turns > 1 or not cached)

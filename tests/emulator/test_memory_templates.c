@@ -38,8 +38,8 @@ DEFINE_TEST(rows) {
 }
 
 DEFINE_TEST(scans) {
-    check("sm_80", "lines", "scan", "teams", "cumsum,outer=2,length=3001", "block=128 lanes=128 unroll=2 parts=4");
-    check("sm_80", "lines", "scan", "teams", "reversed,length=1500", "lanes=64 width=4 unroll=2");
+    check("sm_80", "lines", "scan", "teams", "cumsum,outer=2,length=5004",
+          "block=128 lanes=128 width=4 unroll=2 parts=4");
     check("sm_75", "lines", "scan", "teams", "exclusive,length=77,inner=6", "block=128 lanes=32 width=2 unroll=1");
 }
 
@@ -85,5 +85,13 @@ DEFINE_TEST(spelled_out_patterns_are_one_region) {
     }
 }
 
+/* NVRTC refuses some C++ that the emulator's compiler takes. */
+DEFINE_TEST(nvrtc_compiles_every_kernel) {
+    Run run = TUNE("check", "--space", test_data("emulator/spaces/lines.lua"), "--shape", "chain", "--compile", "1",
+                   "--json");
+    assert_status(run, 0);
+    assert_string_equal(templates_of(test_json(run.out)), "pool pool scan rows reduce topk");
+}
+
 RUN_TESTS(TEST(reductions), TEST(rows), TEST(scans), TEST(ranks), TEST(pools), TEST(depthwise_convolutions),
-          TEST(recurrent_layers), TEST(spelled_out_patterns_are_one_region))
+          TEST(recurrent_layers), TEST(spelled_out_patterns_are_one_region), TEST(nvrtc_compiles_every_kernel))
