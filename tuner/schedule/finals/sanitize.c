@@ -10,8 +10,6 @@
 static const double TIMEOUT_S = 60, REQUIRED_TIMEOUT_S = 1800;
 /* For the sanitizer to write its summary after the worker ends. */
 static const double ENDING_S = 30;
-/* The tools work beside the other checks only on tensors that take up less than this part of the GPU's memory. */
-static const double SIDE_BY_SIDE_PART = 1.0 / 32;
 enum { REPORTED_LINES = 4 };
 static const char *const tool_names[TOOL_COUNT] = {"memcheck", "racecheck"};
 
@@ -106,7 +104,7 @@ static void excerpt(const char *output, Arena *arena, Text *report) {
     }
 }
 
-/* The worker gets the request once its greeting has been read. */
+/* Returns once the worker has the request, or has failed. */
 static bool begin_run(Sanitizer *sanitizer, SanitizerTool tool, Probe *const *probes, size_t count, Error *error) {
     GpuClient *client = &sanitizer->clients[tool];
     if (!start_tool(sanitizer, tool, error))
@@ -117,6 +115,9 @@ static bool begin_run(Sanitizer *sanitizer, SanitizerTool tool, Probe *const *pr
         json_set(json_push(entries, testbed_problem_request(probes[i]->testbed)), "build",
                  build_encode(&probes[i]->build));
     gpu_client_send(client, request);
+    while (!client->greeting)
+        if (!gpu_client_attend(client, error))
+            return false;
     return true;
 }
 
@@ -215,57 +216,26 @@ static bool conclude(Sanitizer *sanitizer, SanitizerTool tool, Finding finding, 
     return sift(sanitizer, tool, probes->list, probes->count, finding, error);
 }
 
-/* A run that includes a probe which other checks have put out since is given up, as that one may hang. */
-static const Probes *due_probes(Sanitizer *sanitizer, SanitizerTool tool) {
-    Probes *probes = &sanitizer->probes[tool];
-    size_t listed = probes->count;
-    /* What does not compile at a reduced size is checked at its own. */
-    for (Probe **probe = probes->list; !sanitizer->begun[tool] && probe && probe < probes->list + listed; probe++)
-        *probe = (*probe)->whole && (*probe)->build.trial.outcome != OUTCOME_TIMED ? (*probe)->whole : *probe;
-    probes->count = keep_standing(probes->list, listed);
-    if (sanitizer->begun[tool] && probes->count < listed) {
-        gpu_client_stop(&sanitizer->clients[tool]);
-        sanitizer->begun[tool] = false;
-    }
-    return probes;
-}
-
-/* With `insists`, returns once the tool's worker has its request, or has failed. */
-static void advance_tool(Sanitizer *sanitizer, SanitizerTool tool, bool insists) {
-    const Probes *probes = due_probes(sanitizer, tool);
-    GpuClient *client = &sanitizer->clients[tool];
-    Error *failure = &sanitizer->failures[tool];
-    bool *works = &sanitizer->works[tool];
-    if (!probes->count)
-        return;
-    if (!sanitizer->begun[tool])
-        *works = begin_run(sanitizer, tool, probes->list, probes->count, failure);
-    sanitizer->begun[tool] = true;
-    *works = *works && gpu_client_advance(client, failure);
-    while (insists && *works && !client->greeting)
-        *works = gpu_client_attend(client, failure);
-}
-
-void sanitizer_advance(Sanitizer *sanitizer) {
-    const Instance *instance = sanitizer->testbed->instance;
-    bool has_room =
-        problem_traffic_bytes(&instance->problem) < SIDE_BY_SIDE_PART * (double)instance->device.memory_bytes;
-    for (SanitizerTool tool = 0; tool < TOOL_COUNT && has_room && !is_exclusive(sanitizer); tool++)
-        advance_tool(sanitizer, tool, false);
-}
-
-bool sanitizer_finish(Sanitizer *sanitizer, Error *error) {
+bool sanitizer_run(Sanitizer *sanitizer, Error *error) {
     Finding findings[TOOL_COUNT] = {0};
-    bool healthy = true, in_turns = is_exclusive(sanitizer);
+    Error failures[TOOL_COUNT];
+    bool begun[TOOL_COUNT] = {false}, healthy = true, in_turns = is_exclusive(sanitizer);
     if (in_turns)
         gpu_client_suspend(sanitizer->testbed->clients);
-    for (SanitizerTool tool = 0; tool < TOOL_COUNT && !in_turns; tool++)
-        advance_tool(sanitizer, tool, true);
     for (SanitizerTool tool = 0; tool < TOOL_COUNT; tool++) {
-        advance_tool(sanitizer, tool, true);
-        if (sanitizer->probes[tool].count)
-            findings[tool] = end_run(sanitizer, tool, sanitizer->works[tool] ? NULL : &sanitizer->failures[tool]);
+        Probes *probes = &sanitizer->probes[tool];
+        /* What does not compile at a reduced size is checked at its own. */
+        for (Probe **probe = probes->list; probe && probe < probes->list + probes->count; probe++)
+            *probe = (*probe)->whole && (*probe)->build.trial.outcome != OUTCOME_TIMED ? (*probe)->whole : *probe;
+        probes->count = keep_standing(probes->list, probes->count);
+        if (probes->count && in_turns)
+            findings[tool] = run_tool(sanitizer, tool, probes->list, probes->count);
+        else if (probes->count)
+            begun[tool] = begin_run(sanitizer, tool, probes->list, probes->count, &failures[tool]);
     }
+    for (SanitizerTool tool = 0; tool < TOOL_COUNT && !in_turns; tool++)
+        if (sanitizer->probes[tool].count)
+            findings[tool] = end_run(sanitizer, tool, begun[tool] ? NULL : &failures[tool]);
     for (SanitizerTool tool = 0; tool < TOOL_COUNT && healthy; tool++)
         healthy = conclude(sanitizer, tool, findings[tool], error);
     return healthy && gpu_client_resume(sanitizer->testbed->clients, error);

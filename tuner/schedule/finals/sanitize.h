@@ -15,8 +15,6 @@ typedef struct {
     Probes *all;               /* owns the probes that are made on the way */
     Probes probes[TOOL_COUNT]; /* compiled ones, for each tool */
     GpuClient clients[TOOL_COUNT];
-    bool begun[TOOL_COUNT], works[TOOL_COUNT];
-    Error failures[TOOL_COUNT]; /* why one does not work */
     Arena arena;
 } Sanitizer;
 
@@ -27,11 +25,10 @@ bool sanitize_is_satisfied(Sanitizing sanitizing, const Result *result);
 
 /* Starts the tools, which takes them seconds, unless the GPU allows only one process. False if they will not run. */
 bool sanitizer_start(Sanitizer *sanitizer, Testbed *testbed, Sanitizing sanitizing, Probes *all);
-/* Lets the tools work beside the GPU worker, where they can. It does not wait, so call it between other checks. */
-void sanitizer_advance(Sanitizer *sanitizer);
 /* A probe that a tool objects to fails, with the start of the report. If a tool cannot do its work, the testbed is told
- * why, which is an error only where the sanitizer is required. */
-bool sanitizer_finish(Sanitizer *sanitizer, Error *error);
+ * why, which is an error only where the sanitizer is required. The GPU worker should be idle: taking turns with the
+ * tools makes its checks slower than waiting for them would. */
+bool sanitizer_run(Sanitizer *sanitizer, Error *error);
 void sanitizer_free(Sanitizer *sanitizer);
 
 #endif

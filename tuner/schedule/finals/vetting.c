@@ -17,15 +17,13 @@ static const double RACECHECK_SPAN_NS = 20e3;
 static const double RACECHECK_REGION_BYTES = 4 << 20;
 /* A longer plan may be slowed past the kernel timeout by the delays themselves. */
 static const double DISTURBED_SPAN_NS = 1e6;
-/* Likewise by sharing the GPU with the sanitizer. */
-static const double SHARING_SPAN_NS = 1e8;
 
 typedef struct {
     Contest *contest;
     Probes all;
     Probes checks, disturbed; /* what the GPU worker runs; those of one testbed are together */
     Sanitizer sanitizer;
-    bool sanitizes, shares_gpu;
+    bool sanitizes;
     cJSON *documents;
 } Vetting;
 
@@ -190,8 +188,6 @@ static size_t list_at(Testbed *testbed, const Probes *probes, const char *mark, 
 /* A probe that destroys the context is out, and the others start over. */
 static bool check_at(Vetting *vetting, Testbed *testbed, Probe *witness, Error *error) {
     for (bool is_lost = true; is_lost;) {
-        if (vetting->shares_gpu)
-            sanitizer_advance(&vetting->sanitizer);
         Probes listed = {0};
         SCOPED(json_free) cJSON *request = cJSON_CreateObject();
         cJSON *entries = json_set(request, "entries", cJSON_CreateArray());
@@ -303,16 +299,13 @@ static bool vet(Contest *contest, Contestant **due, size_t count, Error *error) 
     Vetting vetting = {.contest = contest, .documents = cJSON_CreateArray()};
     vetting.sanitizes =
         !contest->hurried && sanitizer_start(&vetting.sanitizer, testbed, contest->sanitizing, &vetting.all);
-    vetting.shares_gpu = vetting.sanitizes;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count; i++)
         probes_add(&vetting.checks, probe_of_plan(&vetting.all, testbed, &due[i]->build.plan, &due[i]->build));
-        vetting.shares_gpu &= due[i]->build.trial.timing.span_ns < SHARING_SPAN_NS;
-    }
     bool healthy = true;
     for (size_t i = 0; i < count && healthy && !contest->hurried; i++)
         healthy = add_others(&vetting, due[i], vetting.checks.list[i], error);
     healthy = healthy && run_checks(&vetting, error) &&
-              (!vetting.sanitizes || sanitizer_finish(&vetting.sanitizer, error)) && share_failures(&vetting, error) &&
+              (!vetting.sanitizes || sanitizer_run(&vetting.sanitizer, error)) && share_failures(&vetting, error) &&
               record_stages(&vetting, error);
     for (size_t i = 0; i < count && healthy; i++) {
         VettingLevel level = level_wanted(contest, due[i]);
@@ -344,7 +337,7 @@ bool vetting_run_cases(Contest *contest, Probes *all, const VettingCase *cases, 
         healthy = !vetting.sanitizes || add_racecheck(&vetting, it->probe, it->entry, error);
     }
     healthy =
-        healthy && run_checks(&vetting, error) && (!vetting.sanitizes || sanitizer_finish(&vetting.sanitizer, error));
+        healthy && run_checks(&vetting, error) && (!vetting.sanitizes || sanitizer_run(&vetting.sanitizer, error));
     sanitizer_free(&vetting.sanitizer);
     free(vetting.checks.list);
     free(vetting.disturbed.list);

@@ -28,7 +28,7 @@ static const double ASSEMBLY_PART = 0.15, BRIEF_ASSEMBLY_S = 0.5, CHECKPOINTS_AN
  * of the reference, since baselines choose an algorithm for each call, and at most this part of the time. */
 static const double RESERVE_A_STEP_S = 0.15, RESERVE_PART = 0.2;
 /* Likewise for vetting the best network, for each of its problems. */
-static const double VETTING_A_PROBLEM_S = 2, VETTING_PART = 0.5;
+static const double VETTING_A_PROBLEM_S = 3, VETTING_PART = 0.5;
 
 Network *network_create(const NetworkSetup *setup) {
     const TuningSettings *tuning = setup->tuning;
