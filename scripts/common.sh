@@ -15,6 +15,18 @@ give_up() {
     exit 3
 }
 
+# Ends a check that has found a fault.
+fail() {
+    say "$@"
+    exit 1
+}
+
+# Names in `scratch` a new folder, which goes when the script ends.
+make_scratch() {
+    scratch=$(realpath "$(mktemp -d)")
+    trap 'rm -rf "$scratch"' EXIT
+}
+
 has() {
     command -v "$1" >/dev/null
 }

@@ -5,11 +5,9 @@ Times the whole `tune` command on the same right variants, with and without some
 cubin cache. Exits with 1 if a fault costs 2 s or more.
 """
 
-import argparse
-import sys
 import time
 
-from support.common import Record, add_common_options, note, write_json
+from support.common import Record, make_parser, note, run_benchmark, write_json
 from support.fresh_run import tune_afresh
 
 TARGET_S = 2.0
@@ -29,18 +27,12 @@ def time_run(program: str, gpu: int, fault_count: int) -> Record:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    add_common_options(parser)
-    parser.add_argument("--gpu", type=int, default=0, metavar="N")
+    parser = make_parser(__doc__, gpu=True)
     parser.add_argument("--faults", type=int, default=5, metavar="N", help="default: 5")
     options = parser.parse_args()
     if not 1 <= options.faults <= MOST_FAULTS:
         parser.error(f"--faults must be from 1 to {MOST_FAULTS}")
-    try:
-        _, clean, faulty = (time_run(options.tune, options.gpu, count) for count in (0, 0, options.faults))
-    except ChildProcessError as error:
-        note(f"bench_faults: {error}")
-        return 2
+    _, clean, faulty = (time_run(options.tune, options.gpu, count) for count in (0, 0, options.faults))
     cost_s = (faulty["wall_s"] - clean["wall_s"]) / options.faults
     print(f"{clean['gpu']}: {clean['wall_s']:.2f} s without faults, {faulty['wall_s']:.2f} s with {options.faults}")
     print(f"one fault costs {cost_s:.2f} s (target: under {TARGET_S:g} s)")
@@ -49,4 +41,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run_benchmark(main)

@@ -5,14 +5,12 @@ Runs the default strategy with an empty cubin cache on a space whose trials are 
 same command again. Exits with 1 if proposing takes a tenth of the wall time, or the second run compiles or takes 3 s.
 """
 
-import argparse
 import os
-import sys
 import tempfile
 import time
 from pathlib import Path
 
-from support.common import Record, add_common_options, json_lines, note, run_tune, write_json
+from support.common import Record, json_lines, make_parser, run_benchmark, run_tune, write_json
 
 SCRIPT = Path(__file__).resolve().with_name("support") / "long_search.lua"
 TARGET_SHARE = 0.1
@@ -26,20 +24,14 @@ def timed_run(program: str, arguments: list[str]) -> Record:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    add_common_options(parser)
-    parser.add_argument("--gpu", type=int, default=0, metavar="N")
+    parser = make_parser(__doc__, gpu=True)
     parser.add_argument("--budget", type=int, default=10_000, metavar="TRIALS", help="default: 10000")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TUNEFORK_CACHE"] = str(Path(folder, "cache"))
         arguments = ["--space", str(SCRIPT), "--gpu", str(options.gpu), "--budget", str(options.budget)]
         arguments += ["--cache", "warm"]  # flushing L2 would lengthen the trials, and so flatter the share
-        try:
-            first, again = (timed_run(options.tune, [*arguments, "--out", folder, "--json"]) for _ in range(2))
-        except ChildProcessError as error:
-            note(f"bench_long_search: {error}")
-            return 2
+        first, again = (timed_run(options.tune, [*arguments, "--out", folder, "--json"]) for _ in range(2))
     share = first["profile"]["proposing_s"] / first["wall_s"]
     print(f"{first['gpu']}: {first['trials']} trials in {first['wall_s']:.1f} s, {share:.1%} of it proposing")
     print(f"the same command again: {again['wall_s']:.2f} s, {again['profile']['compiles']} compiles")
@@ -48,4 +40,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run_benchmark(main)

@@ -17,7 +17,7 @@ from typing import Any
 import torch
 
 from export import NETWORKS, stored_results
-from support.common import Record, add_common_options, json_lines, note, print_table, run_tune, write_json
+from support.common import Record, json_lines, make_parser, note, print_table, run_tune, write_json
 from support.export_builds import call
 from support.export_checks import Case, load_module
 from support.weight_files import save_arrays, save_safetensors
@@ -71,10 +71,9 @@ def check_task(task: str, options: argparse.Namespace) -> list[Record]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = make_parser(__doc__)
     parser.add_argument("--from", dest="winners", type=Path, default=Path("reports"), metavar="DIR")
     parser.add_argument("--tasks", nargs="+", choices=NETWORKS, default=NETWORKS)
-    add_common_options(parser)
     options = parser.parse_args()
     if not torch.cuda.is_available():
         parser.exit(3, "PyTorch finds no GPU\n")

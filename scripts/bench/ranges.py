@@ -11,11 +11,10 @@ import math
 import os
 import random
 import statistics
-import sys
 import tempfile
 from pathlib import Path
 
-from support.common import Record, add_common_options, json_lines, note, print_table, run_tune, write_json
+from support.common import Record, json_lines, make_parser, note, print_table, run_benchmark, run_tune, write_json
 
 TARGET_LOSS = 0.05
 
@@ -69,9 +68,7 @@ def measure(options: argparse.Namespace, folder: Path) -> Record:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    add_common_options(parser)
-    parser.add_argument("--gpu", type=int, default=0, metavar="N")
+    parser = make_parser(__doc__, gpu=True)
     parser.add_argument("--space", default="linear_gelu.lua", help="one with a dimension m; default: %(default)s")
     parser.add_argument("--others", default="k=4096,n=4096", help="its other dimensions; default: %(default)s")
     parser.add_argument("--precision", default="tf32", help="default: %(default)s")
@@ -82,11 +79,7 @@ def main() -> int:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TUNEFORK_CACHE"] = str(Path(folder, "cache"))
-        try:
-            result = measure(options, Path(folder))
-        except ChildProcessError as error:
-            note(f"bench_ranges: {error}")
-            return 2
+        result = measure(options, Path(folder))
     rows = result["sizes"]
     losses = [row["loss"] for row in rows]
     print_table(
@@ -100,4 +93,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run_benchmark(main)

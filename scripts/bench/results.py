@@ -6,15 +6,13 @@ comparison and a merge. Then gives that of a rerun after many edits of the kerne
 Exits with 1 if any cost grows more than twice as fast as the shapes, or the edits more than treble a rerun.
 """
 
-import argparse
 import os
 import resource
 import shutil
-import sys
 import tempfile
 from pathlib import Path
 
-from support.common import add_common_options, note, print_table, run_tune, write_json
+from support.common import make_parser, note, print_table, run_benchmark, run_tune, write_json
 
 SCRIPT = """
 local function run(t, span_ns, code)
@@ -77,8 +75,7 @@ def rerun_costs(program: str, folder: Path, edits: int) -> list[float]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    add_common_options(parser)
+    parser = make_parser(__doc__)
     parser.add_argument("--shapes", type=int, nargs=2, default=[500, 5000], metavar="N", help="default: 500 5000")
     parser.add_argument("--edits", type=int, default=100, metavar="N", help="default: 100")
     options = parser.parse_args()
@@ -87,12 +84,8 @@ def main() -> int:
     os.environ["TUNEFORK_COMPILE_WORKER"] = str(workers / "fake_compile_worker")
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TUNEFORK_CACHE"] = str(Path(folder, "cache"))
-        try:
-            few, many = (sweep_costs(options.tune, Path(folder), shapes) for shapes in options.shapes)
-            reruns = rerun_costs(options.tune, Path(folder), options.edits)
-        except ChildProcessError as error:
-            note(f"bench_results: {error}")
-            return 2
+        few, many = (sweep_costs(options.tune, Path(folder), shapes) for shapes in options.shapes)
+        reruns = rerun_costs(options.tune, Path(folder), options.edits)
     growth = {command: many[command] / few[command] for command in few}
     print_table(
         ["command", *(f"seconds at {shapes} shapes" for shapes in options.shapes), "ratio"],
@@ -105,4 +98,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run_benchmark(main)

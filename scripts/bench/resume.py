@@ -6,7 +6,6 @@ against the tests' fake workers: it reads the journal, adds ten trials and holds
 shipped script with the real compiler and the fake GPU. Build the tests first.
 """
 
-import argparse
 import json
 import os
 import random
@@ -17,7 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from support.common import Record, add_common_options, print_table, write_json
+from support.common import Record, make_parser, print_table, write_json
 
 NEW_TRIALS = 10
 DIGITS = "abcdefg"
@@ -94,8 +93,7 @@ def resume(tune: Path, folder: Path, trials: int, environment: dict[str, str]) -
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    add_common_options(parser)
+    parser = make_parser(__doc__)
     parser.add_argument("--trials", type=int, nargs="+", default=[10_000, 100_000, 1_000_000])
     parser.add_argument("--space", default="gemm_gelu.lua", help="the script of the ordinary run; empty for none")
     options = parser.parse_args()

@@ -5,11 +5,9 @@ Independent runs search one space of microsecond kernels. Two more runs, the ref
 space in turns, and each winner is compared with the fastest by their mean. Exits with 1 if one is over 2% slower.
 """
 
-import argparse
 import statistics
-import sys
 
-from support.common import Record, add_common_options, note, print_table, write_json
+from support.common import Record, make_parser, note, print_table, run_benchmark, write_json
 from support.fresh_run import tune_afresh
 
 TARGET_RATIO = 1.02
@@ -70,22 +68,16 @@ def show(figures: Record) -> None:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    add_common_options(parser)
-    parser.add_argument("--gpu", type=int, default=0, metavar="N")
+    parser = make_parser(__doc__, gpu=True)
     parser.add_argument("--runs", type=int, default=10, metavar="N", help="default: 10")
     options = parser.parse_args()
     if options.runs < 1:
         parser.error("--runs must be at least 1")
-    try:
-        figures = measure(options.tune, options.gpu, options.runs)
-    except ChildProcessError as error:
-        note(f"bench_stability: {error}")
-        return 2
+    figures = measure(options.tune, options.gpu, options.runs)
     show(figures)
     write_json(options.json, figures)
     return int(figures["worst_ratio"] > TARGET_RATIO)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run_benchmark(main)

@@ -1,11 +1,6 @@
 # shellcheck shell=bash
 # For checks and benchmarks that tune with the fake workers. Source scripts/common.sh first.
 
-fail() {
-    say "$@"
-    exit 1
-}
-
 # shellcheck disable=SC2154 # common.sh sets root.
 build_fakes() {
     local target
@@ -15,8 +10,7 @@ build_fakes() {
 
 # Moves into a folder that goes when the script ends, with `tune` on PATH and valley.lua at hand.
 enter_scratch() {
-    scratch=$(realpath "$(mktemp -d)")
-    trap 'rm -rf "$scratch"' EXIT
+    make_scratch
     cd "$scratch" || exit
     cp "$root/tests/data/nightly/valley.lua" .
     export PATH=$root/build:$PATH TUNEFORK_CACHE=$scratch/cache TUNEFORK_GPU_WORKER=$root/build/tests/fake_gpu_worker \

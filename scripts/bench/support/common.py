@@ -4,7 +4,7 @@ import argparse
 import json
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,23 @@ def add_common_options(parser: argparse.ArgumentParser) -> None:
     built = Path(__file__).resolve().parents[3] / "build" / "tune"
     parser.add_argument("--tune", default=str(built), metavar="PROGRAM", help="default: build/tune")
     parser.add_argument("--json", type=Path, metavar="PATH", help="also write every figure here")
+
+
+def make_parser(description: str | None, gpu: bool = False) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add_common_options(parser)
+    if gpu:
+        parser.add_argument("--gpu", type=int, default=0, metavar="N")
+    return parser
+
+
+def run_benchmark(main: Callable[[], int]) -> None:
+    """Exits with what `main` returns, or with 2 if a run of `tune` failed."""
+    try:
+        sys.exit(main())
+    except ChildProcessError as error:
+        note(f"{Path(sys.argv[0]).name}: {error}")
+        sys.exit(2)
 
 
 def run_tune(program: str, *arguments: str) -> str:

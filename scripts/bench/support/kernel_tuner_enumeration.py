@@ -10,58 +10,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from itertools import pairwise
 from pathlib import Path
 
 from kernel_tuner.searchspace import Searchspace
 
 from support.common import Record, print_table, run_tune
-
-# Lua and Python agree on all of these, for negative operands too.
-OPERATORS: dict[type, str] = {
-    ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "^",
-    ast.Eq: "==", ast.NotEq: "~=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=",
-    ast.And: "and", ast.Or: "or", ast.Not: "not", ast.USub: "-",
-}  # fmt: skip
-
-SCRIPT = """return task {{
-  name = "enumeration",
-  shapes = {{ one = {{ elements = 1 }} }},
-  tensors = function(s) return {{ x = input("f32", s.elements), y = output("f32", s.elements) }} end,
-  reference = function(t) return {{ y = ref.scale(t.x, 2) }} end,
-  params = {{ {params} }},
-  constraints = {{ {constraints} }},
-  plan = function() return launch {{ code = "__global__ void idle() {{}}", kernel = "idle", grid = 1, block = 1 }} end,
-}}
-"""
-
-
-def to_lua(node: ast.expr) -> str:
-    match node:
-        case ast.Name(name):
-            return name
-        case ast.Constant(value):
-            return json.dumps(value)
-        case ast.UnaryOp(operator, operand) if type(operator) in OPERATORS:
-            return f"({OPERATORS[type(operator)]} {to_lua(operand)})"
-        case ast.BinOp(left, operator, right) if type(operator) in OPERATORS:
-            return f"({to_lua(left)} {OPERATORS[type(operator)]} {to_lua(right)})"
-        case ast.BoolOp(operator, terms):
-            return "(" + f" {OPERATORS[type(operator)]} ".join(map(to_lua, terms)) + ")"
-        case ast.Compare(first, operators, rest) if all(type(operator) in OPERATORS for operator in operators):
-            links = zip(operators, pairwise(map(to_lua, [first, *rest])), strict=True)
-            return "(" + " and ".join(f"{left} {OPERATORS[type(op)]} {right}" for op, (left, right) in links) + ")"
-    raise ValueError(f"cannot put '{ast.unparse(node)}' into Lua")
-
-
-def write_script(values: dict[str, list[object]], conditions: list[str], path: Path) -> None:
-    params = [f"{name} = {{ {json.dumps(choices)[1:-1]} }}" for name, choices in values.items()]
-    constraints = []
-    for index, condition in enumerate(conditions):
-        tree = ast.parse(condition, mode="eval").body
-        names = sorted({node.id for node in ast.walk(tree) if isinstance(node, ast.Name)})
-        constraints.append(f"condition_{index} = function({', '.join(names)}) return {to_lua(tree)} end")
-    path.write_text(SCRIPT.format(params=", ".join(params), constraints=",\n    ".join(constraints)))
 
 
 def literal_values(parameter: Record) -> list[object]:
@@ -83,9 +36,9 @@ def compare_enumeration(t1_path: Path, tune: str, repeats: int) -> Record:
     conditions = [condition["Expression"] for condition in space.get("Conditions", [])]
     runs: dict[str, list[Record]] = {"tune": [], "kernel_tuner": []}
     with tempfile.TemporaryDirectory() as folder:
-        script = Path(folder, "enumeration.lua")
-        write_script(values, conditions, script)
-        check = ("check", "--space", str(script), "--enumerate", "--json")
+        script = str(Path(folder, "enumeration.lua"))
+        run_tune(tune, "import", str(t1_path), "-o", script)
+        check = ("check", "--space", script, "--enumerate", "--json")
         for _ in range(repeats):
             runs["tune"].append(timed(lambda: json.loads(run_tune(tune, *check))["visited"]))
             runs["kernel_tuner"].append(timed(lambda: Searchspace(values, list(conditions), sys.maxsize).size))
