@@ -66,10 +66,8 @@ static const char *draft(const Arguments *arguments, const char *script_path, co
     kernel.folders = arguments_all(arguments, "--include", arena, &kernel.folder_count);
     kernel.options = arguments_all(arguments, "--option", arena, &kernel.option_count);
     for (size_t i = 0; i < kernel.folder_count; i++) {
-        if (!file_is_folder(kernel.folders[i])) {
-            error_format(error, STATUS_BAD_INPUT, "--include takes a folder, and %s is none", kernel.folders[i]);
-            return NULL;
-        }
+        if (!file_is_folder(kernel.folders[i]))
+            return error_null(error, STATUS_BAD_INPUT, "--include takes a folder, and %s is none", kernel.folders[i]);
         kernel.folders[i] = path_resolve(arena, kernel.folders[i]);
     }
     if (device_typical(arguments_string(arguments, "--arch", "sm_90"), &surveyor.device, error))

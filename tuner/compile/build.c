@@ -15,7 +15,7 @@ void build_start(Build *build, Compiler *compiler, const Device *device, bool es
     build->compiler = compiler;
     build->device = device;
     build->trial = trial_failure(OUTCOME_TIMED, "");
-    Text why = {0};
+    SCOPED(text_free) Text why = {0};
     if (device_accepts(device, &build->plan, &why)) {
         build->units = arena_new(&build->arena, build->plan.unit_count, sizeof(Compiled *));
         for (size_t i = 0; i < build->plan.unit_count; i++)
@@ -23,7 +23,6 @@ void build_start(Build *build, Compiler *compiler, const Device *device, bool es
     } else {
         finish_failed(build, OUTCOME_REJECTED, text_string(&why));
     }
-    text_free(&why);
 }
 
 static void raise_to(int64_t *most, int64_t value) {
@@ -44,7 +43,7 @@ static void inspect_launch(Build *build, const Step *step) {
     raise_to(&build->trial.resources.registers, kernel->registers);
     raise_to(&build->trial.resources.spill_bytes, kernel->spill_bytes);
     raise_to(&build->trial.resources.shared_bytes, shared_bytes);
-    Text why = {0};
+    SCOPED(text_free) Text why = {0};
     if (!kernel_runs_as(kernel, name, step, build->device, &why) || !kernel_takes(kernel, name, step, &why)) {
         finish_failed(build, OUTCOME_REFUSED,
                       arena_format(&build->arena, "%s%s", step->place ? step->place : "", why.data));
@@ -68,19 +67,18 @@ static void inspect_launch(Build *build, const Step *step) {
         if (compiler_first_sight(build->compiler, doubt_key(&build->plan, step)))
             warn_user("%s", why.data);
     }
-    text_free(&why);
 }
 
 /* A step is keyed by the position of its kernel or symbol, which the digest of the code ties to the cubin. */
 static Digest find_binary_key(const Build *build) {
     const Plan *plan = &build->plan;
-    cJSON *json = plan_encode(plan), *encoded = json_get(json, "steps")->child;
+    SCOPED(json_free) cJSON *json = plan_encode(plan);
+    cJSON *encoded = json_get(json, "steps")->child;
     cJSON_DeleteItemFromObjectCaseSensitive(json, "units");
     cJSON_DeleteItemFromObjectCaseSensitive(json, "work");
     for (const Step *step = plan->steps; encoded; step++, encoded = encoded->next)
         json_set_integer(encoded, "name", (int64_t)step->name);
     Digest key = json_digest(json);
-    cJSON_Delete(json);
     for (size_t i = 0; i < plan->unit_count; i++)
         key = digest_join(key, build->units[i]->binary.code_digest);
     return key;

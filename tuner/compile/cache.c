@@ -20,8 +20,8 @@ char *cache_path(Arena *arena, const char *folder, Digest key) {
 }
 
 Digest cache_headers_digest(const char *folder, const char *const *names, size_t count, DigestMap *known) {
-    Arena arena = {0};
-    Text content = {0};
+    SCOPED(arena_free) Arena arena = {0};
+    SCOPED(text_free) Text content = {0};
     Digest all = {0};
     for (size_t i = 0; i < count; i++) {
         Digest name = digest_add((Digest){0}, names[i]);
@@ -32,7 +32,5 @@ Digest cache_headers_digest(const char *folder, const char *const *names, size_t
         digest_map_put(known, name, hash);
         all = digest_join(all, (Digest){.low = hash});
     }
-    text_free(&content);
-    arena_free(&arena);
     return all;
 }

@@ -67,7 +67,7 @@ static const char *respell(Arrangement *arrangement, const char *written, bool i
 }
 
 static const char *rewrite(Arrangement *arrangement, const char *text) {
-    Text output = {0};
+    SCOPED(text_free) Text output = {0};
     const char *copied = text;
     for (const char *at = text; *at; at = token_end(at)) {
         const char *open = token_header_name(at), *end = open ? token_header_name_end(open) : NULL;
@@ -80,9 +80,7 @@ static const char *rewrite(Arrangement *arrangement, const char *text) {
         at = end[-1] == '>' ? end - 1 : open;
     }
     text_add(&output, copied);
-    const char *rewritten = arena_string(arrangement->arena, output.data);
-    text_free(&output);
-    return rewritten;
+    return arena_string(arrangement->arena, output.data);
 }
 
 SourceFiles includes_arrange(const Unit *unit, IncludeRules rules, Arena *arena) {

@@ -107,12 +107,9 @@ static char *finish_excerpt(Text *excerpt, Arena *arena) {
 
 char *listing_warnings(const char *log, Arena *arena) {
     Text excerpt = {0};
-    size_t count = 0;
-    char **lines = text_split(arena, log, '\n', &count);
-    for (size_t i = 0; i < count; i++)
-        if ((strstr(lines[i], "warning") || strstr(lines[i], "Performance Loss")) &&
-            !text_starts_with(lines[i], "Remark:"))
-            text_format(&excerpt, "%s%s", excerpt.length ? "\n" : "", lines[i]);
+    for (char **line = text_split(arena, log, '\n', NULL); *line; line++)
+        if ((strstr(*line, "warning") || strstr(*line, "Performance Loss")) && !text_starts_with(*line, "Remark:"))
+            text_format(&excerpt, "%s%s", excerpt.length ? "\n" : "", *line);
     return finish_excerpt(&excerpt, arena);
 }
 

@@ -29,7 +29,7 @@ const char **preprocessed_headers(const char *text, Arena *arena, size_t *count)
     for (const char *line = text; *line; line = next_line(line))
         capacity += is_marker(line);
     const char **headers = arena_new(arena, capacity, sizeof *headers);
-    DigestMap seen = {0};
+    SCOPED(digest_map_free) DigestMap seen = {0};
     for (const char *line = text; *line; line = next_line(line)) {
         const char *open = is_marker(line) ? line + strcspn(line, "\"\n") : "";
         Digest key = *open == '"' ? digest_bytes(open, (size_t)(token_end(open) - open)) : (Digest){0};
@@ -38,12 +38,11 @@ const char **preprocessed_headers(const char *text, Arena *arena, size_t *count)
             headers[(*count)++] = marked_file(line, arena);
         }
     }
-    digest_map_free(&seen);
     return headers;
 }
 
 size_t preprocessed_end_of_includes(const char *text, const char *const *files, size_t count) {
-    Arena arena = {0};
+    SCOPED(arena_free) Arena arena = {0};
     const char *end = text;
     for (const char *line = text + strlen(text); line-- > text;) {
         if ((line > text && line[-1] != '\n') || !is_marker(line))
@@ -52,7 +51,6 @@ size_t preprocessed_end_of_includes(const char *text, const char *const *files, 
             break;
         end = line;
     }
-    arena_free(&arena);
     return (size_t)(end - text);
 }
 

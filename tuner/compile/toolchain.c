@@ -14,15 +14,10 @@
 
 const char *toolchain_find_program(const char *name, Arena *arena) {
     const char *path = getenv("PATH"), *home = getenv("CUDA_HOME");
-    size_t count = 0;
-    char **folders = text_split(
-        arena,
-        arena_format(arena, "%s:%s%s:/usr/local/cuda/bin", path ? path : "", home ? home : "", home ? "/bin" : ""), ':',
-        &count);
-    for (size_t i = 0; i < count; i++)
-        if (*folders[i] && access(path_join(arena, folders[i], name), X_OK) == 0)
-            return path_resolve(arena, path_join(arena, folders[i], name));
-    return NULL;
+    const char *folders =
+        arena_format(arena, "%s:%s%s:/usr/local/cuda/bin", path ? path : "", home ? home : "", home ? "/bin" : "");
+    const char *found = path_search(arena, folders, name);
+    return found ? path_resolve(arena, found) : NULL;
 }
 
 const char *toolchain_find_nvcc(Arena *arena) {
@@ -75,14 +70,11 @@ bool toolchain_run(const char *const *arguments, const char *folder, Text *outpu
 }
 
 const char *toolchain_nvcc_version(const char *nvcc, Arena *arena) {
-    Text output = {0};
+    SCOPED(text_free) Text output = {0};
     const char *found = nvcc && toolchain_run((const char *[]){nvcc, "--version", NULL}, "/", &output)
                             ? strstr(text_string(&output), ", V")
                             : NULL;
-    const char *version =
-        found ? arena_format(arena, "nvcc %.*s", (int)strspn(found + 3, "0123456789."), found + 3) : NULL;
-    text_free(&output);
-    return version;
+    return found ? arena_format(arena, "nvcc %.*s", (int)strspn(found + 3, "0123456789."), found + 3) : NULL;
 }
 
 const char *toolchain_find_headers(const char *preferred_root, Arena *arena) {
@@ -96,9 +88,7 @@ const char *toolchain_find_headers(const char *preferred_root, Arena *arena) {
 }
 
 bool toolchain_has_header(const char *folder, const char *name) {
-    Arena arena = {0};
-    bool found = folder && (file_exists(arena_format(&arena, "%s/%s", folder, name)) ||
-                            file_exists(arena_format(&arena, "%s/cccl/%s", folder, name)));
-    arena_free(&arena);
-    return found;
+    SCOPED(arena_free) Arena arena = {0};
+    return folder && (file_exists(arena_format(&arena, "%s/%s", folder, name)) ||
+                      file_exists(arena_format(&arena, "%s/cccl/%s", folder, name)));
 }

@@ -93,17 +93,17 @@ static int64_t field(Lowering *lowering, const cJSON *json, const char *key) {
 }
 
 static void list_numbers(Lowering *lowering, const cJSON *json, const char *key, int64_t *numbers) {
-    for (const cJSON *item = json_get(json, key)->child; item; item = item->next)
+    JSON_EACH (item, json_get(json, key))
         *numbers++ = number_of(lowering, item);
 }
 
 static void lower_trace(Lowering *lowering, const cJSON *trace) {
     size_t count = 0;
-    for (const cJSON *node = json_get(trace, "nodes")->child; node; node = node->next) {
+    JSON_EACH (node, json_get(trace, "nodes")) {
         int64_t left = field(lowering, node, "left"), right = field(lowering, node, "right");
         lowering->traced[count++] = add_node(lowering, json_string(node, "op", ""), left, right);
     }
-    for (const cJSON *condition = json_get(trace, "conditions")->child; condition; condition = condition->next)
+    JSON_EACH (condition, json_get(trace, "conditions"))
         add_node(lowering, "require", number_of(lowering, condition), 0);
 }
 
@@ -308,7 +308,7 @@ static void lower_step(Lowering *lowering, const cJSON *json, const Step *step, 
 static int64_t lower_plan(Lowering *lowering, const cJSON *plan) {
     int64_t end = 0;
     size_t index = 0;
-    for (const cJSON *bytes = json_get(plan, "scratch_bytes")->child; bytes; bytes = bytes->next) {
+    JSON_EACH (bytes, json_get(plan, "scratch_bytes")) {
         int64_t *own = lowering->is_prepared[index] ? &lowering->prepared_bytes : &end;
         lowering->scratch_offsets[index++] = *own;
         *own = sum(lowering, *own, aligned(lowering, number_of(lowering, bytes)));
@@ -321,7 +321,7 @@ static int64_t lower_plan(Lowering *lowering, const cJSON *plan) {
 
 static void lower_sizes(Lowering *lowering) {
     const Reach *reach = lowering->variant->reach;
-    for (const cJSON *size = lowering->variant->sizes->child; size; size = size->next) {
+    JSON_EACH (size, lowering->variant->sizes) {
         int64_t tuned = (int64_t)size->valuedouble;
         Bounds bounds = reach->is_general                                                ? BOUNDLESS
                         : reach->dimension && text_equal(size->string, reach->dimension) ? reach->sizes
@@ -364,7 +364,7 @@ static bool takes_turns(const LaunchVariant *variant) {
 }
 
 void launch_tables_add_variant(LaunchTables *tables, const LaunchVariant *variant) {
-    Arena arena = {0};
+    SCOPED(arena_free) Arena arena = {0};
     Lowering lowering = {.tables = tables,
                          .variant = variant,
                          .first_node = tables->rows[TABLE_NODES].count,
@@ -374,7 +374,7 @@ void launch_tables_add_variant(LaunchTables *tables, const LaunchVariant *varian
                          .scratch_offsets = arena_new(&arena, variant->plan->scratch_count, sizeof(int64_t))};
     int64_t first_size = row_count(tables, TABLE_SIZES), first_shape = row_count(tables, TABLE_SHAPES),
             first_step = row_count(tables, TABLE_STEPS);
-    cJSON *encoded = plan_encode(variant->plan);
+    SCOPED(json_free) cJSON *encoded = plan_encode(variant->plan);
     if (variant->reach->trace)
         lower_trace(&lowering, variant->reach->trace);
     int64_t workspace_bytes =
@@ -396,8 +396,6 @@ void launch_tables_add_variant(LaunchTables *tables, const LaunchVariant *varian
                              lowering.prepared_bytes};
     add_row(tables, TABLE_VARIANTS, cells, variant->description);
     raise_to(&tables->most_nodes, node_count);
-    cJSON_Delete(encoded);
-    arena_free(&arena);
 }
 
 void launch_tables_add_gpu(LaunchTables *tables, const Device *device) {

@@ -30,9 +30,8 @@ void sources_write(Package *package, Text *output) {
         const Source *source = &package->units[i].unit->source;
         for (const SourceFile *file = source->files; file < source->files + source->file_count; file++) {
             Digest key = digest_add(digest_add((Digest){0}, file->name), file->text);
-            if (digest_map_get(&written, key, NULL))
+            if (!digest_map_enrol(&written, key, &(size_t){0}))
                 continue;
-            digest_map_put(&written, key, 0);
             write_lines(arena, arena_format(arena, "\n==== %s ====\n%s", file->name, file->text), output);
         }
     }

@@ -95,7 +95,7 @@ static void kernel_decode(Decoder *decoder, const cJSON *json, void *item, const
 }
 
 bool binary_write(const char *path, const Binary *binary, Error *error) {
-    cJSON *json = cJSON_CreateObject();
+    SCOPED(json_free) cJSON *json = cJSON_CreateObject();
     cJSON *kernels = json_set(json, "kernels", cJSON_CreateArray());
     for (size_t i = 0; i < binary->kernel_count; i++)
         json_push(kernels, kernel_encode(&binary->kernels[i]));
@@ -106,7 +106,7 @@ bool binary_write(const char *path, const Binary *binary, Error *error) {
     json_set_bool(json, "writes_variables", binary->writes_variables);
     json_set_strings(json, "headers", binary->headers, binary->header_count);
     json_set_digest(json, "headers_digest", binary->headers_digest);
-    Text content = {0};
+    SCOPED(text_free) Text content = {0};
     Digest digest = {0};
     text_add_bytes(&content, &digest, sizeof digest);
     json_print(&content, json, JSON_COMPACT);
@@ -114,10 +114,7 @@ bool binary_write(const char *path, const Binary *binary, Error *error) {
     text_add_bytes(&content, binary->cubin, binary->cubin_bytes);
     digest = digest_bytes(content.data + sizeof digest, content.length - sizeof digest);
     memcpy(content.data, &digest, sizeof digest);
-    bool written = file_replace(path, content.data, content.length, FILE_DISPOSABLE, error);
-    text_free(&content);
-    cJSON_Delete(json);
-    return written;
+    return file_replace(path, content.data, content.length, FILE_DISPOSABLE, error);
 }
 
 /* Parameters count, since they decide whether a launch is refused. */
@@ -147,7 +144,7 @@ static bool decode_content(const Text *content, bool with_cubin, Decoder *decode
     const char *line_end = memchr(line, '\n', (size_t)(end - line));
     if (!line_end || !digest_equal(digest, digest_bytes(line, (size_t)(end - line))))
         return false;
-    cJSON *json = json_parse(line, (size_t)(line_end - line), decoder->error);
+    SCOPED(json_free) cJSON *json = json_parse(line, (size_t)(line_end - line), decoder->error);
     *binary =
         (Binary){.warnings = decode_string(decoder, json, "warnings"), .cubin_bytes = (size_t)(end - line_end - 1)};
     binary->kernels =
@@ -160,15 +157,12 @@ static bool decode_content(const Text *content, bool with_cubin, Decoder *decode
     binary->code_digest = find_code_digest(binary, line_end + 1, decoder->arena);
     if (with_cubin)
         binary->cubin = arena_slice(decoder->arena, line_end + 1, binary->cubin_bytes);
-    cJSON_Delete(json);
     return !decoder->failed;
 }
 
 bool binary_read(const char *path, bool with_cubin, Arena *arena, Binary *binary, Error *error) {
-    Text content = {0};
-    bool done = file_read(path, BINARY_LIMIT_BYTES, &content, error) &&
-                (decode_content(&content, with_cubin, &(Decoder){.arena = arena, .error = error}, binary) ||
-                 error_set(error, STATUS_ENVIRONMENT, "%s is damaged", path));
-    text_free(&content);
-    return done;
+    SCOPED(text_free) Text content = {0};
+    return file_read(path, BINARY_LIMIT_BYTES, &content, error) &&
+           (decode_content(&content, with_cubin, &(Decoder){.arena = arena, .error = error}, binary) ||
+            error_set(error, STATUS_ENVIRONMENT, "%s is damaged", path));
 }

@@ -337,15 +337,14 @@ static Digest source_key(const Unit *unit) {
 }
 
 Digest plan_key(const Plan *plan) {
-    cJSON *json = plan_encode(plan), *encoded = json_get(json, "units")->child;
+    SCOPED(json_free) cJSON *json = plan_encode(plan);
+    cJSON *encoded = json_get(json, "units")->child;
     for (size_t i = 0; i < plan->unit_count; i++, encoded = encoded->next) {
         cJSON_DeleteItemFromObjectCaseSensitive(encoded, "source");
         json_set_digest(encoded, "digest", source_key(&plan->units[i]));
     }
     cJSON_DeleteItemFromObjectCaseSensitive(json, "work");
-    Digest key = json_digest(json);
-    cJSON_Delete(json);
-    return key;
+    return json_digest(json);
 }
 
 Digest plan_sources_digest(const Plan *plan) {

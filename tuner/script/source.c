@@ -214,7 +214,7 @@ static void scan(Gathering *gathering, Gathered file, const char *at, Text *outp
 
 /* `prefix` goes before the first file's text. Macros point into the texts, which therefore last as long as `texts`. */
 static bool scan_new_files(Gathering *gathering, const char *prefix, Arena *texts, Error *error) {
-    Text content = {0}, output = {0};
+    SCOPED(text_free) Text content = {0}, output = {0};
     bool done = true;
     for (size_t i = gathering->scanned_count; done && i < gathering->file_count; gathering->scanned_count = ++i) {
         Gathered file = gathering->files[i];
@@ -234,8 +234,6 @@ static bool scan_new_files(Gathering *gathering, const char *prefix, Arena *text
             done = error_set(error, STATUS_BAD_INPUT, "%s includes more than the limit of %d files or %s",
                              gathering->files[0].name, SOURCE_FILE_LIMIT, label_bytes(SOURCE_LIMIT_BYTES).text);
     }
-    text_free(&content);
-    text_free(&output);
     return done;
 }
 
@@ -258,7 +256,7 @@ static bool enlist_alias(Gathering *gathering, Gathered includer, const char *wr
 
 /* A file that a macro names may define macros that name more. */
 static bool gather(Gathering *gathering, const char *prefix, Error *error) {
-    Arena texts = {0};
+    SCOPED(arena_free) Arena texts = {0};
     bool done = true;
     while (done && gathering->scanned_count < gathering->file_count) {
         done = scan_new_files(gathering, prefix, &texts, error);
@@ -269,7 +267,6 @@ static bool gather(Gathering *gathering, const char *prefix, Error *error) {
                 done = enlist_alias(gathering, include.includer, names[j], error);
         }
     }
-    arena_free(&texts);
     return done;
 }
 
@@ -358,11 +355,10 @@ static const Loaded *load(Sources *sources, const SourceRequest *request, Error 
                                    : sources->roots[request->is_shipped ? ROOT_COUNT - 1 : i - request->folder_count];
     for (size_t i = 0; i < request->define_count; i++)
         macros_define(&gathering.macros, request->defines[i]);
-    Text prefix = {0};
+    SCOPED(text_free) Text prefix = {0};
     bool done = enlist_requested(sources, &gathering, request, &prefix, error) &&
                 gather(&gathering, text_string(&prefix), error);
     const Loaded *loaded = done ? keep(sources, &gathering, key) : NULL;
-    text_free(&prefix);
     free(gathering.files);
     free(gathering.identifiers);
     free(gathering.macro_includes);
@@ -382,7 +378,7 @@ static bool decides_includes(const Loaded *loaded, const char *define) {
 
 /* Only the macros that decide what is included are part of a request, or each variant would read the files again. */
 const Source *sources_load(Sources *sources, const SourceRequest *request, Error *error) {
-    const char **deciding = memory_new(request->define_count, sizeof *deciding);
+    SCOPED(memory_free) const char **deciding = memory_new(request->define_count, sizeof *deciding);
     SourceRequest narrowed = *request;
     narrowed.defines = deciding;
     narrowed.define_count = 0;
@@ -394,16 +390,14 @@ const Source *sources_load(Sources *sources, const SourceRequest *request, Error
                 text_find(request->defines[i], deciding, narrowed.define_count) < 0)
                 deciding[narrowed.define_count++] = request->defines[i];
     }
-    free((void *)deciding);
     return loaded ? &loaded->source : NULL;
 }
 
 bool sources_has_file(Sources *sources, const char *file) {
-    Arena arena = {0};
+    SCOPED(arena_free) Arena arena = {0};
     bool found = false;
     for (size_t i = 0; i < ROOT_COUNT; i++)
         found |= file_exists(path_join(&arena, sources->roots[i], file));
-    arena_free(&arena);
     return found;
 }
 
@@ -460,10 +454,9 @@ const Source *sources_rename(Sources *sources, Digest digest, const char *const 
     for (size_t i = 0; i < renamed->source.file_count; i++) {
         files[i] = renamed->source.files[i];
         for (size_t j = 0; j < count; j++) {
-            Text text = {0};
+            SCOPED(text_free) Text text = {0};
             if (has_uses_meant(renamed, i, scopes_find(files[i].text, parameters[j], SOURCES_RENAMING_PREFIX, &text)))
                 files[i].text = arena_string(&sources->arena, text.data);
-            text_free(&text);
         }
     }
     renamed->source.files = files;

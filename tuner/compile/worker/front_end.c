@@ -103,12 +103,10 @@ static bool compile(FrontEnd *front_end, const FrontEndJob *job, Arena *arena, E
 }
 
 bool front_end_compile(FrontEnd *front_end, const FrontEndJob *job, Text *log, Error *error) {
-    Arena arena = {0};
-    Text said = {0};
+    SCOPED(arena_free) Arena arena = {0};
+    SCOPED(text_free) Text said = {0};
     bool succeeded = compile(front_end, job, &arena, error);
     file_read(log_path(job, &arena), LOG_LIMIT_BYTES, &said, &(Error){0});
     text_add(log, text_string(&said));
-    text_free(&said);
-    arena_free(&arena);
     return succeeded;
 }

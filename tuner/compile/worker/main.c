@@ -42,12 +42,10 @@ static const char *choice_path(const Compilation *compilation, const Toolchain *
 }
 
 static Compile *recorded_choice(const char *path) {
-    Text content = {0};
-    Compile *choice = !file_read(path, MEGABYTES(1), &content, &(Error){0}) ? NULL
-                      : text_equal(text_string(&content), "nvcc")           ? nvcc_compile
-                                                                            : nvrtc_compile;
-    text_free(&content);
-    return choice;
+    SCOPED(text_free) Text content = {0};
+    return !file_read(path, MEGABYTES(1), &content, &(Error){0}) ? NULL
+           : text_equal(text_string(&content), "nvcc")           ? nvcc_compile
+                                                                 : nvrtc_compile;
 }
 
 /* The first variant of a source that compiles settles its compiler. Only a variant that brings in host code of its own
@@ -192,19 +190,17 @@ int main(void) {
     toolchain.headers = toolkit_find_headers(&toolchain.arena);
     toolchain.nvrtc_version = nvrtc_version(&toolchain.arena);
     toolchain.nvcc = toolchain_find_nvcc(&toolchain.arena);
-    cJSON *reply = cJSON_CreateObject();
+    SCOPED(json_free) cJSON *reply = cJSON_CreateObject();
     json_set_string(reply, "nvrtc", toolchain.nvrtc_version);
     json_set_string(reply, "architectures", nvrtc_architectures(&toolchain.arena));
     json_set_string(reply, "headers", toolchain.headers ? toolchain.headers : "");
     for (cJSON *request; channel_send(&channel, reply) && (request = channel_receive(&channel));) {
-        Arena arena = {0};
+        SCOPED(arena_free) Arena arena = {0};
         cJSON_Delete(reply);
         reply = cJSON_CreateObject();
         answer(request, &toolchain, &arena, reply);
         cJSON_Delete(request);
-        arena_free(&arena);
     }
-    cJSON_Delete(reply);
     text_free(&channel.received);
     nvcc_session_free(toolchain.session);
     digest_map_free(&toolchain.header_digests);

@@ -3,7 +3,6 @@
  * It reads copies of the unit's files, which hold exactly the text that the key was made from. */
 #include <ctype.h>
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -58,13 +57,12 @@ static bool write_file(Run *run, const char *name, const char *text) {
 }
 
 static const char *read_file(Run *run, const char *name, size_t *bytes) {
-    Text content = {0};
+    SCOPED(text_free) Text content = {0};
     Error error;
     bool done = file_read(path_join(run->arena, run->folder, name), OUTPUT_LIMIT_BYTES, &content, &error) ||
                 blame_machine(run, &error);
     char *kept = done ? arena_slice(run->arena, text_string(&content), content.length) : NULL;
     *bytes = content.length;
-    text_free(&content);
     return kept;
 }
 
@@ -155,7 +153,7 @@ static const char *launch_name(const Run *run) {
 /* The file at `position` becomes POSITION.cup. */
 static const char *preprocess(Run *run, size_t position, const char *questions) {
     const Unit *unit = run->compilation->unit;
-    Text source = {0};
+    SCOPED(text_free) Text source = {0};
     text_add(&source, run->options.macros);
     preamble_write(unit, &source);
     text_format(&source, "#include \"tunefork_%zu.h\"\n", position);
@@ -166,7 +164,6 @@ static const char *preprocess(Run *run, size_t position, const char *questions) 
     text_format(&source, "#line 1 \"%s\"\n%s", launch_name(run), questions);
     bool done = write_file(run, arena_format(run->arena, "%zu.cu", position), source.data) &&
                 call_nvcc(run, arena_format(run->arena, "-E -I. -Inamed -o %zu.cup %zu.cu", position, position));
-    text_free(&source);
     return done ? read_file(run, arena_format(run->arena, "%zu.cup", position), &(size_t){0}) : NULL;
 }
 

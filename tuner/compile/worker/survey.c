@@ -1,6 +1,5 @@
 #include "compile/worker/survey.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "compile/debug_info.h"
@@ -53,8 +52,7 @@ cJSON *survey_describe(const Kernel *kernel, const char *ptx, const char *debug_
     cJSON *described = json_push(json_set(survey, "kernels", cJSON_CreateArray()), kernel_encode(kernel));
     const char *code = code_of(kernel, ptx, arena);
     bool has_dynamic_shared = false;
-    size_t count = 0;
-    for (char **line = text_split(arena, ptx, '\n', &count); *line; line++) {
+    for (char **line = text_split(arena, ptx, '\n', NULL); *line; line++) {
         has_dynamic_shared |= text_starts_with(*line, ".extern .shared ") && used_name(*line, code, arena);
         bool is_constant = text_starts_with(*line, ".const ") || text_starts_with(*line, ".visible .const ");
         const char *name = is_constant && !strchr(*line, '=') ? used_name(*line, code, arena) : NULL;

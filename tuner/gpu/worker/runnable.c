@@ -172,11 +172,10 @@ static bool bind_library(Runnable *runnable, const Step *step, BoundStep *bound)
     CUdeviceptr *buffers = arena_new(&runnable->arena, step->argument_count, sizeof *buffers);
     for (size_t i = 0; i < step->argument_count; i++)
         buffers[i] = resolve(runnable, &step->arguments[i].address);
-    cJSON *attributes = cJSON_Parse(step->attributes);
+    SCOPED(json_free) cJSON *attributes = cJSON_Parse(step->attributes);
     Error error;
     bound->call = library_prepare(runnable->workspace->gpu->library, step->operation, attributes, buffers,
                                   step->argument_count, &error);
-    cJSON_Delete(attributes);
     return bound->call || refuse(runnable, step->operation, error.message);
 }
 
