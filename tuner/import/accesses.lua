@@ -1,6 +1,7 @@
 -- Which of a kernel's pointers it reads and writes through, by following them from the parameters in its PTX.
 
-local CARRIERS = { mov = true, cvta = true, add = true, sub = true, mad = true, selp = true, ["and"] = true, ["or"] = true }
+local CARRIERS = { mov = true, cvta = true, add = true, sub = true, mad = true, selp = true,
+                   ["and"] = true, ["or"] = true }
 
 ---@class Access
 ---@field reads boolean?
@@ -53,8 +54,8 @@ local function follow(instructions)
   return origins
 end
 
--- A pointer that is stored, or passed to a function, counts as both read and written. The second result is false where a
--- parameter is read in a way that was not followed, so that a pointer with no access may have some.
+-- A pointer that is stored, or passed to a function, counts as both read and written. The second result is false where
+-- a parameter is read in a way that was not followed, so that a pointer with no access may have some.
 ---@param ptx string of one kernel
 ---@return table<string, Access> by "PARAMETER+OFFSET", both from 0
 ---@return boolean

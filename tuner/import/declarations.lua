@@ -1,5 +1,5 @@
--- The names in a CUDA source that only its text has: templates that nothing instantiates, and macros that it expects from
--- outside. What they mean is for the compiler to say.
+-- The names in a CUDA source that only its text has: templates that nothing instantiates, and macros that it expects
+-- from outside. What they mean is for the compiler to say.
 local declarations = {}
 
 ---@class TemplateParameter
@@ -177,7 +177,8 @@ function declarations.macros(text, headers)
   end
   local macros = {}
   for name in code:gmatch("%f[%w_]%a[%w_]*") do
-    local macro = known[name] or known[name] == nil and name:find("loop_unroll_factor") and { name = name, fallback = 0 }
+    local macro = known[name] or
+      known[name] == nil and name:find("loop_unroll_factor") and { name = name, fallback = 0 }
     macros[#macros + 1], known[name] = name ~= "kernel_tuner" and macro or nil, false
   end
   return macros, fixed

@@ -38,7 +38,7 @@ local function entries_of(folder)
   return #names <= MAX_ENTRIES and names or {}
 end
 
--- Looks in the folders above the source, in their own folders, and in folders named include up to two levels below those.
+-- Looks in the folders above the source, in their own folders, and in those named include up to three levels down.
 ---@param header string
 ---@return string?
 local function find_folder(header)

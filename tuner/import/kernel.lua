@@ -139,7 +139,8 @@ local function write_source(found, request)
   return {
     ("      source = %s,"):format(literals.value(request.route .. request.file)),
     request.database and ("      compile_commands = %s,"):format(literals.value(request.database.written)) or false,
-    #folders > #request.folders and "      -- TODO: these folders have the headers that were missing; are they the build's?",
+    #folders > #request.folders and
+      "      -- TODO: these folders have the headers that were missing; are they the build's?",
     #folders > 0 and literals.values_field("      ", "include_dirs", folders),
     #options > 0 and literals.values_field("      ", "options", options),
     ("      kernel = %s,"):format(literals.value(found.expression)),
@@ -147,7 +148,7 @@ local function write_source(found, request)
 end
 
 ---@param request KernelRequest
----@return { text: string }
+---@return { text: string?, question: table? }
 local function draft(request)
   local found = signature.read(request)
   local arguments, head, shape = write_arguments(found, #SIDES), {}, {}

@@ -93,7 +93,7 @@ local function member_argument(self, member, position, is_inner)
     return pointer_argument(self, member, position, is_inner)
   elseif member.type:find("CUtensorMap") and not is_inner then
     local buffer = add_tensor(self, { name = member.name, type = "tensor map", element = "f32" }, "inout", "64, 64")
-    table.insert(self.found.notes, ("the tensor map %s needs its tensor's type and sizes, and its box"):format(member.name))
+    table.insert(self.found.notes, ("the tensor map %s needs its type, sizes and box"):format(member.name))
     return ("tensor_map { buffer = %s, dims = { 64, 64 }, box = { 16, 16 } }"):format(buffer)
   elseif not member.element then
     table.insert(self.found.notes, ("a script cannot fill %s, a %s"):format(member.name, member.type))
@@ -129,9 +129,8 @@ end
 ---@return KernelArguments
 return function(found, most_dimensions)
   local self = { dimensions = {}, tensors = {}, args = {}, constants = {}, names = {}, found = found }
-  local sizes, is_complete = {}, false
-  self.accesses, is_complete = find_accesses(found.kernel.ptx or "")
-  self.knows_accesses = is_complete and found.kernel.ptx ~= nil
+  local sizes, accesses, is_complete = {}, find_accesses(found.kernel.ptx or "")
+  self.accesses, self.knows_accesses = accesses, is_complete and found.kernel.ptx ~= nil
   for _, parameter in ipairs(found.kernel.parameters) do
     self.dimensions[#self.dimensions + 1] = is_size(parameter) and parameter.name or nil
   end

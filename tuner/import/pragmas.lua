@@ -3,9 +3,10 @@ local declarations = require "tuner.import.declarations"
 local literals = require "tuner.import.literals"
 
 local OPERATORS = { ["/"] = "//", ["!="] = "~=", ["!"] = "not ", ["&&"] = "and", ["||"] = "or" }
-local WORDS = { div_ceil = "ceil_div", ceil = "math.ceil", floor = "math.floor", ["true"] = "true", ["false"] = "false" }
-local LAUNCH_FIELDS = { block_size = "block", grid_size = "grid", problem_size = "problem_size", grid_divisor = "grid_div",
-                        grid_divisors = "grid_div" }
+local WORDS = { div_ceil = "ceil_div", ceil = "math.ceil", floor = "math.floor", ["true"] = "true",
+                ["false"] = "false" }
+local LAUNCH_FIELDS = { block_size = "block", grid_size = "grid", problem_size = "problem_size",
+                        grid_divisor = "grid_div", grid_divisors = "grid_div" }
 
 local pragmas = {}
 

@@ -178,7 +178,7 @@ local function value_of(argument)
   return declarations.integer(argument) or ({ ["true"] = true, ["false"] = false })[argument]
 end
 
--- The first instance's, with a parameter for each number. Its values are those of the instances that have the same types.
+-- The first instance's, with a parameter for each number. Its values are those of the instances of the same types.
 ---@param found Signature
 ---@param kernel DeclaredKernel
 ---@param instances string[][]
@@ -280,7 +280,8 @@ function signature.read(request)
     macros = {}, asked = 0,
     on_undefined = function(name, is_type)
       signature.add_tunable(found, name, is_type and { "float" } or signature.guess_values(name))
-      found.notes[#found.notes + 1] = not found.stated[name] and ("nothing defines %s, so it is a parameter"):format(name) or nil
+      found.notes[#found.notes + 1] = not found.stated[name] and
+        ("nothing defines %s, so it is a parameter"):format(name) or nil
     end,
   }
   local declared = declarations.kernels(request.content)

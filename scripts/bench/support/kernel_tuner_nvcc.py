@@ -1,7 +1,7 @@
 """The processor time that each tuner spends on a configuration of a file that only nvcc compiles. Needs no GPU.
 
-Both start with empty caches, and one compiler at a time. Kernel Tuner builds a library for each configuration, and calls
-a function in it that does nothing. `tune` is measured with the parameters as template arguments, and as macros.
+Both start with empty caches, and one compiler at a time. Kernel Tuner builds a library for each configuration, and
+calls a function in it that does nothing. `tune` has the parameters as template arguments, and then as macros.
 """
 
 import contextlib
