@@ -22,7 +22,7 @@ DEFINE_TEST(a_file_with_host_code_is_tuned_and_exported_from_any_cache) {
     test_setenv("TUNEFORK_CACHE", test_path("another cache"));
     Run run = TUNE("export", "--space=k.lua", "--format=c", "-o", "-");
     assert_status(run, 0);
-    assert_lacks(run.out, "UNVALIDATED");
+    assert_contains(run.out, "compiled by nvcc ");
 }
 
 /* Whether a variant came first or followed others, or met no fork server, must not show. */

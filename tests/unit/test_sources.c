@@ -147,6 +147,8 @@ DEFINE_TEST(a_parameter_reaches_only_the_uses_that_nothing_declares) {
         {"void k(float *y) { y[n * tile] = a > tile ? 1 : 0; }", "macro"},
         {"#ifndef tile\n#define tile 4\n#endif\nfloat a[tile];", "macro"},
         {"#ifndef kernel_tuner\nconst int tile = 4;\n#endif\nfloat a[tile];", "macro"},
+        {"void k(int half) { y[half * tile] = 1 + half * tile; }", "macro"},
+        {"void k(half *tile) { f(tile); }", "nothing"},
         {"void k(int tile) { f(tile); } // tile", "nothing"},
         {"template <int tile> void k() { float a[tile]; }", "nothing"},
         {"void k() { int i = 0, tile = 3; f(tile); }", "nothing"},
@@ -183,11 +185,12 @@ DEFINE_TEST(launches_and_the_kernels_that_only_they_name_are_pruned) {
                         "template <class T = int> void f() { \n# 9 \"k.cu\"\n}"
                         "int main() { } void *wanted = &n::ab;");
     static const char *const needed[] = {
+        "static void k(); void *early = k; static __attribute__((global)) void k() {}",
         "auto f() { k<<<1, 1>>>(); return 1; }",
         "struct alignas(8) { void f() { k<<<1, 1>>>(); } } s;",
         "__attribute__((device)) void f() { k<<<1, 1>>>(); }",
         "float A::f() { return g(\"<<<\") + operator<<<int>(a, b); }",
-        "template <int N> " GLOBAL "void k() { x; }",
+        "template <int N> __attribute__((global)) void k() { x; }",
     };
     for (size_t i = 0; i < COUNT_OF(needed); i++)
         assert_string_equal(pruned(needed[i]), needed[i]);

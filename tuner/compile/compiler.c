@@ -156,7 +156,8 @@ static double time_limit_s(Compiler *compiler, const Job *job) {
     const Pace *pace = pace_of(compiler, job);
     if (pace->count < SLOW_AFTER_COMPILES)
         return DEFAULT_TIMEOUT_S;
-    return fmin(DEFAULT_TIMEOUT_S, fmax(SLOW_FLOOR_S, SLOW_FACTOR * exp(pace->log_sum / (double)pace->count)));
+    double usual_s = fmax(pace->longest_nvcc_s, exp(pace->log_sum / (double)pace->count));
+    return fmin(DEFAULT_TIMEOUT_S, fmax(SLOW_FLOOR_S, SLOW_FACTOR * usual_s));
 }
 
 /* Frees the worker; its job has ended one way or another. */
@@ -200,7 +201,10 @@ static bool take_reply(Compiler *compiler, Worker *worker, const cJSON *reply, E
     Pace *pace = pace_of(compiler, job);
     pace->count++;
     pace->log_sum += log(fmax(job->public.compile_s, 1e-3));
-    return queue_load_binary(job, error);
+    bool loaded = queue_load_binary(job, error);
+    if (loaded && job->public.binary.compiler)
+        pace->longest_nvcc_s = fmax(pace->longest_nvcc_s, job->public.compile_s);
+    return loaded;
 }
 
 static bool attend_worker(Compiler *compiler, Worker *worker, Error *error) {

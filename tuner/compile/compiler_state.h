@@ -25,7 +25,8 @@ typedef struct {
 
 typedef struct {
     size_t count;
-    double log_sum; /* of compile times, for their geometric mean */
+    double log_sum;        /* of compile times, for their geometric mean */
+    double longest_nvcc_s; /* a new worker parses the headers again, which the usual compile does not */
 } Pace;
 
 struct Compiler {

@@ -121,10 +121,13 @@ static void blank(char *at, const char *end) {
             at = strchrnul(at + 1, '\n') - 1;
 }
 
-static bool is_named(const char *name, const char *text) {
-    size_t length = (size_t)(token_end(name) - name), bytes = strlen(text);
-    for (const char *at = text; (at = memmem(at, bytes - (size_t)(at - text), name, length)); at += length)
-        if (!isalnum((unsigned char)at[-1]) && at[-1] != '_' && token_end(at) == at + length)
+/* Anywhere but at `name` itself, and in the names of files. */
+static bool is_named(const char *name, const Text *text) {
+    size_t length = (size_t)(token_end(name) - name);
+    const char *end = text->data + text->length;
+    for (const char *at = text->data + 1; (at = memmem(at, (size_t)(end - at), name, length)); at += length)
+        if (at != name && !isalnum((unsigned char)at[-1]) && at[-1] != '_' && token_end(at) == at + length &&
+            at[length] != '.')
             return true;
     return false;
 }
@@ -140,7 +143,7 @@ void preprocessed_prune(Text *text) {
     for (const char *at = skip_space(text_string(text)); *at;) {
         at = read_declaration(at, &found);
         if (found.is_function && found.close && found.is_kernel && !found.is_template &&
-            token_is_identifier(found.name) && !is_named(found.name, found.close + 1))
+            token_is_identifier(found.name) && !is_named(found.name, text))
             blank(text->data + (found.start - text->data), found.close + 1);
     }
 }

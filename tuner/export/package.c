@@ -149,7 +149,11 @@ static bool pack_unit(Packing *packing, const Pending *pending, size_t index, si
     *number = package->unit_count;
     digest_map_put(&packing->unit_numbers, key, *number);
     ARRAY_PUSH(package->units, package->unit_count, package->unit_capacity, (PackedUnit){unit, device, binary});
-    return binary_read(pending->build.units[index]->path, true, packing->arena, binary, error);
+    if (!binary_read(pending->build.units[index]->path, true, packing->arena, binary, error))
+        return false;
+    int64_t nvcc_needs = binary->compiler ? 1000 * strtoll(binary->compiler + strlen("nvcc "), NULL, 10) : 0;
+    package->driver_version = nvcc_needs > package->driver_version ? nvcc_needs : package->driver_version;
+    return true;
 }
 
 /* An entry without a key of its binaries is from a file of version 1, where the compiler's version stands for it. */
@@ -260,7 +264,11 @@ void package_free(Package *package) {
 void package_describe(Package *package, const char *margin, Text *output) {
     Arena *arena = &package->set.arena;
     export_set_describe(&package->set, margin, output);
-    char *rest = arena_format(arena, "\n%sThe cubins need a driver for CUDA %d.0 or later.",
+    const char *nvcc = "";
+    for (size_t i = 0; i < package->unit_count; i++)
+        if (package->units[i].binary->compiler)
+            nvcc = arena_format(arena, "What NVRTC refuses was compiled by %s.\n", package->units[i].binary->compiler);
+    char *rest = arena_format(arena, "\n%s%sThe cubins need a driver for CUDA %d.0 or later.", nvcc,
                               text_string(&package->other_binaries), (int)(package->driver_version / 1000));
     for (char *line; (line = strsep(&rest, "\n"));)
         text_format(output, "%s%s%s\n", margin, *line ? " " : "", line);

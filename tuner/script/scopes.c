@@ -12,7 +12,7 @@ typedef struct {
     size_t count, capacity, settled;
     const char **in_directives; /* likewise, but no declaration claims them */
     size_t directive_count, directive_capacity;
-    const char *before[2]; /* the last two tokens, the latest first */
+    const char *before[3]; /* the last tokens, the latest first */
     int braces, parentheses;
     int declarator_depth;          /* where a comma starts another declarator; -1 for nowhere */
     int conditions, fallback_from; /* the depth of #if, and that of one which asks whether a tuner is at work */
@@ -34,7 +34,8 @@ static bool follows_type(const Scan *scan) {
         return !is_among(last, "return else do case goto new delete throw sizeof and or not xor struct enum using "
                                "namespace typedef operator public private protected static volatile constexpr") &&
                (!token_is(last, "const") || *earlier == '*');
-    return (*last == '*' || *last == '&') &&
+    return (*last == '*' || *last == '&') && !strchr("=[+-*/%?", *scan->before[2]) &&
+           !token_is(scan->before[2], "return") &&
            (is_among(earlier, "auto bool char const double float half int long short unsigned void __half float2 "
                               "float4 half2 __nv_bfloat16") ||
             (token_is_identifier(earlier) && token_end(earlier) - earlier > 2 &&
@@ -123,7 +124,7 @@ static int compare_places(const void *left, const void *right) {
 }
 
 NameUses scopes_find(const char *text, const char *name, const char *prefix, Text *output) {
-    Scan scan = {.name = name, .before = {";", ";"}, .declarator_depth = -1};
+    Scan scan = {.name = name, .before = {";", ";", ";"}, .declarator_depth = -1};
     for (const char *at = strstr(text, name) ? token_skip_blanks(text) : ""; *at;) {
         if (*at == '#') {
             at = take_directive(&scan, at);
@@ -134,6 +135,7 @@ NameUses scopes_find(const char *text, const char *name, const char *prefix, Tex
         else
             take_punctuation(&scan, *at);
         if (*at != '\n') {
+            scan.before[2] = scan.before[1];
             scan.before[1] = scan.before[0];
             scan.before[0] = at;
         }
