@@ -168,6 +168,11 @@ function Functors:store(name, access)
   finish(self, name, body, access, { ("const T (&values)[%d]"):format(#positions) })
 end
 
+---Makes `fused::Index` 64 bits wide. It then cannot wrap, so lanes that are a constant apart share one address.
+function Functors:widen_indices()
+  self.largest_index = math.maxinteger
+end
+
 ---The `code` of a launch: the functors so far, and then the file that holds the kernel.
 ---@param file string
 ---@return string

@@ -195,6 +195,7 @@ local function launches(p, method, shared, region, device)
                    width = defines.STORE_WIDTH }
   code:epilogue("finish", access)
   code:store("store", access)
+  code:widen_indices()
   return {
     launch {
       code = tables .. packing_code:source "templates/conv/pack_filters.cuh", kernel = "pack_filters",

@@ -3,6 +3,7 @@ local product = require "templates.matmul.product"
 
 local BLOCK = 256
 local MOST_VALUES = 64 -- in one thread and in flight
+local USUAL_LOADS = 8
 local MOST_ACROSS_ROWS = 32 -- sums in one thread, where all of them pass through shared memory
 
 ---@param operands_in Operands
@@ -46,7 +47,7 @@ return function(operands_in)
       block_count(config.k_lanes, rows, s, region) * config.slices < (wide.along_k and device.sm_count or wanted) do
       config.slices = 2 * config.slices
     end
-    config.unroll = math.min(config.unroll, MOST_VALUES // (config.rows * width))
+    config.unroll = math.min(config.unroll, USUAL_LOADS // config.rows)
     return config
   end
 
@@ -66,8 +67,14 @@ return function(operands_in)
         return slices == 1 or block_count(k_lanes, rows, shape, region) * slices <= 16 * device.sm_count
       end,
     },
-    default = function(s, device, _, region) return start(s, device, region, math.min(s.m, s.n) > 2 and 4 or 2) end,
-    hints = function(s, device, _, region) return { start(s, device, region, 1), start(s, device, region, 4) } end,
+    -- Rows in one thread share their loads of the vectors, but leave fewer blocks.
+    default = function(s, device, _, region)
+      local rows_per_sm = s.batch * math.max(s.m, s.n) // device.sm_count
+      return start(s, device, region, rows_per_sm >= 15 and 4 or rows_per_sm >= 7 and 2 or 1)
+    end,
+    hints = function(s, device, _, region)
+      return { start(s, device, region, 1), start(s, device, region, 2), start(s, device, region, 4) }
+    end,
     plan = function(p, s, region, device)
       local code, wide, narrow, width = region:functors(), sides(s, region)
       local depth, view = wide.along_k and width or 1, wide.along_k and s.batch == 1 and wide.view
