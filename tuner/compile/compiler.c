@@ -37,12 +37,11 @@ static bool start_worker(Compiler *compiler, Worker *worker, Error *error) {
 }
 
 static bool report_start_failure(Worker *worker, Error *error) {
-    Text cause = {0};
+    SCOPED(text_free) Text cause = {0};
     child_stop(&worker->child, &cause);
-    error_format(error, STATUS_ENVIRONMENT,
-                 "the compile worker did not start, and it needs the CUDA toolkit's NVRTC (%s)", text_string(&cause));
-    text_free(&cause);
-    return false;
+    return error_set(error, STATUS_ENVIRONMENT,
+                     "the compile worker did not start, and it needs the CUDA toolkit's NVRTC (%s)",
+                     text_string(&cause));
 }
 
 static bool learn_version(Compiler *compiler, Error *error) {
@@ -52,12 +51,11 @@ static bool learn_version(Compiler *compiler, Error *error) {
     Channel *channel = &worker->child.channel;
     while (!worker->greeted && !channel->closed && clock_watched_s() < worker->started_s + START_TIMEOUT_S) {
         poll(&(struct pollfd){.fd = channel->descriptor, .events = POLLIN}, 1, 100);
-        cJSON *greeting = channel_take(channel);
+        SCOPED(json_free) cJSON *greeting = channel_take(channel);
         worker->greeted = greeting != NULL;
         compiler->version = arena_string(&compiler->arena, json_string(greeting, "nvrtc", "unknown"));
         compiler->architectures = arena_string(&compiler->arena, json_string(greeting, "architectures", ""));
         compiler->headers = arena_string(&compiler->arena, json_string(greeting, "headers", ""));
-        cJSON_Delete(greeting);
     }
     return worker->greeted || report_start_failure(worker, error);
 }
@@ -130,17 +128,13 @@ CompilerTotals compiler_totals(const Compiler *compiler) {
 }
 
 bool compiler_first_sight(Compiler *compiler, Digest key) {
-    bool first = !digest_map_get(&compiler->seen, key, NULL);
-    digest_map_put(&compiler->seen, key, 0);
-    return first;
+    return digest_map_enrol(&compiler->seen, key, &(size_t){0});
 }
 
 static Pace *pace_of(Compiler *compiler, const Job *job) {
-    size_t index = compiler->pace_count;
-    if (!digest_map_get(&compiler->pace_of, job->source_key, &index)) {
-        digest_map_put(&compiler->pace_of, job->source_key, index);
+    size_t index = 0;
+    if (digest_map_enrol(&compiler->pace_of, job->source_key, &index))
         ARRAY_PUSH(compiler->paces, compiler->pace_count, compiler->pace_capacity, (Pace){0});
-    }
     return &compiler->paces[index];
 }
 
@@ -232,7 +226,7 @@ static bool attend_worker(Compiler *compiler, Worker *worker, Error *error) {
         worker->job->running = false;
         worker->job = NULL;
     }
-    Text detail = {0};
+    SCOPED(text_free) Text detail = {0};
     if (overdue)
         text_format(&detail, "cut off after %s of compiling; --compile-timeout sets the limit",
                     label_duration(time_limit_s(compiler, worker->job)).text);
@@ -242,7 +236,6 @@ static bool attend_worker(Compiler *compiler, Worker *worker, Error *error) {
     if (worker->job)
         record_failure(compiler, retire_job(compiler, worker),
                        overdue ? OUTCOME_COMPILE_TIMEOUT : OUTCOME_COMPILE_ERROR, detail.data);
-    text_free(&detail);
     return true;
 }
 
@@ -306,4 +299,17 @@ bool compiler_drain(Compiler *compiler, Error *error) {
     while (advanced && compiler_backlog(compiler))
         advanced = compiler_wait(compiler, error);
     return advanced;
+}
+
+cJSON *compiler_survey(Compiler *compiler, const Unit *unit, const Device *device, Error *error) {
+    Job *job = queue_job(compiler, unit, device, true, true);
+    job->holders++;
+    cJSON *survey = NULL;
+    if (compiler_drain(compiler, error)) {
+        survey = job->survey ? cJSON_Duplicate(job->survey, true) : cJSON_CreateObject();
+        if (!job->survey)
+            json_set_string(survey, "log", job->public.detail);
+    }
+    compiler_release(compiler, &job->public);
+    return survey;
 }

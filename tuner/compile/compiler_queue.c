@@ -37,9 +37,7 @@ static bool load_cached(Compiler *compiler, Job *job) {
     return job->public.finished;
 }
 
-/* A new one is finished at once if its outcome is known. */
-static Job *find_or_add_job(Compiler *compiler, const Unit *unit, const Device *device, bool essential,
-                            bool is_survey) {
+Job *queue_job(Compiler *compiler, const Unit *unit, const Device *device, bool essential, bool is_survey) {
     cJSON *request = cJSON_CreateObject();
     if (is_survey)
         json_set_bool(request, "survey", true);
@@ -71,13 +69,13 @@ static Job *find_or_add_job(Compiler *compiler, const Unit *unit, const Device *
 }
 
 const Compiled *compiler_request(Compiler *compiler, const Unit *unit, const Device *device, bool essential) {
-    Job *job = find_or_add_job(compiler, unit, device, essential, false);
+    Job *job = queue_job(compiler, unit, device, essential, false);
     job->holders++;
     return &job->public;
 }
 
 void compiler_anticipate(Compiler *compiler, const Unit *unit, const Device *device, bool essential) {
-    find_or_add_job(compiler, unit, device, essential, false);
+    queue_job(compiler, unit, device, essential, false);
 }
 
 static void drop_job(Compiler *compiler, size_t at) {
@@ -98,19 +96,6 @@ void compiler_release(Compiler *compiler, const Compiled *compiled) {
         at++;
     if (!--compiler->jobs[at]->holders)
         drop_job(compiler, at);
-}
-
-cJSON *compiler_survey(Compiler *compiler, const Unit *unit, const Device *device, Error *error) {
-    Job *job = find_or_add_job(compiler, unit, device, true, true);
-    job->holders++;
-    cJSON *survey = NULL;
-    if (compiler_drain(compiler, error)) {
-        survey = job->survey ? cJSON_Duplicate(job->survey, true) : cJSON_CreateObject();
-        if (!job->survey)
-            json_set_string(survey, "log", job->public.detail);
-    }
-    compiler_release(compiler, &job->public);
-    return survey;
 }
 
 void compiler_forget_anticipated(Compiler *compiler) {

@@ -52,6 +52,8 @@ struct Compiler {
     CompilerTotals totals;
 };
 
+/* Finds it, or adds it. A new one is finished at once if its outcome is known. */
+Job *queue_job(Compiler *compiler, const Unit *unit, const Device *device, bool essential, bool is_survey);
 /* What a free worker should take, or NULL. */
 Job *queue_next_job(const Compiler *compiler);
 /* How many of the anticipated jobs that wait could start now. */
