@@ -103,13 +103,15 @@ local function suggest(device, region, wish)
   local z, y, x = table.unpack(match.axes)
   local p = { block = 256, width = teams.full_width(region), rows = y.stride == 1 and 8 or 4,
               columns = y.outputs == 1 and 4096 or z.outputs == 1 and 128 or 64, tile_kb = z.taps > 1 and 48 or 24 }
+  -- Tiles of whole lines are unbroken stretches of memory.
+  if z.outputs == 1 and y.outputs > 1 and x.outputs > 256 then p.block, p.columns, p.tile_kb = 512, 512, 48 end
   for name, value in pairs(wish) do p[name] = value end
   while x.inputs % p.width ~= 0 do p.width = p.width // 2 end
   while p.columns > 32 and p.columns // 2 >= x.outputs do p.columns = p.columns // 2 end
   while p.rows // 2 >= y.outputs do p.rows = p.rows // 2 end
   while p.tile_kb > 3 and layout(p, match).blocks < 4 * device.sm_count do p.tile_kb = p.tile_kb // 2 end
   while layout(p, match).bytes > p.tile_kb << 10 and p.tile_kb < 96 do
-    if p.columns > (y.outputs == 1 and 256 or 32) then
+    if p.columns > (y.taps * z.taps == 1 and 256 or 32) then
       p.columns = p.columns // 2
     elseif p.rows > 1 then
       p.rows = p.rows // 2
@@ -121,8 +123,9 @@ local function suggest(device, region, wish)
   return p
 end
 
-local WISHES = { { tile_kb = 48 }, { tile_kb = 12, block = 128 }, { tile_kb = 48, block = 512, columns = 512 },
-                 { rows = 2 }, { rows = 4, columns = 64 }, { columns = 256 }, { tile_kb = 96, block = 512 } }
+local WISHES = { { tile_kb = 48, block = 512 }, { tile_kb = 12, block = 128, columns = 128 }, { rows = 2 },
+                 { tile_kb = 24, block = 256, columns = 256 }, { rows = 4, columns = 64 },
+                 { tile_kb = 96, block = 512 } }
 
 window_tiles.family = {
   params = {

@@ -90,7 +90,7 @@ DEFINE_TEST(nvrtc_compiles_every_kernel) {
     Run run = TUNE("check", "--space", test_data("emulator/spaces/lines.lua"), "--shape", "chain", "--compile", "1",
                    "--json");
     assert_status(run, 0);
-    assert_string_equal(templates_of(test_json(run.out)), "pool pool scan rows reduce topk");
+    assert_string_equal(templates_of(test_json(run.out)), "pool depthwise scan rows reduce topk");
 }
 
 RUN_TESTS(TEST(reductions), TEST(rows), TEST(scans), TEST(ranks), TEST(pools), TEST(depthwise_convolutions),

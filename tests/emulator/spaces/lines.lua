@@ -31,7 +31,7 @@ local GRAPHS = {
   largest = function(x) return (select(2, ref.topk(ref.floor(x), 7, 2))) end,
   smallest = function(x) return (select(2, ref.topk(x, 3, 2, { largest = false }))) end,
   chain = function(x)
-    x = ref.max_pool(ref.avg_pool(ref.transpose(x), { size = 2, padding = 1 }), { size = 3, stride = 1 })
+    x = ref.conv(ref.avg_pool(ref.transpose(x), { size = 2, padding = 1 }), ref.full(0.5, 1, 1, 3))
     return (select(2, ref.topk(ref.logsumexp(ref.softmax(ref.cumsum(x, 3), 3), 3), 1, 1)))
   end,
   pooled_norm = function(x) return ref.max(ref.tanh(ref.layer_norm(x, { dims = 2 })), 2) end,
