@@ -48,14 +48,14 @@ DEFINE_TEST(ranks) {
 }
 
 DEFINE_TEST(pools) {
-    check("sm_80", "windows", "pool", "tiles", "max,dilation=2", "rows=4");
+    check("sm_80", "windows", "pool", "tiles", "max,depth=5,height=9,width=76,groups=1,dilation=2",
+          "rows=4 columns=32");
     check("sm_75", "windows", "pool", "direct", "average,depth=5,height=6,width=7,stride=2", "unroll=2");
 }
 
 DEFINE_TEST(depthwise_convolutions) {
-    check("sm_75", "windows", "depthwise", "tiles", "conv,height=7,width=7,groups=21,type=2", "tile_kb=6 rows=4");
-    check("sm_90", "windows", "depthwise", "tiles", "conv,depth=5,height=9,width=76,channels=2,filters=6,stride=2",
-          "columns=32");
+    check("sm_75", "windows", "depthwise", "tiles",
+          "conv,height=13,width=7,groups=11,channels=2,filters=3,stride=2,type=2", "tile_kb=6 rows=4");
 }
 
 DEFINE_TEST(recurrent_layers) {
