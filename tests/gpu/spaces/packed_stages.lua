@@ -16,7 +16,9 @@ local function scaled(x, weight) return ref.mul(x, ref.scale(weight, 2)) end
 local scale = stage {
   name = "scale",
   dimensions = { "n" },
-  tensors = function(s) return { x = input("f32", s.n), weight = input("f32", s.n):weight(), y = output("f32", s.n) } end,
+  tensors = function(s)
+    return { x = input("f32", s.n), weight = input("f32", s.n):weight(), y = output("f32", s.n) }
+  end,
   reference = function(t) return { y = scaled(t.x, t.weight) } end,
   plan = function(_, s, t)
     local packed = scratch("f32", s.n)

@@ -10,15 +10,15 @@ local FOLLOWED = "+ - * // %, comparisons, ceil_div, round_up, math.min and math
 ---@class Symbol
 ---@field within fun(self: Symbol, low: integer?, high: integer?): Symbol
 ---@field pinned fun(self: Symbol): integer?
----@alias Operand integer|Symbol
+---@alias Quantity integer|Symbol
 
 ---@class Tape
 ---@field nodes table[] { op, left, right }, or { op = "dimension", left = its position from 0 }
----@field conditions Operand[] each must be nonzero
+---@field conditions Quantity[] each must be nonzero
 ---@field known table<string, Symbol>
 ---@field symbols Symbol[] one for each node
 ---@field may_pin table<Symbol, boolean>? false for those that may not be macros; without it none may
----@field required table<Operand, boolean>
+---@field required table<Quantity, boolean>
 ---@field forced boolean[]? while a constraint is explored, the answers to its first comparisons
 ---@field asked table[]? and, for each comparison so far, the node that says it holds and the recipe of its opposite
 
@@ -148,7 +148,7 @@ function symbols.apply(op, left, right)
 end
 
 ---@param tape Tape
----@param condition Operand
+---@param condition Quantity
 function symbols.require(tape, condition)
   if condition ~= 1 and not tape.required[condition] then
     tape.required[condition], tape.conditions[#tape.conditions + 1] = true, symbols.encode(condition)
@@ -159,7 +159,7 @@ end
 ---@param tape Tape
 ---@param replaced Symbol
 ---@param value integer
----@return table<Symbol, Operand>
+---@return table<Symbol, Quantity>
 function symbols.substitute(tape, replaced, value)
   local twins = { [replaced] = value }
   local function twin(operand) return type(operand) == "table" and twins[tape.symbols[operand.node + 1]] or operand end
@@ -191,9 +191,9 @@ function symbols.compare(op, left, right)
   return tape.forced[#tape.asked] ~= false
 end
 
----@param condition Operand
----@param outcome Operand
----@return Operand
+---@param condition Quantity
+---@param outcome Quantity
+---@return Quantity
 local function both(condition, outcome)
   return outcome == 1 and condition or outcome == 0 and 0 or symbols.apply("min", condition, outcome)
 end
@@ -202,7 +202,7 @@ end
 ---@param tape Tape
 ---@param test fun(): boolean
 ---@param forced boolean[]
----@return Operand
+---@return Quantity
 function symbols.explore(tape, test, forced)
   tape.forced, tape.asked = forced, {}
   local passed, open = test(), tape.asked[#forced + 1]

@@ -139,7 +139,7 @@ local function probe_shapes(sample, free, request)
 end
 
 ---@param device table
----@param sm_count Operand
+---@param sm_count Quantity
 ---@return table
 local function with_sm_count(device, sm_count)
   local copy = {}
