@@ -85,11 +85,16 @@ DEFINE_TEST(plain_kernels_serve_where_a_region_has_no_valid_variant) {
     assert_json(winner_by(&tuned, "tuned"), "winner.stages.0.family", "plain");
 }
 
-DEFINE_TEST(another_model_first_tries_the_leaders_at_that_size) {
+DEFINE_TEST(progress_names_a_region_and_another_model_tries_its_leaders) {
     test_setenv("TUNEFORK_GPU_WORKER", test_program("fake_gpu_worker"));
     test_setenv("FAKE_SPANS", "hash");
     const char *first = write_map("x = input('f32', s.n), y = inout('f32', s.n)");
-    assert_status(TUNE("--space", first, "--out=first", "--no-sanitize", "--set=block=64,1024", "--set=width=2"), 0);
+    const char *command =
+        test_format("FAKE_MEASURE_MS=110 %s --space %s --out=first --no-sanitize --set=block=64,1024 --set=width=2",
+                    tune_path(), first);
+    /* On a terminal, and with trials that outlast a redraw. */
+    assert_contains(RUN("script", "--quiet", "--command", command, "/dev/null").out, ", tuning silu, add [1531]");
+
     const char *second = write_map("x = input('f16', s.n), y = inout('f32', s.n)");
     assert_status(TUNE("--space", second, "--out=out", "--no-sanitize", "--budget=4"), 0);
     const char *journal = test_read(suite_file(&journal_format, "sum"));
@@ -109,15 +114,6 @@ DEFINE_TEST(attention_stores_no_scores) {
     }
 }
 
-DEFINE_TEST(progress_names_the_region) {
-    test_setenv("TUNEFORK_GPU_WORKER", test_program("fake_gpu_worker"));
-    test_setenv("FAKE_SPANS", "hash");
-    test_setenv("FAKE_MEASURE_MS", "110"); /* longer than between two redraws */
-    const char *command = test_format("%s --space %s --no-sanitize --budget 2", tune_path(),
-                                      write_map("x = input('f32', s.n), y = inout('f32', s.n)"));
-    assert_contains(RUN("script", "--quiet", "--command", command, "/dev/null").out, ", tuning silu, add [1531]");
-}
-
 DEFINE_TEST(a_deep_decoder_has_the_problems_of_one_layer) {
     const char *space = test_data("emulator/spaces/decoder.lua");
     const cJSON *two = test_json_lines(TUNE("check", "--space", space, "--shape", "layers=2", "--json").out)->child;
@@ -130,7 +126,6 @@ DEFINE_TEST(a_deep_decoder_has_the_problems_of_one_layer) {
 
 /* A GPU's node may have no nvcc to fall back on. */
 DEFINE_TEST(nvrtc_compiles_a_decoder) {
-    test_setenv("TUNEFORK_NVCC", "");
     assert_status(TUNE("check", "--space", test_data("emulator/spaces/decoder.lua"), "--shape", "layers=1,tokens=1",
                        "--compile", "1"),
                   0);
@@ -150,7 +145,6 @@ RUN_TESTS(TEST(equal_regions_are_tuned_once_and_export_in_every_format),
           TEST(a_cache_is_written_in_place_unless_it_is_still_needed),
           TEST(a_random_graph_agrees_with_the_naive_evaluation), TEST(a_map_works_in_place_with_vectors_and_a_tail),
           TEST(plain_kernels_serve_where_a_region_has_no_valid_variant),
-          TEST(another_model_first_tries_the_leaders_at_that_size), TEST(attention_stores_no_scores),
-          TEST(small_outputs_share_a_launch), TEST(progress_names_the_region),
-          TEST(a_deep_decoder_has_the_problems_of_one_layer), TEST(nvrtc_compiles_a_decoder),
-          TEST(a_check_lists_the_regions))
+          TEST(progress_names_a_region_and_another_model_tries_its_leaders), TEST(attention_stores_no_scores),
+          TEST(small_outputs_share_a_launch), TEST(a_deep_decoder_has_the_problems_of_one_layer),
+          TEST(nvrtc_compiles_a_decoder), TEST(a_check_lists_the_regions))
