@@ -182,7 +182,7 @@ def pytorch_values(folder):
         torch.set_default_dtype(torch.float32)
     answers = {"output" if len(returned) == 1 else f"output_{i}": it for i, it in enumerate(returned)}
     for name in binding["_CHANGED"]:
-        position = binding["_ARGUMENTS"].get(name)
+        position = binding["_POSITIONS"].get(name)
         answers[name] = binding["_member"](model, name) if position is None else tree_leaves(arguments)[position]
     return inputs, {name: it for name, it in answers.items() if torch.is_tensor(it) and it.numel()}
 

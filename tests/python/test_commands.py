@@ -1,12 +1,15 @@
 """From a model's file to its exported module, through `tune` itself."""
 
+import ast
 import copy
+import ctypes
 import importlib.util
 import json
 import os
 import shutil
 import sys
 import warnings
+from collections import Counter
 from typing import Any
 from unittest import mock
 
@@ -38,19 +41,59 @@ class Commands(Case):
         # The script shares the results of its model, and needs neither it nor Python.
         self.run_tune("import", "perceptron.py", "-o", "kept/perceptron.lua")
         (self.folder / "perceptron.py").unlink()
-        with mock.patch.dict(os.environ, TUNEFORK_COMPILE_WORKER=str(BUILD / "tests/emulator_compile_worker")):
-            for form, file in (("c", "fast.h"), ("cuda", "fast.cuh"), ("torch", "fast.py")):
-                self.run_tune("export", "--space", "kept/perceptron.lua", "--from", "out", "--format", form, "-o", file)
+        for form, file in (("c", "fast.h"), ("cuda", "fast.cuh"), ("torch", "fast.py")):
+            self.export("kept/perceptron.lua", form, file)
         self.assertIn("perceptron_launch", (self.folder / "fast.h").read_text())
+        self.load_module()
+        self.check_against_pytorch()
+        self.x, self.keep = self.fast._original.get_inputs()
+        self.launches = 0
+        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+            self.check_keywords()
+            self.check_falling_back()
+        self.check_gradients()
+
+    def test_a_decoders_module_gives_pytorchs_answers(self) -> None:
+        self.imported(MODELS / "decoder.py")
+        self.run_tune("--space", "model.lua", "--budget", 1, "--out", "out", program="tests/emulated-tune")
+        self.export("model.lua", "torch", "fast.py")
+        self.load_module()
+        self.check_against_pytorch()
+
+    def export(self, script: str, form: str, file: str) -> None:
+        with mock.patch.dict(os.environ, TUNEFORK_COMPILE_WORKER=str(BUILD / "tests/emulator_compile_worker")):
+            self.run_tune("export", "--space", script, "--from", "out", "--format", form, "-o", file)
+
+    def load_module(self) -> None:
+        """As `self.fast`, on the emulator's driver."""
+        # The module is put together from many templates, and a name that two of them bind breaks one.
+        names = []
+        for statement in ast.parse((self.folder / "fast.py").read_text()).body:
+            targets = [*getattr(statement, "targets", []), getattr(statement, "target", ast.Pass())]
+            parts = [it for target in targets for it in ast.walk(target)]
+            names += [it.id for it in parts if isinstance(it, ast.Name) and isinstance(it.ctx, ast.Store)]
+            names += [statement.name] if hasattr(statement, "name") else []
+        self.assertEqual([name for name, count in Counter(names).items() if count > 1], [])
+        ctypes.CDLL(str(BUILD / "tests/emulator/libcuda.so.1"), ctypes.RTLD_GLOBAL)
         specification = importlib.util.spec_from_file_location("fast", self.folder / "fast.py")
         self.fast = sys.modules["fast"] = importlib.util.module_from_spec(specification)
         specification.loader.exec_module(self.fast)
-        self.fast._DEVICE_TYPE, self.launches = "cpu", 0
-        self.x, self.keep = self.fast._original.get_inputs()
-        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-            self.check_launching()
-            self.check_falling_back()
-        self.check_gradients()
+        # The processor's allocator aligns to less than a GPU's.
+        vars(self.fast).update(_DEVICE_TYPE="cpu", _place=lambda _: (0, 0), DRIVER_VERSION=0, _ALIGNMENT_BYTES=64)
+
+    def check_against_pytorch(self) -> None:
+        """Several calls, since later ones take a shorter path and meet the state that earlier ones left."""
+        source = self.fast._original
+        settings = getattr(source, "get_init_inputs", list)()
+        model, original = self.fast.ModelNew(*settings), source.Model(*settings)
+        with torch.no_grad(), mock.patch.object(self.fast, "_warn_once", self.fail):
+            for parameter in original.parameters():
+                parameter += torch.rand_like(parameter) / 4
+            model.load_state_dict(original.state_dict())
+            for _ in range(4):
+                inputs = source.get_inputs()
+                found, wanted = ((it(*inputs), it.state_dict()) for it in (model, original))
+                torch.testing.assert_close(found, wanted, rtol=1e-4, atol=1e-4)
 
     def launch(self, inputs: list[torch.Tensor], *settings: Any) -> list[torch.Tensor]:
         """The op's own checks and shapes, with ones for all results."""
@@ -72,7 +115,7 @@ class Commands(Case):
         # Only the launches have updated the statistics.
         self.assertEqual([it.flatten().unique().tolist() for it in model.buffers()], [[1], [1], [1]])
 
-    def check_launching(self) -> None:
+    def check_keywords(self) -> None:
         model, original = self.fast.ModelNew(width=8), self.fast._original.Model(8)
         model.load_state_dict(original.state_dict())
         wanted = {name: it if it is None else torch.ones_like(it) for name, it in original(self.x, self.keep).items()}

@@ -73,7 +73,7 @@ def binding(trace: Trace, lowered: Lowered, path: str) -> str:
     return (
         f"{head}_SOURCE = (\n{source})\n"
         f"_EXAMPLE = {arguments!r}\n"
-        + _table("_ARGUMENTS", {name: it.argument for name, it in tensors.items() if it.argument is not None})
+        + _table("_POSITIONS", {name: it.argument for name, it in tensors.items() if it.argument is not None})
         + _table("_STATE", state)
         + _table("_CONSTANTS", constants)
         + f"_CHANGED = {[name for name, it in tensors.items() if it.role == 'inout']!r}\n"
