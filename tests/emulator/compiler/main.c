@@ -132,7 +132,20 @@ static bool run_compiler(Job *job, const char *source, const char *object, Error
     return !ending;
 }
 
-static bool save_binary(Job *job, const Text *image, Error *error) {
+/* Structs are laid out alike on the host, so the real worker is asked for their members. */
+static bool read_types(Job *job, const cJSON *request, Binary *typed, Error *error) {
+    const char *folder = path_folder(&job->arena, install_program(&job->arena));
+    Child child = {0};
+    if (!child_start(&child, (const char *[]){path_join(&job->arena, folder, "../tune-compile-worker"), NULL}, error))
+        return false;
+    cJSON_Delete(channel_receive(&child.channel));
+    SCOPED(json_free) cJSON *reply = channel_send(&child.channel, request) ? channel_receive(&child.channel) : NULL;
+    child_stop(&child, NULL);
+    return json_get(reply, "log") ? error_set(error, STATUS_NO_RESULT, "%s", json_string(reply, "log", ""))
+                                  : binary_read(job->path, false, &job->arena, typed, error);
+}
+
+static bool save_binary(Job *job, const Text *image, const Binary *typed, Error *error) {
     Module module;
     if (!module_load(&module, image->data, error))
         return error_set(error, STATUS_NO_RESULT, "neither the emulator nor a twin defines a function: %s",
@@ -155,6 +168,7 @@ static bool save_binary(Job *job, const Text *image, Error *error) {
         for (size_t j = 0; j < kernel->parameter_count; j++)
             kernel->parameters[j] =
                 (KernelParameter){.kind = (PassedKind)found->parameters[j].kind, .bytes = found->parameters[j].bytes};
+        kernel->parameters = typed->kernels ? typed->kernels[i].parameters : kernel->parameters;
     }
     bool written = binary_write(job->path, &binary, error);
     module_unload(&module);
@@ -172,8 +186,10 @@ static bool compile(Job *job, const cJSON *request, Error *error) {
     Text object = {0}, image = {0};
     bool compiled = source && run_compiler(job, source, object_path, error) &&
                     file_read(object_path, FILE_LIMIT_BYTES, &object, error);
+    Binary typed = {0};
     module_pack(&image, &object);
-    compiled = compiled && save_binary(job, &image, error);
+    compiled = compiled && (!job->unit.needs_types || read_types(job, request, &typed, error)) &&
+               save_binary(job, &image, &typed, error);
     text_free(&object);
     text_free(&image);
     return compiled;
