@@ -93,17 +93,18 @@ end
 ---@param s table<string, integer>
 ---@param device table
 ---@param region Region
----@param wish { width?: integer, batch?: integer, block?: integer, turns?: integer } a batch counts numbers
+---@param preset { width?: integer, batch?: integer, block?: integer, turns?: integer } a batch counts numbers
 ---@return table<string, any>
-local function suggest(kernel, s, device, region, wish)
+local function suggest(kernel, s, device, region, preset)
   local across, holds = is_across(kernel, s, region), kernel.name == "rows" or kernel.name == "topk"
   local words, full = region.match.arithmetic == "f64" and 2 or 1, teams.full_width(region)
   -- Each element of a vector that lies across lines needs a state of its own.
-  local width = wish.width or across and math.min(full, 4, math.max(1, 8 // (words * region.match.state_terms))) or full
+  local width = preset.width or
+    across and math.min(full, 4, math.max(1, 8 // (words * region.match.state_terms))) or full
   while (across and s.inner or region.match.run or s.length) % width ~= 0 do width = width // 2 end
   local own, lines, threads = across and width or 1, s.outer * s.inner, THREADS * device.sm_count
   local vectors = s.length * own // width
-  local batch = wish.batch or (kernel.name == "reduce" and full < 8 or across and width == 1) and 16 or 32
+  local batch = preset.batch or (kernel.name == "reduce" and full < 8 or across and width == 1) and 16 or 32
   local most = math.max(1, batch // words // width)
   local columns = across and math.min(math.max(8, 32 // width), power_of_two(s.inner > 1 and s.inner // width or lines))
   local function most_lanes(block) return block // (columns or 1) end
@@ -123,12 +124,12 @@ local function suggest(kernel, s, device, region, wish)
   local spread = members / most_lanes(256)
   local saves_a_step = in_one_turn <= 8 * members and (spread == 2 or spread == 2 * reach) or
     kernel.name == "topk" and spread > 1
-  local block = wish.block or saves_a_step and 512 or 256
+  local block = preset.block or saves_a_step and 512 or 256
   local p = { block = block, width = width, unroll = unroll, lanes = math.min(members, most_lanes(block)) }
   p.parts, p.cached = members // p.lanes, false
   local turns = in_one_turn // members
   if holds then -- meeting in global memory takes long, so a block then holds twice as much
-    p.parts, p.cached = math.max(1, p.parts // (wish.turns or p.parts > reach and 2 or 1)), true
+    p.parts, p.cached = math.max(1, p.parts // (preset.turns or p.parts > reach and 2 or 1)), true
   elseif p.parts > reach and in_one_turn <= 4 * reach * p.lanes then
     p.parts = reach
   else -- blocks that last long leave the GPU half idle at the end
@@ -145,7 +146,7 @@ local function suggest(kernel, s, device, region, wish)
   return p
 end
 
-local WISHES = { { block = 512 }, { batch = 16 }, { batch = 32 }, { block = 128 }, { width = 4 }, { width = 1 },
+local PRESETS = { { block = 512 }, { batch = 16 }, { batch = 32 }, { block = 128 }, { width = 4 }, { width = 1 },
                  { turns = 1 }, { turns = 2 }, { turns = 2, block = 512 }, { turns = 4, batch = 16 }, { batch = 64 } }
 
 ---@param kernel TeamKernel
@@ -194,7 +195,7 @@ function teams.template(kernel)
   }
   function family.hints(s, device, _, region)
     local hints = {}
-    for i, wish in ipairs(WISHES) do hints[i] = suggest(kernel, s, device, region, wish) end
+    for i, preset in ipairs(PRESETS) do hints[i] = suggest(kernel, s, device, region, preset) end
     return hints
   end
   function family.plan(p, s, region, device)

@@ -96,16 +96,16 @@ end
 
 ---@param device table
 ---@param region Region
----@param wish table<string, integer> the parameters that are already chosen
+---@param preset table<string, integer> the parameters that are already chosen
 ---@return table<string, any>
-local function suggest(device, region, wish)
+local function suggest(device, region, preset)
   local match = region.match --[[@as WindowMatch]]
   local z, y, x = table.unpack(match.axes)
   local p = { block = 256, width = teams.full_width(region), rows = y.stride == 1 and 8 or 4,
               columns = y.outputs == 1 and 4096 or z.outputs == 1 and 128 or 64, tile_kb = z.taps > 1 and 48 or 24 }
   -- Tiles of whole lines are unbroken stretches of memory.
   if z.outputs == 1 and y.outputs > 1 and x.outputs > 256 then p.block, p.columns, p.tile_kb = 512, 512, 48 end
-  for name, value in pairs(wish) do p[name] = value end
+  for name, value in pairs(preset) do p[name] = value end
   while x.inputs % p.width ~= 0 do p.width = p.width // 2 end
   while p.columns > 32 and p.columns // 2 >= x.outputs do p.columns = p.columns // 2 end
   while p.rows // 2 >= y.outputs do p.rows = p.rows // 2 end
@@ -123,7 +123,7 @@ local function suggest(device, region, wish)
   return p
 end
 
-local WISHES = { { tile_kb = 48, block = 512 }, { tile_kb = 12, block = 128, columns = 128 }, { rows = 2 },
+local PRESETS = { { tile_kb = 48, block = 512 }, { tile_kb = 12, block = 128, columns = 128 }, { rows = 2 },
                  { tile_kb = 24, block = 256, columns = 256 }, { rows = 4, columns = 64 },
                  { tile_kb = 96, block = 512 } }
 
@@ -144,7 +144,7 @@ window_tiles.family = {
   default = function(_, device, _, region) return suggest(device, region, {}) end,
   hints = function(_, device, _, region)
     local hints = {}
-    for i, wish in ipairs(WISHES) do hints[i] = suggest(device, region, wish) end
+    for i, preset in ipairs(PRESETS) do hints[i] = suggest(device, region, preset) end
     return hints
   end,
   plan = function(p, _, region, device)

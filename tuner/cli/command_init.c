@@ -47,22 +47,22 @@ static bool write_editor_settings(const char *script_path, Arena *arena, Error *
 typedef struct {
     Compiler *compiler;
     Device device;
-} Surveyor;
+} Reflector;
 
-static cJSON *survey(void *context, const Unit *unit, Error *error) {
-    Surveyor *surveyor = context;
-    return compiler_survey(surveyor->compiler, unit, &surveyor->device, error);
+static cJSON *reflect(void *context, const Unit *unit, Error *error) {
+    Reflector *reflector = context;
+    return compiler_reflect(reflector->compiler, unit, &reflector->device, error);
 }
 
 static const char *draft(const Arguments *arguments, const char *script_path, const char *task, Arena *arena,
                          Error *error) {
-    Surveyor surveyor = {0};
+    Reflector reflector = {0};
     KernelDraft kernel = {.path = arguments_string(arguments, "--kernel", NULL),
                           .task = task,
                           .name = arguments_string(arguments, "--name", NULL),
                           .database = arguments_string(arguments, "--compile-commands", NULL),
-                          .survey = survey,
-                          .context = &surveyor};
+                          .reflect = reflect,
+                          .context = &reflector};
     kernel.folders = arguments_all(arguments, "--include", arena, &kernel.folder_count);
     kernel.options = arguments_all(arguments, "--option", arena, &kernel.option_count);
     for (size_t i = 0; i < kernel.folder_count; i++) {
@@ -70,10 +70,10 @@ static const char *draft(const Arguments *arguments, const char *script_path, co
             return error_null(error, STATUS_BAD_INPUT, "--include takes a folder, and %s is none", kernel.folders[i]);
         kernel.folders[i] = path_resolve(arena, kernel.folders[i]);
     }
-    if (device_typical(arguments_string(arguments, "--arch", "sm_90"), &surveyor.device, error))
-        surveyor.compiler = compiler_create((CompilerSettings){.jobs = 1, .whole_logs = true}, error);
-    const char *script = surveyor.compiler ? draft_from_kernel(&kernel, script_path, arena, error) : NULL;
-    compiler_free(surveyor.compiler);
+    if (device_typical(arguments_string(arguments, "--arch", "sm_90"), &reflector.device, error))
+        reflector.compiler = compiler_create((CompilerSettings){.jobs = 1, .whole_logs = true}, error);
+    const char *script = reflector.compiler ? draft_from_kernel(&kernel, script_path, arena, error) : NULL;
+    compiler_free(reflector.compiler);
     return script;
 }
 

@@ -187,9 +187,9 @@ static bool take_reply(Compiler *compiler, Worker *worker, const cJSON *reply, E
         record_failure(compiler, job, OUTCOME_COMPILE_ERROR, json_string(reply, "log", ""));
         return true;
     }
-    if (json_get(reply, "survey")) {
+    if (json_get(reply, "reflection")) {
         job->public.finished = true;
-        job->survey = cJSON_Duplicate(json_get(reply, "survey"), true);
+        job->reflection = cJSON_Duplicate(json_get(reply, "reflection"), true);
         return true;
     }
     Pace *pace = pace_of(compiler, job);
@@ -288,9 +288,8 @@ size_t compiler_watch(const Compiler *compiler, struct pollfd *watched) {
 }
 
 bool compiler_wait(Compiler *compiler, Error *error) {
-    struct pollfd *watched = memory_new(compiler->settings.jobs, sizeof *watched);
+    SCOPED(memory_free) struct pollfd *watched = memory_new(compiler->settings.jobs, sizeof *watched);
     poll(watched, compiler_watch(compiler, watched), 100);
-    free(watched);
     return compiler_advance(compiler, error);
 }
 
@@ -301,15 +300,15 @@ bool compiler_drain(Compiler *compiler, Error *error) {
     return advanced;
 }
 
-cJSON *compiler_survey(Compiler *compiler, const Unit *unit, const Device *device, Error *error) {
+cJSON *compiler_reflect(Compiler *compiler, const Unit *unit, const Device *device, Error *error) {
     Job *job = queue_job(compiler, unit, device, true, true);
     job->holders++;
-    cJSON *survey = NULL;
+    cJSON *reflection = NULL;
     if (compiler_drain(compiler, error)) {
-        survey = job->survey ? cJSON_Duplicate(job->survey, true) : cJSON_CreateObject();
-        if (!job->survey)
-            json_set_string(survey, "log", job->public.detail);
+        reflection = job->reflection ? cJSON_Duplicate(job->reflection, true) : cJSON_CreateObject();
+        if (!job->reflection)
+            json_set_string(reflection, "log", job->public.detail);
     }
     compiler_release(compiler, &job->public);
-    return survey;
+    return reflection;
 }

@@ -61,9 +61,9 @@ void compiler_forget_anticipated(Compiler *compiler);
 /* Queued or under way. What is only anticipated counts once it is under way. */
 size_t compiler_backlog(const Compiler *compiler);
 
-/* Waits for what worker/survey.h says of the unit's kernel, or of all if it names none; {"log"} if it does not compile.
- */
-cJSON *compiler_survey(Compiler *compiler, const Unit *unit, const Device *device, Error *error);
+/* Waits for what worker/reflection.h says of the unit's kernel, or of all if it names none; {"log"} if it does not
+ * compile. */
+cJSON *compiler_reflect(Compiler *compiler, const Unit *unit, const Device *device, Error *error);
 
 /* Takes replies, enforces deadlines and hands out work, without waiting. Fails only when the environment does. */
 bool compiler_advance(Compiler *compiler, Error *error);

@@ -9,7 +9,7 @@
 
 void queue_free_job(Job *job) {
     cJSON_Delete(job->request);
-    cJSON_Delete(job->survey);
+    cJSON_Delete(job->reflection);
     arena_free(&job->arena);
     free(job);
 }
@@ -37,10 +37,10 @@ static bool load_cached(Compiler *compiler, Job *job) {
     return job->public.finished;
 }
 
-Job *queue_job(Compiler *compiler, const Unit *unit, const Device *device, bool essential, bool is_survey) {
+Job *queue_job(Compiler *compiler, const Unit *unit, const Device *device, bool essential, bool is_reflection) {
     cJSON *request = cJSON_CreateObject();
-    if (is_survey)
-        json_set_bool(request, "survey", true);
+    if (is_reflection)
+        json_set_bool(request, "reflection", true);
     json_set(request, "unit", unit_encode(unit));
     json_set_string(request, "target", device_target(device).text);
     Digest key = cache_key(request, compiler->version);

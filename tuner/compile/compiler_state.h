@@ -9,7 +9,7 @@ typedef struct {
     Compiled public; /* first, so that a Compiled is its Job */
     Digest key, source_key;
     Source source;
-    cJSON *request, *survey;
+    cJSON *request, *reflection;
     size_t holders; /* none while it is only anticipated */
     bool essential, running, was_killed;
     Arena arena;
@@ -53,7 +53,7 @@ struct Compiler {
 };
 
 /* Finds it, or adds it. A new one is finished at once if its outcome is known. */
-Job *queue_job(Compiler *compiler, const Unit *unit, const Device *device, bool essential, bool is_survey);
+Job *queue_job(Compiler *compiler, const Unit *unit, const Device *device, bool essential, bool is_reflection);
 /* What a free worker should take, or NULL. */
 Job *queue_next_job(const Compiler *compiler);
 /* How many of the anticipated jobs that wait could start now. */

@@ -26,8 +26,8 @@ local inquiry = {}
 ---@field on_undefined fun(name: string, is_type: boolean) gives a name a value in `macros`
 ---@field asked integer how many of the request's answers have been used
 
----@class Survey
----@field kernels table[] see compile/worker/survey.h
+---@class Reflection
+---@field kernels table[] see compile/worker/reflection.h
 ---@field constants table[]
 ---@field log string? in place of those, if it does not compile
 
@@ -133,7 +133,7 @@ end
 -- The draft is started again when the answer has come.
 ---@param self Inquiry
 ---@param fields table a launch's
----@return Survey
+---@return Reflection
 local function ask_once(self, fields)
   self.asked = self.asked + 1
   if self.request.answers[self.asked] then
@@ -155,7 +155,7 @@ end
 -- Without a `kernel`, the answer lists all that the source has, and no more than their names.
 ---@param self Inquiry
 ---@param fields { source: string?, code: string?, kernel: string? }
----@return Survey
+---@return Reflection
 function inquiry.ask(self, fields)
   local answer = ask_once(self, fields)
   for _ = 1, MAX_ROUNDS do
@@ -168,7 +168,7 @@ function inquiry.ask(self, fields)
 end
 
 ---@param self Inquiry
----@param answer Survey that did not compile
+---@param answer Reflection that did not compile
 function inquiry.refuse(self, answer)
   local guessed = table.concat(check.sorted_keys(self.macros), ", ")
   check.fail("it does not compile%s; --include, --option and --compile-commands give what its build does:\n%s",

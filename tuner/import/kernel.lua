@@ -18,7 +18,7 @@ local SIDES = { 1 << 20, 1 << 10, 1 << 7 }
 ---@field folders Folder[]
 ---@field options string[]
 ---@field database Folder? a compile_commands.json
----@field answers Survey[] to the questions so far
+---@field answers Reflection[] to the questions so far
 
 -- A parameter for each axis that the kernel reads its thread's index along.
 ---@param found Signature
@@ -191,7 +191,7 @@ local function draft(request)
   } }
 end
 
--- Returns the draft, or a unit for the compiler to survey. It is then called again with one more answer.
+-- Returns the draft, or a unit whose reflection it needs. It is then called again with one more answer.
 ---@param request KernelRequest
 ---@return { text: string?, question: table? }
 return function(request)

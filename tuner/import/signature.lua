@@ -104,8 +104,8 @@ local function list_kernels(found, request)
     probes[#probes + 1] = not macro.fallback and
       ('#ifdef %s\nextern "C" __global__ void %s%s() {}\n#endif'):format(macro.name, DEFINED_PREFIX, macro.name) or nil
   end
-  local survey = inquiry.ask(found.inquiry, { code = table.concat(probes, "\n") })
-  for _, kernel in ipairs(survey.kernels or inquiry.refuse(found.inquiry, survey)) do
+  local reflection = inquiry.ask(found.inquiry, { code = table.concat(probes, "\n") })
+  for _, kernel in ipairs(reflection.kernels or inquiry.refuse(found.inquiry, reflection)) do
     local macro = kernel.name:match("^" .. DEFINED_PREFIX .. "(.*)")
     defined[macro or ""] = true
     names[#names + 1] = not macro and not kernel.name:find("^cub::") and not kernel.name:find("^thrust::") and
@@ -256,7 +256,7 @@ end
 ---@param found Signature
 ---@param request KernelRequest
 ---@param kernel DeclaredKernel
----@return Survey
+---@return Reflection
 local function describe_head(found, request, kernel)
   local parameters = {}
   local expression = found.expression:gsub("[%a_][%w_]*", function(name)
@@ -301,16 +301,16 @@ function signature.read(request)
   end
   found.expression = instantiate(found, request, kernel, listed)
   local fields = { source = request.file, kernel = found.expression }
-  local survey = inquiry.ask(found.inquiry, fields)
-  local head = survey.log and kernel.template and describe_head(found, request, kernel)
+  local reflection = inquiry.ask(found.inquiry, fields)
+  local head = reflection.log and kernel.template and describe_head(found, request, kernel)
   if head and not head.log then
     found.notes[#found.notes + 1] = "the kernel does not compile with the first values of `params`: " ..
-      survey.log:match("[^\n]*")
-    survey, head.kernels[1].ptx = head, nil
-  elseif survey.log then
-    inquiry.refuse(found.inquiry, survey)
+      reflection.log:match("[^\n]*")
+    reflection, head.kernels[1].ptx = head, nil
+  elseif reflection.log then
+    inquiry.refuse(found.inquiry, reflection)
   end
-  found.kernel, found.constants = survey.kernels[1], survey.constants
+  found.kernel, found.constants = reflection.kernels[1], reflection.constants
   return found
 end
 

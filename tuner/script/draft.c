@@ -80,7 +80,7 @@ static cJSON *answer(const cJSON *question, const Script *script, const KernelDr
     if (decoder.failed)
         return NULL;
     unit.source = *sources_find(script->sources, unit.source.digest);
-    return kernel->survey(kernel->context, &unit, error);
+    return kernel->reflect(kernel->context, &unit, error);
 }
 
 /* A writer may reply with a question for the compiler, and is then called again. */
@@ -89,11 +89,11 @@ static cJSON *converse(Script *script, const cJSON *request, const KernelDraft *
         cJSON *reply = script_call(script, "draft", cJSON_Duplicate(request, true), error);
         if (!kernel || !json_get(reply, "question"))
             return reply;
-        cJSON *survey = answer(json_get(reply, "question"), script, kernel, error);
+        cJSON *reflection = answer(json_get(reply, "question"), script, kernel, error);
         cJSON_Delete(reply);
-        if (!survey)
+        if (!reflection)
             return NULL;
-        json_push(json_get(request, "answers"), survey);
+        json_push(json_get(request, "answers"), reflection);
     }
 }
 

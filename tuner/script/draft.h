@@ -11,8 +11,8 @@ typedef struct {
     const char *name, *database; /* the kernel's, and a compile_commands.json; either may be NULL */
     const char **folders, **options;
     size_t folder_count, option_count;
-    /* Answers as compiler_survey does. */
-    cJSON *(*survey)(void *context, const Unit *unit, Error *error);
+    /* Answers as compiler_reflect does. */
+    cJSON *(*reflect)(void *context, const Unit *unit, Error *error);
     void *context;
 } KernelDraft;
 

@@ -48,20 +48,20 @@ end
 ---@alias Estimate fun(p: Values): number?
 
 ---The values to try for each parameter, unless the family cannot run the region.
----@alias RankingSurvey fun(region: Region, device: Values, precision: string): table<string, any[]>?, Estimate?
+---@alias RankingCandidates fun(region: Region, device: Values, precision: string): table<string, any[]>?, Estimate?
 
 ---@class Ranking
 ---@field private names string[]
----@field private survey RankingSurvey
+---@field private candidates RankingCandidates
 ---@field private known table<Region, table>
 local Ranking = {}
 Ranking.__index = Ranking
 
 ---@param names string[] of the parameters, in the order in which `has` takes them
----@param survey RankingSurvey
+---@param candidates RankingCandidates
 ---@return Ranking
-function ranking.new(names, survey)
-  return setmetatable({ names = names, survey = survey, known = setmetatable({}, { __mode = "k" }) }, Ranking)
+function ranking.new(names, candidates)
+  return setmetatable({ names = names, candidates = candidates, known = setmetatable({}, { __mode = "k" }) }, Ranking)
 end
 
 ---@param names string[]
@@ -94,9 +94,9 @@ end
 ---@param device Values
 ---@param precision string
 ---@return { entries: table[], tree: table } the tree has a level for each parameter
-local function surveyed(self, region, device, precision)
+local function ranked(self, region, device, precision)
   if not self.known[region] then
-    local known = { entries = near_best(self.names, self.survey(region, device, precision)), tree = {} }
+    local known = { entries = near_best(self.names, self.candidates(region, device, precision)), tree = {} }
     for _, entry in ipairs(known.entries) do
       local branch = known.tree
       for _, name in ipairs(self.names) do
@@ -116,7 +116,7 @@ end
 ---@return Values[]
 function Ranking:best(region, device, precision)
   local best, seen = {}, {}
-  for i, entry in ipairs(surveyed(self, region, device, precision).entries) do
+  for i, entry in ipairs(ranked(self, region, device, precision).entries) do
     if i <= STARTS or not seen[entry.config.operands] then best[#best + 1] = entry.config end
     seen[entry.config.operands] = true
   end
@@ -129,7 +129,7 @@ end
 ---@param precision string
 ---@return number
 function Ranking:least(region, device, precision)
-  local best = surveyed(self, region, device, precision).entries[1]
+  local best = ranked(self, region, device, precision).entries[1]
   return best and best.time or math.huge
 end
 
@@ -140,7 +140,7 @@ end
 ---@param ... any
 ---@return boolean
 function Ranking:has(region, device, precision, ...)
-  local branch = surveyed(self, region, device, precision).tree
+  local branch = ranked(self, region, device, precision).tree
   for _, value in ipairs { ... } do branch = branch and branch[value] end
   return branch ~= nil
 end

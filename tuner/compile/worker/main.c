@@ -1,7 +1,7 @@
 /* The compile worker. It greets with {"nvrtc": version, "architectures": "sm_75,...", "headers": folder}, then answers
  * each request {unit, target, files, path, scratch, whole_log} with {} once the binary is at `path`, {"log",
- * "missing_file"} when the unit does not compile, or {"error"} when nothing could. One with "survey" gets {"survey"} in
- * place of a binary. */
+ * "missing_file"} when the unit does not compile, or {"error"} when nothing could. One with "reflection" gets
+ * {"reflection"} in place of a binary. */
 #include <string.h>
 #include <sys/resource.h>
 
@@ -14,7 +14,7 @@
 #include "compile/toolchain.h"
 #include "compile/variables.h"
 #include "compile/worker/compilation.h"
-#include "compile/worker/survey.h"
+#include "compile/worker/reflection.h"
 #include "compile/worker/toolkit.h"
 
 /* The GPU worker must get a core the moment it wants one. */
@@ -102,7 +102,7 @@ static const char *read_types(Compilation compilation, Compile *compile, Binary 
     return NULL;
 }
 
-/* Without a `path`, the reply has a survey of its first kernel. */
+/* Without a `path`, the reply has the reflection of its first kernel. */
 static void save_binary(const Compilation *compilation, const Product *product, Compile *used, Toolchain *toolchain,
                         const char *path, cJSON *reply) {
     const Unit *unit = compilation->unit;
@@ -131,7 +131,7 @@ static void save_binary(const Compilation *compilation, const Product *product, 
     if (fault)
         json_set_string(reply, "log", fault);
     else if (!path)
-        json_set(reply, "survey", survey_describe(binary.kernels, product->ptx, debug_ptx, arena));
+        json_set(reply, "reflection", reflection_describe(binary.kernels, product->ptx, debug_ptx, arena));
     else if (!binary_write(path, &binary, &error))
         json_set_string(reply, "error",
                         arena_format(arena, "%s; TUNEFORK_CACHE can name another cache folder", error.message));
@@ -169,14 +169,14 @@ static void answer(const cJSON *request, Toolchain *toolchain, Arena *arena, cJS
             arena_format(arena, "NVRTC %s cannot compile for %s", toolchain->nvrtc_version, compilation.target));
         return;
     }
-    bool is_survey = json_flag(request, "survey");
-    compilation.for_types = is_survey && !unit.kernel_count;
+    bool is_reflection = json_flag(request, "reflection");
+    compilation.for_types = is_reflection && !unit.kernel_count;
     Compile *used = NULL;
     Product product = compile_somehow(&compilation, choice_path(&compilation, toolchain, path), &used);
     if (product.compiled && compilation.for_types)
-        json_set(reply, "survey", survey_list(product.ptx, arena));
+        json_set(reply, "reflection", reflection_list(product.ptx, arena));
     else if (product.compiled)
-        save_binary(&compilation, &product, used, toolchain, is_survey ? NULL : path, reply);
+        save_binary(&compilation, &product, used, toolchain, is_reflection ? NULL : path, reply);
     else
         json_set_string(reply, product.is_broken ? "error" : "log",
                         json_flag(request, "whole_log") ? product.log : listing_errors(product.log, arena));

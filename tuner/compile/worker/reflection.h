@@ -1,14 +1,14 @@
-/* What a draft of a script needs to know of a unit. */
-#ifndef TUNEFORK_COMPILE_WORKER_SURVEY_H
-#define TUNEFORK_COMPILE_WORKER_SURVEY_H
+/* Reflection on compiled code: what a draft of a script needs to know of a unit. */
+#ifndef TUNEFORK_COMPILE_WORKER_REFLECTION_H
+#define TUNEFORK_COMPILE_WORKER_REFLECTION_H
 
 #include "base/json.h"
 #include "model/binary.h"
 
 /* {"kernels": [{"name"}]}: every kernel and instance in the PTX, as C++ would name it. */
-cJSON *survey_list(const char *ptx, Arena *arena);
+cJSON *reflection_list(const char *ptx, Arena *arena);
 /* {"kernels": [K], "constants": [C]}. K is the kernel with its types, its "ptx" and "has_dynamic_shared". Each C is a
  * __constant__ variable that it uses and that has no initial value: a member with its "symbol". */
-cJSON *survey_describe(const Kernel *kernel, const char *ptx, const char *debug_ptx, Arena *arena);
+cJSON *reflection_describe(const Kernel *kernel, const char *ptx, const char *debug_ptx, Arena *arena);
 
 #endif

@@ -1,4 +1,4 @@
-#include "compile/worker/survey.h"
+#include "compile/worker/reflection.h"
 
 #include <string.h>
 
@@ -15,15 +15,15 @@ static const char *demangled(const char *name, Arena *arena) {
                : name;
 }
 
-cJSON *survey_list(const char *ptx, Arena *arena) {
-    cJSON *survey = cJSON_CreateObject(), *kernels = json_set(survey, "kernels", cJSON_CreateArray());
+cJSON *reflection_list(const char *ptx, Arena *arena) {
+    cJSON *reflection = cJSON_CreateObject(), *kernels = json_set(reflection, "kernels", cJSON_CreateArray());
     for (const char *at = ptx; (at = strstr(at, ".entry "));) {
         at += strlen(".entry ");
         if (at[strcspn(at, ";{")] == '{')
             json_set_string(json_push(kernels, cJSON_CreateObject()), "name",
                             demangled(arena_slice(arena, at, strcspn(at, "( \n")), arena));
     }
-    return survey;
+    return reflection;
 }
 
 static const char *code_of(const Kernel *kernel, const char *ptx, Arena *arena) {
@@ -47,9 +47,9 @@ static const char *used_name(const char *line, const char *code, Arena *arena) {
     return is_used ? name : NULL;
 }
 
-cJSON *survey_describe(const Kernel *kernel, const char *ptx, const char *debug_ptx, Arena *arena) {
-    cJSON *survey = cJSON_CreateObject(), *constants = json_set(survey, "constants", cJSON_CreateArray());
-    cJSON *described = json_push(json_set(survey, "kernels", cJSON_CreateArray()), kernel_encode(kernel));
+cJSON *reflection_describe(const Kernel *kernel, const char *ptx, const char *debug_ptx, Arena *arena) {
+    cJSON *reflection = cJSON_CreateObject(), *constants = json_set(reflection, "constants", cJSON_CreateArray());
+    cJSON *described = json_push(json_set(reflection, "kernels", cJSON_CreateArray()), kernel_encode(kernel));
     const char *code = code_of(kernel, ptx, arena);
     bool has_dynamic_shared = false;
     for (char **line = text_split(arena, ptx, '\n', NULL); *line; line++) {
@@ -62,5 +62,5 @@ cJSON *survey_describe(const Kernel *kernel, const char *ptx, const char *debug_
     }
     json_set_string(described, "ptx", code);
     json_set_bool(described, "has_dynamic_shared", has_dynamic_shared);
-    return survey;
+    return reflection;
 }
