@@ -42,9 +42,8 @@ static cJSON *next_message(Channel *channel, int flags) {
         const char *end =
             received->length ? memchr(received->data + searched, '\n', received->length - searched) : NULL;
         if (end) {
-            Error ignored;
             size_t length = (size_t)(end - received->data) + 1;
-            cJSON *message = json_parse(received->data, length, &ignored);
+            cJSON *message = json_parse(received->data, length, &(Error){0});
             received->length = message ? received->length - length : 0;
             memmove(received->data, received->data + length, received->length);
             channel->closed |= !message;

@@ -41,8 +41,7 @@ static bool was_generated(const char *path) {
 
 static bool has_bytes(const char *path, const void *bytes, size_t length) {
     SCOPED(text_free) Text old = {0};
-    Error ignored;
-    return file_read(path, length, &old, &ignored) && old.length == length && !memcmp(old.data, bytes, length);
+    return file_read(path, length, &old, &(Error){0}) && old.length == length && !memcmp(old.data, bytes, length);
 }
 
 bool output_write(const char *path, const void *bytes, size_t length, bool force, Error *error) {

@@ -50,8 +50,7 @@ static void play_trial(Playback *playback, const cJSON *record) {
 }
 
 static void play_result(Playback *playback, const cJSON *record) {
-    Error ignored;
-    Result *result = store_read_result(record, &ignored);
+    Result *result = store_read_result(record, &(Error){0});
     if (result && !result->provisional) {
         SCOPED(json_free) cJSON *line = result_describe(result, json_string(playback->header, "task", ""),
                                                         json_string(playback->header, "gpu", ""));

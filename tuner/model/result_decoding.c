@@ -29,7 +29,6 @@ static const cJSON *object_field(const cJSON *json, const char *key) {
 
 ResultEntry result_entry(const cJSON *json) {
     int outcome = text_find(json_string(json, "outcome", "timed"), outcome_names, OUTCOME_COUNT);
-    Error ignored;
     return (ResultEntry){
         .json = json,
         .family = json_string(json, "family", ""),
@@ -52,7 +51,7 @@ ResultEntry result_entry(const cJSON *json) {
                   .timing = {json_number(json, "span_ns", span_field_ns(json, "span_us")),
                              span_field_ns(json, "low_us"), span_field_ns(json, "high_us"),
                              span_field_ns(json, "spread_us"), count_field(json, "samples")},
-                  .energy = energy_decode(&(Decoder){.error = &ignored}, json),
+                  .energy = energy_decode(&(Decoder){.error = &(Error){0}}, json),
                   .error = json_number(json, "error", -1),
                   .resources = {(int64_t)count_field(json, "registers"), (int64_t)count_field(json, "spill_bytes"),
                                 (int64_t)count_field(json, "shared_bytes"), json_number(json, "occupancy", 0)}},

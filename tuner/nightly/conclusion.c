@@ -45,8 +45,7 @@ Words night_export_command(const Night *night, const ManifestTask *task, const M
 }
 
 static void collect_step(const Night *night, NightStep step, Tally *tally, cJSON *failures) {
-    Error ignored;
-    SCOPED(json_free) cJSON *outcome = json_read_file(night_done_path(night, &step), MEGABYTES(64), &ignored);
+    SCOPED(json_free) cJSON *outcome = json_read_file(night_done_path(night, &step), MEGABYTES(64), &(Error){0});
     const cJSON *noted = json_get(outcome, "failures"), *tasks_done = json_get(outcome, "tasks_done");
     if (!noted)
         json_push_format(failures, "%s did not finish (see %s)", night_step_name(night, &step),

@@ -240,8 +240,7 @@ bool job_run_within(TuningRun *run, const Workload *workload, JobTimes times, si
     bool done = empty_shard ||
                 (job_check(instance, settings, error) && prepare_search(&job, error) && search_and_settle(&job, error));
     network_free(job.network);
-    if (job.search)
-        search_free(job.search);
+    search_free(job.search);
     result_free(job.last_result);
     trial_index_free(&job.trials);
     testbed_close(&job.testbed);

@@ -62,8 +62,7 @@ static void index_others(RelatedTrials *related, const char *task) {
 
 static Related read_related(const JournalIndex *index, int64_t offset, const Testbed *testbed) {
     const Space *space = testbed->instance->space;
-    Error ignored;
-    SCOPED(json_free) cJSON *record = journal_record_at(&index->file, offset, &ignored);
+    SCOPED(json_free) cJSON *record = journal_record_at(&index->file, offset, &(Error){0});
     ResultEntry entry = result_entry(record);
     int family = space_find_family(space, entry.family);
     /* A search by time has no energies, but its spans can guide one by energy: an origin's costs are only compared with

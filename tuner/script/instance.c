@@ -237,8 +237,7 @@ void instance_close(Instance *instance) {
     for (size_t i = 0; i < instance->space->family_count; i++)
         if (instance->domains[i])
             domain_free(instance->domains[i]);
-    Error ignored;
-    cJSON_Delete(script_call(instance->space->script, "close", new_request(instance), &ignored));
+    cJSON_Delete(script_call(instance->space->script, "close", new_request(instance), &(Error){0}));
     arena_free(&instance->arena);
     free(instance);
 }

@@ -73,18 +73,15 @@ Shape shape_of_sizes(const cJSON *sizes, Arena *arena) {
 }
 
 bool space_shape(Space *space, const char *request, Shape *shape, Error *error) {
-    cJSON *call = cJSON_CreateObject(), *reply = NULL;
+    SCOPED(json_free) cJSON *call = cJSON_CreateObject(), *reply = NULL;
     Range range = {0};
     if (read_request(space, request, &space->arena, call, &range, error))
-        reply = script_call(space->script, "shape", call, error);
-    else
-        cJSON_Delete(call);
+        reply = script_call(space->script, "shape", cJSON_Duplicate(call, true), error);
     if (!reply)
         return error_wrap(error, "--shape %s", request);
     *shape = describe(json_get(reply, "sizes"), range, &space->arena);
     if (!range.dimension)
         shape->name = arena_string(&space->arena, json_string(reply, "name", shape->name));
-    cJSON_Delete(reply);
     return true;
 }
 

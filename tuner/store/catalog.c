@@ -13,8 +13,7 @@ const CatalogEntry *catalog_find(const Catalog *catalog, const char *task, const
 }
 
 static bool is_other_json(const char *path) {
-    Error ignored;
-    SCOPED(json_free) cJSON *json = json_read_file(path, MEGABYTES(256), &ignored);
+    SCOPED(json_free) cJSON *json = json_read_file(path, MEGABYTES(256), &(Error){0});
     return json && !text_equal(json_string(json, "format", ""), winners_format.name);
 }
 

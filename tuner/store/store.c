@@ -59,8 +59,7 @@ Result *store_read_result(const cJSON *record, Error *error) {
 }
 
 static void take_result(Store *store, const cJSON *record, int64_t offset) {
-    Error ignored;
-    Result *result = store_read_result(record, &ignored);
+    Result *result = store_read_result(record, &(Error){0});
     if (!result)
         return;
     digest_map_put(&store->recorded, result->finals_key, (size_t)offset);

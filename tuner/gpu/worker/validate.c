@@ -132,16 +132,15 @@ static bool outputs_are_right(Candidate *candidate, Oracle *oracle, Answer *answ
 static bool run_is_right(Candidate *candidate, Oracle *oracle, const Drawing *drawing, Answer *answer, Text *why) {
     Gpu *gpu = oracle->workspace->gpu;
     workspace_draw(oracle->workspace, drawing, false);
-    SupportFindings *checksums = set_traps(candidate);
+    SCOPED(memory_free) SupportFindings *checksums = set_traps(candidate);
     gpu->set = drawing->stress || candidate->is_witness ? drawing_name(drawing) : NULL;
     gpu_enter(gpu, candidate->is_witness ? PHASE_WITNESS : PHASE_CANDIDATE, candidate->entry);
     runnable_queue(&candidate->runnable);
     gpu_wait(gpu);
     gpu->set = NULL;
     gpu_enter(gpu, PHASE_SUPPORT, 0);
-    bool right = candidate_note_refusal(candidate) && traps_hold(candidate, checksums, why);
-    free(checksums);
-    return right && (!answer || outputs_are_right(candidate, oracle, answer, why));
+    return candidate_note_refusal(candidate) && traps_hold(candidate, checksums, why) &&
+           (!answer || outputs_are_right(candidate, oracle, answer, why));
 }
 
 bool validate_run(Candidate *candidate, Oracle *oracle, const Drawing *drawing, const char *occasion) {

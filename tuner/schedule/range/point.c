@@ -51,8 +51,7 @@ static bool rank(Point *point, Error *error) {
 bool points_reload(Points *points, Point *point, Error *error) {
     TuningRun *run = points->run;
     Instance *instance = point->testbed.instance;
-    if (point->part.search)
-        search_free(point->part.search);
+    search_free(point->part.search);
     trial_index_free(&point->trials);
     /* It proposes nothing, and is only what trials are told to. */
     point->part.search =
@@ -123,8 +122,7 @@ bool points_open_failures(Points *points, Error *error) {
 void points_free(Points *points) {
     for (size_t i = 0; i < points->count; i++) {
         Point *point = points->list[i];
-        if (point->part.search)
-            search_free(point->part.search);
+        search_free(point->part.search);
         free(point->part.variants);
         free(point->queued);
         trial_index_free(&point->trials);
