@@ -95,6 +95,10 @@ class Optimizing(OnProcessor):
             for hook in hooks:
                 hook.remove()
             self.assert_like(fast.eval(), plain.eval(), x, launches=0)
+            # Without kernels, entering the graph would only cost time.
+            with mock.patch.object(fast._tunefork, "compiled", None):
+                self.assert_like(fast, plain, x)
+            self.assert_like(fast.train(), plain.train(), x, launches=1)
         self.assertEqual(len(self.tunings), 1)
 
     def test_gradients_are_pytorchs(self):
@@ -166,6 +170,13 @@ class Optimizing(OnProcessor):
             fast, plain = self.optimized(nn.Tanh(), torch.randn(4))
         self.assert_like(fast, plain, torch.randn(4), launches=0)
         self.assertIn("differs from PyTorch's", tunefork.explain(fast))
+
+    def test_goes_on_after_running_out_of_time(self):
+        self.use_evaluator()
+        model, x = nn.Tanh(), torch.randn(4)
+        with mock.patch.object(tuning, "tune", side_effect=tuning.OutOfTimeError("the time ran out")):
+            self.assertIs(type(tunefork.optimize(model, x)).forward, nn.Tanh.forward)
+        self.assert_like(tunefork.optimize(model, x), model, x, launches=1)
 
     def test_survives_a_failing_tuner(self):
         model, x = nn.Tanh(), torch.randn(4)

@@ -13,16 +13,23 @@ import torch
 from tunefork import backend
 from tunefork.backend import CompiledGraph, Specialisation
 from tunefork.errors import ModelError
+from tunefork.kernels import Kernels
 from tunefork.settings import Deadline, Settings, read_settings, say
 
 # What torch.compile adds to a call. Its guards on each layer cost less than eager PyTorch's call of that layer.
-_ENTRY_US = 15
+_ENTRY_US = 30
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _Untuned = list[tuple[Specialisation, Sequence[Any]]]
 
 
-def _shapes(inputs: Sequence[Any], named: Mapping[str, Any]) -> list[torch.Size]:
-    return [it.shape for it in (*inputs, *map(named.get, sorted(named))) if isinstance(it, torch.Tensor)]
+def _forms(inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+    given = (*inputs, *map(named.get, sorted(named))) if named else inputs
+    return [(it.shape, it.dtype, it.is_cuda, it.is_contiguous()) for it in given if isinstance(it, torch.Tensor)]
+
+
+def _kernels_in(graphs: Sequence[CompiledGraph]) -> list[Kernels]:
+    placements = [it.placement for graph in graphs for it in list(graph.specialisations.values())]
+    return [kernels for it in placements if it for kernels in it.kernels.values()]
 
 
 def _copied(model: torch.nn.Module, inputs: Sequence[Any], named: Mapping[str, Any]) -> Any:
@@ -41,9 +48,11 @@ def _copied(model: torch.nn.Module, inputs: Sequence[Any], named: Mapping[str, A
 class _Optimization:
     """The graphs of one model, and its forward through them."""
 
-    def __init__(self, model: torch.nn.Module, settings: Settings, shapes: list[torch.Size]) -> None:
-        self.settings, self.shapes, self.plain = settings, shapes, type(model).forward
+    def __init__(self, model: torch.nn.Module, settings: Settings, forms: list[Any]) -> None:
+        self.settings, self.forms, self.plain = settings, forms, type(model).forward
         self.graphs: list[CompiledGraph] = []
+        # By training, gradients and autocast: the kernels that the first such call met.
+        self.modes: dict[tuple[bool, bool, bool], list[Kernels]] = {}
         # While the example runs: what has no stored results, with copies of its arguments.
         self.untuned: _Untuned | None = None
         # Why no call goes through the graphs, and why some did not.
@@ -74,12 +83,17 @@ class _Optimization:
         @functools.wraps(self.plain)
         def forward(layer: torch.nn.Module, *inputs: Any, **named: Any) -> Any:
             # Whatever traces the model is to see its own operators.
-            if self.reason or torch.compiler.is_compiling() or torch._C._is_tracing():
-                pass
-            elif _shapes(inputs, named) != self.shapes:
-                self.objection = "their sizes were not the example's"
+            if torch.compiler.is_compiling() or torch._C._is_tracing():
+                return self.plain(layer, *inputs, **named)
+            mode = layer.training, torch.is_grad_enabled(), torch.is_autocast_enabled("cuda")
+            if _forms(inputs, named) != self.forms:
+                self.objection = "their tensors were not like the example's"
             elif any(self.hook_tables):
                 self.objection = "a layer had gained a hook"
+            elif mode not in self.modes:
+                return self._first_call(mode, layer, inputs, named)
+            elif all(it.is_trained for it in self.modes[mode]):
+                self.objection = "no kernels take part in their mode, or backward passes follow"
             else:
                 return self.compiled(layer, *inputs, **named)
             return self.plain(layer, *inputs, **named)
@@ -89,6 +103,16 @@ class _Optimization:
 
         members = {"forward": forward, "__reduce_ex__": reduce, "__module__": kind.__module__, "_tunefork": self}
         return type(kind)(kind.__name__, (kind,), members)
+
+    def _first_call(self, mode: Any, layer: torch.nn.Module, inputs: Sequence[Any], named: Mapping[str, Any]) -> Any:
+        known = len(self.graphs)
+        result = self.compiled(layer, *inputs, **named)
+        # A mode that makes no difference to the model gets no graphs of its own.
+        graphs = self.graphs[known:] or self.graphs
+        # A graph is not looked up during a capture or another's tuning, and the example's are yet to be tuned.
+        if self.untuned is None and all(it.specialisations for it in graphs):
+            self.modes[mode] = _kernels_in(graphs)
+        return result
 
     @torch.no_grad()
     def _trace(self, twin: torch.nn.Module, inputs: Sequence[Any], named: Mapping[str, Any]) -> _Untuned:
@@ -114,6 +138,7 @@ class _Optimization:
         for i, (specialisation, arguments) in enumerate(untuned):
             specialisation.tune(arguments, deadline.share(sizes[i] / (sum(sizes[i:]) or 1)))
         saved_us = sum(it.saved_us() for graph in self.graphs for it in graph.specialisations.values())
+        self.modes[model.training, False, torch.is_autocast_enabled("cuda")] = _kernels_in(self.graphs)
         if saved_us <= _ENTRY_US * len(self.graphs):
             self.reason = f"the kernels save {saved_us:.0f} µs, which does not pay for entering the graphs"
             self.reason = self.reason if saved_us else "no tuned kernels take part"
@@ -144,7 +169,7 @@ def optimize(
     inputs = () if named else tuple(example_inputs) if isinstance(example_inputs, list | tuple) else (example_inputs,)
     if "_tunefork" in vars(type(model)):
         model = _sharing(model, type(model).__bases__[0])
-    optimization = _Optimization(model, settings, _shapes(inputs, named))
+    optimization = _Optimization(model, settings, _forms(inputs, named))
     kind = optimization.subclass(type(model))
     tensors = (*model.parameters(), *inputs, *named.values())
     state = random.getstate()
@@ -156,6 +181,8 @@ def optimize(
         warnings.warn(f"tunefork leaves the model to PyTorch, as {optimization.reason}", stacklevel=2)
     finally:
         random.setstate(state)
+    if optimization.reason:
+        del kind.forward
     return _sharing(model, kind)
 
 

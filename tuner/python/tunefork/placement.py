@@ -91,7 +91,7 @@ class Placement:
         self.verdicts: list[Verdict] = []
         # By the first operator of their segment.
         self.kernels: dict[int, Kernels] = {}
-        self.is_lasting = True
+        self.is_lasting, self.lacked_time = True, False
 
     def _folder(self, segment: Segment) -> Path:
         return self.store / digest((self.context, segment.key))
@@ -132,7 +132,8 @@ class Placement:
                 self._decide(arguments, deadline)
             self.verdicts.sort(key=lambda it: it.first)
             self._load_kernels()
-            if self.is_lasting:
+            # Without kernels to start on, the next process had better go on with the search.
+            if self.is_lasting and (self.kernels or not self.lacked_time):
                 stored = {"time_s": self.settings.time_s, "verdicts": [asdict(it) for it in self.verdicts]}
                 self.path.with_suffix(".draft").write_text(json.dumps(stored), "utf-8")
                 self.path.with_suffix(".draft").replace(self.path)
@@ -177,12 +178,14 @@ class Placement:
         if not is_worthwhile:
             return replace(verdict, reason="PyTorch takes less time than a call of kernels would"), {}
         if deadline.left_s < _LEAST_TUNING_S:
+            self.lacked_time = True
             return replace(verdict, reason="there was no time left for it"), {}
         try:
             self._contest(segment, inputs, deadline, verdict)
             return verdict, {}
         except ModelError as error:
             verdict.reason = str(error)
+            self.lacked_time |= isinstance(error, tuning.OutOfTimeError)
             if error.uncovered:
                 return verdict, _uncovered(segment, deadline)
         except (tuning.PassingError, RuntimeError, OSError) as error:
@@ -196,7 +199,7 @@ class Placement:
         with _locked(folder.with_suffix(".lock")):
             precision = import_segment(segment, inputs, self.settings.precision, folder)
             if deadline.left_s < 1:
-                raise ModelError("importing it took all its time")
+                raise tuning.OutOfTimeError("importing it took all its time")
             say(f"tuning {describe(segment.nodes)} for at most {deadline.left_s:.0f} s")
             tuning.tune(folder, device, precision, deadline)
             kernels = Kernels(segment, folder)

@@ -27,6 +27,10 @@ _ROUND_S, _ROUND_COUNT, _MOST_CALLS = 0.005, 5, 200
 _STATUS_NOTHING_VALID, _STATUS_BAD_INPUT = 1, 2
 
 
+class OutOfTimeError(ModelError):
+    """Another try would go on from where this one stopped."""
+
+
 class PassingError(Exception):
     """A failure that another try may not meet, such as a full GPU. It is not stored."""
 
@@ -89,7 +93,7 @@ def tune(folder: Path, device: torch.device, precision: str | None, deadline: De
     except ModelError:
         if has_ended:
             raise
-        raise ModelError("the time ran out before there were valid kernels") from None
+        raise OutOfTimeError("the time ran out before there were valid kernels") from None
 
 
 def _difference(found: torch.Tensor, wanted: torch.Tensor) -> float:
