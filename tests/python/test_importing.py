@@ -100,6 +100,13 @@ class Refusals(Case):
             with self.subTest(forward), self.assertRaisesRegex(ModelError, f"own.py:{cause}"):
                 self.imported(self.write_model(forward, constructor="self.hidden = [torch.randn(3)]"))
 
+    def test_state_that_python_holds(self) -> None:
+        constructor = "self.calls = 0"
+        self.imported(self.write_model("self.calls = len(x); return x * self.calls", constructor=constructor))
+        for forward in ("self.calls += 1; return -x", "y = x + self.calls; self.calls = 1; return y"):
+            with self.subTest(forward), self.assertRaisesRegex(ModelError, "own.py:6: forward changes calls from call"):
+                self.imported(self.write_model(forward, constructor=constructor))
+
     def test_a_damaged_program(self) -> None:
         (self.folder / "cut.pt2").write_bytes(b"PK")
         with self.assertRaisesRegex(ModelError, "cut.pt2 is damaged, or no program that PyTorch"):

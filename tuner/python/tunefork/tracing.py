@@ -118,6 +118,30 @@ def _export(path: str, model: torch.nn.Module, inputs: tuple[Any, ...]) -> Expor
     return program
 
 
+def _settings(model: torch.nn.Module) -> dict[tuple[torch.nn.Module, str], str | float]:
+    fields = [(layer, *field) for layer in model.modules() for field in vars(layer).items()]
+    return {(layer, name): it for layer, name, it in fields if isinstance(it, str | int | float) and it == it}
+
+
+def _export_any_call(path: str, model: torch.nn.Module, inputs: tuple[Any, ...]) -> ExportedProgram:
+    """A graph stands for every call, so what forward leaves in Python's attributes must not change the next one."""
+    before, left = _settings(model), {}
+    with model.register_forward_hook(lambda *_: left.update(_settings(model))):
+        program = _export(path, model, inputs)
+        changed = {key: it for key, it in left.items() if before.get(key) != it}
+        for (layer, name), value in changed.items():
+            setattr(layer, name, value)
+        if changed:
+            is_same = _export(path, model, inputs).graph_module.code == program.graph_module.code
+            if not is_same or any(left[key] != it for key, it in changed.items()):
+                line = inspect.unwrap(model.forward).__code__.co_firstlineno
+                names = ", ".join(dict.fromkeys(name for _, name in changed))
+                raise ModelError(
+                    f"{path}:{line}: forward changes {names} from call to call; keep such state in a buffer"
+                )
+    return program
+
+
 def trace_source(path: str) -> Trace:
     sys.path.insert(0, str(Path(path).resolve().parent))
     sampler = Sampler()
@@ -137,7 +161,7 @@ def trace_module(path: str, model: torch.nn.Module, inputs: tuple[Any, ...], sam
     layers = model.named_modules(remove_duplicate=False)
     attributes = {f"{prefix}.{name}".lstrip(".") for prefix, it in layers for name in vars(it)}
     state, unsaved = _fake_state(model, mode)
-    program = _export(path, model, tree_map_only(torch.Tensor, lambda it: _fake(it, mode), copy.copy(inputs)))
+    program = _export_any_call(path, model, tree_map_only(torch.Tensor, lambda it: _fake(it, mode), copy.copy(inputs)))
     return Trace(program, sampler, tree_leaves(inputs), state, model, unsaved, attributes & set(state))
 
 
