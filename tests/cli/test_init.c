@@ -153,10 +153,12 @@ DEFINE_TEST(a_template_that_cannot_be_guessed_is_never_drafted_in_silence) {
 DEFINE_TEST(the_instances_that_host_code_launches_give_the_template_arguments) {
     use_nvcc();
     assert_drafted(
-        init_from("namespace n { template <int> struct Tile { int rows; };\n"
-                  "template <class T, int W> __global__ void k(T tile, float *y) { y[tile.rows] = W; } }\n"
+        init_from("constexpr int next(int i) { return i + 1; }\n"
+                  "__host__ __device__ int row(int i) { return next(i); }\n"
+                  "namespace n { template <int> struct Tile { int rows; };\n"
+                  "template <class T, int W> __global__ void k(T tile, float *y) { y[row(tile.rows)] = W; } }\n"
                   "int main() { n::k<n::Tile<3>, 5><<<1, 1>>>({}, 0); n::k<n::Tile<3>, 7><<<1, 1>>>({}, 0); }"),
-        "\"n::k<n::Tile<3>, W>\"", "W = { 5, 7 }", "1, -- tile.rows");
+        "\"n::k<n::Tile<3>, W>\"", "W = { 5, 7 }", "1, -- tile.rows", "--expt-relaxed-constexpr");
 }
 
 DEFINE_TEST(a_file_without_a_kernel_is_refused) {

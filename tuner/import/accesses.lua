@@ -22,6 +22,30 @@ local function instructions_of(ptx)
   return list
 end
 
+-- A large struct is read through a register that holds its address. Rewrites those loads to name the parameter.
+---@param instructions Instruction[]
+---@return boolean whether such addresses have no other use
+local function resolve_parameters(instructions)
+  local addresses, is_complete = {}, true
+  for _, it in ipairs(instructions) do
+    local target, source, step = it.operands:match("^(%%[%w_]+),%s*([%%%w_$]+),?%s*(%d*)%s*$")
+    local parameter, base = source and source:match("_param_(%d+)$"), addresses[source or ""]
+    if (parameter or base) and (it.opcode:find("^mov") or it.opcode:find("^add") and step ~= "") then
+      addresses[target] = { parameter = parameter or base.parameter,
+                            offset = (base and base.offset or 0) + (tonumber(step) or 0) }
+    else
+      it.operands = it.operands:gsub("%[(%%[%w_]+)%+?(%d*)%]", function(register, offset)
+        local address = it.opcode:find("^ld%.param") and addresses[register]
+        return address and ("[_param_%s+%d]"):format(address.parameter, address.offset + (tonumber(offset) or 0))
+      end)
+      for register in it.operands:gmatch("%%[%w_]+") do
+        is_complete = is_complete and not addresses[register]
+      end
+    end
+  end
+  return is_complete
+end
+
 -- For each register, the set of the places that its value may derive from. A place is "PARAMETER+OFFSET".
 ---@param instructions Instruction[]
 ---@return table<string, table<string, boolean>>
@@ -60,7 +84,8 @@ end
 ---@return table<string, Access> by "PARAMETER+OFFSET", both from 0
 ---@return boolean
 return function(ptx)
-  local instructions, accesses, is_complete = instructions_of(ptx), {}, true
+  local instructions, accesses = instructions_of(ptx), {}
+  local is_complete = resolve_parameters(instructions)
   local origins = follow(instructions)
   local function note(text, reads, writes)
     for register in (text or ""):gmatch("%%[%w_]+") do
@@ -81,7 +106,6 @@ return function(ptx)
     elseif address then
       note(address, true, family == "atom" or family == "red")
     end
-    is_complete = is_complete and not (family == "mov" and it.operands:find("_param_%d"))
   end
   return accesses, is_complete
 end
