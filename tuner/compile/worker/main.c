@@ -174,7 +174,7 @@ static void answer(const cJSON *request, Toolchain *toolchain, Arena *arena, cJS
     Compile *used = NULL;
     Product product = compile_somehow(&compilation, choice_path(&compilation, toolchain, path), &used);
     /* nvcc only warns of such a call in a __host__ __device__ function, and then leaves it out of the code. */
-    product.compiled &= !is_survey || !strstr(product.log, "'--expt-relaxed-constexpr' can be used");
+    product.compiled &= !is_reflection || !strstr(product.log, "'--expt-relaxed-constexpr' can be used");
     if (product.compiled && compilation.for_types)
         json_set(reply, "reflection", reflection_list(product.ptx, arena));
     else if (product.compiled)
