@@ -46,6 +46,16 @@ static char *resolve(const Machine *machine, Address address) {
                                        : machine->buffers[address.kind][address.index].memory + address.offset_bytes;
 }
 
+#define HOST_COMPILER "c++", "-std=c++17", "-fPIC", "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"
+
+/* Parsing it would take as long as compiling most kernels. */
+static const char *precompiled_shim(void) {
+    if (!file_exists(test_path("shim.hpp.gch")))
+        assert_status(RUN(HOST_COMPILER, test_write("shim.hpp", test_read(test_data("data/references/host_shim.hpp")))),
+                      0);
+    return test_path("shim.hpp");
+}
+
 static Launch *compile(const Machine *machine, const Unit *unit, const char *kernel) {
     const char *library = test_path(test_format("%s.so", digest_text(unit->source.digest).text));
     if (!file_exists(library)) {
@@ -53,10 +63,8 @@ static Launch *compile(const Machine *machine, const Unit *unit, const char *ker
         for (size_t i = 0; i < unit->kernel_count; i++) {
             code = test_format("%s\nEXPORT(%s)", code, unit->kernels[i]);
         }
-        assert_status(RUN("c++", "-std=c++17", "-shared", "-fPIC", "-fsanitize=alignment",
-                          "-fsanitize-undefined-trap-on-error", "-include", test_data("data/references/host_shim.hpp"),
-                          test_write("kernels.cpp", code), "-o", library),
-                      0);
+        const char *source = test_write("kernels.cpp", code);
+        assert_status(RUN(HOST_COMPILER, "-shared", "-include", precompiled_shim(), source, "-o", library), 0);
     }
     Launch *launch = (Launch *)dlsym(dlopen(library, RTLD_NOW), test_format("launch_%s", kernel));
     assert_non_null(launch);
