@@ -225,8 +225,10 @@ bool sanitizer_run(Sanitizer *sanitizer, Error *error) {
     for (SanitizerTool tool = 0; tool < TOOL_COUNT; tool++) {
         Probes *probes = &sanitizer->probes[tool];
         /* What does not compile at a reduced size is checked at its own. */
-        for (Probe **probe = probes->list; probe && probe < probes->list + probes->count; probe++)
-            *probe = (*probe)->whole && (*probe)->build.trial.outcome != OUTCOME_TIMED ? (*probe)->whole : *probe;
+        for (size_t i = 0; i < probes->count; i++)
+            probes->list[i] = probes->list[i]->whole && probes->list[i]->build.trial.outcome != OUTCOME_TIMED
+                                  ? probes->list[i]->whole
+                                  : probes->list[i];
         probes->count = keep_standing(probes->list, probes->count);
         if (probes->count && in_turns)
             findings[tool] = run_tool(sanitizer, tool, probes->list, probes->count);
