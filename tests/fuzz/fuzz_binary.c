@@ -8,10 +8,12 @@ void fuzz_one(const char *input, size_t length, Arena *arena) {
     text_add_bytes(&file, &digest, sizeof digest);
     text_add_bytes(&file, input, length);
     Error error;
-    Binary binary, again;
+    Binary binary, written, again;
     if (binary_read(fuzz_write("unit.bin", file.data, file.length), true, arena, &binary, &error)) {
-        REQUIRE(binary_write("unit.bin", &binary, &error) && binary_read("unit.bin", false, arena, &again, &error));
-        REQUIRE(digest_equal(binary.code_digest, again.code_digest) && binary.kernel_count == again.kernel_count);
+        /* The first writing replaces bytes that are not UTF-8, which no compiler puts in a name. */
+        REQUIRE(binary_write("unit.bin", &binary, &error) && binary_read("unit.bin", true, arena, &written, &error));
+        REQUIRE(binary_write("unit.bin", &written, &error) && binary_read("unit.bin", false, arena, &again, &error));
+        REQUIRE(digest_equal(written.code_digest, again.code_digest) && binary.kernel_count == again.kernel_count);
     }
     text_free(&file);
 }
