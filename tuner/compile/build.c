@@ -121,12 +121,17 @@ bool build_is_below_floor(const Build *build) {
            build->trial.timing.span_ns < device_impossible_ns(build->device, &build->plan.work);
 }
 
+cJSON *build_encode_binaries(const Build *build) {
+    cJSON *binaries = cJSON_CreateArray();
+    for (size_t i = 0; i < build->plan.unit_count; i++)
+        json_push(binaries, cJSON_CreateString(build->units[i]->path));
+    return binaries;
+}
+
 cJSON *build_encode(const Build *build) {
     cJSON *json = cJSON_CreateObject();
     json_set(json, "plan", plan_encode(&build->plan));
-    cJSON *binaries = json_set(json, "binaries", cJSON_CreateArray());
-    for (size_t i = 0; i < build->plan.unit_count; i++)
-        json_push(binaries, cJSON_CreateString(build->units[i]->path));
+    json_set(json, "binaries", build_encode_binaries(build));
     return json;
 }
 

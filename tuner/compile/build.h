@@ -30,6 +30,8 @@ bool build_await(Build *build, Error *error);
 bool build_is_below_floor(const Build *build);
 /* { "plan": ..., "binaries": [path a unit] }: what a GPU worker needs to run it. */
 cJSON *build_encode(const Build *build);
+/* The second of those alone. */
+cJSON *build_encode_binaries(const Build *build);
 /* Leaves it empty. */
 void build_release(Build *build);
 

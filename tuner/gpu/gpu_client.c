@@ -48,7 +48,8 @@ static void replace_json(cJSON **slot, cJSON *value) {
 
 void gpu_client_stop(GpuClient *client) {
     child_stop(&client->child, NULL);
-    cJSON *owned[] = {client->greeting, client->problem_reply, client->problem, client->request, client->reply};
+    cJSON *owned[] = {client->greeting, client->problem_reply, client->problem,
+                      client->request,  client->reply,         client->spent};
     for (size_t i = 0; i < COUNT_OF(owned); i++)
         cJSON_Delete(owned[i]);
     *client = (GpuClient){0};
@@ -141,6 +142,16 @@ static bool take_greeting(GpuClient *client, cJSON *message, Error *error) {
            error_set(error, STATUS_ENVIRONMENT, "the GPU worker is not this program's: %s", error->message);
 }
 
+static void add_spent(GpuClient *client, const cJSON *spent) {
+    const char *kind = client->awaiting == AWAITING_REPLY ? json_string(client->request, "request", "") : "problem";
+    client->spent = client->spent ? client->spent : cJSON_CreateObject();
+    cJSON *sums = json_get(client->spent, kind);
+    sums = sums ? sums : json_set(client->spent, kind, cJSON_CreateObject());
+    JSON_EACH (part, spent)
+        json_set_number(sums, part->string,
+                        round(1e5 * (json_number(sums, part->string, 0) + part->valuedouble)) / 1e5);
+}
+
 /* Takes over `message`. */
 static bool take_message(GpuClient *client, cJSON *message, Error *error) {
     int phase = text_find(json_string(message, "phase", ""), phase_names, PHASE_COUNT);
@@ -148,6 +159,9 @@ static bool take_message(GpuClient *client, cJSON *message, Error *error) {
     client->heard_s = clock_watched_s();
     client->peak_bytes = fmax(client->peak_bytes, json_number(message, "peak_bytes", 0));
     cJSON_DeleteItemFromObjectCaseSensitive(message, "peak_bytes");
+    SCOPED(json_free) cJSON *spent = cJSON_DetachItemFromObjectCaseSensitive(message, "spent");
+    if (spent)
+        add_spent(client, spent);
     if (phase >= 0) {
         client->phase = (Phase)phase;
         client->entry = (size_t)json_number(message, "entry", 0);

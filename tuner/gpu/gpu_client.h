@@ -27,6 +27,7 @@ typedef struct {
     bool no_device;       /* why it failed to start */
     size_t replacements;
     double busy_s;
+    cJSON *spent;              /* by kind of request, the sums of the replies' "spent"; anyone may take it */
     double peak_bytes;         /* of the GPU's memory in use */
     const void *problem_owner; /* whose problem it has, for that one to keep track */
     /* The rest is the module's own. */

@@ -5,7 +5,7 @@
  *   greeting                                       {device, device_count, driver, libraries, and "no_energy":
  *                                                   why, where the energy counter cannot be read; "exclusive":
  *                                                   true, where one process at a time may use the GPU}
- *   {request: "problem", problem, support: path,   {sets: [{name, magnitude}], warnings: [text]}
+ *   {request: "problem", problem, support: [path], {sets: [{name, magnitude}], warnings: [text]}
  *    reference: [path], cache, timer, audit}
  *   {request: "measure", build, rival_ns}          a trial
  *   {request: "finals", entries: [build, with      {entries: [trial, with "libraries": [text]], conditions}
@@ -27,8 +27,8 @@
  *   {request: "itemise", entries: [build]}         {entries: [trial, with "steps_ns" where they are known]}
  *
  * A stage's "problem" has "stage": true, and its "measure" has "thorough": even a clear loser meets every input set.
- * With "outputs_only" the audit changes no input. Every reply has "peak_bytes",
- * the most of the GPU's memory that the worker has seen in use.
+ * With "outputs_only" the audit changes no input. Every reply has "peak_bytes", the most of the GPU's memory that the
+ * worker has seen in use, and "spent", as in gpu/worker/chores.h.
  *
  * With "objective": "energy", "measure" and "finals" give every timed trial its energy too, and "measure" has
  * "rival_nj" in place of "rival_ns".

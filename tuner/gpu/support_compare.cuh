@@ -1,4 +1,4 @@
-// The support kernels that measure a reference's answer, and hold a variant's output beside it.
+// The support kernel that holds a variant's output beside the answer.
 #pragma once
 #include <support_elements.cuh>
 
@@ -11,62 +11,6 @@ constexpr double ELEMENT_DEVIATIONS = 16, ROW_DEVIATIONS = 8;
 constexpr double SMALL_TERMS = 100;
 // Longer rows are judged in pieces, and shorter ones not as rows.
 constexpr Word LONGEST_ROW = 256, SHORTEST_ROW = 16;
-
-__device__ Word poisoned_bits(unsigned poison, int type) {
-    return poison * 0x1000100010001ull >> (64 - 8 * bytes_of(type));
-}
-
-// Sums are over the finite elements. Of the others, the faulty are NaN, or any unless infinities are meant; and the
-// unwritten are those that still have every bit set.
-extern "C" __global__ void tunefork_summarise(SupportArray array, int infinity_is_meant, SupportFindings *findings) {
-    Faults faults;
-    Word differing = 0, unwritten = 0, infinite = 0;
-    double squares = 0, magnitudes = 0, largest = 0, first = load(array, 0);
-    FOR_EACH(i, array.count) {
-        Word bits = load_bits(array, i);
-        double value = value_of(array.type, bits);
-        differing += value != first;
-        if (is_finite(value)) {
-            squares += value * value;
-            magnitudes += fabs(value);
-            largest = fmax(largest, fabs(value));
-            continue;
-        }
-        infinite++;
-        unwritten += bits == poisoned_bits(0xFFFF, array.type);
-        if (value != value || !infinity_is_meant)
-            faults.note(i);
-    }
-    faults.report(&findings->faulty_count, &findings->first_faulty_inverted);
-    add_up(&findings->differing_count, differing);
-    add_up(&findings->unwritten_count, unwritten);
-    add_up(&findings->infinite_count, infinite);
-    add_up(&findings->squares, squares);
-    add_up(&findings->magnitudes, magnitudes);
-    atomicMax(&findings->largest_bits, Word(__double_as_longlong(largest)));
-}
-
-// Adds one run to each element's deviation, which is kept as the root of a sum of squares. With `first` 0, the run is
-// of a reference that rounded. Otherwise it is one of two with opposite nudges, the first of which is only kept there:
-// their sum leaves the kernel's own rounding, and their difference tells what rounding its inputs would do. `sum_error`
-// is relative, and for what adding up many terms would.
-extern "C" __global__ void tunefork_deviate(SupportArray run, SupportArray expected, float *deviations, float *first,
-                                            int is_first, double slope_weight, double sum_error) {
-    FOR_EACH(i, run.count) {
-        double wanted = load(expected, i), change = is_finite(wanted) ? load(run, i) - wanted : 0;
-        if (is_first) {
-            first[i] = change;
-            continue;
-        }
-        double squares = change * change;
-        if (first) {
-            double sum = first[i] + change, slope = slope_weight * (first[i] - change) / 2;
-            squares = sum * sum / 6 + slope * slope + (is_finite(wanted) ? sum_error * wanted * sum_error * wanted : 0);
-        }
-        double total = sqrt(squares + double(deviations[i]) * deviations[i]);
-        deviations[i] = total == total ? float(total) : __uint_as_float(0x7F800000);
-    }
-}
 
 struct Comparison {
     SupportArray actual, expected;
@@ -181,12 +125,4 @@ extern "C" __global__ void tunefork_compare(SupportArray actual, SupportArray ex
     add_up(&findings->deviation_squares, deviation_squares);
     add_up(&findings->drift, drift);
     add_up(&findings->drift_squares, drift_squares);
-}
-
-extern "C" __global__ void tunefork_peek(SupportArray actual, SupportArray expected, Word index,
-                                         SupportFindings *findings) {
-    FOR_EACH(i, 1) {
-        findings->value = load(actual, index);
-        findings->expected = load(expected, index);
-    }
 }

@@ -1,4 +1,5 @@
-// What the support kernels share: elements of any type, and sums over a grid.
+// What the support kernels share: elements of any type, and sums over a grid. Each of them takes any grid of
+// SUPPORT_BLOCK threads a block, and indexes with 64 bits.
 #pragma once
 #include <support.cuh>
 
@@ -6,6 +7,8 @@ typedef SupportWord Word;
 
 // In the order of ElementType.
 enum { F32, F64, F16, BF16, I8, U8, I16, U16, I32, U32, I64, U64, BOOL, F8E4M3, F8E5M2 };
+// In the order of DrawKind.
+enum { NORMAL, UNIFORM, INTEGERS, CONSTANT, FROM_FILE };
 
 #define FOR_EACH(index, count)                                                                                         \
     for (Word index = blockIdx.x * Word(SUPPORT_BLOCK) + threadIdx.x; index < (count);                                 \
@@ -126,6 +129,10 @@ __device__ Word bits_of(int type, double value) {
 
 __device__ double load(SupportArray array, Word index) {
     return value_of(array.type, load_bits(array, index));
+}
+
+__device__ Word poisoned_bits(unsigned poison, int type) {
+    return poison * 0x1000100010001ull >> (64 - 8 * bytes_of(type));
 }
 
 __device__ Word mix(Word bits) {

@@ -9,15 +9,32 @@ const char *const support_kernel_names[SUPPORT_KERNEL_COUNT] = {
     "tunefork_open_sample", "tunefork_close_sample",
 };
 
-Plan support_plan(Arena *arena) {
-    static const char *const names[] = {"support.cu", "support.cuh", "support_elements.cuh", "support_draw.cuh",
-                                        "support_compare.cuh"};
-    SourceFile *files = arena_new(arena, COUNT_OF(names), sizeof *files);
-    Unit *unit = arena_new(arena, 1, sizeof *unit);
-    unit->source = (Source){.name = names[0], .files = files, .file_count = COUNT_OF(names)};
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        files[i] = (SourceFile){names[i], install_embedded(arena_format(arena, "tuner/gpu/%s", names[i]))};
-        unit->source.digest = digest_add(unit->source.digest, files[i].text);
+static const char *const parts[] = {"support_compare.cuh", "support_twist.cuh", "support_summarise.cuh",
+                                    "support_memory.cuh", "support_draw.cuh"};
+
+static SourceFile embedded(Arena *arena, const char *name) {
+    return (SourceFile){name, install_embedded(arena_format(arena, "tuner/gpu/%s", name))};
+}
+
+static Unit unit_of(Arena *arena, const char *const *names, size_t count) {
+    SourceFile *files = arena_new(arena, 3 + count, sizeof *files);
+    files[0] = (SourceFile){"support.cu", ""};
+    files[1] = embedded(arena, "support.cuh");
+    files[2] = embedded(arena, "support_elements.cuh");
+    for (size_t i = 0; i < count; i++) {
+        files[0].text = arena_format(arena, "%s#include <%s>\n", files[0].text, names[i]);
+        files[3 + i] = embedded(arena, names[i]);
     }
-    return (Plan){.label = "", .units = unit, .unit_count = 1};
+    Unit unit = {.source = {.name = files[0].name, .files = files, .file_count = 3 + count}};
+    for (size_t i = 0; i < unit.source.file_count; i++)
+        unit.source.digest = digest_add(unit.source.digest, files[i].text);
+    return unit;
+}
+
+Plan support_plan(Arena *arena, size_t jobs) {
+    size_t count = jobs > COUNT_OF(parts) ? COUNT_OF(parts) : 1;
+    Unit *units = arena_new(arena, count, sizeof *units);
+    for (size_t i = 0; i < count; i++)
+        units[i] = unit_of(arena, parts + i, COUNT_OF(parts) / count);
+    return (Plan){.label = "", .units = units, .unit_count = count};
 }

@@ -1,4 +1,4 @@
-/* The GPU worker's own kernels, as a compile unit like any other: the worker then needs no compiler, and works on
+/* The GPU worker's own kernels, as compile units like any other: the worker then needs no compiler, and works on
  * every architecture that NVRTC knows. */
 #ifndef TUNEFORK_GPU_SUPPORT_PLAN_H
 #define TUNEFORK_GPU_SUPPORT_PLAN_H
@@ -25,7 +25,8 @@ typedef enum {
 
 extern const char *const support_kernel_names[SUPPORT_KERNEL_COUNT];
 
-/* One unit and no steps. */
-Plan support_plan(Arena *arena);
+/* It has no steps. Nothing can be measured until it is compiled, so it has several units where there are `jobs` to
+ * compile them side by side. */
+Plan support_plan(Arena *arena, size_t jobs);
 
 #endif

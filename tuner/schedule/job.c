@@ -17,7 +17,7 @@ static const double FINALS_PART = 0.4, FINALS_RESERVE_S = 8;
 /* Totals since the workers started, of which a job reports its own part. */
 typedef struct {
     CompilerTotals compiler;
-    double gpu_busy_s;
+    double gpu_busy_s, vetting_s, sanitizing_s;
     size_t replacements;
     double peak_bytes; /* of any one GPU */
 } WorkerTotals;
@@ -136,7 +136,9 @@ double job_share_end_s(const TuningRun *run) {
 }
 
 static WorkerTotals read_totals(const TuningRun *run) {
-    WorkerTotals totals = {.compiler = compiler_totals(run->workers->compiler)};
+    WorkerTotals totals = {.compiler = compiler_totals(run->workers->compiler),
+                           .vetting_s = run->workers->vetting_s,
+                           .sanitizing_s = run->workers->sanitizing_s};
     for (size_t i = 0; i < run->client_count; i++) {
         totals.gpu_busy_s += run->clients[i].busy_s;
         totals.replacements += run->clients[i].replacements;
@@ -156,6 +158,11 @@ static cJSON *encode_time_use(const Job *job, const WorkerTotals *before, const 
     json_set_rounded(json, "measuring_s", searched->gpu_busy_s - before->gpu_busy_s, 4);
     json_set_rounded(json, "proposing_s", job->totals.proposing_s, 3);
     json_set_rounded(json, "planning_s", job->totals.planning_s, 3);
+    json_set_rounded(json, "vetting_s", after.vetting_s - before->vetting_s, 3);
+    json_set_rounded(json, "sanitizing_s", after.sanitizing_s - before->sanitizing_s, 3);
+    if (run->clients[0].spent)
+        json_set(json, "gpu_work", run->clients[0].spent);
+    run->clients[0].spent = NULL;
     json_set_integer(json, "jobs", (int64_t)compiler_jobs(run->workers->compiler));
     json_set_integer(json, "gpus", (int64_t)run->client_count);
     json_set_integer(json, "compiles", (int64_t)(after.compiler.compiled - before->compiler.compiled));

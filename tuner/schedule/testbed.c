@@ -65,11 +65,10 @@ Digest testbed_context(const Testbed *testbed) {
 
 cJSON *testbed_problem_request(const Testbed *testbed) {
     cJSON *request = cJSON_CreateObject();
-    SCOPED(json_free) cJSON *reference = build_encode(&testbed->reference);
     json_set_string(request, "request", "problem");
     json_set(request, "problem", problem_encode(&testbed->instance->problem));
-    json_set_string(request, "support", testbed->support.units[0]->path);
-    json_set(request, "reference", cJSON_DetachItemFromObjectCaseSensitive(reference, "binaries"));
+    json_set(request, "support", build_encode_binaries(&testbed->support));
+    json_set(request, "reference", build_encode_binaries(&testbed->reference));
     json_set_string(request, "cache", cache_mode_names[testbed->cache]);
     json_set_string(request, "timer", timer_names[testbed->timer]);
     json_set_bool(request, "stage", testbed->task && !testbed->instance->is_whole);
@@ -82,7 +81,7 @@ cJSON *testbed_problem_request(const Testbed *testbed) {
 
 static void start_compiling(Testbed *testbed) {
     const Instance *instance = testbed->instance;
-    testbed->support.plan = support_plan(&testbed->instance->arena);
+    testbed->support.plan = support_plan(&testbed->instance->arena, compiler_jobs(testbed->workers->compiler));
     testbed->reference.plan = instance->problem.has_reference ? instance->problem.reference : (Plan){.label = ""};
     build_start(&testbed->support, testbed->workers->compiler, &instance->device, true);
     build_start(&testbed->reference, testbed->workers->compiler, &instance->device, true);

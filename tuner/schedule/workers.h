@@ -19,7 +19,8 @@ typedef struct {
     /* GPUs of one model are next to each other. */
     GpuClient clients[WORKERS_MAX_GPUS];
     size_t client_count;
-    bool no_gpu; /* why it failed to open: no driver, or no device */
+    bool no_gpu;                    /* why it failed to open: no driver, or no device */
+    double vetting_s, sanitizing_s; /* so far; the first includes the second */
     struct pollfd *watched;
 } Workers;
 

@@ -57,12 +57,20 @@ static const char *twin_of(Arena *arena, const char *name) {
     return text_equal(path_name(path_folder(arena, name)), "common") && file_exists(twin) ? twin : NULL;
 }
 
-static void write_tables(const Unit *unit, Text *text) {
-    /* The worker's own unit lists nothing, since the driver finds its kernels by name. */
+static bool mentions(const cJSON *files, const char *word) {
+    JSON_EACH (file, files)
+        if (strstr(json_string(file, "text", ""), word))
+            return true;
+    return false;
+}
+
+static void write_tables(const Unit *unit, const cJSON *files, Text *text) {
+    /* The worker's own units list nothing, since the driver finds their kernels by name. */
     bool is_support = !unit->kernel_count && !unit->symbol_count;
     text_add(text, "\n#line 1 \"the plan's names\"\nconst EmulatorKernel emulator_kernels[] = {");
     for (size_t i = 0; i < (is_support ? SUPPORT_KERNEL_COUNT : unit->kernel_count); i++)
-        text_format(text, "EMULATOR_KERNEL(%s), ", is_support ? support_kernel_names[i] : unit->kernels[i]);
+        if (!is_support || mentions(files, support_kernel_names[i]))
+            text_format(text, "EMULATOR_KERNEL(%s), ", is_support ? support_kernel_names[i] : unit->kernels[i]);
     text_add(text, "{}};\nconst EmulatorSymbol emulator_symbols[] = {");
     for (size_t i = 0; i < unit->symbol_count; i++)
         text_format(text, "EMULATOR_SYMBOL(%s), ", unit->symbols[i]);
@@ -96,7 +104,7 @@ static const char *write_sources(Job *job, const cJSON *files, Error *error) {
         if (twin)
             text_format(&text, "\n#include \"%s\"\n", twin);
         if (i == 0)
-            write_tables(&job->unit, &text);
+            write_tables(&job->unit, files, &text);
         written = write_file(paths[i], &text, error);
         text_free(&text);
     }

@@ -143,6 +143,7 @@ bool deviation_refine(Oracle *oracle, Answer *answer) {
     size_t tensor_count = workspace->problem.tensor_count, wanted = answer->run_count ? MOST_RUNS : FIRST_RUNS;
     if (answer->run_count > FIRST_RUNS || !deviation_is_knowable(oracle, answer))
         return false;
+    CHORE(workspace->gpu, CHORE_DEVIATIONS);
     GuardedBuffer *saved = memory_new(2 * tensor_count, sizeof *saved), *firsts = saved + tensor_count;
     for (size_t i = 0; i < tensor_count; i++)
         if (workspace->problem.tensors[i].role != ROLE_INPUT)

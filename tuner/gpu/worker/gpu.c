@@ -124,9 +124,12 @@ static void find_device(Gpu *gpu, int index) {
     send_last(gpu, message);
 }
 
-void gpu_open(Gpu *gpu, int index) {
+void gpu_find(Gpu *gpu, int index) {
     find_device(gpu, index);
     describe_device(gpu);
+}
+
+void gpu_open(Gpu *gpu) {
     CUcontext context = NULL;
     CUDA(gpu, cuDevicePrimaryCtxRetain(&context, gpu->handle));
     CUDA(gpu, cuCtxSetCurrent(context));
@@ -138,18 +141,29 @@ void gpu_open(Gpu *gpu, int index) {
     gpu->lock_descriptor = open_lock(gpu);
 }
 
-void gpu_load_support(Gpu *gpu, const char *binary_path) {
-    if (gpu->support[0])
-        return;
+static void load_support_unit(Gpu *gpu, const char *path) {
     SCOPED(arena_free) Arena arena = {0};
     Binary binary;
     Error error;
-    if (!binary_read(binary_path, true, &arena, &binary, &error))
+    if (!binary_read(path ? path : "", true, &arena, &binary, &error))
         gpu_fail(gpu, STATUS_ENVIRONMENT, "%s", error.message);
     CUmodule module = NULL;
+    CUfunction function = NULL;
     CUDA(gpu, cuModuleLoadData(&module, binary.cubin));
-    for (size_t i = 0; i < SUPPORT_KERNEL_COUNT; i++)
-        CUDA(gpu, cuModuleGetFunction(&gpu->support[i], module, support_kernel_names[i]));
+    for (size_t i = 0; i < SUPPORT_KERNEL_COUNT; i++) {
+        CUresult result = cuModuleGetFunction(&function, module, support_kernel_names[i]);
+        if (result == CUDA_ERROR_NOT_FOUND)
+            continue;
+        gpu_check(gpu, result, support_kernel_names[i]);
+        gpu->support[i] = function;
+    }
+}
+
+void gpu_load_support(Gpu *gpu, const cJSON *paths) {
+    if (gpu->support[0])
+        return;
+    JSON_EACH (path, paths)
+        load_support_unit(gpu, cJSON_GetStringValue(path));
 }
 
 void gpu_enter(Gpu *gpu, Phase phase, size_t entry) {
@@ -174,6 +188,7 @@ void gpu_claim(Gpu *gpu, bool is_shared) {
     int kind = is_shared ? LOCK_SH : LOCK_EX;
     if (gpu->lock_descriptor < 0 || flock(gpu->lock_descriptor, kind | LOCK_NB) == 0)
         return;
+    CHORE(gpu, CHORE_WAITING);
     gpu_enter(gpu, PHASE_WAITING, 0);
     flock(gpu->lock_descriptor, kind);
     gpu_enter(gpu, PHASE_SUPPORT, 0);

@@ -11,6 +11,7 @@
 #include "gpu/protocol.h"
 #include "gpu/support.cuh"
 #include "gpu/support_plan.h"
+#include "gpu/worker/chores.h"
 #include "model/device.h"
 #include "references/library.h"
 
@@ -36,11 +37,14 @@ typedef struct {
     size_t batch_capacity;
     double stress_owed_s; /* what searches have spent on stress sets, less what their trials have earned */
     int64_t peak_bytes;   /* the most of the device's memory that was seen in use */
+    Chores chores;
 } Gpu;
 
-void gpu_open(Gpu *gpu, int index);
+/* The first is enough for a greeting. The second makes the context, which takes about as long as a compile. */
+void gpu_find(Gpu *gpu, int index);
+void gpu_open(Gpu *gpu);
 /* Does nothing after the first time. */
-void gpu_load_support(Gpu *gpu, const char *binary_path);
+void gpu_load_support(Gpu *gpu, const cJSON *paths);
 
 _Noreturn void gpu_fail(Gpu *gpu, Status status, const char *format, ...) PRINTF_LIKE(3);
 /* Ends the worker unless the call succeeded. In PHASE_CANDIDATE that entry is blamed, unless the device is at fault. */

@@ -39,10 +39,9 @@ static cJSON *load_problem(Worker *worker, const cJSON *request) {
     Decoder decoder = {.arena = &arena, .error = &error};
     worker->cache = (CacheMode)decode_choice(&decoder, request, "cache", cache_mode_names, CACHE_MODE_COUNT);
     TimerKind timer = (TimerKind)decode_choice(&decoder, request, "timer", timer_names, TIMER_KIND_COUNT);
-    const char *support = decode_string(&decoder, request, "support");
     if (decoder.failed)
         gpu_fail(&worker->gpu, STATUS_ENVIRONMENT, "the worker cannot read the problem: %s", error.message);
-    gpu_load_support(&worker->gpu, support);
+    gpu_load_support(&worker->gpu, json_get(request, "support"));
     if (!worker->gpu.bare)
         timer_start(&worker->timer, &worker->gpu, timer, worker->cache);
     worker->oracle = &residents_admit(&worker->residents, &worker->gpu, request)->oracle;
@@ -107,17 +106,19 @@ int main(int count, char **words) {
     unsetenv("NVIDIA_TF32_OVERRIDE");
     unsetenv("CUBLAS_EMULATE_SINGLE_PRECISION");
     unsetenv("CUBLAS_EMULATE_DOUBLE_PRECISION");
-    gpu_open(gpu, count > 1 ? (int)strtol(words[1], NULL, 10) : 0);
-    cJSON *reply = greeting(gpu);
-    for (cJSON *request; channel_send(&gpu->channel, reply) && (request = channel_receive(&gpu->channel));) {
+    gpu_find(gpu, count > 1 ? (int)strtol(words[1], NULL, 10) : 0);
+    SCOPED(json_free) cJSON *reply = greeting(gpu);
+    bool is_heard = channel_send(&gpu->channel, reply);
+    gpu_open(gpu);
+    for (cJSON *request; is_heard && (request = channel_receive(&gpu->channel)); cJSON_Delete(request)) {
         cJSON_Delete(reply);
-        const char *kind = json_string(request, "request", "");
-        gpu_claim(gpu, text_equal(kind, "launch"));
+        chores_start(&gpu->chores);
+        gpu_claim(gpu, text_equal(json_string(request, "request", ""), "launch"));
         reply = answer(&worker, request);
         gpu_yield(gpu);
         json_set_integer(reply, "peak_bytes", gpu->peak_bytes);
-        cJSON_Delete(request);
+        json_set(reply, "spent", chores_encode(&gpu->chores));
+        is_heard = channel_send(&gpu->channel, reply);
     }
-    cJSON_Delete(reply);
     return 0;
 }

@@ -109,6 +109,7 @@ const Answer *oracle_evaluate(Oracle *oracle, const Drawing *drawing) {
 
 static void work_out(Oracle *oracle, Answer *answer, const Drawing *drawing) {
     Gpu *gpu = oracle->workspace->gpu;
+    CHORE(gpu, CHORE_REFERENCE);
     workspace_draw(oracle->workspace, drawing, false);
     const Answer *written = oracle_evaluate(oracle, drawing);
     answer->drawing = *drawing;

@@ -194,6 +194,7 @@ static void place_scratch(Runnable *runnable) {
 
 bool runnable_bind(Runnable *runnable, Workspace *workspace, const Plan *plan, const cJSON *binaries,
                    const GuardedBuffer *expected) {
+    CHORE(workspace->gpu, CHORE_BINDING);
     *runnable = (Runnable){.workspace = workspace, .plan = plan, .expected = expected};
     runnable->modules = arena_new(&runnable->arena, plan->unit_count, sizeof(CUmodule));
     runnable->steps = arena_new(&runnable->arena, plan->step_count, sizeof(BoundStep));

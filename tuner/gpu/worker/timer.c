@@ -177,6 +177,7 @@ static bool try_sampling(Timer *timer, const Timed *timed, double *spans_ns, siz
 }
 
 void timer_sample(Timer *timer, const Timed *timed, double *spans_ns, size_t count) {
+    CHORE(timer->gpu, CHORE_SAMPLING);
     wake(timer);
     for (int attempt = 1; !try_sampling(timer, timed, spans_ns, count); attempt++)
         if (attempt == ATTEMPTS)

@@ -131,6 +131,7 @@ static bool outputs_are_right(Candidate *candidate, Oracle *oracle, Answer *answ
 
 static bool run_is_right(Candidate *candidate, Oracle *oracle, const Drawing *drawing, Answer *answer, Text *why) {
     Gpu *gpu = oracle->workspace->gpu;
+    CHORE(gpu, CHORE_CHECKING);
     workspace_draw(oracle->workspace, drawing, false);
     SCOPED(memory_free) SupportFindings *checksums = set_traps(candidate);
     gpu->set = drawing->stress || candidate->is_witness ? drawing_name(drawing) : NULL;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/install.h"
 
@@ -220,6 +221,7 @@ bool sanitizer_run(Sanitizer *sanitizer, Error *error) {
     Finding findings[TOOL_COUNT] = {0};
     Error failures[TOOL_COUNT];
     bool begun[TOOL_COUNT] = {false}, healthy = true, in_turns = is_exclusive(sanitizer);
+    double start_s = clock_now_s();
     if (in_turns)
         gpu_client_suspend(sanitizer->testbed->clients);
     for (SanitizerTool tool = 0; tool < TOOL_COUNT; tool++) {
@@ -240,6 +242,7 @@ bool sanitizer_run(Sanitizer *sanitizer, Error *error) {
             findings[tool] = end_run(sanitizer, tool, begun[tool] ? NULL : &failures[tool]);
     for (SanitizerTool tool = 0; tool < TOOL_COUNT && healthy; tool++)
         healthy = conclude(sanitizer, tool, findings[tool], error);
+    sanitizer->testbed->workers->sanitizing_s += clock_now_s() - start_s;
     return healthy && gpu_client_resume(sanitizer->testbed->clients, error);
 }
 

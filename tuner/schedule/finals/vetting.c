@@ -375,6 +375,7 @@ static size_t list_due(const Contest *contest, bool wants_all, Contestant **due)
 bool vetting_run(Contest *contest, Error *error) {
     SCOPED(memory_free) Contestant **due = memory_new(contest->count, sizeof(Contestant *));
     bool healthy = true, wants_all = false;
+    double start_s = clock_now_s();
     for (size_t count; healthy && (count = list_due(contest, wants_all, due));) {
         healthy = vet(contest, due, count, error);
         wants_all = false;
@@ -382,5 +383,6 @@ bool vetting_run(Contest *contest, Error *error) {
             wants_all |=
                 !contestant_is_timed(due[i]) && due[i]->standing < STANDING_GENERAL && !due[i]->build.plan.call_count;
     }
+    contest->testbed->workers->vetting_s += clock_now_s() - start_s;
     return healthy;
 }

@@ -1,7 +1,6 @@
-// The GPU worker's own kernels. Each takes any grid of SUPPORT_BLOCK threads a block, and indexes with 64 bits. Those
-// here poison and inspect memory, and frame timing samples.
-#include <support_compare.cuh>
-#include <support_draw.cuh>
+// The support kernels that poison and inspect memory, and frame timing samples.
+#pragma once
+#include <support_elements.cuh>
 
 // A 16-bit pattern is laid by address, so that it reads the same wherever a buffer starts.
 __device__ unsigned char pattern_byte(unsigned pattern, Word address) {
