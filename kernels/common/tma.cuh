@@ -46,6 +46,13 @@ __device__ __forceinline__ void tma_load(void *to, const TensorMap &map, Mbarrie
                  : "memory");
 }
 
+__device__ __forceinline__ void tma_load(void *to, const TensorMap &map, Mbarrier &full, int x, int y, int z, int w) {
+    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(shared_address(to)),
+                 "l"(&map), "r"(shared_address(&full)), "r"(x), "r"(y), "r"(z), "r"(w)
+                 : "memory");
+}
+
 // One read that lands at `to`, and counts on `full`, in each block of the cluster whose bit is set in `ranks`.
 __device__ __forceinline__ void tma_multicast(void *to, const TensorMap &map, Mbarrier &full, u16 ranks, int x, int y) {
     asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"

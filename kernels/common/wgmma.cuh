@@ -2,7 +2,7 @@
 //
 //   wgmma_fence();  wgmma<Operand::tf32>(d, a, b, accumulate); ...  wgmma_commit();  wgmma_wait<0>();  wgmma_pin(d);
 //
-// `d` is float[N / 2], for N of 8, 16, 32, 48, 64, 96, 128, 144, 192 or 256. `b` is a descriptor; `a` is a descriptor,
+// `d` is float[N / 2], for each N that is defined at the end of this file. `b` is a descriptor; `a` is a descriptor,
 // or four registers laid out as in mma.cuh. Warp w of the warpgroup owns rows 16w to 16w + 15, and d[4j] to d[4j + 3]
 // are mma.cuh's d for columns 8j to 8j + 7. Registers of `a` and `d` must rest until the wait. tf32 operands are
 // truncated, and so are the sums.
@@ -15,7 +15,8 @@ constexpr int WARPGROUP_SIZE = 128;
 // Describes a tile of rows of RowBytes (32, 64 or 128) along K, swizzled as TMA does with that width. The tile is
 // aligned to eight rows; add wgmma_offset to move along K within a row, or down by a multiple of eight rows.
 // `group_bytes` lies between groups of eight rows. `leading_bytes` matters only to transposed operands, and to tiles
-// with no swizzle (RowBytes of 16), where it lies between the two halves of K.
+// with no swizzle (RowBytes of 16), where it lies between the two halves of K. A transposed operand has a row for each
+// K, and `leading_bytes` between its panels of RowBytes along N.
 template <int RowBytes>
 __device__ __forceinline__ u64 wgmma_descriptor(const void *tile, u32 group_bytes = 8 * RowBytes,
                                                 u32 leading_bytes = 16) {
@@ -73,12 +74,10 @@ template <int Count> __device__ __forceinline__ void warpgroup_grow_registers() 
 #define WGMMA_NAMES_16 WGMMA_NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define WGMMA_NAMES_24 WGMMA_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23"
 #define WGMMA_NAMES_32 WGMMA_NAMES_24 ", %24, %25, %26, %27, %28, %29, %30, %31"
-#define WGMMA_NAMES_48                                                                                                 \
-    WGMMA_NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43"                                      \
-                   ", %44, %45, %46, %47"
-#define WGMMA_NAMES_64                                                                                                 \
-    WGMMA_NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59"                                      \
-                   ", %60, %61, %62, %63"
+#define WGMMA_NAMES_40 WGMMA_NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39"
+#define WGMMA_NAMES_48 WGMMA_NAMES_40 ", %40, %41, %42, %43, %44, %45, %46, %47"
+#define WGMMA_NAMES_56 WGMMA_NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55"
+#define WGMMA_NAMES_64 WGMMA_NAMES_56 ", %56, %57, %58, %59, %60, %61, %62, %63"
 #define WGMMA_NAMES_72 WGMMA_NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71"
 #define WGMMA_NAMES_96                                                                                                 \
     WGMMA_NAMES_72 ", %72, %73, %74, %75, %76, %77, %78, %79, %80, %81, %82, %83"                                      \
@@ -93,7 +92,9 @@ template <int Count> __device__ __forceinline__ void warpgroup_grow_registers() 
 #define WGMMA_SUMS_16(i) WGMMA_SUMS_8(i), WGMMA_SUMS_8(i + 8)
 #define WGMMA_SUMS_24(i) WGMMA_SUMS_16(i), WGMMA_SUMS_8(i + 16)
 #define WGMMA_SUMS_32(i) WGMMA_SUMS_16(i), WGMMA_SUMS_16(i + 16)
+#define WGMMA_SUMS_40(i) WGMMA_SUMS_32(i), WGMMA_SUMS_8(i + 32)
 #define WGMMA_SUMS_48(i) WGMMA_SUMS_32(i), WGMMA_SUMS_16(i + 32)
+#define WGMMA_SUMS_56(i) WGMMA_SUMS_48(i), WGMMA_SUMS_8(i + 48)
 #define WGMMA_SUMS_64(i) WGMMA_SUMS_32(i), WGMMA_SUMS_32(i + 32)
 #define WGMMA_SUMS_72(i) WGMMA_SUMS_64(i), WGMMA_SUMS_8(i + 64)
 #define WGMMA_SUMS_96(i) WGMMA_SUMS_64(i), WGMMA_SUMS_32(i + 64)
@@ -134,7 +135,9 @@ WGMMA_DEFINE(16, 8, 9, 10, 11, 12, 13, 14)
 WGMMA_DEFINE(32, 16, 17, 18, 19, 20, 21, 22)
 WGMMA_DEFINE(48, 24, 25, 26, 27, 28, 29, 30)
 WGMMA_DEFINE(64, 32, 33, 34, 35, 36, 37, 38)
+WGMMA_DEFINE(80, 40, 41, 42, 43, 44, 45, 46)
 WGMMA_DEFINE(96, 48, 49, 50, 51, 52, 53, 54)
+WGMMA_DEFINE(112, 56, 57, 58, 59, 60, 61, 62)
 WGMMA_DEFINE(128, 64, 65, 66, 67, 68, 69, 70)
 WGMMA_DEFINE(144, 72, 73, 74, 75, 76, 77, 78)
 WGMMA_DEFINE(192, 96, 97, 98, 99, 100, 101, 102)

@@ -21,12 +21,10 @@ template <int Count> void warpgroup_grow_registers() {
 
 #define WGMMA_EMULATE(N)                                                                                               \
     template <Operand Type, bool TransposeB> void wgmma(float(&d)[N / 2], u64 a, u64 b, bool accumulate) {             \
-        static_assert(!TransposeB, "the emulator has no transposed operands");                                         \
-        emulator_wgmma(static_cast<EmulatorOperand>(Type), d, N, nullptr, a, b, accumulate);                           \
+        emulator_wgmma(static_cast<EmulatorOperand>(Type), d, N, nullptr, a, b, TransposeB, accumulate);               \
     }                                                                                                                  \
     template <Operand Type, bool TransposeB> void wgmma(float(&d)[N / 2], const u32(&a)[4], u64 b, bool accumulate) {  \
-        static_assert(!TransposeB, "the emulator has no transposed operands");                                         \
-        emulator_wgmma(static_cast<EmulatorOperand>(Type), d, N, a, 0, b, accumulate);                                 \
+        emulator_wgmma(static_cast<EmulatorOperand>(Type), d, N, a, 0, b, TransposeB, accumulate);                     \
     }
 
 WGMMA_EMULATE(8)
@@ -34,7 +32,9 @@ WGMMA_EMULATE(16)
 WGMMA_EMULATE(32)
 WGMMA_EMULATE(48)
 WGMMA_EMULATE(64)
+WGMMA_EMULATE(80)
 WGMMA_EMULATE(96)
+WGMMA_EMULATE(112)
 WGMMA_EMULATE(128)
 WGMMA_EMULATE(144)
 WGMMA_EMULATE(192)

@@ -59,7 +59,7 @@ void emulator_mma(EmulatorOperand type, float d[4], const unsigned a[4], const u
 void emulator_load_matrices(unsigned *words, int count, bool transposed, const void *row);
 /* As wgmma, for one warp's 16 rows. `a` is given in words, unless they are NULL. */
 void emulator_wgmma(EmulatorOperand type, float *d, int columns, const unsigned a_words[4], unsigned long long a,
-                    unsigned long long b, bool accumulate);
+                    unsigned long long b, bool b_is_transposed, bool accumulate);
 
 /* Each thread has a queue for each kind of asynchronous instruction, in which it commits and waits for groups. */
 typedef enum { EMULATOR_COPIES, EMULATOR_STORES, EMULATOR_PRODUCTS, EMULATOR_QUEUE_COUNT } EmulatorQueue;

@@ -98,7 +98,7 @@ void emulator_mma(EmulatorOperand type, float d[4], const unsigned a[4], const u
 typedef struct {
     EmulatorOperand type;
     int columns;
-    bool accumulates, a_is_in_registers;
+    bool accumulates, a_is_in_registers, b_is_transposed;
     uint64_t a_descriptor, b_descriptor;
     float *d[WARP_LANES];
     Row a[ROWS], b[COLUMN_LIMIT];
@@ -109,8 +109,9 @@ typedef struct {
     Wgmma *wgmma;
 } WgmmaLane;
 
+static const unsigned spans_bytes[] = {16, 128, 64, 32};
+
 static void read_rows(uint64_t descriptor, unsigned first, unsigned count, Row *rows) {
-    static const unsigned spans_bytes[] = {16, 128, 64, 32};
     unsigned start = (descriptor & 0x3FFF) << 4, group_bytes = (descriptor >> 32 & 0x3FFF) << 4;
     unsigned span_bytes = spans_bytes[descriptor >> 62];
     unsigned half_bytes = span_bytes == 16 ? (descriptor >> 16 & 0x3FFF) << 4 : 16;
@@ -122,10 +123,30 @@ static void read_rows(uint64_t descriptor, unsigned first, unsigned count, Row *
     }
 }
 
+/* In memory, each of the 16 values of K has a row, in panels that are as wide as the swizzle. */
+static void read_transposed_rows(uint64_t descriptor, unsigned count, Row *rows) {
+    unsigned start = (descriptor & 0x3FFF) << 4, span_bytes = spans_bytes[descriptor >> 62];
+    unsigned leading_bytes = (descriptor >> 16 & 0x3FFF) << 4, stride_bytes = (descriptor >> 32 & 0x3FFF) << 4;
+    unsigned panel_bytes = span_bytes == 16 ? stride_bytes : leading_bytes;
+    unsigned group_bytes = span_bytes == 16 ? leading_bytes : stride_bytes;
+    for (unsigned k = 0; k < 2 * WORDS; k++) {
+        for (unsigned first = 0; first < count; first += COLUMNS) {
+            unsigned address = start + 2 * first / span_bytes * panel_bytes + 2 * first % span_bytes +
+                               k / 8 * group_bytes + k % 8 * span_bytes;
+            const unsigned char *run = shared_find(NULL, shared_swizzle(address, span_bytes), 16, 16, "wgmma");
+            for (unsigned i = 0; i < COLUMNS; i++)
+                memcpy((unsigned char *)rows[first + i] + 2 * k, run + 2 * i, 2);
+        }
+    }
+}
+
 static Digest read_operands(Wgmma *wgmma) {
     if (!wgmma->a_is_in_registers)
         read_rows(wgmma->a_descriptor, (running.warp - running.block->warps) % WARPS_PER_GROUP * ROWS, ROWS, wgmma->a);
-    read_rows(wgmma->b_descriptor, 0, wgmma->columns, wgmma->b);
+    if (wgmma->b_is_transposed)
+        read_transposed_rows(wgmma->b_descriptor, wgmma->columns, wgmma->b);
+    else
+        read_rows(wgmma->b_descriptor, 0, wgmma->columns, wgmma->b);
     return digest_join(digest_bytes(wgmma->a, sizeof wgmma->a), digest_bytes(wgmma->b, wgmma->columns * sizeof(Row)));
 }
 
@@ -151,13 +172,14 @@ static void gather_wgmma(void *const operands[WARP_LANES], unsigned mask) {
 }
 
 void emulator_wgmma(EmulatorOperand type, float *d, int columns, const unsigned a_words[4], unsigned long long a,
-                    unsigned long long b, bool accumulate) {
+                    unsigned long long b, bool b_is_transposed, bool accumulate) {
     Wgmma *wgmma = running.lane == 0 ? memory_new(1, sizeof *wgmma) : NULL;
     if (wgmma)
         *wgmma = (Wgmma){.type = type,
                          .columns = columns,
                          .accumulates = accumulate,
                          .a_is_in_registers = a_words != NULL,
+                         .b_is_transposed = b_is_transposed,
                          .a_descriptor = a,
                          .b_descriptor = b};
     barrier_meet(~0U, gather_wgmma, &(WgmmaLane){{type, d, a_words, NULL}, wgmma});
