@@ -25,6 +25,7 @@
 #include "common/wgmma.cuh"
 #include "gemm/cluster_sum.cuh"
 #include "gemm/pack_ahead.cuh"
+#include "gemm/persistent.cuh"
 #include "gemm/row_scale.cuh"
 
 #ifndef SPLIT_A
@@ -78,18 +79,6 @@ static_assert(sizeof(Storage::stages) + (INLINE_SPLIT || PACK_AHEAD ? 4 : 2) * s
                   decltype(Storage::cluster)::BYTES ==
               SHARED_BYTES);
 
-template <typename Visit>
-__device__ __forceinline__ void for_each_tile(const Problem &problem, int group, Visit visit) {
-    constexpr int ROWS = MULTICAST * TILE_M;
-    const u32 count = ceil_div<u32>(problem.m, ROWS) * ceil_div<u32>(problem.n, TILE_N) * problem.slices * BATCHES;
-#pragma unroll 1
-    for (u32 index = blockIdx.x / MULTICAST; index < count; index += gridDim.x / MULTICAST) {
-        Tile tile = locate_tile<ROWS, TILE_N, STEP_K>(problem, index, group);
-        tile.row += blockIdx.x % MULTICAST * TILE_M;
-        visit(tile);
-    }
-}
-
 // `matrix` is nothing, or the third coordinates in the maps of A and of B.
 template <typename... Matrix>
 __device__ __forceinline__ void load_step(Stage &stage, Mbarrier &full, const TensorMap &a, const TensorMap &b,
@@ -117,7 +106,7 @@ __device__ __forceinline__ void load_step(Stage &stage, Mbarrier &full, const Te
 __device__ __forceinline__ void load(Storage &storage, const TensorMap &a, const TensorMap &b, const PackAhead &ahead,
                                      const Problem &problem, int group) {
     Position next;
-    for_each_tile(problem, group, [&](const Tile &tile) {
+    for_each_tile<STEP_K>(problem, group, [&](const Tile &tile) {
         const bool packed = PACK_AHEAD && ahead.has_packed(problem, tile);
 #pragma unroll 1
         for (int step = 0; step < tile.steps; ++step, next.advance()) {
@@ -148,7 +137,7 @@ __device__ __forceinline__ void split_b(Storage &storage, const Problem &problem
     const auto rest = [](float value) { return value - __uint_as_float(__float_as_uint(value) & TF32_BITS); };
     const int own = threadIdx.x - (THREADS - SPARE_THREADS);
     Position next;
-    for_each_tile(problem, group, [&](const Tile &tile) {
+    for_each_tile<STEP_K>(problem, group, [&](const Tile &tile) {
 #pragma unroll 1
         for (int step = 0; step < tile.steps; ++step, next.advance()) {
             float4 *chunks = reinterpret_cast<float4 *>(storage.stages[next.stage].b);
@@ -482,7 +471,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
         const RowScales<TILE_M, TILE_N> scales{a_scales, b_scales, {redo_flags}};
         Multiplier multiplier{storage, warp, static_cast<int>(threadIdx.x % WARP_SIZE)};
         storage.cluster.join();
-        for_each_tile(problem, group, [&](const Tile &tile) {
+        for_each_tile<STEP_K>(problem, group, [&](const Tile &tile) {
             epilogue.prefetch(problem, tile);
             if constexpr (SCALED)
                 scales.of_batch(problem, tile.batch).prefetch(problem, tile);

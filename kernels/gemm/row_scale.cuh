@@ -68,10 +68,16 @@ template <int TileM, int TileN> struct RowScales {
     // Called by whole warps, whose sums are 16 rows of the tile.
     template <typename Fragment>
     __device__ __forceinline__ void unscale(Fragment &fragment, const Problem &problem, const Tile &tile) const {
+        unscale(fragment, {a[fragment.row(0)], a[fragment.row(1)]}, problem, tile);
+    }
+
+    // The same, with the scales of the thread's two rows at hand.
+    template <typename Fragment>
+    __device__ __forceinline__ void unscale(Fragment &fragment, const RowScale (&of_row)[2], const Problem &problem,
+                                            const Tile &tile) const {
         struct alignas(16) Pair {
             RowScale at[2];
         };
-        const RowScale of_row[] = {a[fragment.row(0)], a[fragment.row(1)]};
         float smallest = 0x1p127f, least_sum = 0.0f;
 #pragma unroll
         for (int j = 0; j < Fragment::RUNS; ++j) {

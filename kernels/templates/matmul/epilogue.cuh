@@ -2,9 +2,8 @@
 //
 //   STORE_WIDTH    the columns that they take; it divides n. Where a fragment's runs are narrower, lanes exchange them
 //   PARTIAL        stores each slice's sums as they are, for add_slices.cuh to finish
-//   SWAPPED        the core forms the result's transpose. STORE_WIDTH is then 2 only if a fragment's rows are
-//   neighbours COLUMN_BYTES   of each of `column_values`, such as a bias, which the functors will read; 0 if there are
-//   none
+//   SWAPPED        the core forms the result's transpose. STORE_WIDTH of a fragment's rows are then neighbours
+//   COLUMN_BYTES   of each of `column_values`, such as a bias, which the functors will read; 0 if there are none
 #pragma once
 
 #include "common/opaque.cuh"
@@ -71,11 +70,11 @@ struct Epilogue {
 
     template <typename Fragment> static __device__ __forceinline__ Piece piece_at(Fragment &fragment, int index) {
         if constexpr (SWAPPED) {
-            const int i = index * STORE_WIDTH % 2, c = index * STORE_WIDTH / 2;
-            Piece piece{fragment.column(c / 2) + c % 2, fragment.row(i)};
+            const int i = index * STORE_WIDTH % Fragment::ROWS, c = index * STORE_WIDTH / Fragment::ROWS;
+            Piece piece{fragment.column(c / Fragment::WIDTH) + c % Fragment::WIDTH, fragment.row(i)};
 #pragma unroll
             for (int w = 0; w < STORE_WIDTH; ++w)
-                piece.values[w] = fragment.at(i + w, c / 2, c % 2);
+                piece.values[w] = fragment.at(i + w, c / Fragment::WIDTH, c % Fragment::WIDTH);
             return piece;
         } else {
             return piece_of(fragment, index % Fragment::ROWS, index / Fragment::ROWS * STORE_WIDTH);

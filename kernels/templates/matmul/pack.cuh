@@ -213,7 +213,7 @@ template <typename Source, int Lanes, int Items> struct Packer {
 // An operand that is not packed has no blocks. The last block always waits, for the sake of the next launch.
 #define PACK_PARAMETERS                                                                                                \
     u8 *a_packed, RowScale *a_scales, float *a_maxima, int m, int a_spans, u8 *b_packed, RowScale *b_scales,           \
-        float *b_maxima, int n, int b_spans, int a_blocks, int k, int step_k, u32 *redo_flags, int flag_count,         \
+        float *b_maxima, int n, int b_spans, int a_blocks, int k, int step_k, u32 *flags, int flag_count,              \
         FUSED_PARAMETERS
 #define PACKERS                                                                                                        \
     const fused::Functors region{FUSED_ARGUMENTS};                                                                     \
@@ -240,6 +240,6 @@ extern "C" __global__ void __launch_bounds__(BLOCK) pack(PACK_PARAMETERS) {
         a.pack(blockIdx.x, a_blocks);
     else
         b.pack(blockIdx.x - a_blocks, gridDim.x - a_blocks);
-    for (i64 i = i64{blockIdx.x} * BLOCK + threadIdx.x; SCALED && i < flag_count; i += i64{gridDim.x} * BLOCK)
-        redo_flags[i] = 0;
+    for (i64 i = i64{blockIdx.x} * BLOCK + threadIdx.x; i < flag_count; i += i64{gridDim.x} * BLOCK)
+        flags[i] = 0;
 }

@@ -9,15 +9,19 @@ local packing = {}
 ---@field reads? string the type of tensor that TMA can take as it is
 ---@field scaled? boolean each row is scaled into fp16's range
 ---@field inline? boolean the core makes the two parts
+---@field converts? boolean the core reads A as fp32, and makes its fp16 in registers
 
 ---@type table<string, PackingMethod>
 packing.METHODS = {
   split_fp16 = { type = "fp16", parts = 2, scaled = true },
+  inline_split_fp16 = { type = "fp16", parts = 2, scaled = true, converts = true },
   split_tf32 = { type = "tf32", parts = 2 },
   inline_split_tf32 = { type = "tf32", parts = 2, reads = "f32", inline = true },
   scaled_fp16 = { type = "fp16", parts = 1, scaled = true },
+  inline_scaled_fp16 = { type = "fp16", parts = 1, scaled = true, converts = true },
   tf32 = { type = "tf32", parts = 1, reads = "f32" },
   fp16 = { type = "fp16", parts = 1, reads = "f16" },
+  converted_fp16 = { type = "fp16", parts = 1, converts = true },
   bf16 = { type = "bf16", parts = 1, reads = "bf16" },
 }
 
@@ -31,16 +35,16 @@ function packing.value_bytes(method)
 end
 
 ---The dimension of an operand that TMA reads in place: 3 for k, 2 for the rows, or none if it is packed. The first
----operand can pass through registers, where fp32 values are transposed and split.
+---operand can pass through registers, where fp32 values are transposed, split and scaled.
 ---@param method PackingMethod
 ---@param operands Operand[]
 ---@param i integer
 ---@return integer?
 function packing.inner_in_place(method, operands, i)
-  local view, aligned = operands[i].view, 16 // packing.value_bytes(method)
-  local in_registers = i == 1 and method.type == "tf32" and not method.inline
+  local view = operands[i].view
+  local in_registers = i == 1 and (method.converts or method.type == "tf32" and not method.inline)
   if not view or view.type ~= (in_registers and "f32" or method.reads) then return nil end
-  local inner = in_registers and view.strides[2] == 1 and 2 or 3
+  local inner, aligned = in_registers and view.strides[2] == 1 and 2 or 3, 16 // product.bytes_of(view.type)
   local pitch = view.strides[5 - inner]
   return view.strides[inner] == 1 and pitch >= view.shape[inner] and pitch % aligned == 0
     and view.offset % aligned == 0 and view.strides[1] % aligned == 0 and inner or nil
@@ -77,12 +81,12 @@ end
 ---@param p Values
 ---@param row_bytes integer
 ---@param operands Operand[]
----@param redo_flags Buffer? to be cleared
+---@param flags Buffer? to be cleared
 ---@param s Values
 ---@param region Region
 ---@param device Values
 ---@return Prepared
-function packing.prepare(p, row_bytes, operands, redo_flags, s, region, device)
+function packing.prepare(p, row_bytes, operands, flags, s, region, device)
   local method = packing.METHODS[p.operands]
   local bytes = packing.value_bytes(method)
   local step_k = row_bytes // bytes
@@ -96,17 +100,18 @@ function packing.prepare(p, row_bytes, operands, redo_flags, s, region, device)
                   box = { step_k, i == 1 and p.tile_m or p.tile_n // p.multicast, 1 } }
     local inner, prefix = packing.inner_in_place(method, operands, i), i == 1 and "A" or "B"
     if inner then
-      local strides = operand.view.strides
+      local strides, own_bytes = operand.view.strides, product.bytes_of(operand.view.type)
+      if own_bytes > bytes then map.box[1], map.swizzle = 128 // own_bytes, 128 end
       if inner == 2 then map.dims[1], map.dims[2], map.box[2] = operand.rows, s.k, step_k end
       map.buffer, map.type = operand.view.address, p.operands == "tf32" and inner == 3 and "tf32" or nil
-      map.strides = { strides[5 - inner] * bytes,
-                      (strides[1] > 0 and strides[1] or strides[5 - inner] * map.dims[2]) * bytes }
+      map.strides = { strides[5 - inner] * own_bytes,
+                      (strides[1] > 0 and strides[1] or strides[5 - inner] * map.dims[2]) * own_bytes }
     else
       share, map.dims[1] = share_out(operand, s.k, padded_k, device), method.parts * padded_k
       packed = scratch(bytes == 4 and "f32" or "f16", operand.batches, operand.rows, map.dims[1])
       map.buffer, blocks[i], scratch_bytes = packed, share.blocks, scratch_bytes + packed.bytes
     end
-    if method.scaled then
+    if method.scaled and not inner then
       scales = scratch("f32", operand.batches, round_up(operand.rows, 2) + SCALE_PADDING, 2)
       if share.spans > 1 then maxima, measures = scratch("f32", share.blocks, STRIP), true end
     end
@@ -119,7 +124,7 @@ function packing.prepare(p, row_bytes, operands, redo_flags, s, region, device)
   if scratch_bytes == 0 then return prepared end
   local code = region:functors()
   product.add_operands(code, defines, operands)
-  args = product.joined(args, { blocks[1], s.k, step_k, redo_flags or nullptr, redo_flags and redo_flags.count or 0 },
+  args = product.joined(args, { blocks[1], s.k, step_k, flags or nullptr, flags and flags.count or 0 },
                         region.arguments)
   for i, kernel in ipairs(measures and { "measure", "pack" } or { "pack" }) do
     prepared.steps[i] = launch {

@@ -187,7 +187,7 @@ function product.partial_sums(region, slices, device)
 end
 
 ---@class Core
----@field name "simt"|"mma"|"hopper"
+---@field name "simt"|"mma"|"hopper"|"scaling"
 ---@field first_args any[] those before the sizes
 ---@field slices integer
 ---@field partials Buffer?

@@ -44,16 +44,19 @@ end
 ---The flags of kernels/gemm/redo_list.cuh, and the launch that forms the tiles on that list.
 ---@param slices integer
 ---@param partials Buffer?
----@param operands Operand[]
+---@param is_swapped boolean
+---@param operands Operand[] in the core's order
 ---@param s Values
 ---@param region Region
 ---@param device Values
 ---@return Buffer, Step
-function simt.redo(slices, partials, operands, s, region, device)
+function simt.redo(slices, partials, is_swapped, operands, s, region, device)
   local tile = TILINGS["64x128"]
-  local flags = scratch("u32", 1 + product.tile_count(s, tile.m, tile.n))
-  local core = core_of(tile, slices, partials, operands, s, device)
+  local sizes = is_swapped and { batch = s.batch, m = s.n, n = s.m, k = s.k } or s
+  local flags = scratch("u32", 1 + product.tile_count(sizes, tile.m, tile.n))
+  local core = core_of(tile, slices, partials, operands, sizes, device)
   local fields = core.launch
+  core.swapped = is_swapped
   core.first_args[3], fields.dependent, fields.defines.REDO = flags, true, true
   fields.grid = math.min(fields.grid, fields.defines.BLOCKS_PER_SM * device.sm_count)
   return flags, product.launch(core, operands, s, region)

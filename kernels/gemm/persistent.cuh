@@ -1,0 +1,78 @@
+// What the cores for sm_90a share: blocks that take one tile after another, and rings of operands that TMA fills.
+//
+//   TILE_M, TILE_N   a block's tile
+//   MULTICAST        blocks in a cluster that lie below one another and share each load of B
+#pragma once
+
+#include "common/tma.cuh"
+#include "gemm/tile.cuh"
+
+template <int StepK, typename Visit>
+__device__ __forceinline__ void for_each_tile(const Problem &problem, int group, Visit visit) {
+    constexpr int ROWS = MULTICAST * TILE_M;
+    const u32 count = ceil_div<u32>(problem.m, ROWS) * ceil_div<u32>(problem.n, TILE_N) * problem.slices * BATCHES;
+#pragma unroll 1
+    for (u32 index = blockIdx.x / MULTICAST; index < count; index += gridDim.x / MULTICAST) {
+        Tile tile = locate_tile<ROWS, TILE_N, StepK>(problem, index, group);
+        tile.row += blockIdx.x % MULTICAST * TILE_M;
+        visit(tile);
+    }
+}
+
+// Loads a box of one matrix of a stack, into each of Blocks blocks. Without a batch, a map has two dimensions.
+template <int Blocks = 1>
+__device__ __forceinline__ void load_box(void *to, const TensorMap &map, Mbarrier &full, int x, int y, int matrix) {
+    if constexpr (Blocks == 1 && BATCHES == 1)
+        tma_load(to, map, full, x, y);
+    else if constexpr (Blocks == 1)
+        tma_load(to, map, full, x, y, matrix);
+    else if constexpr (BATCHES == 1)
+        tma_multicast(to, map, full, (1 << Blocks) - 1, x, y);
+    else
+        tma_multicast(to, map, full, (1 << Blocks) - 1, x, y, matrix);
+}
+
+// The barriers of Stages buffers, whose loads reach Blocks blocks of the cluster.
+template <int Stages, int Blocks = 1> struct Ring {
+    using Position = RingPosition<Stages>;
+
+    Mbarrier full[Stages], empty[Stages];
+
+    __device__ __forceinline__ void init(int reading_warps) {
+        for (int stage = 0; stage < Stages; ++stage) {
+            full[stage].init(1);
+            empty[stage].init(reading_warps * Blocks);
+        }
+    }
+
+    // Waits until the stage is free, and returns the barrier for its loads.
+    __device__ __forceinline__ Mbarrier &claim(const Position &at, u32 bytes) {
+        empty[at.stage].wait(at.parity ^ 1);
+        full[at.stage].arrive_expecting(bytes);
+        return full[at.stage];
+    }
+
+    // Other blocks still arrive at these barriers, so the loader must outlast their last release.
+    __device__ __forceinline__ void outlast_readers(Position at) {
+#pragma unroll 1
+        for (int stage = 0; stage < Stages && Blocks > 1; ++stage, at.advance())
+            empty[at.stage].wait(at.parity ^ 1);
+    }
+
+    __device__ __forceinline__ void wait(const Position &at) {
+        full[at.stage].wait(at.parity);
+    }
+
+    // Called by a whole warp, all of whose lanes have finished with the stage.
+    __device__ __forceinline__ void release(u32 stage) {
+        const u32 lane = threadIdx.x % WARP_SIZE;
+        if (Blocks == 1 && lane == 0)
+            empty[stage].arrive();
+        if (Blocks > 1 && lane < Blocks)
+            empty[stage].arrive_at(lane);
+    }
+
+    __device__ __forceinline__ void release_before(const Position &at) {
+        release(at.stage == 0 ? Stages - 1 : at.stage - 1);
+    }
+};
