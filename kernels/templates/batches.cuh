@@ -30,10 +30,10 @@ template <bool IsLast> struct Batch {
         return (has(vector) ? first + Index(vector) * MEMBERS : VECTORS - 1) * RUN;
     }
 
-    __device__ __forceinline__ void load(const fused::Functors &region, const Team &team) {
+    template <class Source> __device__ __forceinline__ void load(const Source &source, const Team &team) {
 #pragma unroll
         for (int vector = 0; vector < COUNT; ++vector)
-            region.load(team.outer, position(vector), team.inner, values[vector]);
+            source.load(team.outer, position(vector), team.inner, values[vector]);
     }
 
     // term(value, position, own) is what an element adds to the statistic of its line.

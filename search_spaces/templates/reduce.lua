@@ -5,6 +5,18 @@ local teams = require "templates.teams"
 -- A sum this short is better off inside the kernel that reads it, unless that would read many lines with a stride.
 local SHORT, SHORT_IF_MANY, MANY = 16, 7, 1 << 20
 
+---The operands, one after the other along a new first dimension. A constant coordinate there leaves only its own.
+---@param operands Node[]
+---@return Node
+local function stacked(operands)
+  local all = nil
+  for i, operand in ipairs(operands) do
+    local padded = ref.pad(ref.reshape(operand, 1, table.unpack(operand.shape)), 1, i - 1, #operands - i, -0.0)
+    all = all and ref.add(all, padded) or padded
+  end
+  return all
+end
+
 local template = teams.template {
   name = "reduce",
   operand = function(region)
@@ -12,8 +24,13 @@ local template = teams.template {
   end,
   functors = function(code, access, region)
     local defines, outer, inner = statistics.defines(region.match), access.shape[1], access.shape[3]
-    defines.WITH_MEAN = region.anchor.op == "moments"
-    local results = { shape = { defines.WITH_MEAN and 2 or 1, outer, inner },
+    defines.WITH_MEAN, defines.SIBLINGS = region.anchor.op == "moments", #region.operands
+    if defines.SIBLINGS > 1 then
+      code:load("load_sibling", stacked(region.operands),
+                { shape = { defines.SIBLINGS, table.unpack(access.shape) }, width = access.width,
+                  along = access.along + 1 })
+    end
+    local results = { shape = { defines.WITH_MEAN and 2 or defines.SIBLINGS, outer, inner },
                       width = access.along == 3 and access.width or 1 }
     code:epilogue("finish", results)
     code:store("store", results)
@@ -21,10 +38,22 @@ local template = teams.template {
   end,
 }
 
+---@param node Node of the operator `sums`
+---@param context table
+---@return TeamMatch
+local function match_siblings(node, context)
+  local sizes = statistics.sizes(node.inputs[1].shape, node.attributes.dim)
+  for _, operand in ipairs(node.inputs) do statistics.only_reduced(context, operand) end
+  return { sizes = sizes, fuses_before = true, fuses_after = true, state = "Fold<Kind::sum>",
+           state_terms = #node.inputs, divisor = node.attributes.kind == "mean" and sizes.length or 1,
+           arithmetic = context.arithmetic(node) }
+end
+
 ---@param node Node
 ---@param context table
 ---@return TeamMatch?
 function template.match(node, context)
+  if node.op == "sums" then return match_siblings(node, context) end
   local found = statistics.of(node)
   if not found then return nil end
   local sizes, operand = found.sizes, found.operand

@@ -109,6 +109,8 @@ local function match_norm(node, context)
   local is_only_reduced = statistics.only_reduced(context)[node] or
     feeds_reduced_norm[statistics.unshaped(found.operand)] == context
   if is_only_reduced and found.sizes.length >= LONG then return nil end
+  -- A line that no cache holds is read twice anyway, and a reduction and a map each do that faster.
+  if 4 * found.sizes.length > context.device.l2_bytes then return nil end
   local terms = found.state == "Moments" and statistics.unshaped(found.operand) or found.operand
   local _, behind = statistics.cone(terms, found.state == "Moments" and function() return false end or nil)
   for _, held in ipairs(statistics.cone(node)) do

@@ -55,6 +55,13 @@ DEFINE_TEST(a_cache_is_written_in_place_unless_it_is_still_needed) {
     assert_int_equal((int)(1e6 / test_json_at(result, "network.other_us")->valuedouble + 0.5), 6);
 }
 
+DEFINE_TEST(sums_that_read_the_same_tensor_are_one_region) {
+    Tuned tuned = tune_graph("--shape sibling_sums --budget 1");
+    assert_none_failed(&tuned);
+    /* Seven sums in four regions, and two maps. */
+    assert_int_equal(json_count(test_json_at(winner_by(&tuned, "tuned"), "network.problems")), 6);
+}
+
 DEFINE_TEST(small_outputs_share_a_launch) {
     Tuned tuned = tune_graph("--shape side_by_side --budget 1");
     assert_null(json_get(json_get(winner_by(&tuned, "tuned"), "winner"), "stages"));
@@ -146,5 +153,6 @@ RUN_TESTS(TEST(equal_regions_are_tuned_once_and_export_in_every_format),
           TEST(a_random_graph_agrees_with_the_naive_evaluation), TEST(a_map_works_in_place_with_vectors_and_a_tail),
           TEST(plain_kernels_serve_where_a_region_has_no_valid_variant),
           TEST(progress_names_a_region_and_another_model_tries_its_leaders), TEST(attention_stores_no_scores),
-          TEST(small_outputs_share_a_launch), TEST(a_deep_decoder_has_the_problems_of_one_layer),
-          TEST(nvrtc_compiles_a_decoder), TEST(a_check_lists_the_regions))
+          TEST(sums_that_read_the_same_tensor_are_one_region), TEST(small_outputs_share_a_launch),
+          TEST(a_deep_decoder_has_the_problems_of_one_layer), TEST(nvrtc_compiles_a_decoder),
+          TEST(a_check_lists_the_regions))

@@ -8,6 +8,7 @@ local kernels = require "tuner.fusion.kernels"
 local launch = require "tuner.fusion.launch"
 local matching = require "tuner.graph.matching"
 local partition = require "tuner.graph.partition"
+local sibling_sums = require "tuner.graph.sibling_sums"
 local simplify = require "tuner.graph.simplify"
 local subgraph = require "tuner.graph.subgraph"
 local types = require "tuner.graph.types"
@@ -140,7 +141,8 @@ end
 function auto.listing(outputs, options)
   local tensors, whole = graph.roots(outputs)
   local real = options.precision == "fp64" and "f64" or "f32"
-  local roots = matching.run(options.is_literal and whole or simplify.run(whole), options.matchers, {
+  local simple = options.is_literal and whole or sibling_sums.merge(simplify.run(whole))
+  local roots = matching.run(simple, options.matchers, {
     precision = options.precision, device = options.device,
     arithmetic = function(node) return types.is_wide(node.type) and "f64" or real end,
   })

@@ -108,7 +108,12 @@ local function summed_product(node, length, spacing)
       windows.conv(a, operators.sum(b, 1), nil, node.attributes) or nil
   end
   local m, n, k = shape[#shape - 1], shape[#shape], a.shape[#a.shape]
-  if n % (length * spacing) == 0 then
+  if n % (length * spacing) == 0 and b.op == "permute" and b.attributes.dims[#b.shape] < #b.shape then
+    -- A linear layer's weights are summed in the order in which they are stored.
+    local sums = sums_of(operators.transpose(b), length, spacing * k)
+    return products.matmul(a, operators.transpose(reshape(sums, graph.join(graph.part(b.shape, 1, #b.shape - 2),
+                                                                           { n // length, k }))))
+  elseif n % (length * spacing) == 0 then
     return products.matmul(a, reshape(operators.sum(reshape(b, -1, k, n // (length * spacing), length, spacing), 4),
                                       graph.copy(b.shape, #shape, n // length)))
   elseif spacing % n == 0 and m * n % (length * spacing) == 0 then

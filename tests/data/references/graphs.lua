@@ -274,6 +274,14 @@ function graphs.regions(r, new)
   return { heads = r.add(heads, new("f32", 2, 1, 1, 8)), joined = joined, state = r.add(state, new("f32", 7)) }
 end
 
+-- Sums that share a reading: a cosine's three along rows, two means down columns, and two that need each other.
+function graphs.sibling_sums(r, new)
+  local a, b, c = new("f32", 5, 72), new("f32", 5, 72), new("f32", 64, 8)
+  local lengths = r.sqrt(r.mul(r.sum(r.mul(a, a), 2), r.sum(r.mul(b, b), 2)))
+  return { cosine = r.div(r.sum(r.mul(a, b), 2), lengths), spread = r.sub(r.mean(r.abs(c), 1), r.mean(r.relu(c), 1)),
+           again = r.sum(r.mul(b, r.sum(r.abs(b), 2)), 2) }
+end
+
 -- A cache that is written in place and then read, one that is still needed as it was, and transpositions.
 function graphs.moving(r, new)
   local cache, kept, places = new.inout("cache", 2, 5, 6), new.inout("kept", 2, 5, 6), new("i32", 1, 7, 1)

@@ -6,6 +6,7 @@ local graph = require "tuner.graph.graph"
 local matching = require "tuner.graph.matching"
 local ref = require "tuner.graph.ref"
 local rewrite = require "tuner.graph.rewrite"
+local sibling_sums = require "tuner.graph.sibling_sums"
 local simplify = require "tuner.graph.simplify"
 
 local SEEDS = 40
@@ -64,6 +65,7 @@ local function evaluate(node, known)
     conv = function() return naive.conv(x, y, nil, a) end,
     solve = function() return naive.solve_triangular(x, y, a) end,
     softmax = function() return naive.softmax(x, a.dim) end,
+    sums = function() return evaluate(node.definition, known) end,
   }
   known[node] = { shape = shape, data = ways[node.op]().data }
   assert(#known[node].data == node.count, node.op .. " has the wrong number of elements")
@@ -154,6 +156,12 @@ local lowerings = {
   function() return one_of(ref.cumsum, ref.cumprod)(new(128 + pick(70), pick(2)), 1), for_kernels end,
   function()
     return ref.solve_triangular(new(3, 3), new(pick(4), 3), { upper = pick(2) == 1, left = false }), for_kernels
+  end,
+  function()
+    local dim, sum = pick(2), one_of(ref.sum, ref.mean)
+    local x, y = new(table.unpack(graph.copy({ 3, 2 }, dim, 64 + pick(5)))), new(1)
+    local root = ref.sub(sum(ref.mul(x, x), dim), sum(ref.relu(ref.add(x, y)), dim))
+    return root, function(it) return sibling_sums.merge({ it })[1] end, "reduce"
   end,
   function()
     local parts = {}
