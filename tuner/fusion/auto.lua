@@ -1,6 +1,7 @@
 -- The family `auto`: a graph as a list of calls, one for each region, on buffers that share memory.
 local Builder = require "tuner.fusion.plan_builder"
 local Region = require "tuner.fusion.region"
+local concats = require "tuner.graph.concats"
 local expression = require "tuner.fusion.expression"
 local graph = require "tuner.graph.graph"
 local index = require "tuner.fusion.index"
@@ -68,7 +69,7 @@ local function choose_writers(roots, tensors, cut, stored, is_literal)
     end
     local type = tensors[i].type
     local keeps_value = type == stored[node] or type == node.type and types.is_float(type) and not is_literal
-    if cut.region_of[node] and not taken[node] and (not is_shared or keeps_value) then
+    if cut.region_of[node] and not taken[node] and (keeps_value or not is_shared and node.op ~= "concat") then
       writers[i], taken[node], stored[node] = node, true, type
     end
   end
@@ -103,19 +104,25 @@ local function updates(region, tensor, uses)
   return old.tensor == tensor and uses[old] == 1
 end
 
+---@param whole Node a concatenation
+---@param part Node
+---@return { rows: integer, pitch: integer }? nothing where the part has no gaps
+local function window_in(whole, part)
+  local rows = graph.product(graph.part(whole.shape, 1, whole.attributes.dim - 1))
+  return rows > 1 and part.count < whole.count and { rows = rows, pitch = whole.count // rows } or nil
+end
+
 ---@alias SmallOutput { node: Node, tensor: Buffer, target: Storage }
 
 ---Writes the outputs in plain kernels that run side by side.
 ---@param builder Builder
 ---@param outputs SmallOutput[]
----@param buffer_of fun(node: Node): LoweredBuffer?
+---@param locate Locator
+---@param stored_as fun(node: Node): string?, Home?
 ---@param real string
-local function add_small_outputs(builder, outputs, buffer_of, real)
-  local context = { widens = real ~= "f64", block_threads = 128, vector_width = 1, sm_count = 1, tile_size = 1 }
-  function context.locate(node)
-    local buffer = buffer_of(node)
-    return buffer and { buffer = buffer, offset = 0, shape = node.shape, strides = index.strides(node.shape) }
-  end
+local function add_small_outputs(builder, outputs, locate, stored_as, real)
+  local context = { widens = real ~= "f64", block_threads = 128, vector_width = 1, sm_count = 1, tile_size = 1,
+                    locate = locate }
   local parts, hazards, subgraphs, pointer_count = {}, {}, {}, 0
   for i, output in ipairs(outputs) do
     local part = kernels.map(context, output.node, output.target)
@@ -124,8 +131,7 @@ local function add_small_outputs(builder, outputs, buffer_of, real)
       hazards[buffer] = hazards[buffer] or part.not_in_place[buffer] or buffer.tensor ~= output.tensor
     end
     parts[#parts + 1], pointer_count = part, pointer_count + #part.pointers
-    subgraphs[#parts] = subgraph.cut(output.node, output.tensor.type,
-                                     function(node) return (buffer_of(node) or {}).type end)
+    subgraphs[#parts] = subgraph.cut(output.node, output.tensor.type, stored_as)
     if i == #outputs or #parts == MOST_IN_A_LAUNCH or pointer_count > MOST_POINTERS then
       local joined = launch.side_by_side(parts)
       joined.not_in_place, joined.subgraphs = hazards, subgraphs
@@ -139,35 +145,57 @@ end
 ---@param options AutoOptions
 ---@return ActionList in which an action with a `subgraph` has a place for each leaf, and then one for the result
 function auto.listing(outputs, options)
-  local tensors, whole = graph.roots(outputs)
+  local tensors, given = graph.roots(outputs)
   local real = options.precision == "fp64" and "f64" or "f32"
-  local simple = options.is_literal and whole or sibling_sums.merge(simplify.run(whole))
+  local simple = options.is_literal and given or concats.share_moments(sibling_sums.merge(simplify.run(given)))
   local roots = matching.run(simple, options.matchers, {
     precision = options.precision, device = options.device,
     arithmetic = function(node) return types.is_wide(node.type) and "f64" or real end,
   })
-  local cut, builder, buffers = partition.of(roots, {}), Builder.new(real), {}
+  local cut, builder, wholes = partition.of(roots, {}), Builder.new(real), {}
   local stored = storage_types(roots, cut, options)
   local writers = choose_writers(roots, tensors, cut, stored, options.is_literal)
-  local function buffer_of(node) return node.tensor and builder:buffer_of(node.tensor) or buffers[node] end
-  local function add_region(result, type, is_in_place)
-    local sub, sources = subgraph.cut(result, type, function(node) return (buffer_of(node) or {}).type end)
-    local pointers, reads_inout = {}, false
-    for i, source in ipairs(sources) do
-      pointers[i] = { buffer = buffer_of(source), offset = 0 }
-      reads_inout = reads_inout or source.tensor and source.tensor.role == "inout"
-    end
-    pointers[#sources + 1] = is_in_place and pointers[1] or Builder.allocate(type, result.shape)
-    if is_in_place then sub.is_in_place, sub.leaves[1].attributes.name = true, "y" end
-    builder:add { subgraph = sub, pointers = pointers,
-                  not_in_place = reads_inout and sub.template == "map" and read_out_of_place(sub, pointers) or nil }
-    return pointers[#pointers].buffer
-  end
   local written, results = {}, {}
   for i, writer in pairs(writers) do written[writer] = tensors[i] end
+  local homes, storages = concats.homes(cut, stored, written), {}
+  local function storage_of(node)
+    return node.tensor and { buffer = builder:buffer_of(node.tensor), offset = 0, shape = node.shape,
+                             strides = index.strides(node.shape) } or storages[node]
+  end
+  local function stored_as(node)
+    local storage = storage_of(node)
+    return storage and storage.buffer.type, homes.of[node]
+  end
+  local function place(node, type, home)
+    if not home then return Builder.allocate(type, node.shape) end
+    local whole = home.whole
+    wholes[whole] = wholes[whole] or Builder.allocate(stored[whole], whole.shape)
+    return { buffer = wholes[whole].buffer, offset = home.start * wholes[whole].strides[whole.attributes.dim],
+             shape = node.shape, strides = wholes[whole].strides }
+  end
+  local function add_region(result, target, home, is_in_place)
+    local sub, sources = subgraph.cut(result, target.buffer.type, stored_as)
+    local pointers, reads_inout = {}, false
+    for i, source in ipairs(sources) do
+      pointers[i] = { buffer = (wholes[source] or storage_of(source)).buffer, offset = 0 }
+      reads_inout = reads_inout or source.tensor and source.tensor.role == "inout"
+    end
+    if is_in_place then
+      sub.is_in_place, sub.leaves[1].attributes.name, target.buffer = true, "y", pointers[1].buffer
+    end
+    pointers[#sources + 1], sub.window = target, home and window_in(home.whole, result)
+    builder:add { subgraph = sub, pointers = pointers, not_in_place = reads_inout and not home and
+                    sub.template == "map" and read_out_of_place(sub, pointers) or nil }
+    return target
+  end
   for _, region in ipairs(cut.regions) do
-    local result = region.result
-    buffers[result] = add_region(result, stored[result], updates(region, written[result], cut.uses))
+    local result, home = region.result, homes.of[region.result]
+    local target = place(result, stored[result], home)
+    for _, copy in ipairs(homes.copies[result] or {}) do
+      add_region(copy.part, place(copy.part, nil, copy.home), copy.home, false)
+    end
+    storages[result] = homes.copies[result] and target or
+      add_region(result, target, home, updates(region, written[result], cut.uses))
   end
   local small, is_small = {}, {}
   for i, root in ipairs(roots) do
@@ -177,10 +205,10 @@ function auto.listing(outputs, options)
     end
   end
   for i, root in ipairs(roots) do
-    results[i] = buffers[writers[i]] or #small >= LEAST_SMALL and is_small[i] and is_small[i].target.buffer or
-      add_region(root, tensors[i].type, false)
+    results[i] = (storages[writers[i]] or #small >= LEAST_SMALL and is_small[i] and is_small[i].target or
+      add_region(root, place(root, tensors[i].type))).buffer
   end
-  add_small_outputs(builder, #small >= LEAST_SMALL and small or {}, buffer_of, real)
+  add_small_outputs(builder, #small >= LEAST_SMALL and small or {}, storage_of, stored_as, real)
   for i, buffer in ipairs(results) do
     if not buffer.tensor then builder:deliver(buffer, tensors[i]) end
   end

@@ -160,11 +160,9 @@ end
 function Functors:store(name, access)
   local region = self.region
   local body, positions = begin(self, region.anchor, access)
-  local lanes, values = {}, {}
-  for lane, position in ipairs(in_result(region, body, positions)) do
-    lanes[lane], values[lane] = { position }, ("values[%d]"):format(lane - 1)
-  end
-  body:store(region.storages[#region.storages], lanes, values)
+  local target, values = region.storages[#region.storages], {}
+  for lane = 1, #positions do values[lane] = ("values[%d]"):format(lane - 1) end
+  body:store(target, lanes_in(body, in_result(region, body, positions), target.shape), values)
   finish(self, name, body, access, { ("const T (&values)[%d]"):format(#positions) })
 end
 

@@ -55,10 +55,14 @@ function Region.new(sub, output, real)
   for name, value in pairs(sub) do self[name] = value end
   self.value_type = types.is_wide(sub.anchor.type) and "f64" or real
   self.locate, self.storages = Region.locator(sub)
-  table.insert(self.storages, dense(output.type, { output.count }))
+  local target, count = dense(output.type, { output.count }), sub.result.count
+  if sub.window then
+    target.shape, target.strides = { sub.window.rows, count // sub.window.rows }, { sub.window.pitch, 1 }
+  end
+  table.insert(self.storages, target)
   for i, leaf in ipairs(sub.leaves) do self.arguments[i] = leaf.tensor end
   table.insert(self.arguments, output)
-  self.bytes = traits.bytes_read { sub.result } + (sub.is_in_place and 0 or output.bytes)
+  self.bytes = traits.bytes_read { sub.result } + (sub.is_in_place and 0 or output.bytes // output.count * count)
   local order = graph.order { sub.result }
   local follows = traits.downstream(order, function(node) return node == sub.anchor end)
   for _, node in ipairs(order) do

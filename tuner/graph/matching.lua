@@ -1,6 +1,7 @@
 -- Offers a graph's nodes to the templates, from the outputs back. What a template takes becomes one node, an anchor.
 -- A composite operator that none takes gives way to its definition, whose nodes are offered in turn. What is left is
 -- an expression, which any kernel can fuse, or goes to the template "plain".
+local concats = require "tuner.graph.concats"
 local graph = require "tuner.graph.graph"
 local norms = require "tuner.graph.norms"
 local operators = require "tuner.graph.operators"
@@ -78,6 +79,7 @@ function matching.run(roots, matchers, context)
       local match = matcher.match(node, context)
       if match then return matcher.name, match end
     end
+    if concats.is_in_place(node) then return nil end
     others[node] = simpler(node)
     if not others[node] and not partition.is_expression(node) then return "plain", plain_match(node) end
   end

@@ -1,6 +1,7 @@
 -- A region, cut out of its graph: it reads dense tensors x1, x2 and so on, and writes one. Equal regions give equal
 -- subgraphs, wherever they were.
 local graph = require "tuner.graph.graph"
+local operators = require "tuner.graph.operators"
 
 ---@class Subgraph
 ---@field template string
@@ -11,6 +12,7 @@ local graph = require "tuner.graph.graph"
 ---@field operands Node[]
 ---@field match Match
 ---@field is_in_place? boolean the result is written over the first leaf, which is then named y
+---@field window? { rows: integer, pitch: integer } the result is a part of a concatenation: so many runs, so far apart
 ---@field name? string of its problem
 ---@field label? string what reports call it
 
@@ -31,19 +33,24 @@ end
 
 ---@param result Node in a graph from matching.run
 ---@param stored string
----@param stored_as fun(node: Node): string? the type of a node that the region finds in memory
+---@param stored_as fun(node: Node): string?, Home? the type of a node that the region finds in memory, and what it is
+---a slice of
 ---@return Subgraph, Node[] sources for each leaf, the node that it stands for
 function subgraph.cut(result, stored, stored_as)
   local sub, sources, done = { template = "map", leaves = {}, stored = stored, operands = {} }, {}, {}
   local function visit(node)
     if done[node] then return done[node] end
-    local kept, inputs = stored_as(node), {}
+    local inputs, kept, home = {}, stored_as(node)
     for i, input in ipairs(kept and {} or node.inputs) do inputs[i] = visit(input) end
     if kept then
-      sources[#sources + 1] = node
-      done[node] = graph.node("tensor", node.shape, {}, { name = "x" .. #sources, type = node.type, stored = kept,
-                                                          is_weight = node.tensor and node.tensor.is_weight })
+      local whole = home and home.whole or node
+      sources[#sources + 1] = whole
+      done[node] = graph.node("tensor", whole.shape, {}, { name = "x" .. #sources, type = node.type, stored = kept,
+                                                           is_weight = node.tensor and node.tensor.is_weight })
       sub.leaves[#sources] = done[node]
+      if whole.count > node.count then
+        done[node] = operators.slice(done[node], whole.attributes.dim, home.start, node.shape[whole.attributes.dim])
+      end
     elseif node.op == "anchor" then
       local ends = {}
       for i, operand in ipairs(node.match.operands or node.pattern.inputs) do ends[operand] = inputs[i] end
@@ -69,7 +76,7 @@ end
 ---@return Subgraph
 function subgraph.bound(sub, tensors)
   local bound, done = { template = sub.template, stored = sub.stored, is_in_place = sub.is_in_place, leaves = {},
-                        operands = {} }, {}
+                        operands = {}, window = sub.window }, {}
   for i, leaf in ipairs(sub.leaves) do
     bound.leaves[i] = copied(leaf, done)
     bound.leaves[i].tensor = tensors[i]
@@ -87,7 +94,30 @@ function subgraph.identity(sub)
   for i, node in ipairs(graph.join({ sub.result, sub.anchor }, sub.operands)) do
     outputs[i] = { tensor = { name = tostring(i), type = sub.stored, count = node.count }, value = node }
   end
-  return graph.identity(outputs)
+  local window = sub.window and ("\n%d runs, %d apart"):format(sub.window.rows, sub.window.pitch) or ""
+  return graph.identity(outputs) .. window
+end
+
+---How many elements lie from the first that a region writes to the last.
+---@param sub Subgraph
+---@return integer
+function subgraph.extent(sub)
+  local window, count = sub.window, sub.result.count
+  return window and (window.rows - 1) * window.pitch + count // window.rows or count
+end
+
+---What a region leaves in its output: the result, and between the runs of a window what was there.
+---@param sub Subgraph
+---@param output Value
+---@return Node
+function subgraph.written(sub, output)
+  if not sub.window then return sub.result end
+  local rows, pitch = sub.window.rows, sub.window.pitch
+  local run = sub.result.count // rows
+  local old = operators.reshape(operators.pad(output, 1, 0, pitch - run), rows, pitch)
+  local whole = operators.add(operators.pad(operators.reshape(sub.result, rows, run), 2, 0, pitch - run, -0.0),
+                              operators.pad(operators.slice(old, 2, run, pitch - run), 2, run, 0, -0.0))
+  return operators.slice(operators.reshape(whole, -1), 1, 0, subgraph.extent(sub))
 end
 
 ---The operators but for views, in their order, by the names that the script used.

@@ -123,8 +123,8 @@ end
 function generated.plain_family(is_searched)
   local family = { derived = { class = function(precision) return precision end } }
   function family.plan(p, _, region, device)
-    return plain_steps({ { tensor = region.output, value = region.result } }, is_searched and p or PLAIN_DEFAULT,
-                       p.class, device)
+    return plain_steps({ { tensor = region.output, value = subgraph.written(region, region.output) } },
+                       is_searched and p or PLAIN_DEFAULT, p.class, device)
   end
   if is_searched then
     family.params = { block_threads = { 128, 256, 512 }, vector_width = { 1, 2, 4 }, tile_size = { 32, 64, 128 } }

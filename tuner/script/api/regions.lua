@@ -19,6 +19,8 @@ local Templates = {}
 Templates.__index = Templates
 
 local MAX_RANK, DIGEST_LENGTH, LABELLED_OPERATORS = 8, 12, 5
+-- What lies between the runs of a window is small, so that it does not hide the errors of the result.
+local NEIGHBOURS_DEVIATION = 2 ^ -10
 
 ---@param node Node
 ---@return integer[]
@@ -31,6 +33,9 @@ end
 ---@return table<string, Buffer>
 local function declare_tensors(sub)
   local tensors, needs = { y = buffers.output(sub.stored, shape_of(sub.result)) }, traits.needs(sub.result)
+  if sub.window then
+    tensors.y = buffers.inout(sub.stored, subgraph.extent(sub)):from(distributions.normal(0, NEIGHBOURS_DEVIATION))
+  end
   for _, leaf in ipairs(sub.leaves) do
     local need, role = needs[leaf], leaf.attributes.name == "y" and "inout" or "input"
     local tensor = buffers[role](leaf.attributes.stored, shape_of(leaf))
@@ -65,7 +70,7 @@ local function specialised(stage, sub, whole)
   return setmetatable({
     is_whole = whole ~= nil,
     tensors = function() return whole and whole.task.tensors(whole.shape) or declare_tensors(sub) end,
-    reference = function(t) return { y = bound(t).result } end,
+    reference = function(t) return { y = subgraph.written(bound(t), sub.window and t.y) } end,
     region = function(t, precision)
       return Region.new(bound(t), t[whole and whole.names[#whole.names] or "y"], precision == "fp64" and "f64" or "f32")
     end,

@@ -1,0 +1,37 @@
+/* Where `auto` puts the values of convolutional networks. */
+#include "emulator/emulated.h"
+#include "support/toy.h"
+
+static const char *networks(void) {
+    return test_data("emulator/spaces/networks.lua");
+}
+
+/* The templates of the regions, in their order. */
+static const char *templates_of(const char *options) {
+    Run run = RUN("sh", "-c", test_format("%s check --json --space %s %s", tune_path(), networks(), options));
+    const char *names = "";
+    JSON_EACH (region, json_get(test_json_lines(run.out)->child, "regions"))
+        names = test_format("%s %s", names, json_string(region, "template", "none"));
+    return names;
+}
+
+static void assert_valid(const char *options, const char *method) {
+    Tuned tuned = emulated_tune("sm_90", networks(), "networks", test_format("--budget 1 %s", options), 0);
+    conclude(&tuned);
+    assert_json(tuned.results, "0.winner.config.method", method);
+    for (const cJSON *trial = tuned.trials->child; trial; trial = trial->next)
+        if (!field_is(trial, "outcome", "timed"))
+            fail_msg("%s", shown(trial));
+}
+
+/* The one map copies the input. */
+DEFINE_TEST(a_growing_stack_is_never_copied_and_each_part_is_measured_once) {
+    assert_string_equal(templates_of("--shape dense"), " reduce conv map reduce conv");
+}
+
+DEFINE_TEST(nested_and_repeated_parts_reach_their_places) {
+    assert_valid("--shape branches --precision tf32", "tuned");
+}
+
+RUN_TESTS(TEST(a_growing_stack_is_never_copied_and_each_part_is_measured_once),
+          TEST(nested_and_repeated_parts_reach_their_places))
