@@ -39,12 +39,12 @@ DEFINE_TEST(a_matrix_times_few_vectors_is_cut_into_slices) {
 
 DEFINE_TEST(a_scaled_convolution_redoes_what_does_not_fit) {
     expect_valid("convolutions", "conv.patches", "inputs=19,outputs=5,size=5,stride=2", "tf32",
-                 "--set operands=scaled_fp16 --set positions=64");
+                 "--set operands=scaled_fp16");
 }
 
 DEFINE_TEST(a_transposed_convolution_goes_by_phases) {
     expect_valid("convolutions", "conv_transpose.patches", "inputs=3,outputs=4,size=3,stride=2,transposed=1,weights=1",
-                 "fp32", "--set operands=split_tf32 --set positions=64 --set warpgroups=2");
+                 "fp32", "--set operands=split_tf32 --set phase_axes=2");
 }
 
 RUN_TESTS(TEST(a_batch_of_transposed_operands_is_packed), TEST(a_transposed_operand_is_split_in_registers),

@@ -1,19 +1,26 @@
 // A patch of a convolution's input in shared memory, and a thread's share of it on the way there. For each 16 bytes of
 // channels the positions follow one another, which is an operand of wgmma that may start at any of them.
 //
-//   RESIDUES   above 1, the stride in x: each residue has a patch of its own, and they are loaded together
-//   REACH      the positions that wgmma reads of one
-//   PADDED     some output has taps outside the input. Otherwise what lies there reaches only sums that are dropped
+//   RESIDUES      above 1, the stride in x: each residue has a patch of its own, and they are loaded together
+//   REACH         the positions that wgmma reads of one
+//   PADDED        some output has taps outside the input. Otherwise what lies there reaches only sums that are dropped
+//   SLOTS         positions that a thread loads at once
+//   INPUT_BYTES   of an element of the dense tensor that the input is made from, if that is prefetched
 #pragma once
 
 #include "common/opaque.cuh"
+#include "common/prefetch.cuh"
 #include "templates/conv/tile.cuh"
 
-struct Patch {
+struct alignas(128) Patch {
+    static constexpr int ROWS = TILE_IMAGES * PATCH_D * PATCH_H, ROW = PATCH_W * RESIDUES, COUNT = ROWS * ROW;
+
     uint4 vectors[PARTS][CHUNK_VECTORS][RESIDUES * REACH];
 };
 
-// How well the input's scale fits what a thread has seen.
+// How well the scales have fitted a tile's operands, from best to worst.
+enum Fit : u32 { FITS, UNDERFLOWS, OVERFLOWS };
+
 struct Range {
     float largest = 0.0f;
     u32 smallest = ~0u; // of the keys, in which zero comes last
@@ -27,73 +34,101 @@ struct Range {
         smallest = min(smallest, key(value));
     }
 
-    __device__ __forceinline__ bool overflows(const Notes &notes) const {
-        return largest * notes.input_scale > 65504.0f;
-    }
-
-    __device__ __forceinline__ bool underflows(const Notes &notes) const {
-        return smallest < key(LEAST_EXACT * notes.input_inverse);
+    __device__ __forceinline__ Fit fit(const Notes &notes) const {
+        return largest * notes.input_scale > 65504.0f              ? OVERFLOWS
+               : smallest < key(LEAST_EXACT * notes.input_inverse) ? UNDERFLOWS
+                                                                   : FITS;
     }
 };
 
-struct PatchShare {
-    static constexpr int COLUMNS = PATCH_W * RESIDUES, COUNT = TILE_PLANES * PATCH_H * COLUMNS;
-    static constexpr int SLOTS = ceil_div(COUNT, THREADS);
+// The input that is nearest to a place in a patch, where `across` counts inputs along its row.
+struct Source {
+    u32 image, z, y, x;
+    bool is_inside = true;
 
+    __device__ __forceinline__ Source(const OutputTile &tile, const Pass &pass, u32 row, u32 across, u32 images) {
+        const auto nearest = [&](int wanted, int size) {
+            const int found = PADDED ? max(min(wanted, size - 1), 0) : min(wanted, size - 1);
+            is_inside &= found == wanted;
+            return found;
+        };
+        image = TILE_IMAGES > 1 ? min(tile.image + row / (PATCH_H * PATCH_D), images - 1) : tile.image;
+        z = nearest((tile.z + row / PATCH_H % PATCH_D) * IN_STRIDE_Z + pass.z, IN_D);
+        y = nearest((tile.y + row % PATCH_H) * IN_STRIDE_Y + pass.y, IN_H);
+        x = nearest(tile.x * IN_STRIDE_X + across + pass.x, IN_W);
+    }
+};
+
+// Asks L2 for a patch. Loads through registers cannot cover the latency of memory.
+template <int Threads>
+__device__ __forceinline__ void prefetch_patch(const u8 *input, const OutputTile &tile, const Pass &pass, u32 chunk,
+                                               u32 images, u32 thread) {
+#if INPUT_BYTES
+    constexpr u32 APART = L2_FETCH_BYTES / INPUT_BYTES, LAST = (Patch::ROW - 1) * (IN_STRIDE_X / RESIDUES);
+    constexpr u32 PIECES = ceil_div(LAST, APART) + 1;
+    constexpr i64 CHANNEL_BYTES = i64{INPUT_BYTES} * IN_D * IN_H * IN_W;
+#pragma unroll 1
+    for (u32 item = thread; item < Patch::ROWS * PIECES; item += Threads) {
+        const Source at(tile, pass, item / PIECES, min(item % PIECES * APART, LAST), images);
+        const i64 channel = (i64{at.image} * GROUPS + tile.group) * INPUTS + chunk * CHUNK_CHANNELS;
+        const u8 *first = input + channel * CHANNEL_BYTES + ((i64{at.z} * IN_H + at.y) * IN_W + at.x) * INPUT_BYTES;
+#pragma unroll
+        for (int c = 0; c < CHUNK_CHANNELS; ++c)
+            if (INPUTS % CHUNK_CHANNELS == 0 || (CHUNKS > 1 ? chunk * CHUNK_CHANNELS : 0) + c < INPUTS)
+                prefetch_l2(first + c * CHANNEL_BYTES);
+    }
+#endif
+}
+
+// The positions `first`, `first + WARP_SIZE` and so on, of one chunk of channels.
+struct PatchShare {
     float held[SLOTS][CHUNK_CHANNELS];
-    u32 inside; // a bit for each slot
+    bool is_inside[SLOTS];
 
     // Whatever lies outside the input is read from inside it, so that no branch keeps the loads apart.
-    __device__ __forceinline__ void fetch(const fused::Functors &region, const Job &job, const Pass &pass, int chunk,
-                                          int images) {
-        u32 thread = threadIdx.x;
-        make_opaque(thread); // or each slot's coordinates take registers from the sums
-        inside = 0;
+    __device__ __forceinline__ PatchShare(const fused::Functors &region, const OutputTile &tile, const Pass &pass,
+                                          u32 chunk, u32 images, u32 first) {
 #pragma unroll
         for (int slot = 0; slot < SLOTS; ++slot) {
-            const u32 index = min(thread + slot * THREADS, COUNT - 1u), column = index % COLUMNS;
-            const u32 plane = job.plane + index / (COLUMNS * PATCH_H), image = plane / PHASE_D;
-            const u32 z = plane % PHASE_D * IN_STRIDE_Z + pass.z;
-            const u32 y = (job.y + index / COLUMNS % PATCH_H) * IN_STRIDE_Y + pass.y;
-            const u32 x = job.x * IN_STRIDE_X + column * (IN_STRIDE_X / RESIDUES) + pass.x;
-            inside |= u32{image < images && z < IN_D && y < IN_H && x < IN_W} << slot;
+            const u32 index = min(first + slot * WARP_SIZE, Patch::COUNT - 1u);
+            const Source at(tile, pass, index / Patch::ROW, index % Patch::ROW * (IN_STRIDE_X / RESIDUES), images);
+            is_inside[slot] = !PADDED || at.is_inside;
 #pragma unroll
-            for (int first = 0; first < CHUNK_CHANNELS; first += LOAD_WIDTH) {
+            for (int channel = 0; channel < CHUNK_CHANNELS; channel += LOAD_WIDTH) {
                 float values[LOAD_WIDTH] = {};
-                if (first < INPUTS)
-                    region.input(min(image, images - 1u), job.group, channel_to_read(chunk, first), min(z, IN_D - 1u),
-                                 min(y, IN_H - 1u), min(x, IN_W - 1u), values);
+                if (channel < INPUTS)
+                    region.input(at.image, tile.group, channel_to_read(chunk, channel), at.z, at.y, at.x, values);
 #pragma unroll
                 for (int c = 0; c < LOAD_WIDTH; ++c)
-                    held[slot][first + c] = values[c];
+                    held[slot][channel + c] = values[c];
             }
         }
     }
 
-    static __device__ __forceinline__ int channel_to_read(int chunk, int first) {
-        const int channel = (CHUNKS > 1 ? chunk * CHUNK_CHANNELS : 0) + first;
-        return INPUTS % CHUNK_CHANNELS == 0 ? channel : min(channel, INPUTS - LOAD_WIDTH);
+    static __device__ __forceinline__ u32 channel_to_read(u32 chunk, int in_chunk) {
+        const u32 channel = (CHUNKS > 1 ? chunk * CHUNK_CHANNELS : 0) + in_chunk;
+        return INPUTS % CHUNK_CHANNELS == 0 ? channel : min(channel, u32{INPUTS - LOAD_WIDTH});
     }
 
-    __device__ __forceinline__ void store(Patch &patch, int chunk, float scale, Range &range) const {
-        u32 thread = threadIdx.x;
-        make_opaque(thread);
+    __device__ __forceinline__ void store(Patch &patch, u32 chunk, u32 first, float scale, Range &range) const {
 #pragma unroll
         for (int slot = 0; slot < SLOTS; ++slot) {
-            const u32 index = thread + slot * THREADS, position = index % RESIDUES * REACH + index / RESIDUES;
+            const u32 index = first + slot * WARP_SIZE, position = index % RESIDUES * REACH + index / RESIDUES;
 #pragma unroll
             for (int vector = 0; vector < CHUNK_VECTORS; ++vector) {
                 float values[VECTOR_CHANNELS];
 #pragma unroll
                 for (int c = 0; c < VECTOR_CHANNELS; ++c) {
                     const int channel = vector * VECTOR_CHANNELS + c;
-                    const bool exists = INPUTS % CHUNK_CHANNELS == 0 || chunk * CHUNK_CHANNELS + channel < INPUTS;
-                    values[c] = exists && (!PADDED || inside >> slot & 1) ? held[slot][channel] : 0.0f;
+                    const bool exists =
+                        INPUTS % CHUNK_CHANNELS == 0 || (CHUNKS > 1 ? chunk * CHUNK_CHANNELS : 0) + channel < INPUTS;
+                    values[c] = exists ? held[slot][channel] : 0.0f;
                     if (SCALED && channel < INPUTS)
                         range.add(values[c]), values[c] *= scale;
                 }
-                if ((slot + 1) * THREADS <= COUNT || index < COUNT)
-                    store_vector(&patch.vectors[0][vector][position], CHUNK_VECTORS * RESIDUES * REACH, values);
+                if (index < Patch::COUNT)
+                    store_vector(&patch.vectors[0][vector][position], CHUNK_VECTORS * RESIDUES * REACH, values,
+                                 is_inside[slot]);
             }
         }
     }

@@ -1,76 +1,62 @@
-// A convolution on wgmma, from and to PyTorch's layout, after pack_filters.cuh. For each chunk of input channels and
-// each pass, a block loads a patch of the input once, and multiplies it by the weights of every tap. Several blocks
-// share an SM, so that the loads and stores of one overlap the products of another.
+// A convolution on wgmma, from and to PyTorch's layout, after pack_filters.cuh. A block stays on its SM and takes every
+// BLOCKS-th tile. Its warps are a pipeline: loaders round patches of the input into shared memory, one warpgroup
+// multiplies each patch by the weights of every tap, and finishers take the sums from shared memory to the output.
 //
-//   MOST_SLABS      of one warpgroup in a pass
-//   STAGES          2, or 1 if no job has more steps
-//   LOADS_FIRST     the next patch is asked for before the products start, which suits values that need no arithmetic
-//   BLOCKS_PER_SM   caps the registers
-//   SHARED_BYTES    the dynamic shared memory of the launch
+//   LOADERS, FINISHERS   threads
+//   PATCH_STAGES         patches in shared memory
+//   WEIGHT_STAGES        pieces of weights, which the last of the loaders' warps fetches. With 0, all weights stay
+//   there SUM_STAGES           tiles of sums MULTIPLIER_REGISTERS, OTHER_REGISTERS   where they differ SHARED_BYTES the
+//   dynamic shared memory of the launch
 #pragma once
 
 #include "common/tma.cuh"
-#include "common/wgmma.cuh"
-#include "templates/conv/patch.cuh"
-#include "templates/conv/sums.cuh"
+#include "templates/conv/fragments.cuh"
 
-struct alignas(128) Stage {
-    TapWeights weights[WARPGROUPS][MOST_SLABS];
-    Patch patch;
+constexpr bool RESIDENT = WEIGHT_STAGES == 0;
+constexpr int PATCH_LOADERS = RESIDENT ? LOADERS : LOADERS - WARP_SIZE, PIECES = RESIDENT ? 1 : WEIGHT_STAGES;
+constexpr int MULTIPLIER_WARPS = WARPGROUP_SIZE / WARP_SIZE;
+constexpr int FINISHERS_BARRIER = 1, FIRST_SUMS_BARRIER = 2; // at the latter, finishers give sums back
+
+// What the loaders have seen in each of the last tiles that had steps. Later ones' marks are larger, so none is
+// cleared.
+struct Fits {
+    static constexpr int TILES = 8;
+    static_assert(PATCH_STAGES + 1 < TILES);
+
+    u32 marks[TILES];
+
+    __device__ __forceinline__ void note(u32 number, Fit fit) {
+        if (fit != FITS)
+            atomicMax(&marks[number % TILES], 4 * number + fit);
+    }
+
+    __device__ __forceinline__ u32 of(u32 number) const {
+        return max(marks[number % TILES], 4 * number) - 4 * number;
+    }
 };
 
 struct Storage {
-    union {
-        Stage stages[STAGES];
-        StagedSums sums;
-    };
-    Mbarrier full[STAGES]; // waits for the weights
+    TapWeights weights[RESIDENT ? GROUPS * FILTER_BLOCKS * CHUNKS * SLAB_COUNT : PIECES * PIECE];
+    Patch patches[PATCH_STAGES]; // not last: where HALVED, memcheck takes wgmma to read twice as far as it does
+    StagedSums sums[SUM_STAGES];
+    float factors[2][FILTERS]; // that undo the scales, for tiles in turn
+    u32 sum_fits[SUM_STAGES][MULTIPLIER_WARPS], is_spoiled[SUM_STAGES];
+    Fits input_fits;
+    Mbarrier weights_full[PIECES], weights_empty[PIECES];
+    Mbarrier patch_full[PATCH_STAGES], patch_empty[PATCH_STAGES], sums_full[SUM_STAGES];
+
+    __device__ __forceinline__ void init() {
+        for (int i = 0; i < PIECES; ++i)
+            weights_full[i].init(1), weights_empty[i].init(MULTIPLIER_WARPS);
+        for (int i = 0; i < PATCH_STAGES; ++i)
+            patch_full[i].init(PATCH_LOADERS), patch_empty[i].init(MULTIPLIER_WARPS);
+        for (Mbarrier &full : sums_full)
+            full.init(WARPGROUP_SIZE);
+        input_fits = {};
+        mbarrier_publish();
+    }
 };
 static_assert(sizeof(Storage) <= SHARED_BYTES);
-
-// A chunk of input channels, and a pass over it.
-struct Step {
-    int chunk, pass;
-
-    __device__ __forceinline__ Step next(const Phase &phase) const {
-        return pass + 1 < phase.passes ? Step{chunk, pass + 1} : Step{chunk + 1, 0};
-    }
-
-    __device__ __forceinline__ const Pass &pass_of(const Job &job, int warpgroup) const {
-        return PASSES[job.phase_of(warpgroup).first_pass + pass];
-    }
-};
-
-__device__ __forceinline__ void request_weights(Stage &stage, Mbarrier &full, const TapWeights *packed, const Job &job,
-                                                const Step &step) {
-    full.arrive_expecting((step.pass_of(job, 0).slabs + (WARPGROUPS - 1) * step.pass_of(job, 1).slabs) *
-                          sizeof(TapWeights));
-#pragma unroll
-    for (int warpgroup = 0; warpgroup < WARPGROUPS; ++warpgroup) {
-        const Pass &pass = step.pass_of(job, warpgroup);
-        const i64 first = weights_index(job.group, job.first_filter(warpgroup) / FILTERS, step.chunk, pass.first_slab);
-        if (pass.slabs > 0)
-            bulk_load(stage.weights[warpgroup], packed + first, pass.slabs * sizeof(TapWeights), full);
-    }
-}
-
-// Starts a pass's products of one part of the weights with one part of the patch.
-__device__ __forceinline__ void start_products(float (&sums)[POSITIONS / 2], const Stage &stage, int warpgroup,
-                                               const Pass &pass, int weight_part, int patch_part, bool accumulate) {
-    constexpr u32 VECTOR_BYTES = sizeof(Patch::vectors[0][0]);
-    const u64 weights = wgmma_descriptor<16>(&stage.weights[warpgroup][0][0][weight_part], 256, 128);
-    const u64 patch = wgmma_descriptor<16>(stage.patch.vectors[patch_part], 128, HALVED ? 0 : VECTOR_BYTES);
-#pragma unroll 1
-    for (int slab = 0; slab < pass.slabs; ++slab) {
-        const u32 shift = SLAB_SHIFTS[pass.first_slab + slab];
-        wgmma_fence();
-#pragma unroll
-        for (int i = 0; i < DEPTH; ++i)
-            wgmma<TYPE>(sums, weights + wgmma_offset(slab * sizeof(TapWeights) + i * PARTS * sizeof(Slab)),
-                        patch + (shift + wgmma_offset(2 * i * VECTOR_BYTES)), accumulate || slab > 0 || i > 0);
-        wgmma_commit();
-    }
-}
 
 struct Convolution {
     Storage &storage;
@@ -78,113 +64,240 @@ struct Convolution {
     const RowScale *scales;
     Notes *notes;
     u32 *redo_list;
-    float *partials;
-    int images;
-    const fused::Functors region;
-    RingPosition<STAGES> next;
+    u32 images, tiles;
 
-    __device__ __forceinline__ void multiply(float (&sums)[POSITIONS / 2], const Job &job, int warpgroup,
-                                             Range &range) {
-        constexpr int SHARE = ceil_div(CHUNKS, SLICES), HIGH = 0, LOW = PARTS - 1;
-        const Phase &phase = job.phase_of(0);
-        const int end = phase.passes > 0 ? min(CHUNKS, (job.slice + 1) * SHARE) : 0;
-        const float scale = SCALED ? notes->input_scale : 1.0f;
-        PatchShare share;
-        const auto request = [&](const Step &step) {
-            if (threadIdx.x == 0)
-                request_weights(storage.stages[next.stage], storage.full[next.stage], packed, job, step);
-            if constexpr (LOADS_FIRST)
-                share.fetch(region, job, step.pass_of(job, 0), step.chunk, images);
-        };
-        const auto deliver = [&](const Step &step) {
-            if constexpr (!LOADS_FIRST)
-                share.fetch(region, job, step.pass_of(job, 0), step.chunk, images);
-            share.store(storage.stages[next.stage].patch, step.chunk, scale, range);
-            fence_async_proxy();
-        };
-        Step step{job.slice * SHARE, 0};
-        if (step.chunk < end)
-            request(step), deliver(step);
-        wgmma_pin(sums);
+    __device__ __forceinline__ u32 index_at(u32 place) const {
+        return REDO ? redo_list[place] : place;
+    }
+
+    __device__ __forceinline__ const RowScale *scales_of(const OutputTile &tile) const {
+        return scales + (tile.group * FILTER_BLOCKS + tile.filter_block) * FILTERS;
+    }
+
+    __device__ __forceinline__ void load_weights() const {
+        RingPosition<PIECES> next;
 #pragma unroll 1
-        while (step.chunk < end) {
-            __syncthreads(); // this step's patch is whole, and the last one's stage is free
-            const RingPosition<STAGES> now = next;
-            const Stage &stage = storage.stages[now.stage];
-            const Pass &pass = step.pass_of(job, warpgroup);
-            next.advance();
-            step = step.next(phase);
-            if (STAGES > 1 && step.chunk < end)
-                request(step);
-            storage.full[now.stage].wait(now.parity);
-            // The tensor cores truncate their sums. For fp32 accuracy each step starts from zero, small terms first.
-            float step_sums[POSITIONS / 2];
-            if constexpr (PARTS == 2) {
-                start_products(step_sums, stage, warpgroup, pass, LOW, HIGH, false);
-                start_products(step_sums, stage, warpgroup, pass, HIGH, LOW, true);
-            }
-            start_products(PARTS == 2 ? step_sums : sums, stage, warpgroup, pass, HIGH, HIGH, true);
-            if (STAGES > 1 && step.chunk < end)
-                deliver(step);
-            wgmma_wait<0>();
-            wgmma_pin(PARTS == 2 ? step_sums : sums);
-#pragma unroll
-            for (int i = 0; i < POSITIONS / 2 && PARTS == 2; ++i)
-                sums[i] += pass.slabs > 0 ? step_sums[i] : 0.0f;
+        for (u32 place = blockIdx.x; place < tiles; place += BLOCKS) {
+            const OutputTile tile(index_at(place));
+            tile.for_each_step([&](u32 chunk, const Pass &pass) {
+                const TapWeights *of_chunk = packed + weights_index(tile.group, tile.filter_block, chunk, 0);
+#pragma unroll 1
+                for (int slab = pass.slabs[0]; slab < pass.slabs[PHASES]; slab += PIECE) {
+                    Mbarrier &full = storage.weights_full[next.stage];
+                    storage.weights_empty[next.stage].wait(next.parity ^ 1);
+                    full.arrive_expecting(PIECE * sizeof(TapWeights));
+                    bulk_load(storage.weights + next.stage * PIECE, of_chunk + slab, PIECE * sizeof(TapWeights), full);
+                    next.advance();
+                }
+            });
         }
     }
 
-    __device__ __forceinline__ void run(u32 index) {
-        const Job job(index);
-        const int warpgroup = WARPGROUPS > 1 ? warp_index() / 4 : 0;
-        float sums[POSITIONS / 2] = {};
-        Range range;
-        multiply(sums, job, warpgroup, range);
-        __syncthreads();
-#if SCALED
-        const RowScale *of_group = scales + job.group * FILTER_BLOCKS * FILTERS,
-                       *own = of_group + job.first_filter(warpgroup);
-        storage.sums.put(warpgroup, sums, own, notes->input_inverse);
-        // Nearly always, the scales have fitted every value.
-        const bool overflows = range.overflows(*notes);
-        if (__syncthreads_or(overflows || range.underflows(*notes) || own[threadIdx.x % FILTERS].least_sum > 0.0f) &&
-            __syncthreads_or(overflows || storage.sums.finds_underflow(job, images, of_group, notes->input_inverse))) {
-            if (threadIdx.x == 0)
-                redo_list[atomicAdd(&notes->redo_count, 1)] = index;
-            return;
+    __device__ __forceinline__ void load_patches(const fused::Functors &region, const u8 *input, u32 thread) const {
+        const Notes noted = SCALED ? *notes : Notes{};
+        RingPosition<PATCH_STAGES> next;
+        u32 number = 0;
+#pragma unroll 1
+        for (u32 place = blockIdx.x; place < tiles; place += BLOCKS) {
+            const OutputTile tile(index_at(place));
+            if (INPUT_BYTES > 0 && place + BLOCKS < tiles) {
+                const OutputTile later(place + BLOCKS);
+                later.for_each_step([&](u32 chunk, const Pass &pass) {
+                    // Each step falls to other warps.
+                    const u32 turned = (thread + (chunk + 1) * (PATCH_LOADERS > 128 ? 64 : 32)) % PATCH_LOADERS;
+                    prefetch_patch<PATCH_LOADERS>(input, later, pass, chunk, images, turned);
+                });
+            }
+            tile.for_each_step([&](u32 chunk, const Pass &pass) {
+                Mbarrier &empty = storage.patch_empty[next.stage];
+                Range range;
+                u32 first = thread / WARP_SIZE * WARP_SIZE * SLOTS + thread % WARP_SIZE;
+                make_opaque(first); // or each slot's coordinates are kept in registers
+#pragma unroll 1
+                for (; first < round_up(Patch::COUNT, WARP_SIZE); first += PATCH_LOADERS * SLOTS) {
+                    const PatchShare share(region, tile, pass, chunk, images, first);
+                    empty.wait(next.parity ^ 1);
+                    share.store(storage.patches[next.stage], chunk, first, noted.input_scale, range);
+                }
+                if (Patch::COUNT <= (PATCH_LOADERS - WARP_SIZE) * SLOTS) // then some warps have had no share
+                    empty.wait(next.parity ^ 1);
+                if constexpr (SCALED)
+                    storage.input_fits.note(number, range.fit(noted));
+                fence_async_proxy();
+                storage.patch_full[next.stage].arrive();
+                next.advance();
+            });
+            number += tile.has_steps();
         }
-#else
-        storage.sums.put(warpgroup, sums, nullptr, 1.0f);
-        __syncthreads();
-#endif
-        storage.sums.finish(region, job, images, partials);
+    }
+
+    // What the products that may still be running read.
+    struct InUse {
+        int piece = -1, patch = -1;
+    };
+
+    __device__ __forceinline__ void release(InUse &used, u32 thread) const {
+        if (!RESIDENT && used.piece >= 0 && thread % WARP_SIZE == 0)
+            storage.weights_empty[used.piece].arrive();
+        if (used.patch >= 0 && thread % WARP_SIZE == 0)
+            storage.patch_empty[used.patch].arrive();
+        used = {};
+    }
+
+    // Notes the factor that undoes a filter's scale and the input's.
+    static __device__ __forceinline__ u32 note_factor(float &factor, RowScale scale, float input_inverse) {
+        factor = scale.inverse * input_inverse;
+        const bool is_normal = factor >= 0x1p-126f && factor <= 0x1p127f;
+        return scale.inverse > 0.0f && !is_normal ? OVERFLOWS : scale.least_sum > 0.0f ? UNDERFLOWS : FITS;
+    }
+
+    __device__ __forceinline__ void multiply(u32 thread) const {
+        RingPosition<PIECES> piece;
+        RingPosition<PATCH_STAGES> patch;
+        RingPosition<2 * SUM_STAGES> turn;
+        u32 number = 0;
+        if (RESIDENT)
+            storage.weights_full[0].wait(0);
+#pragma unroll 1
+        for (u32 place = blockIdx.x; place < tiles; place += BLOCKS) {
+            const OutputTile tile(index_at(place));
+            // Asked for now, and needed after the products.
+            RowScale own[ceil_div(FILTERS, WARPGROUP_SIZE)];
+            const float input_inverse = SCALED ? notes->input_inverse : 1.0f;
+#pragma unroll
+            for (int i = 0; i < ceil_div(FILTERS, WARPGROUP_SIZE) && SCALED; ++i)
+                own[i] = scales_of(tile)[min(thread + i * WARPGROUP_SIZE, FILTERS - 1u)];
+            Fragments fragments;
+            InUse used;
+            fragments.pin();
+            tile.for_each_step([&](u32 chunk, const Pass &pass) {
+                storage.patch_full[patch.stage].wait(patch.parity);
+                const int first = RESIDENT ? weights_index(tile.group, tile.filter_block, chunk, 0) : 0;
+#pragma unroll
+                for (int phase = 0; phase < PHASES; ++phase) {
+#pragma unroll 1
+                    for (int slab = pass.slabs[phase]; slab < pass.slabs[phase + 1]; slab += PIECE) {
+                        u32 shifts[PIECE];
+#pragma unroll
+                        for (int i = 0; i < PIECE; ++i)
+                            shifts[i] = SLAB_SHIFTS[slab + i];
+                        if (!RESIDENT)
+                            storage.weights_full[piece.stage].wait(piece.parity);
+                        fragments.multiply(phase, storage.weights + (RESIDENT ? first + slab : piece.stage * PIECE),
+                                           storage.patches[patch.stage], shifts);
+                        if constexpr (PARTS == 1) {
+                            wgmma_wait<1>();
+                            release(used, thread);
+                        }
+                        used.piece = piece.stage;
+                        piece.advance();
+                        if constexpr (PARTS == 2)
+                            release(used, thread);
+                    }
+                }
+                used.patch = patch.stage;
+                patch.advance();
+                if constexpr (PARTS == 2)
+                    release(used, thread);
+            });
+            u32 fit = SCALED && tile.has_steps() ? storage.input_fits.of(number++) : FITS;
+            wgmma_wait<0>();
+            fragments.pin();
+            release(used, thread);
+
+            const u32 stage = turn.stage % SUM_STAGES;
+            float *const factors = storage.factors[turn.stage % 2];
+#pragma unroll
+            for (int i = 0; i < ceil_div(FILTERS, WARPGROUP_SIZE) && SCALED; ++i)
+                if (thread + i * WARPGROUP_SIZE < FILTERS)
+                    fit = max(fit, note_factor(factors[thread + i * WARPGROUP_SIZE], own[i], input_inverse));
+            named_barrier_sync(FIRST_SUMS_BARRIER + stage, WARPGROUP_SIZE + FINISHERS);
+            fragments.put(storage.sums[stage], factors, thread);
+            if constexpr (SCALED) {
+                fit = warp_max(fit);
+                if (thread % WARP_SIZE == 0)
+                    storage.sum_fits[stage][thread / WARP_SIZE] = fit;
+                if (thread == 0)
+                    storage.is_spoiled[stage] = false;
+            }
+            storage.sums_full[stage].arrive();
+            turn.advance();
+        }
+    }
+
+    // Nearly always, the scales have fitted every value.
+    template <class Team>
+    __device__ __forceinline__ bool needs_redo(const OutputTile &tile, u32 stage, const Team &team) const {
+        const u32 *fits = storage.sum_fits[stage], fit = max(max(fits[0], fits[1]), max(fits[2], fits[3]));
+        if (fit != UNDERFLOWS)
+            return fit == OVERFLOWS;
+        if (storage.sums[stage].finds_underflow(tile, images, scales_of(tile), notes->input_inverse, team.thread))
+            atomicMax(&storage.is_spoiled[stage], 1u);
+        team.sync();
+        return storage.is_spoiled[stage];
+    }
+
+    __device__ __forceinline__ void finish(const fused::Functors &region, float *partials, u32 thread) const {
+        const Crew<FINISHERS_BARRIER, FINISHERS> team{thread};
+        const auto offer = [&](u32 stage, u32 place) {
+            if (place < tiles)
+                named_barrier_arrive(FIRST_SUMS_BARRIER + stage, WARPGROUP_SIZE + FINISHERS);
+        };
+        for (int stage = 0; stage < SUM_STAGES; ++stage)
+            offer(stage, blockIdx.x + stage * BLOCKS);
+        RingPosition<SUM_STAGES> next;
+#pragma unroll 1
+        for (u32 place = blockIdx.x; place < tiles; place += BLOCKS) {
+            const OutputTile tile(index_at(place));
+            storage.sums_full[next.stage].wait(next.parity);
+            if (!SCALED || !needs_redo(tile, next.stage, team))
+                storage.sums[next.stage].finish(region, tile, images, partials, thread);
+            else if (thread == 0)
+                redo_list[atomicAdd(&notes->redo_count, 1)] = place;
+            __syncwarp();
+            offer(next.stage, place + SUM_STAGES * BLOCKS);
+            next.advance();
+        }
     }
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
-    conv_patches(const void *packed, const RowScale *scales, Notes *notes, u32 *redo_list, float *partials, int images,
-                 FUSED_PARAMETERS) {
+extern "C" __global__ void __launch_bounds__(WARPGROUP_SIZE + LOADERS + FINISHERS, 1)
+    conv_patches(const void *packed, const RowScale *scales, Notes *notes, u32 *redo_list, float *partials,
+                 const void *input, int images, int tiles, FUSED_PARAMETERS) {
     extern __shared__ __align__(128) u8 shared[];
-    Storage &storage = *reinterpret_cast<Storage *>(shared);
-    Convolution convolution{
-        storage,          static_cast<const TapWeights *>(packed), scales, notes, redo_list, partials, images,
-        {FUSED_ARGUMENTS}};
-    if (threadIdx.x == 0) {
-        for (int stage = 0; stage < STAGES; ++stage)
-            storage.full[stage].init(1);
-        mbarrier_publish();
-    }
+    // Held in a register: it would otherwise be derived from a slow special register again for each piece.
+    const u32 base = __shfl_sync(ALL_LANES, shared_address(shared), 0);
+    Storage &storage = *static_cast<Storage *>(__cvta_shared_to_generic(base));
+    if (threadIdx.x == 0)
+        storage.init();
     start_next_launch();
     __syncthreads();
     wait_for_previous_launch();
-#if REDO
-#pragma unroll 1
-    for (u32 place = blockIdx.x; place < notes->redo_count; place += gridDim.x) {
-        convolution.run(redo_list[place]);
-        fence_async_proxy();
-        __syncthreads();
+    const Convolution convolution{storage,     static_cast<const TapWeights *>(packed), scales, notes, redo_list,
+                                  u32(images), REDO ? notes->redo_count : u32(tiles)};
+    if (REDO && blockIdx.x >= convolution.tiles)
+        return;
+    u32 number = 0;
+
+    const u32 first_thread = warp_index() * WARP_SIZE;
+    if (first_thread >= FINISHERS + LOADERS) {
+        if constexpr (MULTIPLIER_REGISTERS > OTHER_REGISTERS)
+            warpgroup_grow_registers<MULTIPLIER_REGISTERS>();
+        if (RESIDENT && threadIdx.x == FINISHERS + LOADERS) {
+            storage.weights_full[0].arrive_expecting(sizeof storage.weights);
+            bulk_load(storage.weights, packed, sizeof storage.weights, storage.weights_full[0]);
+        }
+        __syncwarp();
+        convolution.multiply(threadIdx.x % WARPGROUP_SIZE);
+    } else {
+        if constexpr (MULTIPLIER_REGISTERS > OTHER_REGISTERS)
+            warpgroup_shrink_registers<OTHER_REGISTERS>();
+        const fused::Functors region{FUSED_ARGUMENTS};
+        if (first_thread < FINISHERS)
+            convolution.finish(region, partials, threadIdx.x);
+        else if (first_thread < FINISHERS + PATCH_LOADERS)
+            convolution.load_patches(region, static_cast<const u8 *>(input), threadIdx.x - FINISHERS);
+        else if (elect_one())
+            convolution.load_weights();
     }
-#else
-    convolution.run(blockIdx.x);
-#endif
 }

@@ -1,21 +1,22 @@
 // What the kernels of a convolution by patches share. The source defines the constants of the geometry, and three
 // tables (see search_spaces/templates/conv/schedule.lua):
 //
-//   PHASES    the outputs that meet the same taps: all of them, unless the convolution is transposed
-//   PASSES    the taps of a phase that read one patch of the input
-//   SLABS     one tap's weights for 64 output channels and 32 bytes of input channels, which make one wgmma
+//   PHASE_SETS   the phases that one tile has. A phase is the outputs that meet the same taps: all of them, unless the
+//                convolution is transposed
+//   PASSES       the taps of a set that read one patch of the input
+//   SLABS        one tap's weights for FILTERS output channels and 32 bytes of input channels: an operand of wgmma
 //
 //   OPERAND, PARTS, SCALED   as in gemm/pack.cu; the weights have a scale for each filter, and the input has one
 //   DEPTH     slabs of a tap in one chunk of input channels
 //   HALVED    16 bytes hold all input channels, so each half of a slab is a tap of its own
-//   REDO      only the jobs on the redo list are run, which the launch with SCALED could not do accurately
+//   REDO      only the tiles on the redo list are run, which the launch with SCALED could not do accurately
 #pragma once
 
 #include "common/dependent_launch.cuh"
 #include "gemm/packing.cuh"
 
 constexpr Operand TYPE = Operand::OPERAND;
-constexpr int FILTERS = 64, FILTER_BLOCKS = ceil_div(OUTPUTS, FILTERS);
+constexpr int FILTER_BLOCKS = ceil_div(OUTPUTS, FILTERS);
 constexpr int VECTOR_CHANNELS = 16 / VALUE_BYTES, CHUNK_VECTORS = HALVED ? 1 : 2 * DEPTH;
 constexpr int CHUNK_CHANNELS = CHUNK_VECTORS * VECTOR_CHANNELS, CHUNKS = ceil_div(INPUTS, CHUNK_CHANNELS);
 
@@ -51,11 +52,15 @@ template <bool HighPart> __device__ __forceinline__ uint4 take_vector(float *val
             take_word<HighPart>(values + 3 * WORD)};
 }
 
-// Stores 16 bytes of channels. A low part goes `apart` vectors further.
-__device__ __forceinline__ void store_vector(uint4 *to, int apart, float (&values)[VECTOR_CHANNELS]) {
-    *to = take_vector<PARTS == 2>(values);
+// Stores 16 bytes of channels, or zeros in their place. A low part goes `apart` vectors further.
+__device__ __forceinline__ void store_vector(uint4 *to, int apart, float (&values)[VECTOR_CHANNELS],
+                                             bool counts = true) {
+    const auto kept = [&](uint4 v) {
+        return make_uint4(counts ? v.x : 0, counts ? v.y : 0, counts ? v.z : 0, counts ? v.w : 0);
+    };
+    *to = kept(take_vector<PARTS == 2>(values));
     if constexpr (PARTS == 2)
-        to[apart] = take_vector<false>(values);
+        to[apart] = kept(take_vector<false>(values));
 }
 
 // What packing leaves for the convolution besides the weights.

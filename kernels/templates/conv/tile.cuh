@@ -1,66 +1,97 @@
-// One job of a convolution by patches: a box of output positions of one phase, for 64 filters in each warpgroup.
+// One tile of a convolution by patches: a box of outputs, for FILTERS filters.
 //
-// The box has TILE_PLANES x TILE_H x TILE_W positions, where planes run over images and depth. Its patch of the input
-// is PATCH_H x PATCH_W in each plane. Positions are numbered as in the patch, so that a tap is one shift of all of
-// them; the numbers that fall between the box's rows are multiplied too, and dropped.
+// It has TILE_IMAGES x TILE_D x TILE_H x TILE_W positions in each of PHASES_Z x PHASES_Y x PHASES_X phases; along an
+// axis these are all phases, or one. Its patch of the input is PATCH_D x PATCH_H x PATCH_W in each image. Positions are
+// numbered as in the patch, so that a tap is one shift of all of them. The numbers that fall between the tile's rows
+// are multiplied too, and dropped.
 //
-//   POSITIONS    the numbers that are multiplied
-//   WARPGROUPS   1 or 2, which share the patch
-//   PAIRED       the two take the same filters in neighbouring phases, so that together they store whole rows
+//   POSITIONS            the numbers that are multiplied
+//   BAND                 if not 0, each layer in z has this many of them, and those between the layers are skipped
+//   COVERED_D, _H, _W    the outputs that matter
 #pragma once
 
 #include "templates/conv/schedule.cuh"
 
-constexpr int THREADS = WARPGROUPS * 128;
-constexpr int BLOCKS_TOGETHER = PAIRED ? 1 : WARPGROUPS, PHASES_TOGETHER = PAIRED ? 2 : 1;
-constexpr int PHASE_D = ceil_div(OUT_D, OUT_STRIDE_Z), PHASE_H = ceil_div(OUT_H, OUT_STRIDE_Y);
-constexpr int PHASE_W = ceil_div(OUT_W, OUT_STRIDE_X);
+constexpr int PHASES = PHASES_Z * PHASES_Y * PHASES_X;
+constexpr int BOX_D = TILE_D * PHASES_Z, BOX_H = TILE_H * PHASES_Y, BOX_W = TILE_W * PHASES_X;
+constexpr int BOX_STEP_Z = OUT_STRIDE_Z / PHASES_Z, BOX_STEP_Y = OUT_STRIDE_Y / PHASES_Y;
+constexpr int BOX_STEP_X = OUT_STRIDE_X / PHASES_X;
+constexpr int BOX_FILTERS = OUTPUTS < FILTERS ? round_up(OUTPUTS, 8) : FILTERS;
 
-struct Job {
-    int slice, filter_block, phase, group, plane, y, x;
+// The warps of one role.
+template <int Barrier, int Threads> struct Crew {
+    u32 thread;
 
-    // Jobs that read the same input are neighbours.
-    __device__ __forceinline__ explicit Job(u32 index) {
+    __device__ __forceinline__ void sync() const {
+        named_barrier_sync(Barrier, Threads);
+    }
+};
+
+struct OutputTile {
+    static constexpr u32 SHARE = ceil_div(CHUNKS, SLICES);
+
+    u32 set, filter_block, slice, group, image, z, y, x;
+
+    // Tiles that read the same input are neighbours.
+    __device__ __forceinline__ explicit OutputTile(u32 index) {
         const auto next = [&](u32 count) {
             const u32 digit = index % count;
             index /= count;
-            return static_cast<int>(digit);
+            return digit;
         };
+        set = next(SET_COUNT);
+        // Sets differ in their taps, so a block must not meet the same one every time.
+        if constexpr (BLOCKS % SET_COUNT == 0)
+            set = (set + index / (BLOCKS / SET_COUNT)) % SET_COUNT;
+        filter_block = next(FILTER_BLOCKS);
         slice = next(SLICES);
-        filter_block = next(FILTER_BLOCKS / BLOCKS_TOGETHER) * BLOCKS_TOGETHER;
-        phase = next(PHASE_COUNT / PHASES_TOGETHER) * PHASES_TOGETHER;
-        x = next(ceil_div(PHASE_W, TILE_W)) * TILE_W;
-        y = next(ceil_div(PHASE_H, TILE_H)) * TILE_H;
+        x = next(ceil_div(COVERED_W, TILE_W * OUT_STRIDE_X)) * TILE_W;
+        y = next(ceil_div(COVERED_H, TILE_H * OUT_STRIDE_Y)) * TILE_H;
+        z = next(ceil_div(COVERED_D, TILE_D * OUT_STRIDE_Z)) * TILE_D;
         group = next(GROUPS);
-        plane = index * TILE_PLANES;
+        image = index * TILE_IMAGES;
     }
 
-    __device__ __forceinline__ int first_filter(int warpgroup) const {
-        return (filter_block + (PAIRED ? 0 : warpgroup)) * FILTERS;
+    __device__ __forceinline__ const PhaseSet &phases() const {
+        return PHASE_SETS[set];
     }
 
-    __device__ __forceinline__ const Phase &phase_of(int warpgroup) const {
-        return PHASES[phase + (PAIRED ? warpgroup : 0)];
+    __device__ __forceinline__ bool has_steps() const {
+        return phases().passes > 0 && slice * SHARE < CHUNKS;
+    }
+
+    // Calls visit(chunk, pass) for each patch.
+    template <class Visit> __device__ __forceinline__ void for_each_step(Visit visit) const {
+        const int first_pass = phases().first_pass, passes = phases().passes;
+#pragma unroll 1
+        for (u32 chunk = slice * SHARE; chunk < min(u32{CHUNKS}, (slice + 1) * SHARE); ++chunk) {
+#pragma unroll 1
+            for (int pass = 0; pass < passes; ++pass)
+                visit(chunk, PASSES[first_pass + pass]);
+        }
     }
 };
 
 // The box's output with some index, counted along its rows in memory.
 struct Output {
-    static constexpr int COUNT = TILE_PLANES * TILE_H * TILE_W * PHASES_TOGETHER;
+    static constexpr int COUNT = TILE_IMAGES * BOX_D * BOX_H * BOX_W;
 
-    int phase, position; // among the job's
-    int image, z, y, x;
+    u32 member, layer, row, column; // in the box, whose members are images
+    u32 image, z, y, x;
     bool exists;
 
-    __device__ __forceinline__ Output(const Job &job, u32 index, int images) : phase(index % PHASES_TOGETHER) {
-        const u32 in_box = index / PHASES_TOGETHER, column = in_box % TILE_W, row = in_box / TILE_W % TILE_H;
-        const u32 layer = in_box / (TILE_W * TILE_H), plane = job.plane + layer;
-        const Phase &first = PHASES[job.phase];
-        position = (layer * PATCH_H + row) * PATCH_W + column;
-        image = plane / PHASE_D;
-        z = plane % PHASE_D * OUT_STRIDE_Z + first.z;
-        y = (job.y + row) * OUT_STRIDE_Y + first.y;
-        x = (job.x + column) * OUT_STRIDE_X + first.x + phase;
-        exists = index < COUNT && image < images && z < OUT_D && y < OUT_H && x < OUT_W;
+    __device__ __forceinline__ Output(const OutputTile &tile, u32 index, u32 images)
+        : member(TILE_IMAGES > 1 ? index / (BOX_W * BOX_H * BOX_D) : 0), layer(index / (BOX_W * BOX_H) % BOX_D),
+          row(index / BOX_W % BOX_H), column(index % BOX_W), image(tile.image + member) {
+        z = tile.z * OUT_STRIDE_Z + (BOX_STEP_Z > 1 ? tile.phases().z : 0) + layer * BOX_STEP_Z;
+        y = tile.y * OUT_STRIDE_Y + (BOX_STEP_Y > 1 ? tile.phases().y : 0) + row * BOX_STEP_Y;
+        x = tile.x * OUT_STRIDE_X + (BOX_STEP_X > 1 ? tile.phases().x : 0) + column * BOX_STEP_X;
+        exists =
+            index < COUNT && (TILE_IMAGES == 1 || image < images) && z < COVERED_D && y < COVERED_H && x < COVERED_W;
+    }
+
+    __device__ __forceinline__ bool has_taps(const OutputTile &tile) const {
+        const u32 phase = (layer % PHASES_Z * PHASES_Y + row % PHASES_Y) * PHASES_X + column % PHASES_X;
+        return tile.phases().with_taps >> phase & 1;
     }
 };

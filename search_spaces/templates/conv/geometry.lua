@@ -26,8 +26,10 @@ local SHORT_ROW = 16
 local MOST_FUSED_OPERATORS = 8
 local PASSING = { map = true, reshape = true, permute = true, expand = true, slice = true, pad = true }
 local COSTLY = { reduce = true, concat = true, gather = true }
+local INSTRUCTIONS = { add = 1, sub = 1, mul = 1, div = 6, exp = 5, log = 10, tanh = 12, erf = 16, gelu = 14, pow = 30,
+                       gelu_tanh = 12, sigmoid = 8, silu = 8, softplus = 4 }
 
----Each input is computed again for every 64 filters, so only a few elementwise operators are worth fusing.
+---Each input is computed again for every tile of filters, so only a few elementwise operators are worth fusing.
 ---@param node Node
 ---@param budget integer
 ---@return integer what is left of it
@@ -50,6 +52,21 @@ function geometry.match(node, context)
                   n = node.count // (node.shape[1] * node.shape[2]), k = weight.count // node.shape[2] }
   return product.is_in_floats(node, context) and product.fits_indices(sizes) and
     { sizes = sizes, fuses_before = after_computing(x, MOST_FUSED_OPERATORS) >= 0, fuses_after = true } or nil
+end
+
+---Roughly, how many instructions the operators after a region's anchor take for each element.
+---@param region Region
+---@return integer
+function geometry.instructions_after(region)
+  local seen = { [region.anchor] = true }
+  local function count(node)
+    if seen[node] or node.count < region.anchor.count then return 0 end
+    seen[node] = true
+    local total = node.op == "map" and (INSTRUCTIONS[node.attributes.formula] or 2) or 0
+    for _, input in ipairs(node.inputs) do total = total + count(input) end
+    return total
+  end
+  return count(region.result)
 end
 
 ---@param axis ConvAxis

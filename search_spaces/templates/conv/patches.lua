@@ -1,94 +1,39 @@
 -- kernels/templates/conv/patches.cuh, after pack_filters.cuh. Where operands are scaled into fp16, two more launches
--- redo in tf32 the jobs that this did not suit.
+-- redo in tf32 the tiles that this did not suit.
 local geometry = require "templates.conv.geometry"
 local packing = require "templates.matmul.packing"
+local pipeline = require "templates.conv.pipeline"
 local product = require "templates.matmul.product"
 local ranking = require "templates.matmul.ranking"
 local schedule = require "templates.conv.schedule"
 
-local FILTERS, SLAB_BYTES, PACK_BLOCK = 64, 2048, 256
-local MOST_SLABS = 10 -- of one warpgroup in a pass, so that three blocks fit an SM
-local MOST_HELD = 72 -- values of the patch in one thread
-local MOST_TABLE_ROWS = 1024 -- they are in constant memory
-local OTHER_REGISTERS, RESERVED_SHARED_BYTES = 16, 1024
-
----The global one checks its arguments, which would be most of the cost of ranking.
----@param dividend integer
----@param divisor integer
----@return integer
-local function ceil_div(dividend, divisor)
-  return (dividend + divisor - 1) // divisor
-end
+local PACK_BLOCK = 256
+local STORE_INSTRUCTIONS, FINISHER_BYTES = 7, 16 << 10
+local LEAST_PREFETCHED_BYTES = 8 << 20
 
 local PARAMS = {
   operands = { "split_fp16", "split_tf32", "scaled_fp16", "tf32", "fp16", "bf16" },
-  positions = { 256, 192, 128, 64 },
-  warpgroups = { 1, 2 },
-  depth = { 1, 2, 4 },
+  filters = { 8, 16, 32, 48, 64, 96, 128, 256 },
+  phase_axes = { 0, 1, 2, 3 },
+  positions = { 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536 },
+  loaders = { 1, 2, 3 },
+  finishers = { 1, 2, 4 },
   slices = { 1, 2, 4, 8, 16 },
 }
-local RANKED = { "operands", "positions", "warpgroups", "depth", "slices" }
+local RANKED = { "operands", "filters", "phase_axes", "positions", "loaders", "finishers", "slices" }
 
----@class Tiling
----@field g Geometry
----@field schedule Schedule
----@field box Box
+---@type table<Region, ConvTask>
+local tasks = setmetatable({}, { __mode = "k" })
 
----@type table<Region, table<string|integer, any>>
-local tilings = setmetatable({}, { __mode = "k" })
-
----@param method PackingMethod
----@param g Geometry
----@return boolean
-local function is_halved(method, g)
-  return g.inputs * packing.value_bytes(method) <= 16
-end
-
----@param p Values
 ---@param region Region
----@return Tiling
-local function tiling_of(p, region)
-  tilings[region] = tilings[region] or { g = geometry.of(region) }
-  local known = tilings[region]
-  local g = known.g
-  local paired = p.warpgroups == 2 and g.axes[3].out_stride % 2 == 0
-  local most_taps = MOST_SLABS * (is_halved(packing.METHODS[p.operands], g) and 2 or 1)
-  local key = 2 * (p.positions + most_taps) + (paired and 1 or 0)
-  if not known[key] then
-    local passes = schedule.of(g, paired, most_taps)
-    known[key] = { g = g, schedule = passes, box = schedule.box(g, passes, p.positions) }
-  end
-  return known[key]
-end
-
----What a launch needs of an SM.
----@param p Values
----@param method PackingMethod
----@param tiling Tiling
----@param device Values
----@return table
-local function footprint(p, method, tiling, device)
-  local g, passes, box, threads = tiling.g, tiling.schedule, tiling.box, 128 * p.warpgroups
-  local halved = is_halved(method, g)
-  local vectors = halved and 1 or 2 * p.depth
-  local channels = vectors * 16 // packing.value_bytes(method)
-  local chunks, slabs = ceil_div(g.inputs, channels), ceil_div(passes.most_taps, halved and 2 or 1)
-  local stages = math.min(2, ceil_div(chunks, p.slices) * passes.most_passes)
-  local patch_bytes = 16 * vectors * passes.residues * box.reach
-  local stage_bytes = method.parts * (p.warpgroups * slabs * p.depth * SLAB_BYTES + patch_bytes)
-  local sum_bytes = 4 * p.warpgroups * (math.min(FILTERS, round_up(g.outputs, 8)) * (p.positions + 8) + 16)
-  local shared_bytes = round_up(math.max(stages * round_up(stage_bytes, 128), sum_bytes), 128) + 128
-  local held = ceil_div(box.patch, threads) * math.min(channels, g.inputs)
-  local beside_sums = OTHER_REGISTERS + (stages > 1 and held or 16) + (method.scaled and 8 or 0)
-  local registers = round_up(math.max(64, method.parts * p.positions // 2 + beside_sums), 8)
-  local jobs = box.count * g.groups * ceil_div(g.outputs, FILTERS) * passes.phases // p.warpgroups * p.slices
-  return {
-    halved = halved, channels = channels, chunks = chunks, slabs = slabs, stages = stages, shared_bytes = shared_bytes,
-    held = held, jobs = jobs, threads = threads, fits = held <= MOST_HELD and box.patch <= 32 * threads and
-      registers < 256 and shared_bytes <= device.max_shared_bytes,
-    resident = math.max(1, math.min(device.registers_per_sm // (registers * threads),
-                                    device.shared_bytes_per_sm // (shared_bytes + RESERVED_SHARED_BYTES))),
+---@return ConvTask
+local function task_of(region)
+  tasks[region] = tasks[region] or {
+    g = geometry.of(region), finisher_bytes = function() return 0 end, bytes = region.bytes, schedules = {}, boxes = {},
+    instructions = STORE_INSTRUCTIONS + geometry.instructions_after(region),
+    input_bytes = product.bytes_of(region.operands[1].type),
   }
+  return tasks[region]
 end
 
 ---@param method PackingMethod
@@ -98,40 +43,91 @@ local function unscaled(method)
 end
 
 ---@param p Values
----@param region Region
+---@param task ConvTask
 ---@param device Values
 ---@return number? microseconds nothing if it cannot run
-local function estimate(p, region, device)
-  local method, tiling, H = packing.METHODS[p.operands], tiling_of(p, region), ranking.HOPPER
-  local g, passes, box, f = tiling.g, tiling.schedule, tiling.box, footprint(p, method, tiling, device)
-  if not f.fits or method.scaled and (p.slices > 1 or not footprint(p, unscaled(method), tiling, device).fits)
-    or p.warpgroups == 2 and not passes.paired and ceil_div(g.outputs, FILTERS) % 2 == 1
-    or p.depth > 1 and (f.channels >= 2 * g.inputs or p.depth * f.slabs > 2 * MOST_SLABS)
-    or p.slices > 1 and (p.slices > f.chunks or f.jobs > 2 * f.resident * device.sm_count)
-    or math.max(g.taps, passes.phases) > MOST_TABLE_ROWS then
+local function estimate(p, task, device)
+  local method = packing.METHODS[p.operands]
+  local tiling = not (method.scaled and p.slices > 1) and pipeline.tiling(p, task)
+  if not tiling or p.slices > 1 and tiling.tiles > device.sm_count then return nil end
+  local f = pipeline.footprint(p, method, task, tiling, device)
+  if not f or p.slices > f.chunks
+    or method.scaled and not pipeline.footprint(p, unscaled(method), task, tiling, device) then
     return nil
   end
-  -- Of the average job, in cycles.
-  local chunks, together = ceil_div(f.chunks, p.slices), passes.paired and 2 or 1
-  local steps = chunks * passes.passes * together / passes.phases
-  local slabs = chunks * p.warpgroups * p.depth * g.taps / passes.phases * (f.halved and 0.6 or 1)
-  local products = slabs * (2 * method.parts - 1) * ranking.wgmma_cycles(p.positions)
-  local outputs = region.anchor.count * p.slices / f.jobs
-  local read_bytes = steps * box.patch * math.min(f.channels, g.inputs) * product.bytes_of(region.operands[1].type)
-    * (1.2 * g.axes[3].in_stride / passes.residues)
-  local written_bytes = outputs * 4 * g.axes[3].out_stride / together
-  local traffic = (slabs * method.parts * SLAB_BYTES + read_bytes + 2 * written_bytes)
-    / ranking.l2_bytes_per_cycle(f.jobs, device)
-  local instructions = p.warpgroups * (steps * (100 + 8 * f.held) + p.positions) + outputs / 10
-  -- A block by itself waits for its first loads, converts between its products, and then stores.
-  local alone = 2500 + math.max(900 * steps, products) + steps * (200 + 12 * f.held) + 4 * p.positions
-    + math.max(25 * outputs / f.threads, written_bytes / 32)
-  local per_sm = ceil_div(f.jobs, device.sm_count)
-  local busiest = ranking.overlapped(ranking.overlapped(products, traffic), instructions)
-  local cycles = ((per_sm * busiest) ^ 3 + (ceil_div(per_sm, f.resident) * alone) ^ 3) ^ (1 / 3)
-  local launches = 2 + (method.scaled and 2 or 0) + (p.slices > 1 and 1 or 0)
-  return ranking.overlapped(cycles / H.cycles_per_us, region.bytes / H.memory_bytes_per_us) + launches * H.launch_us
-    + (p.slices > 1 and 8 * p.slices * region.anchor.count / H.memory_bytes_per_us or 0)
+  return pipeline.time(p, method, task, tiling, f, device)
+end
+
+---@generic T
+---@param list T[]
+---@param keeps fun(value: T, place: integer): boolean
+---@return T[]
+local function only(list, keeps)
+  local kept = {}
+  for i, value in ipairs(list) do kept[#kept + 1] = keeps(value, i) and value or nil end
+  return kept
+end
+
+---The values that are worth an estimate.
+---@param task ConvTask
+---@param device Values
+---@return table<string, any[]>
+local function candidates(task, device)
+  local g, needs, outputs = task.g, task.needs, 1
+  for _, axis in ipairs(g.axes) do outputs = outputs * axis.output end
+  local is_small = g.images * g.groups * g.outputs * outputs <= 8192 * device.sm_count
+  return ranking.with(PARAMS, {
+    filters = only(PARAMS.filters, function(filters, i)
+      if filters >= g.outputs then return i == 1 or PARAMS.filters[i - 1] < g.outputs or filters == 64 end
+      return not (needs and needs.all_filters) and (filters % 64 == 0 or g.outputs % filters == 0)
+        and (needs ~= nil or filters >= math.min(32, g.outputs // 2))
+    end),
+    phase_axes = only(PARAMS.phase_axes, function(axes)
+      for dim = 1, needs and 3 - axes or 0 do
+        local may_step = dim < 3 and needs.allows_steps and needs.multiples[dim] == 1
+        if g.axes[dim].out_stride > 1 and not may_step then return false end
+      end
+      return axes == 0 or g.axes[4 - axes].out_stride > 1
+    end),
+    loaders = is_small and { 2, 3 } or nil,
+    finishers = is_small and { 2 } or nil,
+    slices = (needs or not is_small) and { 1 } or nil,
+  })
+end
+
+---Whether tiles exist that give a finisher what it needs, in every precision class.
+---@param g Geometry
+---@param needs table
+---@return boolean
+local function can_finish(g, needs)
+  local task = { g = g, needs = needs, finisher_bytes = function() return FINISHER_BYTES end, bytes = 0, schedules = {},
+                 boxes = {}, instructions = needs.instructions, input_bytes = 4 }
+  local device = { sm_count = 132, max_shared_bytes = 227 << 10 }
+  local values = candidates(task, device)
+  local p = { operands = "split_tf32", loaders = values.loaders[1], finishers = 2, slices = 1 }
+  for _, filters in ipairs(values.filters) do
+    for _, phase_axes in ipairs(values.phase_axes) do
+      for _, positions in ipairs(values.positions) do
+        p.filters, p.phase_axes, p.positions = filters, phase_axes, positions
+        if estimate(p, task, device) then return true end
+      end
+    end
+  end
+  return false
+end
+
+---The dense tensor that the input is made from element by element, if it is too large to be in L2 already.
+---@param region Region
+---@return View?
+local function prefetchable(region)
+  local x = region.operands[1]
+  while x and x.op == "map" do x = only(x.inputs, function(input) return input.count == x.count end)[1] end
+  local view, stride = x and region:view(x), 1
+  for dim = view and #view.shape or 0, 1, -1 do
+    if view.shape[dim] > 1 and view.strides[dim] ~= stride then return nil end
+    stride = stride * view.shape[dim]
+  end
+  return view and stride * product.bytes_of(view.type) >= LEAST_PREFETCHED_BYTES and view or nil
 end
 
 ---@param count integer
@@ -143,28 +139,34 @@ end
 
 ---@param p Values
 ---@param method PackingMethod
+---@param task ConvTask
 ---@param tiling Tiling
 ---@param f table its footprint
----@param is_redo boolean
 ---@return Values for_packing, Values all
-local function defines_of(p, method, tiling, f, is_redo)
-  local g, box = tiling.g, tiling.box
+local function defines_of(p, method, task, tiling, f)
+  local g, box = task.g, tiling.box
   local defines = {
-    OPERAND = method.type, PARTS = method.parts, SCALED = method.scaled or false, REDO = is_redo, HALVED = f.halved,
-    DEPTH = p.depth, GROUPS = g.groups, INPUTS = g.inputs, OUTPUTS = g.outputs, TAPS = g.taps,
+    OPERAND = method.type, PARTS = method.parts, SCALED = method.scaled or false, HALVED = f.halved, DEPTH = f.depth,
+    REDO = method ~= packing.METHODS[p.operands], GROUPS = g.groups, INPUTS = g.inputs, OUTPUTS = g.outputs,
+    TAPS = g.taps, FILTERS = p.filters,
   }
   local more = {
-    POSITIONS = p.positions, WARPGROUPS = p.warpgroups, SLICES = p.slices, PAIRED = tiling.schedule.paired,
-    RESIDUES = tiling.schedule.residues, TILE_PLANES = box.planes, TILE_H = box.height, TILE_W = box.width,
-    PATCH_H = box.patch_height, PATCH_W = box.patch_width, REACH = box.reach, MOST_SLABS = f.slabs, STAGES = f.stages,
-    BLOCKS_PER_SM = f.resident, SHARED_BYTES = f.shared_bytes, LOAD_WIDTH = width_dividing(g.inputs, 4),
-    STORE_WIDTH = width_dividing(g.outputs, 8), LOADS_FIRST = p.loads_first, PADDED = g.is_transposed,
+    POSITIONS = p.positions, SLICES = p.slices, LOADERS = 128 * p.loaders, FINISHERS = 128 * p.finishers,
+    WGMMA_N = tiling.columns, FILTERS_ON_M = tiling.filters_on_m, MULTIPLIER_REGISTERS = tiling.multiplier_registers,
+    OTHER_REGISTERS = tiling.other_registers, RESIDUES = box.schedule.residues, TILE_IMAGES = box.images,
+    BAND = box.band, REACH = box.reach, PIECE = f.piece, SLOTS = f.slots, PATCH_STAGES = f.patch_stages,
+    WEIGHT_STAGES = f.weight_stages, SUM_STAGES = f.sum_stages, SHARED_BYTES = f.shared_bytes,
+    STAGED = task.needs ~= nil,
+    LOAD_WIDTH = width_dividing(g.inputs, 4), STORE_WIDTH = width_dividing(g.outputs, 8), PADDED = g.is_transposed,
   }
   for dim, axis in ipairs(g.axes) do
     local size, coordinate = ("DHW"):sub(dim, dim), ("ZYX"):sub(dim, dim)
     more.PADDED = more.PADDED or axis.padding > 0
     more["IN_" .. size], more["OUT_" .. size] = axis.input, axis.output
+    more["COVERED_" .. size] = task.needs and task.needs.covered[dim] or axis.output
+    more["TILE_" .. size], more["PATCH_" .. size] = box.size[dim], box.patch[dim]
     more["IN_STRIDE_" .. coordinate], more["OUT_STRIDE_" .. coordinate] = axis.in_stride, axis.out_stride
+    more["PHASES_" .. coordinate] = box.schedule.together[dim]
   end
   return defines, ranking.with(defines, more)
 end
@@ -176,13 +178,15 @@ end
 ---@param device Values
 ---@return Step[] that pack the filters and convolve
 local function launches(p, method, shared, region, device)
-  local tiling, is_redo = tiling_of(p, region), method ~= packing.METHODS[p.operands]
-  local g, f, x, weight = tiling.g, footprint(p, method, tiling, device), table.unpack(region.operands)
-  local tables, slabs = schedule.tables(g, tiling.schedule, tiling.box, f.halved)
-  local pack_defines, defines = defines_of(p, method, tiling, f, is_redo)
-  pack_defines.EARLY = not is_redo and region:is_constant(weight)
-  local filters = g.groups * round_up(g.outputs, FILTERS)
-  local packed = scratch("u8", filters // FILTERS, f.chunks, slabs, p.depth * method.parts * SLAB_BYTES)
+  local task, x, weight = task_of(region), table.unpack(region.operands)
+  local g, tiling = task.g, assert(pipeline.tiling(p, task))
+  local f = assert(pipeline.footprint(p, method, task, tiling, device))
+  local tables = schedule.tables(g, tiling.box.schedule, tiling.box, f.halved)
+  local pack_defines, defines = defines_of(p, method, task, tiling, f)
+  local input = p.prefetches and not defines.REDO and prefetchable(region)
+  pack_defines.EARLY = not defines.REDO and region:is_constant(weight)
+  defines.BLOCKS, defines.INPUT_BYTES = device.sm_count, input and product.bytes_of(input.type) or 0
+  local filters, packed = g.groups * round_up(g.outputs, p.filters), scratch("u8", f.weight_bytes)
   local scales = method.scaled and scratch("f32", filters, 2) or nullptr
 
   local packing_code, code, z, y, row = region:functors(), region:functors(), table.unpack(g.axes)
@@ -200,58 +204,65 @@ local function launches(p, method, shared, region, device)
     launch {
       code = tables .. packing_code:source "templates/conv/pack_filters.cuh", kernel = "pack_filters",
       grid = filters + (method.scaled and 1 or 0), block = PACK_BLOCK, defines = pack_defines,
-      dependent = is_redo or product.overlaps(device, packed.bytes),
+      dependent = defines.REDO or product.overlaps(device, packed.bytes),
       args = { packed, scales, shared.notes, i64(x.count), table.unpack(region.arguments) },
     },
     launch {
       code = tables .. code:source "templates/conv/patches.cuh", kernel = "conv_patches",
-      grid = is_redo and math.min(f.jobs, f.resident * device.sm_count) or f.jobs, block = f.threads,
+      grid = math.min(tiling.tiles, device.sm_count), block = 128 * (1 + p.loaders + p.finishers),
       shared_bytes = f.shared_bytes, defines = defines, dependent = true,
-      args = { packed, scales, shared.notes, shared.redo_list, shared.partials, g.images,
-               table.unpack(region.arguments) },
+      args = { packed, scales, shared.notes, shared.redo_list, shared.partials, input and input.address or nullptr,
+               g.images, tiling.tiles, table.unpack(region.arguments) },
     },
   }
 end
 
 local ranked = ranking.new(RANKED, function(region, device, precision)
   if device.arch ~= 90 then return nil end
-  local narrow = product.narrow_type(region, precision)
+  local narrow, task = product.narrow_type(region, precision), task_of(region)
   local methods = precision == "fp32" and { "split_fp16", "split_tf32", narrow } or { narrow or "scaled_fp16", "tf32" }
-  return ranking.with(PARAMS, { operands = methods }), function(p) return estimate(p, region, device) end
+  return ranking.with(candidates(task, device), { operands = methods }),
+    function(p) return estimate(p, task, device) end
 end)
 
+---The best by the estimate; the very best also without prefetching.
 ---@type Starts
 local function starts(_, device, precision, region)
-  local list, view = ranked:best(region, device, precision), region:view(region.operands[1])
-  for _, p in ipairs(list) do p.loads_first = view ~= nil and view.type == "f32" end
+  local list, prefetches = ranked:best(region, device, precision), prefetchable(region) ~= nil
+  for _, p in ipairs(list) do p.prefetches = prefetches end
+  if prefetches and list[1] then table.insert(list, 2, ranking.with(list[1], { prefetches = false })) end
   return list
 end
 
 local family = {
-  params = ranking.with(PARAMS, { loads_first = { true, false } }),
+  params = ranking.with(PARAMS, { prefetches = { true, false } }),
   constraints = {
     hopper = function(device) return device.arch == 90 end,
-    can_win = function(operands, positions, warpgroups, depth, slices, region, device, precision)
-      return ranked:has(region, device, precision, operands, positions, warpgroups, depth, slices)
+    tile_can_win = function(operands, filters, phase_axes, positions, region, device, precision)
+      return ranked:has(region, device, precision, operands, filters, phase_axes, positions)
     end,
+    can_win = function(operands, filters, phase_axes, positions, loaders, finishers, slices, region, device, precision)
+      return ranked:has(region, device, precision, operands, filters, phase_axes, positions, loaders, finishers, slices)
+    end,
+    has_tensor_to_prefetch = function(prefetches, region) return not prefetches or prefetchable(region) ~= nil end,
   },
   default = function(...) return starts(...)[1] or {} end,
   hints = function(...) return { table.unpack(starts(...), 2) } end,
   plan = function(p, _, region, device)
-    local method, partials, add_slices = packing.METHODS[p.operands], product.partial_sums(region, p.slices, device)
+    local method, partials, last = packing.METHODS[p.operands], product.partial_sums(region, p.slices, device)
     local shared = { notes = nullptr, redo_list = nullptr, partials = partials or nullptr }
-    if not method.scaled then return { launches(p, method, shared, region, device), add_slices } end
+    if not method.scaled then return { launches(p, method, shared, region, device), last } end
     shared.notes = scratch("u32", 3)
-    shared.redo_list = scratch("u32", footprint(p, method, tiling_of(p, region), device).jobs)
-    return { launches(p, method, shared, region, device), launches(p, unscaled(method), shared, region, device) }
+    shared.redo_list = scratch("u32", assert(pipeline.tiling(p, task_of(region))).tiles)
+    return { launches(p, method, shared, region, device), launches(p, unscaled(method), shared, region, device), last }
   end,
   -- The sizes count all taps of a transposed convolution for each of its phases.
   work = function(p, s, region)
     local method = packing.METHODS[p.operands]
     local work = product.work(s, region, method.type, method.parts)
-    work.flops = work.flops / tiling_of(p, region).schedule.phases
+    for _, axis in ipairs(task_of(region).g.axes) do work.flops = work.flops / axis.out_stride end
     return work
   end,
 }
 
-return { family = family, ranked = ranked }
+return { family = family, ranked = ranked, can_finish = can_finish }

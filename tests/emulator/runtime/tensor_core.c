@@ -115,6 +115,8 @@ static void read_rows(uint64_t descriptor, unsigned first, unsigned count, Row *
     unsigned start = (descriptor & 0x3FFF) << 4, group_bytes = (descriptor >> 32 & 0x3FFF) << 4;
     unsigned span_bytes = spans_bytes[descriptor >> 62];
     unsigned half_bytes = span_bytes == 16 ? (descriptor >> 16 & 0x3FFF) << 4 : 16;
+    /* memcheck takes an operand to be dense, even where its halves overlap. */
+    shared_find(NULL, start, (first + count) * sizeof(Row), 16, "wgmma");
     for (unsigned i = 0, row = first; i < count; i++, row++) {
         for (unsigned half = 0; half < 2; half++) {
             unsigned address = start + row / 8 * group_bytes + row % 8 * span_bytes + half * half_bytes;

@@ -1,0 +1,215 @@
+-- How kernels/templates/conv/patches.cuh shares out an SM's registers and shared memory, and how long it then takes.
+local box = require "templates.conv.box"
+local packing = require "templates.matmul.packing"
+local ranking = require "templates.matmul.ranking"
+local schedule = require "templates.conv.schedule"
+
+local pipeline = {}
+
+---What decides a convolution's tiling.
+---@class ConvTask
+---@field g Geometry
+---@field needs? table of the finisher, where more than elementwise operators follow
+---@field finisher_bytes fun(filters: integer, box: Box): integer its shared memory
+---@field instructions number that finish an output
+---@field input_bytes integer of an element
+---@field bytes integer the least traffic
+---@field schedules table<integer, Schedule[]>
+---@field boxes table<integer, Box|false>
+
+local ceil_div = box.ceil_div
+
+local COLUMNS_OF_POSITIONS, COLUMNS_OF_FILTERS = { 192, 128, 96, 64, 48, 32 }, { 128, 96, 64, 48, 32, 16, 8 }
+-- ptxas wants a wgmma's sums and this many more registers within the launch's limit, even if the warp takes more later.
+local BESIDE_FRAGMENT, BESIDE_SUMS, BESIDE_HELD, LEAST_REGISTERS, MOST_REGISTERS = 26, 32, 30, 56, 240
+local MOST_PATCH_BYTES, MOST_PIECE_BYTES, RING_BYTES, MOST_PIECES = 40 << 10, 20 << 10, 48 << 10, 12
+local MOST_PIECE, MOST_UNROLLED = 9, 56 -- slabs; and wgmmas, in all phases
+local MOST_PHASES, MOST_TABLE_ROWS = 32, 1024 -- the tables are in constant memory
+local SPARING_BYTES = 195 << 10 -- up to here, L1 keeps 60 KB for loads in flight
+
+---@param method PackingMethod
+---@param g Geometry
+---@return boolean
+local function is_halved(method, g)
+  return g.inputs * packing.value_bytes(method) <= 16
+end
+
+---The widest wgmma that makes up a tile.
+---@param p Values
+---@param most integer
+---@return integer? columns, boolean filters_on_m
+local function fragment_of(p, most)
+  local columns
+  for _, width in ipairs(p.positions % 64 == 0 and COLUMNS_OF_FILTERS or {}) do
+    if not columns and width <= most and p.filters % width == 0 then columns = width end
+  end
+  for _, width in ipairs(p.filters % 64 == 0 and COLUMNS_OF_POSITIONS or {}) do
+    if width > (columns or 0) and width <= most and p.positions % width == 0 then return width, true end
+  end
+  return columns, false
+end
+
+---What a launch and the one that redoes its tiles have in common.
+---@class Tiling
+---@field box Box
+---@field columns integer
+---@field filters_on_m boolean
+---@field sums integer in a multiplier's thread
+---@field multiplier_registers integer
+---@field other_registers integer
+---@field tiles integer
+
+---@param p Values
+---@param task ConvTask
+---@return Tiling? nothing if the tile does not fit the registers, or the finisher's needs
+function pipeline.tiling(p, task)
+  local g, parts, warpgroups = task.g, packing.METHODS[p.operands].parts, 1 + p.loaders + p.finishers
+  task.schedules[p.phase_axes] = task.schedules[p.phase_axes] or box.schedules(g, p.phase_axes)
+  local schedules, each = task.schedules[p.phase_axes], 512 // warpgroups // 8 * 8
+  local sums = schedules[1].phases * p.filters * p.positions // 128
+  local room = math.min(MOST_REGISTERS, each * warpgroups - LEAST_REGISTERS * (warpgroups - 1)) - BESIDE_SUMS - sums
+  if room < 0 or schedules[1].phases > MOST_PHASES or math.max(g.taps, schedules[1].sets) > MOST_TABLE_ROWS then
+    return nil
+  end
+  local columns, filters_on_m = fragment_of(p, 2 * math.min(each - BESIDE_FRAGMENT, parts == 2 and room or each))
+  if not columns then return nil end
+  local unit = filters_on_m and columns or 64
+  local key = ((p.positions * 256 + unit) * 4 + p.phase_axes) * 2 + parts - 1
+  if task.boxes[key] == nil then
+    task.boxes[key] = box.best(g, schedules, {
+      positions = p.positions, unit = unit, needs = task.needs,
+      most_patch = MOST_PATCH_BYTES // (parts * (g.inputs <= 4 and 16 or 32)),
+    }) or false
+  end
+  local found = task.boxes[key]
+  if not found then return nil end
+  local wanted = math.max(each, ceil_div(sums + (parts - 1) * columns // 2 + BESIDE_SUMS, 8) * 8)
+  return {
+    box = found, columns = columns, filters_on_m = filters_on_m, sums = sums, multiplier_registers = wanted,
+    other_registers = (each * warpgroups - wanted) // (warpgroups - 1) // 8 * 8,
+    tiles = found.count * found.schedule.sets * g.groups * ceil_div(g.outputs, p.filters) * p.slices,
+  }
+end
+
+---How many channels and taps are taken together.
+---@param p Values
+---@param method PackingMethod
+---@param g Geometry
+---@param tiling Tiling
+---@return table
+local function grains(p, method, g, tiling)
+  local halved, passes, units = is_halved(method, g), tiling.box.schedule, 2 * tiling.sums // tiling.columns
+  local slabs, divisor = schedule.slabs(passes, halved)
+  local vector_bytes = 16 * method.parts * passes.residues * tiling.box.reach
+  local per_slab = 32 // packing.value_bytes(method)
+  local most_held, depth, piece = tiling.other_registers - BESIDE_HELD, 1, 1
+  -- A step should be worth its barriers.
+  local step_cycles = slabs / passes.passes * units / passes.phases * ranking.wgmma_cycles(tiling.columns)
+  local most_channels = math.min(most_held, g.inputs + per_slab - 1)
+  while depth < 4 and depth * step_cycles < 1200 and 2 * depth * per_slab <= most_channels
+    and 4 * depth * vector_bytes <= MOST_PATCH_BYTES * 3 // 4 and 2 * depth * units <= MOST_UNROLLED do
+    depth = 2 * depth
+  end
+  local tap_bytes = depth * method.parts * p.filters * 32
+  for count = 2, MOST_PIECE do
+    if divisor % count == 0 and count * tap_bytes <= method.parts * MOST_PIECE_BYTES
+      and count * depth * units <= MOST_UNROLLED then
+      piece = count
+    end
+  end
+  local channels = halved and per_slab // 2 or depth * per_slab
+  return {
+    halved = halved, depth = depth, piece = piece, slabs = slabs, tap_bytes = tap_bytes, units = units,
+    channels = math.min(channels, g.inputs), chunks = ceil_div(g.inputs, channels), most_held = most_held,
+    patch_bytes = ceil_div((halved and 1 or 2 * depth) * vector_bytes, 128) * 128,
+  }
+end
+
+---The stages of each ring, and a loader's share of a patch.
+---@param p Values
+---@param method PackingMethod
+---@param task ConvTask
+---@param tiling Tiling
+---@param device Values
+---@return table? nothing if shared memory is too small
+function pipeline.footprint(p, method, task, tiling, device)
+  local g, passes, f = task.g, tiling.box.schedule, grains(p, method, task.g, tiling)
+  local rounds, piece_bytes = ceil_div(tiling.tiles, device.sm_count), f.piece * f.tap_bytes
+  local sum_bytes = 4 * math.min(p.filters, ceil_div(g.outputs, 8) * 8) * (passes.phases * p.positions + 16)
+  local of_filters = f.chunks * f.slabs * f.tap_bytes
+  f.weight_bytes = g.groups * ceil_div(g.outputs, p.filters) * of_filters
+  f.sum_stages, f.patch_stages, f.weight_stages = 1, 2, piece_bytes > MOST_PIECE_BYTES and 2 or 3
+  local ring_bytes = math.min(f.weight_stages * piece_bytes, f.weight_bytes)
+  local bytes = 512 + 8 * p.filters + task.finisher_bytes(p.filters, tiling.box) + sum_bytes + 2 * f.patch_bytes
+    + ring_bytes
+  if bytes > device.max_shared_bytes then return nil end
+  local function takes(more, most)
+    local fits = bytes + more <= most
+    bytes = fits and bytes + more or bytes
+    return fits
+  end
+  if rounds > 1 and takes(sum_bytes, device.max_shared_bytes) then f.sum_stages = 2 end
+  local streamed_bytes = rounds * of_filters // (passes.sets * p.slices)
+  local is_reused = f.weight_bytes <= math.max(ring_bytes, streamed_bytes // 2, 16 << 10)
+  if is_reused and takes(f.weight_bytes - ring_bytes, device.max_shared_bytes) then f.weight_stages = 0 end
+  local most = bytes > SPARING_BYTES and device.max_shared_bytes - (4 << 10) or SPARING_BYTES
+  local steps = rounds * ceil_div(f.chunks, p.slices) * passes.passes / passes.sets
+  while f.weight_stages > 0 and f.weight_stages < MOST_PIECES and (f.weight_stages + 1) * piece_bytes <= RING_BYTES
+    and takes(piece_bytes, most) do
+    f.weight_stages = f.weight_stages + 1
+  end
+  while f.patch_stages < math.min(4, steps) and takes(f.patch_bytes, most) do f.patch_stages = f.patch_stages + 1 end
+  f.shared_bytes, f.loaded = bytes, tiling.box.rows * tiling.box.patch[3] * passes.residues
+  local each = ceil_div(f.loaded, 128 * p.loaders - (f.weight_stages > 0 and 32 or 0))
+  f.batches = ceil_div(each, math.max(1, math.min(8, (f.most_held + 2) // (f.channels + 2))))
+  f.slots = ceil_div(each, f.batches)
+  return f
+end
+
+---In microseconds. Each role and each shared resource has a time for the average tile, in cycles, and the longest
+---mostly hides the others.
+---@param p Values
+---@param method PackingMethod
+---@param task ConvTask
+---@param tiling Tiling
+---@param f table its footprint
+---@param device Values
+---@return number
+function pipeline.time(p, method, task, tiling, f, device)
+  local g, tile, passes, H = task.g, tiling.box, tiling.box.schedule, ranking.HOPPER
+  local chunks, rounds = ceil_div(f.chunks, p.slices), ceil_div(tiling.tiles, device.sm_count)
+  local steps, slabs = chunks * passes.passes / passes.sets, chunks * f.slabs / passes.sets
+  local outputs = g.images * g.groups * g.outputs * g.axes[1].output * g.axes[2].output * g.axes[3].output * p.slices
+    / tiling.tiles
+  local pieces, in_piece = slabs / f.piece, f.piece * f.depth * f.units / passes.phases * (2 * method.parts - 1)
+  local flushes = (method.parts - 1) * f.units / passes.phases * (150 + tiling.columns)
+  local products = pieces * (math.max(in_piece * ranking.wgmma_cycles(tiling.columns), 100) + 15 + flushes)
+  local putting = 300 + 4.5 * tiling.sums
+
+  local per_position = 35 + f.channels * (method.scaled and 4.5 or 2) * method.parts
+  local loading = steps * (150 + f.batches * (650 + 2.5 * f.slots * per_position))
+  local finishing = outputs * task.instructions / 128
+  local finishers = 200 + math.max(finishing * (1 + 1.3 / p.finishers), outputs * 0.2 / p.finishers)
+
+  local weights = f.weight_stages > 0 and slabs * f.tap_bytes or 0
+  local read = steps * (f.loaded * g.axes[3].in_stride / passes.residues + tile.rows * box.ROW_COST) * f.channels
+    * task.input_bytes
+  local written = task.needs and 4 * task.needs.written / tiling.tiles or
+    4 * outputs * (1 + tile.row_cost / (tile.size[3] * passes.together[3])) * g.axes[3].out_stride / passes.together[3]
+  local l2 = (weights + read + 1.5 * written) / ranking.l2_bytes_per_cycle(tiling.tiles, device)
+  local shared = pieces * in_piece * (16 + tiling.columns / 4) + 4 * tiling.sums + outputs / 32
+    + (weights + 1.5 * read + steps * f.patch_bytes + 1.5 * written) / 128
+  local issued = finishing + steps * f.loaded * per_position / 128 + 2 * tiling.sums
+  local memory = task.bytes / H.memory_bytes_per_us * H.cycles_per_us / rounds * 0.8
+  local sum = 0
+  for _, cycles in ipairs { products + putting, loading, finishers + (2 - f.sum_stages) * putting, l2, shared,
+                            1.2 * issued, memory } do
+    sum = sum + cycles ^ 5
+  end
+  local first = 2000 + loading / math.max(steps, 1) + math.max(products, loading, l2) + putting + finishers
+  local launches = 2 + (method.scaled and 2 or 0) + (p.slices > 1 and 1 or 0)
+  return (math.max(first, memory) + (rounds - 1) * sum ^ 0.2) / H.cycles_per_us + launches * H.launch_us
+    + (p.slices > 1 and 8 * outputs * tiling.tiles / H.memory_bytes_per_us or 0)
+end
+
+return pipeline
