@@ -92,6 +92,17 @@ static bool is_data(const DwarfEntry *child) {
     return (child->tag == TAG_MEMBER || child->tag == TAG_INHERITANCE) && child->offset_bytes >= 0;
 }
 
+/* The driver's type, and the copies of it that sources make to do without cuda.h, as CuTe does for NVRTC. */
+static bool is_tensor_map(const DwarfEntry *record) {
+    size_t count = 0;
+    const char *name = "";
+    for (const DwarfEntry *child = record; (child = next_child(record, child));) {
+        count += is_data(child);
+        name = is_data(child) ? child->name : name;
+    }
+    return record->bytes == TENSOR_MAP_BYTES && count == 1 && (text_equal(name, "opaque") || text_equal(name, "bytes"));
+}
+
 /* The one type of number that it is made of, as float4 is, if there is one. */
 static ElementType lane_of(const Flattening *all, const DwarfEntry *type, int depth) {
     if (!type || depth > NESTING_LIMIT || is_pointer(type))
@@ -143,7 +154,7 @@ static void flatten(Flattening *all, const DwarfEntry *entry, const char *name, 
         for (int64_t i = 0; i < array_count(type) && i < MEMBER_LIMIT; i++)
             flatten(all, type, arena_format(all->arena, "%s[%lld]", name, (long long)i),
                     offset_bytes + i * stride_bytes, depth + 1);
-    } else if (is_record && element_of(type) == ELEMENT_TYPE_COUNT && !text_equal(type->name, "CUtensorMap_st")) {
+    } else if (is_record && element_of(type) == ELEMENT_TYPE_COUNT && !is_tensor_map(type)) {
         for (const DwarfEntry *child = type; (child = next_child(type, child));) {
             bool is_base = child->tag == TAG_INHERITANCE || text_starts_with(child->name, "__b_");
             if (is_data(child))
@@ -155,9 +166,10 @@ static void flatten(Flattening *all, const DwarfEntry *entry, const char *name, 
         }
     } else {
         Member member = describe(all, type, name, offset_bytes);
-        if (entry->bits || (is_record && element_of(type) == ELEMENT_TYPE_COUNT))
+        if (entry->bits || (is_record && element_of(type) == ELEMENT_TYPE_COUNT)) {
             member.element = ELEMENT_TYPE_COUNT;
-        member.type = entry->bits ? "bit field" : member.type;
+            member.type = entry->bits ? "bit field" : MEMBER_TENSOR_MAP;
+        }
         ARRAY_PUSH(all->members, all->member_count, all->member_capacity, member);
     }
 }

@@ -205,7 +205,8 @@ static int64_t words_in(const KernelParameter *parameter) {
 }
 
 /* Appends a row for each word of the struct, which is an address or holds fixed members, then one for each member that
- * depends on the shape. `first` is the step's first row. */
+ * depends on the shape or is a tensor map. A map's fixed bits say how many bytes before its own word the member lies.
+ * `first` is the step's first row. */
 static void lower_struct(Lowering *lowering, const cJSON *json, const Argument *head, const KernelParameter *parameter,
                          int64_t first) {
     int64_t start = row_count(lowering->tables, TABLE_ARGUMENTS);
@@ -229,9 +230,15 @@ static void lower_struct(Lowering *lowering, const cJSON *json, const Argument *
     for (size_t i = 0; i < head->member_count; i++) {
         const Member *member = &parameter->members[i];
         json = json->next;
-        if (!member->is_pointer && !cJSON_IsString(json_get(json, "bits")))
+        if (head[1 + i].tensor_map) {
+            int64_t row = row_count(lowering->tables, TABLE_ARGUMENTS);
+            lower_address(lowering, json, &head[1 + i].address,
+                          lower_map(lowering, json_get(json, "tensor_map"), head[1 + i].tensor_map));
+            launch_tables_row(lowering->tables, TABLE_ARGUMENTS, (size_t)row)[3] = 8 * (row - start) - member->offset_bytes;
+        } else if (!member->is_pointer && !cJSON_IsString(json_get(json, "bits"))) {
             add_argument(lowering, BASE_NONE, ROW_MEMBER, field(lowering, json, "bits"),
                          (uint64_t)(8 * (start - first) + member->offset_bytes) | (uint64_t)member->bytes << 32);
+        }
     }
 }
 
@@ -256,7 +263,6 @@ static void lower_arguments(Lowering *lowering, const cJSON *json, const Step *s
                                                : ROW_VALUE);
         }
     }
-    raise_to(&tables->most_maps, row_count(tables, TABLE_MAPS) - first_map);
     item = json_get(json, "arguments")->child;
     for (size_t i = 0, members = 0; item; item = item->next, i++) {
         if (step->arguments[i].kind != ARGUMENT_STRUCT)
@@ -266,6 +272,7 @@ static void lower_arguments(Lowering *lowering, const cJSON *json, const Step *s
         lower_struct(lowering, item, &step->arguments[i], &parameters[i - members], first);
         members += step->arguments[i].member_count;
     }
+    raise_to(&tables->most_maps, row_count(tables, TABLE_MAPS) - first_map);
 }
 
 /* A fill's arguments are the bytes, the place, the value and its width; a copy's the bytes, the source and the place,

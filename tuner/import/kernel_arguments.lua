@@ -91,7 +91,7 @@ end
 local function member_argument(self, member, position, is_inner)
   if member.is_pointer then
     return pointer_argument(self, member, position, is_inner)
-  elseif member.type:find("CUtensorMap") and not is_inner then
+  elseif member.type == "CUtensorMap" then
     local buffer = add_tensor(self, { name = member.name, type = "tensor map", element = "f32" }, "inout", "64, 64")
     table.insert(self.found.notes, ("the tensor map %s needs its type, sizes and box"):format(member.name))
     return ("tensor_map { buffer = %s, dims = { 64, 64 }, box = { 16, 16 } }"):format(buffer)

@@ -18,6 +18,9 @@ typedef struct {
     int64_t count;
 } Member;
 
+/* The `type` of a member that is a tensor map, whatever the source calls it. */
+#define MEMBER_TENSOR_MAP "CUtensorMap"
+
 typedef struct {
     PassedKind kind;
     int64_t bytes;

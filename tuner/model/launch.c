@@ -42,7 +42,13 @@ static bool takes_value(Verdict *verdict, const char *what, const KernelParamete
     return fits;
 }
 
+static bool is_tensor_map(const Member *member) {
+    return text_equal(member->type, MEMBER_TENSOR_MAP);
+}
+
 static bool fits_member(const Member *member, const Argument *argument) {
+    if (is_tensor_map(member) || argument->kind == ARGUMENT_TENSOR_MAP)
+        return is_tensor_map(member) && argument->kind == ARGUMENT_TENSOR_MAP;
     if (member->is_pointer || argument->kind == ARGUMENT_ADDRESS)
         return member->is_pointer && argument->kind == ARGUMENT_ADDRESS;
     ElementType given = argument->scalar.type;
@@ -51,14 +57,18 @@ static bool fits_member(const Member *member, const Argument *argument) {
 }
 
 static bool takes_member(Verdict *verdict, const char *what, const Member *member, const Argument *argument) {
-    if (member->is_pointer ? member->offset_bytes % member->bytes != 0 : member->element == ELEMENT_TYPE_COUNT) {
+    const char *wanted = member->is_pointer                     ? "an address"
+                         : is_tensor_map(member)                ? "a tensor map"
+                         : member->element < ELEMENT_TYPE_COUNT ? element_names[member->element]
+                                                                : NULL;
+    if (!wanted || (member->is_pointer && member->offset_bytes % member->bytes != 0)) {
         text_format(verdict->why, "%s of %s (%s%s) is not a member that a script can fill", what, verdict->kernel,
                     member->is_pointer ? "unaligned " : "", member->type);
         return false;
     }
     if (!fits_member(member, argument)) {
         text_format(verdict->why, "%s of %s must be %s (%s), but the plan passes %s", what, verdict->kernel,
-                    member->is_pointer ? "an address" : element_names[member->element], member->type,
+wanted, member->type,
                     given_name(argument));
         return false;
     }

@@ -175,13 +175,12 @@ static void launch_decode(Decoder *decoder, const cJSON *json, Step *step) {
 static void check_members(Decoder *decoder, const Step *step) {
     size_t left = 0;
     for (size_t i = 0; i < step->argument_count; i++) {
-        ArgumentKind kind = step->arguments[i].kind;
-        if (left && kind != ARGUMENT_SCALAR && kind != ARGUMENT_ADDRESS)
+        if (left && step->arguments[i].kind == ARGUMENT_STRUCT)
             break;
         left = left ? left - 1 : step->arguments[i].member_count;
     }
     if (left)
-        decode_fail(decoder, "members", "the number of scalars and addresses that follow");
+        decode_fail(decoder, "members", "the number of scalars, addresses and tensor maps that follow");
 }
 
 static void step_decode(Decoder *decoder, const cJSON *json, void *item, const void *plan) {

@@ -74,7 +74,7 @@ typedef struct {
     TensorMap *tensor_map;
     bool is_typed; /* the address is that of a tensor's elements, which the kernel must take for what they are */
     ElementType element;
-    size_t member_count; /* of a struct: so many scalars and addresses follow it in the step's arguments */
+    size_t member_count; /* of a struct: so many members follow it in the step's arguments */
 } Argument;
 
 typedef enum {

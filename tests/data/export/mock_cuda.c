@@ -192,11 +192,14 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
         unsigned long bits = 0;
         if (function->parameter_bytes[i] <= sizeof bits)
             end += sprintf(end, " %lx", *(unsigned long *)memcpy(&bits, parameters[i], function->parameter_bytes[i]));
-        else if (!strncmp(parameters[i], "map(", 4))
-            end += sprintf(end, " %s", (const char *)parameters[i]);
         else
-            for (size_t j = 0; j < function->parameter_bytes[i] / sizeof(unsigned); j++)
-                end += sprintf(end, "%c%x", j ? ',' : ' ', ((const unsigned *)parameters[i])[j]);
+            for (size_t j = 0; j < function->parameter_bytes[i];) {
+                const char *at = (const char *)parameters[i] + j;
+                int is_map = !strncmp(at, "map(", 4);
+                *end++ = j ? ',' : ' ';
+                end += is_map ? sprintf(end, "%s", at) : sprintf(end, "%x", *(const unsigned *)at);
+                j += is_map ? sizeof(CUtensorMap) : sizeof(unsigned);
+            }
     }
     return LOG(config->hStream, "%s<<<%u,%u,%u %u,%u,%u %u>>>%s", function->name, config->gridDimX, config->gridDimY,
                config->gridDimZ, config->blockDimX, config->blockDimY, config->blockDimZ, config->sharedMemBytes, line);

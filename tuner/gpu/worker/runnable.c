@@ -87,9 +87,11 @@ static void *encode_tensor_map(Runnable *runnable, const Argument *argument) {
 }
 
 /* Little-endian, so a narrower scalar is the start of its 64 bits. */
-static void place_value(const Runnable *runnable, const Argument *argument, void *place, int64_t bytes) {
-    uint64_t value = argument->kind == ARGUMENT_SCALAR ? argument->scalar.bits : resolve(runnable, &argument->address);
-    memcpy(place, &value, (size_t)bytes);
+static void place_value(Runnable *runnable, const Argument *argument, void *place, int64_t bytes) {
+    uint64_t word = argument->kind == ARGUMENT_SCALAR ? argument->scalar.bits : resolve(runnable, &argument->address);
+    const void *value = argument->kind == ARGUMENT_TENSOR_MAP ? encode_tensor_map(runnable, argument) : &word;
+    if (value)
+        memcpy(place, value, (size_t)bytes);
 }
 
 static bool bind_arguments(Runnable *runnable, const Step *step, const Kernel *kernel, BoundStep *bound) {

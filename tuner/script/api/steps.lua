@@ -104,8 +104,8 @@ local function add_argument(value, what, into, depth)
     return
   end
   into[#into + 1] = elements.implied(value) or buffers.address(value) or
-    (steps.is_pointers(value) or depth == 0 and tensor_maps.is_tensor_map(value)) and value or
-    check.fail(depth > 0 and "a member of %s must be a buffer, a number or a list, not %s" or
+    (steps.is_pointers(value) or tensor_maps.is_tensor_map(value)) and value or
+    check.fail(depth > 0 and "a member of %s must be a buffer, a number, a tensor map or a list, not %s" or
                "%s must be a buffer, a number, a tensor map or a list of members, not %s", what, check.show(value))
 end
 
