@@ -7,6 +7,7 @@
 #include "base/cache_folder.h"
 #include "base/file.h"
 #include "base/install.h"
+#include "base/temporary.h"
 #include "compile/cache.h"
 #include "support/test.h"
 
@@ -90,6 +91,21 @@ DEFINE_TEST(a_cache_in_a_public_folder_that_is_anothers_is_refused) {
     assert_int_equal(mode_of(theirs), before);
 }
 
-RUN_TESTS(TEST(the_key_follows_the_request_and_the_toolchain),
+DEFINE_TEST(a_temporary_folder_goes_once_no_process_has_it) {
+    test_setenv("TMPDIR", test_path("."));
+    const char *held = temporary_name(test_arena(), "a"), *left = temporary_name(test_arena(), "b"),
+               *fresh = temporary_name(test_arena(), "b"), *foreign = test_path("tunefork-results");
+    assert_true(temporary_claim(held, &(Error){0}));
+    const char *const folders[] = {held, left, fresh, foreign};
+    for (size_t i = 0; i < COUNT_OF(folders); i++) {
+        assert_true(file_make_folders(path_join(test_arena(), folders[i], "inner"), &(Error){0}));
+        assert_int_equal(utime(folders[i], folders[i] == fresh ? NULL : &(struct utimbuf){0}), 0);
+    }
+    assert_true(temporary_claim(temporary_name(test_arena(), "a"), &(Error){0}));
+    for (size_t i = 0; i < COUNT_OF(folders); i++)
+        assert_int_equal(file_is_folder(folders[i]), folders[i] != left);
+}
+
+RUN_TESTS(TEST(a_temporary_folder_goes_once_no_process_has_it), TEST(the_key_follows_the_request_and_the_toolchain),
           TEST(trimming_takes_the_longest_unused_and_spares_the_recent_and_the_foreign),
           TEST(a_cache_in_a_public_folder_is_private), TEST(a_cache_in_a_public_folder_that_is_anothers_is_refused))

@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/install.h"
+#include "base/temporary.h"
 #include "compile/cache.h"
 #include "compile/compiler_state.h"
 
@@ -60,21 +61,13 @@ static bool learn_version(Compiler *compiler, Error *error) {
     return worker->greeted || report_start_failure(worker, error);
 }
 
-/* No one can guess it, and so make it first. */
-static const char *name_scratch_folder(Arena *arena) {
-    Digest random = {0};
-    getentropy(&random, sizeof random);
-    const char *parent = getenv("TMPDIR") ? path_resolve(arena, getenv("TMPDIR")) : NULL;
-    return arena_format(arena, "%s/tunefork-nvcc-%s", parent ? parent : "/tmp", digest_text(random).text);
-}
-
 Compiler *compiler_create(CompilerSettings settings, Error *error) {
     Compiler *compiler = memory_new(1, sizeof *compiler);
     compiler->settings = settings;
     compiler->workers = arena_new(&compiler->arena, settings.jobs, sizeof(Worker));
     compiler->program = install_worker(&compiler->arena, "tune-compile-worker", "TUNEFORK_COMPILE_WORKER");
     compiler->cache = cache_folder(&compiler->arena);
-    compiler->scratch = name_scratch_folder(&compiler->arena);
+    compiler->scratch = temporary_name(&compiler->arena, "nvcc");
     compiler->tended_s = clock_now_s();
     if (cache_folder_claim(error) && learn_version(compiler, error))
         return compiler;

@@ -1,6 +1,5 @@
 #include "script/model_import.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +8,7 @@
 #include "base/child.h"
 #include "base/file.h"
 #include "base/install.h"
+#include "base/temporary.h"
 
 #define PACKAGE "tuner/python/"
 
@@ -59,12 +59,9 @@ static bool run_importer(const char *const *command, const char *path, cJSON *un
 const char *model_import(const char *path, const char *stem, cJSON *uncovered, Arena *arena, Error *error) {
     if (!file_exists(path))
         return error_null(error, STATUS_BAD_INPUT, "cannot find the model %s", path);
-    const char *python = getenv("TUNEFORK_PYTHON"), *temporary = getenv("TMPDIR");
-    char *folder = path_join(arena, temporary && *temporary ? temporary : "/tmp", "tunefork-model-XXXXXX");
-    if (!mkdtemp(folder))
-        return error_null(error, STATUS_ENVIRONMENT, "cannot make %s: %s", folder, strerror(errno));
-    /* The model's code may change the current folder. */
-    folder = path_resolve(arena, folder);
+    const char *python = getenv("TUNEFORK_PYTHON"), *folder = temporary_name(arena, "model");
+    if (!temporary_claim(folder, error))
+        return NULL;
     const char *package = path_join(arena, folder, "python"), *start = path_join(arena, package, "run_importer.py");
     const char *command[] = {python && *python ? python : "python3", start, path, stem, folder, NULL};
     if (isatty(STDERR_FILENO))

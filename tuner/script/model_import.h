@@ -11,6 +11,5 @@ char *model_import_stem(Arena *arena, const char *path);
 /* Returns a temporary folder with STEM.lua and the files that go with it, for file_remove_folder. On failure
  * `uncovered`, a list or NULL, gets the names of the operators that nothing runs. */
 const char *model_import(const char *path, const char *stem, cJSON *uncovered, Arena *arena, Error *error);
-/* Takes NULL too. */
 
 #endif

@@ -2,13 +2,12 @@
  * What the last unit had in common with this one is not written, preprocessed or parsed again.
  * It reads copies of the unit's files, which hold exactly the text that the key was made from. */
 #include <ctype.h>
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/temporary.h"
 #include "compile/includes.h"
 #include "compile/listing.h"
 #include "compile/nvcc_options.h"
@@ -329,10 +328,8 @@ static bool compile(Run *run) {
         text_format(&run->log, "error: %s", error.message);
         return false;
     }
-    if (mkdir(compilation->scratch, S_IRWXU) != 0 && errno != EEXIST) {
-        error_format(&error, STATUS_ENVIRONMENT, "cannot make %s: %s", compilation->scratch, strerror(errno));
+    if (!run->session->folder && !temporary_claim(compilation->scratch, &error))
         return blame_machine(run, &error);
-    }
     enter_session(run);
     char *ptx = make_ptx(run);
     if (!ptx)
