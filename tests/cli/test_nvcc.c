@@ -25,6 +25,26 @@ DEFINE_TEST(a_file_with_host_code_is_tuned_and_exported_from_any_cache) {
     assert_contains(run.out, "compiled by nvcc ");
 }
 
+DEFINE_TEST(what_another_nvcc_compiled_is_measured_again) {
+    use_nvcc();
+    write_launch("constexpr int one() { return 1; }\nconstexpr int ONE = one();\n"
+                 "__global__ void k(const float *x, float *y) { y[0] = ONE * W; }\n",
+                 "W = { 1 }", "");
+    const char *const run[] = {"--space=k.lua", "--gpu=0", "--json", "--jobs=1"};
+    assert_json(toy_result(TUNE(run[0], run[1], run[2], run[3])), "new_trials", "1");
+    assert_json(toy_result(TUNE(run[0], run[1], run[2], run[3])), "reused", "true");
+    const char *newer =
+        test_write("nvcc", test_format("#!/bin/sh\n[ \"$1\" != --version ] || exec echo 'release, V13.99.0'\n"
+                                       "exec '%s' \"$@\"\n",
+                                       toolchain_find_nvcc(test_arena())));
+    assert_status(RUN("chmod", "+x", newer), 0);
+    test_setenv("TUNEFORK_NVCC", test_path("nvcc"));
+    cJSON *again = toy_result(TUNE(run[0], run[1], run[2], run[3]));
+    assert_json(again, "new_trials", "1");
+    assert_json(again, "reused", "false");
+    assert_contains(TUNE("export", "--space=k.lua", "--format=c", "-o", "-").out, "compiled by nvcc 13.99.0");
+}
+
 /* Whether a variant came first or followed others, or met no fork server, must not show. */
 DEFINE_TEST(a_held_front_end_gives_each_variant_its_own_code_and_errors) {
     use_nvcc();
@@ -76,4 +96,5 @@ DEFINE_TEST(a_script_cannot_have_nvcc_run_a_program) {
 
 RUN_TESTS(TEST(a_file_with_host_code_is_tuned_and_exported_from_any_cache),
           TEST(a_held_front_end_gives_each_variant_its_own_code_and_errors),
-          TEST(sources_are_linked_and_a_missing_function_is_named), TEST(a_script_cannot_have_nvcc_run_a_program))
+          TEST(sources_are_linked_and_a_missing_function_is_named), TEST(what_another_nvcc_compiled_is_measured_again),
+          TEST(a_script_cannot_have_nvcc_run_a_program))

@@ -128,6 +128,13 @@ cJSON *build_encode_binaries(const Build *build) {
     return binaries;
 }
 
+const char *build_nvcc_version(const Build *build) {
+    for (size_t i = 0; build->units && i < build->plan.unit_count; i++)
+        if (build->units[i]->binary.compiler)
+            return build->units[i]->binary.compiler;
+    return NULL;
+}
+
 cJSON *build_encode(const Build *build) {
     cJSON *json = cJSON_CreateObject();
     json_set(json, "plan", plan_encode(&build->plan));

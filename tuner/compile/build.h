@@ -28,6 +28,8 @@ bool build_check(Build *build);
 bool build_await(Build *build, Error *error);
 /* Whether its trial is faster than the GPU could do the work that the script states. */
 bool build_is_below_floor(const Build *build);
+/* That of the nvcc which compiled any of its units; NULL if none did. */
+const char *build_nvcc_version(const Build *build);
 /* { "plan": ..., "binaries": [path a unit] }: what a GPU worker needs to run it. */
 cJSON *build_encode(const Build *build);
 /* The second of those alone. */

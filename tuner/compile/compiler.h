@@ -42,6 +42,8 @@ Compiler *compiler_create(CompilerSettings settings, Error *error);
 void compiler_free(Compiler *compiler);
 /* NVRTC's full version. */
 const char *compiler_version(const Compiler *compiler);
+/* Whether what that nvcc compiled is still good. It is for NULL, which is NVRTC, and on a node without any nvcc. */
+bool compiler_accepts(Compiler *compiler, const char *wanted);
 /* Those that it compiles for, such as "sm_75,sm_80". */
 const char *compiler_architectures(const Compiler *compiler);
 size_t compiler_jobs(const Compiler *compiler);

@@ -19,19 +19,18 @@ bool queue_load_binary(Job *job, Error *error) {
     return job->public.finished;
 }
 
-/* A node without nvcc may use what another compiled with it. */
-static bool is_by_our_compiler(Compiler *compiler, const Binary *binary) {
-    if (binary->compiler && !compiler->nvcc_version) {
+bool compiler_accepts(Compiler *compiler, const char *wanted) {
+    if (wanted && !compiler->nvcc_version) {
         const char *version = toolchain_nvcc_version(toolchain_find_nvcc(&compiler->arena), &compiler->arena);
         compiler->nvcc_version = version ? version : "";
     }
-    return !binary->compiler || !*compiler->nvcc_version || text_equal(binary->compiler, compiler->nvcc_version);
+    return !wanted || !*compiler->nvcc_version || text_equal(wanted, compiler->nvcc_version);
 }
 
 static bool load_cached(Compiler *compiler, Job *job) {
     const Binary *binary = &job->public.binary;
     job->public.finished =
-        queue_load_binary(job, &(Error){0}) && is_by_our_compiler(compiler, binary) &&
+        queue_load_binary(job, &(Error){0}) && compiler_accepts(compiler, binary->compiler) &&
         digest_equal(binary->headers_digest, cache_headers_digest(compiler->headers, binary->headers,
                                                                   binary->header_count, &compiler->header_digests));
     return job->public.finished;

@@ -56,9 +56,8 @@ static cJSON *describe_build(Build *build, cJSON *compiled) {
     json_set_integer(json, "registers", trial->resources.registers);
     json_set_integer(json, "spill_bytes", trial->resources.spill_bytes);
     json_set_integer(json, "shared_bytes", trial->resources.shared_bytes);
-    for (size_t i = 0; build->units && i < build->plan.unit_count; i++)
-        if (build->units[i]->binary.compiler)
-            json_set_string(json, "compiler", build->units[i]->binary.compiler);
+    if (build_nvcc_version(build))
+        json_set_string(json, "compiler", build_nvcc_version(build));
     json_set_rounded(json, "compile_s", build->compile_s, 2);
     return json;
 }

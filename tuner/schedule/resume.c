@@ -63,7 +63,8 @@ static bool take_trial(Resuming *resume, const cJSON *record, const Trial *trial
     if (deserves_another_try(resume, record, trial))
         return true;
     Config config = {0};
-    bool current = instance_read_config(resume->instance, record, &config);
+    bool current = instance_read_config(resume->instance, record, &config) &&
+                   compiler_accepts(resume->trials->testbed->workers->compiler, json_string(record, "compiler", NULL));
     if (current && !is_current(resume, record, &config, &current, error))
         return false;
     bool believed = trial->outcome == OUTCOME_TIMED && !json_flag(record, "below_floor");

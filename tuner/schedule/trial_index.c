@@ -51,6 +51,8 @@ bool trial_index_add(TrialIndex *trials, const Config *config, const cJSON *reco
         digest_map_put(&trials->by_binary, binary_key, index);
     if (!config)
         return false;
+    if (json_get(record, "compiler"))
+        trials->nvcc = json_digest(json_get(record, "compiler"));
     Digest key = config_digest(config);
     bool repeated = digest_map_get(&trials->by_config, key, &earlier);
     if (repeated)
@@ -86,6 +88,8 @@ static bool append_trial(TrialIndex *trials, const char *family, cJSON *values, 
         json_set_bool(record, "below_floor", true);
     if (build->missing_file)
         json_set_bool(record, "missing_file", true);
+    if (build_nvcc_version(build))
+        json_set_string(record, "compiler", build_nvcc_version(build));
     if (trial->outcome == OUTCOME_HANG)
         json_set_number(record, "limit_s", trials->testbed->clients[0].settings.kernel_timeout_s);
     json_set_rounded(record, "compile_s", build->compile_s, 3);

@@ -21,6 +21,7 @@ typedef struct {
     const Testbed *testbed;
     Journal *journal;
     Digest context;
+    Digest nvcc;      /* the version that compiled the entries that count; none if NVRTC did */
     double started_s; /* of the run */
     TrialEntry *entries;
     size_t entry_count, entry_capacity;

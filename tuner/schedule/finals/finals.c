@@ -103,6 +103,8 @@ static bool line_up(Finals *finals, Error *error) {
             lineup = digest_join(lineup, plan_key(&contest->contestants[i]->build.plan));
     for (size_t i = 0; !contest->hurried && i < instance->baseline_count; i++)
         lineup = digest_join(lineup, plan_key(&instance->baselines[i]));
+    if (digest_is_set(finals->trials->nvcc))
+        lineup = digest_join(lineup, finals->trials->nvcc);
     if (general)
         lineup = digest_join(lineup, trace_key_of_general(instance));
     finals->lineup = digest_join(lineup, reference_plan_key(instance));

@@ -126,6 +126,7 @@ static Digest find_lineup(const RangeJob *job) {
     for (size_t i = 0; i < job->anchor_count; i++) {
         const TrialIndex *trials = &points_find(&job->points, job->anchors[i])->trials;
         lineup = digest_join(digest_join(lineup, trials->context), (Digest){.low = trials->trial_count});
+        lineup = digest_is_set(trials->nvcc) ? digest_join(lineup, trials->nvcc) : lineup;
     }
     return lineup;
 }
