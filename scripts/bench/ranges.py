@@ -2,8 +2,9 @@
 """How close is a range's dispatch to tuning each size alone? Needs a GPU.
 
 Tunes a GEMM over a range of rows from empty caches. Then, at sizes that this run never measured, it times the piece
-that serves each beside the winner of a search at that size alone. Half of the sizes are drawn evenly, and half evenly
-in their logarithm. Exits with 1 if the median loss is over 5%.
+that serves each beside the winner of a search at that size alone, which starts from all that the range and the sizes
+before it have found. Half of the sizes are drawn evenly, and half evenly in their logarithm. Exits with 1 if the median
+loss is over 5%.
 """
 
 import argparse
@@ -57,13 +58,14 @@ def measure(options: argparse.Namespace, folder: Path) -> Record:
         raise ChildProcessError("no variant was valid throughout the range")
     pieces, rows = whole["range"]["pieces"], []
     note(f"{len(pieces)} pieces from {whole['trials']} trials in {whole['wall_s']:.0f} s")
+    search = ["--budget", str(options.budget), "--warm-start", f"{folder}/range"]
     for size in untuned_sizes(folder / "range", options.largest, options.sizes):
         common = [*task, "--shape", f"{options.others},m={size}", "--no-sanitize"]
-        searched = run_tune(options.tune, *common, "--budget", str(options.budget), "--out", f"{folder}/alone")
+        searched = run_tune(options.tune, *common, *search, "--out", f"{folder}/alone")
         alone_us = json_lines(searched)[0]["winner"]["span_us"]
         range_us = piece_span_us(options.tune, common, pieces, size, folder / "pieces")
         rows.append({"m": size, "range_us": range_us, "alone_us": alone_us, "loss": range_us / alone_us - 1})
-        note(f"m={size}: {rows[-1]['loss']:+.1%}")
+        note(f"m={size}: {range_us} µs against {alone_us} alone, {rows[-1]['loss']:+.1%}")
     return {"gpu": whole["gpu"], "shape": shape, "wall_s": whole["wall_s"], "pieces": len(pieces), "sizes": rows}
 
 
