@@ -38,13 +38,14 @@ DEFINE_TEST(a_member_may_be_a_tensor_map) {
                        "    full.wait(0);\n"
                        "    for (int i = 0; i < 32; i++) p.y[i] = tile[i];\n"
                        "}\n");
-    test_write("k.lua",
-               "local function map(b) return tensor_map { buffer = b, dims = { 8, 4 }, box = { 8, 4 } } end\n"
-               "return task { name = 'k', shapes = { s = { n = 32 } }, baseline = false, params = { WHICH = { 0, 1 } },\n"
-               "  tensors = function(s) return { x = input('f32', 2 * s.n), y = output('f32', s.n) } end,\n"
-               "  reference = function(t) return { y = ref.slice(t.x, 1, 32, 32) } end,\n"
-               "  plan = function(p, s, t) return launch { source = 'k.cu', grid = 1, block = 1,\n"
-               "    args = { { t.y, map(t.x), map(t.x:at(32)) } } } end }");
+    test_write(
+        "k.lua",
+        "local function map(b) return tensor_map { buffer = b, dims = { 8, 4 }, box = { 8, 4 } } end\n"
+        "return task { name = 'k', shapes = { s = { n = 32 } }, baseline = false, params = { WHICH = { 0, 1 } },\n"
+        "  tensors = function(s) return { x = input('f32', 2 * s.n), y = output('f32', s.n) } end,\n"
+        "  reference = function(t) return { y = ref.slice(t.x, 1, 32, 32) } end,\n"
+        "  plan = function(p, s, t) return launch { source = 'k.cu', grid = 1, block = 1,\n"
+        "    args = { { t.y, map(t.x), map(t.x:at(32)) } } } end }");
     cJSON *result = toy_result(TUNE("--space=k.lua", "--gpu=0", "--json", "--jobs=1", "--no-sanitize"));
     assert_json(result, "outcomes", "{\"timed\":1,\"wrong\":1}");
     assert_json(result, "winner.config.WHICH", "1");

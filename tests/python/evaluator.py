@@ -14,6 +14,9 @@ def reduction(function):
 
 
 def cast(x, kind):
+    if kind.startswith("f8"):
+        narrow = torch.float8_e4m3fn if kind == "f8e4m3" else torch.float8_e5m2
+        return x.clamp(torch.finfo(narrow).min, torch.finfo(narrow).max).to(narrow).double()
     return x != 0 if kind == "bool" else x if "f" in kind else x.trunc()
 
 

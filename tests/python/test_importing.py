@@ -91,7 +91,6 @@ class Refusals(Case):
             "return x.long() | 3": "7: aten.bitwise_or is covered for 64 bits only as",
             "return torch.fft.rfft(x).abs()": "7: aten._fft_r2c is not covered",
             "return torch.complex(x, -x)": "7: a result is complex",
-            "return x.to(torch.float8_e5m2).float()": "7: aten._to_copy rounds to 8 bits",
             "return x @ x": "7: RuntimeError: ",
             "return x +": "7: SyntaxError: ",
             "raise SystemExit(4)": "7: SystemExit: 4",

@@ -65,6 +65,49 @@ CASES = {
         """,
         "torch.randn(4, 5), torch.randint(4, (3, 5))",
     ),
+    "resampling": (
+        """
+        F = nn.functional
+        return (F.interpolate(x[0], (3, 11), mode="bilinear", antialias=True), F.interpolate(x, scale_factor=(1, 2, 3)),
+                F.interpolate(x[0], scale_factor=0.6, mode="bicubic", antialias=True), F.interpolate(x[0], (4, 9)),
+                F.grid_sample(x, y, align_corners=True), F.grid_sample(x, y, "nearest", "reflection", False))
+        """,
+        "torch.randn(1, 2, 3, 8, 7), torch.randn(1, 2, 3, 2, 3)",
+    ),
+    "bags": (
+        """
+        F, starts = nn.functional, torch.tensor([0, 2, 2, 5, 8])
+        return (F.embedding_bag(y, x, mode="max"), F.embedding_bag(y.flatten(), x, starts[:4], mode="max"),
+                F.embedding_bag(y.flatten(), x, starts, padding_idx=1, include_last_offset=True),
+                x.scatter_reduce(0, y, -x, "amin"), x.index_reduce(1, y[0], x[:, :4], "amax", include_self=False),
+                x.repeat_interleave(starts[:4], 0, output_size=9), x[y - 4, y[:1] - 5], F.pdist(x), F.rrelu(x))
+        """,
+        "torch.randn(4, 5), torch.randint(4, (2, 4))",
+    ),
+    "experts": (
+        """
+        counts = torch.histc(y, 5, -1, 3)
+        ends = counts.cumsum(0).int()
+        products = torch.ops.transformers.grouped_mm_fallback
+        return counts, products(x, self.w, ends), products(x[:3], self.w, ends.clamp(max=3))
+        """,
+        "torch.randn(23, 4), torch.randn(23)",
+        """
+        self.w = nn.Parameter(torch.randn(5, 4, 3))
+        @torch.library.custom_op("transformers::grouped_mm_fallback", mutates_args=())
+        def products(x: torch.Tensor, w: torch.Tensor, ends: torch.Tensor) -> torch.Tensor:
+            return torch.cat([*map(torch.mm, x.tensor_split(ends.tolist()), [*w, 0 * w[0]])])
+        products.register_fake(lambda x, w, _: x.new_empty(len(x), 3))
+        """,
+    ),
+    "quantized": (
+        """
+        wide = x * torch.arange(-16, 24).exp2()
+        return (wide.to(torch.float8_e4m3fn).float(), wide.to(torch.float8_e5m2).float(), torch._int_mm(y, y.T),
+                torch.fake_quantize_per_tensor_affine(x, 0.125, 3, 0, 15))
+        """,
+        "torch.randn(2, 40), torch.randint(-128, 128, (4, 8), dtype=torch.int8)",
+    ),
     "products": (
         "return self.a(x, y), self.b(x), torch.cdist(x, y, 1), x[0].addbmm(y, y.mT @ y, beta=2), x.dist(y)",
         "torch.randn(2, 4, 3), torch.randn(2, 4, 3)",

@@ -234,7 +234,8 @@ static void lower_struct(Lowering *lowering, const cJSON *json, const Argument *
             int64_t row = row_count(lowering->tables, TABLE_ARGUMENTS);
             lower_address(lowering, json, &head[1 + i].address,
                           lower_map(lowering, json_get(json, "tensor_map"), head[1 + i].tensor_map));
-            launch_tables_row(lowering->tables, TABLE_ARGUMENTS, (size_t)row)[3] = 8 * (row - start) - member->offset_bytes;
+            launch_tables_row(lowering->tables, TABLE_ARGUMENTS, (size_t)row)[3] =
+                8 * (row - start) - member->offset_bytes;
         } else if (!member->is_pointer && !cJSON_IsString(json_get(json, "bits"))) {
             add_argument(lowering, BASE_NONE, ROW_MEMBER, field(lowering, json, "bits"),
                          (uint64_t)(8 * (start - first) + member->offset_bytes) | (uint64_t)member->bytes << 32);

@@ -10,7 +10,10 @@ local UNARY = [[neg abs exp log sqrt rsqrt tanh sigmoid erf relu gelu sin cos ta
   log1p expm1 erfc floor ceil trunc round sign reciprocal isnan isinf logical_not silu gelu_tanh softplus]]
 local BINARY = [[add sub mul div maximum minimum pow atan2 fmod remainder eq ne lt le gt ge logical_and logical_or
   logical_xor]]
-local CAST_TYPES = { "f32", "f64", "f16", "bf16", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "bool" }
+local CAST_TYPES = { "f32", "f64", "f16", "bf16", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "bool",
+                     "f8e4m3", "f8e5m2" }
+local EIGHT_BIT_FLOATS = { f8e4m3 = { fraction_bits = 3, least_normal = 2 ^ -6, largest = 448 },
+                           f8e5m2 = { fraction_bits = 2, least_normal = 2 ^ -14, largest = 57344 } }
 
 ---@param formula string
 ---@param x Node
@@ -73,6 +76,17 @@ function operators.clamp(x, low, high)
   return high and operators.minimum(x, operand("clamp", high, "the upper bound")) or x
 end
 
+---So few bits are part of what is computed, as an integer's truncation is, and not an error that a variant may spare.
+---@param x Node
+---@param format { fraction_bits: integer, least_normal: number, largest: number }
+---@return Node
+local function quantized(x, format)
+  x = operators.clamp(x, -format.largest, format.largest)
+  local exponent = operators.floor(operators.log2(operators.maximum(operators.abs(x), format.least_normal)))
+  local step = operators.exp2(operators.sub(exponent, format.fraction_bits))
+  return operators.mul(operators.round(operators.div(x, step)), step)
+end
+
 ---@param x Value
 ---@param type string
 ---@return Node
@@ -81,6 +95,7 @@ function operators.cast(x, type)
   check.choice(type, CAST_TYPES, "element type in ref.cast:")
   if type == "bool" then return x.type == type and x or operators.ne(x, 0) end
   if types.is_integer(type) and not types.is_integer(x.type) then x = operators.trunc(x) end
+  if EIGHT_BIT_FLOATS[type] then x = quantized(x, EIGHT_BIT_FLOATS[type]) end
   return graph.node("map", x.shape, { x }, { formula = "cast", type = type })
 end
 

@@ -67,9 +67,8 @@ static bool takes_member(Verdict *verdict, const char *what, const Member *membe
         return false;
     }
     if (!fits_member(member, argument)) {
-        text_format(verdict->why, "%s of %s must be %s (%s), but the plan passes %s", what, verdict->kernel,
-wanted, member->type,
-                    given_name(argument));
+        text_format(verdict->why, "%s of %s must be %s (%s), but the plan passes %s", what, verdict->kernel, wanted,
+                    member->type, given_name(argument));
         return false;
     }
     /* Bytes and structures stand for anything. */

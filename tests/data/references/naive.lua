@@ -95,7 +95,22 @@ function naive.clamp(x, low, high)
   return naive.minimum(naive.maximum(x, low or -math.huge), high or math.huge)
 end
 
+local function nearest_e4m3(a)
+  local best = 0
+  for code = 1, 126 do
+    local value = code < 8 and code / 512 or (8 + code % 8) * 2.0 ^ (code // 8 - 10)
+    local gain = math.abs(math.abs(a) - best) - math.abs(math.abs(a) - value)
+    best = (gain > 0 or gain == 0 and code % 2 == 0) and value or best
+  end
+  return a < 0 and -best or best
+end
+
 function naive.cast(x, type)
+  if type == "f8e4m3" then
+    local data = {}
+    for i, a in ipairs(x.data) do data[i] = nearest_e4m3(a) end
+    return { shape = x.shape, data = data }
+  end
   return type == "bool" and naive.ne(x, 0) or type:find("f") and x or naive.trunc(x)
 end
 

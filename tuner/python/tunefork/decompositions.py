@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch._decomp import get_decompositions
 
+from tunefork import grouping, resampling
 from tunefork.rules import RULES, recurrence
 
 aten = torch.ops.aten
@@ -38,6 +39,10 @@ _OWN: dict[Any, Callable[..., Any]] = {
     aten.signbit.default: lambda x: (x < 0) | (x.reciprocal() < 0),
     aten.take.default: lambda x, index: x.flatten()[index.flatten()].view(index.shape),
     aten.hypot.default: lambda a, b: (a * a + b * b).sqrt(),
+    aten._int_mm.default: lambda a, b: (a.double() @ b.double()).int(),
+    aten._pdist_forward.default: lambda x, order=2: torch.linalg.vector_norm(
+        torch.sub(*x[_triangle_indices(True, len(x), len(x), 1)]), order, -1
+    ),
     aten.median.default: lambda x: _median(x.flatten(), 0)[0],
 }
 
@@ -73,15 +78,23 @@ def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     return torch.where(mask, source.flatten()[places].view(x.shape), x)
 
 
-@_of(aten.scatter_reduce.two)
-def _scatter_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, kind: str, include_self: bool = True) -> Any:
-    if kind not in ("sum", "mean"):
-        return NotImplemented
-    counts = torch.full_like(x, include_self).scatter_add(dim, index, torch.ones_like(source))
-    sums = (x if include_self else torch.zeros_like(x)).scatter_add(dim, index, source)
-    if kind == "mean":
-        sums = sums.div(counts.clamp(min=1), rounding_mode=None if x.is_floating_point() else "floor")
-    return torch.where(counts > 0, sums, x)
+@_of(aten.fake_quantize_per_tensor_affine_cachemask.default)
+def _fake_quantize(x: Tensor, scale: Any, zero: Any, low: int, high: int) -> tuple[Tensor, Tensor]:
+    levels = (x * (1 / scale)).round() + zero
+    return ((levels.clamp(low, high) - zero) * scale).to(x.dtype), (levels >= low) & (levels <= high)
+
+
+@_of(aten.fake_quantize_per_channel_affine_cachemask.default)
+def _fake_quantize_channels(x: Tensor, scale: Tensor, zero: Tensor, dim: int, *limits: int) -> Any:
+    shape = [-1, *[1] * (x.dim() - 1 - dim % x.dim())]
+    return (
+        NotImplemented if zero.is_floating_point() else _fake_quantize(x, scale.view(shape), zero.view(shape), *limits)
+    )
+
+
+@_of(aten.rrelu_with_noise_functional.default)
+def _rrelu(x: Tensor, noise: Tensor, low: float = 1 / 8, high: float = 1 / 3, training: bool = False, *_: Any) -> Any:
+    return NotImplemented if training else (F.leaky_relu(x, (low + high) / 2), noise.clone())
 
 
 @_of(aten.kthvalue.default)
@@ -248,4 +261,4 @@ def table() -> dict[Any, Any]:
         name = op.__name__
         if op.namespace == "aten" and name.partition(".")[0] in RULES and name not in _OTHER_FORMS:
             del found[op]
-    return {**found, **_OWN}
+    return {**found, **resampling.nearest(found), **resampling.DECOMPOSITIONS, **grouping.decompositions(), **_OWN}

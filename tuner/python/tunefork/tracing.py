@@ -42,10 +42,23 @@ class Trace:
     has_own_weights: bool = False
 
 
+def _are_plain_rows(index: torch.Tensor, **named: Any) -> bool:
+    return index.dim() == 2 and all(named.get(it) is None for it in ("offsets", "max_norm", "padding_idx"))
+
+
+def _bags_in_rows(index: torch.Tensor, table: torch.Tensor, mode: str = "mean", **named: Any) -> torch.Tensor:
+    """PyTorch makes offsets of the rows, after which the bags could be of any size and must be scattered."""
+    rows, weights = torch.nn.functional.embedding(index, table), named.get("per_sample_weights")
+    rows = rows if weights is None else rows * weights[..., None]
+    return {"sum": rows.sum, "mean": rows.mean, "max": rows.amax}[mode](1)
+
+
 class _Tracing(OnProcessor):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function in _CELLS and isinstance(args[3], bool):
             return recurrence.layers(_CELLS[function], *args)
+        if function is torch.nn.functional.embedding_bag and _are_plain_rows(args[0], **kwargs):
+            return _bags_in_rows(*args, **kwargs)
         return super().__torch_function__(function, types, args, kwargs)
 
 
@@ -110,7 +123,8 @@ def _export(path: str, model: torch.nn.Module, inputs: tuple[Any, ...]) -> Expor
     before = _generator_states()
     # This reads the mask's values, only to choose a faster way to apply it.
     undetected = mock.patch("torch.nn.modules.transformer._detect_is_causal_mask", lambda _, told, *__: told is True)
-    with slow_path, torch.no_grad(), _Tracing(), undetected, quietly():
+    unvalidated = mock.patch.object(torch.distributions.Distribution, "_validate_args", False)
+    with slow_path, torch.no_grad(), _Tracing(), undetected, unvalidated, quietly():
         program = torch.export.export(model, inputs, strict=False)
     if _generator_states() != before:
         line = inspect.unwrap(model.forward).__code__.co_firstlineno

@@ -23,9 +23,19 @@ def number(value: Any) -> Any:
 
 def converted(call: Call, x: Value) -> Value:
     """In the type of the call's result."""
-    if x.dtype != call.dtype and call.dtype.is_floating_point and call.dtype.itemsize == 1:
-        raise UncoveredError("rounds to 8 bits, and a graph's casts do not round")
-    return x if x.dtype == call.dtype else call.graph.add("cast", x, TYPES[call.dtype], shape=x.shape)
+    if x.dtype == call.dtype:
+        return x
+    add = call.graph.add
+    result = add("cast", x, TYPES[call.dtype], shape=x.shape)
+    if not call.dtype.is_floating_point or call.dtype.itemsize > 1:
+        return result
+    # A graph's cast to 8 bits saturates. Whether PyTorch's does depends on the type and the version.
+    kind, beyond = torch.finfo(call.dtype), torch.tensor(1e9).to(call.dtype).item()
+    if math.isfinite(beyond):
+        return result
+    halfway = kind.max + 2 ** math.floor(math.log2(kind.max)) * kind.eps / 2
+    overflows = add("ge" if math.isinf(beyond) else "gt", add("abs", x), halfway)
+    return add("where", overflows, add("mul", result, beyond), result, shape=x.shape)
 
 
 def _wrapped(call: Call, x: Value) -> Value:

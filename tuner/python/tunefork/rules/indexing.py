@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -64,15 +65,36 @@ def _flat_index(call: Call, x: Value, indices: Indices) -> tuple[list[int], Valu
         return list(used), next(iter(used.values()))
     flat = None
     for dim, index in used.items():
-        place = add("remainder", add("cast", index, "i64"), x.sizes[dim])
+        place = add("cast", index, "i64")
+        place = add("where", add("lt", place, 0), add("add", place, x.sizes[dim]), place)
         flat = place if flat is None else add("add", add("mul", flat, x.sizes[dim]), place)
     assert flat is not None
     flat.shape = tuple(torch.broadcast_shapes(*(index.shape for index in used.values())))
     return list(used), flat
 
 
+def _is_grid(indices: Indices) -> bool:
+    """Whether they are neighbours, and each varies only along its own dimension of the result, as in resizing."""
+    used = [(dim, index) for dim, index in enumerate(indices) if index is not None]
+    rank, last = len(used), used[-1][0]
+    shapes = [(1,) * (rank - len(index.sizes)) + index.sizes for _, index in used]
+    return (
+        last - used[0][0] + 1 == rank > 1
+        and max(len(index.shape or ()) for _, index in used) == rank
+        and all(index.dtype in (torch.int32, torch.int64) for _, index in used)
+        and all(math.prod(shape) == shape[i] for i, shape in enumerate(shapes))
+    )
+
+
 @rule("index _unsafe_index")
 def index(call: Call, x: Value, indices: Indices) -> Value:
+    if _is_grid(indices):
+        for dim, places in enumerate(indices):
+            if places is not None:
+                count = math.prod(places.sizes)
+                step = replace(call, shape=(*x.sizes[:dim], count, *x.sizes[dim + 1 :]))
+                x = index_select(step, x, dim, call.graph.reshape(places, [count]))
+        return x
     dims, flat = _flat_index(call, x, indices)
     x, dim = merged(call, x, dims)
     shape = [*x.sizes[:dim], *flat.sizes, *x.sizes[dim + 1 :]]
