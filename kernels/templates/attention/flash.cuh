@@ -1,28 +1,19 @@
 // softmax(Q K^T) V without storing the scores, as in FlashAttention-2. A block takes a tile of queries and walks
 // through the keys; each row keeps the greatest score so far, and rescales its sums when that grows.
+// Both widths are multiples of 16.
 //
-//   WIDTH, VALUE_WIDTH   the columns of Q and K, and of V; multiples of 16
-//   WARPS, BANDS         a warp has BANDS bands of 16 queries
-//   KEYS                 in one step
-//   SPLITS               blocks that share a tile's keys; above 1, attention_join finishes their work
-//   CAUSAL               a query sees no key after its own position
-//   MASK                 0 for none, 1 if `load_mask` selects, 2 if it is added to the scores times SCALE
-//   MASK_WIDTH           keys in one `load_mask`
+//   WARPS, BANDS   a warp has BANDS bands of 16 queries
+//   KEYS           in one step
+//   SPLITS         blocks that share a tile's keys; above 1, attention_join finishes their work
 #pragma once
 
 #include "common/cp_async.cuh"
 #include "common/mma.cuh"
-#include "templates/attention/common.cuh"
+#include "templates/attention/join.cuh"
 
 constexpr int THREADS = WARPS * WARP_SIZE, QUERIES = WARPS * BANDS * 16;
 // Sixteen bytes after each row put the rows of an ldmatrix in different banks.
 constexpr int PITCH = WIDTH + 8, VALUE_PITCH = VALUE_WIDTH + 8;
-// A split's row holds its sums, then its greatest score and its total.
-constexpr int PARTIAL_PITCH = VALUE_WIDTH + 2;
-
-// Matrices whose rows are contiguous. Heads come in groups, since keys and values may be shared by several.
-#define MATRICES(x) const u16 *x, int x##_group, i64 x##_outer, i64 x##_head, i64 x##_member, i64 x##_row
-#define MATRIX_OF(x) (x + outer * x##_outer + head / x##_group * x##_head + head % x##_group * x##_member)
 
 // Rows from `length` on become zeros.
 template <int Rows, int Columns>
@@ -84,8 +75,7 @@ struct Rows {
 #pragma unroll
             for (int j = 0; j < KEYS / 4; ++j)
                 top = fmaxf(top, scores[band][j / 2][2 * half + j % 2]);
-            top = fmaxf(top, __shfl_xor_sync(ALL_LANES, top, 1));
-            top = fmaxf(top, __shfl_xor_sync(ALL_LANES, top, 2));
+            top = row_max(top);
             const float origin = origin_of(top), kept = weight_of(greatest[band][half], origin);
 #pragma unroll
             for (int j = 0; j < KEYS / 4; ++j) {
@@ -123,12 +113,8 @@ struct Rows {
     }
 };
 
-__device__ __forceinline__ float masked(float score, float mask) {
-    return MASK == 1 ? (mask != 0.0f ? score : minus_infinity()) : fmaf(score, static_cast<float>(SCALE), mask);
-}
-
 extern "C" __global__ void __launch_bounds__(THREADS)
-    attention(MATRICES(q), MATRICES(k), MATRICES(v), int heads, int query_count, int key_count, float *partials,
+    attention(MATRICES(q), MATRICES(k), MATRICES(v), int query_count, int key_count, float *shares,
               FUSED_PARAMETERS) {
     extern __shared__ __align__(128) u8 shared[];
     u16 *const queries = reinterpret_cast<u16 *>(shared), *const keys = queries + QUERIES * PITCH;
@@ -137,12 +123,12 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     const int lane = threadIdx.x % WARP_SIZE, warp_row = threadIdx.x / WARP_SIZE * BANDS * 16;
     // The last queries see the most keys, so they start first.
     const u32 tiles = ceil_div(query_count, QUERIES), matrix = blockIdx.x / tiles;
-    const int top = (tiles - 1 - blockIdx.x % tiles) * QUERIES, outer = matrix / heads, head = matrix % heads;
+    const int top = (tiles - 1 - blockIdx.x % tiles) * QUERIES;
     const int own_row = top + warp_row + lane / 4, own_column = lane % 4 * 2;
     const int steps = ceil_div(CAUSAL ? min(key_count, top + QUERIES) : key_count, KEYS),
-              share = ceil_div(steps, SPLITS);
-    const int first_step = blockIdx.y * share, end_step = min(steps, first_step + share);
-    const u16 *const own_keys = MATRIX_OF(k), *const own_values = MATRIX_OF(v);
+              own_steps = ceil_div(steps, SPLITS);
+    const int first_step = blockIdx.y * own_steps, end_step = min(steps, first_step + own_steps);
+    const u16 *const own_keys = MATRIX_OF(k, matrix), *const own_values = MATRIX_OF(v, matrix);
     const auto fetch = [&](int step) {
         if (step < end_step) {
             copy_rows<KEYS, WIDTH>(keys + step % 2 * KEYS * PITCH, own_keys, k_row, step * KEYS, key_count);
@@ -154,7 +140,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     start_next_launch();
     wait_for_previous_launch();
     if (first_step < end_step)
-        copy_rows<QUERIES, WIDTH>(queries, MATRIX_OF(q), q_row, top, query_count);
+        copy_rows<QUERIES, WIDTH>(queries, MATRIX_OF(q, matrix), q_row, top, query_count);
     fetch(first_step);
 
     Rows rows{};
@@ -169,17 +155,9 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         if (top + warp_row >= query_count || (CAUSAL && first_key >= top + warp_row + BANDS * 16))
             continue;
         rows.score(queries + warp_row * PITCH, keys + step % 2 * KEYS * PITCH, lane);
-#if MASK
         rows.for_pairs([&](int row, int key, float &first, float &second) {
-            float mask[2 / MASK_WIDTH][MASK_WIDTH];
-#pragma unroll
-            for (int i = 0; i < 2 / MASK_WIDTH; ++i)
-                region.load_mask(matrix, min(own_row + row, query_count - 1),
-                                 min(own_key + key + i, key_count - MASK_WIDTH), mask[i]);
-            first = masked(first, mask[0][0]);
-            second = masked(second, mask[2 / MASK_WIDTH - 1][MASK_WIDTH - 1]);
+            mask_pair(region, matrix, min(own_row + row, query_count - 1), own_key + key, key_count, first, second);
         });
-#endif
         if (first_key + KEYS > (CAUSAL ? min(key_count, top + warp_row + 1) : key_count))
             rows.for_pairs([&](int row, int key, float &first, float &second) {
                 const int seen = CAUSAL ? min(key_count, own_row + row + 1) : key_count;
@@ -199,13 +177,13 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         if (row >= query_count)
             continue;
 #if SPLITS > 1
-        float *const partial = partials + ((i64{matrix} * query_count + row) * SPLITS + blockIdx.y) * PARTIAL_PITCH;
+        float *const share = shares + ((i64{matrix} * query_count + row) * SPLITS + blockIdx.y) * SHARE_PITCH;
 #pragma unroll
         for (int j = 0; j < VALUE_WIDTH / 8; ++j)
-            *reinterpret_cast<float2 *>(partial + 8 * j + own_column) =
+            *reinterpret_cast<float2 *>(share + 8 * j + own_column) =
                 make_float2(rows.sums[band][j][2 * half], rows.sums[band][j][2 * half + 1]);
         if (own_column == 0)
-            *reinterpret_cast<float2 *>(partial + VALUE_WIDTH) = make_float2(rows.greatest[band][half], total);
+            *reinterpret_cast<float2 *>(share + VALUE_WIDTH) = make_float2(rows.greatest[band][half], total);
 #else
         const float inverse = inverse_of(total);
         float results[VALUE_WIDTH / 8][2];
@@ -221,34 +199,3 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 #endif
     }
 }
-
-#if SPLITS > 1
-// A thread joins the splits of two neighbouring columns.
-extern "C" __global__ void attention_join(const float *partials, long long row_count, int query_count,
-                                          FUSED_PARAMETERS) {
-    const fused::Functors region{FUSED_ARGUMENTS};
-    const fused::Index pair = fused::Index{blockIdx.x} * blockDim.x + threadIdx.x;
-    const fused::Index row = pair / (VALUE_WIDTH / 2), column = pair % (VALUE_WIDTH / 2) * 2;
-    start_next_launch();
-    wait_for_previous_launch();
-    if (row >= static_cast<fused::Index>(row_count))
-        return;
-    const float *const own = partials + static_cast<i64>(row) * SPLITS * PARTIAL_PITCH;
-    float greatest = minus_infinity(), total = 0.0f, results[2] = {};
-#pragma unroll
-    for (int split = 0; split < SPLITS; ++split)
-        greatest = fmaxf(greatest, own[split * PARTIAL_PITCH + VALUE_WIDTH]);
-#pragma unroll
-    for (int split = 0; split < SPLITS; ++split) {
-        const float *const partial = own + split * PARTIAL_PITCH;
-        const float weight = weight_of(partial[VALUE_WIDTH], origin_of(greatest));
-        total += weight * partial[VALUE_WIDTH + 1];
-        results[0] += weight * partial[column];
-        results[1] += weight * partial[column + 1];
-    }
-    results[0] *= inverse_of(total);
-    results[1] *= inverse_of(total);
-    region.finish(row / query_count, row % query_count, column, results);
-    region.store(row / query_count, row % query_count, column, results);
-}
-#endif

@@ -1,0 +1,52 @@
+// Attention on TMA and wgmma, in the manner of FlashAttention-3. Blocks are persistent. One warp chooses the jobs, each
+// a tile of queries, and the steps of keys that each job needs, and loads them. Every other warpgroup has 64 queries.
+//
+//   GROUPS, KEYS           warpgroups that multiply, and keys in one step
+//   STAGES, QUERY_STAGES   of the rings of keys and of values, and of queries
+//   PITCH, VALUE_PITCH     the two widths, padded to whole panels
+//   HOLDS_QUERIES          in registers, which spares the products a part of their reads
+//   TAKES_TURNS            the warpgroups start their products in turn, so that one's softmax meets another's products
+//   COUNTS_JOBS            a block takes the next job that is left, and not a fixed list
+//   SCALED, PARTS, SURVEYS, MEASURES_K   see prepare.cuh
+//   MASKS_KEYS             the mask selects the same keys for every query
+//   GAIN                   the most that a score changes with its product
+//   STORE_WIDTH            2, or 4 after neighbouring lanes have traded sums
+#pragma once
+
+#include "templates/attention/hopper_consumer.cuh"
+#include "templates/attention/hopper_producer.cuh"
+
+constexpr int THREADS = (GROUPS + 1) * WARPGROUP_SIZE;
+
+#define MAPPED(x) const __grid_constant__ TensorMap x##_map, u32 x##_group, u32 x##_heads, const float *x##_largest
+#define SOURCE_OF(x) Source{x##_map, x##_group, x##_heads, x##_largest}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+    attention_hopper(MAPPED(q), MAPPED(k), MAPPED(v), u32 mask_group, const u8 *classes, const u32 *bits, u32 *counters,
+                     u8 *flags, u32 matrices, u32 section, int query_count, int key_count, FUSED_PARAMETERS) {
+    extern __shared__ __align__(1024) u8 memory[];
+    Shared &shared = *reinterpret_cast<Shared *>(memory);
+    const Problem problem{{FUSED_ARGUMENTS}, matrices, section, query_count, key_count, mask_group,
+                          reinterpret_cast<const Tile *>(classes), bits, counters, flags};
+    const int warp = warp_index();
+    if (threadIdx.x == 0) {
+        tma_prefetch_map(q_map);
+        tma_prefetch_map(k_map);
+        tma_prefetch_map(v_map);
+        shared.query_ring.init(GROUPS * WARPGROUP_SIZE);
+        shared.key_ring.init(4 * GROUPS);
+        shared.value_ring.init(4 * GROUPS);
+        mbarrier_publish();
+    }
+    __syncthreads();
+    start_next_launch();
+    wait_for_previous_launch();
+    if (warp < 4) {
+        warpgroup_shrink_registers<GROUPS == 2 ? 40 : 32>();
+        if (warp == 0)
+            Producer{shared, problem, SOURCE_OF(q), SOURCE_OF(k), SOURCE_OF(v)}.run();
+    } else {
+        warpgroup_grow_registers<GROUPS == 2 ? 232 : 160>();
+        Consumer{shared, problem, warp - 4}.run();
+    }
+}
