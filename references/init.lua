@@ -5,11 +5,14 @@ local graph = require "tuner.graph.graph"
 local methods = require "references.methods"
 local rewrite = require "tuner.graph.rewrite"
 local rounding = require "tuner.graph.rounding"
+local slicing = require "tuner.graph.slicing"
 
 local references = {}
 
 -- Each baseline is compiled, validated and timed in every run.
 local BASELINE_LIMIT = 4
+-- Of attention that the reference holds at once: 2 GB in float64.
+local MOST_SCORES = 1 << 28
 -- float32 cannot hold these.
 local WIDE_TYPES = { f64 = true, i32 = true, u32 = true, i64 = true, u64 = true }
 
@@ -35,7 +38,8 @@ function references.reference(outputs, device, place)
   local tensors, roots = graph.roots(outputs)
   local targets = {}
   for i, tensor in ipairs(tensors) do targets[i] = tensor.expected end
-  return lower(rounding.mark(rewrite.define(roots)), targets, { math = "fp64" }, device, place)
+  local defined = slicing.run(rewrite.define(roots), MOST_SCORES)
+  return lower(rounding.mark(defined), targets, { math = "fp64" }, device, place)
 end
 
 ---@param outputs Output[]

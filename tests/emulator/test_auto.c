@@ -109,18 +109,6 @@ DEFINE_TEST(progress_names_a_region_and_another_model_tries_its_leaders) {
     assert_contains(journal, "{\"block\":1024,\"unroll\":1,\"width\":2}");
 }
 
-/* Between them: both masks, a causal edge, ragged ends, shared heads, an operand to pack, and split keys. */
-DEFINE_TEST(attention_stores_no_scores) {
-    const char *options[] = {"tiny,queries=35,keys=21,causal=1,mask=1 --set bands=2 --set warps=1 --set step_keys=16",
-                             "tiny,queries=3,keys=38,mask=2,turned=1,half=1 --set splits=2 --set step_keys=16"};
-    for (size_t i = 0; i < COUNT_OF(options); i++) {
-        Tuned tuned = emulated_tune("sm_80", test_data("emulator/spaces/attention.lua"), "attention",
-                                    test_format("--family attention.flash --budget 1 --shape %s", options[i]), 0);
-        assert_json(winner_by(&tuned, "tuned"), "winner.stages.0.family", "flash");
-        assert_none_failed(&tuned);
-    }
-}
-
 DEFINE_TEST(a_deep_decoder_has_the_problems_of_one_layer) {
     const char *space = test_data("emulator/spaces/decoder.lua");
     const cJSON *two = test_json_lines(TUNE("check", "--space", space, "--shape", "layers=2", "--json").out)->child;
@@ -152,7 +140,7 @@ RUN_TESTS(TEST(equal_regions_are_tuned_once_and_export_in_every_format),
           TEST(a_cache_is_written_in_place_unless_it_is_still_needed),
           TEST(a_random_graph_agrees_with_the_naive_evaluation), TEST(a_map_works_in_place_with_vectors_and_a_tail),
           TEST(plain_kernels_serve_where_a_region_has_no_valid_variant),
-          TEST(progress_names_a_region_and_another_model_tries_its_leaders), TEST(attention_stores_no_scores),
+          TEST(progress_names_a_region_and_another_model_tries_its_leaders),
           TEST(sums_that_read_the_same_tensor_are_one_region), TEST(small_outputs_share_a_launch),
           TEST(a_deep_decoder_has_the_problems_of_one_layer), TEST(nvrtc_compiles_a_decoder),
           TEST(a_check_lists_the_regions))

@@ -16,6 +16,8 @@
 constexpr int THREADS = WARPS * WARP_SIZE, ROWS = 8, KEYS = 16 * UNROLL;
 // Four lanes cover a run of a key, and eight cover a run of a value.
 constexpr int RUNS = ceil_div(WIDTH, 32), VALUE_RUNS = ceil_div(VALUE_WIDTH, 64);
+// The widest keys must leave the registers before their values come.
+constexpr bool HOLDS_BOTH = WIDTH + VALUE_WIDTH <= 384;
 
 struct alignas(16) Words {
     u32 words[4];
@@ -41,11 +43,15 @@ struct Rows {
             const int key = first + i / RUNS * 8 + g;
             keys[i / RUNS][i % RUNS] = load_words<WIDTH>(k + key * k_row, i % RUNS * 32 + 8 * t, key < key_count);
         }
+        const auto load_values = [&] {
 #pragma unroll
-        for (int i = 0; i < KEYS / 4 * VALUE_RUNS; ++i) {
-            const int row = i / VALUE_RUNS, run = i % VALUE_RUNS, key = first + row / 2 * 8 + 2 * t + row % 2;
-            values[row][run] = load_words<VALUE_WIDTH>(v + key * v_row, run * 64 + 8 * g, key < key_count);
-        }
+            for (int i = 0; i < KEYS / 4 * VALUE_RUNS; ++i) {
+                const int row = i / VALUE_RUNS, run = i % VALUE_RUNS, key = first + row / 2 * 8 + 2 * t + row % 2;
+                values[row][run] = load_words<VALUE_WIDTH>(v + key * v_row, run * 64 + 8 * g, key < key_count);
+            }
+        };
+        if (HOLDS_BOTH)
+            load_values();
         float scores[KEYS / 8][4] = {}, top = greatest;
 #pragma unroll
         for (int j = 0; j < KEYS / 8; ++j) {
@@ -58,6 +64,8 @@ struct Rows {
             top = fmaxf(top, fmaxf(scores[j][0], scores[j][1]));
         }
         top = row_max(top);
+        if (!HOLDS_BOTH)
+            load_values();
         const float origin = origin_of(top), kept = weight_of(greatest, origin);
         const float kept_of[] = {__shfl_sync(ALL_LANES, kept, 8 * t), __shfl_sync(ALL_LANES, kept, 8 * t + 4)};
         greatest = top;
@@ -147,19 +155,17 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     rows.leave(of_warps + warp * SHARE_PITCH);
     __syncthreads();
 
-    const auto for_pairs = [&](auto visit) {
-        for (u32 pair = threadIdx.x; pair < min(row_count - top, u32{ROWS}) * (VALUE_WIDTH / 2); pair += THREADS)
-            visit(pair / (VALUE_WIDTH / 2), pair % (VALUE_WIDTH / 2) * 2);
-    };
-    const auto store = [&](const auto &joined, u32 row, int column) {
-        joined.store(region, first_matrix + (top + row) / query_count, (top + row) % query_count, column);
-    };
+    const u32 pairs = min(row_count - top, u32{ROWS}) * (VALUE_WIDTH / 2);
 #if IN_CLUSTER
     float *const of_blocks = of_warps + ROWS * WARPS * SHARE_PITCH;
     cluster_wait();
 #endif
-    for_pairs([&](u32 row, int column) {
+    for (u32 pair = threadIdx.x; pair < pairs; pair += THREADS) {
+        const u32 row = pair / (VALUE_WIDTH / 2), column = pair % (VALUE_WIDTH / 2) * 2;
         const Joined<WARPS> joined(of_warps + row * WARPS * SHARE_PITCH, column);
+#if SPLITS == 1
+        joined.store(region, first_matrix + (top + row) / query_count, (top + row) % query_count, column);
+#else
         const auto put = [&](int place, float value) {
 #if IN_CLUSTER
             cluster_store(cluster_address(of_blocks + (row * SPLITS + split) * SHARE_PITCH + place, 0), value);
@@ -167,20 +173,20 @@ extern "C" __global__ void __launch_bounds__(THREADS)
             shares[((i64{first_matrix} * query_count + top + row) * SPLITS + split) * SHARE_PITCH + place] = value;
 #endif
         };
-        if (SPLITS == 1)
-            return store(joined, row, column);
         put(column, joined.sums[0]);
         put(column + 1, joined.sums[1]);
         if (column == 0) {
             put(VALUE_WIDTH, joined.greatest);
             put(VALUE_WIDTH + 1, joined.total);
         }
-    });
+#endif
+    }
 #if IN_CLUSTER
     cluster_sync();
-    if (split == 0)
-        for_pairs([&](u32 row, int column) {
-            store(Joined<SPLITS>(of_blocks + row * SPLITS * SHARE_PITCH, column), row, column);
-        });
+    for (u32 pair = threadIdx.x; split == 0 && pair < pairs; pair += THREADS) {
+        const u32 row = pair / (VALUE_WIDTH / 2), column = pair % (VALUE_WIDTH / 2) * 2;
+        Joined<SPLITS>(of_blocks + row * SPLITS * SHARE_PITCH, column)
+            .store(region, first_matrix + (top + row) / query_count, (top + row) % query_count, column);
+    }
 #endif
 }

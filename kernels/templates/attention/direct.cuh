@@ -10,7 +10,7 @@
 #include "templates/attention/common.cuh"
 
 constexpr int THREADS = 128, TEAMS = THREADS / LANES, KEYS = 4;
-constexpr int RUNS = ceil_div(WIDTH, LANES * VECTOR), VALUE_RUNS = ceil_div(VALUE_WIDTH, LANES * VECTOR);
+constexpr int RUNS = ceil_div(WIDTH, LANES *VECTOR), VALUE_RUNS = ceil_div(VALUE_WIDTH, LANES *VECTOR);
 
 __device__ __forceinline__ int column_of(int run) {
     return (run * LANES + threadIdx.x % LANES) * VECTOR;

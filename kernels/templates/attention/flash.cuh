@@ -114,8 +114,7 @@ struct Rows {
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    attention(MATRICES(q), MATRICES(k), MATRICES(v), int query_count, int key_count, float *shares,
-              FUSED_PARAMETERS) {
+    attention(MATRICES(q), MATRICES(k), MATRICES(v), int query_count, int key_count, float *shares, FUSED_PARAMETERS) {
     extern __shared__ __align__(128) u8 shared[];
     u16 *const queries = reinterpret_cast<u16 *>(shared), *const keys = queries + QUERIES * PITCH;
     u16 *const values = keys + 2 * KEYS * PITCH;

@@ -19,15 +19,26 @@
 constexpr int THREADS = (GROUPS + 1) * WARPGROUP_SIZE;
 
 #define MAPPED(x) const __grid_constant__ TensorMap x##_map, u32 x##_group, u32 x##_heads, const float *x##_largest
-#define SOURCE_OF(x) Source{x##_map, x##_group, x##_heads, x##_largest}
+#define SOURCE_OF(x)                                                                                                   \
+    Source {                                                                                                           \
+        x##_map, x##_group, x##_heads, x##_largest                                                                     \
+    }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     attention_hopper(MAPPED(q), MAPPED(k), MAPPED(v), u32 mask_group, const u8 *classes, const u32 *bits, u32 *counters,
                      u8 *flags, u32 matrices, u32 section, int query_count, int key_count, FUSED_PARAMETERS) {
     extern __shared__ __align__(1024) u8 memory[];
     Shared &shared = *reinterpret_cast<Shared *>(memory);
-    const Problem problem{{FUSED_ARGUMENTS}, matrices, section, query_count, key_count, mask_group,
-                          reinterpret_cast<const Tile *>(classes), bits, counters, flags};
+    const Problem problem{{FUSED_ARGUMENTS},
+                          matrices,
+                          section,
+                          query_count,
+                          key_count,
+                          mask_group,
+                          reinterpret_cast<const Tile *>(classes),
+                          bits,
+                          counters,
+                          flags};
     const int warp = warp_index();
     if (threadIdx.x == 0) {
         tma_prefetch_map(q_map);

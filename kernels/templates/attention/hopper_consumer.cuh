@@ -82,13 +82,15 @@ struct Consumer {
             const float largest = job.query_largest[warp / 4];
             query_down = Scale(largest).down;
             value_largest = job.value_largest;
-            scores_fit = largest * job.key_largest * static_cast<float>(GAIN) * sqrtf(WIDTH) <= ALLOWED_LOSS / TILE_LOSS;
+            scores_fit =
+                largest * job.key_largest * static_cast<float>(GAIN) * sqrtf(WIDTH) <= ALLOWED_LOSS / TILE_LOSS;
         }
         if constexpr (HOLDS_QUERIES) {
             const u8 *const tile = shared.queries[query_place.stage].bytes[0];
 #pragma unroll
             for (int i = 0; i < PARTS * DEPTH; ++i) {
-                const u32 offset = Queries::offset(i / DEPTH, 16 * warp + lane() % 16, i % DEPTH * 16) + lane() / 16 * 16;
+                const u32 offset =
+                    Queries::offset(i / DEPTH, 16 * warp + lane() % 16, i % DEPTH * 16) + lane() / 16 * 16;
                 load_matrices(queries[i / DEPTH][i % DEPTH], tile + swizzled<Queries::ROW_BYTES>(offset));
             }
             release_queries();
@@ -199,8 +201,8 @@ struct Consumer {
             for (int i = 0; i < KEYS / 2; i += 2) {
                 scores[i] *= factor;
                 scores[i + 1] *= factor;
-                mask_pair(problem.region, matrix, min(own_row + i % 4 * 4, problem.query_count - 1), own_key + i / 4 * 8,
-                          problem.key_count, scores[i], scores[i + 1]);
+                mask_pair(problem.region, matrix, min(own_row + i % 4 * 4, problem.query_count - 1),
+                          own_key + i / 4 * 8, problem.key_count, scores[i], scores[i + 1]);
             }
             lacking = 1.0f;
         }

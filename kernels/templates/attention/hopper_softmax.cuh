@@ -1,4 +1,5 @@
-// The running softmax of hopper.cuh. A thread has a part of two rows, and scores[4 * j + 2 * row + i] is its key 8j + i.
+// The running softmax of hopper.cuh. A thread has a part of two rows, and scores[4 * j + 2 * row + i] is its key 8j +
+// i.
 //
 // Weights are measured from an origin that follows a row's greatest score only once that is SLACK ahead. So most steps
 // need no shuffle, and leave the sums as they are.

@@ -104,7 +104,9 @@ __device__ __forceinline__ void survey_tile(const fused::Functors &region, u32 t
     if (tile < x##_tiles)                                                                                              \
         return prepare_tile<Rows, Columns, Pitch, Packs, Measures>(                                                    \
             tile, row_count, static_cast<uint4 *>(x##_copy), x##_largest,                                              \
-            [&](u32 matrix, int row, int column, float(&values)[8]) { region.load_##x(matrix, row, column, values); });\
+            [&](u32 matrix, int row, int column, float(&values)[8]) {                                                  \
+                region.load_##x(matrix, row, column, values);                                                          \
+            });                                                                                                        \
     tile -= x##_tiles
 
 // The main kernel's two `counters` start at zero.

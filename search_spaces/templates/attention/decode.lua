@@ -7,7 +7,8 @@ local ROWS, MOST_QUERIES, LARGEST_CLUSTER, MOST_SPLITS = 8, 16, 8, 64
 local MOST_WORDS = 128
 
 ---@param problem Problem
----@return integer group of the matrices that share keys and values, integer bands of all their queries
+---@return integer group of the matrices that share keys and values
+---@return integer bands of all their queries
 local function bands_of(problem)
   local s, group = problem.sizes, Problem.gcd(problem.k.group, problem.v.group)
   return group, s.matrices // group * ceil_div(group * s.queries, ROWS)
@@ -64,7 +65,9 @@ end
 
 return {
   ---@type Serves
-  serves = function(s, narrow) return narrow ~= nil and (s.width | s.value_width) % 8 == 0 and s.queries <= MOST_QUERIES end,
+  serves = function(s, narrow)
+    return narrow ~= nil and (s.width | s.value_width) % 8 == 0 and s.queries <= MOST_QUERIES
+  end,
   family = {
     params = { warps = { 1, 2, 4, 8, 16 }, unroll = { 1, 2, 4 }, splits = { 1, 2, 4, 8, 16, 32, MOST_SPLITS },
                in_cluster = { false, true } },

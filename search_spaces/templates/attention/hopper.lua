@@ -55,7 +55,7 @@ local function surveys(problem)
   return problem.mask ~= nil and not problem.masks_keys and (problem.kind == form.SELECTING or problem.mask.group > 1)
 end
 
----Cycles, from the products and the exponentials that each key costs a warpgroup. A third one helps where the latter rule.
+---Cycles, from the products and the exponentials of each key. A third warpgroup helps where the latter rule.
 ---@param p Values
 ---@param s Values
 ---@param layout Layout
@@ -64,7 +64,8 @@ end
 ---@return number
 local function estimate(p, s, layout, problem, device)
   local products, softmax = (2 * layout.parts - 1) * (layout.pitch + layout.value_pitch) / 32, 3 + 2 * layout.parts
-  local key = math.max(products, softmax) + math.min(products, softmax) * (p.groups == 2 and softmax > products and 0.3 or 0.15)
+  local exposed = p.groups == 2 and softmax > products and 0.3 or 0.15
+  local key = math.max(products, softmax) + math.min(products, softmax) * exposed
   local tiles, steps = ceil_div(s.queries, 64 * p.groups), ceil_div(s.keys, p.step_keys)
   local rounds = ceil_div(s.matrices * tiles, device.sm_count)
   if problem.is_causal or surveys(problem) then
@@ -119,8 +120,9 @@ end
 local function mapped(stack, placed, pitch, rows, largest)
   local strides, columns = placed.strides, pitch % 64 == 0 and 64 or 32
   return { tensor_map {
-    buffer = placed.address, dims = { placed.columns or stack.columns, stack.rows, placed.heads, stack.count // placed.heads },
-    strides = { 2 * strides[3], 2 * strides[2], 2 * strides[1] }, box = { columns, rows, 1, 1 }, swizzle = 2 * columns,
+    buffer = placed.address, box = { columns, rows, 1, 1 }, swizzle = 2 * columns,
+    dims = { placed.columns, stack.rows, placed.heads, stack.count // placed.heads },
+    strides = { 2 * strides[3], 2 * strides[2], 2 * strides[1] },
   }, stack.group, placed.heads, largest or nullptr }
 end
 
@@ -174,7 +176,7 @@ local function plan(p, s, region, device)
       mapped(problem.v, prepared.v, layout.value_pitch, p.step_keys, prepared.largest.v),
       { problem.mask and problem.mask.group or 1, prepared.classes or nullptr, prepared.bits or nullptr,
         counters or nullptr, flags or nullptr, s.matrices, section, s.queries, s.keys }),
-  }, { is_scaled and direct.redo(problem, counters, flags, device) or nil } }
+  }, { flags and counters and direct.redo(problem, counters, flags, device) or nil } }
 end
 
 return {

@@ -12,6 +12,7 @@ local form = require "templates.attention.form"
 ---@class Placed a stack whose rows are contiguous, and whose matrices are evenly spaced in runs of `heads`
 ---@field address Address
 ---@field heads integer
+---@field columns integer with any padding and low parts
 ---@field strides integer[] between runs, matrices and rows, in elements
 
 ---@class Problem: Form
@@ -149,7 +150,8 @@ function Problem:in_place(stack)
         strides[dim] = view.shape[dim] == 1 and stack.columns or strides[dim]
         is_aligned = is_aligned and strides[dim] > 0 and strides[dim] % 8 == 0
       end
-      return is_aligned and { address = view.address, heads = heads, strides = strides } or nil
+      return is_aligned and { address = view.address, heads = heads, columns = stack.columns, strides = strides } or
+        nil
     end
   end
 end
@@ -178,7 +180,7 @@ function Problem:add_results(code, width)
 end
 
 ---@param own table a kernel's macros
----@return table those, and the ones of common.cuh
+---@return table those with the ones of common.cuh
 function Problem:defines(own)
   local s = self.sizes
   own.WIDTH, own.VALUE_WIDTH, own.SCALE, own.CAUSAL = s.width, s.value_width, self.scale, self.is_causal
@@ -188,7 +190,7 @@ function Problem:defines(own)
 end
 
 ---@param ... any[]
----@return any[] the items of those lists, and then the region's tensors
+---@return any[] the items of those lists and then the region's tensors
 function Problem:arguments(...)
   local lists, all = { ... }, {}
   lists[#lists + 1] = self.region.arguments

@@ -8,7 +8,8 @@ local splitting = {}
 ---@param problem Problem
 ---@param names string[] of its stacks
 ---@param device Values
----@return any[] arguments of MATRICES for each, Step? packs those that cannot be read where they lie
+---@return any[] arguments of MATRICES for each
+---@return Step? packs those that cannot be read where they lie
 function splitting.matrices(problem, names, device)
   local s, args = problem.sizes, {}
   local prepared = prepare(problem, { stacks = names, keys = PACKED_ROWS, pitch = s.width,

@@ -8,6 +8,7 @@ local ref = require "tuner.graph.ref"
 local rewrite = require "tuner.graph.rewrite"
 local sibling_sums = require "tuner.graph.sibling_sums"
 local simplify = require "tuner.graph.simplify"
+local slicing = require "tuner.graph.slicing"
 
 local SEEDS = 40
 
@@ -51,7 +52,14 @@ local function evaluate(node, known)
   local ways = {
     tensor = function() return arrays[node.tensor] end,
     constant = function() return { data = { a.value } } end,
-    map = function() return naive[a.formula](x, y or a.type) end,
+    map = function()
+      if a.formula == "finite_or_zero" then return naive.where(naive.isinf(x), 0, x) end
+      return naive[a.formula](x, y or a.type, inputs[3])
+    end,
+    triangle = function()
+      local kept = naive[a.upper and "triu" or "tril"](naive.build(shape, function() return 1 end), a.offset)
+      return naive.where(kept, x, a.value)
+    end,
     reduce = function() return naive[a.kind](x, a.dim) end,
     scan = function() return naive["cum" .. a.kind](x, a.dim) end,
     reshape = function() return x end,
@@ -162,6 +170,18 @@ local lowerings = {
     local x, y = new(table.unpack(graph.copy({ 3, 2 }, dim, 64 + pick(5)))), new(1)
     local root = ref.sub(sum(ref.mul(x, x), dim), sum(ref.relu(ref.add(x, y)), dim))
     return root, function(it) return sibling_sums.merge({ it })[1] end, "reduce"
+  end,
+  function()
+    local mask = ({ new(2, 1, 1, 4), ref.gt(new(3, 4), -1) })[pick(3)]
+    local root = ref.attention(new(2, 2, 3, 2), new(2, 1, 4, 2), new(2, 1, 4, 3), { causal = pick(2) > 1, mask = mask })
+    local most = one_of(3, 8, 12, 36)
+    return rewrite.define({ root })[1], function(it)
+      local sliced = slicing.run({ it }, most)
+      for _, node in ipairs(graph.order(sliced)) do
+        assert(node.attributes.formula ~= "exp" or node.count <= math.max(most, 4), "a piece has too many scores")
+      end
+      return sliced[1]
+    end
   end,
   function()
     local parts = {}

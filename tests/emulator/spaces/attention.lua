@@ -45,7 +45,8 @@ return task {
              mask = mask_of(s, type), y = output(type, s.batch, s.queries, 2, s.value_width) }
   end,
   reference = function(t, s)
-    local q, k, v = ref.permute(t.q, 1, 3, 2, 4), ref.permute(t.k, 1, 3, 2, 4), s.turned > 0 and ref.transpose(t.v) or t.v
+    local q, k = ref.permute(t.q, 1, 3, 2, 4), ref.permute(t.k, 1, 3, 2, 4)
+    local v = s.turned > 0 and ref.transpose(t.v) or t.v
     local mask = s.mask == ADDED_WINDOW and ref.where(t.mask, 0, -math.huge) or s.mask > 0 and t.mask or nil
     local y = s.spelled > 0 and spelled_out(q, k, v, mask, s) or
       ref.attention(q, k, v, { causal = s.causal > 0, mask = mask })
