@@ -25,7 +25,7 @@ end
 ---@param context table
 ---@return Match?
 local function match(node, context)
-  local found = form.of(node, function(other) return (context.uses(other) or 1) > 1 end)
+  local found = form.of(node, function(other) return context.uses(other) or 1 end)
   if not found or context.arithmetic(node) ~= "f32" or not (found.scale > 1e-20 and found.scale < 1e20) or
     math.max(found.sizes.width, found.sizes.value_width) > WIDEST then
     return nil

@@ -33,7 +33,7 @@ DEFINE_TEST(decoding_joins_its_splits_in_a_cluster) {
 }
 
 DEFINE_TEST(a_short_sequence_takes_any_function_of_its_scores) {
-    run_family("sm_75", "direct", "queries=5,keys=7,width=10,value_width=6,mask=6,type=3,spelled=1,scaled=1");
+    run_family("sm_75", "direct", "queries=5,keys=7,width=10,value_width=6,mask=6,type=3,spelled=2,scaled=1");
 }
 
 DEFINE_TEST(hopper_skips_hidden_tiles_unless_they_hold_nan) {

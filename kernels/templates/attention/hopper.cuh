@@ -2,6 +2,9 @@
 // a tile of queries, and the steps of keys that each job needs, and loads them. Every other warpgroup has 64 queries.
 //
 //   GROUPS, KEYS           warpgroups that multiply, and keys in one step
+//   QUERY_COUNT, KEY_COUNT   of a matrix
+//   Q_GROUP, Q_HEADS       and the same of K and V: see MATRICES. MASK_GROUP likewise
+//   SECTION                matrices whose keys and values are in L2 together
 //   STAGES, QUERY_STAGES   of the rings of keys and of values, and of queries
 //   PITCH, VALUE_PITCH     the two widths, padded to whole panels
 //   HOLDS_QUERIES          in registers, which spares the products a part of their reads
@@ -18,27 +21,14 @@
 
 constexpr int THREADS = (GROUPS + 1) * WARPGROUP_SIZE;
 
-#define MAPPED(x) const __grid_constant__ TensorMap x##_map, u32 x##_group, u32 x##_heads, const float *x##_largest
-#define SOURCE_OF(x)                                                                                                   \
-    Source {                                                                                                           \
-        x##_map, x##_group, x##_heads, x##_largest                                                                     \
-    }
+#define MAPPED(x) const __grid_constant__ TensorMap x##_map, const float *x##_largest
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    attention_hopper(MAPPED(q), MAPPED(k), MAPPED(v), u32 mask_group, const u8 *classes, const u32 *bits, u32 *counters,
-                     u8 *flags, u32 matrices, u32 section, int query_count, int key_count, FUSED_PARAMETERS) {
+    attention_hopper(MAPPED(q), MAPPED(k), MAPPED(v), const u8 *classes, const u32 *bits, u32 *counters, u8 *flags,
+                     u32 matrices, FUSED_PARAMETERS) {
     extern __shared__ __align__(1024) u8 memory[];
     Shared &shared = *reinterpret_cast<Shared *>(memory);
-    const Problem problem{{FUSED_ARGUMENTS},
-                          matrices,
-                          section,
-                          query_count,
-                          key_count,
-                          mask_group,
-                          reinterpret_cast<const Tile *>(classes),
-                          bits,
-                          counters,
-                          flags};
+    const Problem problem{{FUSED_ARGUMENTS}, matrices, reinterpret_cast<const Tile *>(classes), bits, counters, flags};
     const int warp = warp_index();
     if (threadIdx.x == 0) {
         tma_prefetch_map(q_map);
@@ -55,7 +45,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     if (warp < 4) {
         warpgroup_shrink_registers<GROUPS == 2 ? 40 : 32>();
         if (warp == 0)
-            Producer{shared, problem, SOURCE_OF(q), SOURCE_OF(k), SOURCE_OF(v)}.run();
+            Producer{shared, problem, {q_map, q_largest}, {k_map, k_largest}, {v_map, v_largest}}.run();
     } else {
         warpgroup_grow_registers<GROUPS == 2 ? 232 : 160>();
         Consumer{shared, problem, warp - 4}.run();

@@ -77,7 +77,7 @@ struct Consumer {
         const Job &job = shared.jobs[query_place.stage];
         matrix = job.matrix;
         warp_top = warp_max(job.top) + 16 * warp;
-        first_mask_tile = SURVEYS ? problem.first_mask_tile(matrix, job.top) : 0;
+        first_mask_tile = SURVEYS ? first_mask_tile_of(matrix, job.top) : 0;
         if constexpr (SCALED) {
             const float largest = job.query_largest[warp / 4];
             query_down = Scale(largest).down;
@@ -201,12 +201,12 @@ struct Consumer {
             for (int i = 0; i < KEYS / 2; i += 2) {
                 scores[i] *= factor;
                 scores[i + 1] *= factor;
-                mask_pair(problem.region, matrix, min(own_row + i % 4 * 4, problem.query_count - 1),
-                          own_key + i / 4 * 8, problem.key_count, scores[i], scores[i + 1]);
+                mask_pair(problem.region, matrix, min(own_row + i % 4 * 4, QUERY_COUNT - 1), own_key + i / 4 * 8,
+                          KEY_COUNT, scores[i], scores[i + 1]);
             }
             lacking = 1.0f;
         }
-        const auto seen_by = [&](int row) { return CAUSAL ? min(problem.key_count, row + 1) : problem.key_count; };
+        const auto seen_by = [&](int row) { return CAUSAL ? min(KEY_COUNT, row + 1) : KEY_COUNT; };
         if ((MASK == SELECTING_MASK && is_masked) || first_key + KEYS > seen_by(warp_top))
             Softmax::hide(scores, {bits[0] & bits_below(seen_by(own_row) - own_key),
                                    bits[1] & bits_below(seen_by(own_row + 8) - own_key)});
@@ -242,7 +242,7 @@ struct Consumer {
 
     // Flags this warp's band unless its results dwarf what underflow can have cost, in each row and in each column.
     __device__ __forceinline__ void judge(const float (&totals)[2]) const {
-        const int rows = problem.query_count - warp_top;
+        const int rows = QUERY_COUNT - warp_top;
         const float least = value_largest * (TILE_LOSS / ALLOWED_LOSS);
         const bool counts[] = {lane() / 4 < rows && totals[0] != 0.0f, lane() / 4 + 8 < rows && totals[1] != 0.0f};
         float tops[2] = {};
@@ -262,13 +262,13 @@ struct Consumer {
         bool fits = scores_fit && is_finite(value_largest) && (rows < FEWEST_JUDGED_ROWS || (nonzero & ~large) == 0);
 #pragma unroll
         for (int row = 0; row < 2; ++row) {
-            const float lost = __fdividef(sqrtf(problem.key_count) * (WEIGHT_LOSS / ALLOWED_LOSS), totals[row]);
+            const float lost = __fdividef(sqrtf(KEY_COUNT) * (WEIGHT_LOSS / ALLOWED_LOSS), totals[row]);
             const bool is_large = row_max(tops[row]) >= least + lost * value_largest;
             fits &= !counts[row] || (is_large && is_finite(tops[row]));
         }
         fits = __all_sync(ALL_LANES, fits);
         if (lane() == 0 && rows > 0) {
-            problem.flags[i64{matrix} * ceil_div(problem.query_count, 16) + warp_top / 16] = !fits;
+            problem.flags[i64{matrix} * ceil_div(QUERY_COUNT, 16) + warp_top / 16] = !fits;
             if (!fits)
                 problem.counters[1] = 1;
         }
@@ -294,7 +294,7 @@ struct Consumer {
                     results[i / 2][i % 2] = sums[at];
                 }
             }
-            if (row >= problem.query_count)
+            if (row >= QUERY_COUNT)
                 continue;
 #pragma unroll
             for (int i = 0; i < BATCH && first + i < RUNS; ++i)
@@ -333,11 +333,11 @@ struct Consumer {
                 wait_for_keys();
 #pragma unroll 1
             for (int left = steps - 1; left > 0; --left) {
+                read_note();
                 wait_for_turn();
                 start_scores();
                 start_values();
                 pass_turn();
-                read_note();
                 wgmma_wait<1>();
                 weigh();
                 // Without a branch here, ptxas waits for the values' product before the exponentials.

@@ -5,7 +5,6 @@
 
 struct Source {
     const TensorMap &map;
-    u32 group, heads;
     const float *largest;
 };
 
@@ -15,9 +14,8 @@ struct Matrix {
     int head, outer;
     const float *largest; // of each tile
 
-    __device__ __forceinline__ Matrix(const Source &source, u32 matrix, int tiles)
-        : map(source.map), head(matrix / source.group % source.heads), outer(matrix / source.group / source.heads),
-          largest(source.largest + matrix / source.group * tiles) {
+    __device__ __forceinline__ Matrix(const Source &source, u32 own, u32 heads, int tiles)
+        : map(source.map), head(own % heads), outer(own / heads), largest(source.largest + own * tiles) {
     }
 
     template <typename To> __device__ __forceinline__ void load(To &to, Mbarrier &full, int row) const {
@@ -43,7 +41,7 @@ struct Producer {
     // Zero times a value that is not finite is NaN, so such a tile counts even where it is hidden.
     __device__ __forceinline__ Step look_at(int step, int end, u32 first_tile, const Matrix &keys,
                                             const Matrix &values) const {
-        if (step >= problem.steps())
+        if (step >= STEPS)
             return {Tile::hidden, 0.0f, 0.0f};
         Step found{SURVEYS ? problem.classes[first_tile + step] : Tile::plain, MEASURES_K ? keys.largest[step] : 0.0f,
                    SCALED || SURVEYS ? values.largest[step] : 0.0f};
@@ -60,7 +58,7 @@ struct Producer {
         float seen[4][1];
 #pragma unroll
         for (int t = 0; t < 4; ++t)
-            problem.region.load_key_mask(matrix, 0, min(first + 2 * t, problem.key_count - 1), seen[t]);
+            problem.region.load_key_mask(matrix, 0, min(first + 2 * t, KEY_COUNT - 1), seen[t]);
 #pragma unroll
         for (int t = 0; t < 4; ++t)
             note.bits[t] = __ballot_sync(ALL_LANES, seen[t][0] != 0.0f);
@@ -80,13 +78,14 @@ struct Producer {
     }
 
     __device__ __forceinline__ void load_job(u32 matrix, int top) {
-        const int lane = threadIdx.x, steps = problem.steps(), query_tiles = ceil_div(problem.query_count, 64);
-        const int end = CAUSAL ? min(steps, ceil_div(min(top + QUERIES, problem.query_count), KEYS)) : steps;
-        const Matrix queries(q, matrix, query_tiles), keys(k, matrix, steps), values(v, matrix, steps);
-        const u32 first_tile = SURVEYS ? problem.first_mask_tile(matrix, top) : 0;
+        const int lane = threadIdx.x, query_tiles = ceil_div(QUERY_COUNT, 64);
+        const int end = CAUSAL ? min(STEPS, ceil_div(min(top + QUERIES, QUERY_COUNT), KEYS)) : STEPS;
+        const Matrix queries(q, matrix / Q_GROUP, Q_HEADS, query_tiles), keys(k, matrix / K_GROUP, K_HEADS, STEPS),
+            values(v, matrix / V_GROUP, V_HEADS, STEPS);
+        const u32 first_tile = SURVEYS ? first_mask_tile_of(matrix, top) : 0;
         int needed = SCALED || SURVEYS ? 0 : end;
         float key_largest = 0.0f, value_largest = 0.0f;
-        for (int first = 0; (SCALED || SURVEYS) && first < steps; first += WARP_SIZE) {
+        for (int first = 0; (SCALED || SURVEYS) && first < STEPS; first += WARP_SIZE) {
             const Step own = look_at(first + lane, end, first_tile, keys, values);
             needed += __popc(__ballot_sync(ALL_LANES, own.tile != Tile::hidden));
             key_largest = max_keeping_nan(key_largest, SCALED ? warp_largest(own.key_largest) : 0.0f);
@@ -137,11 +136,10 @@ struct Producer {
     // In each section the last queries, which see the most keys, come first. A fixed list goes back and forth over the
     // blocks, so that long jobs and short ones even out.
     __device__ __forceinline__ void run() {
-        const u32 tiles = problem.tiles();
-        for (u32 job = blockIdx.x, round = 1; job < problem.matrices * tiles; ++round) {
-            const u32 first = job / (problem.section * tiles) * problem.section, within = job - first * tiles;
-            const u32 count = min(problem.section, problem.matrices - first);
-            load_job(first + within % count, (tiles - 1 - within / count) * QUERIES);
+        for (u32 job = blockIdx.x, round = 1; job < problem.matrices * TILES; ++round) {
+            const u32 first = job / (SECTION * TILES) * SECTION, within = job - first * TILES;
+            const u32 count = SECTION == 1 ? 1 : min(u32{SECTION}, problem.matrices - first);
+            load_job(first + within % count, (TILES - 1 - within / count) * QUERIES);
             if constexpr (COUNTS_JOBS)
                 job = gridDim.x + __shfl_sync(ALL_LANES, threadIdx.x == 0 ? atomicAdd(problem.counters, 1u) : 0, 0);
             else

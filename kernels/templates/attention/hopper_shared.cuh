@@ -6,7 +6,7 @@
 #include "common/wgmma.cuh"
 #include "templates/attention/common.cuh"
 
-constexpr int QUERIES = 64 * GROUPS;
+constexpr int QUERIES = 64 * GROUPS, TILES = ceil_div(QUERY_COUNT, QUERIES), STEPS = ceil_div(KEY_COUNT, KEYS);
 // Whether a job's steps differ in more than their position.
 constexpr bool HAS_NOTES = SCALED || SURVEYS || MASKS_KEYS;
 
@@ -64,27 +64,17 @@ static_assert(sizeof(Shared) <= SHARED_BYTES);
 
 struct Problem {
     fused::Functors region;
-    u32 matrices, section; // a section's matrices have their keys and values in L2 together
-    int query_count, key_count;
-    u32 mask_group;
+    u32 matrices;
     const Tile *classes;
     const u32 *bits;
     u32 *counters; // of the jobs that were taken, and whether any band is flagged
     u8 *flags;
-
-    __device__ __forceinline__ u32 tiles() const {
-        return ceil_div(query_count, QUERIES);
-    }
-
-    __device__ __forceinline__ int steps() const {
-        return ceil_div(key_count, KEYS);
-    }
-
-    // The mask's tile for a job's step 0.
-    __device__ __forceinline__ u32 first_mask_tile(u32 matrix, int top) const {
-        return (matrix / mask_group * tiles() + top / QUERIES) * steps();
-    }
 };
+
+// The mask's tile for a job's step 0.
+__device__ __forceinline__ u32 first_mask_tile_of(u32 matrix, u32 top) {
+    return (matrix / MASK_GROUP * TILES + top / QUERIES) * STEPS;
+}
 
 __device__ __forceinline__ bool is_finite(float magnitude) {
     return magnitude < -minus_infinity();

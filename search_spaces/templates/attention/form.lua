@@ -9,6 +9,9 @@ local LONGEST_CHAIN = 16
 local GENTLE = { add = true, sub = true, neg = true, abs = true, where = true, tanh = true, sigmoid = true, relu = true,
                  maximum = true, minimum = true, cast = true }
 
+---How many nodes read one. What something outside the pattern reads is computed anyway.
+---@alias Uses fun(node: Node): integer
+
 ---An operator between the first product and the softmax.
 ---@class Link
 ---@field node Node
@@ -52,16 +55,16 @@ local function passes_on(node)
 end
 
 ---@param node Node
----@param is_shared fun(node: Node): boolean
+---@param uses Uses
 ---@param room integer
 ---@return Node? product, Link[]? chain the elementwise operators from there to `node`
-local function chain_to(node, is_shared, room)
-  if is_shared(node) or room == 0 then return nil end
+local function chain_to(node, uses, room)
+  if uses(node) > 1 or room == 0 then return nil end
   if node.op == "matmul" then return node, {} end
-  if passes_on(node) then return chain_to(node.inputs[1], is_shared, room) end
+  if passes_on(node) then return chain_to(node.inputs[1], uses, room) end
   for position, input in ipairs(node.op == "map" and node.inputs or {}) do
     local product, chain
-    if input.count == node.count then product, chain = chain_to(input, is_shared, room - 1) end
+    if input.count == node.count then product, chain = chain_to(input, uses, room - 1) end
     if product and chain then
       chain[#chain + 1] = { node = node, position = position }
       return product, chain
@@ -97,19 +100,41 @@ local function classify(chain)
   return kind, kind == form.FUNCTION and 1.0 or scale, is_bounded and gain or nil
 end
 
+---The x of `formula(x, kind(x))`, where that reduces the last dimension.
+---@param node Node
+---@param formula string
+---@param kind string
+---@param uses Uses
+---@return Node?
+local function beside_its_reduction(node, formula, kind, uses)
+  local x, reduced = node.inputs[1], node.inputs[2]
+  return node.attributes.formula == formula and reduced.op == "reduce" and reduced.attributes.kind == kind and
+    reduced.inputs[1] == x and reduced.attributes.dim == #x.shape and uses(reduced) <= 1 and uses(x) <= 2 and x or nil
+end
+
+---What `node` is the softmax of, along its last dimension.
+---@param node Node
+---@param uses Uses
+---@return Node? scores, integer? readers how many of their uses that accounts for
+local function scores_of(node, uses)
+  if uses(node) > 1 then return nil end
+  if passes_on(node) then return scores_of(node.inputs[1], uses) end
+  if node.op == "softmax" and node.attributes.dim == #node.shape then return node.inputs[1], 1 end
+  local powers = beside_its_reduction(node, "div", "sum", uses)
+  local shifted = powers and powers.attributes.formula == "exp" and powers.inputs[1]
+  return shifted and uses(shifted) <= 1 and beside_its_reduction(shifted, "sub", "max", uses) or nil, 2
+end
+
 ---@param node Node a product
----@param is_shared fun(node: Node): boolean
+---@param uses Uses
 ---@return Form?
-local function spelled_out(node, is_shared)
+local function spelled_out(node, uses)
   local weights, v = node.inputs[1], node.inputs[2]
-  local shape, softmax = weights.shape, weights
-  while passes_on(softmax) and not is_shared(softmax) do softmax = softmax.inputs[1] end
+  local shape, scores, readers = weights.shape, scores_of(weights, uses)
   local queries, keys = shape[#shape - 1], shape[#shape]
-  if softmax.op ~= "softmax" or is_shared(softmax) or softmax.attributes.dim ~= #softmax.shape or
-    softmax.shape[#softmax.shape] ~= keys then
-    return nil
-  end
-  local product, chain = chain_to(softmax.inputs[1], is_shared, LONGEST_CHAIN)
+  if not scores or scores.shape[#scores.shape] ~= keys then return nil end
+  local product, chain = chain_to(scores, function(it) return uses(it) - (it == scores and readers - 1 or 0) end,
+                                  LONGEST_CHAIN)
   if not (product and chain) or table.concat(product.shape, " ") ~= table.concat(shape, " ") then return nil end
   local q, kind, scale, gain = product.inputs[1], classify(chain)
   local operands = { q, product.inputs[2], v }
@@ -124,10 +149,10 @@ local function spelled_out(node, is_shared)
 end
 
 ---@param node Node
----@param is_shared fun(node: Node): boolean whether something else reads it, so that it is computed anyway
+---@param uses Uses
 ---@return Form?
-function form.of(node, is_shared)
-  if node.op == "matmul" then return spelled_out(node, is_shared) end
+function form.of(node, uses)
+  if node.op == "matmul" then return spelled_out(node, uses) end
   if node.op ~= "attention" then return nil end
   local q, k, v, mask = table.unpack(node.inputs)
   local queries, value_width, scale = q.shape[#q.shape - 1], v.shape[#v.shape], node.attributes.scale

@@ -8,6 +8,8 @@ local prepare = require "templates.attention.prepare"
 local GROUPS, STEP_KEYS = { 2, 3 }, { 128, 112, 96, 80, 64, 32 }
 -- By warpgroups, a thread's registers for operands and sums. More would spill.
 local MOST_REGISTERS = { [2] = 196, [3] = 128 }
+-- What a warpgroup spends besides its keys.
+local STEP_CYCLES, JOB_CYCLES = 100, 400
 local BARRIER_BYTES, WIDEST_SPLIT = 512, 128
 
 ---@class Layout
@@ -65,14 +67,16 @@ end
 local function estimate(p, s, layout, problem, device)
   local products, softmax = (2 * layout.parts - 1) * (layout.pitch + layout.value_pitch) / 32, 3 + 2 * layout.parts
   local exposed = p.groups == 2 and softmax > products and 0.3 or 0.15
-  local key = math.max(products, softmax) + math.min(products, softmax) * exposed
+  local step = p.step_keys * (math.max(products, softmax) + math.min(products, softmax) * exposed) + STEP_CYCLES
   local tiles, steps = ceil_div(s.queries, 64 * p.groups), ceil_div(s.keys, p.step_keys)
   local rounds = ceil_div(s.matrices * tiles, device.sm_count)
   if problem.is_causal or surveys(problem) then
     rounds = math.max(1, s.matrices * tiles / device.sm_count)
-    steps = math.min(steps, (32 * p.groups * (tiles + 1) + p.step_keys / 2) / p.step_keys)
+    local total = 0
+    for tile = 1, tiles do total = total + math.min(steps, ceil_div(64 * p.groups * tile, p.step_keys)) end
+    return rounds * p.groups * (total / tiles * step + JOB_CYCLES)
   end
-  return rounds * p.groups * (steps * (p.step_keys * key + 100) + 400)
+  return rounds * p.groups * (steps * step + JOB_CYCLES)
 end
 
 ---The tiles that fit, the best first.
@@ -123,7 +127,7 @@ local function mapped(stack, placed, pitch, rows, largest)
     buffer = placed.address, box = { columns, rows, 1, 1 }, swizzle = 2 * columns,
     dims = { placed.columns, stack.rows, placed.heads, stack.count // placed.heads },
     strides = { 2 * strides[3], 2 * strides[2], 2 * strides[1] },
-  }, stack.group, placed.heads, largest or nullptr }
+  }, largest or nullptr }
 end
 
 ---How many matrices have their keys and values in L2 together. Jobs that are all as long need only one.
@@ -168,14 +172,15 @@ local function plan(p, s, region, device)
       VALUE_PITCH = layout.value_pitch, HOLDS_QUERIES = p.holds_queries, TAKES_TURNS = p.takes_turns,
       COUNTS_JOBS = counts_jobs, SCALED = is_scaled, PARTS = layout.parts, SURVEYS = is_surveyed,
       MEASURES_K = prepared.largest.k ~= nil, MASKS_KEYS = masks_keys, GAIN = problem.gain or 1.0,
-      STORE_WIDTH = store_width, SHARED_BYTES = bytes,
+      STORE_WIDTH = store_width, SHARED_BYTES = bytes, QUERY_COUNT = s.queries, KEY_COUNT = s.keys, SECTION = section,
+      Q_GROUP = problem.q.group, K_GROUP = problem.k.group, V_GROUP = problem.v.group, Q_HEADS = prepared.q.heads,
+      K_HEADS = prepared.k.heads, V_HEADS = prepared.v.heads, MASK_GROUP = problem.mask and problem.mask.group or 1,
     },
     args = problem:arguments(
       mapped(problem.q, prepared.q, layout.pitch, queries, prepared.largest.q),
       mapped(problem.k, prepared.k, layout.pitch, p.step_keys, prepared.largest.k),
       mapped(problem.v, prepared.v, layout.value_pitch, p.step_keys, prepared.largest.v),
-      { problem.mask and problem.mask.group or 1, prepared.classes or nullptr, prepared.bits or nullptr,
-        counters or nullptr, flags or nullptr, s.matrices, section, s.queries, s.keys }),
+      { prepared.classes or nullptr, prepared.bits or nullptr, counters or nullptr, flags or nullptr, s.matrices }),
   }, { flags and counters and direct.redo(problem, counters, flags, device) or nil } }
 end
 

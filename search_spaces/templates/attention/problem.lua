@@ -117,7 +117,7 @@ end
 ---@return Problem
 function Problem.of(region)
   if known[region] then return known[region] end
-  local self = setmetatable(form.of(region.anchor, function() return false end), Problem)
+  local self = setmetatable(form.of(region.anchor, function() return 1 end), Problem)
   local s, shape, q, k, v, mask = self.sizes, { table.unpack(region.anchor.shape) }, table.unpack(self.operands)
   if self.chain then
     k, mask = ref.transpose(k), self.kind ~= form.FUNCTION and form.joined_mask(self) or nil
@@ -141,7 +141,7 @@ end
 ---@param stack Stack
 ---@return Placed?
 function Problem:in_place(stack)
-  for heads = stack.count, 1, -1 do
+  for heads = 1, stack.count do
     local view = stack.count % heads == 0 and
       self.region:view(ref.reshape(stack.own, -1, heads, stack.rows, stack.columns))
     if view and view.type == self.region.match.narrow and view.strides[4] == 1 then

@@ -1,5 +1,6 @@
 -- Attention whose heads are interleaved in memory, as a projection leaves them, and share their keys and values.
--- With `turned`, the values lie transposed. `spelled` writes it as products, and `scaled` then scales the queries.
+-- With `turned`, the values lie transposed. `spelled` writes it as products, and from 2 on the softmax too;
+-- `scaled` then scales the queries.
 local TYPES = { "bf16", "f16", "f32" }
 local SELECTS, IS_ADDED, SELECTS_KEYS, WINDOW, ADDED_WINDOW, CAPPED, FILLED = 1, 2, 3, 4, 5, 6, 7
 
@@ -29,7 +30,9 @@ local function spelled_out(q, k, v, mask, s)
     scores = mask.type ~= "bool" and ref.add(scores, mask) or
       ref.where(ref.eq(mask, 0), s.mask == FILLED and -1e4 or -math.huge, scores)
   end
-  return ref.matmul(ref.cast(ref.softmax(ref.cast(scores, "f32"), -1), TYPES[s.type]), repeated(v))
+  local powers = ref.exp(ref.sub(scores, ref.max(scores, -1)))
+  local weights = s.spelled > 1 and ref.div(powers, ref.sum(powers, -1)) or ref.softmax(ref.cast(scores, "f32"), -1)
+  return ref.matmul(ref.cast(weights, TYPES[s.type]), repeated(v))
 end
 
 return task {
