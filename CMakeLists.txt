@@ -40,7 +40,7 @@ function(sources_in result)
 endfunction()
 
 file(GLOB_RECURSE embedded CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} tuner/* references/*)
-list(FILTER embedded INCLUDE REGEX "\\.(lua|cu|cuh|html|css|js|py|in)$")
+list(FILTER embedded INCLUDE REGEX "\\.(lua|cu|cuh|html|css|js|py|in)$|^tuner/runtime/[a-z]+\\.h$")
 add_custom_command(OUTPUT embedded.c
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} "-DFILES=${embedded}" -DOUTPUT=embedded.c
           -P ${PROJECT_SOURCE_DIR}/scripts/cmake/embed.cmake
@@ -48,7 +48,7 @@ add_custom_command(OUTPUT embedded.c
 
 # Everything that needs no CUDA library. The folders named `worker` hold what does.
 sources_in(host_sources tuner)
-list(FILTER host_sources EXCLUDE REGEX "/tuner/([a-z]+/worker/|compile/preload/|cli/main\\.c$)")
+list(FILTER host_sources EXCLUDE REGEX "/tuner/([a-z]+/worker/|compile/preload/|runtime/|cli/main\\.c$)")
 add_library(tunefork_host STATIC ${host_sources} embedded.c)
 target_include_directories(tunefork_host PUBLIC tuner)
 target_include_directories(tunefork_host SYSTEM PUBLIC ${LUA_INCLUDE} ${CJSON_INCLUDE} ${XXHASH_INCLUDE})
@@ -102,6 +102,19 @@ if(TARGET tune-compile-worker)
   target_link_options(tune-fork-server PRIVATE -fno-sanitize=all)
   add_dependencies(tune-compile-worker tune-fork-server)
   install(TARGETS tune-fork-server DESTINATION libexec/tunefork COMPONENT runtime)
+endif()
+
+if(CUDA_FOLDER)
+  # Exported Python modules hold this. It asks for no run path and no library but libc, so that they run anywhere.
+  sources_in(launcher_sources tuner/runtime/library)
+  add_library(tune-launcher MODULE ${launcher_sources})
+  set_target_properties(tune-launcher PROPERTIES PREFIX "" C_VISIBILITY_PRESET hidden)
+  target_include_directories(tune-launcher PRIVATE tuner)
+  target_include_directories(tune-launcher SYSTEM PRIVATE ${CUDA_INCLUDE_FOLDERS})
+  target_compile_options(tune-launcher PRIVATE -O2 -fno-sanitize=all)
+  target_link_options(tune-launcher PRIVATE -s -fno-sanitize=all)
+  add_dependencies(tune tune-launcher)
+  install(TARGETS tune-launcher DESTINATION libexec/tunefork COMPONENT runtime)
 endif()
 
 include(scripts/cmake/package.cmake)

@@ -19,9 +19,13 @@ class Model(torch.nn.Module):
         row_means = torch.mean(self.linear(x) - self.subtract, 1, keepdim=True)
         return x + torch.nn.functional.gelu(torch.logsumexp(row_means, 1, keepdim=True))
 
+    def bind_weights(self) -> dict[str, torch.Tensor]:
+        bias = {} if self.linear.bias is None else {"bias": self.linear.bias}
+        return {"weight": self.linear.weight, "subtract": self.subtract, **bias}
+
     def bind(self, x: torch.Tensor) -> tuple[dict[str, torch.Tensor], dict[str, int]] | None:
         if x.dim() != 2:
             return None
-        bias = torch.zeros_like(self.subtract) if self.linear.bias is None else self.linear.bias
-        tensors = {"x": x, "weight": self.linear.weight, "bias": bias, "subtract": self.subtract}
-        return tensors, {"m": x.shape[0], "k": self.linear.in_features, "n": self.linear.out_features}
+        linear = self.linear
+        tensors = {"x": x} if linear.bias is not None else {"x": x, "bias": torch.zeros_like(self.subtract)}
+        return tensors, {"m": x.shape[0], "k": linear.in_features, "n": linear.out_features}

@@ -1,7 +1,6 @@
 """Lets optimize and the back end take the processor for a GPU."""
 
 import contextlib
-import ctypes
 import io
 import json
 import os
@@ -11,7 +10,7 @@ from unittest import mock
 import torch
 
 import evaluator
-from support import BUILD, Case
+from support import BUILD, Case, put_on_emulator
 from tunefork import backend, kernels, tuning
 from tunefork.graph import TYPES
 
@@ -28,8 +27,15 @@ class Evaluated:
         self.graph = json.loads(source)
         self.INPUTS, self.OUTPUTS = (sorted(it["name"] for it in self.graph[key]) for key in ("inputs", "outputs"))
 
-    def _execute(self, inputs, sizes, precision, device):
-        tensors = dict(zip(self.INPUTS, inputs, strict=True))
+    def _Launcher(self, device, sizes, precision, views, forms):
+        def launch(inputs):
+            tensors = {name: views[name](it) if name in views else it for name, it in zip(self.INPUTS, inputs, strict=True)}
+            outputs = zip(self._execute(tensors), forms, strict=True)
+            return [it.view(kind).as_strided(shape, strides) for it, (shape, strides, kind) in outputs]
+
+        return launch
+
+    def _execute(self, tensors):
         for declared in self.graph["inputs"]:
             tensor = tensors[declared["name"]]
             assert (list(tensor.shape), tensor.dtype) == (declared["shape"], DTYPES[declared["type"]])
@@ -80,21 +86,12 @@ class OnProcessor(Case):
         self.patch(kernels, "load_module", Evaluated)
 
     def use_emulator(self):
-        ctypes.CDLL(str(BUILD / "tests/emulator/libcuda.so.1"), ctypes.RTLD_GLOBAL)
         load_module = kernels.load_module
-
-        def load(source):
-            module = load_module(source)
-            module._DEVICE_TYPE, module._place, module.DRIVER_VERSION = "cpu", lambda _: (0, 0), 0
-            # The processor's allocator aligns to less than a GPU's.
-            module._ALIGNMENT_BYTES = 64
-            return module
-
         workers = {
             f"TUNEFORK_{it.upper()}_WORKER": str(BUILD / f"tests/emulator_{it}_worker") for it in ("gpu", "compile")
         }
         self.enterContext(mock.patch.dict(os.environ, workers, TUNEFORK_SANITIZER="none"))
-        self.patch(kernels, "load_module", load)
+        self.patch(kernels, "load_module", lambda source: put_on_emulator(load_module(source)))
 
     def assert_like(self, fast, plain, *inputs, launches=None, **named):
         """Calls each on inputs of its own, with equal random numbers."""

@@ -47,3 +47,10 @@ class Case(unittest.TestCase):
         run = subprocess.run(command, cwd=self.folder, env=environment, capture_output=True, text=True)
         self.assertEqual(run.returncode, status, run.stdout + run.stderr)
         return run
+
+
+def put_on_emulator(module: Any) -> Any:
+    """An exported module. The processor's allocator aligns to less than a GPU's."""
+    vars(module).update(_DRIVER=str(BUILD / "tests/emulator/libcuda.so.1"), DRIVER_VERSION=0, _DEVICE_TYPE="cpu")
+    vars(module).update(_current_ordinal=lambda: None, _current_stream=lambda _: 0, _ALIGNMENT_BYTES=64)
+    return module

@@ -2,7 +2,6 @@
 
 import ast
 import copy
-import ctypes
 import importlib.util
 import json
 import os
@@ -15,7 +14,7 @@ from unittest import mock
 
 import torch
 
-from support import BUILD, MODELS, Case
+from support import BUILD, MODELS, Case, put_on_emulator
 
 
 class Commands(Case):
@@ -74,12 +73,10 @@ class Commands(Case):
             names += [it.id for it in parts if isinstance(it, ast.Name) and isinstance(it.ctx, ast.Store)]
             names += [statement.name] if hasattr(statement, "name") else []
         self.assertEqual([name for name, count in Counter(names).items() if count > 1], [])
-        ctypes.CDLL(str(BUILD / "tests/emulator/libcuda.so.1"), ctypes.RTLD_GLOBAL)
         specification = importlib.util.spec_from_file_location("fast", self.folder / "fast.py")
         self.fast = sys.modules["fast"] = importlib.util.module_from_spec(specification)
         specification.loader.exec_module(self.fast)
-        # The processor's allocator aligns to less than a GPU's.
-        vars(self.fast).update(_DEVICE_TYPE="cpu", _place=lambda _: (0, 0), DRIVER_VERSION=0, _ALIGNMENT_BYTES=64)
+        put_on_emulator(self.fast)
 
     def check_against_pytorch(self) -> None:
         """Several calls, since later ones take a shorter path and meet the state that earlier ones left."""
@@ -95,18 +92,23 @@ class Commands(Case):
                 found, wanted = ((it(*inputs), it.state_dict()) for it in (model, original))
                 torch.testing.assert_close(found, wanted, rtol=1e-4, atol=1e-4)
 
-    def launch(self, inputs: list[torch.Tensor], *settings: Any) -> list[torch.Tensor]:
-        """The op's own checks and shapes, with ones for all results."""
-        outputs = self.fast._pretend(inputs, *settings)
-        self.launches += 1
-        for i in self.fast._INOUTS:
-            inputs[i].fill_(1)
-        return [it.fill_(1) for it in outputs]
+    def playing(self) -> Any:
+        """In the place of launches: their checks and shapes, with ones for all results."""
+
+        def launch(launcher: Any, tensors: list[torch.Tensor], _: None) -> list[torch.Tensor]:
+            tensors = [*tensors, *launcher.unbound]
+            launcher.check(tensors)
+            self.launches += 1
+            for it in (*(tensors[i] for i in launcher.written), *launcher.written_weights):
+                it.fill_(1)
+            return [launcher.empty(*it).fill_(1) for it in launcher.forms]
+
+        return mock.patch.object(self.fast._Launcher, "__call__", launch)
 
     def check_gradients(self) -> None:
         model, before = self.fast.ModelNew(8), self.launches
         twin = copy.deepcopy(model)
-        with mock.patch.object(self.fast, "_execute", self.launch):
+        with self.playing():
             total = model(self.x, self.keep)["total"] + model(-self.x, self.keep)["total"]
         total.backward()
         sum(self.fast.Model.forward(twin, x, self.keep)["total"] for x in (self.x, -self.x)).backward()
@@ -119,7 +121,7 @@ class Commands(Case):
         model, original = self.fast.ModelNew(width=8), self.fast._original.Model(8)
         model.load_state_dict(original.state_dict())
         wanted = {name: it if it is None else torch.ones_like(it) for name, it in original(self.x, self.keep).items()}
-        with mock.patch.object(self.fast, "_execute", self.launch):
+        with self.playing():
             torch.testing.assert_close(model(self.x, keep=self.keep), wanted)
         self.assertEqual([it.flatten().unique().tolist() for it in model.buffers()], [[1], [1], [1]])
 
@@ -130,6 +132,6 @@ class Commands(Case):
         resting.layers[1].eval()
         for model, rows in ((new(8, gain=3.0), 5), (new(9), 5), (slower, 5), (resting, 5), (new(8), 4)):
             twin, inputs = copy.deepcopy(model), (self.x[:rows], self.keep[:rows])
-            with mock.patch.object(self.fast, "_execute", self.launch):
+            with self.playing():
                 torch.testing.assert_close(model(*inputs), self.fast.Model.forward(twin, *inputs))
             torch.testing.assert_close(model.state_dict(), twin.state_dict())

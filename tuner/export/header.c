@@ -2,6 +2,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "base/install.h"
 #include "export/sources.h"
 #include "export/spelling.h"
 
@@ -66,26 +67,33 @@ static void write_table(Package *package, TableKind kind, bool with_labels, Text
     text_add(output, "    NULL,\n};\n");
 }
 
+/* A file of the launcher, after those that it includes, with the export's name for its prefix. */
+static void write_source(Package *package, const char *file, Text *output) {
+    static const char include[] = "#include \"", prefix[] = "launcher_", macro_prefix[] = "LAUNCHER_";
+    Arena *arena = &package->set.arena;
+    const char *name = package->set.request->name, *text = install_embedded(arena_format(arena, "tuner/%s", file));
+    const char *included = strstr(text, include);
+    if (included)
+        write_source(package, arena_slice(arena, included + strlen(include), strcspn(included + strlen(include), "\"")),
+                     output);
+    for (const char *at = text; *at;) {
+        if (at == included) {
+            at += strcspn(at, "\n") + 2;
+        } else if (text_starts_with(at, prefix) || text_starts_with(at, macro_prefix)) {
+            text_format(output, "%s_", *at == *prefix ? name : spelling_macro(arena, name));
+            at += strlen(prefix);
+        } else {
+            text_add_bytes(output, at++, 1);
+        }
+    }
+    text_add(output, "\n");
+}
+
+static void write_launcher(Package *package, Text *output) {
+    write_source(package, "runtime/launching.h", output);
+}
+
 static void write_tables(Package *package, Text *output) {
-    const LaunchTables *tables = &package->tables;
-    const struct {
-        const char *name;
-        size_t value;
-    } counts[] = {{"PRECISION_COUNT", PRECISION_COUNT},
-                  {"GPU_COUNT", tables->rows[TABLE_GPUS].count},
-                  {"UNIT_COUNT", package->unit_count},
-                  {"SYMBOL_COUNT", tables->rows[TABLE_SYMBOLS].count},
-                  {"VARIANT_COUNT", tables->rows[TABLE_VARIANTS].count},
-                  {"DIMENSION_COUNT", json_count(package->sizes)},
-                  {"TENSOR_COUNT", package->problem->tensor_count},
-                  {"MOST_NODES", tables->most_nodes},
-                  {"MOST_ARGUMENTS", tables->most_arguments},
-                  {"MOST_MAPS", tables->most_maps}};
-    const char *prefix = spelling_macro(&package->set.arena, package->set.request->name);
-    text_add(output, "enum {\n");
-    for (size_t i = 0; i < COUNT_OF(counts); i++)
-        text_format(output, "    %s_%s = %zu,\n", prefix, counts[i].name, counts[i].value);
-    text_add(output, "};\n");
     for (int kind = 0; kind < TABLE_COUNT; kind++)
         if (kind != TABLE_SHAPES)
             write_table(package, (TableKind)kind, kind <= TABLE_VARIANTS, output);
@@ -112,7 +120,7 @@ static void write_cubins(Package *package, Text *output) {
     text_add(output, "    NULL,\n};\n");
 }
 
-/* `context` names the file that finds the current device. */
+/* `context` names the file that defines `load`. */
 static void fill_hole(Package *package, const char *hole, void *context, Text *output) {
     static const struct {
         const char *hole;
@@ -120,6 +128,7 @@ static void fill_hole(Package *package, const char *hole, void *context, Text *o
     } writers[] = {{"precisions", write_precisions},
                    {"shape_fields", write_shape_fields},
                    {"tensor_fields", write_tensor_fields},
+                   {"launcher", write_launcher},
                    {"tables", write_tables},
                    {"cubins", write_cubins},
                    {"sources", sources_write}};
@@ -133,15 +142,15 @@ static void fill_hole(Package *package, const char *hole, void *context, Text *o
         package_describe(package, " *", output);
         return;
     }
-    const char *part = text_equal(hole, "current_device") ? *(const char **)context : hole;
+    const char *part = *(const char **)context;
     package_expand(package, arena_format(&package->set.arena, RUNTIME "%s.h.in", part), fill_hole, context, output);
 }
 
-static bool write_header(const ExportRequest *request, const char *device_file, Text *output, Error *error) {
+static bool write_header(const ExportRequest *request, const char *load_file, Text *output, Error *error) {
     Package package;
     bool opened = package_open(&package, request, error);
     if (opened)
-        package_expand(&package, RUNTIME "interface.h.in", fill_hole, (void *)&device_file, output);
+        package_expand(&package, RUNTIME "interface.h.in", fill_hole, (void *)&load_file, output);
     package_free(&package);
     return opened;
 }

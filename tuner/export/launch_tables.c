@@ -6,7 +6,7 @@
 const char *const launch_table_names[TABLE_COUNT] = {"gpus",  "symbols", "variants",  "sizes", "shapes",
                                                      "nodes", "steps",   "arguments", "maps"};
 
-/* The launchers switch on positions in this list. */
+/* The launcher switches on positions in this list. */
 static const char *const step_kinds[] = {"launch", "fill", "copy", "constant"};
 
 /* After the tensors comes the memory that the steps of `once` prepare. */

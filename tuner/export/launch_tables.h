@@ -1,4 +1,4 @@
-/* Plans lowered to tables of integers, which the exported launchers walk. The files in runtime/ name the same columns.
+/* Plans lowered to tables of integers, which the launcher walks. runtime/tables.h names the same columns.
  *
  * A cell that the comments call a number is that value if it is not negative, and otherwise the value of the
  * variant's node -1 - cell. So a tuned plan and a traced one have one form. */

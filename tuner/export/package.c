@@ -274,6 +274,16 @@ void package_describe(Package *package, const char *margin, Text *output) {
         text_format(output, "%s%s%s\n", margin, *line ? " " : "", line);
 }
 
+/* As they end the struct in runtime/tables.h. */
+static void write_counts(const Package *package, Text *output) {
+    const LaunchTables *tables = &package->tables;
+    const Rows *rows = tables->rows;
+    text_format(output, "%d, %zu, %zu, %zu, %zu, %zu, %zu, %zu, %zu, %zu, %zu", PRECISION_COUNT, rows[TABLE_GPUS].count,
+                package->unit_count, rows[TABLE_SYMBOLS].count, rows[TABLE_VARIANTS].count, rows[TABLE_MAPS].count,
+                json_count(package->sizes), package->problem->tensor_count, tables->most_nodes, tables->most_arguments,
+                tables->most_maps);
+}
+
 void package_expand(Package *package, const char *file, HoleFiller *fill, void *context, Text *output) {
     Arena *arena = &package->set.arena;
     const char *name = package->set.request->name;
@@ -289,6 +299,8 @@ void package_expand(Package *package, const char *file, HoleFiller *fill, void *
             text_add(output, *hole == 'n' ? name : spelling_macro(arena, name));
         else if (text_equal(hole, "driver_version"))
             text_format(output, "%d", (int)package->driver_version);
+        else if (text_equal(hole, "counts"))
+            write_counts(package, output);
         else
             fill(package, hole, context, output);
     }

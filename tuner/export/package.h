@@ -32,7 +32,7 @@ void package_describe(Package *package, const char *margin, Text *output);
 
 /* Appends the text of a @hole@. */
 typedef void HoleFiller(Package *package, const char *hole, void *context, Text *output);
-/* Appends a file of runtime/ with @name@, @NAME@ and @driver_version@ filled in, and its other holes by `fill`. */
+/* Appends a file of runtime/ with @name@, @NAME@, @driver_version@ and @counts@ filled in, and others by `fill`. */
 void package_expand(Package *package, const char *file, HoleFiller *fill, void *context, Text *output);
 
 #endif

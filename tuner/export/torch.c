@@ -1,7 +1,9 @@
-/* --format torch: a Python module with the package's tables and cubins, a custom op, and the script's model. */
+/* --format torch: a Python module with the package's tables and cubins, the compiled launcher, a custom op, and the
+ * script's model. */
 #include <zlib.h>
 
 #include "base/file.h"
+#include "base/install.h"
 #include "export/package.h"
 #include "export/spelling.h"
 #include "script/model_import.h"
@@ -14,11 +16,11 @@ static void write_string(const char *string, Text *output) {
     json_print(output, json, JSON_COMPACT);
 }
 
-static void write_cubin(const Binary *binary, Text *output) {
+static void write_compressed(const void *data, size_t bytes, Text *output) {
     enum { BYTES_A_LINE = 56 };
-    uLongf length = compressBound(binary->cubin_bytes);
+    uLongf length = compressBound(bytes);
     SCOPED(memory_free) Bytef *packed = memory_new(length, 1);
-    compress(packed, &length, (const Bytef *)binary->cubin, binary->cubin_bytes);
+    compress(packed, &length, data, bytes);
     text_add(output, "    \"\"\"");
     for (size_t i = 0; i < length; i++)
         text_format(output, "%s%02x", i % BYTES_A_LINE ? "" : "\n    ", packed[i]);
@@ -45,7 +47,7 @@ static void write_tables(Package *package, Text *output) {
     }
     text_add(output, "_CUBINS: list[str] = [\n");
     for (size_t i = 0; i < package->unit_count; i++)
-        write_cubin(package->units[i].binary, output);
+        write_compressed(package->units[i].binary->cubin, package->units[i].binary->cubin_bytes, output);
     text_add(output, "]\n");
 }
 
@@ -62,6 +64,7 @@ static void write_tensors(const Problem *problem, Text *output) {
 }
 
 typedef struct {
+    Text library;
     Text model; /* empty if the script has none */
     Precision default_precision;
 } Module;
@@ -84,6 +87,8 @@ static void fill_hole(Package *package, const char *hole, void *context, Text *o
         write_tensors(package->problem, output);
     } else if (text_equal(hole, "tables")) {
         write_tables(package, output);
+    } else if (text_equal(hole, "library")) {
+        write_compressed(module->library.data, module->library.length, output);
     } else if (text_equal(hole, "digest")) {
         text_format(output, "%.8s", digest_text(digest_bytes(output->data, output->length)).text);
     } else if (!text_equal(hole, "model")) {
@@ -106,8 +111,10 @@ bool export_torch(const ExportRequest *request, Text *output, Error *error) {
     const char *folder = space->imported ? space->imported : path_folder(arena, space->path);
     const char *path = arena_format(arena, "%s/torch_models/%s.py", folder, model_import_stem(arena, space->path));
     done = done && (!file_exists(path) || file_read_text(path, MEGABYTES(64), &module.model, error));
+    done = done && file_read(install_worker(arena, "tune-launcher.so", "TUNEFORK_LAUNCHER"), MEGABYTES(64), &module.library, error);
     if (done)
         package_expand(&package, RUNTIME "module.py.in", fill_hole, &module, output);
+    text_free(&module.library);
     text_free(&module.model);
     package_free(&package);
     return done;

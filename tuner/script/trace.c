@@ -75,7 +75,7 @@ TraceConditions trace_conditions(const cJSON *trace, Arena *arena) {
     return conditions;
 }
 
-/* As in runtime/dispatch.h.in: division rounds down, and what cannot be computed is too large. */
+/* As in runtime/dispatch.h: division rounds down, and what cannot be computed is too large. */
 static int64_t operate(Operation operation, int64_t a, int64_t b) {
     bool rounds = (operation == DIV || operation == MOD) && b && a % b && (a < 0) != (b < 0);
     switch (operation) {

@@ -3,7 +3,6 @@ that answer. The mock driver computes nothing, so a launch never passes for the 
 
 import contextlib
 import copy
-import ctypes
 import functools
 import os
 import pickle
@@ -17,7 +16,7 @@ from typing import Any
 from unittest import mock
 
 import torch
-from mocked import MOCK, driver_calls, load
+from mocked import counter, driver_calls, load
 from torch.autograd import forward_ad
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -179,7 +178,7 @@ class Gradients(Case):
     def setUp(self) -> None:
         super().setUp()
         self.enterContext(torch.enable_grad())
-        self.launch = self.enterContext(mock.patch.object(gain, "_execute", side_effect=self.compute))
+        self.launch = self.enterContext(mock.patch.object(gain._Launcher, "__call__", side_effect=self.compute))
         self.x.requires_grad_()
 
     def compute(self, inputs: list[torch.Tensor], *_: Any) -> list[torch.Tensor]:
@@ -282,15 +281,12 @@ class Arguments(Case):
 class FailedLoads(Case):
     def setUp(self) -> None:
         super().setUp()
-        self.forget()
-        self.addCleanup(self.forget)
-
-    def forget(self) -> None:
-        for cache in (gain._devices.clear, gain._load_failures.clear, gain._launcher.cache_clear):
-            cache()
+        for cache in ("_library", "_tables", "_launcher"):
+            self.enterContext(mock.patch.object(gain, cache, functools.cache(getattr(gain, cache).__wrapped__)))
+        self.enterContext(mock.patch.object(gain, "_devices", {}))
 
     def assert_fails_to_load(self, cause: str) -> None:
-        live = ctypes.c_int.in_dll(ctypes.CDLL(MOCK), "mock_live_objects")
+        live = counter("live_objects")
         before = live.value
         self.assert_falls_back(lambda it: it(self.x), cause)
         self.assert_falls_back(lambda it: compiled(it)(self.x), cause)
@@ -303,10 +299,7 @@ class FailedLoads(Case):
             self.assert_fails_to_load(r"needs a driver for CUDA 1\d.0 or later, and this one is for 11.8")
 
     def test_no_driver(self) -> None:
-        with (
-            mock.patch("ctypes.CDLL", side_effect=OSError("absent")),
-            mock.patch.object(gain, "_driver", gain.real_driver),
-        ):
+        with mock.patch.object(gain, "_DRIVER", "absent"):
             self.assert_falls_back(lambda it: it(self.x), "needs NVIDIA's driver: absent")
 
     def test_another_gpu(self) -> None:
@@ -320,11 +313,11 @@ class FailedLoads(Case):
 
     def test_a_cubin_that_the_driver_refuses(self) -> None:
         with mock.patch.object(gain, "_SYMBOLS_LABELS", ["absent"]):
-            self.assert_fails_to_load("cuModuleGetFunction failed")
+            self.assert_fails_to_load("CUDA error 500")
 
     def test_a_lack_of_memory_is_not_remembered(self) -> None:
         with mock.patch.dict(os.environ, MOCK_LOAD_ERROR="2"):
-            self.assert_fails_to_load("cuModuleLoadData failed with CUDA error 2")
+            self.assert_fails_to_load("loading the kernels failed with CUDA error 2")
         self.assert_launches(lambda it: it(self.x))
 
 

@@ -3,6 +3,7 @@ tensors standing in for a GPU's. The C launcher FOLDER/drive says what the drive
 
 import copy
 import ctypes
+import functools
 import subprocess
 import sys
 import unittest
@@ -10,13 +11,19 @@ import warnings
 from unittest import mock
 
 import torch
-from mocked import FOLDER, driver_calls, load
+from mocked import FOLDER, counter, driver_calls, failing, load
 
 append, densenet201, gemm_gelu, lenet5, packed, probe = map(
     load, ("append", "densenet201", "gemm_gelu", "lenet5", "packed", "probe")
 )
 # The mock driver numbers its events, and this module's are to have those of the C launcher.
-probe._launcher(0, (1000, 1), "fp32")
+CPU = torch.device("cpu")
+probe._launcher(CPU, (1000, 1), "fp32")
+
+
+def queued(module, launcher, stream, workspace, addresses):
+    with mock.patch.object(module, "_current_stream", lambda _: stream):
+        return driver_calls(lambda: launcher.queue(module._WHOLE, workspace, 0, addresses))
 
 
 class Launcher(unittest.TestCase):
@@ -24,16 +31,14 @@ class Launcher(unittest.TestCase):
         for n, scale, streams in ((1000, 1, [1]), (7, 2, [2, 3]), (20000, 3, [100, 101])):
             command = [f"{FOLDER}/drive", *map(str, (n, scale, 0, *streams))]
             _, *wanted, _ = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
-            launcher = probe._launcher(0, (n, scale), "fp32")
-            bases, calls = [0, 0x1000000, 0xA00, 0xB00, 0xD00], []
-            for stream in streams:
-                calls += driver_calls(lambda: launcher.launch(bases, stream))  # noqa: B023
+            launcher = probe._launcher(CPU, (n, scale), "fp32")
+            calls = [it for stream in streams for it in queued(probe, launcher, stream, 0x1000000, [0xA00, 0xB00, 0xD00])]
             self.assertEqual(calls, wanted)
 
     def test_refuses_what_no_variant_is_valid_for(self):
         for n in (0, 11, 58114, 1 << 62):
             with self.assertRaisesRegex(probe.UnsupportedError, f"no variant for n={n},"):
-                probe._launcher(0, (n, 1), "fp32")
+                probe._launcher(CPU, (n, 1), "fp32")
 
     def test_refuses_tensors_that_do_not_match_the_shape(self):
         for x in (torch.ones(9), torch.ones(8, dtype=torch.float64)):
@@ -45,9 +50,9 @@ class Launcher(unittest.TestCase):
         start = -room.data_ptr() % 256 // 4
         for offset, is_copied in ((0, False), (1, True), (32, True)):
             x = room[start + offset :][:8]
-            with mock.patch.object(probe._Launcher, "launch") as launch:
+            with mock.patch.object(probe._Launcher, "queue") as launch:
                 probe.run({"x": x, "table": torch.ones(4)}, {"n": 8, "scale": 1})
-            self.assertEqual(x.data_ptr() not in launch.call_args.args[0], is_copied)
+            self.assertEqual(x.data_ptr() not in launch.call_args.args[-1], is_copied)
 
     def test_refuses_a_meta_tensor_among_real_ones(self):
         for meta in probe.INPUTS:
@@ -60,52 +65,59 @@ class Graphs(unittest.TestCase):
     """DenseNet's plan. The mock prints a graph's steps at its launch, so every call must look like a first one."""
 
     def setUp(self):
-        device = densenet201._device(0)
-        sizes = tuple(
-            tuned for _, _, tuned in densenet201._bounds(densenet201._Variant(*densenet201._VARIANTS[0]))[:-1]
-        )
-        choice = densenet201._choose(device.gpu, device.sm_count, sizes, "tf32")
-        self.new_launcher = lambda: densenet201._Launcher(device, choice)
         self.launcher = self.new_launcher()
 
-    def count(self, name):
-        return ctypes.c_int.in_dll(densenet201._driver(), f"mock_{name}").value
+    def new_launcher(self):
+        return densenet201._Launcher(CPU, [{"batch": 10, "classes": 10}[it] for it in densenet201.DIMENSIONS], "tf32")
 
-    def launched_steps(self, model, batch, stream=1):
-        """How many steps were queued one by one, with one model's weights and one batch's input and output."""
-        is_moving = [name == "x" or role == "output" for name, _, role in densenet201.TENSORS]
-        bases = [0, 1 << 44, *(i + 1 << 24 | (batch << 48 if it else model << 40) for i, it in enumerate(is_moving))]
-        wanted, before = driver_calls(lambda: self.new_launcher().launch(bases, stream)), self.count("queued_calls")
-        self.assertEqual(driver_calls(lambda: self.launcher.launch(bases, stream)), wanted)
-        return self.count("queued_calls") - before
+    def work(self, model, batch, stream=1):
+        """The steps that were queued one by one, the graphs recorded and the nodes updated, with one model's weights
+        and one batch's input and output."""
+        names = densenet201.INPUTS + densenet201._CREATED
+        is_moving = [name == "x" or name in densenet201.OUTPUTS for name in names]
+        call = stream, 1 << 44, [i + 1 << 24 | (batch << 48 if it else model << 40) for i, it in enumerate(is_moving)]
+        wanted, counters = queued(densenet201, self.new_launcher(), *call), ("queued_calls", "recordings", "updated_nodes")
+        self.steps, before = len(wanted), [counter(it).value for it in counters]
+        self.assertEqual(queued(densenet201, self.launcher, *call), wanted)
+        return [counter(it).value - count for it, count in zip(counters, before, strict=True)]
 
-    def test_replays_what_does_not_move(self):
-        counts = [self.launched_steps(model, batch) for batch in range(4) for model in (1, 2)]
-        self.assertEqual(counts[:2], [len(self.launcher.recordings.steps)] * 2)
-        self.assertLess(max(counts[-2:]), 8)
+    def test_updates_only_what_has_moved(self):
+        self.assertEqual(self.work(1, 0), [self.steps, 0, 0])
+        self.assertEqual([self.work(model, 0) for model in (1, 2, 1, 2)], [[0, 1, 0]] * 2 + [[0, 0, 0]] * 2)
+        for batch in (1, 2):
+            for model in (1, 2):
+                self.assertIn(self.work(model, batch), [[0, 0, count] for count in range(2, 5)])
 
-    def test_queues_each_step_into_a_capture(self):
-        counts = [self.launched_steps(1, 1, stream) for stream in (1, 1, 2, 100)]
-        self.assertEqual(counts[2:], [0, counts[0]])
+    def test_has_a_graph_for_each_stream_and_none_for_a_capture(self):
+        work = [self.work(1, 1, stream) for stream in (1, 1, 2, 100, 2)]
+        self.assertEqual(work[2:], [[0, 1, 0], [self.steps, 0, 0], [0, 0, 0]])
 
-    def test_keeps_few_graphs(self):
-        before = self.count("live_objects")
+    def test_keeps_few_graphs_and_frees_them(self):
+        before = counter("live_objects").value
         for model in range(12):
-            self.launched_steps(model, 0)
-            self.launched_steps(model, 0)
-        self.assertEqual(self.count("live_objects") - before, densenet201._MOST_RECORDINGS)
+            self.work(model, 0)
+        self.assertEqual(counter("live_objects").value - before, 8)
+        del self.launcher
+        self.assertEqual(counter("live_objects").value, before)
+
+    def test_does_without_a_graph_that_cannot_be_updated(self):
+        self.work(1, 0), self.work(1, 0)
+        with failing("update"):
+            self.assertEqual(self.work(1, 1), [self.steps, 0, 0])
+        self.assertEqual(self.work(1, 0), [self.steps, 0, 0])
 
 
 class InPlace(unittest.TestCase):
     """The launch is played here: it copies the row into the store's first, and notes the addresses."""
 
     def setUp(self):
-        def launch(_, bases, __):
-            *_, self.row_address, self.store_address = bases
+        def launch(*request):
+            self.row_address, self.store_address, _ = request[-1]
             ctypes.memmove(self.store_address, self.row_address, 256)
 
         self.enterContext(mock.patch.object(append, "_ALIGNMENT_BYTES", 4))
-        self.enterContext(mock.patch.object(append._Launcher, "launch", launch))
+        self.queue = append._Launcher.queue
+        self.enterContext(mock.patch.object(append._Launcher, "queue", launch))
         self.row, self.store = torch.ones(64), torch.zeros(1024, 64)
 
     def call(self, row, store):
@@ -138,8 +150,8 @@ class InPlace(unittest.TestCase):
         self.assertEqual(self.store.sum(), 0)
 
     def test_a_refused_launch_is_no_reason_to_fall_back(self):
-        refusing = mock.patch.object(append._Launcher, "launch", side_effect=append.UnsupportedError("refused"))
-        with refusing, self.assertRaisesRegex(RuntimeError, "partly written") as caught:
+        real = mock.patch.object(append._Launcher, "queue", self.queue)
+        with real, failing("launch"), self.assertRaisesRegex(RuntimeError, "partly written") as caught:
             self.call(self.row, self.store)
         self.assertNotIsInstance(caught.exception, append.UnsupportedError)
 
@@ -251,28 +263,42 @@ class ModelEdits(unittest.TestCase):
         self.model, self.x = densenet201.ModelNew(32, 10, precision="tf32").eval(), torch.randn(10, 3, 224, 224)
 
     def assert_launches_on_its_weights(self, model):
-        without_copies = mock.patch.object(densenet201, "_ALIGNMENT_BYTES", 4)
-        with without_copies, mock.patch.object(densenet201._Launcher, "launch") as launch:
-            model(self.x)
-        passed = dict(zip((name for name, _, _ in densenet201.TENSORS), launch.call_args.args[0][2:], strict=True))
+        """The driver is asked what `run` asks of it, but for the output and the workspace, which are kept in place."""
         state = model.state_dict() | {"x": self.x}
-        self.assertEqual([name for name in densenet201.INPUTS if passed[name] != state[name].data_ptr()], [])
+        with mock.patch.multiple(densenet201, _ALIGNMENT_BYTES=4, _empty_here=self.empty):
+            wanted = driver_calls(lambda: densenet201.run(state, {"batch": 10, "classes": 10}, "tf32"))
+            for _ in range(2):
+                self.assertEqual(driver_calls(lambda: model(self.x)), wanted)
 
     def test_new_weights_reach_the_kernels(self):
         model, layers = self.model, self.model.dense_blocks[0].layers
+        self.empty, norm = functools.cache(densenet201._empty_here), model.final_bn
         for edit in (
             lambda: None,
             lambda: model.load_state_dict(densenet201.Model(32, 10).state_dict(), assign=True),
-            lambda: model.double().float(),
-            lambda: setattr(model.final_bn.weight, "data", torch.ones(1920)),
-            lambda: setattr(model.final_bn, "running_var", torch.ones(1920)),
+            lambda: model.features.double().float(),
+            lambda: setattr(norm.weight, "data", torch.ones(2, 1920)[0]),
+            lambda: norm.weight.as_strided_((1920,), (1,), 1920),
+            lambda: torch.utils.swap_tensors(norm.bias, torch.nn.Parameter(torch.ones(1920))),
+            lambda: norm.running_mean.untyped_storage().resize_(1 << 20),
+            lambda: setattr(norm, "running_var", torch.ones(1920)),
             lambda: setattr(layers[1][2], "weight", torch.nn.Parameter(layers[1][2].weight + 1)),
             lambda: setattr(model, "classifier", torch.nn.Linear(1920, 10).eval()),
+            lambda: setattr(norm, "__dict__", vars(copy.deepcopy(norm))),
             lambda: setattr(layers[0], "0", model.features[1]),
         ):
             edit()
             self.assert_launches_on_its_weights(model)
         self.assert_launches_on_its_weights(copy.deepcopy(model))
+
+    def test_is_checked_once_while_only_others_change(self):
+        other = lenet5.ModelNew(10, precision="tf32")
+        driver_calls(lambda: (self.model(self.x), other(torch.ones(1, 1, 32, 32))))
+        snapshot = self.model._tuned_snapshot
+        other.eval()
+        self.model.load_state_dict(self.model.state_dict())
+        driver_calls(lambda: self.model(self.x))
+        self.assertIs(self.model._tuned_snapshot, snapshot)
 
     def test_other_layers_fall_back(self):
         for cause, edit in (

@@ -4,11 +4,12 @@
  * are all part of one capture. */
 #include <cuda.h>
 #include <elf.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { CAPTURING_STREAM = 100, DEFAULT_SHARED_BYTES = 48 << 10, MOST_PARAMETERS = 4096 };
+enum { CAPTURING_STREAM = 100, DEFAULT_SHARED_BYTES = 48 << 10, MOST_PARAMETERS = 4096, MOST_NODES = 4096 };
 
 struct CUfunc_st {
     char name[200];
@@ -22,17 +23,26 @@ struct CUmod_st {
     CUfunction functions;
 };
 
-/* A graph is the lines of its calls, which its launch prints as if they were made anew. */
+/* A graph is the lines of its calls, which its launch prints as if they were made anew. It is its own executable. */
+struct CUgraphNode_st {
+    char *line;
+    CUlaunchAttribute attributes[3];
+    unsigned attribute_count;
+};
+
 struct CUgraph_st {
-    char *lines;
-    size_t length;
+    CUgraphNode nodes[MOST_NODES];
+    size_t count;
 };
 
 static long event_count;
-int mock_live_objects;
+int mock_live_objects, mock_updated_nodes, mock_recordings;
 _Atomic int mock_queued_calls;
+/* What launches return, and what updates of nodes do. */
+CUresult mock_launch_error, mock_update_error;
 static _Thread_local CUgraph captured;
-static _Thread_local FILE *capture;
+/* What the next call is to replace. */
+static _Thread_local CUgraphNode updated;
 
 static void read_gpu(int values[3], char name[128]) {
     const char *gpu = getenv("MOCK_GPU") ? getenv("MOCK_GPU") : "90 132 232448 a typical H100";
@@ -71,6 +81,7 @@ SUCCEEDS(cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device))
 SUCCEEDS(cuCtxGetCurrent(CUcontext *context))
 SUCCEEDS(cuStreamCreate(CUstream *stream, unsigned flags))
 SUCCEEDS(cuStreamDestroy(CUstream stream))
+SUCCEEDS(cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode))
 SUCCEEDS(cuCtxPushCurrent(CUcontext context))
 SUCCEEDS(cuCtxPopCurrent(CUcontext *context))
 
@@ -171,12 +182,29 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuui
     return CUDA_SUCCESS;
 }
 
-#define LOG(stream, format, ...)                                                                                       \
-    (capture ? fprintf(capture, format "\n", __VA_ARGS__) : printf("%ld: " format "\n", (long)(stream), __VA_ARGS__),  \
-     mock_queued_calls++, fflush(stdout), CUDA_SUCCESS)
+static CUresult note(CUstream stream, const char *format, ...) {
+    char line[32 * MOST_PARAMETERS];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    CUgraphNode node = updated ? updated : captured ? captured->nodes[captured->count++] = calloc(1, sizeof *node) : NULL;
+    updated = NULL;
+    if (node) {
+        free(node->line);
+        node->line = strdup(line);
+    } else {
+        printf("%ld: %s\n", (long)stream, line);
+        fflush(stdout);
+        mock_queued_calls++;
+    }
+    return CUDA_SUCCESS;
+}
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **parameters, void **extra) {
     char line[32 * MOST_PARAMETERS] = "", *end = line;
+    if (mock_launch_error)
+        return mock_launch_error;
     if ((int)config->sharedMemBytes > function->shared_bytes)
         return CUDA_ERROR_INVALID_VALUE;
     for (const CUlaunchAttribute *it = config->attrs; it < config->attrs + config->numAttrs; it++) {
@@ -201,28 +229,34 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
                 j += is_map ? sizeof(CUtensorMap) : sizeof(unsigned);
             }
     }
-    return LOG(config->hStream, "%s<<<%u,%u,%u %u,%u,%u %u>>>%s", function->name, config->gridDimX, config->gridDimY,
+    note(config->hStream, "%s<<<%u,%u,%u %u,%u,%u %u>>>%s", function->name, config->gridDimX, config->gridDimY,
                config->gridDimZ, config->blockDimX, config->blockDimY, config->blockDimZ, config->sharedMemBytes, line);
+    if (captured) {
+        CUgraphNode node = captured->nodes[captured->count - 1];
+        node->attribute_count = config->numAttrs;
+        memcpy(node->attributes, config->attrs, config->numAttrs * sizeof *config->attrs);
+    }
+    return CUDA_SUCCESS;
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t count, CUstream stream) {
-    return LOG(stream, "set8 %llx %x %zu", to, value, count);
+    return note(stream, "set8 %llx %x %zu", to, value, count);
 }
 
 CUresult cuMemsetD16Async(CUdeviceptr to, unsigned short value, size_t count, CUstream stream) {
-    return LOG(stream, "set16 %llx %x %zu", to, value, count);
+    return note(stream, "set16 %llx %x %zu", to, value, count);
 }
 
 CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream stream) {
-    return LOG(stream, "set32 %llx %x %zu", to, value, count);
+    return note(stream, "set32 %llx %x %zu", to, value, count);
 }
 
 CUresult cuMemsetD2D32Async(CUdeviceptr to, size_t pitch, unsigned value, size_t width, size_t rows, CUstream stream) {
-    return LOG(stream, "set32 %llx %x %zux%zu by %zu", to, value, width, rows, pitch);
+    return note(stream, "set32 %llx %x %zux%zu by %zu", to, value, width, rows, pitch);
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
-    return LOG(stream, "copy %llx to %llx %zu", from, to, bytes);
+    return note(stream, "copy %llx to %llx %zu", from, to, bytes);
 }
 
 CUresult cuEventCreate(CUevent *event, unsigned flags) {
@@ -237,7 +271,7 @@ CUresult cuEventDestroy(CUevent event) {
 }
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
-    return LOG(stream, "wait %ld%s", (long)event, flags == CU_EVENT_WAIT_EXTERNAL ? " external" : "");
+    return note(stream, "wait %ld%s", (long)event, flags == CU_EVENT_WAIT_EXTERNAL ? " external" : "");
 }
 
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
@@ -247,56 +281,81 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
     captured = calloc(1, sizeof *captured);
-    capture = open_memstream(&captured->lines, &captured->length);
+    mock_recordings++;
     return CUDA_SUCCESS;
 }
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
-    fclose(capture);
-    capture = NULL;
     *graph = captured;
+    captured = NULL;
     return CUDA_SUCCESS;
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, unsigned long long flags) {
-    *executable = (CUgraphExec)strdup(graph->lines);
+    *executable = (CUgraphExec)graph;
     mock_live_objects++;
     return CUDA_SUCCESS;
 }
 
 CUresult cuGraphDestroy(CUgraph graph) {
-    free(graph->lines);
+    for (size_t i = 0; i < graph->count; i++) {
+        free(graph->nodes[i]->line);
+        free(graph->nodes[i]);
+    }
     free(graph);
     return CUDA_SUCCESS;
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec executable) {
-    free(executable);
     mock_live_objects--;
     return CUDA_SUCCESS;
+}
+
+#define UPDATE(node, call) (mock_update_error ? mock_update_error : (mock_updated_nodes++, updated = node, call))
+
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec graph, CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS *it) {
+    CUlaunchConfig config = {it->gridDimX,  it->gridDimY,       it->gridDimZ, it->blockDimX,    it->blockDimY,
+                             it->blockDimZ, it->sharedMemBytes, NULL,         node->attributes, node->attribute_count};
+    return UPDATE(node, cuLaunchKernelEx(&config, it->func, it->kernelParams, NULL));
+}
+
+CUresult cuGraphExecMemcpyNodeSetParams(CUgraphExec graph, CUgraphNode node, const CUDA_MEMCPY3D *it, CUcontext context) {
+    return UPDATE(node, cuMemcpyDtoDAsync(it->dstDevice, it->srcDevice, it->WidthInBytes * it->Height * it->Depth, NULL));
+}
+
+CUresult cuGraphExecMemsetNodeSetParams(CUgraphExec graph, CUgraphNode node, const CUDA_MEMSET_NODE_PARAMS *it,
+                                        CUcontext context) {
+    return UPDATE(node, note(NULL, "set%u %llx %x %zu", 8 * it->elementSize, it->dst, it->value, it->width * it->height));
 }
 
 /* A small number stands for a graph of the caller's. */
 CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
     if ((uintptr_t)graph < CAPTURING_STREAM)
-        return LOG(stream, "graph %ld", (long)graph);
+        return note(stream, "graph %ld", (long)graph);
     if ((long)stream >= CAPTURING_STREAM)
         return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-    for (const char *line = (const char *)graph; *line; line = strchr(line, '\n') + 1)
-        printf("%ld: %.*s\n", (long)stream, (int)strcspn(line, "\n"), line);
+    for (size_t i = 0; i < ((CUgraph)graph)->count; i++)
+        printf("%ld: %s\n", (long)stream, ((CUgraph)graph)->nodes[i]->line);
     fflush(stdout);
     return CUDA_SUCCESS;
 }
 
 CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned flags) {
-    return LOG(stream, "record %ld%s", (long)event, flags == CU_EVENT_RECORD_EXTERNAL ? " external" : "");
+    return note(stream, "record %ld%s", (long)event, flags == CU_EVENT_RECORD_EXTERNAL ? " external" : "");
 }
 
-/* Its versions differ only in parameters that follow these. */
-static CUresult capture_info(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id) {
-    *status = (long)stream >= CAPTURING_STREAM ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
-    *id = 7;
-    return CUDA_SUCCESS;
+#if CUDA_VERSION >= 13000
+CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph,
+                                const CUgraphNode **last, const CUgraphEdgeData **edges, size_t *count) {
+#else
+CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph,
+                                const CUgraphNode **last, size_t *count) {
+#endif
+    if (id)
+        *id = 7;
+    if (last) {
+        *last = &captured->nodes[captured->count - 1];
+        *count = 1;
+    }
+    return cuStreamIsCapturing(stream, status);
 }
-__typeof__(capture_info) second_version __asm__("cuStreamGetCaptureInfo_v2") __attribute__((alias("capture_info")));
-__typeof__(capture_info) third_version __asm__("cuStreamGetCaptureInfo_v3") __attribute__((alias("capture_info")));

@@ -125,6 +125,10 @@ CUresult cuCtxGetCurrent(CUcontext *context) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuCtxGetDevice(CUdevice *device) {
+    return cuDeviceGet(device, 0);
+}
+
 CUresult cuCtxPushCurrent(CUcontext context) {
     return CUDA_SUCCESS;
 }

@@ -150,11 +150,8 @@ static CUresult describe_launch(const CUlaunchConfig *config, CUfunction functio
     return is_cooperative && blocks > room ? CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE : CUDA_SUCCESS;
 }
 
-CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments, void **extra) {
-    KernelNode node = {.function = function};
-    CUresult result = describe_launch(config, function, &node.launch);
-    if (result != CUDA_SUCCESS)
-        return result;
+static CUresult submit_kernel(CUfunction function, Launch launch, void **arguments) {
+    KernelNode node = {.function = function, .launch = launch};
     size_t offset = 0;
     for (int i = 0; i < function->kernel->parameter_count; i++) {
         size_t bytes = (size_t)function->kernel->parameters[i].bytes;
@@ -164,6 +161,18 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
         offset += bytes;
     }
     return stream_submit(function->kernel->name, run_kernel, &node, sizeof node);
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments, void **extra) {
+    Launch launch;
+    CUresult result = describe_launch(config, function, &launch);
+    return result == CUDA_SUCCESS ? submit_kernel(function, launch, arguments) : result;
+}
+
+/* The launcher changes only the arguments. */
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec graph, CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS *kernel) {
+    const KernelNode *old = stream_update(node);
+    return submit_kernel(kernel->func, old->launch, kernel->kernelParams);
 }
 
 /* Only the worker's own kernels come this way, and they take any grid. With more threads than these, most of a test's

@@ -120,3 +120,15 @@ CUresult cuMemsetD2D32Async(CUdeviceptr to, size_t pitch_bytes, unsigned value, 
                             CUstream stream) {
     return submit_fill((Fill){to, value, sizeof value, columns, rows, pitch_bytes});
 }
+
+CUresult cuGraphExecMemcpyNodeSetParams(CUgraphExec graph, CUgraphNode node, const CUDA_MEMCPY3D *copy,
+                                        CUcontext context) {
+    stream_update(node);
+    return cuMemcpyDtoDAsync(copy->dstDevice, copy->srcDevice, copy->WidthInBytes * copy->Height * copy->Depth, NULL);
+}
+
+CUresult cuGraphExecMemsetNodeSetParams(CUgraphExec graph, CUgraphNode node, const CUDA_MEMSET_NODE_PARAMS *fill,
+                                        CUcontext context) {
+    stream_update(node);
+    return submit_fill((Fill){fill->dst, fill->value, fill->elementSize, fill->width, fill->height, fill->pitch});
+}

@@ -10,7 +10,7 @@
 
 enum { GRAPH_NS = 1000000000, SINGLE_NS = 1000 };
 
-typedef struct {
+typedef struct CUgraphNode_st {
     const char *name;
     void (*run)(const void *operands);
     void *operands;
@@ -18,7 +18,7 @@ typedef struct {
 
 /* An instantiated graph is the same graph, with one more user. */
 struct CUgraph_st {
-    Node *nodes;
+    Node **nodes;
     size_t count, capacity, users;
 };
 
@@ -28,6 +28,7 @@ struct CUevent_st {
 
 static struct CUstream_st {
     CUgraph captured;
+    Node *updated;
     uint64_t time_ns, wait_count;
     CUresult failure;
     char *meaning;
@@ -43,13 +44,23 @@ static void run_node(const Node *node, const void *operands, uint64_t span_ns) {
 
 CUresult stream_submit(const char *name, void (*run)(const void *operands), const void *operands, size_t bytes) {
     Node node = {name, run, NULL};
-    if (!stream.captured) {
+    if (!stream.captured && !stream.updated) {
         run_node(&node, operands, SINGLE_NS);
         return CUDA_SUCCESS;
     }
     node.operands = memcpy(memory_new(bytes, 1), operands, bytes);
-    ARRAY_PUSH(stream.captured->nodes, stream.captured->count, stream.captured->capacity, node);
+    Node *kept = stream.updated ? stream.updated : memory_new(1, sizeof *kept);
+    if (!stream.updated)
+        ARRAY_PUSH(stream.captured->nodes, stream.captured->count, stream.captured->capacity, kept);
+    free(kept->operands);
+    *kept = node;
+    stream.updated = NULL;
     return CUDA_SUCCESS;
+}
+
+void *stream_update(CUgraphNode node) {
+    stream.updated = node;
+    return node->operands;
 }
 
 void stream_fail(CUresult result, const char *meaning) {
@@ -76,6 +87,28 @@ CUresult cuStreamDestroy(CUstream unused) {
 
 CUresult cuStreamIsCapturing(CUstream unused, CUstreamCaptureStatus *status) {
     *status = stream.captured ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+    return CUDA_SUCCESS;
+}
+
+#if CUDA_VERSION >= 13000
+CUresult cuStreamGetCaptureInfo(CUstream unused, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph,
+                                const CUgraphNode **last, const CUgraphEdgeData **edges, size_t *count) {
+#else
+CUresult cuStreamGetCaptureInfo(CUstream unused, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph,
+                                const CUgraphNode **last, size_t *count) {
+#endif
+    if (last) {
+        *count = stream.captured && stream.captured->count;
+        *last = *count ? &stream.captured->nodes[stream.captured->count - 1] : NULL;
+    }
+    return cuStreamIsCapturing(unused, status);
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamWaitEvent(CUstream unused, CUevent event, unsigned flags) {
     return CUDA_SUCCESS;
 }
 
@@ -115,7 +148,7 @@ CUresult cuGraphUpload(CUgraphExec executable, CUstream unused) {
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream unused) {
     CUgraph graph = (CUgraph)executable;
     for (size_t i = 0; i < graph->count; i++)
-        run_node(&graph->nodes[i], graph->nodes[i].operands,
+        run_node(graph->nodes[i], graph->nodes[i]->operands,
                  GRAPH_NS * (i + 1) / graph->count - GRAPH_NS * i / graph->count);
     return CUDA_SUCCESS;
 }
@@ -123,8 +156,10 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream unused) {
 CUresult cuGraphDestroy(CUgraph graph) {
     if (!graph || --graph->users)
         return CUDA_SUCCESS;
-    for (size_t i = 0; i < graph->count; i++)
-        free(graph->nodes[i].operands);
+    for (size_t i = 0; i < graph->count; i++) {
+        free(graph->nodes[i]->operands);
+        free(graph->nodes[i]);
+    }
     free(graph->nodes);
     free(graph);
     return CUDA_SUCCESS;
@@ -147,6 +182,10 @@ CUresult cuEventDestroy(CUevent event) {
 CUresult cuEventRecord(CUevent event, CUstream unused) {
     event->time_ns = stream.time_ns;
     return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecordWithFlags(CUevent event, CUstream unused, unsigned flags) {
+    return cuEventRecord(event, unused);
 }
 
 CUresult cuEventSynchronize(CUevent event) {

@@ -65,7 +65,7 @@ class _Recomputed(torch.autograd.Function):
 
 
 class Kernels:
-    """torch.compile's guards have seen to the inputs' sizes, types and devices. Nothing of them is kept."""
+    """Nothing of the inputs is kept."""
 
     def __init__(self, segment: Segment, folder: Path) -> None:
         self.module = load_module((folder / MODULE).read_text("utf-8"))
@@ -79,10 +79,13 @@ class Kernels:
         created = [name for name in self.module.OUTPUTS if name not in places]
         self.output_positions = [created.index(name) for name in interface["outputs"]]
         given, made = ([layout(it.meta["val"]) for it in nodes] for nodes in (segment.inputs, segment.outputs))
-        self.viewed = [
-            (at, given[i].order) for at, i in enumerate(self.positions) if i < len(given) and not _is_plain(given[i])
-        ]
-        self.restored = [(i, form) for i, form in enumerate(made) if not _is_plain(form)]
+        self.views = {
+            name: functools.partial(_for_task, order=given[i].order)
+            for name, i in zip(self.module.INPUTS, self.positions, strict=True)
+            if i < len(given) and not _is_plain(given[i])
+        }
+        forms = dict(zip(interface["outputs"], made, strict=True))
+        self.forms = [(forms[name].shape, forms[name].strides, forms[name].dtype) for name in created]
         self.activations = [
             i for i, node in enumerate(segment.inputs) if i in self.changed or node not in segment.graph.weights
         ]
@@ -103,17 +106,14 @@ class Kernels:
             copies[i] = inputs[i].clone()
         return copies
 
+    @functools.cached_property
+    def launcher(self) -> Callable[[Sequence[torch.Tensor]], list[torch.Tensor]]:
+        """The custom op would cost several times as much, and nothing traces this."""
+        return self.module._Launcher(self.device, (), self.precision, views=self.views, forms=self.forms)
+
     def launch(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        given = (*inputs, *self.constants)
-        tensors = [given[i] for i in self.positions]
-        for i, order in self.viewed:
-            tensors[i] = _for_task(tensors[i], order)
-        # The custom op would cost several times as much, and nothing traces this.
-        results = self.module._execute(tensors, (), self.precision, self.device)
-        outputs = [results[i] for i in self.output_positions]
-        for i, form in self.restored:
-            outputs[i] = outputs[i].view(form.dtype).as_strided(form.shape, form.strides)
-        return outputs
+        results = self.launcher([*map((*inputs, *self.constants).__getitem__, self.positions)])
+        return [*map(results.__getitem__, self.output_positions)]
 
     def _overlaps(self, inputs: Sequence[torch.Tensor]) -> bool:
         places = [inputs[i].untyped_storage().data_ptr() for i in self.activations]
