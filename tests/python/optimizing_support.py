@@ -29,7 +29,9 @@ class Evaluated:
 
     def _Launcher(self, device, sizes, precision, views, forms):
         def launch(inputs):
-            tensors = {name: views[name](it) if name in views else it for name, it in zip(self.INPUTS, inputs, strict=True)}
+            tensors = {
+                name: views[name](it) if name in views else it for name, it in zip(self.INPUTS, inputs, strict=True)
+            }
             outputs = zip(self._execute(tensors), forms, strict=True)
             return [it.view(kind).as_strided(shape, strides) for it, (shape, strides, kind) in outputs]
 

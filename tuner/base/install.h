@@ -17,8 +17,8 @@ char *install_cache(Arena *arena);
 /* Whether anyone may write in the folder. */
 bool install_is_public(const char *folder);
 
-/* The .lua, .cu, .cuh, .html, .css, .js, .py and .in files under tuner/ and references/ are built in, and the launcher's
- * headers. */
+/* The .lua, .cu, .cuh, .html, .css, .js, .py and .in files under tuner/ and references/ are built in, and the
+ * launcher's headers. */
 typedef struct {
     const char *name; /* from the project's root, such as "tuner/graph/graph.lua" */
     const char *text;

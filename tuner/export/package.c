@@ -278,10 +278,21 @@ void package_describe(Package *package, const char *margin, Text *output) {
 static void write_counts(const Package *package, Text *output) {
     const LaunchTables *tables = &package->tables;
     const Rows *rows = tables->rows;
-    text_format(output, "%d, %zu, %zu, %zu, %zu, %zu, %zu, %zu, %zu, %zu, %zu", PRECISION_COUNT, rows[TABLE_GPUS].count,
-                package->unit_count, rows[TABLE_SYMBOLS].count, rows[TABLE_VARIANTS].count, rows[TABLE_MAPS].count,
-                json_count(package->sizes), package->problem->tensor_count, tables->most_nodes, tables->most_arguments,
-                tables->most_maps);
+    const size_t counts[] = {PRECISION_COUNT,
+                             rows[TABLE_GPUS].count,
+                             package->unit_count,
+                             rows[TABLE_SYMBOLS].count,
+                             rows[TABLE_VARIANTS].count,
+                             rows[TABLE_STEPS].count,
+                             rows[TABLE_ARGUMENTS].count,
+                             rows[TABLE_MAPS].count,
+                             json_count(package->sizes),
+                             package->problem->tensor_count,
+                             tables->most_nodes,
+                             tables->most_arguments,
+                             tables->most_maps};
+    for (size_t i = 0; i < COUNT_OF(counts); i++)
+        text_format(output, "%s%zu", i ? ", " : "", counts[i]);
 }
 
 void package_expand(Package *package, const char *file, HoleFiller *fill, void *context, Text *output) {

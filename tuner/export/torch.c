@@ -111,7 +111,8 @@ bool export_torch(const ExportRequest *request, Text *output, Error *error) {
     const char *folder = space->imported ? space->imported : path_folder(arena, space->path);
     const char *path = arena_format(arena, "%s/torch_models/%s.py", folder, model_import_stem(arena, space->path));
     done = done && (!file_exists(path) || file_read_text(path, MEGABYTES(64), &module.model, error));
-    done = done && file_read(install_worker(arena, "tune-launcher.so", "TUNEFORK_LAUNCHER"), MEGABYTES(64), &module.library, error);
+    done = done && file_read(install_worker(arena, "tune-launcher.so", "TUNEFORK_LAUNCHER"), MEGABYTES(64),
+                             &module.library, error);
     if (done)
         package_expand(&package, RUNTIME "module.py.in", fill_hole, &module, output);
     text_free(&module.library);

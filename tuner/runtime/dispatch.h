@@ -15,18 +15,30 @@ static inline int64_t launcher_value(const int64_t *values, launcher_number numb
 static inline int64_t launcher_operate(int64_t operation, int64_t a, int64_t b) {
     double product = (double)a * (double)b;
     switch (operation) {
-    case LAUNCHER_OP_REQUIRE: return a ? 0 : INT64_MAX;
-    case LAUNCHER_OP_ADD: return a + b;
-    case LAUNCHER_OP_SUB: return a - b;
-    case LAUNCHER_OP_MUL: return product > 1e18 || product < -1e18 ? INT64_MAX : a * b;
-    case LAUNCHER_OP_DIV: return b ? a / b - (a % b != 0 && (a < 0) != (b < 0)) : INT64_MAX;
-    case LAUNCHER_OP_MOD: return b ? a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0) : INT64_MAX;
-    case LAUNCHER_OP_MIN: return a < b ? a : b;
-    case LAUNCHER_OP_MAX: return a > b ? a : b;
-    case LAUNCHER_OP_LT: return a < b;
-    case LAUNCHER_OP_LE: return a <= b;
-    case LAUNCHER_OP_EQ: return a == b;
-    default: return a != b;
+    case LAUNCHER_OP_REQUIRE:
+        return a ? 0 : INT64_MAX;
+    case LAUNCHER_OP_ADD:
+        return a + b;
+    case LAUNCHER_OP_SUB:
+        return a - b;
+    case LAUNCHER_OP_MUL:
+        return product > 1e18 || product < -1e18 ? INT64_MAX : a * b;
+    case LAUNCHER_OP_DIV:
+        return b ? a / b - (a % b != 0 && (a < 0) != (b < 0)) : INT64_MAX;
+    case LAUNCHER_OP_MOD:
+        return b ? a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0) : INT64_MAX;
+    case LAUNCHER_OP_MIN:
+        return a < b ? a : b;
+    case LAUNCHER_OP_MAX:
+        return a > b ? a : b;
+    case LAUNCHER_OP_LT:
+        return a < b;
+    case LAUNCHER_OP_LE:
+        return a <= b;
+    case LAUNCHER_OP_EQ:
+        return a == b;
+    default:
+        return a != b;
     }
 }
 

@@ -17,11 +17,22 @@ typedef struct {
     cuuint64_t capture_id; /* of the capture in which `captured` was recorded */
 } launcher_turns;
 
-/* A tensor map as it was last encoded. Of all that a launch works out, only this is slow enough to keep. */
 typedef struct {
-    uint64_t address; /* 0 if it never was */
-    unsigned char bytes[sizeof(CUtensorMap)];
-} launcher_kept_map;
+    CUlaunchConfig config;
+    CUlaunchAttribute attributes[3];
+} launcher_setting;
+
+/* What the latest launch worked out, by row. The next of that shape changes only what its new addresses touch. */
+typedef struct {
+    int busy;                            /* a thread that finds it so works out its own */
+    const launcher_variant_row *variant; /* NULL while it holds nothing */
+    int64_t *shape;
+    uint64_t *bases, *words;
+    int64_t *first_use, *next_use; /* each base's arguments, ending in -1 */
+    void **parameters;
+    CUtensorMap *maps;
+    launcher_setting *settings;
+} launcher_memo;
 
 struct launcher_handle {
     const launcher_tables *tables;
@@ -29,10 +40,12 @@ struct launcher_handle {
     CUmodule *modules;
     launcher_symbol *symbols;
     launcher_turns turns; /* without events if no variant needs them */
-    int maps_are_busy;    /* a thread that finds them so encodes its own */
-    launcher_kept_map *maps;
-    int64_t *maps_shape;
+    launcher_memo memo;
 };
+
+static inline int64_t launcher_base_count(const launcher_tables *tables) {
+    return LAUNCHER_BASE_TENSORS + tables->tensor_count + 1;
+}
 
 /* Of the tuned GPUs that serve this one, the nearest in multiprocessors. Among equals, its name decides. */
 static inline CUresult launcher_match_gpu(launcher_handle *handle, CUdevice device) {
@@ -113,31 +126,47 @@ static inline void launcher_unload(launcher_handle *handle) {
     free(handle);
 }
 
-/* Takes the next `bytes` of a block, in whole words. */
-static inline void *launcher_carve(char **rest, size_t bytes) {
-    void *start = *rest;
+/* Takes the next items of a block whose first unused address is `*rest`. They are whole words. */
+#define LAUNCHER_CARVE(rest, type, count) ((type *)launcher_carve(rest, (size_t)(count) * sizeof(type)))
+static inline uintptr_t launcher_carve(uintptr_t *rest, size_t bytes) {
     *rest += bytes;
-    return start;
+    return *rest - bytes;
+}
+
+/* A tensor map is aligned to its size, which takes up to one more. */
+static inline CUtensorMap *launcher_carve_maps(uintptr_t *rest, int64_t count) {
+    uintptr_t start = (uintptr_t)LAUNCHER_CARVE(rest, CUtensorMap, count + 1);
+    return (CUtensorMap *)(start + -start % sizeof(CUtensorMap));
+}
+
+/* Places the handle's arrays from `rest` on, and returns where they end. */
+static inline uintptr_t launcher_lay_out(launcher_handle *handle, const launcher_tables *tables, uintptr_t rest) {
+    launcher_memo *memo = &handle->memo;
+    handle->tables = tables;
+    handle->modules = LAUNCHER_CARVE(&rest, CUmodule, tables->unit_count);
+    handle->symbols = LAUNCHER_CARVE(&rest, launcher_symbol, tables->symbol_count);
+    memo->shape = LAUNCHER_CARVE(&rest, int64_t, tables->dimension_count);
+    memo->bases = LAUNCHER_CARVE(&rest, uint64_t, launcher_base_count(tables));
+    memo->first_use = LAUNCHER_CARVE(&rest, int64_t, launcher_base_count(tables));
+    memo->words = LAUNCHER_CARVE(&rest, uint64_t, tables->argument_count);
+    memo->next_use = LAUNCHER_CARVE(&rest, int64_t, tables->argument_count);
+    memo->parameters = LAUNCHER_CARVE(&rest, void *, tables->argument_count);
+    memo->settings = LAUNCHER_CARVE(&rest, launcher_setting, tables->step_count);
+    memo->maps = launcher_carve_maps(&rest, tables->map_count);
+    return rest;
 }
 
 /* `find_device` is called only once the driver is known to be recent enough. */
 static inline CUresult launcher_load_tables(launcher_handle **loaded, const launcher_tables *tables,
                                             CUresult (*find_device)(CUdevice *)) {
-    const size_t bytes[4] = {
-        (size_t)tables->unit_count * sizeof(CUmodule), (size_t)tables->symbol_count * sizeof(launcher_symbol),
-        (size_t)tables->map_count * sizeof(launcher_kept_map), (size_t)tables->dimension_count * sizeof(int64_t)};
+    launcher_handle measured;
     if (!loaded)
         return CUDA_ERROR_INVALID_VALUE;
-    char *rest = (char *)calloc(1, sizeof **loaded + bytes[0] + bytes[1] + bytes[2] + bytes[3]);
+    launcher_handle *handle = (launcher_handle *)calloc(1, launcher_lay_out(&measured, tables, sizeof measured));
     *loaded = NULL;
-    if (!rest)
+    if (!handle)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    launcher_handle *handle = (launcher_handle *)launcher_carve(&rest, sizeof *handle);
-    handle->tables = tables;
-    handle->modules = (CUmodule *)launcher_carve(&rest, bytes[0]);
-    handle->symbols = (launcher_symbol *)launcher_carve(&rest, bytes[1]);
-    handle->maps = (launcher_kept_map *)launcher_carve(&rest, bytes[2]);
-    handle->maps_shape = (int64_t *)launcher_carve(&rest, bytes[3]);
+    launcher_lay_out(handle, tables, (uintptr_t)(handle + 1));
     int version = 0;
     CUdevice device = 0;
     CUresult result = cuDriverGetVersion(&version);

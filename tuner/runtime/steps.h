@@ -10,40 +10,39 @@ typedef struct {
     const launcher_step_row *steps;
     int64_t *values;
     uint64_t *bases;
-    launcher_kept_map *kept_maps; /* by row, for this shape; or NULL */
+    const launcher_memo *memo; /* that has every step ready; or NULL */
     /* The arguments of the step at hand. */
     uint64_t *words;
     void **parameters;
     CUtensorMap *maps;
 } launcher_call;
 
-static inline size_t launcher_base_count(const launcher_tables *tables) {
-    return LAUNCHER_BASE_TENSORS + (size_t)tables->tensor_count + 1;
+/* As launcher_lay_out. */
+static inline uintptr_t launcher_lay_out_call(launcher_call *call, const launcher_tables *tables, uintptr_t rest) {
+    call->values = LAUNCHER_CARVE(&rest, int64_t, tables->most_nodes);
+    call->bases = LAUNCHER_CARVE(&rest, uint64_t, launcher_base_count(tables));
+    call->words = LAUNCHER_CARVE(&rest, uint64_t, tables->most_arguments);
+    call->parameters = LAUNCHER_CARVE(&rest, void *, tables->most_arguments);
+    call->maps = launcher_carve_maps(&rest, tables->most_maps);
+    return rest;
 }
 
-/* What launcher_begin needs. A tensor map is aligned to its size. */
+/* What launcher_begin needs. */
 static inline size_t launcher_room_bytes(const launcher_handle *handle) {
-    const launcher_tables *tables = handle ? handle->tables : NULL;
-    return !tables ? 1
-                   : 8 * (launcher_base_count(tables) + (size_t)(tables->most_nodes + 2 * tables->most_arguments)) +
-                         sizeof(CUtensorMap) * (size_t)(tables->most_maps + 1);
+    launcher_call measured;
+    return handle ? launcher_lay_out_call(&measured, handle->tables, 0) : 1;
 }
 
 /* Chooses the variant. The bases are then the caller's to set. */
-static inline CUresult launcher_begin(launcher_call *call, char *room, const launcher_handle *handle,
+static inline CUresult launcher_begin(launcher_call *call, void *room, const launcher_handle *handle,
                                       const launcher_shape *shape, launcher_precision precision) {
     if (!handle || !shape || (unsigned)precision >= (unsigned)handle->tables->precision_count)
         return CUDA_ERROR_INVALID_VALUE;
     const launcher_tables *tables = handle->tables;
-    launcher_carve(&room, -(uintptr_t)room % sizeof(CUtensorMap));
-    call->maps = (CUtensorMap *)launcher_carve(&room, sizeof(CUtensorMap) * (size_t)tables->most_maps);
-    call->values = (int64_t *)launcher_carve(&room, 8 * (size_t)tables->most_nodes);
-    call->words = (uint64_t *)launcher_carve(&room, 8 * (size_t)tables->most_arguments);
-    call->parameters = (void **)launcher_carve(&room, 8 * (size_t)tables->most_arguments);
-    call->bases = (uint64_t *)launcher_carve(&room, 8 * launcher_base_count(tables));
+    launcher_lay_out_call(call, tables, (uintptr_t)room);
     call->bases[0] = 0;
     call->handle = handle;
-    call->kept_maps = NULL;
+    call->memo = NULL;
     call->variant = launcher_choose(tables, handle->gpu, handle->sm_count, shape, 1 << precision, call->values);
     if (!call->variant)
         return CUDA_ERROR_NOT_SUPPORTED;
@@ -51,13 +50,10 @@ static inline CUresult launcher_begin(launcher_call *call, char *room, const lau
     return CUDA_SUCCESS;
 }
 
-static inline CUresult launcher_encode_map(const launcher_call *call, int64_t row, uint64_t address, CUtensorMap *map) {
-    const launcher_map_row *form = &call->handle->tables->maps[row];
-    launcher_kept_map *kept = call->kept_maps ? &call->kept_maps[row] : NULL;
-    if (kept && address && kept->address == address) {
-        memcpy(map, kept->bytes, sizeof *map);
-        return CUDA_SUCCESS;
-    }
+/* `word` is the argument's own, and holds the address. */
+static inline CUresult launcher_encode_map(const launcher_call *call, const launcher_argument_row *argument,
+                                           uint64_t *word, void *map) {
+    const launcher_map_row *form = &call->handle->tables->maps[argument->map];
     cuuint64_t dims[5], strides[5];
     cuuint32_t box[5], element_strides[5];
     for (int i = 0; i < 5; i++) {
@@ -67,13 +63,11 @@ static inline CUresult launcher_encode_map(const launcher_call *call, int64_t ro
         element_strides[i] = (cuuint32_t)launcher_value(call->values, form->element_strides[i]);
     }
     CUresult result = cuTensorMapEncodeTiled(
-        map, (CUtensorMapDataType)form->type, (cuuint32_t)form->rank, (void *)(uintptr_t)address, dims, strides, box,
-        element_strides, CU_TENSOR_MAP_INTERLEAVE_NONE, (CUtensorMapSwizzle)form->swizzle,
+        (CUtensorMap *)map, (CUtensorMapDataType)form->type, (cuuint32_t)form->rank, (void *)(uintptr_t)*word, dims,
+        strides, box, element_strides, CU_TENSOR_MAP_INTERLEAVE_NONE, (CUtensorMapSwizzle)form->swizzle,
         (CUtensorMapL2promotion)form->promotion, (CUtensorMapFloatOOBfill)form->fill);
-    if (kept && result == CUDA_SUCCESS) {
-        kept->address = address;
-        memcpy(kept->bytes, map, sizeof *map);
-    }
+    if (argument->low)
+        memcpy((char *)word - argument->low, map, sizeof(CUtensorMap));
     return result;
 }
 
@@ -84,25 +78,24 @@ static inline CUresult launcher_gather(const launcher_call *call, const launcher
     CUresult result = CUDA_SUCCESS;
     for (int64_t i = 0; i < step->argument_count && result == CUDA_SUCCESS; i++, argument++) {
         int64_t number = launcher_value(call->values, argument->number);
-        call->words[i] =
-            call->bases[argument->base] + (uint64_t)number + (uint64_t)argument->low + ((uint64_t)argument->high << 32);
+        uint64_t bits = argument->map >= 0 ? 0 : (uint64_t)argument->low + ((uint64_t)argument->high << 32);
+        call->words[i] = call->bases[argument->base] + (uint64_t)number + bits;
         call->parameters[i] = &call->words[i];      /* little-endian: a narrower scalar is the start of its word */
         if (argument->map == LAUNCHER_ROW_STRUCT) { /* its words follow the parameters' */
             call->parameters[i] = &call->words[number];
         } else if (argument->map == LAUNCHER_ROW_MEMBER) { /* it depends on the shape, and has a place and a width */
             memcpy((char *)call->words + argument->low, &number, (size_t)argument->high);
         } else if (argument->map >= 0) {
-            result = launcher_encode_map(call, argument->map, call->words[i], map);
+            result = launcher_encode_map(call, argument, &call->words[i], map);
             call->parameters[i] = map++;
         }
     }
     return result;
 }
 
-/* `attributes` has room for three. */
-static inline CUlaunchConfig launcher_configure(const launcher_call *call, const launcher_step_row *step,
-                                                CUlaunchAttribute *attributes, CUstream stream) {
-    CUlaunchAttribute *next = attributes;
+static inline void launcher_configure(const launcher_call *call, const launcher_step_row *step,
+                                      launcher_setting *setting) {
+    CUlaunchAttribute *attributes = setting->attributes, *next = attributes;
     unsigned it[10];
     for (int i = 0; i < 10; i++)
         it[i] = (unsigned)launcher_value(call->values, step->extents[i]);
@@ -121,8 +114,8 @@ static inline CUlaunchConfig launcher_configure(const launcher_call *call, const
         (next++)->value.cooperative = 1;
     }
     unsigned count = (unsigned)(next - attributes);
-    CUlaunchConfig config = {it[0], it[1], it[2], it[3], it[4], it[5], it[9], stream, attributes, count};
-    return config;
+    CUlaunchConfig config = {it[0], it[1], it[2], it[3], it[4], it[5], it[9], NULL, attributes, count};
+    setting->config = config;
 }
 
 static inline CUresult launcher_queue_fill(size_t bytes, CUdeviceptr to, uint64_t bits, uint64_t width,
@@ -138,31 +131,41 @@ static inline CUresult launcher_queue_fill(size_t bytes, CUdeviceptr to, uint64_
     return result == CUDA_SUCCESS ? cuMemsetD2D32Async(to + 4, 8, high, 1, bytes / 8, stream) : result;
 }
 
-static inline CUresult launcher_queue_step(const launcher_call *call, const launcher_step_row *step, CUstream stream) {
+static inline CUresult launcher_submit(const launcher_call *call, const launcher_step_row *step, const uint64_t *words,
+                                       void **parameters, CUlaunchConfig *config, CUstream stream) {
     const launcher_symbol *symbol = &call->handle->symbols[step->symbol];
-    const uint64_t *words = call->words;
-    CUresult result = launcher_gather(call, step);
-    if (result != CUDA_SUCCESS)
-        return result;
+    config->hStream = stream;
     switch (step->kind) {
-    case LAUNCHER_STEP_LAUNCH: {
-        CUlaunchAttribute attributes[3];
-        CUlaunchConfig config = launcher_configure(call, step, attributes, stream);
-        return cuLaunchKernelEx(&config, symbol->function, call->parameters, NULL);
-    }
-    case LAUNCHER_STEP_FILL: return launcher_queue_fill(words[0], words[1], words[2], words[3], stream);
-    case LAUNCHER_STEP_COPY: return cuMemcpyDtoDAsync(words[2], words[1], words[0], stream);
+    case LAUNCHER_STEP_LAUNCH:
+        return cuLaunchKernelEx(config, symbol->function, parameters, NULL);
+    case LAUNCHER_STEP_FILL:
+        return launcher_queue_fill(words[0], words[1], words[2], words[3], stream);
+    case LAUNCHER_STEP_COPY:
+        return cuMemcpyDtoDAsync(words[2], words[1], words[0], stream);
     default:
         return words[0] > symbol->constant_bytes ? CUDA_ERROR_NOT_SUPPORTED
                                                  : cuMemcpyDtoDAsync(symbol->constant, words[1], words[0], stream);
     }
 }
 
+static inline CUresult launcher_queue_step(const launcher_call *call, const launcher_step_row *step, CUstream stream) {
+    launcher_setting setting;
+    CUresult result = launcher_gather(call, step);
+    launcher_configure(call, step, &setting);
+    return result == CUDA_SUCCESS ? launcher_submit(call, step, call->words, call->parameters, &setting.config, stream)
+                                  : result;
+}
+
 /* The variant's steps from `first` up to `end`. */
 static inline CUresult launcher_queue_steps(const launcher_call *call, int64_t first, int64_t end, CUstream stream) {
     CUresult result = CUDA_SUCCESS;
-    for (int64_t i = first; i < end && result == CUDA_SUCCESS; i++)
-        result = launcher_queue_step(call, &call->steps[i], stream);
+    const launcher_memo *memo = call->memo;
+    for (int64_t i = first; i < end && result == CUDA_SUCCESS; i++) {
+        const launcher_step_row *step = &call->steps[i];
+        result = memo ? launcher_submit(call, step, memo->words + step->first_argument,
+                                        memo->parameters + step->first_argument, &memo->settings[i].config, stream)
+                      : launcher_queue_step(call, step, stream);
+    }
     return result;
 }
 

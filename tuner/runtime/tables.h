@@ -74,7 +74,7 @@ enum { LAUNCHER_ROW_STRUCT = -2, LAUNCHER_ROW_MEMBER = -3 };
 typedef struct {
     int64_t base, map;
     launcher_number number;
-    int64_t low, high; /* fixed bits */
+    int64_t low, high; /* fixed bits. A tensor map in a struct lies `low` bytes before this row's word */
 } launcher_argument_row;
 
 typedef struct {
@@ -95,7 +95,7 @@ typedef struct {
     const char *const *gpu_labels, *const *symbol_labels, *const *variant_labels;
     const void *const *cubins;
     int64_t driver_version;
-    int64_t precision_count, gpu_count, unit_count, symbol_count, variant_count, map_count;
+    int64_t precision_count, gpu_count, unit_count, symbol_count, variant_count, step_count, argument_count, map_count;
     int64_t dimension_count, tensor_count;
     int64_t most_nodes, most_arguments, most_maps; /* in one variant, one step and one step */
 } launcher_tables;

@@ -32,7 +32,9 @@ class Launcher(unittest.TestCase):
             command = [f"{FOLDER}/drive", *map(str, (n, scale, 0, *streams))]
             _, *wanted, _ = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
             launcher = probe._launcher(CPU, (n, scale), "fp32")
-            calls = [it for stream in streams for it in queued(probe, launcher, stream, 0x1000000, [0xA00, 0xB00, 0xD00])]
+            calls = [
+                it for stream in streams for it in queued(probe, launcher, stream, 0x1000000, [0xA00, 0xB00, 0xD00])
+            ]
             self.assertEqual(calls, wanted)
 
     def test_refuses_what_no_variant_is_valid_for(self):
@@ -76,7 +78,10 @@ class Graphs(unittest.TestCase):
         names = densenet201.INPUTS + densenet201._CREATED
         is_moving = [name == "x" or name in densenet201.OUTPUTS for name in names]
         call = stream, 1 << 44, [i + 1 << 24 | (batch << 48 if it else model << 40) for i, it in enumerate(is_moving)]
-        wanted, counters = queued(densenet201, self.new_launcher(), *call), ("queued_calls", "recordings", "updated_nodes")
+        wanted, counters = (
+            queued(densenet201, self.new_launcher(), *call),
+            ("queued_calls", "recordings", "updated_nodes"),
+        )
         self.steps, before = len(wanted), [counter(it).value for it in counters]
         self.assertEqual(queued(densenet201, self.launcher, *call), wanted)
         return [counter(it).value - count for it, count in zip(counters, before, strict=True)]

@@ -188,7 +188,9 @@ static CUresult note(CUstream stream, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
-    CUgraphNode node = updated ? updated : captured ? captured->nodes[captured->count++] = calloc(1, sizeof *node) : NULL;
+    CUgraphNode node = updated    ? updated
+                       : captured ? captured->nodes[captured->count++] = calloc(1, sizeof *node)
+                                  : NULL;
     updated = NULL;
     if (node) {
         free(node->line);
@@ -230,7 +232,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
             }
     }
     note(config->hStream, "%s<<<%u,%u,%u %u,%u,%u %u>>>%s", function->name, config->gridDimX, config->gridDimY,
-               config->gridDimZ, config->blockDimX, config->blockDimY, config->blockDimZ, config->sharedMemBytes, line);
+         config->gridDimZ, config->blockDimX, config->blockDimY, config->blockDimZ, config->sharedMemBytes, line);
     if (captured) {
         CUgraphNode node = captured->nodes[captured->count - 1];
         node->attribute_count = config->numAttrs;
@@ -319,13 +321,16 @@ CUresult cuGraphExecKernelNodeSetParams(CUgraphExec graph, CUgraphNode node, con
     return UPDATE(node, cuLaunchKernelEx(&config, it->func, it->kernelParams, NULL));
 }
 
-CUresult cuGraphExecMemcpyNodeSetParams(CUgraphExec graph, CUgraphNode node, const CUDA_MEMCPY3D *it, CUcontext context) {
-    return UPDATE(node, cuMemcpyDtoDAsync(it->dstDevice, it->srcDevice, it->WidthInBytes * it->Height * it->Depth, NULL));
+CUresult cuGraphExecMemcpyNodeSetParams(CUgraphExec graph, CUgraphNode node, const CUDA_MEMCPY3D *it,
+                                        CUcontext context) {
+    return UPDATE(node,
+                  cuMemcpyDtoDAsync(it->dstDevice, it->srcDevice, it->WidthInBytes * it->Height * it->Depth, NULL));
 }
 
 CUresult cuGraphExecMemsetNodeSetParams(CUgraphExec graph, CUgraphNode node, const CUDA_MEMSET_NODE_PARAMS *it,
                                         CUcontext context) {
-    return UPDATE(node, note(NULL, "set%u %llx %x %zu", 8 * it->elementSize, it->dst, it->value, it->width * it->height));
+    return UPDATE(node,
+                  note(NULL, "set%u %llx %x %zu", 8 * it->elementSize, it->dst, it->value, it->width * it->height));
 }
 
 /* A small number stands for a graph of the caller's. */

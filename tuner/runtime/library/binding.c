@@ -15,7 +15,7 @@ struct Binding {
     launcher_call call;
     Graphs graphs;
     int place_count;
-    int64_t *places;
+    int64_t places[]; /* and then the call's room */
 };
 
 static void pop_context(void) {
@@ -77,19 +77,16 @@ Binding *tunefork_bind(LoadedDevice *device, const launcher_shape *shape, launch
                        const uint64_t *addresses, const int64_t *places, int place_count) {
     const launcher_tables *tables = device->handle->tables;
     size_t places_bytes = (size_t)place_count * sizeof *places;
-    size_t maps_bytes = (size_t)tables->map_count * sizeof(launcher_kept_map);
-    char *rest = calloc(1, sizeof(Binding) + places_bytes + maps_bytes + launcher_room_bytes(device->handle));
-    if (!rest)
+    Binding *binding = malloc(sizeof *binding + places_bytes + launcher_room_bytes(device->handle));
+    if (!binding)
         return NULL;
-    Binding *binding = launcher_carve(&rest, sizeof *binding);
     *binding = (Binding){.device = device, .lock = PTHREAD_MUTEX_INITIALIZER, .place_count = place_count};
-    binding->places = memcpy(launcher_carve(&rest, places_bytes), places, places_bytes);
-    launcher_kept_map *maps = launcher_carve(&rest, maps_bytes);
-    if (launcher_begin(&binding->call, rest, device->handle, shape, precision) != CUDA_SUCCESS) {
+    memcpy(binding->places, places, places_bytes);
+    if (launcher_begin(&binding->call, binding->places + place_count, device->handle, shape, precision) !=
+        CUDA_SUCCESS) {
         free(binding);
         return NULL;
     }
-    binding->call.kept_maps = maps;
     memcpy(binding->call.bases + LAUNCHER_BASE_TENSORS, addresses, (size_t)tables->tensor_count * sizeof *addresses);
     return binding;
 }

@@ -6,7 +6,7 @@ enum { LEAST_STEPS = 4 };
 enum { FEW_NODES = 8 };
 
 static size_t bases_bytes(const launcher_call *call) {
-    return launcher_base_count(call->handle->tables) * sizeof *call->bases;
+    return (size_t)launcher_base_count(call->handle->tables) * sizeof *call->bases;
 }
 
 /* The node of the step that was captured last. */
@@ -48,8 +48,9 @@ static CUresult record(Graph *graph, const launcher_call *call) {
 
 static CUresult update_kernel(const Graph *graph, CUgraphNode node, const launcher_call *call,
                               const launcher_step_row *step) {
-    CUlaunchAttribute attributes[3]; /* the node keeps its own */
-    CUlaunchConfig config = launcher_configure(call, step, attributes, NULL);
+    launcher_setting setting; /* the node keeps its attributes */
+    launcher_configure(call, step, &setting);
+    const CUlaunchConfig config = setting.config;
     const CUDA_KERNEL_NODE_PARAMS kernel = {.func = call->handle->symbols[step->symbol].function,
                                             .gridDimX = config.gridDimX,
                                             .gridDimY = config.gridDimY,
