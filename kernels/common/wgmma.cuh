@@ -79,9 +79,8 @@ template <int Count> __device__ __forceinline__ void warpgroup_grow_registers() 
 #define WGMMA_NAMES_56 WGMMA_NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55"
 #define WGMMA_NAMES_64 WGMMA_NAMES_56 ", %56, %57, %58, %59, %60, %61, %62, %63"
 #define WGMMA_NAMES_72 WGMMA_NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71"
-#define WGMMA_NAMES_96                                                                                                 \
-    WGMMA_NAMES_72 ", %72, %73, %74, %75, %76, %77, %78, %79, %80, %81, %82, %83"                                      \
-                   ", %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define WGMMA_NAMES_80 WGMMA_NAMES_72 ", %72, %73, %74, %75, %76, %77, %78, %79"
+#define WGMMA_NAMES_96 WGMMA_NAMES_80 ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
 #define WGMMA_NAMES_128                                                                                                \
     WGMMA_NAMES_96 ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107"                              \
                    ", %108, %109, %110, %111, %112, %113, %114, %115, %116, %117, %118, %119"                          \
@@ -97,6 +96,7 @@ template <int Count> __device__ __forceinline__ void warpgroup_grow_registers() 
 #define WGMMA_SUMS_56(i) WGMMA_SUMS_48(i), WGMMA_SUMS_8(i + 48)
 #define WGMMA_SUMS_64(i) WGMMA_SUMS_32(i), WGMMA_SUMS_32(i + 32)
 #define WGMMA_SUMS_72(i) WGMMA_SUMS_64(i), WGMMA_SUMS_8(i + 64)
+#define WGMMA_SUMS_80(i) WGMMA_SUMS_64(i), WGMMA_SUMS_16(i + 64)
 #define WGMMA_SUMS_96(i) WGMMA_SUMS_64(i), WGMMA_SUMS_32(i + 64)
 #define WGMMA_SUMS_128(i) WGMMA_SUMS_64(i), WGMMA_SUMS_64(i + 64)
 
@@ -140,5 +140,6 @@ WGMMA_DEFINE(96, 48, 49, 50, 51, 52, 53, 54)
 WGMMA_DEFINE(112, 56, 57, 58, 59, 60, 61, 62)
 WGMMA_DEFINE(128, 64, 65, 66, 67, 68, 69, 70)
 WGMMA_DEFINE(144, 72, 73, 74, 75, 76, 77, 78)
+WGMMA_DEFINE(160, 80, 81, 82, 83, 84, 85, 86)
 WGMMA_DEFINE(192, 96, 97, 98, 99, 100, 101, 102)
 WGMMA_DEFINE(256, 128, 129, 130, 131, 132, 133, 134)

@@ -5,6 +5,8 @@
 #pragma once
 
 #include "common/tma.cuh"
+#include "common/warp.cuh"
+#include "common/wgmma.cuh"
 #include "gemm/tile.cuh"
 
 template <int StepK, typename Visit>
@@ -19,18 +21,49 @@ __device__ __forceinline__ void for_each_tile(const Problem &problem, int group,
     }
 }
 
-// Loads a box of one matrix of a stack, into each of Blocks blocks. Without a batch, a map has two dimensions.
+// Loads a box into each of Blocks blocks.
+template <int Blocks, typename... Coordinates>
+__device__ __forceinline__ void load_into(void *to, const TensorMap &map, Mbarrier &full, Coordinates... at) {
+    if constexpr (Blocks == 1)
+        tma_load(to, map, full, at...);
+    else
+        tma_multicast(to, map, full, (1 << Blocks) - 1, at...);
+}
+
+// The same from one matrix of a stack. Without a batch, a map has two dimensions.
 template <int Blocks = 1>
 __device__ __forceinline__ void load_box(void *to, const TensorMap &map, Mbarrier &full, int x, int y, int matrix) {
-    if constexpr (Blocks == 1 && BATCHES == 1)
-        tma_load(to, map, full, x, y);
-    else if constexpr (Blocks == 1)
-        tma_load(to, map, full, x, y, matrix);
-    else if constexpr (BATCHES == 1)
-        tma_multicast(to, map, full, (1 << Blocks) - 1, x, y);
+    if constexpr (BATCHES == 1)
+        load_into<Blocks>(to, map, full, x, y);
     else
-        tma_multicast(to, map, full, (1 << Blocks) - 1, x, y, matrix);
+        load_into<Blocks>(to, map, full, x, y, matrix);
 }
+
+// Two warpgroups that use the tensor cores by turns. The first has the first turn.
+struct Turns {
+    static constexpr int THREADS = 2 * WARPGROUP_SIZE;
+
+    const int own; // the thread's warpgroup
+
+    __device__ __forceinline__ void wait() const {
+        named_barrier_sync(1 + own, THREADS);
+    }
+
+    __device__ __forceinline__ void pass() const {
+        named_barrier_arrive(2 - own, THREADS);
+    }
+
+    __device__ __forceinline__ void open() const {
+        if (own == 1)
+            pass();
+    }
+
+    // Takes the turn that was passed last.
+    __device__ __forceinline__ void close(int next) const {
+        if (own == next)
+            wait();
+    }
+};
 
 // The barriers of Stages buffers, whose loads reach Blocks blocks of the cluster.
 template <int Stages, int Blocks = 1> struct Ring {
@@ -38,9 +71,9 @@ template <int Stages, int Blocks = 1> struct Ring {
 
     Mbarrier full[Stages], empty[Stages];
 
-    __device__ __forceinline__ void init(int reading_warps) {
+    __device__ __forceinline__ void init(int reading_warps, int loaders = 1) {
         for (int stage = 0; stage < Stages; ++stage) {
-            full[stage].init(1);
+            full[stage].init(loaders);
             empty[stage].init(reading_warps * Blocks);
         }
     }

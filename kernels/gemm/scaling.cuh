@@ -122,20 +122,12 @@ struct RunningScale {
 struct Multiplier {
     Storage &storage;
     const int warp, lane;
+    const Turns turns; // one warpgroup converts while the other multiplies
     RingPosition<A_STAGES> next_a;
     RingPosition<B_STAGES> next_b;
 
     __device__ __forceinline__ int own_row() const {
         return warp * 16 + lane / 4 * 2;
-    }
-
-    // The warpgroups take turns at the tensor cores, so that one converts while the other multiplies.
-    __device__ __forceinline__ void wait_for_turn() const {
-        named_barrier_sync(1 + warp / 4, MULTIPLIERS);
-    }
-
-    __device__ __forceinline__ void pass_turn() const {
-        named_barrier_arrive(2 - warp / 4, MULTIPLIERS);
     }
 
     // Where a stage of A has the thread's first value, in bytes.
@@ -219,9 +211,9 @@ struct Multiplier {
                 }
             }
             wgmma_pin(products);
-            wait_for_turn();
+            turns.wait();
             start_products(products, a);
-            pass_turn();
+            turns.pass();
             rows[0].count_underflow(met[0]);
             rows[1].count_underflow(met[1]);
         }
@@ -266,9 +258,8 @@ extern "C" __global__ void __launch_bounds__(MULTIPLIERS + WARPGROUP_SIZE, 1)
     } else {
         warpgroup_grow_registers<MULTIPLIER_REGISTERS>();
         const Epilogue epilogue{EPILOGUE_ARGUMENTS};
-        Multiplier multiplier{storage, warp, static_cast<int>(threadIdx.x % WARP_SIZE)};
-        if (warp >= 4)
-            multiplier.pass_turn();
+        Multiplier multiplier{storage, warp, static_cast<int>(threadIdx.x % WARP_SIZE), {warp / 4}};
+        multiplier.turns.open();
         for_each_tile<STEP_K>(problem, group, [&](const Tile &tile) {
             const auto scales =
                 RowScales<TILE_M, TILE_N>{a_scales, b_scales, {redo_flags}}.of_batch(problem, tile.batch);
@@ -280,7 +271,6 @@ extern "C" __global__ void __launch_bounds__(MULTIPLIERS + WARPGROUP_SIZE, 1)
             scales.unscale(fragment, of_row, problem, tile);
             epilogue.finish(problem, tile, fragment);
         });
-        if (warp < 4)
-            multiplier.wait_for_turn();
+        multiplier.turns.close(0);
     }
 }

@@ -9,6 +9,7 @@ local kernels = require "tuner.fusion.kernels"
 local launch = require "tuner.fusion.launch"
 local matching = require "tuner.graph.matching"
 local partition = require "tuner.graph.partition"
+local sibling_products = require "tuner.graph.sibling_products"
 local sibling_sums = require "tuner.graph.sibling_sums"
 local simplify = require "tuner.graph.simplify"
 local subgraph = require "tuner.graph.subgraph"
@@ -147,11 +148,11 @@ end
 function auto.listing(outputs, options)
   local tensors, given = graph.roots(outputs)
   local real = options.precision == "fp64" and "f64" or "f32"
+  local context = { precision = options.precision, device = options.device,
+                    arithmetic = function(node) return types.is_wide(node.type) and "f64" or real end }
   local simple = options.is_literal and given or concats.share_moments(sibling_sums.merge(simplify.run(given)))
-  local roots = matching.run(simple, options.matchers, {
-    precision = options.precision, device = options.device,
-    arithmetic = function(node) return types.is_wide(node.type) and "f64" or real end,
-  })
+  simple = options.is_literal and simple or sibling_products.merge(simple, options.matchers, context)
+  local roots = matching.run(simple, options.matchers, context)
   local cut, builder, wholes = partition.of(roots, {}), Builder.new(real), {}
   local stored = storage_types(roots, cut, options)
   local writers = choose_writers(roots, tensors, cut, stored, options.is_literal)

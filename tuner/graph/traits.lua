@@ -120,7 +120,7 @@ function traits.needs(root)
       local need = needs[input]
       need.is_positive = need.is_positive or position == positive or
         own.is_positive and node.attributes.formula ~= "exp"
-      if #node.inputs == 1 then
+      if #node.inputs == 1 or node.op == "concat" then
         need.terms, need.positions = math.max(need.terms, own.terms), need.positions or own.positions
       elseif position == 2 and (node.op == "gather" or node.op:find("^scatter")) then
         need.positions = node.inputs[1].shape[node.attributes.dim]

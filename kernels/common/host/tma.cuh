@@ -26,6 +26,10 @@ inline void tma_load(void *to, const TensorMap &map, Mbarrier &full, int x, int 
     emulator_tma_load(shared_address(to), &map, 4, corner, shared_address(&full), 0);
 }
 
+inline void tma_load_once(void *to, const TensorMap &map, Mbarrier &full, int x, int y) {
+    tma_load(to, map, full, x, y);
+}
+
 inline void tma_multicast(void *to, const TensorMap &map, Mbarrier &full, u16 ranks, int x, int y) {
     const int corner[] = {x, y};
     emulator_tma_load(shared_address(to), &map, 2, corner, shared_address(&full), ranks);
@@ -34,6 +38,11 @@ inline void tma_multicast(void *to, const TensorMap &map, Mbarrier &full, u16 ra
 inline void tma_multicast(void *to, const TensorMap &map, Mbarrier &full, u16 ranks, int x, int y, int z) {
     const int corner[] = {x, y, z};
     emulator_tma_load(shared_address(to), &map, 3, corner, shared_address(&full), ranks);
+}
+
+inline void tma_multicast(void *to, const TensorMap &map, Mbarrier &full, u16 ranks, int x, int y, int z, int w) {
+    const int corner[] = {x, y, z, w};
+    emulator_tma_load(shared_address(to), &map, 4, corner, shared_address(&full), ranks);
 }
 
 inline void bulk_load(void *to, const void *from, u32 bytes, Mbarrier &full) {

@@ -1,6 +1,9 @@
 // There is no cache to fill.
 #pragma once
 
+inline void tma_prefetch(const TensorMap &, int, int) {
+}
+
 inline void tma_prefetch(const TensorMap &, int, int, int) {
 }
 

@@ -4,10 +4,13 @@
 //   PARTIAL        stores each slice's sums as they are, for add_slices.cuh to finish
 //   SWAPPED        the core forms the result's transpose. STORE_WIDTH of a fragment's rows are then neighbours
 //   COLUMN_BYTES   of each of `column_values`, such as a bias, which the functors will read; 0 if there are none
+//   GATED          a fragment's runs are followed by as many of the gate's second half (see gate.cuh)
+//   GROUP_VALUES   the most sums that are finished before the first of them is stored
 #pragma once
 
 #include "common/opaque.cuh"
 #include "gemm/tile.cuh"
+#include "templates/matmul/gate.cuh"
 #if FUSED_OPERANDS
 #include "templates/matmul/operands.cuh"
 #endif
@@ -95,11 +98,15 @@ struct Epilogue {
 #endif
     }
 
+    static constexpr __host__ __device__ int largest_divisor(int number, int limit) {
+        return number % limit == 0 ? limit : largest_divisor(number, limit - 1);
+    }
+
     // No load can overtake a store, so a group of pieces is finished before the first of them is stored.
     template <typename Fragment>
     __device__ __forceinline__ void finish(const Problem &problem, const Tile &tile, Fragment &fragment) const {
         constexpr int PIECES = Fragment::ROWS * Fragment::RUNS * Fragment::WIDTH / STORE_WIDTH;
-        constexpr int GROUP = PIECES % (32 / STORE_WIDTH) == 0 ? 32 / STORE_WIDTH : PIECES;
+        constexpr int GROUP = largest_divisor(PIECES, GROUP_VALUES / STORE_WIDTH);
 #pragma unroll
         for (int first = 0; first < PIECES; first += GROUP) {
             Piece pieces[GROUP];
@@ -108,8 +115,12 @@ struct Epilogue {
                 Piece &piece = pieces[i];
                 piece = piece_at(fragment, first + i);
 #if !PARTIAL
-                region.finish(tile.batch, min(piece.row, rows(problem) - 1),
-                              min(piece.column, columns(problem) - STORE_WIDTH), piece.values);
+                const int row = min(piece.row, rows(problem) - 1);
+                const int column = min(piece.column, columns(problem) - STORE_WIDTH);
+#if GATED
+                apply_gate(region, row, column, problem.n, piece.values, piece_at(fragment, PIECES + first + i).values);
+#endif
+                region.finish(tile.batch, row, column, piece.values);
 #endif
             }
 #pragma unroll

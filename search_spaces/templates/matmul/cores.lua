@@ -1,22 +1,19 @@
--- The Hopper cores in kernels/gemm: what each can run, its use of shared memory, and its launch.
-local gemm = require "gemm.product"
+-- What the descriptions of the Hopper cores share: general.lua, scaling.lua and pingpong.lua.
 local packing = require "templates.matmul.packing"
 
 local cores = {}
 
 local METHODS = packing.METHODS
-local BARRIER_BYTES, MOST_STAGES, GROUP_ROWS = 16, 8, 2048
--- The tensor cores truncate once for each 8 of k. Over this many, the loss stays well within what fp32 allows.
-local INLINE_SPLIT_MAX_K = 256
-local PACK_AHEAD_LOADS = 6
+cores.BARRIER_BYTES, cores.MOST_STAGES, cores.GROUP_ROWS = 16, 8, 2048
 
 ---@class HopperLaunch: Core
 ---@field row_bytes integer of a packed operand in one step
+---@field arguments fun(prepared: Prepared, redo_flags: Buffer?): any[] the first ones
 ---@field counters Buffer? for the launch before it to clear
 
 ---Operands are in the core's order.
 ---@class HopperCore
----@field allows fun(p: Values, operands: Operand[], s: Values): boolean
+---@field allows fun(p: Values, operands: Operand[], s: Values, region: Region): boolean
 ---@field ring fun(p: Values, operands: Operand[], device: Values): { shared_bytes: integer, [string]: integer }
 ---@field describe fun(p: Values, operands: Operand[], s: Values, region: Region, device: Values): HopperLaunch
 
@@ -26,7 +23,9 @@ local PACK_AHEAD_LOADS = 6
 ---@return integer count of the slices of all tiles
 function cores.job_count(p, operands, s)
   local rows = (operands[1].rows - 1) // (p.tile_m * p.multicast) + 1
-  return s.batch * rows * p.multicast * ((operands[2].rows - 1) // p.tile_n + 1) * p.slices
+  local columns = 0
+  for i = 2, #operands do columns = columns + operands[i].rows end
+  return s.batch * rows * p.multicast * ((columns - 1) // p.tile_n + 1) * p.slices
 end
 
 ---Of both operands in one step, where one that is split before the core, or converted in it, counts twice.
@@ -45,128 +44,17 @@ end
 ---@param s Values
 ---@param device Values
 ---@return integer
-local function even_grid(p, operands, s, device)
+function cores.even_grid(p, operands, s, device)
   local jobs = cores.job_count(p, operands, s) // p.multicast
   return ceil_div(jobs, ceil_div(jobs, math.max(1, device.sm_count // p.multicast))) * p.multicast
 end
 
----kernels/gemm/hopper.cuh, which the shipped tasks use too.
-local hopper = {}
-
-function hopper.allows(p, operands, s)
-  local method = METHODS[p.operands]
-  local inner = packing.inner_in_place(method, operands, 1)
-  if p.swapped and not inner or inner == 2 and p.in_cluster then return false end
-  if method.converts and not (inner == 3 and p.tile_m == 128 and p.tile_n >= 128) then return false end
-  if method.inline and not (inner and packing.inner_in_place(method, operands, 2)
-                            and s.k <= INLINE_SPLIT_MAX_K * p.slices and p.tile_n <= 64 and p.multicast == 1) then
-    return false
-  end
-  if p.in_cluster and not (p.slices > 1 and p.slices <= 8 and p.tile_n // 8 % p.slices == 0 and p.multicast == 1) then
-    return false
-  end
-  return method.parts * p.tile_n <= (inner and 256 or 384) and p.tile_n <= 2 * p.tile_m
-end
-
--- As deep as fits, with short rows where long ones would leave few stages. Small tiles share an SM.
-function hopper.ring(p, operands, device, packs_ahead)
-  local method, a_rows, b_rows = METHODS[p.operands], cores.tile_rows(p, operands)
-  local row_bytes = (a_rows + b_rows > 512 or method.converts) and 64 or 128
-  local stage_bytes = (a_rows + b_rows) * row_bytes + ((method.inline or packs_ahead) and 2 or 1) * BARRIER_BYTES
-  local sum_bytes = gemm.cluster_sum_bytes(p.in_cluster and p.slices or 1, p.tile_m, p.tile_n)
-  local room = p.tile_m == 64 and device.max_shared_bytes // 2 - 1024 or device.max_shared_bytes
-  local stages = math.max(3, math.min(MOST_STAGES, (room - sum_bytes) // stage_bytes))
-  return { row_bytes = row_bytes, stages = stages, shared_bytes = stages * stage_bytes + sum_bytes }
-end
-
----Adds the arguments of kernels/gemm/pack_ahead.cuh.
----@param core HopperLaunch
----@param p Values
----@param operands Operand[]
----@param s Values
-local function pack_ahead(core, p, operands, s)
-  local rows, clusters = operands[1].rows, core.launch.grid // p.multicast
-  local packed = scratch("f16", rows, s.k)
-  local map = tensor_map { buffer = packed, dims = { s.k, rows }, box = { core.row_bytes // 2, p.tile_m },
-                           swizzle = core.row_bytes }
-  local groups_in_a_wave = clusters // (core.group * ceil_div(operands[2].rows, p.tile_n))
-  core.counters = scratch("u32", ceil_div(rows, p.tile_m))
-  core.first_args = { map, operands[1].view.address, packed, core.counters,
-                      groups_in_a_wave * core.group * p.tile_m * p.multicast }
-end
-
-function hopper.describe(p, operands, s, _, device)
-  local method, jobs = METHODS[p.operands], cores.job_count(p, operands, s)
-  local cluster_slices, inner = p.in_cluster and p.slices or 1, packing.inner_in_place(method, operands, 1)
-  local packs_ahead = method.converts and p.tile_n == 256 and p.slices == 1 and s.batch == 1 and s.k % 8 == 0
-    and jobs > device.sm_count and operands[1].view.strides[2] == s.k
-  local ring, cluster = hopper.ring(p, operands, device, packs_ahead), p.multicast * cluster_slices
-  local resident = math.max(1, device.sm_count * 128 // p.tile_m // p.multicast) * p.multicast
-  local core = {
-    name = "hopper", first_args = {}, row_bytes = ring.row_bytes,
-    group = GROUP_ROWS // (p.tile_m * p.multicast * (method.converts and 2 or 1)),
-    store_width = p.exchange and 4 or p.swapped and inner ~= 2 and 1 or 2,
-    launch = {
-      -- A cluster that adds up slices takes one tile only.
-      grid = p.in_cluster and jobs or method.converts and even_grid(p, operands, s, device) or math.min(jobs, resident),
-      block = 2 * p.tile_m + 128,
-      cluster = cluster > 1 and cluster or nil,
-      shared_bytes = ring.shared_bytes,
-      defines = {
-        TILE_M = p.tile_m, TILE_N = p.tile_n, ROW_BYTES = ring.row_bytes, STAGES = ring.stages, OPERAND = method.type,
-        PARTS = method.parts, SCALED = method.scaled or false, INLINE_SPLIT = method.inline or false,
-        CONVERT_A = method.converts or false, PACK_AHEAD = packs_ahead and PACK_AHEAD_LOADS or 0,
-        MULTICAST = p.multicast, CLUSTER_SLICES = cluster_slices, SHARED_BYTES = ring.shared_bytes,
-        SPLIT_A = p.operands == "split_tf32" and inner ~= nil, TRANSPOSED_A = inner == 2,
-      },
-    },
-  }
-  if packs_ahead then pack_ahead(core, p, operands, s) end
-  return core
-end
-
----kernels/gemm/scaling.cuh.
-local scaling = {}
-
-function scaling.allows(p, operands)
-  local method = METHODS[p.operands]
-  return packing.inner_in_place(method, operands, 1) ~= nil and p.tile_m == 128 and method.parts * p.tile_n <= 256
-    and not p.in_cluster
-end
-
--- A stage of B is held while it is multiplied, so where the two are as large, B gets the odd one.
-function scaling.ring(p, operands, device)
-  local a_rows, b_rows = cores.tile_rows(p, operands)
-  local a_bytes, b_bytes = a_rows * 128 + BARRIER_BYTES, b_rows * 128 + BARRIER_BYTES
-  local a_stages = (device.max_shared_bytes - 4 * b_bytes) // a_bytes
-  local b_stages = math.min(MOST_STAGES, (device.max_shared_bytes - a_stages * a_bytes) // b_bytes)
-  return { a_stages = a_stages, b_stages = b_stages, shared_bytes = a_stages * a_bytes + b_stages * b_bytes }
-end
-
-function scaling.describe(p, operands, s, region, device)
-  local method, ring = METHODS[p.operands], scaling.ring(p, operands, device)
-  return {
-    name = "scaling", first_args = {}, row_bytes = 128, group = GROUP_ROWS // (p.tile_m * p.multicast),
-    store_width = p.exchange and 4 or 2,
-    launch = {
-      grid = even_grid(p, operands, s, device),
-      block = 384,
-      cluster = p.multicast > 1 and p.multicast or nil,
-      shared_bytes = ring.shared_bytes,
-      defines = {
-        TILE_M = p.tile_m, TILE_N = p.tile_n, OPERAND = method.type, PARTS = method.parts, SCALED = true,
-        MULTICAST = p.multicast, A_STAGES = ring.a_stages, B_STAGES = ring.b_stages, SHARED_BYTES = ring.shared_bytes,
-        TRANSPOSED_A = packing.inner_in_place(method, operands, 1) == 2, A_EARLY = region:is_constant(operands[1].node),
-      },
-    },
-  }
-end
-
----@param p Values
----@return HopperCore
-function cores.of(p)
-  local method = METHODS[p.operands]
-  return method.converts and method.scaled and scaling or hopper
+---@param prepared Prepared
+---@param redo_flags Buffer?
+---@return any[]
+function cores.maps_and_scales(prepared, redo_flags)
+  return { tensor_map(prepared.maps[1]), tensor_map(prepared.maps[2]), prepared.scales[1], prepared.scales[2],
+           redo_flags or nullptr }
 end
 
 return cores

@@ -1,37 +1,53 @@
 -- Persistent TMA and wgmma, after a launch that packs the operands where they need it. Where rows are scaled, a launch
 -- of the `simt` core redoes the tiles that this did not suit.
 local cores = require "templates.matmul.cores"
+local general = require "templates.matmul.general"
 local packing = require "templates.matmul.packing"
+local pingpong = require "templates.matmul.pingpong"
 local product = require "templates.matmul.product"
 local ranking = require "templates.matmul.ranking"
+local scaling = require "templates.matmul.scaling"
 local simt = require "templates.matmul.simt"
 
 local METHODS = packing.METHODS
 local CONVERSION = 700 -- cycles that a step takes at least, where A is converted
+local BYTES_PER_US = 3.7e6 -- of memory, between an H100 and an H200
+local SHORT_K = 1024 -- up to this, stores take much of the time
 local MOST_WINDOW_VALUES = 64 << 20 -- of a convolution, since packing writes them all out
 
 local PARAMS = {
   operands = { "split_fp16", "inline_split_fp16", "split_tf32", "inline_split_tf32", "scaled_fp16",
                "inline_scaled_fp16", "tf32", "fp16", "converted_fp16", "bf16" },
-  tile_m = { 128, 64 },
-  tile_n = { 256, 192, 128, 64, 32 },
+  core = { "general", "halves", "turns" }, -- the last two are how the pingpong core's warpgroups share the tiles
+  tile_m = { 128, 64, 256 },
+  tile_n = { 256, 192, 160, 128, 96, 64, 32 },
   multicast = { 1, 2 },
   slices = product.SLICE_COUNTS,
   in_cluster = { false, true }, -- where the slices are added up
   swapped = { false, true }, -- B takes the place of A, which may pass through registers and has the taller tiles
 }
-local RANKED = { "operands", "swapped", "slices", "multicast", "in_cluster", "tile_m", "tile_n" }
+local RANKED = { "operands", "swapped", "slices", "multicast", "in_cluster", "core", "tile_m", "tile_n" }
+local GENERAL_TILE_M, GENERAL_TILE_N = { 128, 64 }, { 256, 192, 128, 64, 32 }
+local CHEAP = { add = true, sub = true, mul = true, relu = true, maximum = true, minimum = true, cast = true }
 
 ---@param region Region
 ---@param precision string
 ---@return string[]
 local function methods_for(region, precision)
   local narrow = product.narrow_type(region, precision)
+  if region.match.is_layer then return { narrow } end
   if precision == "fp32" then
     return { "split_fp16", "inline_split_fp16", "split_tf32", "inline_split_tf32", narrow }
   end
   if not narrow then return { "tf32", "scaled_fp16", "inline_scaled_fp16" } end
   return { "tf32", narrow, narrow == "fp16" and "converted_fp16" or nil }
+end
+
+---@param p Values
+---@return HopperCore
+local function core_of(p)
+  local method = METHODS[p.operands]
+  return p.core ~= "general" and pingpong or method.converts and method.scaled and scaling or general
 end
 
 ---The operands, in the core's order.
@@ -45,34 +61,41 @@ end
 ---@param p Values
 ---@param operands Operand[]
 ---@param s Values
+---@param region Region
 ---@param device Values
 ---@return boolean
-local function can_run(p, operands, s, device)
-  local core = cores.of(p)
-  return (p.multicast == 1 or operands[1].rows > p.tile_m) and core.allows(p, operands, s)
+local function can_run(p, operands, s, region, device)
+  local core = core_of(p)
+  return (p.multicast == 1 or operands[1].rows > p.tile_m)
     and (p.slices == 1 or cores.job_count(p, operands, s) <= 2 * device.sm_count)
-    and core.ring(p, operands, device).shared_bytes <= device.max_shared_bytes
+    and core.allows(p, operands, s, region) and core.ring(p, operands, device).shared_bytes <= device.max_shared_bytes
 end
 
+---@param region Region
+---@return number instructions that follow the product, for each of its sums
+local function epilogue_cost(region)
+  local follows, cost = { [product.node_of(region)] = true }, 0
+  local function visit(node)
+    if follows[node] == nil then
+      follows[node] = false
+      for _, input in ipairs(node.inputs) do follows[node] = visit(input) or follows[node] end
+      cost = cost + (follows[node] and node.op == "map" and (CHEAP[node.attributes.formula] and 2 or 14) or 0)
+    end
+    return follows[node]
+  end
+  visit(region.result)
+  return region.match.halved and cost / 2 or cost
+end
+
+---Of the core, were memory no limit.
 ---@param p Values
 ---@param operands Operand[]
 ---@param s Values
----@param region Region
+---@param instructions number of the epilogue, for each sum
 ---@param device Values
----@return number microseconds
-local function estimate(p, operands, s, region, device)
-  local method, H = METHODS[p.operands], ranking.HOPPER
-  local bytes, before, operand_bytes, packs = packing.value_bytes(method), 0, 0, false
-  for i, operand in ipairs(operands) do
-    local count, own_bytes = operand.node.count, product.bytes_of(operand.node.type)
-    if packing.inner_in_place(method, operands, i) then
-      operand_bytes = operand_bytes + count * own_bytes
-    else
-      local reads = (method.scaled and not packing.is_by_rows(operand, s.k) and 2 or 1) * (operand.view and 1 or 2)
-      before, packs = before + count * (reads * own_bytes + bytes * method.parts) / H.memory_bytes_per_us, true
-      operand_bytes = operand_bytes + count * bytes * method.parts
-    end
-  end
+---@return number
+local function core_cycles(p, operands, s, instructions, device)
+  local method, is_general = packing.method_of(p), p.core == "general"
   local blocks, a_rows, b_rows = cores.job_count(p, operands, s), cores.tile_rows(p, operands)
   -- Clusters do not reach every SM.
   local sms = p.in_cluster and p.slices > 2 and math.max(1, device.sm_count * 10 // 11) or device.sm_count
@@ -80,14 +103,41 @@ local function estimate(p, operands, s, region, device)
   local loads = (a_rows + (method.inline and p.tile_n or b_rows) / p.multicast) * 128
     / ranking.l2_bytes_per_cycle(blocks, device)
   local step = ranking.overlapped(products * (p.tile_m == 64 and 1.1 or 1), loads)
-  local tile = ceil_div(ceil_div(s.k * bytes, 128), p.slices) * math.max(step, method.converts and CONVERSION or 0)
-    + 300 + p.tile_m * p.tile_n / (p.swapped and 10 or 12)
+  local steps = ceil_div(ceil_div(s.k * packing.value_bytes(method), 128), p.slices)
+  local loop, waves = steps * math.max(step, method.converts and CONVERSION or 0), ceil_div(blocks, sms)
+  local per_sum = (p.swapped and 13 or is_general and 11 or 8) + (method.scaled and 6 or 0)
+    + (p.slices == 1 and instructions or 0)
+  local epilogue = 300 + p.tile_m * p.tile_n * per_sum / 128
+  if p.core ~= "turns" then return waves * (loop + epilogue) end
+  -- One warpgroup alone hides less latency, and takes some of the other's cycles.
+  return loop + (waves - 1) * math.max(loop + 0.15 * epilogue, (loop + 1.4 * epilogue) / 2) + 1.4 * epilogue
+end
+
+---@param p Values
+---@param operands Operand[]
+---@param s Values
+---@param region Region
+---@param cycles number
+---@return number microseconds
+local function estimate(p, operands, s, region, cycles)
+  local method, H = packing.method_of(p), ranking.HOPPER
+  local bytes, before, operand_bytes, packs = packing.value_bytes(method), 0, 0, false
+  for i, operand in ipairs(operands) do
+    local count, own_bytes = operand.node.count, product.bytes_of(operand.node.type)
+    if packing.inner_in_place(method, operands, i) then
+      operand_bytes = operand_bytes + count * own_bytes
+    else
+      local reads = (method.scaled and not packing.is_by_rows(operand, s.k) and 2 or 1) * (operand.view and 1 or 2)
+      before, packs = before + count * (reads * own_bytes + bytes * method.parts) / BYTES_PER_US, true
+      operand_bytes = operand_bytes + count * bytes * method.parts
+    end
+  end
   local partial_bytes = p.slices > 1 and not p.in_cluster and 8 * p.slices * region.anchor.count or 0
-  local core = ranking.overlapped(ceil_div(blocks, sms) * tile / H.cycles_per_us,
-                                  (operand_bytes + region.output.bytes) / H.memory_bytes_per_us)
+  local stored_bytes = region.output.bytes * (p.core ~= "general" and 1 or p.swapped and 1.5 or 1.25)
+  local core = ranking.overlapped(cycles / H.cycles_per_us, (operand_bytes + stored_bytes) / BYTES_PER_US)
   local launches = 1 + (packs and 1 or 0) + (method.scaled and 1 or 0) + (partial_bytes > 0 and 1 or 0)
     + ((p.in_cluster or p.multicast > 1) and 0.25 or 0)
-  return before + core + partial_bytes / H.memory_bytes_per_us + launches * H.launch_us
+  return before + core + partial_bytes / BYTES_PER_US + launches * H.launch_us
 end
 
 ---@param p Values
@@ -97,42 +147,65 @@ end
 ---@param device Values
 ---@return Step[]
 local function plan(p, operands, s, region, device)
-  local core, slices = cores.of(p).describe(p, operands, s, region, device), p.in_cluster and 1 or p.slices
-  local partials, add_slices = product.partial_sums(region, slices, device)
+  local core, slices = core_of(p).describe(p, operands, s, region, device), p.in_cluster and 1 or p.slices
+  local method, partials, add_slices = packing.method_of(p), product.partial_sums(region, slices, device)
   local flags, redo
-  if METHODS[p.operands].scaled then
-    flags, redo = simt.redo(slices, partials, p.swapped, operands, s, region, device)
-  end
-  local prepared = packing.prepare(p, core.row_bytes, operands, flags or core.counters, s, region, device)
-  core.first_args = product.joined(prepared.args, { flags or nullptr }, core.first_args)
+  if method.scaled then flags, redo = simt.redo(slices, partials, p.swapped, operands, s, region, device) end
+  local prepared = packing.prepare(method, p, core.row_bytes, operands, flags or core.counters, s, region, device)
+  core.first_args = core.arguments(prepared, flags)
   core.slices, core.partials, core.swapped = p.slices, partials, p.swapped
   core.launch.dependent = prepared.steps[1] ~= nil or product.overlaps(device, partials and partials.bytes or 0)
   return { prepared.steps, product.launch(core, operands, s, region), { redo }, { add_slices } }
+end
+
+---@param region Region
+---@param device Values
+---@param precision string
+---@return RankedValues
+local function candidates(region, device, precision)
+  local s, is_layer, slices = region.match.sizes, region.match.is_layer, {}
+  local most = product.slices_to_fill(product.tile_count(s, 128, 256), s.k, 2 * device.sm_count)
+  for i, count in ipairs(PARAMS.slices) do slices[i] = count <= most and count or nil end
+  return ranking.with(PARAMS, {
+    operands = methods_for(region, precision), slices = slices, swapped = is_layer and { false } or nil,
+    in_cluster = function(p) return { false, not is_layer and p.slices > 1 and p.multicast == 1 or nil } end,
+    core = function(p)
+      local method = METHODS[p.operands]
+      if p.swapped or p.in_cluster or method.parts > 1 or method.scaled or method.converts then return { "general" } end
+      return is_layer and { "halves", "turns" } or PARAMS.core
+    end,
+    tile_m = function(p) return p.core == "general" and GENERAL_TILE_M or PARAMS.tile_m end,
+    tile_n = function(p) return p.core == "general" and GENERAL_TILE_N or PARAMS.tile_n end,
+  })
 end
 
 ---@param operands_in Operands
 ---@return table family, Ranking
 return function(operands_in)
   local ranked = ranking.new(RANKED, function(region, device, precision)
-    local s, slices = region.match.sizes, {}
-    if device.arch ~= 90 or math.min(s.m, s.n) <= product.MOST_FEW // 2 then return nil end
-    local operands = operands_in(region)
-    local most = product.slices_to_fill(product.tile_count(s, 128, 256), s.k, 2 * device.sm_count)
+    local s, match = region.match.sizes, region.match
+    if device.arch ~= 90 or match.is_layer and match.streams then return nil end
+    if not match.is_layer and math.min(s.m, s.n) <= product.MOST_FEW // 2 then return nil end
+    local operands, instructions = operands_in(region), epilogue_cost(region)
     if operands[2].is_windows and operands[2].node.count > MOST_WINDOW_VALUES then return nil end
-    for i, count in ipairs(PARAMS.slices) do slices[i] = count <= most and count or nil end
-    return ranking.with(PARAMS, { operands = methods_for(region, precision), slices = slices }), function(p)
+    return candidates(region, device, precision), function(p)
       local in_order = ordered(p, operands)
-      return can_run(p, in_order, s, device) and estimate(p, in_order, s, region, device) or nil
+      return can_run(p, in_order, s, region, device) and
+        estimate(p, in_order, s, region, core_cycles(p, in_order, s, instructions, device)) or nil
     end
   end)
   ---@type Starts
   local function starts(s, device, precision, region)
     local list, is_narrow = ranked:best(region, device, precision), region.output.bytes < 4 * region.output.count
-    for _, p in ipairs(list) do p.exchange = is_narrow and not (p.in_cluster or p.swapped) and s.n % 4 == 0 end
+    for _, p in ipairs(list) do
+      local has_runs = p.core ~= "general" and pingpong.run_length(p, operands_in(region), s, region) > 2
+      local is_worth = has_runs and s.k <= SHORT_K // 4 or not has_runs and (is_narrow or s.k <= SHORT_K)
+      p.exchange = is_worth and not (p.in_cluster or p.swapped) and s.n % 4 == 0
+    end
     return list
   end
   return {
-    -- With `exchange`, neighbouring lanes trade sums, for stores of twice the width.
+    -- With `exchange`, lanes trade sums, so that one store covers twice as much of a row.
     params = ranking.with(PARAMS, { exchange = { false, true } }),
     constraints = {
       hopper = function(device) return device.arch == 90 end,
@@ -140,8 +213,10 @@ return function(operands_in)
       cut_can_win = function(operands, swapped, slices, multicast, in_cluster, region, device, precision)
         return ranked:has(region, device, precision, operands, swapped, slices, multicast, in_cluster)
       end,
-      can_win = function(operands, swapped, slices, multicast, in_cluster, tile_m, tile_n, region, device, precision)
-        return ranked:has(region, device, precision, operands, swapped, slices, multicast, in_cluster, tile_m, tile_n)
+      can_win = function(operands, swapped, slices, multicast, in_cluster, core, tile_m, tile_n, region, device,
+                         precision)
+        return ranked:has(region, device, precision, operands, swapped, slices, multicast, in_cluster, core, tile_m,
+                          tile_n)
       end,
       has_runs_to_exchange = function(exchange, in_cluster, swapped, n)
         return not exchange or not (in_cluster or swapped) and n % 4 == 0

@@ -36,7 +36,7 @@ return function(operands_in)
       end,
     },
     constraints = {
-      can_win = function(shape, device) return product.suits_portable_core(shape, device) end,
+      can_win = product.suits_portable_core,
       has_tensor_cores = function(type, device) return device.arch >= (type == "fp16" and 75 or 80) end,
       stages_fit = function(shared_bytes, device) return shared_bytes <= device.max_shared_bytes end,
       copies_run_ahead = function(stages, shape, region)

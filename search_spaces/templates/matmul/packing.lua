@@ -10,6 +10,7 @@ local packing = {}
 ---@field scaled? boolean each row is scaled into fp16's range
 ---@field inline? boolean the core makes the two parts
 ---@field converts? boolean the core reads A as fp32, and makes its fp16 in registers
+---@field is_direct? boolean nothing passes through registers, and wgmma itself transposes a B of 16 bits
 
 ---@type table<string, PackingMethod>
 packing.METHODS = {
@@ -25,6 +26,12 @@ packing.METHODS = {
   bf16 = { type = "bf16", parts = 1, reads = "bf16" },
 }
 
+---@type table<string, PackingMethod>
+local DIRECT = {}
+for _, name in ipairs { "tf32", "fp16", "bf16" } do
+  DIRECT[name] = setmetatable({ is_direct = true }, { __index = packing.METHODS[name] })
+end
+
 local BLOCK, STRIP, SCALE_PADDING = 256, 64, 256
 local MOST_ITEMS, MOST_SPANS = 8, 256
 
@@ -32,6 +39,12 @@ local MOST_ITEMS, MOST_SPANS = 8, 256
 ---@return integer
 function packing.value_bytes(method)
   return method.type == "tf32" and 4 or 2
+end
+
+---@param p Values of the family `hopper`
+---@return PackingMethod
+function packing.method_of(p)
+  return p.core ~= "general" and DIRECT[p.operands] or packing.METHODS[p.operands]
 end
 
 ---The dimension of an operand that TMA reads in place: 3 for k, 2 for the rows, or none if it is packed. The first
@@ -42,9 +55,10 @@ end
 ---@return integer?
 function packing.inner_in_place(method, operands, i)
   local view = operands[i].view
-  local in_registers = i == 1 and (method.converts or method.type == "tf32" and not method.inline)
+  local in_registers = i == 1 and (method.converts or method.type == "tf32" and not (method.inline or method.is_direct))
   if not view or view.type ~= (in_registers and "f32" or method.reads) then return nil end
-  local inner, aligned = in_registers and view.strides[2] == 1 and 2 or 3, 16 // product.bytes_of(view.type)
+  local transposes = in_registers or i > 1 and method.is_direct and method.type ~= "tf32"
+  local inner, aligned = transposes and view.strides[2] == 1 and 2 or 3, 16 // product.bytes_of(view.type)
   local pitch = view.strides[5 - inner]
   return view.strides[inner] == 1 and pitch >= view.shape[inner] and pitch % aligned == 0
     and view.offset % aligned == 0 and view.strides[1] % aligned == 0 and inner or nil
@@ -75,9 +89,11 @@ local function share_out(operand, k, padded_k, device)
 end
 
 ---@class Prepared
----@field args any[] the maps of A and B, and their scales
+---@field maps table[] for each operand, the fields of a tensor map
+---@field scales any[] of A and B
 ---@field steps Step[] the launches that write them
 
+---@param method PackingMethod
 ---@param p Values
 ---@param row_bytes integer
 ---@param operands Operand[]
@@ -86,14 +102,14 @@ end
 ---@param region Region
 ---@param device Values
 ---@return Prepared
-function packing.prepare(p, row_bytes, operands, flags, s, region, device)
-  local method = packing.METHODS[p.operands]
+function packing.prepare(method, p, row_bytes, operands, flags, s, region, device)
   local bytes = packing.value_bytes(method)
   local step_k = row_bytes // bytes
   local padded_k = round_up(s.k, step_k)
   local defines = { OPERAND = method.type, PARTS = method.parts, SCALED = method.scaled or false,
                     BATCHES = s.batch }
-  local prepared, args, blocks, scratch_bytes, measures = { args = {}, steps = {} }, {}, { 0, 0 }, 0, false
+  local prepared = { maps = {}, scales = {}, steps = {} }
+  local args, blocks, scratch_bytes, measures = {}, { 0, 0 }, 0, false
   for i, operand in ipairs(operands) do
     local share, scales, maxima, packed = { lanes = BLOCK, items = 1, spans = 1 }, nullptr, nullptr, nullptr
     local map = { dims = { s.k, operand.rows, operand.batches }, swizzle = row_bytes,
@@ -116,10 +132,10 @@ function packing.prepare(p, row_bytes, operands, flags, s, region, device)
       if share.spans > 1 then maxima, measures = scratch("f32", share.blocks, STRIP), true end
     end
     if s.batch == 1 then map.dims[3], map.box[3], map.strides = nil, nil, map.strides and { map.strides[1] } end
-    prepared.args[i], prepared.args[2 + i] = tensor_map(map), scales
+    prepared.maps[i], prepared.scales[i] = map, scales
     defines[prefix .. "_LANES"], defines[prefix .. "_ITEMS"] = share.lanes, share.items
     defines[prefix .. "_EARLY"] = maxima == nullptr and region:is_constant(operand.node)
-    args = product.joined(args, { packed, scales, maxima, operand.rows, share.spans })
+    if i <= 2 then args = product.joined(args, { packed, scales, maxima, operand.rows, share.spans }) end
   end
   if scratch_bytes == 0 then return prepared end
   local code = region:functors()

@@ -2,8 +2,9 @@
 -- m x k and B of n x k.
 local product = {}
 
----A and B, as stacks of matrices. A shorter stack than the batch is gone through again and again.
----@alias OperandsOf fun(region: Region): Node, Node
+---A and B, as stacks of matrices. A shorter stack than the batch is gone through again and again. A linear layer may
+---have several B, whose rows follow one another.
+---@alias OperandsOf fun(region: Region): Node, Node, ...
 
 ---@class Operand
 ---@field node Node
@@ -22,7 +23,7 @@ product.SLICE_COUNTS = { 1, 2, 4, 8, 16, 32, 64, 128 }
 local BYTES = { f64 = 8, i64 = 8, u64 = 8, f32 = 4, i32 = 4, u32 = 4, f16 = 2, bf16 = 2, i16 = 2, u16 = 2 }
 local MIN_SLICE_K, LONG_STRIDE = 64, 4
 local ADD_SLICES_BLOCK = 128
-local DEFAULT_GROUP = 16
+local DEFAULT_GROUP, DEFAULT_GROUP_VALUES = 16, 32
 -- Scratch is reused only after a launch that is not dependent, and beside this much work overlap gains nothing.
 local MOST_OVERLAPPED_SCRATCH_BYTES = 32 << 20
 
@@ -80,13 +81,53 @@ function product.bytes_of(type)
   return BYTES[type] or 1
 end
 
+---The product itself. It is the anchor, unless that is a gate.
+---@param region Region
+---@return Node
+function product.node_of(region)
+  return region.match.product or region.anchor
+end
+
+---@param region Region
+---@return Node[]
+function product.weights_of(region)
+  return { table.unpack(region.operands, 2, 1 + (region.match.weight_count or 1)) }
+end
+
+---Adds the macros of kernels/gemm/weights.cuh, and B_EARLY.
+---@param defines Values
+---@param weights Node[]
+---@param dim integer along which they follow one another
+---@param region Region
+function product.describe_weights(defines, weights, dim, region)
+  defines.WEIGHTS, defines.B_EARLY = #weights, true
+  defines.SECOND_START = weights[2] and weights[1].shape[dim] or 0
+  defines.THIRD_START = weights[3] and weights[1].shape[dim] + weights[2].shape[dim] or 0
+  for _, weight in ipairs(weights) do defines.B_EARLY = defines.B_EARLY and region:is_constant(weight) end
+end
+
+---Adds the functors and the macro of kernels/templates/matmul/gate.cuh.
+---@param code Functors
+---@param defines Values
+---@param region Region
+---@param width integer
+function product.add_gate(code, defines, region, width)
+  local match, s = region.match, region.match.sizes
+  defines.GATED = match.halved ~= nil
+  if match.halved then
+    code:load("halved", match.halved, { shape = { s.m, 2 * s.n }, width = width, given = { match.product } })
+    code:load("gate", region.anchor, { shape = { s.m, s.n }, width = width, given = { match.first, match.second } })
+  end
+end
+
 ---What the tensor cores may multiply, unscaled and in one part, for the fewest bytes: nothing in the class fp32, unless
 ---the values have 16 bits anyway.
 ---@param region Region
 ---@param precision string
 ---@return "bf16"|"fp16"|nil
 function product.narrow_type(region, precision)
-  local type = region.operands[1].type == region.operands[2].type and region.operands[1].type
+  local type = region.match.product and region.match.product.type or
+    region.operands[1].type == region.operands[2].type and region.operands[1].type
   if type == "f16" or precision == "fp16" and type ~= "bf16" then return "fp16" end
   return (type == "bf16" or precision == "bf16") and "bf16" or nil
 end
@@ -115,11 +156,12 @@ end
 
 ---Whether a portable core is worth a trial. On Hopper it can win only by needing no launch before it, or by its small
 ---tiles.
----@param s Values
+---@param region Region
 ---@param device Values
 ---@return boolean
-function product.suits_portable_core(s, device)
-  return math.min(s.m, s.n) > product.MOST_FEW // 2
+function product.suits_portable_core(region, device)
+  local s = region.match.sizes
+  return math.min(s.m, s.n) > product.MOST_FEW // 2 and not region.match.is_layer
     and (device.arch ~= 90 or s.batch * s.m * s.n * s.k <= 1 << 30 or math.min(s.m, s.n, s.k) <= 32)
 end
 
@@ -129,7 +171,8 @@ end
 ---@param parts integer an operand in two parts takes three products
 ---@return table
 function product.work(s, region, unit, parts)
-  return { bytes = region.bytes, flops = 2.0 * s.batch * s.m * s.n * s.k * (2 * parts - 1),
+  local columns = region.match.halved and 2 * s.n or s.n
+  return { bytes = region.bytes, flops = 2.0 * s.batch * s.m * columns * s.k * (2 * parts - 1),
            unit = unit == "bf16" and "fp16" or unit }
 end
 
@@ -154,7 +197,7 @@ end
 ---@param defines Values
 ---@param operands Operand[]
 function product.add_operands(code, defines, operands)
-  for i, operand in ipairs(operands) do
+  for i, operand in ipairs { operands[1], operands[2] } do
     local along, prefix = operand.along_k and 3 or 2, i == 1 and "A" or "B"
     local width = operand.node.shape[along] % 4 == 0 and 4 or 1
     code:load(prefix:lower(), operand.node, { shape = operand.node.shape, along = along, width = width })
@@ -187,11 +230,12 @@ function product.partial_sums(region, slices, device)
 end
 
 ---@class Core
----@field name "simt"|"mma"|"hopper"|"scaling"
+---@field name "simt"|"mma"|"hopper"|"scaling"|"pingpong"
 ---@field first_args any[] those before the sizes
 ---@field slices integer
 ---@field partials Buffer?
 ---@field store_width integer the most columns in one store
+---@field group_values integer? the most sums that are finished before the first is stored
 ---@field group integer? rows of tiles that are taken together
 ---@field swapped boolean? the operands are given in the other order, and the core forms the transpose
 ---@field launch table the other fields of the launch
@@ -212,14 +256,15 @@ function product.launch(core, operands, s, region)
       if tensor.count == s.n and tensor.bytes <= 4 * s.n then column_values = column_values or tensor end
     end
   end
+  product.add_gate(code, defines, region, width)
   if defines.FUSED_OPERANDS then product.add_operands(code, defines, operands) end
   defines.BATCHES, defines.A_BATCHES, defines.B_BATCHES = s.batch, operands[1].batches, operands[2].batches
   defines.STORE_WIDTH, defines.PARTIAL, defines.DEPENDENT = width, core.partials ~= nil, true
-  defines.SWAPPED = core.swapped or false
+  defines.SWAPPED, defines.GROUP_VALUES = core.swapped or false, core.group_values or DEFAULT_GROUP_VALUES
   defines.COLUMN_BYTES = column_values and column_values.bytes // s.n or 0
   fields.code = code:source "templates/matmul/epilogue.cuh" .. ('#include "gemm/%s.cuh"\n'):format(core.name)
   fields.kernel = "gemm_" .. core.name
-  fields.args = product.joined(core.first_args, { operands[1].rows, operands[2].rows, s.k, core.slices },
+  fields.args = product.joined(core.first_args, { operands[1].rows, core.swapped and s.m or s.n, s.k, core.slices },
                                { core.group or DEFAULT_GROUP, core.partials or nullptr, column_values or nullptr },
                                region.arguments)
   return launch(fields)

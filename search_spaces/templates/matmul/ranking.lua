@@ -47,8 +47,9 @@ end
 ---A configuration's time in microseconds, or nil if it cannot run.
 ---@alias Estimate fun(p: Values): number?
 
----The values to try for each parameter, unless the family cannot run the region.
----@alias RankingCandidates fun(region: Region, device: Values, precision: string): table<string, any[]>?, Estimate?
+---The values to try for each parameter, unless the family cannot run the region. They may depend on earlier ones.
+---@alias RankedValues table<string, any[]|fun(p: Values): any[]>
+---@alias RankingCandidates fun(region: Region, device: Values, precision: string): RankedValues?, Estimate?
 
 ---@class Ranking
 ---@field private names string[]
@@ -65,13 +66,14 @@ function ranking.new(names, candidates)
 end
 
 ---@param names string[]
----@param params table<string, any[]>?
+---@param params RankedValues?
 ---@param estimate Estimate?
 ---@return { time: number, config: Values }[] those near the best, in order
 local function near_best(names, params, estimate)
   local entries, p, least = {}, {}, math.huge
   local function bind(depth)
-    for _, value in ipairs(params and params[names[depth]] or {}) do
+    local values = params and params[names[depth]] or {}
+    for _, value in ipairs(type(values) == "function" and values(p) or values) do
       p[names[depth]] = value
       local time = depth == #names and estimate and estimate(p)
       if time and time <= MOST_SLOWDOWN * least then
@@ -109,7 +111,7 @@ local function ranked(self, region, device, precision)
   return self.known[region]
 end
 
----The best few, and then the best with each kind of `operands`, of which the estimate knows least.
+---The best few, and then the best with each kind of `operands` and `core`, of which the estimate knows least.
 ---@param region Region
 ---@param device Values
 ---@param precision string
@@ -117,8 +119,9 @@ end
 function Ranking:best(region, device, precision)
   local best, seen = {}, {}
   for i, entry in ipairs(ranked(self, region, device, precision).entries) do
-    if i <= STARTS or not seen[entry.config.operands] then best[#best + 1] = entry.config end
-    seen[entry.config.operands] = true
+    local operands, core = entry.config.operands, entry.config.core or entry.config.operands
+    if i <= STARTS or not (seen[operands] and seen[core]) then best[#best + 1] = entry.config end
+    seen[operands], seen[core] = true, true
   end
   return best
 end

@@ -68,7 +68,7 @@ function simt.family(operands_in)
   return {
     params = { tile = { "64x32", "32x64", "64x64", "64x128", "128x128", "256x128" }, slices = product.SLICE_COUNTS },
     constraints = {
-      can_win = function(shape, device) return product.suits_portable_core(shape, device) end,
+      can_win = product.suits_portable_core,
       slices_fill_idle_sms = function(tile, slices, shape, device)
         local tiles = product.tile_count(shape, TILINGS[tile].m, TILINGS[tile].n)
         return slices <= product.slices_to_fill(tiles, shape.k, 4 * device.sm_count)

@@ -55,7 +55,7 @@ return function(operands_in)
     params = { k_lanes = { 4, 8, 16, 32, 64, 128, 256 }, rows = { 1, 2, 4 }, unroll = { 1, 2, 4, 8 },
                slices = product.SLICE_COUNTS },
     constraints = {
-      is_skinny = function(m, n) return math.min(m, n) <= product.MOST_FEW end,
+      is_skinny = function(m, n, region) return math.min(m, n) <= product.MOST_FEW and not region.match.is_layer end,
       fits_registers = function(rows, unroll, shape, region)
         local wide, _, width = sides(shape, region)
         return (wide.along_k or rows == 1) and rows * unroll * width <= MOST_VALUES
