@@ -3,6 +3,7 @@
 local graph = require "tuner.graph.graph"
 local rewrite = require "tuner.graph.rewrite"
 local types = require "tuner.graph.types"
+local windows = require "tuner.graph.windows"
 
 ---One way to run a graph.
 ---@class Method
@@ -89,9 +90,11 @@ end
 ---@param method Method
 ---@return Node[] roots of a graph that shares no node with the script's
 function methods.apply(roots, method)
-  return fuse_epilogues(rewrite.define(roots, function(node)
-    return node.op == "batch_norm" and method.library_norm and
+  return fuse_epilogues(rewrite.transform(roots, nil, function(node)
+    if node.op == "conv_transpose" then return windows.transposed_in_one_call(node) end
+    local stays_whole = node.op == "batch_norm" and method.library_norm and
       node.count // node.shape[1] <= methods.CUDNN_ELEMENT_LIMIT
+    return not stays_whole and node.definition or nil
   end), method)
 end
 

@@ -9,6 +9,7 @@ local rewrite = require "tuner.graph.rewrite"
 local sibling_sums = require "tuner.graph.sibling_sums"
 local simplify = require "tuner.graph.simplify"
 local slicing = require "tuner.graph.slicing"
+local transposed_in_one_call = require("tuner.graph.windows").transposed_in_one_call
 
 local SEEDS = 40
 
@@ -71,6 +72,8 @@ local function evaluate(node, known)
     windows = function() return windows(x, a, shape) end,
     matmul = function() return naive.matmul(x, y) end,
     conv = function() return naive.conv(x, y, nil, a) end,
+    conv_transpose = function() return naive.conv_transpose(x, y, nil, a) end,
+    flip = function() return naive.flip(x, a.dim) end,
     solve = function() return naive.solve_triangular(x, y, a) end,
     softmax = function() return naive.softmax(x, a.dim) end,
     sums = function() return evaluate(node.definition, known) end,
@@ -215,6 +218,22 @@ for seed = 1, SEEDS do
     local root, pass, gone = make()
     assert_rewritten(("lowering %d, seed %d"):format(i, seed), root, pass(root))
     for _, node in ipairs(graph.order { pass(root) }) do assert(node.op ~= gone, gone) end
+  end
+end
+
+-- A NaN among a transposed convolution's inputs reaches only the outputs that it has a tap for.
+for seed = 1, 3 * SEEDS do
+  state, arrays = seed, {}
+  local options = { stride = { pick(4), pick(2) }, dilation = { pick(4), 1 }, padding = { pick(2) - 1, 0 },
+                    output_padding = { pick(2) - 1, 0 }, groups = pick(2) }
+  local x, weight = new(1, 2, 2 + pick(2), pick(2)), new(2, pick(2), pick(5), pick(3))
+  local root, inputs = ref.conv_transpose(x, weight, nil, options), arrays[x.tensor]
+  assert_rewritten("in one call, seed " .. seed, root, transposed_in_one_call(root))
+  inputs.data[pick(x.count)] = 0 / 0
+  local found = evaluate(root.definition, {}).data
+  for i, wanted in ipairs(naive.conv_transpose(inputs, arrays[weight.tensor], nil, options).data) do
+    assert(wanted ~= wanted and found[i] ~= found[i] or math.abs(found[i] - wanted) <= 1e-9,
+           ("transposed convolution, seed %d: element %d"):format(seed, i - 1))
   end
 end
 
