@@ -187,6 +187,7 @@ def pytorch_values(folder):
     for name in binding["_CHANGED"]:
         position = binding["_POSITIONS"].get(name)
         answers[name] = binding["_member"](model, name) if position is None else tree_leaves(arguments)[position]
+    answers |= {name: answers[name].movedim(1, -1) for name in binding["_CHANNELS_LAST"] if name in answers}
     return inputs, {name: it for name, it in answers.items() if torch.is_tensor(it) and it.numel()}
 
 

@@ -59,6 +59,22 @@ class Commands(Case):
         self.load_module()
         self.check_against_pytorch()
 
+    def test_channels_last_tensors_are_not_copied(self) -> None:
+        layer = "self.conv = nn.Conv2d(4, 2, 2).to(memory_format=torch.channels_last)"
+        x = "torch.randn(1, 4, 3, 5).to(memory_format=torch.channels_last)"
+        self.assertIn(
+            'input("f32", 2, 2, 2, 4)', self.imported(self.write_model("return self.conv(x.mul_(2))", x, layer))
+        )
+        self.run_tune("--space", "model.lua", "--budget", 1, "--out", "out", program="tests/emulated-tune")
+        self.export("model.lua", "torch", "fast.py")
+        self.load_module()
+        model, (x,) = self.fast.ModelNew(), self.fast._original.get_inputs()
+        with torch.no_grad(), mock.patch.object(self.fast, "_warn_once", self.fail):
+            wanted = model.conv(2 * x), 2 * x
+            torch.testing.assert_close((model(other := x.contiguous()), other), wanted)
+            with mock.patch.object(self.fast, "_copy", self.fail):
+                torch.testing.assert_close((model(x), x), wanted, check_stride=True)
+
     def export(self, script: str, form: str, file: str) -> None:
         with mock.patch.dict(os.environ, TUNEFORK_COMPILE_WORKER=str(BUILD / "tests/emulator_compile_worker")):
             self.run_tune("export", "--space", script, "--from", "out", "--format", form, "-o", file)

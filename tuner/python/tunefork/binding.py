@@ -78,6 +78,7 @@ def binding(trace: Trace, lowered: Lowered, path: str) -> str:
         + _table("_CONSTANTS", constants)
         + f"_CHANGED = {[name for name, it in tensors.items() if it.role == 'inout']!r}\n"
         f"_ATTRIBUTES = {[name for name in state if name in trace.attributes and tensors[name].role == 'input']!r}\n"
+        f"_CHANNELS_LAST = frozenset({[name for name, it in lowered.tensors.items() if it.is_channels_last]!r})\n"
         f"_TRAINING = frozenset({training!r})\n"
         f"_RETURNED = {_spelling(trace.program.call_spec.out_spec, map(_returned, lowered.returned))}\n{tail}"
     )

@@ -28,6 +28,8 @@ class TaskTensor:
     # Where a call of the model has it: a position among the arguments' leaves, or the names of a part of its state.
     argument: int | None = None
     paths: list[str] = field(default_factory=list)
+    # Then the task has it as it lies in memory, with PyTorch's dimension 1 last, so that a call need not copy it.
+    is_channels_last: bool = False
 
 
 @dataclass
@@ -43,6 +45,12 @@ class Lowered:
 def _value_like(like: Any, name: str | None = None) -> Value:
     """A complex tensor has its parts in one more dimension."""
     return Value((*like.shape, *[2] * like.dtype.is_complex), like.dtype.to_real(), name)
+
+
+def _is_channels_last(like: Any) -> bool:
+    if not isinstance(like, torch.Tensor) or like.dim() not in (4, 5) or like.is_complex() or like.is_contiguous():
+        return False
+    return like.is_contiguous(memory_format=torch.channels_last if like.dim() == 4 else torch.channels_last_3d)
 
 
 def _arguments(op: Any, args: Any, kwargs: Any) -> tuple[list[Any], dict[str, Any]]:
@@ -64,6 +72,7 @@ class _Lowering:
         # By operator, its first use that nothing runs.
         self.refusals: dict[str, str] = {}
         self.state_values: dict[int, TaskTensor] = {}
+        self.arguments: dict[str, TaskTensor] = {}
 
     def declare(self, name: str, like: Any, role: str, example: torch.Tensor | None = None) -> TaskTensor:
         while name in self.tensors or (role == "output" and name in self.trace.state):
@@ -71,11 +80,27 @@ class _Lowering:
         self.tensors[name] = TaskTensor(_value_like(like, name), role, example)
         return self.tensors[name]
 
+    def lay_out(self, tensor: TaskTensor, like: Any) -> TaskTensor:
+        if _is_channels_last(like):
+            tensor.is_channels_last, tensor.value.shape = True, (like.shape[0], *like.shape[2:], like.shape[1])
+        return tensor
+
+    def for_model(self, tensor: TaskTensor) -> Value:
+        if not tensor.is_channels_last:
+            return tensor.value
+        last = len(tensor.value.sizes) - 1
+        value = self.graph.permute(tensor.value, [0, last, *range(1, last)])
+        value.dtype = tensor.value.dtype
+        return value
+
+    def for_task(self, tensor: TaskTensor, value: Value) -> Value:
+        return self.graph.permute(value, [0, *range(2, len(value.sizes)), 1]) if tensor.is_channels_last else value
+
     def state(self, name: str) -> TaskTensor:
         example = self.trace.state[name]
         if id(example) not in self.state_values:
             paths = [path for path, it in self.trace.state.items() if it is example]
-            self.state_values[id(example)] = self.declare(paths[0], example, "input", example)
+            self.state_values[id(example)] = self.lay_out(self.declare(paths[0], example, "input", example), example)
             self.state_values[id(example)].paths = paths
         return self.state_values[id(example)]
 
@@ -106,7 +131,7 @@ class _Lowering:
         # The state keeps its names, since a checkpoint has them.
         for spec in specs:
             if spec.target in self.trace.state and spec.kind != InputKind.CONSTANT_TENSOR:
-                self.values[nodes[spec.arg.name]] = self.state(spec.target).value
+                self.values[nodes[spec.arg.name]] = self.for_model(self.state(spec.target))
         arguments = enumerate(self.trace.arguments)
         for spec in specs:
             node = nodes[spec.arg.name]
@@ -116,8 +141,9 @@ class _Lowering:
                 position, example = next(arguments)
                 self.values[node] = example
                 if isinstance(example, torch.Tensor):
-                    tensor = self.declare(node.name, example, "input", example)
-                    tensor.argument, self.values[node] = position, tensor.value
+                    tensor = self.lay_out(self.declare(node.name, example, "input", example), example)
+                    tensor.argument, self.values[node] = position, self.for_model(tensor)
+                    self.arguments[node.name] = tensor
 
     def operand(self, node: torch.fx.Node) -> Any:
         value, like = self.values[node], node.meta.get("val")
@@ -195,18 +221,19 @@ class _Lowering:
             if spec.kind == OutputKind.USER_OUTPUT:
                 name = "output" if count == 1 else f"output_{len(lowered.returned)}"
                 tensor = self.declare(name, value, "output") if isinstance(value, Value) else value
+                if isinstance(value, Value) and any(it.is_channels_last for it in self.tensors.values()):
+                    self.lay_out(tensor, leaf.meta.get("val"))
                 lowered.returned.append(tensor)
             else:
                 is_argument = spec.kind == OutputKind.USER_INPUT_MUTATION
-                named = {node.name: it for node, it in self.values.items() if node.op == "placeholder"}
-                tensor = self.tensors[named[spec.target].name] if is_argument else self.state(spec.target)
+                tensor = self.arguments[spec.target] if is_argument else self.state(spec.target)
                 tensor.role = "inout"
-                if value.shape != tensor.value.shape:
+                if value.shape != self.for_model(tensor).shape:
                     raise ModelError(f"{self.path}: forward gives {spec.target} another shape")
                 if tensor.value.dtype and not tensor.value.dtype.is_floating_point:
                     value = converted(Call(self.graph, "copy", value.shape, tensor.value.dtype), value)
             if isinstance(tensor, TaskTensor):
-                lowered.results[tensor.value] = value
+                lowered.results[tensor.value] = self.for_task(tensor, value)
         return lowered
 
 

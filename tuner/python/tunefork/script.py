@@ -93,7 +93,7 @@ class Script:
             is_data = isinstance(example, torch.nn.Parameter) or tensor.argument is not None
             is_table = not (is_data and example.is_floating_point() and bool(flat.isfinite().all()))
             if exactly or is_table or len(flat) <= _STORED_COUNT or (self.keeps_weights and tensor.paths):
-                self.stored[name] = _real(example)
+                self.stored[name] = example.movedim(1, -1) if tensor.is_channels_last else _real(example)
                 return "stored"
         sample = _elements(sampler.sample(example)).nan_to_num(0, 0, 0)
         return _around(sample[0].item() + 0, tensor) if bool((sample == sample[0]).all()) else _fitted(sample)
