@@ -43,7 +43,7 @@ struct LibraryCall {
     Math math;
     void *buffers[CALL_BUFFER_LIMIT];
     Label algorithms[CALL_ALGORITHM_LIMIT];
-    size_t algorithm_count;
+    size_t algorithm_count, algorithm_limit;
     Workspace *workspace;
     void *state; /* the operation's own, zeroed at first */
 };

@@ -171,7 +171,7 @@ static void ask_heuristic(Builder *builder, Descriptor graph, cudnnBackendHeurMo
     }
     int64_t count =
         get(heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, PROPOSAL_LIMIT, proposals);
-    for (int64_t i = 0; i < count && builder->call->algorithm_count < CALL_ALGORITHM_LIMIT; i++) {
+    for (int64_t i = 0; i < count && builder->call->algorithm_count < builder->call->algorithm_limit; i++) {
         consider(builder, proposals[i]);
     }
 }

@@ -53,6 +53,7 @@ LibraryCall *library_prepare(Library *library, const char *operation, const cJSO
     for (size_t i = 0; i < buffer_count; i++) {
         call->buffers[i] = (void *)buffers[i];
     }
+    call->algorithm_limit = json_flag(attributes, "first_algorithm") ? 1 : CALL_ALGORITHM_LIMIT;
     Decoder decoder = {.error = error};
     call->math = decode_choice(&decoder, attributes, "math", math_names, MATH_COUNT);
     if (decoder.failed || !found->prepare(call, attributes, error)) {

@@ -117,6 +117,13 @@ static bool skip_set(GpuClient *client, Error *error) {
     return replace_worker(client, error);
 }
 
+/* Likewise. */
+static bool give_way(GpuClient *client, Error *error) {
+    if (client->problem)
+        json_set_number(client->problem, "crowded", json_number(client->problem, "crowded", 0) + 1);
+    return replace_worker(client, error);
+}
+
 /* Takes over `reply`. */
 static bool finish_request(GpuClient *client, cJSON *reply, Error *error) {
     if (json_flag(reply, "lost") && *client->set.text) {
@@ -167,6 +174,12 @@ static bool take_message(GpuClient *client, cJSON *message, Error *error) {
         client->entry = (size_t)json_number(message, "entry", 0);
         client->patience_s = json_number(message, "patience_s", 0);
         snprintf(client->set.text, sizeof client->set.text, "%s", json_string(message, "set", ""));
+        if (phase == PHASE_CROWDED && !client->was_crowded)
+            warn_user("GPU %d: waiting for other runs to free its memory", client->settings.index);
+        client->was_crowded |= phase == PHASE_CROWDED;
+    } else if (json_flag(message, "crowded") && !client->settings.wrapper) {
+        cJSON_Delete(message);
+        return give_way(client, error);
     } else if (complaint && is_on_optional_set(client)) {
         cJSON_Delete(message);
         return skip_set(client, error);
@@ -225,7 +238,7 @@ static bool enforce_deadline(GpuClient *client, Error *error) {
     bool candidate = client->phase == PHASE_CANDIDATE;
     double limit_s = candidate || is_on_optional_set(client) ? client->settings.kernel_timeout_s + client->patience_s
                                                              : client->settings.device_timeout_s;
-    if (client->awaiting == AWAITING_NOTHING || client->phase == PHASE_WAITING ||
+    if (client->awaiting == AWAITING_NOTHING || client->phase >= PHASE_WAITING ||
         clock_watched_s() - client->heard_s < limit_s)
         return true;
     if (is_on_optional_set(client))

@@ -35,6 +35,7 @@ typedef struct {
     Awaiting awaiting;
     cJSON *problem, *request, *reply;
     bool has_problem; /* the present worker was sent it */
+    bool was_crowded;
     Phase phase;
     Label set; /* that the phase names, if any */
     size_t entry, unexplained_deaths;

@@ -9,7 +9,8 @@
  *    reference: [path], cache, timer, audit}
  *   {request: "measure", build, rival_ns}          a trial
  *   {request: "finals", entries: [build, with      {entries: [trial, with "libraries": [text]], conditions}
- *    "baseline": true for one], seed, hurried,
+ *    "baseline": true for one], hurried,
+ *    seed: for fresh inputs, if they are wanted,
  *    time_s: if there is a limit}
  *   {request: "vet", entries: [build, with         {entries: [trial], stress_sets: [{name, magnitude}]}
  *    "disturbed": true for one that is compiled
@@ -17,6 +18,8 @@
  *    is the default variant]}
  *   {request: "launch", entries: [a "problem"      {}
  *    request, with "build"]}
+ *   {request: "vacate", bytes}                     {}, once another process can have so much memory; the
+ *                                                  problem must then be sent again
  *   {request: "profile", build, with a baseline's  {counters}, or a failed trial
  *    "libraries" from the finals}
  *
@@ -30,6 +33,9 @@
  * With "outputs_only" the audit changes no input. Every reply has "peak_bytes", the most of the GPU's memory that the
  * worker has seen in use, and "spent", as in gpu/worker/chores.h.
  *
+ * A "measure" with "leader_ns", which is 0 at first, is of a problem that is costly to check. Only a variant that is no
+ * slower meets more than the first input set, and none meets the stress sets.
+ *
  * With "objective": "energy", "measure" and "finals" give every timed trial its energy too, and "measure" has
  * "rival_nj" in place of "rival_ns".
  *
@@ -38,7 +44,8 @@
  *
  * Before its reply the worker sends any number of {phase, entry}, each of which restarts a deadline. Two replies end
  * the worker: {error, status} when the script or the environment is at fault (with "no_device" when there is no such
- * GPU), and {lost: true, entry} with a trial's fields when a candidate destroyed the context. */
+ * GPU), and {lost: true, entry} with a trial's fields when a candidate destroyed the context. After an error with "crowded",
+ * the next worker is told in the problem's "crowded" how often that has happened, and waits for more free memory. */
 #ifndef TUNEFORK_GPU_PROTOCOL_H
 #define TUNEFORK_GPU_PROTOCOL_H
 
@@ -48,6 +55,7 @@ typedef enum {
     PHASE_REFERENCE, /* the script's own reference kernel is */
     PHASE_WITNESS,   /* the default variant is, to show whether it gets a set right */
     PHASE_WAITING,   /* for another run to leave the GPU; there is no deadline */
+    PHASE_CROWDED,   /* likewise, for other runs to free its memory */
     PHASE_COUNT,
 } Phase;
 

@@ -1,4 +1,4 @@
-// The support kernel that holds a variant's output beside the answer.
+// How a variant's output is held beside the answer.
 #pragma once
 #include <support_elements.cuh>
 
@@ -42,6 +42,19 @@ struct Comparison {
                (criteria.any_not_finite && (value != value || (wanted != wanted && !is_finite(value))));
     }
 
+    // Brings a piece of a row into L1 with loads that are all in flight at once, where the loops over it would wait for
+    // one after another. The result only keeps them alive.
+    __device__ unsigned fetch(Word start, Word end) const {
+        const unsigned last = end - start - 1, lane = threadIdx.x % 32;
+        const auto byte_of = [&](Word address, int bytes, unsigned offset) {
+            return *(const unsigned char *)(address + (start + min(offset, last)) * bytes);
+        };
+        return byte_of(expected.address, bytes_of(expected.type), 8 * lane) ^
+               byte_of(expected.address, bytes_of(expected.type), 8 * lane + 4) ^
+               byte_of(actual.address, bytes_of(actual.type), 8 * lane) ^
+               (criteria.deviations ? byte_of(criteria.deviations, sizeof(float), 8 * lane) : 0);
+    }
+
     // The size that errors in a row are judged beside. A row whose few large elements hide the rest, or that is mostly
     // zero, says little of the terms behind it; and one may be small because large terms cancel.
     __device__ double row_scale(Word start, Word end, bool *is_own) const {
@@ -63,18 +76,21 @@ struct Comparison {
 
 // A warp takes a row at a time. Elements that a plain evaluation gets far worse than the others are held to that alone,
 // and are left out of the sums. A faulty element is also unwritten if it still holds the poison.
-extern "C" __global__ void tunefork_compare(SupportArray actual, SupportArray expected, SupportCriteria criteria,
-                                            SupportFindings *findings) {
+__device__ __forceinline__ void compare(SupportArray actual, SupportArray expected, SupportCriteria criteria,
+                                        SupportFindings *findings) {
     criteria.by_row &= criteria.row_length >= SHORTEST_ROW;
     const Comparison comparison = {actual, expected, criteria};
     const Word length = criteria.row_length < SHORTEST_ROW ? actual.count : criteria.row_length;
     const Word pieces = (length + LONGEST_ROW - 1) / LONGEST_ROW, piece_length = (length + pieces - 1) / pieces;
+    const double small_terms = SMALL_TERMS / criteria.unit;
     Faults faults, faulty_rows;
     Word unwritten = 0;
     double squares = 0, deviation_squares = 0, drift = 0, drift_squares = 0;
     FOR_EACH(item, actual.count / length * pieces * 32) {
         const Word row = item / 32 / pieces, start = row * length + item / 32 % pieces * piece_length;
         const Word end = min(start + piece_length, (row + 1) * length);
+        // Poison has 16 bits, but the compiler does not know that.
+        unwritten += comparison.fetch(start, end) & criteria.poison >> 16;
         bool is_own = false;
         const double scale = is_integer(actual.type) ? 0 : comparison.row_scale(start, end, &is_own);
         double row_squares = 0, row_deviation_squares = 0, row_drift = 0;
@@ -92,7 +108,7 @@ extern "C" __global__ void tunefork_compare(SupportArray actual, SupportArray ex
                 const double forgiven = criteria.least + criteria.relative_allowance * size;
                 error = error <= forgiven ? 0 : error - forgiven;
                 if (criteria.by_element && size > 0 && deviation > 0)
-                    beside = fmin(beside, SMALL_TERMS * deviation / criteria.unit);
+                    beside = fmin(beside, small_terms * deviation);
                 holds =
                     error <= fmax(ELEMENT_ALLOWANCE * criteria.bound * (size + beside), ELEMENT_DEVIATIONS * deviation);
                 if (deviation <= ELEMENT_DEVIATIONS * criteria.typical_deviation * (size + scale)) {

@@ -16,10 +16,12 @@ __device__ double drawn(const SupportDraw &draw, Word index, Word count) {
             z = spike ? 8 : z * (0.5f + place) + (2 * place - 0.5f);
         return draw.a + draw.b * z;
     }
-    if (draw.kind == CONSTANT && draw.a == 0)
-        return draw.perturbed ? 2 * unit : 0;
-    if (draw.kind == CONSTANT || draw.kind == FROM_FILE)
-        return (draw.kind == CONSTANT ? draw.a : load(draw.file, index)) * (draw.perturbed ? 0.5 + 0.5 * unit : 1);
+    if (draw.kind == CONSTANT || draw.kind == FROM_FILE) {
+        double value = draw.kind == CONSTANT ? draw.a : load(draw.file, index);
+        if (draw.flipped && (value == 0 || value == 1))
+            return unit < 0.5 ? value : 1 - value;
+        return !draw.perturbed ? value : draw.kind == CONSTANT && value == 0 ? 2 * unit : value * (0.5 + 0.5 * unit);
+    }
     if (draw.ramped)
         unit = spike ? 1 - 0x1p-20 : 0.5 * (unit + sqrtf(place));
     if (draw.kind == UNIFORM)

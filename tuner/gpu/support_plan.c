@@ -5,11 +5,11 @@
 const char *const support_kernel_names[SUPPORT_KERNEL_COUNT] = {
     "tunefork_generate",    "tunefork_twist",          "tunefork_paint",    "tunefork_paint_shared",
     "tunefork_paint_bands", "tunefork_find_scratches", "tunefork_checksum", "tunefork_summarise",
-    "tunefork_deviate",     "tunefork_compare",        "tunefork_peek",     "tunefork_flush",
+    "tunefork_deviate",     "tunefork_compare_any", "tunefork_compare_f32",        "tunefork_peek",     "tunefork_flush",
     "tunefork_open_sample", "tunefork_close_sample",
 };
 
-static const char *const parts[] = {"support_compare.cuh", "support_twist.cuh", "support_summarise.cuh",
+static const char *const parts[] = {"support_compare_any.cuh", "support_compare_f32.cuh", "support_twist.cuh", "support_summarise.cuh",
                                     "support_memory.cuh", "support_draw.cuh"};
 
 static SourceFile embedded(Arena *arena, const char *name) {
@@ -17,15 +17,16 @@ static SourceFile embedded(Arena *arena, const char *name) {
 }
 
 static Unit unit_of(Arena *arena, const char *const *names, size_t count) {
-    SourceFile *files = arena_new(arena, 3 + count, sizeof *files);
-    files[0] = (SourceFile){"support.cu", ""};
-    files[1] = embedded(arena, "support.cuh");
-    files[2] = embedded(arena, "support_elements.cuh");
+    static const char *const headers[] = {"support.cuh", "support_elements.cuh", "support_compare.cuh"};
+    SourceFile *files = arena_new(arena, 1 + count + COUNT_OF(headers), sizeof *files), *next = files;
+    *next++ = (SourceFile){"support.cu", ""};
     for (size_t i = 0; i < count; i++) {
         files[0].text = arena_format(arena, "%s#include <%s>\n", files[0].text, names[i]);
-        files[3 + i] = embedded(arena, names[i]);
+        *next++ = embedded(arena, names[i]);
     }
-    Unit unit = {.source = {.name = files[0].name, .files = files, .file_count = 3 + count}};
+    for (size_t i = 0; i < COUNT_OF(headers); i++)
+        *next++ = embedded(arena, headers[i]);
+    Unit unit = {.source = {.name = files[0].name, .files = files, .file_count = (size_t)(next - files)}};
     for (size_t i = 0; i < unit.source.file_count; i++)
         unit.source.digest = digest_add(unit.source.digest, files[i].text);
     return unit;

@@ -3,13 +3,17 @@
 #include <support_elements.cuh>
 
 // Sums are over the finite elements. Of the others, the faulty are NaN, or any unless infinities are meant; and the
-// unwritten are those that still have every bit set.
-extern "C" __global__ void tunefork_summarise(SupportArray array, int infinity_is_meant, SupportFindings *findings) {
+// unwritten are those that still have every bit set. The array is copied on the way, unless `copy` is 0.
+extern "C" __global__ void tunefork_summarise(SupportArray array, Word copy, int infinity_is_meant,
+                                              SupportFindings *findings) {
     Faults faults;
-    Word differing = 0, unwritten = 0, infinite = 0;
+    Word checksum = 0, differing = 0, unwritten = 0, infinite = 0;
     double squares = 0, magnitudes = 0, largest = 0, first = load(array, 0);
     FOR_EACH(i, array.count) {
         Word bits = load_bits(array, i);
+        if (copy)
+            store_bits({copy, array.count, array.type}, i, bits);
+        checksum += mix(bits + i * 0x9E3779B97F4A7C15ull);
         double value = value_of(array.type, bits);
         differing += value != first;
         if (is_finite(value)) {
@@ -24,6 +28,7 @@ extern "C" __global__ void tunefork_summarise(SupportArray array, int infinity_i
             faults.note(i);
     }
     faults.report(&findings->faulty_count, &findings->first_faulty_inverted);
+    add_up(&findings->checksum, checksum);
     add_up(&findings->differing_count, differing);
     add_up(&findings->unwritten_count, unwritten);
     add_up(&findings->infinite_count, infinite);

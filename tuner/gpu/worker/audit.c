@@ -6,12 +6,21 @@
 /* Each input costs a run of the reference, and a network has a thousand. */
 static const double AUDIT_LIMIT_S = 10;
 
+/* Every winner meets the stress sets too, unless the default variant fails them. A kernel may not survive one. */
+static const Drawing *binding_drawing(Oracle *oracle, size_t set) {
+    const StressSet *stress = oracle->drawings[set].stress;
+    return stress && (stress->is_relative || !problem_has_operators(&oracle->workspace->problem)) ? NULL : oracle_standing(oracle, set);
+}
+
 static bool equals_input(Oracle *oracle, const Tensor *output, const Tensor *input) {
     Workspace *workspace = oracle->workspace;
     bool equal = input->role != ROLE_OUTPUT && input->count == output->count;
-    for (size_t set = 0; equal && set < workspace->problem.set_count; set++) {
-        const Answer *answer = oracle_answer(oracle, &oracle->drawings[set]);
-        workspace_draw(workspace, &oracle->drawings[set], false);
+    for (size_t set = 0; equal && set < oracle->set_count; set++) {
+        const Drawing *drawing = binding_drawing(oracle, set);
+        if (!drawing)
+            continue;
+        const Answer *answer = oracle_answer(oracle, drawing);
+        workspace_draw(workspace, drawing);
         equal = verdict_is_within_bound(oracle, answer, output, workspace_array(workspace, input));
     }
     return equal;
@@ -47,18 +56,44 @@ static void audit_output(Oracle *oracle, const Tensor *output, cJSON *warnings) 
                              output->name, input->name);
 }
 
+static bool moves_outputs(Oracle *oracle, const Drawing *drawing, const Tensor *input, Perturbation perturbation) {
+    const Problem *problem = &oracle->workspace->problem;
+    const Answer *usual = oracle_answer(oracle, drawing);
+    Drawing perturbed = *drawing;
+    perturbed.perturbed = input;
+    perturbed.perturbation = perturbation;
+    CHORE(oracle->workspace->gpu, CHORE_REFERENCE);
+    workspace_draw(oracle->workspace, &perturbed);
+    const Answer *changed = oracle_evaluate(oracle, &perturbed);
+    for (const Tensor *output = problem->tensors; output < problem->tensors + problem->tensor_count; output++)
+        if (output->role != ROLE_INPUT &&
+            !verdict_is_within_bound(oracle, usual, output, answer_array(changed, problem, output)))
+            return true;
+    return false;
+}
+
+/* Whether a drawing gives the input another mean, or a wider spread, than the first set does. */
+static bool displaces(const Problem *problem, const Drawing *drawing, const Tensor *input) {
+    if (!drawing->stress)
+        return drawing->set->inputs[input - problem->tensors].ramped;
+    Twist twist = stress_twist(problem, drawing->stress, input, drawing->caution);
+    return twist == TWIST_ABOVE || (twist == TWIST_SCALE && drawing->magnitude > 1);
+}
+
+/* Other values of the same distribution leave a mean of millions as it is, and a factor does not change a mask. */
 static bool is_noticed(Oracle *oracle, const Tensor *input) {
     const Problem *problem = &oracle->workspace->problem;
-    for (size_t set = 0; set < problem->set_count; set++) {
-        Drawing perturbed = oracle->drawings[set];
-        perturbed.perturbed = input;
-        const Answer *usual = oracle_answer(oracle, &oracle->drawings[set]),
-                     *changed = oracle_answer(oracle, &perturbed);
-        for (const Tensor *output = problem->tensors; output < problem->tensors + problem->tensor_count; output++)
-            if (output->role != ROLE_INPUT &&
-                !verdict_is_within_bound(oracle, usual, output, answer_array(changed, problem, output)))
-                return true;
-    }
+    DrawKind kind = problem->sets[0].inputs[input - problem->tensors].kind;
+    for (size_t set = 0; set < problem->set_count; set++)
+        if (moves_outputs(oracle, &oracle->drawings[set], input, PERTURB_VALUES))
+            return true;
+    if (kind == DRAW_FILE || kind == DRAW_CONSTANT)
+        return (input->type == ELEMENT_BOOL || problem_has_operators(problem)) &&
+               moves_outputs(oracle, &oracle->drawings[0], input, PERTURB_FLAGS);
+    for (size_t set = 1; set < oracle->set_count; set++)
+        if (displaces(problem, &oracle->drawings[set], input) && binding_drawing(oracle, set) &&
+            moves_outputs(oracle, &oracle->drawings[set], input, PERTURB_SET))
+            return true;
     return false;
 }
 
@@ -73,7 +108,7 @@ void audit_problem(Oracle *oracle, bool with_inputs, cJSON *warnings) {
         if (!with_inputs || tensor->role == ROLE_OUTPUT || problem->answers ||
             (tensor->role == ROLE_INOUT && problem->sets[0].inputs[tensor - problem->tensors].kind == DRAW_CONSTANT))
             continue;
-        if (!oracle_keeps_own_sets(oracle) || clock_now_s() > deadline_s)
+        if (!oracle_can_compare(oracle) || clock_now_s() > deadline_s)
             skipped++;
         else if (!is_noticed(oracle, tensor))
             json_push_format(warnings,

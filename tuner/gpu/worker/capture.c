@@ -33,9 +33,7 @@ static void convert(Gpu *gpu, SupportArray to, SupportArray from) {
 static bool check_finite(Visit *visit, const Tensor *tensor) {
     Gpu *gpu = visit->workspace.gpu;
     Candidate *outline = visit->outline;
-    SupportArray array = in_network(visit, tensor);
-    SupportFindings found = gpu_inspect(gpu, SUPPORT_SUMMARISE, tensor->count,
-                                        (void *[]){&array, &(int){tensor->may_be_infinite}, &gpu->findings});
+    SupportFindings found = gpu_summarise(gpu, in_network(visit, tensor), 0, tensor->may_be_infinite);
     if (found.faulty_count && candidate_stands(outline))
         outline->trial = trial_failure(
             OUTCOME_WRONG,
@@ -110,7 +108,7 @@ static void visit_call(Candidate *outline, const Call *call, const cJSON *stage,
 /* A stage may be given a buffer that is only partly written yet. */
 static void start_network(Candidate *outline, Oracle *oracle) {
     Workspace *workspace = oracle->workspace;
-    workspace_draw(workspace, &oracle->drawings[0], false);
+    workspace_draw(workspace, &oracle->drawings[0]);
     for (size_t i = 0; i < workspace->problem.tensor_count; i++)
         if (workspace->problem.tensors[i].role == ROLE_OUTPUT)
             guarded_paint(workspace->gpu, workspace->tensors[i], 0);

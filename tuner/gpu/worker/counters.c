@@ -91,11 +91,11 @@ static void run_once(Candidate *candidate, Gpu *gpu) {
 
 static void set_stage(Candidate *candidate, Oracle *oracle) {
     Timer *timer = &profiler.timer;
-    workspace_draw(oracle->workspace, &oracle->drawings[0], true);
+    workspace_draw_inout(oracle->workspace, &oracle->drawings[0]);
     runnable_prepare(&candidate->runnable);
     if (timer->cache == CACHE_WARM) {
         run_once(candidate, timer->gpu);
-        workspace_draw(oracle->workspace, &oracle->drawings[0], true);
+        workspace_draw_inout(oracle->workspace, &oracle->drawings[0]);
     } else {
         timer_queue_flush(timer);
     }
@@ -174,7 +174,7 @@ cJSON *counters_profile(Oracle *oracle, CacheMode cache, const cJSON *request) {
     Entry *entry = entries_bind(oracle->workspace, build, 1);
     Candidate *candidate = &entry->candidate;
     restore_algorithms(candidate, json_get(build, "libraries"));
-    workspace_draw(oracle->workspace, &oracle->drawings[0], false);
+    workspace_draw(oracle->workspace, &oracle->drawings[0]);
     /* Kernels are loaded at their first launch, which is no part of their traffic. */
     if (candidate_stands(candidate))
         run_once(candidate, gpu);

@@ -28,7 +28,7 @@ bool deviation_is_knowable(const Oracle *oracle, const Answer *answer) {
     for (const Tensor *tensor = problem->tensors; tensor < problem->tensors + problem->tensor_count; tensor++)
         knowable |= tensor->role != ROLE_OUTPUT && element_is_float(tensor->type) &&
                     (narrow || element_bytes(tensor->type) > 2);
-    return knowable && !problem->answers && oracle->answer_count > 1;
+    return knowable && !problem->answers && oracle_can_compare(oracle);
 }
 
 static SupportPrecision precision_of(ElementType type, double unit) {
@@ -91,7 +91,7 @@ static void add_sample(Oracle *oracle, Answer *answer, const GuardedBuffer *firs
         return;
     }
     for (int direction = 1; direction >= -1; direction -= 2) {
-        workspace_draw(workspace, &answer->drawing, false);
+        workspace_draw(workspace, &answer->drawing);
         double weight = workspace_nudge(workspace, &answer->drawing, seed, direction,
                                         nudges_narrow(&workspace->problem, &answer->drawing));
         add_run(oracle, answer, firsts, direction > 0, weight);
@@ -104,8 +104,7 @@ static void summarise(Oracle *oracle, Answer *answer, size_t index) {
     const Problem *problem = &oracle->workspace->problem;
     const Tensor *tensor = &problem->tensors[index];
     SupportArray array = {answer->deviations[index].address, (SupportWord)tensor->count, ELEMENT_F32};
-    SupportFindings found =
-        gpu_inspect(gpu, SUPPORT_SUMMARISE, tensor->count, (void *[]){&array, &(int){0}, &gpu->findings});
+    SupportFindings found = gpu_summarise(gpu, array, 0, false);
     Summary *summary = &answer->summaries[index];
     bool is_scaled = problem_has_operators(problem) && problem->stored_type == ELEMENT_F64;
     summary->deviation_scale = (is_scaled ? tensor->unit / FINEST_UNIT : 1) / sqrt((double)answer->run_count);
@@ -149,7 +148,7 @@ bool deviation_refine(Oracle *oracle, Answer *answer) {
         if (workspace->problem.tensors[i].role != ROLE_INPUT)
             prepare_output(oracle, answer, i, &saved[i], &firsts[i]);
     double deadline_s = clock_now_s() + REFINING_LIMIT_S;
-    workspace_draw(workspace, &answer->drawing, false);
+    workspace_draw(workspace, &answer->drawing);
     while (answer->run_count < wanted && (answer->run_count <= FIRST_RUNS || clock_now_s() < deadline_s))
         add_sample(oracle, answer, firsts);
     for (size_t i = 0; i < tensor_count; i++) {

@@ -37,7 +37,7 @@ static CUresult capture_load(Oracle *oracle, Runnable *runnable, Load *load) {
     CUDA(gpu, cuStreamBeginCapture(gpu->stream, CU_STREAM_CAPTURE_MODE_RELAXED));
     bool queued = true;
     for (size_t i = 0; queued && i < load->repeats; i++) {
-        workspace_draw(oracle->workspace, &oracle->drawings[0], true);
+        workspace_draw_inout(oracle->workspace, &oracle->drawings[0]);
         queued = !runnable || runnable_queue_steps(runnable, runnable->plan->once_count, runnable->plan->step_count);
     }
     CUresult result = cuStreamEndCapture(gpu->stream, &graph);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "gpu/worker/algorithms.h"
 #include "gpu/worker/conditions.h"
 #include "gpu/worker/energy.h"
 #include "gpu/worker/entries.h"
@@ -13,7 +14,6 @@ static const double TURN_NS = 1e6;
 enum { LONGEST_TURN = 8 };
 /* Finalists this close keep being sampled together until all of them are settled. */
 static const double NEIGHBOURHOOD = 1.1;
-enum { SAMPLES_PER_ALGORITHM = 5 };
 /* Less of a lead than this is noise. */
 static const double LEAD = 0.99;
 /* Stress sets may take this part of a search's time on the GPU, and this much more. */
@@ -54,66 +54,28 @@ cJSON *examine_variant(Oracle *oracle, Timer *timer, const cJSON *request) {
     /* Launched step by step at first, for the clearest refusals; every later run is of the graph that is timed. */
     validate_run(candidate, oracle, &oracle->drawings[0], "");
     entry_capture(entry);
-    for (size_t set = 1; set < problem->set_count; set++)
+    bool is_costly = json_get(request, "leader_ns") != NULL;
+    for (size_t set = 1; set < problem->set_count && !is_costly; set++)
         if (problem->sets[set].magnitude == 1)
             validate_run(candidate, oracle, &oracle->drawings[set], "");
 
     StoppingRule rule = stopping_for_search(json_number(request, "rival_ns", 0));
-    workspace_draw(oracle->workspace, &oracle->drawings[0], false);
+    workspace_draw(oracle->workspace, &oracle->drawings[0]);
     for (size_t count; candidate_stands(candidate) && (count = stopping_next_batch(&rule, &candidate->trial.timing));)
         take_samples(entry, oracle, timer, candidate->runnable.graph, count);
     energy_measure(entry, 1, oracle, timer, request);
 
-    bool contends = json_flag(request, "thorough") || !timing_is_clear_loser(&candidate->trial.timing, rule.rival_ns);
+    double leader_ns = json_number(request, "leader_ns", 0);
+    bool contends = is_costly ? leader_ns == 0 || candidate->trial.timing.span_ns <= leader_ns
+                              : json_flag(request, "thorough") || !timing_is_clear_loser(&candidate->trial.timing, rule.rival_ns);
     for (size_t set = 0; set < problem->set_count && contends; set++)
-        if (set == 0 || problem->sets[set].magnitude != 1)
+        if (set == 0 || is_costly || problem->sets[set].magnitude != 1)
             validate_run(candidate, oracle, &oracle->drawings[set], set == 0 ? ", after timing" : "");
-    stress_if_leading(candidate, oracle, rule.rival_ns, start_s);
+    if (!is_costly)
+        stress_if_leading(candidate, oracle, rule.rival_ns, start_s);
     cJSON *reply = entry_encode(entry);
     entries_release(entry, 1);
     return reply;
-}
-
-/* Infinity for an algorithm that turns out not to run. */
-static double time_library_step(Candidate *candidate, Oracle *oracle, Timer *timer, size_t step) {
-    Runnable *runnable = &candidate->runnable;
-    Gpu *gpu = oracle->workspace->gpu;
-    gpu_enter(gpu, PHASE_SUPPORT, 0);
-    CUgraphExec graph =
-        runnable_queue_steps(runnable, step, step + 1) ? runnable_capture(runnable, step, step + 1) : NULL;
-    runnable->refusal = NULL;
-    if (!graph)
-        return INFINITY;
-    double samples_ns[SAMPLES_PER_ALGORITHM];
-    Timed timed = candidate_timed(oracle, candidate, graph, step, step + 1);
-    /* Each batch costs a flush of CUPTI, and a network has thousands of algorithms. Long samples go one at a time. */
-    for (size_t taken = 0, count; taken < COUNT_OF(samples_ns); taken += count) {
-        count = taken && samples_ns[0] < TURN_NS ? COUNT_OF(samples_ns) - taken : 1;
-        timer_sample(timer, &timed, &samples_ns[taken], count);
-    }
-    cuGraphExecDestroy(graph);
-    return timing_summarise(samples_ns, COUNT_OF(samples_ns)).span_ns;
-}
-
-/* Steps are run in order, so that each library call is timed on its real inputs. */
-static void choose_algorithms(Candidate *candidate, Oracle *oracle, Timer *timer, double deadline_s) {
-    workspace_draw(oracle->workspace, &oracle->drawings[0], false);
-    for (size_t step = 0; step < candidate->plan.step_count && candidate_note_refusal(candidate); step++) {
-        if (clock_now_s() > deadline_s) {
-            candidate->trial = trial_failure(OUTCOME_REJECTED, "--time ran out before its algorithms were chosen");
-            return;
-        }
-        BoundStep *bound = &candidate->runnable.steps[step];
-        size_t count = bound->call ? library_algorithm_count(bound->call) : 0, best = 0;
-        double best_ns = INFINITY;
-        for (bound->algorithm = 0; count > 1 && bound->algorithm < count; bound->algorithm++) {
-            double span_ns = time_library_step(candidate, oracle, timer, step);
-            best = span_ns < best_ns ? bound->algorithm : best;
-            best_ns = fmin(best_ns, span_ns);
-        }
-        bound->algorithm = best;
-        runnable_queue_steps(&candidate->runnable, step, step + 1);
-    }
 }
 
 static bool is_unsettled(const Entry *entry, const StoppingRule *rule) {
@@ -146,7 +108,7 @@ static CUgraphExec graph_for_turn(Entry *entry, Oracle *oracle, Timer *timer) {
 
 static void time_by_turns(Entry *entries, size_t count, Oracle *oracle, Timer *timer, const StoppingRule *rule,
                           double deadline_s, Conditions *conditions) {
-    workspace_draw(oracle->workspace, &oracle->drawings[0], false);
+    workspace_draw(oracle->workspace, &oracle->drawings[0]);
     bool any = true;
     for (size_t round = 0; any && (round < LEAST_TURNS || clock_now_s() < deadline_s); round++) {
         any = false;
@@ -172,9 +134,10 @@ cJSON *examine_finalists(Oracle *oracle, Timer *timer, const cJSON *request) {
     size_t count = json_count(listed);
     double start_s = clock_now_s(), time_s = json_number(request, "time_s", INFINITY);
     Entry *entries = entries_bind(oracle->workspace, listed->child, count);
+    SCOPED(digest_map_free) DigestMap chosen = {0};
     for (Entry *entry = entries; entry < entries + count; entry++) {
         if (entry->is_baseline)
-            choose_algorithms(&entry->candidate, oracle, timer, start_s + CHOOSING_PART * time_s);
+            algorithms_choose(&entry->candidate, oracle, timer, &chosen, start_s + CHOOSING_PART * time_s);
         validate_run(&entry->candidate, oracle, &oracle->drawings[0], "");
         entry_capture(entry);
     }
@@ -190,12 +153,13 @@ cJSON *examine_finalists(Oracle *oracle, Timer *timer, const cJSON *request) {
             run_untimed(entry, oracle, timer, entry->candidate.runnable.graph, entry->sample_count);
 
     uint64_t seed = (uint64_t)json_number(request, "seed", 0);
+    bool is_fresh = problem->has_reference && json_get(request, "seed");
     for (size_t set = 0; set < problem->set_count; set++) {
-        Drawing fresh = problem->has_reference ? oracle_fresh_drawing(oracle, set, seed) : oracle->drawings[set];
+        Drawing fresh = is_fresh ? oracle_fresh_drawing(oracle, set, seed) : oracle->drawings[set];
         /* A baseline is only a yardstick, and is held to the inputs that it is timed on. */
         for (Entry *entry = entries; entry < entries + count; entry++)
             if (set == 0 || !entry->is_baseline)
-                validate_run(&entry->candidate, oracle, &fresh, ", drawn afresh after timing");
+                validate_run(&entry->candidate, oracle, &fresh, is_fresh ? ", drawn afresh after timing" : ", after timing");
     }
 
     cJSON *reply = cJSON_CreateObject(), *results = json_set(reply, "entries", cJSON_CreateArray());
@@ -209,7 +173,7 @@ cJSON *examine_finalists(Oracle *oracle, Timer *timer, const cJSON *request) {
 void examine_bare(Oracle *oracle, const cJSON *build) {
     Gpu *gpu = oracle->workspace->gpu;
     Entry *entry = entries_bind(oracle->workspace, build, 1);
-    workspace_draw(oracle->workspace, &oracle->drawings[0], false);
+    workspace_draw(oracle->workspace, &oracle->drawings[0]);
     gpu_wait(gpu);
     gpu_enter(gpu, PHASE_CANDIDATE, 0);
     runnable_prepare(&entry->candidate.runnable);

@@ -1,13 +1,13 @@
 #include "gpu/worker/gpu.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include "model/binary.h"
 #include "model/trial.h"
+
+enum { MEMORY_POLL_US = 100000, GIVING_WAY_US = 500000 };
 
 /* The context may be beyond tearing down, so exit handlers are skipped. */
 static _Noreturn void send_last(Gpu *gpu, const cJSON *message) {
@@ -37,6 +37,17 @@ Label gpu_error_text(CUresult result) {
     return label;
 }
 
+/* The pause keeps a worker that cannot even make its context from spinning. */
+void gpu_give_way_if_crowded(Gpu *gpu) {
+    if (!sharing_has_peers(&gpu->sharing))
+        return;
+    sharing_end_turn(&gpu->sharing);
+    usleep(gpu->sharing.holds_memory ? 0 : GIVING_WAY_US);
+    cJSON *message = error_message(STATUS_ENVIRONMENT, "other runs hold the GPU's memory");
+    json_set_bool(message, "crowded", true);
+    send_last(gpu, message);
+}
+
 static bool is_the_device(CUresult result) {
     return result == CUDA_ERROR_OUT_OF_MEMORY || result == CUDA_ERROR_ECC_UNCORRECTABLE ||
            result == CUDA_ERROR_NVLINK_UNCORRECTABLE || result == CUDA_ERROR_DEVICE_UNAVAILABLE ||
@@ -46,6 +57,8 @@ static bool is_the_device(CUresult result) {
 void gpu_check(Gpu *gpu, CUresult result, const char *action) {
     if (result == CUDA_SUCCESS)
         return;
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        gpu_give_way_if_crowded(gpu);
     Label cause = gpu_error_text(result);
     if (gpu->phase != PHASE_CANDIDATE || is_the_device(result))
         gpu_fail(gpu, STATUS_ENVIRONMENT, "%s in %s", cause.text, action);
@@ -91,18 +104,6 @@ static void describe_device(Gpu *gpu) {
     CUDA(gpu, cuDeviceGetPCIBusId(gpu->bus_id, sizeof gpu->bus_id, gpu->handle));
 }
 
-/* Named by the GPU itself, so that runs agree whatever CUDA_VISIBLE_DEVICES says. Opened for reading, which any
- * user may do; without the file, runs just do not wait for each other. */
-static int open_lock(Gpu *gpu) {
-    CUuuid identity;
-    CUDA(gpu, cuDeviceGetUuid(&identity, gpu->handle));
-    char path[96];
-    snprintf(path, sizeof path, "/tmp/tunefork-gpu-%s.lock",
-             digest_text(digest_bytes(&identity, sizeof identity)).text);
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW);
-    return descriptor >= 0 ? descriptor : open(path, O_RDONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0444);
-}
-
 static void find_device(Gpu *gpu, int index) {
     CUresult result = cuInit(0);
     if (result == CUDA_SUCCESS)
@@ -127,6 +128,9 @@ static void find_device(Gpu *gpu, int index) {
 void gpu_find(Gpu *gpu, int index) {
     find_device(gpu, index);
     describe_device(gpu);
+    CUuuid identity;
+    CUDA(gpu, cuDeviceGetUuid(&identity, gpu->handle));
+    gpu->sharing = sharing_open(digest_bytes(&identity, sizeof identity));
 }
 
 void gpu_open(Gpu *gpu) {
@@ -138,7 +142,6 @@ void gpu_open(Gpu *gpu) {
     gpu->findings = gpu_allocate(gpu, sizeof(SupportFindings), "the worker's own state");
     gpu->rounding = gpu_allocate(gpu, sizeof(SupportRounding), "the worker's own state");
     CUDA(gpu, cuMemsetD8Async(gpu->rounding, 0, sizeof(SupportRounding), gpu->stream));
-    gpu->lock_descriptor = open_lock(gpu);
 }
 
 static void load_support_unit(Gpu *gpu, const char *path) {
@@ -169,6 +172,7 @@ void gpu_load_support(Gpu *gpu, const cJSON *paths) {
 void gpu_enter(Gpu *gpu, Phase phase, size_t entry) {
     gpu->phase = phase;
     gpu->entry = entry;
+    gpu->foreign_runs += phase == PHASE_CANDIDATE || phase == PHASE_WITNESS;
     SCOPED(json_free) cJSON *message = cJSON_CreateObject();
     json_set_string(message, "phase", phase_names[phase]);
     json_set_integer(message, "entry", (int64_t)entry);
@@ -185,19 +189,30 @@ void gpu_wait(Gpu *gpu) {
 }
 
 void gpu_claim(Gpu *gpu, bool is_shared) {
-    int kind = is_shared ? LOCK_SH : LOCK_EX;
-    if (gpu->lock_descriptor < 0 || flock(gpu->lock_descriptor, kind | LOCK_NB) == 0)
+    if (sharing_take_turn(&gpu->sharing, is_shared, false))
         return;
     CHORE(gpu, CHORE_WAITING);
     gpu_enter(gpu, PHASE_WAITING, 0);
-    flock(gpu->lock_descriptor, kind);
+    sharing_take_turn(&gpu->sharing, is_shared, true);
     gpu_enter(gpu, PHASE_SUPPORT, 0);
 }
 
 void gpu_yield(Gpu *gpu) {
     gpu_wait(gpu);
-    if (gpu->lock_descriptor >= 0)
-        flock(gpu->lock_descriptor, LOCK_UN);
+    sharing_end_turn(&gpu->sharing);
+}
+
+/* Those who wait hold nothing, so one of the others can always go on. */
+void gpu_await_memory(Gpu *gpu, double bytes) {
+    sharing_hold_memory(&gpu->sharing, false);
+    while ((double)gpu_free_bytes(gpu) < bytes && sharing_has_peers(&gpu->sharing)) {
+        CHORE(gpu, CHORE_WAITING);
+        gpu_yield(gpu);
+        gpu_enter(gpu, PHASE_CROWDED, 0);
+        usleep(MEMORY_POLL_US);
+        gpu_claim(gpu, false);
+    }
+    gpu_enter(gpu, PHASE_SUPPORT, 0);
 }
 
 int64_t gpu_free_bytes(Gpu *gpu) {
@@ -211,6 +226,12 @@ int64_t gpu_free_bytes(Gpu *gpu) {
 CUdeviceptr gpu_allocate(Gpu *gpu, int64_t bytes, const char *purpose) {
     CUdeviceptr address = 0;
     CUresult result = cuMemAlloc(&address, (size_t)bytes);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY && gpu->shed) {
+        gpu->shed(gpu->shed_context);
+        result = cuMemAlloc(&address, (size_t)bytes);
+    }
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        gpu_give_way_if_crowded(gpu);
     if (result == CUDA_ERROR_OUT_OF_MEMORY)
         gpu_fail(gpu, STATUS_ENVIRONMENT, "out of GPU memory: %s needs %s, and %s of %s are free", purpose,
                  label_bytes((double)bytes).text, label_bytes((double)gpu_free_bytes(gpu)).text,
@@ -237,6 +258,11 @@ SupportFindings gpu_inspect(Gpu *gpu, SupportKernel kernel, int64_t items, void 
     CUDA(gpu, cuMemcpyDtoHAsync(&findings, gpu->findings, sizeof findings, gpu->stream));
     gpu_wait(gpu);
     return findings;
+}
+
+SupportFindings gpu_summarise(Gpu *gpu, SupportArray array, CUdeviceptr copy, bool infinity_is_meant) {
+    return gpu_inspect(gpu, SUPPORT_SUMMARISE, (int64_t)array.count,
+                       (void *[]){&array, &copy, &(int){infinity_is_meant}, &gpu->findings});
 }
 
 CUdeviceptr gpu_clear_batch(Gpu *gpu, size_t count) {

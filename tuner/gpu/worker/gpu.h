@@ -12,6 +12,7 @@
 #include "gpu/support.cuh"
 #include "gpu/support_plan.h"
 #include "gpu/worker/chores.h"
+#include "gpu/worker/sharing.h"
 #include "model/device.h"
 #include "references/library.h"
 
@@ -32,7 +33,11 @@ typedef struct {
     CUfunction support[SUPPORT_KERNEL_COUNT];
     CUdeviceptr findings;
     CUdeviceptr rounding; /* a SupportRounding, for references */
-    int lock_descriptor;
+    Sharing sharing;
+    /* Frees what is only kept to save time, when memory runs out. */
+    void (*shed)(void *context);
+    void *shed_context;
+    size_t foreign_runs; /* rises before any kernel runs that is not the tuner's own, and so may write anywhere */
     CUdeviceptr batch; /* room for `batch_capacity` findings */
     size_t batch_capacity;
     double stress_owed_s; /* what searches have spent on stress sets, less what their trials have earned */
@@ -59,6 +64,10 @@ void gpu_wait(Gpu *gpu);
  * share. */
 void gpu_claim(Gpu *gpu, bool is_shared);
 void gpu_yield(Gpu *gpu);
+/* For a worker that holds no problem: waits until so much memory is free, or no other run holds a problem either. */
+void gpu_await_memory(Gpu *gpu, double bytes);
+/* After a failure that may be for want of memory. If other runs hold some, the worker ends, to be started again. */
+void gpu_give_way_if_crowded(Gpu *gpu);
 
 /* `purpose` is named if the device's memory is too small. */
 CUdeviceptr gpu_allocate(Gpu *gpu, int64_t bytes, const char *purpose);
@@ -69,6 +78,8 @@ int64_t gpu_free_bytes(Gpu *gpu);
 void gpu_launch(Gpu *gpu, SupportKernel kernel, int64_t items, void **arguments);
 /* As gpu_launch for a kernel whose last argument is `&gpu->findings`, and waits for what it finds. */
 SupportFindings gpu_inspect(Gpu *gpu, SupportKernel kernel, int64_t items, void **arguments);
+/* Waits for tunefork_summarise. */
+SupportFindings gpu_summarise(Gpu *gpu, SupportArray array, CUdeviceptr copy, bool infinity_is_meant);
 /* Many inspections with one wait: clears `count` findings, for kernels to be launched on, and returns the address of
  * the first. gpu_read_batch waits for them, and the caller frees what it returns. */
 CUdeviceptr gpu_clear_batch(Gpu *gpu, size_t count);

@@ -59,9 +59,3 @@ bool guarded_bands_held(const SupportFindings *findings, const char *name, Text 
 void guarded_queue_checksum(Gpu *gpu, GuardedBuffer guarded, CUdeviceptr findings) {
     gpu_launch(gpu, SUPPORT_CHECKSUM, guarded.bytes / 8 + 1, (void *[]){&guarded.address, &guarded.bytes, &findings});
 }
-
-uint64_t guarded_checksum(Gpu *gpu, GuardedBuffer guarded) {
-    return gpu_inspect(gpu, SUPPORT_CHECKSUM, guarded.bytes / 8 + 1,
-                       (void *[]){&guarded.address, &guarded.bytes, &gpu->findings})
-        .checksum;
-}

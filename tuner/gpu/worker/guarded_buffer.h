@@ -25,6 +25,5 @@ void guarded_search_bands(Gpu *gpu, GuardedBuffer guarded, unsigned pattern, CUd
 /* From those findings: appends what was overwritten, if anything was. */
 bool guarded_bands_held(const SupportFindings *findings, const char *name, Text *why);
 void guarded_queue_checksum(Gpu *gpu, GuardedBuffer guarded, CUdeviceptr findings);
-uint64_t guarded_checksum(Gpu *gpu, GuardedBuffer guarded);
 
 #endif

@@ -55,7 +55,7 @@ cJSON *itemise_plans(Oracle *oracle, Timer *timer, const cJSON *request) {
         validate_run(&entry->candidate, oracle, &oracle->drawings[0], "");
         entry_capture(entry);
     }
-    workspace_draw(oracle->workspace, &oracle->drawings[0], false);
+    workspace_draw(oracle->workspace, &oracle->drawings[0]);
     for (size_t turn = 0; turn < MOST_SAMPLES; turn++)
         for (size_t i = 0; i < count; i++)
             if (candidate_stands(&entries[i].candidate) &&

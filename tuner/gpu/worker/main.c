@@ -75,6 +75,12 @@ static cJSON *launch_all(Worker *worker, const cJSON *request) {
     return cJSON_CreateObject();
 }
 
+static cJSON *vacate(Worker *worker, const cJSON *request) {
+    worker->oracle = NULL;
+    residents_vacate(&worker->residents, &worker->gpu, json_number(request, "bytes", 0));
+    return cJSON_CreateObject();
+}
+
 static cJSON *answer(Worker *worker, const cJSON *request) {
     const char *kind = json_string(request, "request", "");
     Oracle *oracle = worker->oracle;
@@ -90,6 +96,8 @@ static cJSON *answer(Worker *worker, const cJSON *request) {
         return itemise_plans(oracle, &worker->timer, request);
     if (oracle && text_equal(kind, "capture"))
         return capture_inputs(oracle, request);
+    if (text_equal(kind, "vacate"))
+        return vacate(worker, request);
     if (text_equal(kind, "launch"))
         return launch_all(worker, request);
     if (oracle && worker->gpu.bare && text_equal(kind, "profile"))
@@ -101,6 +109,8 @@ int main(int count, char **words) {
     static Worker worker;
     Gpu *gpu = &worker.gpu;
     gpu->channel.descriptor = CHANNEL_WORKER_DESCRIPTOR;
+    gpu->shed = residents_shed;
+    gpu->shed_context = &worker.residents;
     gpu->bare = count > 2 && text_equal(words[2], "--bare");
     /* Set from outside, these would change the libraries' arithmetic behind the recorded math mode. */
     unsetenv("NVIDIA_TF32_OVERRIDE");

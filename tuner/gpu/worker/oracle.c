@@ -14,6 +14,9 @@ enum { REFERENCE_WAITS = 8 };
 static const double PATIENCE = 10;
 /* A network has dozens of stages on the GPU at once, whose references are quick. */
 static const double STAGE_STRESS_BYTES = 64 << 20;
+/* Of the GPU's memory: what answers leave for scratch memory and the libraries, and what those of stress sets take. */
+static const double HEADROOM_PART = 0.1, STRESS_PART = 0.05;
+enum { WRITTEN, SHARED, FIRST_SET };
 
 SupportArray answer_array(const Answer *answer, const Problem *problem, const Tensor *tensor) {
     return (SupportArray){answer->expected[tensor - problem->tensors].address, (SupportWord)tensor->count,
@@ -24,13 +27,12 @@ const char *drawing_name(const Drawing *drawing) {
     return drawing->stress ? drawing->stress->name : drawing->set->name;
 }
 
-static void summarise(Oracle *oracle, Answer *answer, size_t index) {
-    Gpu *gpu = oracle->workspace->gpu;
-    const Tensor *tensor = &oracle->workspace->problem.tensors[index];
-    SupportArray array = answer_array(answer, &oracle->workspace->problem, tensor);
-    int infinity_is_meant = tensor->may_be_infinite;
-    SupportFindings found =
-        gpu_inspect(gpu, SUPPORT_SUMMARISE, tensor->count, (void *[]){&array, &infinity_is_meant, &gpu->findings});
+/* Copies `written`'s values on the way. */
+static void summarise(Oracle *oracle, Answer *answer, const Answer *written, size_t index) {
+    const Problem *problem = &oracle->workspace->problem;
+    const Tensor *tensor = &problem->tensors[index];
+    SupportFindings found = gpu_summarise(oracle->workspace->gpu, answer_array(written, problem, tensor),
+                                          written == answer ? 0 : answer->expected[index].address, tensor->may_be_infinite);
     Summary *summary = &answer->summaries[index];
     *summary = (Summary){.norm = sqrt(found.squares),
                          .magnitudes = found.magnitudes,
@@ -38,7 +40,7 @@ static void summarise(Oracle *oracle, Answer *answer, size_t index) {
                          .first_faulty = found.faulty_count ? (int64_t)~found.first_faulty_inverted : -1,
                          .is_constant = !found.differing_count,
                          .has_unwritten = found.unwritten_count > 0,
-                         .checksum = guarded_checksum(gpu, answer->expected[index])};
+                         .checksum = found.checksum};
     memcpy(&summary->largest, &found.largest_bits, sizeof summary->largest);
 }
 
@@ -47,6 +49,7 @@ void oracle_run_reference(Runnable *reference) {
     const Problem *problem = &reference->workspace->problem;
     /* Operators are the tuner's own; a plain kernel is the script's. */
     bool is_the_scripts = !problem_has_operators(problem);
+    gpu->foreign_runs += is_the_scripts;
     size_t count = problem->reference.step_count, stride = is_the_scripts ? 1 : 1 + count / REFERENCE_WAITS;
     for (size_t i = 0; i < count; i += stride) {
         gpu_enter(gpu, is_the_scripts || gpu->set ? PHASE_REFERENCE : PHASE_SUPPORT, 0);
@@ -79,7 +82,7 @@ const Answer *oracle_evaluate(Oracle *oracle, const Drawing *drawing) {
     Workspace *workspace = oracle->workspace;
     Gpu *gpu = workspace->gpu;
     const Problem *problem = &workspace->problem;
-    Answer *written = allocated(oracle, &oracle->answers[oracle->answer_count - 1]);
+    Answer *written = allocated(oracle, &oracle->answers[WRITTEN]);
     /* What the reference leaves unwritten is then NaN. */
     for (size_t i = 0; i < problem->tensor_count; i++)
         if (written->expected[i].address)
@@ -110,46 +113,36 @@ const Answer *oracle_evaluate(Oracle *oracle, const Drawing *drawing) {
 static void work_out(Oracle *oracle, Answer *answer, const Drawing *drawing) {
     Gpu *gpu = oracle->workspace->gpu;
     CHORE(gpu, CHORE_REFERENCE);
-    workspace_draw(oracle->workspace, drawing, false);
+    workspace_draw(oracle->workspace, drawing);
     const Answer *written = oracle_evaluate(oracle, drawing);
     answer->drawing = *drawing;
     answer->run_count = 0;
-    for (size_t i = 0; i < oracle->workspace->problem.tensor_count; i++) {
-        GuardedBuffer guarded = answer->expected[i];
-        if (guarded.address && written != answer)
-            CUDA(gpu,
-                 cuMemcpyDtoDAsync(guarded.address, written->expected[i].address, (size_t)guarded.bytes, gpu->stream));
-        if (guarded.address)
-            summarise(oracle, answer, i);
-    }
+    for (size_t i = 0; i < oracle->workspace->problem.tensor_count; i++)
+        if (answer->expected[i].address)
+            summarise(oracle, answer, written, i);
 }
 
-static bool same_drawing(const Drawing *left, const Drawing *right) {
-    return left->set == right->set && left->stress == right->stress && left->seed == right->seed &&
-           left->magnitude == right->magnitude && left->caution == right->caution &&
-           left->perturbed == right->perturbed;
-}
-
-bool oracle_keeps_own_sets(const Oracle *oracle) {
-    return oracle->answer_count >= oracle->workspace->problem.set_count + 2;
+bool oracle_can_compare(const Oracle *oracle) {
+    return oracle->answer_count > SHARED;
 }
 
 Answer *oracle_answer(Oracle *oracle, const Drawing *drawing) {
     const Problem *problem = &oracle->workspace->problem;
     size_t set = drawing->stress ? problem->set_count + (size_t)(drawing->stress - oracle->stress_sets)
                                  : (size_t)(drawing->set - problem->sets);
-    size_t shared = oracle->answer_count > 1 ? oracle->answer_count - 2 : 0;
-    Answer *answer = allocated(
-        oracle, &oracle->answers[same_drawing(drawing, &oracle->drawings[set]) && set < shared ? set : shared]);
-    if (!same_drawing(&answer->drawing, drawing))
+    bool has_place = FIRST_SET + set < oracle->answer_count && drawing_equal(drawing, &oracle->drawings[set]);
+    Answer *answer = &oracle->answers[has_place ? FIRST_SET + set : oracle_can_compare(oracle) ? SHARED : WRITTEN];
+    oracle->latest = answer;
+    if (!drawing_equal(&allocated(oracle, answer)->drawing, drawing))
         work_out(oracle, answer, drawing);
     return answer;
 }
 
 bool oracle_forget_if_damaged(Oracle *oracle, Answer *answer) {
-    for (size_t i = 0; i < oracle->workspace->problem.tensor_count; i++)
+    const Problem *problem = &oracle->workspace->problem;
+    for (size_t i = 0; i < problem->tensor_count; i++)
         if (answer->expected[i].address &&
-            guarded_checksum(oracle->workspace->gpu, answer->expected[i]) != answer->summaries[i].checksum)
+            gpu_summarise(oracle->workspace->gpu, answer_array(answer, problem, &problem->tensors[i]), 0, false).checksum != answer->summaries[i].checksum)
             answer->drawing.set = NULL;
     return !answer->drawing.set;
 }
@@ -243,13 +236,18 @@ Drawing oracle_fresh_drawing(Oracle *oracle, size_t set, uint64_t seed) {
     return drawing;
 }
 
-/* In at most a third of what is free, deviations included: candidates need scratch memory too. */
+/* Beyond the least, answers only save time. Beside other runs they take half as much, and stress sets get few. */
 static size_t count_answers(const Oracle *oracle) {
-    double bytes = 1.5 * (double)workspace_expected_bytes(oracle->workspace);
-    double affordable = (double)gpu_free_bytes(oracle->workspace->gpu) / 3 / bytes;
-    if (oracle->settings.is_stage)
-        affordable = fmin(affordable, (double)oracle->workspace->problem.set_count + 2 + STAGE_STRESS_BYTES / bytes);
-    return (size_t)fmax(1, fmin(affordable, (double)oracle->set_count + 2));
+    Gpu *gpu = oracle->workspace->gpu;
+    double bytes = (double)workspace_expected_bytes(oracle->workspace), all_bytes = (double)gpu->device.memory_bytes;
+    double spare_bytes = (double)gpu_free_bytes(gpu) - ORACLE_LEAST_ANSWERS * bytes;
+    if (spare_bytes < 0)
+        return 1;
+    bool has_peers = sharing_has_peers(&gpu->sharing);
+    double affordable = fmax(0, spare_bytes - HEADROOM_PART * all_bytes) / (has_peers ? 2 : 1) / (1.5 * bytes);
+    double stress_bytes = oracle->settings.is_stage || has_peers ? STAGE_STRESS_BYTES : STRESS_PART * all_bytes;
+    double wanted = fmin((double)oracle->set_count, (double)oracle->workspace->problem.set_count + stress_bytes / (1.5 * bytes));
+    return FIRST_SET + (size_t)fmin(affordable, wanted);
 }
 
 static SetState first_state(const Oracle *oracle, const Drawing *drawing) {
@@ -266,7 +264,7 @@ void oracle_open(Oracle *oracle, Workspace *workspace, OracleSettings settings) 
     oracle->drawings = arena_new(&oracle->arena, oracle->set_count, sizeof(Drawing));
     oracle->states = arena_new(&oracle->arena, oracle->set_count, sizeof(SetState));
     oracle->answer_count = problem->has_reference ? count_answers(oracle) : 0;
-    oracle->answers = arena_new(&oracle->arena, oracle->answer_count, sizeof(Answer));
+    oracle->answers = arena_new(&oracle->arena, FIRST_SET + oracle->set_count, sizeof(Answer));
     for (size_t i = 0; i < oracle->set_count; i++) {
         Drawing *drawing = &oracle->drawings[i];
         drawing->stress = i < problem->set_count ? NULL : &oracle->stress_sets[i - problem->set_count];
@@ -275,18 +273,33 @@ void oracle_open(Oracle *oracle, Workspace *workspace, OracleSettings settings) 
         drawing->seed = digest_add((Digest){0}, drawing_name(drawing)).low;
         oracle->states[i] = first_state(oracle, drawing);
     }
+    /* Other runs go by what is free. */
+    for (size_t i = 0; i < oracle->answer_count && i < FIRST_SET && (double)workspace_expected_bytes(workspace) > STAGE_STRESS_BYTES; i++)
+        allocated(oracle, &oracle->answers[i]);
     for (size_t i = 0; i < problem->set_count; i++)
         oracle_standing(oracle, i);
 }
 
+static void free_answer(Oracle *oracle, Answer *answer) {
+    for (size_t i = 0; answer->expected && i < oracle->workspace->problem.tensor_count; i++) {
+        oracle->held_bytes -= (double)(answer->expected[i].bytes + answer->deviations[i].bytes);
+        guarded_free(oracle->workspace->gpu, &answer->expected[i]);
+        guarded_free(oracle->workspace->gpu, &answer->deviations[i]);
+    }
+    *answer = (Answer){0};
+}
+
+void oracle_shed(Oracle *oracle) {
+    for (size_t i = FIRST_SET; i < FIRST_SET + oracle->set_count && oracle->answers; i++)
+        if (&oracle->answers[i] != oracle->latest)
+            free_answer(oracle, &oracle->answers[i]);
+    oracle->answer_count = oracle->answer_count < FIRST_SET ? oracle->answer_count : FIRST_SET;
+}
+
 void oracle_close(Oracle *oracle) {
     runnable_release(&oracle->reference);
-    for (Answer *answer = oracle->answers; answer < oracle->answers + oracle->answer_count; answer++) {
-        for (size_t i = 0; answer->expected && i < oracle->workspace->problem.tensor_count; i++) {
-            guarded_free(oracle->workspace->gpu, &answer->expected[i]);
-            guarded_free(oracle->workspace->gpu, &answer->deviations[i]);
-        }
-    }
+    for (size_t i = 0; i < FIRST_SET + oracle->set_count; i++)
+        free_answer(oracle, &oracle->answers[i]);
     arena_free(&oracle->arena);
     *oracle = (Oracle){0};
 }

@@ -41,15 +41,20 @@ typedef struct {
     size_t set_count;
     Drawing *drawings; /* the standing one of each set */
     SetState *states;
-    /* The reference writes the last. The one before it is for drawings that have no place of their own. */
+    /* The reference writes the first, and the second is for drawings that have no place of their own. The others are
+     * those of the sets, in order, as far as memory goes. */
     Answer *answers;
     size_t answer_count;
+    const Answer *latest; /* that was handed out */
     double held_bytes, first_run_s;
     /* Preparing library calls takes far longer than running them, so they stay prepared. */
     Runnable reference;
     CUdeviceptr reference_scratch; /* where the workspace's was when it was bound */
     Arena arena;
 } Oracle;
+
+/* In copies of the answer, the least memory with which every check can be made: two, and one's deviations. */
+#define ORACLE_LEAST_ANSWERS 2.5
 
 /* Settles the problem's own sets. A reference that fails or is not finite on one is the script's error. */
 void oracle_open(Oracle *oracle, Workspace *workspace, OracleSettings settings);
@@ -60,13 +65,14 @@ const Drawing *oracle_standing(Oracle *oracle, size_t set);
 /* Another drawing of one of the problem's own sets, with other values. */
 Drawing oracle_fresh_drawing(Oracle *oracle, size_t set, uint64_t seed);
 const char *drawing_name(const Drawing *drawing);
-/* Whether the standing answers to the problem's own sets stay while another is worked out. */
-bool oracle_keeps_own_sets(const Oracle *oracle);
-/* Valid until the next call, or see above. May run the reference, which overwrites the inputs and the scratch memory.
- */
+/* Valid until the next call. May run the reference, which overwrites the inputs and the scratch memory. */
 Answer *oracle_answer(Oracle *oracle, const Drawing *drawing);
-/* Runs the reference on the inputs as they are, into the last answer, and returns that. */
+/* Runs the reference on the inputs as they are, and returns the `expected` that it wrote. */
 const Answer *oracle_evaluate(Oracle *oracle, const Drawing *drawing);
+/* Whether there is the memory for that to leave oracle_answer's as it is. */
+bool oracle_can_compare(const Oracle *oracle);
+/* Gives up the places of the sets, but for an answer that is still valid. */
+void oracle_shed(Oracle *oracle);
 /* Whether something wrote over the answer; if so, it is forgotten. */
 bool oracle_forget_if_damaged(Oracle *oracle, Answer *answer);
 /* Runs a bound reference to its end, on the inputs as they are. A failure ends the worker. */

@@ -18,11 +18,16 @@ typedef struct {
 typedef struct {
     Resident **list; /* by when they were last used; the present problem is last */
     size_t count, capacity;
+    Resident *present; /* may be NULL; it is listed once it is set up */
 } Residents;
 
-/* Makes a "problem" request's the present one. */
+/* Makes a "problem" request's the present one. It may wait for other runs to free memory. */
 Resident *residents_admit(Residents *residents, Gpu *gpu, const cJSON *request);
 /* Frees all but the present one. */
 void residents_make_room(Residents *residents);
+/* And what that one can do without: a Gpu's `shed`. */
+void residents_shed(void *residents);
+/* Frees problems until so much memory is free, and then waits for other runs to. None is the present one afterwards. */
+void residents_vacate(Residents *residents, Gpu *gpu, double bytes);
 
 #endif

@@ -169,15 +169,19 @@ static bool bind_constant(Runnable *runnable, const Step *step, const char *lowe
 }
 
 static bool bind_library(Runnable *runnable, const Step *step, BoundStep *bound) {
+    Gpu *gpu = runnable->workspace->gpu;
     /* A network has a hundred calls to prepare, and each gets the whole deadline. */
-    gpu_enter(runnable->workspace->gpu, PHASE_SUPPORT, 0);
+    gpu_enter(gpu, PHASE_SUPPORT, 0);
     CUdeviceptr *buffers = arena_new(&runnable->arena, step->argument_count, sizeof *buffers);
     for (size_t i = 0; i < step->argument_count; i++)
         buffers[i] = resolve(runnable, &step->arguments[i].address);
     SCOPED(json_free) cJSON *attributes = cJSON_Parse(step->attributes);
+    if (runnable->expected)
+        json_set_bool(attributes, "first_algorithm", true);
     Error error;
-    bound->call = library_prepare(runnable->workspace->gpu->library, step->operation, attributes, buffers,
-                                  step->argument_count, &error);
+    bound->call = library_prepare(gpu->library, step->operation, attributes, buffers, step->argument_count, &error);
+    if (!bound->call && error.status == STATUS_ENVIRONMENT && gpu_free_bytes(gpu) < gpu->device.memory_bytes / 8)
+        gpu_give_way_if_crowded(gpu);
     return bound->call || refuse(runnable, step->operation, error.message);
 }
 
@@ -212,8 +216,14 @@ bool runnable_bind(Runnable *runnable, Workspace *workspace, const Plan *plan, c
         if (!accepted(runnable, cuModuleLoadData(&runnable->modules[i], loaded[i].cubin), plan->units[i].source.name))
             return false;
     }
+    /* Loading a library and preparing its calls can take the host seconds, in which other runs may have the GPU. */
+    bool has_yielded = false;
     for (size_t i = 0; i < plan->step_count && !runnable->refusal; i++) {
         const Step *step = &plan->steps[i];
+        if (step->kind == STEP_LIBRARY && !has_yielded) {
+            gpu_yield(workspace->gpu);
+            has_yielded = true;
+        }
         if (step->kind == STEP_LAUNCH)
             bind_launch(runnable, step, &loaded[step->unit].kernels[step->name], &runnable->steps[i]);
         else if (step->kind == STEP_CONSTANT)
@@ -221,6 +231,8 @@ bool runnable_bind(Runnable *runnable, Workspace *workspace, const Plan *plan, c
         else if (step->kind == STEP_LIBRARY)
             bind_library(runnable, step, &runnable->steps[i]);
     }
+    if (has_yielded)
+        gpu_claim(workspace->gpu, false);
     return !runnable->refusal;
 }
 

@@ -119,7 +119,7 @@ static void wake(Timer *timer) {
 static void queue_sample(Timer *timer, const Timed *timed) {
     Gpu *gpu = timer->gpu;
     long long cycles = OPENING_CYCLES;
-    workspace_draw(timed->workspace, timed->drawing, true);
+    workspace_draw_inout(timed->workspace, timed->drawing);
     if (timer->cache == CACHE_COLD)
         timer_queue_flush(timer);
     gpu_launch(gpu, SUPPORT_OPEN_SAMPLE, 0, (void *[]){&cycles});
@@ -144,7 +144,7 @@ static bool collect_spans(Gpu *gpu, const Timed *timed, double *spans_ns, size_t
 }
 
 static void queue_untimed(Timer *timer, const Timed *timed) {
-    workspace_draw(timed->workspace, timed->drawing, true);
+    workspace_draw_inout(timed->workspace, timed->drawing);
     CUDA(timer->gpu, cuGraphLaunch(timed->graph, timer->gpu->stream));
 }
 

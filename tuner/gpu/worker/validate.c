@@ -58,14 +58,15 @@ static void prepare(Candidate *candidate, size_t buffer_count, CUdeviceptr findi
 /* Returns the checksum of each read-only input and prepared buffer, which the caller frees. A network has hundreds, so
  * here and below all the buffers are inspected with one wait. */
 static SupportFindings *set_traps(Candidate *candidate) {
-    Gpu *gpu = candidate->runnable.workspace->gpu;
-    const Problem *problem = &candidate->runnable.workspace->problem;
+    Workspace *workspace = candidate->runnable.workspace;
+    Gpu *gpu = workspace->gpu;
+    const Problem *problem = &workspace->problem;
     size_t buffer_count = problem->tensor_count + candidate->plan.scratch_count;
     CUdeviceptr findings = gpu_clear_batch(gpu, buffer_count);
     for (size_t i = 0; i < buffer_count; i++) {
         GuardedBuffer guarded = buffer_at(candidate, i);
         guarded_paint_bands(gpu, guarded, band_pattern(candidate, i));
-        if (is_read_only(problem, i))
+        if (is_read_only(problem, i) && !workspace->has_checksums)
             guarded_queue_checksum(gpu, guarded, findings + i * sizeof(SupportFindings));
         else if (i >= problem->tensor_count || problem->tensors[i].role == ROLE_OUTPUT)
             guarded_paint(gpu, guarded, poison_for(candidate));
@@ -74,7 +75,11 @@ static SupportFindings *set_traps(Candidate *candidate) {
         prepare(candidate, buffer_count, findings);
     unsigned poison = poison_for(candidate);
     gpu_launch(gpu, SUPPORT_PAINT_SHARED, gpu->device.sm_count * gpu->device.max_threads_per_sm, (void *[]){&poison});
-    return gpu_read_batch(gpu, buffer_count);
+    SupportFindings *found = gpu_read_batch(gpu, buffer_count);
+    for (size_t i = 0; i < problem->tensor_count; i++)
+        found[i].checksum = workspace->checksums[i] = workspace->has_checksums ? workspace->checksums[i] : found[i].checksum;
+    workspace->has_checksums = true;
+    return found;
 }
 
 /* For each buffer, the findings of its bands and then its checksum. The caller frees them. */
@@ -132,7 +137,7 @@ static bool outputs_are_right(Candidate *candidate, Oracle *oracle, Answer *answ
 static bool run_is_right(Candidate *candidate, Oracle *oracle, const Drawing *drawing, Answer *answer, Text *why) {
     Gpu *gpu = oracle->workspace->gpu;
     CHORE(gpu, CHORE_CHECKING);
-    workspace_draw(oracle->workspace, drawing, false);
+    workspace_draw(oracle->workspace, drawing);
     SCOPED(memory_free) SupportFindings *checksums = set_traps(candidate);
     gpu->set = drawing->stress || candidate->is_witness ? drawing_name(drawing) : NULL;
     gpu_enter(gpu, candidate->is_witness ? PHASE_WITNESS : PHASE_CANDIDATE, candidate->entry);
@@ -140,8 +145,10 @@ static bool run_is_right(Candidate *candidate, Oracle *oracle, const Drawing *dr
     gpu_wait(gpu);
     gpu->set = NULL;
     gpu_enter(gpu, PHASE_SUPPORT, 0);
-    return candidate_note_refusal(candidate) && traps_hold(candidate, checksums, why) &&
-           (!answer || outputs_are_right(candidate, oracle, answer, why));
+    if (!candidate_note_refusal(candidate) || !traps_hold(candidate, checksums, why))
+        return false;
+    oracle->workspace->intact_at = gpu->foreign_runs;
+    return !answer || outputs_are_right(candidate, oracle, answer, why);
 }
 
 bool validate_run(Candidate *candidate, Oracle *oracle, const Drawing *drawing, const char *occasion) {

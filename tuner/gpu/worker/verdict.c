@@ -89,8 +89,9 @@ static bool compare(Comparison *comparison) {
     Gpu *gpu = comparison->oracle->workspace->gpu;
     const SupportFindings *found = &comparison->found;
     double norm = summary_of(comparison)->norm;
+    bool is_f32 = comparison->actual.type == ELEMENT_F32 && comparison->expected.type == ELEMENT_F64;
     comparison->found =
-        gpu_inspect(gpu, SUPPORT_COMPARE, comparison->tensor->count,
+        gpu_inspect(gpu, is_f32 ? SUPPORT_COMPARE_F32 : SUPPORT_COMPARE_ANY, comparison->tensor->count,
                     (void *[]){&comparison->actual, &comparison->expected, &comparison->criteria, &gpu->findings});
     double allowed =
         fmax(comparison->tensor->bound * norm, plain_allowance(comparison->tensor) * sqrt(found->deviation_squares));

@@ -11,6 +11,8 @@
 
 /* The context, the libraries' workspaces and the buffer that flushes L2. */
 #define OVERHEAD_BYTES ((int64_t)3 << 29)
+/* Less than this is drawn again sooner than the host could learn that it is intact. */
+#define VERIFIED_BYTES ((int64_t)32 << 20)
 
 static int64_t tensors_bytes(const Problem *problem) {
     int64_t bytes = 0;
@@ -19,12 +21,22 @@ static int64_t tensors_bytes(const Problem *problem) {
     return bytes;
 }
 
-int64_t workspace_expected_bytes(const Workspace *workspace) {
-    const Problem *problem = &workspace->problem;
+static int64_t expected_bytes(const Problem *problem) {
     int64_t bytes = 0;
     for (size_t i = 0; i < problem->tensor_count && problem->has_reference; i++)
         if (problem->tensors[i].role != ROLE_INPUT)
             bytes += problem->tensors[i].count * element_bytes(problem->tensors[i].expected_type);
+    return bytes;
+}
+
+int64_t workspace_expected_bytes(const Workspace *workspace) {
+    return expected_bytes(&workspace->problem);
+}
+
+double workspace_needed_bytes(const Problem *problem, double answers) {
+    double bytes = (double)tensors_bytes(problem) + answers * (double)expected_bytes(problem);
+    for (size_t i = 0; i < problem->reference.scratch_count; i++)
+        bytes += (double)problem->reference.scratch_bytes[i];
     return bytes;
 }
 
@@ -64,7 +76,7 @@ bool workspace_reserve(Workspace *workspace, int64_t scratch_bytes) {
 
 void workspace_open(Workspace *workspace, Gpu *gpu, const Problem *problem) {
     *workspace = (Workspace){
-        .gpu = gpu, .problem = *problem, .tensors = memory_new(problem->tensor_count, sizeof(GuardedBuffer))};
+        .gpu = gpu, .problem = *problem, .tensors = memory_new(problem->tensor_count, sizeof(GuardedBuffer)), .checksums = memory_new(problem->tensor_count, sizeof(uint64_t))};
     int64_t scratch_bytes = workspace_scratch_needed(workspace, &problem->reference);
     if (!could_fit(workspace, scratch_bytes))
         gpu_fail(gpu, STATUS_BAD_INPUT,
@@ -84,6 +96,7 @@ void workspace_close(Workspace *workspace) {
     if (workspace->scratch)
         CUDA(workspace->gpu, cuMemFree(workspace->scratch));
     free(workspace->tensors);
+    free(workspace->checksums);
     free(workspace->files);
     digest_map_free(&workspace->file_of);
     *workspace = (Workspace){0};
@@ -141,31 +154,73 @@ static SupportTwist twist_of(const Problem *problem, const Drawing *drawing, con
     return twist;
 }
 
-void workspace_draw(Workspace *workspace, const Drawing *drawing, bool inout_only) {
+bool drawing_equal(const Drawing *left, const Drawing *right) {
+    return left->set == right->set && left->stress == right->stress && left->seed == right->seed &&
+           left->magnitude == right->magnitude && left->caution == right->caution &&
+           left->perturbed == right->perturbed && left->perturbation == right->perturbation;
+}
+
+static void draw_tensor(Workspace *workspace, const Drawing *drawing, const Tensor *tensor, uint64_t seed) {
+    const Distribution *distribution = &drawing->set->inputs[tensor - workspace->problem.tensors];
+    SupportArray array = workspace_array(workspace, tensor);
+    SupportDraw draw = {
+        .a = distribution->a,
+        .b = distribution->b,
+        .scale = distribution->scale * (distribution->extreme && !drawing->stress ? drawing->magnitude : 1),
+        .seed = seed,
+        .kind = distribution->kind,
+        .ramped = distribution->ramped,
+        .perturbed = tensor == drawing->perturbed,
+        .flipped = tensor == drawing->perturbed && drawing->perturbation == PERTURB_FLAGS,
+        .twist = twist_of(&workspace->problem, drawing, tensor),
+    };
+    if (distribution->kind == DRAW_FILE)
+        draw.file = file_array(workspace, distribution, tensor);
+    gpu_launch(workspace->gpu, SUPPORT_GENERATE, tensor->count, (void *[]){&array, &draw});
+    if (draw.twist.kind != TWIST_NONE)
+        gpu_launch(workspace->gpu, SUPPORT_TWIST, tensor->count, (void *[]){&array, &draw});
+}
+
+static void draw_tensors(Workspace *workspace, const Drawing *drawing, bool inout_only) {
+    const Drawing first = {workspace->problem.sets, .magnitude = 1};
     Random seeds = {drawing->seed};
     for (size_t i = 0; i < workspace->problem.tensor_count; i++) {
         const Tensor *tensor = &workspace->problem.tensors[i];
-        const Distribution *distribution = &drawing->set->inputs[i];
         uint64_t seed = random_next(&seeds), other_seed = random_next(&seeds);
-        if (tensor->role == ROLE_OUTPUT || (inout_only && tensor->role != ROLE_INOUT))
-            continue;
-        SupportArray array = workspace_array(workspace, tensor);
-        SupportDraw draw = {
-            .a = distribution->a,
-            .b = distribution->b,
-            .scale = distribution->scale * (distribution->extreme && !drawing->stress ? drawing->magnitude : 1),
-            .seed = tensor == drawing->perturbed ? other_seed : seed,
-            .kind = distribution->kind,
-            .ramped = distribution->ramped,
-            .perturbed = tensor == drawing->perturbed,
-            .twist = twist_of(&workspace->problem, drawing, tensor),
-        };
-        if (distribution->kind == DRAW_FILE)
-            draw.file = file_array(workspace, distribution, tensor);
-        gpu_launch(workspace->gpu, SUPPORT_GENERATE, tensor->count, (void *[]){&array, &draw});
-        if (draw.twist.kind != TWIST_NONE)
-            gpu_launch(workspace->gpu, SUPPORT_TWIST, tensor->count, (void *[]){&array, &draw});
+        bool is_perturbed = tensor == drawing->perturbed;
+        if (tensor->role == ROLE_INOUT || (tensor->role == ROLE_INPUT && !inout_only))
+            draw_tensor(workspace, is_perturbed && drawing->perturbation == PERTURB_SET ? &first : drawing, tensor,
+                        is_perturbed ? other_seed : seed);
     }
+}
+
+void workspace_draw_inout(Workspace *workspace, const Drawing *drawing) {
+    draw_tensors(workspace, drawing, true);
+}
+
+static bool checksums_hold(Workspace *workspace) {
+    const Problem *problem = &workspace->problem;
+    CUdeviceptr batch = gpu_clear_batch(workspace->gpu, problem->tensor_count);
+    for (size_t i = 0; i < problem->tensor_count; i++)
+        if (problem->tensors[i].role == ROLE_INPUT)
+            guarded_queue_checksum(workspace->gpu, workspace->tensors[i], batch + i * sizeof(SupportFindings));
+    SCOPED(memory_free) SupportFindings *found = gpu_read_batch(workspace->gpu, problem->tensor_count);
+    for (size_t i = 0; i < problem->tensor_count; i++)
+        if (problem->tensors[i].role == ROLE_INPUT && found[i].checksum != workspace->checksums[i])
+            return false;
+    return true;
+}
+
+/* Drawing is bound by arithmetic, and takes several times as long as a checksum. */
+void workspace_draw(Workspace *workspace, const Drawing *drawing) {
+    bool is_intact = drawing_equal(&workspace->drawn, drawing);
+    workspace->has_checksums &= is_intact;
+    if (is_intact && workspace->intact_at != workspace->gpu->foreign_runs)
+        is_intact = workspace->has_checksums && tensors_bytes(&workspace->problem) > VERIFIED_BYTES &&
+                    checksums_hold(workspace);
+    draw_tensors(workspace, drawing, is_intact);
+    workspace->drawn = *drawing;
+    workspace->intact_at = workspace->gpu->foreign_runs;
 }
 
 /* Enough to round a long sum differently, and too little for a smooth function to bend. */
@@ -178,6 +233,7 @@ double workspace_nudge(Workspace *workspace, const Drawing *drawing, uint64_t se
     const double rounding_over_step = 0.3;
     const Problem *problem = &workspace->problem;
     double weight = INFINITY, narrow_weight = 0;
+    workspace->drawn.set = NULL;
     for (size_t i = 0; i < problem->tensor_count; i++) {
         const Tensor *tensor = &problem->tensors[i];
         DrawKind kind = drawing->set->inputs[i].kind;

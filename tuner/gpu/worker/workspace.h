@@ -6,6 +6,13 @@
 #include "gpu/worker/guarded_buffer.h"
 #include "model/stress.h"
 
+/* How an input is drawn differently, to see whether the reference notices. */
+typedef enum {
+    PERTURB_VALUES, /* other random values; a constant or a file is multiplied by such */
+    PERTURB_FLAGS,  /* and half of its zeros and ones change places */
+    PERTURB_SET,    /* as in the first input set */
+} Perturbation;
+
 /* One drawing of all the inputs. Drawing is deterministic and quick, so inputs are never stored. */
 typedef struct {
     const InputSet *set;
@@ -13,8 +20,11 @@ typedef struct {
     uint64_t seed;
     double magnitude;
     int caution;
-    const Tensor *perturbed; /* drawn differently, to see whether the reference notices; usually NULL */
+    const Tensor *perturbed; /* usually NULL */
+    Perturbation perturbation;
 } Drawing;
+
+bool drawing_equal(const Drawing *left, const Drawing *right);
 
 typedef struct {
     Gpu *gpu;
@@ -26,8 +36,14 @@ typedef struct {
     GuardedBuffer *files;
     size_t file_count, file_capacity;
     DigestMap file_of;
+    Drawing drawn;       /* what the inputs were last given; its set is NULL when that is not known */
+    size_t intact_at;    /* the GPU's `foreign_runs` when they were last known to hold it */
+    uint64_t *checksums; /* by tensor, of that drawing's read-only inputs */
+    bool has_checksums;
 } Workspace;
 
+/* The memory that a problem takes with so many copies of its answer, guard bands and files aside. */
+double workspace_needed_bytes(const Problem *problem, double answers);
 /* Refuses a problem that this GPU could not hold together with one copy of its answer. */
 void workspace_open(Workspace *workspace, Gpu *gpu, const Problem *problem);
 void workspace_close(Workspace *workspace);
@@ -41,8 +57,10 @@ int64_t workspace_scratch_needed(const Workspace *workspace, const Plan *plan);
 bool workspace_reserve(Workspace *workspace, int64_t scratch_bytes);
 
 SupportArray workspace_array(const Workspace *workspace, const Tensor *tensor);
-/* Queues the drawing of every input, or of the inout tensors alone. */
-void workspace_draw(Workspace *workspace, const Drawing *drawing, bool inout_only);
+/* Queues what makes the inputs hold a drawing. Those that are known to hold it still are left alone. */
+void workspace_draw(Workspace *workspace, const Drawing *drawing);
+/* Queues the drawing of the inout tensors alone. */
+void workspace_draw_inout(Workspace *workspace, const Drawing *drawing);
 /* Queues small random moves of the drawn real inputs, `direction` being 1 or -1. Those of 16 bits, whose least move is
  * not small, are moved only if `narrow`. Returns what turns the change in an output into that of one rounding in the
  * class, or 0 if nothing moved. */
