@@ -74,6 +74,7 @@ static bool read_settings(const Arguments *arguments, TuningSettings *settings, 
     settings->replace = arguments_flag(arguments, "--replace");
     settings->retime = arguments_flag(arguments, "--retime");
     settings->allow_unvalidated = arguments_flag(arguments, "--no-reference");
+    settings->no_baseline = arguments_flag(arguments, "--no-baseline");
     bool unlimited =
         arguments_flag(arguments, "--time") || (settings->strategy && text_equal(settings->strategy, "exhaustive"));
     int64_t budget = unlimited ? -1 : TUNING_DEFAULT_BUDGET, seed = 0;
@@ -151,7 +152,7 @@ const Command command_tune = {
             OPTION_WEIGHTS,
             {"--strategy", "NAME", "model (default), exhaustive, random, genetic, annealing or local", false},
             {"--budget", "TRIALS",
-             "at each shape and precision (default: 200, more with stages; none with --time or exhaustive)", false},
+             "at each shape and precision (default: 200, or by the stages; none with --time or exhaustive)", false},
             {"--time", "TIME", "for the whole run, such as 90s, 10m or 2h", false},
             {"--seed", "N", "for the search (default: 0)", false},
             {"--cache", "cold|warm", "flush L2 before each sample (default), or not", false},
@@ -160,6 +161,7 @@ const Command command_tune = {
             {"--profile", NULL, "read the finalists' hardware counters", false},
             OPTION_SANITIZE,
             OPTION_NO_SANITIZE,
+            {"--no-baseline", NULL, "leave the library baselines out of the finals", false},
             {"--retime", NULL, "hold the finals even if nothing has changed", false},
             {"--no-reference", NULL, "accept a script with no reference; its results are marked unvalidated", false},
             {"--replace", NULL,

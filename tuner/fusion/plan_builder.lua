@@ -44,6 +44,8 @@ Builder.__index = Builder
 
 -- A network's hundreds of kernels then compile on several cores, each source within a second or two.
 local KERNELS_PER_SOURCE = 48
+-- Nothing is measured until the reference is compiled, so more cores share that.
+local KERNELS_PER_REFERENCE_SOURCE = 12
 
 ---@param real string the type that kernels compute in
 ---@param rounding? table the buffer that is each kernel's first argument, if its graph has rounding's marks
@@ -101,9 +103,10 @@ end
 ---@return table<string, { name: string, source: { code: string } }> by each kernel's text
 local function gather_sources(actions, real, rounds, qualifier)
   local found, sources, count = {}, {}, 0
+  local per_source = rounds and KERNELS_PER_REFERENCE_SOURCE or KERNELS_PER_SOURCE
   for _, action in ipairs(actions) do
     if action.text and not found[action.text] then
-      if count % KERNELS_PER_SOURCE == 0 then sources[#sources + 1] = { dialect.prelude(real, rounds) } end
+      if count % per_source == 0 then sources[#sources + 1] = { dialect.prelude(real, rounds) } end
       count = count + 1
       local name, source = "fused_" .. count, sources[#sources]
       found[action.text] = { name = name, source = source }
@@ -115,10 +118,29 @@ local function gather_sources(actions, real, rounds, qualifier)
   return found
 end
 
+---Where a map makes an answer of a buffer that nothing reads later, that buffer is written in the answer's place. In
+---float64 it may take a quarter of a GPU.
+---@param builder Builder
+local function answer_in_place(builder)
+  for i = #builder.temporaries, 1, -1 do
+    local result = builder.temporaries[i]
+    local action = builder.actions[result.first]
+    for _, pointer in ipairs(result.tensor and action.not_in_place and action.pointers or {}) do
+      local operand = pointer.buffer
+      if not operand.tensor and not action.not_in_place[operand] and operand.last == result.first and
+        operand.type == result.type and operand.count == result.count then
+        operand.tensor = result.tensor
+        break
+      end
+    end
+  end
+end
+
 ---@param block_limit? integer the most threads in a block, where that leaves a thread fewer registers than it may use
 ---@return ActionList
 function Builder:finish(block_limit)
   local scratch, actions = {}, {}
+  if self.rounding then answer_in_place(self) end
   for _, buffer in ipairs(self.temporaries) do
     buffer.bytes = buffer.count * dialect.types[buffer.type].bytes
     scratch[#scratch + 1] = not buffer.tensor and buffer or nil

@@ -44,8 +44,9 @@
  *
  * Before its reply the worker sends any number of {phase, entry}, each of which restarts a deadline. Two replies end
  * the worker: {error, status} when the script or the environment is at fault (with "no_device" when there is no such
- * GPU), and {lost: true, entry} with a trial's fields when a candidate destroyed the context. After an error with "crowded",
- * the next worker is told in the problem's "crowded" how often that has happened, and waits for more free memory. */
+ * GPU), and {lost: true, entry} with a trial's fields when a candidate destroyed the context. After an error with
+ * "crowded", the next worker is told in the problem's "crowded" how often that has happened, and waits for more free
+ * memory. */
 #ifndef TUNEFORK_GPU_PROTOCOL_H
 #define TUNEFORK_GPU_PROTOCOL_H
 

@@ -3,8 +3,9 @@
 #pragma once
 #include <support_compare.cuh>
 
-extern "C" __global__ void __launch_bounds__(SUPPORT_BLOCK, 3) tunefork_compare_f32(SupportArray actual, SupportArray expected, SupportCriteria criteria,
-                                                SupportFindings *findings) {
+extern "C" __global__ void __launch_bounds__(SUPPORT_BLOCK, 3)
+    tunefork_compare_f32(SupportArray actual, SupportArray expected, SupportCriteria criteria,
+                         SupportFindings *findings) {
     actual.type = F32, expected.type = F64;
     compare(actual, expected, criteria, findings);
 }

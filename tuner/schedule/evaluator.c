@@ -7,6 +7,9 @@
 #include "base/clock.h"
 #include "schedule/verdict.h"
 
+/* Costs are kept as floats. */
+static const double LEADER_ROUNDING = 1.001;
+
 typedef struct {
     Part *part;
     Config config;
@@ -207,6 +210,11 @@ static void measure(Proposal *proposal, GpuClient *client) {
     objective_mark(testbed->objective, request);
     /* A stage has no finals of its own, and even a loser may be the one that works in the network. */
     json_set_bool(request, "thorough", testbed->task && !testbed->instance->is_whole);
+    if (testbed_is_costly(testbed)) {
+        double leader_ns = proposal->part->variant_count ? proposal->part->variants[0].cost : 0;
+        json_set_number(request, "rival_ns", leader_ns);
+        json_set_number(request, "leader_ns", LEADER_ROUNDING * leader_ns);
+    }
     testbed_occupy(testbed, client);
     proposal->client = client;
     proposal->sent_s = clock_now_s();

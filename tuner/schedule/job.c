@@ -240,6 +240,8 @@ bool job_run_within(TuningRun *run, const Workload *workload, JobTimes times, si
         instance_open(run->space, &workload->shape, workload->precision, &run->clients[0].device, shard, error);
     if (!instance)
         return false;
+    if (settings->no_baseline)
+        instance_forgo_baselines(instance);
     job.testbed = testbed_make(run->workers, run->clients, run->client_count, instance, settings->cache,
                                settings->timer, settings->objective);
     /* One shard of a small space may rightly be empty. */

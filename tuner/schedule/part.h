@@ -27,6 +27,7 @@ typedef struct Part {
     size_t pilot_number;
     struct Sketch *source; /* whose network gives it inputs */
     bool captured;
+    double traffic_ns; /* of a region: what the memory needs for its bytes */
     double *log_sizes;
     size_t dimension_count;
     Config *earlier; /* what earlier runs chose */

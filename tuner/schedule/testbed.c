@@ -4,6 +4,8 @@
 
 /* Each input costs the audit a run of the reference, and those of a network are audited in its stages. */
 enum { AUDITED_TENSORS = 64 };
+/* From here on a check takes milliseconds, and a region is too long to gain much from its neighbours. */
+static const double COSTLY_BYTES = 256 << 20;
 
 Testbed testbed_make(Workers *workers, GpuClient *clients, size_t client_count, Instance *instance, CacheMode cache,
                      TimerKind timer, Objective objective) {
@@ -23,6 +25,10 @@ const char *testbed_stage(const Testbed *testbed) {
 
 const char *testbed_shape(const Testbed *testbed) {
     return (testbed->task ? testbed->task : testbed->instance)->shape.name;
+}
+
+bool testbed_is_costly(const Testbed *testbed) {
+    return testbed->instance->space->is_template && problem_traffic_bytes(&testbed->instance->problem) > COSTLY_BYTES;
 }
 
 cJSON *testbed_identity(const Testbed *testbed) {

@@ -47,6 +47,8 @@ Testbed testbed_within(const Testbed *parent, Instance *instance, CacheMode cach
 /* What its records name as their stage, and the name of the task's shape. */
 const char *testbed_stage(const Testbed *testbed);
 const char *testbed_shape(const Testbed *testbed);
+/* Whether it is a region so large that only its leaders meet every input set, and so only those may be assembled. */
+bool testbed_is_costly(const Testbed *testbed);
 /* Digest of all that makes two measurements of one plan comparable: the problem, the GPU, the compiler, the rules. It
  * needs reference_key. */
 Digest testbed_context(const Testbed *testbed);

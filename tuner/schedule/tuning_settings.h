@@ -33,7 +33,7 @@ typedef struct {
     Objective objective;
     Shard shard;
     Sanitizing sanitizing;
-    bool profile, retime, allow_unvalidated;
+    bool profile, retime, allow_unvalidated, no_baseline;
     bool replace;                    /* even what schedule/finals/replacement.h would keep */
     const char **warm_start_folders; /* none for a cold start */
     size_t warm_start_count;

@@ -271,6 +271,12 @@ bool instance_lower_baselines(Instance *instance, Error *error) {
     return true;
 }
 
+bool instance_forgo_baselines(Instance *instance) {
+    bool were_due = !instance->has_all_baselines;
+    instance->has_all_baselines = true;
+    return were_due;
+}
+
 cJSON *instance_partition(Instance *instance, Error *error) {
     SCOPED(json_free) cJSON *reply = call_script(instance->space, "partition", new_request(instance), error);
     cJSON *partition = cJSON_DetachItemFromObjectCaseSensitive(reply, "partition");

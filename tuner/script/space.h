@@ -120,6 +120,8 @@ void instance_close(Instance *instance);
 /* Until these are called, a reference made of operators has no steps, and there are no baselines. */
 bool instance_lower_reference(Instance *instance, Error *error);
 bool instance_lower_baselines(Instance *instance, Error *error);
+/* None is lowered from now on. False if that changes nothing. */
+bool instance_forgo_baselines(Instance *instance);
 /* How the family `auto` would run the reference: "regions", each with "template", "operators", "shape" and "type", and
  * "uncovered". It is empty if the reference is no graph, and NULL on an error. The caller deletes it. */
 cJSON *instance_partition(Instance *instance, Error *error);

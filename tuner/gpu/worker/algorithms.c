@@ -45,7 +45,8 @@ static size_t find_fastest(Candidate *candidate, Oracle *oracle, Timer *timer, s
 static Digest call_key(const Step *step, const LibraryCall *call) {
     Digest key = digest_add(digest_add((Digest){0}, step->operation), step->attributes);
     for (size_t i = 0; i < step->argument_count; i++)
-        key = digest_join(key, (Digest){step->arguments[i].address.kind == BUFFER_NULL, (uint64_t)step->arguments[i].address.offset_bytes % 256});
+        key = digest_join(key, (Digest){step->arguments[i].address.kind == BUFFER_NULL,
+                                        (uint64_t)step->arguments[i].address.offset_bytes % 256});
     for (size_t i = 0; i < library_algorithm_count(call); i++)
         key = digest_add(key, library_describe(call, i).text);
     return key;

@@ -9,7 +9,9 @@ static const double AUDIT_LIMIT_S = 10;
 /* Every winner meets the stress sets too, unless the default variant fails them. A kernel may not survive one. */
 static const Drawing *binding_drawing(Oracle *oracle, size_t set) {
     const StressSet *stress = oracle->drawings[set].stress;
-    return stress && (stress->is_relative || !problem_has_operators(&oracle->workspace->problem)) ? NULL : oracle_standing(oracle, set);
+    return stress && (stress->is_relative || !problem_has_operators(&oracle->workspace->problem))
+               ? NULL
+               : oracle_standing(oracle, set);
 }
 
 static bool equals_input(Oracle *oracle, const Tensor *output, const Tensor *input) {

@@ -66,8 +66,9 @@ cJSON *examine_variant(Oracle *oracle, Timer *timer, const cJSON *request) {
     energy_measure(entry, 1, oracle, timer, request);
 
     double leader_ns = json_number(request, "leader_ns", 0);
-    bool contends = is_costly ? leader_ns == 0 || candidate->trial.timing.span_ns <= leader_ns
-                              : json_flag(request, "thorough") || !timing_is_clear_loser(&candidate->trial.timing, rule.rival_ns);
+    bool contends =
+        is_costly ? leader_ns == 0 || candidate->trial.timing.span_ns <= leader_ns
+                  : json_flag(request, "thorough") || !timing_is_clear_loser(&candidate->trial.timing, rule.rival_ns);
     for (size_t set = 0; set < problem->set_count && contends; set++)
         if (set == 0 || is_costly || problem->sets[set].magnitude != 1)
             validate_run(candidate, oracle, &oracle->drawings[set], set == 0 ? ", after timing" : "");
@@ -159,7 +160,8 @@ cJSON *examine_finalists(Oracle *oracle, Timer *timer, const cJSON *request) {
         /* A baseline is only a yardstick, and is held to the inputs that it is timed on. */
         for (Entry *entry = entries; entry < entries + count; entry++)
             if (set == 0 || !entry->is_baseline)
-                validate_run(&entry->candidate, oracle, &fresh, is_fresh ? ", drawn afresh after timing" : ", after timing");
+                validate_run(&entry->candidate, oracle, &fresh,
+                             is_fresh ? ", drawn afresh after timing" : ", after timing");
     }
 
     cJSON *reply = cJSON_CreateObject(), *results = json_set(reply, "entries", cJSON_CreateArray());

@@ -38,7 +38,7 @@ typedef struct {
     void (*shed)(void *context);
     void *shed_context;
     size_t foreign_runs; /* rises before any kernel runs that is not the tuner's own, and so may write anywhere */
-    CUdeviceptr batch; /* room for `batch_capacity` findings */
+    CUdeviceptr batch;   /* room for `batch_capacity` findings */
     size_t batch_capacity;
     double stress_owed_s; /* what searches have spent on stress sets, less what their trials have earned */
     int64_t peak_bytes;   /* the most of the device's memory that was seen in use */

@@ -31,8 +31,9 @@ const char *drawing_name(const Drawing *drawing) {
 static void summarise(Oracle *oracle, Answer *answer, const Answer *written, size_t index) {
     const Problem *problem = &oracle->workspace->problem;
     const Tensor *tensor = &problem->tensors[index];
-    SupportFindings found = gpu_summarise(oracle->workspace->gpu, answer_array(written, problem, tensor),
-                                          written == answer ? 0 : answer->expected[index].address, tensor->may_be_infinite);
+    SupportFindings found =
+        gpu_summarise(oracle->workspace->gpu, answer_array(written, problem, tensor),
+                      written == answer ? 0 : answer->expected[index].address, tensor->may_be_infinite);
     Summary *summary = &answer->summaries[index];
     *summary = (Summary){.norm = sqrt(found.squares),
                          .magnitudes = found.magnitudes,
@@ -142,7 +143,8 @@ bool oracle_forget_if_damaged(Oracle *oracle, Answer *answer) {
     const Problem *problem = &oracle->workspace->problem;
     for (size_t i = 0; i < problem->tensor_count; i++)
         if (answer->expected[i].address &&
-            gpu_summarise(oracle->workspace->gpu, answer_array(answer, problem, &problem->tensors[i]), 0, false).checksum != answer->summaries[i].checksum)
+            gpu_summarise(oracle->workspace->gpu, answer_array(answer, problem, &problem->tensors[i]), 0, false)
+                    .checksum != answer->summaries[i].checksum)
             answer->drawing.set = NULL;
     return !answer->drawing.set;
 }
@@ -246,7 +248,8 @@ static size_t count_answers(const Oracle *oracle) {
     bool has_peers = sharing_has_peers(&gpu->sharing);
     double affordable = fmax(0, spare_bytes - HEADROOM_PART * all_bytes) / (has_peers ? 2 : 1) / (1.5 * bytes);
     double stress_bytes = oracle->settings.is_stage || has_peers ? STAGE_STRESS_BYTES : STRESS_PART * all_bytes;
-    double wanted = fmin((double)oracle->set_count, (double)oracle->workspace->problem.set_count + stress_bytes / (1.5 * bytes));
+    double wanted =
+        fmin((double)oracle->set_count, (double)oracle->workspace->problem.set_count + stress_bytes / (1.5 * bytes));
     return FIRST_SET + (size_t)fmin(affordable, wanted);
 }
 
@@ -274,7 +277,9 @@ void oracle_open(Oracle *oracle, Workspace *workspace, OracleSettings settings) 
         oracle->states[i] = first_state(oracle, drawing);
     }
     /* Other runs go by what is free. */
-    for (size_t i = 0; i < oracle->answer_count && i < FIRST_SET && (double)workspace_expected_bytes(workspace) > STAGE_STRESS_BYTES; i++)
+    for (size_t i = 0;
+         i < oracle->answer_count && i < FIRST_SET && (double)workspace_expected_bytes(workspace) > STAGE_STRESS_BYTES;
+         i++)
         allocated(oracle, &oracle->answers[i]);
     for (size_t i = 0; i < problem->set_count; i++)
         oracle_standing(oracle, i);

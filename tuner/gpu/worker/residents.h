@@ -25,8 +25,8 @@ typedef struct {
 Resident *residents_admit(Residents *residents, Gpu *gpu, const cJSON *request);
 /* Frees all but the present one. */
 void residents_make_room(Residents *residents);
-/* And what that one can do without: a Gpu's `shed`. */
-void residents_shed(void *residents);
+/* And what that one can do without: a Gpu's `shed`, with the Residents as its context. */
+void residents_shed(void *context);
 /* Frees problems until so much memory is free, and then waits for other runs to. None is the present one afterwards. */
 void residents_vacate(Residents *residents, Gpu *gpu, double bytes);
 

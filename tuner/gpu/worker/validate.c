@@ -77,7 +77,8 @@ static SupportFindings *set_traps(Candidate *candidate) {
     gpu_launch(gpu, SUPPORT_PAINT_SHARED, gpu->device.sm_count * gpu->device.max_threads_per_sm, (void *[]){&poison});
     SupportFindings *found = gpu_read_batch(gpu, buffer_count);
     for (size_t i = 0; i < problem->tensor_count; i++)
-        found[i].checksum = workspace->checksums[i] = workspace->has_checksums ? workspace->checksums[i] : found[i].checksum;
+        found[i].checksum = workspace->checksums[i] =
+            workspace->has_checksums ? workspace->checksums[i] : found[i].checksum;
     workspace->has_checksums = true;
     return found;
 }

@@ -75,8 +75,10 @@ bool workspace_reserve(Workspace *workspace, int64_t scratch_bytes) {
 }
 
 void workspace_open(Workspace *workspace, Gpu *gpu, const Problem *problem) {
-    *workspace = (Workspace){
-        .gpu = gpu, .problem = *problem, .tensors = memory_new(problem->tensor_count, sizeof(GuardedBuffer)), .checksums = memory_new(problem->tensor_count, sizeof(uint64_t))};
+    *workspace = (Workspace){.gpu = gpu,
+                             .problem = *problem,
+                             .tensors = memory_new(problem->tensor_count, sizeof(GuardedBuffer)),
+                             .checksums = memory_new(problem->tensor_count, sizeof(uint64_t))};
     int64_t scratch_bytes = workspace_scratch_needed(workspace, &problem->reference);
     if (!could_fit(workspace, scratch_bytes))
         gpu_fail(gpu, STATUS_BAD_INPUT,

@@ -117,7 +117,8 @@ static size_t list_runners(const Contest *contest, Contestant **runners) {
 static cJSON *call_worker(Contest *contest, Contestant **runners, size_t count, Error *error) {
     cJSON *request = cJSON_CreateObject(), *entries = json_set(request, "entries", cJSON_CreateArray());
     json_set_string(request, "request", contest->kind == CONTEST_ITEMISED ? "itemise" : "finals");
-    json_set_integer(request, "seed", contest->seed);
+    if (contest->kind < CONTEST_REHEARSAL)
+        json_set_integer(request, "seed", contest->seed);
     json_set_bool(request, "hurried", contest->hurried);
     if (isfinite(contest->deadline_s))
         json_set_number(request, "time_s", TIMING_PART * (contest->deadline_s - clock_now_s()));

@@ -36,8 +36,8 @@ typedef struct Contestant {
 typedef enum {
     CONTEST_FINALS,
     CONTEST_PROVISIONAL, /* the finals will follow, and warn of the conditions then */
-    CONTEST_REHEARSAL,   /* its figures are not reported, so it has no baselines, no vetting and no warnings */
-    CONTEST_ITEMISED,    /* a rehearsal that times each step, always by span, and draws no fresh inputs */
+    CONTEST_REHEARSAL,   /* its figures are not reported, so it has no baselines, fresh inputs, vetting or warnings */
+    CONTEST_ITEMISED,    /* a rehearsal that times each step, always by span */
 } ContestKind;
 
 typedef struct {

@@ -1,16 +1,19 @@
 #include "schedule/finals/sanitize.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/install.h"
+#include "schedule/interrupt.h"
 
 /* racecheck slows a kernel that lives in shared memory by thousands of times. The second is for those who insist. */
 static const double TIMEOUT_S = 60, REQUIRED_TIMEOUT_S = 1800;
 /* For the sanitizer to write its summary after the worker ends. */
 static const double ENDING_S = 30;
+static const double NEGLIGIBLE_BYTES = 256 << 20;
 enum { REPORTED_LINES = 4 };
 static const char *const tool_names[TOOL_COUNT] = {"memcheck", "racecheck"};
 
@@ -127,7 +130,8 @@ static Finding end_run(Sanitizer *sanitizer, SanitizerTool tool, const Error *fa
     GpuClient *client = &sanitizer->clients[tool];
     Error error = failure ? *failure : (Error){0};
     SCOPED(json_free) cJSON *reply = gpu_client_take_reply(client);
-    while (!failure && !reply && gpu_client_attend(client, &error))
+    while (!failure && !reply && (!interrupt_requested() || interrupt_fail(&error)) &&
+           gpu_client_attend(client, &error))
         reply = gpu_client_take_reply(client);
     bool is_late = text_equal(json_string(reply, "outcome", ""), outcome_names[OUTCOME_HANG]);
     SCOPED(text_free) Text output = {0}, report = {0};
@@ -155,6 +159,10 @@ static Finding run_tool(Sanitizer *sanitizer, SanitizerTool tool, Probe *const *
 }
 
 static bool give_up(Sanitizer *sanitizer, const char *cause, const char *report, Error *error) {
+    if (interrupt_requested()) {
+        sanitizer->testbed->unsanitized = "interrupted";
+        return true;
+    }
     if (sanitizer->sanitizing == SANITIZE_REQUIRED)
         return error_set(error, STATUS_ENVIRONMENT, "%s: %s", cause, report);
     sanitizer->testbed->unsanitized = "failed";
@@ -193,7 +201,7 @@ static size_t keep_standing(Probe **probes, size_t count) {
  * fallen since, say to the other tool, may be all that was wrong with the group. */
 static bool sift(Sanitizer *sanitizer, SanitizerTool tool, Probe **probes, size_t count, Finding finding,
                  Error *error) {
-    if (finding.kind == FINDING_NONE || count == 1)
+    if (finding.kind == FINDING_NONE || count == 1 || (finding.kind == FINDING_UNKNOWN && interrupt_requested()))
         return judge(sanitizer, tool, *probes, finding, error);
     bool healthy = true, is_explained = false;
     for (size_t half = 0, first = 0; half < 2 && healthy; half++, first = count / 2) {
@@ -211,10 +219,36 @@ static bool conclude(Sanitizer *sanitizer, SanitizerTool tool, Finding finding, 
     Probes *probes = &sanitizer->probes[tool];
     if (finding.kind == FINDING_NONE)
         return true;
+    if (finding.kind == FINDING_UNKNOWN && interrupt_requested())
+        return give_up(sanitizer, "interrupted", finding.report, error);
     Finding idle = run_tool(sanitizer, tool, NULL, 0);
     if (idle.kind != FINDING_NONE)
         return give_up(sanitizer, "the sanitizer fails with no variant running", idle.report, error);
     return sift(sanitizer, tool, probes->list, probes->count, finding, error);
+}
+
+/* Each tool has a copy of the tensors and the scratch memory, beside the worker's. */
+static bool make_room(Sanitizer *sanitizer, Error *error) {
+    double bytes = 0;
+    for (SanitizerTool tool = 0; tool < TOOL_COUNT; tool++) {
+        double most_bytes = 0;
+        for (size_t i = 0; i < sanitizer->probes[tool].count; i++) {
+            const Probe *probe = sanitizer->probes[tool].list[i];
+            double own_bytes = problem_traffic_bytes(&probe->testbed->instance->problem);
+            for (size_t j = 0; j < probe->build.plan.scratch_count; j++)
+                own_bytes += (double)probe->build.plan.scratch_bytes[j];
+            most_bytes = fmax(most_bytes, own_bytes);
+        }
+        bytes += most_bytes;
+    }
+    if (bytes < NEGLIGIBLE_BYTES)
+        return true;
+    cJSON *request = cJSON_CreateObject();
+    json_set_string(request, "request", "vacate");
+    json_set_number(request, "bytes", bytes);
+    sanitizer->testbed->clients->problem_owner = NULL;
+    SCOPED(json_free) cJSON *reply = testbed_ask(sanitizer->testbed, request, error);
+    return reply != NULL;
 }
 
 bool sanitizer_run(Sanitizer *sanitizer, Error *error) {
@@ -224,6 +258,8 @@ bool sanitizer_run(Sanitizer *sanitizer, Error *error) {
     double start_s = clock_now_s();
     if (in_turns)
         gpu_client_suspend(sanitizer->testbed->clients);
+    else if (!make_room(sanitizer, error))
+        return false;
     for (SanitizerTool tool = 0; tool < TOOL_COUNT; tool++) {
         Probes *probes = &sanitizer->probes[tool];
         /* What does not compile at a reduced size is checked at its own. */

@@ -103,11 +103,41 @@ static cJSON *choices_by_stage(const Space *space, const Plan *plan) {
     return choices;
 }
 
+/* A region's buffers are no larger by themselves than in the network, so memcheck sees no less there. */
+static bool regions_cover(const Vetting *vetting, const Probe *whole) {
+    const Plan *plan = &whole->build.plan;
+    const Probes *checked = &vetting->sanitizer.probes[TOOL_MEMCHECK];
+    size_t covered = 0;
+    for (const Call *call = plan->calls; call < plan->calls + plan->call_count; call++) {
+        bool is_covered = false;
+        for (size_t i = 0; i < checked->count && !is_covered; i++) {
+            const Instance *stage = checked->list[i]->testbed->instance;
+            is_covered = checked->list[i]->owner == whole->owner && stage->space->is_template &&
+                         text_equal(stage->shape.name, call->problem);
+        }
+        covered += is_covered ? call->step_count : 0;
+    }
+    return covered == plan->step_count;
+}
+
+/* The only region of a task is the task over again. */
+static void let_stand_for_region(Vetting *vetting, Probe *whole, const cJSON *choice) {
+    whole->choice = choice;
+    if (whole->owner->trial.timing.span_ns < RACECHECK_SPAN_NS ||
+        problem_traffic_bytes(&whole->testbed->instance->problem) <= RACECHECK_REGION_BYTES)
+        probes_add(&vetting->sanitizer.probes[TOOL_RACECHECK], whole);
+}
+
 static bool add_stages(Vetting *vetting, Probe *whole, Error *error) {
     const Space *space = whole->testbed->instance->space;
     const cJSON *choices = json_push(vetting->documents, choices_by_stage(space, &whole->build.plan));
     JSON_EACH (choice, choices) {
         Instance *stage = open_stage(whole->testbed->instance, &whole->build.plan, choice, error);
+        if (stage && stage->is_whole) {
+            instance_close(stage);
+            let_stand_for_region(vetting, whole, choice);
+            return true;
+        }
         Probe *probe = stage ? probe_of_entry(&vetting->all, whole->testbed, stage, choice, whole->owner, error) : NULL;
         if (!probe && stage)
             return false;
@@ -143,9 +173,12 @@ static bool add_others(Vetting *vetting, Contestant *contestant, Probe *whole, E
     const cJSON *entry =
         json_push(vetting->documents,
                   result_variant_encode(&(ResultEntry){.family = contestant->family, .config = contestant->config}));
-    probes_add(&vetting->disturbed, probe_disturbed(&vetting->all, whole));
+    Probe *disturbed = probe_disturbed(&vetting->all, whole);
+    probes_add(&vetting->disturbed, disturbed);
     bool added = !whole->build.plan.call_count || add_stages(vetting, whole, error);
-    probes_add(&vetting->sanitizer.probes[TOOL_MEMCHECK], whole);
+    disturbed->choice = whole->choice;
+    if (!whole->build.plan.call_count || !regions_cover(vetting, whole))
+        probes_add(&vetting->sanitizer.probes[TOOL_MEMCHECK], whole);
     if (whole->build.plan.call_count)
         return added;
     return (!vetting->sanitizes || add_racecheck(vetting, whole, entry, error)) &&

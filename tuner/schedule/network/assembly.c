@@ -65,6 +65,7 @@ static bool accept_best(Sketches *sketches, Sketch *sketch, Contestant **contest
  * if there is one, since designs differ most in how they meet their neighbours. */
 static const Variant *runner_up(const Part *part, size_t rank, double reach) {
     size_t count = 0, rival = 0;
+    reach = isfinite(reach) && testbed_is_costly(part->testbed) ? 1 : reach;
     while (count < part->variant_count && part->variants[count].cost <= reach * part->variants[0].cost)
         count++;
     while (rival < count && part->variants[rival].config.family == part->variants[0].config.family)
@@ -260,14 +261,18 @@ bool assembly_in_place(Sketches *sketches, Sketch *sketch, size_t depth, Error *
     for (size_t rank = 0; rank < depth; rank++)
         add_picks(sketch, picks, &count, picks_of_rank(sketch, rank, works ? WITHIN_REACH : INFINITY, &assembly.arena));
     Digest compared = digest_picks(sketch, picks, count);
+    /* With only the leaders to try, there is nothing to combine. */
+    bool healthy = !works || count > 1 || !sketch->parts[0]->testbed->instance->space->is_template ||
+                   memcmp(picks[0], sketch->accepted, sketch->part_count * sizeof(Config)) == 0 ||
+                   assembly_of_leaders(sketches, &sketch, 1, error);
     if (works)
         add_picks(sketch, picks, &count, sketch->accepted);
-    if (works && (count == 1 || digest_equal(compared, sketch->compared))) {
+    if (!healthy || (works && (count == 1 || digest_equal(compared, sketch->compared)))) {
         arena_free(&assembly.arena);
-        return true;
+        return healthy;
     }
     sketch->compared = compared;
-    bool healthy = itemise(&assembly, picks, count, trials, error);
+    healthy = itemise(&assembly, picks, count, trials, error);
     const Config *sound = assembly.fastest;
     for (size_t i = 0; i < count && healthy && sound; i++)
         healthy = trials[i].outcome == OUTCOME_TIMED || find_culprits(&assembly, sound, picks[i], &trials[i], error);

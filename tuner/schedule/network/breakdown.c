@@ -82,6 +82,9 @@ bool breakdown_add(const Parts *parts, const Contestant *winner, Arena *arena, R
     const Part *whole = parts->list[0];
     SCOPED(contest_free) Contest contest =
         contest_make(CONTEST_ITEMISED, whole->testbed, whole->trials, true, SANITIZE_NEVER);
+    const Part *first = parts_find(parts, winner->build.plan.calls[0].problem);
+    if (first && first->testbed->instance->is_whole)
+        return add_rows(parts, winner, NULL, arena, network, error);
     if (!enter_both(&contest, parts, winner, error) || !contest_run(&contest, error))
         return false;
     const Contestant *untuned = contest.count > 1 ? contest.contestants[1] : NULL;

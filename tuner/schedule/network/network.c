@@ -9,6 +9,7 @@
 #include "schedule/network/capture.h"
 #include "schedule/network/network_finals.h"
 #include "schedule/network/network_proposals.h"
+#include "schedule/network/precompile.h"
 #include "schedule/network/region_cache.h"
 #include "schedule/network/stage_search.h"
 #include "schedule/network/transfer.h"
@@ -27,8 +28,14 @@ static const double ASSEMBLY_PART = 0.15, BRIEF_ASSEMBLY_S = 0.5, CHECKPOINTS_AN
 /* Kept back from --time for the last assembly and the finals, beyond what every task keeps: this much for each launch
  * of the reference, since baselines choose an algorithm for each call, and at most this part of the time. */
 static const double RESERVE_A_STEP_S = 0.15, RESERVE_PART = 0.2;
-/* Likewise for vetting the best network, for each of its problems. */
+/* With less than this left for each such launch, baselines are not begun. */
+static const double BASELINES_A_STEP_S = 0.02;
+/* Kept back for vetting the best network, for each of its problems. */
 static const double VETTING_A_PROBLEM_S = 3, VETTING_PART = 0.5;
+/* The default budget of `auto` is so many trials times the root of its regions. Most searches settle before. */
+static const double GENERATED_BUDGET = 96;
+/* A checkpoint meets every stress set, which may cost more than a search of `auto` that has lasted less than this. */
+static const double UNSAVED_S = 30;
 
 Network *network_create(const NetworkSetup *setup) {
     const TuningSettings *tuning = setup->tuning;
@@ -36,6 +43,11 @@ Network *network_create(const NetworkSetup *setup) {
     network->setup = *setup;
     network->whole = (Part){.testbed = setup->testbed, .trials = setup->trials, .search = setup->search};
     network->priority.shard = tuning->shard;
+    bool is_exhaustive = tuning->strategy && text_equal(tuning->strategy, "exhaustive");
+    network->priority.early_stop = tuning->budget_is_default                      ? STOP_AT_FLOOR_OR_PLATEAU
+                                   : tuning->budget == SIZE_MAX && !is_exhaustive ? STOP_AT_FLOOR
+                                                                                  : STOP_NEVER;
+    network->checkpoints_from_s = clock_now_s() + (space_is_generated(setup->testbed->instance->space) ? UNSAVED_S : 0);
     network->budget = tuning->budget;
     network->sketches = sketches_make(&network->whole, tuning, setup->resume);
     return network;
@@ -65,6 +77,8 @@ static bool find_usual_budget(const Network *network, size_t *budget, size_t *fi
         *first_problem_count = *first_problem_count ? *first_problem_count : problems.count;
     }
     *budget = TUNING_DEFAULT_BUDGET * (size_t)ceil(sqrt(1 + (double)problems.count));
+    if (space_is_generated(instance->space))
+        *budget = problems.count + (size_t)(GENERATED_BUDGET * sqrt(fmax(1, (double)problems.count)));
     return planned;
 }
 
@@ -98,7 +112,7 @@ static bool can_afford_assembly(const Network *network, double allowed_s) {
 
 static bool assemble_between_rounds(Network *network, Error *error) {
     double start_s = clock_now_s();
-    if (network_is_assembled(network) ||
+    if (network_is_assembled(network) || start_s < network->checkpoints_from_s ||
         !can_afford_assembly(network, ASSEMBLY_PART * (start_s - network->assembled_at_s)))
         return true;
     bool healthy =
@@ -112,7 +126,7 @@ static bool assemble_between_rounds(Network *network, Error *error) {
 
 static bool store_first(Network *network, Error *error) {
     double start_s = clock_now_s();
-    bool stored = network_checkpoint(network, error);
+    bool stored = start_s < network->checkpoints_from_s || network_checkpoint(network, error);
     network->assembly_s = CHECKPOINTS_AN_ASSEMBLY * (clock_now_s() - start_s);
     return stored;
 }
@@ -140,7 +154,7 @@ static bool run_round(Network *network, size_t limit, double until_s, Error *err
 }
 
 static bool is_finished(const Network *network) {
-    Priority anyone = {.shard = network->priority.shard};
+    Priority anyone = {.early_stop = network->priority.early_stop, .shard = network->priority.shard};
     return interrupt_requested() || clock_now_s() >= network->deadline_s ||
            network_trials(network) >= network->budget ||
            (!evaluator_pending(network->evaluator) && !priority_next(&network->sketches, &anyone, &(double){0}));
@@ -192,11 +206,21 @@ static bool search_parts(Network *network, const SearchFrame *frame, size_t usua
     return healthy;
 }
 
+/* Lowering and binding them take time that their own deadline cannot cut short. */
+static bool prepare_baselines(Network *network, Error *error) {
+    Testbed *testbed = network->setup.testbed;
+    double needed_s = BASELINES_A_STEP_S * (double)testbed->instance->problem.reference.step_count;
+    if (needed_s > BRIEF_ASSEMBLY_S && clock_now_s() + needed_s > network->setup.finals->deadline_s &&
+        instance_forgo_baselines(testbed->instance))
+        warn_user("shape %s has no baseline: --time leaves too little for it", testbed->instance->shape.name);
+    return interrupt_requested() || precompile_baselines(testbed, error);
+}
+
 /* The deeper assembly takes about twice as long, and the finals need their part of what is left. */
 static bool settle(Network *network, double until_s, Error *error) {
     size_t depth = can_afford_assembly(network, (until_s - clock_now_s()) / 4) ? LAST_DEPTH : DEPTH;
-    return network_is_vetted(network) ||
-           ((network_is_assembled(network) || assemble(network, depth, error)) && network_vet_best(network, error));
+    return network_is_vetted(network) || ((network_is_assembled(network) || assemble(network, depth, error)) &&
+                                          prepare_baselines(network, error) && network_vet_best(network, error));
 }
 
 bool network_search(Network *network, const SearchFrame *frame, Error *error) {

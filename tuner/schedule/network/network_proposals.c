@@ -220,7 +220,8 @@ static bool propose_batch(Network *network, size_t allowance, size_t left, bool 
 bool network_explore(Network *network, size_t limit, size_t ceiling, double until_s, Error *error) {
     size_t first = count_committed(network);
     bool healthy = true, any = true;
-    for (size_t committed = first; healthy && any && committed < ceiling; committed = count_committed(network)) {
+    for (size_t committed = first; healthy && (any || evaluator_pending(network->evaluator)) && committed < ceiling;
+         committed = count_committed(network)) {
         if (interrupt_requested() || clock_now_s() >= until_s)
             break;
         if (network_trials(network) >= limit)
@@ -228,7 +229,7 @@ bool network_explore(Network *network, size_t limit, size_t ceiling, double unti
         bool has_room = evaluator_has_room(network->evaluator);
         healthy = (!has_room ||
                    propose_batch(network, limit > first ? limit - first : 1, ceiling - committed, &any, error)) &&
-                  advance(network, !has_room, error);
+                  advance(network, !has_room || (!any && evaluator_pending(network->evaluator)), error);
     }
     return healthy && drain(network, until_s, error);
 }

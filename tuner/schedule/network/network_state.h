@@ -27,6 +27,7 @@ typedef struct {
     double deadline_s;
     /* The number of trials when the sketches were last assembled in place; SIZE_MAX when anything else has changed. */
     size_t assembled_after;
+    double checkpoints_from_s;
     double checkpoint_cost; /* the task's best at the last checkpoint */
     /* How long an assembly and its checkpoint are expected to take, and when the last one ended. */
     double assembly_s, assembled_at_s;

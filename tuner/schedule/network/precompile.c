@@ -6,7 +6,7 @@
 /* Planning ahead holds up the first network once it outlasts that network's own compiles, which is about this. */
 static const double PLANNING_LIMIT_S = 0.3;
 /* Of a stage's starts, which are its families' defaults and its hints. */
-enum { STAGE_STARTS = 4 };
+enum { STAGE_STARTS = 4, REGION_STARTS = 16 };
 
 static bool anticipate(const Testbed *task, const Plan *plan, bool essential, Error *error) {
     const Device *device = &task->instance->device;
@@ -44,9 +44,19 @@ static bool anticipate_stage_starts(const Testbed *task, const Plan *outline, do
             continue;
         Instance *stage = stages_open(task->instance, &outline->calls[i], error);
         healthy = stage != NULL;
-        for (size_t j = 0; healthy && j < stage->start_count && j < STAGE_STARTS; j++)
+        for (size_t j = 0; healthy && j < stage->start_count &&
+                           j < (stage->space->is_template ? REGION_STARTS : STAGE_STARTS) && clock_now_s() < until_s;
+             j++)
             healthy = anticipate_variant(task, stage, &stage->starts[j], error);
     }
+    return healthy;
+}
+
+bool precompile_baselines(const Testbed *task, Error *error) {
+    Instance *instance = task->instance;
+    bool healthy = instance_lower_baselines(instance, error);
+    for (size_t i = 0; healthy && i < instance->baseline_count; i++)
+        healthy = anticipate(task, &instance->baselines[i], true, error);
     return healthy;
 }
 

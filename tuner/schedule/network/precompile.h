@@ -9,5 +9,7 @@
 bool precompile_starts(Testbed *task, const TrialIndex *trials, size_t count, Error *error);
 /* For a new sketch: its own launches, and the reference and the default of each problem. */
 bool precompile_sketch(const Testbed *task, const Plan *outline, Error *error);
+/* Lowers the baselines, which the finals will want. */
+bool precompile_baselines(const Testbed *task, Error *error);
 
 #endif

@@ -11,6 +11,11 @@ static const double TRIALS_A_POWER = 12, HIGHEST_POWER = 8;
 /* For a sketch that has not worked yet, beside one that has. */
 static const double UNPROVEN_CLOSENESS = 0.4;
 static const double CONTENDING = 1.25;
+/* No kernel moves data at much more than nine tenths of the rated speed, so at the first of these multiples of that
+ * floor there is nothing to gain, and at the second little. A floor below the third may be beaten from L2. */
+static const double AT_FLOOR = 1.14, NEAR_FLOOR = 1.3, LEAST_FLOOR_NS = 30e3;
+/* Trials without a gain that end the search of a region which takes all the time, and of the smallest. */
+static const double PLATEAU_TRIALS = 32, LEAST_PLATEAU_TRIALS = 3;
 
 static double leading_cost(const Sketches *sketches) {
     const Part *whole = sketches->parts.list[0];
@@ -64,6 +69,24 @@ static bool can_search(const Part *part) {
     return !part->exhausted && (!part->source || part->captured || !part->source->broken);
 }
 
+static bool was_foreseen(const Part *part) {
+    for (size_t i = 0; i < part->earlier_count; i++)
+        if (part_cost(part, &part->earlier[i]) <= part->variants[0].cost)
+            return true;
+    return false;
+}
+
+/* Proposals that are pending count as failures until they turn out otherwise. */
+static bool has_settled(const Part *part, double share, EarlyStop early_stop) {
+    if (early_stop == STOP_NEVER || !part->variant_count || !part->testbed->instance->space->is_template)
+        return false;
+    double over_floor = part->traffic_ns >= LEAST_FLOOR_NS ? part->variants[0].cost / part->traffic_ns : INFINITY;
+    double plateau = PLATEAU_TRIALS * sqrt(fmin(share, 1)) / (over_floor <= NEAR_FLOOR || was_foreseen(part) ? 2 : 1);
+    return over_floor <= AT_FLOOR ||
+           (early_stop == STOP_AT_FLOOR_OR_PLATEAU &&
+            (double)(part->since_gain + part->pending) >= fmax(plateau, LEAST_PLATEAU_TRIALS));
+}
+
 Part *priority_next(const Sketches *sketches, const Priority *priority, double *fraction) {
     const Parts *parts = &sketches->parts;
     SCOPED(memory_free) double *shares = find_shares(sketches);
@@ -78,7 +101,8 @@ Part *priority_next(const Sketches *sketches, const Priority *priority, double *
     Part *next = NULL;
     for (size_t i = 0; i < parts->count; i++) {
         Part *part = parts->list[i];
-        if (!can_search(part) || (i && part->pilot_number % priority->shard.count != priority->shard.index))
+        if (!can_search(part) || has_settled(part, shares[i], priority->early_stop) ||
+            (i && part->pilot_number % priority->shard.count != priority->shard.index))
             continue;
         double claim = shares[i] * promise(part);
         double trials = (double)(part->trials->trial_count + part->pending + (i ? 0 : priority->task_charge));

@@ -8,7 +8,11 @@
 /* How many sketches are assembled after a round. */
 enum { CONTENDERS = 4 };
 
+/* When a region's search ends before its budget does. */
+typedef enum { STOP_NEVER, STOP_AT_FLOOR, STOP_AT_FLOOR_OR_PLATEAU } EarlyStop;
+
 typedef struct {
+    EarlyStop early_stop;
     bool pilots_only;   /* pilots claim for the siblings that follow them, and those wait */
     Shard shard;        /* it takes every so-many-th pilot, with its followers */
     size_t task_charge; /* trials that the task's own proposals have cost in new parts */

@@ -45,6 +45,18 @@ static void clear_part(Part *part) {
     part->exhausted = false;
 }
 
+/* Only a plan knows how much of each tensor is read. */
+static bool find_traffic(Part *part, Error *error) {
+    Instance *stage = part->testbed->instance;
+    SCOPED(arena_free) Arena arena = {0};
+    Plan plan = {0};
+    const Config *config = NULL;
+    bool planned =
+        stages_default(stage, &config, error) && (!config || instance_plan(stage, config, &arena, &plan, error));
+    part->traffic_ns = device_floor_ns(&stage->device, &(Work){.bytes = plan.work.bytes});
+    return planned;
+}
+
 /* Trials on other inputs do not count, so the part starts over from those that the journal has for these. */
 static bool set_source(Sketches *sketches, Part *part, Sketch *source, Digest upstream, Error *error) {
     Instance *stage = part->testbed->instance;
@@ -61,7 +73,7 @@ static bool set_source(Sketches *sketches, Part *part, Sketch *source, Digest up
                                      sketches->tuning->seed + digest_add((Digest){0}, stage->shape.name).low, SIZE_MAX},
                       error);
     if (!part->search || !resume_trials(part->trials, part->search, &sketches->resume, error) ||
-        !part_load(part, error))
+        !part_load(part, error) || (stage->space->is_template && !find_traffic(part, error)))
         return false;
     transfer_exchange(&sketches->parts, part);
     return true;
