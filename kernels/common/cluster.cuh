@@ -36,6 +36,15 @@ __device__ __forceinline__ u32 cluster_address(const void *local, u32 rank) {
     return address;
 }
 
+__device__ __forceinline__ float4 cluster_load(u32 address) {
+    float4 value;
+    asm volatile("ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4];"
+                 : "=f"(value.x), "=f"(value.y), "=f"(value.z), "=f"(value.w)
+                 : "r"(address)
+                 : "memory");
+    return value;
+}
+
 __device__ __forceinline__ void cluster_store(u32 address, float value) {
     asm volatile("st.shared::cluster.f32 [%0], %1;" ::"r"(address), "f"(value) : "memory");
 }

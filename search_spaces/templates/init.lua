@@ -1,5 +1,7 @@
 -- The templates, in the order in which they are offered each node. See docs/templates.md.
 return {
+  "conv_channels_last",
+  "channelwise",
   "attention",
   "scatter",
   "pool",

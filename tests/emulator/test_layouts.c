@@ -1,4 +1,4 @@
-/* Where `auto` puts the values of convolutional networks. */
+/* Where `auto` puts the values of convolutional networks. `scripts/check/networks` runs many more. */
 #include "emulator/emulated.h"
 #include "support/toy.h"
 
@@ -33,5 +33,23 @@ DEFINE_TEST(nested_and_repeated_parts_reach_their_places) {
     assert_valid("--shape branches --precision tf32", "tuned");
 }
 
+DEFINE_TEST(with_channels_last_a_layer_measures_its_own_result) {
+    assert_valid("--shape residual --precision tf32 --set method=relaid", "relaid");
+}
+
+DEFINE_TEST(depthwise_layers_and_groups_run_with_channels_last) {
+    assert_valid("--shape mobile,bits=16,training=0 --set method=relaid", "relaid");
+}
+
+DEFINE_TEST(only_a_deep_network_on_hopper_has_its_channels_last) {
+    const char *layers = " conv_channels_last conv_channels_last conv_channels_last conv_channels_last";
+    assert_string_equal(templates_of("--shape dense,layers=8 --precision tf32"),
+                        test_format(" channelwise%s%s map", layers, layers));
+    assert_null(strstr(templates_of("--shape dense,layers=8 --precision tf32 --arch sm_80"), "channels_last"));
+    assert_null(strstr(templates_of("--shape dense,layers=8 --precision fp32"), "channels_last"));
+}
+
 RUN_TESTS(TEST(a_growing_stack_is_never_copied_and_each_part_is_measured_once),
-          TEST(nested_and_repeated_parts_reach_their_places))
+          TEST(nested_and_repeated_parts_reach_their_places), TEST(with_channels_last_a_layer_measures_its_own_result),
+          TEST(depthwise_layers_and_groups_run_with_channels_last),
+          TEST(only_a_deep_network_on_hopper_has_its_channels_last))

@@ -1,6 +1,7 @@
 -- The family `auto`: a graph as a list of calls, one for each region, on buffers that share memory.
 local Builder = require "tuner.fusion.plan_builder"
 local Region = require "tuner.fusion.region"
+local channels_last = require "tuner.graph.channels_last"
 local concats = require "tuner.graph.concats"
 local expression = require "tuner.fusion.expression"
 local graph = require "tuner.graph.graph"
@@ -20,6 +21,7 @@ local types = require "tuner.graph.types"
 ---@field precision string
 ---@field device table
 ---@field is_literal boolean no identity is applied, and no value is stored in 16 bits between regions
+---@field is_relaid boolean maps have the layout that is expected to be the slower
 
 local auto = {}
 
@@ -142,15 +144,25 @@ local function add_small_outputs(builder, outputs, locate, stored_as, real)
   end
 end
 
+---@param roots Node[]
+---@param options AutoOptions
+---@return Node[]? nothing if another layout is asked for, and there is none
+local function laid_out(roots, options)
+  local is_possible, is_faster = channels_last.judge(roots, options.precision, options.device)
+  if options.is_relaid and not is_possible then return nil end
+  return is_faster ~= options.is_relaid and channels_last.run(roots, options.precision) or concats.share_moments(roots)
+end
+
 ---@param outputs Output[]
 ---@param options AutoOptions
----@return ActionList in which an action with a `subgraph` has a place for each leaf, and then one for the result
+---@return ActionList? in which an action with a `subgraph` has a place for each leaf, and then one for the result
 function auto.listing(outputs, options)
   local tensors, given = graph.roots(outputs)
   local real = options.precision == "fp64" and "f64" or "f32"
   local context = { precision = options.precision, device = options.device,
                     arithmetic = function(node) return types.is_wide(node.type) and "f64" or real end }
-  local simple = options.is_literal and given or concats.share_moments(sibling_sums.merge(simplify.run(given)))
+  local simple = options.is_literal and given or laid_out(sibling_sums.merge(simplify.run(given)), options)
+  if not simple then return nil end
   simple = options.is_literal and simple or sibling_products.merge(simple, options.matchers, context)
   local roots = matching.run(simple, options.matchers, context)
   local cut, builder, wholes = partition.of(roots, {}), Builder.new(real), {}

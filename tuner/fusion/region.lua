@@ -106,9 +106,10 @@ function Region.is_constant(_, node)
 end
 
 ---Where the anchor is a convolution, its windows: images x groups x a filter's weights x positions.
+---@param conv? Node another convolution of the region
 ---@return Node
-function Region:windows()
-  return rewrite.conv_columns(self.anchor)
+function Region:windows(conv)
+  return rewrite.conv_columns(conv or self.anchor)
 end
 
 return Region

@@ -51,12 +51,28 @@ function concats.is_in_place(node)
 end
 
 ---@param node Node
----@return Node? the concatenation of channels that it holds the moments of
-function concats.summarised_by(node)
-  local images = node.op == "moments" and node.inputs[1]
-  local whole = images and (images.op == "reshape" and images.inputs[1] or images)
-  return whole and whole.op == "concat" and whole.attributes.dim == 2 and whole.shape[1] == images.shape[1] and
-    whole.shape[2] == images.shape[2] and whole or nil
+---@return Node what it is a reshape of, as long as images and channels stay
+function concats.unshaped(node)
+  local x = node.inputs[1]
+  return node.op == "reshape" and x.shape[1] == node.shape[1] and x.shape[2] == node.shape[2] and concats.unshaped(x) or
+    node
+end
+
+---@param node Node
+---@return Node[] the values whose channels it joins; none if it is something else
+function concats.channel_parts(node)
+  local parts = {}
+  for i, input in ipairs(node.op == "concat" and node.attributes.dim == 2 and node.inputs or {}) do
+    if input.type ~= node.type then return {} end
+    parts[i] = concats.unshaped(input)
+  end
+  return parts
+end
+
+---@param x Node
+---@return Node the means and then the variances of its channels
+function concats.moments(x)
+  return norms.batch_statistics(x).inputs[1].inputs[1]
 end
 
 ---The moments of joined channels are the joined moments of the parts, which are then computed only once.
@@ -64,22 +80,19 @@ end
 ---@return Node[]
 function concats.share_moments(roots)
   local order, done, known, is_needed = graph.order(roots), {}, {}, false
-  for _, node in ipairs(order) do is_needed = is_needed or concats.summarised_by(node) ~= nil end
+  local function measured_by(node) return node.op == "moments" and concats.unshaped(node.inputs[1]) end
+  for _, node in ipairs(order) do
+    is_needed = is_needed or measured_by(node) and concats.channel_parts(measured_by(node))[1] ~= nil
+  end
   if not is_needed then return roots end
   local function moments_of(x)
-    local parts = {}
-    for i, part in ipairs(not known[x] and x.op == "concat" and x.attributes.dim == 2 and x.inputs or {}) do
-      parts[i] = moments_of(part)
-    end
-    known[x] = known[x] or parts[1] and operators.concat(parts, 2) or
-      norms.batch_statistics(graph.copy_until(x, done)).inputs[1].inputs[1]
+    local parts = known[x] and {} or concats.channel_parts(x)
+    for i, part in ipairs(parts) do parts[i] = moments_of(part) end
+    known[x] = known[x] or parts[1] and operators.concat(parts, 2) or concats.moments(done[x])
     return known[x]
   end
   for _, node in ipairs(order) do
-    local images = node.op == "moments" and node.inputs[1]
-    local x = images and images.op == "reshape" and images.inputs[1]
-    local keeps_channels = x and x.shape[1] == images.shape[1] and x.shape[2] == images.shape[2]
-    done[node] = images and moments_of(keeps_channels and x or images) or graph.copy_until(node, done)
+    done[node] = measured_by(node) and moments_of(measured_by(node)) or graph.copy_until(node, done)
   end
   local shared = {}
   for i, root in ipairs(roots) do shared[i] = done[root] end

@@ -172,7 +172,9 @@ function partition.of(roots, calls)
     local is_shared = is_open and not next(calls) and uses[node] > 1 and cost > 1 and
       #epilogue_of(node, users, uses, places, keeps_coordinates) > 1
     local limit = unrepeated[node] and 1 or uses[node] > 1 and not is_shared and REPEATED_COST or FUSED_COST
-    if is_open and cost > limit then region_of[node] = { template = "map", result = node, anchor = node } end
+    if is_open and (cost > limit or node.attributes.is_stored) then
+      region_of[node] = { template = "map", result = node, anchor = node }
+    end
     regions[#regions + 1] = region_of[node]
     costs[node] = (region_of[node] or node.tensor) and 1 or is_shared and cost / uses[node] or cost
   end

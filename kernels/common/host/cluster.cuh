@@ -20,6 +20,12 @@ inline u32 cluster_address(const void *local, u32 rank) {
     return emulator_cluster_address(shared_address(local), rank);
 }
 
+inline float4 cluster_load(u32 address) {
+    float4 value;
+    emulator_cluster_load(&value, address, sizeof value);
+    return value;
+}
+
 inline void cluster_store(u32 address, float value) {
     emulator_cluster_store(address, &value, sizeof value);
 }

@@ -73,6 +73,7 @@ void emulator_cluster_arrive(void);
 void emulator_cluster_wait(void);
 /* The addresses below are the running block's, or this function's for any block of the cluster. */
 unsigned emulator_cluster_address(unsigned address, unsigned rank);
+void emulator_cluster_load(void *to, unsigned from, unsigned bytes);
 void emulator_cluster_store(unsigned to, const void *from, unsigned bytes);
 
 void emulator_mbarrier_init(unsigned address, unsigned arrivals);

@@ -39,6 +39,10 @@ static void *find(unsigned address, size_t bytes, size_t alignment, const char *
                        instruction);
 }
 
+void emulator_cluster_load(void *to, unsigned from, unsigned bytes) {
+    memcpy(to, find(from, bytes, bytes, "a load"), bytes);
+}
+
 void emulator_cluster_store(unsigned to, const void *from, unsigned bytes) {
     memcpy(find(to, bytes, bytes, "a store"), from, bytes);
 }

@@ -2,9 +2,9 @@
 local KINDS = {}
 
 ---A stack of channels that grows, and is also the output.
-function KINDS.dense(layers, x)
+function KINDS.dense(layers, x, s)
   local features = { x }
-  for _ = 1, 2 do
+  for _ = 1, s.layers do
     features[#features + 1] = layers.conv(ref.relu(layers.norm(x)), 8, 3)
     x = ref.concat(features, 2)
   end
@@ -78,7 +78,7 @@ return task {
   shapes = { dense = { kind = 1 }, branches = { kind = 2 }, residual = { kind = 3, inputs = 3 }, mobile = { kind = 4 },
              layer = { kind = 5 } },
   shape_defaults = { images = 2, inputs = 16, height = 7, width = 9, bits = 32, training = 1, outputs = 24, taps = 3,
-                     stride = 1, padding = 1, dilation = 1, groups = 1, prologue = 1 },
+                     stride = 1, padding = 1, dilation = 1, groups = 1, prologue = 1, layers = 2 },
   tensors = function(s)
     local tensors, type = {}, s.bits == 16 and "bf16" or "f32"
     local y = network(s, function(name, distribution, ...)

@@ -19,7 +19,7 @@ static const double ROUND_ENDS[] = {0.1, 0.3, 0.6, 1};
 /* How many variants of each part are timed in place after a round; the last round has more. */
 enum { DEPTH = 4, LAST_DEPTH = 8 };
 /* Each method of `auto` that falls in vetting gives way to the next. */
-enum { GENERATED_PASSES = 3 };
+enum { GENERATED_PASSES = 4 };
 /* A round with fewer trials than this for each core is joined to the next. */
 enum { ROUND_TRIALS_A_JOB = 2 };
 /* An assembly between rounds is left out if it would take longer than this part of the search before it, unless it is

@@ -150,15 +150,15 @@ local partitions = setmetatable({}, { __mode = "k" })
 ---@param t table<string, Buffer>
 ---@param context { shape: table, device: table, precision: string }
 ---@param method string
----@return ActionList, Whole?
+---@return ActionList?, Whole?
 local function partition_of(task, t, context, method)
   partitions[t] = partitions[t] or {}
   if not partitions[t][method] then
     local listing = auto.listing(graph_of(task, t, context.shape) or check.fail_at(task.tensors, NEEDED), {
       matchers = task.templates.matchers, precision = context.precision, device = context.device,
-      is_literal = method == "literal",
+      is_literal = method == "literal", is_relaid = method == "relaid",
     })
-    local whole = #listing.actions == 1 and listing.actions[1].subgraph and
+    local whole = listing and #listing.actions == 1 and listing.actions[1].subgraph and
       { task = task, shape = context.shape, tensors = t, names = {} } or nil
     for i, place in ipairs(whole and listing.actions[1].places or {}) do whole.names[i] = place.tensor.name end
     partitions[t][method] = { listing = listing, whole = whole }
@@ -193,8 +193,9 @@ function generated.partition(instance)
   return { regions = regions, uncovered = {} }
 end
 
--- The fields of the family `auto`. Its methods after the first are for when that one fails: "literal" rounds no
--- more than the graph says, and "plain" is the whole graph in plain kernels. Stages do not nest, so theirs is plain.
+-- The fields of the family `auto`. Its methods after the first are for when that one fails: "relaid" gives maps the
+-- other layout, "literal" rounds no more than the graph says, and "plain" is the whole graph in plain kernels. Stages
+-- do not nest, so theirs is plain.
 ---@param task Task
 ---@return table
 function generated.family(task)
@@ -206,10 +207,11 @@ function generated.family(task)
       return plain_steps(graph_of(task, t, s) or check.fail_at(task.tensors, NEEDED), PLAIN_DEFAULT, p.class, device)
     end
     local listing, whole = partition_of(task, t, { shape = s, device = device, precision = p.class }, p.method)
+    if not listing then return steps.reject("this graph has only one layout") end
     return generated.steps(listing, function(sub, places) return task.templates:call(sub, places, whole) end)
   end
-  return { params = { method = task.is_stage and { "plain" } or { "tuned", "literal", "plain" } }, plan = plan,
-           derived = { class = function(precision) return precision end } }
+  return { params = { method = task.is_stage and { "plain" } or { "tuned", "relaid", "literal", "plain" } },
+           plan = plan, derived = { class = function(precision) return precision end } }
 end
 
 return generated

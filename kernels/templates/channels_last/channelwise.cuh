@@ -1,0 +1,117 @@
+// Windows within each channel of a channels-last map: a depthwise convolution, a pool, or with one tap a copy.
+// A thread takes one vector of channels, and `turns` tiles of TILE_H x TILE_W outputs, whose inputs it loads once each.
+//
+//   KIND, DIVISOR, OUTSIDE    sum or max; what divides it; the padding's value
+//   WEIGHTED                  the taps have weights
+//   BLOCK, LANES              threads, and the vectors across them
+//   TAPS_, STRIDE_, DILATION_ and PAD_ with Y and X;  IN_ and OUT_ with H and W
+//   EARLY                     the weights may be loaded before the previous launch has ended
+//   INPUT_VALUES              the tensors with a value for each channel, each after a comma
+#pragma once
+
+#include "common/dependent_launch.cuh"
+#include "common/opaque.cuh"
+#include "templates/channels_last/results.cuh"
+#include "templates/fold.cuh"
+
+constexpr int TAPS = TAPS_Y * TAPS_X, DOWN = BLOCK / LANES;
+constexpr int TILES_Y = ceil_div(OUT_H, TILE_H), TILES_X = ceil_div(OUT_W, TILE_W);
+constexpr int SPAN_Y = (TILE_H - 1) * STRIDE_Y + (TAPS_Y - 1) * DILATION_Y + 1;
+constexpr int SPAN_X = (TILE_W - 1) * STRIDE_X + (TAPS_X - 1) * DILATION_X + 1;
+// The nearest input to a place in the padding is in the same window, and changes no maximum.
+constexpr bool REPEATS_EDGE = Kind::KIND == Kind::max && DILATION_Y * DILATION_X == 1;
+
+using Vector = fused::Pack<float, WIDTH>;
+
+// The tap by which an output meets the input that is `distance` past its first; -1 if there is none.
+__device__ __forceinline__ constexpr int tap_at(int distance, int dilation, int taps) {
+    return distance >= 0 && distance % dilation == 0 && distance / dilation < taps ? distance / dilation : -1;
+}
+
+__device__ __forceinline__ void fold_tile(const fused::Functors &region, const Vector (*weights)[LANES], int image,
+                                          int top, int left, int channel, float (&values)[TILE_H * TILE_W][WIDTH]) {
+#pragma unroll
+    for (auto &output : values) {
+        for (float &value : output)
+            value = Fold<Kind::KIND>::empty().value;
+    }
+#pragma unroll
+    for (int down = 0; down < SPAN_Y; ++down) {
+#pragma unroll
+        for (int across = 0; across < SPAN_X; ++across) {
+            const int y = top * STRIDE_Y - PAD_Y + down, x = left * STRIDE_X - PAD_X + across;
+            const bool is_inside = REPEATS_EDGE || (u32(y) < IN_H && u32(x) < IN_W);
+            float inputs[WIDTH];
+            region.input(image, min(max(y, 0), IN_H - 1), min(max(x, 0), IN_W - 1), channel, inputs);
+#pragma unroll
+            for (int output = 0; output < TILE_H * TILE_W; ++output) {
+                const int tap_y = tap_at(down - output / TILE_W * STRIDE_Y, DILATION_Y, TAPS_Y);
+                const int tap_x = tap_at(across - output % TILE_W * STRIDE_X, DILATION_X, TAPS_X);
+                if (tap_y < 0 || tap_x < 0)
+                    continue;
+                const Vector weight = WEIGHTED ? weights[tap_y * TAPS_X + tap_x][threadIdx.x % LANES] : Vector{};
+#pragma unroll
+                for (int i = 0; i < WIDTH; ++i) {
+                    const float input = is_inside ? inputs[i] : OUTSIDE, term = WEIGHTED ? input * weight.at[i] : input;
+                    values[output][i] =
+                        Kind::KIND == Kind::max ? larger(values[output][i], term) : values[output][i] + term;
+                }
+            }
+        }
+    }
+#pragma unroll
+    for (auto &output : values) {
+        for (float &value : output)
+            value *= 1.0f / DIVISOR;
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT)
+    channelwise(float4 *partials, int images, int channels, int turns, FUSED_PARAMETERS) {
+    __shared__ Vector weights[WEIGHTED ? TAPS : 1][LANES];
+    const fused::Functors region{FUSED_ARGUMENTS};
+    const u32 column_tiles = ceil_div(channels, LANES * WIDTH), part = blockIdx.x / column_tiles;
+    const int first_channel = blockIdx.x % column_tiles * LANES * WIDTH;
+    const int channel = first_channel + threadIdx.x % LANES * WIDTH;
+    start_next_launch();
+    prefetch_channels(channels INPUT_VALUES);
+    if (!EARLY)
+        wait_for_previous_launch();
+#if WEIGHTED
+    for (int item = threadIdx.x; item < LANES * WIDTH * TAPS; item += BLOCK) {
+        float weight[1];
+        region.weight(min(first_channel + item / TAPS, channels - 1), item % TAPS, weight);
+        weights[item % TAPS][item / TAPS / WIDTH].at[item / TAPS % WIDTH] = weight[0];
+    }
+    __syncthreads();
+#endif
+    if (EARLY)
+        wait_for_previous_launch();
+
+    Results results;
+#pragma unroll 1
+    for (int turn = 0; turn < turns; ++turn) {
+        const u32 tile = (part * turns + turn) * DOWN + threadIdx.x / LANES;
+        const int image = tile / (TILES_Y * TILES_X), top = tile / TILES_X % TILES_Y * TILE_H,
+                  left = tile % TILES_X * TILE_W;
+        if (image >= images || channel >= channels)
+            break;
+        // Otherwise the compiler keeps all the weights in registers from turn to turn.
+        make_memory_opaque();
+        float values[TILE_H * TILE_W][WIDTH];
+        int pixels[TILE_H * TILE_W];
+        fold_tile(region, weights, image, top, left, channel, values);
+#pragma unroll
+        for (int output = 0; output < TILE_H * TILE_W; ++output) {
+            const int y = top + output / TILE_W, x = left + output % TILE_W;
+            pixels[output] = y < OUT_H && x < OUT_W ? (image * OUT_H + y) * OUT_W + x : -1;
+        }
+        results.put(region, pixels, channel, values);
+    }
+#if WITH_MOMENTS
+    __shared__ float4 moments[WIDTH * (BLOCK + 1)];
+    const int parts = gridDim.x / column_tiles;
+    results.publish<BLOCK, LANES>(moments, partials + i64{first_channel} * parts + part, parts,
+                                  channels - first_channel);
+#endif
+}
