@@ -76,8 +76,11 @@ class Optimizing(OnProcessor):
         self.assertTrue(torch.backends.mha.get_fastpath_enabled())
         self.assertIs(type(model), Block)
         with torch.no_grad():
-            with torch.compiler.set_stance("fail_on_recompile"):
+            # One graph is entered directly, and its guards still count.
+            with mock.patch.object(fast._tunefork, "compiled", None):
                 self.assert_like(fast, plain, x, launches=1)
+            with mock.patch.object(fast.norm, "eps", 1.0), mock.patch.object(plain.norm, "eps", 1.0):
+                self.assert_like(fast, plain, x, launches=0)
             other = Block().state_dict()
             for it in (model, plain):
                 it.load_state_dict(other)
@@ -132,7 +135,7 @@ class Optimizing(OnProcessor):
     def test_leaves_the_uncovered_to_pytorch(self):
         self.use_evaluator()
         x = torch.rand(3, 4)
-        fast = torch.compile(Mixed(), backend=compile_graph, options={"time": "100s"})
+        fast = torch.compile(Mixed(), backend="tunefork", options={"time": "100s"})
         fast(x.clone())
         self.assert_like(fast, Mixed(), x, launches=2)
         self.assertRegex(tunefork.explain(), "neg_.*shares its memory with another")

@@ -16,8 +16,9 @@ from tunefork.errors import ModelError
 from tunefork.kernels import Kernels
 from tunefork.settings import Deadline, Settings, read_settings, say
 
-# What torch.compile adds to a call. Its guards on each layer cost less than eager PyTorch's call of that layer.
-_ENTRY_US = 30
+# What entering a graph adds to a call: the model's only one, and one of several. Its guards on each layer cost less
+# than eager PyTorch's call of that layer.
+_DIRECT_ENTRY_US, _ENTRY_US = 8, 30
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _Untuned = list[tuple[Specialisation, Sequence[Any]]]
 
@@ -67,8 +68,26 @@ class _Optimization:
             return plain(layer, *inputs, **named)
 
         # torch.compile keeps its graphs, and counts them against its limit, by the code.
-        own = types.FunctionType(call.__code__.replace(), call.__globals__, closure=call.__closure__)
-        self.compiled = torch.compile(own, backend=self._compile, dynamic=False)
+        self.own = types.FunctionType(call.__code__.replace(), call.__globals__, closure=call.__closure__)
+        self.compiled = torch.compile(self.own, backend=self._compile, dynamic=False)
+        self.direct = functools.cache(self._direct)
+
+    def _direct(self, code: types.CodeType) -> Callable[..., Any] | None:
+        """The code that torch.compile has written for a call, unless a break in it needs torch.compile to go on."""
+        names = " ".join(code.co_names)
+        if "__compiled_fn" not in names or "__resume" in names:
+            return None
+        return types.FunctionType(code, self.own.__globals__, closure=self.own.__closure__)
+
+    def _entry(
+        self, layer: torch.nn.Module, inputs: Sequence[Any], named: Mapping[str, Any]
+    ) -> Callable[..., Any] | None:
+        """Asks torch.compile's guards as it would itself, without the switches that it throws on the way in and out."""
+        variables = {"layer": layer, "inputs": inputs, "named": named, "plain": self.plain}
+        for entry in torch._C._dynamo.eval_frame._debug_get_cache_entry_list(self.own.__code__):
+            if (direct := self.direct(entry.code)) and entry.guard_manager.check(variables):
+                return direct
+        return None
 
     def _compile(self, module: torch.fx.GraphModule, _inputs: Any) -> Callable[..., Any]:
         self.graphs.append(CompiledGraph(module, self.settings, self._note_untuned))
@@ -86,6 +105,10 @@ class _Optimization:
             if torch.compiler.is_compiling() or torch._C._is_tracing():
                 return self.plain(layer, *inputs, **named)
             mode = layer.training, torch.is_grad_enabled(), torch.is_autocast_enabled("cuda")
+            kernels = self.modes.get(mode)
+            is_usual = kernels and not kernels[0].is_trained and not any(self.hook_tables)
+            if is_usual and (direct := self._entry(layer, inputs, named)):
+                return direct(layer, *inputs, **named)
             if _forms(inputs, named) != self.forms:
                 self.objection = "their tensors were not like the example's"
             elif any(self.hook_tables):
@@ -139,7 +162,7 @@ class _Optimization:
             specialisation.tune(arguments, deadline.share(sizes[i] / (sum(sizes[i:]) or 1)))
         saved_us = sum(it.saved_us() for graph in self.graphs for it in graph.specialisations.values())
         self.modes[model.training, False, torch.is_autocast_enabled("cuda")] = _kernels_in(self.graphs)
-        if saved_us <= _ENTRY_US * len(self.graphs):
+        if saved_us <= (_DIRECT_ENTRY_US if len(self.graphs) == 1 else _ENTRY_US * len(self.graphs)):
             self.reason = f"the kernels save {saved_us:.0f} µs, which does not pay for entering the graphs"
             self.reason = self.reason if saved_us else "no tuned kernels take part"
         if untuned or self.reason:
