@@ -21,7 +21,8 @@ constexpr int STEP_K = 32, CHUNKS = STEP_K / 4;
 constexpr int THREADS = TILE_M / WARP_M * (TILE_N / WARP_N) * WARP_SIZE;
 constexpr int BLOCKS_M = WARP_M / 16, BLOCKS_N = WARP_N / 8;
 // Where the sums leave room, 128 registers a thread let a second block work while the first waits at its barrier.
-constexpr int BLOCKS_PER_SM = PARTS * BLOCKS_M * BLOCKS_N <= 16 && THREADS == 256 && !FUSED_OPERANDS ? 2 : 1;
+constexpr int BLOCKS_PER_SM = FUSED_OPERANDS ? (PARTS * BLOCKS_M * BLOCKS_N <= 8 && THREADS == 128 ? 4 : 1)
+                                             : (PARTS * BLOCKS_M * BLOCKS_N <= 16 && THREADS == 256 ? 2 : 1);
 static_assert(STAGES >= 2 && (PARTS == 1 || TYPE == Operand::tf32));
 static_assert(FUSED_OPERANDS ? STAGES == 2 : BATCHES == 1);
 

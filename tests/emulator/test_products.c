@@ -29,6 +29,19 @@ DEFINE_TEST(a_transposed_operand_is_split_in_registers) {
                  "--set operands=split_tf32 --set swapped=true");
 }
 
+DEFINE_TEST(a_large_operand_is_scaled_in_registers) {
+    expect_valid("products", "matmul.hopper", "m=9,n=132,k=330,layout=2", "fp32",
+                 "--set operands=inline_split_fp16 --set swapped=true");
+}
+
+DEFINE_TEST(a_gated_pair_of_layers_is_one_product) {
+    expect_valid("layers", "matmul.hopper", "form=3,m=70,n=32,k=24,bias=1", "bf16", "--set core=turns");
+}
+
+DEFINE_TEST(few_rows_are_normalised_and_meet_three_weights) {
+    expect_valid("layers", "matmul.streams", "form=2,m=2,n=16,k=264,norm=2,bias=1", "bf16", "");
+}
+
 DEFINE_TEST(a_portable_core_reads_windows) {
     expect_valid("convolutions", "conv.mma", "inputs=8,outputs=10,groups=2,size=5", "tf32", "");
 }
@@ -48,5 +61,7 @@ DEFINE_TEST(a_transposed_convolution_goes_by_phases) {
 }
 
 RUN_TESTS(TEST(a_batch_of_transposed_operands_is_packed), TEST(a_transposed_operand_is_split_in_registers),
-          TEST(a_portable_core_reads_windows), TEST(a_matrix_times_few_vectors_is_cut_into_slices),
-          TEST(a_scaled_convolution_redoes_what_does_not_fit), TEST(a_transposed_convolution_goes_by_phases))
+          TEST(a_large_operand_is_scaled_in_registers), TEST(a_gated_pair_of_layers_is_one_product),
+          TEST(few_rows_are_normalised_and_meet_three_weights), TEST(a_portable_core_reads_windows),
+          TEST(a_matrix_times_few_vectors_is_cut_into_slices), TEST(a_scaled_convolution_redoes_what_does_not_fit),
+          TEST(a_transposed_convolution_goes_by_phases))

@@ -12,6 +12,7 @@ local simt = require "templates.matmul.simt"
 local METHODS = packing.METHODS
 local CONVERSION = 700 -- cycles that a step takes at least, where A is converted
 local BYTES_PER_US = 3.7e6 -- of memory, between an H100 and an H200
+local MMA_FLOPS_PER_US = 1.2e8
 local SHORT_K = 1024 -- up to this, stores take much of the time
 local MOST_WINDOW_VALUES = 64 << 20 -- of a convolution, since packing writes them all out
 
@@ -140,6 +141,19 @@ local function estimate(p, operands, s, region, cycles)
   return before + core + partial_bytes / BYTES_PER_US + launches * H.launch_us
 end
 
+---What the family `mma` takes for many small products, which it need not pack.
+---@param operands Operand[]
+---@param s Values
+---@param region Region
+---@param precision string
+---@return number microseconds
+local function mma_us(operands, s, region, precision)
+  local bytes, parts = region.output.bytes, precision == "fp32" and not product.narrow_type(region, precision) and 3 or 1
+  for _, operand in ipairs(operands) do bytes = bytes + operand.node.count * product.bytes_of(operand.node.type) end
+  return ranking.HOPPER.launch_us +
+    ranking.overlapped(bytes / (0.6 * BYTES_PER_US), 2 * parts * s.batch * s.m * s.n * s.k / MMA_FLOPS_PER_US)
+end
+
 ---@param p Values
 ---@param operands Operand[]
 ---@param s Values
@@ -188,10 +202,13 @@ return function(operands_in)
     if not match.is_layer and math.min(s.m, s.n) <= product.MOST_FEW // 2 then return nil end
     local operands, instructions = operands_in(region), epilogue_cost(region)
     if operands[2].is_windows and operands[2].node.count > MOST_WINDOW_VALUES then return nil end
+    local is_small = product.are_many_small(s, device) and product.suits_portable_core(region, device)
+    local limit = is_small and mma_us(operands, s, region, precision) or math.huge
     return candidates(region, device, precision), function(p)
       local in_order = ordered(p, operands)
-      return can_run(p, in_order, s, region, device) and
-        estimate(p, in_order, s, region, core_cycles(p, in_order, s, instructions, device)) or nil
+      local time = can_run(p, in_order, s, region, device) and
+        estimate(p, in_order, s, region, core_cycles(p, in_order, s, instructions, device))
+      return time and time <= limit and time or nil
     end
   end)
   ---@type Starts

@@ -18,7 +18,7 @@ local TILINGS = {
 return function(operands_in)
   local function default(s, device)
     local tile = s.n <= 32 and "64x32" or s.m <= 32 and "32x64" or
-      product.tile_count(s, 128, 128) < device.sm_count and "64x64" or
+      (product.tile_count(s, 128, 128) < device.sm_count or math.max(s.m, s.n) <= 64) and "64x64" or
       s.m <= 64 and "64x128" or s.n <= 64 and "128x64" or "128x128"
     local tiles = product.tile_count(s, TILINGS[tile].m, TILINGS[tile].n)
     return { tile = tile, stages = 2, slices = product.slices_to_fill(tiles, s.k, device.sm_count), in_cluster = false }

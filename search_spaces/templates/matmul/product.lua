@@ -154,6 +154,14 @@ function product.slices_to_fill(tiles, k, blocks)
   return most
 end
 
+---Whether there are many products, each of about one tile. A portable core then computes each operand only once.
+---@param s Values
+---@param device Values
+---@return boolean
+function product.are_many_small(s, device)
+  return math.max(s.m, s.n) <= 128 and s.batch >= 4 * device.sm_count
+end
+
 ---Whether a portable core is worth a trial. On Hopper it can win only by needing no launch before it, or by its small
 ---tiles.
 ---@param region Region
@@ -162,7 +170,8 @@ end
 function product.suits_portable_core(region, device)
   local s = region.match.sizes
   return math.min(s.m, s.n) > product.MOST_FEW // 2 and not region.match.is_layer
-    and (device.arch ~= 90 or s.batch * s.m * s.n * s.k <= 1 << 30 or math.min(s.m, s.n, s.k) <= 32)
+    and (device.arch ~= 90 or s.batch * s.m * s.n * s.k <= 1 << 30 or math.min(s.m, s.n, s.k) <= 32
+         or product.are_many_small(s, device))
 end
 
 ---@param s Values
