@@ -37,6 +37,13 @@ class Tensors(Case):
         path = self.write_model("return x[y - 100]", "torch.randn(4, 3), torch.tensor([103, 100])")
         self.assertIn('y = input("i64", 2):promised(stored),', self.imported(path))
 
+    def test_a_masks_infinity_is_meant_where_it_reaches(self) -> None:
+        forward = "s = (x @ x.T).masked_fill(torch.eye(4) > 0, -torch.inf)\nreturn s, s.softmax(1), x + y"
+        script = self.imported(self.write_model(forward, "torch.randn(4, 3), torch.tensor([0, 1, -torch.inf])"))
+        for line in ('0 = output("f32", 4, 4):infinite(),', '1 = output("f32", 4, 4),', "4, 3):infinite(),"):
+            self.assertIn(line, script)
+        self.run_tune("--space", "model.lua", "--budget", "1", program="tests/emulated-tune")
+
     def test_weights_of_8_bits_and_those_that_start_at_zero(self) -> None:
         constructor = """
             self.register_buffer("packed", torch.randn(3, 100).to(torch.float8_e4m3fn))

@@ -132,6 +132,20 @@ function traits.needs(root)
   return needs
 end
 
+---Whether an infinity that the graph itself states, such as a masked score, may reach the result.
+---@param root Node
+---@return boolean
+function traits.states_infinity(root)
+  local infinite = {}
+  for _, node in ipairs(graph.order { root }) do
+    infinite[node] = math.abs(node.attributes.value or 0) == math.huge
+    for _, input in ipairs(node.attributes.formula == "exp" and {} or node.inputs) do
+      infinite[node] = infinite[node] or infinite[input] and types.is_float(node.type)
+    end
+  end
+  return infinite[root]
+end
+
 ---The bytes of those tensors that are surely read whole.
 ---@param roots Node[]
 ---@return integer

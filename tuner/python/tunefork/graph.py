@@ -17,6 +17,8 @@ TYPES = {
 }  # fmt: skip
 # What these return holds only elements of their first operand.
 _VIEWS = ("reshape", "permute", "expand", "slice", "flip", "cast")
+# These make finite values of masked ones.
+_FINITE = ("exp", "softmax", "attention", "sigmoid", "tanh", "max_pool")
 
 
 @dataclass(eq=False)
@@ -119,6 +121,15 @@ class Graph:
             self.index_limits[index] = min(size, self.index_limits.get(index, size))
         else:
             self.index_limits.update({it: 0 for it in ancestors([index], only_integers=True) if it.name})
+
+    def infinite_values(self, inputs: set[Value]) -> set[Value]:
+        """Those that an infinity in these inputs, or one that the graph states, may reach: masked scores, say."""
+        found = set(inputs)
+        for node in self.nodes:
+            states = any(isinstance(it, float) and math.isinf(it) for it in node.args)
+            if node.op not in _FINITE and (states or found.intersection(_values_in(node.args))):
+                found.update(it for it in node.results if not it.dtype or it.dtype.is_floating_point)
+        return found
 
     def text(self, inputs: Sequence[Value], outputs: dict[Value, Value]) -> str:
         """The file, with one line for each input and node. Nodes that no output needs are left out."""

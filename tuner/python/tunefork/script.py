@@ -43,6 +43,15 @@ def _elements(tensor: torch.Tensor) -> torch.Tensor:
     return flat.float() if flat.is_floating_point() and flat.itemsize == 1 else flat
 
 
+def _holds_infinity(tensor: torch.Tensor | None) -> bool:
+    return (
+        tensor is not None
+        and not tensor.is_meta
+        and tensor.is_floating_point()
+        and bool(_elements(tensor).isinf().any())
+    )
+
+
 def _rounded(number: float, spread: float) -> str:
     """To the digits that a sample settles."""
     digits = 1 - math.floor(math.log10(spread * 1.02))
@@ -81,6 +90,8 @@ class Script:
         self.stored: dict[str, torch.Tensor] = {}
         known = {it for it in trace.state.values() if not trace.sampler.is_random(it)}
         self.keeps_weights = trace.has_own_weights and sum(it.nbytes for it in known) <= _STORED_BYTES
+        masks = {it.value for it in lowered.tensors.values() if _holds_infinity(it.example)}
+        self.infinite = lowered.graph.infinite_values(masks)
 
     def _values(self, name: str, tensor: TaskTensor, exactly: bool) -> str:
         sampler, example = self.trace.sampler, tensor.example
@@ -101,6 +112,7 @@ class Script:
     def _declaration(self, name: str, tensor: TaskTensor) -> str:
         value = tensor.value
         text = f'{tensor.role}("{TYPES[value.dtype]}", {", ".join(map(str, value.sizes))})'
+        text += ":infinite()" if self.lowered.results.get(value) in self.infinite else ""
         if tensor.role == "output":
             return text
         limit = self.lowered.graph.index_limits.get(value)

@@ -48,6 +48,7 @@ local function declare_tensors(sub)
     end
     tensors[leaf.attributes.name] = need.terms > 1 and tensor:weight() or tensor
   end
+  tensors.y = types.is_float(sub.stored) and traits.states_infinity(sub.result) and tensors.y:infinite() or tensors.y
   return tensors
 end
 
