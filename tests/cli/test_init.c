@@ -161,6 +161,25 @@ DEFINE_TEST(the_instances_that_host_code_launches_give_the_template_arguments) {
         "\"n::k<n::Tile<3>, W>\"", "W = { 5, 7 }", "1, -- tile.rows", "--expt-relaxed-constexpr");
 }
 
+DEFINE_TEST(functions_among_the_template_arguments_are_named_as_in_the_source) {
+    use_nvcc();
+    assert_drafted(init_from("static __device__ float twice(float x) { return 2 * x; }\n"
+                             "template <class T> __device__ T same(const T &x) { return x; }\n"
+                             "template <float (*F)(float), float (*G)(const float &)>\n"
+                             "static __global__ void k(float *y) { *y = F(G(*y)); }\n"
+                             "int main() { k<twice, same<float>><<<1, 1>>>(0); }"),
+                   "\"k<&twice, &same<float>>\"");
+}
+
+DEFINE_TEST(an_overloaded_kernel_is_chosen_by_a_cast) {
+    if (!toolchain_find_program("c++filt", test_arena()))
+        skip();
+    assert_drafted(init_from("__global__ void k(float *y) { *y = 1; }\n__global__ void k(double *y) { *y = 2; }"),
+                   "static_cast<void (*)(float*)>(k)", "k(double*), which --name chooses");
+    assert_status(TUNE("init", "wide", "--kernel=k.cu", "--name=k(double *)"), 0);
+    assert_contains(test_read("wide.lua"), "y = output(\"f64\"");
+}
+
 DEFINE_TEST(a_file_without_a_kernel_is_refused) {
     Run run = TUNE("init", "k", "--kernel", test_write("k.cu", "__device__ void f() {}"));
     assert_status(run, 2);
@@ -183,5 +202,8 @@ RUN_TESTS(TEST(a_kernel_can_include_what_it_would_under_nvcc),
           TEST(a_template_that_cannot_be_guessed_is_never_drafted_in_silence),
           TEST(the_instances_that_host_code_launches_give_the_template_arguments),
           TEST(the_starter_compiles_and_is_never_replaced), TEST(a_draft_follows_the_signature_and_the_macros),
-          TEST(a_file_without_a_kernel_is_refused), TEST(a_draft_knows_namespaces_vector_types_and_what_headers_define),
+          TEST(a_file_without_a_kernel_is_refused),
+          TEST(functions_among_the_template_arguments_are_named_as_in_the_source),
+          TEST(an_overloaded_kernel_is_chosen_by_a_cast),
+          TEST(a_draft_knows_namespaces_vector_types_and_what_headers_define),
           TEST(the_tutorial_runs_as_far_as_it_goes_without_a_gpu))

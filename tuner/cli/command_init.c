@@ -1,4 +1,5 @@
 /* tune init: writes a first script, with a kernel or for one. It replaces no file. */
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -71,7 +72,8 @@ static const char *draft(const Arguments *arguments, const char *script_path, co
         kernel.folders[i] = path_resolve(arena, kernel.folders[i]);
     }
     if (device_typical(arguments_string(arguments, "--arch", "sm_90"), &reflector.device, error))
-        reflector.compiler = compiler_create((CompilerSettings){.jobs = 1, .whole_logs = true}, error);
+        reflector.compiler =
+            compiler_create((CompilerSettings){.jobs = 1, .timeout_s = INFINITY, .whole_logs = true}, error);
     const char *script = reflector.compiler ? draft_from_kernel(&kernel, script_path, arena, error) : NULL;
     compiler_free(reflector.compiler);
     return script;

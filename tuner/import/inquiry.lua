@@ -107,6 +107,10 @@ local function mend(self, log)
   if header then
     return add_folder(self, header)
   end
+  local standard = log:match("#error[^\n]-[Cc]%+%+ ?(2%d)")
+  if standard then
+    return add_option(self, "-std=c++" .. standard)
+  end
   local mended, undefined = false, {}
   for flag in log:gmatch("%-%-e[%l-]+") do
     mended = (flag == "--expt-relaxed-constexpr" or flag == "--extended-lambda") and add_option(self, flag) or mended
@@ -120,7 +124,8 @@ local function mend(self, log)
   -- A missing type spoils the declarations that have it, so that their names look missing too.
   for _, wants_types in ipairs { true, false } do
     for _, name in ipairs(mended and {} or undefined) do
-      if self.macros[name] == nil and not self.request.content:find("%f[%w_]" .. name .. "%s*%(") and
+      if self.macros[name] == nil and not name:find("^tunefork_") and
+          not self.request.content:find("%f[%w_]" .. name .. "%s*%(") and
           declarations.is_type(self.request.content, name) == wants_types then
         self.on_undefined(name, wants_types)
         mended = true

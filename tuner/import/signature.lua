@@ -26,6 +26,7 @@ local signature = {}
 ---@field tunables Tunable[]
 ---@field pragmas Pragmas
 ---@field stated table<string, any[]> the values that pragmas give
+---@field signatures string[] of the source's kernels that are no templates, such as "scale(float*)"
 ---@field kernel table as the compiler describes it; without `ptx` where its body does not compile
 ---@field constants table[]
 ---@field inquiry Inquiry
@@ -93,6 +94,18 @@ local function values_of_macro(macro)
     distinct { 0, 1, table.unpack(macro.compared) } or signature.guess_values(macro.name, macro.fallback)
 end
 
+-- A demangled name as the source would write it: without the namespaces that the compiler made up, and with a function
+-- among the template's arguments named without its type.
+---@param name string
+---@return string
+local function as_written(name)
+  name = name:gsub("%(anonymous namespace%)::", ""):gsub("_INTERNAL_[%w_]+::", "")
+  return (name:gsub("&(%b())", function(declaration)
+    local head = declaration:sub(2, -2):gsub("%b()$", "")
+    return "&" .. (head:match("[%w_:]+%b<>$") or head:match("[%w_:]*$"))
+  end))
+end
+
 -- Lists the source's kernels and instances. A macro that #if tests and that nothing defines is a parameter.
 ---@param found Signature
 ---@param request KernelRequest
@@ -109,7 +122,8 @@ local function list_kernels(found, request)
     local macro = kernel.name:match("^" .. DEFINED_PREFIX .. "(.*)")
     defined[macro or ""] = true
     names[#names + 1] = not macro and not kernel.name:find("^cub::") and not kernel.name:find("^thrust::") and
-      kernel.name:gsub("%(anonymous namespace%)::", "") or nil
+      as_written(kernel.name) or nil
+    found.signatures[#found.signatures + 1] = kernel.signature and as_written(kernel.signature)
   end
   for _, macro in ipairs(macros) do
     local is_free = not defined[macro.name] and not macro.name:find("VERSION")
@@ -127,7 +141,7 @@ end
 ---@param name string
 ---@return string
 local function template_name(name)
-  return name:match("^[^<]*")
+  return name:match("^[^<(]*")
 end
 
 ---@param name string
@@ -235,6 +249,23 @@ local function guess_arguments(found, kernel)
   return { table.unpack(arguments, 1, needed) }
 end
 
+-- The one whose parameters --name gives, or else the first.
+---@param found Signature
+---@param request KernelRequest
+---@param name string
+---@return string
+local function choose_overload(found, request, name)
+  local overloads, parameters = {}, (request.name or ""):match("%b()$")
+  for _, written in ipairs(found.signatures) do
+    overloads[#overloads + 1] = template_name(written) == name and written or nil
+  end
+  if overloads[2] and not parameters then
+    parameters = overloads[1]:match("%b()$")
+    note_all(found, "the draft is for the first of %s, which --name chooses among", overloads)
+  end
+  return parameters and ("static_cast<void (*)%s>(%s)"):format(parameters, name) or name
+end
+
 ---@param found Signature
 ---@param request KernelRequest
 ---@param kernel DeclaredKernel
@@ -249,7 +280,8 @@ local function instantiate(found, request, kernel, listed)
   end
   local arguments = instances[1] and arguments_from_instances(found, kernel, instances) or
     kernel.template and guess_arguments(found, kernel)
-  return kernel.name .. (arguments and "<" .. table.concat(arguments, ", ") .. ">" or "")
+  return arguments and ("%s<%s>"):format(kernel.name, table.concat(arguments, ", ")) or
+    choose_overload(found, request, kernel.name)
 end
 
 -- A template's parameters have types even for arguments that its body refuses.
@@ -274,7 +306,7 @@ end
 ---@param request KernelRequest
 ---@return Signature
 function signature.read(request)
-  local found = { tunables = {}, notes = {}, stated = {} }
+  local found = { tunables = {}, notes = {}, stated = {}, signatures = {} }
   found.inquiry = {
     request = request, folders = { table.unpack(request.folders) }, options = { table.unpack(request.options) },
     macros = {}, asked = 0,

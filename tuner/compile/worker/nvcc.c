@@ -117,12 +117,12 @@ static bool write_files(Run *run) {
 
 /* nvcc has no name expressions, but PTX shows what a variable is initialised with. */
 static const char *ask_names(const Unit *unit, Arena *arena) {
-    static const char FORMAT[] = "%s__attribute__((device)) const void *tunefork_%s_%zu = (const void *)&%s;\n";
+    static const char FORMAT[] = "%s__attribute__((device)) const void *tunefork_%s_%zu = (const void *)(%s);\n";
     const char *lines = "";
     for (size_t i = 0; i < unit->kernel_count; i++)
-        lines = arena_format(arena, FORMAT, lines, "kernel", i, unit->kernels[i] + (*unit->kernels[i] == '&'));
+        lines = arena_format(arena, FORMAT, lines, "kernel", i, unit->kernels[i]);
     for (size_t i = 0; i < unit->symbol_count; i++)
-        lines = arena_format(arena, FORMAT, lines, "symbol", i, unit->symbols[i]);
+        lines = arena_format(arena, FORMAT, lines, "symbol", i, arena_format(arena, "&%s", unit->symbols[i]));
     for (size_t i = 0; i < unit->kernel_count && signature_can_be_asked(unit); i++)
         lines = arena_format(arena, FORMAT, lines, "signature", i, signature_expression(arena, unit->kernels[i]));
     return lines;

@@ -6,11 +6,11 @@
 #include "compile/toolchain.h"
 
 /* c++filt comes with nvcc's host compiler. The C++ library's demangler gives up on names as long as CuTe's. */
-static const char *demangled(const char *name, Arena *arena) {
+static const char *demangled(const char *name, bool with_parameters, Arena *arena) {
     SCOPED(text_free) Text output = {0};
     const char *program = text_starts_with(name, "_Z") ? toolchain_find_program("c++filt", arena) : NULL;
-    return program && toolchain_run((const char *[]){program, "--no-params", "--no-recurse-limit", name, NULL}, "/",
-                                    &output)
+    const char *command[] = {program, "--no-recurse-limit", name, with_parameters ? NULL : "--no-params", NULL};
+    return program && toolchain_run(command, "/", &output)
                ? arena_slice(arena, text_string(&output), strcspn(text_string(&output), "\n"))
                : name;
 }
@@ -19,9 +19,14 @@ cJSON *reflection_list(const char *ptx, Arena *arena) {
     cJSON *reflection = cJSON_CreateObject(), *kernels = json_set(reflection, "kernels", cJSON_CreateArray());
     for (const char *at = ptx; (at = strstr(at, ".entry "));) {
         at += strlen(".entry ");
-        if (at[strcspn(at, ";{")] == '{')
-            json_set_string(json_push(kernels, cJSON_CreateObject()), "name",
-                            demangled(arena_slice(arena, at, strcspn(at, "( \n")), arena));
+        if (at[strcspn(at, ";{")] != '{')
+            continue;
+        const char *lowered = arena_slice(arena, at, strcspn(at, "( \n")), *name = demangled(lowered, false, arena);
+        cJSON *kernel = json_push(kernels, cJSON_CreateObject());
+        json_set_string(kernel, "name", name);
+        /* What tells overloads apart. */
+        if (!strchr(name, '<'))
+            json_set_string(kernel, "signature", demangled(lowered, true, arena));
     }
     return reflection;
 }
@@ -58,7 +63,7 @@ cJSON *reflection_describe(const Kernel *kernel, const char *ptx, const char *de
         const char *name = is_constant && !strchr(*line, '=') ? used_name(*line, code, arena) : NULL;
         Member variable;
         if (name && debug_info_read_variable(debug_ptx, name, arena, &variable))
-            json_set_string(json_push(constants, member_encode(&variable)), "symbol", demangled(name, arena));
+            json_set_string(json_push(constants, member_encode(&variable)), "symbol", demangled(name, false, arena));
     }
     json_set_string(described, "ptx", code);
     json_set_bool(described, "has_dynamic_shared", has_dynamic_shared);
