@@ -4,9 +4,11 @@
 //
 //   LOADERS, FINISHERS   threads
 //   PATCH_STAGES         patches in shared memory
-//   WEIGHT_STAGES        pieces of weights, which the last of the loaders' warps fetches. With 0, all weights stay
-//   there SUM_STAGES           tiles of sums MULTIPLIER_REGISTERS, OTHER_REGISTERS   where they differ SHARED_BYTES the
-//   dynamic shared memory of the launch
+//   WEIGHT_STAGES        pieces of weights, which the loaders' last warp fetches. With 0, all weights stay there
+//   SUM_STAGES           tiles of sums
+//   AHEAD                chunks from the one that is loaded to the one that is prefetched
+//   SHARED_BYTES         the dynamic shared memory of the launch
+//   MULTIPLIER_REGISTERS, OTHER_REGISTERS   in a thread
 #pragma once
 
 #include "common/tma.cuh"
@@ -93,6 +95,19 @@ struct Convolution {
         }
     }
 
+    // Past a tile's last chunk come those of the block's next tile.
+    __device__ __forceinline__ void prefetch(const u8 *input, u32 place, u32 chunk, u32 thread) const {
+        if (chunk >= CHUNKS)
+            chunk -= CHUNKS, place += BLOCKS;
+        if (place >= tiles)
+            return;
+        const OutputTile tile(place);
+        // The last warps have the least to load.
+        tile.for_each_pass([&](const Pass &pass) {
+            prefetch_patch<PATCH_LOADERS>(input, tile, pass, chunk, images, PATCH_LOADERS - 1 - thread);
+        });
+    }
+
     __device__ __forceinline__ void load_patches(const fused::Functors &region, const u8 *input, u32 thread) const {
         const Notes noted = SCALED ? *notes : Notes{};
         RingPosition<PATCH_STAGES> next;
@@ -100,15 +115,9 @@ struct Convolution {
 #pragma unroll 1
         for (u32 place = blockIdx.x; place < tiles; place += BLOCKS) {
             const OutputTile tile(index_at(place));
-            if (INPUT_BYTES > 0 && place + BLOCKS < tiles) {
-                const OutputTile later(place + BLOCKS);
-                later.for_each_step([&](u32 chunk, const Pass &pass) {
-                    // Each step falls to other warps.
-                    const u32 turned = (thread + (chunk + 1) * (PATCH_LOADERS > 128 ? 64 : 32)) % PATCH_LOADERS;
-                    prefetch_patch<PATCH_LOADERS>(input, later, pass, chunk, images, turned);
-                });
-            }
             tile.for_each_step([&](u32 chunk, const Pass &pass) {
+                if (INPUT_BYTES > 0 && tile.is_first(pass))
+                    prefetch(input, place, chunk + AHEAD, thread);
                 Mbarrier &empty = storage.patch_empty[next.stage];
                 Range range;
                 u32 first = thread / WARP_SIZE * WARP_SIZE * SLOTS + thread % WARP_SIZE;

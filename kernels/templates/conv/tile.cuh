@@ -60,15 +60,21 @@ struct OutputTile {
         return phases().passes > 0 && slice * SHARE < CHUNKS;
     }
 
+    __device__ __forceinline__ bool is_first(const Pass &pass) const {
+        return pass.slabs[0] == PASSES[phases().first_pass].slabs[0];
+    }
+
+    template <class Visit> __device__ __forceinline__ void for_each_pass(Visit visit) const {
+#pragma unroll 1
+        for (int pass = 0; pass < phases().passes; ++pass)
+            visit(PASSES[phases().first_pass + pass]);
+    }
+
     // Calls visit(chunk, pass) for each patch.
     template <class Visit> __device__ __forceinline__ void for_each_step(Visit visit) const {
-        const int first_pass = phases().first_pass, passes = phases().passes;
 #pragma unroll 1
-        for (u32 chunk = slice * SHARE; chunk < min(u32{CHUNKS}, (slice + 1) * SHARE); ++chunk) {
-#pragma unroll 1
-            for (int pass = 0; pass < passes; ++pass)
-                visit(chunk, PASSES[first_pass + pass]);
-        }
+        for (u32 chunk = slice * SHARE; chunk < min(u32{CHUNKS}, (slice + 1) * SHARE); ++chunk)
+            for_each_pass([&](const Pass &pass) { visit(chunk, pass); });
     }
 };
 

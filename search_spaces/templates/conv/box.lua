@@ -16,7 +16,8 @@ local box = {}
 
 local DEPTHS, MOST_HEIGHT = { 1, 2, 3, 4, 6, 8, 12, 16 }, 32
 -- In elements. The sectors at a row's ends are shared with other blocks, and a warp's access is cut in two.
-local ROW_COST, ALIGNED_ROW_COST = 12, 4
+local ROW_COST, STORED_ROW_COST, ALIGNED_ROW_COST = 12, 32, 8
+local STEP_CYCLES = 150
 box.ROW_COST = ROW_COST
 
 ---The global one checks its arguments, which would be most of the cost of ranking.
@@ -61,6 +62,7 @@ local function improved(g, passes, limits, best, least)
   local filters, across = math.min(g.outputs, 128), passes.together[3]
   local multiplied = g.taps / passes.sets * math.max(g.inputs, 8) * (filters + 48) / 2816 + passes.phases * filters / 25
   local loaded, stored = passes.passes / passes.sets * (0.4 + 0.08 * g.inputs), needs and 0 or 0.15 * filters
+  local steps = passes.passes / passes.sets * ceil_div(g.inputs, 16)
   for _, layers in ipairs(DEPTHS) do
     local depth = layers * multiple[1]
     if depth - multiple[1] >= whole[1] and layers > 1 then break end
@@ -83,9 +85,10 @@ local function improved(g, passes, limits, best, least)
       local count = ceil_div(g.images, images) * ceil_div(whole[1], depth) * ceil_div(whole[2], height)
         * ceil_div(whole[3], width)
       local is_aligned = width * across % 8 == 0 and g.axes[3].output % 8 == 0
-      local row_cost = width >= whole[3] and 1 or is_aligned and ALIGNED_ROW_COST or ROW_COST
-      local cost = count * (positions * multiplied + images * (rows * (pitch * passes.residues + ROW_COST) * loaded
-        + depth * height * passes.phases // across * row_cost * stored))
+      local row_cost = width >= whole[3] and 1 or is_aligned and ALIGNED_ROW_COST or STORED_ROW_COST
+      local in_image = rows * (pitch * passes.residues + ROW_COST) * loaded
+        + depth * height * passes.phases // across * row_cost * stored
+      local cost = count * (positions * multiplied + steps * STEP_CYCLES + images * in_image)
       if cost < least then
         least, best = cost, { schedule = passes, images = images, size = { depth, height, width }, band = band,
                               patch = { depth + halo_z, height + halo_y, pitch }, rows = images * rows, count = count,

@@ -156,7 +156,7 @@ local function defines_of(p, method, task, tiling, f)
     OTHER_REGISTERS = tiling.other_registers, RESIDUES = box.schedule.residues, TILE_IMAGES = box.images,
     BAND = box.band, REACH = box.reach, PIECE = f.piece, SLOTS = f.slots, PATCH_STAGES = f.patch_stages,
     WEIGHT_STAGES = f.weight_stages, SUM_STAGES = f.sum_stages, SHARED_BYTES = f.shared_bytes,
-    STAGED = task.needs ~= nil,
+    AHEAD = f.ahead, STAGED = task.needs ~= nil,
     LOAD_WIDTH = width_dividing(g.inputs, 4), STORE_WIDTH = width_dividing(g.outputs, 8), PADDED = g.is_transposed,
   }
   for dim, axis in ipairs(g.axes) do
@@ -183,7 +183,7 @@ local function launches(p, method, shared, region, device)
   local f = assert(pipeline.footprint(p, method, task, tiling, device))
   local tables = schedule.tables(g, tiling.box.schedule, tiling.box, f.halved)
   local pack_defines, defines = defines_of(p, method, task, tiling, f)
-  local input = p.prefetches and not defines.REDO and prefetchable(region)
+  local input = p.prefetches and not defines.REDO and p.slices == 1 and prefetchable(region)
   pack_defines.EARLY = not defines.REDO and region:is_constant(weight)
   defines.BLOCKS, defines.INPUT_BYTES = device.sm_count, input and product.bytes_of(input.type) or 0
   local filters, packed = g.groups * round_up(g.outputs, p.filters), scratch("u8", f.weight_bytes)

@@ -25,6 +25,7 @@ local BESIDE_FRAGMENT, BESIDE_SUMS, BESIDE_HELD, LEAST_REGISTERS, MOST_REGISTERS
 local MOST_PATCH_BYTES, MOST_PIECE_BYTES, RING_BYTES, MOST_PIECES = 40 << 10, 20 << 10, 48 << 10, 12
 local MOST_PIECE, MOST_UNROLLED = 9, 56 -- slabs; and wgmmas, in all phases
 local MOST_PHASES, MOST_TABLE_ROWS = 32, 1024 -- the tables are in constant memory
+local PREFETCHED_BYTES = 48 << 10 -- by one block: enough for the latency of memory, and little of L2
 local SPARING_BYTES = 195 << 10 -- up to here, L1 keeps 60 KB for loads in flight
 
 ---@param method PackingMethod
@@ -163,6 +164,8 @@ function pipeline.footprint(p, method, task, tiling, device)
   local each = ceil_div(f.loaded, 128 * p.loaders - (f.weight_stages > 0 and 32 or 0))
   f.batches = ceil_div(each, math.max(1, math.min(8, (f.most_held + 2) // (f.channels + 2))))
   f.slots = ceil_div(each, f.batches)
+  local chunk_bytes = ceil_div(passes.passes, passes.sets) * f.loaded * f.channels * task.input_bytes
+  f.ahead = math.min(f.chunks, ceil_div(PREFETCHED_BYTES, chunk_bytes))
   return f
 end
 
