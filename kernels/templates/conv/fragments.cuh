@@ -31,7 +31,7 @@ struct Fragments {
     // Starts a piece's products with the patch, or with split operands also finishes them.
     __device__ __forceinline__ void multiply(int phase, const TapWeights *weights, const Patch &patch,
                                              const u32 (&shifts)[PIECE]) {
-        constexpr u32 VECTORS = RESIDUES * REACH, SLAB_VECTORS = sizeof(Slab) / sizeof(uint4);
+        constexpr u32 VECTORS = Patch::VECTORS, SLAB_VECTORS = sizeof(Slab) / sizeof(uint4);
         const u64 weights_at = wgmma_descriptor<16>(weights, 256, 128);
         const u64 patch_at = wgmma_descriptor<16>(&patch, 128, HALVED ? 0 : VECTORS * sizeof(uint4));
         const auto moved = [](u64 descriptor, u32 by) { return descriptor >> 32 << 32 | u32(u32(descriptor) + by); };

@@ -38,7 +38,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
     const int group = blockIdx.x / (FILTER_BLOCKS * FILTERS), filter = blockIdx.x % (FILTER_BLOCKS * FILTERS);
     const auto weight = [&](int channel, int tap) {
         float value[1] = {};
-        if (filter < OUTPUTS && channel < INPUTS)
+        if (filter < OUTPUTS && channel < INPUTS && tap >= 0)
             region.weight(group, filter, channel, tap, value);
         return value[0];
     };
@@ -60,14 +60,15 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
 #pragma unroll 2
     for (int i = threadIdx.x; i < CHUNKS * DEPTH * 2 * SLAB_COUNT; i += BLOCK) {
         const int half = i % 2, slab = i / 2 % SLAB_COUNT, step = i / (2 * SLAB_COUNT);
-        const int first_tap = SLAB_TAPS[slab][0], second_tap = SLAB_TAPS[slab][1];
+        const auto &taps = SLAB_TAPS[slab];
         // A tap that has no partner is in both halves. Zeros there would turn an infinite input into NaN.
-        const float scale = scaling.scale * (HALVED && first_tap == second_tap ? 0.5f : 1.0f);
+        const float scale =
+            scaling.scale * (HALVED && taps[0][0] == taps[1][0] && taps[0][1] == taps[1][1] ? 0.5f : 1.0f);
         float values[VECTOR_CHANNELS];
 #pragma unroll
         for (int c = 0; c < VECTOR_CHANNELS; ++c) {
-            const float value =
-                weight((HALVED ? 0 : 2 * step + half) * VECTOR_CHANNELS + c, half ? second_tap : first_tap);
+            const float value = weight((HALVED ? 0 : 2 * step + half) * VECTOR_CHANNELS + c % OWN_CHANNELS,
+                                       taps[half][c / OWN_CHANNELS]);
             values[c] = value * scale;
             underflows += value != 0.0f && fabsf(values[c]) < LEAST_EXACT;
         }

@@ -10,12 +10,14 @@
 
 #include "common/opaque.cuh"
 #include "common/prefetch.cuh"
+#include "common/relu.cuh"
 #include "templates/conv/tile.cuh"
 
 struct alignas(128) Patch {
     static constexpr int ROWS = TILE_IMAGES * PATCH_D * PATCH_H, ROW = PATCH_W * RESIDUES, COUNT = ROWS * ROW;
+    static constexpr int VECTORS = RESIDUES / IN_VECTOR * REACH;
 
-    uint4 vectors[PARTS][CHUNK_VECTORS][RESIDUES * REACH];
+    uint4 vectors[PARTS][CHUNK_VECTORS][VECTORS];
 };
 
 // How well the scales have fitted a tile's operands, from best to worst.
@@ -30,12 +32,12 @@ struct Range {
     }
 
     __device__ __forceinline__ void add(float value) {
-        largest = fmaxf(largest, fabsf(value));
+        largest = max_keeping_nan(largest, fabsf(value));
         smallest = min(smallest, key(value));
     }
 
     __device__ __forceinline__ Fit fit(const Notes &notes) const {
-        return largest * notes.input_scale > 65504.0f              ? OVERFLOWS
+        return !(largest * notes.input_scale <= 65504.0f)          ? OVERFLOWS
                : smallest < key(LEAST_EXACT * notes.input_inverse) ? UNDERFLOWS
                                                                    : FITS;
     }
@@ -113,12 +115,13 @@ struct PatchShare {
     __device__ __forceinline__ void store(Patch &patch, u32 chunk, u32 first, float scale, Range &range) const {
 #pragma unroll
         for (int slot = 0; slot < SLOTS; ++slot) {
-            const u32 index = first + slot * WARP_SIZE, position = index % RESIDUES * REACH + index / RESIDUES;
+            const u32 index = first + slot * WARP_SIZE;
+            const u32 position = index % RESIDUES / IN_VECTOR * REACH + index / RESIDUES;
 #pragma unroll
             for (int vector = 0; vector < CHUNK_VECTORS; ++vector) {
-                float values[VECTOR_CHANNELS];
+                float values[VECTOR_CHANNELS] = {};
 #pragma unroll
-                for (int c = 0; c < VECTOR_CHANNELS; ++c) {
+                for (int c = 0; c < OWN_CHANNELS; ++c) {
                     const int channel = vector * VECTOR_CHANNELS + c;
                     const bool exists =
                         INPUTS % CHUNK_CHANNELS == 0 || (CHUNKS > 1 ? chunk * CHUNK_CHANNELS : 0) + channel < INPUTS;
@@ -126,9 +129,9 @@ struct PatchShare {
                     if (SCALED && channel < INPUTS)
                         range.add(values[c]), values[c] *= scale;
                 }
+                uint2 *const to = reinterpret_cast<uint2 *>(&patch.vectors[0][vector][position]) + index % IN_VECTOR;
                 if (index < Patch::COUNT)
-                    store_vector(&patch.vectors[0][vector][position], CHUNK_VECTORS * RESIDUES * REACH, values,
-                                 is_inside[slot]);
+                    store_vector<16 / IN_VECTOR>(to, CHUNK_VECTORS * Patch::VECTORS, values, is_inside[slot]);
             }
         }
     }

@@ -9,6 +9,7 @@
 //   OPERAND, PARTS, SCALED   as in gemm/pack.cu; the weights have a scale for each filter, and the input has one
 //   DEPTH     slabs of a tap in one chunk of input channels
 //   HALVED    16 bytes hold all input channels, so each half of a slab is a tap of its own
+//   FOLDED    8 bytes hold them, and a vector has two neighbouring inputs. One that no tap reads meets zeros
 //   REDO      only the tiles on the redo list are run, which the launch with SCALED could not do accurately
 #pragma once
 
@@ -18,7 +19,8 @@
 constexpr Operand TYPE = Operand::OPERAND;
 constexpr int FILTER_BLOCKS = ceil_div(OUTPUTS, FILTERS);
 constexpr int VECTOR_CHANNELS = 16 / VALUE_BYTES, CHUNK_VECTORS = HALVED ? 1 : 2 * DEPTH;
-constexpr int CHUNK_CHANNELS = CHUNK_VECTORS * VECTOR_CHANNELS, CHUNKS = ceil_div(INPUTS, CHUNK_CHANNELS);
+constexpr int IN_VECTOR = FOLDED ? 2 : 1, OWN_CHANNELS = VECTOR_CHANNELS / IN_VECTOR; // inputs, and each one's channels
+constexpr int CHUNK_CHANNELS = CHUNK_VECTORS * OWN_CHANNELS, CHUNKS = ceil_div(INPUTS, CHUNK_CHANNELS);
 
 // Unswizzled: eight rows of one half of k lie together.
 struct Slab {
@@ -52,15 +54,19 @@ template <bool HighPart> __device__ __forceinline__ uint4 take_vector(float *val
             take_word<HighPart>(values + 3 * WORD)};
 }
 
-// Stores 16 bytes of channels, or zeros in their place. A low part goes `apart` vectors further.
-__device__ __forceinline__ void store_vector(uint4 *to, int apart, float (&values)[VECTOR_CHANNELS],
+// Stores 16 bytes of channels or their first 8, or zeros in their place. A low part goes `apart` vectors further.
+template <int Bytes = 16>
+__device__ __forceinline__ void store_vector(void *to, int apart, float (&values)[VECTOR_CHANNELS],
                                              bool counts = true) {
-    const auto kept = [&](uint4 v) {
-        return make_uint4(counts ? v.x : 0, counts ? v.y : 0, counts ? v.z : 0, counts ? v.w : 0);
-    };
-    *to = kept(take_vector<PARTS == 2>(values));
-    if constexpr (PARTS == 2)
-        to[apart] = kept(take_vector<false>(values));
+#pragma unroll
+    for (int part = 0; part < PARTS; ++part) {
+        const uint4 all = part + 1 < PARTS ? take_vector<true>(values) : take_vector<false>(values);
+        const uint4 kept = {counts ? all.x : 0, counts ? all.y : 0, counts ? all.z : 0, counts ? all.w : 0};
+        if constexpr (Bytes == 16)
+            static_cast<uint4 *>(to)[part * apart] = kept;
+        else
+            static_cast<uint2 *>(to)[2 * part * apart] = make_uint2(kept.x, kept.y);
+    }
 }
 
 // What packing leaves for the convolution besides the weights.

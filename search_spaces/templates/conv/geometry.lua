@@ -22,6 +22,8 @@ local geometry = {}
 ---@field is_transposed boolean
 ---@field axes ConvAxis[]
 
+geometry.MOST_FOLDED = 4 -- input channels
+
 local SHORT_ROW = 16
 local MOST_FUSED_OPERATORS = 8
 local PASSING = { map = true, reshape = true, permute = true, expand = true, slice = true, pad = true }
@@ -99,6 +101,12 @@ function geometry.of(region)
   end
   while #axes < 3 do
     table.insert(axes, 1, { input = 1, output = 1, taps = 1, dilation = 1, padding = 0, in_stride = 1, out_stride = 1 })
+  end
+  -- With very few channels, neighbouring inputs can share a vector, and then even and odd outputs differ in their taps.
+  local row = axes[3]
+  if not is_transposed and x.shape[2] // given.groups <= geometry.MOST_FOLDED and row.in_stride == 1 and row.taps > 2
+    and row.dilation == 1 and row.output > 1 then
+    row.in_stride, row.out_stride = 2, 2
   end
   return { images = x.shape[1], groups = given.groups, inputs = x.shape[2] // given.groups,
            outputs = y.shape[2] // given.groups, taps = taps, is_transposed = is_transposed, axes = axes }

@@ -148,7 +148,7 @@ local function defines_of(p, method, task, tiling, f)
   local defines = {
     OPERAND = method.type, PARTS = method.parts, SCALED = method.scaled or false, HALVED = f.halved, DEPTH = f.depth,
     REDO = method ~= packing.METHODS[p.operands], GROUPS = g.groups, INPUTS = g.inputs, OUTPUTS = g.outputs,
-    TAPS = g.taps, FILTERS = p.filters,
+    TAPS = g.taps, FILTERS = p.filters, FOLDED = f.folded,
   }
   local more = {
     POSITIONS = p.positions, SLICES = p.slices, LOADERS = 128 * p.loaders, FINISHERS = 128 * p.finishers,
@@ -181,7 +181,7 @@ local function launches(p, method, shared, region, device)
   local task, x, weight = task_of(region), table.unpack(region.operands)
   local g, tiling = task.g, assert(pipeline.tiling(p, task))
   local f = assert(pipeline.footprint(p, method, task, tiling, device))
-  local tables = schedule.tables(g, tiling.box.schedule, tiling.box, f.halved)
+  local tables = schedule.tables(g, tiling.box.schedule, tiling.box, f.halved, f.folded)
   local pack_defines, defines = defines_of(p, method, task, tiling, f)
   local input = p.prefetches and not defines.REDO and p.slices == 1 and prefetchable(region)
   pack_defines.EARLY = not defines.REDO and region:is_constant(weight)
@@ -260,7 +260,8 @@ local family = {
   work = function(p, s, region)
     local method = packing.METHODS[p.operands]
     local work = product.work(s, region, method.type, method.parts)
-    for _, axis in ipairs(task_of(region).g.axes) do work.flops = work.flops / axis.out_stride end
+    local g = task_of(region).g
+    for _, axis in ipairs(g.is_transposed and g.axes or {}) do work.flops = work.flops / axis.out_stride end
     return work
   end,
 }

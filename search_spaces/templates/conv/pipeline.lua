@@ -1,5 +1,6 @@
 -- How kernels/templates/conv/patches.cuh shares out an SM's registers and shared memory, and how long it then takes.
 local box = require "templates.conv.box"
+local geometry = require "templates.conv.geometry"
 local packing = require "templates.matmul.packing"
 local ranking = require "templates.matmul.ranking"
 local schedule = require "templates.conv.schedule"
@@ -100,8 +101,10 @@ end
 ---@return table
 local function grains(p, method, g, tiling)
   local halved, passes, units = is_halved(method, g), tiling.box.schedule, 2 * tiling.sums // tiling.columns
-  local slabs, divisor = schedule.slabs(passes, halved)
-  local vector_bytes = 16 * method.parts * passes.residues * tiling.box.reach
+  -- Folding multiplies by zeros, which is right only because tiles with inputs that are not finite are redone.
+  local folded = method.scaled == true and g.inputs <= geometry.MOST_FOLDED and passes.residues % 2 == 0
+  local slabs, divisor = schedule.slabs(passes, halved, folded)
+  local vector_bytes = (folded and 8 or 16) * method.parts * passes.residues * tiling.box.reach
   local per_slab = 32 // packing.value_bytes(method)
   local most_held, depth, piece = tiling.other_registers - BESIDE_HELD, 1, 1
   -- A step should be worth its barriers.
@@ -120,7 +123,7 @@ local function grains(p, method, g, tiling)
   end
   local channels = halved and per_slab // 2 or depth * per_slab
   return {
-    halved = halved, depth = depth, piece = piece, slabs = slabs, tap_bytes = tap_bytes, units = units,
+    halved = halved, folded = folded, depth = depth, piece = piece, slabs = slabs, tap_bytes = tap_bytes, units = units,
     channels = math.min(channels, g.inputs), chunks = ceil_div(g.inputs, channels), most_held = most_held,
     patch_bytes = ceil_div((halved and 1 or 2 * depth) * vector_bytes, 128) * 128,
   }

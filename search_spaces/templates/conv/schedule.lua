@@ -16,6 +16,7 @@ local schedule = {}
 ---@field halos integer[] by axis
 ---@field passes integer in all sets
 ---@field counts table<integer, integer> how many phases of all passes have that many taps
+---@field folded_counts table<integer, integer> likewise, where the taps that read one vector count once
 
 local MOST_RESIDUES, MOST_HALO = 4, 8
 
@@ -28,13 +29,15 @@ local MOST_RESIDUES, MOST_HALO = 4, 8
 local function taps_of(axis, is_transposed, first_phase, phases)
   local taps = {}
   for index = 0, axis.taps - 1 do
-    local reach = (index * axis.dilation - axis.padding) * (is_transposed and -1 or 1)
-    local phase = -reach % axis.out_stride
-    if phase >= first_phase and phase < first_phase + phases then
-      table.insert(taps, is_transposed and 1 or #taps + 1,
-                   { index = index, reach = (reach + phase) // axis.out_stride, phase = phase - first_phase })
+    local offset = index * axis.dilation - axis.padding
+    for phase = first_phase, first_phase + phases - 1 do
+      taps[#taps + 1] = (not is_transposed or (phase - offset) % axis.out_stride == 0) and {
+        index = index, phase = phase - first_phase,
+        reach = is_transposed and (phase - offset) // axis.out_stride or phase + offset,
+      } or nil
     end
   end
+  table.sort(taps, function(a, b) return a.reach < b.reach or a.reach == b.reach and a.phase < b.phase end)
   return taps
 end
 
@@ -61,10 +64,14 @@ end
 
 ---@param counts table<integer, integer> of the other axes
 ---@param segment Segment
+---@param together integer residues whose taps count as one
 ---@param into table<integer, integer>
-local function count_taps(counts, segment, into)
-  local by_phase = {}
-  for _, tap in ipairs(segment.taps) do by_phase[tap.phase] = (by_phase[tap.phase] or 0) + 1 end
+local function count_taps(counts, segment, together, into)
+  local by_phase, last = {}, {}
+  for _, tap in ipairs(segment.taps) do
+    local place = tap.shift * MOST_RESIDUES + tap.residue // together
+    by_phase[tap.phase], last[tap.phase] = (by_phase[tap.phase] or 0) + (place == last[tap.phase] and 0 or 1), place
+  end
   for _, own in pairs(by_phase) do
     for taps, times in pairs(counts) do into[own * taps] = (into[own * taps] or 0) + times end
   end
@@ -78,7 +85,7 @@ function schedule.of(g, together, shared_axes)
   local x = g.axes[3]
   local residues = x.in_stride <= MOST_RESIDUES and x.taps >= x.in_stride and x.in_stride or 1
   local self = { residues = residues, together = together, phases = together[1] * together[2] * together[3], sets = 1,
-                 segments = {}, halos = {}, passes = 1, counts = { 1 } }
+                 segments = {}, halos = {}, passes = 1, counts = { 1 }, folded_counts = {} }
   for dim, axis in ipairs(g.axes) do
     local most_halo = dim == 3 and math.max(MOST_HALO, math.min(x.output // 4, 48)) or MOST_HALO
     local by_set, halo, passes, counts = {}, 0, 0, {}
@@ -87,7 +94,8 @@ function schedule.of(g, together, shared_axes)
                                    dim == 3 and residues or 1, dim > 3 - shared_axes and most_halo or 0)
       for _, segment in ipairs(segments) do
         halo = math.max(halo, segment.halo)
-        count_taps(self.counts, segment, counts)
+        count_taps(self.counts, segment, 1, counts)
+        if dim == 3 then count_taps(self.counts, segment, 2, self.folded_counts) end
       end
       by_set[#by_set + 1], passes = segments, passes + #segments
     end
@@ -99,11 +107,12 @@ end
 
 ---@param self Schedule
 ---@param halved boolean
+---@param folded boolean
 ---@return integer slabs in all
 ---@return integer divisor the greatest one of the slabs of each phase in each pass
-function schedule.slabs(self, halved)
+function schedule.slabs(self, halved, folded)
   local slabs, divisor = 0, 0
-  for taps, times in pairs(self.counts) do
+  for taps, times in pairs(folded and self.folded_counts or self.counts) do
     local own = halved and (taps + 1) // 2 or taps
     slabs = slabs + own * times
     while own > 0 do divisor, own = own, divisor % own end
@@ -122,23 +131,25 @@ local function each_triple(lists, visit)
   end
 end
 
----A pass's taps in each phase, by their places in the patch.
+---The vectors of the patch that each phase of a pass reads, in order, each with its tap. Where they are folded, there
+---is a tap for either half, or -1.
 ---@param g Geometry
 ---@param self Schedule
 ---@param box Box
 ---@param segments Segment[] one for each axis
----@return { index: integer, shift: integer }[][]
-local function taps_in_pass(g, self, box, segments)
+---@param together integer residues in a vector
+---@return { shift: integer, [integer]: integer }[][]
+local function vectors_in_pass(g, self, box, segments, together)
   local by_phase = {}
   for phase = 1, self.phases do by_phase[phase] = {} end
   each_triple({ segments[1].taps, segments[2].taps, segments[3].taps }, function(taps)
     local z, y, x = table.unpack(taps)
-    table.insert(by_phase[(z.phase * self.together[2] + y.phase) * self.together[3] + x.phase + 1], {
-      index = (z.index * g.axes[2].taps + y.index) * g.axes[3].taps + x.index,
-      shift = x.residue * box.reach + (z.shift * box.patch[2] + y.shift) * box.patch[3] + x.shift,
-    })
+    local vectors = by_phase[(z.phase * self.together[2] + y.phase) * self.together[3] + x.phase + 1]
+    local shift = x.residue // together * box.reach + (z.shift * box.patch[2] + y.shift) * box.patch[3] + x.shift
+    if not vectors[1] or vectors[#vectors].shift ~= shift then table.insert(vectors, { -1, -1, shift = shift }) end
+    vectors[#vectors][x.residue % together + 1] = (z.index * g.axes[2].taps + y.index) * g.axes[3].taps + x.index
   end)
-  for _, taps in ipairs(by_phase) do table.sort(taps, function(a, b) return a.shift < b.shift end) end
+  for _, vectors in ipairs(by_phase) do table.sort(vectors, function(a, b) return a.shift < b.shift end) end
   return by_phase
 end
 
@@ -149,7 +160,7 @@ constexpr int SET_COUNT = %d, SLAB_COUNT = %d;
 __constant__ constexpr PhaseSet PHASE_SETS[] = {%s};
 __constant__ constexpr Pass PASSES[] = {%s};
 __constant__ constexpr unsigned SLAB_SHIFTS[] = {%s};
-__device__ const int SLAB_TAPS[][2] = {%s};
+__device__ const int SLAB_TAPS[][2][2] = {%s};
 ]]
 
 ---The tables as C++. A pass has the slab at which each phase starts, and their end. A slab's shift is added to the
@@ -158,18 +169,19 @@ __device__ const int SLAB_TAPS[][2] = {%s};
 ---@param self Schedule
 ---@param box Box
 ---@param halved boolean
+---@param folded boolean
 ---@return string
-function schedule.tables(g, self, box, halved)
+function schedule.tables(g, self, box, halved, folded)
   local sets, passes, shifts, slab_taps = {}, {}, {}, {}
   each_triple(self.segments, function(of_set, at)
     local first_pass, with_taps = #passes, 0
     each_triple(of_set, function(segments)
       local bounds = { #shifts }
-      for phase, taps in ipairs(taps_in_pass(g, self, box, segments)) do
-        for i = 1, #taps, halved and 2 or 1 do
-          local first, second = taps[i], halved and taps[i + 1] or taps[i]
+      for phase, vectors in ipairs(vectors_in_pass(g, self, box, segments, folded and 2 or 1)) do
+        for i = 1, #vectors, halved and 2 or 1 do
+          local first, second = vectors[i], halved and vectors[i + 1] or vectors[i]
           table.insert(shifts, first.shift + (second.shift - first.shift << 16))
-          table.insert(slab_taps, ("{%d, %d}"):format(first.index, second.index))
+          table.insert(slab_taps, ("{{%d, %d}, {%d, %d}}"):format(first[1], first[2], second[1], second[2]))
           with_taps = with_taps | 1 << phase - 1
         end
         bounds[phase + 1] = #shifts
