@@ -110,6 +110,15 @@ function graph.copy_until(node, done, origin)
 end
 
 ---@param node Node
+---@param inputs Node[]
+---@return Node the same operator on those inputs, with its definition
+function graph.rebuilt(node, inputs)
+  local ends, changed = {}, false
+  for i, input in ipairs(node.inputs) do ends[input], changed = inputs[i], changed or input ~= inputs[i] end
+  return changed and graph.copy_until(node, ends) or node
+end
+
+---@param node Node
 ---@return string the operator's name, as near as it can be to the one in `ref`
 function graph.name(node)
   local attributes = node.attributes

@@ -2,10 +2,10 @@
 -- script's own constants, and at nothing else.
 local graph = require "tuner.graph.graph"
 local operators = require "tuner.graph.operators"
-local products = require "tuner.graph.products"
+local pooling = require "tuner.graph.pooling"
+local sums = require "tuner.graph.sums"
 local traits = require "tuner.graph.traits"
 local types = require "tuner.graph.types"
-local windows = require "tuner.graph.windows"
 
 local reshape, show = operators.reshape, graph.show
 
@@ -19,7 +19,8 @@ local reshape, show = operators.reshape, graph.show
 local simplify = {}
 
 ---@type table<string, Identity>
-local rules = {}
+local rules = { sum_before_product = sums.before_product }
+for name, rule in pairs(pooling) do rules[name] = rule end
 simplify.rules = rules
 
 ---@param node Node
@@ -85,112 +86,6 @@ function rules.tiling_windows(node)
     reshape(x, node.shape) or nil
 end
 
----Sums of `length` elements that are `spacing` apart in row-major order, which no reshape changes.
----@param x Node
----@param length integer
----@param spacing integer
----@return Node
-local function sums_of(x, length, spacing)
-  return operators.sum(reshape(x, -1, length, spacing), 2)
-end
-
----Those sums of a product, taken of one of its operands instead. A sum of 16-bit weights would have to be rounded.
----@param node Node
----@param length integer
----@param spacing integer
----@return Node?
-local function summed_product(node, length, spacing)
-  local a, b, shape = node.inputs[1], node.inputs[2], node.shape
-  if node.type ~= "f32" and node.type ~= "f64" then return nil end
-  if node.op == "conv" then
-    local is_over_channels = length == shape[2] and spacing * length * shape[1] == node.count
-    return is_over_channels and node.attributes.groups == 1 and
-      windows.conv(a, operators.sum(b, 1), nil, node.attributes) or nil
-  end
-  local m, n, k = shape[#shape - 1], shape[#shape], a.shape[#a.shape]
-  if n % (length * spacing) == 0 and b.op == "permute" and b.attributes.dims[#b.shape] < #b.shape then
-    -- A linear layer's weights are summed in the order in which they are stored.
-    local sums = sums_of(operators.transpose(b), length, spacing * k)
-    return products.matmul(a, operators.transpose(reshape(sums, graph.join(graph.part(b.shape, 1, #b.shape - 2),
-                                                                           { n // length, k }))))
-  elseif n % (length * spacing) == 0 then
-    return products.matmul(a, reshape(operators.sum(reshape(b, -1, k, n // (length * spacing), length, spacing), 4),
-                                      graph.copy(b.shape, #shape, n // length)))
-  elseif spacing % n == 0 and m * n % (length * spacing) == 0 then
-    return products.matmul(reshape(sums_of(a, length, spacing // n * k), graph.copy(a.shape, #shape - 1, -1)), b)
-  end
-end
-
----`x` broadcast over as few of the last dimensions of `shape` as hold it and whole runs of `run` elements. Over the
----others it only repeats.
----@param x Node
----@param shape integer[]
----@param run integer
----@return Node
-local function repeating_part(x, shape, run)
-  local sizes, part = graph.copy(x.shape), graph.copy(shape)
-  while part[2] and (#sizes < #part or sizes[1] == 1) and graph.product(part) // part[1] % run == 0 do
-    if #sizes == #part then table.remove(sizes, 1) end
-    table.remove(part, 1)
-  end
-  return operators.expand(reshape(x, sizes), part)
-end
-
----Follows reshapes, scales and additions back to a product, and moves the sums before it.
----@param node Node
----@param length integer
----@param spacing integer
----@param around Surroundings
----@return Node? in any shape
-local function summed_early(node, length, spacing, around)
-  if around.is_shared(node) then return nil end
-  if node.op == "matmul" or node.op == "conv" then return summed_product(node, length, spacing) end
-  if node.op == "reshape" then return summed_early(node.inputs[1], length, spacing, around) end
-  local formula = node.attributes.formula
-  local is_sum = formula == "add" or formula == "sub"
-  for i = 1, (is_sum or formula == "mul") and 2 or formula == "div" and 1 or 0 do
-    local x, other = node.inputs[i], node.inputs[3 - i]
-    local sums = x.count == node.count and (is_sum or other.count == 1) and summed_early(x, length, spacing, around)
-    if sums then
-      other = is_sum and sums_of(repeating_part(other, node.shape, length * spacing), length, spacing) or other
-      other = reshape(other, -1)
-      sums = reshape(sums, -1, other.count)
-      return operators[formula](i == 1 and sums or other, i == 1 and other or sums)
-    end
-  end
-end
-
--- A sum or mean over a product's rows, columns or channels is a smaller product.
-function rules.sum_before_product(node, around)
-  local kind, dim, x = node.attributes.kind, node.attributes.dim, node.inputs[1]
-  if node.op ~= "reduce" or kind ~= "sum" and kind ~= "mean" or x.shape[dim] == 1 then return nil end
-  local sums = summed_early(x, x.shape[dim], graph.product(graph.part(x.shape, dim + 1)), around)
-  return sums and reshape(kind == "mean" and operators.div(sums, x.shape[dim]) or sums, node.shape)
-end
-
----@param node Node
----@return boolean
-local function is_pointwise_conv(node)
-  local geometry = node.attributes
-  return node.op == "conv" and graph.product(graph.part(node.inputs[2].shape, 3)) == 1 and
-    graph.product(geometry.stride) == 1 and math.max(table.unpack(geometry.padding)) == 0
-end
-
--- A convolution of one tap mixes channels and an average pool mixes places, so the one that shrinks goes first.
-function rules.pool_before_conv(node, around)
-  local all = node.inputs[1]
-  if node.op ~= "reduce" or node.attributes.kind ~= "mean" or all.op ~= "windows" or
-    node.attributes.dim ~= #all.shape or all.attributes.value ~= 0 or around.is_shared(all) then
-    return nil
-  end
-  local conv = all.inputs[1]
-  if not is_pointwise_conv(conv) or around.is_shared(conv) or node.count >= conv.count then return nil end
-  local x, shape = conv.inputs[1], graph.part(all.shape, 1, #all.shape - 1)
-  local pooled = operators.mean(graph.node("windows", graph.copy(all.shape, 2, x.shape[2]), { x }, all.attributes), -1)
-  return reshape(windows.conv(reshape(pooled, graph.copy(shape, 2, x.shape[2])), conv.inputs[2], nil, conv.attributes),
-                 node.shape)
-end
-
 -- Zeros before a running sum are a running sum of zeros before its terms, which is how an exclusive one is written.
 function rules.zeros_before_scan(node, around)
   local dim, zeros, scan = node.attributes.dim, node.inputs[1], node.inputs[#node.inputs]
@@ -206,16 +101,8 @@ function rules.zeros_before_scan(node, around)
 end
 
 local ORDER = { "no_effect", "joined_views", "idle_permutation", "folded_scales", "tiling_windows",
-                "sum_before_product", "pool_before_conv", "zeros_before_scan" }
-
----@param node Node
----@param inputs Node[]
----@return Node the same operator on those inputs, with its definition
-local function rebuilt(node, inputs)
-  local ends, changed = {}, false
-  for i, input in ipairs(node.inputs) do ends[input], changed = inputs[i], changed or input ~= inputs[i] end
-  return changed and graph.copy_until(node, ends) or node
-end
+                "sum_before_product", "pool_before_elementwise", "pool_before_conv", "pool_in_filter", "joined_pools",
+                "zeros_before_scan" }
 
 ---Applies the rules from the inputs on, and makes one node of those that are equal.
 ---@param roots Node[]
@@ -236,7 +123,7 @@ function simplify.run(roots, names)
     if done[node] then return done[node] end
     local inputs, other = {}, nil
     for i, input in ipairs(node.inputs) do inputs[i] = settled(input) end
-    local copy = rebuilt(node, inputs)
+    local copy = graph.rebuilt(node, inputs)
     around.is_rounded = is_rounded[node] or false
     for _, name in ipairs(inputs[1] and (names or ORDER) or {}) do other = other or rules[name](copy, around) end
     local text = not other and graph.describe(copy, numbers)

@@ -76,9 +76,10 @@ local function evaluate(node, known)
     flip = function() return naive.flip(x, a.dim) end,
     solve = function() return naive.solve_triangular(x, y, a) end,
     softmax = function() return naive.softmax(x, a.dim) end,
-    sums = function() return evaluate(node.definition, known) end,
+    conv_transpose = function() return naive.conv_transpose(x, y, nil, a) end,
+    flip = function() return naive.flip(x, a.dim) end,
   }
-  known[node] = { shape = shape, data = ways[node.op]().data }
+  known[node] = { shape = shape, data = (ways[node.op] and ways[node.op]() or evaluate(node.definition, known)).data }
   assert(#known[node].data == node.count, node.op .. " has the wrong number of elements")
   return known[node]
 end
@@ -99,6 +100,41 @@ local function affine(x)
     x = one_of(scaled(x), ref.add(x, other), ref.sub(other, x), ref.sub(x, other), ref.div(x, new(1)))
   end
   return x
+end
+
+-- An ordinary or transposed one of any geometry, with at least `least` places in each dimension.
+local function convolution(rank, least, options)
+  local groups, is_transposed = pick(2), pick(2) == 1
+  local x, weight = { pick(2), 2 * groups }, is_transposed and { 2 * groups, pick(2) } or { groups * pick(2), 2 }
+  options.groups, options.stride, options.padding = groups, {}, {}
+  options.output_padding = is_transposed and {} or nil
+  for i = 1, rank do
+    local stride = pick(2)
+    weight[i + 2], options.stride[i], options.padding[i] = 1 + pick(2), stride, pick(2) - 1
+    x[i + 2] = (is_transposed and least // stride or least * stride + 1) + pick(3) + 1
+    if is_transposed then options.output_padding[i] = pick(stride) - 1 end
+  end
+  local convolve = is_transposed and ref.conv_transpose or ref.conv
+  return convolve(new(table.unpack(x)), new(table.unpack(weight)), nil, options)
+end
+
+local function for_each_channel(x) return graph.along(new(x.shape[2]), x, 2) end
+
+local function batch_normed(x)
+  local channels = x.shape[2]
+  return ref.batch_norm(x, { weight = new(channels), bias = new(channels), mean = new(channels),
+                             variance = ref.exp(new(channels)) })
+end
+
+local function scaled_and_shifted(x)
+  return one_of(scaled(x), batch_normed(x), one_of(ref.add, ref.sub, ref.mul, ref.div)(x, for_each_channel(x)),
+                one_of(ref.add, ref.sub, ref.mul)(for_each_channel(x), x))
+end
+
+local function summed_places()
+  local sum, rank = one_of(ref.sum, ref.mean), one_of(1, 2, 2)
+  local y = scaled_and_shifted(convolution(rank, 12, { dilation = rank == 1 and pick(2) or 1 }))
+  return one_of(sum(y, 2 + pick(rank)), sum(ref.reshape(y, y.shape[1], y.shape[2], -1), 3))
 end
 
 -- For each rule, graphs that it must change.
@@ -128,8 +164,28 @@ local applying = {
     local batch, m, k, n, sum = pick(3), 2 * pick(3), pick(5), 4 * pick(2), one_of(ref.sum, ref.mean)
     local y = affine(one_of(ref.matmul(new(batch, m, k), new(batch, k, n)), ref.linear(new(batch, m, k), new(n, k))))
     local image = affine(ref.conv(new(batch, k, m + 2, 5), new(n, k, 2, 3), nil, { stride = pick(2), padding = 1 }))
+    local spread = affine(ref.conv_transpose(new(batch, k, 3), new(k, n, 2), nil, { stride = 2 }))
+    local normed = ref.group_norm(new(batch, 4, 16 + m), { groups = pick(2), weight = new(4), bias = new(4) })
+    if pick(2) == 1 then return one_of(summed_places(), summed_places(), sum(spread, 2), sum(normed, 3)) end
     return one_of(sum(y, 2), sum(y, 3), sum(ref.reshape(y, batch, m, 2, -1), 2 + pick(2)),
                   sum(ref.reshape(y, batch, 2, -1, n), 2), sum(image, 2))
+  end,
+  pool_before_elementwise = function()
+    local x = new(pick(2), 2, 3 + pick(3), 5)
+    local rising = one_of(ref.relu(x), ref.tanh(x), ref.sigmoid(x), ref.mul(3, x), ref.div(x, 2), ref.clamp(x, -1, 1),
+                          ref.add(for_each_channel(x), x), ref.sub(x, for_each_channel(x)))
+    return one_of(ref.max_pool(rising, { size = 1 + pick(2), stride = 2, padding = pick(2) - 1 }),
+                  ref.avg_pool(scaled_and_shifted(x), { size = 1 + pick(2), stride = pick(2) }))
+  end,
+  pool_in_filter = function()
+    local y = convolution(pick(2), 4, {})
+    local stride = y.attributes.stride
+    local size = { 2 * (y.op == "conv" and 1 or stride[1]), stride[2] and 2 }
+    return ref.avg_pool(y, { size = size })
+  end,
+  joined_pools = function()
+    local pool = one_of(ref.max_pool, ref.avg_pool)
+    return pool(pool(new(1, 2, 8 + pick(5), 9), { size = { pick(3), 2 } }), { size = 2, stride = 1 + pick(2) })
   end,
   pool_before_conv = function()
     local groups = pick(2)
@@ -142,13 +198,24 @@ local applying = {
 -- Graphs that look much like those, and that no rule may change.
 local function near_misses()
   local y, x = ref.matmul(new(4, 3), new(3, 6)), new(3, 3)
+  local image = new(1, 2, 8, 8)
   local pointwise = ref.conv(new(1, 2, 4, 4), new(3, 2, 1, 1))
   return {
     ref.max(y, 2), ref.sum(ref.relu(y), 2), ref.sum(ref.mul(y, new(6)), 2), ref.sum(ref.div(new(1), y), 2),
     ref.sum(ref.reshape(y, 6, 4), 2), ref.add(ref.sum(y, 2), y),
     ref.sum(ref.matmul(typed("bf16", 4, 3), typed("bf16", 3, 6)), 2),
     ref.sum(ref.conv(new(1, 4, 5), new(4, 2, 2), nil, { groups = 2 }), 2), ref.max_pool(pointwise, { size = 2 }),
-    ref.avg_pool(ref.conv(new(1, 2, 4, 4), new(3, 2, 1, 1), nil, { padding = 1 }), { size = 2 }),
+    ref.avg_pool(ref.conv(image, new(3, 2, 1, 1), nil, { stride = 2 }), { size = 2 }),
+    ref.avg_pool(ref.conv(image, new(3, 2, 2, 2)), { size = 2, padding = 1 }),
+    ref.avg_pool(ref.conv_transpose(image, new(2, 3, 3, 3), nil, { stride = 3 }), { size = 2 }),
+    ref.max_pool(ref.mul(image, -2), { size = 2 }), ref.max_pool(ref.mul(image, new(1)), { size = 2 }),
+    ref.max_pool(ref.sub(1, image), { size = 2 }), ref.max_pool(ref.gelu(image), { size = 2 }),
+    ref.max_pool(ref.add(image, new(8)), { size = 2 }), ref.max_pool(batch_normed(image), { size = 2 }),
+    ref.avg_pool(ref.relu(image), { size = 2 }), ref.avg_pool(ref.div(1, image), { size = 2 }),
+    ref.avg_pool(ref.add(image, 1), { size = 2, padding = 1 }),
+    ref.max_pool(ref.avg_pool(image, { size = 2 }), { size = 2 }),
+    ref.avg_pool(ref.avg_pool(image, { size = 3, stride = 2 }), { size = 2 }),
+    ref.sum(ref.mul(ref.conv(image, new(3, 2, 1, 1)), new(8)), 4), ref.sum(ref.rms_norm(new(2, 16)), 2),
     ref.floor(ref.reshape(ref.div(x, 49), 9)), ref.div(2, x), ref.transpose(x), ref.cast(x, "bf16"),
     ref.avg_pool(new(1, 2, 7), { size = 2 }), ref.pad(ref.cumsum(x, 2), 2, 1, 1), ref.pad(ref.cumsum(x, 2), 1, 1, 0),
     ref.pad(ref.cumsum(x, 2), 2, 1, 0, 1), ref.pad(ref.cumprod(x, 2), 2, 1, 0), ref.concat({ x, ref.cumsum(x, 2) }, 2),
@@ -239,6 +306,17 @@ end
 
 for i, root in ipairs(near_misses()) do
   assert(text_of(root) == text_of(simplify.run({ root })[1]), ("near miss %d was changed"):format(i))
+end
+
+-- A convolution that is computed anyway is repeated only where its result is far larger than its input.
+for _, case in ipairs { { outputs = 64, convolutions = 2 }, { outputs = 4, convolutions = 1 } } do
+  local function unread(name, ...) return buffers.adopt(buffers.input("f32", ...), name, 0) end
+  local y = ref.add(ref.conv(unread("x", 16, 4, 258, 258), unread("w", case.outputs, 4, 3, 3)), 1)
+  local count = 0
+  for _, node in ipairs(graph.order(simplify.run { y, ref.avg_pool(y, { size = 2 }) })) do
+    count = count + (node.op == "conv" and 1 or 0)
+  end
+  assert(count == case.convolutions, ("%d filters, %d convolutions"):format(case.outputs, count))
 end
 
 local x = new(3, 4)
