@@ -126,6 +126,32 @@ struct Moments {
     }
 };
 
+// What is worked out once for a line, and then applied to each element.
+template <class Statistic> struct Softmax {
+    Term shift, scale;
+
+    // An infinite total makes the whole line NaN.
+    static __device__ __forceinline__ Softmax of(const Statistic &powers) {
+        return {powers.shift, 1 / powers.total + (powers.total - powers.total)};
+    }
+
+    __device__ __forceinline__ Term operator()(Term x) const {
+        return Powers::power(x - shift) * scale;
+    }
+};
+
+template <class Statistic> struct LogSoftmax {
+    Term shift, logarithm;
+
+    static __device__ __forceinline__ LogSoftmax of(const Statistic &powers) {
+        return {powers.shift, log(powers.total) + (powers.total - powers.total)};
+    }
+
+    __device__ __forceinline__ Term operator()(Term x) const {
+        return (x - shift) - logarithm;
+    }
+};
+
 using Statistic = STATISTIC;
 
 __device__ __forceinline__ auto result_of(const Statistic &statistic) {

@@ -11,6 +11,7 @@
 
 #include "common/cluster.cuh"
 #include "common/dependent_launch.cuh"
+#include "templates/lanes.cuh"
 
 using fused::Index;
 
@@ -23,18 +24,6 @@ constexpr int WARPS = LANES / WARP_LANES; // that a team has lanes in
 constexpr int MEMBERS = PARTS * LANES;
 constexpr Index VECTORS = LENGTH / RUN; // in a line
 constexpr bool PERSISTENT = PARTS > 1 && !CLUSTERED;
-
-template <class T> struct Words {
-    static constexpr int COUNT = sizeof(T) / sizeof(u32);
-    u32 at[COUNT];
-};
-
-template <class To, class From> __device__ __forceinline__ To bits_as(const From &from) {
-    static_assert(sizeof(To) == sizeof(From));
-    To to;
-    memcpy(&to, &from, sizeof to);
-    return to;
-}
 
 // A slot holds a word beside a flag, so one load says whether it has come and no fence is needed. Slots start as 0.
 template <class T> __device__ __forceinline__ void publish(volatile u64 *slots, const T &value) {
@@ -57,16 +46,8 @@ template <class T> __device__ __forceinline__ T await(const volatile u64 *slots)
     }
 }
 
-// A State is a plain struct with `static State empty()` and `void merge(const State &)`, in any order.
 template <int Lanes, class State> __device__ __forceinline__ void merge_in_warp(State &state) {
-#pragma unroll
-    for (int distance = Lanes / 2; distance > 0; distance /= 2) {
-        auto words = bits_as<Words<State>>(state);
-#pragma unroll
-        for (u32 &word : words.at)
-            word = __shfl_xor_sync(ALL_LANES, word, distance * SPACING);
-        state.merge(bits_as<State>(words));
-    }
+    merge_lanes<Lanes, SPACING>(state);
 }
 
 struct Team {

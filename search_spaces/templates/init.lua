@@ -4,8 +4,10 @@ return {
   "channelwise",
   "attention",
   "scatter",
-  "pool",
   "depthwise",
+  "conv",
+  "conv_transpose",
+  "pool",
   "reduce",
   "rows",
   "scan",
@@ -13,6 +15,4 @@ return {
   "recurrent",
   "map",
   "matmul",
-  "conv",
-  "conv_transpose",
 }

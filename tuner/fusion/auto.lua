@@ -159,7 +159,7 @@ end
 function auto.listing(outputs, options)
   local tensors, given = graph.roots(outputs)
   local real = options.precision == "fp64" and "f64" or "f32"
-  local context = { precision = options.precision, device = options.device,
+  local context = { precision = options.precision, device = options.device, is_literal = options.is_literal,
                     arithmetic = function(node) return types.is_wide(node.type) and "f64" or real end }
   local simple = options.is_literal and given or laid_out(sibling_sums.merge(simplify.run(given)), options)
   if not simple then return nil end

@@ -182,6 +182,7 @@ end
 local function evaluate(body, locate, node, lanes, real)
   local storage = locate(node)
   if storage then return body:load(storage, lanes, real) end
+  if node.op == "batch_norm" then return expression.read(body, locate, node.definition, lanes, real) end
   local inner = body.is_quick and node.attributes.formula == "tanh" and node.inputs[1]
   if inner and inner.attributes.formula == "softplus" and body:real(inner.type) == "Real" and not locate(inner) then
     node = graph.node("map", node.shape, inner.inputs, { formula = "tanh_softplus" })

@@ -149,8 +149,8 @@ end
 ---@param access Access
 function Functors:epilogue(name, access)
   local region = self.region
-  local body, positions = begin(self, region.anchor, access)
-  assign(self, body, region.result, in_result(region, body, positions), { [region.anchor] = "values[%d]" })
+  local body, positions = begin(self, region.pattern, access)
+  assign(self, body, region.result, in_result(region, body, positions), { [region.pattern] = "values[%d]" })
   finish(self, name, body, access, { ("T (&values)[%d]"):format(#positions) })
 end
 
@@ -159,7 +159,7 @@ end
 ---@param access Access
 function Functors:store(name, access)
   local region = self.region
-  local body, positions = begin(self, region.anchor, access)
+  local body, positions = begin(self, region.pattern, access)
   local target, values = region.storages[#region.storages], {}
   for lane = 1, #positions do values[lane] = ("values[%d]"):format(lane - 1) end
   body:store(target, lanes_in(body, in_result(region, body, positions), target.shape), values)

@@ -8,6 +8,7 @@ local traits = require "tuner.graph.traits"
 local types = require "tuner.graph.types"
 
 ---@class Region: Subgraph
+---@field pattern Node the last node of what was matched, where the epilogue starts; usually the anchor
 ---@field real "f32"|"f64" the arithmetic of all but wide types
 ---@field value_type "f32"|"f64" the arithmetic of the anchor
 ---@field output Buffer
@@ -53,7 +54,8 @@ end
 function Region.new(sub, output, real)
   local self = setmetatable({ output = output, real = real, arguments = {}, permutes = {} }, Region)
   for name, value in pairs(sub) do self[name] = value end
-  self.value_type = types.is_wide(sub.anchor.type) and "f64" or real
+  self.pattern, self.anchor = sub.anchor, sub.match.anchor or sub.anchor
+  self.value_type = types.is_wide(self.anchor.type) and "f64" or real
   self.locate, self.storages = Region.locator(sub)
   local target, count = dense(output.type, { output.count }), sub.result.count
   if sub.window then

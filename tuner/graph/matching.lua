@@ -3,9 +3,9 @@
 -- an expression, which any kernel can fuse, or goes to the template "plain".
 local concats = require "tuner.graph.concats"
 local graph = require "tuner.graph.graph"
-local norms = require "tuner.graph.norms"
 local operators = require "tuner.graph.operators"
 local partition = require "tuner.graph.partition"
+local recompute = require "tuner.graph.recompute"
 local rewrite = require "tuner.graph.rewrite"
 
 ---What a template says of a node that it can run. Further fields are the template's own.
@@ -14,6 +14,8 @@ local rewrite = require "tuner.graph.rewrite"
 ---@field operands? Node[] where the pattern ends; the node's inputs by default
 ---@field fuses_before? boolean whether an operand may be an expression, and not only a rearrangement of stored values
 ---@field fuses_after? boolean whether the elementwise operators that follow join the region
+---@field anchor? Node the product at which the pattern starts, where it goes on to reduce that
+---@field cost_bytes? number with `anchor`: the traffic that takes as long as computing the region
 ---@field updates? boolean whether the result may be written over the first operand
 ---@field [string] any
 
@@ -43,11 +45,7 @@ end
 ---@param node Node
 ---@return Node?
 local function norm_from_moments(node)
-  if not node.attributes.centres then return nil end
-  local rows = node.inputs[1]
-  local mean, variance = norms.batch_statistics(operators.reshape(rows, 1, table.unpack(rows.shape)))
-  local scale = operators.rsqrt(operators.add(operators.reshape(variance, -1, 1), node.attributes.epsilon))
-  return operators.mul(operators.sub(rows, operators.reshape(mean, -1, 1)), scale)
+  return node.attributes.centres and (recompute.norm_from_moments(node)) or nil
 end
 
 local EQUIVALENTS = { concat = concat_as_sum, matmul = rewrite.thin_product_as_sum, norm = norm_from_moments }
@@ -67,11 +65,28 @@ local function plain_match(node)
            fuses_after = is_product or node.op == "reduce" }
 end
 
+---@param moments Node of a product that nothing else reads
+---@param matchers Matcher[]
+---@param context table
+---@return number? the `cost_bytes` of a template that takes both
+local function cost_from_product(moments, matchers, context)
+  local uses
+  function context.uses(node)
+    uses = uses or graph.count_uses { moments }
+    return uses[node]
+  end
+  for _, matcher in ipairs(matchers) do
+    local match = matcher.match(moments, context)
+    if match then return match.cost_bytes end
+  end
+end
+
 ---@param roots Node[]
 ---@param matchers Matcher[] the first that takes a node has it
 ---@param context table what they are told; it gains `uses`
 ---@return Node[] roots of a graph of tensors, expressions and anchors
 function matching.run(roots, matchers, context)
+  roots = recompute.run(roots, function(moments) return cost_from_product(moments, matchers, context) end)
   local uses, done, others, origins = graph.count_uses(roots), {}, {}, {}
   context.uses = function(node) return uses[node] end
   local function take(node)

@@ -19,15 +19,17 @@ local operators = require "tuner.graph.operators"
 local copied = graph.copy_until
 local subgraph = {}
 
----@param match Match
+---@param match table a Match, or a table in one
 ---@param done table<Node, Node>
----@return Match with the copies of the nodes that it names
+---@return table with the copies of the nodes that it names
 local function copied_match(match, done)
   local copy = {}
   for name, value in pairs(match) do
-    copy[name] = graph.is_value(value) and copied(value, done) or value
+    if name ~= "operands" then
+      copy[name] = graph.is_value(value) and copied(value, done) or
+        type(value) == "table" and copied_match(value, done) or value
+    end
   end
-  copy.operands = nil
   return copy
 end
 

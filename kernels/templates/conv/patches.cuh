@@ -13,6 +13,9 @@
 
 #include "common/tma.cuh"
 #include "templates/conv/fragments.cuh"
+#if STAGED
+#include "templates/conv/finisher.cuh"
+#endif
 
 constexpr bool RESIDENT = WEIGHT_STAGES == 0;
 constexpr int PATCH_LOADERS = RESIDENT ? LOADERS : LOADERS - WARP_SIZE, PIECES = RESIDENT ? 1 : WEIGHT_STAGES;
@@ -41,6 +44,9 @@ struct Storage {
     TapWeights weights[RESIDENT ? GROUPS * FILTER_BLOCKS * CHUNKS * SLAB_COUNT : PIECES * PIECE];
     Patch patches[PATCH_STAGES]; // not last: where HALVED, memcheck takes wgmma to read twice as far as it does
     StagedSums sums[SUM_STAGES];
+#if STAGED
+    Finisher::Shared finisher;
+#endif
     float factors[2][FILTERS]; // that undo the scales, for tiles in turn
     u32 sum_fits[SUM_STAGES][MULTIPLIER_WARPS], is_spoiled[SUM_STAGES];
     Fits input_fits;
@@ -246,6 +252,18 @@ struct Convolution {
         return storage.is_spoiled[stage];
     }
 
+    template <class Team>
+    __device__ __forceinline__ void finish_tile(const fused::Functors &region, const OutputTile &tile,
+                                                const StagedSums &sums, float *partials, const Team &team) const {
+#if STAGED
+        const Output first(tile, 0, images);
+        const Corner corner{first.image, tile.group, tile.filter_block * FILTERS, first.z, first.y, first.x};
+        Finisher::run(region, corner, sums, storage.finisher, team, partials);
+#else
+        sums.finish(region, tile, images, partials, team.thread);
+#endif
+    }
+
     __device__ __forceinline__ void finish(const fused::Functors &region, float *partials, u32 thread) const {
         const Crew<FINISHERS_BARRIER, FINISHERS> team{thread};
         const auto offer = [&](u32 stage, u32 place) {
@@ -260,7 +278,7 @@ struct Convolution {
             const OutputTile tile(index_at(place));
             storage.sums_full[next.stage].wait(next.parity);
             if (!SCALED || !needs_redo(tile, next.stage, team))
-                storage.sums[next.stage].finish(region, tile, images, partials, thread);
+                finish_tile(region, tile, storage.sums[next.stage], partials, team);
             else if (thread == 0)
                 redo_list[atomicAdd(&notes->redo_count, 1)] = place;
             __syncwarp();

@@ -60,9 +60,9 @@ end
 ---@param region Region
 ---@return integer
 function geometry.instructions_after(region)
-  local seen = { [region.anchor] = true }
+  local seen = { [region.pattern] = true }
   local function count(node)
-    if seen[node] or node.count < region.anchor.count then return 0 end
+    if seen[node] or node.count < region.pattern.count then return 0 end
     seen[node] = true
     local total = node.op == "map" and (INSTRUCTIONS[node.attributes.formula] or 2) or 0
     for _, input in ipairs(node.inputs) do total = total + count(input) end
@@ -89,7 +89,7 @@ function geometry.of(region)
       out_stride = is_transposed and given.stride[i] or 1,
     }, axes[#axes]
     -- Rows that the taps do not move along join into longer ones.
-    if outer and is_pointwise(axis) and outer.in_stride * outer.out_stride == 1 and
+    if outer and not region.match.stages and is_pointwise(axis) and outer.in_stride * outer.out_stride == 1 and
       (is_pointwise(outer) or axis.input <= SHORT_ROW) then
       for _, field in ipairs { "input", "output", "dilation", "padding" } do
         outer[field] = outer[field] * axis.input

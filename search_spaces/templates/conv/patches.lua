@@ -1,5 +1,6 @@
 -- kernels/templates/conv/patches.cuh, after pack_filters.cuh. Where operands are scaled into fp16, two more launches
 -- redo in tf32 the tiles that this did not suit.
+local finisher = require "templates.conv.finisher"
 local geometry = require "templates.conv.geometry"
 local packing = require "templates.matmul.packing"
 local pipeline = require "templates.conv.pipeline"
@@ -8,7 +9,7 @@ local ranking = require "templates.matmul.ranking"
 local schedule = require "templates.conv.schedule"
 
 local PACK_BLOCK = 256
-local STORE_INSTRUCTIONS, FINISHER_BYTES = 7, 16 << 10
+local STORE_INSTRUCTIONS = 7
 local LEAST_PREFETCHED_BYTES = 8 << 20
 
 local PARAMS = {
@@ -25,13 +26,33 @@ local RANKED = { "operands", "filters", "phase_axes", "positions", "loaders", "f
 ---@type table<Region, ConvTask>
 local tasks = setmetatable({}, { __mode = "k" })
 
+---@param g Geometry
+---@param filters integer
+---@param box Box
+---@return OutputBox
+local function in_outputs(g, filters, box)
+  local size, together = box.size, box.schedule.together
+  return { filters = filters, depth = size[1] * together[1], height = size[2] * together[2],
+           width = size[3] * together[3],
+           steps = { g.axes[1].out_stride // together[1], g.axes[2].out_stride // together[2] } }
+end
+
 ---@param region Region
 ---@return ConvTask
 local function task_of(region)
-  tasks[region] = tasks[region] or {
-    g = geometry.of(region), finisher_bytes = function() return 0 end, bytes = region.bytes, schedules = {}, boxes = {},
-    instructions = STORE_INSTRUCTIONS + geometry.instructions_after(region),
+  if tasks[region] then return tasks[region] end
+  local g, needs, shared_bytes = geometry.of(region), finisher.needs(region), {}
+  tasks[region] = {
+    g = g, needs = needs, bytes = region.bytes, schedules = {}, boxes = {},
+    instructions = needs and needs.instructions + needs.written / region.anchor.count *
+      geometry.instructions_after(region) or STORE_INSTRUCTIONS + geometry.instructions_after(region),
     input_bytes = product.bytes_of(region.operands[1].type),
+    finisher_bytes = function(filters, box)
+      local known = shared_bytes[box] or {}
+      known[filters] = known[filters] or needs and finisher.shared_bytes(region, in_outputs(g, filters, box)) or 0
+      shared_bytes[box] = known
+      return known[filters]
+    end,
   }
   return tasks[region]
 end
@@ -93,27 +114,6 @@ local function candidates(task, device)
     finishers = is_small and { 2 } or nil,
     slices = (needs or not is_small) and { 1 } or nil,
   })
-end
-
----Whether tiles exist that give a finisher what it needs, in every precision class.
----@param g Geometry
----@param needs table
----@return boolean
-local function can_finish(g, needs)
-  local task = { g = g, needs = needs, finisher_bytes = function() return FINISHER_BYTES end, bytes = 0, schedules = {},
-                 boxes = {}, instructions = needs.instructions, input_bytes = 4 }
-  local device = { sm_count = 132, max_shared_bytes = 227 << 10 }
-  local values = candidates(task, device)
-  local p = { operands = "split_tf32", loaders = values.loaders[1], finishers = 2, slices = 1 }
-  for _, filters in ipairs(values.filters) do
-    for _, phase_axes in ipairs(values.phase_axes) do
-      for _, positions in ipairs(values.positions) do
-        p.filters, p.phase_axes, p.positions = filters, phase_axes, positions
-        if estimate(p, task, device) then return true end
-      end
-    end
-  end
-  return false
 end
 
 ---The dense tensor that the input is made from element by element, if it is too large to be in L2 already.
@@ -195,10 +195,14 @@ local function launches(p, method, shared, region, device)
   if method.scaled then packing_code:load("sample", x, { shape = { x.count } }) end
   code:load("input", x, { shape = { g.images, g.groups, g.inputs, z.input, y.input, row.input }, along = 3,
                           width = defines.LOAD_WIDTH })
-  local access = { shape = { g.images, g.groups, g.outputs, z.output, y.output, row.output }, along = 3,
-                   width = defines.STORE_WIDTH }
-  code:epilogue("finish", access)
-  code:store("store", access)
+  if task.needs then
+    finisher.add(code, defines, region, in_outputs(g, p.filters, tiling.box))
+  else
+    local access = { shape = { g.images, g.groups, g.outputs, z.output, y.output, row.output }, along = 3,
+                     width = defines.STORE_WIDTH }
+    code:epilogue("finish", access)
+    code:store("store", access)
+  end
   code:widen_indices()
   return {
     launch {
@@ -250,10 +254,12 @@ local family = {
   hints = function(...) return { table.unpack(starts(...), 2) } end,
   plan = function(p, _, region, device)
     local method, partials, last = packing.METHODS[p.operands], product.partial_sums(region, p.slices, device)
+    local task, tiling = task_of(region), assert(pipeline.tiling(p, task_of(region)))
+    if task.needs then partials, last = finisher.partials(region, in_outputs(task.g, p.filters, tiling.box), device) end
     local shared = { notes = nullptr, redo_list = nullptr, partials = partials or nullptr }
     if not method.scaled then return { launches(p, method, shared, region, device), last } end
     shared.notes = scratch("u32", 3)
-    shared.redo_list = scratch("u32", assert(pipeline.tiling(p, task_of(region))).tiles)
+    shared.redo_list = scratch("u32", tiling.tiles)
     return { launches(p, method, shared, region, device), launches(p, unscaled(method), shared, region, device), last }
   end,
   -- The sizes count all taps of a transposed convolution for each of its phases.
@@ -266,4 +272,4 @@ local family = {
   end,
 }
 
-return { family = family, ranked = ranked, can_finish = can_finish }
+return { family = family, ranked = ranked }
