@@ -64,13 +64,14 @@ struct Source {
 // Asks L2 for a patch. Loads through registers cannot cover the latency of memory.
 template <int Threads>
 __device__ __forceinline__ void prefetch_patch(const u8 *input, const OutputTile &tile, const Pass &pass, u32 chunk,
-                                               u32 images, u32 thread) {
+                                               u32 images, u32 first_thread) {
 #if INPUT_BYTES
     constexpr u32 APART = L2_FETCH_BYTES / INPUT_BYTES, LAST = (Patch::ROW - 1) * (IN_STRIDE_X / RESIDUES);
     constexpr u32 PIECES = ceil_div(LAST, APART) + 1;
     constexpr i64 CHANNEL_BYTES = i64{INPUT_BYTES} * IN_D * IN_H * IN_W;
 #pragma unroll 1
-    for (u32 item = thread; item < Patch::ROWS * PIECES; item += Threads) {
+    for (u32 start = first_thread; start < Patch::ROWS * PIECES; start += Threads) {
+        const u32 item = min(start + threadIdx.x % WARP_SIZE, Patch::ROWS * PIECES - 1);
         const Source at(tile, pass, item / PIECES, min(item % PIECES * APART, LAST), images);
         const i64 channel = (i64{at.image} * GROUPS + tile.group) * INPUTS + chunk * CHUNK_CHANNELS;
         const u8 *first = input + channel * CHANNEL_BYTES + ((i64{at.z} * IN_H + at.y) * IN_W + at.x) * INPUT_BYTES;

@@ -102,7 +102,7 @@ struct Convolution {
     }
 
     // Past a tile's last chunk come those of the block's next tile.
-    __device__ __forceinline__ void prefetch(const u8 *input, u32 place, u32 chunk, u32 thread) const {
+    __device__ __forceinline__ void prefetch(const u8 *input, u32 place, u32 chunk, u32 first_thread) const {
         if (chunk >= CHUNKS)
             chunk -= CHUNKS, place += BLOCKS;
         if (place >= tiles)
@@ -110,11 +110,12 @@ struct Convolution {
         const OutputTile tile(place);
         // The last warps have the least to load.
         tile.for_each_pass([&](const Pass &pass) {
-            prefetch_patch<PATCH_LOADERS>(input, tile, pass, chunk, images, PATCH_LOADERS - 1 - thread);
+            prefetch_patch<PATCH_LOADERS>(input, tile, pass, chunk, images, PATCH_LOADERS - WARP_SIZE - first_thread);
         });
     }
 
-    __device__ __forceinline__ void load_patches(const fused::Functors &region, const u8 *input, u32 thread) const {
+    __device__ __forceinline__ void load_patches(const fused::Functors &region, const u8 *input,
+                                                 u32 first_thread) const {
         const Notes noted = SCALED ? *notes : Notes{};
         RingPosition<PATCH_STAGES> next;
         u32 number = 0;
@@ -123,16 +124,16 @@ struct Convolution {
             const OutputTile tile(index_at(place));
             tile.for_each_step([&](u32 chunk, const Pass &pass) {
                 if (INPUT_BYTES > 0 && tile.is_first(pass))
-                    prefetch(input, place, chunk + AHEAD, thread);
+                    prefetch(input, place, chunk + AHEAD, first_thread);
                 Mbarrier &empty = storage.patch_empty[next.stage];
                 Range range;
-                u32 first = thread / WARP_SIZE * WARP_SIZE * SLOTS + thread % WARP_SIZE;
-                make_opaque(first); // or each slot's coordinates are kept in registers
+                u32 lane = threadIdx.x % WARP_SIZE;
+                make_opaque(lane); // or each slot's coordinates are kept in registers
 #pragma unroll 1
-                for (; first < round_up(Patch::COUNT, WARP_SIZE); first += PATCH_LOADERS * SLOTS) {
-                    const PatchShare share(region, tile, pass, chunk, images, first);
+                for (u32 first = first_thread * SLOTS; first < Patch::COUNT; first += PATCH_LOADERS * SLOTS) {
+                    const PatchShare share(region, tile, pass, chunk, images, first + lane);
                     empty.wait(next.parity ^ 1);
-                    share.store(storage.patches[next.stage], chunk, first, noted.input_scale, range);
+                    share.store(storage.patches[next.stage], chunk, first + lane, noted.input_scale, range);
                 }
                 if (Patch::COUNT <= (PATCH_LOADERS - WARP_SIZE) * SLOTS) // then some warps have had no share
                     empty.wait(next.parity ^ 1);
@@ -323,7 +324,7 @@ extern "C" __global__ void __launch_bounds__(WARPGROUP_SIZE + LOADERS + FINISHER
         if (first_thread < FINISHERS)
             convolution.finish(region, partials, threadIdx.x);
         else if (first_thread < FINISHERS + PATCH_LOADERS)
-            convolution.load_patches(region, static_cast<const u8 *>(input), threadIdx.x - FINISHERS);
+            convolution.load_patches(region, static_cast<const u8 *>(input), first_thread - FINISHERS);
         else if (elect_one())
             convolution.load_weights();
     }

@@ -65,8 +65,8 @@ struct alignas(16) StagedSums {
                                            float *partials, u32 thread) const {
         constexpr int WHOLE_WARPS = round_up(Output::COUNT, WARP_SIZE), PIECES = TOGETHER / STORE_WIDTH;
 #pragma unroll 1
-        for (u32 item = thread; item < BOX_FILTERS / TOGETHER * WHOLE_WARPS; item += FINISHERS) {
-            const Output output(tile, item % WHOLE_WARPS, images);
+        for (u32 item = warp_index() * WARP_SIZE; item < BOX_FILTERS / TOGETHER * WHOLE_WARPS; item += FINISHERS) {
+            const Output output(tile, item % WHOLE_WARPS + thread % WARP_SIZE, images);
             const u32 row = item / WHOLE_WARPS * TOGETHER, first = tile.filter_block * FILTERS + row;
             if (!output.exists || (OUTPUTS % BOX_FILTERS != 0 && first >= OUTPUTS))
                 continue;
