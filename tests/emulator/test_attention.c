@@ -1,4 +1,5 @@
-/* The template `attention`. Each run passes all input sets, the stress sets among them. */
+/* The template `attention`. Each run passes all input sets, the stress sets among them.
+ * `scripts/check/products attention` runs many more. */
 #include "emulator/emulated.h"
 #include "support/toy.h"
 

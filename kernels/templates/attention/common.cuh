@@ -70,32 +70,34 @@ __device__ __forceinline__ float inverse_of(float total) {
     return total != 0.0f ? __fdividef(1.0f, total) : EMPTY_IS_NAN ? __uint_as_float(0x7fffffffu) : 0.0f;
 }
 
-// Applies the mask to the products of an even key and the next. Those past the last key become anything.
-__device__ __forceinline__ void mask_pair(const fused::Functors &region, u32 matrix, int row, int key, int key_count,
-                                          float &first, float &second) {
+// Applies the mask to the products of an even key and the next. Those past the last key become anything, and
+// IsInside promises that there is none.
+template <bool IsInside = false>
+__device__ __forceinline__ void mask_pair(const fused::Functors &region, u32 matrix, int row, fused::Index key,
+                                          int key_count, float &first, float &second) {
 #if MASK
+    const fused::Index last = key_count - MASK_WIDTH;
+    const float scale = MASK_SCALES ? static_cast<float>(SCALE) : 1.0f;
 #pragma unroll
     for (int i = 0; i < 2; i += MASK_WIDTH) {
-        const int at = min(key + i, key_count - MASK_WIDTH);
+        const fused::Index at = IsInside || key + i < last ? key + i : last;
         float products[MASK_WIDTH], values[MASK_WIDTH];
 #pragma unroll
         for (int j = 0; j < MASK_WIDTH; ++j)
-            products[j] = i + j == 0 ? first : second;
+            products[j] = (i + j == 0 ? first : second) * scale;
 #if MASK == SCORE_FUNCTION
-#pragma unroll
-        for (float &product : products)
-            product *= static_cast<float>(SCALE);
         region.score(matrix, row, at, products, values);
 #else
         region.load_mask(matrix, row, at, values);
 #endif
 #pragma unroll
-        for (int j = 0; j < MASK_WIDTH; ++j)
-            (i + j == 0 ? first : second) = MASK == SCORE_FUNCTION ? values[j]
-                                            : MASK == ADDED_MASK
-                                                ? fmaf(products[j], static_cast<float>(SCALE), values[j])
-                                            : values[j] != 0.0f ? products[j]
-                                                                : minus_infinity();
+        for (int j = 0; j < MASK_WIDTH; ++j) {
+            float &score = i + j == 0 ? first : second;
+            if constexpr (MASK == SELECTING_MASK)
+                score = values[j] != 0.0f ? score : minus_infinity();
+            else
+                score = MASK == ADDED_MASK ? products[j] + values[j] : values[j];
+        }
     }
 #endif
 }

@@ -190,6 +190,16 @@ struct Consumer {
         }
     }
 
+    template <bool IsInside> __device__ __forceinline__ void apply_mask(int own_row, u32 own_key) {
+#pragma unroll
+        for (int i = 0; i < KEYS / 2; i += 2) {
+            scores[i] *= factor;
+            scores[i + 1] *= factor;
+            mask_pair<IsInside>(problem.region, matrix, min(own_row + i % 4 * 4, QUERY_COUNT - 1),
+                                fused::Index{own_key} + i / 4 * 8, KEY_COUNT, scores[i], scores[i + 1]);
+        }
+    }
+
     __device__ __forceinline__ void weigh() {
         const int first_key = step * KEYS, own_key = first_key + lane() % 4 * 2, own_row = warp_top + lane() / 4;
         wgmma_pin(scores);
@@ -197,13 +207,10 @@ struct Consumer {
         // A factor of zero would make NaN of a hidden score. Below this one, all scores are as good as zero.
         float lacking = SCALED ? fmaxf(factor * static_cast<float>(SCALE), 0x1p-100f) : static_cast<float>(SCALE);
         if (MASK_SCALES && is_masked) {
-#pragma unroll
-            for (int i = 0; i < KEYS / 2; i += 2) {
-                scores[i] *= factor;
-                scores[i + 1] *= factor;
-                mask_pair(problem.region, matrix, min(own_row + i % 4 * 4, QUERY_COUNT - 1), own_key + i / 4 * 8,
-                          KEY_COUNT, scores[i], scores[i + 1]);
-            }
+            if (KEY_COUNT % KEYS == 0 || step < STEPS - 1)
+                apply_mask<true>(own_row, own_key);
+            else
+                apply_mask<false>(own_row, own_key);
             lacking = 1.0f;
         }
         const auto seen_by = [&](int row) { return CAUSAL ? min(KEY_COUNT, row + 1) : KEY_COUNT; };

@@ -163,6 +163,7 @@ local function plan(p, s, region, device)
   local query_stages = shared_bytes(p, layout, 2) <= device.max_shared_bytes and 2 or 1
   local bytes = shared_bytes(p, layout, query_stages)
   if masks_keys then code:load("load_key_mask", problem.mask.all, { shape = problem.mask.all.shape }) end
+  if problem.kind >= form.ADDED then code:widen_indices() end
   problem:add_results(code, store_width)
   return { { prepared.step }, launch {
     code = code:source "templates/attention/hopper.cuh", kernel = "attention_hopper",
@@ -187,8 +188,11 @@ end
 return {
   ---@type Serves
   serves = function(s, narrow, precision, device, has_gain)
+    -- A block walks through all keys. Where that leaves the GPU nearly idle for long, two products are faster.
+    local idles = s.keys > 2048 and 8 * s.matrices * ceil_div(s.queries, 128) < device.sm_count
     return device.arch == 90 and (s.width | s.value_width) % 8 == 0 and s.queries > 16 and s.keys > 16 and
-      (narrow ~= nil or has_gain and (precision ~= "fp32" or math.max(s.width, s.value_width) <= WIDEST_SPLIT))
+      (narrow ~= nil or has_gain and not idles and
+        (precision ~= "fp32" or math.max(s.width, s.value_width) <= WIDEST_SPLIT))
   end,
   family = {
     params = { groups = GROUPS, step_keys = STEP_KEYS, stages = { 2, 3, 4 }, holds_queries = { true, false },
