@@ -29,8 +29,8 @@ constexpr int FEWEST_JUDGED_ROWS = 4;
 enum class Tile : u8 { hidden, masked, plain };
 
 // Matrices whose rows are contiguous. Each serves `group` neighbours among the result's, and `heads` of them are evenly
-// spaced.
-#define MATRICES(x) const u16 *x, u32 x##_group, u32 x##_heads, i64 x##_outer, i64 x##_head, i64 x##_row
+// spaced. The macros Q_ROW, K_ROW and V_ROW are the distances between rows.
+#define MATRICES(x) const u16 *x, u32 x##_group, u32 x##_heads, i64 x##_outer, i64 x##_head
 #define MATRIX_OF(x, i) (x + (i) / x##_group / x##_heads * x##_outer + (i) / x##_group % x##_heads * x##_head)
 
 __device__ __forceinline__ float minus_infinity() {

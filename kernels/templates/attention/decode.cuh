@@ -16,42 +16,48 @@
 constexpr int THREADS = WARPS * WARP_SIZE, ROWS = 8, KEYS = 16 * UNROLL;
 // Four lanes cover a run of a key, and eight cover a run of a value.
 constexpr int RUNS = ceil_div(WIDTH, 32), VALUE_RUNS = ceil_div(VALUE_WIDTH, 64);
-// The widest keys must leave the registers before their values come.
-constexpr bool HOLDS_BOTH = WIDTH + VALUE_WIDTH <= 384;
+constexpr int STRIDE = SPLITS * WARPS * KEYS;
+// A warp asks for its next keys and values as soon as it has used the last, unless both would not fit its registers.
+constexpr bool LOADS_AHEAD = WIDTH + VALUE_WIDTH <= 256;
 
 struct alignas(16) Words {
     u32 words[4];
 };
 
-template <int Columns> __device__ __forceinline__ Words load_words(const u16 *row, int column, bool is_inside) {
-    return is_inside && column < Columns ? *reinterpret_cast<const Words *>(row + column) : Words{};
+// Together neighbouring rows out of every eight, with 16 bytes out of every Span columns. Zeros lie outside.
+template <int Columns, int Span, int Together, int Count, int Runs>
+__device__ __forceinline__ void load_rows(Words (&to)[Count][Runs], const u16 *own, i64 stride, int rows_left,
+                                          int column) {
+#pragma unroll
+    for (int i = 0; i < Count * Runs; ++i) {
+        const int row = i / Runs / Together * 8 + i / Runs % Together, run = i % Runs;
+        const bool is_inside = row < rows_left && (Columns % Span == 0 || column + run * Span < Columns);
+        to[i / Runs][run] = is_inside ? *reinterpret_cast<const Words *>(own + row * stride + run * Span) : Words{};
+    }
 }
 
 // With g = lane / 4 and t = lane % 4, a thread has the scores of query g. The sums are transposed: it has those of
 // queries 2t and 2t + 1, in the columns that it loads.
 struct Rows {
-    Words query[RUNS];
-    float sums[VALUE_RUNS][4][4], greatest, total;
+    const u16 *k, *v;
+    int key_count;
+    Words query[RUNS] = {}, keys[KEYS / 8][RUNS] = {}, values[KEYS / 4][VALUE_RUNS] = {};
+    float sums[VALUE_RUNS][4][4] = {}, greatest = minus_infinity(), total = 0.0f;
 
-    template <typename Mask>
-    __device__ __forceinline__ void add(const u16 *k, i64 k_row, const u16 *v, i64 v_row, int first, int key_count,
-                                        Mask mask) {
-        const int g = threadIdx.x % WARP_SIZE / 4, t = threadIdx.x % 4;
-        Words keys[KEYS / 8][RUNS], values[KEYS / 4][VALUE_RUNS];
-#pragma unroll
-        for (int i = 0; i < KEYS / 8 * RUNS; ++i) {
-            const int key = first + i / RUNS * 8 + g;
-            keys[i / RUNS][i % RUNS] = load_words<WIDTH>(k + key * k_row, i % RUNS * 32 + 8 * t, key < key_count);
-        }
-        const auto load_values = [&] {
-#pragma unroll
-            for (int i = 0; i < KEYS / 4 * VALUE_RUNS; ++i) {
-                const int row = i / VALUE_RUNS, run = i % VALUE_RUNS, key = first + row / 2 * 8 + 2 * t + row % 2;
-                values[row][run] = load_words<VALUE_WIDTH>(v + key * v_row, run * 64 + 8 * g, key < key_count);
-            }
-        };
-        if (HOLDS_BOTH)
-            load_values();
+    __device__ __forceinline__ void load_keys(int first) {
+        const int own = first + threadIdx.x % WARP_SIZE / 4, column = threadIdx.x % 4 * 8;
+        load_rows<WIDTH, 32, 1>(keys, k + own * K_ROW + column, K_ROW, key_count - own, column);
+    }
+
+    __device__ __forceinline__ void load_values(int first) {
+        const int own = first + threadIdx.x % 4 * 2, column = threadIdx.x % WARP_SIZE / 4 * 8;
+        load_rows<VALUE_WIDTH, 64, 2>(values, v + own * V_ROW + column, V_ROW, key_count - own, column);
+    }
+
+    template <typename Mask> __device__ __forceinline__ void add(int first, Mask mask) {
+        const int t = threadIdx.x % 4;
+        if (!LOADS_AHEAD)
+            load_keys(first);
         float scores[KEYS / 8][4] = {}, top = greatest;
 #pragma unroll
         for (int j = 0; j < KEYS / 8; ++j) {
@@ -64,8 +70,10 @@ struct Rows {
             top = fmaxf(top, fmaxf(scores[j][0], scores[j][1]));
         }
         top = row_max(top);
-        if (!HOLDS_BOTH)
-            load_values();
+        if (LOADS_AHEAD)
+            load_keys(first + STRIDE);
+        else
+            load_values(first);
         const float origin = origin_of(top), kept = weight_of(greatest, origin);
         const float kept_of[] = {__shfl_sync(ALL_LANES, kept, 8 * t), __shfl_sync(ALL_LANES, kept, 8 * t + 4)};
         greatest = top;
@@ -91,6 +99,8 @@ struct Rows {
                               {column(0, 0x5410), column(0, 0x7632), column(2, 0x5410), column(2, 0x7632)},
                               {weights[2 * part], weights[2 * part + 1]});
         }
+        if (LOADS_AHEAD)
+            load_values(first + STRIDE);
     }
 
     // As this warp's share of each row.
@@ -129,27 +139,34 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     for (int key = first_key + lane; key < min(first_key + KEYS, key_count); key += WARP_SIZE) {
 #pragma unroll
         for (int column = 0; column < WIDTH; column += L2_FETCH_BYTES / 2)
-            prefetch_l2(keys + key * k_row + column);
+            prefetch_l2(keys + key * K_ROW + column);
 #pragma unroll
         for (int column = 0; column < VALUE_WIDTH; column += L2_FETCH_BYTES / 2)
-            prefetch_l2(values + key * v_row + column);
+            prefetch_l2(values + key * V_ROW + column);
     }
     wait_for_previous_launch();
 
-    Rows rows{};
-    rows.greatest = minus_infinity();
-#pragma unroll
-    for (int run = 0; run < RUNS; ++run) {
-        const int column = 32 * run + lane % 4 * 8;
-        float query[8];
-        region.load_q(matrix, own % query_count, min(column, WIDTH - 8), query);
-#pragma unroll
-        for (int i = 0; i < 4; ++i)
-            rows.query[run].words[i] = column < WIDTH ? pack_operands(query[2 * i], query[2 * i + 1]) : 0;
+    Rows rows{keys, values, key_count};
+    if (LOADS_AHEAD) {
+        rows.load_keys(first_key);
+        rows.load_values(first_key);
     }
+    // The queries may be costly expressions, such as a rotation, so each is computed once in the block.
+    __shared__ Words queries[ROWS][4 * RUNS];
+    for (u32 pair = threadIdx.x; pair < ROWS * 16 * RUNS; pair += THREADS) {
+        const u32 row = top + pair / (16 * RUNS), word = pair % (16 * RUNS);
+        float query[2] = {};
+        if (row < row_count && 2 * word < WIDTH)
+            region.load_q(first_matrix + row / query_count, row % query_count, 2 * word, query);
+        queries[row - top][word / 4].words[word % 4] = pack_operands(query[0], query[1]);
+    }
+    __syncthreads();
+#pragma unroll
+    for (int run = 0; run < RUNS; ++run)
+        rows.query[run] = queries[lane / 4][4 * run + lane % 4];
     const int seen = CAUSAL ? min(key_count, int(query_count)) : key_count;
-    for (int first = first_key; first < seen; first += SPLITS * WARPS * KEYS)
-        rows.add(keys, k_row, values, v_row, first, key_count, [&](int key, float &even, float &odd) {
+    for (int first = first_key; first < seen; first += STRIDE)
+        rows.add(first, [&](int key, float &even, float &odd) {
             mask_pair_and_edge(region, matrix, own % query_count, key, key_count, even, odd);
         });
     rows.leave(of_warps + warp * SHARE_PITCH);

@@ -130,8 +130,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     const u16 *const own_keys = MATRIX_OF(k, matrix), *const own_values = MATRIX_OF(v, matrix);
     const auto fetch = [&](int step) {
         if (step < end_step) {
-            copy_rows<KEYS, WIDTH>(keys + step % 2 * KEYS * PITCH, own_keys, k_row, step * KEYS, key_count);
-            copy_rows<KEYS, VALUE_WIDTH>(values + step % 2 * KEYS * VALUE_PITCH, own_values, v_row, step * KEYS,
+            copy_rows<KEYS, WIDTH>(keys + step % 2 * KEYS * PITCH, own_keys, K_ROW, step * KEYS, key_count);
+            copy_rows<KEYS, VALUE_WIDTH>(values + step % 2 * KEYS * VALUE_PITCH, own_values, V_ROW, step * KEYS,
                                          key_count);
         }
         cp_async_commit();
@@ -139,7 +139,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     start_next_launch();
     wait_for_previous_launch();
     if (first_step < end_step)
-        copy_rows<QUERIES, WIDTH>(queries, MATRIX_OF(q, matrix), q_row, top, query_count);
+        copy_rows<QUERIES, WIDTH>(queries, MATRIX_OF(q, matrix), Q_ROW, top, query_count);
     fetch(first_step);
 
     Rows rows{};

@@ -4,7 +4,8 @@ local splitting = require "templates.attention.splitting"
 
 local ROWS, MOST_QUERIES, LARGEST_CLUSTER, MOST_SPLITS = 8, 16, 8, 64
 -- Of the keys and values that a thread has loaded.
-local MOST_WORDS = 128
+local MOST_WORDS = 64
+local QUERY_BYTES = 4096 -- at most, in static shared memory
 
 ---@param problem Problem
 ---@return integer group of the matrices that share keys and values
@@ -14,10 +15,13 @@ local function bands_of(problem)
   return group, s.matrices // group * ceil_div(group * s.queries, ROWS)
 end
 
----@param s Values
----@return integer for each 16 keys
-local function words_of(s)
-  return 8 * ceil_div(s.width, 32) + 16 * ceil_div(s.value_width, 64)
+---@param warps integer
+---@param unroll integer
+---@param shape Values
+---@return boolean
+local function fits_registers(warps, unroll, shape)
+  local words = unroll * (8 * ceil_div(shape.width, 32) + 16 * ceil_div(shape.value_width, 64))
+  return warps <= 8 and (unroll == 1 or words <= MOST_WORDS) or words <= MOST_WORDS // 2
 end
 
 ---@param p Values
@@ -26,12 +30,12 @@ end
 ---@return Step[]
 local function plan(p, s, region, device)
   local problem = Problem.of(region)
+  local defines = problem:defines { WARPS = p.warps, UNROLL = p.unroll, SPLITS = p.splits, IN_CLUSTER = p.in_cluster }
   local code, group, bands = problem:functors(), bands_of(problem)
-  local matrices, pack = splitting.matrices(problem, { "k", "v" }, device)
-  code:load("load_q", problem.q.all, { shape = problem.q.all.shape, width = 8 })
+  local matrices, pack = splitting.matrices(problem, { "k", "v" }, defines, device)
+  code:load("load_q", problem.q.all, { shape = problem.q.all.shape, width = 2 })
   problem:add_results(code, 2)
   local source = code:source "templates/attention/decode.cuh"
-  local defines = problem:defines { WARPS = p.warps, UNROLL = p.unroll, SPLITS = p.splits, IN_CLUSTER = p.in_cluster }
   local shares, join = splitting.join(problem, p.in_cluster and 1 or p.splits, source, defines, device)
   return { { pack }, launch {
     code = source, kernel = "attention_decode", grid = bands * p.splits, block = 32 * p.warps,
@@ -49,14 +53,12 @@ end
 ---@return Values
 local function fitted(s, device, region, warps, most)
   local splits, unroll, _, bands = 1, 1, bands_of(Problem.of(region))
-  while warps > 1 and 8 * warps >= s.keys or 4 * ROWS * warps * (s.value_width + 2) > device.max_shared_bytes do
-    warps = warps // 2
-  end
+  local room = device.max_shared_bytes - QUERY_BYTES
+  while warps > 1 and 8 * warps >= s.keys or 4 * ROWS * warps * (s.value_width + 2) > room do warps = warps // 2 end
   while splits < most and 2 * splits * bands <= device.sm_count and 32 * splits * warps <= s.keys do
     splits = 2 * splits
   end
-  while unroll < 4 and 2 * unroll * words_of(s) <= MOST_WORDS * 8 // math.max(8, warps) and
-    16 * unroll * warps * splits < s.keys do
+  while unroll < 4 and fits_registers(warps, 2 * unroll, s) and 16 * unroll * warps * splits < s.keys do
     unroll = 2 * unroll
   end
   return { warps = warps, unroll = unroll, splits = splits,
@@ -77,10 +79,10 @@ return {
       end,
     },
     constraints = {
-      fits_registers = function(warps, unroll, shape)
-        return unroll * words_of(shape) <= MOST_WORDS * 8 // math.max(8, warps)
+      fits_registers = fits_registers,
+      fits_shared_memory = function(shared_bytes, device)
+        return shared_bytes + QUERY_BYTES <= device.max_shared_bytes
       end,
-      fits_shared_memory = function(shared_bytes, device) return shared_bytes <= device.max_shared_bytes end,
       has_clusters = function(in_cluster, splits, device)
         return not in_cluster or device.arch >= 90 and splits > 1 and splits <= LARGEST_CLUSTER
       end,

@@ -12,10 +12,10 @@ local MOST_FLOATS = 192
 ---@return Step[]
 local function plan(p, s, region, device)
   local problem = Problem.of(region)
-  local code, matrices, pack = problem:functors(), splitting.matrices(problem, { "q", "k", "v" }, device)
+  local defines = problem:defines { WARPS = p.warps, BANDS = p.bands, KEYS = p.step_keys, SPLITS = p.splits }
+  local code, matrices, pack = problem:functors(), splitting.matrices(problem, { "q", "k", "v" }, defines, device)
   problem:add_results(code, 2)
   local source = code:source "templates/attention/flash.cuh"
-  local defines = problem:defines { WARPS = p.warps, BANDS = p.bands, KEYS = p.step_keys, SPLITS = p.splits }
   local shares, join = splitting.join(problem, p.splits, source, defines, device)
   return { { pack }, launch {
     code = source, kernel = "attention", grid = { p.blocks, p.splits }, block = 32 * p.warps,

@@ -7,17 +7,19 @@ local splitting = {}
 
 ---@param problem Problem
 ---@param names string[] of its stacks
+---@param defines table gains the distances between their rows
 ---@param device Values
 ---@return any[] arguments of MATRICES for each
 ---@return Step? packs those that cannot be read where they lie
-function splitting.matrices(problem, names, device)
+function splitting.matrices(problem, names, defines, device)
   local s, args = problem.sizes, {}
   local prepared = prepare(problem, { stacks = names, keys = PACKED_ROWS, pitch = s.width,
                                       value_pitch = s.value_width }, device)
   for _, name in ipairs(names) do
     local placed = prepared[name]
-    table.move({ placed.address, problem[name].group, placed.heads, i64(placed.strides[1]), i64(placed.strides[2]),
-                 i64(placed.strides[3]) }, 1, 6, #args + 1, args)
+    local own = { placed.address, problem[name].group, placed.heads, i64(placed.strides[1]), i64(placed.strides[2]) }
+    table.move(own, 1, #own, #args + 1, args)
+    defines[name:upper() .. "_ROW"] = placed.strides[3] .. "ll"
   end
   return args, prepared.step
 end
