@@ -29,9 +29,3 @@ __device__ __forceinline__ float gelu(float x) {
     const float tail = fast_exp2(exponent);
     return x * (x > 0.0f ? 1.0f - tail : tail);
 }
-
-// The gate of Mish, with one exponential and one division. Beyond 20 it rounds to 1.
-__device__ __forceinline__ float tanh_softplus(float x) {
-    const float power = expf(x > 20.0f ? 20.0f : x), numerator = power * (power + 2.0f);
-    return __fdividef(numerator, numerator + 2.0f);
-}

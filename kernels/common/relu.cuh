@@ -13,6 +13,16 @@ __device__ __forceinline__ float max_keeping_nan(float a, float b) {
 #endif
 }
 
+__device__ __forceinline__ float min_keeping_nan(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+    float smaller;
+    asm("min.NaN.f32 %0, %1, %2;" : "=f"(smaller) : "f"(a), "f"(b));
+    return smaller;
+#else
+    return a < b || a != a ? a : b;
+#endif
+}
+
 __device__ __forceinline__ float relu(float x) {
     return max_keeping_nan(x, 0.0f);
 }

@@ -13,6 +13,14 @@ __device__ __forceinline__ double larger(double a, double b) {
     return a > b || a != a ? a : b;
 }
 
+__device__ __forceinline__ float smaller(float a, float b) {
+    return min_keeping_nan(a, b);
+}
+
+__device__ __forceinline__ double smaller(double a, double b) {
+    return a < b || a != a ? a : b;
+}
+
 enum class Kind { sum, prod, max, min };
 
 template <Kind K> struct Fold {
@@ -29,7 +37,7 @@ template <Kind K> struct Fold {
         value = K == Kind::sum    ? value + other.value
                 : K == Kind::prod ? value * other.value
                 : K == Kind::max  ? larger(value, other.value)
-                                  : -larger(-value, -other.value);
+                                  : smaller(value, other.value);
     }
 
     template <int N, class Position> __device__ __forceinline__ void add(const Term (&terms)[N], int count, Position) {

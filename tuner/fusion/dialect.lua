@@ -9,8 +9,8 @@ dialect.formulas = {
   sub = "a - b",
   mul = "a * b",
   div = "a / b",
-  maximum = "a > b || a != a ? a : b",
-  minimum = "a < b || a != a ? a : b",
+  maximum = "(a > b) | (a != a) ? a : b",
+  minimum = "(a < b) | (a != a) ? a : b",
   neg = "-a",
   abs = "fabs(a)",
   exp = "exp(a)",
@@ -55,9 +55,12 @@ end
 local QUICK_FORMULAS = {
   gelu = "gelu(a)",
   tanh_softplus = "tanh_softplus(a)",
-  sigmoid = "__fdividef(1.0f, 1.0f + exp(-a))",
-  silu = "__fdividef(a, 1.0f + exp(-a))",
-  gelu_tanh = "__fdividef(a, 1.0f + exp(-1.5957691216057308f * a * (1.0f + 0.044715f * a * a)))",
+  sigmoid = "fast_sigmoid(a)",
+  silu = "a * fast_sigmoid(a)",
+  gelu_tanh = "a * fast_sigmoid(a * (1.5957691216057308f + 0.07135481627260025f * a * a))",
+  relu = "max_keeping_nan(a, 0.0f)",
+  maximum = "max_keeping_nan(a, b)",
+  minimum = "min_keeping_nan(a, b)",
 }
 
 ---What each reduction folds with, and from.

@@ -10,6 +10,8 @@ local types = require "tuner.graph.types"
 
 local expression = {}
 
+local SATURATED = 10 -- from here on, tanh is 1 in float
+
 ---@param at Index[]
 ---@param shape integer[] of an operand that is broadcast
 ---@return Index[]
@@ -143,10 +145,11 @@ end
 ---@return string[] values, string real
 local function compute_reduction(body, node, input)
   local dim, real, values = node.attributes.dim, body:real(node.type), {}
-  local formula = dialect.reductions[node.attributes.kind].formula
+  local formula, is_quick = dialect.reductions[node.attributes.kind].formula, body.is_quick and real == "Real"
   for step = 0, node.inputs[1].shape[dim] - 1 do
     for lane, value in ipairs(input(1, real, function(at) return graph.copy(at, dim, index.constant(step)) end)) do
-      values[lane] = step == 0 and value or body.define(real, dialect.apply(formula, real, values[lane], value))
+      values[lane] = step == 0 and value or
+        body.define(real, dialect.apply(formula, real, values[lane], value, nil, is_quick))
     end
   end
   return values, real
@@ -173,6 +176,23 @@ local function rearrange(body, node, input, real)
   return values
 end
 
+---The x of tanh(softplus(x)). PyTorch's softplus is x itself above a threshold, where that is 1 in float either way.
+---@param locate Locator
+---@param node Node
+---@return Node?
+local function gated_by_mish(locate, node)
+  local function operands(of, formula)
+    if of and of.attributes.formula == formula and not locate(of) then return table.unpack(of.inputs) end
+  end
+  local inner = operands(node, "tanh")
+  local test, above, below = operands(inner, "where")
+  local compared, threshold = operands(test, "gt")
+  local x = operands(below or inner, "softplus")
+  local is_saturated = x and x == above and x == compared and threshold.op == "constant" and
+    threshold.attributes.value >= SATURATED
+  return (not test or is_saturated) and x or nil
+end
+
 ---@param body Body
 ---@param locate Locator
 ---@param node Node
@@ -183,10 +203,8 @@ local function evaluate(body, locate, node, lanes, real)
   local storage = locate(node)
   if storage then return body:load(storage, lanes, real) end
   if node.op == "batch_norm" then return expression.read(body, locate, node.definition, lanes, real) end
-  local inner = body.is_quick and node.attributes.formula == "tanh" and node.inputs[1]
-  if inner and inner.attributes.formula == "softplus" and body:real(inner.type) == "Real" and not locate(inner) then
-    node = graph.node("map", node.shape, inner.inputs, { formula = "tanh_softplus" })
-  end
+  local gated = body.is_quick and body:real(node.type) == "Real" and gated_by_mish(locate, node)
+  if gated then node = graph.node("map", node.shape, { gated }, { formula = "tanh_softplus" }) end
   local function input(position, wanted, change)
     return expression.read(body, locate, node.inputs[position], change and moved(lanes, change) or lanes, wanted)
   end

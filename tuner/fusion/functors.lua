@@ -26,7 +26,7 @@ local METHOD = "    template <class T> __device__ __forceinline__ void %s(%s) co
 
 local SOURCE = [[
 #include "common/convert.cuh"
-#include "common/gelu.cuh"
+#include "common/gates.cuh"
 #define FUSED_PARAMETERS %s
 #define FUSED_ARGUMENTS %s
 namespace fused {

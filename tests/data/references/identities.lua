@@ -76,8 +76,6 @@ local function evaluate(node, known)
     flip = function() return naive.flip(x, a.dim) end,
     solve = function() return naive.solve_triangular(x, y, a) end,
     softmax = function() return naive.softmax(x, a.dim) end,
-    conv_transpose = function() return naive.conv_transpose(x, y, nil, a) end,
-    flip = function() return naive.flip(x, a.dim) end,
   }
   known[node] = { shape = shape, data = (ways[node.op] and ways[node.op]() or evaluate(node.definition, known)).data }
   assert(#known[node].data == node.count, node.op .. " has the wrong number of elements")
