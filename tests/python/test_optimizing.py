@@ -167,6 +167,15 @@ class Optimizing(OnProcessor):
             self.assert_like(fast, plain, x, launches=1)
         self.assertIn("tunefork  2 operators (_transformer_encoder_layer_fwd)", tunefork.explain(fast))
 
+    def test_takes_an_exported_program(self):
+        self.use_evaluator()
+        model, x = Block().eval(), torch.randn(5, 4)
+        fast = tunefork.optimize(torch.export.export(model, (x,)).module(), x)
+        with torch.no_grad():
+            self.assert_like(fast, model, x, launches=1)
+        # Its statistics are all 0 and 1, with which a kernel could ignore them.
+        self.assertNotIn("constant", next(self.folder.glob("cache/*/*/segment.lua")).read_text())
+
     def test_refuses_wrong_kernels(self):
         self.use_evaluator()
         with mock.patch.object(Evaluated, "_execute", lambda *_: [torch.ones(4)]):

@@ -199,6 +199,13 @@ class Gradients(Case):
         self.assert_as_pytorch(lambda it: self.gradients(it, self.gradients(it, it(self.x), create_graph=True)[0]))
         self.assert_as_pytorch(lambda it: it.requires_grad_(False)(self.x.detach()).requires_grad)
 
+    def test_under_a_compiler_that_may_break_its_graph(self) -> None:
+        def use(model: torch.nn.Module) -> Any:
+            torch.compiler.reset()
+            return self.gradients(model, torch.compile(lambda x: model(x.sin()) + 1, backend="aot_eager")(self.x))
+
+        self.assert_as_pytorch(use)
+
     def test_a_hook_on_a_weight_runs_once(self) -> None:
         def hooked(model: torch.nn.Module) -> Any:
             model.linear.weight.register_hook(lambda it: 3 * it)

@@ -19,6 +19,11 @@ STEM = "segment"
 _CONVOLUTIONS, _PRODUCTS = ("conv", "conv_transpose"), ("linear", "matmul", "attention")
 
 
+def _is_uniform(tensor: torch.Tensor) -> bool:
+    is_plain = tensor.is_floating_point() and tensor.itemsize > 1 and tensor.numel() > 1 and not tensor.is_meta
+    return is_plain and bool(tensor.amin() == tensor.amax()) and bool(tensor.amax().isfinite())
+
+
 class _RowMajor(torch.nn.Module):
     """A segment, with each tensor's dimensions in the order of its memory, so that none has to be copied."""
 
@@ -28,11 +33,16 @@ class _RowMajor(torch.nn.Module):
         self.orders, self.output_orders = (
             [layout(it.meta["val"]).order for it in nodes] for nodes in (segment.inputs, segment.outputs)
         )
-        self.positions = [i for i, node in enumerate(segment.inputs) if node not in segment.graph.weights]
+        weights = {i for i, node in enumerate(segment.inputs) if node in segment.graph.weights}
+        # As buffers these are drawn round their value. New statistics or an empty cache would hide a wrong kernel.
+        uniform = {i for i, it in enumerate(tensors) if i not in weights and _is_uniform(it)}
+        self.positions = [i for i in range(len(tensors)) if i not in weights and i not in uniform]
         ordered = [it.detach().permute(order).contiguous() for it, order in zip(tensors, self.orders, strict=True)]
         self.examples = tuple(ordered[i] for i in self.positions)
-        for i in sorted({*range(len(ordered))} - {*self.positions}):
+        for i in sorted(weights):
             self.register_parameter(f"weight_{i}", torch.nn.Parameter(ordered[i], requires_grad=False))
+        for i in sorted(uniform):
+            self.register_buffer(f"weight_{i}", ordered[i])
 
     def forward(self, *arguments: torch.Tensor) -> list[torch.Tensor]:
         given = dict(zip(self.positions, arguments, strict=True))
