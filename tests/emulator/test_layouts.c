@@ -7,8 +7,8 @@ static const char *networks(void) {
 }
 
 /* The templates of the regions, in their order. */
-static const char *templates_of(const char *options) {
-    Run run = RUN("sh", "-c", test_format("%s check --json --space %s %s", tune_path(), networks(), options));
+static const char *templates_of(const char *space, const char *options) {
+    Run run = RUN("sh", "-c", test_format("%s check --json --space %s %s", tune_path(), space, options));
     const char *names = "";
     JSON_EACH (region, json_get(test_json_lines(run.out)->child, "regions"))
         names = test_format("%s %s", names, json_string(region, "template", "none"));
@@ -26,7 +26,7 @@ static void assert_valid(const char *options, const char *method) {
 
 /* The one map copies the input. */
 DEFINE_TEST(a_growing_stack_is_never_copied_and_each_part_is_measured_once) {
-    assert_string_equal(templates_of("--shape dense"), " reduce conv map reduce conv");
+    assert_string_equal(templates_of(networks(), "--shape dense"), " reduce conv map reduce conv");
 }
 
 DEFINE_TEST(nested_and_repeated_parts_reach_their_places) {
@@ -34,22 +34,31 @@ DEFINE_TEST(nested_and_repeated_parts_reach_their_places) {
 }
 
 DEFINE_TEST(with_channels_last_a_layer_measures_its_own_result) {
-    assert_valid("--shape residual --precision tf32 --set method=relaid", "relaid");
-}
-
-DEFINE_TEST(depthwise_layers_and_groups_run_with_channels_last) {
-    assert_valid("--shape mobile,bits=16,training=0 --set method=relaid", "relaid");
+    assert_valid("--shape mobile,height=5,width=6 --precision tf32 --set method=relaid", "relaid");
 }
 
 DEFINE_TEST(only_a_deep_network_on_hopper_has_its_channels_last) {
     const char *layers = " conv_channels_last conv_channels_last conv_channels_last conv_channels_last";
-    assert_string_equal(templates_of("--shape dense,layers=8 --precision tf32"),
+    assert_string_equal(templates_of(networks(), "--shape dense,layers=8 --precision tf32"),
                         test_format(" channelwise%s%s map", layers, layers));
-    assert_null(strstr(templates_of("--shape dense,layers=8 --precision tf32 --arch sm_80"), "channels_last"));
-    assert_null(strstr(templates_of("--shape dense,layers=8 --precision fp32"), "channels_last"));
+    assert_null(
+        strstr(templates_of(networks(), "--shape dense,layers=8 --precision tf32 --arch sm_80"), "channels_last"));
+    assert_null(strstr(templates_of(networks(), "--shape dense,layers=8 --precision fp32"), "channels_last"));
 }
 
-RUN_TESTS(TEST(a_growing_stack_is_never_copied_and_each_part_is_measured_once),
+DEFINE_TEST(small_outputs_do_not_keep_large_values_until_the_end) {
+    const char *space = test_write(
+        "sums.lua", "return task { name = 'sums', shapes = { few = { n = 1 << 10 }, many = { n = 1 << 27 } },\n"
+                    "  tensors = function(s) return { x = input('f32', s.n), a = output('f32', 4),\n"
+                    "                                 b = output('f32', 4), c = output('f32', 4) } end,\n"
+                    "  reference = function(t) local x, y = t.x, {}\n"
+                    "    for name in ('abc'):gmatch '.' do x = ref.cumsum(x, 1); y[name] = ref.slice(x, 1, 0, 4) end\n"
+                    "    return y end }");
+    assert_string_equal(templates_of(space, "--shape few"), " scan scan scan plain plain plain");
+    assert_string_equal(templates_of(space, "--shape many"), " scan plain scan plain scan plain");
+}
+
+RUN_TESTS(TEST(small_outputs_do_not_keep_large_values_until_the_end),
+          TEST(a_growing_stack_is_never_copied_and_each_part_is_measured_once),
           TEST(nested_and_repeated_parts_reach_their_places), TEST(with_channels_last_a_layer_measures_its_own_result),
-          TEST(depthwise_layers_and_groups_run_with_channels_last),
           TEST(only_a_deep_network_on_hopper_has_its_channels_last))

@@ -1,19 +1,13 @@
 -- The family `auto`: a graph as a list of calls, one for each region, on buffers that share memory.
-local Builder = require "tuner.fusion.plan_builder"
-local Region = require "tuner.fusion.region"
+local Calls = require "tuner.fusion.region_calls"
 local channels_last = require "tuner.graph.channels_last"
 local concats = require "tuner.graph.concats"
-local expression = require "tuner.fusion.expression"
 local graph = require "tuner.graph.graph"
-local index = require "tuner.fusion.index"
-local kernels = require "tuner.fusion.kernels"
-local launch = require "tuner.fusion.launch"
 local matching = require "tuner.graph.matching"
 local partition = require "tuner.graph.partition"
 local sibling_products = require "tuner.graph.sibling_products"
 local sibling_sums = require "tuner.graph.sibling_sums"
 local simplify = require "tuner.graph.simplify"
-local subgraph = require "tuner.graph.subgraph"
 local types = require "tuner.graph.types"
 
 ---@class AutoOptions
@@ -28,7 +22,7 @@ local auto = {}
 local NARROW = { f16 = true, bf16 = true }
 -- A map of up to so many elements costs only its launch. From a few such outputs on, as batch norms' running statistics
 -- are, they share launches.
-local SMALL_COUNT, LEAST_SMALL, MOST_IN_A_LAUNCH, MOST_POINTERS = 1 << 14, 3, 48, 256
+local SMALL_COUNT, LEAST_SMALL = 1 << 14, 3
 
 ---A 16-bit value is stored as such where separate library calls would store it too: on its way to another anchor.
 ---Statistics stay wide, since they are small and their errors reach many elements.
@@ -79,22 +73,6 @@ local function choose_writers(roots, tensors, cut, stored, is_literal)
   return writers
 end
 
----The buffers that a map reads elsewhere than at the element that it is about to write.
----@param sub Subgraph
----@param pointers Pointer[]
----@return table<LoweredBuffer, boolean>
-local function read_out_of_place(sub, pointers)
-  local locate, storages = Region.locator(sub)
-  local strides, moved, found = index.strides(sub.result.shape), {}, {}
-  for _, read in ipairs(expression.reads(locate, sub.result)) do
-    local stays = read.regular and read.offset == 0
-    for dim, size in ipairs(sub.result.shape) do stays = stays and (size == 1 or read.strides[dim] == strides[dim]) end
-    moved[read.storage] = moved[read.storage] or not stays
-  end
-  for i, storage in ipairs(storages) do found[pointers[i].buffer] = found[pointers[i].buffer] or moved[storage] end
-  return found
-end
-
 ---Whether a region can be written over its first operand: the inout tensor that it replaces, which nothing else reads.
 ---@param region Cut
 ---@param tensor Buffer? the output that it writes
@@ -105,43 +83,6 @@ local function updates(region, tensor, uses)
   if not (match and match.updates and tensor) or region.result ~= region.anchor then return false end
   while old.op == "reshape" and uses[old] == 1 do old = old.inputs[1] end
   return old.tensor == tensor and uses[old] == 1
-end
-
----@param whole Node a concatenation
----@param part Node
----@return { rows: integer, pitch: integer }? nothing where the part has no gaps
-local function window_in(whole, part)
-  local rows = graph.product(graph.part(whole.shape, 1, whole.attributes.dim - 1))
-  return rows > 1 and part.count < whole.count and { rows = rows, pitch = whole.count // rows } or nil
-end
-
----@alias SmallOutput { node: Node, tensor: Buffer, target: Storage }
-
----Writes the outputs in plain kernels that run side by side.
----@param builder Builder
----@param outputs SmallOutput[]
----@param locate Locator
----@param stored_as fun(node: Node): string?, Home?
----@param real string
-local function add_small_outputs(builder, outputs, locate, stored_as, real)
-  local context = { widens = real ~= "f64", block_threads = 128, vector_width = 1, sm_count = 1, tile_size = 1,
-                    locate = locate }
-  local parts, hazards, subgraphs, pointer_count = {}, {}, {}, 0
-  for i, output in ipairs(outputs) do
-    local part = kernels.map(context, output.node, output.target)
-    for _, pointer in ipairs(part.pointers) do
-      local buffer = pointer.buffer
-      hazards[buffer] = hazards[buffer] or part.not_in_place[buffer] or buffer.tensor ~= output.tensor
-    end
-    parts[#parts + 1], pointer_count = part, pointer_count + #part.pointers
-    subgraphs[#parts] = subgraph.cut(output.node, output.tensor.type, stored_as)
-    if i == #outputs or #parts == MOST_IN_A_LAUNCH or pointer_count > MOST_POINTERS then
-      local joined = launch.side_by_side(parts)
-      joined.not_in_place, joined.subgraphs = hazards, subgraphs
-      builder:add(joined)
-      parts, hazards, subgraphs, pointer_count = {}, {}, {}, 0
-    end
-  end
 end
 
 ---@param roots Node[]
@@ -165,67 +106,24 @@ function auto.listing(outputs, options)
   if not simple then return nil end
   simple = options.is_literal and simple or sibling_products.merge(simple, options.matchers, context)
   local roots = matching.run(simple, options.matchers, context)
-  local cut, builder, wholes = partition.of(roots, {}), Builder.new(real), {}
+  local cut = partition.of(roots, {})
   local stored = storage_types(roots, cut, options)
-  local writers = choose_writers(roots, tensors, cut, stored, options.is_literal)
-  local written, results = {}, {}
-  for i, writer in pairs(writers) do written[writer] = tensors[i] end
-  local homes, storages = concats.homes(cut, stored, written), {}
-  local function storage_of(node)
-    return node.tensor and { buffer = builder:buffer_of(node.tensor), offset = 0, shape = node.shape,
-                             strides = index.strides(node.shape) } or storages[node]
+  local writers, written, small = choose_writers(roots, tensors, cut, stored, options.is_literal), {}, {}
+  for i, root in ipairs(roots) do
+    if writers[i] then written[writers[i]] = tensors[i] end
+    small[#small + 1] = not writers[i] and root.count <= SMALL_COUNT and i or nil
   end
-  local function stored_as(node)
-    local storage = storage_of(node)
-    return storage and storage.buffer.type, homes.of[node]
-  end
-  local function place(node, type, home)
-    if not home then return Builder.allocate(type, node.shape) end
-    local whole = home.whole
-    wholes[whole] = wholes[whole] or Builder.allocate(stored[whole], whole.shape)
-    return { buffer = wholes[whole].buffer, offset = home.start * wholes[whole].strides[whole.attributes.dim],
-             shape = node.shape, strides = wholes[whole].strides }
-  end
-  local function add_region(result, target, home, is_in_place)
-    local sub, sources = subgraph.cut(result, target.buffer.type, stored_as)
-    local pointers, reads_inout = {}, false
-    for i, source in ipairs(sources) do
-      pointers[i] = { buffer = (wholes[source] or storage_of(source)).buffer, offset = 0 }
-      reads_inout = reads_inout or source.tensor and source.tensor.role == "inout"
-    end
-    if is_in_place then
-      sub.is_in_place, sub.leaves[1].attributes.name, target.buffer = true, "y", pointers[1].buffer
-    end
-    pointers[#sources + 1], sub.window = target, home and window_in(home.whole, result)
-    builder:add { subgraph = sub, pointers = pointers, not_in_place = reads_inout and not home and
-                    sub.template == "map" and read_out_of_place(sub, pointers) or nil }
-    return target
+  local calls, results = Calls.new(real, stored, concats.homes(cut, stored, written)), {}
+  for _, i in ipairs(#small >= LEAST_SMALL and small or {}) do
+    results[i] = calls:promise_small(roots[i], tensors[i], cut)
   end
   for _, region in ipairs(cut.regions) do
-    local result, home = region.result, homes.of[region.result]
-    local target = place(result, stored[result], home)
-    for _, copy in ipairs(homes.copies[result] or {}) do
-      add_region(copy.part, place(copy.part, nil, copy.home), copy.home, false)
-    end
-    storages[result] = homes.copies[result] and target or
-      add_region(result, target, home, updates(region, written[result], cut.uses))
-  end
-  local small, is_small = {}, {}
-  for i, root in ipairs(roots) do
-    if not writers[i] and root.count <= SMALL_COUNT then
-      is_small[i] = { node = root, tensor = tensors[i], target = Builder.allocate(tensors[i].type, root.shape) }
-      small[#small + 1] = is_small[i]
-    end
+    calls:add_result(region.result, updates(region, written[region.result], cut.uses))
   end
   for i, root in ipairs(roots) do
-    results[i] = (storages[writers[i]] or #small >= LEAST_SMALL and is_small[i] and is_small[i].target or
-      add_region(root, place(root, tensors[i].type))).buffer
+    results[i] = results[i] or writers[i] and calls:storage_of(writers[i]) or calls:add_output(root, tensors[i].type)
   end
-  add_small_outputs(builder, #small >= LEAST_SMALL and small or {}, storage_of, stored_as, real)
-  for i, buffer in ipairs(results) do
-    if not buffer.tensor then builder:deliver(buffer, tensors[i]) end
-  end
-  return builder:finish()
+  return calls:finish(results, tensors)
 end
 
 return auto

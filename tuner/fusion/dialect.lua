@@ -1,5 +1,5 @@
 -- The CUDA C++ that generated kernels are written in. They compute in the type `Real`, or in double where a node's type
--- needs it. Plain kernels include no header.
+-- needs it. Plain kernels include no header for that.
 local dialect = {}
 
 ---Each elementwise operator, with `a`, `b` and `c` for its operands. NaN passes through all that are no tests.

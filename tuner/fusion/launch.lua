@@ -10,6 +10,7 @@ local index = require "tuner.fusion.index"
 ---@field block integer
 ---@field pointers { buffer: LoweredBuffer, offset: integer }[]
 ---@field items? integer the last argument
+---@field is_dependent? boolean it waits for the launch before it by itself
 ---@field subgraphs? Subgraph[] the regions that it runs side by side
 ---@field not_in_place? table<LoweredBuffer, boolean> what must not share memory with the result; everything, when nil
 
@@ -78,7 +79,8 @@ end
 ---@param parts Kernel[] from launch.for_items, with the same block
 ---@return Kernel
 function launch.side_by_side(parts)
-  local joined, parameters, calls = { grid = { 1, #parts, 1 }, block = parts[1].block, pointers = {} }, {}, {}
+  local joined, parameters, calls = { grid = { 1, #parts, 1 }, block = parts[1].block, pointers = {},
+                                      is_dependent = true }, {}, {}
   for row, part in ipairs(parts) do
     local arguments = {}
     for i, pointer in ipairs(part.pointers) do
@@ -89,7 +91,8 @@ function launch.side_by_side(parts)
     arguments[#arguments + 1], joined.grid[1] = part.items, math.max(joined.grid[1], part.grid[1])
     calls[row] = ("if (blockIdx.y == %d) [](%s(%s);\n"):format(row - 1, part.text, table.concat(arguments, ", "))
   end
-  joined.text = ("%s) {\n%s}\n"):format(table.concat(parameters, ", "), table.concat(calls))
+  joined.text = ("%s) {\nstart_next_launch();\nwait_for_previous_launch();\n%s}\n"):format(
+    table.concat(parameters, ", "), table.concat(calls))
   return joined
 end
 

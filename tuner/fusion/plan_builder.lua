@@ -25,6 +25,7 @@ local memory = require "tuner.graph.memory"
 ---@field kernel? string
 ---@field grid? integer[]
 ---@field block? integer
+---@field is_dependent? boolean the launch may start before the one before it has ended
 ---@field operation? string
 ---@field attributes? table
 ---@field subgraph? Subgraph
@@ -110,6 +111,7 @@ local function gather_sources(actions, real, rounds, qualifier)
       count = count + 1
       local name, source = "fused_" .. count, sources[#sources]
       found[action.text] = { name = name, source = source }
+      source[#source + 1] = action.is_dependent and '#include "common/dependent_launch.cuh"' or nil
       source[#source + 1] = ('extern "C" __global__ void %s%s(%s%s'):format(
         qualifier, name, rounds and "const Rounding *rounding, " or "", action.text)
     end
@@ -160,6 +162,7 @@ function Builder:finish(block_limit)
       places = places, items = action.items, code = kernel and kernel.source.code, kernel = kernel and kernel.name,
       grid = action.grid, block = action.block, operation = action.operation, attributes = action.attributes,
       copy_bytes = action.copy_bytes, subgraph = action.subgraph, subgraphs = action.subgraphs,
+      is_dependent = action.is_dependent,
     }
   end
   return { actions = actions, slot_bytes = slot_bytes }

@@ -19,6 +19,7 @@ local partition = {}
 partition.UNROLLED_LENGTH = 16 -- a reduction this short, such as a pool's, is part of an expression
 local REPEATED_COST = 12 -- computing this much again is cheaper than a round trip through memory
 local FUSED_COST = 200 -- bounds the size of one kernel
+local SLOW_FORMULAS = { sin = true, cos = true, tan = true } -- a table of them is worth storing
 
 local TEMPLATES = { concat = "concat", matmul = "matmul", solve = "solve", scan = "scan", scatter = "scatter",
                     merge = "sort", recurrence = "recurrent" }
@@ -148,7 +149,8 @@ end
 local function cost_of(node, costs)
   local formula = node.attributes.formula
   local is_free = formula == "rounded" or formula == "key" or formula == "cast"
-  local cost = (node.op == "map" and not is_free or node.op == "arange") and 1 or 0
+  local cost = SLOW_FORMULAS[formula] and REPEATED_COST or
+    (node.op == "map" and not is_free or node.op == "arange") and 1 or 0
   for _, input in ipairs(node.inputs) do cost = cost + costs[input] end
   return node.op == "reduce" and (cost + 1) * node.inputs[1].shape[node.attributes.dim] - 1 or cost
 end

@@ -45,8 +45,9 @@ end
 
 ---@param listing ActionList
 ---@param call? fun(sub: Subgraph, places: Address[]): Step
+---@param overlaps? boolean whether the GPU has dependent launches
 ---@return Step[]
-function generated.steps(listing, call)
+function generated.steps(listing, call, overlaps)
   local slots, list = {}, {}
   for slot, bytes in ipairs(listing.slot_bytes) do
     slots[slot] = buffers.scratch("u8", bytes)
@@ -61,7 +62,7 @@ function generated.steps(listing, call)
     elseif action.code then
       arguments[#arguments + 1] = action.items
       list[i] = steps.launch { code = action.code, kernel = action.kernel, defines = {}, grid = action.grid,
-                               block = action.block, args = arguments }
+                               block = action.block, args = arguments, dependent = overlaps and action.is_dependent }
     elseif action.operation then
       list[i] = steps.library { operation = action.operation, attributes = action.attributes, buffers = arguments }
     else
@@ -208,7 +209,8 @@ function generated.family(task)
     end
     local listing, whole = partition_of(task, t, { shape = s, device = device, precision = p.class }, p.method)
     if not listing then return steps.reject("this graph has only one layout") end
-    return generated.steps(listing, function(sub, places) return task.templates:call(sub, places, whole) end)
+    return generated.steps(listing, function(sub, places) return task.templates:call(sub, places, whole) end,
+                           device.arch >= 90)
   end
   return { params = { method = task.is_stage and { "plain" } or { "tuned", "relaid", "literal", "plain" } },
            plan = plan, derived = { class = function(precision) return precision end } }
