@@ -98,6 +98,7 @@ local direct = {
       OUTSIDE = (window.value or 0) == 0 and "0.0f" or "-fused::infinity()", WEIGHTED = weight and true or false,
       BLOCK = p.block, LANES = p.lanes, WIDTH = width, TILE_H = p.tile_h, TILE_W = p.tile_w, RESIDENT = 512 // p.block,
       IN_H = x[2], IN_W = x[3], OUT_H = y[2], OUT_W = y[3], WITH_MOMENTS = match.rows ~= nil,
+      LEADS = region.role == "leads", FOLLOWS = region.role == "follows",
       EARLY = not weight or region:is_constant(weight), INPUT_VALUES = layer.values_for(region, s.channels),
     }
     for axis, name in ipairs { "Y", "X" } do
@@ -127,6 +128,7 @@ local function match(node, context)
   local channels, terms = node.shape[#node.shape], operator and (operator.inputs[2] or operator.inputs[1])
   local taps = terms and terms.count // (operator.op == "conv" and channels or operator.count) or 1
   found.sizes = { pixels = found.source.count // channels, channels = channels, taps = taps }
+  found.can_lead, found.can_follow = true, true
   return found
 end
 

@@ -87,6 +87,7 @@ local hopper = {
       BY_TMA = l.view ~= nil, ALONG_PIXELS = l.along_pixels, LOAD_WIDTH = load_width, WIDTH = width,
       LOAD_BATCH = math.min(spare_registers >= 96 and 12 or 8, 16 * load_width // l.vector),
       STORE_BATCH = math.max(2, 8 // p.slices),
+      LEADS = region.role == "leads", FOLLOWS = region.role == "follows" and not pack,
       WITH_MOMENTS = merge ~= nil, EARLY = not pack and region:is_constant(region.operands[2]),
       INPUT_VALUES = layer.values_for(region, channels == l.inputs and l.groups * channels or 0),
       OUTPUT_VALUES = layer.values_for(region, l.groups * l.outputs),
@@ -110,6 +111,7 @@ local function match(node, context)
   if not found or not weight or groups > 1 and weight.shape[2] == 1 then return nil end
   found.sizes = { batch = groups, m = conv.count // conv.shape[2], n = conv.shape[2] // groups,
                   k = weight.count // weight.shape[1] }
+  found.can_lead, found.can_follow = true, found.sizes.k == weight.shape[2] -- others must wait for their filters
   return found
 end
 

@@ -58,7 +58,13 @@ DEFINE_TEST(small_outputs_do_not_keep_large_values_until_the_end) {
     assert_string_equal(templates_of(space, "--shape many"), " scan plain scan plain scan plain");
 }
 
-RUN_TESTS(TEST(small_outputs_do_not_keep_large_values_until_the_end),
+/* The pool is the last in the graph. */
+DEFINE_TEST(independent_layers_are_launched_in_a_row) {
+    assert_contains(templates_of(networks(), "--shape shortcuts,layers=7 --precision tf32"),
+                    " channelwise conv_channels_last");
+}
+
+RUN_TESTS(TEST(independent_layers_are_launched_in_a_row), TEST(small_outputs_do_not_keep_large_values_until_the_end),
           TEST(a_growing_stack_is_never_copied_and_each_part_is_measured_once),
           TEST(nested_and_repeated_parts_reach_their_places), TEST(with_channels_last_a_layer_measures_its_own_result),
           TEST(only_a_deep_network_on_hopper_has_its_channels_last))

@@ -1,5 +1,6 @@
 -- The family `auto`: a graph as a list of calls, one for each region, on buffers that share memory.
 local Calls = require "tuner.fusion.region_calls"
+local branches = require "tuner.graph.branches"
 local channels_last = require "tuner.graph.channels_last"
 local concats = require "tuner.graph.concats"
 local graph = require "tuner.graph.graph"
@@ -117,8 +118,9 @@ function auto.listing(outputs, options)
   for _, i in ipairs(#small >= LEAST_SMALL and small or {}) do
     results[i] = calls:promise_small(roots[i], tensors[i], cut)
   end
-  for _, region in ipairs(cut.regions) do
-    calls:add_result(region.result, updates(region, written[region.result], cut.uses))
+  local order, roles = branches.side_by_side(cut)
+  for _, region in ipairs(order) do
+    calls:add_result(region.result, updates(region, written[region.result], cut.uses), roles[region])
   end
   for i, root in ipairs(roots) do
     results[i] = results[i] or writers[i] and calls:storage_of(writers[i]) or calls:add_output(root, tensors[i].type)

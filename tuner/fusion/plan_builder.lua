@@ -143,7 +143,11 @@ end
 function Builder:finish(block_limit)
   local scratch, actions = {}, {}
   if self.rounding then answer_in_place(self) end
+  local starts, ends = {}, {} -- of the actions that run at the same time as each
+  for i, action in ipairs(self.actions) do starts[i] = action.is_beside_previous and starts[i - 1] or i end
+  for i = #self.actions, 1, -1 do ends[i] = starts[i + 1] == starts[i] and ends[i + 1] or i end
   for _, buffer in ipairs(self.temporaries) do
+    buffer.first, buffer.last = starts[buffer.first], ends[buffer.last]
     buffer.bytes = buffer.count * dialect.types[buffer.type].bytes
     scratch[#scratch + 1] = not buffer.tensor and buffer or nil
   end

@@ -101,7 +101,8 @@ end
 ---@param target Storage
 ---@param home? Home that the target is at
 ---@param is_in_place? boolean the target becomes the first operand
-local function add_call(self, result, target, home, is_in_place)
+---@param role? "leads"|"follows"
+local function add_call(self, result, target, home, is_in_place, role)
   local sub, sources = cut_out(self, result, target.buffer.type)
   local pointers, reads_inout = {}, false
   for i, source in ipairs(sources) do
@@ -109,9 +110,9 @@ local function add_call(self, result, target, home, is_in_place)
     reads_inout = reads_inout or source.tensor and source.tensor.role == "inout"
   end
   if is_in_place then sub.is_in_place, sub.leaves[1].attributes.name, target.buffer = true, "y", pointers[1].buffer end
-  pointers[#sources + 1], sub.window = target, home and window_in(home.whole, result)
+  pointers[#sources + 1], sub.window, sub.role = target, home and window_in(home.whole, result), role
   local may_overwrite = reads_inout and not home and sub.template == "map"
-  self.builder:add { subgraph = sub, pointers = pointers,
+  self.builder:add { subgraph = sub, pointers = pointers, is_beside_previous = role == "follows",
                      not_in_place = may_overwrite and read_out_of_place(sub, pointers) or nil }
 end
 
@@ -157,11 +158,12 @@ end
 ---Adds a region, or for a concatenation the copies of those parts that are not in their places.
 ---@param result Node
 ---@param is_in_place boolean it is written over its first operand
-function Calls:add_result(result, is_in_place)
+---@param role? "leads"|"follows"
+function Calls:add_result(result, is_in_place, role)
   local home, copies = self.homes.of[result], self.homes.copies[result]
   local target = home and slice_at(self, result, home) or Builder.allocate(self.stored[result], result.shape)
   for _, copy in ipairs(copies or {}) do add_call(self, copy.part, slice_at(self, copy.part, copy.home), copy.home) end
-  if not copies then add_call(self, result, target, home, is_in_place) end
+  if not copies then add_call(self, result, target, home, is_in_place, role) end
   self.storages[result] = target
   if self.waiting[result] and not self.held[target.buffer] then
     self.held[target.buffer] = true
@@ -171,7 +173,7 @@ function Calls:add_result(result, is_in_place)
     output.missing = output.missing - 1
     if output.missing == 0 then table.insert(self.ready, output) end
   end
-  if self.held_bytes > MOST_HELD_BYTES and not home then add_small_outputs(self) end
+  if self.held_bytes > MOST_HELD_BYTES and not home and not role then add_small_outputs(self) end
 end
 
 ---Adds a map for an output that no region writes.

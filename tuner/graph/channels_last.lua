@@ -131,6 +131,7 @@ end
 ---@field first table<Node, Node> every node so far, in its own shape
 ---@field last table<Node, Node> those that are computed with their channels last
 ---@field views table<Node, Node> others, seen so
+---@field depths table<Node, integer> the most convolutions on a way to each
 local Conversion = {}
 Conversion.__index = Conversion
 
@@ -201,6 +202,10 @@ function Conversion:converted(node)
   end
   local inputs, attributes, dim = {}, {}, node.attributes.dim
   for i, input in ipairs(node.inputs) do inputs[i] = self:last_of(input, rank) end
+  -- The later operand's region takes the sum, which leaves a shortcut free to run beside the longer way.
+  if node.attributes.formula == "add" and self.depths[x] > self.depths[node.inputs[2]] then
+    inputs = { inputs[2], inputs[1] }
+  end
   for name, value in pairs(node.attributes) do attributes[name] = value end
   attributes.dim = dim and (dim == 2 and rank or math.max(1, dim - 1))
   if op == "reduce" then return operators[attributes.kind](inputs[1], attributes.dim) end
@@ -214,10 +219,13 @@ end
 ---@return Node[]
 function channels_last.run(roots, precision)
   local order, first, last, matrices = graph.order(roots), {}, {}, {}
-  local self = setmetatable({ precision = precision, first = first, last = last, views = {} }, Conversion)
+  local self = setmetatable({ precision = precision, first = first, last = last, views = {}, depths = {} }, Conversion)
   local is_measured = measured_maps(order)
   for _, node in ipairs(order) do
     local x, images = measured_by(node), node.op == "moments" and last[node.inputs[1]]
+    local depth = 0
+    for _, input in ipairs(node.inputs) do depth = math.max(depth, self.depths[input]) end
+    self.depths[node] = depth + (node.op == "conv" and 1 or 0)
     last[node] = self:converted(node)
     if is_measured[node] then
       local parts = concats.channel_parts(node)

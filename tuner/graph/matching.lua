@@ -17,6 +17,8 @@ local rewrite = require "tuner.graph.rewrite"
 ---@field anchor? Node the product at which the pattern starts, where it goes on to reduce that
 ---@field cost_bytes? number with `anchor`: the traffic that takes as long as computing the region
 ---@field updates? boolean whether the result may be written over the first operand
+---@field can_lead? boolean whether its kernels can take these roles; see branches.lua
+---@field can_follow? boolean
 ---@field [string] any
 
 ---@alias Matcher { name: string, match: fun(node: Node, context: table): Match? }

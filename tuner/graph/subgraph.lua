@@ -13,6 +13,7 @@ local operators = require "tuner.graph.operators"
 ---@field match Match
 ---@field is_in_place? boolean the result is written over the first leaf, which is then named y
 ---@field window? { rows: integer, pitch: integer } the result is a part of a concatenation: so many runs, so far apart
+---@field role? "leads"|"follows" among regions that run side by side
 ---@field name? string of its problem
 ---@field label? string what reports call it
 
@@ -78,7 +79,7 @@ end
 ---@return Subgraph
 function subgraph.bound(sub, tensors)
   local bound, done = { template = sub.template, stored = sub.stored, is_in_place = sub.is_in_place, leaves = {},
-                        operands = {}, window = sub.window }, {}
+                        operands = {}, window = sub.window, role = sub.role }, {}
   for i, leaf in ipairs(sub.leaves) do
     bound.leaves[i] = copied(leaf, done)
     bound.leaves[i].tensor = tensors[i]
@@ -97,7 +98,7 @@ function subgraph.identity(sub)
     outputs[i] = { tensor = { name = tostring(i), type = sub.stored, count = node.count }, value = node }
   end
   local window = sub.window and ("\n%d runs, %d apart"):format(sub.window.rows, sub.window.pitch) or ""
-  return graph.identity(outputs) .. window
+  return graph.identity(outputs) .. window .. (sub.role or "")
 end
 
 ---How many elements lie from the first that a region writes to the last.

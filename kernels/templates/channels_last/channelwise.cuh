@@ -9,8 +9,8 @@
 //   INPUT_VALUES              the tensors with a value for each channel, each after a comma
 #pragma once
 
-#include "common/dependent_launch.cuh"
 #include "common/opaque.cuh"
+#include "templates/channels_last/overlap.cuh"
 #include "templates/channels_last/results.cuh"
 #include "templates/fold.cuh"
 
@@ -73,10 +73,10 @@ extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT)
     const u32 column_tiles = ceil_div(channels, LANES * WIDTH), part = blockIdx.x / column_tiles;
     const int first_channel = blockIdx.x % column_tiles * LANES * WIDTH;
     const int channel = first_channel + threadIdx.x % LANES * WIDTH;
-    start_next_launch();
+    begin_layer();
     prefetch_channels(channels INPUT_VALUES);
     if (!EARLY)
-        wait_for_previous_launch();
+        wait_for_inputs();
 #if WEIGHTED
     for (int item = threadIdx.x; item < LANES * WIDTH * TAPS; item += BLOCK) {
         float weight[1];
@@ -86,7 +86,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT)
     __syncthreads();
 #endif
     if (EARLY)
-        wait_for_previous_launch();
+        wait_for_inputs();
 
     Results results;
 #pragma unroll 1
@@ -114,4 +114,5 @@ extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT)
     results.publish<BLOCK, LANES>(moments, partials + i64{first_channel} * parts + part, parts,
                                   channels - first_channel);
 #endif
+    end_layer();
 }

@@ -18,11 +18,11 @@
 //   INPUT_VALUES, OUTPUT_VALUES   the tensors with a value for each channel, each after a comma
 #pragma once
 
-#include "common/dependent_launch.cuh"
 #include "common/opaque.cuh"
 #include "common/tma.cuh"
 #include "common/warp.cuh"
 #include "common/wgmma.cuh"
+#include "templates/channels_last/overlap.cuh"
 #include "templates/channels_last/results.cuh"
 
 constexpr Operand TYPE = Operand::OPERAND;
@@ -234,13 +234,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
         mbarrier_publish();
     }
     __syncthreads();
-    start_next_launch();
+    begin_layer();
     if (EARLY)
         fill_ring(load_filters);
     prefetch_channels(GROUPS * inputs INPUT_VALUES);
     prefetch_channels(GROUPS * outputs OUTPUT_VALUES);
     const Loader loader(first_position, images);
-    wait_for_previous_launch();
+    wait_for_inputs();
     if (!EARLY)
         fill_ring(load_filters);
     if (BY_TMA)
@@ -315,4 +315,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     // The others may still be reading this block's sums.
     if (SLICES > 1)
         cluster_wait();
+    end_layer();
 }

@@ -201,7 +201,8 @@ function tiling.estimate(p, l, region, device)
   local busiest = ranking.overlapped(ranking.overlapped(f.rounds * products, traffic),
                                      f.rounds * instructions + finishing)
   -- A cluster lies in one group of SMs, and some are left over.
-  local per_sm = ceil_div(f.blocks, p.slices > 2 and device.sm_count * 10 // 11 or device.sm_count)
+  local sm_count = p.slices > 2 and device.sm_count * 10 // 11 or device.sm_count
+  local per_sm = ceil_div(f.blocks * (region.role and 2 or 1), sm_count) -- with those that run beside it
   local cycles = ((per_sm * busiest) ^ 3 + (ceil_div(per_sm, p.resident) * alone) ^ 3) ^ (1 / 3)
   -- A block that leaves no room keeps the next launch from starting early.
   local crowding = (per_sm >= p.resident and 0.5 or 0) + 0.01 * p.resident

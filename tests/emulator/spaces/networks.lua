@@ -36,13 +36,22 @@ function KINDS.mobile(layers, x)
   return ref.slice(ref.mul(x, gate), 2, 4, 16)
 end
 
+---Two layers that need not wait for a third.
+function KINDS.shortcuts(layers, x, s)
+  local narrow = layers.conv(x, 8, 1)
+  local long = narrow
+  for _ = 1, s.layers do long = layers.conv(long, 8, 3) end
+  local sum = ref.add(long, layers.conv(narrow, 8, 1))
+  return ref.concat({ sum, ref.max_pool(narrow, { size = 3, stride = 1, padding = 1 }) }, 2)
+end
+
 ---One layer, as the shape says.
 function KINDS.layer(layers, x, s)
   local options = { stride = s.stride, dilation = s.dilation, groups = s.groups, padding = s.padding, bias = true }
   return ref.relu(layers.norm(layers.conv(s.prologue > 0 and ref.neg(x) or x, s.outputs, s.taps, options)))
 end
 
-local NAMES = { "dense", "branches", "residual", "mobile", "layer" }
+local NAMES = { "dense", "branches", "residual", "mobile", "layer", "shortcuts" }
 
 ---@param s Values
 ---@param tensor fun(name: string, distribution: table, ...: integer): Value
@@ -76,7 +85,7 @@ end
 return task {
   name = "networks",
   shapes = { dense = { kind = 1 }, branches = { kind = 2 }, residual = { kind = 3, inputs = 3 }, mobile = { kind = 4 },
-             layer = { kind = 5 } },
+             layer = { kind = 5 }, shortcuts = { kind = 6 } },
   shape_defaults = { images = 2, inputs = 16, height = 7, width = 9, bits = 32, training = 1, outputs = 24, taps = 3,
                      stride = 1, padding = 1, dilation = 1, groups = 1, prologue = 1, layers = 2 },
   tensors = function(s)
