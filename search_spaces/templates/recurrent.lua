@@ -1,93 +1,73 @@
--- One layer and direction of an LSTM, a GRU or a plain recurrent network. See kernels/templates/recurrent.cuh.
-local REGISTERS_PER_SM, MOST_REGISTERS, OTHER_REGISTERS = 1 << 16, 255, 48
-local STATIC_BYTES = 40 << 10
+-- Layers of an LSTM, a GRU or a plain recurrent network: one, several independent ones, or a stack.
+local clusters = require "templates.recurrent.clusters"
+local statistics = require "templates.statistics"
+local tensor = require "templates.recurrent.tensor"
 
-local PARAMS = { parts = { 1, 2, 4, 8 }, lanes = { 1, 2, 4, 8, 16, 32 }, sequences = { 1, 2, 4, 8 },
-                 resident = { true, false } }
+local unshaped = statistics.unshaped
 
----All that follows from a configuration.
----@param p table<string, any>
----@param s table<string, integer>
----@param device table
----@return { width: integer, block: integer, blocks: integer, is_allowed: boolean, cycles: number }
-local function layout(p, s, device)
-  local width, share = math.min(s.units & -s.units, 4), ceil_div(s.units, p.parts)
-  local block, blocks = round_up(share * p.lanes, 32), ceil_div(s.batch, p.sequences) * p.parts
-  local columns = round_up(s.units, p.lanes * width) // p.lanes
-  local registers = OTHER_REGISTERS + s.gates * (p.sequences + (p.resident and columns or 2 * width))
-  -- For a step: products, reads of the states and shuffles share a multiprocessor, and then the cell takes its time.
-  local work = math.max(1, block / 128) * p.sequences * (columns * (s.gates + 1) + 4 * s.gates * math.log(p.lanes, 2))
-  local waves = ceil_div(blocks, math.max(p.parts, device.sm_count * 7 // 8))
-  local loads = p.resident and 0 or block * columns * s.gates / 8
-  return {
-    width = width, block = block, blocks = blocks,
-    is_allowed = block <= 1024 and registers <= math.min(MOST_REGISTERS, REGISTERS_PER_SM // round_up(block, 128)) and
-      8 * p.sequences * columns * p.lanes <= STATIC_BYTES and (p.parts == 1 or device.arch >= 90) and
-      (p.parts - 1) * share < s.units and p.sequences <= p.lanes and p.sequences < 2 * s.batch and
-      p.lanes * width < 2 * s.units,
-    cycles = waves * (work + loads + (p.parts > 1 and 800 or 400)),
-  }
+---@param node Node
+---@param dim integer
+---@param start integer
+---@param count integer
+---@return Node? what it is that slice of; itself, if it may be all of that
+local function sliced_from(node, dim, start, count)
+  local is_slice = node.op == "slice" and node.attributes.dim == dim
+  if not is_slice then return start == 0 and node.shape[dim] == count and node or nil end
+  local is_that = node.attributes.start == start and not node.attributes.step and node.shape[dim] == count
+  return is_that and node.inputs[1] or nil
 end
 
----@param s table<string, integer>
----@param device table
----@return table[] the allowed configurations, those that should be fastest first
-local function ranked(s, device)
-  local found, cycles = {}, {}
-  for _, parts in ipairs(PARAMS.parts) do
-    for _, lanes in ipairs(PARAMS.lanes) do
-      for i = 0, 2 * #PARAMS.sequences - 1 do
-        local p = { parts = parts, lanes = lanes, sequences = PARAMS.sequences[i // 2 + 1], resident = i % 2 == 0 }
-        local it = layout(p, s, device)
-        -- The second term settles ties.
-        found[#found + 1], cycles[p] = it.is_allowed and p or nil, it.cycles + #found / 1000
-      end
+---Where all that a layer is given is a linear layer on the hidden units of the one below.
+---@param layer Node
+---@param below Node
+---@param s Values
+---@return Node? weight, Node? bias
+local function projection_of(layer, below, s)
+  local node, bias = unshaped(layer.inputs[1]), nil
+  if node.attributes.formula == "add" and #node.inputs[2].shape == 1 and node.inputs[2].count == s.gates * s.units then
+    node, bias = unshaped(node.inputs[1]), node.inputs[2]
+  end
+  if node.op ~= "matmul" or node.count ~= layer.inputs[1].count then return nil end
+  local weight, later = node.inputs[2], sliced_from(unshaped(node.inputs[1]), 3, 0, s.units)
+  local is_square = #weight.shape == 2 and weight.shape[1] == s.units and weight.shape[2] == s.gates * s.units
+  if is_square and later and sliced_from(later, 1, 1, s.steps) == below then return weight, bias end
+end
+
+---The operands are those of each layer in turn. In a stack, a later layer has the weight of its input for what it is
+---given, and the biases of those inputs come last, at `bias_places`.
+---@param node Node
+---@param context table
+---@return table?
+local function match(node, context)
+  local layers = node.op == "concat" and node.attributes.dim == 1 and node.inputs or { node }
+  local first = layers[1]
+  for _, layer in ipairs(layers) do
+    if layer.op ~= "recurrence" or context.arithmetic(layer) ~= "f32" or layer.count ~= first.count or
+      layer.attributes.cell ~= first.attributes.cell then
+      return nil
     end
   end
-  table.sort(found, function(a, b) return cycles[a] < cycles[b] end)
-  return found
+  local given, units = first.inputs[1].shape, first.inputs[2].shape[1]
+  local s = { steps = given[1], batch = given[2], gates = given[3] // units, units = units, layers = #layers }
+  local found = { sizes = s, fuses_before = true, cell = first.attributes.cell, operands = {}, bias_places = {} }
+  local biases, linked = {}, 0
+  for i, layer in ipairs(layers) do
+    local weight, bias = nil, nil
+    if i > 1 then weight, bias = projection_of(layer, layers[i - 1], s) end
+    table.move(layer.inputs, 1, 4, 4 * i - 3, found.operands)
+    found.operands[4 * i - 3], linked = weight or layer.inputs[1], linked + (weight and 1 or 0)
+    biases[#biases + 1], found.bias_places[i] = bias, bias and 4 * #layers + #biases + 1
+  end
+  table.move(biases, 1, #biases, 4 * #layers + 1, found.operands)
+  found.is_stack = linked > 0
+  local can_run = linked == 0 and clusters.least(s, context.device) < math.huge or
+    linked == #layers - 1 and tensor.can_run(s, context.precision, context.device)
+  return can_run and found or nil
 end
 
-local clusters = {
-  params = PARAMS,
-  constraints = {
-    fits = function(parts, lanes, sequences, resident, shape, device)
-      local p = { parts = parts, lanes = lanes, sequences = sequences, resident = resident }
-      return layout(p, shape, device).is_allowed
-    end,
-  },
-  default = function(s, device) return ranked(s, device)[1] end,
-  hints = function(s, device) return { table.unpack(ranked(s, device), 2, math.min(4, #ranked(s, device))) } end,
-  plan = function(p, s, region, device)
-    local code, it = region:functors(), layout(p, s, device)
-    local given, weight, bias, start = table.unpack(region.operands)
-    local kept = start.count // (s.batch * s.units)
-    code:load("given", given, { shape = { s.steps, s.batch, s.gates, s.units } })
-    code:load("weight", ref.transpose(weight), { shape = { s.gates, s.units, s.units }, width = it.width })
-    code:load("bias", bias, { shape = { s.gates, s.units } })
-    code:load("start", start, { shape = { s.batch, kept, s.units } })
-    code:store("store", { shape = { s.steps + 1, s.batch, kept, s.units } })
-    return launch {
-      code = code:source "templates/recurrent.cuh",
-      kernel = "recurrent",
-      grid = it.blocks,
-      block = it.block,
-      cluster = p.parts > 1 and p.parts or nil,
-      dependent = device.arch >= 90,
-      defines = { CELL = region.anchor.attributes.cell, UNITS = s.units, PARTS = p.parts, BLOCK = it.block,
-                  LANES = p.lanes, SEQUENCES = p.sequences, WIDTH = it.width, RESIDENT = p.resident },
-      args = { s.steps, s.batch, table.unpack(region.arguments) },
-    }
-  end,
-}
-
 return {
-  dimensions = { "steps", "batch", "gates", "units" },
-  families = { clusters = clusters },
-  match = function(node, context)
-    if node.op ~= "recurrence" or context.arithmetic(node) ~= "f32" then return nil end
-    local given, units = node.inputs[1].shape, node.inputs[2].shape[1]
-    local sizes = { steps = given[1], batch = given[2], gates = given[3] // units, units = units }
-    return ranked(sizes, context.device)[1] and { sizes = sizes, fuses_before = true } or nil
-  end,
+  dimensions = { "steps", "batch", "gates", "units", "layers" },
+  families = { clusters = clusters.family, tensor = tensor.family },
+  default_family = "tensor",
+  match = match,
 }

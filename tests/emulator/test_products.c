@@ -42,6 +42,10 @@ DEFINE_TEST(few_rows_are_normalised_and_meet_three_weights) {
     expect_valid("layers", "matmul.streams", "form=2,m=2,n=16,k=264,norm=2,bias=1", "bf16", "");
 }
 
+DEFINE_TEST(a_stack_of_recurrent_layers_is_one_launch) {
+    expect_valid("recurrent", "recurrent.tensor", "gru,units=64,layers=2,steps=7,batch=2", "tf32", "");
+}
+
 DEFINE_TEST(a_portable_core_reads_windows) {
     expect_valid("convolutions", "conv.mma", "inputs=8,outputs=10,groups=2,size=5", "tf32", "");
 }
@@ -62,6 +66,6 @@ DEFINE_TEST(a_transposed_convolution_goes_by_phases) {
 
 RUN_TESTS(TEST(a_batch_of_transposed_operands_is_packed), TEST(a_transposed_operand_is_split_in_registers),
           TEST(a_large_operand_is_scaled_in_registers), TEST(a_gated_pair_of_layers_is_one_product),
-          TEST(few_rows_are_normalised_and_meet_three_weights), TEST(a_portable_core_reads_windows),
-          TEST(a_matrix_times_few_vectors_is_cut_into_slices), TEST(a_scaled_convolution_redoes_what_does_not_fit),
-          TEST(a_transposed_convolution_goes_by_phases))
+          TEST(few_rows_are_normalised_and_meet_three_weights), TEST(a_stack_of_recurrent_layers_is_one_launch),
+          TEST(a_portable_core_reads_windows), TEST(a_matrix_times_few_vectors_is_cut_into_slices),
+          TEST(a_scaled_convolution_redoes_what_does_not_fit), TEST(a_transposed_convolution_goes_by_phases))

@@ -4,6 +4,8 @@ local branches = require "tuner.graph.branches"
 local channels_last = require "tuner.graph.channels_last"
 local concats = require "tuner.graph.concats"
 local graph = require "tuner.graph.graph"
+local joint_recurrences = require "tuner.graph.joint_recurrences"
+local loops = require "tuner.graph.loops"
 local matching = require "tuner.graph.matching"
 local partition = require "tuner.graph.partition"
 local sibling_products = require "tuner.graph.sibling_products"
@@ -95,6 +97,14 @@ local function laid_out(roots, options)
   return is_faster ~= options.is_relaid and channels_last.run(roots, options.precision) or concats.share_moments(roots)
 end
 
+---@param roots Node[]
+---@return Node[]
+local function simplified(roots)
+  roots = simplify.run(roots)
+  local rolled = loops.roll_one(roots)
+  return rolled and simplified(rolled) or roots
+end
+
 ---@param outputs Output[]
 ---@param options AutoOptions
 ---@return ActionList? in which an action with a `subgraph` has a place for each leaf, and then one for the result
@@ -103,9 +113,12 @@ function auto.listing(outputs, options)
   local real = options.precision == "fp64" and "f64" or "f32"
   local context = { precision = options.precision, device = options.device, is_literal = options.is_literal,
                     arithmetic = function(node) return types.is_wide(node.type) and "f64" or real end }
-  local simple = options.is_literal and given or laid_out(sibling_sums.merge(simplify.run(given)), options)
+  local simple = options.is_literal and given or laid_out(sibling_sums.merge(simplified(given)), options)
   if not simple then return nil end
-  simple = options.is_literal and simple or sibling_products.merge(simple, options.matchers, context)
+  local function is_taken_apart(node) return matching.is_taken_apart(node, options.matchers, context) end
+  for _, pass in ipairs(options.is_literal and {} or { sibling_products, joint_recurrences }) do
+    simple = pass.merge(simple, is_taken_apart)
+  end
   local roots = matching.run(simple, options.matchers, context)
   local cut = partition.of(roots, {})
   local stored = storage_types(roots, cut, options)

@@ -83,6 +83,20 @@ local function cost_from_product(moments, matchers, context)
   end
 end
 
+---Whether the template that would take a new node has a pattern that goes on behind its last input.
+---@param node Node
+---@param matchers Matcher[]
+---@param context table
+---@return boolean
+function matching.is_taken_apart(node, matchers, context)
+  local all_shared = setmetatable({ uses = function() return math.maxinteger end }, { __index = context })
+  for _, matcher in ipairs(matchers) do
+    local match = matcher.match(node, all_shared)
+    if match then return (match.operands or node.inputs)[#node.inputs] ~= node.inputs[#node.inputs] end
+  end
+  return false
+end
+
 ---@param roots Node[]
 ---@param matchers Matcher[] the first that takes a node has it
 ---@param context table what they are told; it gains `uses`

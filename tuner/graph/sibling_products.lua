@@ -88,25 +88,10 @@ local function joined(siblings, rows, users)
   return product, slices
 end
 
----Whether the template that takes a joint product has its weights as operands, and not their concatenation.
----@param product Node
----@param matchers Matcher[]
----@param context table
----@return boolean
-local function is_taken_apart(product, matchers, context)
-  local alone = setmetatable({ uses = function() return math.maxinteger end }, { __index = context })
-  for _, matcher in ipairs(matchers) do
-    local match = matcher.match(product, alone)
-    if match then return match.operands ~= nil and match.operands[2] ~= product.inputs[2] end
-  end
-  return false
-end
-
 ---@param roots Node[] in which equal nodes are one
----@param matchers Matcher[]
----@param context table as for matching.run
+---@param is_taken_apart fun(node: Node): boolean whether a template takes the nodes behind one with it
 ---@return Node[]
-function sibling_products.merge(roots, matchers, context)
+function sibling_products.merge(roots, is_taken_apart)
   local order, groups, done = graph.order(roots), {}, {}
   local users = users_in(roots, order)
   for _, node in ipairs(order) do
@@ -115,7 +100,7 @@ function sibling_products.merge(roots, matchers, context)
       siblings[#siblings + 1] = user.op == "matmul" and #user.shape == 2 and user.inputs[2] ~= node and user or nil
     end
     siblings = siblings[2] and joinable(siblings, users) or {}
-    groups[node] = siblings[2] and is_taken_apart(joined(siblings, node, users), matchers, context) and siblings or nil
+    groups[node] = siblings[2] and is_taken_apart((joined(siblings, node, users))) and siblings or nil
   end
   if not next(groups) then return roots end
   for _, node in ipairs(order) do

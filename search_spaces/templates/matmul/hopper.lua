@@ -148,7 +148,8 @@ end
 ---@param precision string
 ---@return number microseconds
 local function mma_us(operands, s, region, precision)
-  local bytes, parts = region.output.bytes, precision == "fp32" and not product.narrow_type(region, precision) and 3 or 1
+  local parts = precision == "fp32" and not product.narrow_type(region, precision) and 3 or 1
+  local bytes = region.output.bytes
   for _, operand in ipairs(operands) do bytes = bytes + operand.node.count * product.bytes_of(operand.node.type) end
   return ranking.HOPPER.launch_us +
     ranking.overlapped(bytes / (0.6 * BYTES_PER_US), 2 * parts * s.batch * s.m * s.n * s.k / MMA_FLOPS_PER_US)

@@ -3,9 +3,12 @@
 local naive = ...
 local buffers = require "tuner.script.api.buffers"
 local graph = require "tuner.graph.graph"
+local joint_recurrences = require "tuner.graph.joint_recurrences"
+local loops = require "tuner.graph.loops"
 local matching = require "tuner.graph.matching"
 local ref = require "tuner.graph.ref"
 local rewrite = require "tuner.graph.rewrite"
+local sibling_products = require "tuner.graph.sibling_products"
 local sibling_sums = require "tuner.graph.sibling_sums"
 local simplify = require "tuner.graph.simplify"
 local slicing = require "tuner.graph.slicing"
@@ -76,6 +79,11 @@ local function evaluate(node, known)
     flip = function() return naive.flip(x, a.dim) end,
     solve = function() return naive.solve_triangular(x, y, a) end,
     softmax = function() return naive.softmax(x, a.dim) end,
+    recurrence = function()
+      local start = naive.reshape(inputs[4], shape[2], shape[3])
+      local later = naive.recurrent(x, naive.permute(y, 2, 1), { cell = a.cell, hidden = start, bias = inputs[3] })
+      return naive.concat({ inputs[4], later }, 1)
+    end,
   }
   known[node] = { shape = shape, data = (ways[node.op] and ways[node.op]() or evaluate(node.definition, known)).data }
   assert(#known[node].data == node.count, node.op .. " has the wrong number of elements")
@@ -222,6 +230,8 @@ end
 
 local function for_kernels(root) return rewrite.for_kernels({ root }, {})[1] end
 
+local function always() return true end
+
 -- The rewrites that leave only what plain kernels run: a graph, the pass, and the operator that must be gone.
 local lowerings = {
   function()
@@ -238,6 +248,35 @@ local lowerings = {
     local x, y = new(table.unpack(graph.copy({ 3, 2 }, dim, 64 + pick(5)))), new(1)
     local root = ref.sub(sum(ref.mul(x, x), dim), sum(ref.relu(ref.add(x, y)), dim))
     return root, function(it) return sibling_sums.merge({ it })[1] end, "reduce"
+  end,
+  function()
+    local x, parts = new(one_of(2, 17), 3), {}
+    for i = 1, 1 + pick(2) do
+      local n = pick(3)
+      parts[i] = ref.linear(x, new(n, 3), ({ new(n) })[pick(2)])
+    end
+    return ref.concat(parts, 2), function(it) return sibling_products.merge(simplify.run { it }, always)[1] end
+  end,
+  function()
+    local function layer(x, reverse)
+      return ref.recurrent(ref.linear(x, new(6, 2), new(6)), new(6, 2), { cell = "gru", reverse = reverse })
+    end
+    local x = new(pick(3), pick(2), 2)
+    local first = layer(x, false)
+    return ref.sub(first, one_of(layer(layer(first, false), false), layer(x, true))),
+           function(it) return joint_recurrences.merge({ it }, always)[1] end
+  end,
+  function()
+    local steps, dim, cell, is_joined, outputs = 3 + pick(3), pick(2), one_of(ref.tanh, ref.relu), pick(2) == 1, {}
+    local x, h, bias, after = new(table.unpack(graph.copy({ 2, 2, 4 }, dim, steps))), new(2, 3), new(3), new(2, 3)
+    local joint, of_input, of_hidden = new(3, 7), new(3, 4), new(3, 3)
+    for step = 1, steps do
+      local input = ref.reshape(ref.slice(x, dim, step - 1, 1), 2, 4)
+      h = cell(is_joined and ref.linear(ref.concat({ input, h }, 2), joint, bias) or
+        ref.add(ref.linear(h, of_hidden), ref.linear(input, of_input, bias)))
+      outputs[step] = ref.reshape(ref.exp(ref.mul(ref.linear(h, after), 1e-4)), graph.copy({ 2, 2, 2 }, dim, 1))
+    end
+    return ref.concat(outputs, dim), function(it) return loops.roll_one(simplify.run { it })[1] end, "concat"
   end,
   function()
     local mask = ({ new(2, 1, 1, 4), ref.gt(new(3, 4), -1) })[pick(3)]

@@ -1,7 +1,6 @@
-// All steps of a recurrent layer in one launch. A cluster takes a few sequences, each of its blocks a share of the
-// hidden units, and a team of lanes one unit. After each step, every block gets every unit in its shared memory.
+// All steps of independent layers in one launch. A cluster takes a few sequences of one, each of its blocks a share of
+// the hidden units, and a team of lanes one unit. After each step, every block gets every unit in its shared memory.
 //
-//   CELL, UNITS   a member of Cell, and the number of hidden units
 //   PARTS         blocks in a cluster; more than one needs sm_90
 //   BLOCK, LANES  threads in a block, and in a team
 //   SEQUENCES     of a cluster; at most LANES
@@ -11,38 +10,15 @@
 
 #include "common/dependent_launch.cuh"
 #include "common/warp.cuh"
+#include "templates/recurrent/cell.cuh"
 #if PARTS > 1
 #include "common/mbarrier.cuh"
 #endif
 
-enum class Cell { lstm, gru, tanh, relu };
-
-constexpr Cell KIND = Cell::CELL;
-constexpr int GATES = KIND == Cell::lstm ? 4 : KIND == Cell::gru ? 3 : 1;
 constexpr int SHARE = (UNITS + PARTS - 1) / PARTS;
 constexpr int CHUNKS = (UNITS + LANES * WIDTH - 1) / (LANES * WIDTH);
 
 using Neighbours = fused::Pack<float, WIDTH>;
-
-__device__ __forceinline__ float logistic(float x) {
-    return 1 / (1 + expf(-x));
-}
-
-// `given` is what the input adds to each gate, and `own` what the hidden units add.
-template <int Gates>
-__device__ __forceinline__ void advance(const float (&given)[Gates], const float (&own)[Gates], float &hidden,
-                                        float &memory) {
-    const float first = given[0] + own[0];
-    if constexpr (Gates == 4) {
-        memory = logistic(given[1] + own[1]) * memory + logistic(first) * tanhf(given[2] + own[2]);
-        hidden = logistic(given[3] + own[3]) * tanhf(memory);
-    } else if constexpr (Gates == 3) {
-        const float fresh = tanhf(given[2] + logistic(first) * own[2]);
-        hidden = fresh + logistic(given[1] + own[1]) * (hidden - fresh);
-    } else {
-        hidden = KIND == Cell::tanh ? tanhf(first) : first < 0 ? 0 : first;
-    }
-}
 
 extern "C" __global__ void __launch_bounds__(BLOCK) recurrent(int steps, int batch, FUSED_PARAMETERS) {
     const fused::Functors region{FUSED_ARGUMENTS};
@@ -53,7 +29,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK) recurrent(int steps, int bat
     };
     // Spare teams repeat the last unit, and spare lanes the last sequence, without storing it.
     const int lane = threadIdx.x % LANES, team = threadIdx.x / LANES, slot = lane % SEQUENCES;
-    const int first_unit = blockIdx.x % PARTS * SHARE, first_sequence = blockIdx.x / PARTS * SEQUENCES;
+    const int layer = blockIdx.x / PARTS % LAYERS, first_sequence = blockIdx.x / PARTS / LAYERS * SEQUENCES;
+    const int first_unit = blockIdx.x % PARTS * SHARE;
     const int teams = min(SHARE, UNITS - first_unit), unit = first_unit + min(team, teams - 1);
     const int sequence = min(first_sequence + slot, batch - 1);
     const bool stores = team < teams && lane < SEQUENCES && first_sequence + slot < batch;
@@ -64,7 +41,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK) recurrent(int steps, int bat
         const int column = (chunk * LANES + lane) * WIDTH;
 #pragma unroll
         for (int gate = 0; gate < GATES; ++gate) {
-            region.weight(gate, unit, min(column, UNITS - WIDTH), into[gate]);
+            load_weight(region, layer, gate, unit, min(column, UNITS - WIDTH), into[gate]);
 #pragma unroll
             for (int i = 0; i < WIDTH; ++i)
                 into[gate][i] = column < UNITS ? into[gate][i] : 0;
@@ -76,23 +53,23 @@ extern "C" __global__ void __launch_bounds__(BLOCK) recurrent(int steps, int bat
         load_weights(chunk, weights[chunk]);
 #pragma unroll
     for (int gate = 0; gate < GATES; ++gate) {
-        region.bias(gate, unit, bias[gate]);
-        region.given(0, sequence, gate, unit, coming[gate]);
+        load_bias(region, layer, gate, unit, bias[gate]);
+        load_given(region, layer, 0, sequence, gate, unit, coming[gate]);
     }
     for (int i = threadIdx.x; i < SEQUENCES * CHUNKS * LANES * WIDTH; i += BLOCK) {
         const int row = i / (CHUNKS * LANES * WIDTH), column = i % (CHUNKS * LANES * WIDTH);
-        region.start(min(first_sequence + row, batch - 1), 0, min(column, UNITS - 1), hidden);
+        load_start(region, layer, min(first_sequence + row, batch - 1), 0, min(column, UNITS - 1), hidden);
         state(0, row, column) = column < UNITS ? hidden[0] : 0;
         state(1, row, column) = 0;
     }
-    region.start(sequence, 0, unit, hidden);
+    load_start(region, layer, sequence, 0, unit, hidden);
     if (KIND == Cell::lstm)
-        region.start(sequence, 1, unit, memory);
+        load_start(region, layer, sequence, 1, unit, memory);
     const auto store = [&](int step) {
         if (stores)
-            region.store(step, sequence, 0, unit, hidden);
+            region.store(layer, step, sequence, 0, unit, hidden);
         if (stores && KIND == Cell::lstm)
-            region.store(step, sequence, 1, unit, memory);
+            region.store(layer, step, sequence, 1, unit, memory);
     };
     store(0);
 
@@ -121,7 +98,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK) recurrent(int steps, int bat
 #pragma unroll
         for (int gate = 0; gate < GATES; ++gate) {
             given[gate] = coming[gate][0];
-            region.given(min(step + 1, steps - 1), sequence, gate, unit, coming[gate]);
+            load_given(region, layer, min(step + 1, steps - 1), sequence, gate, unit, coming[gate]);
         }
 #if RESIDENT
 #pragma unroll
@@ -152,7 +129,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK) recurrent(int steps, int bat
         for (int rank = lane / SEQUENCES; rank < PARTS && team < teams; rank += LANES / SEQUENCES)
             cluster_store_async(cluster_address(&next, rank), hidden[0], cluster_address(&filled[half], rank));
         store(step + 1);
-        filled[half].wait_acquiring_cluster(step / 2 % 2);
+        filled[half].wait(step / 2 % 2);
 #else
         if (team < teams && lane < SEQUENCES)
             next = hidden[0];
