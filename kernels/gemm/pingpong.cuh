@@ -16,7 +16,7 @@
 
 #include "common/dependent_launch.cuh"
 #include "common/opaque.cuh"
-#include "gemm/persistent.cuh"
+#include "gemm/ring.cuh"
 #include "gemm/weights.cuh"
 
 constexpr Operand TYPE = Operand::OPERAND;

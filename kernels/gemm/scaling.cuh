@@ -15,7 +15,7 @@
 #include "common/scaled_fp16.cuh"
 #include "common/wgmma.cuh"
 #include "gemm/packing.cuh"
-#include "gemm/persistent.cuh"
+#include "gemm/ring.cuh"
 
 constexpr int STEP_K = 64, PRODUCTS = 4, PRODUCT_BYTES = 32, ROW_BYTES = 128, BOX_FLOATS = 32;
 constexpr int MULTIPLIERS = 2 * WARPGROUP_SIZE, MULTIPLIER_WARPS = MULTIPLIERS / WARP_SIZE;
