@@ -103,7 +103,7 @@ DEFINE_TEST(progress_names_a_region_and_another_model_tries_its_leaders) {
     assert_contains(RUN("script", "--quiet", "--command", command, "/dev/null").out, ", tuning silu, add [1531]");
 
     const char *second = write_map("x = input('f16', s.n), y = inout('f32', s.n)");
-    assert_status(TUNE("--space", second, "--out=out", "--no-sanitize", "--budget=4"), 0);
+    assert_status(TUNE("--space", second, "--out=out", "--no-sanitize", "--budget=4", "--shape=n=4000"), 0);
     const char *journal = test_read(suite_file(&journal_format, "sum"));
     assert_contains(journal, "{\"block\":64,\"unroll\":1,\"width\":2}");
     assert_contains(journal, "{\"block\":1024,\"unroll\":1,\"width\":2}");

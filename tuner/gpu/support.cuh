@@ -27,7 +27,7 @@ typedef struct {
     SupportWord seed;
     int kind, ramped;
     int perturbed; /* changes even what no seed can: constants and files */
-    int flipped;   /* half of the zeros and ones change places */
+    int flipped;   /* zeros and ones change places */
     /* Moves each value up or down by at least this many units in the last place, and the other way if it is negative.
      */
     long long nudge_steps;

@@ -19,7 +19,7 @@ __device__ double drawn(const SupportDraw &draw, Word index, Word count) {
     if (draw.kind == CONSTANT || draw.kind == FROM_FILE) {
         double value = draw.kind == CONSTANT ? draw.a : load(draw.file, index);
         if (draw.flipped && (value == 0 || value == 1))
-            return unit < 0.5 ? value : 1 - value;
+            return 1 - value;
         return !draw.perturbed ? value : draw.kind == CONSTANT && value == 0 ? 2 * unit : value * (0.5 + 0.5 * unit);
     }
     if (draw.ramped)

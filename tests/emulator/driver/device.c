@@ -1,8 +1,10 @@
 /* The driver's calls about the device and its context. */
 #include "driver/device.h"
 
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -137,15 +139,15 @@ CUresult cuCtxPopCurrent(CUcontext *context) {
     return CUDA_SUCCESS;
 }
 
-/* The linker sends the worker's calls here. Each process has a device of its own, so runs need not take turns, and
- * the device needs no rest between samples. */
+/* The linker sends the worker's calls here. Unless it is shared, each process has a device of its own, so runs need not
+ * take turns, and the device needs no rest between samples. */
 int __wrap_flock(int descriptor, int operation);
 int __wrap_usleep(useconds_t span_us);
 
 int __wrap_flock(int descriptor, int operation) {
-    return 0;
+    return getenv("TUNEFORK_EMULATED_SHARED_BYTES") ? (int)syscall(SYS_flock, descriptor, operation) : 0;
 }
 
 int __wrap_usleep(useconds_t span_us) {
-    return 0;
+    return getenv("TUNEFORK_EMULATED_SHARED_BYTES") ? poll(NULL, 0, 1) : 0;
 }

@@ -1,6 +1,9 @@
 /* Device memory, which is the host's: each allocation ends as near to an unmapped page as its alignment allows. */
+#include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/memory.h"
 #include "driver/device.h"
@@ -26,10 +29,32 @@ static size_t mapped_bytes(size_t bytes) {
     return round_up(bytes, FENCE_BYTES) + 2 * FENCE_BYTES;
 }
 
+static size_t locked_by_others(int descriptor, off_t start, off_t end) {
+    struct flock lock = {.l_type = F_WRLCK, .l_start = start, .l_len = end - start};
+    if (start >= end || fcntl(descriptor, F_GETLK, &lock) != 0 || lock.l_type == F_UNLCK)
+        return 0;
+    return (size_t)lock.l_len + locked_by_others(descriptor, start, lock.l_start) +
+           locked_by_others(descriptor, lock.l_start + lock.l_len, end);
+}
+
+/* Workers that share a device each lock as much of a file as they use, which the system forgets when they end. */
+static size_t count_free_bytes(void) {
+    static int descriptor = -1;
+    const char *shared = getenv("TUNEFORK_EMULATED_SHARED_BYTES");
+    if (!shared)
+        return DEVICE_MEMORY_BYTES - used_bytes;
+    descriptor = descriptor < 0 ? open("emulated_memory", O_RDWR | O_CREAT | O_CLOEXEC, 0600) : descriptor;
+    off_t start = (off_t)getpid() * (off_t)DEVICE_MEMORY_BYTES;
+    fcntl(descriptor, F_SETLK, &(struct flock){.l_type = F_UNLCK});
+    fcntl(descriptor, F_SETLK, &(struct flock){.l_type = F_WRLCK, .l_start = start, .l_len = (off_t)used_bytes + 1});
+    size_t all_bytes = strtoull(shared, NULL, 10), taken = used_bytes + locked_by_others(descriptor, 0, INT64_MAX);
+    return all_bytes > taken ? all_bytes - taken : 0;
+}
+
 CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
     if (!bytes)
         return CUDA_ERROR_INVALID_VALUE;
-    if (bytes > DEVICE_MEMORY_BYTES - used_bytes)
+    if (bytes > count_free_bytes())
         return CUDA_ERROR_OUT_OF_MEMORY;
     size_t open_bytes = round_up(bytes, FENCE_BYTES);
     char *mapping = mmap(NULL, mapped_bytes(bytes), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -55,7 +80,7 @@ CUresult cuMemFree(CUdeviceptr address) {
 
 CUresult cuMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
     *total_bytes = DEVICE_MEMORY_BYTES;
-    *free_bytes = DEVICE_MEMORY_BYTES - used_bytes;
+    *free_bytes = count_free_bytes();
     return CUDA_SUCCESS;
 }
 

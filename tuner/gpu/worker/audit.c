@@ -89,7 +89,7 @@ static bool is_noticed(Oracle *oracle, const Tensor *input) {
     for (size_t set = 0; set < problem->set_count; set++)
         if (moves_outputs(oracle, &oracle->drawings[set], input, PERTURB_VALUES))
             return true;
-    if (kind == DRAW_FILE || kind == DRAW_CONSTANT)
+    if (kind == DRAW_FILE)
         return (input->type == ELEMENT_BOOL || problem_has_operators(problem)) &&
                moves_outputs(oracle, &oracle->drawings[0], input, PERTURB_FLAGS);
     for (size_t set = 1; set < oracle->set_count; set++)

@@ -88,10 +88,13 @@ void timer_start(Timer *timer, Gpu *gpu, TimerKind kind, CacheMode cache) {
             CUDA(gpu, cuEventCreate(&timer->events[i], CU_EVENT_DEFAULT));
     }
     if (kind == TIMER_CUPTI && !collected.enabled) {
+        /* This is the host's work, and long. */
+        gpu_yield(gpu);
         check_cupti(gpu, cuptiActivityRegisterCallbacks(provide_buffer, take_buffer));
         for (size_t i = 0; i < COUNT_OF(recorded_kinds); i++)
             check_cupti(gpu, cuptiActivityEnable(recorded_kinds[i]));
         collected.enabled = true;
+        gpu_claim(gpu, false);
     }
 }
 

@@ -9,7 +9,7 @@
 /* How an input is drawn differently, to see whether the reference notices. */
 typedef enum {
     PERTURB_VALUES, /* other random values; a constant or a file is multiplied by such */
-    PERTURB_FLAGS,  /* and half of its zeros and ones change places */
+    PERTURB_FLAGS,  /* and its zeros and ones change places */
     PERTURB_SET,    /* as in the first input set */
 } Perturbation;
 

@@ -11,6 +11,7 @@ typedef struct Probe {
     const cJSON *choice; /* for a stage, its element of the finalist's "stages", with "stage"; else NULL */
     const char *where;   /* what a failure's reason starts with */
     struct Probe *whole; /* of one at a reduced size, the same at its true size */
+    bool has_run;        /* on the GPU worker, as opposed to a sanitizer */
     bool has_failed;
     Trial failure; /* if so */
     Testbed own_testbed;

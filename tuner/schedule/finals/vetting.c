@@ -210,7 +210,7 @@ static void read_verdict(Vetting *vetting, Probe *probe, bool is_disturbed, cons
 static size_t list_at(Testbed *testbed, const Probes *probes, const char *mark, Probes *listed, cJSON *entries) {
     for (size_t i = 0; i < probes->count; i++) {
         Probe *probe = probes->list[i];
-        if (probe->testbed == testbed && probe_stands(probe)) {
+        if (probe->testbed == testbed && !probe->has_run && build_check(&probe->build) && probe_stands(probe)) {
             probes_add(listed, probe);
             json_set_bool(json_push(entries, build_encode(&probe->build)), mark, true);
         }
@@ -235,7 +235,9 @@ static bool check_at(Vetting *vetting, Testbed *testbed, Probe *witness, Error *
             if (!is_lost || i == (size_t)json_number(reply, "entry", 0) % count)
                 read_verdict(vetting, listed.list[i], i >= plain,
                              is_lost ? reply : cJSON_GetArrayItem(json_get(reply, "entries"), (int)i));
-        if (testbed == vetting->contest->testbed && json_get(reply, "stress_sets"))
+        for (size_t i = 0; !is_lost && i < count; i++)
+            listed.list[i]->has_run = true;
+        if (plain && testbed == vetting->contest->testbed && json_get(reply, "stress_sets"))
             json_set(testbed->reply, "stress_sets", cJSON_DetachItemFromObjectCaseSensitive(reply, "stress_sets"));
         free(listed.list);
         if (!reply && count)
@@ -253,25 +255,39 @@ static void note_unbuilt(Vetting *vetting) {
                        probe->build.trial.outcome == OUTCOME_REJECTED ? OUTCOME_REFUSED : probe->build.trial.outcome,
                        probe->build.trial.detail);
     }
+}
+
+static void warn_of_undisturbed(const Vetting *vetting) {
     for (size_t i = 0; i < vetting->disturbed.count; i++)
-        if (vetting->disturbed.list[i]->build.trial.outcome != OUTCOME_TIMED)
+        if (!vetting->disturbed.list[i]->has_run && vetting->disturbed.list[i]->build.trial.outcome != OUTCOME_TIMED)
             testbed_warn(vetting->contest->testbed,
                          "a finalist could not be compiled with its blocks and warps delayed: %s",
                          vetting->disturbed.list[i]->build.trial.detail);
 }
 
+/* The disturbed are new compiles, which go on while the others meet the stress sets. Those that are late get a second
+ * round. */
 static bool run_checks(Vetting *vetting, Error *error) {
     size_t count = vetting->checks.count;
     Probe **witnesses = memory_new(count, sizeof(Probe *)), **checks = vetting->checks.list;
-    for (size_t i = 0; i < count; i++)
+    bool healthy = true;
+    for (size_t i = 0; i < count; i++) {
+        checks[i]->has_run = false;
         if (!i || checks[i]->testbed != checks[i - 1]->testbed)
             witnesses[i] = probe_of_default(&vetting->all, checks[i]);
-    bool healthy = probes_await_compiles(&vetting->all, error);
+    }
+    for (size_t i = 0; i < count && healthy; i++)
+        healthy = probes_await_compiles(&(Probes){(Probe *[]){checks[i], witnesses[i]}, 1 + (witnesses[i] != NULL), 2},
+                                        error);
     if (healthy)
         note_unbuilt(vetting);
     for (size_t i = count; i-- > 0 && healthy;)
-        if (!i || checks[i]->testbed != checks[i - 1]->testbed)
-            healthy = check_at(vetting, checks[i]->testbed, witnesses[i], error);
+        healthy = !witnesses[i] || check_at(vetting, checks[i]->testbed, witnesses[i], error);
+    healthy = healthy && probes_await_compiles(&vetting->all, error);
+    if (healthy)
+        warn_of_undisturbed(vetting);
+    for (size_t i = 0; i < count && healthy; i++)
+        healthy = !witnesses[i] || check_at(vetting, checks[i]->testbed, NULL, error);
     free(witnesses);
     return healthy;
 }

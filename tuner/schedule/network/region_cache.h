@@ -5,7 +5,7 @@
 
 #include "schedule/part.h"
 
-/* Adds them to a region's earlier choices. */
+/* Adds those of the nearest sizes to a region's earlier choices. */
 void region_cache_read(Part *part);
 /* Keeps the leaders of every region that was searched. */
 void region_cache_write(const Parts *parts);

@@ -12,6 +12,11 @@ bool transfer_are_siblings(const Part *left, const Part *right) {
     return left != right && left->testbed->instance->space == right->testbed->instance->space;
 }
 
+/* A size of 0 is usually a switch that is off, which is far from one that is on. */
+double transfer_log_size(double size) {
+    return log2(fmax(size, 0.25));
+}
+
 double transfer_distance(const Part *left, const Part *right) {
     double sum = 0;
     for (size_t i = 0; i < left->dimension_count; i++)
@@ -49,9 +54,8 @@ void transfer_add_part(const Parts *parts, const Winners *winners) {
     Instance *stage = part->testbed->instance;
     SCOPED(json_free) cJSON *sizes = cJSON_Parse(stage->shape.sizes);
     part->log_sizes = arena_new(&stage->arena, json_count(sizes), sizeof(double));
-    /* A size of 0 is usually a switch that is off, which is far from one that is on. */
     JSON_EACH (size, sizes)
-        part->log_sizes[part->dimension_count++] = log2(fmax(size->valuedouble, 0.25));
+        part->log_sizes[part->dimension_count++] = transfer_log_size(size->valuedouble);
     for (size_t i = 1; i + 1 < parts->count && !part->pilot; i++) {
         Part *other = parts->list[i];
         if (other->pilot == other && transfer_are_siblings(part, other) &&

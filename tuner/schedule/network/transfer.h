@@ -16,6 +16,7 @@ void transfer_tell(const Parts *parts, const Part *part, const Config *config, d
 /* Whether they are two problems of one stage; and also both pilots, whose searches have begun. */
 bool transfer_are_siblings(const Part *left, const Part *right);
 bool transfer_are_fellow_pilots(const Part *left, const Part *right);
+double transfer_log_size(double size);
 /* Between siblings' sizes, in doublings summed over the dimensions. */
 double transfer_distance(const Part *left, const Part *right);
 

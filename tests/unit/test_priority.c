@@ -1,0 +1,52 @@
+/* When the search of a region ends before its budget does. */
+#include "schedule/network/priority.h"
+#include "support/test.h"
+
+typedef struct {
+    EarlyStop early_stop;
+    double span_us, floor_us;
+    size_t since_gain, pending;
+    double other_us; /* of a second region, whose search is exhausted */
+} Situation;
+
+static bool goes_on(Situation situation) {
+    Space task = {0}, template = {.is_template = true};
+    Instance instances[] = {{.space = &task}, {.space = &template}};
+    Testbed testbeds[] = {{.instance = &instances[0]}, {.instance = &instances[1], .task = &instances[0]}};
+    TrialIndex trials = {0};
+    Variant variants[] = {{.cost = 1e3 * situation.span_us}, {.cost = 1e3 * situation.other_us}};
+    Part whole = {&testbeds[0], &trials, .exhausted = true};
+    Part region = {&testbeds[1],
+                   &trials,
+                   .variants = &variants[0],
+                   .variant_count = 1,
+                   .since_gain = situation.since_gain,
+                   .pending = situation.pending,
+                   .traffic_ns = 1e3 * situation.floor_us,
+                   .pilot = &region};
+    Part other = {&testbeds[1],       &trials,           .variants = &variants[1],
+                  .variant_count = 1, .exhausted = true, .pilot = &other};
+    Part *parts[] = {&whole, &region, &other};
+    Sketch sketch = {.parts = parts + 1, .call_counts = (size_t[]){1, 1}, .part_count = 2};
+    Sketches sketches = {.parts = {parts, COUNT_OF(parts)}, .list = (Sketch *[]){&sketch}, .count = 1};
+    return priority_next(&sketches, &(Priority){situation.early_stop, .shard = WHOLE_SPACE}, &(double){0}) == &region;
+}
+
+DEFINE_TEST(a_region_stops_at_its_floor_unless_it_fits_in_the_cache_or_has_a_budget) {
+    assert_false(goes_on((Situation){STOP_AT_FLOOR, .span_us = 1100, .floor_us = 1000}));
+    assert_true(goes_on((Situation){STOP_AT_FLOOR, .span_us = 1200, .floor_us = 1000, .since_gain = 500}));
+    assert_true(goes_on((Situation){STOP_AT_FLOOR, .span_us = 11, .floor_us = 10}));
+    assert_true(goes_on((Situation){STOP_NEVER, .span_us = 1100, .floor_us = 1000}));
+}
+
+DEFINE_TEST(a_plateau_is_shorter_near_the_floor_and_for_a_small_share) {
+    const EarlyStop stop = STOP_AT_FLOOR_OR_PLATEAU;
+    assert_true(goes_on((Situation){stop, .span_us = 2000, .floor_us = 1000, .since_gain = 20}));
+    assert_false(goes_on((Situation){stop, .span_us = 2000, .floor_us = 1000, .since_gain = 20, .pending = 12}));
+    assert_false(goes_on((Situation){stop, .span_us = 1200, .floor_us = 1000, .since_gain = 20}));
+    assert_false(goes_on((Situation){stop, .span_us = 2000, .floor_us = 1000, .since_gain = 20, .other_us = 18000}));
+    assert_true(goes_on((Situation){stop, .span_us = 2, .since_gain = 2, .other_us = 18000}));
+}
+
+RUN_TESTS(TEST(a_region_stops_at_its_floor_unless_it_fits_in_the_cache_or_has_a_budget),
+          TEST(a_plateau_is_shorter_near_the_floor_and_for_a_small_share))
