@@ -2,7 +2,7 @@
 local layer = require "templates.channels_last.layer"
 
 local COPY = { size = { 1, 1 }, stride = { 1, 1 }, padding = { 0, 0 }, value = 0 }
-local MOST_LOADS = 80 -- of one tile, which are unrolled
+local MOST_HELD = 56 -- values in one row of a tile's inputs
 local FULL_LANES = 8 -- vectors in a line of the cache
 
 ---@param region Region
@@ -25,15 +25,16 @@ end
 ---@param region Region
 ---@param tile_h integer
 ---@param tile_w integer
----@return integer tiles, integer loads of each
+---@return integer tiles, integer loads of each, integer across those in one row
 local function tiling(region, tile_h, tile_w)
   local window, loads, images, height, width = window_of(region), 1, table.unpack(as_map(region.match.source))
+  local across
   for axis, outputs in ipairs { tile_h, tile_w } do
     local reach = (window.size[axis] - 1) * (window.dilation or COPY.size)[axis]
-    local span = (outputs - 1) * window.stride[axis] + reach + 1
-    loads = loads * math.min(span, outputs * window.size[axis])
+    across = math.min((outputs - 1) * window.stride[axis] + reach + 1, outputs * window.size[axis])
+    loads = loads * across
   end
-  return images * ceil_div(height, tile_h) * ceil_div(width, tile_w), loads
+  return images * ceil_div(height, tile_h) * ceil_div(width, tile_w), loads, across
 end
 
 ---@param region Region
@@ -41,6 +42,17 @@ end
 ---@return integer
 local function width_of(region, channels)
   return math.min(layer.width(region, channels), region.operands[2] and 4 or 8)
+end
+
+---@param tile_h integer
+---@param tile_w integer
+---@param channels integer
+---@param region Region
+---@return boolean
+local function fits_registers(tile_h, tile_w, channels, region)
+  local shape, width = as_map(region.match.source), width_of(region, channels)
+  return tile_h * tile_w * width <= 32 and tile_h <= shape[2] and tile_w <= shape[3] and
+    (tile_w == 1 or select(3, tiling(region, tile_h, tile_w)) * width <= MOST_HELD)
 end
 
 ---The largest tile that leaves `warps` warps for each SM.
@@ -52,12 +64,12 @@ end
 local function start(s, device, region, warps)
   local vectors, best = s.channels // width_of(region, s.channels), { block = 128, tile_h = 1, tile_w = 1, turns = 1 }
   best.lanes = vectors % (2 * FULL_LANES) == 0 and 2 * FULL_LANES or vectors <= 4 and 4 or FULL_LANES
-  local shape, least = as_map(region.match.source), math.huge
-  for _, tile in ipairs { { 1, 1 }, { 2, 1 }, { 1, 2 }, { 2, 2 }, { 4, 1 }, { 4, 2 } } do
+  local least = math.huge
+  for _, tile in ipairs { { 1, 1 }, { 1, 2 }, { 2, 1 }, { 2, 2 }, { 1, 4 }, { 4, 1 }, { 2, 4 } } do
     local tiles, loads = tiling(region, tile[1], tile[2])
     local cost = tiles * (loads + 2)
-    if loads <= MOST_LOADS and tiles * vectors >= 32 * warps * device.sm_count and cost < least and
-      tile[1] <= shape[2] and tile[2] <= shape[3] and tile[1] * tile[2] * s.channels // vectors <= 32 then
+    if tiles * vectors >= 32 * warps * device.sm_count and cost < least and
+      fits_registers(tile[1], tile[2], s.channels, region) then
       best.tile_h, best.tile_w, least = tile[1], tile[2], cost
       local waves = tiles * vectors // (512 * device.sm_count)
       best.turns = not region.match.rows and 1 or waves >= 32 and 4 or waves >= 8 and 2 or 1
@@ -73,11 +85,7 @@ local direct = {
     has_channels = function(lanes, channels, region)
       return lanes == 4 or lanes * width_of(region, channels) < 2 * channels
     end,
-    fits_registers = function(tile_h, tile_w, channels, region)
-      local shape = as_map(region.match.source)
-      return tile_h * tile_w * width_of(region, channels) <= 32 and tile_h <= shape[2] and tile_w <= shape[3] and
-        select(2, tiling(region, tile_h, tile_w)) <= MOST_LOADS
-    end,
+    fits_registers = fits_registers,
     turns_leave_blocks = function(block, tile_h, tile_w, turns, channels, region, device)
       local threads = tiling(region, tile_h, tile_w) * channels // width_of(region, channels)
       return turns == 1 or threads >= 2 * turns * block * device.sm_count

@@ -35,26 +35,35 @@ __device__ __forceinline__ void fold_tile(const fused::Functors &region, const V
         for (float &value : output)
             value = Fold<Kind::KIND>::empty().value;
     }
-#pragma unroll
+    // With more rows at once, the compiler starts all their loads and runs out of registers.
+    constexpr int ROWS_AT_ONCE = SPAN_Y * SPAN_X <= 16 ? SPAN_Y : SPAN_X <= 4 ? 3 : SPAN_X <= 6 ? 2 : 1;
+#pragma unroll ROWS_AT_ONCE
     for (int down = 0; down < SPAN_Y; ++down) {
+        const int y = top * STRIDE_Y - PAD_Y + down;
+        float inputs[SPAN_X][WIDTH];
 #pragma unroll
         for (int across = 0; across < SPAN_X; ++across) {
-            const int y = top * STRIDE_Y - PAD_Y + down, x = left * STRIDE_X - PAD_X + across;
-            const bool is_inside = REPEATS_EDGE || (u32(y) < IN_H && u32(x) < IN_W);
-            float inputs[WIDTH];
-            region.input(image, min(max(y, 0), IN_H - 1), min(max(x, 0), IN_W - 1), channel, inputs);
+            const int x = left * STRIDE_X - PAD_X + across;
+            region.input(image, min(max(y, 0), IN_H - 1), min(max(x, 0), IN_W - 1), channel, inputs[across]);
+            for (float &input : inputs[across])
+                input = REPEATS_EDGE || (u32(y) < IN_H && u32(x) < IN_W) ? input : OUTSIDE;
+        }
 #pragma unroll
-            for (int output = 0; output < TILE_H * TILE_W; ++output) {
-                const int tap_y = tap_at(down - output / TILE_W * STRIDE_Y, DILATION_Y, TAPS_Y);
-                const int tap_x = tap_at(across - output % TILE_W * STRIDE_X, DILATION_X, TAPS_X);
-                if (tap_y < 0 || tap_x < 0)
-                    continue;
+        for (int row = 0; row < TILE_H; ++row) {
+            const int tap_y = tap_at(down - row * STRIDE_Y, DILATION_Y, TAPS_Y);
+            if (tap_y < 0)
+                continue;
+#pragma unroll
+            for (int tap_x = 0; tap_x < TAPS_X; ++tap_x) {
                 const Vector weight = WEIGHTED ? weights[tap_y * TAPS_X + tap_x][threadIdx.x % LANES] : Vector{};
 #pragma unroll
-                for (int i = 0; i < WIDTH; ++i) {
-                    const float input = is_inside ? inputs[i] : OUTSIDE, term = WEIGHTED ? input * weight.at[i] : input;
-                    values[output][i] =
-                        Kind::KIND == Kind::max ? larger(values[output][i], term) : values[output][i] + term;
+                for (int item = 0; item < TILE_W * WIDTH; ++item) {
+                    const int column = item / WIDTH, i = item % WIDTH;
+                    const float input = inputs[column * STRIDE_X + tap_x * DILATION_X][i];
+                    float &value = values[row * TILE_W + column][i];
+                    value = WEIGHTED                  ? value + input * weight.at[i]
+                            : Kind::KIND == Kind::max ? larger(value, input)
+                                                      : value + input;
                 }
             }
         }
