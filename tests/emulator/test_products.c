@@ -15,6 +15,7 @@ static void expect_valid(const char *space, const char *family, const char *shap
         has_run |= field_is(trial, "family", family + strlen(template) + 1);
     }
     expect(&tuned, has_run, "no variant of %s ran", family);
+    expect(&tuned, !strstr(tuned.run.out, "\"waived\":true"), "a stress set was waived: %s", tuned.run.out);
     conclude(&tuned);
     assert_json(tuned.results, "0.winner.config.method", "tuned");
 }
@@ -59,6 +60,11 @@ DEFINE_TEST(a_scaled_convolution_redoes_what_does_not_fit) {
                  "--set operands=scaled_fp16");
 }
 
+DEFINE_TEST(folded_inputs_keep_a_nan_from_their_neighbours) {
+    expect_valid("convolutions", "conv.patches", "images=5,inputs=3,outputs=9,size=9", "tf32",
+                 "--set operands=scaled_fp16");
+}
+
 DEFINE_TEST(a_transposed_convolution_goes_by_phases) {
     expect_valid("convolutions", "conv_transpose.patches", "inputs=3,outputs=4,size=3,stride=2,transposed=1,weights=1",
                  "fp32", "--set operands=split_tf32 --set phase_axes=2");
@@ -68,4 +74,5 @@ RUN_TESTS(TEST(a_batch_of_transposed_operands_is_packed), TEST(a_transposed_oper
           TEST(a_large_operand_is_scaled_in_registers), TEST(a_gated_pair_of_layers_is_one_product),
           TEST(few_rows_are_normalised_and_meet_three_weights), TEST(a_stack_of_recurrent_layers_is_one_launch),
           TEST(a_portable_core_reads_windows), TEST(a_matrix_times_few_vectors_is_cut_into_slices),
-          TEST(a_scaled_convolution_redoes_what_does_not_fit), TEST(a_transposed_convolution_goes_by_phases))
+          TEST(a_scaled_convolution_redoes_what_does_not_fit), TEST(folded_inputs_keep_a_nan_from_their_neighbours),
+          TEST(a_transposed_convolution_goes_by_phases))
