@@ -22,7 +22,9 @@ static bool equals_input(Oracle *oracle, const Tensor *output, const Tensor *inp
         if (!drawing)
             continue;
         const Answer *answer = oracle_answer(oracle, drawing);
-        workspace_draw(workspace, drawing);
+        /* A network has thousands of such pairs, and hundreds of inout tensors, which only the reference has met. */
+        if (!drawing_equal(&workspace->drawn, drawing) || !problem_has_operators(&workspace->problem))
+            workspace_draw(workspace, drawing);
         equal = verdict_is_within_bound(oracle, answer, output, workspace_array(workspace, input));
     }
     return equal;
@@ -103,6 +105,7 @@ void audit_problem(Oracle *oracle, bool with_inputs, cJSON *warnings) {
     const Problem *problem = &oracle->workspace->problem;
     double deadline_s = clock_now_s() + AUDIT_LIMIT_S;
     size_t skipped = 0;
+    oracle->workspace->drawn.set = NULL;
     for (const Tensor *tensor = problem->tensors; tensor < problem->tensors + problem->tensor_count; tensor++) {
         if (tensor->role != ROLE_INPUT)
             audit_output(oracle, tensor, warnings);
