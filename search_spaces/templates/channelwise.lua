@@ -25,7 +25,9 @@ end
 ---@param region Region
 ---@param tile_h integer
 ---@param tile_w integer
----@return integer tiles, integer loads of each, integer across those in one row
+---@return integer tiles
+---@return integer loads of each
+---@return integer across those in one row
 local function tiling(region, tile_h, tile_w)
   local window, loads, images, height, width = window_of(region), 1, table.unpack(as_map(region.match.source))
   local across

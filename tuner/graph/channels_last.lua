@@ -70,6 +70,14 @@ local function is_convertible(node, precision)
   return node.attributes.groups == 1 or weight.shape[2] >= LEAST_GROUP
 end
 
+---Whether an operator that is not converted reads a map plane by plane, as a group norm does.
+---@param node Node
+---@return boolean
+local function wants_planes(node)
+  local x = node.op == "norm" and node.inputs[1].op == "reshape" and node.inputs[1].inputs[1]
+  return node.op == "conv" or node.op == "conv_transpose" or x and #x.shape == 4 and node.shape[2] > x.shape[4]
+end
+
 ---@param roots Node[]
 ---@param precision string
 ---@param device table
@@ -80,7 +88,7 @@ function channels_last.judge(roots, precision, device)
     if is_convertible(node, precision) then
       local is_narrow = NARROW[node.type] or precision ~= "tf32"
       layers, fmas = layers + 1, fmas + (is_narrow and 0 or node.count / node.shape[2] * node.inputs[2].count)
-    elseif node.op == "conv" or node.op == "conv_transpose" then
+    elseif wants_planes(node) then
       others = others + 1
     end
   end
