@@ -68,15 +68,12 @@ local function plain_match(node)
 end
 
 ---@param moments Node of a product that nothing else reads
+---@param uses table<Node, integer>
 ---@param matchers Matcher[]
 ---@param context table
 ---@return number? the `cost_bytes` of a template that takes both
-local function cost_from_product(moments, matchers, context)
-  local uses
-  function context.uses(node)
-    uses = uses or graph.count_uses { moments }
-    return uses[node]
-  end
+local function cost_from_product(moments, uses, matchers, context)
+  context.uses = function(node) return uses[node] end
   for _, matcher in ipairs(matchers) do
     local match = matcher.match(moments, context)
     if match then return match.cost_bytes end
@@ -102,7 +99,7 @@ end
 ---@param context table what they are told; it gains `uses`
 ---@return Node[] roots of a graph of tensors, expressions and anchors
 function matching.run(roots, matchers, context)
-  roots = recompute.run(roots, function(moments) return cost_from_product(moments, matchers, context) end)
+  roots = recompute.run(roots, function(moments, uses) return cost_from_product(moments, uses, matchers, context) end)
   local uses, done, others, origins = graph.count_uses(roots), {}, {}, {}
   context.uses = function(node) return uses[node] end
   local function take(node)

@@ -42,6 +42,21 @@ local function copied_from_product(x)
   return product and copies[x]
 end
 
+---@param moments Node
+---@param originals table<Node, any>
+---@return table<Node, integer> how often each of the new nodes behind it is used
+local function uses_of_copies(moments, originals)
+  local uses = { [moments] = 1 }
+  local function visit(node)
+    for _, input in ipairs(node.inputs) do
+      uses[input] = (uses[input] or 0) + 1
+      if uses[input] == 1 and not originals[input] then visit(input) end
+    end
+  end
+  visit(moments)
+  return uses
+end
+
 ---The nodes that another product reads through elementwise operators. What it reads is written in any case.
 ---@param order Node[]
 ---@return table<Node, boolean>
@@ -58,11 +73,11 @@ local function feeding_products(order)
 end
 
 ---@param roots Node[]
----@param cost fun(moments: Node): number? the bytes of traffic that take as long as a region that computes them from
----the product on; nothing if no template can
+---@param cost fun(moments: Node, uses: table<Node, integer>): number? the bytes of traffic that take as long as a
+---region that computes them from the product on; nothing if no template can
 ---@return Node[]
 function recompute.run(roots, cost)
-  local order, done = graph.order(roots), {}
+  local order, done, originals = graph.order(roots), {}, {}
   local feeds = feeding_products(order)
   for _, node in ipairs(order) do
     local inputs = {}
@@ -76,9 +91,10 @@ function recompute.run(roots, cost)
       if node.op == "norm" then other, moments = recompute.norm_from_moments(done[node], copy) end
       -- A norm reads and writes in one region, but a batch's moments are a reading of their own.
       local passes = feeds[node] and 1 or node.op == "norm" and 2 or 3
-      local bytes = cost(moments)
+      local bytes = cost(moments, uses_of_copies(moments, originals))
       if bytes and bytes < passes * copy.count * element_types[copy.type].bytes then done[node] = other end
     end
+    originals[done[node]] = true
   end
   local result = {}
   for i, root in ipairs(roots) do result[i] = done[root] end

@@ -6,6 +6,7 @@ local graph = require "tuner.graph.graph"
 local joint_recurrences = require "tuner.graph.joint_recurrences"
 local loops = require "tuner.graph.loops"
 local matching = require "tuner.graph.matching"
+local recompute = require "tuner.graph.recompute"
 local ref = require "tuner.graph.ref"
 local rewrite = require "tuner.graph.rewrite"
 local sibling_products = require "tuner.graph.sibling_products"
@@ -237,6 +238,11 @@ local lowerings = {
   function()
     return ref.conv(new(pick(2), 4, 3 + pick(3), 5), new(2 * pick(2), 2, pick(2), 2), nil,
                     { groups = 2, stride = pick(2), padding = pick(2) - 1, dilation = pick(2) }), for_kernels, "conv"
+  end,
+  function()
+    local y = ref.relu(scaled_and_shifted(convolution(1, 3, {})))
+    local root = ref.add(y, ref.group_norm(y, { groups = one_of(1, y.shape[2]) }))
+    return root, function(it) return recompute.run({ it }, function() return 0 end)[1] end, "norm"
   end,
   function() return ref.matmul(new(pick(2), pick(7), 5), new(5, pick(9))), for_kernels, "matmul" end,
   function() return one_of(ref.cumsum, ref.cumprod)(new(128 + pick(70), pick(2)), 1), for_kernels end,

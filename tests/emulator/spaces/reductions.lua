@@ -25,6 +25,7 @@ local AFTER = {
   function(y) return ref.var(y, 2) end,
   function(y, t) return ref.mean(places(ref.group_norm(ref.relu(y), { groups = 2, weight = t.scale })), 3) end,
   function(y, t, s) return ref.max_pool(ref.tanh(batch_norm(y, t)), { size = s.window }) end,
+  function(y) return ref.var(places(ref.add(ref.gelu(ref.layer_norm(y)), 100)), 3) end,
 }
 
 local function result(t, s)
