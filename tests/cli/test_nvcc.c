@@ -83,6 +83,7 @@ DEFINE_TEST(sources_are_linked_and_a_missing_function_is_named) {
     assert_status(CHECK("--compile=1"), 0);
     write_launch(code, "", "options = { '-rdc=true' }");
     assert_refused("shade");
+    assert_contains(TUNE("init", "draft", "--kernel=k.cu").out, "TODO: other sources define");
 }
 
 DEFINE_TEST(a_script_cannot_have_nvcc_run_a_program) {

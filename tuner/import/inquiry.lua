@@ -29,6 +29,7 @@ local inquiry = {}
 ---@class Reflection
 ---@field kernels table[] see compile/worker/reflection.h
 ---@field constants table[]
+---@field undefined string[] the functions that it calls and other sources define
 ---@field log string? in place of those, if it does not compile
 
 ---@param folder string
@@ -108,8 +109,8 @@ local function mend(self, log)
     return add_folder(self, header)
   end
   local standard = log:match("#error[^\n]-[Cc]%+%+ ?(2%d)")
-  if standard then
-    return add_option(self, "-std=c++" .. standard)
+  if standard or log:find("Unresolved extern function") then
+    return add_option(self, standard and "-std=c++" .. standard or "-rdc=true")
   end
   local mended, undefined = false, {}
   for flag in log:gmatch("%-%-e[%l-]+") do

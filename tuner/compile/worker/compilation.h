@@ -16,6 +16,7 @@ typedef struct {
     const char *nvcc;    /* may be NULL */
     const char *scratch; /* a folder for this run's workers, which may not exist yet */
     bool for_types;      /* PTX alone, with debugging information */
+    bool is_unlinked;    /* functions of other sources may stay undefined, as it will not run */
 } Compilation;
 
 typedef struct {

@@ -171,6 +171,7 @@ static void answer(const cJSON *request, Toolchain *toolchain, Arena *arena, cJS
     }
     bool is_reflection = json_flag(request, "reflection");
     compilation.for_types = is_reflection && !unit.kernel_count;
+    compilation.is_unlinked = is_reflection;
     Compile *used = NULL;
     Product product = compile_somehow(&compilation, choice_path(&compilation, toolchain, path), &used);
     /* nvcc only warns of such a call in a __host__ __device__ function, and then leaves it out of the code. */

@@ -283,9 +283,9 @@ static bool make_cubin(Run *run) {
         entries = arena_format(run->arena, "%s%s%s", entries, i ? "," : "--entries=", product->kernels[i]);
     }
     /* Relocatable code may launch any other kernel. */
-    bool links = run->options.is_relocatable;
+    bool is_relocatable = run->options.is_relocatable, links = is_relocatable && !run->compilation->is_unlinked;
     return write_file(run, "0.ptx", product->ptx) &&
-           call_nvcc(run, arena_format(run->arena, "-cubin -Xptxas -v %s 0.ptx", links ? "" : entries)) &&
+           call_nvcc(run, arena_format(run->arena, "-cubin -Xptxas -v %s 0.ptx", is_relocatable ? "" : entries)) &&
            (!links || link_sources(run)) &&
            (product->cubin = read_file(run, links ? "linked.cubin" : "0.cubin", &product->cubin_bytes));
 }

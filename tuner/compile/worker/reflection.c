@@ -56,9 +56,14 @@ cJSON *reflection_describe(const Kernel *kernel, const char *ptx, const char *de
     cJSON *reflection = cJSON_CreateObject(), *constants = json_set(reflection, "constants", cJSON_CreateArray());
     cJSON *described = json_push(json_set(reflection, "kernels", cJSON_CreateArray()), kernel_encode(kernel));
     const char *code = code_of(kernel, ptx, arena);
+    cJSON *undefined = json_set(reflection, "undefined", cJSON_CreateArray());
     bool has_dynamic_shared = false;
     for (char **line = text_split(arena, ptx, '\n', NULL); *line; line++) {
         has_dynamic_shared |= text_starts_with(*line, ".extern .shared ") && used_name(*line, code, arena);
+        const char *foreign = text_starts_with(*line, ".extern .func ") ? strstr(*line, " _Z") : NULL;
+        if (foreign)
+            json_push(undefined, cJSON_CreateString(demangled(
+                                     arena_slice(arena, foreign + 1, strcspn(foreign + 1, "(;")), false, arena)));
         bool is_constant = text_starts_with(*line, ".const ") || text_starts_with(*line, ".visible .const ");
         const char *name = is_constant && !strchr(*line, '=') ? used_name(*line, code, arena) : NULL;
         Member variable;
