@@ -40,6 +40,18 @@ function rules.no_effect(node)
   return (is_unit or formula == "cast" or graph.VIEWS[node.op] or node.op == "reduce") and x or nil
 end
 
+-- One log-probability of a line, as in a cross entropy, needs the line's sum alone. Measured from the element that is
+-- picked, the sum loses no digits to a large mean.
+function rules.picked_before_softmax(node, around)
+  local whole, index, dim = node.inputs[1], node.inputs[2], node.attributes.dim
+  if node.op ~= "gather" or whole.op ~= "log_softmax" or whole.attributes.dim ~= dim or
+    show(node.shape) ~= show(graph.copy(whole.shape, dim, 1)) or around.is_shared(whole) then return nil end
+  local x = whole.inputs[1]
+  local picked = graph.node("gather", node.shape, { x, index }, { dim = dim })
+  local shift = graph.node("map", node.shape, { picked }, { formula = "finite_or_zero", is_stored = true })
+  return operators.sub(operators.sub(picked, shift), operators.logsumexp(operators.sub(x, shift), dim))
+end
+
 function rules.joined_views(node)
   local inner, dims = node.inputs[1], {}
   if node.op == "reshape" and inner.op == "reshape" then return reshape(inner.inputs[1], node.shape) end
@@ -100,7 +112,8 @@ function rules.zeros_before_scan(node, around)
   return applies and operators.cumsum(operators.pad(scan.inputs[1], dim, before, 0), dim) or nil
 end
 
-local ORDER = { "no_effect", "joined_views", "idle_permutation", "folded_scales", "tiling_windows",
+local ORDER = { "picked_before_softmax",
+                "no_effect", "joined_views", "idle_permutation", "folded_scales", "tiling_windows",
                 "sum_before_product", "pool_before_elementwise", "pool_before_conv", "pool_in_filter", "joined_pools",
                 "zeros_before_scan" }
 

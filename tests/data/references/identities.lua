@@ -66,6 +66,7 @@ local function evaluate(node, known)
       return naive.where(kept, x, a.value)
     end,
     reduce = function() return naive[a.kind](x, a.dim) end,
+    gather = function() return naive.gather(x, a.dim, y) end,
     scan = function() return naive["cum" .. a.kind](x, a.dim) end,
     reshape = function() return x end,
     expand = function() return naive.expand(x, table.unpack(shape)) end,
@@ -154,6 +155,11 @@ local applying = {
   joined_views = function()
     local x = new(pick(3), 4, pick(4))
     return one_of(permuted(permuted(x)), ref.reshape(ref.reshape(x, 2, -1), -1, 2, 1, 2))
+  end,
+  picked_before_softmax = function()
+    local x, dim = new(1 + pick(3), 4, 1 + pick(4)), pick(3)
+    local index = ref.cast(ref.abs(new(table.unpack(graph.copy(x.shape, dim, 1)))), "i64")
+    return ref.gather(ref.log_softmax(x, dim), dim, index)
   end,
   idle_permutation = function() return ref.permute(new(pick(3), 1, 3), one_of({ 2, 1, 3 }, { 1, 3, 2 })) end,
   zeros_before_scan = function()

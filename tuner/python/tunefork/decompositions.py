@@ -261,4 +261,4 @@ def table() -> dict[Any, Any]:
         name = op.__name__
         if op.namespace == "aten" and name.partition(".")[0] in RULES and name not in _OTHER_FORMS:
             del found[op]
-    return {**found, **resampling.nearest(found), **resampling.DECOMPOSITIONS, **grouping.decompositions(), **_OWN}
+    return {**found, **resampling.decompositions(found), **grouping.decompositions(), **_OWN}

@@ -23,16 +23,6 @@ def _repeated(general: Callable[..., Any], x: Tensor, sizes: list[int] | None, f
     return x
 
 
-def nearest(table: dict[Any, Any]) -> dict[Any, Any]:
-    """In the place of those in the table."""
-    ops = [
-        getattr(aten, f"{name}{rank}d").vec
-        for name in ("upsample_nearest", "_upsample_nearest_exact")
-        for rank in "123"
-    ]
-    return {op: functools.partial(_repeated, table[op]) for op in ops if op in table}
-
-
 def _triangle(distance: Tensor) -> Tensor:
     return (1 - distance).clamp(min=0)
 
@@ -71,25 +61,39 @@ def _coordinate(place: Tensor, size: int, padding: int, aligned: bool) -> Tensor
     return (place + low).clamp(0, size - 1) if padding else place + low
 
 
-def _sample_volume(x: Tensor, grid: Tensor, is_nearest: int, padding: int, aligned: bool) -> Tensor:
+def _sample(x: Tensor, grid: Tensor, is_nearest: int, padding: int, aligned: bool) -> Tensor:
+    """Places and shares are found once for all channels."""
+
     def neighbours(coordinate: Tensor, size: int) -> list[tuple[Tensor, Tensor]]:
         low = coordinate.round() if is_nearest else coordinate.floor()
         found = [(low, 1.0)] if is_nearest else [(low, low + 1 - coordinate), (low + 1, coordinate - low)]
-        return [(at.clamp(0, size - 1).long(), ((at >= 0) & (at < size)).to(x.dtype) * share) for at, share in found]
+        return [(at.clamp(0, size - 1).long(), torch.where((at >= 0) & (at < size), share, 0.0)) for at, share in found]
 
-    _, height, width = sizes = x.shape[2:]
+    sizes, terms, grid = x.shape[2:], [], grid.to(torch.promote_types(grid.dtype, torch.float32))
     coordinates = [
-        _coordinate(grid[..., 2 - i].flatten(1)[:, None], size, padding, aligned) for i, size in enumerate(sizes)
+        _coordinate(grid[..., -1 - i].flatten(1)[:, None], size, padding, aligned) for i, size in enumerate(sizes)
     ]
-    terms = []
-    for (plane, a), (row, b), (column, c) in itertools.product(*map(neighbours, coordinates, sizes)):
-        places = ((plane * height + row) * width + column).expand(-1, x.shape[1], -1)
-        terms.append(x.flatten(2).gather(2, places) * (a * b * c))
-    return functools.reduce(torch.add, terms).unflatten(2, grid.shape[1:4])
+    for corner in itertools.product(*map(neighbours, coordinates, sizes)):
+        places, share = corner[0]
+        for (at, factor), size in zip(corner[1:], sizes[1:], strict=True):
+            places, share = places * size + at, share * factor
+        terms.append(x.flatten(2).gather(2, places.expand(-1, x.shape[1], -1)) * share)
+    return functools.reduce(torch.add, terms).unflatten(2, grid.shape[1:-1]).to(x.dtype)
 
 
-DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
-    aten._upsample_bilinear2d_aa.default: functools.partial(_antialiased, _triangle, 1),
-    aten._upsample_bicubic2d_aa.default: functools.partial(_antialiased, _cubic, 2),
-    aten.grid_sampler_3d.default: _sample_volume,
-}
+def decompositions(table: dict[Any, Any]) -> dict[Any, Callable[..., Any]]:
+    """Some leave the other uses of their operator to PyTorch's, in the table."""
+
+    def sample_plane(x: Tensor, grid: Tensor, mode: int, *others: Any) -> Any:
+        is_bicubic = mode == 2
+        return (table[aten.grid_sampler_2d.default] if is_bicubic else _sample)(x, grid, mode, *others)
+
+    names = [f"{name}{rank}d" for name in ("upsample_nearest", "_upsample_nearest_exact") for rank in "123"]
+    nearest = [getattr(aten, name).vec for name in names]
+    return {
+        **{op: functools.partial(_repeated, table[op]) for op in nearest if op in table},
+        aten._upsample_bilinear2d_aa.default: functools.partial(_antialiased, _triangle, 1),
+        aten._upsample_bicubic2d_aa.default: functools.partial(_antialiased, _cubic, 2),
+        aten.grid_sampler_2d.default: sample_plane,
+        aten.grid_sampler_3d.default: _sample,
+    }
