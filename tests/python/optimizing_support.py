@@ -27,15 +27,17 @@ class Evaluated:
         self.graph = json.loads(source)
         self.INPUTS, self.OUTPUTS = (sorted(it["name"] for it in self.graph[key]) for key in ("inputs", "outputs"))
 
-    def _Launcher(self, device, sizes, precision, views, forms):
+    def _Launcher(self, device, sizes, precision, weights, views, forms):
         def launch(inputs):
-            tensors = {
-                name: views[name](it) if name in views else it for name, it in zip(self.INPUTS, inputs, strict=True)
-            }
+            given = zip([it for it in self.INPUTS if it not in weights], inputs, strict=True)
+            tensors = weights | {name: views[name](it) if name in views else it for name, it in given}
             outputs = zip(self._execute(tensors), forms, strict=True)
             return [it.view(kind).as_strided(shape, strides) for it, (shape, strides, kind) in outputs]
 
         return launch
+
+    def _watcher(self):
+        return None
 
     def _execute(self, tensors):
         for declared in self.graph["inputs"]:
@@ -59,8 +61,8 @@ class OnProcessor(Case):
         self.progress = self.enterContext(contextlib.redirect_stderr(io.StringIO()))
         launch, spans_us = kernels.Kernels.launch, tuning.spans_us
 
-        def counted(own, inputs):
-            outputs = launch(own, inputs)
+        def counted(own, *arguments):
+            outputs = launch(own, *arguments)
             self.launches.append(own)
             return outputs
 

@@ -1,13 +1,16 @@
 """tunefork.optimize and the torch.compile back end."""
 
 import copy
+import gc
 import os
 import pickle
 import random
 import signal
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from unittest import mock
 
 import torch
@@ -17,17 +20,25 @@ from optimizing_support import Evaluated, OnProcessor
 from support import BUILD
 
 import tunefork  # isort: skip
-from tunefork import program, tuning
+from tunefork import kernels, program, tuning
 from tunefork.backend import compile_graph
+
+SCALES = [1]
+
+
+class Config:
+    gain = 2
 
 
 class Block(nn.Module):
     def __init__(self):
         super().__init__()
         self.linear, self.norm = nn.Linear(4, 6), nn.BatchNorm1d(6)
+        self.config = Config()
+        self.register_buffer("unused", torch.randn(5, 4))
 
     def forward(self, x):
-        return self.norm(self.linear(x)).relu() * 2
+        return self.norm(self.linear(x)).relu() * self.config.gain * SCALES[0]
 
 
 class Mixed(nn.Module):
@@ -66,6 +77,41 @@ class Optimizing(OnProcessor):
         self.assertRegex(
             tunefork.explain(fast), r"tunefork  \d operators \(.*linear.*\) at test_optimizing.py:\d+: 100 µs"
         )
+        with torch.no_grad():
+            self.check_shortcut(fast, plain, x)
+        weight = weakref.ref(fast.linear.weight)
+        del fast
+        gc.collect()
+        self.assertIsNone(weight())
+
+    def check_shortcut(self, fast, plain, x):
+        def settle():
+            fast._tunefork.calls_without_shortcut = 0
+            torch.testing.assert_close(fast(fast.unused), plain(plain.unused), atol=1e-3, rtol=0)
+            with mock.patch.object(fast._tunefork, "_entry", None):
+                self.assert_like(fast, plain, x, launches=1)
+
+        for launches, edit in (
+            (1, lambda it: setattr(it.linear.weight, "data", it.linear.weight.flip(0))),
+            (1, lambda it: setattr(it.norm, "running_mean", torch.ones(6))),
+            (0, lambda it: mock.patch.object(it.norm, "eps", 1.0)),
+            (0, lambda it: mock.patch.object(it.config, "gain", 3)),
+            (0, lambda _: mock.patch.dict(globals(), SCALES=[2])),
+            (0, lambda it: it.linear.register_forward_hook(lambda layer, inputs, y: -y)),
+        ):
+            settle()
+            # Only the argument is passed to the launcher.
+            with mock.patch.object(
+                kernels.Kernels, "launch", autospec=True, side_effect=kernels.Kernels.launch
+            ) as launch:
+                self.assert_like(fast, plain, x)
+            self.assertEqual(len(launch.call_args.args[2][1]), 1)
+            with edit(fast) or nullcontext(), edit(plain) or nullcontext():
+                self.assert_like(fast, plain, x, launches=launches)
+        settle()
+        self.assert_like(fast, plain, torch.randn(7, 4), launches=0)
+        with torch.enable_grad():
+            self.assertTrue(fast(x).requires_grad)
 
     def test_follows_the_model(self):
         self.use_evaluator()

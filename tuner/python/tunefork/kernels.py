@@ -3,7 +3,7 @@
 import functools
 import sys
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,8 @@ import torch
 from tunefork.segments import Layout, Segment, digest, layout
 
 MODULE, INTERFACE = "kernels.py", "interface.pt"
+# A launcher, and the positions of the inputs that a call gives it.
+_Binding = tuple[Callable[[Sequence[torch.Tensor]], list[torch.Tensor]], list[int]]
 
 
 @functools.cache
@@ -30,6 +32,10 @@ def _is_plain(form: Layout) -> bool:
 def _for_task(tensor: torch.Tensor, order: list[int]) -> torch.Tensor:
     tensor = tensor.permute(order) if order else tensor.view(1)
     return tensor.view(torch.uint8) if tensor.dtype == torch.bool else tensor
+
+
+def _storage(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
 
 
 class _Recomputed(torch.autograd.Function):
@@ -65,13 +71,12 @@ class _Recomputed(torch.autograd.Function):
 
 
 class Kernels:
-    """Nothing of the inputs is kept."""
-
     def __init__(self, segment: Segment, folder: Path) -> None:
         self.module = load_module((folder / MODULE).read_text("utf-8"))
         interface = torch.load(folder / INTERFACE, map_location=segment.graph.device, weights_only=True)
         self.precision = interface["precision"] or self.module.DEFAULT_PRECISION
         self.device, self.changed = segment.graph.device, interface["changed"]
+        self.input_count = len(segment.inputs)
         # The constants follow the segment's inputs.
         self.constants = tuple(_for_task(it, [*range(it.dim())]) for it in interface["constants"].values())
         places = interface["inputs"] | {name: len(segment.inputs) + i for i, name in enumerate(interface["constants"])}
@@ -106,22 +111,51 @@ class Kernels:
             copies[i] = inputs[i].clone()
         return copies
 
-    @functools.cached_property
-    def launcher(self) -> Callable[[Sequence[torch.Tensor]], list[torch.Tensor]]:
+    def _binding(self, fixed: Mapping[int, torch.Tensor]) -> _Binding:
         """The custom op would cost several times as much, and nothing traces this."""
-        return self.module._Launcher(self.device, (), self.precision, views=self.views, forms=self.forms)
+        given = {**fixed, **dict(enumerate(self.constants, self.input_count))}
+        places, views = dict(zip(self.module.INPUTS, self.positions, strict=True)), dict(self.views)
+        weights = {name: views.pop(name, torch.Tensor.detach)(given[i]) for name, i in places.items() if i in given}
+        launcher = self.module._Launcher(self.device, (), self.precision, weights, views=views, forms=self.forms)
+        return launcher, [i for i in self.positions if i not in given]
 
-    def launch(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        results = self.launcher([*map((*inputs, *self.constants).__getitem__, self.positions)])
+    @functools.cached_property
+    def general(self) -> _Binding:
+        return self._binding({})
+
+    def launch(self, inputs: Sequence[torch.Tensor], binding: _Binding | None = None) -> list[torch.Tensor]:
+        launcher, positions = binding or self.general
+        results = launcher([*map(inputs.__getitem__, positions)])
         return [*map(results.__getitem__, self.output_positions)]
 
     def _overlaps(self, inputs: Sequence[torch.Tensor]) -> bool:
-        places = [inputs[i].untyped_storage().data_ptr() for i in self.activations]
-        return len(set(places)) < len(places) and any(
-            places.count(inputs[i].untyped_storage().data_ptr()) > 1 for i in self.changed
-        )
+        places = [_storage(inputs[i]) for i in self.activations]
+        return len(set(places)) < len(places) and any(places.count(_storage(inputs[i])) > 1 for i in self.changed)
 
-    def function(self) -> Callable[..., Sequence[torch.Tensor]]:
+    def function(self, fixed: Mapping[int, torch.Tensor] | None = None) -> Callable[..., Sequence[torch.Tensor]]:
+        """With `fixed` inputs, by position, it is for calls without gradients."""
+        general = self._general_function()
+        storages = [*map(_storage, (fixed or {}).values())]
+        if not fixed or any(storages.count(_storage(fixed[i])) > 1 for i in self.changed if i in fixed):
+            return general
+        try:
+            binding = self._binding(fixed)
+        except self.module.UnsupportedError:
+            return general
+        taken, others = set(storages), [i for i in range(self.input_count) if i not in fixed]
+
+        def bound_kernels(*inputs: torch.Tensor) -> Sequence[torch.Tensor]:
+            is_apart = not self.changed or len({_storage(inputs[i]) for i in others} - taken) == len(others)
+            if is_apart and torch.autograd.forward_ad._current_level < 0:
+                try:
+                    return self.launch(inputs, binding)
+                except (self.module.UnsupportedError, torch.OutOfMemoryError):
+                    pass
+            return general(*inputs)
+
+        return bound_kernels
+
+    def _general_function(self) -> Callable[..., Sequence[torch.Tensor]]:
         """A graph's node can call only what has a name."""
         needs_grad = self.changes_history or any(self.have_grad)
 

@@ -15,11 +15,13 @@ from tunefork.backend import CompiledGraph, Specialisation
 from tunefork.errors import ModelError
 from tunefork.kernels import Kernels
 from tunefork.settings import Deadline, Settings, read_settings, say
+from tunefork.shortcut import GRAPH_NAME, HOOKS, Shortcut
 
 # What entering a graph adds to a call: the model's only one, and one of several. Its guards on each layer cost less
 # than eager PyTorch's call of that layer.
 _DIRECT_ENTRY_US, _ENTRY_US = 8, 30
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+# A shortcut takes milliseconds to make. For a model that keeps changing, ever more calls pass before the next.
+_MOST_PATIENCE_CALLS = 1024
 _Untuned = list[tuple[Specialisation, Sequence[Any]]]
 
 
@@ -59,9 +61,10 @@ class _Optimization:
         # Why no call goes through the graphs, and why some did not.
         self.reason, self.objection = "", ""
         # torch.compile does not notice a layer's first hook.
-        tables = [getattr(layer, name) for layer in model.modules() if layer is not model for name in _HOOKS]
-        tables += [getattr(torch.nn.modules.module, f"_global{name}") for name in _HOOKS]
-        self.hook_tables = [it for it in tables if not it]
+        tables = [getattr(layer, name) for layer in model.modules() if layer is not model for name in HOOKS]
+        shared = [getattr(torch.nn.modules.module, f"_global{name}") for name in HOOKS]
+        self.global_hook_tables = [it for it in shared if not it]
+        self.hook_tables = [it for it in tables if not it] + self.global_hook_tables
         plain = self.plain
 
         def call(layer: torch.nn.Module, *inputs: Any, **named: Any) -> Any:
@@ -71,23 +74,26 @@ class _Optimization:
         self.own = types.FunctionType(call.__code__.replace(), call.__globals__, closure=call.__closure__)
         self.compiled = torch.compile(self.own, backend=self._compile, dynamic=False)
         self.direct = functools.cache(self._direct)
+        self.calls_without_shortcut = 0
 
     def _direct(self, code: types.CodeType) -> Callable[..., Any] | None:
         """The code that torch.compile has written for a call, unless a break in it needs torch.compile to go on."""
         names = " ".join(code.co_names)
-        if "__compiled_fn" not in names or "__resume" in names:
+        if GRAPH_NAME not in names or "__resume" in names:
             return None
         return types.FunctionType(code, self.own.__globals__, closure=self.own.__closure__)
 
-    def _entry(
-        self, layer: torch.nn.Module, inputs: Sequence[Any], named: Mapping[str, Any]
-    ) -> Callable[..., Any] | None:
+    def _entry(self, variables: dict[str, Any], kernels: Kernels, may_shorten: bool) -> Callable[..., Any] | None:
         """Asks torch.compile's guards as it would itself, without the switches that it throws on the way in and out."""
-        variables = {"layer": layer, "inputs": inputs, "named": named, "plain": self.plain}
-        for entry in torch._C._dynamo.eval_frame._debug_get_cache_entry_list(self.own.__code__):
-            if (direct := self.direct(entry.code)) and entry.guard_manager.check(variables):
-                return direct
-        return None
+        entries = torch._C._dynamo.eval_frame._debug_get_cache_entry_list(self.own.__code__)
+        entry = next((it for it in entries if self.direct(it.code) and it.guard_manager.check(variables)), None)
+        if entry and may_shorten and not torch.is_grad_enabled():
+            count = self.calls_without_shortcut = self.calls_without_shortcut + 1
+            if (count.bit_count() == 1 or not count % _MOST_PATIENCE_CALLS) and kernels.module._watcher():
+                shortcut = Shortcut(variables["layer"], entry, self.own, kernels.module)
+                object.__setattr__(variables["layer"], "_tunefork_shortcut", shortcut)
+                return shortcut.run
+        return entry and self.direct(entry.code)
 
     def _compile(self, module: torch.fx.GraphModule, _inputs: Any) -> Callable[..., Any]:
         self.graphs.append(CompiledGraph(module, self.settings, self._note_untuned))
@@ -104,10 +110,17 @@ class _Optimization:
             # Whatever traces the model is to see its own operators.
             if torch.compiler.is_compiling() or torch._C._is_tracing():
                 return self.plain(layer, *inputs, **named)
+            variables = {"layer": layer, "inputs": inputs, "named": named, "plain": self.plain}
+            shortcut = getattr(layer, "_tunefork_shortcut", None)
+            if shortcut and not shortcut.is_current():
+                shortcut = None
+                object.__setattr__(layer, "_tunefork_shortcut", None)
+            if shortcut and shortcut.takes(variables) and not any(self.global_hook_tables):
+                return shortcut.run(layer, *inputs, **named)
             mode = layer.training, torch.is_grad_enabled(), torch.is_autocast_enabled("cuda")
             kernels = self.modes.get(mode)
             is_usual = kernels and not kernels[0].is_trained and not any(self.hook_tables)
-            if is_usual and (direct := self._entry(layer, inputs, named)):
+            if kernels and is_usual and (direct := self._entry(variables, kernels[0], not shortcut)):
                 return direct(layer, *inputs, **named)
             if _forms(inputs, named) != self.forms:
                 self.objection = "their tensors were not like the example's"
@@ -125,7 +138,8 @@ class _Optimization:
             return object.__new__, (kind,), layer.__getstate__()
 
         members = {"forward": forward, "__reduce_ex__": reduce, "__module__": kind.__module__, "_tunefork": self}
-        return type(kind)(kind.__name__, (kind,), members)
+        # Outside the dictionary that it shares with the model.
+        return type(kind)(kind.__name__, (kind,), members | {"__slots__": ("_tunefork_shortcut",)})
 
     def _first_call(self, mode: Any, layer: torch.nn.Module, inputs: Sequence[Any], named: Mapping[str, Any]) -> Any:
         known = len(self.graphs)

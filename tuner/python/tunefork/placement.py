@@ -117,11 +117,17 @@ class Placement:
             return False
         return stored["time_s"] >= self.settings.time_s
 
-    def function(self) -> Callable[..., Any]:
+    def function(self, fixed: Sequence[torch.Tensor | None] = ()) -> Callable[..., Any]:
+        """`fixed` has those of its arguments that all calls will give, unchanged but for their values."""
         if not self.kernels:
             return self.graph.module.forward
-        tuned = [it for it in self.verdicts if not it.reason]
-        return self.graph.replaced({self._segment(it): self.kernels[it.first].function() for it in tuned}).forward
+        sources, functions = dict(zip(self.graph.sources, fixed, strict=False)), {}
+        for verdict in self.verdicts:
+            if not verdict.reason:
+                segment = self._segment(verdict)
+                own = {i: it for i, node in enumerate(segment.inputs) if (it := sources.get(node)) is not None}
+                functions[segment] = self.kernels[verdict.first].function(own)
+        return self.graph.replaced(functions).forward
 
     def tune(self, arguments: Sequence[Any], deadline: Deadline) -> None:
         with _locked(self.path.with_suffix(".lock")):
