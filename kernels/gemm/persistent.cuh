@@ -2,6 +2,7 @@
 //
 //   TILE_M, TILE_N   a block's tile
 //   MULTICAST        blocks in a cluster that lie below one another and share each load of B
+//   LEAST_DIAGONAL, MOST_DIAGONAL   if one is defined, only sums whose column less their row is within it are needed
 #pragma once
 
 #include "gemm/tile.cuh"
@@ -13,6 +14,13 @@ __device__ __forceinline__ void for_each_tile(const Problem &problem, int group,
 #pragma unroll 1
     for (u32 index = blockIdx.x / MULTICAST; index < count; index += gridDim.x / MULTICAST) {
         Tile tile = locate_tile<ROWS, TILE_N, StepK>(problem, index, group);
+#ifdef LEAST_DIAGONAL
+        if (tile.column + TILE_N - 1 - tile.row < LEAST_DIAGONAL)
+            tile.steps = 0;
+#elif defined MOST_DIAGONAL
+        if (tile.column - (tile.row + ROWS - 1) > MOST_DIAGONAL)
+            tile.steps = 0;
+#endif
         tile.row += blockIdx.x % MULTICAST * TILE_M;
         visit(tile);
     }

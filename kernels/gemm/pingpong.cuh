@@ -8,7 +8,6 @@
 //   BOX_ROWS         of B in one load; the blocks of a cluster share the loads out. B is as in weights.cuh
 //   TRANSPOSED_B     B has 16 bits and a row for each k
 //   RUN              a thread's neighbouring columns. Above 2, TMA interleaves the rows of B so that they come out so
-//   WHOLE_LINES      lanes trade runs, so that one store covers 8 of them in a row
 //   STAGES           steps held in shared memory
 //   B_EARLY          no launch writes B, so its loads start while the previous one runs
 //   SHARED_BYTES     the dynamic shared memory of the launch
@@ -28,36 +27,21 @@ static_assert(!TRANSPOSED_B || (RUN == 2 && BOX_ROWS == STEP_K));
 
 // Of 4 RUN neighbouring rows of B, row c RUN / 2 + j is row 8 j + c in shared memory.
 struct Fragment {
-    static constexpr int JOINED = WHOLE_LINES ? 2 : 1;
-    static constexpr int ROWS = 2 * JOINED, RUNS = TILE_N / (4 * RUN * JOINED), WIDTH = RUN;
+    static constexpr int ROWS = 2, RUNS = TILE_N / (4 * RUN), WIDTH = RUN;
 
     int first_row, first_column;
     float (&sums)[PRODUCT_N / 2];
 
     __device__ __forceinline__ int row(int i) const {
-        return first_row + 8 * (i / JOINED) + i % JOINED;
+        return first_row + 8 * i;
     }
 
     __device__ __forceinline__ int column(int j) const {
-        return first_column + 4 * RUN * JOINED * j;
+        return first_column + 4 * RUN * j;
     }
 
     __device__ __forceinline__ float &at(int i, int j, int w) {
-        return sums[4 * (RUN / 2 * (JOINED * j + i % JOINED) + w % (RUN / 2)) + i / JOINED * 2 + w / (RUN / 2)];
-    }
-
-    // Of two neighbouring rows, the lanes of the upper take the even runs of both, and those of the lower the odd.
-    __device__ __forceinline__ void join_rows() {
-        const bool is_lower = threadIdx.x & 4;
-        first_row -= is_lower, first_column += is_lower * 4 * RUN;
-#pragma unroll
-        for (int index = 0; index < PRODUCT_N / 4; ++index) {
-            const int i = index % 2 * 2, j = index / 2 / RUN, w = index / 2 % RUN;
-            float &even = at(i, j, w), &odd = at(i + 1, j, w);
-            const float received = __shfl_xor_sync(ALL_LANES, is_lower ? even : odd, 4);
-            even = is_lower ? received : even;
-            odd = is_lower ? odd : received;
-        }
+        return sums[4 * (RUN / 2 * j + w % (RUN / 2)) + 2 * i + w / (RUN / 2)];
     }
 };
 
@@ -158,8 +142,6 @@ __device__ __forceinline__ void multiply(Storage &storage, const Problem &proble
         for (int block = 0; block < ROW_BLOCKS; ++block) {
             Fragment fragment{tile.row + first_row + 64 * block + warp % 4 * 16 + lane / 4,
                               tile.column + lane % 4 * RUN, sums[block]};
-            if constexpr (WHOLE_LINES)
-                fragment.join_rows();
             epilogue.finish(problem, tile, fragment);
         }
     });

@@ -6,6 +6,7 @@
 //   COLUMN_BYTES   of each of `column_values`, such as a bias, which the functors will read; 0 if there are none
 //   GATED          a fragment's runs are followed by as many of the gate's second half (see gate.cuh)
 //   GROUP_VALUES   the most sums that are finished before the first of them is stored
+//   JOINED_ROWS    the lanes of up to so many rows of a tensor core trade sums, so that a store covers more of one row
 #pragma once
 
 #include "common/opaque.cuh"
@@ -102,27 +103,60 @@ struct Epilogue {
         return number % limit == 0 ? limit : largest_divisor(number, limit - 1);
     }
 
+    // Lanes that differ in `lane_bit` have different rows, and trade so that each has one column of both. Of two pieces
+    // that are Apart in the group, the first is then in the upper row and the second in the lower.
+    template <int Apart, int Count>
+    static __device__ __forceinline__ void join_rows(Piece (&pieces)[Count], int lane_bit) {
+        const bool is_lower = threadIdx.x & lane_bit;
+        const int distance = abs(__shfl_xor_sync(ALL_LANES, pieces[0].row, lane_bit) - pieces[0].row);
+#pragma unroll
+        for (int i = 0; i < Count / 2; ++i) {
+            Piece &first = pieces[i / Apart * 2 * Apart + i % Apart], &second = (&first)[Apart];
+            first.column = second.column = is_lower ? second.column : first.column;
+            first.row -= is_lower ? distance : 0;
+            second.row = first.row + distance;
+#pragma unroll
+            for (int w = 0; w < STORE_WIDTH; ++w) {
+                float &left = first.values[w], &right = second.values[w];
+                const float received = __shfl_xor_sync(ALL_LANES, is_lower ? left : right, lane_bit);
+                left = is_lower ? received : left;
+                right = is_lower ? right : received;
+            }
+        }
+    }
+
     // No load can overtake a store, so a group of pieces is finished before the first of them is stored.
     template <typename Fragment>
     __device__ __forceinline__ void finish(const Problem &problem, const Tile &tile, Fragment &fragment) const {
-        constexpr int PIECES = Fragment::ROWS * Fragment::RUNS * Fragment::WIDTH / STORE_WIDTH;
-        constexpr int GROUP = largest_divisor(PIECES, GROUP_VALUES / STORE_WIDTH);
+        constexpr int IN_ROW = Fragment::RUNS * Fragment::WIDTH / STORE_WIDTH, PIECES = Fragment::ROWS * IN_ROW;
+        constexpr int JOINED = IN_ROW % JOINED_ROWS == 0 ? JOINED_ROWS : IN_ROW & -IN_ROW;
+        constexpr int UNIT = Fragment::ROWS * JOINED;
+        constexpr int GROUP = UNIT * largest_divisor(PIECES / UNIT, ceil_div(GROUP_VALUES, UNIT * STORE_WIDTH));
+        const auto inside = [&](const Piece &piece) {
+            return make_int2(min(piece.row, rows(problem) - 1), min(piece.column, columns(problem) - STORE_WIDTH));
+        };
 #pragma unroll
         for (int first = 0; first < PIECES; first += GROUP) {
             Piece pieces[GROUP];
 #pragma unroll
             for (int i = 0; i < GROUP; ++i) {
-                Piece &piece = pieces[i];
-                piece = piece_at(fragment, first + i);
-#if !PARTIAL
-                const int row = min(piece.row, rows(problem) - 1);
-                const int column = min(piece.column, columns(problem) - STORE_WIDTH);
+                pieces[i] = piece_at(fragment, first + i);
 #if GATED
-                apply_gate(region, row, column, problem.n, piece.values, piece_at(fragment, PIECES + first + i).values);
-#endif
-                region.finish(tile.batch, row, column, piece.values);
+                apply_gate(region, inside(pieces[i]).x, inside(pieces[i]).y, problem.n, pieces[i].values,
+                           piece_at(fragment, PIECES + first + i).values);
 #endif
             }
+            if constexpr (JOINED >= 2)
+                join_rows<Fragment::ROWS>(pieces, 4);
+            if constexpr (JOINED >= 4)
+                join_rows<2 * Fragment::ROWS>(pieces, 8);
+            if constexpr (JOINED >= 8)
+                join_rows<4 * Fragment::ROWS>(pieces, 16);
+#if !PARTIAL
+#pragma unroll
+            for (Piece &piece : pieces)
+                region.finish(tile.batch, inside(piece).x, inside(piece).y, piece.values);
+#endif
 #pragma unroll
             for (Piece &piece : pieces) {
                 // Keeps the work out of the branch, so that that of several pieces overlaps.

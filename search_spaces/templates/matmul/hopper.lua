@@ -155,6 +155,15 @@ local function mma_us(operands, s, region, precision)
     ranking.overlapped(bytes / (0.6 * BYTES_PER_US), 2 * parts * s.batch * s.m * s.n * s.k / MMA_FLOPS_PER_US)
 end
 
+---@param region Region
+---@return { upper: boolean, offset: integer }? the triangle of the product, if nothing else of it reaches the result
+local function triangle_after(region)
+  local node, s = region.result, region.match.sizes
+  while node.op == "reshape" or node.op == "map" and #node.inputs == 1 do node = node.inputs[1] end
+  local is_aligned = not region.permutes[1] and node.shape[#node.shape] == s.n and node.shape[#node.shape - 1] == s.m
+  return node.op == "triangle" and region.anchor.op == "matmul" and is_aligned and node.attributes or nil
+end
+
 ---@param p Values
 ---@param operands Operand[]
 ---@param s Values
@@ -169,6 +178,12 @@ local function plan(p, operands, s, region, device)
   local prepared = packing.prepare(method, p, core.row_bytes, operands, flags or core.counters, s, region, device)
   core.first_args = core.arguments(prepared, flags)
   core.slices, core.partials, core.swapped = p.slices, partials, p.swapped
+  core.exchanges = p.exchange
+  local triangle = not core.counters and triangle_after(region)
+  if triangle then
+    core.launch.defines[triangle.upper ~= p.swapped and "LEAST_DIAGONAL" or "MOST_DIAGONAL"] =
+      p.swapped and -triangle.offset or triangle.offset
+  end
   core.launch.dependent = prepared.steps[1] ~= nil or product.overlaps(device, partials and partials.bytes or 0)
   return { prepared.steps, product.launch(core, operands, s, region), { redo }, { add_slices } }
 end
@@ -217,13 +232,13 @@ return function(operands_in)
     local list, is_narrow = ranked:best(region, device, precision), region.output.bytes < 4 * region.output.count
     for _, p in ipairs(list) do
       local has_runs = p.core ~= "general" and pingpong.run_length(p, operands_in(region), s, region) > 2
-      local is_worth = has_runs and s.k <= SHORT_K // 4 or not has_runs and (is_narrow or s.k <= SHORT_K)
-      p.exchange = is_worth and not (p.in_cluster or p.swapped) and s.n % 4 == 0
+      local is_worth = s.k <= SHORT_K // 4 or not has_runs and (is_narrow or s.n % 2 == 1 or s.k <= SHORT_K)
+      p.exchange = is_worth and not (p.in_cluster or p.swapped)
     end
     return list
   end
   return {
-    -- With `exchange`, lanes trade sums, so that one store covers twice as much of a row.
+    -- With `exchange`, lanes trade sums, so that one store covers more of a row.
     params = ranking.with(PARAMS, { exchange = { false, true } }),
     constraints = {
       hopper = function(device) return device.arch == 90 end,
@@ -236,9 +251,7 @@ return function(operands_in)
         return ranked:has(region, device, precision, operands, swapped, slices, multicast, in_cluster, core, tile_m,
                           tile_n)
       end,
-      has_runs_to_exchange = function(exchange, in_cluster, swapped, n)
-        return not exchange or not (in_cluster or swapped) and n % 4 == 0
-      end,
+      can_exchange = function(exchange, in_cluster, swapped) return not (exchange and (in_cluster or swapped)) end,
     },
     default = function(...) return starts(...)[1] or {} end,
     hints = function(...) return { table.unpack(starts(...), 2) } end,

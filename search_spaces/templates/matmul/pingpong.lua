@@ -96,7 +96,7 @@ function pingpong.describe(p, operands, s, region, device)
   local defines = {
     TILE_M = p.tile_m, TILE_N = tile_n, TURNS = p.core == "turns", OPERAND = method.type, MULTICAST = p.multicast,
     BOX_ROWS = box_rows, TRANSPOSED_B = is_transposed(p, operands), RUN = run, STAGES = ring.stages,
-    WHOLE_LINES = p.exchange and run > 2 and tile_n % (8 * run) == 0, SHARED_BYTES = ring.shared_bytes,
+    SHARED_BYTES = ring.shared_bytes,
   }
   for i = 2, #operands do weights[i - 1] = operands[i].node end
   product.describe_weights(defines, weights, 2, region)

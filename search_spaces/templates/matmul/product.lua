@@ -244,6 +244,7 @@ end
 ---@field slices integer
 ---@field partials Buffer?
 ---@field store_width integer the most columns in one store
+---@field exchanges boolean? lanes trade sums, so that a store covers 32 values of a row or more
 ---@field group_values integer? the most sums that are finished before the first is stored
 ---@field group integer? rows of tiles that are taken together
 ---@field swapped boolean? the operands are given in the other order, and the core forms the transpose
@@ -270,6 +271,7 @@ function product.launch(core, operands, s, region)
   defines.BATCHES, defines.A_BATCHES, defines.B_BATCHES = s.batch, operands[1].batches, operands[2].batches
   defines.STORE_WIDTH, defines.PARTIAL, defines.DEPENDENT = width, core.partials ~= nil, true
   defines.SWAPPED, defines.GROUP_VALUES = core.swapped or false, core.group_values or DEFAULT_GROUP_VALUES
+  defines.JOINED_ROWS = core.exchanges and math.max(2, 8 // width) or 1
   defines.COLUMN_BYTES = column_values and column_values.bytes // s.n or 0
   fields.code = code:source "templates/matmul/epilogue.cuh" .. ('#include "gemm/%s.cuh"\n'):format(core.name)
   fields.kernel = "gemm_" .. core.name

@@ -1,9 +1,10 @@
 -- One product with a prologue and an epilogue. `layout` has a bit for each operand that is stored with k as its rows,
 -- and `bits` is 32, 16 for bf16 or 15 for f16. With `shared`, all products of the batch have the same left operand.
+-- With `upper` or `lower`, only the triangle that starts so far from the diagonal is kept.
 return task {
   name = "products",
   shapes = { tiny = { m = 70, n = 44, k = 72 } },
-  shape_defaults = { batch = 1, layout = 0, bits = 32, shared = 0, prologue = 0 },
+  shape_defaults = { batch = 1, layout = 0, bits = 32, shared = 0, prologue = 0, upper = 0, lower = 0 },
   tensors = function(s)
     local type = ({ [32] = "f32", [16] = "bf16", [15] = "f16" })[s.bits]
     local function matrices(count, rows, bit)
@@ -17,6 +18,7 @@ return task {
     local a = s.prologue > 0 and ref.abs(t.a) or t.a
     local b = s.layout & 2 > 0 and t.b or ref.transpose(t.b)
     local product = ref.matmul(s.layout & 1 > 0 and ref.transpose(a) or a, b)
-    return { y = ref.gelu(ref.add(product, t.bias)) }
+    local y = ref.gelu(ref.add(product, t.bias))
+    return { y = s.upper > 0 and ref.triu(y, s.upper) or s.lower > 0 and ref.tril(y, -s.lower) or y }
   end,
 }
