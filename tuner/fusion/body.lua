@@ -117,6 +117,16 @@ local function accesses(storage, lanes)
   return list
 end
 
+---A functor takes bf16 values two to a word, which halves the instructions that convert them.
+---@param body Body
+---@param storage Storage
+---@param width integer
+---@return string type of a vector, boolean in_pairs
+local function pack_of(body, storage, width)
+  if body.is_quick and storage.buffer.type == "bf16" then return ("Pack<unsigned, %d>"):format(width // 2), true end
+  return ("Pack<%s, %d>"):format(dialect.types[storage.buffer.type].name, width), false
+end
+
 ---@param storage Storage
 ---@param lanes Lanes
 ---@param real string the C type of the values
@@ -129,13 +139,15 @@ function Body:load(storage, lanes, real)
   end
   local element, pointer, values = dialect.types[storage.buffer.type], pointer_to(self, storage).name, {}
   for lane, access in ipairs(accesses(storage, lanes)) do
-    local raw = ("%s[%s]"):format(pointer, access.text)
+    local value = element.read:format(("%s[%s]"):format(pointer, access.text))
     if access.width > 1 then
-      local pack = ("Pack<%s, %d>"):format(element.name, access.width)
+      local pack, in_pairs = pack_of(self, storage, access.width)
       local address = ("*(const %s *)&%s[%s]"):format(pack, pointer, index.text(access.position, access.first))
-      raw = ("%s.at[%d]"):format(self.define(pack, address), access.position.constant - access.first)
+      local vector, place = self.define(pack, address), access.position.constant - access.first
+      value = in_pairs and ("from_bf16_pair(%s.at[%d], %d)"):format(vector, place // 2, place % 2) or
+        element.read:format(("%s.at[%d]"):format(vector, place))
     end
-    values[lane] = self.define(real, ("%s(%s)"):format(real, element.read:format(raw)))
+    values[lane] = self.define(real, ("%s(%s)"):format(real, value))
     table.insert(self.loads, { storage = storage, position = access.position })
   end
   return values
@@ -156,17 +168,21 @@ end
 ---@param values string[]
 function Body:store(storage, lanes, values)
   local element, pointer = dialect.types[storage.buffer.type], pointer_to(self, storage)
-  local list, converted = accesses(storage, lanes), {}
+  local list, value_at = accesses(storage, lanes), {}
   pointer.written = true
   for lane, access in ipairs(list) do
-    converted[access.text], self.stored[access.text] = element.write:format(values[lane]), true
+    value_at[access.text], self.stored[access.text] = values[lane], true
   end
   for _, access in ipairs(list) do
     if access.width == 1 then
-      self:statement("%s[%s] = %s;", pointer.name, access.text, converted[access.text])
+      self:statement("%s[%s] = %s;", pointer.name, access.text, element.write:format(value_at[access.text]))
     elseif access.first == access.position.constant then
-      local pack, items = ("Pack<%s, %d>"):format(element.name, access.width), {}
-      for i = 1, access.width do items[i] = converted[index.text(access.position, access.first + i - 1)] end
+      local items, pack, in_pairs = {}, pack_of(self, storage, access.width)
+      local function value(i) return value_at[index.text(access.position, access.first + i - 1)] end
+      for i = 1, in_pairs and access.width // 2 or access.width do
+        items[i] = in_pairs and ("to_bf16_pair(%s, %s)"):format(value(2 * i - 1), value(2 * i)) or
+          element.write:format(value(i))
+      end
       self:statement("*(%s *)&%s[%s] = %s{{%s}};", pack, pointer.name, access.text, pack, table.concat(items, ", "))
     end
   end

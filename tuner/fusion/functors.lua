@@ -31,6 +31,16 @@ local SOURCE = [[
 #define FUSED_ARGUMENTS %s
 namespace fused {
 %s
+__device__ inline float from_bf16_pair(unsigned pair, int i) {
+    return __uint_as_float(i ? pair & 0xffff0000 : pair << 16);
+}
+__device__ inline unsigned to_bf16_pair(float first, float second) {
+#if __CUDA_ARCH__ >= 800
+    return pack_bf16(first, second);
+#else
+    return to_bf16(first) | unsigned(to_bf16(second)) << 16;
+#endif
+}
 typedef unsigned %s Index;
 typedef %s Value;
 struct Functors {

@@ -140,7 +140,8 @@ local function loops_in(order)
     for own, term in ipairs(terms) do
       local before = term.weight and term.value.shape[2] == node.shape[2] and unshaped(term.value) or nil
       local loop = before and ending[before] and ending[before][own]
-      if before and loop and before.attributes.formula == node.attributes.formula and are_alike(terms, loop.terms[1]) then
+      if before and loop and before.attributes.formula == node.attributes.formula and
+        are_alike(terms, loop.terms[1]) then
         ending[before][own] = nil
       elseif before then
         loop = { steps = {}, terms = {}, own = own }
