@@ -35,7 +35,7 @@ DEFINE_TEST(only_a_cheap_convolution_is_computed_twice_for_a_norm) {
     assert_contains(cheap, ": conv, add, batch_norm, relu\n");
     const char *costly =
         TUNE("check", space, "--shape=after=6,images=64,inputs=400,outputs=64,size=100", "--precision=tf32").out;
-    assert_contains(costly, ": moments\n");
+    assert_contains(costly, ": conv, add, with_moments\n");
 }
 
 RUN_TESTS(TEST(a_pool_over_all_phases_goes_on_through_the_channels),

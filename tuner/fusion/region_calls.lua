@@ -46,6 +46,10 @@ end
 ---@param node Node
 ---@return Storage?
 function Calls:storage_of(node)
+  local whole = node.attributes.is_piece and self.storages[node.inputs[1]]
+  if whole then
+    return { buffer = whole.buffer, offset = whole.offset + node.attributes.start, shape = node.shape, strides = { 1 } }
+  end
   return node.tensor and { buffer = self.builder:buffer_of(node.tensor), offset = 0, shape = node.shape,
                            strides = index.strides(node.shape) } or self.storages[node]
 end
@@ -106,7 +110,8 @@ local function add_call(self, result, target, home, is_in_place, role)
   local sub, sources = cut_out(self, result, target.buffer.type)
   local pointers, reads_inout = {}, false
   for i, source in ipairs(sources) do
-    pointers[i] = { buffer = (self.wholes[source] or self:storage_of(source)).buffer, offset = 0 }
+    local storage = self.wholes[source] or self:storage_of(source)
+    pointers[i] = { buffer = storage.buffer, offset = source.attributes.is_piece and storage.offset or 0 }
     reads_inout = reads_inout or source.tensor and source.tensor.role == "inout"
   end
   if is_in_place then sub.is_in_place, sub.leaves[1].attributes.name, target.buffer = true, "y", pointers[1].buffer end

@@ -5,7 +5,7 @@ local concats = require "tuner.graph.concats"
 local graph = require "tuner.graph.graph"
 local operators = require "tuner.graph.operators"
 local partition = require "tuner.graph.partition"
-local recompute = require "tuner.graph.recompute"
+local product_moments = require "tuner.graph.product_moments"
 local rewrite = require "tuner.graph.rewrite"
 
 ---What a template says of a node that it can run. Further fields are the template's own.
@@ -47,7 +47,7 @@ end
 ---@param node Node
 ---@return Node?
 local function norm_from_moments(node)
-  return node.attributes.centres and (recompute.norm_from_moments(node)) or nil
+  return node.attributes.centres and product_moments.norm_from(node) or nil
 end
 
 local EQUIVALENTS = { concat = concat_as_sum, matmul = rewrite.thin_product_as_sum, norm = norm_from_moments }
@@ -67,15 +67,15 @@ local function plain_match(node)
            fuses_after = is_product or node.op == "reduce" }
 end
 
----@param moments Node of a product that nothing else reads
+---@param last Node that follows from a product
 ---@param uses table<Node, integer>
 ---@param matchers Matcher[]
 ---@param context table
 ---@return number? the `cost_bytes` of a template that takes both
-local function cost_from_product(moments, uses, matchers, context)
+local function cost_from_product(last, uses, matchers, context)
   context.uses = function(node) return uses[node] end
   for _, matcher in ipairs(matchers) do
-    local match = matcher.match(moments, context)
+    local match = matcher.match(last, context)
     if match then return match.cost_bytes end
   end
 end
@@ -99,7 +99,7 @@ end
 ---@param context table what they are told; it gains `uses`
 ---@return Node[] roots of a graph of tensors, expressions and anchors
 function matching.run(roots, matchers, context)
-  roots = recompute.run(roots, function(moments, uses) return cost_from_product(moments, uses, matchers, context) end)
+  roots = product_moments.run(roots, function(node, uses) return cost_from_product(node, uses, matchers, context) end)
   local uses, done, others, origins = graph.count_uses(roots), {}, {}, {}
   context.uses = function(node) return uses[node] end
   local function take(node)

@@ -1,5 +1,8 @@
 // Finishes a Statistic over places: a block merges the partial ones of a line (see plane_stages.cuh), in a fixed order.
-// They are RUN neighbours in each of REPEATS images. With WITH_MEAN, the means of all lines come before the results.
+// They are RUN neighbours in each of REPEATS images.
+//
+//   FIRST       where the statistics start in the region's result
+//   WITH_MEAN   the means of all lines come before the others
 #pragma once
 
 #include "common/dependent_launch.cuh"
@@ -28,12 +31,14 @@ extern "C" __global__ void __launch_bounds__(BLOCK) merge_planes(const float *pa
     }
     if (threadIdx.x > 0)
         return;
+    fused::Index place = fused::Index{FIRST} + blockIdx.x;
 #if WITH_MEAN
     float mean[1] = {statistic.mean()};
-    region.finish(0, blockIdx.x, mean);
-    region.store(0, blockIdx.x, mean);
+    region.finish(place, mean);
+    region.store(place, mean);
+    place += gridDim.x;
 #endif
     float result[1] = {result_of(statistic)};
-    region.finish(WITH_MEAN, blockIdx.x, result);
-    region.store(WITH_MEAN, blockIdx.x, result);
+    region.finish(place, result);
+    region.store(place, result);
 }

@@ -47,9 +47,28 @@ template <> struct Running<Moments> {
     }
 };
 
-template <class G, u32 Parts> struct ReducePlanes {
-    static constexpr u32 STEPS = ceil_div(G::COUNT, Parts *WARP_SIZE);
+// With Stores, the terms are written too, at the start of the result.
+template <class G, u32 Parts, bool Stores> struct ReducePlanes {
+    static constexpr u32 STEPS = ceil_div(ceil_div(G::COUNT, Parts), u32{WARP_SIZE});
     static constexpr u32 TOGETHER = vectors_together(Parts * WARP_SIZE, 8 / WIDTH), FILTERS_OF_WARP = TOGETHER * WIDTH;
+
+    template <class Box> static __device__ __forceinline__ i64 plane_of(const Box &box, u32 filter) {
+        return (i64{box.corner.image} * GROUPS + box.corner.group) * OUTPUTS + box.corner.filter + filter;
+    }
+
+    template <class Functors, class Box>
+    static __device__ __forceinline__ void store(const Functors &region, const Box &box, u32 first, const Place &at,
+                                                 const Vector (&terms)[TOGETHER]) {
+        constexpr i64 PLANE = i64{G::ALL_D} * G::ALL_H * G::ALL_W;
+        const Place to = G::in_tensor(box.corner, at);
+        const i64 start = plane_of(box, first) * PLANE + (to.z * G::ALL_H + to.y) * G::ALL_W + to.x;
+#pragma unroll
+        for (u32 i = 0; i < FILTERS_OF_WARP; ++i) {
+            const float term[1] = {terms[i / WIDTH][i % WIDTH]};
+            if (box.has_filter(first + i / WIDTH * WIDTH))
+                region.store(start + i * PLANE, term);
+        }
+    }
 
     template <class Box, class View> __device__ __forceinline__ void run(const Box &box, const View &view) {
         const Corner &corner = box.corner;
@@ -65,17 +84,21 @@ template <class G, u32 Parts> struct ReducePlanes {
                 if (!is_first && !counts)
                     return;
                 count += counts;
+                Vector terms[TOGETHER];
 #pragma unroll
                 for (u32 vector = 0; vector < TOGETHER; ++vector) {
-                    Vector terms;
-                    view(first + vector * WIDTH, is_first && !counts ? Place{} : at, terms);
+                    view(first + vector * WIDTH, is_first && !counts ? Place{} : at, terms[vector]);
 #pragma unroll
                     for (u32 i = 0; i < WIDTH; ++i) {
                         if (is_first)
-                            running[vector][i].begin(terms[i]);
+                            running[vector][i].begin(terms[vector][i]);
                         if (counts)
-                            running[vector][i].add(terms[i]);
+                            running[vector][i].add(terms[vector][i]);
                     }
+                }
+                if constexpr (Stores) {
+                    if (counts)
+                        store(box.region, box, first, at, terms);
                 }
             };
             take(0, true);
@@ -89,8 +112,7 @@ template <class G, u32 Parts> struct ReducePlanes {
                 const Statistic whole = running[i / WIDTH][i % WIDTH].of_warp(count);
                 own = lane == i ? whole : own;
             }
-            const i64 plane = (i64{corner.image} * GROUPS + corner.group) * OUTPUTS + corner.filter + first + lane;
-            const i64 slot = (plane * G::BOXES + G::number(corner)) * Parts + part;
+            const i64 slot = (plane_of(box, first + lane) * G::BOXES + G::number(corner)) * Parts + part;
             if (lane < FILTERS_OF_WARP && box.has_filter(first + lane))
                 reinterpret_cast<fused::Pack<Statistic, 1> *>(box.partials)[slot] = {own};
         });

@@ -38,7 +38,8 @@ function finisher.needs(region)
     for dim, size in ipairs(stage.window or {}) do
       needs.multiples[dim], share = needs.multiples[dim] * size, share / size
     end
-    share = stage.kind == "channels" and share / conv.shape[2] or stage.kind == "planes" and 0 or share
+    share = stage.kind == "channels" and share / conv.shape[2] or stage.kind == "planes" and not stage.keeps_terms
+      and 0 or share
   end
   for dim = 1, needs.whole_rows and 2 or 3 do
     needs.covered[dim] = needs.covered[dim] - needs.covered[dim] % needs.multiples[dim]
@@ -111,7 +112,7 @@ local function stage_types(region, box)
     elseif stage.kind == "channels" then
       add(0, "ReduceChannels<%s>", grid)
     else
-      add(0, "ReducePlanes<%s, %d>", grid, parts_of(level))
+      add(0, "ReducePlanes<%s, %d, %s>", grid, parts_of(level), stage.keeps_terms or false)
     end
   end
   local last = list[#list]
@@ -148,7 +149,9 @@ function finisher.add(code, defines, region, box)
   end
   for i, stage in ipairs(list) do code:load("terms" .. i, stage.terms, access(levels[i], { stage.given })) end
   local last, level = list[#list], levels[#levels]
-  if last.kind ~= "planes" then
+  if last.keeps_terms then
+    code:store("store", { shape = { region.pattern.count } })
+  elseif last.kind ~= "planes" then
     local results = last.kind == "channels" and { shape = { conv.shape[1], table.unpack(level.places) } } or
       access(level)
     code:epilogue("finish", results)
@@ -177,8 +180,9 @@ function finisher.partials(region, box, device)
     block = 2 * block
   end
   defines.BLOCK, defines.REPEATS, defines.RUN = block, last.repeats, count // (last.lines * last.repeats)
-  defines.WITH_MEAN = region.pattern.op == "moments"
-  local results = { shape = { defines.WITH_MEAN and 2 or 1, last.lines } }
+  defines.WITH_MEAN = region.pattern.op == "moments" or last.keeps_terms or false
+  defines.FIRST = last.keeps_terms and last.terms.count or 0
+  local results = { shape = { region.pattern.count } }
   code:epilogue("finish", results)
   code:store("store", results)
   return partials, launch {

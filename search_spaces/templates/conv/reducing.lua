@@ -52,7 +52,8 @@ end
 local function time_apart(chain, count, context)
   local before = time_of(sketch_of(chain, count - 1), context)
   if count > 1 then before = math.min(before, time_apart(chain, count - 1, context)) end
-  local bytes = bytes_of(chain.stages[count].terms) + bytes_of(sketch_of(chain, count).pattern)
+  local stage = chain.stages[count]
+  local bytes = bytes_of(stage.terms) + (stage.keeps_terms and 0 or bytes_of(sketch_of(chain, count).pattern))
   return before + REGION_US + bytes / (USUAL_BYTES_PER_SM_US * context.device.sm_count)
 end
 
@@ -76,7 +77,7 @@ function reducing.match(node, context, op)
   local match, count = geometry.match(chain.conv, context), #chain.stages
   local time = match and time_of(sketch_of(chain, count), context)
   if not match or time >= time_apart(chain, count, context) then return nil end
-  match.anchor, match.stages = chain.conv, chain.stages
+  match.anchor, match.stages, match.fuses_after = chain.conv, chain.stages, not chain.stages[count].keeps_terms
   match.cost_bytes = time * BEST_BYTES_PER_SM_US * context.device.sm_count
   match.operands = product.joined(chain.conv.inputs, chain.sides)
   return match

@@ -15,6 +15,7 @@ local stages = {}
 ---@field form? string what a norm applies
 ---@field lines? integer of a statistic over places
 ---@field repeats? integer images that each of those has a piece in
+---@field keeps_terms? boolean the result is the terms, and then their moments
 
 ---@class Chain
 ---@field conv Node
@@ -50,7 +51,7 @@ end
 local function terms_of(node)
   local x = node.inputs[1]
   if node.op == "reduce" and x.op == "windows" then return x.inputs[1] end
-  return (FORMS[node.op] or node.op == "norm" or statistics.of(node)) and x or nil
+  return (FORMS[node.op] or node.op == "norm" or node.op == "with_moments" or statistics.of(node)) and x or nil
 end
 
 ---@param node Node
@@ -92,13 +93,15 @@ end
 ---@param chain Chain
 ---@return table?
 local function statistic_stage(node, chain)
+  local is_kept = node.op == "with_moments"
+  node = is_kept and node.definition.inputs[2].inputs[1] or node
   local found, x, places = statistics.of(node), node.inputs[1], chain.places
   local sizes, plane = found.sizes, volume(places)
   local stage = { state = found.state, divisor = found.divisor, kind = "planes", lines = sizes.outer, repeats = 1 }
   -- Which of two close channels wins is up to the product's rounding, so such a region could not be validated.
   if found.operand ~= x or sizes.length == 1 or node.op == "argmax" or node.op == "argmin" then return nil end
   if node.op == "moments" then
-    stage.lines, stage.repeats = x.shape[2], x.shape[1]
+    stage.lines, stage.repeats, stage.keeps_terms = x.shape[2], x.shape[1], is_kept
     return x.shape[3] % plane == 0 and stage or nil
   elseif is_over_channels(sizes, chain) then
     return { kind = "channels", state = found.state, divisor = found.divisor }
@@ -182,7 +185,8 @@ local function extended(chain, node, given, context)
   if not operators or last and LAST[last.kind] or not FLOATS[terms.type] or context.arithmetic(terms) ~= "f32" then
     return nil
   end
-  local recognise = terms ~= node.inputs[1] and windows_stage or statistics.of(node) and statistic_stage or norm_stage
+  local recognise = terms ~= node.inputs[1] and windows_stage or (FORMS[node.op] or node.op == "norm") and norm_stage or
+    statistic_stage
   local stage = recognise(node, chain, context)
   if not stage then return nil end
   stage.given, stage.terms, stage.operators, chain.last = given, terms, operators, node

@@ -6,7 +6,7 @@ local graph = require "tuner.graph.graph"
 local joint_recurrences = require "tuner.graph.joint_recurrences"
 local loops = require "tuner.graph.loops"
 local matching = require "tuner.graph.matching"
-local recompute = require "tuner.graph.recompute"
+local product_moments = require "tuner.graph.product_moments"
 local ref = require "tuner.graph.ref"
 local rewrite = require "tuner.graph.rewrite"
 local sibling_products = require "tuner.graph.sibling_products"
@@ -246,9 +246,13 @@ local lowerings = {
                     { groups = 2, stride = pick(2), padding = pick(2) - 1, dilation = pick(2) }), for_kernels, "conv"
   end,
   function()
-    local y = ref.relu(scaled_and_shifted(convolution(1, 3, {})))
-    local root = ref.add(y, ref.group_norm(y, { groups = one_of(1, y.shape[2]) }))
-    return root, function(it) return recompute.run({ it }, function() return 0 end)[1] end, "norm"
+    local y = ref.relu(scaled_and_shifted(ref.conv(new(2, 2, 3 + pick(3)), new(4, 2, 2))))
+    local mean, variance = ref.batch_statistics(y)
+    local normed = one_of(ref.group_norm(y, { groups = pick(2) }),
+                          ref.batch_norm(y, { mean = mean, variance = variance }))
+    local way = normed.op == "batch_norm" and "with_moments" or one_of("moments", "with_moments")
+    local function cost(node) return node.op == way and 0 or nil end
+    return ref.max(ref.add(y, normed), 3), function(it) return product_moments.run({ it }, cost)[1] end, "norm"
   end,
   function() return ref.matmul(new(pick(2), pick(7), 5), new(5, pick(9))), for_kernels, "matmul" end,
   function() return one_of(ref.cumsum, ref.cumprod)(new(128 + pick(70), pick(2)), 1), for_kernels end,

@@ -26,6 +26,7 @@ local AFTER = {
   function(y, t) return ref.mean(places(ref.group_norm(ref.relu(y), { groups = 2, weight = t.scale })), 3) end,
   function(y, t, s) return ref.max_pool(ref.tanh(batch_norm(y, t)), { size = s.window }) end,
   function(y) return ref.var(places(ref.add(ref.gelu(ref.layer_norm(y)), 100)), 3) end,
+  function(y, t) return ref.conv(ref.relu(batch_norm(y, t)), ref.reshape(t.scale, 1, -1, 1, 1)) end,
   -- Identities take these before the convolution.
   function(y, _, s) return ref.tanh(ref.avg_pool(y, { size = s.window })) end,
   function(y) return ref.mean(places(y), 3) end,
