@@ -65,12 +65,13 @@ local function commutes(map, i, kind)
 end
 
 -- A maximum goes before what never falls, and an average before scales and shifts, so those are left fewer elements.
+-- One that is then compared must stay the very number that was in its window.
 function pooling.pool_before_elementwise(node, around)
   local all, kind = windows_of(node, around), node.attributes.kind
   local map = all and all.inputs[1]
   -- Only dilated windows can miss the input altogether.
   if not map or not types.is_float(map.type) or node.count >= map.count or all.attributes.dilation or
-    kind == "mean" and not are_inside(all) or
+    around.is_rounded or kind == "mean" and not are_inside(all) or
     around.is_shared(map) and not (kind == "mean" and filters.behind(map)) then
     return nil
   end

@@ -9,41 +9,77 @@
 
 namespace finishing {
 
-// What a lane knows of one filter. `begin` gets a first term from every lane of the warp.
-template <class State> struct Running {
-    State state;
+// Merges N states over the warp, and gives each lane the one with its number modulo N. At each step a lane hands half
+// of its states to another, which takes far fewer shuffles than merging each in all lanes.
+template <u32 Distance = 1, Kind K, u32 N> __device__ __forceinline__ float merged_apart(const Fold<K> (&states)[N]) {
+    if constexpr (N == 1) {
+        Fold<K> state = states[0];
+        merge_lanes<WARP_SIZE / Distance, Distance>(state);
+        return state.value;
+    } else {
+        const bool is_odd = threadIdx.x & Distance;
+        Fold<K> kept[N / 2];
+#pragma unroll
+        for (u32 i = 0; i < N / 2; ++i) {
+            const float even = states[2 * i].value, odd = states[2 * i + 1].value;
+            kept[i] = {is_odd ? odd : even};
+            kept[i].merge({__shfl_xor_sync(ALL_LANES, is_odd ? even : odd, Distance)});
+        }
+        return merged_apart<2 * Distance>(kept);
+    }
+}
 
-    __device__ __forceinline__ void begin(float) {
-        state = State::empty();
+// What a lane knows of N filters. `begin` gets first terms from every lane of the warp, and `of_warp` gives each lane
+// the State of one filter.
+template <class State, u32 N> struct Running {
+    State states[N];
+
+    __device__ __forceinline__ void begin(const float (&)[N]) {
+#pragma unroll
+        for (State &state : states)
+            state = State::empty();
     }
 
-    __device__ __forceinline__ void add(float term) {
-        state.merge({term});
+    __device__ __forceinline__ void add(const float (&terms)[N]) {
+#pragma unroll
+        for (u32 i = 0; i < N; ++i)
+            states[i].merge({terms[i]});
     }
 
-    __device__ __forceinline__ State of_warp(float) {
-        merge_lanes<WARP_SIZE>(state);
-        return state;
+    __device__ __forceinline__ State of_warp(int) const {
+        return {merged_apart(states)};
     }
 };
 
 // Distances are from the mean of the first terms. Those are a good share of all, so it is within a few deviations of
 // the true mean, and little cancels in the end.
-template <> struct Running<Moments> {
-    float centre, excess, squares;
+template <u32 N> struct Running<Moments, N> {
+    float own_centre, centres[N];
+    Fold<Kind::sum> excess[N], squares[N];
 
-    __device__ __forceinline__ void begin(float term) {
-        centre = warp_sum(term * (1.0f / WARP_SIZE)), excess = squares = 0.0f;
+    __device__ __forceinline__ void begin(const float (&terms)[N]) {
+        Fold<Kind::sum> sums[N];
+#pragma unroll
+        for (u32 i = 0; i < N; ++i)
+            sums[i] = {terms[i]}, excess[i] = squares[i] = {0.0f};
+        own_centre = merged_apart(sums) * (1.0f / WARP_SIZE);
+#pragma unroll
+        for (u32 i = 0; i < N; ++i)
+            centres[i] = __shfl_sync(ALL_LANES, own_centre, i);
     }
 
-    __device__ __forceinline__ void add(float term) {
-        const float distance = term - centre;
-        excess += distance, squares += distance * distance;
+    __device__ __forceinline__ void add(const float (&terms)[N]) {
+#pragma unroll
+        for (u32 i = 0; i < N; ++i) {
+            const float distance = terms[i] - centres[i];
+            excess[i].value += distance, squares[i].value += distance * distance;
+        }
     }
 
-    __device__ __forceinline__ Moments of_warp(float count) {
-        const float sum = warp_sum(excess), offset = __fdividef(sum, fmaxf(count, 1.0f));
-        return {count, centre, offset, larger(warp_sum(squares) - sum * offset, 0.0f)};
+    __device__ __forceinline__ Moments of_warp(int own_count) const {
+        const float count = warp_count(own_count), sum = merged_apart(excess);
+        const float offset = __fdividef(sum, fmaxf(count, 1.0f));
+        return {count, own_centre, offset, larger(merged_apart(squares) - sum * offset, 0.0f)};
     }
 };
 
@@ -58,13 +94,13 @@ template <class G, u32 Parts, bool Stores> struct ReducePlanes {
 
     template <class Functors, class Box>
     static __device__ __forceinline__ void store(const Functors &region, const Box &box, u32 first, const Place &at,
-                                                 const Vector (&terms)[TOGETHER]) {
+                                                 const float (&terms)[FILTERS_OF_WARP]) {
         constexpr i64 PLANE = i64{G::ALL_D} * G::ALL_H * G::ALL_W;
         const Place to = G::in_tensor(box.corner, at);
         const i64 start = plane_of(box, first) * PLANE + (to.z * G::ALL_H + to.y) * G::ALL_W + to.x;
 #pragma unroll
         for (u32 i = 0; i < FILTERS_OF_WARP; ++i) {
-            const float term[1] = {terms[i / WIDTH][i % WIDTH]};
+            const float term[1] = {terms[i]};
             if (box.has_filter(first + i / WIDTH * WIDTH))
                 region.store(start + i * PLANE, term);
         }
@@ -75,43 +111,35 @@ template <class G, u32 Parts, bool Stores> struct ReducePlanes {
         box.template share<VECTORS / TOGETHER * Parts * WARP_SIZE>([&](u32 item) {
             const u32 lane = item % WARP_SIZE, part = item / WARP_SIZE % Parts;
             const u32 first = item / (WARP_SIZE * Parts) * FILTERS_OF_WARP;
-            Running<Statistic> running[TOGETHER][WIDTH];
-            float count = 0.0f;
+            Running<Statistic, FILTERS_OF_WARP> running;
+            int count = 0;
             const auto take = [&](u32 step, bool is_first) {
                 const u32 index = (part * STEPS + step) * WARP_SIZE + lane;
                 const Place at = G::place(min(index, G::COUNT - 1));
                 const bool counts = index < G::COUNT && G::exists(corner, at);
                 if (!is_first && !counts)
                     return;
-                count += counts;
-                Vector terms[TOGETHER];
+                Vector vectors[TOGETHER];
+                float terms[FILTERS_OF_WARP];
 #pragma unroll
-                for (u32 vector = 0; vector < TOGETHER; ++vector) {
-                    view(first + vector * WIDTH, is_first && !counts ? Place{} : at, terms[vector]);
-#pragma unroll
-                    for (u32 i = 0; i < WIDTH; ++i) {
-                        if (is_first)
-                            running[vector][i].begin(terms[vector][i]);
-                        if (counts)
-                            running[vector][i].add(terms[vector][i]);
-                    }
+                for (u32 i = 0; i < FILTERS_OF_WARP; ++i) {
+                    if (i % WIDTH == 0)
+                        view(first + i, counts ? at : Place{}, vectors[i / WIDTH]);
+                    terms[i] = vectors[i / WIDTH][i % WIDTH];
                 }
-                if constexpr (Stores) {
-                    if (counts)
-                        store(box.region, box, first, at, terms);
-                }
+                if (is_first)
+                    running.begin(terms);
+                if (!counts)
+                    return;
+                running.add(terms), ++count;
+                if constexpr (Stores)
+                    store(box.region, box, first, at, terms);
             };
             take(0, true);
 #pragma unroll 2
             for (u32 step = 1; step < STEPS; ++step)
                 take(step, false);
-            count = warp_sum(count);
-            Statistic own = Statistic::empty();
-#pragma unroll
-            for (u32 i = 0; i < FILTERS_OF_WARP; ++i) {
-                const Statistic whole = running[i / WIDTH][i % WIDTH].of_warp(count);
-                own = lane == i ? whole : own;
-            }
+            const Statistic own = running.of_warp(count);
             const i64 slot = (plane_of(box, first + lane) * G::BOXES + G::number(corner)) * Parts + part;
             if (lane < FILTERS_OF_WARP && box.has_filter(first + lane))
                 reinterpret_cast<fused::Pack<Statistic, 1> *>(box.partials)[slot] = {own};

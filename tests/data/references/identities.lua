@@ -225,7 +225,7 @@ local function near_misses()
     ref.max_pool(ref.sub(1, image), { size = 2 }), ref.max_pool(ref.gelu(image), { size = 2 }),
     ref.max_pool(ref.add(image, new(8)), { size = 2 }), ref.max_pool(batch_normed(image), { size = 2 }),
     ref.avg_pool(ref.relu(image), { size = 2 }), ref.avg_pool(ref.div(1, image), { size = 2 }),
-    ref.avg_pool(ref.add(image, 1), { size = 2, padding = 1 }),
+    ref.avg_pool(ref.add(image, 1), { size = 2, padding = 1 }), ref.floor(ref.max_pool(ref.exp(image), { size = 2 })),
     ref.max_pool(ref.avg_pool(image, { size = 2 }), { size = 2 }),
     ref.avg_pool(ref.avg_pool(image, { size = 3, stride = 2 }), { size = 2 }),
     ref.sum(ref.mul(ref.conv(image, new(3, 2, 1, 1)), new(8)), 4), ref.sum(ref.rms_norm(new(2, 16)), 2),
