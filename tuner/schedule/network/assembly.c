@@ -40,7 +40,9 @@ static bool has_accepted(const Sketches *sketches, const Sketch *sketch) {
 
 /* A trial must not stand on a variant that has been found out. Returns whether this one did. */
 static bool retract_if_fallen(Sketches *sketches, const Sketch *sketch) {
-    bool has_fallen = !has_accepted(sketches, sketch) && isfinite(sketch_cost(sketches, sketch));
+    /* Not by its cost, which is infinite already if another sketch has failed with the same binaries. */
+    const TrialEntry *trial = trial_index_find(sketches->parts.list[0]->trials, &sketch->config);
+    bool has_fallen = !has_accepted(sketches, sketch) && trial && trial->counts && trial->outcome == OUTCOME_TIMED;
     if (has_fallen)
         trial_index_retract(sketches->parts.list[0]->trials, &sketch->config);
     return has_fallen;
