@@ -40,7 +40,7 @@ static double distance_to(const Part *part, const char *sizes_text) {
 static cJSON *take_nearest(const Part *part, cJSON *known) {
     cJSON *nearest = NULL;
     double least = FARTHEST;
-    for (cJSON *leaders = cJSON_IsObject(known) ? known->child : NULL; leaders; leaders = leaders->next) {
+    for (cJSON *leaders = known && cJSON_IsObject(known) ? known->child : NULL; leaders; leaders = leaders->next) {
         double distance = distance_to(part, leaders->string);
         nearest = distance <= least ? leaders : nearest;
         least = fmin(least, distance);
