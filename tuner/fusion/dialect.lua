@@ -147,12 +147,14 @@ function dialect.rounded(mark, value, scale)
     CAST_PRECISIONS[mark.place] or ("rounding->" .. (of_terms and "arithmetic" or mark.place)), value)
 end
 
--- The first two are SupportPrecision and SupportRounding, in tuner/gpu/support.cuh.
+-- The first two are SupportPrecision and SupportRounding, in tuner/gpu/support.cuh. What is too small for the type
+-- becomes zero in some runs, since only an exact zero shows that a later quotient is NaN.
 local ROUNDING = [[
 struct Precision { double unit, least, largest; };
 struct Rounding { unsigned long long seed; Precision arithmetic, operands, stored; };
 __device__ __noinline__ double rounded(double value, double scale, unsigned long long seed, const Precision &to) {
     if (value - value != 0 || scale == 0) return value;
+    if (fabs(value) < to.least && (seed & 2)) return 0 * value;
     unsigned long long bits = __double_as_longlong(value) + seed * 0x9E3779B97F4A7C15ull;
     bits = (bits ^ bits >> 32) * 0xD6E8FEB86659FD93ull;
     bits = (bits ^ bits >> 32) * 0xD6E8FEB86659FD93ull;
