@@ -33,7 +33,7 @@ class Scoring(Case):
         (self.folder / "out/part.jsonl").write_text(
             "".join(json.dumps(it) + "\n" for it in RESULTS) + '{"key": "cut sh'
         )
-        options = ". times.csv --out out --minutes 0 --json means.json --plot ratios.svg".split()
+        options = [".", "times.csv", "--out", "out", "--minutes", "0", "--json", "means.json", "--plot", "ratios.svg"]
         command = [sys.executable, "-B", ROOT / "scripts/bench/suite.py", *options]
         run = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, check=False)
         self.assertEqual((run.returncode, run.stdout.splitlines()[-1]), (1, "failed: level1/3_broken@tf32"), run.stderr)
