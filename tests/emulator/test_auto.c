@@ -62,6 +62,18 @@ DEFINE_TEST(sums_that_read_the_same_tensor_are_one_region) {
     assert_int_equal(json_count(test_json_at(winner_by(&tuned, "tuned"), "network.problems")), 6);
 }
 
+/* Times 1e6, the clamp is a step, and tf32 lands on its other side in a few elements. */
+DEFINE_TEST(a_product_may_cross_a_step_that_rounding_can_reach) {
+    const char *script = test_write(
+        "steps.lua", "return task { name = 'steps', shapes = { s = {} },\n"
+                     "  tensors = function() return { x = input('f32', 128, 16), w = input('f32', 256, 16):weight(),\n"
+                     "                                y = output('f32', 128, 256) } end,\n"
+                     "  reference = function(t) return { y = ref.clamp(ref.linear(t.x, t.w), 0, 1) } end }");
+    Tuned tuned =
+        emulated_tune("sm_80", script, "steps", "--precision bf16 --family matmul.mma --budget 1 --no-baseline", 0);
+    assert_none_failed(&tuned);
+}
+
 DEFINE_TEST(small_outputs_share_a_launch) {
     Tuned tuned = tune_graph("--shape side_by_side --budget 1");
     assert_null(json_get(json_get(winner_by(&tuned, "tuned"), "winner"), "stages"));
@@ -141,6 +153,6 @@ RUN_TESTS(TEST(equal_regions_are_tuned_once_and_export_in_every_format),
           TEST(a_random_graph_agrees_with_the_naive_evaluation), TEST(a_map_works_in_place_with_vectors_and_a_tail),
           TEST(plain_kernels_serve_where_a_region_has_no_valid_variant),
           TEST(progress_names_a_region_and_another_model_tries_its_leaders),
-          TEST(sums_that_read_the_same_tensor_are_one_region), TEST(small_outputs_share_a_launch),
-          TEST(a_deep_decoder_has_the_problems_of_one_layer), TEST(nvrtc_compiles_a_decoder),
-          TEST(a_check_lists_the_regions))
+          TEST(sums_that_read_the_same_tensor_are_one_region), TEST(a_product_may_cross_a_step_that_rounding_can_reach),
+          TEST(small_outputs_share_a_launch), TEST(a_deep_decoder_has_the_problems_of_one_layer),
+          TEST(nvrtc_compiles_a_decoder), TEST(a_check_lists_the_regions))

@@ -3,10 +3,10 @@
 #include "base/install.h"
 
 const char *const support_kernel_names[SUPPORT_KERNEL_COUNT] = {
-    "tunefork_generate",    "tunefork_twist",          "tunefork_paint",        "tunefork_paint_shared",
-    "tunefork_paint_bands", "tunefork_find_scratches", "tunefork_checksum",     "tunefork_summarise",
-    "tunefork_deviate",     "tunefork_compare_any",    "tunefork_compare_f32",  "tunefork_peek",
-    "tunefork_flush",       "tunefork_open_sample",    "tunefork_close_sample",
+    "tunefork_generate",    "tunefork_twist",          "tunefork_paint",       "tunefork_paint_shared",
+    "tunefork_paint_bands", "tunefork_find_scratches", "tunefork_checksum",    "tunefork_summarise",
+    "tunefork_deviate",     "tunefork_find_steps",     "tunefork_compare_any", "tunefork_compare_f32",
+    "tunefork_peek",        "tunefork_flush",          "tunefork_open_sample", "tunefork_close_sample",
 };
 
 static const char *const parts[] = {"support_compare_any.cuh", "support_compare_f32.cuh", "support_twist.cuh",

@@ -59,6 +59,19 @@ extern "C" __global__ void tunefork_deviate(SupportArray run, SupportArray expec
     }
 }
 
+// Takes in a run whose roundings were `gain` times as large. Where it moved an element in proportion, that says little
+// more than is known. Where it moved one far more, a step is within reach of real roundings, and it counts as if one
+// run in 16 had taken that step.
+extern "C" __global__ void tunefork_find_steps(SupportArray run, SupportArray expected, float *deviations, double scale,
+                                               double gain) {
+    FOR_EACH(i, run.count) {
+        const double change = fabs(load(run, i) - load(expected, i)), known = scale * deviations[i];
+        const double deviation = change / (change > 8 * gain * known ? 4 : 2 * gain);
+        if (is_finite(change) && deviation > known)
+            deviations[i] = deviation / scale;
+    }
+}
+
 extern "C" __global__ void tunefork_peek(SupportArray actual, SupportArray expected, Word index,
                                          SupportFindings *findings) {
     FOR_EACH(i, 1) {

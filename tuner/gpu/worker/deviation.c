@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/random.h"
 
-enum { FIRST_RUNS = 4, MOST_RUNS = 16 };
+enum { FIRST_RUNS = 4, MOST_RUNS = 16, MAGNIFIED_AT_ONCE = 8, MOST_MAGNIFIED = 32 };
 /* A slow reference gets its first runs and no more. */
 static const double REFINING_LIMIT_S = 2;
 /* float64 cannot show its own roundings, so larger ones stand in, and the deviations are scaled down. */
@@ -36,17 +36,22 @@ static SupportPrecision precision_of(ElementType type, double unit) {
     return (SupportPrecision){unit, range.least, range.highest};
 }
 
-static SupportRounding rounding_of(const Problem *problem, uint64_t seed) {
+/* A negative `gain` turns each error round. */
+static SupportRounding rounding_of(const Problem *problem, uint64_t seed, double gain) {
     ElementType stored = problem->stored_type;
     SupportPrecision arithmetic =
         stored == ELEMENT_F64 ? precision_of(stored, FINEST_UNIT) : precision_of(ELEMENT_F32, 0x1p-24);
     SupportPrecision exact = {0, 0, DBL_MAX};
     bool is_narrow = element_bytes(stored) == 2;
-    return (SupportRounding){
+    SupportRounding rounding = {
         .seed = seed | 1,
         .arithmetic = arithmetic,
         .operands = problem->operand_unit > arithmetic.unit ? precision_of(stored, problem->operand_unit) : exact,
         .stored = is_narrow ? precision_of(stored, element_range(stored).unit) : exact};
+    rounding.arithmetic.unit *= gain;
+    rounding.operands.unit *= gain;
+    rounding.stored.unit *= gain;
+    return rounding;
 }
 
 static void set_rounding(Gpu *gpu, SupportRounding rounding) {
@@ -85,7 +90,7 @@ static void add_sample(Oracle *oracle, Answer *answer, const GuardedBuffer *firs
     Workspace *workspace = oracle->workspace;
     uint64_t seed = random_next(&(Random){answer->drawing.seed + ++answer->run_count});
     if (problem_has_operators(&workspace->problem)) {
-        set_rounding(workspace->gpu, rounding_of(&workspace->problem, seed));
+        set_rounding(workspace->gpu, rounding_of(&workspace->problem, seed, 1));
         add_run(oracle, answer, NULL, false, 0);
         set_rounding(workspace->gpu, (SupportRounding){0});
         return;
@@ -96,6 +101,34 @@ static void add_sample(Oracle *oracle, Answer *answer, const GuardedBuffer *firs
                                         nudges_narrow(&workspace->problem, &answer->drawing));
         add_run(oracle, answer, firsts, direction > 0, weight);
     }
+}
+
+/* Twisted inputs can make a clamp, a sigmoid or a softmax after a product into a step, narrower than the product's
+ * error. Of the many elements near one, some are crossed by a right variant and by none of a few plain runs. */
+static bool may_have_steps(const Problem *problem, const Drawing *drawing) {
+    return problem_has_operators(problem) && problem->stored_type != ELEMENT_F64 &&
+           (drawing->stress || drawing->set != problem->sets);
+}
+
+/* Opposite errors reach a step on either side. The larger gain is surer to, and the smaller passes fewer others. */
+static void add_magnified_sample(Oracle *oracle, Answer *answer) {
+    Workspace *workspace = oracle->workspace;
+    const Problem *problem = &workspace->problem;
+    size_t turn = answer->magnified_count++;
+    double gain = turn / MAGNIFIED_AT_ONCE % 2 ? 8 : 32;
+    uint64_t seed = random_next(&(Random){answer->drawing.seed + MOST_RUNS + 1 + turn / 2});
+    set_rounding(workspace->gpu, rounding_of(problem, seed, turn % 2 ? -gain : gain));
+    const Answer *run = oracle_evaluate(oracle, &answer->drawing);
+    for (size_t i = 0; i < problem->tensor_count; i++) {
+        const Tensor *tensor = &problem->tensors[i];
+        if (tensor->role == ROLE_INPUT)
+            continue;
+        SupportArray values = answer_array(run, problem, tensor), expected = answer_array(answer, problem, tensor);
+        gpu_launch(workspace->gpu, SUPPORT_FIND_STEPS, tensor->count,
+                   (void *[]){&values, &expected, &answer->deviations[i].address, &answer->summaries[i].deviation_scale,
+                              &gain});
+    }
+    set_rounding(workspace->gpu, (SupportRounding){0});
 }
 
 /* The typical deviation is a ratio of plain sums, which the few elements that jump at a threshold hardly move. */
@@ -140,7 +173,10 @@ static void prepare_output(Oracle *oracle, Answer *answer, size_t index, Guarded
 bool deviation_refine(Oracle *oracle, Answer *answer) {
     Workspace *workspace = oracle->workspace;
     size_t tensor_count = workspace->problem.tensor_count, wanted = answer->run_count ? MOST_RUNS : FIRST_RUNS;
-    if (answer->run_count > FIRST_RUNS || !deviation_is_knowable(oracle, answer))
+    bool magnifies = answer->run_count > FIRST_RUNS;
+    if (!deviation_is_knowable(oracle, answer) ||
+        (magnifies &&
+         (answer->magnified_count == MOST_MAGNIFIED || !may_have_steps(&workspace->problem, &answer->drawing))))
         return false;
     CHORE(workspace->gpu, CHORE_DEVIATIONS);
     GuardedBuffer *saved = memory_new(2 * tensor_count, sizeof *saved), *firsts = saved + tensor_count;
@@ -149,11 +185,15 @@ bool deviation_refine(Oracle *oracle, Answer *answer) {
             prepare_output(oracle, answer, i, &saved[i], &firsts[i]);
     double deadline_s = clock_now_s() + REFINING_LIMIT_S;
     workspace_draw(workspace, &answer->drawing);
-    while (answer->run_count < wanted && (answer->run_count <= FIRST_RUNS || clock_now_s() < deadline_s))
+    for (int i = 0; magnifies && i < MAGNIFIED_AT_ONCE; i++)
+        add_magnified_sample(oracle, answer);
+    if (magnifies && clock_now_s() > deadline_s + REFINING_LIMIT_S)
+        answer->magnified_count = MOST_MAGNIFIED;
+    while (!magnifies && answer->run_count < wanted && (answer->run_count <= FIRST_RUNS || clock_now_s() < deadline_s))
         add_sample(oracle, answer, firsts);
     for (size_t i = 0; i < tensor_count; i++) {
         copy_guarded(workspace->gpu, saved[i].address ? workspace->tensors[i] : saved[i], saved[i]);
-        if (workspace->problem.tensors[i].role != ROLE_INPUT)
+        if (workspace->problem.tensors[i].role != ROLE_INPUT && !magnifies)
             summarise(oracle, answer, i);
         guarded_free(workspace->gpu, &saved[i]);
         guarded_free(workspace->gpu, &firsts[i]);

@@ -117,7 +117,7 @@ static void work_out(Oracle *oracle, Answer *answer, const Drawing *drawing) {
     workspace_draw(oracle->workspace, drawing);
     const Answer *written = oracle_evaluate(oracle, drawing);
     answer->drawing = *drawing;
-    answer->run_count = 0;
+    answer->run_count = answer->magnified_count = 0;
     for (size_t i = 0; i < oracle->workspace->problem.tensor_count; i++)
         if (answer->expected[i].address)
             summarise(oracle, answer, written, i);

@@ -22,7 +22,7 @@ typedef struct {
     GuardedBuffer *expected;
     GuardedBuffer *deviations; /* see gpu/worker/deviation.h */
     Summary *summaries;
-    size_t run_count; /* behind the deviations */
+    size_t run_count, magnified_count; /* behind the deviations */
 } Answer;
 
 typedef enum { SET_UNSETTLED, SET_SETTLED, SET_SKIPPED } SetState;
