@@ -13,6 +13,7 @@ import os
 import random
 import statistics
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from support.common import Record, json_lines, make_parser, note, print_table, run_benchmark, run_tune, write_json
@@ -56,16 +57,20 @@ def measure(options: argparse.Namespace, folder: Path) -> Record:
     )
     if "range" not in whole:
         raise ChildProcessError("no variant was valid throughout the range")
-    pieces, rows = whole["range"]["pieces"], []
+    pieces = whole["range"]["pieces"]
     note(f"{len(pieces)} pieces from {whole['trials']} trials in {whole['wall_s']:.0f} s")
     search = ["--budget", str(options.budget), "--warm-start", f"{folder}/range"]
-    for size in untuned_sizes(folder / "range", options.largest, options.sizes):
-        common = [*task, "--shape", f"{options.others},m={size}", "--no-sanitize"]
-        searched = run_tune(options.tune, *common, *search, "--out", f"{folder}/alone")
+
+    def compare(size: int) -> Record:
+        common = [*task, "--shape", f"{options.others},m={size}", "--no-sanitize", "--no-baseline"]
+        searched = run_tune(options.tune, *common, *search, "--out", f"{folder}/alone{size}")
         alone_us = json_lines(searched)[0]["winner"]["span_us"]
-        range_us = piece_span_us(options.tune, common, pieces, size, folder / "pieces")
-        rows.append({"m": size, "range_us": range_us, "alone_us": alone_us, "loss": range_us / alone_us - 1})
-        note(f"m={size}: {range_us} µs against {alone_us} alone, {rows[-1]['loss']:+.1%}")
+        range_us = piece_span_us(options.tune, common, pieces, size, folder / f"piece{size}")
+        note(f"m={size}: {range_us} µs against {alone_us} alone, {range_us / alone_us - 1:+.1%}")
+        return {"m": size, "range_us": range_us, "alone_us": alone_us, "loss": range_us / alone_us - 1}
+
+    with ThreadPoolExecutor(options.parallel) as pool:
+        rows = list(pool.map(compare, untuned_sizes(folder / "range", options.largest, options.sizes)))
     return {"gpu": whole["gpu"], "shape": shape, "wall_s": whole["wall_s"], "pieces": len(pieces), "sizes": rows}
 
 
@@ -78,6 +83,9 @@ def main() -> int:
     parser.add_argument("--time", default="2m", help="for the range; default: %(default)s")
     parser.add_argument("--sizes", type=int, default=30, help="how many to tune alone; default: %(default)s")
     parser.add_argument("--budget", type=int, default=200, help="trials at each of those; default: %(default)s")
+    parser.add_argument(
+        "--parallel", type=int, default=4, help="of those at a time, taking turns; default: %(default)s"
+    )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TUNEFORK_CACHE"] = str(Path(folder, "cache"))

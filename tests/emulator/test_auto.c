@@ -66,11 +66,12 @@ DEFINE_TEST(sums_that_read_the_same_tensor_are_one_region) {
 DEFINE_TEST(a_product_may_cross_a_step_that_rounding_can_reach) {
     const char *script = test_write(
         "steps.lua", "return task { name = 'steps', shapes = { s = {} },\n"
-                     "  tensors = function() return { x = input('f32', 128, 16), w = input('f32', 256, 16):weight(),\n"
-                     "                                y = output('f32', 128, 256) } end,\n"
-                     "  reference = function(t) return { y = ref.clamp(ref.linear(t.x, t.w), 0, 1) } end }");
+                     "  tensors = function() return { x = input('f32', 128, 16):from(uniform(1, 1.2)),\n"
+                     "    w = input('f32', 128, 8):weight(), y = output('f32', 128, 128) } end,\n"
+                     "  reference = function(t)\n"
+                     "    return { y = ref.clamp(ref.linear(t.x, ref.concat({ t.w, ref.neg(t.w) }, 2)), 0, 1) } end }");
     Tuned tuned =
-        emulated_tune("sm_80", script, "steps", "--precision bf16 --family matmul.mma --budget 1 --no-baseline", 0);
+        emulated_tune("sm_80", script, "steps", "--precision tf32 --family matmul.mma --budget 1 --no-baseline", 0);
     assert_none_failed(&tuned);
 }
 
