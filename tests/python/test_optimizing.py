@@ -213,6 +213,14 @@ class Optimizing(OnProcessor):
             self.assert_like(fast, plain, x, launches=1)
         self.assertIn("tunefork  2 operators (_transformer_encoder_layer_fwd)", tunefork.explain(fast))
 
+    def test_takes_a_recurrent_layer(self):
+        self.use_evaluator()
+        x = torch.randn(3, 2, 4)
+        fast, plain = self.optimized(nn.LSTM(4, 2), x)
+        with torch.no_grad():
+            self.assert_like(fast, plain, x, launches=1)
+        self.assertEqual(self.tunings[0][0], "tf32")
+
     def test_takes_an_exported_program(self):
         self.use_evaluator()
         model, x = Block().eval(), torch.randn(5, 4)

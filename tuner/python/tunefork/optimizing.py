@@ -48,6 +48,16 @@ def _copied(model: torch.nn.Module, inputs: Sequence[Any], named: Mapping[str, A
         raise ModelError(f"it cannot be copied to run its example: {error}") from error
 
 
+def _with_recurrent_layers(compiled: Callable[..., Any]) -> Callable[..., Any]:
+    """torch.compile leaves them out by default, since its own back end would unroll them."""
+
+    def call(*inputs: Any, **named: Any) -> Any:
+        with torch._dynamo.config.patch(allow_rnn=True):
+            return compiled(*inputs, **named)
+
+    return call
+
+
 class _Optimization:
     """The graphs of one model, and its forward through them."""
 
@@ -73,6 +83,8 @@ class _Optimization:
         # torch.compile keeps its graphs, and counts them against its limit, by the code.
         self.own = types.FunctionType(call.__code__.replace(), call.__globals__, closure=call.__closure__)
         self.compiled = torch.compile(self.own, backend=self._compile, dynamic=False)
+        if any(isinstance(it, torch.nn.RNNBase) for it in model.modules()):
+            self.compiled = _with_recurrent_layers(self.compiled)
         self.direct = functools.cache(self._direct)
         self.calls_without_shortcut = 0
 
@@ -209,9 +221,11 @@ def optimize(
     optimization = _Optimization(model, settings, _forms(inputs, named))
     kind = optimization.subclass(type(model))
     tensors = (*model.parameters(), *inputs, *named.values())
-    state = random.getstate()
+    devices, state = {it.device for it in tensors if getattr(it, "is_cuda", False)}, random.getstate()
     try:
-        with backend.tuning_lock, torch.random.fork_rng({it.device for it in tensors if getattr(it, "is_cuda", False)}):
+        with backend.tuning_lock, torch.random.fork_rng(devices), warnings.catch_warnings():
+            # That is so only of the copies that the example runs on.
+            warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk")
             optimization.tune(model, kind, inputs, named, deadline)
     except (ModelError, torch.OutOfMemoryError) as error:
         optimization.reason = str(error).partition("\n")[0]

@@ -22,7 +22,7 @@ from tunefork.segments import FixedGraph, Segment, digest, is_member, is_view, n
 from tunefork.settings import Deadline, Settings, say, store_folder, tf32_switches
 
 # What PyTorch gives to cuBLAS and cuDNN.
-_LIBRARY_CALL = re.compile(r"conv(\d|_|olution)|linear|matmul|mm$|attention|transformer|einsum")
+_LIBRARY_CALL = re.compile(r"conv(\d|_|olution)|linear|matmul|mm$|attention|transformer|einsum|lstm|gru|rnn_")
 # Of the time. The rest is for what lies between the library calls of a segment that loses.
 _WHOLE_SHARE = 0.75
 _LEAST_TUNING_S = 4

@@ -82,8 +82,9 @@ def _own_precision(lowered: Lowered) -> str | None:
     """None is the class that the outputs imply."""
     products = [node for node in lowered.graph.nodes if node.op in (*_CONVOLUTIONS, *_PRODUCTS)]
     types = {value.dtype for node in products for value in (*node.results, *node.args[:2])} - {None}
-    in_convolutions, in_products = tf32_switches()
+    in_convolutions, in_products, in_recurrences = tf32_switches()
     is_allowed = any(in_convolutions if node.op in _CONVOLUTIONS else in_products for node in products)
+    is_allowed |= any(node.op == "recurrent" for node in lowered.graph.nodes) and in_recurrences
     if any(it.dtype == torch.float64 for it in lowered.results):
         return None
     if types == {torch.float32}:

@@ -29,12 +29,12 @@ def read_settings(precision: str | None = None, time: str | float = "2m") -> Set
     return Settings(precision, float(found[1]) * _UNITS_S[found[2]])
 
 
-def tf32_switches() -> tuple[bool, bool]:
-    """Whether PyTorch now allows tf32 in convolutions, and in products. Since 2.9 the older switches may raise."""
-    if hasattr(torch._C, "_get_fp32_precision_getter"):
-        read = torch._C._get_fp32_precision_getter
-        return read("cuda", "conv") == "tf32", read("cuda", "matmul") == "tf32"
-    return torch._C._get_cudnn_allow_tf32(), torch._C._get_cublas_allow_tf32()
+def tf32_switches() -> tuple[bool, bool, bool]:
+    """Whether PyTorch now allows tf32 in convolutions, products and recurrent layers. Since 2.9 the older switches may
+    raise."""
+    if read := getattr(torch._C, "_get_fp32_precision_getter", None):
+        return read("cuda", "conv") == "tf32", read("cuda", "matmul") == "tf32", read("cuda", "rnn") == "tf32"
+    return torch._C._get_cudnn_allow_tf32(), torch._C._get_cublas_allow_tf32(), torch._C._get_cudnn_allow_tf32()
 
 
 def store_folder() -> Path:

@@ -110,9 +110,9 @@ static CUresult queue(const Request *request) {
     if (request->part == PART_PREPARING)
         return launcher_queue_steps(call, 0, call->variant->once_count, request->stream);
     int64_t first = request->part == PART_PREPARED ? call->variant->once_count : 0;
-    CUgraphExec graph = graphs_find(&binding->graphs, call, first, binding->device->context, request->stream);
-    return graph ? cuGraphLaunch(graph, request->stream)
-                 : launcher_queue(call, first, &binding->device->handle->turns, request->stream);
+    return graphs_replay(&binding->graphs, call, first, binding->device->context, request->stream)
+               ? CUDA_SUCCESS
+               : launcher_queue(call, first, &binding->device->handle->turns, request->stream);
 }
 
 CUresult tunefork_queue(const Request *request) {

@@ -155,20 +155,20 @@ static CUresult provide(Graphs *graphs, const Graph *wanted, const launcher_call
     return result;
 }
 
-CUgraphExec graphs_find(Graphs *graphs, const launcher_call *call, int64_t first_step, CUcontext context,
-                        CUstream stream) {
+bool graphs_replay(Graphs *graphs, const launcher_call *call, int64_t first_step, CUcontext context, CUstream stream) {
     bool is_first = !graphs->has_run;
     graphs->has_run = true;
     if (is_first || graphs->has_failed || call->variant->takes_turns ||
         call->variant->step_count - first_step < LEAST_STEPS)
-        return NULL;
+        return false;
     /* A graph cannot be launched into the caller's own capture. */
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     if (cuStreamIsCapturing(stream, &status) != CUDA_SUCCESS || status != CU_STREAM_CAPTURE_STATUS_NONE)
-        return NULL;
+        return false;
     Graph wanted = {.first_step = first_step, .stream = stream}, *graph = NULL;
-    graphs->has_failed = provide(graphs, &wanted, call, context, &graph) != CUDA_SUCCESS;
-    return graphs->has_failed ? NULL : graph->executable;
+    graphs->has_failed = provide(graphs, &wanted, call, context, &graph) != CUDA_SUCCESS ||
+                         cuGraphLaunch(graph->executable, stream) != CUDA_SUCCESS;
+    return !graphs->has_failed;
 }
 
 /* Python may collect a model during another's capture, which in the default mode would forbid this. */

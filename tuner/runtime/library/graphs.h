@@ -25,10 +25,9 @@ typedef struct {
     bool has_run, has_failed;
 } Graphs;
 
-/* A graph of the call's steps from `first_step` on, at its bases; or NULL if they are to be queued one by one.
- * `context` is the current one. */
-CUgraphExec graphs_find(Graphs *graphs, const launcher_call *call, int64_t first_step, CUcontext context,
-                        CUstream stream);
+/* Queues the call's steps from `first_step` on as a graph. False if it has queued nothing, and they are to go one by
+ * one, as they do for good after the driver has refused anything. `context` is the current one. */
+bool graphs_replay(Graphs *graphs, const launcher_call *call, int64_t first_step, CUcontext context, CUstream stream);
 void graphs_free(Graphs *graphs);
 
 #endif
