@@ -13,8 +13,8 @@ from unittest import mock
 import torch
 from mocked import FOLDER, counter, driver_calls, failing, load
 
-append, densenet201, gemm_gelu, lenet5, packed, probe = map(
-    load, ("append", "densenet201", "gemm_gelu", "lenet5", "packed", "probe")
+append, densenet201, gemm_gelu, lenet5, packed, probe, transfers = map(
+    load, ("append", "densenet201", "gemm_gelu", "lenet5", "packed", "probe", "transfers")
 )
 # The mock driver numbers its events, and this module's are to have those of the C launcher.
 CPU = torch.device("cpu")
@@ -104,6 +104,15 @@ class Graphs(unittest.TestCase):
         self.assertEqual(counter("live_objects").value - before, 8)
         del self.launcher
         self.assertEqual(counter("live_objects").value, before)
+
+    def test_updates_fills_and_copies(self):
+        launcher, counts = transfers._Launcher(CPU, (), "fp64"), []
+        for workspace, x, wide in ((1, 2, 3), (1, 2, 3), (4, 5, 3), (4, 5, 6)):
+            call, before = (1, workspace << 20, [x << 20, wide << 20, 7 << 20]), counter("updated_nodes").value
+            wanted = queued(transfers, transfers._Launcher(CPU, (), "fp64"), *call)
+            self.assertEqual(queued(transfers, launcher, *call), wanted)
+            counts.append(counter("updated_nodes").value - before)
+        self.assertEqual(counts, [0, 0, 5, 0])
 
     def test_does_without_a_graph_that_cannot_be_updated(self):
         self.work(1, 0), self.work(1, 0)

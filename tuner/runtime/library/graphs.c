@@ -94,19 +94,33 @@ static CUresult update_node(const Graph *graph, int64_t index, const launcher_ca
     return cuGraphExecMemsetNodeSetParams(graph->executable, node, &fill, context);
 }
 
-/* Lists the steps that use a base which the graph has elsewhere, and returns how many there are. */
-static int64_t find_stale(const Graph *graph, const launcher_call *call, int64_t *stale) {
-    int64_t count = 0;
-    if (memcmp(graph->bases, call->bases, bases_bytes(call)) == 0)
-        return 0;
-    for (int64_t i = graph->first_step; i < call->variant->step_count; i++) {
-        const launcher_argument_row *arguments = call->handle->tables->arguments + call->steps[i].first_argument;
-        uint64_t difference = 0;
+/* In a set of steps, with a bit for each. */
+static int64_t set_words(const launcher_call *call) {
+    return (call->variant->step_count + 63) / 64;
+}
+
+/* For each base, the set of steps that use it. */
+static uint64_t *find_users(const launcher_call *call) {
+    const launcher_tables *tables = call->handle->tables;
+    uint64_t *users = calloc((size_t)(launcher_base_count(tables) * set_words(call)), sizeof *users);
+    for (int64_t i = 0; users && i < call->variant->step_count; i++)
         for (int64_t j = 0; j < call->steps[i].argument_count; j++)
-            difference |= graph->bases[arguments[j].base] ^ call->bases[arguments[j].base];
-        if (difference)
+            users[tables->arguments[call->steps[i].first_argument + j].base * set_words(call) + i / 64] |= 1ULL
+                                                                                                           << i % 64;
+    return users;
+}
+
+/* Lists the steps that use a base which the graph has elsewhere, and returns how many there are. */
+static int64_t find_stale(const Graph *graph, const uint64_t *users, const launcher_call *call, int64_t *stale) {
+    const int64_t words = set_words(call), base_count = launcher_base_count(call->handle->tables);
+    uint64_t *set = memset(LAUNCHER_LOCAL(uint64_t, words), 0, (size_t)words * sizeof *set);
+    for (int64_t base = 0; base < base_count; base++)
+        for (int64_t i = 0; graph->bases[base] != call->bases[base] && i < words; i++)
+            set[i] |= users[base * words + i];
+    int64_t count = 0;
+    for (int64_t i = graph->first_step; i < call->variant->step_count; i++)
+        if (set[i / 64] >> i % 64 & 1)
             stale[count++] = i;
-    }
     return count;
 }
 
@@ -129,10 +143,12 @@ static CUresult provide(Graphs *graphs, const Graph *wanted, const launcher_call
                         Graph **found) {
     int64_t *stale = LAUNCHER_LOCAL(int64_t, call->variant->step_count), count = 0;
     Graph *graph = NULL;
+    if (!graphs->users && !(graphs->users = find_users(call)))
+        return CUDA_ERROR_OUT_OF_MEMORY;
     for (size_t i = 0; i < graphs->count && !graph; i++) {
         if (!is_like(&graphs->graphs[i], wanted))
             continue;
-        count = find_stale(&graphs->graphs[i], call, stale);
+        count = find_stale(&graphs->graphs[i], graphs->users, call, stale);
         if (count <= FEW_NODES || 2 * count <= call->variant->step_count - wanted->first_step)
             graph = &graphs->graphs[i];
     }
@@ -145,7 +161,7 @@ static CUresult provide(Graphs *graphs, const Graph *wanted, const launcher_call
             return record(graph, call);
         }
         graph->stream = wanted->stream;
-        count = find_stale(graph, call, stale);
+        count = find_stale(graph, graphs->users, call, stale);
     }
     CUresult result = CUDA_SUCCESS;
     for (int64_t i = 0; i < count && result == CUDA_SUCCESS; i++)
@@ -177,5 +193,6 @@ void graphs_free(Graphs *graphs) {
     cuThreadExchangeStreamCaptureMode(&mode);
     while (graphs->count)
         free_graph(&graphs->graphs[--graphs->count]);
+    free(graphs->users);
     cuThreadExchangeStreamCaptureMode(&mode);
 }

@@ -23,6 +23,7 @@ typedef struct {
     Graph graphs[MOST_GRAPHS];
     size_t count, next_reused;
     bool has_run, has_failed;
+    uint64_t *users; /* of each base; there once there is a graph */
 } Graphs;
 
 /* Queues the call's steps from `first_step` on as a graph. False if it has queued nothing, and they are to go one by
