@@ -139,6 +139,16 @@ DEFINE_TEST(nvrtc_compiles_a_decoder) {
                   0);
 }
 
+DEFINE_TEST(a_quotient_that_underflows_in_any_evaluation_is_held_against_no_plan) {
+    const char *space = test_write(
+        "shares.lua", "return task { name = 'shares', shapes = { s = {} }, baseline = false,\n"
+                      "  tensors = function() return { x = input('f32', 8, 8), y = output('f32', 8, 8) } end,\n"
+                      "  reference = function(t) local e = ref.exp(ref.scale(ref.abs(t.x), -10))\n"
+                      "    return { y = ref.div(e, ref.sum(e, 2)) } end }");
+    Tuned tuned = emulated_tune("sm_80", space, "shares", "--budget 1", 0);
+    assert_none_failed(&tuned);
+}
+
 DEFINE_TEST(a_check_lists_the_regions) {
     Run run = TUNE("check", "--space", test_data("data/references/auto.lua"), "--shape", "regions", "--json");
     const cJSON *dry_run = test_json_lines(run.out)->child;
@@ -156,4 +166,5 @@ RUN_TESTS(TEST(equal_regions_are_tuned_once_and_export_in_every_format),
           TEST(progress_names_a_region_and_another_model_tries_its_leaders),
           TEST(sums_that_read_the_same_tensor_are_one_region), TEST(a_product_may_cross_a_step_that_rounding_can_reach),
           TEST(small_outputs_share_a_launch), TEST(a_deep_decoder_has_the_problems_of_one_layer),
-          TEST(nvrtc_compiles_a_decoder), TEST(a_check_lists_the_regions))
+          TEST(nvrtc_compiles_a_decoder), TEST(a_quotient_that_underflows_in_any_evaluation_is_held_against_no_plan),
+          TEST(a_check_lists_the_regions))

@@ -113,6 +113,10 @@ class Refusals(Case):
             with self.subTest(forward), self.assertRaisesRegex(ModelError, "own.py:6: forward changes calls from call"):
                 self.imported(self.write_model(forward, constructor=constructor))
 
+    def test_a_lazy_layer(self) -> None:
+        with self.assertRaisesRegex(ModelError, "fc.weight has no size until the first call"):
+            self.imported(self.write_model("return self.fc(x)", constructor="self.fc = nn.LazyLinear(2)"))
+
     def test_a_damaged_program(self) -> None:
         (self.folder / "cut.pt2").write_bytes(b"PK")
         with self.assertRaisesRegex(ModelError, "cut.pt2 is damaged, or no program that PyTorch"):

@@ -79,6 +79,8 @@ def _construct(path: str, sampler: Sampler) -> tuple[torch.nn.Module, tuple[Any,
         inputs = module.get_inputs()
     if not isinstance(model, torch.nn.Module):
         raise ModelError(f"{path}: Model must be a torch.nn.Module")
+    if lazy := [name for name, it in model.named_parameters() if torch.nn.parameter.is_lazy(it)]:
+        raise ModelError(f"{path}: {lazy[0]} has no size until the first call; use a layer that is not lazy")
     if not isinstance(inputs, list | tuple):
         raise ModelError(f"{path}: get_inputs must return a list of forward's arguments, not a {type(inputs).__name__}")
     return model, tuple(inputs)
