@@ -53,15 +53,6 @@ __device__ __forceinline__ void tma_load(void *to, const TensorMap &map, Mbarrie
                  : "memory");
 }
 
-// For what nothing will read again: it is the first to leave L2.
-__device__ __forceinline__ void tma_load_once(void *to, const TensorMap &map, Mbarrier &full, int x, int y) {
-    asm volatile("{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
-                 " cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
-                 " [%0], [%1, {%3, %4}], [%2], policy; }" ::"r"(shared_address(to)),
-                 "l"(&map), "r"(shared_address(&full)), "r"(x), "r"(y)
-                 : "memory");
-}
-
 // One read that lands at `to`, and counts on `full`, in each block of the cluster whose bit is set in `ranks`.
 __device__ __forceinline__ void tma_multicast(void *to, const TensorMap &map, Mbarrier &full, u16 ranks, int x, int y) {
     asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"

@@ -3,10 +3,6 @@
 
 #include "common/tma.cuh"
 
-__device__ __forceinline__ void tma_prefetch(const TensorMap &map, int x, int y) {
-    asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map), "r"(x), "r"(y) : "memory");
-}
-
 __device__ __forceinline__ void tma_prefetch(const TensorMap &map, int x, int y, int z) {
     asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map), "r"(x), "r"(y), "r"(z)
                  : "memory");

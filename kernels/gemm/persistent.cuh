@@ -3,6 +3,7 @@
 //   TILE_M, TILE_N   a block's tile
 //   MULTICAST        blocks in a cluster that lie below one another and share each load of B
 //   LEAST_DIAGONAL, MOST_DIAGONAL   if one is defined, only sums whose column less their row is within it are needed
+//   ACROSS           if defined, tiles go along `group` columns of tiles before they move down
 #pragma once
 
 #include "gemm/tile.cuh"
@@ -13,7 +14,14 @@ __device__ __forceinline__ void for_each_tile(const Problem &problem, int group,
     const u32 count = ceil_div<u32>(problem.m, ROWS) * ceil_div<u32>(problem.n, TILE_N) * problem.slices * BATCHES;
 #pragma unroll 1
     for (u32 index = blockIdx.x / MULTICAST; index < count; index += gridDim.x / MULTICAST) {
+#ifdef ACROSS
+        const Tile turned =
+            locate_tile<TILE_N, ROWS, StepK>({problem.n, problem.m, problem.k, problem.slices}, index, group);
+        Tile tile = turned;
+        tile.row = turned.column, tile.column = turned.row;
+#else
         Tile tile = locate_tile<ROWS, TILE_N, StepK>(problem, index, group);
+#endif
 #ifdef LEAST_DIAGONAL
         if (tile.column + TILE_N - 1 - tile.row < LEAST_DIAGONAL)
             tile.steps = 0;

@@ -26,10 +26,6 @@ inline void tma_load(void *to, const TensorMap &map, Mbarrier &full, int x, int 
     emulator_tma_load(shared_address(to), &map, 4, corner, shared_address(&full), 0);
 }
 
-inline void tma_load_once(void *to, const TensorMap &map, Mbarrier &full, int x, int y) {
-    tma_load(to, map, full, x, y);
-}
-
 inline void tma_multicast(void *to, const TensorMap &map, Mbarrier &full, u16 ranks, int x, int y) {
     const int corner[] = {x, y};
     emulator_tma_load(shared_address(to), &map, 2, corner, shared_address(&full), ranks);

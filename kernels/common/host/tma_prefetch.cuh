@@ -1,9 +1,6 @@
 // There is no cache to fill.
 #pragma once
 
-inline void tma_prefetch(const TensorMap &, int, int) {
-}
-
 inline void tma_prefetch(const TensorMap &, int, int, int) {
 }
 

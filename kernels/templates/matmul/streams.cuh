@@ -9,7 +9,7 @@
 //   EPSILON        if defined, the functor `left` is given the rows that `held` loads, normalised
 //   CENTRES        their mean is taken away first
 //   STAGES         boxes in a warp's ring
-//   AHEAD          further boxes that a warp asks L2 for before it waits
+//   CLAIMS         a block claims over half of an SM's registers, so that no other of this launch joins it there
 //   ROUND          strips whose sums are finished together
 //   B_EARLY        no launch writes the weights
 //   SMALL_BYTES    for each tensor of the region, its size if it is worth a prefetch, or else 0
@@ -19,22 +19,26 @@
 #include "common/dependent_launch.cuh"
 #include "common/mma.cuh"
 #include "common/prefetch.cuh"
-#include "common/tma_prefetch.cuh"
 #include "common/warp.cuh"
+#include "common/wgmma.cuh"
 #include "gemm/weights.cuh"
 #include "templates/matmul/gate.cuh"
 
 constexpr Operand TYPE = Operand::OPERAND;
 constexpr int WARPS = 8, BLOCK = WARPS * WARP_SIZE, STRIP = 16, HALVES = GATED ? 2 : 1;
 constexpr int VALUE_BYTES = TYPE == Operand::tf32 ? 4 : 2, ROW_BYTES = 128, PRODUCTS = 4;
-constexpr int BOX_K = ROW_BYTES / VALUE_BYTES, BOXES = ceil_div(DEPTH, BOX_K), BOX_BYTES = STRIP * ROW_BYTES;
+// A box is what one load brings. With only one slab in it, TMA could not keep up with memory.
+constexpr int SLAB_K = ROW_BYTES / VALUE_BYTES, SLAB_BYTES = STRIP * ROW_BYTES, SLABS = 2;
+constexpr int BOX_K = SLABS * SLAB_K, BOXES = ceil_div(DEPTH, BOX_K);
+// A kernel that moves registers gets all that its bounds allow: these two go together.
+constexpr int CLAIMED_REGISTERS = 168, CLAIMED_THREADS = 384;
 constexpr int VECTOR = 8, ROW_GROUPS = ceil_div(FEW, 8);
 // Threads that share one of the few rows.
 constexpr int TEAM = BLOCK / (FEW > 8 ? 16 : FEW > 4 ? 8 : FEW > 2 ? 4 : FEW);
 
 struct Storage {
-    u8 boxes[WARPS][STAGES][BOX_BYTES];
-    u8 rows[FEW][BOXES * ROW_BYTES + 16];
+    u8 boxes[WARPS][STAGES][SLABS][SLAB_BYTES];
+    u8 rows[FEW][BOXES * BOX_K * VALUE_BYTES + 16];
     float sums[ROUND][HALVES][WARPS][FEW][STRIP];
     float moments[2][WARPS];
     Mbarrier full[WARPS][STAGES];
@@ -43,7 +47,7 @@ static_assert(sizeof(Storage) == SHARED_BYTES && ROUND * FEW * STRIP <= BLOCK);
 
 // A warp's boxes, in the order in which it multiplies them.
 struct Cursor {
-    int strip, half, box;
+    u32 strip, half, box;
 
     __device__ __forceinline__ void advance() {
         box += WARPS;
@@ -54,12 +58,21 @@ struct Cursor {
         }
     }
 
-    // Calls use(map, x, y) for the box, unless the warp has none left.
-    template <typename Use> __device__ __forceinline__ void take(const Weights &weights, int n, Use use) {
+    // Called by the whole warp, which may have no box left. Where slabs tile k, a map has a dimension for them.
+    __device__ __forceinline__ void load(u8 (&to)[SLABS][SLAB_BYTES], Mbarrier &full, const Weights &weights, int n) {
         if (strip * STRIP >= n || (BOXES < WARPS && box >= BOXES))
             return;
         const auto [map, row] = weights.place_of(half * n + strip * STRIP);
-        use(map, TRANSPOSED_B ? row : box * BOX_K, TRANSPOSED_B ? box * BOX_K : row);
+        if (elect_one()) {
+            full.arrive_expecting(sizeof(to));
+            if constexpr (TRANSPOSED_B)
+                tma_load(to, map, full, row, box * BOX_K);
+            else if constexpr (DEPTH % SLAB_K == 0)
+                tma_load(to, map, full, 0, row, box * SLABS);
+            else
+                for (int slab = 0; slab < SLABS; ++slab)
+                    tma_load(to[slab], map, full, box * BOX_K + slab * SLAB_K, row);
+        }
         advance();
     }
 };
@@ -144,18 +157,18 @@ __device__ __forceinline__ void stage_rows(Storage &storage, const fused::Functo
     });
 }
 
-// The weights of a box's product `i`, as the first operand of mma.sync.
-__device__ __forceinline__ void read_weights(u32 (&words)[4], const u8 *box, int i, int lane) {
+// The weights of a slab's product `i`, as the first operand of mma.sync.
+__device__ __forceinline__ void read_weights(u32 (&words)[4], const u8 *slab, int i, int lane) {
     if constexpr (!TRANSPOSED_B) {
-        load_matrices(words, box + swizzled<ROW_BYTES>(lane % 16 * ROW_BYTES + (2 * i + lane / 16) * 16));
+        load_matrices(words, slab + swizzled<ROW_BYTES>(lane % 16 * ROW_BYTES + (2 * i + lane / 16) * 16));
     } else if constexpr (VALUE_BYTES == 2) {
         load_matrices_transposed(words,
-                                 box + swizzled<32>((16 * i + lane / 16 * 8 + lane % 8) * 32 + lane / 8 % 2 * 16));
+                                 slab + swizzled<32>((16 * i + lane / 16 * 8 + lane % 8) * 32 + lane / 8 % 2 * 16));
     } else {
 #pragma unroll
         for (int word = 0; word < 4; ++word)
             words[word] = *reinterpret_cast<const u32 *>(
-                box + swizzled<64>((8 * i + word / 2 * 4 + lane % 4) * 64 + (word % 2 * 8 + lane / 4) * 4));
+                slab + swizzled<64>((8 * i + word / 2 * 4 + lane % 4) * 64 + (word % 2 * 8 + lane / 4) * 4));
     }
 }
 
@@ -171,8 +184,8 @@ template <int Count> struct Split {
     }
 };
 
-// The tensor cores truncate their sums, so each box starts from zero, with the small terms apart.
-__device__ __forceinline__ void add_box(float (&sums)[4], const u32 (&weights)[PRODUCTS][4], const u8 *row, int lane) {
+// The tensor cores truncate their sums, so each slab starts from zero, with the small terms apart.
+__device__ __forceinline__ void add_slab(float (&sums)[4], const u32 (&weights)[PRODUCTS][4], const u8 *row, int lane) {
     float large[4] = {}, small[4] = {};
 #pragma unroll
     for (int pair = 0; pair < PRODUCTS / 2; ++pair) {
@@ -215,22 +228,20 @@ __device__ __forceinline__ void finish_round(const Storage &storage, const fused
     region.store(row, column, totals[0]);
 }
 
-extern "C" __global__ void __launch_bounds__(BLOCK, 3) streams(WEIGHT_PARAMETERS, int n, FUSED_PARAMETERS) {
+extern "C" __global__ void __launch_bounds__(CLAIMS ? CLAIMED_THREADS : BLOCK, CLAIMS ? 1 : 3)
+    streams(WEIGHT_PARAMETERS, int n, FUSED_PARAMETERS) {
     extern __shared__ __align__(1024) u8 shared[];
     Storage &storage = *reinterpret_cast<Storage *>(shared);
     const fused::Functors region{FUSED_ARGUMENTS};
     const Weights weights{WEIGHT_ARGUMENTS};
     const int warp = warp_index(), lane = threadIdx.x % WARP_SIZE;
-    Cursor coming{static_cast<int>(blockIdx.x), 0, warp};
+    Cursor coming{blockIdx.x, 0, static_cast<u32>(warp)};
     const auto refill = [&](int stage) {
-        coming.take(weights, n, [&](const TensorMap &map, int x, int y) {
-            if (elect_one()) {
-                storage.full[warp][stage].arrive_expecting(BOX_BYTES);
-                tma_load_once(storage.boxes[warp][stage], map, storage.full[warp][stage], x, y);
-            }
-        });
+        coming.load(storage.boxes[warp][stage], storage.full[warp][stage], weights, n);
     };
 
+    if constexpr (CLAIMS)
+        warpgroup_shrink_registers<CLAIMED_REGISTERS>();
     start_next_launch();
     if (elect_one()) {
         for (Mbarrier &full : storage.full[warp])
@@ -245,13 +256,6 @@ extern "C" __global__ void __launch_bounds__(BLOCK, 3) streams(WEIGHT_PARAMETERS
         refill(stage);
     // L2 is coherent, so this is safe even where the previous launch still writes.
     prefetch_small([](const void *at) { prefetch_l2(at); }, FUSED_ARGUMENTS);
-    Cursor later = coming;
-#pragma unroll 1
-    for (int i = 0; i < AHEAD; ++i)
-        later.take(weights, n, [](const TensorMap &map, int x, int y) {
-            if (elect_one())
-                tma_prefetch(map, x, y);
-        });
     wait_for_previous_launch();
     prefetch_small([](const void *at) { prefetch_l1(at); }, FUSED_ARGUMENTS);
     stage_rows(storage, region);
@@ -265,15 +269,19 @@ extern "C" __global__ void __launch_bounds__(BLOCK, 3) streams(WEIGHT_PARAMETERS
             float sums[ROW_GROUPS][4] = {};
 #pragma unroll 1
             for (int box = warp; box < BOXES; box += WARPS, next.advance()) {
-                u32 words[PRODUCTS][4];
                 storage.full[warp][next.stage].wait(next.parity);
 #pragma unroll
-                for (int product = 0; product < PRODUCTS; ++product)
-                    read_weights(words[product], storage.boxes[warp][next.stage], product, lane);
+                for (int slab = 0; slab < SLABS; ++slab) {
+                    u32 words[PRODUCTS][4];
 #pragma unroll
-                for (int group = 0; group < ROW_GROUPS; ++group)
-                    add_box(sums[group], words, storage.rows[min(8 * group + lane % 8, FEW - 1)] + box * ROW_BYTES,
-                            lane);
+                    for (int product = 0; product < PRODUCTS; ++product)
+                        read_weights(words[product], storage.boxes[warp][next.stage][slab], product, lane);
+#pragma unroll
+                    for (int group = 0; group < ROW_GROUPS; ++group)
+                        add_slab(sums[group], words,
+                                 &storage.rows[min(8 * group + lane % 8, FEW - 1)][(box * SLABS + slab) * ROW_BYTES],
+                                 lane);
+                }
                 __syncwarp();
                 refill(next.stage);
             }

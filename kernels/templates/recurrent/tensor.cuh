@@ -33,7 +33,7 @@ struct Storage {
     Chunk inputs;
     float4 given[CHUNK][WORKERS]; // what they add to each thread's gates
 #endif
-    float4 states[2][COLUMNS][QUADS + 4]; // one half is read while the next step's is written
+    float4 states[2][QUADS][COLUMNS + 2]; // one half is read while the next step's is written
     float4 biases[2][SHARE];              // of the hidden units' sums, and of the input's
     Mbarrier filled[2], has_inputs, used_inputs;
     float ticket[4];
@@ -154,7 +154,7 @@ struct Worker {
         const float4 *row = static_cast<const float4 *>(__cvta_shared_to_generic(address));
 #pragma unroll
         for (int i = 0; i < QUADS / 4; ++i) {
-            const float4 quad = lane / 4 < SEQUENCES ? row[4 * i] : float4{};
+            const float4 quad = lane / 4 < SEQUENCES ? row[4 * i * (COLUMNS + 2)] : float4{};
             mma_sync<Operand::tf32>(sums[2 * i % CHAINS], weights[2 * i],
                                     {__float_as_uint(quad.x), __float_as_uint(quad.y)});
             mma_sync<Operand::tf32>(sums[2 * i % CHAINS + 1], weights[2 * i + 1],
@@ -175,7 +175,7 @@ struct Worker {
         for (int first = 0; first < PARTS; first += 4) {
             const int rank = first + lane / 8;
             if (slot() < SEQUENCES && rank < PARTS)
-                cluster_store_async(cluster_address(&storage.states[1 - half][slot()][place], rank), quad,
+                cluster_store_async(cluster_address(&storage.states[1 - half][place][slot()], rank), quad,
                                     cluster_address(&storage.filled[half], rank));
         }
         if (STACK && job.layer + 1 < LAYERS && lane < 8)
@@ -210,7 +210,7 @@ struct Worker {
             float sums[4], own[4];
             if (warp == 0 && lane == 0)
                 storage.filled[step % 2].arrive_expecting(SEQUENCES * UNITS * sizeof(float));
-            u32 own_states = shared_address(&storage.states[step % 2][lane / 4][lane % 4]);
+            u32 own_states = shared_address(&storage.states[step % 2][lane % 4][lane / 4]);
             make_opaque(own_states); // computed before the wait
             if (step > 0)
                 wait_for_states(step - 1);
@@ -273,7 +273,7 @@ __device__ __forceinline__ void Worker::load_weights(u32 (&weights)[UNITS / 8][4
     for (int i = threadIdx.x; i < SEQUENCES * UNITS; i += WORKERS) {
         float value[1];
         load_start(region, job.layer, sequence(i / UNITS), 0, i % UNITS, value);
-        reinterpret_cast<float *>(storage.states[0][i / UNITS])[i % UNITS] = round_tf32(value[0]);
+        reinterpret_cast<float *>(&storage.states[0][i % UNITS / 4][i / UNITS])[i % 4] = round_tf32(value[0]);
     }
     float rows[2][QUADS / 4][4];
 #if STACK

@@ -10,10 +10,12 @@ local scaling = require "templates.matmul.scaling"
 local simt = require "templates.matmul.simt"
 
 local METHODS = packing.METHODS
-local CONVERSION = 700 -- cycles that a step takes at least, where A is converted
+local SM_BYTES_PER_CYCLE = 56 -- that one can receive
+local SHARED_BYTES_PER_CYCLE = 110 -- which bounds a core that converts A
+local MOST_SHALLOW_STEPS = 32 -- a longer loop misses the stages that a cluster's sums, or a second block, take
 local BYTES_PER_US = 3.7e6 -- of memory, between an H100 and an H200
 local MMA_FLOPS_PER_US = 1.2e8
-local SHORT_K = 1024 -- up to this, stores take much of the time
+local SHORT_K = 2048 -- up to this, stores take much of the time
 local MOST_WINDOW_VALUES = 64 << 20 -- of a convolution, since packing writes them all out
 
 local PARAMS = {
@@ -88,6 +90,14 @@ local function epilogue_cost(region)
   return region.match.halved and cost / 2 or cost
 end
 
+---Whether its time goes to writing rows that are longer than the usual square of tiles is wide.
+---@param region Region
+---@return boolean
+local function is_mostly_stores(region)
+  local s = region.match.sizes
+  return s.k <= SHORT_K // 16 and s.n > cores.GROUP_ROWS and s.m > cores.GROUP_ROWS
+end
+
 ---Of the core, were memory no limit.
 ---@param p Values
 ---@param operands Operand[]
@@ -101,11 +111,15 @@ local function core_cycles(p, operands, s, instructions, device)
   -- Clusters do not reach every SM.
   local sms = p.in_cluster and p.slices > 2 and math.max(1, device.sm_count * 10 // 11) or device.sm_count
   local products = p.tile_m // 64 * 4 * (2 * method.parts - 1) * ranking.wgmma_cycles(p.tile_n)
-  local loads = (a_rows + (method.inline and p.tile_n or b_rows) / p.multicast) * 128
-    / ranking.l2_bytes_per_cycle(blocks, device)
+  b_rows = method.inline and p.tile_n or b_rows
+  local loads = 128 * math.max((a_rows + b_rows / p.multicast) / ranking.l2_bytes_per_cycle(blocks, device),
+                               (a_rows + b_rows) / SM_BYTES_PER_CYCLE)
   local step = ranking.overlapped(products * (p.tile_m == 64 and 1.1 or 1), loads)
   local steps = ceil_div(ceil_div(s.k * packing.value_bytes(method), 128), p.slices)
-  local loop, waves = steps * math.max(step, method.converts and CONVERSION or 0), ceil_div(blocks, sms)
+  local shared_rows = 2 * a_rows + b_rows + 2 * (2 * method.parts - 1) * p.tile_n
+  step = math.max(step, method.converts and shared_rows * 128 / SHARED_BYTES_PER_CYCLE or 0)
+  local is_shallow = steps > MOST_SHALLOW_STEPS and (p.in_cluster or is_general and p.tile_m == 64 and blocks <= sms)
+  local loop, waves = steps * step * (is_shallow and 1.5 or 1), ceil_div(blocks, sms)
   local per_sum = (p.swapped and 13 or is_general and 11 or 8) + (method.scaled and 6 or 0)
     + (p.slices == 1 and instructions or 0)
   local epilogue = 300 + p.tile_m * p.tile_n * per_sum / 128
@@ -135,7 +149,9 @@ local function estimate(p, operands, s, region, cycles)
   end
   local partial_bytes = p.slices > 1 and not p.in_cluster and 8 * p.slices * region.anchor.count or 0
   local stored_bytes = region.output.bytes * (p.core ~= "general" and 1 or p.swapped and 1.5 or 1.25)
-  local core = ranking.overlapped(cycles / H.cycles_per_us, (operand_bytes + stored_bytes) / BYTES_PER_US)
+    * (is_mostly_stores(region) and p.tile_n % 128 > 0 and 1.1 or 1) -- such tiles share pages of memory
+  local memory_us = (operand_bytes * (core_of(p) == general and 1.04 or 1) + stored_bytes) / BYTES_PER_US
+  local core = ranking.overlapped(cycles / H.cycles_per_us, memory_us)
   local launches = 1 + (packs and 1 or 0) + (method.scaled and 1 or 0) + (partial_bytes > 0 and 1 or 0)
     + ((p.in_cluster or p.multicast > 1) and 0.25 or 0)
   return before + core + partial_bytes / BYTES_PER_US + launches * H.launch_us
@@ -179,6 +195,9 @@ local function plan(p, operands, s, region, device)
   core.first_args = core.arguments(prepared, flags)
   core.slices, core.partials, core.swapped = p.slices, partials, p.swapped
   core.exchanges = p.exchange
+  if p.across and not (p.swapped or core.counters) then
+    core.launch.defines.ACROSS, core.group = true, core.launch.grid // p.multicast
+  end
   local triangle = not core.counters and triangle_after(region)
   if triangle then
     core.launch.defines[triangle.upper ~= p.swapped and "LEAST_DIAGONAL" or "MOST_DIAGONAL"] =
@@ -231,15 +250,16 @@ return function(operands_in)
   local function starts(s, device, precision, region)
     local list, is_narrow = ranked:best(region, device, precision), region.output.bytes < 4 * region.output.count
     for _, p in ipairs(list) do
-      local has_runs = p.core ~= "general" and pingpong.run_length(p, operands_in(region), s, region) > 2
-      local is_worth = s.k <= SHORT_K // 4 or not has_runs and (is_narrow or s.n % 2 == 1 or s.k <= SHORT_K)
+      local is_worth = s.k <= SHORT_K or s.n % 2 == 1 or is_narrow and p.core == "general"
+      p.across = is_mostly_stores(region)
       p.exchange = is_worth and not (p.in_cluster or p.swapped)
     end
     return list
   end
   return {
     -- With `exchange`, lanes trade sums, so that one store covers more of a row.
-    params = ranking.with(PARAMS, { exchange = { false, true } }),
+    -- With `across`, the tiles in progress lie side by side, and so write long runs of memory.
+    params = ranking.with(PARAMS, { exchange = { false, true }, across = { false, true } }),
     constraints = {
       hopper = function(device) return device.arch == 90 end,
       -- This only spares the next constraint most of its calls.
@@ -251,6 +271,7 @@ return function(operands_in)
         return ranked:has(region, device, precision, operands, swapped, slices, multicast, in_cluster, core, tile_m,
                           tile_n)
       end,
+      order_matters = function(across, region) return not across or is_mostly_stores(region) end,
       can_exchange = function(exchange, in_cluster, swapped) return not (exchange and (in_cluster or swapped)) end,
     },
     default = function(...) return starts(...)[1] or {} end,

@@ -37,6 +37,10 @@ return function(operands_in)
     },
     constraints = {
       can_win = product.suits_portable_core,
+      -- There, splitting costs more than FMA units do.
+      is_worth_splitting = function(parts, shape, device)
+        return parts == 1 or device.arch ~= 90 or not product.are_many_small(shape, device)
+      end,
       has_tensor_cores = function(type, device) return device.arch >= (type == "fp16" and 75 or 80) end,
       stages_fit = function(shared_bytes, device) return shared_bytes <= device.max_shared_bytes end,
       copies_run_ahead = function(stages, shape, region)

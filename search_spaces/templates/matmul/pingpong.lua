@@ -48,7 +48,7 @@ end
 ---@param s Values
 ---@param region Region
 ---@return integer
-function pingpong.run_length(p, operands, s, region)
+local function run_length(p, operands, s, region)
   local b, run = operands[2], p.slices == 1 and region.output.bytes <= 2 * region.output.count and 8 or 4
   local inner = packing.inner_in_place(packing.method_of(p), operands, 2)
   if inner == 2 or inner and b.batches > 1 and b.view.strides[1] ~= b.rows * b.view.strides[2] then return 2 end
@@ -85,7 +85,7 @@ local function reads_tiles(region, s)
 end
 
 function pingpong.describe(p, operands, s, region, device)
-  local ring, run = pingpong.ring(p, operands, device), pingpong.run_length(p, operands, s, region)
+  local ring, run = pingpong.ring(p, operands, device), run_length(p, operands, s, region)
   local method = packing.method_of(p)
   local tile_n, box_rows, weights = region.match.halved and p.tile_n // 2 or p.tile_n, nil, {}
   for _, rows in ipairs(BOX_ROWS) do

@@ -3,11 +3,11 @@ local product = require "templates.matmul.product"
 
 local streams = {}
 
-local WARPS, STRIP, ROW_BYTES, MOST_ROWS = 8, 16, 128, 16
+local WARPS, STRIP, SLAB_BYTES, ROW_BYTES, MOST_ROWS = 8, 16, 128, 256, 16
 local BLOCK, STAGE_BYTES = 32 * WARPS, WARPS * (STRIP * ROW_BYTES + 8)
-local LEAST_ROW_BYTES = 4 * ROW_BYTES -- or most warps would have no share of k
-local MOST_SMALL_BYTES = 16 << 10
-local USUAL_STAGES, USUAL_AHEAD = 4, 4
+local LEAST_ROW_BYTES = 2 * ROW_BYTES -- or most warps would have no share of k
+local MOST_SMALL_BYTES, MOST_SUM_BYTES, RESERVED_BYTES = 16 << 10, 17 << 10, 1 << 10
+local LEAST_STAGES, USUAL_STAGES = 2, 3
 local OPERANDS = { f32 = "tf32", f16 = "fp16", bf16 = "bf16" }
 
 ---@param s Values
@@ -24,7 +24,8 @@ end
 ---@return boolean
 function streams.can_take(s, weights, type, device)
   return device.arch == 90 and s.m <= MOST_ROWS and s.k % 8 == 0 and s.k * product.bytes_of(type) >= LEAST_ROW_BYTES
-    and weights.granule >= STRIP and rows_bytes(s, type) + (USUAL_STAGES + 1) * STAGE_BYTES <= device.max_shared_bytes
+    and weights.granule >= STRIP
+    and rows_bytes(s, type) + LEAST_STAGES * STAGE_BYTES + MOST_SUM_BYTES <= device.max_shared_bytes
 end
 
 ---@param stages integer
@@ -41,13 +42,24 @@ local function layout(stages, s, region, device)
            boxes = ceil_div(strips, grid) * halves * ceil_div(s.k * product.bytes_of(type), WARPS * ROW_BYTES) }
 end
 
+---@param device Values
+---@return integer bytes of shared memory, of which an SM does not have twice as many
+local function over_half(device)
+  return device.shared_bytes_per_sm // 2
+end
+
 ---@param view View of k x n
 ---@return table
 local function weight_map(view)
   local bytes, k, n = product.bytes_of(view.type), table.unpack(view.shape)
-  if view.strides[1] == 1 then
+  local slab_k = SLAB_BYTES // bytes
+  if view.strides[1] == 1 and k % slab_k == 0 then
+    return tensor_map { buffer = view.address, dims = { slab_k, n, k // slab_k }, swizzle = SLAB_BYTES,
+                        strides = { view.strides[2] * bytes, SLAB_BYTES },
+                        box = { slab_k, STRIP, ROW_BYTES // SLAB_BYTES } }
+  elseif view.strides[1] == 1 then
     return tensor_map { buffer = view.address, dims = { k, n }, strides = { view.strides[2] * bytes },
-                        box = { ROW_BYTES // bytes, STRIP }, swizzle = ROW_BYTES, l2_promotion = 256 }
+                        box = { slab_k, STRIP }, swizzle = SLAB_BYTES }
   end
   return tensor_map { buffer = view.address, dims = { n, k }, strides = { view.strides[1] * bytes },
                       box = { STRIP, ROW_BYTES // bytes }, swizzle = STRIP * bytes }
@@ -62,7 +74,8 @@ local function plan(p, s, region, device)
   local code, it, match = region:functors(), layout(p.stages, s, region, device), region.match
   local weights, rows, maps, small_bytes = product.weights_of(region), { shape = { s.m, s.k }, width = 8 }, {}, {}
   local defines = {
-    FEW = s.m, DEPTH = s.k, OPERAND = OPERANDS[weights[1].type], STAGES = p.stages, AHEAD = p.ahead, ROUND = it.round,
+    FEW = s.m, DEPTH = s.k, OPERAND = OPERANDS[weights[1].type], STAGES = p.stages, ROUND = it.round,
+    CLAIMS = p.claims == "registers",
     TRANSPOSED_B = region:view(weights[1]).strides[1] ~= 1, SHARED_BYTES = it.shared_bytes,
   }
   product.describe_weights(defines, weights, 2, region)
@@ -81,32 +94,38 @@ local function plan(p, s, region, device)
   code:store("store", { shape = { s.m, s.n } })
   return launch {
     code = code:source "templates/matmul/streams.cuh", kernel = "streams", grid = it.grid, block = BLOCK,
-    shared_bytes = it.shared_bytes, dependent = true, defines = defines,
-    args = product.joined(maps, { s.n }, region.arguments),
+    shared_bytes = math.max(it.shared_bytes, p.claims == "shared" and over_half(device) or 0), dependent = true,
+    defines = defines, args = product.joined(maps, { s.n }, region.arguments),
   }
 end
 
----A short ring leaves room for the next launches, which then fill theirs early.
----@param stages integer
+---Blocks are placed wherever room comes free, and two of one launch on an SM would take twice as long. So each claims
+---over half of something. Layers with and without a norm alternate, and claim different things, which leaves room on
+---every SM for one block of the next launch.
 ---@param s Values
----@param region Region
 ---@param device Values
+---@param region Region
 ---@return Values
-local function start(stages, s, region, device)
-  local boxes = layout(stages, s, region, device).boxes
-  return { stages = math.max(2, math.min(stages, round_up(boxes, 2))), ahead = boxes > stages and USUAL_AHEAD or 0 }
+local function start(s, device, _, region)
+  local function bytes(stages) return layout(stages, s, region, device).shared_bytes end
+  local left_over = device.shared_bytes_per_sm - over_half(device) - 2 * RESERVED_BYTES
+  local claims = region.match.normalised and bytes(LEAST_STAGES) <= left_over and "registers" or "shared"
+  local room = claims == "registers" and left_over or bytes(LEAST_STAGES) <= over_half(device) and over_half(device) or
+    device.max_shared_bytes
+  local stages = math.min(USUAL_STAGES, layout(1, s, region, device).boxes)
+  return { stages = bytes(stages) <= room and stages or LEAST_STAGES, claims = claims }
 end
 
 streams.family = {
-  params = { stages = { 2, 3, 4, 6, 8, 12 }, ahead = { 0, 4, 8 } },
+  params = { stages = { 1, 2, 3, 4, 6 }, claims = { "shared", "registers" } },
   constraints = {
     has_few_rows = function(region) return region.match.streams == true end,
     ring_fits = function(stages, shape, region, device)
       return layout(stages, shape, region, device).shared_bytes <= device.max_shared_bytes
     end,
   },
-  default = function(s, device, _, region) return start(USUAL_STAGES, s, region, device) end,
-  hints = function(s, device, _, region) return { start(6, s, region, device), start(3, s, region, device) } end,
+  default = start,
+  hints = { { stages = 6, claims = "shared" }, { stages = 4, claims = "shared" } },
   plan = plan,
   work = function(_, s, region) return product.work(s, region, OPERANDS[region.operands[2].type], 1) end,
 }

@@ -5,7 +5,6 @@ local layers = require "templates.recurrent.layers"
 local tensor = {}
 
 local SHARE, MOST_PARTS, CHUNK, COLUMNS = 32, 8, 6, 8
-local MOST_SLOWDOWN = 1.15 -- beside `clusters`, by their estimates
 
 ---@param s Values
 ---@param precision string
@@ -29,7 +28,7 @@ end
 ---@return number cycles of a step
 local function estimate(sequences, s, device)
   local parts = ceil_div(s.units, SHARE)
-  return clusters.waves(cluster_count(sequences, s) * parts, parts, device) * (900 + s.units * (1.5 + sequences / 8))
+  return clusters.waves(cluster_count(sequences, s) * parts, parts, device) * (900 + s.units * (0.9 + 0.7 * sequences))
 end
 
 ---@param s Values
@@ -54,7 +53,7 @@ local function plan(p, s, region)
   if is_stack then relay, counters = scratch("f32", chunks, CHUNK * COLUMNS * s.units), scratch("u32", 1 + chunks) end
   defines.STACK, defines.SEQUENCES = is_stack, p.sequences
   defines.SHARED_BYTES = 4 * ((is_stack and (4 * SHARE + CHUNK * COLUMNS) * s.units + CHUNK * 1024 or 0) +
-    2 * COLUMNS * (s.units + 16) + 8 * SHARE + 12)
+    2 * (COLUMNS + 2) * s.units + 8 * SHARE + 12)
   local steps = launch {
     code = code, kernel = "recurrent_tensor", grid = count * parts, block = is_stack and 384 or 256, cluster = parts,
     shared_bytes = defines.SHARED_BYTES, dependent = not is_stack, defines = defines,
@@ -69,8 +68,7 @@ tensor.family = {
     can_run = function(shape, precision, device) return tensor.can_run(shape, precision, device) end,
     has_sequences = function(sequences, batch) return sequences <= batch end,
     can_win = function(sequences, shape, region, device)
-      return region.match.is_stack or
-        estimate(sequences, shape, device) <= MOST_SLOWDOWN * clusters.least(shape, device)
+      return region.match.is_stack or estimate(sequences, shape, device) <= clusters.least(shape, device)
     end,
   },
   default = function(s, device) return { sequences = best_sequences(s, device) } end,
