@@ -119,18 +119,16 @@ end
 ---@param length integer
 ---@param spacing integer
 ---@param around Surroundings
----@param is_kept? boolean whether the node is computed anyway, for a later one that is shared
 ---@return Node? in any shape
-local function summed_early(node, length, spacing, around, is_kept)
+local function summed_early(node, length, spacing, around)
   local op, formula = node.op, node.attributes.formula
-  is_kept = is_kept or around.is_shared(node)
-  if PRODUCTS[op] then
-    return (not is_kept or filters.spreads(node)) and summed_product(node, length, spacing) or nil
-  elseif op == "norm" then
-    return not is_kept and node.attributes.centres and spacing == 1 and node.shape[2] % length == 0 and
-      length >= LEAST_PIECE and summed_norm(node, length) or nil
+  if around.is_shared(node) then return nil end
+  if PRODUCTS[op] then return summed_product(node, length, spacing) end
+  if op == "norm" then
+    return node.attributes.centres and spacing == 1 and node.shape[2] % length == 0 and length >= LEAST_PIECE and
+      summed_norm(node, length) or nil
   end
-  local function of_input(i) return summed_early(node.inputs[i], length, spacing, around, is_kept) end
+  local function of_input(i) return summed_early(node.inputs[i], length, spacing, around) end
   if op == "reshape" then return of_input(1) end
   if op == "batch_norm" then
     local shape = shape_if_repeated(graph.along(node.inputs[2], node, 2), node, length, spacing)
@@ -141,9 +139,7 @@ local function summed_early(node, length, spacing, around, is_kept)
   for i = 1, (is_sum or formula == "mul") and 2 or formula == "div" and 1 or 0 do
     local other = node.inputs[3 - i]
     local shape = shape_if_repeated(other, node, length, spacing)
-    -- Behind a shared node only one way is followed, or a chain of residual sums would take exponential time.
-    local inner = node.inputs[i].count == node.count and (shape or other.count == 1 or is_sum and not is_kept) and
-      of_input(i)
+    local inner = node.inputs[i].count == node.count and (shape or other.count == 1 or is_sum) and of_input(i)
     if inner then
       if shape then
         inner, other = reshape(inner, shape), is_sum and operators.mul(other, length) or other
