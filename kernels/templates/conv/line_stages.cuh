@@ -1,6 +1,7 @@
 // The stages of finisher.cuh that take lines which lie whole in a box: all channels at one place, or a row.
 #pragma once
 
+#include "common/warp.cuh"
 #include "templates/conv/box.cuh"
 #include "templates/lanes.cuh"
 #include "templates/statistics.cuh"
@@ -12,7 +13,7 @@ template <u32 Epsilon> struct Standardised {
     float mean, scale;
 
     static __device__ __forceinline__ Standardised of(const Moments &moments) {
-        return {moments.mean(), rsqrtf(moments.squares / moments.weight + __uint_as_float(Epsilon))};
+        return {moments.mean(), rsqrtf(__fdividef(moments.squares, moments.weight) + __uint_as_float(Epsilon))};
     }
 
     __device__ __forceinline__ float operator()(float x) const {
@@ -20,36 +21,46 @@ template <u32 Epsilon> struct Standardised {
     }
 };
 
-template <class State, class View> __device__ __forceinline__ State over_channels(const View &view, const Place &at) {
-    constexpr u32 BATCH = 16 / WIDTH, WHOLE = VECTORS / BATCH * BATCH;
-    State state = State::empty();
-    const auto add = [&](u32 first, u32 count) {
-        Vector vectors[BATCH] = {};
-        float terms[BATCH * WIDTH];
+// Calls use(place's index, State of its channels) in one thread for each place. Where the places would leave half of
+// the threads idle, the two halves of a warp take half of the channels each.
+template <class G, class State, class Box, class View, class Use>
+__device__ __forceinline__ void over_channels(const Box &box, const View &view, Use use) {
+    constexpr u32 HALVES = 2 * G::COUNT <= FINISHERS && VECTORS % 2 == 0 && CHANNELS >= 32 ? 2 : 1;
+    constexpr u32 PLACES = WARP_SIZE / HALVES, OWN = VECTORS / HALVES, BATCH = 16 / WIDTH, WHOLE = OWN / BATCH * BATCH;
+    box.template share<ceil_div(G::COUNT, PLACES) * WARP_SIZE>([&](u32 item) {
+        const u32 index = item / WARP_SIZE * PLACES + item % PLACES, half = item / PLACES % HALVES;
+        const Place at = G::place(min(index, G::COUNT - 1));
+        State state = State::empty();
+        const auto add = [&](u32 first, u32 count) {
+            Vector vectors[BATCH] = {};
+            float terms[BATCH * WIDTH];
 #pragma unroll
-        for (u32 i = 0; i < BATCH * WIDTH; ++i) {
-            if (i % WIDTH == 0 && i / WIDTH < count)
-                view(first * WIDTH + i, at, vectors[i / WIDTH]);
-            terms[i] = vectors[i / WIDTH][i % WIDTH];
-        }
-        state.add(terms, count * WIDTH, nullptr);
-    };
+            for (u32 i = 0; i < BATCH * WIDTH; ++i) {
+                if (i % WIDTH == 0 && i / WIDTH < count)
+                    view(((first + i / WIDTH) * HALVES + half) * WIDTH, at, vectors[i / WIDTH]);
+                terms[i] = vectors[i / WIDTH][i % WIDTH];
+            }
+            state.add(terms, count * WIDTH, nullptr);
+        };
 #pragma unroll 2
-    for (u32 first = 0; first != WHOLE; first += BATCH)
-        add(first, BATCH);
-    if constexpr (WHOLE < VECTORS)
-        add(WHOLE, VECTORS - WHOLE);
-    return state;
+        for (u32 first = 0; first != WHOLE; first += BATCH)
+            add(first, BATCH);
+        if constexpr (WHOLE < OWN)
+            add(WHOLE, OWN - WHOLE);
+        merge_lanes<HALVES, PLACES>(state);
+        if (half == 0 && index < G::COUNT)
+            use(index, state);
+    });
 }
 
 // Writes the Statistic of the channels at each place.
 template <class G> struct ReduceChannels {
     template <class Box, class View> __device__ __forceinline__ void run(const Box &box, const View &view) {
-        box.template share<G::COUNT>([&](u32 item) {
-            const Place at = G::place(item), to = G::in_tensor(box.corner, at);
-            if (item >= G::COUNT || !G::exists(box.corner, at))
+        over_channels<G, Statistic>(box, view, [&](u32 index, const Statistic &statistic) {
+            const Place at = G::place(index), to = G::in_tensor(box.corner, at);
+            if (!G::exists(box.corner, at))
                 return;
-            float value[1] = {result_of(over_channels<Statistic>(view, at))};
+            float value[1] = {result_of(statistic)};
             box.region.finish(box.corner.image, to.z, to.y, to.x, value);
             box.region.store(box.corner.image, to.z, to.y, to.x, value);
         });
@@ -62,10 +73,7 @@ template <class G, class State, class Form> struct NormaliseChannels {
     template <class Box, class View, class Next>
     __device__ __forceinline__ void run(const Box &box, const View &view, Next next) {
         box.team.sync(); // the last box has been read
-        box.template share<G::COUNT>([&](u32 item) {
-            if (item < G::COUNT)
-                forms[item] = Form::of(over_channels<State>(view, G::place(item)));
-        });
+        over_channels<G, State>(box, view, [&](u32 index, const State &state) { forms[index] = Form::of(state); });
         box.team.sync();
         next([&](u32 filter, const Place &at, Vector &values) {
             const Form form = forms[G::index(at)];
@@ -77,12 +85,50 @@ template <class G, class State, class Form> struct NormaliseChannels {
     }
 };
 
+// What one of Lanes lanes knows of a row. All of them call, with as many terms.
+template <class State, u32 Lanes> struct RowShare {
+    State state = State::empty();
+
+    template <int N> __device__ __forceinline__ void add(const float (&terms)[N], u32 count, bool) {
+        state.add(terms, count, nullptr);
+    }
+
+    __device__ __forceinline__ State whole(u32) {
+        merge_lanes<Lanes>(state);
+        return state;
+    }
+};
+
+// Distances are from the mean of the lanes' first batches, which are a good share of the row.
+template <u32 Lanes> struct RowShare<Moments, Lanes> {
+    float centre = 0.0f, excess = 0.0f, squares = 0.0f;
+
+    template <int N> __device__ __forceinline__ void add(const float (&terms)[N], u32 count, bool is_first) {
+        if (is_first) {
+#pragma unroll
+            for (u32 i = 0; i < count; ++i)
+                centre += terms[i];
+            centre = warp_sum<Lanes>(centre) * (1.0f / (Lanes * count));
+        }
+#pragma unroll
+        for (u32 i = 0; i < count; ++i) {
+            const float distance = terms[i] - centre;
+            excess += distance, squares += distance * distance;
+        }
+    }
+
+    __device__ __forceinline__ Moments whole(u32 length) const {
+        const float sum = warp_sum<Lanes>(excess), offset = sum * (1.0f / length);
+        return {float(length), centre, offset, larger(warp_sum<Lanes>(squares) - sum * offset, 0.0f)};
+    }
+};
+
 // Length is that of a whole row, though a later pool may drop its end.
 template <class G, u32 Length, class State, class Form> struct NormaliseRows {
     static constexpr u32 ROWS = G::D * G::H, ITEMS = VECTORS * ROWS, BATCH = 8;
 
     static __host__ __device__ constexpr u32 lanes_up_to(u32 most) {
-        return most == 1 || (Length % most == 0 && Length / most >= 2 * BATCH && ITEMS * most <= FINISHERS)
+        return most == 1 || (Length % most == 0 && Length / most >= BATCH && ITEMS * most <= FINISHERS)
                    ? most
                    : lanes_up_to(most / 2);
     }
@@ -91,8 +137,9 @@ template <class G, u32 Length, class State, class Form> struct NormaliseRows {
 
     template <u32 Lanes, class View>
     static __device__ __forceinline__ void gather(const View &view, u32 row, u32 lane, State (&states)[WIDTH]) {
-        constexpr u32 STEPS = Length / Lanes, WHOLE = STEPS / BATCH * BATCH;
-        const auto add = [&](u32 first, u32 count) {
+        constexpr u32 STEPS = Length / Lanes;
+        RowShare<State, Lanes> shares[WIDTH];
+        const auto add = [&](u32 first, u32 count, bool is_first) {
             float terms[WIDTH][BATCH] = {};
 #pragma unroll
             for (u32 step = 0; step < count; ++step) {
@@ -107,19 +154,17 @@ template <class G, u32 Length, class State, class Form> struct NormaliseRows {
             }
 #pragma unroll
             for (u32 i = 0; i < WIDTH; ++i)
-                states[i].add(terms[i], count, nullptr);
+                shares[i].add(terms[i], count, is_first);
         };
-#pragma unroll
-        for (State &state : states)
-            state = State::empty();
+        add(0, STEPS < BATCH ? STEPS : BATCH, true);
 #pragma unroll 1
-        for (u32 first = 0; first != WHOLE; first += BATCH)
-            add(first, BATCH);
-        if constexpr (WHOLE < STEPS)
-            add(WHOLE, STEPS - WHOLE);
+        for (u32 first = BATCH; first < STEPS / BATCH * BATCH; first += BATCH)
+            add(first, BATCH, false);
+        if constexpr (STEPS > BATCH && STEPS % BATCH > 0)
+            add(STEPS / BATCH * BATCH, STEPS % BATCH, false);
 #pragma unroll
-        for (State &state : states)
-            merge_lanes<Lanes>(state);
+        for (u32 i = 0; i < WIDTH; ++i)
+            states[i] = shares[i].whole(Length);
     }
 
     template <class Box, class View, class Next>

@@ -16,10 +16,18 @@ extern "C" __global__ void __launch_bounds__(BLOCK) merge_planes(const float *pa
     start_next_launch();
     wait_for_previous_launch();
     Statistic statistic = Statistic::empty();
-#pragma unroll 4
-    for (u32 i = threadIdx.x; i < REPEATS * RUN; i += BLOCK) {
-        const auto partial = states[(u64{i / RUN} * gridDim.x + blockIdx.x) * RUN + i % RUN];
-        statistic.merge(partial.at[0]);
+    constexpr u32 COUNT = REPEATS * RUN, BATCH = COUNT < 8 * BLOCK ? ceil_div<u32>(COUNT, BLOCK) : 8;
+#pragma unroll 1
+    for (u32 first = threadIdx.x; first < COUNT; first += BATCH * BLOCK) {
+        fused::Pack<Statistic, 1> batch[BATCH];
+#pragma unroll
+        for (u32 i = 0; i < BATCH; ++i) {
+            const u32 number = min(first + i * BLOCK, COUNT - 1);
+            batch[i] = states[(u64{number / RUN} * gridDim.x + blockIdx.x) * RUN + number % RUN];
+        }
+#pragma unroll
+        for (u32 i = 0; i < BATCH; ++i)
+            statistic.merge(first + i * BLOCK < COUNT ? batch[i].at[0] : Statistic::empty());
     }
     merge_lanes<WARP_SIZE>(statistic);
     if constexpr (BLOCK > WARP_SIZE) {

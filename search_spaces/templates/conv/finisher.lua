@@ -17,7 +17,7 @@ local finisher = {}
 ---@alias OutputBox { filters: integer, depth: integer, height: integer, width: integer, steps: integer[] }
 
 local MOST_WIDTH, FORM_BYTES, STAGE_BYTES = 4, 8, 32
-local PLACES_IN_A_PART, MOST_MERGERS = 512, 512
+local PLACES_IN_A_PART, MOST_MERGERS = 512, 1024
 -- For each term of a stage, of an elementwise operator, and of a value that is stored.
 local INSTRUCTIONS = { pool = 3, channels = 6, normalise_channels = 14, normalise_rows = 14, planes = 8 }
 local OPERATOR_INSTRUCTIONS, STORE_INSTRUCTIONS = 3, 6
