@@ -96,7 +96,7 @@ class Benchmark:
         return Path(self.options.out / "odd" if run.is_odd else self.options.scripts, f"{run.name}.lua")
 
     def command(self, run: Run, *arguments: object, environment: dict[str, str] | None = None) -> str:
-        """The standard output of `tune`. At the deadline it is killed, and its journal is left for the next time."""
+        """The standard output of `tune`. Out of time it is killed, and its journal is left for the next time."""
         log = self.folder(run) / "log"
         log.parent.mkdir(parents=True, exist_ok=True)
         with open(log, "a") as errors:
@@ -106,7 +106,7 @@ class Benchmark:
                 stderr=errors,
                 text=True,
                 env=os.environ | (environment or {}),
-                timeout=self.deadline_s - time.monotonic(),
+                timeout=min(self.deadline_s - time.monotonic(), 60 * self.options.run_minutes),
                 check=False,
             )
         if done.returncode:
@@ -210,6 +210,7 @@ def parse_options() -> tuple[argparse.Namespace, list[str]]:
     parser.add_argument("--parallel", type=int, default=6, metavar="N", help="runs at a time (default: 6)")
     parser.add_argument("--memory", type=float, default=80, metavar="GB", help="the GPU's (default: 80)")
     parser.add_argument("--minutes", type=float, default=10_000, help="stop then; with 0, only report")
+    parser.add_argument("--run-minutes", type=float, default=10_000, help="leave a longer run for the next time")
     parser.add_argument("--plot", type=Path, metavar="SVG", help="draw the ratios")
     end = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     options = parser.parse_args(sys.argv[1:end])

@@ -70,8 +70,8 @@ DEFINE_TEST(variants_that_cannot_win_cause_no_assembly) {
     assert_json(toy_result(TOY("--budget=60")), "winner.span_us", "20.5");
     /* Those of the first checkpoint and of the finals, for their tables of stages. */
     assert_int_equal(toy_logged("itemise "), 2);
-    /* The first network, its checkpoint, its vetting and the finals. */
-    assert_int_equal(toy_logged("finals "), 4);
+    /* The first network, its checkpoint and the finals. */
+    assert_int_equal(toy_logged("finals "), 3);
 }
 
 DEFINE_TEST(assemblies_that_would_outlast_their_rounds_wait_for_the_end) {

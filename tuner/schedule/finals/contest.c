@@ -79,9 +79,12 @@ double contestant_call_ns(const Contestant *contestant, size_t call) {
 }
 
 /* A binary that has failed once is out, however well it might behave this time. */
-static bool recall_failure(const Contest *contest, Build *build, Error *error) {
+static bool recall(const Contest *contest, Contestant *contestant, Error *error) {
+    Build *build = &contestant->build;
     const TrialEntry *latest = contest->trials ? trial_index_find_binary(contest->trials, build->binary_key) : NULL;
-    return !latest || latest->outcome == OUTCOME_TIMED ||
+    contestant->is_recalled = latest && (latest->outcome != OUTCOME_TIMED ||
+                                         (contest->kind == CONTEST_RECALLED && contestant_is_timed(contestant)));
+    return !contestant->is_recalled ||
            trial_index_read(contest->trials, latest, &build->arena, NULL, &build->trial, error);
 }
 
@@ -96,7 +99,7 @@ static bool build_all(Contest *contest, Error *error) {
         while (!build_check(&contestant->build))
             if (!workers_wait(testbed->workers, error))
                 return false;
-        if (!recall_failure(contest, &contestant->build, error))
+        if (!recall(contest, contestant, error))
             return false;
         for (size_t j = 0; j < i && !contestant->twin && contestant_is_timed(contestant); j++)
             if (digest_equal(contest->contestants[j]->build.binary_key, contestant->build.binary_key))
@@ -109,7 +112,8 @@ static bool build_all(Contest *contest, Error *error) {
 static size_t list_runners(const Contest *contest, Contestant **runners) {
     size_t count = 0;
     for (size_t i = 0; i < contest->count; i++)
-        if (!contest->contestants[i]->twin && contestant_is_timed(contest->contestants[i]))
+        if (!contest->contestants[i]->twin && !contest->contestants[i]->is_recalled &&
+            contestant_is_timed(contest->contestants[i]))
             runners[count++] = contest->contestants[i];
     return count;
 }

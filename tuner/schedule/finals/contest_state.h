@@ -22,6 +22,7 @@ typedef struct Contestant {
     bool unlisted_values; /* some came from --set, not from the script */
     Config position;      /* in the present space; a challenger's alone */
     bool is_default;
+    bool is_recalled;              /* its trial is the journal's */
     bool is_provisional;           /* stored on the way by a search, so it has no claim on a tie */
     bool has_widest_tie;           /* a stored winner that is timed again: it ties whatever the intervals */
     Build build;                   /* its trial becomes the verdict */
@@ -37,6 +38,7 @@ typedef enum {
     CONTEST_FINALS,
     CONTEST_PROVISIONAL, /* the finals will follow, and warn of the conditions then */
     CONTEST_REHEARSAL,   /* its figures are not reported, so it has no baselines, fresh inputs, vetting or warnings */
+    CONTEST_RECALLED,    /* a rehearsal in which none runs whose binary has a trial already */
     CONTEST_ITEMISED,    /* a rehearsal that times each step, always by span */
 } ContestKind;
 

@@ -300,7 +300,7 @@ bool assembly_vet(Sketches *sketches, Sketch *sketch, Sanitizing sanitizing, Err
     if (retract_if_fallen(sketches, sketch) || isinf(sketch_cost(sketches, sketch)))
         return true;
     for (bool again = true; healthy && again;) {
-        SCOPED(contest_free) Contest contest = rehearsal(sketches, CONTEST_REHEARSAL, true);
+        SCOPED(contest_free) Contest contest = rehearsal(sketches, CONTEST_RECALLED, true);
         Contestant *network = enter_picks(&contest, sketch, sketch->accepted, error);
         healthy = network && contest_run(&contest, error);
         contest.hurried = false;

@@ -146,9 +146,9 @@ bool network_open_sketches(Network *network, Error *error) {
 
 bool network_find_first(Network *network, Error *error) {
     bool goes_on = network_trials(network) < network->budget;
-    bool healthy =
-        (!goes_on || precompile_starts(network->whole.testbed, network->whole.trials, LEVEL_STARTS, error)) &&
-        network_open_sketches(network, error);
+    bool healthy = (!goes_on || precompile_starts(network->whole.testbed, network->whole.trials, LEVEL_STARTS,
+                                                  network->budget, error)) &&
+                   network_open_sketches(network, error);
     for (size_t tried = 0; healthy && !has_valid_whole(network) && !network->whole.exhausted; tried++) {
         bool is_over = clock_now_s() >= network->deadline_s || network_trials(network) >= network->budget;
         if (interrupt_requested() ||

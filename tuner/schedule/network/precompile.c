@@ -1,5 +1,7 @@
 #include "schedule/network/precompile.h"
 
+#include <math.h>
+
 #include "base/clock.h"
 #include "script/stages.h"
 
@@ -37,16 +39,21 @@ bool precompile_sketch(const Testbed *task, const Plan *outline, Error *error) {
     return healthy;
 }
 
-static bool anticipate_stage_starts(const Testbed *task, const Plan *outline, double until_s, Error *error) {
+static bool anticipate_stage_starts(const Testbed *task, const Plan *outline, size_t budget, double until_s,
+                                    Error *error) {
     bool healthy = true;
+    size_t problems = 0;
+    for (size_t i = 0; i < outline->call_count; i++)
+        problems += plan_is_first_call(outline, &outline->calls[i]);
     for (size_t i = 0; healthy && i < outline->call_count && clock_now_s() < until_s; i++) {
         if (!plan_is_first_call(outline, &outline->calls[i]))
             continue;
         Instance *stage = stages_open(task->instance, &outline->calls[i], error);
         healthy = stage != NULL;
-        for (size_t j = 0; healthy && j < stage->start_count &&
-                           j < (stage->space->is_template ? REGION_STARTS : STAGE_STARTS) && clock_now_s() < until_s;
-             j++)
+        size_t limit = healthy && stage->space->is_template
+                           ? (size_t)fmin(REGION_STARTS, (double)(budget - 1) / (double)problems)
+                           : STAGE_STARTS;
+        for (size_t j = 0; healthy && j < stage->start_count && j < limit && clock_now_s() < until_s; j++)
             healthy = anticipate_variant(task, stage, &stage->starts[j], error);
     }
     return healthy;
@@ -60,7 +67,7 @@ bool precompile_baselines(const Testbed *task, Error *error) {
     return healthy;
 }
 
-bool precompile_starts(Testbed *task, const TrialIndex *trials, size_t count, Error *error) {
+bool precompile_starts(Testbed *task, const TrialIndex *trials, size_t count, size_t budget, Error *error) {
     Instance *instance = task->instance;
     SCOPED(arena_free) Arena arena = {0};
     Plan *outlines = arena_new(&arena, count + 1, sizeof *outlines);
@@ -78,6 +85,6 @@ bool precompile_starts(Testbed *task, const TrialIndex *trials, size_t count, Er
                   precompile_sketch(task, outline, error);
     }
     for (size_t i = 0; healthy && i < planned; i++)
-        healthy = anticipate_stage_starts(task, &outlines[i], until_s, error);
+        healthy = anticipate_stage_starts(task, &outlines[i], budget, until_s, error);
     return healthy;
 }

@@ -5,8 +5,9 @@
 
 #include "schedule/trial_index.h"
 
-/* For the task's default and its first `count` starts, except those that the trial index has. */
-bool precompile_starts(Testbed *task, const TrialIndex *trials, size_t count, Error *error);
+/* For the task's default and its first `count` starts, except those that the trial index has. Of a region's starts,
+ * only as many as the budget reaches. */
+bool precompile_starts(Testbed *task, const TrialIndex *trials, size_t count, size_t budget, Error *error);
 /* For a new sketch: its own launches, and the reference and the default of each problem. */
 bool precompile_sketch(const Testbed *task, const Plan *outline, Error *error);
 /* Lowers the baselines, which the finals will want. */
