@@ -4,7 +4,9 @@ local product = require "templates.matmul.product"
 local ranking = require "templates.matmul.ranking"
 local tiling = require "templates.channels_last.tiling"
 
-local PACK_BLOCK = 256
+local PACK_BLOCK, MOST_PACKED_TOGETHER = 256, 9
+-- With more filters of one tap, an input is better stored once than computed for each tile of them.
+local MOST_FUSED_FILTERS = 256
 
 local PARAMS = {
   operands = { "tf32", "fp16", "bf16" },
@@ -50,11 +52,12 @@ local function filters_of(l, region)
   if view then return view end
   local code, inputs, padded = region:functors(), weight.shape[2], round_up(l.inputs, l.vector)
   local packed = scratch(tiling.STORED_AS[l.operands], shape[1], shape[2], padded)
+  local together = l.taps <= MOST_PACKED_TOGETHER and l.taps or 1
   code:load("weight", weight, { shape = { weight.count } })
   return { address = packed, shape = shape, strides = { shape[2] * padded, padded, 1 } }, launch {
     code = code:source "templates/channels_last/pack.cuh", kernel = "pack_taps",
-    grid = ceil_div(shape[1] * inputs, PACK_BLOCK), block = PACK_BLOCK, dependent = true,
-    defines = { OPERAND = l.operands, TAPS = l.taps, EARLY = region:is_constant(weight) },
+    grid = { ceil_div(shape[1] * inputs, PACK_BLOCK), l.taps // together }, block = PACK_BLOCK, dependent = true,
+    defines = { OPERAND = l.operands, TAPS = l.taps, TOGETHER = together, EARLY = region:is_constant(weight) },
     args = { packed, shape[1], inputs, l.has_taps and padded or inputs, shape[2] * padded,
              table.unpack(region.arguments) },
   }
@@ -111,6 +114,7 @@ local function match(node, context)
   if not found or not weight or groups > 1 and weight.shape[2] == 1 then return nil end
   found.sizes = { batch = groups, m = conv.count // conv.shape[2], n = conv.shape[2] // groups,
                   k = weight.count // weight.shape[1] }
+  found.fuses_before = found.sizes.k > weight.shape[2] or found.sizes.n <= MOST_FUSED_FILTERS
   found.can_lead, found.can_follow = true, found.sizes.k == weight.shape[2] -- others must wait for their filters
   return found
 end

@@ -20,7 +20,8 @@ local LEAST_GROUP = 8 -- input channels, for the tensor cores
 local MOST_ELEMENTS = 1 << 30
 -- An image that so many taps read is first stored with its padding, and with a whole vector of channels.
 local MANY_TAPS, VECTOR = 16, 4
-local LEAST_LAYERS = 8
+local NARROW_LAYER = 128 -- filters in a group; a wider layer loads its input several times
+local LEAST_LAYERS, LEAST_NORMS = 8, 3
 local MOST_MEAN_FMAS = 4e9 -- larger layers in 32 bits gain more from operands that are scaled into fp16
 local NARROW = { f16 = true, bf16 = true }
 local ALONG_ONE_DIM = { reduce = true, concat = true, slice = true, pad = true, flip = true }
@@ -43,6 +44,9 @@ end
 ---@return Node
 local function moved(x, is_last)
   local rank, dims, shape = #x.shape, {}, {}
+  if x.op == "permute" and not is_last and graph.show(x.attributes.dims) == graph.show { 1, 4, 2, 3 } then
+    return x.inputs[1]
+  end
   for dim = 1, rank do dims[dim] = dim end
   table.insert(dims, is_last and 2 or rank, (table.remove(dims, is_last and rank or 2)))
   for i, dim in ipairs(dims) do shape[i] = x.shape[dim] end
@@ -78,21 +82,27 @@ local function wants_planes(node)
   return node.op == "conv" or node.op == "conv_transpose" or x and #x.shape == 4 and node.shape[2] > x.shape[4]
 end
 
+---Channels last pay for many layers, unless those are large and wide. They also pay for a few whose batch statistics
+---then come free, unless much of that work must be turned back into outputs.
 ---@param roots Node[]
 ---@param precision string
 ---@param device table
----@return boolean is_possible, boolean is_faster by a rule of thumb: for many layers, unless they are large and wide
+---@return boolean is_possible, boolean is_faster
 function channels_last.judge(roots, precision, device)
-  local layers, others, fmas = 0, 0, 0
+  local layers, others, norms_count, fmas, written, returned = 0, 0, 0, 0, 0, 0
   for _, node in ipairs(device.arch == 90 and graph.order(roots) or {}) do
     if is_convertible(node, precision) then
       local is_narrow = NARROW[node.type] or precision ~= "tf32"
       layers, fmas = layers + 1, fmas + (is_narrow and 0 or node.count / node.shape[2] * node.inputs[2].count)
+      written = written + node.count
     elseif wants_planes(node) then
       others = others + 1
     end
+    norms_count = norms_count + (node.op == "moments" and node.type == "f32" and 1 or 0)
   end
-  return layers > 0, layers >= LEAST_LAYERS + 4 * others and fmas <= MOST_MEAN_FMAS * layers
+  for _, root in ipairs(roots) do returned = returned + root.count end
+  return layers > 0, layers >= LEAST_LAYERS + 4 * others and fmas <= MOST_MEAN_FMAS * layers or
+    math.min(layers, norms_count) >= LEAST_NORMS + 4 * others and 2 * returned < written
 end
 
 ---@param node Node
@@ -134,6 +144,12 @@ local function marked(node)
   return graph.node("permute", last_shape(node.shape), { node }, { dims = { 1, 3, 4, 2 }, is_channels_last = true })
 end
 
+---@param x Node
+---@return Node the same, which the partition gives memory of its own
+local function stored(x)
+  return graph.node("map", x.shape, { x }, { formula = "cast", type = x.type, is_stored = true })
+end
+
 ---@class Conversion
 ---@field precision string
 ---@field first table<Node, Node> every node so far, in its own shape
@@ -165,10 +181,14 @@ function Conversion:convolved(node)
   local options = { stride = given.stride, dilation = given.dilation, groups = given.groups }
   if missing > 0 and given.groups == 1 and weight.shape[3] * weight.shape[4] >= MANY_TAPS then
     for axis, padding in ipairs(given.padding) do x = operators.pad(x, axis + 1, padding, padding) end
-    x, weight = operators.pad(x, 4, 0, missing), operators.pad(weight, 2, 0, missing)
-    x = graph.node("map", x.shape, { x }, { formula = "cast", type = x.type, is_stored = true })
+    x, weight = stored(operators.pad(x, 4, 0, missing)), operators.pad(weight, 2, 0, missing)
   else
     options.padding = given.padding
+    local is_gathered = x.op == "permute" and not x.attributes.is_channels_last and x.shape[4] >= LEAST_GROUP
+    if is_gathered and weight.shape[1] > NARROW_LAYER * given.groups then
+      x = stored(x)
+      self.views[node.inputs[1]] = x
+    end
   end
   return marked(windows.conv(permute(x, 1, 4, 2, 3), weight, nil, options))
 end

@@ -71,7 +71,7 @@ struct Results {
 #pragma unroll 16
         for (int thread = 0; thread < Threads; thread += Lanes)
             weight += own[thread].x, total += own[thread].x * own[thread].y;
-        const float mean = weight > 0 ? total / weight : 0;
+        const float mean = weight > 0 ? __fdividef(total, weight) : 0;
 #pragma unroll 16
         for (int thread = 0; thread < Threads; thread += Lanes) {
             const float4 part = own[thread];

@@ -9,6 +9,7 @@ tiling.STORED_AS = { tf32 = "f32", fp16 = "f16", bf16 = "bf16" }
 
 local MOST_STAGES, MOST_TAPS, MOST_PATCH_ROWS = 8, 49, 16 -- the last in one thread
 local MOST_STAGE_ROWS = 192 -- of filters, where a stage holds a row of taps
+local L2_BYTES, MOST_SM_BYTES = 28, 48 -- in a cycle, for each SM when all read, and for one alone
 local SPARE_BYTES = 1024 + 1024 + 128 -- the driver's, alignment, and the barriers
 
 ---@param dividend integer
@@ -37,6 +38,7 @@ end
 ---@field operands string their type
 ---@field view View? of the input, if TMA can copy it
 ---@field along_pixels boolean
+---@field is_gathered boolean its channels are loaded one by one
 ---@field has_prologue boolean
 ---@field planes table<integer, Planes> by the positions in a tile
 
@@ -108,10 +110,11 @@ function tiling.layer(region, precision)
   local weight, given, operands = conv.inputs[2], conv.attributes, product.narrow_type(region, precision) or "tf32"
   local groups, inputs, taps = given.groups, weight.shape[2], weight.shape[3] * weight.shape[4]
   local pixels, vector = conv.count // conv.shape[2], operands == "tf32" and 4 or 8
-  local is_dense = given.stride[1] * given.stride[2] == 1
+  local contiguous, is_dense = region:contiguous_dims(x), given.stride[1] * given.stride[2] == 1
   local found = { conv = conv, groups = groups, inputs = inputs, outputs = conv.shape[2] // groups, vector = vector,
                   operands = operands, taps = taps, planes = {}, has_prologue = not region:view(x),
-                  along_pixels = region:contiguous_dims(x)[3] and not region:contiguous_dims(x)[4] or false }
+                  along_pixels = contiguous[3] and not contiguous[4] or false,
+                  is_gathered = not contiguous[4] or inputs % 4 ~= 0 }
   found.has_taps = taps > 1 and taps <= MOST_TAPS and is_dense and inputs >= vector and
     best_planes(conv, 128).halo <= 32 * MOST_PATCH_ROWS - 128
   if found.has_taps or taps == 1 and is_dense and given.padding[1] + given.padding[2] == 0 then
@@ -186,23 +189,24 @@ function tiling.estimate(p, l, region, device)
   local boxes, warps = f.steps * f.boxes, f.threads // 128 -- on each of an SM's four schedulers
   local products = boxes * f.vectors // 2 * p.tile_m // 64 * ranking.wgmma_cycles(p.tile_n)
   local bytes = 16 * f.vectors * (boxes * p.tile_n + p.depth * (p.tile_m + l.planes[p.tile_m].halo))
-  local is_gathered = l.along_pixels or l.conv.inputs[2].shape[2] % 4 ~= 0
-  local of_vector = is_gathered and 20 * l.vector or l.has_prologue and 50 or 25
+  local of_vector = l.is_gathered and 20 * l.vector or l.has_prologue and 50 or 25
   local instructions = warps * (40 * f.steps + f.patch_rows * of_vector)
-  local loading = l.view and 0 or 150 + 600 * ceil_div(f.patch_rows, 8) + instructions
+  local loading = l.view and 0 or 400 + (l.has_prologue and 1000 or 700) * ceil_div(f.patch_rows, 8) + instructions
   local refill = f.stages < f.rounds * f.steps and 900 * f.steps / (f.stages - 1) or 0
-  local round = math.max(refill, bytes / 56, math.max(loading, products / f.steps) + products * (1 - 1 / f.steps))
+  local round = math.max(refill, bytes / MOST_SM_BYTES, math.max(loading, products / f.steps) + products * (1 - 1 / f.steps))
   -- Of the whole block.
   local outputs = p.tile_m * p.tile_n // p.slices
   local finishing = outputs / 128 * (region.match.rows and 12 or 8) + 150 * warps
-  local alone = 2600 + f.rounds * round + 2 * finishing + (p.slices > 1 and 900 + p.tile_m * p.tile_n / 8 or 0)
+  local exchange = p.slices > 1 and p.tile_m * p.tile_n / 4 or 0
+  local alone = 2600 + f.rounds * round + 2 * finishing + (p.slices > 1 and 1000 + exchange or 0)
   local traffic = (f.rounds * bytes + 1.5 * outputs * region.output.bytes / region.output.count)
-    / ranking.l2_bytes_per_cycle(f.blocks, device)
+    / math.min(MOST_SM_BYTES, L2_BYTES * math.max(1, device.sm_count / f.blocks))
   local busiest = ranking.overlapped(ranking.overlapped(f.rounds * products, traffic),
-                                     f.rounds * instructions + finishing)
+                                     f.rounds * instructions + finishing) + exchange
   -- A cluster lies in one group of SMs, and some are left over.
   local sm_count = p.slices > 2 and device.sm_count * 10 // 11 or device.sm_count
-  local per_sm = ceil_div(f.blocks * (region.role and 2 or 1), sm_count) -- with those that run beside it
+  -- Those that run beside a layer of one tap are about as large.
+  local per_sm = ceil_div(f.blocks * (region.role and l.taps == 1 and 2 or 1), sm_count)
   local cycles = ((per_sm * busiest) ^ 3 + (ceil_div(per_sm, p.resident) * alone) ^ 3) ^ (1 / 3)
   -- A block that leaves no room keeps the next launch from starting early.
   local crowding = (per_sm >= p.resident and 0.5 or 0) + 0.01 * p.resident

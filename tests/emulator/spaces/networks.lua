@@ -51,7 +51,41 @@ function KINDS.layer(layers, x, s)
   return ref.relu(layers.norm(layers.conv(s.prologue > 0 and ref.neg(x) or x, s.outputs, s.taps, options)))
 end
 
-local NAMES = { "dense", "branches", "residual", "mobile", "layer", "shortcuts" }
+---Operators that follow the layout, and others that read across it, in an order that `seed` picks.
+function KINDS.random(layers, x, s)
+  local state, earlier = s.seed, {}
+  local function pick(count)
+    state = state * 2862933555777941757 + 3037000493
+    return (state >> 40) % count + 1
+  end
+  local function alike(y)
+    for _, other in ipairs(earlier) do
+      if other.shape[3] == y.shape[3] and other.shape[4] == y.shape[4] and pick(2) == 1 then return other end
+    end
+    return ref.neg(y)
+  end
+  local moves = {
+    function(y) return layers.conv(y, ({ 5, 8, 12, 136 })[pick(4)], pick(4), { stride = pick(2), bias = true }) end,
+    function(y) return layers.conv(y, y.shape[2], 3, { groups = y.shape[2], dilation = pick(2), padding = 2 }) end,
+    function(y) return ref.relu(layers.norm(y)) end,
+    function(y) return layers.norm(ref.concat({ alike(y), y }, 2)) end,
+    function(y) return ref.concat({ y, ref.tanh(y) }, pick(4)) end,
+    function(y) return ref.add(y, layers.conv(alike(y), y.shape[2], 1)) end,
+    function(y) return ref.max_pool(y, { size = 3, stride = pick(2), padding = 1, ceil_mode = true }) end,
+    function(y) return ref.avg_pool(y, { size = 2, stride = 1, padding = 1, count_padding = false }) end,
+    function(y) return ref.mul(y, ref.sigmoid(ref.mean(y, pick(4)))) end,
+    function(y) return ref.flip(ref.pad(y, 1 + pick(3), 1, 2), pick(4)) end,
+    function(y) return ref.slice(y, 2, 0, (y.shape[2] + 1) // 2, 2) end,
+    function(y) return ref.softmax(y, 1 + pick(3)) end,
+    function(y) return ref.group_norm(y, { groups = 1 }) end,
+    function(y) return ref.transpose(y) end,
+  }
+  x = layers.conv(x, 8, 3)
+  for _ = 1, 6 do earlier[#earlier + 1], x = x, moves[pick(3) == 1 and pick(4) or pick(#moves)](x) end
+  return x
+end
+
+local NAMES = { "dense", "branches", "residual", "mobile", "layer", "shortcuts", "random" }
 
 ---@param s Values
 ---@param tensor fun(name: string, distribution: table, ...: integer): Value
@@ -85,9 +119,9 @@ end
 return task {
   name = "networks",
   shapes = { dense = { kind = 1 }, branches = { kind = 2 }, residual = { kind = 3, inputs = 3 }, mobile = { kind = 4 },
-             layer = { kind = 5 }, shortcuts = { kind = 6 } },
+             layer = { kind = 5 }, shortcuts = { kind = 6 }, random = { kind = 7 } },
   shape_defaults = { images = 2, inputs = 16, height = 7, width = 9, bits = 32, training = 1, outputs = 24, taps = 3,
-                     stride = 1, padding = 1, dilation = 1, groups = 1, prologue = 1, layers = 2 },
+                     stride = 1, padding = 1, dilation = 1, groups = 1, prologue = 1, layers = 2, seed = 1 },
   tensors = function(s)
     local tensors, type = {}, s.bits == 16 and "bf16" or "f32"
     local y = network(s, function(name, distribution, ...)
