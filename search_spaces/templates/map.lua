@@ -26,16 +26,17 @@ local vectors = {
       return unroll == 1 or count >= block * width * unroll * device.sm_count
     end,
   },
-  -- A small map is all latency, so it is spread as thinly as it can be.
+  -- A small map is all latency, so it is spread as thinly as it can be. A large one streams fastest with one vector a
+  -- thread, in blocks that are large enough not to be held up by their own launches.
   default = function(s, device, _, region)
     local threads, width = device.sm_count * device.max_threads_per_sm, full_width(region)
     if s.count <= threads // 8 then return { block = 128, width = 1, unroll = 1 } end
-    return { block = 256, width = width, unroll = s.count >= 8 * threads * width and 2 or 1 }
+    return { block = 256, width = width, unroll = 1 }
   end,
   hints = function(_, _, _, region)
     local width = full_width(region)
-    return { { block = 128, width = width, unroll = 1 }, { block = 256, width = width, unroll = 4 },
-             { block = 1024, width = width, unroll = 1 } }
+    return { { block = 256, width = width, unroll = 2 }, { block = 512, width = width, unroll = 1 },
+             { block = 256, width = width, unroll = 4 }, { block = 128, width = width, unroll = 1 } }
   end,
   plan = function(p, s, region, device)
     local code, has_tail = region:functors(), s.count % p.width > 0
