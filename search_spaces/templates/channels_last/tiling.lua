@@ -191,9 +191,11 @@ function tiling.estimate(p, l, region, device)
   local bytes = 16 * f.vectors * (boxes * p.tile_n + p.depth * (p.tile_m + l.planes[p.tile_m].halo))
   local of_vector = l.is_gathered and 20 * l.vector or l.has_prologue and 50 or 25
   local instructions = warps * (40 * f.steps + f.patch_rows * of_vector)
-  local loading = l.view and 0 or 400 + (l.has_prologue and 1000 or 700) * ceil_div(f.patch_rows, 8) + instructions
+  local latency = 400 + (l.has_prologue and 1000 or 700) * ceil_div(f.patch_rows, 8)
+  local loading = l.view and 0 or latency + instructions
   local refill = f.stages < f.rounds * f.steps and 900 * f.steps / (f.stages - 1) or 0
-  local round = math.max(refill, bytes / MOST_SM_BYTES, math.max(loading, products / f.steps) + products * (1 - 1 / f.steps))
+  local last_step = products / f.steps -- only that overlaps the next round's loads
+  local round = math.max(refill, bytes / MOST_SM_BYTES, math.max(loading, last_step) + products - last_step)
   -- Of the whole block.
   local outputs = p.tile_m * p.tile_n // p.slices
   local finishing = outputs / 128 * (region.match.rows and 12 or 8) + 150 * warps
