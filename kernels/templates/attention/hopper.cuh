@@ -4,13 +4,12 @@
 //   QUERY_COUNT, KEY_COUNT   of a matrix
 //   Q_GROUP, Q_HEADS         and the same of K and V: see MATRICES. MASK_GROUP likewise
 //   GROUPS, KEYS             warpgroups that multiply, and keys in one step
-//   BLOCKS                   in a cluster. They take neighbouring tiles, and each loads a part of the keys for all
 //   STAGES, QUERY_STAGES     of the rings of keys and of values, and of queries
 //   PITCH, VALUE_PITCH       the two widths, padded to whole panels
 //   HOLDS_QUERIES            in registers, which spares the products a part of their reads
 //   TAKES_TURNS              warpgroups start their products in turn, so that one's softmax meets another's products
 //   SECTION                  matrices whose keys and values are in L2 together
-//   COUNTS_JOBS              a cluster takes the next job that is left, and not a fixed list
+//   COUNTS_JOBS              a block takes the next job that is left, and not a fixed list
 //   MASKS_KEYS               the mask selects the same keys for every query
 //   GAIN                     the most that a score changes with its product
 //   STORE_WIDTH              2, or 4 after neighbouring lanes have traded sums
@@ -37,13 +36,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
         tma_prefetch_map(k_map);
         tma_prefetch_map(v_map);
         shared.query_ring.init(GROUPS * WARPGROUP_SIZE);
-        shared.key_ring.init(4 * GROUPS * BLOCKS);
-        shared.value_ring.init(4 * GROUPS * BLOCKS);
-        for (int i = 0; BLOCKS > 1 && i < MAIL_SLOTS; ++i)
-            shared.has_mail[i].init(1);
+        shared.key_ring.init(4 * GROUPS);
+        shared.value_ring.init(4 * GROUPS);
         mbarrier_publish();
     }
-    BLOCKS > 1 ? cluster_sync() : __syncthreads();
+    __syncthreads();
     start_next_launch();
     wait_for_previous_launch();
     if (warp < 4) {

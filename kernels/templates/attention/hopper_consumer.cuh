@@ -59,8 +59,6 @@ struct Consumer {
     template <int Stages> __device__ __forceinline__ static void release(Ring<Stages> &ring, RingPosition<Stages> &at) {
         if (lane() == 0)
             ring.empty[at.stage].arrive();
-        if (BLOCKS > 1 && lane() == 0)
-            ring.empty[at.stage].arrive_at(cluster_rank() ^ 1);
         at.advance();
     }
 

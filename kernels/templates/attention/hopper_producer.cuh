@@ -24,17 +24,6 @@ struct Matrix {
         for (int panel = 0; panel < To::COUNT; ++panel)
             tma_load(to.bytes[panel], map, full, panel * To::COLUMNS, row, head, outer);
     }
-
-    template <typename To> __device__ __forceinline__ void load_for_all(To &to, Mbarrier &full, int step) const {
-        if (BLOCKS == 1)
-            return load(to, full, step * KEYS);
-        const int row = cluster_rank() * (KEYS / BLOCKS);
-        full.arrive_expecting(sizeof to);
-#pragma unroll
-        for (int panel = 0; panel < To::COUNT; ++panel)
-            tma_multicast(to.bytes[panel] + row * To::ROW_BYTES, map, full, (1 << BLOCKS) - 1, panel * To::COLUMNS,
-                          step * KEYS + row, head, outer);
-    }
 };
 
 struct Producer {
@@ -43,7 +32,6 @@ struct Producer {
     const Source q, k, v;
     RingPosition<QUERY_STAGES> query_place = {};
     RingPosition<STAGES> key_place = {}, value_place = {};
-    RingPosition<MAIL_SLOTS> mail_place = {};
 
     struct Step {
         Tile tile;
@@ -89,10 +77,9 @@ struct Producer {
         place.advance();
     }
 
-    __device__ __forceinline__ void load_job(u32 matrix, int cluster_top) {
-        const int top = cluster_top + (BLOCKS > 1 ? cluster_rank() * QUERIES : 0);
+    __device__ __forceinline__ void load_job(u32 matrix, int top) {
         const int lane = threadIdx.x, query_tiles = ceil_div(QUERY_COUNT, 64);
-        const int end = CAUSAL ? min(STEPS, ceil_div(min(cluster_top + BLOCKS * QUERIES, QUERY_COUNT), KEYS)) : STEPS;
+        const int end = CAUSAL ? min(STEPS, ceil_div(min(top + QUERIES, QUERY_COUNT), KEYS)) : STEPS;
         const Matrix queries(q, matrix / Q_GROUP, Q_HEADS, query_tiles), keys(k, matrix / K_GROUP, K_HEADS, STEPS),
             values(v, matrix / V_GROUP, V_HEADS, STEPS);
         const u32 first_tile = SURVEYS ? first_mask_tile_of(matrix, top) : 0;
@@ -117,7 +104,7 @@ struct Producer {
         Note note{-1, false, 1.0f, 1.0f, {}};
         const auto load_values = [&](int step) {
             fill_next(shared.value_ring, value_place,
-                      [&](u32 stage, Mbarrier &full) { values.load_for_all(shared.values[stage], full, step); });
+                      [&](u32 stage, Mbarrier &full) { values.load(shared.values[stage], full, step * KEYS); });
         };
         for (int first = 0; first < end; first += WARP_SIZE) {
             const Step own = look_at(first + lane, end, first_tile, keys, values);
@@ -137,7 +124,7 @@ struct Producer {
                 fill_next(shared.key_ring, key_place, [&](u32 stage, Mbarrier &full) {
                     if (HAS_NOTES)
                         shared.notes[stage] = note;
-                    keys.load_for_all(shared.keys[stage], full, note.step);
+                    keys.load(shared.keys[stage], full, note.step * KEYS);
                 });
                 if (previous >= 0)
                     load_values(previous);
@@ -146,39 +133,21 @@ struct Producer {
         load_values(note.step);
     }
 
-    __device__ __forceinline__ u32 count_job() {
-        u32 job = 0;
-        if (threadIdx.x == 0 && (BLOCKS == 1 || cluster_rank() == 0)) {
-            job = atomicAdd(problem.counters, 1u);
-            if (BLOCKS > 1)
-                cluster_store_async(cluster_address(shared.mail + mail_place.stage, 1), __uint_as_float(job),
-                                    cluster_address(shared.has_mail + mail_place.stage, 1));
-        } else if (threadIdx.x == 0) {
-            shared.has_mail[mail_place.stage].arrive_expecting(sizeof(float));
-            shared.has_mail[mail_place.stage].wait_acquiring_cluster(mail_place.parity);
-            job = __float_as_uint(shared.mail[mail_place.stage]);
-        }
-        mail_place.advance();
-        return __shfl_sync(ALL_LANES, job, 0);
-    }
-
     // In each section the last queries, which see the most keys, come first. A fixed list goes back and forth over the
-    // clusters, so that long jobs and short ones even out.
+    // blocks, so that long jobs and short ones even out.
     __device__ __forceinline__ void run() {
-        constexpr u32 JOBS = ceil_div(TILES, BLOCKS);
-        const u32 own = blockIdx.x / BLOCKS, clusters = gridDim.x / BLOCKS;
-        for (u32 job = own, round = 1; job < problem.matrices * JOBS; ++round) {
-            const u32 first = job / (SECTION * JOBS) * SECTION, within = job - first * JOBS;
+        for (u32 job = blockIdx.x, round = 1; job < problem.matrices * TILES; ++round) {
+            const u32 first = job / (SECTION * TILES) * SECTION, within = job - first * TILES;
             const u32 count = SECTION == 1 ? 1 : min(u32{SECTION}, problem.matrices - first);
-            load_job(first + within % count, (JOBS - 1 - within / count) * (BLOCKS * QUERIES));
-            job = COUNTS_JOBS ? clusters + count_job() : round * clusters + (round % 2 ? clusters - 1 - own : own);
+            load_job(first + within % count, (TILES - 1 - within / count) * QUERIES);
+            if constexpr (COUNTS_JOBS)
+                job = gridDim.x + __shfl_sync(ALL_LANES, threadIdx.x == 0 ? atomicAdd(problem.counters, 1u) : 0, 0);
+            else
+                job = round * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
         }
         fill_next(shared.query_ring, query_place, [&](u32 stage, Mbarrier &full) {
             shared.jobs[stage].steps = 0;
             full.arrive();
         });
-        // The other block releases this one's stages to the last.
-        for (int i = 0; BLOCKS > 1 && i < STAGES; ++i)
-            fill_next(shared.value_ring, value_place, [](u32, Mbarrier &) {});
     }
 };

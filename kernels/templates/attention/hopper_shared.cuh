@@ -7,8 +7,6 @@
 #include "templates/attention/common.cuh"
 
 constexpr int QUERIES = 64 * GROUPS, TILES = ceil_div(QUERY_COUNT, QUERIES), STEPS = ceil_div(KEY_COUNT, KEYS);
-// The first block of a cluster tells the other its jobs, and is never more than STAGES of them ahead.
-constexpr int MAIL_SLOTS = 2 * STAGES;
 // Whether a job's steps differ in more than their position.
 constexpr bool HAS_NOTES = SCALED || SURVEYS || MASKS_KEYS;
 
@@ -59,8 +57,6 @@ struct Shared {
     Values values[STAGES];
     Ring<QUERY_STAGES> query_ring;
     Ring<STAGES> key_ring, value_ring;
-    Mbarrier has_mail[MAIL_SLOTS];
-    float mail[MAIL_SLOTS];
     Job jobs[QUERY_STAGES];
     Note notes[STAGES];
 };

@@ -89,8 +89,7 @@ local function ranked(s, device, precision, region)
   local list, cycles, layout = {}, {}, layout_of(s, region, precision)
   for _, groups in ipairs(GROUPS) do
     for _, step_keys in ipairs(STEP_KEYS) do
-      local p = { groups = groups, step_keys = step_keys, stages = 2, holds_queries = true, takes_turns = true,
-                  paired = false }
+      local p = { groups = groups, step_keys = step_keys, stages = 2, holds_queries = true, takes_turns = true }
       p.holds_queries = fits(p, s, region, precision, device)
       if fits(p, s, region, precision, device) then
         for stages = 3, 4 do
@@ -151,9 +150,8 @@ end
 local function plan(p, s, region, device)
   local problem, layout, queries = Problem.of(region), layout_of(s, region, region.match.precision), 64 * p.groups
   local is_scaled, is_surveyed, section = not region.match.narrow, surveys(problem), section_of(problem, layout, device)
-  local blocks = p.paired and 2 or 1
-  local jobs, clusters = s.matrices * ceil_div(s.queries, queries * blocks), device.sm_count // blocks
-  local counts_jobs = jobs > clusters and (is_surveyed or problem.is_causal and section < s.matrices)
+  local jobs = s.matrices * ceil_div(s.queries, queries)
+  local counts_jobs = jobs > device.sm_count and (is_surveyed or problem.is_causal and section < s.matrices)
   local counters = (counts_jobs or is_scaled) and scratch("u32", 2) or nil
   local flags = is_scaled and scratch("u8", s.matrices, ceil_div(s.queries, 16)) or nil
   local prepared = prepare(problem, {
@@ -169,22 +167,20 @@ local function plan(p, s, region, device)
   problem:add_results(code, store_width)
   return { { prepared.step }, launch {
     code = code:source "templates/attention/hopper.cuh", kernel = "attention_hopper",
-    grid = math.min(jobs, clusters) * blocks, cluster = p.paired and blocks or nil,
-    block = 128 * (p.groups + 1), shared_bytes = bytes, dependent = true,
+    grid = math.min(jobs, device.sm_count), block = 128 * (p.groups + 1), shared_bytes = bytes, dependent = true,
     defines = problem:defines {
       GROUPS = p.groups, KEYS = p.step_keys, STAGES = p.stages, QUERY_STAGES = query_stages, PITCH = layout.pitch,
       VALUE_PITCH = layout.value_pitch, HOLDS_QUERIES = p.holds_queries, TAKES_TURNS = p.takes_turns,
       COUNTS_JOBS = counts_jobs, SCALED = is_scaled, PARTS = layout.parts, SURVEYS = is_surveyed,
       MEASURES_K = prepared.largest.k ~= nil, MASKS_KEYS = masks_keys, GAIN = problem.gain or 1.0,
       STORE_WIDTH = store_width, SHARED_BYTES = bytes, QUERY_COUNT = s.queries, KEY_COUNT = s.keys, SECTION = section,
-      BLOCKS = blocks,
       Q_GROUP = problem.q.group, K_GROUP = problem.k.group, V_GROUP = problem.v.group, Q_HEADS = prepared.q.heads,
       K_HEADS = prepared.k.heads, V_HEADS = prepared.v.heads, MASK_GROUP = problem.mask and problem.mask.group or 1,
     },
     args = problem:arguments(
       mapped(problem.q, prepared.q, layout.pitch, queries, prepared.largest.q),
-      mapped(problem.k, prepared.k, layout.pitch, p.step_keys // blocks, prepared.largest.k),
-      mapped(problem.v, prepared.v, layout.value_pitch, p.step_keys // blocks, prepared.largest.v),
+      mapped(problem.k, prepared.k, layout.pitch, p.step_keys, prepared.largest.k),
+      mapped(problem.v, prepared.v, layout.value_pitch, p.step_keys, prepared.largest.v),
       { prepared.classes or nullptr, prepared.bits or nullptr, counters or nullptr, flags or nullptr, s.matrices }),
   }, { flags and counters and direct.redo(problem, counters, flags, device) or nil } }
 end
@@ -200,11 +196,8 @@ return {
   end,
   family = {
     params = { groups = GROUPS, step_keys = STEP_KEYS, stages = { 2, 3, 4 }, holds_queries = { true, false },
-               takes_turns = { true, false }, paired = { false, true } },
+               takes_turns = { true, false } },
     constraints = {
-      pairs_share_their_steps = function(paired, queries, region)
-        return not paired or queries > 128 and not surveys(Problem.of(region))
-      end,
       fits = function(groups, step_keys, stages, holds_queries, shape, region, precision, device)
         return fits({ groups = groups, step_keys = step_keys, stages = stages, holds_queries = holds_queries }, shape,
                     region, precision, device)
@@ -213,8 +206,7 @@ return {
     default = function(...) return ranked(...)[1] or {} end,
     hints = function(...)
       local list = ranked(...)
-      return list[1] and { flipped(list[1], "paired"), flipped(list[1], "holds_queries"),
-                           flipped(list[1], "takes_turns"),
+      return list[1] and { flipped(list[1], "holds_queries"), flipped(list[1], "takes_turns"),
                            table.unpack(list, 2, math.min(#list, 4)) } or {}
     end,
     plan = plan,
