@@ -347,8 +347,9 @@ struct Consumer {
                 pass_turn();
                 wgmma_wait<1>();
                 weigh();
-                // Without a branch here, ptxas waits for the values' product before the exponentials.
-                if (left > 1)
+                // Without a branch here, ptxas waits for the values' product before the exponentials. No total is
+                // negative, but asking keeps their additions among the exponentials, where they cost nothing.
+                if (left > 1 && !(softmax.total[0] + softmax.total[1] < 0.0f))
                     wait_for_keys();
                 finish_values();
                 rescale_sums();

@@ -73,6 +73,8 @@ return {
   family = {
     params = { warps = { 1, 2, 4, 8, 16 }, unroll = { 1, 2, 4 }, splits = { 1, 2, 4, 8, 16, 32, MOST_SPLITS },
                in_cluster = { false, true } },
+    -- A cluster saves a launch, but holds up the blocks of launches that start early.
+    in_place = { "in_cluster" },
     derived = {
       shared_bytes = function(warps, splits, in_cluster, value_width)
         return 4 * ROWS * (warps + (in_cluster and splits or 0)) * (value_width + 2)
@@ -92,7 +94,8 @@ return {
       end,
     },
     default = function(s, device, _, region)
-      return fitted(s, device, region, 8, device.arch >= 90 and s.keys <= 4096 and LARGEST_CLUSTER or MOST_SPLITS)
+      local warps = select(2, bands_of(Problem.of(region))) >= 2 * device.sm_count and 4 or 8
+      return fitted(s, device, region, warps, device.arch >= 90 and s.keys <= 4096 and LARGEST_CLUSTER or MOST_SPLITS)
     end,
     hints = function(s, device, _, region)
       return { fitted(s, device, region, 16, LARGEST_CLUSTER), fitted(s, device, region, 8, MOST_SPLITS),

@@ -8,8 +8,12 @@ local prepare = require "templates.attention.prepare"
 local GROUPS, STEP_KEYS = { 2, 3 }, { 128, 112, 96, 80, 64, 32 }
 -- By warpgroups, a thread's registers for operands and sums. More would spill.
 local MOST_REGISTERS = { [2] = 196, [3] = 128 }
--- What a warpgroup spends besides its keys.
-local STEP_CYCLES, JOB_CYCLES = 100, 400
+-- A warpgroup's nanoseconds on an H200. A key costs the greater of its columns' products, and of its softmax with the
+-- share of those products that does not overlap it. The last two depend on the number of warpgroups.
+local STEP_NS, JOB_NS, SPLIT_NS, COLUMN_NS = 30, 600, 0.7, 0.021
+local SOFTMAX_NS, EXPOSED = { [2] = 3.3, [3] = 2.85 }, { [2] = 0.47, [3] = 0.37 }
+-- With so few columns in all products, taking turns only delays the softmax.
+local MOST_COLUMNS_WITHOUT_TURNS = 64
 local BARRIER_BYTES, WIDEST_SPLIT = 512, 128
 
 ---@class Layout
@@ -57,26 +61,32 @@ local function surveys(problem)
   return problem.mask ~= nil and not problem.masks_keys and (problem.kind == form.SELECTING or problem.mask.group > 1)
 end
 
----Cycles, from the products and the exponentials of each key. A third warpgroup helps where the latter rule.
+---@param layout Layout
+---@return integer of all products of one key
+local function columns_of(layout)
+  return (2 * layout.parts - 1) * (layout.pitch + layout.value_pitch)
+end
+
+---A mask that is surveyed is taken to be causal.
 ---@param p Values
 ---@param s Values
 ---@param layout Layout
 ---@param problem Problem
 ---@param device Values
----@return number
+---@return number nanoseconds
 local function estimate(p, s, layout, problem, device)
-  local products, softmax = (2 * layout.parts - 1) * (layout.pitch + layout.value_pitch) / 32, 3 + 2 * layout.parts
-  local exposed = p.groups == 2 and softmax > products and 0.3 or 0.15
-  local step = p.step_keys * (math.max(products, softmax) + math.min(products, softmax) * exposed) + STEP_CYCLES
+  local products, softmax = columns_of(layout) * COLUMN_NS, SOFTMAX_NS[p.groups] + (layout.parts - 1) * SPLIT_NS
+  local step = p.step_keys * math.max(products, softmax + EXPOSED[p.groups] * products) + STEP_NS
   local tiles, steps = ceil_div(s.queries, 64 * p.groups), ceil_div(s.keys, p.step_keys)
-  local rounds = ceil_div(s.matrices * tiles, device.sm_count)
-  if problem.is_causal or surveys(problem) then
-    rounds = math.max(1, s.matrices * tiles / device.sm_count)
-    local total = 0
-    for tile = 1, tiles do total = total + math.min(steps, ceil_div(64 * p.groups * tile, p.step_keys)) end
-    return rounds * p.groups * (total / tiles * step + JOB_CYCLES)
+  if not (problem.is_causal or surveys(problem)) then
+    return ceil_div(s.matrices * tiles, device.sm_count) * p.groups * (steps * step + JOB_NS)
   end
-  return rounds * p.groups * (steps * step + JOB_CYCLES)
+  local total, longest = 0, 0
+  for tile = 1, tiles do
+    longest = math.min(steps, ceil_div(64 * p.groups * tile, p.step_keys)) * step + JOB_NS
+    total = total + longest
+  end
+  return p.groups * math.max(longest, total * s.matrices / device.sm_count)
 end
 
 ---The tiles that fit, the best first.
@@ -86,21 +96,22 @@ end
 ---@param region Region
 ---@return Values[]
 local function ranked(s, device, precision, region)
-  local list, cycles, layout = {}, {}, layout_of(s, region, precision)
+  local list, times, layout = {}, {}, layout_of(s, region, precision)
   for _, groups in ipairs(GROUPS) do
     for _, step_keys in ipairs(STEP_KEYS) do
-      local p = { groups = groups, step_keys = step_keys, stages = 2, holds_queries = true, takes_turns = true }
+      local p = { groups = groups, step_keys = step_keys, stages = 2, holds_queries = true,
+                  takes_turns = groups > 2 or columns_of(layout) > MOST_COLUMNS_WITHOUT_TURNS }
       p.holds_queries = fits(p, s, region, precision, device)
       if fits(p, s, region, precision, device) then
         for stages = 3, 4 do
           p.stages = stages
           if shared_bytes(p, layout, 2) > device.max_shared_bytes then p.stages = stages - 1 break end
         end
-        list[#list + 1], cycles[p] = p, estimate(p, s, layout, Problem.of(region), device) + #list
+        list[#list + 1], times[p] = p, estimate(p, s, layout, Problem.of(region), device) + #list * 1e-3
       end
     end
   end
-  table.sort(list, function(a, b) return cycles[a] < cycles[b] end)
+  table.sort(list, function(a, b) return times[a] < times[b] end)
   return list
 end
 
@@ -206,8 +217,10 @@ return {
     default = function(...) return ranked(...)[1] or {} end,
     hints = function(...)
       local list = ranked(...)
-      return list[1] and { flipped(list[1], "holds_queries"), flipped(list[1], "takes_turns"),
-                           table.unpack(list, 2, math.min(#list, 4)) } or {}
+      local hints = { table.unpack(list, 2, math.min(#list, 4)) }
+      hints[#hints + 1] = list[1] and flipped(list[1], "takes_turns")
+      hints[#hints + 1] = list[1] and flipped(list[1], "holds_queries")
+      return hints
     end,
     plan = plan,
   },
