@@ -56,9 +56,9 @@ DEFINE_TEST(split_operands_reach_fp32) {
 DEFINE_TEST(the_default_for_long_causal_heads_keeps_its_speed) {
     test_setenv("TUNEFORK_NVCC", "");
     Run run = TUNE("check", "--space", space(), "--compile", "1", "--shape",
-                   "tiny,queries=4096,keys=4096,width=128,value_width=128,causal=1");
+                   "tiny,batch=16,queries=8192,keys=8192,width=128,value_width=128,causal=1");
     assert_status(run, 0);
-    assert_contains(run.out, "step_keys=128 takes_turns=true\n      168 registers, 0 bytes spilled");
+    assert_contains(run.out, "takes_turns=true\n      128 registers, 0 bytes spilled");
     assert_null(strstr(run.out, "Performance Loss"));
 }
 

@@ -3,13 +3,12 @@
 #pragma once
 
 #include "common/mma.cuh"
+#include "templates/attention/hopper_band.cuh"
 #include "templates/attention/hopper_softmax.cuh"
 
 // Of split operands. The small products come first, since the tensor cores truncate each sum.
 constexpr int PRODUCTS = 2 * PARTS - 1;
-constexpr int DEPTH = ceil_div(WIDTH, 16), SUMS = VALUE_PITCH / 2;
-// What underflow may cost, relative to a result or as a score's error, and what it takes of a tile's largest value.
-constexpr float ALLOWED_LOSS = PARTS == 2 ? 0x1p-20f : 0x1p-12f, TILE_LOSS = 0x1p-39f, WEIGHT_LOSS = 0x1p-25f;
+constexpr int DEPTH = ceil_div(WIDTH, 16);
 
 __device__ __forceinline__ constexpr int part_of_a(int product) {
     return PARTS == 2 && product == 0;
@@ -27,10 +26,9 @@ struct Consumer {
     RingPosition<STAGES> key_place = {}, value_place = {};
 
     // Of the job.
-    u32 matrix = 0, first_mask_tile = 0;
-    int warp_top = 0;
-    float query_down = 1.0f, value_largest = 0.0f;
-    bool scores_fit = true;
+    Band band = {};
+    u32 first_mask_tile = 0;
+    float query_down = 1.0f;
     u32 queries[HOLDS_QUERIES ? PARTS : 1][HOLDS_QUERIES ? DEPTH : 1][4] = {};
     Softmax softmax = {};
     // Split operands sum each step by itself, and ordinary additions take over from there.
@@ -41,10 +39,6 @@ struct Consumer {
     bool is_masked = false;
     float factor = 1.0f, value_down = 1.0f, next_value_down = 1.0f, scores[KEYS / 2] = {};
     u32 bits[2] = {}, weights[PARTS][KEYS / 16][4] = {};
-
-    __device__ __forceinline__ static int lane() {
-        return threadIdx.x % WARP_SIZE;
-    }
 
     __device__ __forceinline__ void wait_for_turn() const {
         if (TAKES_TURNS)
@@ -75,14 +69,14 @@ struct Consumer {
 
     __device__ __forceinline__ void start_job() {
         const Job &job = shared.jobs[query_place.stage];
-        matrix = job.matrix;
-        warp_top = warp_max(job.top) + 16 * warp;
-        first_mask_tile = SURVEYS ? first_mask_tile_of(matrix, job.top) : 0;
+        band.matrix = job.matrix;
+        band.top_row = warp_max(job.top) + 16 * warp;
+        first_mask_tile = SURVEYS ? first_mask_tile_of(band.matrix, job.top) : 0;
         if constexpr (SCALED) {
             const float largest = job.query_largest[warp / 4];
             query_down = Scale(largest).down;
-            value_largest = job.value_largest;
-            scores_fit =
+            band.value_largest = job.value_largest;
+            band.scores_fit =
                 largest * job.key_largest * static_cast<float>(GAIN) * sqrtf(WIDTH) <= ALLOWED_LOSS / TILE_LOSS;
         }
         if constexpr (HOLDS_QUERIES) {
@@ -95,11 +89,6 @@ struct Consumer {
             }
             release_queries();
         }
-        softmax.start();
-#pragma unroll
-        for (float &sum : sums)
-            sum = 0.0f;
-        step = -1;
     }
 
     __device__ __forceinline__ void wait_for_keys() {
@@ -155,7 +144,6 @@ struct Consumer {
     }
 
     __device__ __forceinline__ void finish_values() {
-        wgmma_wait<0>();
         pin_value_operands();
         release(shared.value_ring, value_place);
         if constexpr (PARTS == 2) {
@@ -195,13 +183,13 @@ struct Consumer {
         for (int i = 0; i < KEYS / 2; i += 2) {
             scores[i] *= factor;
             scores[i + 1] *= factor;
-            mask_pair<IsInside>(problem.region, matrix, min(own_row + i % 4 * 4, QUERY_COUNT - 1),
+            mask_pair<IsInside>(problem.region, band.matrix, min(own_row + i % 4 * 4, QUERY_COUNT - 1),
                                 fused::Index{own_key} + i / 4 * 8, KEY_COUNT, scores[i], scores[i + 1]);
         }
     }
 
     __device__ __forceinline__ void weigh() {
-        const int first_key = step * KEYS, own_key = first_key + lane() % 4 * 2, own_row = warp_top + lane() / 4;
+        const int first_key = step * KEYS, own_key = first_key + lane() % 4 * 2, own_row = band.top_row + lane() / 4;
         wgmma_pin(scores);
         release(shared.key_ring, key_place);
         // A factor of zero would make NaN of a hidden score. Below this one, all scores are as good as zero.
@@ -214,7 +202,7 @@ struct Consumer {
             lacking = 1.0f;
         }
         const auto seen_by = [&](int row) { return CAUSAL ? min(KEY_COUNT, row + 1) : KEY_COUNT; };
-        if ((MASK == SELECTING_MASK && is_masked) || first_key + KEYS > seen_by(warp_top))
+        if ((MASK == SELECTING_MASK && is_masked) || first_key + KEYS > seen_by(band.top_row))
             Softmax::hide(scores, {bits[0] & bits_below(seen_by(own_row) - own_key),
                                    bits[1] & bits_below(seen_by(own_row + 8) - own_key)});
         softmax.weigh(scores, lacking);
@@ -247,72 +235,7 @@ struct Consumer {
         pin_value_operands();
     }
 
-    // Flags this warp's band unless its results dwarf what underflow can have cost, in each row and in each column.
-    __device__ __forceinline__ void judge(const float (&totals)[2]) const {
-        const int rows = QUERY_COUNT - warp_top;
-        const float least = value_largest * (TILE_LOSS / ALLOWED_LOSS);
-        const bool counts[] = {lane() / 4 < rows && totals[0] != 0.0f, lane() / 4 + 8 < rows && totals[1] != 0.0f};
-        float tops[2] = {};
-        u64 large = 0, nonzero = 0;
-#pragma unroll
-        for (int i = 0; i < VALUE_WIDTH / 4; ++i) {
-            const float upper = fabsf(sums[i / 2 * 4 + i % 2]), lower = fabsf(sums[i / 2 * 4 + 2 + i % 2]);
-            const float top = fmaxf(counts[0] ? upper : 0.0f, counts[1] ? lower : 0.0f);
-            tops[0] = max_keeping_nan(tops[0], upper);
-            tops[1] = max_keeping_nan(tops[1], lower);
-            large |= u64{top >= least} << i;
-            nonzero |= u64{top > 0.0f} << i;
-        }
-#pragma unroll
-        for (int distance = 4; distance < WARP_SIZE; distance *= 2)
-            large |= __shfl_xor_sync(ALL_LANES, large, distance);
-        bool fits = scores_fit && is_finite(value_largest) && (rows < FEWEST_JUDGED_ROWS || (nonzero & ~large) == 0);
-#pragma unroll
-        for (int row = 0; row < 2; ++row) {
-            const float lost = __fdividef(sqrtf(KEY_COUNT) * (WEIGHT_LOSS / ALLOWED_LOSS), totals[row]);
-            const bool is_large = row_max(tops[row]) >= least + lost * value_largest;
-            fits &= !counts[row] || (is_large && is_finite(tops[row]));
-        }
-        fits = __all_sync(ALL_LANES, fits);
-        if (lane() == 0 && rows > 0) {
-            problem.flags[i64{matrix} * ceil_div(QUERY_COUNT, 16) + warp_top / 16] = !fits;
-            if (!fits)
-                problem.counters[1] = 1;
-        }
-    }
-
-    // A few runs at a time, since a load of the epilogue cannot overtake a store.
-    __device__ __forceinline__ void store_row(int half) const {
-        constexpr int SPAN = 4 * STORE_WIDTH, RUNS = ceil_div(VALUE_WIDTH, SPAN), BATCH = 16 / STORE_WIDTH;
-        const int row = warp_top + lane() / 4 + 8 * half;
-        const bool odd = lane() % 2;
-        const int own_column = STORE_WIDTH == 4 ? odd * 8 + lane() % 4 / 2 * 4 : lane() % 4 * 2;
-#pragma unroll
-        for (int first = 0; first < RUNS; first += BATCH) {
-            float results[BATCH][STORE_WIDTH];
-#pragma unroll
-            for (int i = 0; i < 2 * BATCH && first + i / 2 < RUNS; ++i) {
-                const int at = (first + i / 2) * (SPAN / 2) + 2 * half + i % 2;
-                if constexpr (STORE_WIDTH == 4) {
-                    const float traded = __shfl_xor_sync(ALL_LANES, odd ? sums[at] : sums[at + 4], 1);
-                    results[i / 2][i % 2] = odd ? traded : sums[at];
-                    results[i / 2][STORE_WIDTH - 2 + i % 2] = odd ? sums[at + 4] : traded;
-                } else {
-                    results[i / 2][i % 2] = sums[at];
-                }
-            }
-            if (row >= QUERY_COUNT)
-                continue;
-#pragma unroll
-            for (int i = 0; i < BATCH && first + i < RUNS; ++i)
-                problem.region.finish(matrix, row, (first + i) * SPAN + own_column, results[i]);
-#pragma unroll
-            for (int i = 0; i < BATCH && first + i < RUNS; ++i)
-                problem.region.store(matrix, row, (first + i) * SPAN + own_column, results[i]);
-        }
-    }
-
-    __device__ __forceinline__ void finish_job() {
+    __device__ __forceinline__ void finish_job(const Band &done) {
         const float totals[] = {warp_sum<4>(softmax.total[0]), warp_sum<4>(softmax.total[1])};
         const float inverses[] = {inverse_of(totals[0]), inverse_of(totals[1])};
         finish_values();
@@ -320,45 +243,79 @@ struct Consumer {
         for (int i = 0; i < SUMS; ++i)
             sums[i] = sums[i] * inverses[i / 2 % 2] * (SCALED && PARTS == 1 ? value_down : 1.0f);
         if constexpr (SCALED)
-            judge(totals);
-        store_row(0);
-        store_row(1);
+            done.judge(problem, sums, totals);
+        done.store_row(problem, sums, 0);
+        done.store_row(problem, sums, 1);
+    }
+
+    // From the first step's scores until the last step's values are under way.
+    __device__ __forceinline__ void run_steps(int steps) {
+        softmax.start();
+#pragma unroll
+        for (float &sum : sums)
+            sum = 0.0f;
+        if (!HOLDS_QUERIES && steps == 1)
+            release_queries();
+        weigh();
+        hold_weights();
+        if (steps > 1)
+            wait_for_keys();
+#pragma unroll 1
+        for (int left = steps - 1; left > 0; --left) {
+            read_note();
+            wait_for_turn();
+            start_scores();
+            start_values();
+            pass_turn();
+            wgmma_wait<1>();
+            if (!HOLDS_QUERIES && left == 1)
+                release_queries();
+            weigh();
+            // Without a branch here, ptxas waits for the values' product before the exponentials. No total is negative,
+            // but asking keeps their additions among the exponentials, where they cost nothing.
+            if (left > 1 && !(softmax.total[0] + softmax.total[1] < 0.0f))
+                wait_for_keys();
+            wgmma_wait<0>();
+            finish_values();
+            rescale_sums();
+            hold_weights();
+        }
+        start_values();
+    }
+
+    // Starts the next job's first scores, and returns its number of steps. After the last job it multiplies whatever
+    // lies there, since ptxas runs wgmma one at a time if any is in a branch.
+    __device__ __forceinline__ int start_next_job() {
+        const int steps = wait_for_job();
+        step = -1;
+        if (steps > 0) {
+            start_job();
+            wait_for_keys();
+            read_note();
+        }
+        start_scores();
+        return steps;
     }
 
     __device__ __forceinline__ void run() {
         if (warp / 4 == GROUPS - 1)
             pass_turn();
-        while (const int steps = wait_for_job()) {
-            start_job();
-            wait_for_keys();
-            start_scores();
-            read_note();
-            wgmma_wait<0>();
-            weigh();
-            hold_weights();
-            if (steps > 1)
-                wait_for_keys();
-#pragma unroll 1
-            for (int left = steps - 1; left > 0; --left) {
-                read_note();
-                wait_for_turn();
-                start_scores();
-                start_values();
-                pass_turn();
+        int steps = start_next_job();
+        wgmma_wait<0>();
+        while (steps > 0) {
+            run_steps(steps);
+            // The next job starts first, unless its queries have only now found room.
+            if constexpr (HOLDS_QUERIES || QUERY_STAGES > 1) {
+                const Band done = band;
+                steps = start_next_job();
                 wgmma_wait<1>();
-                weigh();
-                // Without a branch here, ptxas waits for the values' product before the exponentials. No total is
-                // negative, but asking keeps their additions among the exponentials, where they cost nothing.
-                if (left > 1 && !(softmax.total[0] + softmax.total[1] < 0.0f))
-                    wait_for_keys();
-                finish_values();
-                rescale_sums();
-                hold_weights();
+                finish_job(done);
+            } else {
+                wgmma_wait<0>();
+                finish_job(band);
+                steps = start_next_job();
             }
-            if (!HOLDS_QUERIES)
-                release_queries();
-            start_values();
-            finish_job();
+            wgmma_wait<0>();
         }
     }
 };

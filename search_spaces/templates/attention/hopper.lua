@@ -9,9 +9,9 @@ local GROUPS, STEP_KEYS = { 2, 3 }, { 128, 112, 96, 80, 64, 32 }
 -- By warpgroups, a thread's registers for operands and sums. More would spill.
 local MOST_REGISTERS = { [2] = 196, [3] = 128 }
 -- A warpgroup's nanoseconds on an H200. A key costs the greater of its columns' products, and of its softmax with the
--- share of those products that does not overlap it. The last two depend on the number of warpgroups.
-local STEP_NS, JOB_NS, SPLIT_NS, COLUMN_NS = 30, 600, 0.7, 0.021
-local SOFTMAX_NS, EXPOSED = { [2] = 3.3, [3] = 2.85 }, { [2] = 0.47, [3] = 0.37 }
+-- share of those products that does not overlap it. The last two go by warpgroups, and the softmax by parts.
+local STEP_NS, JOB_NS, COLUMN_NS = 30, 600, 0.021
+local SOFTMAX_NS, EXPOSED = { [2] = { 3.3, 4.0 }, [3] = { 2.85, 4.0 } }, { [2] = 0.47, [3] = 0.37 }
 -- With so few columns in all products, taking turns only delays the softmax.
 local MOST_COLUMNS_WITHOUT_TURNS = 64
 local BARRIER_BYTES, WIDEST_SPLIT = 512, 128
@@ -49,7 +49,8 @@ local function fits(p, s, region, precision, device)
   local layout, kind = layout_of(s, region, precision), Problem.of(region).kind
   local registers = layout.parts * (layout.value_pitch // 2 + p.step_keys // 4) + p.step_keys // 2 +
     (p.holds_queries and layout.parts * ceil_div(s.width, 16) * 4 or 0)
-  local others = (region.match.narrow and 0 or 8) + (kind >= form.ADDED and 12 or kind == form.SELECTING and 4 or 0)
+  local others = (region.match.narrow and 0 or 8) +
+    (kind >= form.ADDED and p.step_keys // 4 or kind == form.SELECTING and 4 or 0)
   return registers + others <= MOST_REGISTERS[p.groups] and shared_bytes(p, layout, 1) <= device.max_shared_bytes
 end
 
@@ -75,7 +76,7 @@ end
 ---@param device Values
 ---@return number nanoseconds
 local function estimate(p, s, layout, problem, device)
-  local products, softmax = columns_of(layout) * COLUMN_NS, SOFTMAX_NS[p.groups] + (layout.parts - 1) * SPLIT_NS
+  local products, softmax = columns_of(layout) * COLUMN_NS, SOFTMAX_NS[p.groups][layout.parts]
   local step = p.step_keys * math.max(products, softmax + EXPOSED[p.groups] * products) + STEP_NS
   local tiles, steps = ceil_div(s.queries, 64 * p.groups), ceil_div(s.keys, p.step_keys)
   if not (problem.is_causal or surveys(problem)) then
