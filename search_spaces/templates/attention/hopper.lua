@@ -50,7 +50,7 @@ local function fits(p, s, region, precision, device)
   local registers = layout.parts * (layout.value_pitch // 2 + p.step_keys // 4) + p.step_keys // 2 +
     (p.holds_queries and layout.parts * ceil_div(s.width, 16) * 4 or 0)
   local others = (region.match.narrow and 0 or 8) +
-    (kind >= form.ADDED and p.step_keys // 4 or kind == form.SELECTING and 4 or 0)
+    (kind >= form.ADDED and p.step_keys // (s.keys % 2 == 0 and 4 or 2) or kind == form.SELECTING and 4 or 0)
   return registers + others <= MOST_REGISTERS[p.groups] and shared_bytes(p, layout, 1) <= device.max_shared_bytes
 end
 
