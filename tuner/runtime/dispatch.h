@@ -52,7 +52,7 @@ static inline int launcher_fits(const launcher_tables *tables, const launcher_va
         const launcher_size_row *bounds = &tables->sizes[variant->first_size + i];
         sizes[i] = i < count ? bounds->tuned : sm_count;
         if (shape && i < count)
-            memcpy(&sizes[i], (const char *)shape + i * sizeof *sizes, sizeof *sizes);
+            memcpy(&sizes[i], (const char *)shape + (size_t)i * sizeof *sizes, sizeof *sizes);
         if (sizes[i] < bounds->least || sizes[i] > bounds->most)
             return 0;
     }
