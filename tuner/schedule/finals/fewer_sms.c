@@ -34,10 +34,14 @@ bool fewer_sms_validate(Contest *contest, Contestant *contestant, const char *di
     SCOPED(json_free) cJSON *entry = contestant_encode(contest, contestant);
     /* A range has many variants to validate. */
     bool is_brief = dimension || (contest->deadline_s > 0 && clock_now_s() > contest->deadline_s);
-    size_t count = plan_for_fewer(contest, contestant, entry, is_brief ? 1 : TRIED_COUNTS, builds, counts);
     Tracing tracing = {entry, dimension, contestant->standing == STANDING_GENERAL, SM_COUNT_FOLLOWED};
-    Digest key = count ? trace_key(contest->testbed->instance, tracing) : (Digest){0};
-    for (size_t i = 0; i < count && digest_is_set(key); i++)
+    /* Planning a network again takes seconds, and is of no use unless an export could follow. */
+    Digest key = trace_key(contest->testbed->instance, tracing);
+    size_t count = digest_is_set(key)
+                       ? plan_for_fewer(contest, contestant, entry, is_brief ? 1 : TRIED_COUNTS, builds, counts)
+                       : 0;
+    key = count ? key : (Digest){0};
+    for (size_t i = 0; i < count; i++)
         cases[i].probe = probe_of_plan(&all, contest->testbed, &builds[i].plan, &builds[i]);
     bool healthy = !digest_is_set(key) || vetting_run_cases(contest, &all, cases, count, error);
     for (size_t i = 0; i < count && healthy && digest_is_set(key); i++) {

@@ -48,7 +48,7 @@ end
 ---@param overlaps? boolean whether the GPU has dependent launches
 ---@return Step[]
 function generated.steps(listing, call, overlaps)
-  local slots, list = {}, {}
+  local slots, list, launch_of = {}, {}, {}
   for slot, bytes in ipairs(listing.slot_bytes) do
     slots[slot] = buffers.scratch("u8", bytes)
   end
@@ -61,8 +61,10 @@ function generated.steps(listing, call, overlaps)
       list[i] = call(action.subgraph, arguments)
     elseif action.code then
       arguments[#arguments + 1] = action.items
-      list[i] = steps.launch { code = action.code, kernel = action.kernel, defines = {}, grid = action.grid,
-                               block = action.block, args = arguments, dependent = overlaps and action.is_dependent }
+      list[i] = steps.launch({ code = action.code, kernel = action.kernel, defines = {}, grid = action.grid,
+                               block = action.block, args = arguments, dependent = overlaps and action.is_dependent },
+                             false, launch_of[action.code])
+      launch_of[action.code] = list[i]
     elseif action.operation then
       list[i] = steps.library { operation = action.operation, attributes = action.attributes, buffers = arguments }
     else

@@ -179,8 +179,9 @@ end
 
 ---@param fields table
 ---@param is_shipped boolean? whether its sources are looked for among the shipped kernels alone
+---@param twin Step? an earlier launch of the same source, which then is not read again
 ---@return Step
-function steps.launch(fields, is_shipped)
+function steps.launch(fields, is_shipped, twin)
   check.fields(fields, LAUNCH_FIELDS, "launch")
   local options, request = compile_options.read(fields)
   local file = request.file
@@ -190,7 +191,7 @@ function steps.launch(fields, is_shipped)
     step = "launch",
     place = native.place(),
     request = request,
-    source = steps.source(request, {}),
+    source = twin and twin.source or steps.source(request, {}),
     kernel = kernel == "" and file or kernel,
     grid = grid_of(fields),
     block = extent(fields.block, "block"),
