@@ -5,16 +5,14 @@
 //   REACH         the positions that wgmma reads of one
 //   PADDED        some output has taps outside the input. Otherwise what lies there reaches only sums that are dropped
 //   SLOTS         positions that a thread loads at once
-//   INPUT_BYTES   of an element of the dense tensor that the input is made from, if that is prefetched
 #pragma once
 
 #include "common/opaque.cuh"
-#include "common/prefetch.cuh"
 #include "common/relu.cuh"
 #include "templates/conv/tile.cuh"
 
 struct alignas(128) Patch {
-    static constexpr int ROWS = TILE_IMAGES * PATCH_D * PATCH_H, ROW = PATCH_W * RESIDUES, COUNT = ROWS * ROW;
+    static constexpr int COUNT = TILE_IMAGES * PATCH_D * PATCH_PLANE * RESIDUES;
     static constexpr int VECTORS = RESIDUES / IN_VECTOR * REACH;
 
     uint4 vectors[PARTS][CHUNK_VECTORS][VECTORS];
@@ -43,45 +41,25 @@ struct Range {
     }
 };
 
-// The input that is nearest to a place in a patch, where `across` counts inputs along its row.
+// The input that is nearest to an element of a patch.
 struct Source {
     u32 image, z, y, x;
     bool is_inside = true;
 
-    __device__ __forceinline__ Source(const OutputTile &tile, const Pass &pass, u32 row, u32 across, u32 images) {
+    __device__ __forceinline__ Source(const OutputTile &tile, const Pass &pass, u32 index, u32 images) {
         const auto nearest = [&](int wanted, int size) {
-            const int found = PADDED ? max(min(wanted, size - 1), 0) : min(wanted, size - 1);
+            const int found = PADDED || OVERLAP > 0 ? max(min(wanted, size - 1), 0) : min(wanted, size - 1);
             is_inside &= found == wanted;
             return found;
         };
-        image = TILE_IMAGES > 1 ? min(tile.image + row / (PATCH_H * PATCH_D), images - 1) : tile.image;
-        z = nearest((tile.z + row / PATCH_H % PATCH_D) * IN_STRIDE_Z + pass.z, IN_D);
-        y = nearest((tile.y + row % PATCH_H) * IN_STRIDE_Y + pass.y, IN_H);
-        x = nearest(tile.x * IN_STRIDE_X + across + pass.x, IN_W);
+        constexpr u32 PLANE = PATCH_PLANE * RESIDUES, ROW = PATCH_W * RESIDUES;
+        const u32 plane = index / PLANE, in_plane = index % PLANE + tile.skipped * RESIDUES;
+        image = TILE_IMAGES > 1 ? min(tile.image + plane / PATCH_D, images - 1) : tile.image;
+        z = nearest((tile.z + (TILE_IMAGES > 1 ? plane % PATCH_D : plane)) * IN_STRIDE_Z + pass.z, IN_D);
+        y = nearest((tile.y + in_plane / ROW) * IN_STRIDE_Y + pass.y, IN_H);
+        x = nearest(tile.x * IN_STRIDE_X + in_plane % ROW * (IN_STRIDE_X / RESIDUES) + pass.x, IN_W);
     }
 };
-
-// Asks L2 for a patch. Loads through registers cannot cover the latency of memory.
-template <int Threads>
-__device__ __forceinline__ void prefetch_patch(const u8 *input, const OutputTile &tile, const Pass &pass, u32 chunk,
-                                               u32 images, u32 first_thread) {
-#if INPUT_BYTES
-    constexpr u32 APART = L2_FETCH_BYTES / INPUT_BYTES, LAST = (Patch::ROW - 1) * (IN_STRIDE_X / RESIDUES);
-    constexpr u32 PIECES = ceil_div(LAST, APART) + 1;
-    constexpr i64 CHANNEL_BYTES = i64{INPUT_BYTES} * IN_D * IN_H * IN_W;
-#pragma unroll 1
-    for (u32 start = first_thread; start < Patch::ROWS * PIECES; start += Threads) {
-        const u32 item = min(start + threadIdx.x % WARP_SIZE, Patch::ROWS * PIECES - 1);
-        const Source at(tile, pass, item / PIECES, min(item % PIECES * APART, LAST), images);
-        const i64 channel = (i64{at.image} * GROUPS + tile.group) * INPUTS + chunk * CHUNK_CHANNELS;
-        const u8 *first = input + channel * CHANNEL_BYTES + ((i64{at.z} * IN_H + at.y) * IN_W + at.x) * INPUT_BYTES;
-#pragma unroll
-        for (int c = 0; c < CHUNK_CHANNELS; ++c)
-            if (INPUTS % CHUNK_CHANNELS == 0 || (CHUNKS > 1 ? chunk * CHUNK_CHANNELS : 0) + c < INPUTS)
-                prefetch_l2(first + c * CHANNEL_BYTES);
-    }
-#endif
-}
 
 // The positions `first`, `first + WARP_SIZE` and so on, of one chunk of channels.
 struct PatchShare {
@@ -94,7 +72,7 @@ struct PatchShare {
 #pragma unroll
         for (int slot = 0; slot < SLOTS; ++slot) {
             const u32 index = min(first + slot * WARP_SIZE, Patch::COUNT - 1u);
-            const Source at(tile, pass, index / Patch::ROW, index % Patch::ROW * (IN_STRIDE_X / RESIDUES), images);
+            const Source at(tile, pass, index, images);
             is_inside[slot] = !PADDED || at.is_inside;
 #pragma unroll
             for (int channel = 0; channel < CHUNK_CHANNELS; channel += LOAD_WIDTH) {

@@ -6,7 +6,6 @@
 //   PATCH_STAGES         patches in shared memory
 //   WEIGHT_STAGES        pieces of weights, which the loaders' last warp fetches. With 0, all weights stay there
 //   SUM_STAGES           tiles of sums
-//   AHEAD                chunks from the one that is loaded to the one that is prefetched
 //   SHARED_BYTES         the dynamic shared memory of the launch
 //   MULTIPLIER_REGISTERS, OTHER_REGISTERS   in a thread
 #pragma once
@@ -101,21 +100,7 @@ struct Convolution {
         }
     }
 
-    // Past a tile's last chunk come those of the block's next tile.
-    __device__ __forceinline__ void prefetch(const u8 *input, u32 place, u32 chunk, u32 first_thread) const {
-        if (chunk >= CHUNKS)
-            chunk -= CHUNKS, place += BLOCKS;
-        if (place >= tiles)
-            return;
-        const OutputTile tile(place);
-        // The last warps have the least to load.
-        tile.for_each_pass([&](const Pass &pass) {
-            prefetch_patch<PATCH_LOADERS>(input, tile, pass, chunk, images, PATCH_LOADERS - WARP_SIZE - first_thread);
-        });
-    }
-
-    __device__ __forceinline__ void load_patches(const fused::Functors &region, const u8 *input,
-                                                 u32 first_thread) const {
+    __device__ __forceinline__ void load_patches(const fused::Functors &region, u32 first_thread) const {
         const Notes noted = SCALED ? *notes : Notes{};
         RingPosition<PATCH_STAGES> next;
         u32 number = 0;
@@ -123,8 +108,6 @@ struct Convolution {
         for (u32 place = blockIdx.x; place < tiles; place += BLOCKS) {
             const OutputTile tile(index_at(place));
             tile.for_each_step([&](u32 chunk, const Pass &pass) {
-                if (INPUT_BYTES > 0 && tile.is_first(pass))
-                    prefetch(input, place, chunk + AHEAD, first_thread);
                 Mbarrier &empty = storage.patch_empty[next.stage];
                 Range range;
                 u32 lane = threadIdx.x % WARP_SIZE;
@@ -228,7 +211,9 @@ struct Convolution {
                 if (thread + i * WARPGROUP_SIZE < FILTERS)
                     fit = max(fit, note_factor(factors[thread + i * WARPGROUP_SIZE], own[i], input_inverse));
             named_barrier_sync(FIRST_SUMS_BARRIER + stage, WARPGROUP_SIZE + FINISHERS);
-            fragments.put(storage.sums[stage], factors, thread);
+            if constexpr (SCALED)
+                fragments.unscale(factors, thread);
+            fragments.put(storage.sums[stage], thread);
             if constexpr (SCALED) {
                 fit = warp_max(fit);
                 if (thread % WARP_SIZE == 0)
@@ -290,8 +275,8 @@ struct Convolution {
 };
 
 extern "C" __global__ void __launch_bounds__(WARPGROUP_SIZE + LOADERS + FINISHERS, 1)
-    conv_patches(const void *packed, const RowScale *scales, Notes *notes, u32 *redo_list, float *partials,
-                 const void *input, int images, int tiles, FUSED_PARAMETERS) {
+    conv_patches(const void *packed, const RowScale *scales, Notes *notes, u32 *redo_list, float *partials, int images,
+                 int tiles, FUSED_PARAMETERS) {
     extern __shared__ __align__(128) u8 shared[];
     // Held in a register: it would otherwise be derived from a slow special register again for each piece.
     const u32 base = __shfl_sync(ALL_LANES, shared_address(shared), 0);
@@ -324,7 +309,7 @@ extern "C" __global__ void __launch_bounds__(WARPGROUP_SIZE + LOADERS + FINISHER
         if (first_thread < FINISHERS)
             convolution.finish(region, partials, threadIdx.x);
         else if (first_thread < FINISHERS + PATCH_LOADERS)
-            convolution.load_patches(region, static_cast<const u8 *>(input), first_thread - FINISHERS);
+            convolution.load_patches(region, first_thread - FINISHERS);
         else if (elect_one())
             convolution.load_weights();
     }

@@ -2,6 +2,8 @@
 //
 //   FILTERS_ON_M   the filters are wgmma's 64 rows, and the positions its columns; otherwise the other way round
 //   STORE_WIDTH    filters that the functors `finish` and `store` take
+//   CLASSES        filters that are so far apart start at the same place in a sector, where that is heeded
+//   HAS_RUNS       each layer of the box lies together in memory, and is stored from the sector in which it starts
 //   SLICES         above 1, each slice of the input channels stores its sums as they are, for add_slices.cuh
 #pragma once
 
@@ -12,12 +14,11 @@ struct alignas(16) StagedSums {
     // the banks.
     static constexpr int LINE = POSITIONS * PHASES_X;
     static constexpr int PITCH = PHASES_Z * PHASES_Y * LINE + (!FILTERS_ON_M ? 4 : PHASES_X == 2 ? 16 : 8);
-    static constexpr int TOGETHER = BOX_FILTERS % 16 == 0 ? 16 : 8; // filters in flight in a thread
 
     float at[BOX_FILTERS][PITCH];
 
     __device__ __forceinline__ float operator()(u32 filter, u32 layer, u32 row, u32 column, u32 member = 0) const {
-        const u32 plane = BAND ? layer / PHASES_Z * BAND : (member * PATCH_D + layer / PHASES_Z) * PATCH_H * PATCH_W;
+        const u32 plane = BAND ? layer / PHASES_Z * BAND : (member * PATCH_D + layer / PHASES_Z) * PATCH_PLANE;
         const u32 line = layer % PHASES_Z * PHASES_Y + row % PHASES_Y;
         return at[filter][line * LINE + (plane + row / PHASES_Y * PATCH_W) * PHASES_X + column];
     }
@@ -63,29 +64,41 @@ struct alignas(16) StagedSums {
 #if !STAGED
     __device__ __forceinline__ void finish(const fused::Functors &region, const OutputTile &tile, u32 images,
                                            float *partials, u32 thread) const {
-        constexpr int WHOLE_WARPS = round_up(Output::COUNT, WARP_SIZE), PIECES = TOGETHER / STORE_WIDTH;
+        // A thread takes one position of several filters.
+        constexpr int IN_CLASS = BOX_FILTERS / CLASSES, TOGETHER = IN_CLASS % 16 == 0 ? 16 : IN_CLASS & -IN_CLASS;
+        constexpr int PIECES = TOGETHER / STORE_WIDTH, APART = STORE_WIDTH * CLASSES, SECTOR = 8;
+        // Lanes go along lines of so many rows.
+        constexpr int ROWS = HAS_RUNS ? BOX_H : 1;
+        constexpr int OWN = HAS_RUNS ? round_up(ROWS * OUT_W + SECTOR - 1, SECTOR) : BOX_W - OVERLAP * PHASES_X;
+        constexpr int WHOLE_WARPS = round_up(Output::LINES / ROWS * OWN, WARP_SIZE);
+        constexpr bool IS_RAGGED = OUTPUTS % (TOGETHER * CLASSES) != 0;
 #pragma unroll 1
         for (u32 item = warp_index() * WARP_SIZE; item < BOX_FILTERS / TOGETHER * WHOLE_WARPS; item += FINISHERS) {
-            const Output output(tile, item % WHOLE_WARPS + thread % WARP_SIZE, images);
-            const u32 row = item / WHOLE_WARPS * TOGETHER, first = tile.filter_block * FILTERS + row;
-            if (!output.exists || (OUTPUTS % BOX_FILTERS != 0 && first >= OUTPUTS))
+            const u32 bunch = item / WHOLE_WARPS, row = bunch / CLASSES * TOGETHER * CLASSES + bunch % CLASSES;
+            const u32 index = item % WHOLE_WARPS + thread % WARP_SIZE, first = tile.filter_block * FILTERS + row;
+            // A sector that is written in part must be read from memory first, so each belongs to one warp.
+            const Output start(tile, index / OWN * ROWS, 0, images);
+            const u32 plane = ((start.image * GROUPS + tile.group) * OUTPUTS + first) * OUT_D + start.z;
+            const u32 in_sector = HAS_RUNS || OVERLAP > 0 ? (plane * OUT_H + (FLAT ? 0 : start.y)) * OUT_W % SECTOR : 0;
+            const u32 along = OVERLAP * PHASES_X + index % OWN - in_sector, down = HAS_RUNS ? along / OUT_W : 0;
+            const Output output(tile, index / OWN * ROWS + down, along - down * OUT_W, images);
+            if (down >= ROWS || !output.exists || (OUTPUTS % BOX_FILTERS != 0 && first >= OUTPUTS))
                 continue;
             float values[PIECES][STORE_WIDTH];
 #pragma unroll
             for (int piece = 0; piece < PIECES; ++piece) {
 #pragma unroll
                 for (int i = 0; i < STORE_WIDTH; ++i)
-                    values[piece][i] = (*this)(row + piece * STORE_WIDTH + i, output);
-                const u32 filter = first + piece * STORE_WIDTH;
+                    values[piece][i] = (*this)(row + piece * APART + i, output);
+                const fused::Index filter = fused::Index{first} + piece * APART;
                 if constexpr (SLICES == 1)
-                    region.finish(output.image, tile.group,
-                                  OUTPUTS % TOGETHER ? min(filter, u32{OUTPUTS - STORE_WIDTH}) : filter, output.z,
+                    region.finish(output.image, tile.group, IS_RAGGED && filter >= OUTPUTS ? first : filter, output.z,
                                   output.y, output.x, values[piece]);
             }
 #pragma unroll
             for (int piece = 0; piece < PIECES; ++piece) {
-                const u32 filter = first + piece * STORE_WIDTH;
-                if (OUTPUTS % TOGETHER != 0 && filter >= OUTPUTS)
+                const fused::Index filter = fused::Index{first} + piece * APART;
+                if (IS_RAGGED && filter >= OUTPUTS)
                     break;
                 if constexpr (SLICES == 1)
                     region.store(output.image, tile.group, filter, output.z, output.y, output.x, values[piece]);

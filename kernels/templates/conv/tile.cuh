@@ -1,13 +1,18 @@
 // One tile of a convolution by patches: a box of outputs, for FILTERS filters.
 //
 // It has TILE_IMAGES x TILE_D x TILE_H x TILE_W positions in each of PHASES_Z x PHASES_Y x PHASES_X phases; along an
-// axis these are all phases, or one. Its patch of the input is PATCH_D x PATCH_H x PATCH_W in each image. Positions are
+// axis these are all phases, or one. Its patch of the input has PATCH_D planes in each image. Positions are
 // numbered as in the patch, so that a tap is one shift of all of them. The numbers that fall between the tile's rows
 // are multiplied too, and dropped.
 //
 //   POSITIONS            the numbers that are multiplied
 //   BAND                 if not 0, each layer in z has this many of them, and those between the layers are skipped
 //   COVERED_D, _H, _W    the outputs that matter
+//   PATCH_PLANE, PATCH_W positions in a plane of the patch, and in a row
+//   ACROSS_COUNT         tiles along a row
+//   OVERLAP              positions at a tile's start that the one before also has. Where its rows do not start at whole
+//                        sectors of memory, it can then store whole sectors all the same. Coordinates wrap below 0
+//   FLAT                 a plane of outputs is taken as one row, so that a tile starts and ends anywhere in it
 #pragma once
 
 #include "templates/conv/schedule.cuh"
@@ -31,6 +36,7 @@ struct OutputTile {
     static constexpr u32 SHARE = ceil_div(CHUNKS, SLICES);
 
     u32 set, filter_block, slice, group, image, z, y, x;
+    u32 skipped = 0; // positions of row y that come before a FLAT tile
 
     // Tiles that read the same input are neighbours.
     __device__ __forceinline__ explicit OutputTile(u32 index) {
@@ -45,8 +51,13 @@ struct OutputTile {
             set = (set + index / (BLOCKS / SET_COUNT)) % SET_COUNT;
         filter_block = next(FILTER_BLOCKS);
         slice = next(SLICES);
-        x = next(ceil_div(COVERED_W, TILE_W * OUT_STRIDE_X)) * TILE_W;
-        y = next(ceil_div(COVERED_H, TILE_H * OUT_STRIDE_Y)) * TILE_H;
+        x = next(ACROSS_COUNT) * (TILE_W - OVERLAP) - OVERLAP;
+        if constexpr (FLAT) {
+            constexpr u32 ROW = OUT_W / PHASES_X;
+            y = (x + OVERLAP * ROW) / ROW - OVERLAP, skipped = (x + OVERLAP * ROW) % ROW, x = 0;
+        } else {
+            y = next(ceil_div(COVERED_H, TILE_H * OUT_STRIDE_Y)) * TILE_H;
+        }
         z = next(ceil_div(COVERED_D, TILE_D * OUT_STRIDE_Z)) * TILE_D;
         group = next(GROUPS);
         image = index * TILE_IMAGES;
@@ -60,40 +71,41 @@ struct OutputTile {
         return phases().passes > 0 && slice * SHARE < CHUNKS;
     }
 
-    __device__ __forceinline__ bool is_first(const Pass &pass) const {
-        return pass.slabs[0] == PASSES[phases().first_pass].slabs[0];
-    }
-
-    template <class Visit> __device__ __forceinline__ void for_each_pass(Visit visit) const {
-#pragma unroll 1
-        for (int pass = 0; pass < phases().passes; ++pass)
-            visit(PASSES[phases().first_pass + pass]);
-    }
-
     // Calls visit(chunk, pass) for each patch.
     template <class Visit> __device__ __forceinline__ void for_each_step(Visit visit) const {
 #pragma unroll 1
-        for (u32 chunk = slice * SHARE; chunk < min(u32{CHUNKS}, (slice + 1) * SHARE); ++chunk)
-            for_each_pass([&](const Pass &pass) { visit(chunk, pass); });
+        for (u32 chunk = slice * SHARE; chunk < min(u32{CHUNKS}, (slice + 1) * SHARE); ++chunk) {
+#pragma unroll 1
+            for (int pass = 0; pass < phases().passes; ++pass)
+                visit(chunk, PASSES[phases().first_pass + pass]);
+        }
     }
 };
 
-// The box's output with some index, counted along its rows in memory.
+// One of the box's outputs. Its lines are the rows of all layers.
 struct Output {
-    static constexpr int COUNT = TILE_IMAGES * BOX_D * BOX_H * BOX_W;
+    static constexpr int LINES = TILE_IMAGES * BOX_D * BOX_H, COUNT = LINES * BOX_W;
 
     u32 member, layer, row, column; // in the box, whose members are images
     u32 image, z, y, x;
     bool exists;
 
     __device__ __forceinline__ Output(const OutputTile &tile, u32 index, u32 images)
-        : member(TILE_IMAGES > 1 ? index / (BOX_W * BOX_H * BOX_D) : 0), layer(index / (BOX_W * BOX_H) % BOX_D),
-          row(index / BOX_W % BOX_H), column(index % BOX_W), image(tile.image + member) {
+        : Output(tile, index / BOX_W, index % BOX_W, images) {
+    }
+
+    __device__ __forceinline__ Output(const OutputTile &tile, u32 line, u32 across, u32 images)
+        : member(TILE_IMAGES > 1 ? line / (BOX_H * BOX_D) : 0), layer(line / BOX_H % BOX_D), row(line % BOX_H),
+          column(across), image(tile.image + member) {
         z = tile.z * OUT_STRIDE_Z + (BOX_STEP_Z > 1 ? tile.phases().z : 0) + layer * BOX_STEP_Z;
         y = tile.y * OUT_STRIDE_Y + (BOX_STEP_Y > 1 ? tile.phases().y : 0) + row * BOX_STEP_Y;
         x = tile.x * OUT_STRIDE_X + (BOX_STEP_X > 1 ? tile.phases().x : 0) + column * BOX_STEP_X;
+        if constexpr (FLAT) {
+            const u32 from_row = tile.skipped * PHASES_X + across;
+            y += from_row / OUT_W, x = from_row % OUT_W, column += from_row / OUT_W * (PATCH_W * PHASES_X - OUT_W);
+        }
         exists =
-            index < COUNT && (TILE_IMAGES == 1 || image < images) && z < COVERED_D && y < COVERED_H && x < COVERED_W;
+            line < LINES && (TILE_IMAGES == 1 || image < images) && z < COVERED_D && y < COVERED_H && x < COVERED_W;
     }
 
     __device__ __forceinline__ bool has_taps(const OutputTile &tile) const {

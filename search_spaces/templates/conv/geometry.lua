@@ -71,6 +71,21 @@ function geometry.instructions_after(region)
   return count(region.result)
 end
 
+---Whether the input is made with other tensors, which then take a loader's registers too.
+---@param region Region
+---@return boolean
+function geometry.is_input_computed(region)
+  local function is_computed(node)
+    local tensors = 0
+    for _, input in ipairs(PASSING[node.op] and node.inputs or {}) do
+      if is_computed(input) then return true end
+      tensors = tensors + (input.count > 1 and 1 or 0)
+    end
+    return tensors > 1
+  end
+  return is_computed(region.operands[1])
+end
+
 ---@param axis ConvAxis
 ---@return boolean
 local function is_pointwise(axis)

@@ -10,7 +10,6 @@ local schedule = require "templates.conv.schedule"
 
 local PACK_BLOCK = 256
 local STORE_INSTRUCTIONS = 7
-local LEAST_PREFETCHED_BYTES = 8 << 20
 
 local PARAMS = {
   operands = { "split_fp16", "split_tf32", "scaled_fp16", "tf32", "fp16", "bf16" },
@@ -46,6 +45,8 @@ local function task_of(region)
     g = g, needs = needs, bytes = region.bytes, schedules = {}, boxes = {},
     instructions = needs and needs.instructions + needs.written / region.anchor.count *
       geometry.instructions_after(region) or STORE_INSTRUCTIONS + geometry.instructions_after(region),
+    is_computed = geometry.is_input_computed(region),
+    stored = needs and needs.written / region.anchor.count or 1,
     input_bytes = product.bytes_of(region.operands[1].type),
     finisher_bytes = function(filters, box)
       local known = shared_bytes[box] or {}
@@ -116,20 +117,6 @@ local function candidates(task, device)
   })
 end
 
----The dense tensor that the input is made from element by element, if it is too large to be in L2 already.
----@param region Region
----@return View?
-local function prefetchable(region)
-  local x = region.operands[1]
-  while x and x.op == "map" do x = only(x.inputs, function(input) return input.count == x.count end)[1] end
-  local view, stride = x and region:view(x), 1
-  for dim = view and #view.shape or 0, 1, -1 do
-    if view.shape[dim] > 1 and view.strides[dim] ~= stride then return nil end
-    stride = stride * view.shape[dim]
-  end
-  return view and stride * product.bytes_of(view.type) >= LEAST_PREFETCHED_BYTES and view or nil
-end
-
 ---@param count integer
 ---@param most integer a power of two
 ---@return integer
@@ -156,15 +143,17 @@ local function defines_of(p, method, task, tiling, f)
     OTHER_REGISTERS = tiling.other_registers, RESIDUES = box.schedule.residues, TILE_IMAGES = box.images,
     BAND = box.band, REACH = box.reach, PIECE = f.piece, SLOTS = f.slots, PATCH_STAGES = f.patch_stages,
     WEIGHT_STAGES = f.weight_stages, SUM_STAGES = f.sum_stages, SHARED_BYTES = f.shared_bytes,
-    AHEAD = f.ahead, STAGED = task.needs ~= nil,
-    LOAD_WIDTH = width_dividing(g.inputs, 4), STORE_WIDTH = width_dividing(g.outputs, 8), PADDED = g.is_transposed,
+    STAGED = task.needs ~= nil, PATCH_D = box.planes, PATCH_PLANE = box.plane, PATCH_W = box.pitch, FLAT = box.is_flat,
+    OVERLAP = box.overlap, ACROSS_COUNT = box.across, CLASSES = box.classes, HAS_RUNS = box.has_runs,
+    PADDED = g.is_transposed,
+    LOAD_WIDTH = width_dividing(g.inputs, 4), STORE_WIDTH = box.classes > 1 and 1 or width_dividing(g.outputs, 8),
   }
   for dim, axis in ipairs(g.axes) do
     local size, coordinate = ("DHW"):sub(dim, dim), ("ZYX"):sub(dim, dim)
     more.PADDED = more.PADDED or axis.padding > 0
     more["IN_" .. size], more["OUT_" .. size] = axis.input, axis.output
     more["COVERED_" .. size] = task.needs and task.needs.covered[dim] or axis.output
-    more["TILE_" .. size], more["PATCH_" .. size] = box.size[dim], box.patch[dim]
+    more["TILE_" .. size] = box.size[dim]
     more["IN_STRIDE_" .. coordinate], more["OUT_STRIDE_" .. coordinate] = axis.in_stride, axis.out_stride
     more["PHASES_" .. coordinate] = box.schedule.together[dim]
   end
@@ -183,9 +172,8 @@ local function launches(p, method, shared, region, device)
   local f = assert(pipeline.footprint(p, method, task, tiling, device))
   local tables = schedule.tables(g, tiling.box.schedule, tiling.box, f.halved, f.folded)
   local pack_defines, defines = defines_of(p, method, task, tiling, f)
-  local input = p.prefetches and not defines.REDO and p.slices == 1 and prefetchable(region)
   pack_defines.EARLY = not defines.REDO and region:is_constant(weight)
-  defines.BLOCKS, defines.INPUT_BYTES = device.sm_count, input and product.bytes_of(input.type) or 0
+  defines.BLOCKS = device.sm_count
   local filters, packed = g.groups * round_up(g.outputs, p.filters), scratch("u8", f.weight_bytes)
   local scales = method.scaled and scratch("f32", filters, 2) or nullptr
 
@@ -215,8 +203,8 @@ local function launches(p, method, shared, region, device)
       code = tables .. code:source "templates/conv/patches.cuh", kernel = "conv_patches",
       grid = math.min(tiling.tiles, device.sm_count), block = 128 * (1 + p.loaders + p.finishers),
       shared_bytes = f.shared_bytes, defines = defines, dependent = true,
-      args = { packed, scales, shared.notes, shared.redo_list, shared.partials, input and input.address or nullptr,
-               g.images, tiling.tiles, table.unpack(region.arguments) },
+      args = { packed, scales, shared.notes, shared.redo_list, shared.partials, g.images, tiling.tiles,
+               table.unpack(region.arguments) },
     },
   }
 end
@@ -229,17 +217,13 @@ local ranked = ranking.new(RANKED, function(region, device, precision)
     function(p) return estimate(p, task, device) end
 end)
 
----The best by the estimate; the very best also without prefetching.
 ---@type Starts
 local function starts(_, device, precision, region)
-  local list, prefetches = ranked:best(region, device, precision), prefetchable(region) ~= nil
-  for _, p in ipairs(list) do p.prefetches = prefetches end
-  if prefetches and list[1] then table.insert(list, 2, ranking.with(list[1], { prefetches = false })) end
-  return list
+  return ranked:best(region, device, precision)
 end
 
 local family = {
-  params = ranking.with(PARAMS, { prefetches = { true, false } }),
+  params = PARAMS,
   constraints = {
     hopper = function(device) return device.arch == 90 end,
     tile_can_win = function(operands, filters, phase_axes, positions, region, device, precision)
@@ -248,7 +232,6 @@ local family = {
     can_win = function(operands, filters, phase_axes, positions, loaders, finishers, slices, region, device, precision)
       return ranked:has(region, device, precision, operands, filters, phase_axes, positions, loaders, finishers, slices)
     end,
-    has_tensor_to_prefetch = function(prefetches, region) return not prefetches or prefetchable(region) ~= nil end,
   },
   default = function(...) return starts(...)[1] or {} end,
   hints = function(...) return { table.unpack(starts(...), 2) } end,

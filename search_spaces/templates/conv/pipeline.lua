@@ -13,6 +13,8 @@ local pipeline = {}
 ---@field needs? table of the finisher, where more than elementwise operators follow
 ---@field finisher_bytes fun(filters: integer, box: Box): integer its shared memory
 ---@field instructions number that finish an output
+---@field stored number the share of the outputs that is stored
+---@field is_computed boolean the input is made of several tensors
 ---@field input_bytes integer of an element
 ---@field bytes integer the least traffic
 ---@field schedules table<integer, Schedule[]>
@@ -26,7 +28,6 @@ local BESIDE_FRAGMENT, BESIDE_SUMS, BESIDE_HELD, LEAST_REGISTERS, MOST_REGISTERS
 local MOST_PATCH_BYTES, MOST_PIECE_BYTES, RING_BYTES, MOST_PIECES = 40 << 10, 20 << 10, 48 << 10, 12
 local MOST_PIECE, MOST_UNROLLED = 9, 56 -- slabs; and wgmmas, in all phases
 local MOST_PHASES, MOST_TABLE_ROWS = 32, 1024 -- the tables are in constant memory
-local PREFETCHED_BYTES = 48 << 10 -- by one block: enough for the latency of memory, and little of L2
 local SPARING_BYTES = 195 << 10 -- up to here, L1 keeps 60 KB for loads in flight
 
 ---@param method PackingMethod
@@ -79,7 +80,7 @@ function pipeline.tiling(p, task)
   local key = ((p.positions * 256 + unit) * 4 + p.phase_axes) * 2 + parts - 1
   if task.boxes[key] == nil then
     task.boxes[key] = box.best(g, schedules, {
-      positions = p.positions, unit = unit, needs = task.needs,
+      positions = p.positions, unit = unit, needs = task.needs, stored = task.stored,
       most_patch = MOST_PATCH_BYTES // (parts * (g.inputs <= 4 and 16 or 32)),
     }) or false
   end
@@ -96,17 +97,18 @@ end
 ---How many channels and taps are taken together.
 ---@param p Values
 ---@param method PackingMethod
----@param g Geometry
+---@param task ConvTask
 ---@param tiling Tiling
 ---@return table
-local function grains(p, method, g, tiling)
+local function grains(p, method, task, tiling)
+  local g = task.g
   local halved, passes, units = is_halved(method, g), tiling.box.schedule, 2 * tiling.sums // tiling.columns
   -- Folding multiplies by zeros, which is right only because tiles with inputs that are not finite are redone.
   local folded = method.scaled == true and g.inputs <= geometry.MOST_FOLDED and passes.residues % 2 == 0
   local slabs, divisor = schedule.slabs(passes, halved, folded)
   local vector_bytes = (folded and 8 or 16) * method.parts * passes.residues * tiling.box.reach
   local per_slab = 32 // packing.value_bytes(method)
-  local most_held, depth, piece = tiling.other_registers - BESIDE_HELD, 1, 1
+  local most_held, depth, piece = (tiling.other_registers - BESIDE_HELD) // (task.is_computed and 2 or 1), 1, 1
   -- A step should be worth its barriers.
   local step_cycles = slabs / passes.passes * units / passes.phases * ranking.wgmma_cycles(tiling.columns)
   local most_channels = math.min(most_held, g.inputs + per_slab - 1)
@@ -137,7 +139,7 @@ end
 ---@param device Values
 ---@return table? nothing if shared memory is too small
 function pipeline.footprint(p, method, task, tiling, device)
-  local g, passes, f = task.g, tiling.box.schedule, grains(p, method, task.g, tiling)
+  local g, passes, f = task.g, tiling.box.schedule, grains(p, method, task, tiling)
   local rounds, piece_bytes = ceil_div(tiling.tiles, device.sm_count), f.piece * f.tap_bytes
   local sum_bytes = 4 * math.min(p.filters, ceil_div(g.outputs, 8) * 8) * (passes.phases * p.positions + 16)
   local of_filters = f.chunks * f.slabs * f.tap_bytes
@@ -163,12 +165,10 @@ function pipeline.footprint(p, method, task, tiling, device)
     f.weight_stages = f.weight_stages + 1
   end
   while f.patch_stages < math.min(4, steps) and takes(f.patch_bytes, most) do f.patch_stages = f.patch_stages + 1 end
-  f.shared_bytes, f.loaded = bytes, tiling.box.rows * tiling.box.patch[3] * passes.residues
+  f.shared_bytes, f.loaded = bytes, tiling.box.loaded
   local each = ceil_div(f.loaded, 128 * p.loaders - (f.weight_stages > 0 and 32 or 0))
   f.batches = ceil_div(each, math.max(1, math.min(8, (f.most_held + 2) // (f.channels + 2))))
   f.slots = ceil_div(each, f.batches)
-  local chunk_bytes = ceil_div(passes.passes, passes.sets) * f.loaded * f.channels * task.input_bytes
-  f.ahead = math.min(f.chunks, ceil_div(PREFETCHED_BYTES, chunk_bytes))
   return f
 end
 
@@ -190,31 +190,34 @@ function pipeline.time(p, method, task, tiling, f, device)
   local pieces, in_piece = slabs / f.piece, f.piece * f.depth * f.units / passes.phases * (2 * method.parts - 1)
   local flushes = (method.parts - 1) * f.units / passes.phases * (150 + tiling.columns)
   local products = pieces * (math.max(in_piece * ranking.wgmma_cycles(tiling.columns), 100) + 15 + flushes)
-  local putting = 300 + 4.5 * tiling.sums
+  local putting = 300 + 7 * tiling.sums
 
-  local per_position = 35 + f.channels * (method.scaled and 4.5 or 2) * method.parts
-  local loading = steps * (150 + f.batches * (650 + 2.5 * f.slots * per_position))
-  local finishing = outputs * task.instructions / 128
-  local finishers = 200 + math.max(finishing * (1 + 1.3 / p.finishers), outputs * 0.2 / p.finishers)
+  local per_position = 35 + f.channels * ((method.scaled and 4.5 or 2) * method.parts + (task.is_computed and 6 or 0))
+  local loading = steps * (150 + f.batches * (900 + 2.5 * f.slots * per_position))
+  local finishing = outputs * (task.instructions + (tile.classes > 1 and 2 or 0)) / 128
+  -- Finishers wait for shared memory while wgmma reads it.
+  local operands = pieces * in_piece * (16 + tiling.columns / 4)
+  local finishers = 200 + math.max(finishing * (1 + 1.3 / p.finishers), outputs * 0.2 / p.finishers) + 0.4 * operands
 
   local weights = f.weight_stages > 0 and slabs * f.tap_bytes or 0
-  local read = steps * (f.loaded * g.axes[3].in_stride / passes.residues + tile.rows * box.ROW_COST) * f.channels
+  local read = steps * f.loaded * (g.axes[3].in_stride / passes.residues + box.ROW_COST / tile.pitch) * f.channels
     * task.input_bytes
-  local written = task.needs and 4 * task.needs.written / tiling.tiles or
-    4 * outputs * (1 + tile.row_cost / (tile.size[3] * passes.together[3])) * g.axes[3].out_stride / passes.together[3]
-  local l2 = (weights + read + 1.5 * written) / ranking.l2_bytes_per_cycle(tiling.tiles, device)
-  local shared = pieces * in_piece * (16 + tiling.columns / 4) + 4 * tiling.sums + outputs / 32
-    + (weights + 1.5 * read + steps * f.patch_bytes + 1.5 * written) / 128
+  local written = 4 * outputs * task.stored
+  local spread = written * g.axes[3].out_stride / passes.together[3] -- with the gaps for other phases
+  local l2 = (weights + read + 1.5 * spread) / ranking.l2_bytes_per_cycle(tiling.tiles, device)
+  local shared = operands + 4 * tiling.sums + outputs / 32
+    + (weights + 1.5 * read + steps * f.patch_bytes + 1.5 * spread) / 128
   local issued = finishing + steps * f.loaded * per_position / 128 + 2 * tiling.sums
-  local memory = task.bytes / H.memory_bytes_per_us * H.cycles_per_us / rounds * 0.8
+  local memory = 0.8 * (task.bytes + tile.waste * written * tiling.tiles) / rounds
+    * H.cycles_per_us / H.memory_bytes_per_us
   local sum = 0
   for _, cycles in ipairs { products + putting, loading, finishers + (2 - f.sum_stages) * putting, l2, shared,
                             1.2 * issued, memory } do
-    sum = sum + cycles ^ 5
+    sum = sum + cycles ^ 4
   end
-  local first = 2000 + loading / math.max(steps, 1) + math.max(products, loading, l2) + putting + finishers
+  local first = 2000 + loading / math.max(steps, 1) + math.max(products, loading) + putting + math.max(finishers, l2)
   local launches = 2 + (method.scaled and 2 or 0) + (p.slices > 1 and 1 or 0)
-  return (math.max(first, memory) + (rounds - 1) * sum ^ 0.2) / H.cycles_per_us + launches * H.launch_us
+  return (ranking.overlapped(first, memory) + (rounds - 1) * sum ^ 0.25) / H.cycles_per_us + launches * H.launch_us
     + (p.slices > 1 and 8 * outputs * tiling.tiles / H.memory_bytes_per_us or 0)
 end
 

@@ -145,7 +145,7 @@ local function vectors_in_pass(g, self, box, segments, together)
   each_triple({ segments[1].taps, segments[2].taps, segments[3].taps }, function(taps)
     local z, y, x = table.unpack(taps)
     local vectors = by_phase[(z.phase * self.together[2] + y.phase) * self.together[3] + x.phase + 1]
-    local shift = x.residue // together * box.reach + (z.shift * box.patch[2] + y.shift) * box.patch[3] + x.shift
+    local shift = x.residue // together * box.reach + z.shift * box.plane + y.shift * box.pitch + x.shift
     if not vectors[1] or vectors[#vectors].shift ~= shift then table.insert(vectors, { -1, -1, shift = shift }) end
     vectors[#vectors][x.residue % together + 1] = (z.index * g.axes[2].taps + y.index) * g.axes[3].taps + x.index
   end)
