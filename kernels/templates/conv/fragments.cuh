@@ -69,38 +69,28 @@ struct Fragments {
         }
     }
 
-    static constexpr int PAIR = FILTERS_ON_M ? 2 : 1, PER_FILTER = FILTERS_ON_M ? WGMMA_N / 8 : 2;
-    static constexpr int OWN_FILTERS = WGMMA_N / 2 / PAIR / PER_FILTER; // of a unit, in one thread
-
-    static __device__ __forceinline__ u32 filter_of(int block, int own, u32 thread) {
-        const u32 top = thread / WARP_SIZE * 16 + thread % WARP_SIZE / 4;
-        return block * UNIT_FILTERS + (FILTERS_ON_M ? top + 8 * own : own / 2 * 8 + thread % 4 * 2 + own % 2);
-    }
-
-    // Multiplies each filter's sums by its factor. Between the stores of `put`, each factor would be waited for.
-    __device__ __forceinline__ void unscale(const float *factors, u32 thread) {
-#pragma unroll
-        for (int unit = 0; unit < UNITS; ++unit) {
-#pragma unroll
-            for (int i = 0; i < WGMMA_N / 2; ++i) {
-                const float factor =
-                    factors[filter_of(unit / ACROSS, FILTERS_ON_M ? i / 2 % 2 : i / 4 * 2 + i % 2, thread)];
-#pragma unroll
-                for (int phase = 0; phase < PHASES; ++phase)
-                    of[phase][unit][i] *= factor;
-            }
-        }
-        pin();
-    }
-
-    __device__ __forceinline__ void put(StagedSums &sums, u32 thread) const {
+    // With SCALED, each filter's sums are multiplied by its factor.
+    __device__ __forceinline__ void put(StagedSums &sums, const float *factors, u32 thread) const {
         // A run is a thread's sums that are neighbours in a row of outputs.
-        constexpr int RUN = PAIR * PHASES_X, WIDTH = RUN % 4 == 0 ? 4 : 2 - RUN % 2;
+        constexpr int PAIR = FILTERS_ON_M ? 2 : 1, RUN = PAIR * PHASES_X, WIDTH = RUN % 4 == 0 ? 4 : 2 - RUN % 2;
+        constexpr int PER_FILTER = FILTERS_ON_M ? WGMMA_N / 8 : 2, OWN_FILTERS = WGMMA_N / 2 / PAIR / PER_FILTER;
+        constexpr int ALL_OWN = UNITS / ACROSS * OWN_FILTERS, AT_ONCE = 8;
         const u32 top = thread / WARP_SIZE * 16 + thread % WARP_SIZE / 4, left = thread % 4 * 2;
+        const auto filter_of = [&](int f) {
+            const int own = f % OWN_FILTERS;
+            return f / OWN_FILTERS * UNIT_FILTERS + (FILTERS_ON_M ? top + 8 * own : own / 2 * 8 + left + own % 2);
+        };
+        float own_factors[AT_ONCE];
 #pragma unroll
-        for (int f = 0; f < UNITS / ACROSS * OWN_FILTERS; ++f) {
+        for (int f = 0; f < ALL_OWN; ++f) {
+            // A load cannot overtake the stores before it, so several are made together.
+#pragma unroll
+            for (int i = 0; i < AT_ONCE; ++i)
+                if (f % AT_ONCE == 0 && f + i < ALL_OWN)
+                    own_factors[i] = SCALED ? factors[filter_of(f + i)] : 1.0f;
             const int block = f / OWN_FILTERS, own = f % OWN_FILTERS;
-            const u32 filter = filter_of(block, own, thread);
+            const u32 filter = filter_of(f);
+            const float factor = own_factors[f % AT_ONCE];
             if (BOX_FILTERS < FILTERS && filter >= BOX_FILTERS)
                 continue;
             float *const row = &sums.at[filter][(FILTERS_ON_M ? left : top) * PHASES_X];
@@ -114,7 +104,7 @@ struct Fragments {
 #pragma unroll
                 for (int i = 0; i < RUN; ++i)
                     values[i / WIDTH].at[i % WIDTH] =
-                        of[line * PHASES_X + i % PHASES_X][block * ACROSS + across][first + i / PHASES_X];
+                        of[line * PHASES_X + i % PHASES_X][block * ACROSS + across][first + i / PHASES_X] * factor;
 #pragma unroll
                 for (int i = 0; i < RUN / WIDTH; ++i)
                     to[i] = values[i];

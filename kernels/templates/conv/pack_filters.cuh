@@ -38,7 +38,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
     const int group = blockIdx.x / (FILTER_BLOCKS * FILTERS), filter = blockIdx.x % (FILTER_BLOCKS * FILTERS);
     const auto weight = [&](int channel, int tap) {
         float value[1] = {};
-        if (filter < OUTPUTS && channel < INPUTS && tap >= 0)
+        if (filter < OUTPUTS)
             region.weight(group, filter, channel, tap, value);
         return value[0];
     };
@@ -67,8 +67,10 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
         float values[VECTOR_CHANNELS];
 #pragma unroll
         for (int c = 0; c < VECTOR_CHANNELS; ++c) {
-            const float value = weight((HALVED ? 0 : 2 * step + half) * VECTOR_CHANNELS + c % OWN_CHANNELS,
-                                       taps[half][c / OWN_CHANNELS]);
+            const int chunk = step / DEPTH, tap = taps[half][c / OWN_CHANNELS];
+            const int channel = (HALVED ? 0 : step % DEPTH * 2 + half) * VECTOR_CHANNELS + c % OWN_CHANNELS;
+            const float value =
+                has_channel(chunk, channel) && tap >= 0 ? weight(first_channel(chunk) + channel, tap) : 0.0f;
             values[c] = value * scale;
             underflows += value != 0.0f && fabsf(values[c]) < LEAST_EXACT;
         }

@@ -78,17 +78,13 @@ struct PatchShare {
             for (int channel = 0; channel < CHUNK_CHANNELS; channel += LOAD_WIDTH) {
                 float values[LOAD_WIDTH] = {};
                 if (channel < INPUTS)
-                    region.input(at.image, tile.group, channel_to_read(chunk, channel), at.z, at.y, at.x, values);
+                    region.input(at.image, tile.group, fused::Index{first_channel(chunk)} + channel, at.z, at.y, at.x,
+                                 values);
 #pragma unroll
                 for (int c = 0; c < LOAD_WIDTH; ++c)
                     held[slot][channel + c] = values[c];
             }
         }
-    }
-
-    static __device__ __forceinline__ u32 channel_to_read(u32 chunk, int in_chunk) {
-        const u32 channel = (CHUNKS > 1 ? chunk * CHUNK_CHANNELS : 0) + in_chunk;
-        return INPUTS % CHUNK_CHANNELS == 0 ? channel : min(channel, u32{INPUTS - LOAD_WIDTH});
     }
 
     __device__ __forceinline__ void store(Patch &patch, u32 chunk, u32 first, float scale, Range &range) const {
@@ -102,9 +98,7 @@ struct PatchShare {
 #pragma unroll
                 for (int c = 0; c < OWN_CHANNELS; ++c) {
                     const int channel = vector * VECTOR_CHANNELS + c;
-                    const bool exists =
-                        INPUTS % CHUNK_CHANNELS == 0 || (CHUNKS > 1 ? chunk * CHUNK_CHANNELS : 0) + channel < INPUTS;
-                    values[c] = exists ? held[slot][channel] : 0.0f;
+                    values[c] = has_channel(chunk, channel) ? held[slot][channel] : 0.0f;
                     if (SCALED && channel < INPUTS)
                         range.add(values[c]), values[c] *= scale;
                 }

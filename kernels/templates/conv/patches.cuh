@@ -4,7 +4,8 @@
 //
 //   LOADERS, FINISHERS   threads
 //   PATCH_STAGES         patches in shared memory
-//   WEIGHT_STAGES        pieces of weights, which the loaders' last warp fetches. With 0, all weights stay there
+//   WEIGHT_STAGES        bunches of weights, which the loaders' last warp fetches. With 0, all weights stay there
+//   BUNCH                slabs in one, a multiple of PIECE; a pass's last may have fewer
 //   SUM_STAGES           tiles of sums
 //   SHARED_BYTES         the dynamic shared memory of the launch
 //   MULTIPLIER_REGISTERS, OTHER_REGISTERS   in a thread
@@ -17,7 +18,7 @@
 #endif
 
 constexpr bool RESIDENT = WEIGHT_STAGES == 0;
-constexpr int PATCH_LOADERS = RESIDENT ? LOADERS : LOADERS - WARP_SIZE, PIECES = RESIDENT ? 1 : WEIGHT_STAGES;
+constexpr int PATCH_LOADERS = RESIDENT ? LOADERS : LOADERS - WARP_SIZE, BUNCHES = RESIDENT ? 1 : WEIGHT_STAGES;
 constexpr int MULTIPLIER_WARPS = WARPGROUP_SIZE / WARP_SIZE;
 constexpr int FINISHERS_BARRIER = 1, FIRST_SUMS_BARRIER = 2; // at the latter, finishers give sums back
 
@@ -40,7 +41,7 @@ struct Fits {
 };
 
 struct Storage {
-    TapWeights weights[RESIDENT ? GROUPS * FILTER_BLOCKS * CHUNKS * SLAB_COUNT : PIECES * PIECE];
+    TapWeights weights[RESIDENT ? GROUPS * FILTER_BLOCKS * CHUNKS * SLAB_COUNT : BUNCHES * BUNCH];
     Patch patches[PATCH_STAGES]; // not last: where HALVED, memcheck takes wgmma to read twice as far as it does
     StagedSums sums[SUM_STAGES];
 #if STAGED
@@ -49,11 +50,11 @@ struct Storage {
     float factors[2][FILTERS]; // that undo the scales, for tiles in turn
     u32 sum_fits[SUM_STAGES][MULTIPLIER_WARPS], is_spoiled[SUM_STAGES];
     Fits input_fits;
-    Mbarrier weights_full[PIECES], weights_empty[PIECES];
+    Mbarrier weights_full[BUNCHES], weights_empty[BUNCHES];
     Mbarrier patch_full[PATCH_STAGES], patch_empty[PATCH_STAGES], sums_full[SUM_STAGES];
 
     __device__ __forceinline__ void init() {
-        for (int i = 0; i < PIECES; ++i)
+        for (int i = 0; i < BUNCHES; ++i)
             weights_full[i].init(1), weights_empty[i].init(MULTIPLIER_WARPS);
         for (int i = 0; i < PATCH_STAGES; ++i)
             patch_full[i].init(PATCH_LOADERS), patch_empty[i].init(MULTIPLIER_WARPS);
@@ -82,18 +83,19 @@ struct Convolution {
     }
 
     __device__ __forceinline__ void load_weights() const {
-        RingPosition<PIECES> next;
+        RingPosition<BUNCHES> next;
 #pragma unroll 1
         for (u32 place = blockIdx.x; place < tiles; place += BLOCKS) {
             const OutputTile tile(index_at(place));
             tile.for_each_step([&](u32 chunk, const Pass &pass) {
                 const TapWeights *of_chunk = packed + weights_index(tile.group, tile.filter_block, chunk, 0);
 #pragma unroll 1
-                for (int slab = pass.slabs[0]; slab < pass.slabs[PHASES]; slab += PIECE) {
+                for (int slab = pass.slabs[0]; slab < pass.slabs[PHASES]; slab += BUNCH) {
+                    const u32 bytes = min(BUNCH, pass.slabs[PHASES] - slab) * sizeof(TapWeights);
                     Mbarrier &full = storage.weights_full[next.stage];
                     storage.weights_empty[next.stage].wait(next.parity ^ 1);
-                    full.arrive_expecting(PIECE * sizeof(TapWeights));
-                    bulk_load(storage.weights + next.stage * PIECE, of_chunk + slab, PIECE * sizeof(TapWeights), full);
+                    full.arrive_expecting(bytes);
+                    bulk_load(storage.weights + next.stage * BUNCH, of_chunk + slab, bytes, full);
                     next.advance();
                 }
             });
@@ -132,12 +134,12 @@ struct Convolution {
 
     // What the products that may still be running read.
     struct InUse {
-        int piece = -1, patch = -1;
+        int bunch = -1, patch = -1;
     };
 
     __device__ __forceinline__ void release(InUse &used, u32 thread) const {
-        if (!RESIDENT && used.piece >= 0 && thread % WARP_SIZE == 0)
-            storage.weights_empty[used.piece].arrive();
+        if (!RESIDENT && used.bunch >= 0 && thread % WARP_SIZE == 0)
+            storage.weights_empty[used.bunch].arrive();
         if (used.patch >= 0 && thread % WARP_SIZE == 0)
             storage.patch_empty[used.patch].arrive();
         used = {};
@@ -151,7 +153,7 @@ struct Convolution {
     }
 
     __device__ __forceinline__ void multiply(u32 thread) const {
-        RingPosition<PIECES> piece;
+        RingPosition<BUNCHES> bunch;
         RingPosition<PATCH_STAGES> patch;
         RingPosition<2 * SUM_STAGES> turn;
         u32 number = 0;
@@ -171,6 +173,7 @@ struct Convolution {
             fragments.pin();
             tile.for_each_step([&](u32 chunk, const Pass &pass) {
                 storage.patch_full[patch.stage].wait(patch.parity);
+                int in_bunch = 0;
                 const int first = RESIDENT ? weights_index(tile.group, tile.filter_block, chunk, 0) : 0;
 #pragma unroll
                 for (int phase = 0; phase < PHASES; ++phase) {
@@ -180,16 +183,19 @@ struct Convolution {
 #pragma unroll
                         for (int i = 0; i < PIECE; ++i)
                             shifts[i] = SLAB_SHIFTS[slab + i];
-                        if (!RESIDENT)
-                            storage.weights_full[piece.stage].wait(piece.parity);
-                        fragments.multiply(phase, storage.weights + (RESIDENT ? first + slab : piece.stage * PIECE),
-                                           storage.patches[patch.stage], shifts);
+                        if (!RESIDENT && in_bunch == 0)
+                            storage.weights_full[bunch.stage].wait(bunch.parity);
+                        const int place = RESIDENT ? first + slab : bunch.stage * BUNCH + in_bunch;
+                        fragments.multiply(phase, storage.weights + place, storage.patches[patch.stage], shifts);
                         if constexpr (PARTS == 1) {
                             wgmma_wait<1>();
                             release(used, thread);
                         }
-                        used.piece = piece.stage;
-                        piece.advance();
+                        in_bunch += PIECE;
+                        if (BUNCH == PIECE || in_bunch == BUNCH || slab + PIECE == pass.slabs[PHASES]) {
+                            used.bunch = bunch.stage, in_bunch = 0;
+                            bunch.advance();
+                        }
                         if constexpr (PARTS == 2)
                             release(used, thread);
                     }
@@ -211,9 +217,7 @@ struct Convolution {
                 if (thread + i * WARPGROUP_SIZE < FILTERS)
                     fit = max(fit, note_factor(factors[thread + i * WARPGROUP_SIZE], own[i], input_inverse));
             named_barrier_sync(FIRST_SUMS_BARRIER + stage, WARPGROUP_SIZE + FINISHERS);
-            if constexpr (SCALED)
-                fragments.unscale(factors, thread);
-            fragments.put(storage.sums[stage], thread);
+            fragments.put(storage.sums[stage], factors, thread);
             if constexpr (SCALED) {
                 fit = warp_max(fit);
                 if (thread % WARP_SIZE == 0)

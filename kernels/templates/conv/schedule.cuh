@@ -22,6 +22,15 @@ constexpr int VECTOR_CHANNELS = 16 / VALUE_BYTES, CHUNK_VECTORS = HALVED ? 1 : 2
 constexpr int IN_VECTOR = FOLDED ? 2 : 1, OWN_CHANNELS = VECTOR_CHANNELS / IN_VECTOR; // inputs, and each one's channels
 constexpr int CHUNK_CHANNELS = CHUNK_VECTORS * OWN_CHANNELS, CHUNKS = ceil_div(INPUTS, CHUNK_CHANNELS);
 
+// A last chunk that is not whole starts earlier, so that its loads too are constants apart. What it repeats is dropped.
+__device__ __forceinline__ u32 first_channel(u32 chunk) {
+    return CHUNKS > 1 ? min(chunk * CHUNK_CHANNELS, u32(INPUTS - CHUNK_CHANNELS)) : 0;
+}
+
+__device__ __forceinline__ bool has_channel(u32 chunk, int in_chunk) {
+    return CHUNKS > 1 ? in_chunk >= CHUNKS * CHUNK_CHANNELS - INPUTS || chunk + 1 < CHUNKS : in_chunk < INPUTS;
+}
+
 // Unswizzled: eight rows of one half of k lie together.
 struct Slab {
     uint4 vectors[FILTERS / 8][2][8];

@@ -25,7 +25,9 @@ local ceil_div = box.ceil_div
 local COLUMNS_OF_POSITIONS, COLUMNS_OF_FILTERS = { 192, 128, 96, 64, 48, 32 }, { 128, 96, 64, 48, 32, 16, 8 }
 -- ptxas wants a wgmma's sums and this many more registers within the launch's limit, even if the warp takes more later.
 local BESIDE_FRAGMENT, BESIDE_SUMS, BESIDE_HELD, LEAST_REGISTERS, MOST_REGISTERS = 26, 32, 30, 56, 240
-local MOST_PATCH_BYTES, MOST_PIECE_BYTES, RING_BYTES, MOST_PIECES = 40 << 10, 20 << 10, 48 << 10, 12
+local MOST_PATCH_BYTES, MOST_PIECE_BYTES, RING_BYTES, MOST_BUNCHES = 40 << 10, 20 << 10, 48 << 10, 12
+local LEAST_BUNCH_BYTES = 10 << 10 -- or about: asking for weights takes 250 cycles, however few
+local READ_RUN_COST = 60 -- in elements: memory is slower where reads are short
 local MOST_PIECE, MOST_UNROLLED = 9, 56 -- slabs; and wgmmas, in all phases
 local MOST_PHASES, MOST_TABLE_ROWS = 32, 1024 -- the tables are in constant memory
 local SPARING_BYTES = 195 << 10 -- up to here, L1 keeps 60 KB for loads in flight
@@ -140,12 +142,14 @@ end
 ---@return table? nothing if shared memory is too small
 function pipeline.footprint(p, method, task, tiling, device)
   local g, passes, f = task.g, tiling.box.schedule, grains(p, method, task, tiling)
-  local rounds, piece_bytes = ceil_div(tiling.tiles, device.sm_count), f.piece * f.tap_bytes
+  local in_pass = ceil_div(f.slabs, passes.passes * f.piece)
+  f.bunch = f.piece * math.max(1, math.min(in_pass, LEAST_BUNCH_BYTES // (f.piece * f.tap_bytes)))
+  local rounds, bunch_bytes = ceil_div(tiling.tiles, device.sm_count), f.bunch * f.tap_bytes
   local sum_bytes = 4 * math.min(p.filters, ceil_div(g.outputs, 8) * 8) * (passes.phases * p.positions + 16)
   local of_filters = f.chunks * f.slabs * f.tap_bytes
   f.weight_bytes = g.groups * ceil_div(g.outputs, p.filters) * of_filters
-  f.sum_stages, f.patch_stages, f.weight_stages = 1, 2, piece_bytes > MOST_PIECE_BYTES and 2 or 3
-  local ring_bytes = math.min(f.weight_stages * piece_bytes, f.weight_bytes)
+  f.sum_stages, f.patch_stages, f.weight_stages = 1, 2, bunch_bytes > MOST_PIECE_BYTES and 2 or 3
+  local ring_bytes = math.min(f.weight_stages * bunch_bytes, f.weight_bytes)
   local bytes = 512 + 8 * p.filters + task.finisher_bytes(p.filters, tiling.box) + sum_bytes + 2 * f.patch_bytes
     + ring_bytes
   if bytes > device.max_shared_bytes then return nil end
@@ -160,8 +164,8 @@ function pipeline.footprint(p, method, task, tiling, device)
   if is_reused and takes(f.weight_bytes - ring_bytes, device.max_shared_bytes) then f.weight_stages = 0 end
   local most = bytes > SPARING_BYTES and device.max_shared_bytes - (4 << 10) or SPARING_BYTES
   local steps = rounds * ceil_div(f.chunks, p.slices) * passes.passes / passes.sets
-  while f.weight_stages > 0 and f.weight_stages < MOST_PIECES and (f.weight_stages + 1) * piece_bytes <= RING_BYTES
-    and takes(piece_bytes, most) do
+  while f.weight_stages > 0 and f.weight_stages < MOST_BUNCHES and (f.weight_stages + 1) * bunch_bytes <= RING_BYTES
+    and takes(bunch_bytes, most) do
     f.weight_stages = f.weight_stages + 1
   end
   while f.patch_stages < math.min(4, steps) and takes(f.patch_bytes, most) do f.patch_stages = f.patch_stages + 1 end
@@ -189,7 +193,8 @@ function pipeline.time(p, method, task, tiling, f, device)
     / tiling.tiles
   local pieces, in_piece = slabs / f.piece, f.piece * f.depth * f.units / passes.phases * (2 * method.parts - 1)
   local flushes = (method.parts - 1) * f.units / passes.phases * (150 + tiling.columns)
-  local products = pieces * (math.max(in_piece * ranking.wgmma_cycles(tiling.columns), 100) + 15 + flushes)
+  local products = pieces * (math.max(in_piece * ranking.wgmma_cycles(tiling.columns), 130) + 15 + flushes)
+  products = math.max(products, f.weight_stages > 0 and 260 * slabs / f.bunch or 0)
   local putting = 300 + 7 * tiling.sums
 
   local per_position = 35 + f.channels * ((method.scaled and 4.5 or 2) * method.parts + (task.is_computed and 6 or 0))
@@ -208,8 +213,11 @@ function pipeline.time(p, method, task, tiling, f, device)
   local shared = operands + 4 * tiling.sums + outputs / 32
     + (weights + 1.5 * read + steps * f.patch_bytes + 1.5 * spread) / 128
   local issued = finishing + steps * f.loaded * per_position / 128 + 2 * tiling.sums
-  local memory = 0.8 * (task.bytes + tile.waste * written * tiling.tiles) / rounds
-    * H.cycles_per_us / H.memory_bytes_per_us
+  local is_run = tile.is_flat or tile.across == 1
+  local inputs = g.images * g.groups * g.inputs * g.axes[1].input * g.axes[2].input * g.axes[3].input
+  local wasted = tile.waste * written * tiling.tiles
+    + inputs * task.input_bytes * READ_RUN_COST / ((is_run and tile.plane or tile.pitch) * passes.residues)
+  local memory = 0.75 * (task.bytes + wasted) / rounds * H.cycles_per_us / H.memory_bytes_per_us
   local sum = 0
   for _, cycles in ipairs { products + putting, loading, finishers + (2 - f.sum_stages) * putting, l2, shared,
                             1.2 * issued, memory } do
