@@ -74,7 +74,8 @@ struct Fragments {
         // A run is a thread's sums that are neighbours in a row of outputs.
         constexpr int PAIR = FILTERS_ON_M ? 2 : 1, RUN = PAIR * PHASES_X, WIDTH = RUN % 4 == 0 ? 4 : 2 - RUN % 2;
         constexpr int PER_FILTER = FILTERS_ON_M ? WGMMA_N / 8 : 2, OWN_FILTERS = WGMMA_N / 2 / PAIR / PER_FILTER;
-        constexpr int ALL_OWN = UNITS / ACROSS * OWN_FILTERS, AT_ONCE = 8;
+        constexpr int ALL_OWN = UNITS / ACROSS * OWN_FILTERS;
+        constexpr int AT_ONCE = RUN == 1 ? 8 : 1; // for longer runs, ptxas would form all products first, and spill
         const u32 top = thread / WARP_SIZE * 16 + thread % WARP_SIZE / 4, left = thread % 4 * 2;
         const auto filter_of = [&](int f) {
             const int own = f % OWN_FILTERS;
