@@ -23,6 +23,7 @@ local MANY_TAPS, VECTOR = 16, 4
 local NARROW_LAYER = 128 -- filters in a group; a wider layer loads its input several times
 local LEAST_LAYERS, LEAST_NORMS = 8, 3
 local MOST_MEAN_FMAS = 4e9 -- larger layers in 32 bits gain more from operands that are scaled into fp16
+local TO_FIRST, TO_LAST = { 1, 4, 2, 3 }, { 1, 3, 4, 2 }
 local NARROW = { f16 = true, bf16 = true }
 local ALONG_ONE_DIM = { reduce = true, concat = true, slice = true, pad = true, flip = true }
 
@@ -44,14 +45,18 @@ end
 ---@return Node
 local function moved(x, is_last)
   local rank, dims, shape = #x.shape, {}, {}
-  if x.op == "permute" and not is_last and graph.show(x.attributes.dims) == graph.show { 1, 4, 2, 3 } then
-    return x.inputs[1]
-  end
   for dim = 1, rank do dims[dim] = dim end
   table.insert(dims, is_last and 2 or rank, (table.remove(dims, is_last and rank or 2)))
   for i, dim in ipairs(dims) do shape[i] = x.shape[dim] end
   local channels = x.shape[is_last and rank or 2]
   return (channels == 1 or channels * x.shape[1] == x.count) and reshape(x, shape) or permute(x, dims)
+end
+
+---@param node Node
+---@param dims integer[]
+---@return boolean
+local function permutes(node, dims)
+  return node.op == "permute" and graph.show(node.attributes.dims) == graph.show(dims)
 end
 
 ---@param node Node
@@ -141,7 +146,7 @@ end
 ---@param node Node the result of a convolution or a pool
 ---@return Node
 local function marked(node)
-  return graph.node("permute", last_shape(node.shape), { node }, { dims = { 1, 3, 4, 2 }, is_channels_last = true })
+  return graph.node("permute", last_shape(node.shape), { node }, { dims = TO_LAST, is_channels_last = true })
 end
 
 ---@param x Node
@@ -190,7 +195,7 @@ function Conversion:convolved(node)
       self.views[node.inputs[1]] = x
     end
   end
-  return marked(windows.conv(permute(x, 1, 4, 2, 3), weight, nil, options))
+  return marked(windows.conv(permute(x, TO_FIRST), weight, nil, options))
 end
 
 ---@param node Node a reduction of windows
@@ -208,7 +213,7 @@ function Conversion:pooled(node)
   if taps > MOST_UNROLLED_TAPS or node.type ~= "f32" and not NARROW[node.type] or x.count >= MOST_ELEMENTS then
     return nil
   end
-  local copy = graph.copy_until(node, { [x] = permute(self.last[x], 1, 4, 2, 3) })
+  local copy = graph.copy_until(node, { [x] = permute(self.last[x], TO_FIRST) })
   return reshape(marked(operators.reshape(copy, part(node.shape, 1, 4))), last_shape(node.shape))
 end
 
@@ -217,6 +222,7 @@ end
 function Conversion:converted(node)
   local op, x, rank, follows = node.op, node.inputs[1], #node.shape, false
   if is_convertible(node, self.precision) then return self:convolved(node) end
+  if permutes(node, TO_FIRST) then return self.first[x] end
   if op == "reduce" and x.op == "windows" then return self:pooled(node) end
   for _, input in ipairs(node.inputs) do follows = follows or self.last[input] ~= nil and #input.shape == rank end
   if op == "reshape" and self.last[x] and rank > 2 and node.shape[1] == x.shape[1] and node.shape[2] == x.shape[2] then
@@ -264,7 +270,7 @@ function channels_last.run(roots, precision)
     end
     first[node] = x and reshape(slice(matrices[x], 1, x.count // x.shape[2], 2), node.shape) or
       images and concats.moments(reshape(images, -1, node.shape[2])) or last[node] and moved(last[node], true) or
-      graph.copy_until(node, first)
+      permutes(node, TO_LAST) and last[node.inputs[1]] or graph.copy_until(node, first)
   end
   local converted = {}
   for i, root in ipairs(roots) do converted[i] = first[root] end

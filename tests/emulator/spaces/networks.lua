@@ -79,6 +79,9 @@ function KINDS.random(layers, x, s)
     function(y) return ref.softmax(y, 1 + pick(3)) end,
     function(y) return ref.group_norm(y, { groups = 1 }) end,
     function(y) return ref.transpose(y) end,
+    function(y)
+      return ref.sub(y, ref.permute(layers.linear(ref.permute(y, 1, 3, 4, 2), y.shape[2]), 1, 4, 2, 3))
+    end,
   }
   x = layers.conv(x, 8, 3)
   for _ = 1, 6 do earlier[#earlier + 1], x = x, moves[pick(3) == 1 and pick(4) or pick(#moves)](x) end
@@ -112,7 +115,7 @@ local function network(s, tensor)
       variance = s.training > 0 and variance or weight(uniform(0.5, 1.5), channels),
     })
   end
-  function layers.linear(x, outputs) return ref.linear(x, weight(normal(0, 0.2), outputs, x.shape[2])) end
+  function layers.linear(x, outputs) return ref.linear(x, weight(normal(0, 0.2), outputs, x.shape[#x.shape])) end
   return KINDS[NAMES[s.kind]](layers, tensor("x", normal(0, 1), s.images, s.inputs, s.height, s.width), s)
 end
 
