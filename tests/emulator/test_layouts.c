@@ -34,7 +34,7 @@ DEFINE_TEST(nested_and_repeated_parts_reach_their_places) {
 }
 
 DEFINE_TEST(with_channels_last_a_layer_measures_its_own_result) {
-    assert_valid("--shape mobile,height=5,width=6 --precision tf32 --set method=relaid", "relaid");
+    assert_valid("--shape dense,layers=1 --precision tf32 --set method=relaid", "relaid");
 }
 
 DEFINE_TEST(only_a_deep_network_on_hopper_has_its_channels_last) {
