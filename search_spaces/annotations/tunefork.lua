@@ -110,6 +110,7 @@
 ---@field constants? table<string, tunefork.Memory> copied to these __constant__ symbols first
 ---@field dependent? boolean may start before the previous launch ends
 ---@field cooperative? boolean
+---@field prefers_shared? boolean
 
 ---@class tunefork.TensorMapFields
 ---@field buffer tunefork.Memory

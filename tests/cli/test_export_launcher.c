@@ -42,7 +42,7 @@ static void check_tuned_plan(void) {
                         "1: copy b00 to d00 4000\n"
                         "1: copy a00 to c000 16\n"
                         "1: first<<<2,8,1 128,1,1 4000>>> b00 10014a0 fffffe0d 3e8 3f000000\n"
-                        "1: second+large<<<16,1,1 32,1,1 0>>> cluster 16,1,1 dependent=1 "
+                        "1: second+large+shared<<<16,1,1 32,1,1 0>>> cluster 16,1,1 dependent=1 "
                         "map(tf32 0x1000500 16x1000 by 64 box 16x8 by 1x1 swizzle64 promote128) d00 0 "
                         "3e8,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,map(f32 0xb00 4x1 by 16 box 4x1 by 1x1 promote128)\n"
                         "1: record 1\n"

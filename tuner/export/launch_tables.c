@@ -30,7 +30,7 @@ typedef struct {
 } Lowering;
 
 size_t launch_tables_width(TableKind kind) {
-    static const size_t widths[TABLE_COUNT] = {3, 5, 12, 3, 1, 3, STEP_WIDTH, 5, MAP_WIDTH};
+    static const size_t widths[TABLE_COUNT] = {3, 6, 12, 3, 1, 3, STEP_WIDTH, 5, MAP_WIDTH};
     return widths[kind];
 }
 
@@ -148,7 +148,7 @@ static int64_t symbol_of(Lowering *lowering, const Step *step) {
     const LaunchVariant *variant = lowering->variant;
     const Binary *binary = variant->binaries[step->unit];
     bool is_constant = step->kind == STEP_CONSTANT;
-    const int64_t cells[] = {(int64_t)variant->gpu, (int64_t)variant->units[step->unit], is_constant, 0, 0};
+    const int64_t cells[] = {(int64_t)variant->gpu, (int64_t)variant->units[step->unit], is_constant, 0, 0, 0};
     Digest key = digest_join(digest_bytes(cells, sizeof cells), digest_bytes(&step->name, sizeof step->name));
     size_t row = 0;
     if (!digest_map_get(&lowering->tables->symbol_rows, key, &row)) {
@@ -198,6 +198,7 @@ static void lower_extents(Lowering *lowering, const cJSON *json, const Step *ste
     if (wanted_bytes > symbol[SYMBOL_SHARED_BYTES])
         symbol[SYMBOL_SHARED_BYTES] = wanted_bytes;
     symbol[SYMBOL_LARGE_CLUSTER] |= cluster_blocks > PORTABLE_CLUSTER_LIMIT;
+    symbol[SYMBOL_PREFERS_SHARED] |= step->prefers_shared;
 }
 
 static int64_t words_in(const KernelParameter *parameter) {

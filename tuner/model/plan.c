@@ -127,6 +127,8 @@ static cJSON *step_encode(const Step *step, const Plan *plan) {
         json_set_integer(json, "shared_bytes", step->shared_bytes);
         json_set_bool(json, "dependent", step->dependent);
         json_set_bool(json, "cooperative", step->cooperative);
+        if (step->prefers_shared)
+            json_set_bool(json, "prefers_shared", true);
     }
     if (step->kind == STEP_LIBRARY) {
         json_set_string(json, "operation", step->operation);
@@ -169,6 +171,7 @@ static void launch_decode(Decoder *decoder, const cJSON *json, Step *step) {
     step->shared_bytes = decode_size(decoder, json, "shared_bytes");
     step->dependent = json_flag(json, "dependent");
     step->cooperative = json_flag(json, "cooperative");
+    step->prefers_shared = json_flag(json, "prefers_shared");
     step->place = json_get(json, "place") ? decode_string(decoder, json, "place") : NULL;
 }
 

@@ -92,7 +92,7 @@ typedef struct {
     size_t unit, name; /* `name` is a position in the unit's kernels, or symbols */
     /* launch */
     int64_t grid[3], block[3], cluster[3], shared_bytes;
-    bool dependent, cooperative;
+    bool dependent, cooperative, prefers_shared;
     const char *place; /* "FILE:LINE: " in the script, or NULL. It is decoded but never encoded, so no key has it */
     /* launch and library */
     Argument *arguments;

@@ -80,6 +80,9 @@ static inline CUresult launcher_opt_in(CUfunction function, const launcher_symbo
         result = cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, wanted_bytes);
     if (result == CUDA_SUCCESS && row->large_cluster)
         result = cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
+    if (result == CUDA_SUCCESS && row->prefers_shared)
+        result = cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                                    CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
     return result;
 }
 

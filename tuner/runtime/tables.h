@@ -28,7 +28,7 @@ typedef struct {
 } launcher_gpu_row;
 
 typedef struct {
-    int64_t gpu, unit, is_constant, shared_bytes, large_cluster;
+    int64_t gpu, unit, is_constant, shared_bytes, large_cluster, prefers_shared;
 } launcher_symbol_row;
 
 typedef struct {

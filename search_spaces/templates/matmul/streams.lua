@@ -95,7 +95,7 @@ local function plan(p, s, region, device)
   return launch {
     code = code:source "templates/matmul/streams.cuh", kernel = "streams", grid = it.grid, block = BLOCK,
     shared_bytes = math.max(it.shared_bytes, p.claims == "shared" and over_half(device) or 0), dependent = true,
-    defines = defines, args = product.joined(maps, { s.n }, region.arguments),
+    prefers_shared = true, defines = defines, args = product.joined(maps, { s.n }, region.arguments),
   }
 end
 

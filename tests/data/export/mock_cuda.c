@@ -163,6 +163,8 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
         function->shared_bytes = value;
     else if (attribute == CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED && value)
         strcat(function->name, "+large");
+    else if (attribute == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT && value == 100)
+        strcat(function->name, "+shared");
     return CUDA_SUCCESS;
 }
 

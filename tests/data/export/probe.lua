@@ -19,7 +19,7 @@ local function plan(p, s, t)
     },
     launch {
       source = "probe.cu", kernel = "second", grid = 16, block = 32, cluster = p.block == 128 and 16 or 2,
-      dependent = true, cooperative = p.block == 64, defines = { BLOCK = p.block },
+      dependent = true, cooperative = p.block == 64, prefers_shared = p.block == 128, defines = { BLOCK = p.block },
       args = { tensor_map { buffer = partial, type = "tf32", dims = { 16, s.n }, box = { 16, 8 }, swizzle = 64 }, t.y,
                nullptr, { s.n, tensor_map { buffer = t.x, dims = { 4, 1 }, box = { 4, 1 } } } },
     },

@@ -149,6 +149,12 @@ static bool bind_launch(Runnable *runnable, const Step *step, const Kernel *kern
         !accepted(runnable, cuFuncSetAttribute(bound->function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1),
                   name))
         return false;
+    if (step->prefers_shared &&
+        !accepted(runnable,
+                  cuFuncSetAttribute(bound->function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                                     CU_SHAREDMEM_CARVEOUT_MAX_SHARED),
+                  name))
+        return false;
     if (cuOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, bound->function, threads, (size_t)step->shared_bytes) ==
         CUDA_SUCCESS) {
         double occupancy = (double)blocks * threads / (double)runnable->workspace->gpu->device.max_threads_per_sm;

@@ -231,7 +231,8 @@ local function add_launch(assembly, launch)
   encoded[#encoded + 1] = {
     step = "launch", unit = index, name = kernel, grid = launch.grid, block = launch.block,
     cluster = launch.cluster, shared_bytes = launch.shared_bytes, dependent = launch.dependent,
-    cooperative = launch.cooperative, arguments = encode_arguments(assembly, arguments),
+    cooperative = launch.cooperative, prefers_shared = launch.prefers_shared,
+    arguments = encode_arguments(assembly, arguments),
     place = assembly.rules.has_places and launch.place or nil,
   }
 end

@@ -8,7 +8,7 @@ local tensor_maps = require "tuner.script.api.tensor_maps"
 
 local LAUNCH_FIELDS = { "source", "code", "kernel", "grid", "block", "cluster", "shared_bytes", "args", "defines",
                         "options", "include_dirs", "constants", "dependent", "cooperative", "problem_size", "grid_div",
-                        "link", "compile_commands" }
+                        "link", "compile_commands", "prefers_shared" }
 
 ---@class Step
 ---@field step "launch"|"fill"|"copy"|"library"|"call"|"once"|"reject"
@@ -203,6 +203,7 @@ function steps.launch(fields, is_shipped, twin)
     constants = constants_of(fields.constants),
     dependent = check.optional(fields.dependent, "boolean", "dependent"),
     cooperative = check.optional(fields.cooperative, "boolean", "cooperative"),
+    prefers_shared = check.optional(fields.prefers_shared, "boolean", "prefers_shared") or nil,
   }
 end
 
