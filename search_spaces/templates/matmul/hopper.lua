@@ -122,7 +122,7 @@ local function core_cycles(p, operands, s, instructions, device)
   local loop, waves = steps * step * (is_shallow and 1.5 or 1), ceil_div(blocks, sms)
   local per_sum = (p.swapped and 13 or is_general and 11 or 8) + (method.scaled and 6 or 0)
     + (p.slices == 1 and instructions or 0)
-  local epilogue = 300 + p.tile_m * p.tile_n * per_sum / 128
+  local epilogue = 300 + (p.in_cluster and 200 * p.slices or 0) + p.tile_m * p.tile_n * per_sum / 128
   if p.core ~= "turns" then return waves * (loop + epilogue) end
   -- One warpgroup alone hides less latency, and takes some of the other's cycles.
   return loop + (waves - 1) * math.max(loop + 0.15 * epilogue, (loop + 1.4 * epilogue) / 2) + 1.4 * epilogue
