@@ -248,7 +248,7 @@ extern "C" __global__ void __launch_bounds__(CLAIMS ? CLAIMED_THREADS : BLOCK, C
             full.init(1);
         mbarrier_publish();
     }
-    __syncwarp();
+    __syncthreads(); // racecheck takes an arrival right after `init` for a race with it
     if (!B_EARLY)
         wait_for_previous_launch();
 #pragma unroll 1
