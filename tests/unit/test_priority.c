@@ -28,7 +28,7 @@ static bool goes_on(Situation situation) {
                   .variant_count = 1, .exhausted = true, .pilot = &other};
     Part *parts[] = {&whole, &region, &other};
     Sketch sketch = {.parts = parts + 1, .call_counts = (size_t[]){1, 1}, .part_count = 2};
-    Sketches sketches = {.parts = {parts, COUNT_OF(parts)}, .list = (Sketch *[]){&sketch}, .count = 1};
+    Sketches sketches = {.parts = {.list = parts, .count = COUNT_OF(parts)}, .list = (Sketch *[]){&sketch}, .count = 1};
     return priority_next(&sketches, &(Priority){situation.early_stop, .shard = WHOLE_SPACE}, &(double){0}) == &region;
 }
 

@@ -121,7 +121,8 @@ end
 ---@param body Body
 ---@param storage Storage
 ---@param width integer
----@return string type of a vector, boolean in_pairs
+---@return string type of a vector
+---@return boolean in_pairs
 local function pack_of(body, storage, width)
   if body.is_quick and storage.buffer.type == "bf16" then return ("Pack<unsigned, %d>"):format(width // 2), true end
   return ("Pack<%s, %d>"):format(dialect.types[storage.buffer.type].name, width), false

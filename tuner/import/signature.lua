@@ -342,7 +342,7 @@ function signature.read(request)
   elseif reflection.log then
     inquiry.refuse(found.inquiry, reflection)
   end
-  note_all(found, "other sources define %s; list them in the launch's `link`", reflection.undefined)
+  note_all(found, "other sources define %s; list them in the launch's `link`", reflection.undefined or {})
   found.kernel, found.constants = reflection.kernels[1], reflection.constants
   return found
 end
