@@ -62,17 +62,32 @@ DEFINE_TEST(sums_that_read_the_same_tensor_are_one_region) {
     assert_int_equal(json_count(test_json_at(winner_by(&tuned, "tuned"), "network.problems")), 6);
 }
 
-/* Times 1e6, the clamp is a step, and tf32 lands on its other side in a few elements. */
-DEFINE_TEST(a_product_may_cross_a_step_that_rounding_can_reach) {
+/* `result` is an expression in z, a product whose terms largely cancel. */
+static void assert_tf32_is_accepted(int size, const char *result) {
     const char *script = test_write(
-        "steps.lua", "return task { name = 'steps', shapes = { s = {} },\n"
-                     "  tensors = function() return { x = input('f32', 128, 16):from(uniform(1, 1.2)),\n"
-                     "    w = input('f32', 128, 8):weight(), y = output('f32', 128, 128) } end,\n"
-                     "  reference = function(t)\n"
-                     "    return { y = ref.clamp(ref.linear(t.x, ref.concat({ t.w, ref.neg(t.w) }, 2)), 0, 1) } end }");
+        "steps.lua", test_format("return task { name = 'steps', shapes = { s = { n = %d } },\n"
+                                 "  tensors = function(s) return { x = input('f32', s.n, 16):from(uniform(1, 1.2)),\n"
+                                 "    w = input('f32', s.n, 8):weight(), y = output('f32', s.n, s.n) } end,\n"
+                                 "  reference = function(t)\n"
+                                 "    local z = ref.linear(t.x, ref.concat({ t.w, ref.neg(t.w) }, 2))\n"
+                                 "    return { y = %s } end }",
+                                 size, result));
     Tuned tuned =
         emulated_tune("sm_80", script, "steps", "--precision tf32 --family matmul.mma --budget 1 --no-baseline", 0);
     assert_none_failed(&tuned);
+}
+
+/* Times 1e6, the clamp is a step, and tf32 lands on its other side in a few elements. */
+DEFINE_TEST(a_product_may_cross_a_step_that_rounding_can_reach) {
+    assert_tf32_is_accepted(128, "ref.clamp(z, 0, 1)");
+}
+
+DEFINE_TEST(a_product_may_hit_a_narrow_dip_as_often_as_plain_runs_do) {
+    assert_tf32_is_accepted(256, "ref.gelu(ref.minimum(ref.scale(z, 0.01), 0))");
+}
+
+DEFINE_TEST(an_output_may_be_zero_on_all_but_the_stress_sets) {
+    assert_tf32_is_accepted(16, "ref.relu(ref.sub(ref.linear(t.x, t.x), 1e4))");
 }
 
 DEFINE_TEST(small_outputs_share_a_launch) {
@@ -165,6 +180,7 @@ RUN_TESTS(TEST(equal_regions_are_tuned_once_and_export_in_every_format),
           TEST(plain_kernels_serve_where_a_region_has_no_valid_variant),
           TEST(progress_names_a_region_and_another_model_tries_its_leaders),
           TEST(sums_that_read_the_same_tensor_are_one_region), TEST(a_product_may_cross_a_step_that_rounding_can_reach),
-          TEST(small_outputs_share_a_launch), TEST(a_deep_decoder_has_the_problems_of_one_layer),
-          TEST(nvrtc_compiles_a_decoder), TEST(a_quotient_that_underflows_in_any_evaluation_is_held_against_no_plan),
-          TEST(a_check_lists_the_regions))
+          TEST(a_product_may_hit_a_narrow_dip_as_often_as_plain_runs_do),
+          TEST(an_output_may_be_zero_on_all_but_the_stress_sets), TEST(small_outputs_share_a_launch),
+          TEST(a_deep_decoder_has_the_problems_of_one_layer), TEST(nvrtc_compiles_a_decoder),
+          TEST(a_quotient_that_underflows_in_any_evaluation_is_held_against_no_plan), TEST(a_check_lists_the_regions))

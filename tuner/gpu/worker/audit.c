@@ -33,8 +33,11 @@ static bool equals_input(Oracle *oracle, const Tensor *output, const Tensor *inp
 static void audit_output(Oracle *oracle, const Tensor *output, cJSON *warnings) {
     const Problem *problem = &oracle->workspace->problem;
     bool zero = true, constant = output->count > 1;
-    for (size_t set = 0; set < problem->set_count && (zero || constant); set++) {
-        const Summary *summary = &oracle_answer(oracle, &oracle->drawings[set])->summaries[output - problem->tensors];
+    for (size_t set = 0; set < oracle->set_count && (zero || constant); set++) {
+        const Drawing *drawing = binding_drawing(oracle, set);
+        if (!drawing)
+            continue;
+        const Summary *summary = &oracle_answer(oracle, drawing)->summaries[output - problem->tensors];
         zero &= summary->largest == 0;
         constant &= summary->is_constant;
     }

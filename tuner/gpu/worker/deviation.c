@@ -152,7 +152,29 @@ static void copy_guarded(Gpu *gpu, GuardedBuffer to, GuardedBuffer from) {
         CUDA(gpu, cuMemcpyDtoDAsync(to.address, from.address, (size_t)to.bytes, gpu->stream));
 }
 
-static void prepare_output(Oracle *oracle, Answer *answer, size_t index, GuardedBuffer *saved, GuardedBuffer *first) {
+/* The reference needs the inout tensors' inputs, where a variant's results are. */
+static GuardedBuffer *save_inouts(Workspace *workspace) {
+    GuardedBuffer *saved = memory_new(workspace->problem.tensor_count, sizeof *saved);
+    for (size_t i = 0; i < workspace->problem.tensor_count; i++) {
+        const Tensor *tensor = &workspace->problem.tensors[i];
+        if (tensor->role == ROLE_INOUT)
+            saved[i] = guarded_allocate(workspace->gpu, tensor_bytes(tensor), "a variant's results");
+        copy_guarded(workspace->gpu, saved[i], workspace->tensors[i]);
+    }
+    return saved;
+}
+
+/* Frees `saved`. */
+static void restore_inouts(Workspace *workspace, GuardedBuffer *saved) {
+    for (size_t i = 0; i < workspace->problem.tensor_count; i++)
+        copy_guarded(workspace->gpu, saved[i].address ? workspace->tensors[i] : saved[i], saved[i]);
+    gpu_wait(workspace->gpu);
+    for (size_t i = 0; i < workspace->problem.tensor_count; i++)
+        guarded_free(workspace->gpu, &saved[i]);
+    free(saved);
+}
+
+static void prepare_output(Oracle *oracle, Answer *answer, size_t index, GuardedBuffer *first) {
     Workspace *workspace = oracle->workspace;
     const Tensor *tensor = &workspace->problem.tensors[index];
     const char *purpose = "a plain evaluation's errors";
@@ -165,9 +187,6 @@ static void prepare_output(Oracle *oracle, Answer *answer, size_t index, Guarded
         guarded_paint(workspace->gpu, answer->deviations[index], 0);
     if (!problem_has_operators(&workspace->problem))
         *first = guarded_allocate(workspace->gpu, bytes, purpose);
-    if (tensor->role == ROLE_INOUT)
-        *saved = guarded_allocate(workspace->gpu, tensor_bytes(tensor), purpose);
-    copy_guarded(workspace->gpu, *saved, workspace->tensors[index]);
 }
 
 bool deviation_refine(Oracle *oracle, Answer *answer) {
@@ -179,10 +198,10 @@ bool deviation_refine(Oracle *oracle, Answer *answer) {
          (answer->magnified_count == MOST_MAGNIFIED || !may_have_steps(&workspace->problem, &answer->drawing))))
         return false;
     CHORE(workspace->gpu, CHORE_DEVIATIONS);
-    GuardedBuffer *saved = memory_new(2 * tensor_count, sizeof *saved), *firsts = saved + tensor_count;
+    GuardedBuffer *saved = save_inouts(workspace), *firsts = memory_new(tensor_count, sizeof *firsts);
     for (size_t i = 0; i < tensor_count; i++)
         if (workspace->problem.tensors[i].role != ROLE_INPUT)
-            prepare_output(oracle, answer, i, &saved[i], &firsts[i]);
+            prepare_output(oracle, answer, i, &firsts[i]);
     double deadline_s = clock_now_s() + REFINING_LIMIT_S;
     workspace_draw(workspace, &answer->drawing);
     for (int i = 0; magnifies && i < MAGNIFIED_AT_ONCE; i++)
@@ -191,13 +210,25 @@ bool deviation_refine(Oracle *oracle, Answer *answer) {
         answer->magnified_count = MOST_MAGNIFIED;
     while (!magnifies && answer->run_count < wanted && (answer->run_count <= FIRST_RUNS || clock_now_s() < deadline_s))
         add_sample(oracle, answer, firsts);
+    restore_inouts(workspace, saved);
     for (size_t i = 0; i < tensor_count; i++) {
-        copy_guarded(workspace->gpu, saved[i].address ? workspace->tensors[i] : saved[i], saved[i]);
         if (workspace->problem.tensors[i].role != ROLE_INPUT && !magnifies)
             summarise(oracle, answer, i);
-        guarded_free(workspace->gpu, &saved[i]);
         guarded_free(workspace->gpu, &firsts[i]);
     }
-    free(saved);
+    free(firsts);
     return true;
+}
+
+const Answer *deviation_run_afresh(Oracle *oracle, const Answer *answer, uint64_t number) {
+    Workspace *workspace = oracle->workspace;
+    CHORE(workspace->gpu, CHORE_DEVIATIONS);
+    GuardedBuffer *saved = save_inouts(workspace);
+    workspace_draw(workspace, &answer->drawing);
+    uint64_t seed = random_next(&(Random){~answer->drawing.seed + number});
+    set_rounding(workspace->gpu, rounding_of(&workspace->problem, seed, 1));
+    const Answer *run = oracle_evaluate(oracle, &answer->drawing);
+    set_rounding(workspace->gpu, (SupportRounding){0});
+    restore_inouts(workspace, saved);
+    return run;
 }

@@ -12,5 +12,8 @@ bool deviation_is_knowable(const Oracle *oracle, const Answer *answer);
  * when it added none. Leaves the tensors that a variant wrote as they are, and overwrites the other inputs and the
  * scratch memory. */
 bool deviation_refine(Oracle *oracle, Answer *answer);
+/* A plain evaluation that is none of those behind the deviations, with the same effects. It lasts until the reference
+ * runs again. For a reference of operators. */
+const Answer *deviation_run_afresh(Oracle *oracle, const Answer *answer, uint64_t number);
 
 #endif

@@ -11,6 +11,9 @@ enum { FEW_ELEMENTS = 64 };
 static const double USELESS_DEVIATION = 0.1;
 /* Classes whose bound is below this keep small elements right by themselves, and let no output drift. */
 static const double STRICT_BOUND = 1e-4;
+/* Of an output's elements: more misses than this are no chance. */
+static const double RARE_SHARE = 1e-3;
+enum { FRESH_RUNS = 8 };
 /* Rounding twice, or a fast tanh, drifts by less than the first; the second is in standard errors. */
 static const double HARMLESS_DRIFT = 2e-4, CHANCE_DRIFT = 6;
 
@@ -143,6 +146,30 @@ static double drift_of(const Comparison *comparison) {
                : 0;
 }
 
+/* Some misses no deviation foretells, as where GELU's dip is far narrower than a product's error, and is hit by chance.
+ * Then a further plain evaluation fails the comparison too, and a variant may do about as badly. */
+static bool misses_as_plain_runs_do(const Comparison *comparison) {
+    Oracle *oracle = comparison->oracle;
+    const Tensor *tensor = comparison->tensor;
+    const SupportFindings *found = &comparison->found;
+    const StressSet *stress = comparison->answer->drawing.stress;
+    double misses = (double)(found->faulty_count + found->faulty_row_count);
+    if (!comparison->answer->magnified_count || !element_is_float(tensor->type) || found->unwritten_count ||
+        (stress && stress->twist >= TWIST_NAN) || misses > PLAIN_ALLOWANCE + RARE_SHARE * (double)tensor->count ||
+        gpu_summarise(oracle->workspace->gpu, comparison->actual, 0, false).infinite_count)
+        return false;
+    for (uint64_t number = 0; number < FRESH_RUNS; number++) {
+        Comparison plain = *comparison;
+        plain.actual =
+            answer_array(deviation_run_afresh(oracle, comparison->answer, number), &oracle->workspace->problem, tensor);
+        if (!compare(&plain) &&
+            misses <= PLAIN_ALLOWANCE * (double)(1 + plain.found.faulty_count + plain.found.faulty_row_count) &&
+            comparison->error <= fmax(comparison->allowed, PLAIN_ALLOWANCE * plain.error))
+            return true;
+    }
+    return false;
+}
+
 /* Most variants are within the class's bound, and cost no plain evaluation. */
 bool verdict_on_output(Oracle *oracle, Answer *answer, const Tensor *tensor, unsigned poison, Verdict *verdict,
                        Text *why) {
@@ -159,6 +186,10 @@ bool verdict_on_output(Oracle *oracle, Answer *answer, const Tensor *tensor, uns
             return true;
         }
     } while (deviation_refine(oracle, answer));
+    if (misses_as_plain_runs_do(&comparison)) {
+        *verdict = (Verdict){comparison.error, 0};
+        return true;
+    }
     describe(&comparison, why);
     return false;
 }
