@@ -218,6 +218,18 @@ DEFINE_TEST(the_sanitizer_and_a_sharded_night_see_whole_networks) {
     assert_json(toy_stored(), "winner.span_us", "12.4");
 }
 
+DEFINE_TEST(a_sanitizer_that_outlasts_the_time_is_left_to_the_next_run) {
+    net_write("");
+    const char *script = "#!/bin/sh\nwhile [ $# -gt 3 ]; do shift; done\n%s exec \"$@\"\n";
+    test_write("sanitizer", test_format(script, "FAKE_TROUBLE=silence,launch"));
+    assert_status(RUN("chmod", "+x", "sanitizer"), 0);
+    test_setenv("TUNEFORK_SANITIZER", test_path("sanitizer"));
+    assert_json(toy_result(TOY("--time=1s")), "validation.unsanitized", "late");
+    test_write("sanitizer", test_format(script, ""));
+    assert_status(RUN("chmod", "+x", "sanitizer"), 0);
+    assert_json(toy_result(TOY("--time=1s")), "validation.sanitized", "true");
+}
+
 DEFINE_TEST(bench_reports_and_comparisons_see_the_stages) {
     net_write("");
     Run first = TUNE("--space=toy.lua", "--out=old", "--set=dense.v=1,2");
@@ -266,5 +278,6 @@ RUN_TESTS(TEST(bad_stages_and_calls_are_named_with_their_line),
           TEST(weights_that_are_not_finite_are_named_before_any_shape_is_tuned),
           TEST(other_weights_are_measured_anew_and_exports_do_not_need_them), TEST(exports_have_each_stages_winner),
           TEST(the_sanitizer_and_a_sharded_night_see_whole_networks),
+          TEST(a_sanitizer_that_outlasts_the_time_is_left_to_the_next_run),
           TEST(bench_reports_and_comparisons_see_the_stages), TEST(a_t4_file_replays_one_problem_at_a_time),
           TEST(a_provisional_result_is_marked_and_yields_in_a_merge))

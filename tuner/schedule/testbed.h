@@ -32,6 +32,7 @@ typedef struct {
     bool (*disqualify_stage)(void *context, const cJSON *choice, const Trial *failure, Error *error);
     void *context;
     DigestMap vetted;        /* by binary key; see schedule/finals/vetting.h */
+    double sanitizing_end_s; /* when a long run of the sanitizer is cut short; 0 for never */
     const char *unsanitized; /* why the sanitizer did not check one of those; else NULL */
     TestbedState state;
     Build support, reference;

@@ -13,6 +13,8 @@
 static const double TIMEOUT_S = 60, REQUIRED_TIMEOUT_S = 1800;
 /* For the sanitizer to write its summary after the worker ends. */
 static const double ENDING_S = 30;
+/* It gets this long even past --time, which is enough for all but large networks. */
+static const double GRACE_S = 8;
 static const double NEGLIGIBLE_BYTES = 256 << 20;
 enum { REPORTED_LINES = 4 };
 static const char *const tool_names[TOOL_COUNT] = {"memcheck", "racecheck"};
@@ -81,7 +83,7 @@ static bool is_exclusive(const Sanitizer *sanitizer) {
 }
 
 bool sanitizer_start(Sanitizer *sanitizer, Testbed *testbed, Sanitizing sanitizing, Probes *all) {
-    *sanitizer = (Sanitizer){testbed, sanitizing, .all = all};
+    *sanitizer = (Sanitizer){testbed, sanitizing, .all = all, .end_s = INFINITY};
     Error error;
     if (sanitizer->sanitizing == SANITIZE_NEVER) {
         testbed->unsanitized = "declined";
@@ -125,12 +127,16 @@ static bool begin_run(Sanitizer *sanitizer, SanitizerTool tool, Probe *const *pr
     return true;
 }
 
+static bool is_cut_short(const Sanitizer *sanitizer) {
+    return interrupt_requested() || clock_now_s() > sanitizer->end_s;
+}
+
 /* `failure` is why the run did not begin, or NULL. */
 static Finding end_run(Sanitizer *sanitizer, SanitizerTool tool, const Error *failure) {
     GpuClient *client = &sanitizer->clients[tool];
     Error error = failure ? *failure : (Error){0};
     SCOPED(json_free) cJSON *reply = gpu_client_take_reply(client);
-    while (!failure && !reply && (!interrupt_requested() || interrupt_fail(&error)) &&
+    while (!failure && !reply && (!is_cut_short(sanitizer) || interrupt_fail(&error)) &&
            gpu_client_attend(client, &error))
         reply = gpu_client_take_reply(client);
     bool is_late = text_equal(json_string(reply, "outcome", ""), outcome_names[OUTCOME_HANG]);
@@ -161,6 +167,12 @@ static Finding run_tool(Sanitizer *sanitizer, SanitizerTool tool, Probe *const *
 static bool give_up(Sanitizer *sanitizer, const char *cause, const char *report, Error *error) {
     if (interrupt_requested()) {
         sanitizer->testbed->unsanitized = "interrupted";
+        return true;
+    }
+    if (is_cut_short(sanitizer)) {
+        sanitizer->testbed->unsanitized = "late";
+        testbed_warn(sanitizer->testbed,
+                     "the finalists were not all sanitized: --time ran out; a longer run does that");
         return true;
     }
     if (sanitizer->sanitizing == SANITIZE_REQUIRED)
@@ -219,8 +231,10 @@ static bool conclude(Sanitizer *sanitizer, SanitizerTool tool, Finding finding, 
     Probes *probes = &sanitizer->probes[tool];
     if (finding.kind == FINDING_NONE)
         return true;
-    if (finding.kind == FINDING_UNKNOWN && interrupt_requested())
+    if (finding.kind == FINDING_UNKNOWN && is_cut_short(sanitizer))
         return give_up(sanitizer, "interrupted", finding.report, error);
+    /* What it has found is followed up, however long that takes. */
+    sanitizer->end_s = INFINITY;
     Finding idle = run_tool(sanitizer, tool, NULL, 0);
     if (idle.kind != FINDING_NONE)
         return give_up(sanitizer, "the sanitizer fails with no variant running", idle.report, error);
@@ -256,6 +270,8 @@ bool sanitizer_run(Sanitizer *sanitizer, Error *error) {
     Error failures[TOOL_COUNT];
     bool begun[TOOL_COUNT] = {false}, healthy = true, in_turns = is_exclusive(sanitizer);
     double start_s = clock_now_s();
+    if (sanitizer->testbed->sanitizing_end_s > 0 && sanitizer->sanitizing != SANITIZE_REQUIRED)
+        sanitizer->end_s = fmax(sanitizer->testbed->sanitizing_end_s, start_s + GRACE_S);
     if (in_turns)
         gpu_client_suspend(sanitizer->testbed->clients);
     else if (!make_room(sanitizer, error))

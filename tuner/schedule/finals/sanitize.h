@@ -16,6 +16,7 @@ typedef struct {
     Probes probes[TOOL_COUNT]; /* compiled ones, for each tool */
     GpuClient clients[TOOL_COUNT];
     Arena arena;
+    double end_s; /* when it is cut short; infinite for never */
 } Sanitizer;
 
 /* Fails, saying where it looked, unless the program is there. */

@@ -237,6 +237,7 @@ bool network_search(Network *network, const SearchFrame *frame, Error *error) {
     double vetting_s = fmin(VETTING_A_PROBLEM_S * (double)problem_count, VETTING_PART * left_s);
     network->deadline_s = frame->deadline_s - vetting_s -
                           fmin(RESERVE_A_STEP_S * (double)problem->reference.step_count, RESERVE_PART * left_s);
+    network->setup.testbed->sanitizing_end_s = network->deadline_s + vetting_s;
     if (network->setup.tuning->budget_is_default)
         network->budget = usual_budget;
     const Space *space = network->setup.testbed->instance->space;
