@@ -10,6 +10,8 @@
 #include "templates/attention/common.cuh"
 
 constexpr int THREADS = 128, TEAMS = THREADS / LANES, KEYS = 4;
+// Keys that are summed apart from the earlier ones, whose large weights would swallow their small ones.
+constexpr int STRETCH = 128;
 constexpr int RUNS = ceil_div(WIDTH, LANES *VECTOR), VALUE_RUNS = ceil_div(VALUE_WIDTH, LANES *VECTOR);
 
 __device__ __forceinline__ int column_of(int run) {
@@ -19,6 +21,7 @@ __device__ __forceinline__ int column_of(int run) {
 // The whole warp must call.
 __device__ __forceinline__ void attend(const fused::Functors &region, u32 matrix, int row, int key_count, bool stores) {
     float query[RUNS][VECTOR], sums[VALUE_RUNS][VECTOR] = {}, greatest = minus_infinity(), total = 0.0f;
+    float earlier_sums[VALUE_RUNS][VECTOR] = {}, earlier_greatest = minus_infinity(), earlier_total = 0.0f;
 #pragma unroll
     for (int run = 0; run < RUNS; ++run)
         region.load_q(matrix, row, min(column_of(run), WIDTH - VECTOR), query[run]);
@@ -59,16 +62,26 @@ __device__ __forceinline__ void attend(const fused::Functors &region, u32 matrix
                     sums[run][j] = first + i < key_count ? fmaf(weight, values[j], sums[run][j]) : sums[run][j];
             }
         }
+        if ((first + KEYS) % STRETCH == 0 || first + KEYS >= key_count) {
+            const float share = weight_of(earlier_greatest, origin);
+            earlier_total = fmaf(earlier_total, share, total);
+            earlier_greatest = greatest, total = 0.0f;
+#pragma unroll
+            for (int i = 0; i < VALUE_RUNS * VECTOR; ++i) {
+                float &earlier = earlier_sums[i / VECTOR][i % VECTOR], &sum = sums[i / VECTOR][i % VECTOR];
+                earlier = fmaf(earlier, share, sum), sum = 0.0f;
+            }
+        }
     }
 #pragma unroll
     for (int run = 0; run < VALUE_RUNS; ++run) {
         if (!stores || column_of(run) >= VALUE_WIDTH)
             return;
 #pragma unroll
-        for (float &sum : sums[run])
-            sum *= inverse_of(total);
-        region.finish(matrix, row, column_of(run), sums[run]);
-        region.store(matrix, row, column_of(run), sums[run]);
+        for (float &sum : earlier_sums[run])
+            sum *= inverse_of(earlier_total);
+        region.finish(matrix, row, column_of(run), earlier_sums[run]);
+        region.store(matrix, row, column_of(run), earlier_sums[run]);
     }
 }
 
