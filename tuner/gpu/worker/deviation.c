@@ -59,6 +59,14 @@ static void set_rounding(Gpu *gpu, SupportRounding rounding) {
     gpu_wait(gpu);
 }
 
+static const Answer *run_rounded(Oracle *oracle, const Answer *answer, uint64_t seed, double gain) {
+    Workspace *workspace = oracle->workspace;
+    set_rounding(workspace->gpu, rounding_of(&workspace->problem, seed, gain));
+    const Answer *run = oracle_evaluate(oracle, &answer->drawing);
+    set_rounding(workspace->gpu, (SupportRounding){0});
+    return run;
+}
+
 /* A kernel reference may add in double precision, and so not show what a plain sum would lose. An output with far fewer
  * elements than an input is taken to be such a sum, as tuner/graph/rounding.lua has them. */
 static double sum_gain(const Problem *problem, const Tensor *output) {
@@ -69,9 +77,9 @@ static double sum_gain(const Problem *problem, const Tensor *output) {
 }
 
 /* `firsts` is NULL for a run that rounded. */
-static void add_run(Oracle *oracle, Answer *answer, const GuardedBuffer *firsts, int is_first, double slope_weight) {
+static void add_run(Oracle *oracle, Answer *answer, const Answer *run, const GuardedBuffer *firsts, int is_first,
+                    double slope_weight) {
     const Problem *problem = &oracle->workspace->problem;
-    const Answer *run = oracle_evaluate(oracle, &answer->drawing);
     for (size_t i = 0; i < problem->tensor_count; i++) {
         const Tensor *tensor = &problem->tensors[i];
         if (tensor->role == ROLE_INPUT)
@@ -90,16 +98,14 @@ static void add_sample(Oracle *oracle, Answer *answer, const GuardedBuffer *firs
     Workspace *workspace = oracle->workspace;
     uint64_t seed = random_next(&(Random){answer->drawing.seed + ++answer->run_count});
     if (problem_has_operators(&workspace->problem)) {
-        set_rounding(workspace->gpu, rounding_of(&workspace->problem, seed, 1));
-        add_run(oracle, answer, NULL, false, 0);
-        set_rounding(workspace->gpu, (SupportRounding){0});
+        add_run(oracle, answer, run_rounded(oracle, answer, seed, 1), NULL, false, 0);
         return;
     }
     for (int direction = 1; direction >= -1; direction -= 2) {
         workspace_draw(workspace, &answer->drawing);
         double weight = workspace_nudge(workspace, &answer->drawing, seed, direction,
                                         nudges_narrow(&workspace->problem, &answer->drawing));
-        add_run(oracle, answer, firsts, direction > 0, weight);
+        add_run(oracle, answer, oracle_evaluate(oracle, &answer->drawing), firsts, direction > 0, weight);
     }
 }
 
@@ -117,8 +123,7 @@ static void add_magnified_sample(Oracle *oracle, Answer *answer) {
     size_t turn = answer->magnified_count++;
     double gain = turn / MAGNIFIED_AT_ONCE % 2 ? 8 : 32;
     uint64_t seed = random_next(&(Random){answer->drawing.seed + MOST_RUNS + 1 + turn / 2});
-    set_rounding(workspace->gpu, rounding_of(problem, seed, turn % 2 ? -gain : gain));
-    const Answer *run = oracle_evaluate(oracle, &answer->drawing);
+    const Answer *run = run_rounded(oracle, answer, seed, turn % 2 ? -gain : gain);
     for (size_t i = 0; i < problem->tensor_count; i++) {
         const Tensor *tensor = &problem->tensors[i];
         if (tensor->role == ROLE_INPUT)
@@ -128,7 +133,6 @@ static void add_magnified_sample(Oracle *oracle, Answer *answer) {
                    (void *[]){&values, &expected, &answer->deviations[i].address, &answer->summaries[i].deviation_scale,
                               &gain});
     }
-    set_rounding(workspace->gpu, (SupportRounding){0});
 }
 
 /* The typical deviation is a ratio of plain sums, which the few elements that jump at a threshold hardly move. */
@@ -225,10 +229,7 @@ const Answer *deviation_run_afresh(Oracle *oracle, const Answer *answer, uint64_
     CHORE(workspace->gpu, CHORE_DEVIATIONS);
     GuardedBuffer *saved = save_inouts(workspace);
     workspace_draw(workspace, &answer->drawing);
-    uint64_t seed = random_next(&(Random){~answer->drawing.seed + number});
-    set_rounding(workspace->gpu, rounding_of(&workspace->problem, seed, 1));
-    const Answer *run = oracle_evaluate(oracle, &answer->drawing);
-    set_rounding(workspace->gpu, (SupportRounding){0});
+    const Answer *run = run_rounded(oracle, answer, random_next(&(Random){~answer->drawing.seed + number}), 1);
     restore_inouts(workspace, saved);
     return run;
 }
