@@ -2,6 +2,7 @@
 -- a template takes that whole: a stack, in which each feeds the next, or independent ones, such as two directions.
 local graph = require "tuner.graph.graph"
 local operators = require "tuner.graph.operators"
+local rewrite = require "tuner.graph.rewrite"
 
 local joint_recurrences = {}
 
@@ -86,7 +87,7 @@ function joint_recurrences.merge(roots, is_taken_apart)
   local order, layers, places = graph.order(roots), {}, {}
   for _, node in ipairs(order) do layers[#layers + 1] = node.op == "recurrence" and node or nil end
   if not layers[2] then return roots end
-  local depths, done, wholes = depths_of(order), {}, {}
+  local depths, wholes = depths_of(order), {}
   local function is_taken(joint) return is_taken_apart(concatenated(joint, function(node) return node end)) end
   for i, first in ipairs(layers) do
     local others = {}
@@ -98,21 +99,12 @@ function joint_recurrences.merge(roots, is_taken_apart)
       places[layer] = { joint = joint, start = (place - 1) * layer.shape[1] }
     end
   end
-  local function mapped(node)
-    local place = not done[node] and places[node]
-    if place then
-      wholes[place.joint] = wholes[place.joint] or concatenated(place.joint, mapped)
-      done[node] = operators.slice(wholes[place.joint], 1, place.start, node.shape[1])
-    elseif not done[node] then
-      local is_changed = false
-      for _, input in ipairs(node.inputs) do is_changed = mapped(input) ~= input or is_changed end
-      done[node] = is_changed and graph.copy_until(node, done) or node
-    end
-    return done[node]
-  end
-  local result = {}
-  for i, root in ipairs(roots) do result[i] = mapped(root) end
-  return result
+  return rewrite.substitute(roots, function(node, mapped)
+    local place = places[node]
+    if not place then return nil end
+    wholes[place.joint] = wholes[place.joint] or concatenated(place.joint, mapped)
+    return operators.slice(wholes[place.joint], 1, place.start, node.shape[1])
+  end)
 end
 
 return joint_recurrences

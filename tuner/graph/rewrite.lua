@@ -37,6 +37,26 @@ function rewrite.transform(roots, change, replace)
   return result
 end
 
+---The graph with some nodes replaced. What follows them is copied with its definitions, and the rest is shared.
+---@param roots Node[]
+---@param replace fun(node: Node, mapped: fun(node: Node): Node): Node? made of nodes that `mapped` has given
+---@return Node[]
+function rewrite.substitute(roots, replace)
+  local done = {}
+  local function mapped(node)
+    done[node] = done[node] or replace(node, mapped)
+    if not done[node] then
+      local is_changed = false
+      for _, input in ipairs(node.inputs) do is_changed = mapped(input) ~= input or is_changed end
+      done[node] = is_changed and graph.copy_until(node, done) or node
+    end
+    return done[node]
+  end
+  local result = {}
+  for i, root in ipairs(roots) do result[i] = mapped(root) end
+  return result
+end
+
 ---Each chunk is scanned by itself, and then joined with the total of the chunks before it.
 ---@param node Node
 ---@return Node?

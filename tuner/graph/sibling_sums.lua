@@ -2,6 +2,7 @@
 -- three sums of a cosine do, become one operator, `sums`, which needs one reading of that tensor.
 local graph = require "tuner.graph.graph"
 local operators = require "tuner.graph.operators"
+local rewrite = require "tuner.graph.rewrite"
 
 local sibling_sums = {}
 
@@ -68,26 +69,20 @@ end
 ---@param roots Node[]
 ---@return Node[]
 function sibling_sums.merge(roots)
-  local group_of, done, has_siblings = groups_of(roots), {}, false
-  for _, group in pairs(group_of) do has_siblings = has_siblings or #group > 1 end
-  if not has_siblings then return roots end
-  local function merged(_, node)
+  local group_of, merged = groups_of(roots), {}
+  return rewrite.substitute(roots, function(node, mapped)
     local group, operands, parts = group_of[node] or {}, {}, {}
-    if #group < 2 then return nil end
+    if #group < 2 or merged[node] then return merged[node] end
     for i, member in ipairs(group) do
-      operands[i] = graph.copy_until(member.inputs[1], done)
+      operands[i] = mapped(member.inputs[1])
       parts[i] = operators.reshape(operators[node.attributes.kind](operands[i], node.attributes.dim), 1, -1)
     end
     local sums = graph.composite("sums", operands, node.attributes, operators.concat(parts, 1))
     for i, member in ipairs(group) do
-      done[member] = operators.reshape(operators.slice(sums, 1, i - 1, 1), member.shape)
+      merged[member] = operators.reshape(operators.slice(sums, 1, i - 1, 1), member.shape)
     end
-    return done[node]
-  end
-  local result = {}
-  setmetatable(done, { __index = merged })
-  for i, root in ipairs(roots) do result[i] = graph.copy_until(root, done) end
-  return result
+    return merged[node]
+  end)
 end
 
 return sibling_sums
