@@ -136,9 +136,14 @@ static Finding end_run(Sanitizer *sanitizer, SanitizerTool tool, const Error *fa
     GpuClient *client = &sanitizer->clients[tool];
     Error error = failure ? *failure : (Error){0};
     SCOPED(json_free) cJSON *reply = gpu_client_take_reply(client);
-    while (!failure && !reply && (!is_cut_short(sanitizer) || interrupt_fail(&error)) &&
-           gpu_client_attend(client, &error))
+    /* Even when cut short it listens once, since this tool may have ended while the other was awaited. */
+    while (!failure && !reply && gpu_client_attend(client, &error)) {
         reply = gpu_client_take_reply(client);
+        if (!reply && is_cut_short(sanitizer)) {
+            interrupt_fail(&error);
+            break;
+        }
+    }
     bool is_late = text_equal(json_string(reply, "outcome", ""), outcome_names[OUTCOME_HANG]);
     SCOPED(text_free) Text output = {0}, report = {0};
     int status = child_finish(&client->child, reply && !is_late ? ENDING_S : 0, &output);
