@@ -13,8 +13,6 @@
 //   SHARED_BYTES     the dynamic shared memory of the launch
 #pragma once
 
-#include "common/dependent_launch.cuh"
-#include "common/opaque.cuh"
 #include "gemm/ring.cuh"
 #include "gemm/weights.cuh"
 
@@ -152,27 +150,16 @@ __device__ __forceinline__ void multiply(Storage &storage, const Problem &proble
 extern "C" __global__ void __launch_bounds__(3 * WARPGROUP_SIZE, 1)
     gemm_pingpong(const __grid_constant__ TensorMap a, WEIGHT_PARAMETERS, int m, int n, int k, int slices, int group,
                   EPILOGUE_PARAMETERS) {
-    extern __shared__ __align__(1024) u8 shared[];
-    u32 base = shared_address(shared);
-    make_opaque(base);
-    Storage &storage = *static_cast<Storage *>(__cvta_shared_to_generic(base));
     const Problem problem{m, n, k, PARTIAL ? slices : 1};
     const Weights weights{WEIGHT_ARGUMENTS};
     const int warp = warp_index();
     constexpr int A_WARP = MULTIPLIER_WARPS, B_WARP = A_WARP + 1;
 
-    if (warp == A_WARP && elect_one()) {
+    Storage &storage = start_block<Storage>(warp == A_WARP, [&](Storage &opened) {
         tma_prefetch_map(a);
         weights.prefetch_maps();
-        storage.ring.init(TURNS ? MULTIPLIER_WARPS / 2 : MULTIPLIER_WARPS, 2);
-        mbarrier_publish();
-    }
-    start_next_launch();
-    __syncthreads();
-    if constexpr (MULTICAST > 1) {
-        cluster_arrive_relaxed();
-        cluster_wait();
-    }
+        opened.ring.init(TURNS ? MULTIPLIER_WARPS / 2 : MULTIPLIER_WARPS, 2);
+    });
 
     if (warp >= MULTIPLIER_WARPS) {
         warpgroup_shrink_registers<LOADER_REGISTERS>();

@@ -1,10 +1,34 @@
 // Rings of operands that TMA fills for a persistent block, and the turns of the warpgroups that multiply them.
 #pragma once
 
+#include "common/dependent_launch.cuh"
+#include "common/opaque.cuh"
 #include "common/tma.cuh"
 #include "common/warp.cuh"
 #include "common/wgmma.cuh"
 #include "gemm/persistent.cuh"
+
+// Returns the block's dynamic shared memory, once one thread of the opening warp has called open(storage) to set up its
+// barriers, in every block of the cluster. The next launch may then start; the previous one may still run.
+template <typename Storage, typename Open>
+__device__ __forceinline__ Storage &start_block(bool is_opening_warp, Open open) {
+    extern __shared__ __align__(1024) u8 shared[];
+    // Held in a register: nvcc would otherwise derive it from a slow special register again in each step.
+    u32 base = shared_address(shared);
+    make_opaque(base);
+    Storage &storage = *static_cast<Storage *>(__cvta_shared_to_generic(base));
+    if (is_opening_warp && elect_one()) {
+        open(storage);
+        mbarrier_publish();
+    }
+    start_next_launch();
+    __syncthreads();
+    if constexpr (MULTICAST > 1) {
+        cluster_arrive_relaxed();
+        cluster_wait();
+    }
+    return storage;
+}
 
 // Loads a box into each of Blocks blocks.
 template <int Blocks, typename... Coordinates>

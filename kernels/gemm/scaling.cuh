@@ -10,8 +10,6 @@
 //   SHARED_BYTES         the dynamic shared memory of the launch
 #pragma once
 
-#include "common/dependent_launch.cuh"
-#include "common/opaque.cuh"
 #include "common/scaled_fp16.cuh"
 #include "common/wgmma.cuh"
 #include "gemm/packing.cuh"
@@ -226,26 +224,15 @@ extern "C" __global__ void __launch_bounds__(MULTIPLIERS + WARPGROUP_SIZE, 1)
     gemm_scaling(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b, const RowScale *a_scales,
                  const RowScale *b_scales, u32 *redo_flags, int m, int n, int k, int slices, int group,
                  EPILOGUE_PARAMETERS) {
-    extern __shared__ __align__(1024) u8 shared[];
-    u32 base = shared_address(shared);
-    make_opaque(base);
-    Storage &storage = *static_cast<Storage *>(__cvta_shared_to_generic(base));
     const Problem problem{m, n, k, slices};
     const int warp = warp_index();
 
-    if (warp == MULTIPLIER_WARPS && elect_one()) {
+    Storage &storage = start_block<Storage>(warp == MULTIPLIER_WARPS, [&](Storage &opened) {
         tma_prefetch_map(a);
         tma_prefetch_map(b);
-        storage.a_ring.init(MULTIPLIER_WARPS);
-        storage.b_ring.init(MULTIPLIER_WARPS);
-        mbarrier_publish();
-    }
-    start_next_launch();
-    __syncthreads();
-    if constexpr (MULTICAST > 1) {
-        cluster_arrive_relaxed();
-        cluster_wait();
-    }
+        opened.a_ring.init(MULTIPLIER_WARPS);
+        opened.b_ring.init(MULTIPLIER_WARPS);
+    });
     if (!A_EARLY || warp != MULTIPLIER_WARPS)
         wait_for_previous_launch();
 
