@@ -78,6 +78,11 @@ template <int ROWS> struct PanelLoader {
             next[pass] = matrix + i64{min(first_row + own_row + pass * ROWS_PER_PASS, rows - 1)} * k + first_k + own_k;
     }
 
+    // The previous launch may write the matrix, and __ldg could be moved above the wait for it.
+    template <typename T> static __device__ __forceinline__ T load(const T *from) {
+        return DEPENDENT ? __ldca(from) : __ldg(from);
+    }
+
     __device__ __forceinline__ bool takes_part() const {
         return ROWS >= ROWS_PER_PASS || own_row < ROWS;
     }
@@ -85,8 +90,8 @@ template <int ROWS> struct PanelLoader {
     template <bool WHOLE_VECTORS> __device__ __forceinline__ void fetch(int k_left) {
 #pragma unroll
         for (int pass = 0; pass < PASSES && takes_part(); ++pass) {
-            const auto element = [&](int i) { return own_k + i < k_left ? __ldg(next[pass] + i) : 0.0f; };
-            held[pass] = WHOLE_VECTORS ? __ldg(reinterpret_cast<const float4 *>(next[pass]))
+            const auto element = [&](int i) { return own_k + i < k_left ? load(next[pass] + i) : 0.0f; };
+            held[pass] = WHOLE_VECTORS ? load(reinterpret_cast<const float4 *>(next[pass]))
                                        : make_float4(element(0), element(1), element(2), element(3));
             next[pass] += TILE_K;
             make_opaque(next[pass]); // or the compiler keeps a counter for each element's address
