@@ -9,7 +9,7 @@ local general = {}
 local METHODS = packing.METHODS
 -- The tensor cores truncate once for each 8 of k. Over this many, the loss stays well within what fp32 allows.
 local INLINE_SPLIT_MAX_K = 256
-local PACK_AHEAD_LOADS = 6
+local PACK_AHEAD_LOADS, INLINE_SPLIT_STAGES = 6, 5
 
 function general.allows(p, operands, s)
   local method = METHODS[p.operands]
@@ -33,7 +33,8 @@ function general.ring(p, operands, device, packs_ahead)
   local stage_bytes = (a_rows + b_rows) * row_bytes + ((method.inline or packs_ahead) and 2 or 1) * cores.BARRIER_BYTES
   local sum_bytes = gemm.cluster_sum_bytes(p.in_cluster and p.slices or 1, p.tile_m, p.tile_n)
   local room = p.tile_m == 64 and device.max_shared_bytes // 2 - 1024 or device.max_shared_bytes
-  local stages = math.max(3, math.min(cores.MOST_STAGES, (room - sum_bytes) // stage_bytes))
+  local most_stages = method.inline and INLINE_SPLIT_STAGES or cores.MOST_STAGES
+  local stages = math.max(3, math.min(most_stages, (room - sum_bytes) // stage_bytes))
   return { row_bytes = row_bytes, stages = stages, shared_bytes = stages * stage_bytes + sum_bytes }
 end
 

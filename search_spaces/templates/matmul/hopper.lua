@@ -250,7 +250,7 @@ return function(operands_in)
   local function starts(s, device, precision, region)
     local list, is_narrow = ranked:best(region, device, precision), region.output.bytes < 4 * region.output.count
     for _, p in ipairs(list) do
-      local is_worth = s.k <= SHORT_K or s.n % 2 == 1 or is_narrow and p.core == "general"
+      local is_worth = s.n % 2 == 1 or p.slices == 1 and (s.k <= SHORT_K or is_narrow and p.core == "general")
       p.across = is_mostly_stores(region)
       p.exchange = is_worth and not (p.in_cluster or p.swapped)
     end

@@ -48,7 +48,7 @@ return function(operands_in)
       end,
       slices_fill_idle_sms = function(tile, slices, shape, device)
         local tiles = product.tile_count(shape, TILINGS[tile].m, TILINGS[tile].n)
-        return slices <= product.slices_to_fill(tiles, shape.k, 2 * device.sm_count)
+        return product.slices_suit(slices, tiles, shape.k, 2 * device.sm_count, device)
       end,
       cluster_can_add = function(in_cluster, slices, tile, device)
         local warp_blocks = TILINGS[tile].warp_m // 16 * (TILINGS[tile].warp_n // 8)

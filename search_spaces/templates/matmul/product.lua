@@ -22,7 +22,7 @@ product.SLICE_COUNTS = { 1, 2, 4, 8, 16, 32, 64, 128 }
 
 local BYTES = { f64 = 8, i64 = 8, u64 = 8, f32 = 4, i32 = 4, u32 = 4, f16 = 2, bf16 = 2, i16 = 2, u16 = 2 }
 local MIN_SLICE_K, LONG_STRIDE = 64, 4
-local ADD_SLICES_BLOCK = 128
+local ADDED_VALUES = 512 -- in a block of add_slices, where that leaves enough blocks
 local DEFAULT_GROUP, DEFAULT_GROUP_VALUES = 16, 32
 -- Scratch is reused only after a launch that is not dependent, and beside this much work overlap gains nothing.
 local MOST_OVERLAPPED_SCRATCH_BYTES = 32 << 20
@@ -154,6 +154,19 @@ function product.slices_to_fill(tiles, k, blocks)
   return most
 end
 
+---Whether so many slices fill idle multiprocessors: neither more than `blocks` in all, nor under a quarter of those
+---that one wave has room for.
+---@param slices integer
+---@param tiles integer
+---@param k integer
+---@param blocks integer
+---@param device Values
+---@return boolean
+function product.slices_suit(slices, tiles, k, blocks, device)
+  return slices <= product.slices_to_fill(tiles, k, blocks)
+    and 4 * slices >= product.slices_to_fill(tiles, k, device.sm_count)
+end
+
 ---Whether there are many products, each of about one tile. A portable core then computes each operand only once.
 ---@param s Values
 ---@param device Values
@@ -215,6 +228,17 @@ function product.add_operands(code, defines, operands)
   end
 end
 
+---@param region Region
+---@return Buffer|table values one for each column, such as a bias, which are worth a prefetch
+---@return integer bytes of each; 0 if there are none
+local function column_values(region)
+  local n = region.match.sizes.n
+  for _, tensor in ipairs(region.arguments) do
+    if tensor.count == n and tensor.bytes <= 4 * n and tensor ~= region.output then return tensor, tensor.bytes // n end
+  end
+  return nullptr, 0
+end
+
 ---Room for the sums of each slice, and the launch that adds them up and finishes the region.
 ---@param region Region
 ---@param slices integer
@@ -223,18 +247,19 @@ end
 function product.partial_sums(region, slices, device)
   if slices == 1 then return nil end
   local code, count = region:functors(), region.anchor.count
-  local width = count % 4 == 0 and count >= 4 * ADD_SLICES_BLOCK * device.sm_count and 4 or 1
-  local partials = scratch("f32", slices, count)
+  local values = count > ADDED_VALUES * device.sm_count // 2 and ADDED_VALUES or ADDED_VALUES // 4
+  local width = count % 4 == 0 and count >= ADDED_VALUES * device.sm_count and 4 or 1
+  local partials, columns, column_bytes = scratch("f32", slices, count), column_values(region)
   code:epilogue("finish", { shape = { count }, width = width })
   code:store("store", { shape = { count }, width = width })
   return partials, launch {
     code = code:source "templates/matmul/add_slices.cuh",
     kernel = "add_slices",
-    grid = ceil_div(count // width, ADD_SLICES_BLOCK),
-    block = ADD_SLICES_BLOCK,
+    grid = ceil_div(count, values),
+    block = values // width,
     dependent = device.arch >= 90,
-    defines = { WIDTH = width },
-    args = { partials, i64(count), slices, table.unpack(region.arguments) },
+    defines = { WIDTH = width, SLICES = slices, COLUMN_BYTES = column_bytes },
+    args = { partials, i64(count), columns, region.match.sizes.n, table.unpack(region.arguments) },
   }
 end
 
@@ -256,15 +281,12 @@ end
 ---@param region Region
 ---@return Step
 function product.launch(core, operands, s, region)
-  local code, fields, width, column_values = region:functors(), core.launch, core.store_width, nil
-  local defines = fields.defines
+  local code, fields, width = region:functors(), core.launch, core.store_width
+  local defines, columns, column_bytes = fields.defines, column_values(region)
   while s.n % width ~= 0 do width = width // 2 end
   if not core.partials then
     code:epilogue("finish", { shape = { s.batch, s.m, s.n }, width = width })
     code:store("store", { shape = { s.batch, s.m, s.n }, width = width })
-    for _, tensor in ipairs(region.arguments) do
-      if tensor.count == s.n and tensor.bytes <= 4 * s.n then column_values = column_values or tensor end
-    end
   end
   product.add_gate(code, defines, region, width)
   if defines.FUSED_OPERANDS then product.add_operands(code, defines, operands) end
@@ -272,12 +294,11 @@ function product.launch(core, operands, s, region)
   defines.STORE_WIDTH, defines.PARTIAL, defines.DEPENDENT = width, core.partials ~= nil, true
   defines.SWAPPED, defines.GROUP_VALUES = core.swapped or false, core.group_values or DEFAULT_GROUP_VALUES
   defines.JOINED_ROWS = core.exchanges and math.max(2, 8 // width) or 1
-  defines.COLUMN_BYTES = column_values and column_values.bytes // s.n or 0
+  defines.COLUMN_BYTES = core.partials and 0 or column_bytes
   fields.code = code:source "templates/matmul/epilogue.cuh" .. ('#include "gemm/%s.cuh"\n'):format(core.name)
   fields.kernel = "gemm_" .. core.name
   fields.args = product.joined(core.first_args, { operands[1].rows, core.swapped and s.m or s.n, s.k, core.slices },
-                               { core.group or DEFAULT_GROUP, core.partials or nullptr, column_values or nullptr },
-                               region.arguments)
+                               { core.group or DEFAULT_GROUP, core.partials or nullptr, columns }, region.arguments)
   return launch(fields)
 end
 

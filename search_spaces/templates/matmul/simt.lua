@@ -71,7 +71,7 @@ function simt.family(operands_in)
       can_win = product.suits_portable_core,
       slices_fill_idle_sms = function(tile, slices, shape, device)
         local tiles = product.tile_count(shape, TILINGS[tile].m, TILINGS[tile].n)
-        return slices <= product.slices_to_fill(tiles, shape.k, 4 * device.sm_count)
+        return product.slices_suit(slices, tiles, shape.k, 4 * device.sm_count, device)
       end,
     },
     default = function(s, device)
