@@ -78,9 +78,12 @@ DEFINE_TEST(sources_are_linked_and_a_missing_function_is_named) {
     use_nvcc();
     const char *code = "extern __device__ float shade(float);\n"
                        "__global__ void k(const float *x, float *y) { y[0] = shade(x[0]); }\n";
-    test_write("shade.cu", "__device__ float shade(float x) { return GAIN * x; }\n");
+    /* Libraries such as CuTe ask the preprocessor whether they may use the architecture's own instructions. */
+    test_write("shade.cu", "#ifdef __CUDA_ARCH_FEAT_SM90_ALL\n"
+                           "__device__ float shade(float x) { return GAIN * x; }\n"
+                           "#endif\n");
     write_launch(code, "GAIN = { 2 }", "link = { 'shade.cu' }");
-    assert_status(CHECK("--compile=1"), 0);
+    assert_status(CHECK("--compile=1", "--arch=sm_90"), 0);
     write_launch(code, "", "options = { '-rdc=true' }");
     assert_refused("shade");
     assert_contains(TUNE("init", "draft", "--kernel=k.cu").out, "TODO: other sources define");

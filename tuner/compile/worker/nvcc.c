@@ -80,7 +80,9 @@ static const char **command(const Run *run, const char *words) {
     const char **arguments = arena_new(run->arena, run->options.count + count + 3, sizeof *arguments),
                **next = arguments;
     *next++ = run->compilation->nvcc;
-    *next++ = arena_format(run->arena, "-arch=%s", run->compilation->target);
+    /* With -arch=sm_90a, nvcc preprocesses for plain sm_90, and code that tests for wgmma takes its other branch. */
+    const char *target = run->compilation->target;
+    *next++ = arena_format(run->arena, "-gencode=arch=compute%s,code=%s", strchrnul(target, '_'), target);
     for (size_t i = 0; i < run->options.count; i++)
         *next++ = run->options.words[i];
     for (size_t i = 0; i < count; i++)
