@@ -2,8 +2,8 @@
 -- the calls that can do them.
 local graph = require "tuner.graph.graph"
 local rewrite = require "tuner.graph.rewrite"
+local transposed = require "tuner.graph.transposed"
 local types = require "tuner.graph.types"
-local windows = require "tuner.graph.windows"
 
 ---One way to run a graph.
 ---@class Method
@@ -91,7 +91,7 @@ end
 ---@return Node[] roots of a graph that shares no node with the script's
 function methods.apply(roots, method)
   return fuse_epilogues(rewrite.transform(roots, nil, function(node)
-    if node.op == "conv_transpose" then return windows.transposed_in_one_call(node) end
+    if node.op == "conv_transpose" then return transposed.in_one_call(node) end
     local stays_whole = node.op == "batch_norm" and method.library_norm and
       node.count // node.shape[1] <= methods.CUDNN_ELEMENT_LIMIT
     return not stays_whole and node.definition or nil

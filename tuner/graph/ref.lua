@@ -4,7 +4,5 @@ local ref = {}
 for _, module in ipairs { "operators", "products", "windows", "norms", "indexing", "recurrence" } do
   for name, operator in pairs((require("tuner.graph." .. module))) do ref[name] = operator end
 end
--- This one is a lowering, and no operator.
-ref.transposed_in_one_call = nil
 
 return ref

@@ -13,7 +13,7 @@ local sibling_products = require "tuner.graph.sibling_products"
 local sibling_sums = require "tuner.graph.sibling_sums"
 local simplify = require "tuner.graph.simplify"
 local slicing = require "tuner.graph.slicing"
-local transposed_in_one_call = require("tuner.graph.windows").transposed_in_one_call
+local transposed_in_one_call = require("tuner.graph.transposed").in_one_call
 
 local SEEDS = 40
 
