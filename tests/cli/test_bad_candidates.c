@@ -13,12 +13,13 @@ DEFINE_TEST(after_every_kind_of_failure_a_later_variant_wins) {
     toy_write("{ 9000 }, { 100, FAULT }, { 100, LOSE_CONTEXT }, { 100, WRONG }, { 100, REFUSED },"
               "{ 100, fate = 'error' }, { 100, fate = 'crash' }, { 4000 }",
               "");
+    test_setenv("FAKE_LAST_WORDS", "k.cu:7: void k(int): block: [0,0,0], thread: [1,0,0] Assertion `n > 0` failed.\n");
     cJSON *result = toy_result(TOY("--strategy=exhaustive"));
     assert_int_equal(toy_winner(result), 8);
     assert_json(result, "outcomes", "{\"timed\":2,\"compile_error\":2,\"refused\":1,\"fault\":2,\"wrong\":1}");
     assert_json(result, "profile.workers_replaced", "2");
     assert_trial(2, "fault", "the GPU worker died");
-    assert_trial(3, "fault", "illegal address");
+    assert_trial(3, "fault", "illegal address: k.cu:7: Assertion `n > 0` failed.");
     assert_trial(4, "wrong", "pretending to be wrong");
     assert_trial(5, "refused", "too many registers");
     assert_null(json_get(toy_trial(5), "span_ns"));

@@ -14,6 +14,7 @@
  *   FAKE_LOG=FILE               gets a line for each start, request and hang: "EVENT gpu=INDEX pid=PROCESS span=NS"
  *   FAKE_TROUBLE=WHAT,EVENT,N   the device's own trouble, at an EVENT (a start, or a request) after a worker has seen N
  *                               (default 0) of them: silence, memory, death, garbage or zero
+ *   FAKE_LAST_WORDS=TEXT        what it prints before it reports a fault
  *   FAKE_WARNING=TEXT           the audit's warning about the task
  *   FAKE_CONDITIONS=JSON        the finals' conditions
  *   FAKE_EXCLUSIVE=FILE         only the worker that has locked this file can start
@@ -151,6 +152,7 @@ static Timing take_samples(const Pretence *pretence, StoppingRule rule) {
 }
 
 static _Noreturn void lose_context(size_t entry) {
+    fputs(setting("FAKE_LAST_WORDS", ""), stderr);
     cJSON *reply = cJSON_CreateObject();
     Trial trial = trial_failure(OUTCOME_FAULT, "pretending to access an illegal address");
     trial_encode(&trial, reply);

@@ -155,11 +155,10 @@ char **file_list(Arena *arena, const char *folder, size_t *count) {
 }
 
 void file_read_tail(int descriptor, int64_t start, Text *tail) {
-    /* Enough for a loader's complaint or a sanitizer's report. */
-    enum { TAIL_BYTES = 3000 };
-    char bytes[TAIL_BYTES];
+    char bytes[FILE_TAIL_BYTES];
     off_t size = lseek(descriptor, 0, SEEK_END);
-    ssize_t got = pread(descriptor, bytes, sizeof bytes, size - start > TAIL_BYTES ? size - TAIL_BYTES : start);
+    ssize_t got =
+        pread(descriptor, bytes, sizeof bytes, size - start > FILE_TAIL_BYTES ? size - FILE_TAIL_BYTES : start);
     while (got > 0 && bytes[got - 1] == '\n')
         got--;
     text_add_bytes(tail, bytes, got > 0 ? (size_t)got : 0);

@@ -33,7 +33,9 @@ bool file_is_same(const char *left, const char *right);
  * the list ends with NULL and `count` may be NULL. */
 char **file_list(Arena *arena, const char *folder, size_t *count);
 
-/* Appends the last few thousand bytes of an open file, from `start` at the earliest, less any closing newlines. */
+/* Enough for a loader's complaint or a sanitizer's report. */
+enum { FILE_TAIL_BYTES = 3000 };
+/* Appends that many of the last bytes of an open file, from `start` at the earliest, less any closing newlines. */
 void file_read_tail(int descriptor, int64_t start, Text *tail);
 
 /* flock's `operation` on `path`, which is made if missing. Returns a descriptor to close, or -1 with errno set. */

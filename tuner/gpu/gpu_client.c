@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/install.h"
 #include "model/trial.h"
 
@@ -124,11 +125,28 @@ static bool give_way(GpuClient *client, Error *error) {
     return replace_worker(client, error);
 }
 
+/* The driver says which one only by printing "FILE:LINE: FUNCTION: THREAD Assertion `CLAIM` failed." */
+static void add_failed_assertion(const Child *worker, Text *detail) {
+    SCOPED(text_free) Text said = {0};
+    if (worker->process)
+        file_read_tail(worker->output_descriptor, 0, &said);
+    const char *start = strrchr(text_string(&said), '\n'), *line = start ? start + 1 : text_string(&said);
+    const char *claim = strstr(line, " Assertion `");
+    /* A template's name can be so long that the start of the line is not among the last words. */
+    if (claim && (start || said.length < FILE_TAIL_BYTES - 1))
+        text_format(detail, ": %.*s", (int)strcspn(line, " "), line);
+    if (claim)
+        text_add(detail, claim);
+}
+
 /* Takes over `reply`. */
 static bool finish_request(GpuClient *client, cJSON *reply, Error *error) {
-    if (json_flag(reply, "lost") && *client->set.text) {
+    if (json_flag(reply, "lost")) {
         SCOPED(text_free) Text detail = {0};
-        text_format(&detail, "%s (input set '%s')", json_string(reply, "detail", ""), client->set.text);
+        text_add(&detail, json_string(reply, "detail", ""));
+        add_failed_assertion(&client->child, &detail);
+        if (*client->set.text)
+            text_format(&detail, " (input set '%s')", client->set.text);
         json_set_string(reply, "detail", detail.data);
     }
     client->busy_s += clock_watched_s() - client->sent_s;
