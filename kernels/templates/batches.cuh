@@ -2,7 +2,6 @@
 // only the very last one can be past the end.
 #pragma once
 
-#include "templates/fold.cuh"
 #include "templates/teams.cuh"
 
 // Vectors in the batch of the last turn.
@@ -11,13 +10,13 @@ constexpr int LAST = ceil_div<Index>(VECTORS, MEMBERS) - Index{TURNS - 1} * UNRO
 template <bool IsLast> struct Batch {
     static constexpr int COUNT = IsLast ? LAST : UNROLL;
     Term values[COUNT][WIDTH];
-    Index first; // in vectors
+    Index first, head; // in vectors, and in elements
 
-    __device__ __forceinline__ Batch(const Team &team, int turn) {
+    __device__ __forceinline__ Batch(const Team &team, int turn) : head(team.head()) {
         u32 member = team.part * LANES + team.lane;
         // Where lines start anywhere, the team is turned so that its warps still start on cache lines.
-        if (!ACROSS && INNER == 1 && LANES >= WARP_SIZE && VECTORS % WARP_SIZE != 0 && VECTORS > 8 * WARP_SIZE)
-            member = (member + MEMBERS - u32(team.outer * VECTORS) % WARP_SIZE) % MEMBERS;
+        if (!ACROSS && INNER == 1 && LANES >= WARP_SIZE && LENGTH % (WARP_SIZE * RUN) != 0 && VECTORS > 8 * WARP_SIZE)
+            member = (member + MEMBERS - u32((team.outer * LENGTH + head) / RUN) % WARP_SIZE) % MEMBERS;
         first = Index(turn) * UNROLL * MEMBERS + member;
     }
 
@@ -27,7 +26,7 @@ template <bool IsLast> struct Batch {
 
     // A vector past the end is read elsewhere, since a branch would hold back the loads after it.
     __device__ __forceinline__ Index position(int vector) const {
-        return (has(vector) ? first + Index(vector) * MEMBERS : VECTORS - 1) * RUN;
+        return (has(vector) ? first + Index(vector) * MEMBERS : VECTORS - 1) * RUN + head;
     }
 
     template <class Source> __device__ __forceinline__ void load(const Source &source, const Team &team) {
@@ -46,7 +45,7 @@ template <bool IsLast> struct Batch {
             for (int i = 0; i < COUNT * RUN; ++i)
                 terms[i] = term(values[i / RUN][own + i % RUN], position(i / RUN) + i % RUN, own);
             statistics[own].add(terms, has(COUNT - 1) ? COUNT * RUN : (COUNT - 1) * RUN,
-                                [&](u32 i) { return (first + Index(i / RUN) * MEMBERS) * RUN + i % RUN; });
+                                [&](u32 i) { return (first + Index(i / RUN) * MEMBERS) * RUN + head + i % RUN; });
         }
     }
 };

@@ -9,7 +9,8 @@ struct Sibling {
     const fused::Functors &region;
     int which;
 
-    __device__ __forceinline__ void load(Index outer, Index position, Index inner, Term (&values)[WIDTH]) const {
+    template <int Width>
+    __device__ __forceinline__ void load(Index outer, Index position, Index inner, Term (&values)[Width]) const {
 #if SIBLINGS > 1
         region.load_sibling(which, outer, position, inner, values);
 #else
@@ -66,6 +67,13 @@ extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT) reduce(long long l
         for (int turn = 0; turn < TURNS - 1; ++turn)
             take_turn<false>(region, team, turn, states);
         take_turn<true>(region, team, TURNS - 1, states);
+#if PEELED
+#pragma unroll
+        for (int which = 0; which < SIBLINGS; ++which) {
+            const Edge edge(Sibling{region, which}, team);
+            edge.add_to(states[0].of[which], edge.value[0]);
+        }
+#endif
         team.merge<1>(states, slots);
         if (team.part > 0 || team.lane > 0 || !team.is_real)
             return;

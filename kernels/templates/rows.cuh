@@ -29,15 +29,17 @@ struct Row {
     const fused::Functors &region;
     const Team &team;
 
+    __device__ __forceinline__ Term term_of(Term x, Index position, int own) const {
+        Term term[1] = {x};
+#if IS_GENERATED
+        region.term(team.outer, position, team.inner + own, {x}, term);
+#endif
+        return term[0];
+    }
+
     template <bool IsLast>
     __device__ __forceinline__ void add(const Batch<IsLast> &batch, Statistic (&statistics)[OWN]) const {
-        batch.add_to(statistics, [&](Term x, Index position, int own) {
-            Term term[1] = {x};
-#if IS_GENERATED
-            region.term(team.outer, position, team.inner + own, {x}, term);
-#endif
-            return term[0];
-        });
+        batch.add_to(statistics, [&](Term x, Index position, int own) { return term_of(x, position, own); });
     }
 
     __device__ __forceinline__ Term applied(const Form &form, Term x, Index position, int own) const {
@@ -96,6 +98,10 @@ extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT) rows(long long lin
         }
         Batch<true> last(team, TURNS - 1);
         last.load(region, team);
+#if PEELED
+        Edge edge(region, team);
+        edge.add_to(statistics[0], row.term_of(edge.value[0], edge.position, 0));
+#endif
         row.add(last, statistics);
         team.merge<PARTS>(statistics, slots);
 
@@ -104,6 +110,10 @@ extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT) rows(long long lin
         for (int own = 0; own < OWN; ++own)
             forms[own] = Form::of(statistics[own]);
         row.write(last, forms);
+#if PEELED
+        edge.value[0] = row.applied(forms[0], edge.value[0], edge.position, 0);
+        edge.write(region, team);
+#endif
 #pragma unroll 1
         for (int turn = TURNS - 2; turn >= 0; --turn) {
             Batch<false> batch(team, turn);

@@ -5,7 +5,6 @@
 //   EXCLUSIVE   an element is not part of its own result
 #pragma once
 
-#include "templates/fold.cuh"
 #include "templates/teams.cuh"
 
 using Total = Fold<Kind::KIND>;
@@ -32,10 +31,12 @@ struct Prefix {
 };
 
 // Scans a vector's elements of one line among the team's lanes in this warp, going on from `total`.
-__device__ __forceinline__ void scan_in_warp(Term (&values)[WIDTH], int own, int lane, Term &total) {
+template <int Width>
+__device__ __forceinline__ void scan_in_warp(Term (&values)[Width], int own, int lane, Term &total) {
+    constexpr int COUNT = Width / OWN;
     Term through = Total::empty().value;
 #pragma unroll
-    for (int i = 0; i < RUN; ++i) {
+    for (int i = 0; i < COUNT; ++i) {
         const Term before = through;
         through = i == 0 ? values[own + i] : joined(through, values[own + i]);
         values[own + i] = EXCLUSIVE ? before : through;
@@ -53,7 +54,7 @@ __device__ __forceinline__ void scan_in_warp(Term (&values)[WIDTH], int own, int
         through = __shfl_sync(ALL_LANES, through, SPAN - SPACING + threadIdx.x % SPACING, SPAN);
     }
 #pragma unroll
-    for (int i = 0; i < RUN; ++i)
+    for (int i = 0; i < COUNT; ++i)
         values[own + i] = joined(before, values[own + i]);
     total = joined(total, through);
 }
@@ -104,11 +105,18 @@ __device__ __forceinline__ void take_turn(const fused::Functors &region, const T
     const int lane = team.lane % WARP_LANES;
     const Index first = (Index(turn) * MEMBERS + team.part * LANES + team.lane - lane) * UNROLL + lane;
     const auto has = [&](int vector) { return !IsRagged || first + vector * WARP_LANES < VECTORS; };
-    const auto position = [&](int vector) { return (has(vector) ? first + vector * WARP_LANES : VECTORS - 1) * RUN; };
+    const auto position = [&](int vector) {
+        return (has(vector) ? first + vector * WARP_LANES : VECTORS - 1) * RUN + team.head();
+    };
     Term values[UNROLL][WIDTH];
 #pragma unroll
     for (int vector = 0; vector < UNROLL; ++vector)
         region.load(team.outer, position(vector), team.inner, values[vector]);
+    if constexpr (PEELED && IsRagged) { // the tail goes on from the total
+#pragma unroll
+        for (int i = 0; i < UNROLL * WIDTH; ++i)
+            values[i / WIDTH][i % WIDTH] = has(i / WIDTH) ? values[i / WIDTH][i % WIDTH] : Total::empty().value;
+    }
     Prefix prefixes[OWN];
 #pragma unroll
     for (int own = 0; own < OWN; ++own) {
@@ -143,10 +151,23 @@ extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT) scan(long long lin
 #pragma unroll
         for (Total &total : carried)
             total = Total::empty();
+#if PEELED
+        Edge edge(region, team);
+        const int lane = team.lane % WARP_LANES;
+        const bool is_head = lane < team.head();
+        Term head[1] = {is_head ? edge.value[0] : Total::empty().value};
+        scan_in_warp(head, 0, lane, carried[0].value);
+#endif
 #pragma unroll 1
         for (int turn = 0; turn < WHOLE_TURNS; ++turn)
             take_turn<false>(region, team, turn, slots, carried);
         if constexpr (WHOLE_TURNS < TURNS)
             take_turn<true>(region, team, WHOLE_TURNS, slots, carried);
+#if PEELED
+        Term tail[1] = {is_head ? Total::empty().value : edge.value[0]};
+        scan_in_warp(tail, 0, lane, carried[0].value);
+        edge.value[0] = is_head ? head[0] : tail[0];
+        edge.write(region, team);
+#endif
     });
 }

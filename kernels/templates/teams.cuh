@@ -5,12 +5,15 @@
 //   PARTS          blocks that a team spans. They are a cluster if CLUSTERED, and else meet in global memory, for which
 //                  the launch is cooperative and each block takes many tiles
 //   ACROSS         neighbouring threads, and a vector's WIDTH elements, are in neighbouring lines and not in the same
+//   PEELED         lines start anywhere in a vector. Each has a head before its first whole vector, and a tail. Those
+//                  are its EDGES elements, of which the team's first lanes take one each
 //   TURNS, UNROLL  a thread loads that many batches of that many vectors
 //   RESIDENT       blocks that must fit in a multiprocessor
 #pragma once
 
 #include "common/cluster.cuh"
 #include "common/dependent_launch.cuh"
+#include "templates/fold.cuh"
 #include "templates/lanes.cuh"
 
 using fused::Index;
@@ -22,7 +25,8 @@ constexpr int SPACING = ACROSS ? TEAMS : 1; // threads from one lane of a team t
 constexpr int WARP_LANES = SPACING >= WARP_SIZE ? 1 : LANES * SPACING < WARP_SIZE ? LANES : WARP_SIZE / SPACING;
 constexpr int WARPS = LANES / WARP_LANES; // that a team has lanes in
 constexpr int MEMBERS = PARTS * LANES;
-constexpr Index VECTORS = LENGTH / RUN; // in a line
+constexpr Index VECTORS = (LENGTH - PEELED * (WIDTH - 1)) / RUN; // in a line
+constexpr int EDGES = LENGTH - VECTORS * RUN;
 constexpr bool PERSISTENT = PARTS > 1 && !CLUSTERED;
 
 // A slot holds a word beside a flag, so one load says whether it has come and no fence is needed. Slots start as 0.
@@ -61,6 +65,10 @@ struct Team {
         part = blockIdx.x % PARTS;
         const Index wanted = (tile * TEAMS + team) * OWN, line = wanted < lines ? wanted : lines - OWN;
         is_real = wanted < lines, outer = line / INNER, inner = line % INNER;
+    }
+
+    __device__ __forceinline__ Index head() const {
+        return PEELED ? (0 - outer * Index{LENGTH}) % WIDTH : 0;
     }
 
     // Where a block leaves its State of one of this thread's lines. Each round of exchanges has slots of its own.
@@ -134,6 +142,33 @@ struct Team {
             }
             merge_in_block(states);
         }
+    }
+};
+
+// Lanes that have no edge repeat the last.
+struct Edge {
+    Term value[1];
+    Index position;
+    bool is_own;
+
+    template <class Source> __device__ __forceinline__ Edge(const Source &source, const Team &team) {
+        const Index number = min(team.lane % WARP_LANES, EDGES - 1);
+        position = number < team.head() ? number : number + VECTORS * RUN;
+        is_own = team.part == 0 && team.lane < EDGES;
+        source.load(team.outer, position, 0, value);
+    }
+
+    template <class Statistic> __device__ __forceinline__ void add_to(Statistic &statistic, Term term) const {
+        Statistic alone = Statistic::empty();
+        alone.add({term}, 1, [&](u32) { return position; });
+        if (is_own)
+            statistic.merge(alone);
+    }
+
+    template <class Target> __device__ __forceinline__ void write(const Target &target, const Team &team) {
+        target.finish(team.outer, position, 0, value);
+        if (is_own && team.is_real)
+            target.store(team.outer, position, 0, value);
     }
 };
 

@@ -28,7 +28,7 @@ local template = teams.template {
     if defines.SIBLINGS > 1 then
       code:load("load_sibling", stacked(region.operands),
                 { shape = { defines.SIBLINGS, table.unpack(access.shape) }, width = access.width,
-                  along = access.along + 1 })
+                  along = access.along + 1, is_peeled = access.is_peeled })
     end
     local results = { shape = { defines.WITH_MEAN and 2 or defines.SIBLINGS, outer, inner },
                       width = access.along == 3 and access.width or 1 }

@@ -4,6 +4,8 @@ local teams = {}
 
 local VECTOR_BYTES = 16
 local LARGEST_CLUSTER = 8
+-- Lines that start anywhere in a vector are peeled from this length on. A team then needs a lane for each edge.
+local LEAST_PEELED = 128
 -- Threads in a multiprocessor, with 64 registers each. More than that many words of data leave room for half of them.
 local THREADS, DATA_WORDS = 1024, 40
 local STATIC_BYTES, RESERVED_BYTES = 40 << 10, 1 << 10
@@ -36,7 +38,7 @@ function teams.full_width(region)
   return math.min(8, VECTOR_BYTES * largest.count // largest.bytes)
 end
 
-local crossings = setmetatable({}, { __mode = "k" })
+local crossings, peelings = setmetatable({}, { __mode = "k" }), setmetatable({}, { __mode = "k" })
 
 ---Whether neighbours in memory are in different lines. A corner is asked, as it has strides where the whole may not.
 ---@param kernel TeamKernel
@@ -53,6 +55,39 @@ local function is_across(kernel, s, region)
   return crossings[region]
 end
 
+---Whether vectors of that width lie evenly in the lines, or across them.
+---@param kernel TeamKernel
+---@param width integer
+---@param s table<string, integer>
+---@param region Region
+---@return boolean
+local function divides(kernel, width, s, region)
+  return (is_across(kernel, s, region) and s.inner or region.match.run or s.length) % width == 0
+end
+
+---Whether the lines follow each other in memory without gaps, so that any width has whole vectors inside them.
+---@param kernel TeamKernel
+---@param s table<string, integer>
+---@param region Region
+---@return boolean
+local function can_peel(kernel, s, region)
+  if peelings[region] == nil then
+    peelings[region] = kernel.name ~= "topk" and s.inner == 1 and s.length >= LEAST_PEELED and not region.window and
+      not region.permutes[1] and region:contiguous_dims(ref.reshape(kernel.operand(region), -1))[1] == true
+  end
+  return peelings[region]
+end
+
+---@param kernel TeamKernel
+---@param width integer
+---@param s table<string, integer>
+---@param region Region
+---@return integer the whole vectors that every line has
+local function vectors_of(kernel, width, s, region)
+  if is_across(kernel, s, region) then return s.length end
+  return (s.length - (divides(kernel, width, s, region) and 0 or width - 1)) // width
+end
+
 ---All that follows from a configuration. `unroll` and `parts` are upper limits, within which the work is evened out.
 ---@param kernel TeamKernel
 ---@param p table<string, any>
@@ -63,7 +98,7 @@ end
 local function layout(kernel, p, s, region, device)
   local across, words = is_across(kernel, s, region), region.match.arithmetic == "f64" and 2 or 1
   local own, count = across and p.width or 1, p.block // p.lanes
-  local it = { across = across, own = own, vectors = ceil_div(s.length * own, p.width), lines = own * count }
+  local it = { across = across, own = own, vectors = vectors_of(kernel, p.width, s, region), lines = own * count }
   it.tiles, it.state_words = ceil_div(s.outer * s.inner, it.lines), words * region.match.state_terms
   it.data_words = words * p.width * p.unroll + own * it.state_words
   it.may_cluster = device.arch >= 90 and kernel.name ~= "scan"
@@ -101,9 +136,9 @@ local function suggest(kernel, s, device, region, preset)
   -- Each element of a vector that lies across lines needs a state of its own.
   local width = preset.width or
     across and math.min(full, 4, math.max(1, 8 // (words * region.match.state_terms))) or full
-  while (across and s.inner or region.match.run or s.length) % width ~= 0 do width = width // 2 end
+  while not divides(kernel, width, s, region) and not can_peel(kernel, s, region) do width = width // 2 end
   local own, lines, threads = across and width or 1, s.outer * s.inner, THREADS * device.sm_count
-  local vectors = s.length * own // width
+  local vectors = vectors_of(kernel, width, s, region)
   local batch = preset.batch or (kernel.name == "reduce" and full < 8 or across and width == 1) and 16 or 32
   local most = math.max(1, batch // words // width)
   local columns = across and math.min(math.max(8, 32 // width), power_of_two(s.inner > 1 and s.inner // width or lines))
@@ -118,7 +153,8 @@ local function suggest(kernel, s, device, region, preset)
   if not across then -- a team reads a whole cache line at once, or half of one, if its threads still get enough to do
     local line = math.max(2, 8 * full // width)
     members = math.max(members, math.min(line, power_of_two(s.length / 16)),
-                       math.min(line // 2, power_of_two(s.length / 8)))
+                       math.min(line // 2, power_of_two(s.length / 8)),
+                       divides(kernel, width, s, region) and 1 or 2 * width)
   end
   local reach = device.arch >= 90 and kernel.name ~= "scan" and LARGEST_CLUSTER or 1
   local spread = members / most_lanes(256)
@@ -155,11 +191,11 @@ local function constraints_of(kernel)
   return {
     team_in_block = function(block, lanes) return lanes <= block end,
     batch_in_registers = function(width, unroll) return width * unroll <= 64 end,
-    whole_vectors = function(width, shape, region)
-      return (is_across(kernel, shape, region) and shape.inner or region.match.run or shape.length) % width == 0
+    whole_vectors = function(lanes, width, shape, region)
+      return divides(kernel, width, shape, region) or lanes >= 2 * width and can_peel(kernel, shape, region)
     end,
     lanes_have_work = function(lanes, width, unroll, shape, region)
-      local vectors = is_across(kernel, shape, region) and shape.length or shape.length // width
+      local vectors = vectors_of(kernel, width, shape, region)
       return lanes < 2 * vectors and unroll // 2 * lanes < vectors
     end,
     fills_sectors = function(block, lanes, width, parts, shape, region)
@@ -172,7 +208,8 @@ local function constraints_of(kernel)
         kernel.name == "topk" and lanes >= 16
     end,
     fits = function(block, lanes, width, unroll, parts, cached, shape, region, device)
-      if lanes > block then return false end -- constraints are asked in any order
+      -- Constraints are asked in any order.
+      if lanes > block or vectors_of(kernel, width, shape, region) < 1 then return false end
       local p = { block = block, lanes = lanes, width = width, unroll = unroll, parts = parts, cached = cached }
       local it = layout(kernel, p, shape, region, device)
       return it.fits and it.is_least and (it.turns > 1 or not cached)
@@ -200,13 +237,14 @@ function teams.template(kernel)
   end
   function family.plan(p, s, region, device)
     local it, code = layout(kernel, p, s, region, device), region:functors()
-    local access = { shape = { s.outer, s.length, s.inner }, width = p.width, along = it.across and 3 or 2 }
+    local access = { shape = { s.outer, s.length, s.inner }, width = p.width, along = it.across and 3 or 2,
+                     is_peeled = not divides(kernel, p.width, s, region) }
     code:load("load", kernel.operand(region), access)
     local defines = kernel.functors(code, access, region)
     for name, value in pairs {
       BLOCK = p.block, LANES = p.lanes, WIDTH = p.width, CACHED = p.cached, PARTS = it.parts, TURNS = it.turns,
       UNROLL = it.unroll, RESIDENT = it.resident, CLUSTERED = it.clustered, ACROSS = it.across, LENGTH = s.length,
-      INNER = s.inner, TERM = region.match.arithmetic == "f64" and "double" or "float",
+      INNER = s.inner, PEELED = access.is_peeled, TERM = region.match.arithmetic == "f64" and "double" or "float",
     } do defines[name] = value end
     local persistent, rounds = it.parts > 1 and not it.clustered, it.tiles * (kernel.name == "scan" and it.turns or 1)
     local slots = persistent and scratch("u32", rounds * it.parts * it.lines * it.state_words, 2) or nil

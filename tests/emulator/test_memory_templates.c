@@ -23,7 +23,8 @@ static void check(const char *arch, const char *task, const char *stage, const c
 
 DEFINE_TEST(reductions) {
     check("sm_90", "lines", "reduce", "teams", "argmax,length=1999", "block=128 lanes=128 unroll=2 parts=4");
-    check("sm_80", "lines", "reduce", "teams", "sum,outer=1,length=9001", "parts=4");
+    check("sm_80", "lines", "reduce", "teams", "entropy,outer=1,length=9001", "parts=4");
+    check("sm_80", "lines", "reduce", "teams", "cosine,outer=9,length=135,type=2", "width=8");
     check("sm_75", "lines", "reduce", "teams", "logsumexp,length=45,inner=12", "width=4");
     check("sm_80", "lines", "reduce", "teams", "batch_norm,outer=7,length=5,inner=36", "");
 }
@@ -38,8 +39,8 @@ DEFINE_TEST(rows) {
 }
 
 DEFINE_TEST(scans) {
-    check("sm_80", "lines", "scan", "teams", "cumsum,outer=2,length=5004",
-          "block=128 lanes=128 width=4 unroll=2 parts=4");
+    check("sm_80", "lines", "scan", "teams", "cumsum,outer=4,length=2503",
+          "block=128 lanes=128 width=4 unroll=2 parts=2");
     check("sm_75", "lines", "scan", "teams", "exclusive,length=77,inner=6", "block=128 lanes=32 width=2 unroll=1");
 }
 

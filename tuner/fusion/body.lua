@@ -22,6 +22,7 @@ local types = require "tuner.graph.types"
 ---@field values table<Lanes, table<Node, { real: string, values: string[] }>> those that this scope has
 ---@field is_quick? boolean whether it is a functor whose Real is float
 ---@field largest_index integer
+---@field aligned? { text: string, width: integer } a position that the kernel keeps to multiples of that width
 ---@field private widens boolean?
 ---@field private lines { name?: string, text: string }[]
 ---@field private names table<string, string>
@@ -92,10 +93,11 @@ local function pointer_to(body, storage)
 end
 
 ---For each lane: its position, and the widest aligned vector round it whose every element is some lane's.
+---@param body Body
 ---@param storage Storage
 ---@param lanes Lanes
 ---@return { position: Index, text: string, width: integer, first: integer }[]
-local function accesses(storage, lanes)
+local function accesses(body, storage, lanes)
   local list, present = {}, {}
   for lane, coordinates in ipairs(lanes) do
     local position = index.sum(coordinates, storage.strides)
@@ -105,6 +107,9 @@ local function accesses(storage, lanes)
   for _, access in ipairs(list) do
     local position, alignment = access.position, storage.offset
     for _, term in ipairs(position.terms) do alignment = index.gcd(alignment, term.factor) end
+    if body.aligned and body.aligned.text == index.text(position, 0) then
+      alignment = index.gcd(storage.offset, body.aligned.width)
+    end
     for _, width in ipairs(VECTOR_WIDTHS) do
       local first, whole = position.constant - position.constant % width, width <= #list and alignment % width == 0
       for constant = first, first + width - 1 do whole = whole and present[index.text(position, constant)] end
@@ -139,7 +144,7 @@ function Body:load(storage, lanes, real)
     return values
   end
   local element, pointer, values = dialect.types[storage.buffer.type], pointer_to(self, storage).name, {}
-  for lane, access in ipairs(accesses(storage, lanes)) do
+  for lane, access in ipairs(accesses(self, storage, lanes)) do
     local value = element.read:format(("%s[%s]"):format(pointer, access.text))
     if access.width > 1 then
       local pack, in_pairs = pack_of(self, storage, access.width)
@@ -169,7 +174,7 @@ end
 ---@param values string[]
 function Body:store(storage, lanes, values)
   local element, pointer = dialect.types[storage.buffer.type], pointer_to(self, storage)
-  local list, value_at = accesses(storage, lanes), {}
+  local list, value_at = accesses(self, storage, lanes), {}
   pointer.written = true
   for lane, access in ipairs(list) do
     value_at[access.text], self.stored[access.text] = values[lane], true

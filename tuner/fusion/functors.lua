@@ -12,6 +12,8 @@ local index = require "tuner.fusion.index"
 ---@field shape integer[] any sizes with the node's number of elements; a method takes a coordinate for each
 ---@field width? integer neighbours in one call, 1 by default; their first coordinate is a multiple of it
 ---@field along? integer the dimension in which they are neighbours, the last by default
+---@field is_peeled? boolean it is not that coordinate but its row-major position with the one before it that is such a
+---multiple. The method then has an overload for one element, for the ends of lines
 ---@field given? Node[] values that the kernel already has, and passes
 
 ---@class Functors
@@ -74,9 +76,14 @@ local function begin(self, node, access)
   body.pointers, body.is_quick = self.pointers, self.region.real == "f32"
   for dim, size in ipairs(shape) do coordinates[dim] = index.variable("i" .. dim, size) end
   local runs = math.max(1, shape[along] // width)
-  local run = index.variable(body.define("Index", ("i%d / %d"):format(along, width)), runs)
+  local first = index.sum({ index.variable(body.define("Index", ("i%d / %d"):format(along, width)), runs) }, { width })
+  if access.is_peeled then
+    first = index.variable("i" .. along, shape[along] - width + 1)
+    local position = index.sum({ coordinates[along - 1], first }, { shape[along], 1 })
+    body.aligned = { text = index.text(position), width = width }
+  end
   for lane = 1, width do
-    coordinates[along] = index.sum({ run }, { width }, lane - 1)
+    coordinates[along] = index.sum({ first }, { 1 }, lane - 1)
     positions[lane] = index.sum(coordinates, index.strides(shape))
   end
   return body, positions
@@ -152,6 +159,7 @@ function Functors:load(name, node, access)
   end
   assign(self, body, node, positions, variables)
   finish(self, name, body, access, graph.join(parameters, { ("T (&values)[%d]"):format(#positions) }))
+  if access.is_peeled then self:load(name, node, { shape = access.shape }) end
 end
 
 ---Adds `name(coordinates..., T (&values)[width])`, which turns elements of the anchor into those of the result.
@@ -162,6 +170,7 @@ function Functors:epilogue(name, access)
   local body, positions = begin(self, region.pattern, access)
   assign(self, body, region.result, in_result(region, body, positions), { [region.pattern] = "values[%d]" })
   finish(self, name, body, access, { ("T (&values)[%d]"):format(#positions) })
+  if access.is_peeled then self:epilogue(name, { shape = access.shape }) end
 end
 
 ---Adds `name(coordinates..., const T (&values)[width])`, which writes what the epilogue made at the same coordinates.
@@ -174,6 +183,7 @@ function Functors:store(name, access)
   for lane = 1, #positions do values[lane] = ("values[%d]"):format(lane - 1) end
   body:store(target, lanes_in(body, in_result(region, body, positions), target.shape), values)
   finish(self, name, body, access, { ("const T (&values)[%d]"):format(#positions) })
+  if access.is_peeled then self:store(name, { shape = access.shape }) end
 end
 
 ---Makes `fused::Index` 64 bits wide. It then cannot wrap, so lanes that are a constant apart share one address.
