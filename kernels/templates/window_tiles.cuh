@@ -44,34 +44,48 @@ struct Place {
     Index stack, z, y, x;
 };
 
-// Inputs outside the tensor are read at its start, since a branch would hold back the loads after them.
+// Inputs outside the tensor are read inside it, since a branch would hold back the loads after them. Where vectors are
+// narrow, a thread takes several of a line, which share the cost of finding it.
 __device__ __forceinline__ void stage(const fused::Functors &region, const Place &tile, Index stacks, Term *staged) {
-    constexpr int VECTORS = STAGED / WIDTH, EACH = ceil_div(VECTORS, BLOCK);
-    constexpr int TURNS = ceil_div<int>(EACH * WIDTH * sizeof(Term), WIDTH == 1 ? 64 : 128);
+    using Vector = fused::Pack<Term, WIDTH>;
+    constexpr int IN_LINE = PITCH / WIDTH, SHARE = WIDTH > 2 || IN_LINE < 32 ? 1 : WIDTH > 1 || IN_LINE < 64 ? 2 : 4;
+    constexpr int ACROSS = ceil_div(IN_LINE, SHARE), SHARES = STAGED / PITCH * ACROSS, EACH = ceil_div(SHARES, BLOCK);
+    constexpr int TURNS = ceil_div<int>(EACH * SHARE * sizeof(Vector), WIDTH == 1 ? 64 : 128);
     constexpr int UNROLL = ceil_div(EACH, TURNS);
 #pragma unroll 1
-    for (int turn = 0; turn < TURNS; ++turn) {
-        fused::Pack<Term, WIDTH> vectors[UNROLL];
-        bool is_inside[UNROLL];
+    for (int turn = 0; turn < ceil_div(EACH, UNROLL); ++turn) {
+        Vector vectors[UNROLL][SHARE];
+        bool is_inside[UNROLL][SHARE];
         const auto number = [&](int i) { return u32(turn * UNROLL + i) * BLOCK + threadIdx.x % BLOCK; };
 #pragma unroll
         for (int i = 0; i < UNROLL; ++i) {
             u32 rest = number(i);
             // Before the start, these wrap round to beyond the end.
-            const Index x = tile.x * X.stride + pop<PITCH / WIDTH>(rest) * WIDTH - (X.padding + SHIFT);
+            const Index first = tile.x * X.stride + pop<ACROSS>(rest) * WIDTH - (X.padding + SHIFT);
             const Index y = tile.y * Y.stride + pop<LINES>(rest) - Y.padding;
             const Index z = tile.z * Z.stride + pop<SLICES>(rest) - Z.padding, plane = tile.stack * CHANNELS + rest;
-            const bool is = is_inside[i] = x < Index(X.inputs) && y < Index(Y.inputs) && z < Index(Z.inputs) &&
-                                           plane < stacks * CHANNELS && number(i) < VECTORS;
-            region.load(is ? plane : 0, is ? z : 0, is ? y : 0, is ? x : 0, vectors[i].at);
+            const bool is = y < Index(Y.inputs) && z < Index(Z.inputs) && plane < stacks * CHANNELS &&
+                            number(i) < SHARES && (SHARE > 1 || first < Index(X.inputs));
+#pragma unroll
+            for (int j = 0; j < SHARE; ++j) {
+                const Index x = first + j * ACROSS * WIDTH;
+                is_inside[i][j] = is && x < Index(X.inputs);
+                region.load(is ? plane : 0, is ? z : 0, is ? y : 0, is_inside[i][j] ? x : 0, vectors[i][j].at);
+            }
         }
 #pragma unroll
         for (int i = 0; i < UNROLL; ++i) {
+            const u32 column = number(i) % ACROSS;
+            Vector *const own =
+                reinterpret_cast<Vector *>(staged) + number(i) + number(i) / ACROSS * (IN_LINE - ACROSS);
 #pragma unroll
-            for (Term &value : vectors[i].at)
-                value = is_inside[i] ? value : Term(OUTSIDE);
-            if (number(i) < VECTORS)
-                reinterpret_cast<fused::Pack<Term, WIDTH> *>(staged)[number(i)] = vectors[i];
+            for (int j = 0; j < SHARE; ++j) {
+#pragma unroll
+                for (Term &value : vectors[i][j].at)
+                    value = is_inside[i][j] ? value : Term(OUTSIDE);
+                if (number(i) < SHARES && ((j + 1) * ACROSS <= IN_LINE || column + j * ACROSS < IN_LINE))
+                    own[j * ACROSS] = vectors[i][j];
+            }
         }
     }
 }

@@ -57,6 +57,7 @@ DEFINE_TEST(pools) {
 DEFINE_TEST(depthwise_convolutions) {
     check("sm_75", "windows", "depthwise", "tiles",
           "conv,height=13,width=7,groups=11,channels=2,filters=3,stride=2,type=2", "tile_kb=6 rows=4");
+    check("sm_80", "windows", "depthwise", "tiles", "conv,height=5,width=71", "width=1");
 }
 
 DEFINE_TEST(recurrent_layers) {
