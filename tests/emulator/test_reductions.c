@@ -34,7 +34,7 @@ DEFINE_TEST(only_a_cheap_convolution_is_computed_twice_for_a_norm) {
     assert_contains(cheap, ": conv, add, moments\n");
     assert_contains(cheap, ": conv, add, batch_norm, relu\n");
     const char *costly =
-        TUNE("check", space, "--shape=after=6,images=64,inputs=128,outputs=64,size=62", "--precision=tf32").out;
+        TUNE("check", space, "--shape=after=6,images=63,inputs=128,outputs=63,size=61", "--precision=tf32").out;
     assert_contains(costly, ": conv, add, with_moments\n");
 }
 

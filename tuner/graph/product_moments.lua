@@ -17,7 +17,7 @@ local PRODUCTS = { conv = true, conv_transpose = true }
 local READERS = { conv = "whole", conv_transpose = "whole", matmul = "whole", concat = "whole", windows = "reduction",
                   reduce = "reduction" }
 local MOST_OPERATORS = 32
-local ALIGNED_COUNT = 4 -- of floats, for what follows them to be a region's tensor
+local ALIGNED_COUNT = 4 -- a region's tensor starts at a multiple of so many floats
 
 ---@param node Node moments, or a norm that centres its rows
 ---@param x Node the values of its input, in any shape
@@ -97,8 +97,10 @@ end
 ---@param shape integer[]
 ---@return Node which regions read as a tensor of its own
 local function piece_of(whole, start, shape)
-  return reshape(graph.node("slice", { graph.product(shape) }, { whole }, { dim = 1, start = start, is_piece = true }),
-                 shape)
+  local skipped, count = start % ALIGNED_COUNT, graph.product(shape)
+  local piece = graph.node("slice", { skipped + count }, { whole },
+                           { dim = 1, start = start - skipped, is_piece = true })
+  return reshape(skipped > 0 and operators.slice(piece, 1, skipped, count) or piece, shape)
 end
 
 ---@param x Node
@@ -116,8 +118,7 @@ local function arranged(x, statistic, reader, is_joined, uses, cost)
                                operators.concat({ reshape(moments.inputs[1], -1), reshape(moments, -1) }, 1))
   -- Statistics of whole rows cost no reading of their own, unless a later region applies the norm.
   local is_read = moments.inputs[1].shape[1] > 1 or reader ~= nil
-  local storing = is_read and not is_joined and x.type == "f32" and x.count % ALIGNED_COUNT == 0 and
-    cost(both, uses_with(both, uses, x))
+  local storing = is_read and not is_joined and x.type == "f32" and cost(both, uses_with(both, uses, x))
   local passes = (reader == "whole" and 0 or reader == "reduction" and 1 or 2) + (is_read and not storing and 1 or 0)
   local twice = passes > 0 and cost(apart, uses_with(apart, uses))
   local spared = twice and reader == "reduction" and storing and storing - twice or 0
