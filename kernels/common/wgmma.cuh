@@ -71,13 +71,19 @@ template <int Count> __device__ __forceinline__ void warpgroup_grow_registers() 
 // Inline PTX must spell out every register, so macros build the lists.
 #define WGMMA_NAMES_4 "%0, %1, %2, %3"
 #define WGMMA_NAMES_8 WGMMA_NAMES_4 ", %4, %5, %6, %7"
+#define WGMMA_NAMES_12 WGMMA_NAMES_8 ", %8, %9, %10, %11"
 #define WGMMA_NAMES_16 WGMMA_NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
+#define WGMMA_NAMES_20 WGMMA_NAMES_16 ", %16, %17, %18, %19"
 #define WGMMA_NAMES_24 WGMMA_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23"
+#define WGMMA_NAMES_28 WGMMA_NAMES_24 ", %24, %25, %26, %27"
 #define WGMMA_NAMES_32 WGMMA_NAMES_24 ", %24, %25, %26, %27, %28, %29, %30, %31"
+#define WGMMA_NAMES_36 WGMMA_NAMES_32 ", %32, %33, %34, %35"
 #define WGMMA_NAMES_40 WGMMA_NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39"
 #define WGMMA_NAMES_48 WGMMA_NAMES_40 ", %40, %41, %42, %43, %44, %45, %46, %47"
+#define WGMMA_NAMES_52 WGMMA_NAMES_48 ", %48, %49, %50, %51"
 #define WGMMA_NAMES_56 WGMMA_NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55"
 #define WGMMA_NAMES_64 WGMMA_NAMES_56 ", %56, %57, %58, %59, %60, %61, %62, %63"
+#define WGMMA_NAMES_68 WGMMA_NAMES_64 ", %64, %65, %66, %67"
 #define WGMMA_NAMES_72 WGMMA_NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71"
 #define WGMMA_NAMES_80 WGMMA_NAMES_72 ", %72, %73, %74, %75, %76, %77, %78, %79"
 #define WGMMA_NAMES_96 WGMMA_NAMES_80 ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
@@ -88,13 +94,19 @@ template <int Count> __device__ __forceinline__ void warpgroup_grow_registers() 
 
 #define WGMMA_SUMS_4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
 #define WGMMA_SUMS_8(i) WGMMA_SUMS_4(i), WGMMA_SUMS_4(i + 4)
+#define WGMMA_SUMS_12(i) WGMMA_SUMS_8(i), WGMMA_SUMS_4(i + 8)
 #define WGMMA_SUMS_16(i) WGMMA_SUMS_8(i), WGMMA_SUMS_8(i + 8)
+#define WGMMA_SUMS_20(i) WGMMA_SUMS_16(i), WGMMA_SUMS_4(i + 16)
 #define WGMMA_SUMS_24(i) WGMMA_SUMS_16(i), WGMMA_SUMS_8(i + 16)
+#define WGMMA_SUMS_28(i) WGMMA_SUMS_24(i), WGMMA_SUMS_4(i + 24)
 #define WGMMA_SUMS_32(i) WGMMA_SUMS_16(i), WGMMA_SUMS_16(i + 16)
+#define WGMMA_SUMS_36(i) WGMMA_SUMS_32(i), WGMMA_SUMS_4(i + 32)
 #define WGMMA_SUMS_40(i) WGMMA_SUMS_32(i), WGMMA_SUMS_8(i + 32)
 #define WGMMA_SUMS_48(i) WGMMA_SUMS_32(i), WGMMA_SUMS_16(i + 32)
+#define WGMMA_SUMS_52(i) WGMMA_SUMS_48(i), WGMMA_SUMS_4(i + 48)
 #define WGMMA_SUMS_56(i) WGMMA_SUMS_48(i), WGMMA_SUMS_8(i + 48)
 #define WGMMA_SUMS_64(i) WGMMA_SUMS_32(i), WGMMA_SUMS_32(i + 32)
+#define WGMMA_SUMS_68(i) WGMMA_SUMS_64(i), WGMMA_SUMS_4(i + 64)
 #define WGMMA_SUMS_72(i) WGMMA_SUMS_64(i), WGMMA_SUMS_8(i + 64)
 #define WGMMA_SUMS_80(i) WGMMA_SUMS_64(i), WGMMA_SUMS_16(i + 64)
 #define WGMMA_SUMS_96(i) WGMMA_SUMS_64(i), WGMMA_SUMS_32(i + 64)
@@ -132,13 +144,19 @@ template <int Count> __device__ __forceinline__ void warpgroup_grow_registers() 
 
 WGMMA_DEFINE(8, 4, 5, 6, 7, 8, 9, 10)
 WGMMA_DEFINE(16, 8, 9, 10, 11, 12, 13, 14)
+WGMMA_DEFINE(24, 12, 13, 14, 15, 16, 17, 18)
 WGMMA_DEFINE(32, 16, 17, 18, 19, 20, 21, 22)
+WGMMA_DEFINE(40, 20, 21, 22, 23, 24, 25, 26)
 WGMMA_DEFINE(48, 24, 25, 26, 27, 28, 29, 30)
+WGMMA_DEFINE(56, 28, 29, 30, 31, 32, 33, 34)
 WGMMA_DEFINE(64, 32, 33, 34, 35, 36, 37, 38)
+WGMMA_DEFINE(72, 36, 37, 38, 39, 40, 41, 42)
 WGMMA_DEFINE(80, 40, 41, 42, 43, 44, 45, 46)
 WGMMA_DEFINE(96, 48, 49, 50, 51, 52, 53, 54)
+WGMMA_DEFINE(104, 52, 53, 54, 55, 56, 57, 58)
 WGMMA_DEFINE(112, 56, 57, 58, 59, 60, 61, 62)
 WGMMA_DEFINE(128, 64, 65, 66, 67, 68, 69, 70)
+WGMMA_DEFINE(136, 68, 69, 70, 71, 72, 73, 74)
 WGMMA_DEFINE(144, 72, 73, 74, 75, 76, 77, 78)
 WGMMA_DEFINE(160, 80, 81, 82, 83, 84, 85, 86)
 WGMMA_DEFINE(192, 96, 97, 98, 99, 100, 101, 102)

@@ -27,10 +27,12 @@ static void assert_valid(const char *options, const char *method) {
 /* The one map copies the input. */
 DEFINE_TEST(a_growing_stack_is_never_copied_and_each_part_is_measured_once) {
     assert_string_equal(templates_of(networks(), "--shape dense"), " reduce conv map reduce conv");
+    assert_string_equal(templates_of(networks(), "--shape dense,growth=5"), " reduce conv map reduce conv");
 }
 
+/* Parts of 5 x 7 x 9 elements are not aligned. */
 DEFINE_TEST(nested_and_repeated_parts_reach_their_places) {
-    assert_valid("--shape branches --precision tf32", "tuned");
+    assert_valid("--shape branches,growth=5 --precision tf32", "tuned");
 }
 
 DEFINE_TEST(with_channels_last_a_layer_measures_its_own_result) {

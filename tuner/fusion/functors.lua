@@ -180,8 +180,12 @@ function Functors:store(name, access)
   local region = self.region
   local body, positions = begin(self, region.pattern, access)
   local target, values = region.storages[#region.storages], {}
-  for lane = 1, #positions do values[lane] = ("values[%d]"):format(lane - 1) end
-  body:store(target, lanes_in(body, in_result(region, body, positions), target.shape), values)
+  local lanes = lanes_in(body, in_result(region, body, positions), target.shape)
+  for lane, at in ipairs(lanes) do
+    values[lane] = ("values[%d]"):format(lane - 1)
+    if region.window then at[2] = index.sum({ at[2] }, { 1 }, region.window.skipped) end
+  end
+  body:store(target, lanes, values)
   finish(self, name, body, access, { ("const T (&values)[%d]"):format(#positions) })
   if access.is_peeled then self:store(name, { shape = access.shape }) end
 end

@@ -30,6 +30,7 @@ local subgraph = require "tuner.graph.subgraph"
 local Calls = {}
 Calls.__index = Calls
 
+local SECTOR_BYTES = 32
 local MOST_IN_A_LAUNCH, MOST_POINTERS = 48, 256
 -- Small outputs wait for the end, unless they keep this much memory from being used again.
 local MOST_HELD_BYTES = 256 << 20
@@ -78,10 +79,13 @@ end
 
 ---@param whole Node a concatenation
 ---@param part Node
----@return { rows: integer, pitch: integer }? nothing where the part has no gaps
-local function window_in(whole, part)
+---@param target Storage
+---@return Window? nothing where the part is aligned and has no gaps
+local function window_in(whole, part, target)
   local rows = graph.product(graph.part(whole.shape, 1, whole.attributes.dim - 1))
-  return rows > 1 and part.count < whole.count and { rows = rows, pitch = whole.count // rows } or nil
+  local skipped = target.offset % (SECTOR_BYTES // dialect.types[target.buffer.type].bytes)
+  return (rows > 1 or skipped > 0) and part.count < whole.count and
+    { rows = rows, pitch = whole.count // rows, skipped = skipped } or nil
 end
 
 ---The buffers that a map reads elsewhere than at the element that it is about to write.
@@ -115,7 +119,8 @@ local function add_call(self, result, target, home, is_in_place, role)
     reads_inout = reads_inout or source.tensor and source.tensor.role == "inout"
   end
   if is_in_place then sub.is_in_place, sub.leaves[1].attributes.name, target.buffer = true, "y", pointers[1].buffer end
-  pointers[#sources + 1], sub.window, sub.role = target, home and window_in(home.whole, result), role
+  sub.window, sub.role = home and window_in(home.whole, result, target), role
+  pointers[#sources + 1] = { buffer = target.buffer, offset = target.offset - (sub.window and sub.window.skipped or 0) }
   local may_overwrite = reads_inout and not home and sub.template == "map"
   self.builder:add { subgraph = sub, pointers = pointers, is_beside_previous = role == "follows",
                      not_in_place = may_overwrite and read_out_of_place(sub, pointers) or nil }

@@ -16,7 +16,6 @@ local operators = require "tuner.graph.operators"
 
 local concats = {}
 
-local ALIGNMENT_BYTES = 16 -- of a region's tensors
 local FARTHEST_SOURCE = 12 -- operators between a convolution and its part
 local PASSING = { map = true, reshape = true, permute = true, concat = true, batch_norm = true }
 local SOURCES = { conv = true, conv_transpose = true, moments = true }
@@ -42,10 +41,8 @@ end
 function concats.is_in_place(node)
   local element = element_types[node.type]
   if node.op ~= "concat" or not element or element.kind ~= "float" then return false end
-  local dim = node.attributes.dim
-  local step_bytes = graph.product(graph.part(node.shape, dim + 1)) * math.min(element.bytes, 4)
   for _, part in ipairs(node.inputs) do
-    if part.type ~= node.type or part.shape[dim] * step_bytes % ALIGNMENT_BYTES ~= 0 then return false end
+    if part.type ~= node.type then return false end
   end
   return follows_source(node, FARTHEST_SOURCE, {})
 end

@@ -3,6 +3,12 @@
 local graph = require "tuner.graph.graph"
 local operators = require "tuner.graph.operators"
 
+---The place of a result in a concatenation.
+---@class Window
+---@field rows integer runs
+---@field pitch integer from the start of one to the next
+---@field skipped integer elements before the first, since a region's tensors are aligned
+
 ---@class Subgraph
 ---@field template string
 ---@field leaves Node[] its tensors; `attributes.stored` is the type that each is kept in
@@ -12,7 +18,7 @@ local operators = require "tuner.graph.operators"
 ---@field operands Node[]
 ---@field match Match
 ---@field is_in_place? boolean the result is written over the first leaf, which is then named y
----@field window? { rows: integer, pitch: integer } the result is a part of a concatenation: so many runs, so far apart
+---@field window? Window
 ---@field role? "leads"|"follows" among regions that run side by side
 ---@field name? string of its problem
 ---@field label? string what reports call it
@@ -97,30 +103,35 @@ function subgraph.identity(sub)
   for i, node in ipairs(graph.join({ sub.result, sub.anchor }, sub.operands)) do
     outputs[i] = { tensor = { name = tostring(i), type = sub.stored, count = node.count }, value = node }
   end
-  local window = sub.window and ("\n%d runs, %d apart"):format(sub.window.rows, sub.window.pitch) or ""
-  return graph.identity(outputs) .. window .. (sub.role or "")
+  local window = sub.window
+  local runs = window and ("\n%d runs, %d apart"):format(window.rows, window.pitch) or ""
+  local start = window and window.skipped > 0 and (" from %d"):format(window.skipped) or ""
+  return graph.identity(outputs) .. runs .. start .. (sub.role or "")
 end
 
----How many elements lie from the first that a region writes to the last.
+---How many elements lie from the start of a region's output to the last that it writes.
 ---@param sub Subgraph
 ---@return integer
 function subgraph.extent(sub)
   local window, count = sub.window, sub.result.count
-  return window and (window.rows - 1) * window.pitch + count // window.rows or count
+  return window and window.skipped + (window.rows - 1) * window.pitch + count // window.rows or count
 end
 
----What a region leaves in its output: the result, and between the runs of a window what was there.
+---What a region leaves in its output: the result, and round the runs of a window what was there.
 ---@param sub Subgraph
 ---@param output Value
 ---@return Node
 function subgraph.written(sub, output)
   if not sub.window then return sub.result end
-  local rows, pitch = sub.window.rows, sub.window.pitch
-  local run = sub.result.count // rows
-  local old = operators.reshape(operators.pad(output, 1, 0, pitch - run), rows, pitch)
+  local rows, pitch, skipped = sub.window.rows, sub.window.pitch, sub.window.skipped
+  local run, span = sub.result.count // rows, subgraph.extent(sub) - skipped
+  local rest = skipped > 0 and operators.slice(output, 1, skipped, span) or output
+  local old = operators.reshape(operators.pad(rest, 1, 0, pitch - run), rows, pitch)
   local whole = operators.add(operators.pad(operators.reshape(sub.result, rows, run), 2, 0, pitch - run, -0.0),
                               operators.pad(operators.slice(old, 2, run, pitch - run), 2, run, 0, -0.0))
-  return operators.slice(operators.reshape(whole, -1), 1, 0, subgraph.extent(sub))
+  local runs = operators.slice(operators.reshape(whole, -1), 1, 0, span)
+  return skipped == 0 and runs or operators.add(operators.pad(runs, 1, skipped, 0, -0.0),
+                                                operators.pad(operators.slice(output, 1, 0, skipped), 1, 0, span, -0.0))
 end
 
 ---The operators but for views, in their order, by the names that the script used.

@@ -3,6 +3,7 @@
 //
 //   BOX_FILTERS, BOX_D, BOX_H, BOX_W   the box, in the convolution's outputs
 //   BOX_STEP_Z, BOX_STEP_Y             from one of its layers or rows to the next; 1 along an axis that is pooled
+//   STAGE_CHANNELS                     the filters that are finished. The last few may not exist
 //   FINISHERS                          threads that finish it
 //   COVERED_D, COVERED_H, COVERED_W    the outputs that reach the result; pools drop a remainder
 #pragma once
@@ -17,7 +18,7 @@ struct Corner {
 namespace finishing {
 
 constexpr u32 WIDTH = STAGE_WIDTH;
-constexpr u32 CHANNELS = OUTPUTS < BOX_FILTERS ? OUTPUTS : BOX_FILTERS, VECTORS = CHANNELS / WIDTH;
+constexpr u32 CHANNELS = STAGE_CHANNELS, VECTORS = CHANNELS / WIDTH;
 using Vector = float[WIDTH];
 
 // How many vectors, up to `most`, a thread takes at each of `places`, so that every thread still has work.
@@ -84,7 +85,7 @@ template <class Team> struct Box {
 
     // The first filter of the nearest vector that exists.
     __device__ __forceinline__ u32 filter_in_tensor(u32 filter) const {
-        return has_filter(filter) ? (OUTPUTS == CHANNELS ? 0 : corner.filter) + filter : OUTPUTS - WIDTH;
+        return has_filter(filter) ? (OUTPUTS <= CHANNELS ? 0 : corner.filter) + filter : OUTPUTS - WIDTH;
     }
 
     // Shares out Count items. Whole warps take each turn, so `work` may get an item past the last.

@@ -25,8 +25,8 @@ template <u32 Epsilon> struct Standardised {
 // the threads idle, the two halves of a warp take half of the channels each.
 template <class G, class State, class Box, class View, class Use>
 __device__ __forceinline__ void over_channels(const Box &box, const View &view, Use use) {
-    constexpr u32 HALVES = 2 * G::COUNT <= FINISHERS && VECTORS % 2 == 0 && CHANNELS >= 32 ? 2 : 1;
-    constexpr u32 PLACES = WARP_SIZE / HALVES, OWN = VECTORS / HALVES, BATCH = 16 / WIDTH, WHOLE = OWN / BATCH * BATCH;
+    constexpr u32 ALL = OUTPUTS / WIDTH, HALVES = 2 * G::COUNT <= FINISHERS && ALL % 2 == 0 && OUTPUTS >= 32 ? 2 : 1;
+    constexpr u32 PLACES = WARP_SIZE / HALVES, OWN = ALL / HALVES, BATCH = 16 / WIDTH, WHOLE = OWN / BATCH * BATCH;
     box.template share<ceil_div(G::COUNT, PLACES) * WARP_SIZE>([&](u32 item) {
         const u32 index = item / WARP_SIZE * PLACES + item % PLACES, half = item / PLACES % HALVES;
         const Place at = G::place(min(index, G::COUNT - 1));

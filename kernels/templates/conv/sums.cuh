@@ -3,6 +3,7 @@
 //   FILTERS_ON_M   the filters are wgmma's 64 rows, and the positions its columns; otherwise the other way round
 //   STORE_WIDTH    filters that the functors `finish` and `store` take
 //   CLASSES        filters that are so far apart start at the same place in a sector, where that is heeded
+//   FIRST_IN_SECTOR, IMAGE_STEP   where the output starts in a sector, and how much further each image does
 //   HAS_RUNS       each layer of the box lies together in memory, and is stored from the sector in which it starts
 //   SLICES         above 1, each slice of the input channels stores its sums as they are, for add_slices.cuh
 #pragma once
@@ -62,24 +63,32 @@ struct alignas(16) StagedSums {
     }
 
 #if !STAGED
+    // The most filters, up to `most`, that make up a class evenly. They share the cost of finding their position.
+    static __host__ __device__ constexpr int filters_together(int most) {
+        return BOX_FILTERS / CLASSES % most == 0 && most % STORE_WIDTH == 0 ? most : filters_together(most - 1);
+    }
+
     __device__ __forceinline__ void finish(const fused::Functors &region, const OutputTile &tile, u32 images,
                                            float *partials, u32 thread) const {
         // A thread takes one position of several filters.
-        constexpr int IN_CLASS = BOX_FILTERS / CLASSES, TOGETHER = IN_CLASS % 16 == 0 ? 16 : IN_CLASS & -IN_CLASS;
+        constexpr int TOGETHER = BOX_FILTERS / CLASSES % 16 == 0 ? 16 : filters_together(18);
         constexpr int PIECES = TOGETHER / STORE_WIDTH, APART = STORE_WIDTH * CLASSES, SECTOR = 8;
         // Lanes go along lines of so many rows.
         constexpr int ROWS = HAS_RUNS ? BOX_H : 1;
         constexpr int OWN = HAS_RUNS ? round_up(ROWS * OUT_W + SECTOR - 1, SECTOR) : BOX_W - OVERLAP * PHASES_X;
         constexpr int WHOLE_WARPS = round_up(Output::LINES / ROWS * OWN, WARP_SIZE);
-        constexpr bool IS_RAGGED = OUTPUTS % (TOGETHER * CLASSES) != 0;
+        // From this piece on, a thread's filters may lie past the last.
+        constexpr int FIRST_RAGGED = OUTPUTS % (TOGETHER * CLASSES) ? OUTPUTS % (TOGETHER * CLASSES) / APART : PIECES;
 #pragma unroll 1
         for (u32 item = warp_index() * WARP_SIZE; item < BOX_FILTERS / TOGETHER * WHOLE_WARPS; item += FINISHERS) {
             const u32 bunch = item / WHOLE_WARPS, row = bunch / CLASSES * TOGETHER * CLASSES + bunch % CLASSES;
             const u32 index = item % WHOLE_WARPS + thread % WARP_SIZE, first = tile.filter_block * FILTERS + row;
             // A sector that is written in part must be read from memory first, so each belongs to one warp.
             const Output start(tile, index / OWN * ROWS, 0, images);
-            const u32 plane = ((start.image * GROUPS + tile.group) * OUTPUTS + first) * OUT_D + start.z;
-            const u32 in_sector = HAS_RUNS || OVERLAP > 0 ? (plane * OUT_H + (FLAT ? 0 : start.y)) * OUT_W % SECTOR : 0;
+            const u32 plane = (tile.group * OUTPUTS + first) * OUT_D + start.z;
+            const u32 place =
+                FIRST_IN_SECTOR + start.image * IMAGE_STEP + (plane * OUT_H + (FLAT ? 0 : start.y)) * OUT_W;
+            const u32 in_sector = HAS_RUNS || OVERLAP > 0 ? place % SECTOR : 0;
             const u32 along = OVERLAP * PHASES_X + index % OWN - in_sector, down = HAS_RUNS ? along / OUT_W : 0;
             const Output output(tile, index / OWN * ROWS + down, along - down * OUT_W, images);
             if (down >= ROWS || !output.exists || (OUTPUTS % BOX_FILTERS != 0 && first >= OUTPUTS))
@@ -91,14 +100,15 @@ struct alignas(16) StagedSums {
                 for (int i = 0; i < STORE_WIDTH; ++i)
                     values[piece][i] = (*this)(row + piece * APART + i, output);
                 const fused::Index filter = fused::Index{first} + piece * APART;
+                const bool is_past = piece >= FIRST_RAGGED && filter >= OUTPUTS;
                 if constexpr (SLICES == 1)
-                    region.finish(output.image, tile.group, IS_RAGGED && filter >= OUTPUTS ? first : filter, output.z,
-                                  output.y, output.x, values[piece]);
+                    region.finish(output.image, tile.group, is_past ? first : filter, output.z, output.y, output.x,
+                                  values[piece]);
             }
 #pragma unroll
             for (int piece = 0; piece < PIECES; ++piece) {
                 const fused::Index filter = fused::Index{first} + piece * APART;
-                if (IS_RAGGED && filter >= OUTPUTS)
+                if (piece >= FIRST_RAGGED && filter >= OUTPUTS)
                     break;
                 if constexpr (SLICES == 1)
                     region.store(output.image, tile.group, filter, output.z, output.y, output.x, values[piece]);

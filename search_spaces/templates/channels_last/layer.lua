@@ -98,11 +98,11 @@ end
 function layer.moments(region, parts)
   if not region.match.rows then return nullptr end
   local pixels, channels = table.unpack(region.match.rows.shape)
-  local partials, pitch = scratch("f32", channels, parts, 4), region.window and region.window.pitch or channels
+  local partials, window = scratch("f32", channels, parts, 4), region.window or { pitch = channels, skipped = 0 }
   return partials, launch {
     source = "templates/channels_last/merge_moments.cuh", kernel = "merge_moments", grid = channels,
     block = math.min(512, round_up(ceil_div(parts, 4), 32)), dependent = true, defines = {},
-    args = { partials, parts, f64(1 / pixels), region.output:at(pixels * pitch), pitch },
+    args = { partials, parts, f64(1 / pixels), region.output:at(window.skipped + pixels * window.pitch), window.pitch },
   }
 end
 

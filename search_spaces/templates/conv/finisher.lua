@@ -60,6 +60,15 @@ local function width_of(region)
   return math.min(MOST_WIDTH, filters_of(region) & -filters_of(region))
 end
 
+---An odd number is rounded up, so that a thread can take several at each place.
+---@param region Region
+---@param box OutputBox
+---@return integer the filters of a box that the stages take
+local function channels_of(region, box)
+  local filters = filters_of(region)
+  return math.min(box.filters, filters > 2 * MOST_WIDTH and round_up(filters, MOST_WIDTH) or filters)
+end
+
 ---A box and the tensor, where a stage finds them.
 ---@class Level
 ---@field grid string its type in box.cuh
@@ -94,7 +103,7 @@ end
 ---@return string[] types, integer shared_bytes
 local function stage_types(region, box)
   local types, bytes, list, levels = {}, 0, region.match.stages, levels_of(region, box)
-  local filters = math.min(box.filters, filters_of(region))
+  local filters = channels_of(region, box)
   local function add(shared_bytes, format, ...)
     types[#types + 1], bytes = format:format(...), bytes + round_up(shared_bytes, STAGE_BYTES) + STAGE_BYTES
   end
@@ -159,6 +168,7 @@ function finisher.add(code, defines, region, box)
   end
   for name, value in pairs(statistic_defines(last)) do defines[name] = value end
   defines.STAGE_LIST, defines.STAGE_WIDTH = table.concat(stage_types(region, box), ", "), width_of(region)
+  defines.STAGE_CHANNELS = channels_of(region, box)
   defines.COVERED_D, defines.COVERED_H, defines.COVERED_W = table.unpack(finisher.needs(region).covered)
 end
 

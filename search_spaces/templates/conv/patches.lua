@@ -8,12 +8,12 @@ local product = require "templates.matmul.product"
 local ranking = require "templates.matmul.ranking"
 local schedule = require "templates.conv.schedule"
 
-local PACK_BLOCK = 256
+local PACK_BLOCK, SECTOR = 256, 8
 local STORE_INSTRUCTIONS = 7
 
 local PARAMS = {
   operands = { "split_fp16", "split_tf32", "scaled_fp16", "tf32", "fp16", "bf16" },
-  filters = { 8, 16, 32, 48, 64, 96, 128, 256 },
+  filters = pipeline.FILTERS,
   phase_axes = { 0, 1, 2, 3 },
   positions = { 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536 },
   loaders = { 1, 2, 3 },
@@ -100,9 +100,11 @@ local function candidates(task, device)
   local is_small = g.images * g.groups * g.outputs * outputs <= 8192 * device.sm_count
   return ranking.with(PARAMS, {
     filters = only(PARAMS.filters, function(filters, i)
-      if filters >= g.outputs then return i == 1 or PARAMS.filters[i - 1] < g.outputs or filters == 64 end
-      return not (needs and needs.all_filters) and (filters % 64 == 0 or g.outputs % filters == 0)
-        and (needs ~= nil or filters >= math.min(32, g.outputs // 2))
+      local is_tight = i == 1 or ceil_div(g.outputs, PARAMS.filters[i - 1]) > ceil_div(g.outputs, filters)
+      if filters >= g.outputs then return is_tight or filters == 64 or filters % 64 == 0 and filters < 2 * g.outputs end
+      local divides = g.outputs % filters == 0 and (filters == 8 or filters % 16 == 0)
+      return not (needs and needs.all_filters) and (needs ~= nil or filters >= math.min(32, g.outputs // 2))
+        and (filters % 64 == 0 or divides or is_tight and filters > 64 and g.outputs % 64 ~= 0)
     end),
     phase_axes = only(PARAMS.phase_axes, function(axes)
       for dim = 1, needs and 3 - axes or 0 do
@@ -161,6 +163,19 @@ local function defines_of(p, method, task, tiling, f)
   return defines, ranking.with(defines, more)
 end
 
+---Where the first image's outputs start in a sector of memory, and how much further the next one's do.
+---@param region Region
+---@param g Geometry
+---@return integer first, integer step
+local function places_in_sector(region, g)
+  local window, shape = region.window, region.anchor.shape
+  local grain = width_dividing(region.anchor.count // (shape[1] * shape[2]), SECTOR)
+  if window and window.rows == g.images and (window.skipped | window.pitch) % grain == 0 then
+    return window.skipped % SECTOR, window.pitch % SECTOR
+  end
+  return 0, region.anchor.count // g.images % SECTOR
+end
+
 ---@param p Values
 ---@param method PackingMethod
 ---@param shared { notes: any, redo_list: any, partials: any }
@@ -174,7 +189,7 @@ local function launches(p, method, shared, region, device)
   local tables = schedule.tables(g, tiling.box.schedule, tiling.box, f.halved, f.folded)
   local pack_defines, defines = defines_of(p, method, task, tiling, f)
   pack_defines.EARLY = not defines.REDO and region:is_constant(weight)
-  defines.BLOCKS = device.sm_count
+  defines.BLOCKS, defines.FIRST_IN_SECTOR, defines.IMAGE_STEP = device.sm_count, places_in_sector(region, g)
   local filters, packed = g.groups * round_up(g.outputs, p.filters), scratch("u8", f.weight_bytes)
   local scales = method.scaled and scratch("f32", filters, 2) or nullptr
 

@@ -22,7 +22,9 @@ local pipeline = {}
 
 local ceil_div = box.ceil_div
 
-local COLUMNS_OF_POSITIONS, COLUMNS_OF_FILTERS = { 192, 128, 96, 64, 48, 32 }, { 128, 96, 64, 48, 32, 16, 8 }
+pipeline.FILTERS = { 8, 16, 24, 32, 40, 48, 56, 64, 72, 80, 96, 104, 112, 128, 136, 144, 160, 256 }
+
+local COLUMNS_OF_POSITIONS, MOST_COLUMNS_OF_FILTERS = { 192, 128, 96, 64, 48, 32 }, 160
 -- ptxas wants a wgmma's sums and this many more registers within the launch's limit, even if the warp takes more later.
 local BESIDE_FRAGMENT, BESIDE_SUMS, BESIDE_HELD, LEAST_REGISTERS, MOST_REGISTERS = 26, 32, 30, 56, 240
 local MOST_PATCH_BYTES, MOST_PIECE_BYTES, RING_BYTES, MOST_BUNCHES = 40 << 10, 20 << 10, 48 << 10, 12
@@ -45,8 +47,8 @@ end
 ---@return integer? columns, boolean filters_on_m
 local function fragment_of(p, most)
   local columns
-  for _, width in ipairs(p.positions % 64 == 0 and COLUMNS_OF_FILTERS or {}) do
-    if not columns and width <= most and p.filters % width == 0 then columns = width end
+  for _, width in ipairs(p.positions % 64 == 0 and pipeline.FILTERS or {}) do
+    if width <= math.min(most, MOST_COLUMNS_OF_FILTERS) and p.filters % width == 0 then columns = width end
   end
   for _, width in ipairs(p.filters % 64 == 0 and COLUMNS_OF_POSITIONS or {}) do
     if width > (columns or 0) and width <= most and p.positions % width == 0 then return width, true end

@@ -5,15 +5,15 @@ local KINDS = {}
 function KINDS.dense(layers, x, s)
   local features = { x }
   for _ = 1, s.layers do
-    features[#features + 1] = layers.conv(ref.relu(layers.norm(x)), 8, 3)
+    features[#features + 1] = layers.conv(ref.relu(layers.norm(x)), s.growth, 3)
     x = ref.concat(features, 2)
   end
   return x
 end
 
 ---Nested concatenations, a part that is used twice, and a part that is no region's result.
-function KINDS.branches(layers, x)
-  local narrow = ref.relu(layers.conv(x, 8, 1, { bias = true }))
+function KINDS.branches(layers, x, s)
+  local narrow = ref.relu(layers.conv(x, s.growth, 1, { bias = true }))
   local pooled = ref.max_pool(narrow, { size = 3, stride = 1, padding = 1 })
   local inner = ref.concat({ narrow, layers.conv(narrow, 16, 5) }, 2)
   return ref.avg_pool(ref.concat({ ref.neg(narrow), inner, pooled, narrow }, 2), { size = 2 })
@@ -124,7 +124,8 @@ return task {
   shapes = { dense = { kind = 1 }, branches = { kind = 2 }, residual = { kind = 3, inputs = 3 }, mobile = { kind = 4 },
              layer = { kind = 5 }, shortcuts = { kind = 6 }, random = { kind = 7 } },
   shape_defaults = { images = 2, inputs = 16, height = 7, width = 9, bits = 32, training = 1, outputs = 24, taps = 3,
-                     stride = 1, padding = 1, dilation = 1, groups = 1, prologue = 1, layers = 2, seed = 1 },
+                     stride = 1, padding = 1, dilation = 1, groups = 1, prologue = 1, layers = 2, seed = 1,
+                     growth = 8 },
   tensors = function(s)
     local tensors, type = {}, s.bits == 16 and "bf16" or "f32"
     local y = network(s, function(name, distribution, ...)
