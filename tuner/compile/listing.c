@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "compile/stand_ins.h"
+
 /* Each failed trial keeps this much of its log in the journal. */
 enum { KEPT_BYTES = 700 };
 
@@ -105,10 +107,17 @@ static char *finish_excerpt(Text *excerpt, Arena *arena) {
     return kept;
 }
 
+/* The toolkit's headers define the limits of integers again, in other words. */
+static bool redefines_stand_in(const char *line, Arena *arena) {
+    const char *file = strrchr(line, ' ');
+    return strstr(line, "#47-D") && file && stand_ins_have(arena_slice(arena, file + 1, strcspn(file + 1, ")")));
+}
+
 char *listing_warnings(const char *log, Arena *arena) {
     Text excerpt = {0};
     for (char **line = text_split(arena, log, '\n', NULL); *line; line++)
-        if ((strstr(*line, "warning") || strstr(*line, "Performance Loss")) && !text_starts_with(*line, "Remark:"))
+        if ((strstr(*line, "warning") || strstr(*line, "Performance Loss")) && !text_starts_with(*line, "Remark:") &&
+            !redefines_stand_in(*line, arena))
             text_format(&excerpt, "%s%s", excerpt.length ? "\n" : "", *line);
     return finish_excerpt(&excerpt, arena);
 }
