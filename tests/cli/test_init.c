@@ -95,10 +95,29 @@ DEFINE_TEST(a_draft_knows_namespaces_vector_types_and_what_headers_define) {
 
 DEFINE_TEST(a_kernel_can_include_what_it_would_under_nvcc) {
     test_write("k.cu", "#include <cuda.h>\n#include <float.h>\n#include <cstdint>\n#include <mma.h>\n"
-                       "#include <cuda/std/cstdint>\n"
+                       "#if UINTPTR_MAX <= UINT32_MAX\n#error narrow\n#endif\n#include <cuda/std/cstdint>\n"
+                       "#define NDEBUG\n#include <cassert>\n__device__ void f() { assert(never_compiled()); }\n"
                        "__global__ void k(float *y, std::uint32_t n) { y[n] = FLT_MAX; }\n");
     assert_status(TUNE("init", "k", "--kernel", "k.cu"), 0);
-    assert_status(TUNE("check", "--space", "k.lua", "--compile", "1"), 0);
+    Run run = TUNE("check", "--space", "k.lua", "--compile", "1");
+    assert_status(run, 0);
+    assert_lacks(run.out, "redefinition");
+}
+
+DEFINE_TEST(a_draft_tells_sizes_and_threads_from_what_resembles_them) {
+    assert_drafted(
+        init_from("enum Mode { ADD, MUL };\nstruct Cap { union { char none; float value; }; bool is_set; };\n"
+                  "template <int BLOCK_SIZE, int THREADS>\n"
+                  "__global__ void k(float *y, long n, Mode mode, Cap cap, cudaTextureObject_t image) {\n"
+                  "    y[n] = tex1Dfetch<float>(image, mode) * cap.value;\n"
+                  "}\n"
+                  "template __global__ void k<16, 0>(float *, long, Mode, Cap, cudaTextureObject_t);\n"
+                  "template __global__ void k<16, 64>(float *, long, Mode, Cap, cudaTextureObject_t);\n"),
+        "i64(s.n), -- n", "1, -- mode", "f32(1), -- cap.value", "block = { p.THREADS }", "THREADS = 64 }",
+        "TODO: the kernel uses a texture");
+    Run run = init_from("struct Divisor { lost::type impl; __device__ int get() { return impl; } };\n"
+                        "__global__ void k(Divisor d) {}");
+    assert_fails(run, 2, "lost::type impl;");
 }
 
 DEFINE_TEST(a_header_in_the_working_folder_is_taken_only_where_the_script_says_so) {
@@ -195,7 +214,8 @@ DEFINE_TEST(the_tutorial_runs_as_far_as_it_goes_without_a_gpu) {
     assert_contains(run.err, "+ tune export");
 }
 
-RUN_TESTS(TEST(a_kernel_can_include_what_it_would_under_nvcc),
+RUN_TESTS(TEST(a_draft_tells_sizes_and_threads_from_what_resembles_them),
+          TEST(a_kernel_can_include_what_it_would_under_nvcc),
           TEST(a_header_in_the_working_folder_is_taken_only_where_the_script_says_so),
           TEST(the_compiler_says_what_is_missing_and_how_pointers_are_used),
           TEST(a_draft_has_what_kernel_launchers_pragmas_state),

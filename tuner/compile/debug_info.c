@@ -143,7 +143,19 @@ static Member describe(const Flattening *all, const DwarfEntry *type, const char
     return member;
 }
 
-/* In the order of C++'s own initialiser lists: bases first, and only the first member of a union. */
+/* The first of its largest members. That of an optional value begins with an empty one. */
+static const DwarfEntry *union_member(const Flattening *all, const DwarfEntry *type) {
+    const DwarfEntry *largest = NULL;
+    int64_t most_bytes = -1;
+    for (const DwarfEntry *child = type; (child = next_child(type, child));) {
+        int64_t bytes = is_data(child) ? bytes_of(all, type_of(all, child, &(bool){false})) : -1;
+        largest = bytes > most_bytes ? child : largest;
+        most_bytes = bytes > most_bytes ? bytes : most_bytes;
+    }
+    return largest;
+}
+
+/* In the order of C++'s own initialiser lists: bases first, and one member of a union. */
 static void flatten(Flattening *all, const DwarfEntry *entry, const char *name, int64_t offset_bytes, int depth) {
     const DwarfEntry *type = type_of(all, entry, &(bool){false});
     if (!type || depth > NESTING_LIMIT || all->member_count > MEMBER_LIMIT)
@@ -157,12 +169,10 @@ static void flatten(Flattening *all, const DwarfEntry *entry, const char *name, 
     } else if (is_record && element_of(type) == ELEMENT_TYPE_COUNT && !is_tensor_map(type)) {
         for (const DwarfEntry *child = type; (child = next_child(type, child));) {
             bool is_base = child->tag == TAG_INHERITANCE || text_starts_with(child->name, "__b_");
-            if (is_data(child))
+            if (type->tag == TAG_UNION ? child == union_member(all, type) : is_data(child))
                 flatten(all, child,
                         is_base || !*child->name ? name : arena_format(all->arena, "%s.%s", name, child->name),
                         offset_bytes + child->offset_bytes, depth + 1);
-            if (is_data(child) && type->tag == TAG_UNION)
-                break;
         }
     } else {
         Member member = describe(all, type, name, offset_bytes);

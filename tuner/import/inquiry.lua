@@ -122,6 +122,10 @@ local function mend(self, log)
     end
     undefined[#undefined + 1] = name
   end
+  -- After an error of another kind, names look missing whose declarations it spoilt.
+  if not (log:match("error: [^\n]*") or ""):find("is undefined$") then
+    return mended
+  end
   -- A missing type spoils the declarations that have it, so that their names look missing too.
   for _, wants_types in ipairs { true, false } do
     for _, name in ipairs(mended and {} or undefined) do

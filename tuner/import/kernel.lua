@@ -27,9 +27,11 @@ local function guess_block(found)
   local block, ptx, most = {}, found.kernel.ptx or "", found.kernel.most_threads
   local side -- of a square block
   for _, tunable in ipairs(found.tunables) do
-    local axis = math.type(tunable.values[1]) and signature.block_axis(tunable.name)
+    local axis = math.type(tunable.values[1]) and tunable.values[1] > 0 and signature.block_axis(tunable.name)
     if axis then
-      block[axis] = block[axis] or literals.field("p", tunable.name)
+      -- Beside a number of threads, a "block" is one of the data.
+      local counts_threads = tunable.name:lower():find("threads") and not (block[axis] or ""):lower():find("threads")
+      block[axis] = not counts_threads and block[axis] or literals.field("p", tunable.name)
       side = tunable.name:lower():find("^block_?size$") and tunable.values[#tunable.values] <= 32 and block[1] or side
     end
   end

@@ -1,8 +1,9 @@
 -- The tensors, sizes and arguments of a draft, from the compiler's description of the kernel.
-local elements = require "tuner.script.api.elements"
 local find_accesses = require "tuner.import.accesses"
 local literals = require "tuner.import.literals"
 local pragmas = require "tuner.import.pragmas"
+
+local INTEGER_WORDS = { int = "", long = "", signed = "", unsigned = "" }
 
 ---@class KernelArguments the lists but the first hold lines of Lua
 ---@field dimensions string[]
@@ -22,8 +23,9 @@ local pragmas = require "tuner.import.pragmas"
 ---@return boolean
 local function is_size(parameter)
   local member = #parameter.members == 1 and parameter.members[1]
-  return member and member.name == parameter.name and not member.is_pointer and member.bytes >= 4 and
-    member.element ~= nil and not elements.is_float(member.element)
+  -- An enumeration has a name of its own.
+  return member and member.name == parameter.name and member.bytes >= 4 and
+    member.type:gsub("%a+", INTEGER_WORDS):find("^ *$") ~= nil
 end
 
 ---@param self ArgumentWriter
@@ -146,6 +148,10 @@ return function(found, most_dimensions)
     constant.name = constant.symbol:match("[%w_]*$")
     self.constants[i] = literals.key((constant.symbol:gsub("%(anonymous namespace%)::", ""))) .. " = " ..
       add_tensor(self, constant, "input", tostring(constant.count))
+  end
+  local ptx = found.kernel.ptx or ""
+  if ptx:find("%stex%.") or ptx:find("%stld4%.") or ptx:find("%ssu[ls][dt]%.") then
+    table.insert(found.notes, "the kernel uses a texture or surface object, which a script cannot make")
   end
   if not self.has_output then
     table.insert(found.notes, "the kernel was not seen to write any tensor, so `result` stands in for its output")

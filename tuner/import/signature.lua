@@ -212,6 +212,11 @@ local function arguments_from_instances(found, kernel, instances)
       values[#values + 1] = declarations.integer(instance[i])
     end
     values = distinct(values)
+    -- Such an instance takes the block's size from the launch.
+    if values[1] == 0 and values[2] and signature.block_axis(name or "") then
+      table.remove(values, 1)
+      usual = usual == 0 and values[1] or usual
+    end
     arguments[i] = name and math.type(usual) and name or argument
     if arguments[i] == name then
       signature.add_tunable(found, name, values[2] and values or signature.guess_values(name, usual), usual)
