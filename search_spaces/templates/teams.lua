@@ -15,6 +15,7 @@ local STATIC_BYTES, RESERVED_BYTES = 40 << 10, 1 << 10
 ---@field arithmetic "f32"|"f64"
 ---@field state_terms integer how many numbers a thread keeps for a line
 ---@field run? integer a line is broken after this many elements
+---@field ranks? integer how many `topk` finds
 
 ---@class TeamKernel
 ---@field name "reduce"|"rows"|"scan"|"topk"
@@ -29,6 +30,7 @@ local function power_of_two(n)
   while power < n do power = 2 * power end
   return power
 end
+teams.power_of_two = power_of_two
 
 ---@param region Region
 ---@return integer
@@ -165,7 +167,8 @@ local function suggest(kernel, s, device, region, preset)
   p.parts, p.cached = members // p.lanes, false
   local turns = in_one_turn // members
   if holds then -- meeting in global memory takes long, so a block then holds twice as much
-    p.parts, p.cached = math.max(1, p.parts // (preset.turns or p.parts > reach and 2 or 1)), true
+    p.parts = math.max(1, p.parts // (preset.turns or p.parts > reach and 2 or 1))
+    p.cached = kernel.name == "rows"
   elseif p.parts > reach and in_one_turn <= 4 * reach * p.lanes then
     p.parts = reach
   else -- blocks that last long leave the GPU half idle at the end

@@ -46,6 +46,7 @@ DEFINE_TEST(scans) {
 
 DEFINE_TEST(ranks) {
     check("sm_80", "lines", "topk", "teams", "largest,length=1001", "block=128 lanes=64 unroll=4");
+    check("sm_80", "lines", "topk", "merges", "sorted,outer=2,length=601,inner=2", "block=128 ways=2");
 }
 
 DEFINE_TEST(pools) {
@@ -95,5 +96,13 @@ DEFINE_TEST(nvrtc_compiles_every_kernel) {
     assert_string_equal(templates_of(test_json(run.out)), "pool depthwise scan rows reduce topk");
 }
 
+/* As in sampling from a vocabulary. */
+DEFINE_TEST(long_lines_have_a_default_for_their_ranks) {
+    Run run = TUNE("check", "--space", test_data("emulator/spaces/lines.lua"), "--shape", "largest,length=128256",
+                   "--compile", "1");
+    assert_status(run, 0);
+}
+
 RUN_TESTS(TEST(reductions), TEST(rows), TEST(scans), TEST(ranks), TEST(pools), TEST(depthwise_convolutions),
-          TEST(recurrent_layers), TEST(spelled_out_patterns_are_one_region), TEST(nvrtc_compiles_every_kernel))
+          TEST(recurrent_layers), TEST(spelled_out_patterns_are_one_region), TEST(nvrtc_compiles_every_kernel),
+          TEST(long_lines_have_a_default_for_their_ranks))

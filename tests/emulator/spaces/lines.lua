@@ -31,6 +31,7 @@ local GRAPHS = {
   reversed = function(x) return ref.flip(ref.cumsum(ref.flip(x, 2), 2), 2) end,
   exclusive = function(x) return ref.pad(ref.cumsum(ref.slice(x, 2, 0, x.shape[2] - 1), 2), 2, 1, 0) end,
   largest = function(x) return (select(2, ref.topk(ref.floor(x), 7, 2))) end,
+  sorted = function(x) return (select(2, ref.topk(ref.floor(x), x.shape[2], 2, { largest = false }))) end,
   smallest = function(x) return (select(2, ref.topk(x, 3, 2, { largest = false }))) end,
   chain = function(x)
     x = ref.conv(ref.avg_pool(ref.transpose(x), { size = 2, padding = 1 }), ref.full(0.5, 1, 1, 3))
