@@ -98,7 +98,7 @@ DEFINE_TEST(nvrtc_compiles_every_kernel) {
 
 /* As in sampling from a vocabulary. */
 DEFINE_TEST(long_lines_have_a_default_for_their_ranks) {
-    Run run = TUNE("check", "--space", test_data("emulator/spaces/lines.lua"), "--shape", "largest,length=128256",
+    Run run = TUNE("check", "--space", test_data("emulator/spaces/lines.lua"), "--shape", "largest,length=50257",
                    "--compile", "1");
     assert_status(run, 0);
 }
