@@ -35,7 +35,7 @@ typedef struct {
     SupportTwist twist;
 } SupportDraw;
 
-/* How the reference's kernels round: see tuner/graph/rounding.lua. A seed of 0 leaves them exact. */
+/* How the reference's kernels round: see tuner/graph/rounding.lua. All zero leaves them exact. */
 typedef struct {
     double unit, least, largest;
 } SupportPrecision;

@@ -107,7 +107,8 @@ __device__ __forceinline__ void compare(SupportArray actual, SupportArray expect
                 double error = fabs(value - wanted), beside = scale;
                 const double forgiven = criteria.least + criteria.relative_allowance * size;
                 error = error <= forgiven ? 0 : error - forgiven;
-                if (criteria.by_element && size > 0 && deviation > 0)
+                // While its terms are not known, they are taken to be no larger than itself.
+                if (criteria.by_element && size > 0 && (deviation > 0 || !criteria.deviations))
                     beside = fmin(beside, small_terms * deviation);
                 holds =
                     error <= fmax(ELEMENT_ALLOWANCE * criteria.bound * (size + beside), ELEMENT_DEVIATIONS * deviation);

@@ -144,7 +144,9 @@ static void summarise(Oracle *oracle, Answer *answer, size_t index) {
     SupportFindings found = gpu_summarise(gpu, array, 0, false);
     Summary *summary = &answer->summaries[index];
     bool is_scaled = problem_has_operators(problem) && problem->stored_type == ELEMENT_F64;
-    summary->deviation_scale = (is_scaled ? tensor->unit / FINEST_UNIT : 1) / sqrt((double)answer->run_count);
+    /* Until the first runs are complete, the missing ones count as exact. What passes so would pass with them too. */
+    summary->deviation_scale =
+        (is_scaled ? tensor->unit / FINEST_UNIT : 1) / sqrt(fmax(FIRST_RUNS, (double)answer->run_count));
     summary->typical_deviation = 2 * found.infinite_count > (SupportWord)tensor->count ? INFINITY
                                  : summary->magnitudes > 0
                                      ? summary->deviation_scale * found.magnitudes / summary->magnitudes
@@ -195,7 +197,8 @@ static void prepare_output(Oracle *oracle, Answer *answer, size_t index, Guarded
 
 bool deviation_refine(Oracle *oracle, Answer *answer) {
     Workspace *workspace = oracle->workspace;
-    size_t tensor_count = workspace->problem.tensor_count, wanted = answer->run_count ? MOST_RUNS : FIRST_RUNS;
+    size_t tensor_count = workspace->problem.tensor_count;
+    size_t wanted = !answer->run_count ? 1 : answer->run_count < FIRST_RUNS ? 2 * answer->run_count : MOST_RUNS;
     bool magnifies = answer->run_count > FIRST_RUNS;
     if (!deviation_is_knowable(oracle, answer) ||
         (magnifies &&

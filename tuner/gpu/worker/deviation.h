@@ -8,7 +8,7 @@
 
 /* Whether this answer's can be known. */
 bool deviation_is_knowable(const Oracle *oracle, const Answer *answer);
-/* Adds runs: a few at first, more on the next call, and then, on twisted inputs, some with magnified roundings. False
+/* Adds runs: one at first, more on each call, and then, on twisted inputs, some with magnified roundings. False
  * when it added none. Leaves the tensors that a variant wrote as they are, and overwrites the other inputs and the
  * scratch memory. */
 bool deviation_refine(Oracle *oracle, Answer *answer);

@@ -83,6 +83,7 @@ static void use_deviations(Comparison *comparison) {
     bool is_known = comparison->answer->run_count && !is_useless(comparison);
     criteria->deviations = is_known ? comparison->answer->deviations[comparison->tensor - problem->tensors].address : 0;
     criteria->deviation_scale = summary->deviation_scale;
+    criteria->by_element &= !is_useless(comparison);
     criteria->typical_deviation = is_known ? fmin(1, summary->typical_deviation) : 0;
     criteria->bound =
         fmax(comparison->tensor->bound, plain_allowance(comparison->tensor) * criteria->typical_deviation);
@@ -176,9 +177,8 @@ bool verdict_on_output(Oracle *oracle, Answer *answer, const Tensor *tensor, uns
     Comparison comparison = start_comparison(oracle, answer, tensor, workspace_array(oracle->workspace, tensor));
     comparison.criteria.poison = poison;
     comparison.criteria.by_row = deviation_is_knowable(oracle, answer);
-    comparison.criteria.by_element = judges_small_elements(&oracle->workspace->problem, &answer->drawing, tensor);
-    if (comparison.criteria.by_element && !answer->run_count)
-        deviation_refine(oracle, answer);
+    comparison.criteria.by_element =
+        comparison.criteria.by_row && judges_small_elements(&oracle->workspace->problem, &answer->drawing, tensor);
     do {
         use_deviations(&comparison);
         if (compare(&comparison)) {
