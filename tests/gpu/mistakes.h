@@ -42,6 +42,7 @@ static const Fate mistakes[] = {
     RIGHT("promised", "right"),
     RIGHT("fragile_reference", "right"),
     WRONG_ON("deep", "skips_head", "typical"),
+    {"chaotic", "no_shift", "wrong", "*'typical', with the weights divided by*"},
     WRONG_ON("attention", "zero_start", "opposite signs"),
     WRONG_ON("attention", "no_shift", "typical"),
 };
@@ -59,6 +60,7 @@ static inline void expect_mistakes_found(Tuned *tuned) {
     expect_fates(tuned, mistakes, COUNT_OF(mistakes));
     for (size_t i = 0; i < COUNT_OF(mistakes); i++)
         expect_fates(tuned, &(Fate)RIGHT(mistakes[i].shape, "right"), 1);
+    expect_said(tuned, "shape chaotic: rounding alone changes an output by over a tenth");
     conclude(tuned);
 }
 

@@ -1,9 +1,13 @@
-"""How scripts/bench/suite.py scores results that it has stored."""
+"""How scripts/bench/suite.py scores results that it has stored, and compares an export with PyTorch."""
 
 import json
+import runpy
 import subprocess
 import sys
+from unittest import mock
 from xml.etree import ElementTree
+
+import torch
 
 from support import ROOT, Case
 
@@ -42,3 +46,27 @@ class Scoring(Case):
         self.assertEqual([round(it["mean"], 9) for it in means], [round(it, 9) for it in expected])
         self.assertEqual(means[0]["median tuning, s"], 3)
         self.assertEqual(len(ElementTree.parse(self.folder / "ratios.svg").findall("{*}circle")), 6)
+
+
+class Chaotic(torch.nn.Module):
+    def __init__(self, shift: float = 0.01, is_precise: bool = False) -> None:
+        super().__init__()
+        self.gain, self.shift, self.is_precise = torch.nn.Parameter(3.4 + torch.rand(256) / 5), shift, is_precise
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        x = x.double() if self.is_precise else x
+        for _ in range(40):
+            x = torch.sin(x * self.gain + self.shift)
+        return x
+
+
+class Comparing(Case):
+    @torch.no_grad()
+    def test_a_chaotic_model_is_compared_with_smaller_weights(self) -> None:
+        # The benchmarks have a `support` of their own.
+        with mock.patch.dict(sys.modules, {"support.common": mock.Mock(Record=dict)}):
+            compare = runpy.run_path(str(ROOT / "scripts/bench/support/suite_torch.py"))["compare"]
+        source = {"Model": Chaotic, "get_inputs": lambda: [torch.rand(256)]}
+        self.assertNotIn("disagreement", compare(source, lambda: Chaotic(is_precise=True), "fp32", "cpu"))
+        found = compare(source, lambda: Chaotic(shift=0), "fp32", "cpu")
+        self.assertEqual((found["halvings"], "disagreement" in found), (1, True))

@@ -12,8 +12,8 @@
  *    "baseline": true for one], hurried,
  *    seed: for fresh inputs, if they are wanted,
  *    time_s: if there is a limit}
- *   {request: "vet", entries: [build, with         {entries: [trial], stress_sets: [{name, magnitude}]}
- *    "disturbed": true for one that is compiled
+ *   {request: "vet", entries: [build, with         {entries: [trial], stress_sets: [{name, magnitude}], and
+ *    "disturbed": true for one that is compiled   "weight_divisor" where gpu/worker/damping.h applies}
  *    so, and "witness": true for a last one that
  *    is the default variant]}
  *   {request: "launch", entries: [a "problem"      {}

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import fcntl
+import functools
 import gc
 import importlib.util
 import runpy
@@ -21,6 +22,9 @@ from support.common import Record
 # Further than this from PyTorch, an export may be no further from float64 than so many times what PyTorch is.
 AGREEMENT = {"fp32": 1e-4, "tf32": 2e-3, "bf16": 1.6e-2, "fp16": 2e-3, "fp64": 1e-12}
 PYTORCH_ERRORS = 4
+# Where rounding alone changes an output by more, zeros would pass. The weights are then halved until it does not.
+SPOILED, MOST_HALVINGS = 0.1, 10
+TF32_ROUNDINGS = 1 << 13
 PIECE = 1 << 26
 LEAST_CHANGED_SIZE = 16
 
@@ -104,8 +108,12 @@ def construct(source: Source, make: Callable[..., Any], device: str) -> tuple[An
         return model, tree_map_only(torch.Tensor, lambda it: it.to(device), source["get_inputs"]())
 
 
-def evaluate(source: Source, make: Callable[..., Any], device: str, in_float64: bool = False) -> list[torch.Tensor]:
+def evaluate(
+    source: Source, make: Callable[..., Any], device: str, halvings: int, in_float64: bool = False
+) -> list[torch.Tensor]:
     model, inputs = construct(source, make, device)
+    for weight in model.parameters() if halvings else ():
+        weight *= 0.5**halvings if weight.is_floating_point() else 1
     if in_float64:
         model = model.double()
         inputs = tree_map_only(torch.Tensor, lambda it: it.double() if it.is_floating_point() else it, inputs)
@@ -124,22 +132,29 @@ def difference(outputs: Sequence[torch.Tensor], truths: Sequence[torch.Tensor]) 
     return largest
 
 
-def compare(source: Source, make_fast: Callable[..., Any], precision: str, device: str) -> Record:
+def compare(source: Source, make_fast: Callable[..., Any], precision: str, device: str, halvings: int = 0) -> Record:
     with warnings.catch_warnings(record=True) as said:
         warnings.simplefilter("always")
-        outputs = evaluate(source, make_fast, device)
+        outputs = evaluate(source, make_fast, device, halvings)
     for warning in said:
         if "fall" in str(warning.message) and "PyTorch" in str(warning.message):
             return {"disagreement": str(warning.message)}
     allow_tf32(False)
-    found: Record = {"difference": difference(outputs, evaluate(source, source["Model"], device))}
-    if found["difference"] > AGREEMENT[precision]:
-        truths = evaluate(source, source["Model"], device, in_float64=True)
-        allow_tf32(precision == "tf32")
-        ours, theirs = difference(outputs, truths), difference(evaluate(source, source["Model"], device), truths)
-        found |= {"error": ours, "pytorch_error": theirs}
-        if not ours < max(AGREEMENT[precision], PYTORCH_ERRORS * theirs):
-            found["disagreement"] = f"the export is {ours:.1e} from float64, and PyTorch {theirs:.1e}"
+    in_pytorch = functools.partial(evaluate, source, source["Model"], device, halvings)
+    found: Record = {"difference": difference(outputs, in_pytorch())} | ({"halvings": halvings} if halvings else {})
+    if found["difference"] <= AGREEMENT[precision]:
+        return found
+    truths = in_pytorch(in_float64=True)
+    # PyTorch may leave tf32 unused in small layers, so what it would do there follows from the error in fp32.
+    in_tf32 = TF32_ROUNDINGS * difference(in_pytorch(), truths) if precision == "tf32" else 0
+    allow_tf32(precision == "tf32")
+    ours, theirs = difference(outputs, truths), difference(in_pytorch(), truths)
+    is_spoiled = max(theirs, in_tf32) > SPOILED and (halvings > 0 or SPOILED < ours < torch.inf)
+    if is_spoiled and halvings < MOST_HALVINGS:
+        return compare(source, make_fast, precision, device, halvings + 1)
+    found |= {"error": ours, "pytorch_error": theirs}
+    if is_spoiled or not ours < max(AGREEMENT[precision], PYTORCH_ERRORS * theirs):
+        found["disagreement"] = f"the export is {ours:.1e} from float64, and PyTorch {theirs:.1e}"
     return found
 
 

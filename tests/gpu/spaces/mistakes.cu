@@ -233,6 +233,13 @@ __global__ void layer(const __nv_bfloat16 *x, const __nv_bfloat16 *weight, __nv_
     y[THREAD] = float(x[THREAD]) + float(__nv_bfloat16(tanhf(float(__nv_bfloat16(sum)))));
 }
 
+template <Way way> __global__ void iterate(const float *x, const float *gain, const float *shift, float *y, int steps) {
+    float value = tanhf(x[THREAD]);
+    for (int step = 0; step < steps; step++)
+        value = sinf(value * gain[THREAD] + (way == no_shift ? 0 : shift[THREAD]));
+    y[THREAD] = value;
+}
+
 // A thread takes a query. The weights are rounded as operands of the second product, as fused kernels have them.
 template <Way way>
 __global__ void attend(const __nv_bfloat16 *q, const __nv_bfloat16 *k, const __nv_bfloat16 *v, __nv_bfloat16 *y,

@@ -203,6 +203,20 @@ mistakes.deep = {
   variants = { right = network("right"), skips_head = network("skips_head") },
 }
 
+-- With these weights, any answer between -1 and 1 is as close as a plain evaluation's.
+mistakes.chaotic = {
+  tensors = function()
+    return { x = input("f32", 256), gain = input("f32", 256):from(uniform(3.4, 3.6)):weight(),
+             shift = input("f32", 256):from(uniform(-0.02, 0.02)):weight(), y = output("f32", 256) }
+  end,
+  reference = function(t)
+    local x = ref.tanh(t.x)
+    for _ = 1, 40 do x = ref.sin(ref.add(ref.mul(x, t.gain), t.shift)) end
+    return { y = x }
+  end,
+  variants = ways("iterate<%s>", { "right", "no_shift" }, function(t) return 256, t.x, t.gain, t.shift, t.y, 40 end),
+}
+
 mistakes.attention = {
   tensors = function()
     return { q = input("bf16", 256, 16), k = input("bf16", 24, 16), v = input("bf16", 24, 16),

@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/random.h"
 
-enum { FIRST_RUNS = 4, MOST_RUNS = 16, MAGNIFIED_AT_ONCE = 8, MOST_MAGNIFIED = 32 };
+enum { MOST_RUNS = 16, MAGNIFIED_AT_ONCE = 8, MOST_MAGNIFIED = 32 };
 /* A slow reference gets its first runs and no more. */
 static const double REFINING_LIMIT_S = 2;
 /* float64 cannot show its own roundings, so larger ones stand in, and the deviations are scaled down. */
@@ -29,6 +29,12 @@ bool deviation_is_knowable(const Oracle *oracle, const Answer *answer) {
         knowable |= tensor->role != ROLE_OUTPUT && element_is_float(tensor->type) &&
                     (narrow || element_bytes(tensor->type) > 2);
     return knowable && !problem->answers && oracle_can_compare(oracle);
+}
+
+bool deviation_exceeds(const Problem *problem, const Answer *answer, const Tensor *tensor, double limit) {
+    double share = fmin(1, (double)answer->run_count / FIRST_RUNS);
+    return element_is_float(tensor->type) && answer->run_count &&
+           answer->summaries[tensor - problem->tensors].typical_deviation > limit * sqrt(share);
 }
 
 static SupportPrecision precision_of(ElementType type, double unit) {
@@ -111,9 +117,10 @@ static void add_sample(Oracle *oracle, Answer *answer, const GuardedBuffer *firs
 
 /* Twisted inputs can make a clamp, a sigmoid or a softmax after a product into a step, narrower than the product's
  * error. Of the many elements near one, some are crossed by a right variant and by none of a few plain runs. */
-static bool may_have_steps(const Problem *problem, const Drawing *drawing) {
+static bool may_have_steps(const Oracle *oracle, const Drawing *drawing) {
+    const Problem *problem = &oracle->workspace->problem;
     return problem_has_operators(problem) && problem->stored_type != ELEMENT_F64 &&
-           (drawing->stress || drawing->set != problem->sets);
+           !oracle_is_decisive(oracle, drawing);
 }
 
 /* Opposite errors reach a step on either side. The larger gain is surer to, and the smaller passes fewer others. */
@@ -201,8 +208,7 @@ bool deviation_refine(Oracle *oracle, Answer *answer) {
     size_t wanted = !answer->run_count ? 1 : answer->run_count < FIRST_RUNS ? 2 * answer->run_count : MOST_RUNS;
     bool magnifies = answer->run_count > FIRST_RUNS;
     if (!deviation_is_knowable(oracle, answer) ||
-        (magnifies &&
-         (answer->magnified_count == MOST_MAGNIFIED || !may_have_steps(&workspace->problem, &answer->drawing))))
+        (magnifies && (answer->magnified_count == MOST_MAGNIFIED || !may_have_steps(oracle, &answer->drawing))))
         return false;
     CHORE(workspace->gpu, CHORE_DEVIATIONS);
     GuardedBuffer *saved = save_inouts(workspace), *firsts = memory_new(tensor_count, sizeof *firsts);

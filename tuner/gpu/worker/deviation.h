@@ -6,6 +6,12 @@
 
 #include "gpu/worker/oracle.h"
 
+enum { FIRST_RUNS = 4 };
+/* Beyond this typical deviation, an output of zeros would pass. */
+#define USELESS_DEVIATION 0.1
+
+/* Whether a real output's typical deviation is known, and above the limit. */
+bool deviation_exceeds(const Problem *problem, const Answer *answer, const Tensor *tensor, double limit);
 /* Whether this answer's can be known. */
 bool deviation_is_knowable(const Oracle *oracle, const Answer *answer);
 /* Adds runs: one at first, more on each call, and then, on twisted inputs, some with magnified roundings. False

@@ -27,6 +27,10 @@ const char *drawing_name(const Drawing *drawing) {
     return drawing->stress ? drawing->stress->name : drawing->set->name;
 }
 
+bool oracle_is_decisive(const Oracle *oracle, const Drawing *drawing) {
+    return !drawing->stress && drawing->set == oracle->workspace->problem.sets && drawing->damping >= oracle->damping;
+}
+
 /* Copies `written`'s values on the way. */
 static void summarise(Oracle *oracle, Answer *answer, const Answer *written, size_t index) {
     const Problem *problem = &oracle->workspace->problem;

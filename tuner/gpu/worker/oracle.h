@@ -47,6 +47,8 @@ typedef struct {
     size_t answer_count;
     const Answer *latest; /* that was handed out */
     double held_bytes, first_run_s;
+    int damping; /* of every set but the first, which is checked both with and without */
+    bool has_tried_damping;
     /* Preparing library calls takes far longer than running them, so they stay prepared. */
     Runnable reference;
     CUdeviceptr reference_scratch; /* where the workspace's was when it was bound */
@@ -65,6 +67,8 @@ const Drawing *oracle_standing(Oracle *oracle, size_t set);
 /* Another drawing of one of the problem's own sets, with other values. */
 Drawing oracle_fresh_drawing(Oracle *oracle, size_t set, uint64_t seed);
 const char *drawing_name(const Drawing *drawing);
+/* Whether a drawing is of the typical inputs, with which a wrong answer must not be able to pass. */
+bool oracle_is_decisive(const Oracle *oracle, const Drawing *drawing);
 /* Valid until the next call. May run the reference, which overwrites the inputs and the scratch memory. */
 Answer *oracle_answer(Oracle *oracle, const Drawing *drawing);
 /* Runs the reference on the inputs as they are, and returns the `expected` that it wrote. */

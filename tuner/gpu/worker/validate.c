@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "gpu/worker/damping.h"
 #include "gpu/worker/verdict.h"
 
 /* Poison alternates between NaN, in every floating-point type, and large finite values, which a max() cannot swallow
@@ -155,12 +156,12 @@ static bool run_is_right(Candidate *candidate, Oracle *oracle, const Drawing *dr
 bool validate_run(Candidate *candidate, Oracle *oracle, const Drawing *drawing, const char *occasion) {
     SCOPED(text_free) Text why = {0};
     bool right = false;
-    /* An earlier variant's wild write may have hit the answer. This one then gets a new answer and a second run. */
+    /* An earlier variant's wild write may have hit the answer, or rounding may spoil it. This one then runs again. */
     for (int attempt = 0; attempt < 2 && candidate_stands(candidate); attempt++) {
         Answer *answer = oracle->workspace->problem.has_reference ? oracle_answer(oracle, drawing) : NULL;
         why.length = 0;
         right = run_is_right(candidate, oracle, drawing, answer, &why);
-        if (right || !answer || !oracle_forget_if_damaged(oracle, answer))
+        if (right || !answer || !(oracle_forget_if_damaged(oracle, answer) || damping_begin(oracle, answer)))
             break;
     }
     /* By now the driver has found room for its modules and its stacks. */
@@ -168,10 +169,17 @@ bool validate_run(Candidate *candidate, Oracle *oracle, const Drawing *drawing, 
         gpu_free_bytes(oracle->workspace->gpu);
     if (drawing->stress && !*occasion)
         occasion = ", which leaves out inputs that are declared with :promised";
+    if (!right && drawing->damping)
+        occasion =
+            arena_format(&candidate->arena, ", with the weights divided by %d%s", 1 << drawing->damping, occasion);
     if (!right && candidate_stands(candidate))
         candidate->trial =
             trial_failure(OUTCOME_WRONG, arena_format(&candidate->arena, "%s (input set '%s'%s)", text_string(&why),
                                                       drawing_name(drawing), occasion));
+    if (candidate_stands(candidate) && drawing->damping < oracle->damping) {
+        Drawing damped = damping_apply(oracle, drawing);
+        validate_run(candidate, oracle, &damped, occasion);
+    }
     return candidate_stands(candidate);
 }
 

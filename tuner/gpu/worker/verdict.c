@@ -7,8 +7,6 @@
 /* Times a plain evaluation's error. That of a few elements is a matter of luck, so they get more. */
 static const double PLAIN_ALLOWANCE = 4, FEW_PLAIN_ALLOWANCE = 8;
 enum { FEW_ELEMENTS = 64 };
-/* Beyond this an output of zeros would pass, which the inputs that variants are timed on must not allow. */
-static const double USELESS_DEVIATION = 0.1;
 /* Classes whose bound is below this keep small elements right by themselves, and let no output drift. */
 static const double STRICT_BOUND = 1e-4;
 /* Of an output's elements: more misses than this are no chance. */
@@ -31,22 +29,18 @@ static const Summary *summary_of(const Comparison *comparison) {
     return &comparison->answer->summaries[comparison->tensor - comparison->oracle->workspace->problem.tensors];
 }
 
-static bool is_typical(const Problem *problem, const Drawing *drawing) {
-    return !drawing->stress && drawing->set == problem->sets;
-}
-
 /* Products may be formed by transforms or from scaled parts, whose errors follow an element's neighbours. */
-static bool judges_small_elements(const Problem *problem, const Drawing *drawing, const Tensor *tensor) {
+static bool judges_small_elements(const Oracle *oracle, const Drawing *drawing, const Tensor *tensor) {
+    const Problem *problem = &oracle->workspace->problem;
     return problem_has_operators(problem) && !problem->has_products && element_is_float(tensor->type) &&
            tensor->bound < STRICT_BOUND &&
-           (drawing->stress ? drawing->stress->by_element : is_typical(problem, drawing));
+           (drawing->stress ? drawing->stress->by_element : oracle_is_decisive(oracle, drawing));
 }
 
 static bool is_useless(const Comparison *comparison) {
-    return element_is_float(comparison->tensor->type) && comparison->answer->run_count &&
-           !comparison->oracle->workspace->problem.is_region &&
-           is_typical(&comparison->oracle->workspace->problem, &comparison->answer->drawing) &&
-           summary_of(comparison)->typical_deviation > USELESS_DEVIATION;
+    const Problem *problem = &comparison->oracle->workspace->problem;
+    return !problem->is_region && oracle_is_decisive(comparison->oracle, &comparison->answer->drawing) &&
+           deviation_exceeds(problem, comparison->answer, comparison->tensor, USELESS_DEVIATION);
 }
 
 static Comparison start_comparison(Oracle *oracle, const Answer *answer, const Tensor *tensor, SupportArray actual) {
@@ -83,7 +77,8 @@ static void use_deviations(Comparison *comparison) {
     bool is_known = comparison->answer->run_count && !is_useless(comparison);
     criteria->deviations = is_known ? comparison->answer->deviations[comparison->tensor - problem->tensors].address : 0;
     criteria->deviation_scale = summary->deviation_scale;
-    criteria->by_element &= !is_useless(comparison);
+    criteria->by_element = criteria->by_row && !is_useless(comparison) &&
+                           judges_small_elements(comparison->oracle, &comparison->answer->drawing, comparison->tensor);
     criteria->typical_deviation = is_known ? fmin(1, summary->typical_deviation) : 0;
     criteria->bound =
         fmax(comparison->tensor->bound, plain_allowance(comparison->tensor) * criteria->typical_deviation);
@@ -141,7 +136,7 @@ static double drift_of(const Comparison *comparison) {
     double squares = pow(summary_of(comparison)->norm, 2), drift = comparison->found.drift;
     bool is_judged = element_is_float(tensor->type) && element_bytes(tensor->type) == 2 &&
                      !tensor_has_allowance(tensor) && problem->tolerance < STRICT_BOUND &&
-                     is_typical(problem, &comparison->answer->drawing);
+                     oracle_is_decisive(comparison->oracle, &comparison->answer->drawing);
     return is_judged && fabs(drift) > HARMLESS_DRIFT * squares + CHANCE_DRIFT * sqrt(comparison->found.drift_squares)
                ? drift / squares
                : 0;
@@ -177,8 +172,6 @@ bool verdict_on_output(Oracle *oracle, Answer *answer, const Tensor *tensor, uns
     Comparison comparison = start_comparison(oracle, answer, tensor, workspace_array(oracle->workspace, tensor));
     comparison.criteria.poison = poison;
     comparison.criteria.by_row = deviation_is_knowable(oracle, answer);
-    comparison.criteria.by_element =
-        comparison.criteria.by_row && judges_small_elements(&oracle->workspace->problem, &answer->drawing, tensor);
     do {
         use_deviations(&comparison);
         if (compare(&comparison)) {

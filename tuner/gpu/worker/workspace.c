@@ -158,8 +158,12 @@ static SupportTwist twist_of(const Problem *problem, const Drawing *drawing, con
 
 bool drawing_equal(const Drawing *left, const Drawing *right) {
     return left->set == right->set && left->stress == right->stress && left->seed == right->seed &&
-           left->magnitude == right->magnitude && left->caution == right->caution &&
+           left->magnitude == right->magnitude && left->caution == right->caution && left->damping == right->damping &&
            left->perturbed == right->perturbed && left->perturbation == right->perturbation;
+}
+
+bool workspace_damps(const Tensor *tensor) {
+    return tensor->is_weight && !tensor->is_promised && element_is_float(tensor->type);
 }
 
 static void draw_tensor(Workspace *workspace, const Drawing *drawing, const Tensor *tensor, uint64_t seed) {
@@ -168,7 +172,8 @@ static void draw_tensor(Workspace *workspace, const Drawing *drawing, const Tens
     SupportDraw draw = {
         .a = distribution->a,
         .b = distribution->b,
-        .scale = distribution->scale * (distribution->extreme && !drawing->stress ? drawing->magnitude : 1),
+        .scale = ldexp(distribution->scale, workspace_damps(tensor) ? -drawing->damping : 0) *
+                 (distribution->extreme && !drawing->stress ? drawing->magnitude : 1),
         .seed = seed,
         .kind = distribution->kind,
         .ramped = distribution->ramped,
@@ -184,7 +189,7 @@ static void draw_tensor(Workspace *workspace, const Drawing *drawing, const Tens
 }
 
 static void draw_tensors(Workspace *workspace, const Drawing *drawing, bool inout_only) {
-    const Drawing first = {workspace->problem.sets, .magnitude = 1};
+    const Drawing first = {workspace->problem.sets, .magnitude = 1, .damping = drawing->damping};
     Random seeds = {drawing->seed};
     for (size_t i = 0; i < workspace->problem.tensor_count; i++) {
         const Tensor *tensor = &workspace->problem.tensors[i];

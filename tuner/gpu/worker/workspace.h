@@ -20,11 +20,14 @@ typedef struct {
     uint64_t seed;
     double magnitude;
     int caution;
+    int damping;             /* how often the weights are halved; see gpu/worker/damping.h */
     const Tensor *perturbed; /* usually NULL */
     Perturbation perturbation;
 } Drawing;
 
 bool drawing_equal(const Drawing *left, const Drawing *right);
+/* Whether a drawing's damping reaches this tensor. */
+bool workspace_damps(const Tensor *tensor);
 
 typedef struct {
     Gpu *gpu;

@@ -1,0 +1,15 @@
+/* Some networks amplify every rounding until a plain evaluation says little of their outputs, as batch norms over two
+ * values do. Being no worse than that proves nothing. With smaller weights they are steady, so that is where a plan is
+ * held to a bound that it could miss. */
+#ifndef TUNEFORK_GPU_WORKER_DAMPING_H
+#define TUNEFORK_GPU_WORKER_DAMPING_H
+
+#include "gpu/worker/oracle.h"
+
+/* If rounding spoils this answer, and halving the weights often enough mends that, gives the oracle its `damping`.
+ * Tries once. May run the reference. */
+bool damping_begin(Oracle *oracle, const Answer *answer);
+/* The drawing with the oracle's damping, or as much more as it takes. May run the reference. */
+Drawing damping_apply(Oracle *oracle, const Drawing *drawing);
+
+#endif
