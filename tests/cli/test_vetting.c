@@ -16,7 +16,7 @@ DEFINE_TEST(the_guilty_give_way_by_default_however_far_behind_the_next_is) {
     assert_json(result, "winner.vetted", "true");
     assert_json(result, "validation.sanitized", "true");
     assert_wrong(1, "memcheck: Invalid __global__ read");
-    assert_wrong(2, "racecheck: Race reported");
+    assert_wrong(2, "racecheck: Error: Race reported");
     assert_wrong(3, "pretending");
     assert_wrong(4, "has a race, which shows when blocks and warps are delayed");
     assert_json(toy_result(TOY()), "reused", "true");
@@ -63,6 +63,15 @@ DEFINE_TEST(a_sanitizer_that_cannot_work_blames_nobody) {
         assert_json(result, "validation.unsanitized", "failed");
         assert_contains(test_json_text(test_json_at(result, "validation.warnings")), "Device not supported");
     }
+}
+
+DEFINE_TEST(an_error_counts_though_the_sanitizer_never_finishes) {
+    toy_write("{ 5000, BAD_ACCESS }, { 9000 }", "");
+    test_setenv("FAKE_TROUBLE", "death,report");
+    cJSON *result = toy_result(TOY());
+    assert_int_equal(toy_winner(result), 2);
+    assert_json(result, "validation.sanitized", "true");
+    assert_wrong(1, "Invalid __global__ read");
 }
 
 DEFINE_TEST(the_sanitizer_runs_where_the_gpu_allows_one_process) {
@@ -137,6 +146,7 @@ RUN_TESTS(TEST(a_variant_that_both_tools_convict_leaves_the_rest_sanitized),
           TEST(a_result_without_the_sanitizer_says_so_and_is_checked_later),
           TEST(a_winner_once_found_wrong_does_not_return_on_a_luckier_day),
           TEST(a_sanitizer_that_cannot_work_blames_nobody), TEST(the_sanitizer_runs_where_the_gpu_allows_one_process),
+          TEST(an_error_counts_though_the_sanitizer_never_finishes),
           TEST(a_mere_hazard_counts_only_if_the_default_has_none),
           TEST(a_default_that_hangs_on_a_set_only_excuses_the_others_from_it),
           TEST(a_general_variant_that_fails_at_odd_sizes_is_refuted))

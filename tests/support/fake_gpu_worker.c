@@ -12,12 +12,10 @@
  *   FAKE_MEASURE_MS=20          how long each measurement, and each finalist, takes
  *   FAKE_FINALIST_MS=300        how long each finalist takes instead
  *   FAKE_LOG=FILE               gets a line for each start, request and hang: "EVENT gpu=INDEX pid=PROCESS span=NS"
- *   FAKE_TROUBLE=WHAT,EVENT,N   the device's own trouble, at an EVENT (a start, or a request) after a worker has seen N
- *                               (default 0) of them: silence, memory, death, garbage or zero
- *   FAKE_LAST_WORDS=TEXT        what it prints before it reports a fault
- *   FAKE_WARNING=TEXT           the audit's warning about the task
- *   FAKE_CONDITIONS=JSON        the finals' conditions
- *   FAKE_EXCLUSIVE=FILE         only the worker that has locked this file can start
+ *   FAKE_TROUBLE=WHAT,EVENT,N   the device's own trouble, at an EVENT (a start, a request, or a sanitizer's "report")
+ * after a worker has seen N (default 0) of them: silence, memory, death, garbage or zero FAKE_LAST_WORDS=TEXT what it
+ * prints before it reports a fault FAKE_WARNING=TEXT           the audit's warning about the task FAKE_CONDITIONS=JSON
+ * the finals' conditions FAKE_EXCLUSIVE=FILE         only the worker that has locked this file can start
  *   FAKE_NO_ENERGY=TEXT         why energy cannot be measured
  *   FAKE_POWER_W=100            what a plan draws, plus a watt for each byte of its first step's dynamic shared memory
  *
@@ -248,7 +246,8 @@ static void launch_bare(const cJSON *request) {
         Act act = read_pretence(json_get(build, "build")).act;
         if (text_equal(tool, act == ACT_RACE ? "racecheck" : "memcheck") &&
             (act == ACT_BAD_ACCESS || act == ACT_RACE)) {
-            printf("========= %s\n", act == ACT_RACE ? "Race reported" : "Invalid __global__ read of size 4 bytes");
+            printf("========= %s\n",
+                   act == ACT_RACE ? "Error: Race reported" : "Invalid __global__ read of size 4 bytes");
             exit_status = SANITIZER_STATUS;
         }
         if (act == ACT_BAD_SHARED_ACCESS) {
@@ -258,6 +257,9 @@ static void launch_bare(const cJSON *request) {
         if (act == ACT_HAZARD && text_equal(tool, "racecheck"))
             printf("========= Warning: Race reported\n========= RACECHECK SUMMARY: (0 errors, 1 warning)\n");
     }
+    fflush(stdout);
+    if (exit_status)
+        note_event("report", 0);
 }
 
 /* Stands for a problem's part of the file of captured inputs. */

@@ -128,7 +128,12 @@ static bool begin_run(Sanitizer *sanitizer, SanitizerTool tool, Probe *const *pr
 }
 
 static bool is_cut_short(const Sanitizer *sanitizer) {
-    return interrupt_requested() || clock_now_s() > sanitizer->end_s;
+    return !sanitizer->follows_up && (interrupt_requested() || clock_now_s() > sanitizer->end_s);
+}
+
+/* The tool's own troubles are "errors" too, so these are the words for a kernel's. */
+static bool reports_error(const char *output) {
+    return strstr(output, "========= Invalid __") || strstr(output, "========= Error: Race reported");
 }
 
 /* `failure` is why the run did not begin, or NULL. */
@@ -147,7 +152,10 @@ static Finding end_run(Sanitizer *sanitizer, SanitizerTool tool, const Error *fa
     bool is_late = text_equal(json_string(reply, "outcome", ""), outcome_names[OUTCOME_HANG]);
     SCOPED(text_free) Text output = {0}, report = {0};
     int status = child_finish(&client->child, reply && !is_late ? ENDING_S : 0, &output);
-    Finding finding = {.kind = !reply || is_late                                                       ? FINDING_UNKNOWN
+    /* What a worker that died had printed is in the error. */
+    FindingKind unfinished =
+        reports_error(text_string(&output)) || reports_error(error.message) ? FINDING_ERROR : FINDING_UNKNOWN;
+    Finding finding = {.kind = !reply || is_late                                                       ? unfinished
                                : json_flag(reply, "lost")                                              ? FINDING_FAULT
                                : strstr(text_string(&output), "(0 errors, 0 warnings)") && status == 0 ? FINDING_NONE
                                : strstr(text_string(&output), "(0 errors, ")                           ? FINDING_WARNING
@@ -218,7 +226,7 @@ static size_t keep_standing(Probe **probes, size_t count) {
  * fallen since, say to the other tool, may be all that was wrong with the group. */
 static bool sift(Sanitizer *sanitizer, SanitizerTool tool, Probe **probes, size_t count, Finding finding,
                  Error *error) {
-    if (finding.kind == FINDING_NONE || count == 1 || (finding.kind == FINDING_UNKNOWN && interrupt_requested()))
+    if (finding.kind == FINDING_NONE || count == 1 || (finding.kind == FINDING_UNKNOWN && is_cut_short(sanitizer)))
         return judge(sanitizer, tool, *probes, finding, error);
     bool healthy = true, is_explained = false;
     for (size_t half = 0, first = 0; half < 2 && healthy; half++, first = count / 2) {
@@ -238,12 +246,13 @@ static bool conclude(Sanitizer *sanitizer, SanitizerTool tool, Finding finding, 
         return true;
     if (finding.kind == FINDING_UNKNOWN && is_cut_short(sanitizer))
         return give_up(sanitizer, "interrupted", finding.report, error);
-    /* What it has found is followed up, however long that takes. */
-    sanitizer->end_s = INFINITY;
+    sanitizer->follows_up = finding.kind != FINDING_UNKNOWN;
     Finding idle = run_tool(sanitizer, tool, NULL, 0);
-    if (idle.kind != FINDING_NONE)
-        return give_up(sanitizer, "the sanitizer fails with no variant running", idle.report, error);
-    return sift(sanitizer, tool, probes->list, probes->count, finding, error);
+    bool healthy = idle.kind == FINDING_NONE
+                       ? sift(sanitizer, tool, probes->list, probes->count, finding, error)
+                       : give_up(sanitizer, "the sanitizer fails with no variant running", idle.report, error);
+    sanitizer->follows_up = false;
+    return healthy;
 }
 
 /* Each tool has a copy of the tensors and the scratch memory, beside the worker's. */

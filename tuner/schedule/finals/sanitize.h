@@ -16,7 +16,8 @@ typedef struct {
     Probes probes[TOOL_COUNT]; /* compiled ones, for each tool */
     GpuClient clients[TOOL_COUNT];
     Arena arena;
-    double end_s; /* when it is cut short; infinite for never */
+    double end_s;    /* when it is cut short; infinite for never */
+    bool follows_up; /* on what a tool has found, which neither --time nor a first signal cuts short */
 } Sanitizer;
 
 /* Fails, saying where it looked, unless the program is there. */
