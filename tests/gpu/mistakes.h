@@ -38,6 +38,7 @@ static const Fate mistakes[] = {
     {"block_sum", "no_barrier", "wrong", "*"},
     WRONG_ON("block_sum", "reads_unwritten", "typical"),
     {"less_first", "trusts_order", "wrong", "*"},
+    {"far_above_first", "trusts_order", "wrong", "*"},
     WRONG_ON("causal", "finite_start", "typical"),
     RIGHT("promised", "right"),
     RIGHT("fragile_reference", "right"),
@@ -66,6 +67,11 @@ static inline void expect_mistakes_found(Tuned *tuned) {
 
 static inline void expect_promise_asked_for(Tuned *tuned) {
     expect_fates(tuned, &(Fate){"unpromised", "right", "wrong", "*'negative'*:promised*"}, 1);
+    conclude(tuned);
+}
+
+static inline void expect_step_allowed(Tuned *tuned) {
+    expect_fates(tuned, (Fate[]){RIGHT("step", "right"), WRONG_ON("step", "clamps", "huge")}, 2);
     conclude(tuned);
 }
 

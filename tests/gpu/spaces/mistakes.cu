@@ -8,6 +8,7 @@
 
 enum Way {
     right,
+    plain,
     welford,
     unbiased,
     no_epsilon,
@@ -186,12 +187,13 @@ template <Way way> __global__ void block_sum(const float *x, float *y) {
                         (way == reads_unwritten ? ((volatile float *)parts)[8] : 0);
 }
 
-template <Way way> __global__ void less_first(const float *x, float *y, volatile float *first) {
+template <Way way, int THRESHOLD = 0> __global__ void less_first(const float *x, float *y, volatile float *first) {
     if (THREAD == 0)
         *first = x[0];
     for (long long start = clock64(); clock64() - start < 10000;) {
     }
-    y[THREAD] = x[THREAD] - (way == trusts_order && blockIdx.x ? *first : x[0]);
+    float difference = x[THREAD] - (way == trusts_order && blockIdx.x ? *first : x[0]);
+    y[THREAD] = THRESHOLD ? fmaxf(difference - THRESHOLD, 0) : difference;
 }
 
 template <int PARTS, typename Real> __global__ void long_sum(const float *x, float *y, int columns) {
@@ -238,6 +240,17 @@ template <Way way> __global__ void iterate(const float *x, const float *gain, co
     for (int step = 0; step < steps; step++)
         value = sinf(value * gain[THREAD] + (way == no_shift ? 0 : shift[THREAD]));
     y[THREAD] = value;
+}
+
+// Weights come in opposite pairs, so the terms largely cancel. All but the plain way round them as tf32 does.
+template <Way way> __global__ void clamped_product(const float *x, const float *weight, float *y, int columns) {
+    const auto operand = [](float value) {
+        return way == plain ? value : __uint_as_float(__float_as_uint(value) + 0x1000 & 0xFFFFE000);
+    };
+    float sum = 0;
+    for (int c = 0; c < 16; c++)
+        sum += operand(x[THREAD / columns * 16 + c]) * operand(weight[THREAD % columns * 8 + c % 8]) * (c < 8 ? 1 : -1);
+    y[THREAD] = way == clamps && fabsf(sum) > 65504 ? 0 : fminf(fmaxf(sum, 0), 1);
 }
 
 // A thread takes a query. The weights are rounded as operands of the second product, as fused kernels have them.

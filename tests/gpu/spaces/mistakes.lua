@@ -116,6 +116,14 @@ mistakes.less_first = {
                   function(t) return 1024, t.x, t.y, scratch("f32", 1) end),
 }
 
+-- It is zero on the typical inputs.
+mistakes.far_above_first = {
+  tensors = mistakes.less_first.tensors,
+  reference = function(t) return { y = ref.relu(ref.sub(mistakes.less_first.reference(t).y, 100)) } end,
+  variants = ways("less_first<%s, 100>", { "right", "trusts_order" },
+                  function(t) return 1024, t.x, t.y, scratch("f32", 1) end),
+}
+
 local function summing(parts, real)
   return function(t)
     return launch { source = "mistakes.cu", kernel = ("long_sum<%d, %s>"):format(parts, real), grid = 1, block = 8,
@@ -215,6 +223,19 @@ mistakes.chaotic = {
     return { y = x }
   end,
   variants = ways("iterate<%s>", { "right", "no_shift" }, function(t) return 256, t.x, t.gain, t.shift, t.y, 40 end),
+}
+
+local function clamping(t)
+  return t.y.count, t.x, t.weight, t.y, 128
+end
+
+mistakes.step = {
+  tensors = function()
+    return { x = input("f32", 128, 16):from(uniform(1, 1.2)), weight = input("f32", 128, 8):weight(),
+             y = output("f32", 128, 128) }
+  end,
+  reference = function(t) return run("clamped_product<plain>", clamping(t)) end,
+  variants = ways("clamped_product<%s>", { "right", "clamps" }, clamping),
 }
 
 mistakes.attention = {

@@ -67,6 +67,11 @@ static void set_rounding(Gpu *gpu, SupportRounding rounding) {
 
 static const Answer *run_rounded(Oracle *oracle, const Answer *answer, uint64_t seed, double gain) {
     Workspace *workspace = oracle->workspace;
+    if (!problem_has_operators(&workspace->problem)) {
+        workspace_draw(workspace, &answer->drawing);
+        workspace_round(workspace, &answer->drawing, seed, gain);
+        return oracle_evaluate(oracle, &answer->drawing);
+    }
     set_rounding(workspace->gpu, rounding_of(&workspace->problem, seed, gain));
     const Answer *run = oracle_evaluate(oracle, &answer->drawing);
     set_rounding(workspace->gpu, (SupportRounding){0});
@@ -119,8 +124,14 @@ static void add_sample(Oracle *oracle, Answer *answer, const GuardedBuffer *firs
  * error. Of the many elements near one, some are crossed by a right variant and by none of a few plain runs. */
 static bool may_have_steps(const Oracle *oracle, const Drawing *drawing) {
     const Problem *problem = &oracle->workspace->problem;
-    return problem_has_operators(problem) && problem->stored_type != ELEMENT_F64 &&
-           !oracle_is_decisive(oracle, drawing);
+    if (problem_has_operators(problem))
+        return problem->stored_type != ELEMENT_F64 && !oracle_is_decisive(oracle, drawing);
+    /* A kernel's nudges are magnified already, but for a narrower class. And its own rounding to 16 bits would make a
+     * step of every element. */
+    bool may = problem->operand_unit > element_range(ELEMENT_F32).unit && (drawing->stress || drawing->magnitude != 1);
+    for (size_t i = 0; i < problem->tensor_count; i++)
+        may &= problem->tensors[i].role == ROLE_INPUT || problem->tensors[i].type == ELEMENT_F32;
+    return may;
 }
 
 /* Opposite errors reach a step on either side. The larger gain is surer to, and the smaller passes fewer others. */

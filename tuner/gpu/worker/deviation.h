@@ -19,7 +19,7 @@ bool deviation_is_knowable(const Oracle *oracle, const Answer *answer);
  * scratch memory. */
 bool deviation_refine(Oracle *oracle, Answer *answer);
 /* A plain evaluation that is none of those behind the deviations, with the same effects. It lasts until the reference
- * runs again. For a reference of operators. */
+ * runs again. For an answer that has had magnified runs. */
 const Answer *deviation_run_afresh(Oracle *oracle, const Answer *answer, uint64_t number);
 
 #endif

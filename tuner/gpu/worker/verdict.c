@@ -158,7 +158,7 @@ static bool misses_as_plain_runs_do(const Comparison *comparison) {
         Comparison plain = *comparison;
         plain.actual =
             answer_array(deviation_run_afresh(oracle, comparison->answer, number), &oracle->workspace->problem, tensor);
-        if (!compare(&plain) &&
+        if (!compare(&plain) && isfinite(plain.error) &&
             misses <= PLAIN_ALLOWANCE * (double)(1 + plain.found.faulty_count + plain.found.faulty_row_count) &&
             comparison->error <= fmax(comparison->allowed, PLAIN_ALLOWANCE * plain.error))
             return true;

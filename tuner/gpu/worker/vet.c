@@ -57,6 +57,21 @@ static void hold_to_drift(const Vetting *vetting, Candidate *candidate) {
                                     candidate->drift > 0 ? "large" : "small", fabs(candidate->drift)));
 }
 
+/* A race does not show in an output that is constant, as where a ReLU leaves nothing of the typical inputs. */
+static const Drawing *telling_drawing(Oracle *oracle) {
+    const Problem *problem = &oracle->workspace->problem;
+    for (size_t set = 0; set < oracle->set_count && problem->has_reference; set++) {
+        const Drawing *drawing = oracle_standing(oracle, set);
+        bool is_telling = drawing && !(drawing->stress && drawing->stress->is_relative);
+        for (size_t i = 0; i < problem->tensor_count && is_telling; i++)
+            is_telling = problem->tensors[i].role == ROLE_INPUT || problem->tensors[i].count == 1 ||
+                         !oracle_answer(oracle, drawing)->summaries[i].is_constant;
+        if (is_telling)
+            return drawing;
+    }
+    return &oracle->drawings[0];
+}
+
 cJSON *vet_variants(Oracle *oracle, const cJSON *request) {
     const cJSON *listed = json_get(request, "entries");
     size_t count = json_count(listed);
@@ -76,8 +91,9 @@ cJSON *vet_variants(Oracle *oracle, const cJSON *request) {
         if (!oracle_standing(oracle, 0) && !entry->is_disturbed && candidate_stands(&entry->candidate))
             entry->candidate.trial = trial_failure(OUTCOME_REJECTED, "the reference cannot take this size");
         hold_to_drift(&vetting, &entry->candidate);
-        for (int run = 0; entry->is_disturbed && run < DISTURBED_RUNS && oracle_standing(oracle, 0); run++)
-            validate_run(&entry->candidate, oracle, &oracle->drawings[0], "");
+        const Drawing *telling = entry->is_disturbed && oracle_standing(oracle, 0) ? telling_drawing(oracle) : NULL;
+        for (int run = 0; telling && run < DISTURBED_RUNS; run++)
+            validate_run(&entry->candidate, oracle, telling, "");
         json_push(trials, entry_encode(entry));
     }
     cJSON *sets = json_set(reply, "stress_sets", cJSON_CreateArray());

@@ -13,6 +13,8 @@
 #define OVERHEAD_BYTES ((int64_t)3 << 29)
 /* Less than this is drawn again sooner than the host could learn that it is intact. */
 #define VERIFIED_BYTES ((int64_t)32 << 20)
+/* A rounding's root mean square, in its units, over that of a nudge, in steps. */
+static const double ROUNDING_OVER_STEP = 0.3;
 
 static int64_t tensors_bytes(const Problem *problem) {
     int64_t bytes = 0;
@@ -235,25 +237,38 @@ static int64_t nudge_steps(ElementType type) {
     return type == ELEMENT_F64 ? 1 << 20 : type == ELEMENT_F32 ? 128 : 1;
 }
 
+/* False for a tensor that holds no free real values. */
+static bool nudge_tensor(Workspace *workspace, const Drawing *drawing, size_t index, uint64_t seed, int64_t steps) {
+    const Tensor *tensor = &workspace->problem.tensors[index];
+    DrawKind kind = drawing->set->inputs[index].kind;
+    if (tensor->role == ROLE_OUTPUT || !element_is_float(tensor->type) || kind == DRAW_INTEGERS ||
+        kind == DRAW_CONSTANT)
+        return false;
+    SupportArray array = workspace_array(workspace, tensor);
+    SupportDraw draw = {.kind = kind, .nudge_steps = steps, .nudge_seed = seed + index};
+    gpu_launch(workspace->gpu, SUPPORT_TWIST, tensor->count, (void *[]){&array, &draw});
+    workspace->drawn.set = NULL;
+    return true;
+}
+
+void workspace_round(Workspace *workspace, const Drawing *drawing, uint64_t seed, double gain) {
+    double steps = gain * ROUNDING_OVER_STEP * workspace->problem.operand_unit / element_range(ELEMENT_F32).unit;
+    for (size_t i = 0; i < workspace->problem.tensor_count; i++)
+        if (workspace->problem.tensors[i].type == ELEMENT_F32)
+            nudge_tensor(workspace, drawing, i, seed, (int64_t)steps);
+}
+
 double workspace_nudge(Workspace *workspace, const Drawing *drawing, uint64_t seed, int direction, bool narrow) {
-    /* A rounding's root mean square, in its units, over that of a nudge, in steps. */
-    const double rounding_over_step = 0.3;
     const Problem *problem = &workspace->problem;
     double weight = INFINITY, narrow_weight = 0;
-    workspace->drawn.set = NULL;
     for (size_t i = 0; i < problem->tensor_count; i++) {
         const Tensor *tensor = &problem->tensors[i];
-        DrawKind kind = drawing->set->inputs[i].kind;
         int64_t steps = nudge_steps(tensor->type);
-        if (tensor->role == ROLE_OUTPUT || !element_is_float(tensor->type) || kind == DRAW_INTEGERS ||
-            kind == DRAW_CONSTANT || (steps == 1 && !narrow))
+        if ((steps == 1 && !narrow) || !nudge_tensor(workspace, drawing, i, seed, direction * steps))
             continue;
-        SupportArray array = workspace_array(workspace, tensor);
-        SupportDraw draw = {.kind = kind, .nudge_steps = direction * steps, .nudge_seed = seed + i};
-        gpu_launch(workspace->gpu, SUPPORT_TWIST, tensor->count, (void *[]){&array, &draw});
         double roundings = problem->operand_unit / element_range(tensor->type).unit;
-        weight = fmin(weight, rounding_over_step * roundings / (double)steps);
-        narrow_weight = steps == 1 ? rounding_over_step * fmax(1, roundings) : narrow_weight;
+        weight = fmin(weight, ROUNDING_OVER_STEP * roundings / (double)steps);
+        narrow_weight = steps == 1 ? ROUNDING_OVER_STEP * fmax(1, roundings) : narrow_weight;
     }
     return narrow_weight > 0 ? narrow_weight : isfinite(weight) ? weight : 0;
 }

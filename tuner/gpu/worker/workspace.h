@@ -68,6 +68,8 @@ void workspace_draw_inout(Workspace *workspace, const Drawing *drawing);
  * not small, are moved only if `narrow`. Returns what turns the change in an output into that of one rounding in the
  * class, or 0 if nothing moved. */
 double workspace_nudge(Workspace *workspace, const Drawing *drawing, uint64_t seed, int direction, bool narrow);
+/* Queues random moves of the drawn f32 inputs, as by so many roundings to a narrower class. */
+void workspace_round(Workspace *workspace, const Drawing *drawing, uint64_t seed, double gain);
 /* Queues the copy of an output's answer from its file. */
 void workspace_load_answer(Workspace *workspace, const Tensor *tensor, SupportArray answer);
 
