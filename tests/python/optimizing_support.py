@@ -14,7 +14,7 @@ from support import BUILD, Case, put_on_emulator
 from tunefork import backend, kernels, tuning
 from tunefork.graph import TYPES
 
-DTYPES = {name: kind for kind, name in TYPES.items()} | {"bool": torch.uint8}
+DTYPES = {name: kind for kind, name in TYPES.items()}
 
 
 class Evaluated:

@@ -25,13 +25,13 @@ def load_module(source: str) -> Any:
 
 
 def _is_plain(form: Layout) -> bool:
-    """Whether the task has it as PyTorch does. Tasks are row-major, and have neither scalars nor booleans."""
-    return bool(form.shape) and form.dtype != torch.bool and form.order == sorted(form.order)
+    """Whether the task has it as PyTorch does. Tasks are row-major, and have neither scalars nor complex numbers."""
+    return bool(form.shape) and not form.dtype.is_complex and form.order == sorted(form.order)
 
 
 def _for_task(tensor: torch.Tensor, order: list[int]) -> torch.Tensor:
-    tensor = tensor.permute(order) if order else tensor.view(1)
-    return tensor.view(torch.uint8) if tensor.dtype == torch.bool else tensor
+    tensor = tensor.permute(order)
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else torch.atleast_1d(tensor)
 
 
 def _storage(tensor: torch.Tensor) -> int:
