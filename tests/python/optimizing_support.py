@@ -32,12 +32,15 @@ class Evaluated:
             given = zip([it for it in self.INPUTS if it not in weights], inputs, strict=True)
             tensors = weights | {name: views[name](it) if name in views else it for name, it in given}
             outputs = zip(self._execute(tensors), forms, strict=True)
-            return [it.view(kind).as_strided(shape, strides) for it, (shape, strides, kind) in outputs]
+            return [it.view(kind).as_strided(shape, strides).detach() for it, (shape, strides, kind) in outputs]
 
         return launch
 
     def _watcher(self):
         return None
+
+    def _current_stream(self, _):
+        return 0
 
     def _execute(self, tensors):
         for declared in self.graph["inputs"]:
@@ -51,7 +54,8 @@ class Evaluated:
 
 
 class OnProcessor(Case):
-    """Kernels are said to take `self.tuned_us(kernels)` where PyTorch takes 1000. `self.launches` lists their calls."""
+    """Kernels are said to take `self.tuned_us(kernels)` where PyTorch takes 1000. `self.launches` has the number of
+    tensors that each call of them was given."""
 
     def setUp(self):
         super().setUp()
@@ -59,12 +63,15 @@ class OnProcessor(Case):
         torch.manual_seed(0)
         self.launches, self.tunings, self.tuned_us = [], [], lambda: 100
         self.progress = self.enterContext(contextlib.redirect_stderr(io.StringIO()))
-        launch, spans_us = kernels.Kernels.launch, tuning.spans_us
+        binding, spans_us = kernels.Kernels._binding, tuning.spans_us
 
-        def counted(own, *arguments):
-            outputs = launch(own, *arguments)
-            self.launches.append(own)
-            return outputs
+        def counted(own, fixed):
+            def launch(inputs, real=binding(own, fixed)):  # noqa: B008
+                outputs = real(inputs)
+                self.launches.append(len(inputs))
+                return outputs
+
+            return launch
 
         def pretended(functions, inputs, device):
             with mock.patch.object(tuning, "_ROUND_COUNT", 1), mock.patch.object(tuning, "_MOST_CALLS", 1):
@@ -75,7 +82,7 @@ class OnProcessor(Case):
         self.enterContext(mock.patch.dict(os.environ, TUNEFORK_CACHE=str(self.folder / "cache"), PATH=path))
         self.enterContext(mock.patch.multiple(torch.cuda, get_device_name=lambda _: "none", synchronize=lambda _: None))
         self.patch(backend, "DEVICE_TYPE", "cpu")
-        self.patch(kernels.Kernels, "launch", counted)
+        self.patch(kernels.Kernels, "_binding", counted)
         self.patch(tuning, "spans_us", pretended)
 
     def patch(self, owner, name, value):

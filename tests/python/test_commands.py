@@ -59,6 +59,26 @@ class Commands(Case):
         self.load_module()
         self.check_against_pytorch()
 
+    def test_a_saved_programs_module(self) -> None:
+        class Shifted(torch.nn.Linear):
+            def forward(self, x: torch.Tensor, *, shift: torch.Tensor) -> Any:
+                return {"y": (super().forward(x) * torch.tensor([1.0, 2.0]) + shift).relu()}
+
+        x, shift, original = torch.randn(3, 4), torch.randn(2), Shifted(4, 2)
+        torch.export.save(torch.export.export(original, (x,), {"shift": shift}), path := self.folder / "saved.pt2")
+        self.imported(path)
+        self.run_tune("--space", "model.lua", "--budget", 1, "--out", "out", program="tests/emulated-tune")
+        self.export("model.lua", "torch", "fast.py")
+        self.load_module()
+        model = self.fast.ModelNew(path).eval()
+        with mock.patch.object(self.fast, "_warn_once", self.fail):
+            results = [it(x, shift=shift)["y"] for it in (model, original)]
+        torch.testing.assert_close(*results)
+        sum(results).sum().backward()
+        torch.testing.assert_close(model.weight.grad, original.weight.grad)
+        with self.assertRaisesRegex(ValueError, "other operators"):
+            self.fast.ModelNew(torch.export.export(torch.nn.Linear(4, 2), (x,)))
+
     def test_channels_last_tensors_are_not_copied(self) -> None:
         layer = "self.conv = nn.Conv2d(4, 2, 2).to(memory_format=torch.channels_last)"
         x = "torch.randn(1, 4, 3, 5).to(memory_format=torch.channels_last)"

@@ -20,7 +20,7 @@ from optimizing_support import Evaluated, OnProcessor
 from support import BUILD
 
 import tunefork  # isort: skip
-from tunefork import kernels, program, tuning
+from tunefork import program, tuning
 from tunefork.backend import compile_graph
 
 SCALES = [1]
@@ -78,6 +78,7 @@ class Optimizing(OnProcessor):
             tunefork.explain(fast), r"tunefork  \d operators \(.*linear.*\) at test_optimizing.py:\d+: 100 µs"
         )
         with torch.no_grad():
+            self.check_shortcut_with_gradients(fast, plain, x)
             self.check_shortcut(fast, plain, x)
         weight = weakref.ref(fast.linear.weight)
         del fast
@@ -101,17 +102,28 @@ class Optimizing(OnProcessor):
         ):
             settle()
             # Only the argument is passed to the launcher.
-            with mock.patch.object(
-                kernels.Kernels, "launch", autospec=True, side_effect=kernels.Kernels.launch
-            ) as launch:
-                self.assert_like(fast, plain, x)
-            self.assertEqual(len(launch.call_args.args[2][1]), 1)
+            self.assertEqual(self.launches, [1])
             with edit(fast) or nullcontext(), edit(plain) or nullcontext():
                 self.assert_like(fast, plain, x, launches=launches)
         settle()
         self.assert_like(fast, plain, torch.randn(7, 4), launches=0)
-        with torch.enable_grad():
-            self.assertTrue(fast(x).requires_grad)
+
+    @torch.enable_grad()
+    def check_shortcut_with_gradients(self, fast, plain, x):
+        def gradients(model):
+            model.zero_grad()
+            torch.autograd.backward([model(x).square().sum(), model(-x).square().sum()])
+            return [it.grad for it in model.parameters()], model.state_dict()
+
+        for is_frozen in (True, False):
+            for model in (fast, plain):
+                model.norm.weight.requires_grad_(not is_frozen)
+                for _ in range(3):
+                    fast._tunefork.calls_without_shortcut = 0
+                    model(x)
+        self.launches.clear()
+        torch.testing.assert_close(gradients(fast), gradients(plain), atol=1e-2, rtol=1e-2)
+        self.assertEqual(self.launches, [1, 1])
 
     def test_follows_the_model(self):
         self.use_evaluator()

@@ -199,6 +199,24 @@ class Gradients(Case):
         self.assert_as_pytorch(lambda it: self.gradients(it, self.gradients(it, it(self.x), create_graph=True)[0]))
         self.assert_as_pytorch(lambda it: it.requires_grad_(False)(self.x.detach()).requires_grad)
 
+    def test_calls_share_their_weights_place_in_the_graph_until_those_change(self) -> None:
+        def steps(model: torch.nn.Module) -> Any:
+            weight, found = model.linear.weight, []
+            for is_trained in (False, True, True):
+                weight.requires_grad_(is_trained)
+                first, second = model(self.x), model(self.x.cos())
+                if is_trained and isinstance(model, gain.ModelNew):
+                    self.assertIs(first.grad_fn.next_functions[0][0], second.grad_fn.next_functions[0][0])
+                # This pass stops short of the weights, and must leave nothing for the next.
+                found += torch.autograd.grad(first.sum(), self.x, retain_graph=True)
+                (first * second).sum().backward()
+                model(self.x).sum().backward()
+                found.append(copy.deepcopy(weight.grad))
+                weight.detach().mul_(2)
+            return found
+
+        self.assert_as_pytorch(steps, launches=9)
+
     def test_under_a_compiler_that_may_break_its_graph(self) -> None:
         def use(model: torch.nn.Module) -> Any:
             torch.compiler.reset()

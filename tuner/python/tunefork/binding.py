@@ -1,5 +1,7 @@
 """The file in torch_models/ from which an export makes ModelNew: the user's source, and where its tensors are."""
 
+import inspect
+import io
 import tokenize
 from pathlib import Path
 from typing import Any
@@ -56,9 +58,17 @@ def _spelling(spec: Any, leaves: Any) -> str:
     return f"_Record({kind.__module__!r}, {kind.__qualname__!r}, {names!r}, [{parts}])"
 
 
+def _source_of_saved(program: torch.export.ExportedProgram) -> str:
+    """A Model that is made from the program."""
+    source = (Path(__file__).parent / "saved_model.py.in").read_text()
+    names: dict[str, Any] = {}
+    exec(source.partition("class Model")[0], names)
+    arguments = ", ".join(inspect.signature(program.module().forward).parameters)
+    return source.replace("@fingerprint@", str(names["fingerprint"](program))).replace("@arguments@", arguments)
+
+
 def binding(trace: Trace, lowered: Lowered, path: str) -> str:
-    assert trace.model is not None
-    with tokenize.open(path) as file:
+    with io.StringIO(_source_of_saved(trace.saved)) if trace.saved else tokenize.open(path) as file:
         source = "".join(f"    {line!r}\n" for line in file)
     tensors = {name: it for name, it in lowered.tensors.items() if it.role != "output"}
     constants = {
@@ -66,13 +76,15 @@ def binding(trace: Trace, lowered: Lowered, path: str) -> str:
         for name, it in tensors.items()
         if it.example is not None and it.argument is None and not it.paths
     }
-    arguments, _ = tree_unflatten(map(_argument, trace.arguments), trace.program.call_spec.in_spec)
-    training = [name for name, layer in trace.model.named_modules(remove_duplicate=False) if layer.training]
+    arguments, named = tree_unflatten(map(_argument, trace.arguments), trace.program.call_spec.in_spec)
+    layers = trace.model.named_modules(remove_duplicate=False) if trace.model is not None else ()
+    training = [name for name, layer in layers if layer.training]
     state = {name: (it.paths, _argument(it.example)) for name, it in tensors.items() if it.paths}
     head, _, tail = (Path(__file__).parent / "binding.py.in").read_text().partition("@tables@")
     return (
         f"{head}_SOURCE = (\n{source})\n"
-        f"_EXAMPLE = {arguments!r}\n"
+        f"_IS_SAVED = {trace.saved is not None}\n"
+        f"_EXAMPLE = {(*arguments, *named.values())!r}\n"
         + _table("_POSITIONS", {name: it.argument for name, it in tensors.items() if it.argument is not None})
         + _table("_STATE", state)
         + _table("_CONSTANTS", constants)

@@ -21,9 +21,8 @@ def import_model(path: str, stem: str, folder: Path) -> None:
     except (Exception, SystemExit) as error:
         raise errors.explain(error, path) from error
     script.write_script(trace, lowered, stem, Path(path).name, folder)
-    if trace.model is not None:
-        (folder / "torch_models").mkdir(exist_ok=True)
-        (folder / "torch_models" / f"{stem}.py").write_text(binding.binding(trace, lowered, path), "utf-8")
+    (folder / "torch_models").mkdir(exist_ok=True)
+    (folder / "torch_models" / f"{stem}.py").write_text(binding.binding(trace, lowered, path), "utf-8")
 
 
 def _reply(path: str, stem: str, folder: str) -> dict[str, Any]:

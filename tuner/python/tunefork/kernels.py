@@ -1,5 +1,6 @@
 """A segment's exported module, called as the segment is."""
 
+import collections
 import functools
 import sys
 import types
@@ -9,11 +10,12 @@ from typing import Any
 
 import torch
 
-from tunefork.segments import Layout, Segment, digest, layout
+from tunefork.recomputing import Bundler, recomputed
+from tunefork.segments import Layout, Segment, digest, layout, name_of
 
 MODULE, INTERFACE = "kernels.py", "interface.pt"
-# A launcher, and the positions of the inputs that a call gives it.
-_Binding = tuple[Callable[[Sequence[torch.Tensor]], list[torch.Tensor]], list[int]]
+_Launch = Callable[[Sequence[torch.Tensor]], list[torch.Tensor]]
+_forward_ad = torch.autograd.forward_ad
 
 
 @functools.cache
@@ -38,36 +40,21 @@ def _storage(tensor: torch.Tensor) -> int:
     return tensor.untyped_storage().data_ptr()
 
 
-class _Recomputed(torch.autograd.Function):
-    """Kernels forward. Backward, PyTorch runs the segment again, on copies of what it changes."""
+def _is_statistic(node: torch.fx.Node) -> bool:
+    """Of an input that is changed: whether no result depends on it, as on a training norm's running mean or count."""
 
-    @staticmethod
-    def forward(context: Any, kernels: "Kernels", inputs: Sequence[torch.Tensor], *saved: torch.Tensor) -> Any:
-        context.kernels = kernels
-        context.save_for_backward(*saved)
-        # PyTorch forbids changing in place a view that was made here.
-        outputs = tuple(it.detach() for it in kernels.launch(inputs))
-        context.mark_non_differentiable(*(it for it, has in zip(outputs, kernels.have_grad, strict=True) if not has))
-        context.set_materialize_grads(False)
-        return outputs
+    def only_updates(user: torch.fx.Node) -> bool:
+        if user.target is torch.nn.functional.batch_norm:
+            trains = user.args[5] if len(user.args) > 5 else user.kwargs.get("training")
+            return trains is True and node in user.args[1:3]
+        return name_of(user) == "add_" and user.all_input_nodes == [node] and not user.users
 
-    @staticmethod
-    def backward(context: Any, *given: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
-        kernels, needs = context.kernels, context.needs_input_grad[2:]
-        # Not before the pass ends: a checkpoint in it must run forward as it did the first time.
-        torch.autograd.Variable._execution_engine.queue_callback(lambda: setattr(kernels, "is_trained", True))
-        with torch.enable_grad(), torch.autocast("cuda", enabled=False):
-            # One input may be computed from another. Their aliases keep each one's gradient to this segment.
-            inputs = [it.view_as(it) for it in kernels.with_copies(context.saved_tensors)]
-            pairs = zip(kernels.in_pytorch(*inputs), given, strict=True)
-            reached = [(output, grad) for output, grad in pairs if grad is not None and output.requires_grad]
-        if not reached:
-            return (None,) * (2 + len(needs))
-        outputs, grads = zip(*reached, strict=True)
-        wanted = [it for it, is_needed in zip(inputs, needs, strict=True) if is_needed]
-        options = {"allow_unused": True, "create_graph": torch.is_grad_enabled()}
-        found = iter(torch.autograd.grad(outputs, wanted, grads, **options))
-        return None, None, *(next(found) if is_needed else None for is_needed in needs)
+    return all(map(only_updates, node.users))
+
+
+def _picker(positions: list[int], count: int) -> Callable[[Sequence[Any]], Sequence[Any]] | None:
+    """None if it would pick all of so many items, in their order."""
+    return None if positions == [*range(count)] else lambda items: [items[i] for i in positions]
 
 
 class Kernels:
@@ -82,7 +69,7 @@ class Kernels:
         places = interface["inputs"] | {name: len(segment.inputs) + i for i, name in enumerate(interface["constants"])}
         self.positions = [places[name] for name in self.module.INPUTS]
         created = [name for name in self.module.OUTPUTS if name not in places]
-        self.output_positions = [created.index(name) for name in interface["outputs"]]
+        self.pick_outputs = _picker([created.index(name) for name in interface["outputs"]], len(created))
         given, made = ([layout(it.meta["val"]) for it in nodes] for nodes in (segment.inputs, segment.outputs))
         self.views = {
             name: functools.partial(_for_task, order=given[i].order)
@@ -98,6 +85,7 @@ class Kernels:
         self.changes_history = any(segment.inputs[i].meta["val"].requires_grad for i in self.changed)
         # A backward pass needs them as they were, also if a later operator changes them.
         later = [i for i, it in enumerate(segment.inputs) if segment.graph.grad and it.meta["val"]._version]
+        self.statistics = {i for i in self.changed if _is_statistic(segment.inputs[i])}
         self.copied = {*self.changed, *later}
         self.in_pytorch = segment.in_pytorch()
         # Once there has been a backward pass, more will follow, and running forward twice cannot be faster.
@@ -111,70 +99,105 @@ class Kernels:
             copies[i] = inputs[i].clone()
         return copies
 
-    def _binding(self, fixed: Mapping[int, torch.Tensor]) -> _Binding:
-        """The custom op would cost several times as much, and nothing traces this."""
+    def _binding(self, fixed: Mapping[int, torch.Tensor]) -> _Launch:
+        """It takes the other inputs. The custom op would cost several times as much, and nothing traces this."""
         given = {**fixed, **dict(enumerate(self.constants, self.input_count))}
         places, views = dict(zip(self.module.INPUTS, self.positions, strict=True)), dict(self.views)
         weights = {name: views.pop(name, torch.Tensor.detach)(given[i]) for name, i in places.items() if i in given}
         launcher = self.module._Launcher(self.device, (), self.precision, weights, views=views, forms=self.forms)
-        return launcher, [i for i in self.positions if i not in given]
+        others = {i: place for place, i in enumerate(i for i in range(self.input_count) if i not in fixed)}
+        pick_inputs, pick_outputs = (
+            _picker([others[i] for i in self.positions if i in others], len(others)),
+            self.pick_outputs,
+        )
+
+        def launch(inputs: Sequence[torch.Tensor]) -> Any:
+            outputs = launcher(pick_inputs(inputs) if pick_inputs else inputs)
+            return pick_outputs(outputs) if pick_outputs else outputs
+
+        return launch if pick_inputs or pick_outputs else launcher.__call__
 
     @functools.cached_property
-    def general(self) -> _Binding:
+    def launch(self) -> _Launch:
         return self._binding({})
-
-    def launch(self, inputs: Sequence[torch.Tensor], binding: _Binding | None = None) -> list[torch.Tensor]:
-        launcher, positions = binding or self.general
-        results = launcher([*map(inputs.__getitem__, positions)])
-        return [*map(results.__getitem__, self.output_positions)]
 
     def _overlaps(self, inputs: Sequence[torch.Tensor]) -> bool:
         places = [_storage(inputs[i]) for i in self.activations]
         return len(set(places)) < len(places) and any(places.count(_storage(inputs[i])) > 1 for i in self.changed)
 
-    def function(self, fixed: Mapping[int, torch.Tensor] | None = None) -> Callable[..., Sequence[torch.Tensor]]:
-        """With `fixed` inputs, by position, it is for calls without gradients."""
-        general = self._general_function()
-        storages = [*map(_storage, (fixed or {}).values())]
-        if not fixed or any(storages.count(_storage(fixed[i])) > 1 for i in self.changed if i in fixed):
-            return general
+    def _with_gradients(self, fixed: Mapping[int, torch.Tensor], launch: _Launch) -> _Launch:
+        others = [i for i in range(self.input_count) if i not in fixed]
+        weights = [i for i in fixed if i not in self.copied]
+        watcher = self.module._watcher()
+        bundler = Bundler([fixed[i] for i in weights], watcher and watcher.watch_writes)
+        # Statistics are not saved, since the next call changes them. Any values of theirs give the same gradients.
+        saved = sorted({*range(self.input_count)} - self.statistics - {*weights})
+        is_plain = saved == others and not self.copied & {*others}
+        ordinal, has_constants = self.device.index or 0, not all(self.have_grad)
+
+        def recompute(known: Mapping[int, Any], aliases: list[torch.Tensor], arguments: list[torch.Tensor]) -> Any:
+            # Not before the pass ends: a checkpoint in it must run forward as it did the first time.
+            torch.autograd.Variable._execution_engine.queue_callback(lambda: setattr(self, "is_trained", True))
+            inputs = dict(zip(weights + saved, aliases + arguments, strict=True))
+            inputs |= {i: known[i].clone() for i in self.statistics}
+            return self.in_pytorch(*map(inputs.get, range(self.input_count)))
+
+        recompute_plainly = functools.partial(recompute, fixed)
+
+        def call(inputs: Sequence[torch.Tensor]) -> Any:
+            again, arguments = recompute_plainly, inputs
+            if not is_plain:
+                known = {**fixed, **dict(zip(others, inputs, strict=True))}
+                arguments = [known[i].clone() if i in self.copied else known[i] for i in saved]
+                again = functools.partial(recompute, {i: known[i] for i in self.statistics})
+            made = tuple(launch(inputs))
+            bundle = bundler.bundle(self.module._current_stream(ordinal))
+            outputs = recomputed((again, bundle, made), bundle.tensor, *arguments)
+            if has_constants:
+                return [it if has_grad else it.detach() for it, has_grad in zip(outputs, self.have_grad, strict=True)]
+            return outputs
+
+        return call
+
+    def function(self, fixed: Mapping[int, torch.Tensor] = {}) -> Callable[..., Sequence[torch.Tensor]]:
+        """It takes the inputs that are not `fixed`. Those are by position, and must be watched."""
+        count, storages = self.input_count, collections.Counter(map(_storage, fixed.values()))
+        general = self.function() if fixed else self.in_pytorch
+
+        def on_all(*inputs: torch.Tensor) -> Sequence[torch.Tensor]:
+            rest = iter(inputs)
+            return general(*[fixed[i] if i in fixed else next(rest) for i in range(count)])
+
+        def shares_memory(inputs: Sequence[torch.Tensor]) -> bool:
+            return len({*map(_storage, inputs)}.difference(storages)) < len(inputs)
+
+        if any(storages[_storage(fixed[i])] > 1 for i in self.changed if i in fixed):
+            return on_all
         try:
-            binding = self._binding(fixed)
+            launch = self._binding(fixed) if fixed else lambda inputs: self.launch(inputs)
         except self.module.UnsupportedError:
-            return general
-        taken, others = set(storages), [i for i in range(self.input_count) if i not in fixed]
-
-        def bound_kernels(*inputs: torch.Tensor) -> Sequence[torch.Tensor]:
-            is_apart = not self.changed or len({_storage(inputs[i]) for i in others} - taken) == len(others)
-            if is_apart and torch.autograd.forward_ad._current_level < 0:
-                try:
-                    return self.launch(inputs, binding)
-                except (self.module.UnsupportedError, torch.OutOfMemoryError):
-                    pass
-            return general(*inputs)
-
-        return bound_kernels
-
-    def _general_function(self) -> Callable[..., Sequence[torch.Tensor]]:
-        """A graph's node can call only what has a name."""
-        needs_grad = self.changes_history or any(self.have_grad)
+            return on_all
+        with_gradients = self._with_gradients(fixed, launch) if self.changes_history or any(self.have_grad) else None
+        overlaps = self.changed and (shares_memory if fixed else self._overlaps)
 
         def tuned_kernels(*inputs: torch.Tensor) -> Sequence[torch.Tensor]:
             try:
-                if self.changed and self._overlaps(inputs):
-                    self.objection = "a tensor that is changed in place shares its memory with another"
-                elif torch.autograd.forward_ad._current_level >= 0:
-                    self.objection = "forward-mode derivatives are on"
-                elif not (needs_grad and torch.is_grad_enabled()):
-                    return self.launch(inputs)
+                if overlaps and overlaps(inputs):
+                    objection = "a tensor that is changed in place shares its memory with another"
+                elif _forward_ad._current_level >= 0:
+                    objection = "forward-mode derivatives are on"
+                elif not (with_gradients and torch.is_grad_enabled()):
+                    return launch(inputs)
                 elif self.changes_history:
-                    self.objection = "a tensor that needs gradients is changed in place"
+                    objection = "a tensor that needs gradients is changed in place"
                 elif self.is_trained:
-                    self.objection = "backward passes follow, for which PyTorch would have to run it again"
+                    objection = "backward passes follow, for which PyTorch would have to run it again"
                 else:
-                    return _Recomputed.apply(self, inputs, *self.with_copies(inputs))
+                    return with_gradients(inputs)
             except (self.module.UnsupportedError, torch.OutOfMemoryError) as error:
-                self.objection = str(error).partition("\n")[0]
-            return self.in_pytorch(*inputs)
+                objection = str(error).partition("\n")[0]
+            if not fixed:
+                self.objection = objection
+            return on_all(*inputs)
 
         return tuned_kernels

@@ -73,8 +73,7 @@ class _Optimization:
         # torch.compile does not notice a layer's first hook.
         tables = [getattr(layer, name) for layer in model.modules() if layer is not model for name in HOOKS]
         shared = [getattr(torch.nn.modules.module, f"_global{name}") for name in HOOKS]
-        self.global_hook_tables = [it for it in shared if not it]
-        self.hook_tables = [it for it in tables if not it] + self.global_hook_tables
+        self.hook_tables = [it for it in tables + shared if not it]
         plain = self.plain
 
         def call(layer: torch.nn.Module, *inputs: Any, **named: Any) -> Any:
@@ -99,11 +98,11 @@ class _Optimization:
         """Asks torch.compile's guards as it would itself, without the switches that it throws on the way in and out."""
         entries = torch._C._dynamo.eval_frame._debug_get_cache_entry_list(self.own.__code__)
         entry = next((it for it in entries if self.direct(it.code) and it.guard_manager.check(variables)), None)
-        if entry and may_shorten and not torch.is_grad_enabled():
+        if entry and may_shorten:
             count = self.calls_without_shortcut = self.calls_without_shortcut + 1
             if (count.bit_count() == 1 or not count % _MOST_PATIENCE_CALLS) and kernels.module._watcher():
                 shortcut = Shortcut(variables["layer"], entry, self.own, kernels.module)
-                object.__setattr__(variables["layer"], "_tunefork_shortcut", shortcut)
+                variables["layer"]._tunefork_shortcuts[torch.is_grad_enabled()] = shortcut
                 return shortcut.run
         return entry and self.direct(entry.code)
 
@@ -117,17 +116,26 @@ class _Optimization:
             self.untuned.append((specialisation, kept))
 
     def subclass(self, kind: type) -> Any:
+        is_compiling, is_tracing, is_grad_enabled = (
+            torch.compiler.is_compiling,
+            torch._C._is_tracing,
+            torch.is_grad_enabled,
+        )
+
         @functools.wraps(self.plain)
         def forward(layer: torch.nn.Module, *inputs: Any, **named: Any) -> Any:
             # Whatever traces the model is to see its own operators.
-            if torch.compiler.is_compiling() or torch._C._is_tracing():
+            if is_compiling() or is_tracing():
                 return self.plain(layer, *inputs, **named)
             variables = {"layer": layer, "inputs": inputs, "named": named, "plain": self.plain}
-            shortcut = getattr(layer, "_tunefork_shortcut", None)
+            try:
+                shortcut = layer._tunefork_shortcuts[is_grad_enabled()]
+            except AttributeError:
+                # Without gradients, and with.
+                object.__setattr__(layer, "_tunefork_shortcuts", [shortcut := None] * 2)
             if shortcut and not shortcut.is_current():
-                shortcut = None
-                object.__setattr__(layer, "_tunefork_shortcut", None)
-            if shortcut and shortcut.takes(variables) and not any(self.global_hook_tables):
+                shortcut, layer._tunefork_shortcuts[:] = None, (None, None)
+            if shortcut and shortcut.takes(variables):
                 return shortcut.run(layer, *inputs, **named)
             mode = layer.training, torch.is_grad_enabled(), torch.is_autocast_enabled("cuda")
             kernels = self.modes.get(mode)
@@ -151,7 +159,7 @@ class _Optimization:
 
         members = {"forward": forward, "__reduce_ex__": reduce, "__module__": kind.__module__, "_tunefork": self}
         # Outside the dictionary that it shares with the model.
-        return type(kind)(kind.__name__, (kind,), members | {"__slots__": ("_tunefork_shortcut",)})
+        return type(kind)(kind.__name__, (kind,), members | {"__slots__": ("_tunefork_shortcuts",)})
 
     def _first_call(self, mode: Any, layer: torch.nn.Module, inputs: Sequence[Any], named: Mapping[str, Any]) -> Any:
         known = len(self.graphs)

@@ -6,7 +6,7 @@ import functools
 import json
 import re
 import subprocess
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -78,7 +78,7 @@ def _examples(
             return torch.nn.Parameter(given.clone(), requires_grad=False)
         return given.clone() if isinstance(given, torch.Tensor) else given
 
-    graph.replaced({it: recording(it) for it in segments}).forward(*map(copied, arguments))
+    graph.replaced({it: recording(it) for it in segments})(*map(copied, arguments))
     return examples
 
 
@@ -117,17 +117,18 @@ class Placement:
             return False
         return stored["time_s"] >= self.settings.time_s
 
-    def function(self, fixed: Sequence[torch.Tensor | None] = ()) -> Callable[..., Any]:
-        """`fixed` has those of its arguments that all calls will give, unchanged but for their values."""
-        if not self.kernels:
+    def function(self, fixed: Mapping[int, torch.Tensor] = {}, omitted: Collection[int] = ()) -> Callable[..., Any]:
+        """`fixed` has, by position, the arguments that are the same in all calls but for their values. Calls leave out
+        those of them that are `omitted`."""
+        if not self.kernels and not omitted:
             return self.graph.module.forward
-        sources, functions = dict(zip(self.graph.sources, fixed, strict=False)), {}
+        sources, functions = {self.graph.sources[i]: it for i, it in fixed.items()}, {}
         for verdict in self.verdicts:
             if not verdict.reason:
                 segment = self._segment(verdict)
-                own = {i: it for i, node in enumerate(segment.inputs) if (it := sources.get(node)) is not None}
+                own = {i: sources[node] for i, node in enumerate(segment.inputs) if node in sources}
                 functions[segment] = self.kernels[verdict.first].function(own)
-        return self.graph.replaced(functions).forward
+        return self.graph.replaced(functions, sources, {self.graph.sources[i] for i in omitted})
 
     def tune(self, arguments: Sequence[Any], deadline: Deadline) -> None:
         with _locked(self.path.with_suffix(".lock")):

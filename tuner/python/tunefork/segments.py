@@ -6,7 +6,7 @@ the same effects in place and the same random numbers."""
 import hashlib
 import itertools
 import operator
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -160,15 +160,21 @@ class FixedGraph:
 
         return [Segment(self, list(run)) for is_left, run in itertools.groupby(nodes, stays) if not is_left]
 
-    def replaced(self, replacements: dict["Segment", Callable[..., Any]]) -> GraphModule:
-        """With a call of its replacement for each of these segments."""
-        writer = _Writer(self.grad)
+    def replaced(
+        self,
+        replacements: dict["Segment", Callable[..., Any]],
+        fixed: Mapping[Node, torch.Tensor] = {},
+        omitted: Collection[Node] = (),
+    ) -> Callable[..., Any]:
+        """With a call of its replacement for each of these segments. Those have the `fixed` sources already. The result
+        takes no argument for those of them that are `omitted`."""
+        writer = _Writer(self.grad, fixed)
         starts = {segment.nodes[0]: segment for segment in replacements}
         covered = {node for segment in replacements for node in segment.nodes}
         for node in (*self.sources, *self.operators):
             if segment := starts.get(node):
                 writer.call(segment, replacements[segment])
-            elif node not in covered:
+            elif node not in covered and node not in omitted:
                 writer.copy(node)
         return writer.finish(self.module, self.returned.args[0])
 
@@ -218,13 +224,21 @@ class Segment:
             writer.values[node] = writer.graph.placeholder(f"input_{i}")
         for node in self.nodes:
             writer.copy(node)
-        return writer.finish(self.graph.module, tuple(self.outputs)).forward
+        return writer.finish(self.graph.module, tuple(self.outputs))
 
 
 class _Writer:
-    def __init__(self, grad: bool) -> None:
-        self.graph, self.grad, self.grad_now = Graph(), grad, grad
+    def __init__(self, grad: bool, fixed: Mapping[Node, torch.Tensor] = {}) -> None:
+        self.graph, self.grad, self.grad_now, self.fixed = Graph(), grad, grad, fixed
         self.values: dict[Node, Node] = {}
+        self.held: list[torch.Tensor] = []
+
+    def value(self, node: Node) -> Node:
+        """The function holds those of the fixed sources that it uses, and is not given."""
+        if node not in self.values:
+            self.values[node] = self.graph.create_node("get_attr", f"held_{len(self.held)}")
+            self.held.append(self.fixed[node])
+        return self.values[node]
 
     def switch(self, grad: bool) -> None:
         """A graph for calls with gradients may be run without, so this holds only where they were on."""
@@ -238,20 +252,28 @@ class _Writer:
 
     def copy(self, node: Node) -> None:
         self.switch(node.meta["grad"] if node.op.startswith("call") else self.grad)
-        self.values[node] = self.graph.node_copy(node, self.values.get)
+        self.values[node] = self.graph.node_copy(node, self.value)
 
     def call(self, segment: Segment, replacement: Callable[..., Any]) -> None:
         self.switch(self.grad)
-        results = self.graph.call_function(replacement, tuple(self.values[it] for it in segment.inputs))
+        results = self.graph.call_function(
+            replacement, tuple(self.value(it) for it in segment.inputs if it not in self.fixed)
+        )
         for node in segment.exposed:
             if node in segment.outputs:
                 self.values[node] = self.graph.call_function(operator.getitem, (results, segment.outputs.index(node)))
             elif same := _same_as(node):
-                self.values[node] = self.values[same]
+                self.values[node] = self.value(same)
             else:
                 self.copy(node)
 
-    def finish(self, root: GraphModule, returned: Any) -> GraphModule:
+    def finish(self, root: GraphModule, returned: Any) -> Callable[..., Any]:
         self.switch(self.grad)
-        self.graph.output(map_arg(returned, self.values.get))
-        return GraphModule(root, self.graph)
+        self.graph.output(map_arg(returned, self.value))
+        held = {f"held_{i}": it for i, it in enumerate(self.held)}
+        named = (it.target for it in self.graph.nodes if it.op in ("get_attr", "call_module"))
+        members = {name: held[name] if name in held else operator.attrgetter(name)(root) for name in named}
+        module = GraphModule(members, self.graph)
+        # A module finds its own attributes ten times as fast as its parameters.
+        vars(module).update(held)
+        return module.forward

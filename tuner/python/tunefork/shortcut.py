@@ -6,12 +6,13 @@ other guards, such as those on arguments, globals and configuration objects, are
 
 import inspect
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 
 from tunefork.backend import CompiledGraph
+from tunefork.bytecode import without_arguments
 from tunefork.settings import tf32_switches
 
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
@@ -67,16 +68,16 @@ def _note_needed(manager: Any, parts: Mapping[str, Any], is_covered: bool, neede
 
 
 class Shortcut:
-    """For calls without gradients. It is made while `entry`, of torch.compile's cache, holds for the model. The first
-    call of `run` binds the weights."""
+    """It is made while `entry`, of torch.compile's cache, holds for the model. The first call of `run` binds the
+    weights."""
 
     def __init__(self, model: torch.nn.Module, entry: Any, function: types.FunctionType, kernels_module: Any) -> None:
         # The pruned guards point into the whole.
-        self.whole, self.switches = entry.guard_manager, tf32_switches()
+        self.whole, self.switches, self.minds_switches = entry.guard_manager, tf32_switches(), True
         (self.name,) = (it for it in entry.code.co_names if it.startswith(GRAPH_NAME))
         self.general = function.__globals__[self.name]
         self.variables = function.__globals__ | {self.name: self._bind}
-        self.run = types.FunctionType(entry.code, self.variables, closure=function.__closure__)
+        self.run = self.unbound = types.FunctionType(entry.code, self.variables, closure=function.__closure__)
         parts = dict(_parts(model, "L['layer']"))
         needed: set[str] = set()
         _note_needed(self.whole.root, parts, False, needed)
@@ -87,22 +88,26 @@ class Shortcut:
         # What is watched must stay alive. The model holds this, so it is not held in turn.
         self.layers = [it for it in layers if it is not model]
         dictionaries = [it for it in parts.values() if isinstance(it, dict)]
+        dictionaries += [getattr(torch.nn.modules.module, f"_global{name}") for name in HOOKS]
         self.watch = kernels_module._Watch(kernels_module._watcher(), layers, dictionaries, tensors)
 
     def _bind(self, *arguments: Any) -> Any:
         graph = getattr(inspect.unwrap(self.general), "__self__", None)
-        function: Callable[..., Any] = self.general
+        self.variables[self.name] = self.general
         found = graph.specialisations.get(self.switches) if isinstance(graph, CompiledGraph) else None
-        if found and found.placement:
-            # By where they come from: an argument of this call may happen to be a tensor of the model.
-            sources = map(_source, found.placement.graph.module.graph.find_nodes(op="placeholder"))
-            pairs = zip(sources, arguments, strict=True)
-            function = found.placement.function([it if source in self.watched else None for source, it in pairs])
-        self.variables[self.name] = function
-        return function(*arguments)
+        if not found or not found.placement:
+            return self.general(*arguments)
+        # By where they come from: an argument of this call may happen to be a tensor of the model.
+        sources = map(_source, found.placement.graph.module.graph.find_nodes(op="placeholder"))
+        fixed = {i: arguments[i] for i, source in enumerate(sources) if source in self.watched}
+        code, omitted = without_arguments(self.unbound.__code__, self.name, len(arguments), fixed)
+        function = found.placement.function(fixed, omitted)
+        self.run = types.FunctionType(code, self.variables | {self.name: function}, closure=self.unbound.__closure__)
+        self.minds_switches = any(it.precision == "tf32" for it in found.placement.kernels.values())
+        return function(*(it for i, it in enumerate(arguments) if i not in omitted))
 
     def is_current(self) -> bool:
         return self.watch.is_unchanged() and self.whole.cache_entry is not None
 
     def takes(self, variables: dict[str, Any]) -> bool:
-        return tf32_switches() == self.switches and self.guards.check(variables)
+        return self.guards.check(variables) and (not self.minds_switches or tf32_switches() == self.switches)

@@ -38,6 +38,8 @@ class Trace:
     unsaved: set[str] = field(default_factory=set)
     # Those of them that are neither parameters nor buffers.
     attributes: set[str] = field(default_factory=set)
+    # A saved program as it was loaded.
+    saved: ExportedProgram | None = None
     # Whether the weights are those that the result is meant for, and not just some of their kind.
     has_own_weights: bool = False
 
@@ -184,7 +186,7 @@ def trace_module(path: str, model: torch.nn.Module, inputs: tuple[Any, ...], sam
 def trace_saved(path: str) -> Trace:
     try:
         with quietly():
-            program = torch.export.load(path)
+            program = saved = torch.export.load(path)
     except Exception as error:
         cause = str(error).strip().partition("\n")[0]
         raise ModelError(
@@ -199,7 +201,9 @@ def trace_saved(path: str) -> Trace:
     first: dict[Any, torch.Tensor] = {}
     for name, it in state.items():
         state[name] = it if it.is_meta else first.setdefault((it.data_ptr(), it.shape, it.stride(), it.dtype), it)
-    return Trace(program, Sampler(), tree_leaves(program.example_inputs), state, unsaved=set(program.constants))
+    return Trace(
+        program, Sampler(), tree_leaves(program.example_inputs), state, unsaved=set(program.constants), saved=saved
+    )
 
 
 def _input_sizes(program: ExportedProgram) -> list[Any]:

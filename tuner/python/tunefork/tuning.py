@@ -84,7 +84,8 @@ def tune(folder: Path, device: torch.device, precision: str | None, deadline: De
     # `tune` is another process, which needs the memory that PyTorch only keeps in reserve.
     torch.cuda.empty_cache()
     chosen = ["--precision", precision] if precision else []
-    search = ["--gpu", str(device.index or 0), "--time", f"{deadline.left_s * _SEARCH:.3f}s", *chosen]
+    # The kernels are held against PyTorch itself, so the libraries' time is of no use.
+    search = ["--gpu", str(device.index or 0), "--time", f"{deadline.left_s * _SEARCH:.3f}s", "--no-baseline", *chosen]
     has_ended = _run(search, folder, deadline.share(_INTERRUPT), deadline.share(_KILL), report)
     export, limit = ["export", "--format", "torch", "--force", "-o", MODULE, *chosen], Deadline(_EXPORT_S)
     try:
