@@ -160,7 +160,9 @@ function traits.bytes_read(roots)
       selects = selects or stride > (node.attributes.size or graph.part(node.inputs[2].shape, 3))[dim] or
         stride > 1 and (node.attributes.dilation or {})[dim] and node.attributes.dilation[dim] > 1
     end
-    for _, input in ipairs(whole[node] and not selects and node.inputs or {}) do whole[input] = true end
+    for position, input in ipairs(whole[node] and node.inputs or {}) do
+      whole[input] = whole[input] or not selects or position == 1 and node.attributes.formula == "where"
+    end
     if node.tensor and whole[node] and not counted[node.tensor] then
       bytes, counted[node.tensor] = bytes + node.tensor.bytes, true
     end
