@@ -1,5 +1,5 @@
-// The gates of SiLU and Mish, each from one exponential and one reciprocal, and a logarithm. The gates err by about as
-// much as the rounding of their argument.
+// Softplus and the gates of SiLU and Mish, each from one exponential and one reciprocal. They err by about as much as
+// the rounding of their argument. Softplus shares its series with a logarithm.
 #pragma once
 
 #include "common/gelu.cuh"
@@ -16,14 +16,22 @@ __device__ __forceinline__ float fast_sigmoid(float x) {
     return fast_reciprocal(1.0f + fast_exp2(x * -1.44269504f));
 }
 
-// Within 4 units in the last place. The hardware's error is absolute from 1/2 to 2, so there it is 2 atanh(s), by a
-// fit.
+// The logarithm of (1 + s) / (1 - s), for s within 1/3 of zero. The polynomial is a fit, within 1e-8 before rounding.
+__device__ __forceinline__ float twice_atanh(float s) {
+    const float square = s * s;
+    return s *
+           (2.0f + square * (0.666664124f + square * (0.40021795f + square * (0.279981107f + square * 0.280279815f))));
+}
+
+// Within 4 units in the last place. From 1/2 to 2 the hardware's error is absolute, and so too large.
 __device__ __forceinline__ float fast_log(float x) {
-    const float s = (x - 1.0f) * fast_reciprocal(x + 1.0f), square = s * s, far = __logf(x);
-    const float series =
-        fmaf(fmaf(fmaf(0.280279815f, square, 0.279981107f), square, 0.40021795f), square, 0.666664124f);
-    const float near = s * fmaf(series, square, 2.0f);
+    const float near = twice_atanh((x - 1.0f) * fast_reciprocal(x + 1.0f)), far = __logf(x);
     return fabsf(x - 1.25f) < 0.75f ? near : far;
+}
+
+__device__ __forceinline__ float fast_softplus(float x) {
+    const float power = fast_exp2(fabsf(x) * -1.44269504f);
+    return fmaxf(x, 0.0f) + twice_atanh(power * fast_reciprocal(power + 2.0f));
 }
 
 // Beyond 20 it rounds to 1.

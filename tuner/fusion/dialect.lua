@@ -56,6 +56,7 @@ local QUICK_FORMULAS = {
   gelu = "gelu(a)",
   tanh_softplus = "tanh_softplus(a)",
   log = "fast_log(a)",
+  softplus = "fast_softplus(a)",
   sigmoid = "fast_sigmoid(a)",
   silu = "a * fast_sigmoid(a)",
   gelu_tanh = "a * fast_sigmoid(a * (1.5957691216057308f + 0.07135481627260025f * a * a))",

@@ -5,7 +5,7 @@ local function images(x) return ref.reshape(x, x.shape[1], x.shape[2], x.shape[3
 
 local GRAPHS = {
   sum = function(x, w) return ref.tanh(ref.mean(ref.mul(x, w), 2)) end,
-  entropy = function(x) return ref.sum(ref.mul(x, ref.log(ref.add(ref.abs(x), 0.25))), 2) end,
+  entropy = function(x) return ref.sum(ref.mul(x, ref.log(ref.add(ref.softplus(x), 0.25))), 2) end,
   cosine = function(x, w) return ref.div(ref.sum(ref.mul(x, w), 2), ref.sqrt(ref.sum(squared(x), 2))) end,
   product = function(x) return ref.prod(ref.add(ref.scale(ref.tanh(x), 0.01), 1), 2) end,
   least = function(x) return ref.min(x, 2) end,
