@@ -105,10 +105,12 @@ template <int Stages, int Blocks = 1> struct Ring {
         full[at.stage].wait(at.parity);
     }
 
-    // Called by a whole warp, all of whose lanes have finished with the stage.
-    __device__ __forceinline__ void release(u32 stage) {
+    // Called by a whole warp, all of whose lanes have finished with the stage. An arrival does not wait for earlier
+    // loads, and products can hold those up until TMA has filled the stage again. So a warp that has only loaded passes
+    // a vote on all that it loaded, which chooses the lane that arrives.
+    __device__ __forceinline__ void release(u32 stage, bool vote = false) {
         const u32 lane = threadIdx.x % WARP_SIZE;
-        if (Blocks == 1 && lane == 0)
+        if (Blocks == 1 && lane == vote)
             empty[stage].arrive();
         if (Blocks > 1 && lane < Blocks)
             empty[stage].arrive_at(lane);

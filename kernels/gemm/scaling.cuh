@@ -185,8 +185,8 @@ struct Multiplier {
             storage.a_ring.wait(next_a);
             read_a(values, first);
             const Extremes met[] = {Extremes(values[0]), Extremes(values[1])};
-            const bool rescales = __any_sync(ALL_LANES, met[0].most > rows[0].limit || met[1].most > rows[1].limit);
-            storage.a_ring.release(next_a.stage);
+            const bool rescales = __any_sync(ALL_LANES, (met[0].most > rows[0].limit) | (met[1].most > rows[1].limit));
+            storage.a_ring.release(next_a.stage, rescales);
             storage.b_ring.wait(next_b);
             finish_step(step > 0);
             if (rescales) {

@@ -87,7 +87,6 @@ struct Consumer {
                     Queries::offset(i / DEPTH, 16 * warp + lane() % 16, i % DEPTH * 16) + lane() / 16 * 16;
                 load_matrices(queries[i / DEPTH][i % DEPTH], tile + swizzled<Queries::ROW_BYTES>(offset));
             }
-            release_queries();
         }
     }
 
@@ -254,7 +253,8 @@ struct Consumer {
 #pragma unroll
         for (float &sum : sums)
             sum = 0.0f;
-        if (!HOLDS_QUERIES && steps == 1)
+        // Only now are held queries sure to be in registers: an arrival does not wait for the loads before it.
+        if (HOLDS_QUERIES || steps == 1)
             release_queries();
         weigh();
         hold_weights();
