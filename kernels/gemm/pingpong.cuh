@@ -25,7 +25,7 @@ static_assert(!TRANSPOSED_B || (RUN == 2 && BOX_ROWS == STEP_K));
 
 // Of 4 RUN neighbouring rows of B, row c RUN / 2 + j is row 8 j + c in shared memory.
 struct Fragment {
-    static constexpr int ROWS = 2, RUNS = TILE_N / (4 * RUN), WIDTH = RUN;
+    static constexpr int ROWS = 2, RUNS = TILE_N / (4 * RUN), WIDTH = RUN, ROW_LANES = 0b11100;
 
     int first_row, first_column;
     float (&sums)[PRODUCT_N / 2];

@@ -152,6 +152,19 @@ template <class Statistic> struct LogSoftmax {
     }
 };
 
+// A layer norm's. Epsilon is given by its bits.
+template <u32 Epsilon> struct Standardised {
+    float mean, scale;
+
+    static __device__ __forceinline__ Standardised of(const Moments &moments) {
+        return {moments.mean(), rsqrtf(__fdividef(moments.squares, moments.weight) + __uint_as_float(Epsilon))};
+    }
+
+    __device__ __forceinline__ float operator()(float x) const {
+        return (x - mean) * scale;
+    }
+};
+
 using Statistic = STATISTIC;
 
 __device__ __forceinline__ auto result_of(const Statistic &statistic) {

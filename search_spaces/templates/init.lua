@@ -7,6 +7,7 @@ return {
   "depthwise",
   "conv",
   "conv_transpose",
+  "matmul",
   "pool",
   "reduce",
   "rows",
@@ -14,5 +15,4 @@ return {
   "topk",
   "recurrent",
   "map",
-  "matmul",
 }

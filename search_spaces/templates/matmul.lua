@@ -2,6 +2,7 @@
 local pattern = require "templates.matmul.pattern"
 local pingpong = require "templates.matmul.pingpong"
 local product = require "templates.matmul.product"
+local reducing = require "templates.matmul.reducing"
 local streams = require "templates.matmul.streams"
 
 local LEAST_K = 8 -- a shorter sum is part of an expression
@@ -59,19 +60,26 @@ local function match_layer(node, s, gate, context)
   return match
 end
 
+---@param node Node
+---@param context table
+---@return Values? sizes if it is a product that the template takes
+local function sizes_of(node, context)
+  if node.op ~= "matmul" or not product.is_in_floats(node, context) then return nil end
+  local a, m, n = node.inputs[1], node.shape[#node.shape - 1], node.shape[#node.shape]
+  local sizes = { batch = node.count // (m * n), m = m, n = n, k = a.shape[#a.shape] }
+  return sizes.k >= LEAST_K and not is_tiny(m, n, sizes.k) and product.fits_indices(sizes) and sizes or nil
+end
+
 ---@param anchor Node
 ---@param context table
 ---@return table?
 local function match(anchor, context)
-  local gate = anchor.op == "map" and pattern.gate(anchor, context) or nil
+  local gate = anchor.op == "map" and product.is_in_floats(anchor, context) and pattern.gate(anchor, context) or nil
   local node = gate and gate.product or anchor
-  if node.op ~= "matmul" or not (product.is_in_floats(node, context) and product.is_in_floats(anchor, context)) then
-    return nil
-  end
-  local a, b = node.inputs[1], node.inputs[2]
-  local m, n, k = node.shape[#node.shape - 1], node.shape[#node.shape], a.shape[#a.shape]
-  local sizes = { batch = node.count // (m * n), m = m, n = gate and n // 2 or n, k = k }
-  if k < LEAST_K or is_tiny(m, n, k) or not product.fits_indices(sizes) then return nil end
+  local sizes = sizes_of(node, context)
+  if not sizes then return reducing.match(anchor, context, sizes_of) end
+  local a, b, m, n = node.inputs[1], node.inputs[2], sizes.m, sizes.n
+  sizes.n = gate and n // 2 or n
   local layer = match_layer(node, sizes, gate, context)
   if layer or gate then return layer end
   -- The few rows of a skinny product are read again by every block, so they are stored unless that costs more.

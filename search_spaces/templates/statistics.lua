@@ -1,4 +1,4 @@
--- Recognises the nodes that are statistics of lines, for the templates reduce and rows.
+-- Recognises the nodes that are statistics of lines, for the templates reduce and rows, and for those of products.
 local statistics = {}
 
 ---@class Statistic
@@ -10,6 +10,9 @@ local statistics = {}
 
 -- How many nodes are looked at behind one, so that matching stays linear in a long chain of sums.
 local LARGEST_CONE = 48
+-- What may lie between a product and a statistic in its region.
+local PASSED, MOST_OPERATORS = { map = true, reshape = true, batch_norm = true }, 32
+local FORMS = { softmax = "Softmax<Powers>", log_softmax = "LogSoftmax<Powers>" }
 
 ---@param shape integer[]
 ---@param first integer
@@ -71,6 +74,49 @@ function statistics.cone(node, passes)
     end
   end
   return list, set
+end
+
+---The elementwise operators from `given` to `terms`, provided that nothing else reads them, or `given`.
+---@param terms Node
+---@param given Node
+---@param context table
+---@return integer? operators, Node[]? sides
+function statistics.between(terms, given, context)
+  local follows, reads, sides, operators = { [given] = true }, { [terms] = 1 }, {}, 0
+  local function visit(node)
+    if follows[node] == nil then
+      follows[node] = false
+      for _, input in ipairs(PASSED[node.op] and node.count == terms.count and node.inputs or {}) do
+        follows[node] = visit(input) or follows[node]
+      end
+      for _, input in ipairs(follows[node] and node.inputs or {}) do
+        if not reads[input] and not follows[input] and input.op ~= "constant" then sides[#sides + 1] = input end
+        reads[input] = (reads[input] or 0) + 1
+      end
+      operators = operators + (follows[node] and node.op ~= "reshape" and 1 or 0)
+    end
+    return follows[node]
+  end
+  visit(terms)
+  for node, count in pairs(reads) do
+    if follows[node] and count ~= context.uses(node) then return nil end
+  end
+  return operators, sides
+end
+
+---The nodes at which the elementwise operators behind `terms` start, the nearest first.
+---@param terms Node
+---@return Node[]
+function statistics.sources_of(terms)
+  local members, seen, sources = { terms }, {}, {}
+  for _, member in ipairs(members) do
+    if #members > MOST_OPERATORS then return {} end
+    sources[#sources + 1] = not PASSED[member.op] and member or nil
+    for _, input in ipairs(PASSED[member.op] and member.inputs or {}) do
+      if input.count == terms.count and not seen[input] then members[#members + 1], seen[input] = input, true end
+    end
+  end
+  return sources
 end
 
 local reduced = setmetatable({}, { __mode = "k" })
@@ -139,6 +185,15 @@ function statistics.of(node)
   if kind ~= "sum" and kind ~= "mean" then return found(sizes, ("Fold<Kind::%s>"):format(kind), 1) end
   local divisor, source = kind == "mean" and sizes.length or 1, centred_and_squared(x, sizes)
   return source and found(sizes, "Moments", 4, divisor, source) or found(sizes, "Fold<Kind::sum>", 1, divisor)
+end
+
+---Of a softmax or a norm that centres its rows, the types in kernels/templates/statistics.cuh.
+---@param node Node
+---@return string? form what is applied to each term
+---@return string state
+function statistics.form_of(node)
+  if node.op ~= "norm" or not node.attributes.centres then return FORMS[node.op], "Powers" end
+  return ("Standardised<%du>"):format((string.unpack("I4", string.pack("f", node.attributes.epsilon)))), "Moments"
 end
 
 ---Whether the lines of a batch's channels are in pieces, one in each image.

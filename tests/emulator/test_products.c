@@ -35,6 +35,18 @@ DEFINE_TEST(a_large_operand_is_scaled_in_registers) {
                  "--set operands=inline_split_fp16 --set swapped=true");
 }
 
+DEFINE_TEST(a_statistic_of_rows_is_merged_from_tiles_that_may_be_redone) {
+    test_setenv("TUNEFORK_EMULATED_SMS", "1");
+    expect_valid("products", "matmul.hopper", "after=1,m=60,n=69,k=9", "fp32", "--set operands=split_fp16");
+}
+
+/* The sizes are those of real layers, so nothing is run. */
+DEFINE_TEST(only_a_reduction_that_spares_time_joins_a_product) {
+    const char *space = test_format("--space=%s", test_data("emulator/spaces/products.lua"));
+    assert_contains(TUNE("check", space, "--shape=after=3,m=8192,n=4096,k=256").out, ": matmul, add, gelu, max, exp\n");
+    assert_contains(TUNE("check", space, "--shape=after=1,m=1024,n=8192,k=8192").out, ": matmul, add, gelu\n");
+}
+
 DEFINE_TEST(a_gated_pair_of_layers_is_one_product) {
     expect_valid("layers", "matmul.hopper", "form=3,m=70,n=32,k=24,bias=1", "bf16", "--set core=turns");
 }
@@ -71,7 +83,9 @@ DEFINE_TEST(a_transposed_convolution_goes_by_phases) {
 }
 
 RUN_TESTS(TEST(a_batch_of_transposed_operands_is_packed), TEST(a_transposed_operand_is_split_in_registers),
-          TEST(a_large_operand_is_scaled_in_registers), TEST(a_gated_pair_of_layers_is_one_product),
+          TEST(a_large_operand_is_scaled_in_registers),
+          TEST(a_statistic_of_rows_is_merged_from_tiles_that_may_be_redone),
+          TEST(only_a_reduction_that_spares_time_joins_a_product), TEST(a_gated_pair_of_layers_is_one_product),
           TEST(few_rows_are_normalised_and_meet_three_weights), TEST(a_stack_of_recurrent_layers_is_one_launch),
           TEST(a_portable_core_reads_windows), TEST(a_matrix_times_few_vectors_is_cut_into_slices),
           TEST(a_scaled_convolution_redoes_what_does_not_fit), TEST(folded_inputs_keep_a_nan_from_their_neighbours),

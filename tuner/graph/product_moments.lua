@@ -40,8 +40,9 @@ end
 
 ---A copy of the nearest product behind `x`, and of the elementwise operators from there.
 ---@param x Node
+---@param of_columns boolean whether the statistics are those of a matrix's columns, which a `matmul` can take too
 ---@return Node?
-local function copied_from_product(x)
+local function copied_from_product(x, of_columns)
   local copies, product, visited = {}, nil, 0
   local function visit(node)
     if copies[node] then return copies[node] end
@@ -49,7 +50,7 @@ local function copied_from_product(x)
     visited = visited + (passes and 1 or 0)
     for i, input in ipairs(node.inputs) do inputs[i] = passes and visit(input) or input end
     copies[node] = graph.rebuilt(node, inputs)
-    if PRODUCTS[node.op] and node.count == x.count and not product then
+    if (PRODUCTS[node.op] or of_columns and node.op == "matmul") and node.count == x.count and not product then
       product, copies[node] = node, graph.node(node.op, node.shape, node.inputs, node.attributes, node.definition)
     end
     return copies[node]
@@ -111,7 +112,7 @@ end
 ---@param cost RegionCost
 ---@return Node x, Node? moments as they are best computed, unless that is from the stored `x`
 local function arranged(x, statistic, reader, is_joined, uses, cost)
-  local copy = copied_from_product(x)
+  local copy = copied_from_product(x, statistic.inputs[1].shape[3] == 1)
   if not copy then return x end
   local apart, moments = moments_like(statistic, copy), moments_like(statistic, x)
   local both = graph.composite("with_moments", moments.inputs, {},

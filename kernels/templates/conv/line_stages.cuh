@@ -8,19 +8,6 @@
 
 namespace finishing {
 
-// A layer norm's, beside Softmax and LogSoftmax. Epsilon is given by its bits.
-template <u32 Epsilon> struct Standardised {
-    float mean, scale;
-
-    static __device__ __forceinline__ Standardised of(const Moments &moments) {
-        return {moments.mean(), rsqrtf(__fdividef(moments.squares, moments.weight) + __uint_as_float(Epsilon))};
-    }
-
-    __device__ __forceinline__ float operator()(float x) const {
-        return (x - mean) * scale;
-    }
-};
-
 // Calls use(place's index, State of its channels) in one thread for each place. Where the places would leave half of
 // the threads idle, the two halves of a warp take half of the channels each.
 template <class G, class State, class Box, class View, class Use>

@@ -7,6 +7,8 @@
 //   GATED          a fragment's runs are followed by as many of the gate's second half (see gate.cuh)
 //   GROUP_VALUES   the most sums that are finished before the first of them is stored
 //   JOINED_ROWS    the lanes of up to so many rows of a tensor core trade sums, so that a store covers more of one row
+//   PART           if defined, a statistic or norm of lines comes first (see lines.cuh). KEEPS_TERMS stores its terms
+//   FINISHES       the functors take each value; not with PARTIAL, or a statistic
 #pragma once
 
 #include "common/opaque.cuh"
@@ -14,6 +16,9 @@
 #include "templates/matmul/gate.cuh"
 #if FUSED_OPERANDS
 #include "templates/matmul/operands.cuh"
+#endif
+#ifdef PART
+#include "templates/matmul/lines.cuh"
 #endif
 
 #define EPILOGUE_PARAMETERS float *partials, const void *column_values, FUSED_PARAMETERS
@@ -94,7 +99,10 @@ struct Epilogue {
         for (int w = 0; w < STORE_WIDTH; ++w)
             run.at[w] = piece.values[w];
         *reinterpret_cast<Run *>(partials + row * columns(problem) + piece.column) = run;
-#else
+#elif KEEPS_TERMS
+        region.store((fused::Index{tile.batch} * rows(problem) + piece.row) * columns(problem) + piece.column,
+                     piece.values);
+#elif FINISHES
         region.store(tile.batch, piece.row, piece.column, piece.values);
 #endif
     }
@@ -128,6 +136,11 @@ struct Epilogue {
     // No load can overtake a store, so a group of pieces is finished before the first of them is stored.
     template <typename Fragment>
     __device__ __forceinline__ void finish(const Problem &problem, const Tile &tile, Fragment &fragment) const {
+#ifdef PART
+        Lines<Fragment>{region, problem, tile.batch, fragment}.run(partials);
+        if (!FINISHES && !KEEPS_TERMS)
+            return;
+#endif
         constexpr int IN_ROW = Fragment::RUNS * Fragment::WIDTH / STORE_WIDTH, PIECES = Fragment::ROWS * IN_ROW;
         constexpr int JOINED = IN_ROW % JOINED_ROWS == 0 ? JOINED_ROWS : IN_ROW & -IN_ROW;
         constexpr int UNIT = Fragment::ROWS * JOINED;
@@ -152,7 +165,7 @@ struct Epilogue {
                 join_rows<2 * Fragment::ROWS>(pieces, 8);
             if constexpr (JOINED >= 8)
                 join_rows<4 * Fragment::ROWS>(pieces, 16);
-#if !PARTIAL
+#if FINISHES
 #pragma unroll
             for (Piece &piece : pieces)
                 region.finish(tile.batch, inside(piece).x, inside(piece).y, piece.values);

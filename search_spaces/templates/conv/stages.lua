@@ -24,10 +24,8 @@ local stages = {}
 ---@field sides Node[] what else the stages read
 ---@field places integer[] depth, height and width after the last stage
 
-local MOST_STAGES, MOST_OPERATORS, MOST_TAPS_IN_A_LAYER = 3, 32, 64
+local MOST_STAGES, MOST_TAPS_IN_A_LAYER = 3, 64
 local FOLDS = { max = "max", min = "min", sum = "sum", mean = "sum" }
-local FORMS = { softmax = "Softmax<Powers>", log_softmax = "LogSoftmax<Powers>" }
-local ELEMENTWISE = { map = true, reshape = true, batch_norm = true }
 local LAST = { channels = true, planes = true }
 local FLOATS = { f32 = true, f16 = true, bf16 = true }
 
@@ -51,7 +49,7 @@ end
 local function terms_of(node)
   local x = node.inputs[1]
   if node.op == "reduce" and x.op == "windows" then return x.inputs[1] end
-  return (FORMS[node.op] or node.op == "norm" or node.op == "with_moments" or statistics.of(node)) and x or nil
+  return (statistics.form_of(node) or node.op == "with_moments" or statistics.of(node)) and x or nil
 end
 
 ---@param node Node
@@ -120,58 +118,11 @@ end
 ---@return table?
 local function norm_stage(node, chain)
   local sizes = statistics.sizes(node.shape, node.attributes.dim or 2)
-  local stage = { state = "Powers", form = FORMS[node.op] }
-  if node.op == "norm" then
-    stage.state = "Moments"
-    stage.form = node.attributes.centres and
-      ("Standardised<%du>"):format((string.unpack("I4", string.pack("f", node.attributes.epsilon))))
-  end
+  local stage = {}
+  stage.form, stage.state = statistics.form_of(node)
   stage.kind = is_over_channels(sizes, chain) and "normalise_channels" or
     sizes.inner == 1 and sizes.length == chain.places[3] and "normalise_rows"
-  return stage.kind and stage.form and stage or nil
-end
-
----The elementwise operators from `given` to `terms`, provided that nothing else reads them, or `given`.
----@param terms Node
----@param given Node
----@param context table
----@return integer? operators, Node[]? sides
-local function between(terms, given, context)
-  local follows, reads, sides, operators = { [given] = true }, { [terms] = 1 }, {}, 0
-  local function visit(node)
-    if follows[node] == nil then
-      follows[node] = false
-      for _, input in ipairs(ELEMENTWISE[node.op] and node.count == terms.count and node.inputs or {}) do
-        follows[node] = visit(input) or follows[node]
-      end
-      for _, input in ipairs(follows[node] and node.inputs or {}) do
-        if not reads[input] and not follows[input] and input.op ~= "constant" then sides[#sides + 1] = input end
-        reads[input] = (reads[input] or 0) + 1
-      end
-      operators = operators + (follows[node] and node.op ~= "reshape" and 1 or 0)
-    end
-    return follows[node]
-  end
-  visit(terms)
-  for node, count in pairs(reads) do
-    if follows[node] and count ~= context.uses(node) then return nil end
-  end
-  return operators, sides
-end
-
----The nodes at which the elementwise operators behind `terms` start, the nearest first.
----@param terms Node
----@return Node[]
-local function sources_of(terms)
-  local members, seen, sources = { terms }, {}, {}
-  for _, member in ipairs(members) do
-    if #members > MOST_OPERATORS then return {} end
-    sources[#sources + 1] = not ELEMENTWISE[member.op] and member or nil
-    for _, input in ipairs(ELEMENTWISE[member.op] and member.inputs or {}) do
-      if input.count == terms.count and not seen[input] then members[#members + 1], seen[input] = input, true end
-    end
-  end
-  return sources
+  return stage.kind and stage or nil
 end
 
 ---@param chain Chain
@@ -181,11 +132,11 @@ end
 ---@return Chain? that goes on to `node`
 local function extended(chain, node, given, context)
   local terms, last = terms_of(node), chain.stages[#chain.stages]
-  local operators, sides = between(terms, given, context)
+  local operators, sides = statistics.between(terms, given, context)
   if not operators or last and LAST[last.kind] or not FLOATS[terms.type] or context.arithmetic(terms) ~= "f32" then
     return nil
   end
-  local recognise = terms ~= node.inputs[1] and windows_stage or (FORMS[node.op] or node.op == "norm") and norm_stage or
+  local recognise = terms ~= node.inputs[1] and windows_stage or statistics.form_of(node) and norm_stage or
     statistic_stage
   local stage = recognise(node, chain, context)
   if not stage then return nil end
@@ -205,7 +156,7 @@ function stages.ending_in(node, context, most)
     return { conv = node, last = node, stages = {}, sides = {}, places = in_three(node.shape, 3) }
   end
   local terms = most ~= 0 and terms_of(node)
-  for _, given in ipairs(terms and sources_of(terms) or {}) do
+  for _, given in ipairs(terms and statistics.sources_of(terms) or {}) do
     local chain = stages.ending_in(given, context, (most or MOST_STAGES) - 1)
     chain = chain and extended(chain, node, given, context)
     if chain then return chain end

@@ -11,10 +11,10 @@ local METHODS = packing.METHODS
 local INLINE_SPLIT_MAX_K = 256
 local PACK_AHEAD_LOADS, INLINE_SPLIT_STAGES = 6, 5
 
-function general.allows(p, operands, s)
+function general.allows(p, operands, s, region)
   local method = METHODS[p.operands]
   local inner = packing.inner_in_place(method, operands, 1)
-  if p.swapped and not inner or inner == 2 and p.in_cluster then return false end
+  if p.swapped and not (inner or region.match.lines) or inner == 2 and p.in_cluster then return false end
   if method.converts and not (inner == 3 and p.tile_m == 128 and p.tile_n >= 128) then return false end
   if method.inline and not (inner and packing.inner_in_place(method, operands, 2)
                             and s.k <= INLINE_SPLIT_MAX_K * p.slices and p.tile_n <= 64 and p.multicast == 1) then

@@ -68,8 +68,9 @@ end
 ---@param device Values
 ---@return boolean
 local function can_run(p, operands, s, region, device)
-  local core = core_of(p)
-  return (p.multicast == 1 or operands[1].rows > p.tile_m)
+  local core, part = core_of(p), region.match.lines and region.match.lines.part or 1
+  return p.tile_n % part == 0 and (part <= product.REDONE_COLUMNS or not METHODS[p.operands].scaled)
+    and (p.multicast == 1 or operands[1].rows > p.tile_m)
     and (p.slices == 1 or cores.job_count(p, operands, s) <= 2 * device.sm_count)
     and core.allows(p, operands, s, region) and core.ring(p, operands, device).shared_bytes <= device.max_shared_bytes
 end
@@ -90,12 +91,18 @@ local function epilogue_cost(region)
   return region.match.halved and cost / 2 or cost
 end
 
+---@param region Region
+---@return boolean whether the region stores a value for each sum, and not only statistics
+local function stores_values(region)
+  return region.pattern.count >= region.anchor.count
+end
+
 ---Whether its time goes to writing rows that are longer than the usual square of tiles is wide.
 ---@param region Region
 ---@return boolean
 local function is_mostly_stores(region)
   local s = region.match.sizes
-  return s.k <= SHORT_K // 16 and s.n > cores.GROUP_ROWS and s.m > cores.GROUP_ROWS
+  return stores_values(region) and s.k <= SHORT_K // 16 and s.n > cores.GROUP_ROWS and s.m > cores.GROUP_ROWS
 end
 
 ---Of the core, were memory no limit.
@@ -212,11 +219,12 @@ end
 ---@param precision string
 ---@return RankedValues
 local function candidates(region, device, precision)
-  local s, is_layer, slices = region.match.sizes, region.match.is_layer, {}
-  local most = product.slices_to_fill(product.tile_count(s, 128, 256), s.k, 2 * device.sm_count)
+  local s, is_layer, lines, slices = region.match.sizes, region.match.is_layer, region.match.lines, {}
+  local most = lines and 1 or product.slices_to_fill(product.tile_count(s, 128, 256), s.k, 2 * device.sm_count)
   for i, count in ipairs(PARAMS.slices) do slices[i] = count <= most and count or nil end
   return ranking.with(PARAMS, {
-    operands = methods_for(region, precision), slices = slices, swapped = is_layer and { false } or nil,
+    operands = methods_for(region, precision), slices = slices,
+    swapped = lines and { lines.is_down } or is_layer and { false } or nil,
     in_cluster = function(p) return { false, not is_layer and p.slices > 1 and p.multicast == 1 or nil } end,
     core = function(p)
       local method = METHODS[p.operands]
@@ -252,7 +260,7 @@ return function(operands_in)
     for _, p in ipairs(list) do
       local is_worth = s.n % 2 == 1 or p.slices == 1 and (s.k <= SHORT_K or is_narrow and p.core == "general")
       p.across = is_mostly_stores(region)
-      p.exchange = is_worth and not (p.in_cluster or p.swapped)
+      p.exchange = is_worth and stores_values(region) and not (p.in_cluster or p.swapped)
     end
     return list
   end
@@ -272,7 +280,9 @@ return function(operands_in)
                           tile_n)
       end,
       order_matters = function(across, region) return not across or is_mostly_stores(region) end,
-      can_exchange = function(exchange, in_cluster, swapped) return not (exchange and (in_cluster or swapped)) end,
+      can_exchange = function(exchange, in_cluster, swapped, region)
+        return not exchange or stores_values(region) and not (in_cluster or swapped)
+      end,
     },
     default = function(...) return starts(...)[1] or {} end,
     hints = function(...) return { table.unpack(starts(...), 2) } end,

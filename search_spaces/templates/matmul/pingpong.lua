@@ -5,7 +5,8 @@ local product = require "templates.matmul.product"
 
 local pingpong = {}
 
-local BOX_ROWS, LEAST_BOX_ROWS, TRANSPOSED_BOX_ROWS, MOST_SUMS = { 128, 96, 64 }, 32, 64, 192
+local BOX_ROWS, LEAST_BOX_ROWS, TRANSPOSED_BOX_ROWS = { 128, 96, 64 }, 32, 64
+local MOST_SUMS, MOST_REDUCED_SUMS = 192, 128 -- in one thread; more would spill
 
 ---Whether several weights, or the halves of a gate, can be one operand.
 ---@param weights Weights
@@ -32,7 +33,8 @@ end
 
 function pingpong.allows(p, operands, _, region)
   local halves, own_rows = region.match.halved and 2 or 1, p.tile_m // (p.core == "turns" and 1 or 2)
-  return (own_rows == 64 or own_rows == 128) and sum_count(p) <= MOST_SUMS and (halves == 1 or p.slices == 1)
+  local most_sums = region.match.lines and MOST_REDUCED_SUMS or MOST_SUMS
+  return (own_rows == 64 or own_rows == 128) and sum_count(p) <= most_sums and (halves == 1 or p.slices == 1)
     and p.tile_n // halves % (is_transposed(p, operands) and TRANSPOSED_BOX_ROWS or LEAST_BOX_ROWS) == 0
 end
 

@@ -1,5 +1,7 @@
 -- What the families share that run a region as C = A B^T on the cores in kernels/gemm: `batch` products, with A of
 -- m x k and B of n x k.
+local lines = require "templates.matmul.lines"
+
 local product = {}
 
 ---A and B, as stacks of matrices. A shorter stack than the batch is gone through again and again. A linear layer may
@@ -18,6 +20,7 @@ local product = {}
 
 product.DIMENSIONS = { "batch", "m", "n", "k" }
 product.MOST_FEW = 8 -- rows on the short side of a skinny product
+product.REDONE_COLUMNS = 64 -- of one warp in the launch that redoes tiles
 product.SLICE_COUNTS = { 1, 2, 4, 8, 16, 32, 64, 128 }
 
 local BYTES = { f64 = 8, i64 = 8, u64 = 8, f32 = 4, i32 = 4, u32 = 4, f16 = 2, bf16 = 2, i16 = 2, u16 = 2 }
@@ -182,7 +185,7 @@ end
 ---@return boolean
 function product.suits_portable_core(region, device)
   local s = region.match.sizes
-  return math.min(s.m, s.n) > product.MOST_FEW // 2 and not region.match.is_layer
+  return math.min(s.m, s.n) > product.MOST_FEW // 2 and not (region.match.is_layer or region.match.lines)
     and (device.arch ~= 90 or s.batch * s.m * s.n * s.k <= 1 << 30 or math.min(s.m, s.n, s.k) <= 32
          or product.are_many_small(s, device))
 end
@@ -245,6 +248,7 @@ end
 ---@param device Values
 ---@return Buffer? partials, Step? add_slices neither if there is one slice
 function product.partial_sums(region, slices, device)
+  if region.match.lines then return lines.partials(region, device) end
   if slices == 1 then return nil end
   local code, count = region:functors(), region.anchor.count
   local values = count > ADDED_VALUES * device.sm_count // 2 and ADDED_VALUES or ADDED_VALUES // 4
@@ -284,17 +288,21 @@ function product.launch(core, operands, s, region)
   local code, fields, width = region:functors(), core.launch, core.store_width
   local defines, columns, column_bytes = fields.defines, column_values(region)
   while s.n % width ~= 0 do width = width // 2 end
-  if not core.partials then
+  local reduced = region.match.lines
+  defines.PARTIAL = core.partials ~= nil and not reduced
+  defines.FINISHES = not core.partials and (not reduced or reduced.form ~= nil)
+  if reduced then lines.add(code, defines, region, width) end
+  if defines.FINISHES then
     code:epilogue("finish", { shape = { s.batch, s.m, s.n }, width = width })
     code:store("store", { shape = { s.batch, s.m, s.n }, width = width })
   end
   product.add_gate(code, defines, region, width)
   if defines.FUSED_OPERANDS then product.add_operands(code, defines, operands) end
   defines.BATCHES, defines.A_BATCHES, defines.B_BATCHES = s.batch, operands[1].batches, operands[2].batches
-  defines.STORE_WIDTH, defines.PARTIAL, defines.DEPENDENT = width, core.partials ~= nil, true
+  defines.STORE_WIDTH, defines.DEPENDENT = width, true
   defines.SWAPPED, defines.GROUP_VALUES = core.swapped or false, core.group_values or DEFAULT_GROUP_VALUES
   defines.JOINED_ROWS = core.exchanges and math.max(2, 8 // width) or 1
-  defines.COLUMN_BYTES = core.partials and 0 or column_bytes
+  defines.COLUMN_BYTES = defines.PARTIAL and 0 or column_bytes
   fields.code = code:source "templates/matmul/epilogue.cuh" .. ('#include "gemm/%s.cuh"\n'):format(core.name)
   fields.kernel = "gemm_" .. core.name
   fields.args = product.joined(core.first_args, { operands[1].rows, core.swapped and s.m or s.n, s.k, core.slices },
