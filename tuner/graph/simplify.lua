@@ -3,6 +3,7 @@
 local graph = require "tuner.graph.graph"
 local operators = require "tuner.graph.operators"
 local pooling = require "tuner.graph.pooling"
+local score_order = require "tuner.graph.score_order"
 local sums = require "tuner.graph.sums"
 local traits = require "tuner.graph.traits"
 local types = require "tuner.graph.types"
@@ -19,7 +20,7 @@ local reshape, show = operators.reshape, graph.show
 local simplify = {}
 
 ---@type table<string, Identity>
-local rules = { sum_before_product = sums.before_product }
+local rules = { sum_before_product = sums.before_product, score_order = score_order.rule }
 for name, rule in pairs(pooling) do rules[name] = rule end
 simplify.rules = rules
 
@@ -115,7 +116,7 @@ end
 local ORDER = { "picked_before_softmax",
                 "no_effect", "joined_views", "idle_permutation", "folded_scales", "tiling_windows",
                 "sum_before_product", "pool_before_elementwise", "pool_before_conv", "pool_in_filter", "joined_pools",
-                "zeros_before_scan" }
+                "zeros_before_scan", "score_order" }
 
 ---Applies the rules from the inputs on, and makes one node of those that are equal.
 ---@param roots Node[]
@@ -148,8 +149,10 @@ function simplify.run(roots, names)
       number_count = number_count + 1
       done[node], done[copy], by_text[text], numbers[copy] = copy, copy, copy, number_count
     end
-    -- A node that gives way to its input takes that one's place among its users.
-    local earlier = math.max(0, (new_uses[done[node]] or 0) - (other == inputs[1] and 1 or 0))
+    -- A node that gives way to its input, or undoes a reshape that it alone reads, was one of the users so far.
+    local x = inputs[1]
+    local undoes = other and x.op == "reshape" and other == x.inputs[1] and not around.is_shared(x)
+    local earlier = math.max(0, (new_uses[done[node]] or 0) - ((other == x or undoes) and 1 or 0))
     new_uses[done[node]] = earlier + (uses[node] or 0)
     return done[node]
   end

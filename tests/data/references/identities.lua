@@ -168,6 +168,21 @@ local applying = {
     local zeros = ref.cast(ref.full(0, graph.copy(sums.shape, dim, before)), "f32")
     return one_of(ref.concat({ zeros, sums }, dim), ref.pad(sums, dim, before, 0))
   end,
+  score_order = function()
+    local queries, keys, dims, back = 2 * pick(2), 1 + pick(3), { 1, 2, 3, 4, 5 }, {}
+    local scores = ref.reshape(ref.matmul(new(4, queries, 3), new(4, 3, keys)), 2, 2, 2, -1, keys)
+    if pick(2) == 1 then
+      scores = ref.reshape(ref.transpose(ref.matmul(new(4, keys, 3), new(4, 3, queries))), scores.shape)
+    end
+    for i = 5, 1, -1 do
+      local other = pick(i)
+      dims[i], dims[other] = dims[other], dims[i]
+      back[dims[i]] = i
+    end
+    local weights = ref.permute(ref.softmax(affine(ref.permute(scores, dims)), back[5]), back)
+    if pick(2) == 1 then return ref.matmul(new(4, 3, keys), ref.transpose(ref.reshape(weights, 4, -1, keys))) end
+    return ref.matmul(ref.reshape(ref.permute(weights, 2, 1, 4, 3, 5), 4, -1, keys), new(4, keys, 3))
+  end,
   folded_scales = function() return scaled(scaled(new(pick(5)))) end,
   tiling_windows = function()
     local size = pick(3) + 1
@@ -215,6 +230,8 @@ local function near_misses()
   local pointwise = ref.conv(new(1, 2, 4, 4), new(3, 2, 1, 1))
   return {
     ref.max(y, 2), ref.sum(ref.relu(y), 2), ref.sum(ref.mul(y, new(6)), 2), ref.sum(ref.div(new(1), y), 2),
+    ref.matmul(ref.softmax(y, 2), new(6, 2)), ref.matmul(ref.transpose(ref.softmax(y, 2)), new(4, 2)),
+    ref.matmul(new(2, 6), ref.transpose(ref.exp(y))), ref.matmul(ref.transpose(ref.softmax(x, 1)), x),
     ref.sum(ref.reshape(y, 6, 4), 2), ref.add(ref.sum(y, 2), y),
     ref.sum(ref.matmul(typed("bf16", 4, 3), typed("bf16", 3, 6)), 2),
     ref.sum(ref.conv(new(1, 4, 5), new(4, 2, 2), nil, { groups = 2 }), 2), ref.max_pool(pointwise, { size = 2 }),
