@@ -177,6 +177,9 @@ def pytorch_values(folder):
     inputs = {name: it.clone() for name, it in (model.bind_weights() | model.bind(*arguments)[0]).items()}
     arguments = tree_map_only(torch.Tensor, widened, arguments)
     for layer in model.double().modules():
+        layer._parameters.update(
+            {name: widened(it) for name, it in layer.named_parameters("", False) if it.is_complex()}
+        )
         vars(layer).update({name: widened(it) for name, it in vars(layer).items() if torch.is_tensor(it)})
     torch.set_default_dtype(torch.float64)
     try:

@@ -1,5 +1,7 @@
 """Each rule and decomposition against PyTorch, by evaluating the graph that it makes. No kernel runs here."""
 
+import json
+
 from evaluator import disagreement
 from support import Case
 
@@ -30,6 +32,20 @@ CASES = {
         """,
         "torch.randn(2, 3, 2)",
         "self.turns, self.scale = torch.polar(torch.ones(5), torch.arange(5.0)), torch.tensor(0.5)",
+    ),
+    "spectra": (
+        """
+        fft, grid = torch.fft, x.view(2, 6, 7)
+        low = torch.zeros_like(fft.rfft2(grid))
+        low[:, :2, :3] = torch.einsum("ixy,ioxy->oxy", fft.rfft2(grid, norm="ortho")[:, :2, :3], self.w)
+        frames = torch.stft(x, 8, 3, window=y, return_complex=True)
+        turned = fft.ifftn(grid * 1j, dim=(0, 2), norm="forward") / (self.w[0, 0, 0, 0] + 2)
+        return (fft.irfft2(low, s=(6, 7)), frames.abs(), frames.angle().cos(), fft.fftshift(turned).imag,
+                fft.irfft(fft.rfft(x, 1030) * fft.rfft(y, 1030).conj()), fft.hfft(x, 9), fft.fft(x, 521).real,
+                torch.view_as_real(torch.where(x > 0, nn.functional.pad(fft.fft(x), (2, -2)), x) / y[0]))
+        """,
+        "torch.randn(2, 42), torch.randn(8)",
+        "self.w = nn.Parameter(torch.randn(2, 2, 2, 3, dtype=torch.cfloat))",
     ),
     "bits": (
         "return x & 15, x >> 4, x << 3, ~x, x ^ x.flip(0), y & 0xF0, y << 28 >> 28, y >> (x & 7), ~y, y.char() | -77",
@@ -126,6 +142,20 @@ class Operators(Case):
                 self.imported(self.write_model(*case))
                 self.assertLess(disagreement(self.folder), 1e-12)
                 self.run_tune("check", "--space", "model.lua")
+
+    def test_a_fixed_mask_gives_way_only_to_what_has_the_same_effect(self) -> None:
+        forward = """
+            row, column = torch.arange(3)[:, None], torch.arange(5)
+            hidden = torch.full((3, 5), -torch.inf).triu(1)
+            masks = row >= 0, row >= column, hidden, row + 2 >= column, hidden + 1, hidden.exp(), y[0, :, 0] > 0
+            return [nn.functional.scaled_dot_product_attention(x, y, y, it) for it in masks]
+        """
+        self.imported(self.write_model(forward, "torch.randn(2, 3, 4), torch.randn(2, 5, 4)"))
+        self.assertLess(disagreement(self.folder), 1e-12)
+        nodes = json.loads((self.folder / "model.graph.json").read_text())["nodes"]
+        options = [it["args"][3] for it in nodes if it["op"] == "attention"]
+        self.assertEqual([it["causal"] for it in options], [False, True, True, *[False] * 4])
+        self.assertEqual(["mask" in it for it in options], [*[False] * 3, *[True] * 4])
 
     def test_a_wrong_graph_disagrees(self) -> None:
         self.imported(self.write_model("return x.sin()"))

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch._decomp import get_decompositions
 
-from tunefork import grouping, resampling
+from tunefork import fourier, grouping, resampling
 from tunefork.rules import RULES, recurrence
 
 aten = torch.ops.aten
@@ -69,6 +69,15 @@ def _diagonal_scatter(x: Tensor, part: Tensor, *where: int) -> Tensor:
 def _as_strided_scatter(x: Tensor, part: Tensor, *where: Any) -> Any:
     is_whole = x.is_contiguous() and not x.storage_offset()
     return _written(x, part, lambda it: it.as_strided(*where)) if is_whole else NotImplemented
+
+
+def _pad(usual: Callable[..., Tensor], x: Tensor, amounts: list[int], *settings: Any) -> Tensor:
+    """PyTorch pads in a circle by a copy of everything for each side."""
+    if "circular" not in settings or min(amounts) < 0:
+        return usual(x, amounts, *settings)
+    for dim, (before, after) in enumerate(zip(amounts[::2], amounts[1::2], strict=True), 1):
+        x = x.index_select(-dim, torch.arange(-before, x.shape[-dim] + after) % x.shape[-dim])
+    return x
 
 
 @_of(aten.masked_scatter.default)
@@ -261,4 +270,5 @@ def table() -> dict[Any, Any]:
         name = op.__name__
         if op.namespace == "aten" and name.partition(".")[0] in RULES and name not in _OTHER_FORMS:
             del found[op]
-    return {**found, **resampling.decompositions(found), **grouping.decompositions(), **_OWN}
+    found[aten.pad.default] = functools.partial(_pad, found[aten.pad.default])
+    return {**found, **resampling.decompositions(found), **grouping.decompositions(), **fourier.DECOMPOSITIONS, **_OWN}

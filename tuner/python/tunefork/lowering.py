@@ -9,7 +9,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
-from tunefork import decompositions
+from tunefork import decompositions, masks
 from tunefork.errors import ModelError, UncoveredError, place_of_node, quietly
 from tunefork.graph import TYPES, Graph, Value, ancestors
 from tunefork.rules import RULES, Call, complex_numbers
@@ -247,6 +247,7 @@ def _needed(graph: torch.fx.Graph) -> list[torch.fx.Node]:
 def lower(trace: Trace, path: str) -> Lowered:
     with quietly():
         program = trace.program.run_decompositions(decompositions.table())
+    masks.drop_idle_masks(program.graph)
     lowering = _Lowering(trace, path)
     lowering.add_inputs(program)
     *calls, output = _needed(program.graph)

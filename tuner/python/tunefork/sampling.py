@@ -137,6 +137,8 @@ class Sampler(TorchDispatchMode):
                 raise NotImplementedError("a small tensor is filled from one that is too large to be made")
         else:
             result = op(*args, **kwargs)
+        if isinstance(result, torch.Tensor) and result.layout != torch.strided:
+            raise NotImplementedError("sparse tensors are not covered; use a dense one, or index_add")
         if isinstance(result, torch.Tensor) and result.numel():
             self._record(op, args, kwargs, operands, result, draws)
         elif draws or any(map(self.is_random, operands)):

@@ -73,6 +73,8 @@ def _refusal(node: Node, result: Any, operands: list[Any], device: torch.device)
         return "it is not one of PyTorch's own operators"
     if isinstance(node.target, torch._ops.HigherOrderOperator):
         return "it calls a graph of its own"
+    if name_of(node).startswith(("fft_", "stft")) and not name_of(node).endswith(("shift", "freq")):
+        return "as products, Fourier transforms might lose digits to the segment's precision class"
     if any(tensor.device != device for tensor in tensors):
         return f"it uses a tensor that is not on {device}"
     return "it is a check" if result is None and name_of(node).startswith(("_assert", "_check")) else None

@@ -57,6 +57,8 @@ def _bags_in_rows(index: torch.Tensor, table: torch.Tensor, mode: str = "mean", 
 
 class _Tracing(OnProcessor):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.is_autocast_enabled("cuda") and any(map(torch.is_tensor, args)):
+            raise NotImplementedError("autocast is on; give the layers the types that you want instead")
         if function in _CELLS and isinstance(args[3], bool):
             return recurrence.layers(_CELLS[function], *args)
         if function is torch.nn.functional.embedding_bag and _are_plain_rows(args[0], **kwargs):
@@ -160,6 +162,9 @@ def _export_any_call(path: str, model: torch.nn.Module, inputs: tuple[Any, ...])
     return program
 
 
+# Without a GPU, PyTorch would turn autocast off, and the graph would not have the model's types.
+@mock.patch("torch.cuda.amp.common.amp_definitely_not_available", lambda: False)
+@mock.patch("torch.cuda.is_bf16_supported", lambda *_, **__: True)
 def trace_source(path: str) -> Trace:
     sys.path.insert(0, str(Path(path).resolve().parent))
     sampler = Sampler()

@@ -1,4 +1,4 @@
-"""Complex tensors inside a model, as in rotary embeddings. Each is a pair of real values."""
+"""Complex tensors inside a model, as in rotary embeddings and spectra. Each is a pair of real values."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,7 +13,12 @@ from tunefork.rules.views import select
 
 # These do the same to both parts.
 _LINEAR = """clone alias detach view _unsafe_view squeeze unsqueeze permute expand slice select cat flip repeat index
-    index_select embedding gather _to_copy neg add sub sum mean""".split()  # noqa: SIM905
+    index_select embedding gather _to_copy neg add sub sum mean cumsum unfold diagonal tril triu copy slice_scatter
+    select_scatter index_put constant_pad_nd where full full_like empty empty_like scalar_tensor""".split()  # noqa: SIM905
+# By operator, the arguments that are complex in meaning, though they may be given as real.
+_PROMOTED = {"add": (0, 1), "sub": (0, 1), "copy": (1,), "where": (1, 2), "constant_pad_nd": (2,), "full": (1,),
+             "full_like": (1,), "scalar_tensor": (0,), "slice_scatter": (1,), "select_scatter": (1,),
+             "index_put": (2,), "_to_copy": (0,)}  # fmt: skip
 
 
 @dataclass
@@ -29,14 +34,57 @@ def split(call: Call, x: Value) -> Pair:
     return Pair(*parts)
 
 
-def _pair(x: Any) -> Pair:
-    return x if isinstance(x, Pair) else Pair(x, 0) if isinstance(x, Value) else Pair(x.real, x.imag)
+def _pair(call: Call, x: Any) -> Pair:
+    if isinstance(x, Value):
+        zeros = call.graph.expand(0, x.sizes)
+        zeros.shape = x.shape
+        return Pair(x, converted(call, zeros))
+    return x if isinstance(x, Pair) else Pair(x.real, x.imag)
+
+
+def _product(call: Call, op: str, a: Any, b: Any) -> Pair:
+    """One of the two may be real."""
+    add = call.graph.add
+    if isinstance(a, Value):
+        return Pair(*(add(op, a, it) for it in vars(_pair(call, b)).values()))
+    if isinstance(b, Value | int | float):
+        return Pair(add(op, a.real, b), add(op, a.imaginary, b))
+    a, b = _pair(call, a), _pair(call, b)
+    real = add("sub", add(op, a.real, b.real), add(op, a.imaginary, b.imaginary))
+    return Pair(real, add("add", add(op, a.real, b.imaginary), add(op, a.imaginary, b.real)))
+
+
+def _arithmetic(call: Call, x: Any, y: Any = None, *_: Any) -> Any:
+    """None for an operator that it does not know."""
+    name, add = call.name, call.graph.add
+
+    def square(z: Pair) -> Value:
+        return add("add", add("mul", z.real, z.real), add("mul", z.imaginary, z.imaginary))
+
+    def inverse(z: Any) -> Any:
+        if isinstance(z, Pair):
+            size = square(z)
+            return Pair(add("div", z.real, size), add("neg", add("div", z.imaginary, size)))
+        return add("reciprocal", z) if isinstance(z, Value) else 1 / z
+
+    if name in ("abs", "angle"):
+        return add("sqrt", square(x)) if name == "abs" else add("atan2", x.imaginary, x.real)
+    if name in ("_conj", "_conj_physical"):
+        return Pair(x.real, add("neg", x.imaginary))
+    if name in ("polar", "exp"):
+        size, angle = (x, y) if name == "polar" else (add("exp", x.real), x.imaginary)
+        return Pair(*(add("mul", size, add(it, angle)) for it in ("cos", "sin")))
+    if name in ("mul", "div"):
+        return _product(call, "mul", x, y if name == "mul" else inverse(y))
+    if name in ("mm", "bmm"):
+        return _product(call, "matmul", x, y)
+    return inverse(x) if name == "reciprocal" else None
 
 
 def apply(whole: Call, arguments: list[Any], named: dict[str, Any]) -> Any:
     """For an operator that takes or gives a complex tensor."""
     call, name, x = replace(whole, dtype=whole.dtype.to_real()), whole.name, arguments[0]
-    graph, add = call.graph, call.graph.add
+    graph = call.graph
 
     def part(value: Value) -> Value:
         value.shape, value.dtype = call.shape if value.shape is None else value.shape, value.dtype or call.dtype
@@ -46,26 +94,15 @@ def apply(whole: Call, arguments: list[Any], named: dict[str, Any]) -> Any:
         return split(call, x)
     if name == "view_as_real":
         return graph.concat([graph.reshape(it, [*call.shape[:-1], 1]) for it in vars(x).values()], len(call.shape) - 1)
-    if name == "abs":
-        return add("sqrt", add("add", add("mul", x.real, x.real), add("mul", x.imaginary, x.imaginary)))
     if name == "complex":
         return Pair(*(part(graph.expand(it, call.shape)) for it in arguments))
-    if name in ("_conj", "_conj_physical"):
-        return Pair(x.real, part(add("neg", x.imaginary)))
-    if name in ("polar", "exp"):
-        size, angle = arguments if name == "polar" else (add("exp", x.real), x.imaginary)
-        return Pair(*(part(add("mul", size, add(it, angle))) for it in ("cos", "sin")))
-    if name == "mul":
-        a, b = map(_pair, arguments)
-        real = add("sub", add("mul", a.real, b.real), add("mul", a.imaginary, b.imaginary))
-        return Pair(part(real), part(add("add", add("mul", a.real, b.imaginary), add("mul", a.imaginary, b.real))))
-    if name == "_to_copy" and isinstance(x, Value):
-        return Pair(part(converted(call, x)), part(graph.expand(0, call.shape)))
-    if name in ("add", "sub"):
-        arguments = list(map(_pair, arguments))
-    is_mixed = name == "cat" and not all(isinstance(it, Pair) for it in x)
-    if name not in _LINEAR or not whole.dtype.is_complex or is_mixed or isinstance(arguments[0], Value):
+    if found := _arithmetic(call, *arguments):
+        return Pair(part(found.real), part(found.imaginary)) if isinstance(found, Pair) else found
+    if name not in _LINEAR or not whole.dtype.is_complex:
         raise UncoveredError("is not covered for complex numbers")
+    arguments = [_pair(call, it) if i in _PROMOTED.get(name, ()) else it for i, it in enumerate(arguments)]
+    if name == "cat":
+        arguments[0] = [_pair(call, it) for it in x]
 
     def applied(field: str) -> Value:
         given = tree_map(lambda it: getattr(it, field) if isinstance(it, Pair) else it, arguments)
