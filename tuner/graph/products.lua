@@ -33,7 +33,9 @@ function products.matmul(a, b)
   local batch = graph.broadcast(left_batch, right_batch)
   if k ~= depth or not batch then check.fail("ref.matmul: cannot multiply %s by %s", show(a.shape), show(b.shape)) end
   local product
-  if graph.product(right_batch) == 1 then
+  if k == 1 then -- as for rotary angles, whose operands no class may round
+    product = operators.mul(left, right)
+  elseif graph.product(right_batch) == 1 then
     product = graph.node("matmul", { left.count // k, n }, { reshape(left, -1, k), reshape(right, k, n) })
   else
     product = graph.node("matmul", { graph.product(batch), m, n }, { stacked(left, batch), stacked(right, batch) })

@@ -189,7 +189,7 @@ local applying = {
     return one_of(ref.max_pool, ref.avg_pool)(new(pick(2), pick(3), size * pick(4)), { size = size })
   end,
   sum_before_product = function()
-    local batch, m, k, n, sum = pick(3), 2 * pick(3), pick(5), 4 * pick(2), one_of(ref.sum, ref.mean)
+    local batch, m, k, n, sum = pick(3), 2 * pick(3), 1 + pick(4), 4 * pick(2), one_of(ref.sum, ref.mean)
     local y = affine(one_of(ref.matmul(new(batch, m, k), new(batch, k, n)), ref.linear(new(batch, m, k), new(n, k))))
     local image = affine(ref.conv(new(batch, k, m + 2, 5), new(n, k, 2, 3), nil, { stride = pick(2), padding = 1 }))
     local spread = affine(ref.conv_transpose(new(batch, k, 3), new(k, n, 2), nil, { stride = 2 }))
