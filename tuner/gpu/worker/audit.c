@@ -81,8 +81,9 @@ static bool moves_outputs(Oracle *oracle, const Drawing *drawing, const Tensor *
 
 /* Whether a drawing gives the input another mean, or a wider spread, than the first set does. */
 static bool displaces(const Problem *problem, const Drawing *drawing, const Tensor *input) {
+    const Distribution *distribution = &drawing->set->inputs[input - problem->tensors];
     if (!drawing->stress)
-        return drawing->set->inputs[input - problem->tensors].ramped;
+        return distribution->ramped || (distribution->extreme && drawing->magnitude > 1);
     Twist twist = stress_twist(problem, drawing->stress, input, drawing->caution);
     return twist == TWIST_ABOVE || (twist == TWIST_SCALE && drawing->magnitude > 1);
 }
