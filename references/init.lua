@@ -25,7 +25,7 @@ local WIDE_TYPES = { f64 = true, i32 = true, u32 = true, i64 = true, u64 = true 
 local function lower(roots, targets, method, device, place)
   return Lowering.run(rewrite.for_kernels(roots, calls), targets, {
     real = method.math == "fp64" and "f64" or "f32", widens = method.widens or false, sm_count = device.sm_count,
-    block_threads = 256, vector_width = 4, rounding = place, calls = calls, math = method.math,
+    block_threads = 256, vector_width = 4, rounding = place, calls = calls, math = method.math, cooperates = true,
     conv_type = methods.NARROW_TYPES[method.math], channels_last = method.channels_last, own_types = method.own_types,
   })
 end

@@ -62,6 +62,8 @@ DEFINE_TEST(depthwise_convolutions) {
 }
 
 DEFINE_TEST(recurrent_layers) {
+    /* Two blocks of the reference then share each sequence. */
+    test_setenv("TUNEFORK_EMULATED_SMS", "6");
     check("sm_90", "recurrent", "recurrent", "clusters", "lstm,units=36", "parts=8 lanes=8 sequences=2 resident=true");
     check("sm_75", "recurrent", "recurrent", "clusters", "gru,units=19", "parts=1 lanes=4 sequences=4 resident=false");
 }

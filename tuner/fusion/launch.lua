@@ -11,6 +11,7 @@ local index = require "tuner.fusion.index"
 ---@field pointers { buffer: LoweredBuffer, offset: integer }[]
 ---@field items? integer the last argument
 ---@field is_dependent? boolean it waits for the launch before it by itself
+---@field is_cooperative? boolean its blocks wait for each other
 ---@field subgraphs? Subgraph[] the regions that it runs side by side
 ---@field not_in_place? table<LoweredBuffer, boolean> what must not share memory with the result; everything, when nil
 

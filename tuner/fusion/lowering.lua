@@ -17,6 +17,7 @@ local types = require "tuner.graph.types"
 ---@field vector_width integer
 ---@field tile_size? integer for generated products
 ---@field bounds_launches? boolean whether kernels promise the compiler their largest block
+---@field cooperates? boolean whether a kernel may count on all `sm_count` multiprocessors at once
 ---@field rounding? table the buffer that tells kernels how to round, for a graph with rounding's marks
 ---@field calls table<string, fun(lowering: Lowering, node: Node): Storage> by op, what the libraries run
 ---@field math? string the class of their arithmetic

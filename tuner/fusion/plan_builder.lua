@@ -26,6 +26,7 @@ local memory = require "tuner.graph.memory"
 ---@field grid? integer[]
 ---@field block? integer
 ---@field is_dependent? boolean the launch may start before the one before it has ended
+---@field is_cooperative? boolean
 ---@field operation? string
 ---@field attributes? table
 ---@field subgraph? Subgraph
@@ -166,7 +167,7 @@ function Builder:finish(block_limit)
       places = places, items = action.items, code = kernel and kernel.source.code, kernel = kernel and kernel.name,
       grid = action.grid, block = action.block, operation = action.operation, attributes = action.attributes,
       copy_bytes = action.copy_bytes, subgraph = action.subgraph, subgraphs = action.subgraphs,
-      is_dependent = action.is_dependent,
+      is_dependent = action.is_dependent, is_cooperative = action.is_cooperative,
     }
   end
   return { actions = actions, slot_bytes = slot_bytes }

@@ -4,6 +4,7 @@ local expression = require "tuner.fusion.expression"
 local graph = require "tuner.graph.graph"
 local kernels = require "tuner.fusion.kernels"
 local lines = require "tuner.fusion.lines"
+local operators = require "tuner.graph.operators"
 local product = require "tuner.fusion.product"
 local recurrence = require "tuner.fusion.recurrence"
 
@@ -80,7 +81,10 @@ function templates.recurrent(lowering, region)
   local real, start = lowering:real_of(node), node.inputs[4]
   local states = Builder.allocate(real, node.shape)
   lowering:compute(start, { buffer = states.buffer, offset = 0, shape = start.shape, strides = states.strides })
-  lowering.builder:add(recurrence.kernel(lowering, node, lowering:dense(node.inputs[2], real), states))
+  local batch = node.shape[2]
+  local arrivals = lowering.cooperates and recurrence.sharers(node, lowering.sm_count) > 1 and
+    lowering:compute(operators.full(0, batch), Builder.allocate("u32", { batch })) or nil
+  lowering.builder:add(recurrence.kernel(lowering, node, lowering:dense(node.inputs[2], real), states, arrivals))
   return states
 end
 

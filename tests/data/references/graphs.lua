@@ -182,7 +182,7 @@ function graphs.recurrences(r, new)
   return {
     lstm = lstm, memory = memory,
     gru = r.recurrent(new("f32", 3, 1, 15), new("f32", 15, 5), { cell = "gru", bias = new("f32", 15) }),
-    wide = r.recurrent(new("f32", 3, 2, 260), r.scale(new("f32", 260, 260), 0.0625), { cell = "tanh" }),
+    wide = r.recurrent(new("f32", 2, 67, 36), r.scale(new("f32", 36, 36), 0.125), { cell = "tanh" }),
     relu = r.recurrent(new("f32", 1, 2, 1), new("f32", 1, 1), { cell = "relu", hidden = new("f32", 2, 1) }),
   }
 end

@@ -12,7 +12,7 @@
 #define __shared__ static
 #define __launch_bounds__(threads)
 
-static struct { unsigned x, y; } threadIdx, blockIdx;
+static struct { unsigned x, y; } threadIdx, blockIdx, gridDim;
 
 template <class To, class From> To same_bits(From from) {
     To to;
@@ -73,6 +73,7 @@ static void run_block(unsigned count) {
 static void launch(void (*entry)(), void *const *given, unsigned grid_x, unsigned grid_y, unsigned block) {
     thread_main = entry;
     arguments = given;
+    gridDim = {grid_x, grid_y};
     for (blockIdx.y = 0; blockIdx.y < grid_y; blockIdx.y++) {
         for (blockIdx.x = 0; blockIdx.x < grid_x; blockIdx.x++) {
             run_block(block);

@@ -62,7 +62,8 @@ function generated.steps(listing, call, overlaps)
     elseif action.code then
       arguments[#arguments + 1] = action.items
       list[i] = steps.launch({ code = action.code, kernel = action.kernel, defines = {}, grid = action.grid,
-                               block = action.block, args = arguments, dependent = overlaps and action.is_dependent },
+                               block = action.block, args = arguments, dependent = overlaps and action.is_dependent,
+                               cooperative = action.is_cooperative },
                              false, launch_of[action.code])
       launch_of[action.code] = list[i]
     elseif action.operation then
