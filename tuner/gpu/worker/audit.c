@@ -79,13 +79,15 @@ static bool moves_outputs(Oracle *oracle, const Drawing *drawing, const Tensor *
     return false;
 }
 
-/* Whether a drawing gives the input another mean, or a wider spread, than the first set does. */
+/* Whether a drawing gives the input another mean, or a wider spread, than the first set does. Or whether its data is so
+ * large that biases no longer swamp what a deep network's early layers do. */
 static bool displaces(const Problem *problem, const Drawing *drawing, const Tensor *input) {
     const Distribution *distribution = &drawing->set->inputs[input - problem->tensors];
     if (!drawing->stress)
         return distribution->ramped || (distribution->extreme && drawing->magnitude > 1);
     Twist twist = stress_twist(problem, drawing->stress, input, drawing->caution);
-    return twist == TWIST_ABOVE || (twist == TWIST_SCALE && drawing->magnitude > 1);
+    return twist == TWIST_ABOVE ||
+           ((twist == TWIST_SCALE || drawing->stress->twist == TWIST_NEGATIVE) && drawing->magnitude > 1);
 }
 
 /* Other values of the same distribution leave a mean of millions as it is, and a factor does not change a mask. */
