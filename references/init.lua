@@ -13,6 +13,9 @@ local references = {}
 local BASELINE_LIMIT = 4
 -- Of attention that the reference holds at once: 2 GB in float64.
 local MOST_SCORES = 1 << 28
+-- Vectors make a kernel's code up to 16 times as long. For the small layers of a network, writing and compiling that
+-- takes far longer than it saves.
+local NETWORK_NODES, LEAST_FOR_VECTORS = 500, 1 << 24
 -- float32 cannot hold these.
 local WIDE_TYPES = { f64 = true, i32 = true, u32 = true, i64 = true, u64 = true }
 
@@ -21,25 +24,30 @@ local WIDE_TYPES = { f64 = true, i32 = true, u32 = true, i64 = true, u64 = true 
 ---@param method Method
 ---@param device { sm_count: integer }
 ---@param place? table
+---@param least_for_vectors? integer
 ---@return ActionList
-local function lower(roots, targets, method, device, place)
+local function lower(roots, targets, method, device, place, least_for_vectors)
   return Lowering.run(rewrite.for_kernels(roots, calls), targets, {
     real = method.math == "fp64" and "f64" or "f32", widens = method.widens or false, sm_count = device.sm_count,
     block_threads = 256, vector_width = 4, rounding = place, calls = calls, math = method.math, cooperates = true,
     conv_type = methods.NARROW_TYPES[method.math], channels_last = method.channels_last, own_types = method.own_types,
+    least_for_vectors = least_for_vectors,
   })
 end
 
 ---@param outputs Output[]
 ---@param device { sm_count: integer }
 ---@param place table the buffer that tells its kernels how to round
+---@param is_region? boolean
 ---@return ActionList that writes each output tensor's `expected`
-function references.reference(outputs, device, place)
+function references.reference(outputs, device, place, is_region)
   local tensors, roots = graph.roots(outputs)
   local targets = {}
   for i, tensor in ipairs(tensors) do targets[i] = tensor.expected end
   local defined = slicing.run(rewrite.define(roots), MOST_SCORES)
-  return lower(rounding.mark(defined), targets, { math = "fp64" }, device, place)
+  local is_of_network = is_region or #graph.order(defined) >= NETWORK_NODES
+  return lower(rounding.mark(defined), targets, { math = "fp64" }, device, place,
+               is_of_network and LEAST_FOR_VECTORS or nil)
 end
 
 ---@param outputs Output[]

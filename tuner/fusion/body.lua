@@ -24,7 +24,7 @@ local types = require "tuner.graph.types"
 ---@field largest_index integer
 ---@field aligned? { text: string, width: integer } a position that the kernel keeps to multiples of that width
 ---@field private widens boolean?
----@field private lines { name?: string, text: string }[]
+---@field private lines { name?: string, type?: string, text: string }[] statements, and expressions with their names
 ---@field private names table<string, string>
 local Body = {}
 Body.__index = Body
@@ -41,7 +41,7 @@ function Body.new(widens)
     if not body.names[key] then
       local name = "v" .. #body.lines
       body.names[key] = name
-      table.insert(body.lines, { name = name, text = ("const %s %s = %s;"):format(type, name, expression) })
+      table.insert(body.lines, { name = name, type = type, text = expression })
     end
     return body.names[key]
   end
@@ -74,7 +74,10 @@ function Body:flush(indent)
     end
   end
   for i, line in ipairs(self.lines) do
-    if needed[i] then kept[#kept + 1] = indent .. line.text end
+    if needed[i] then
+      kept[#kept + 1] = not line.name and indent .. line.text or
+        indent .. "const " .. line.type .. " " .. line.name .. " = " .. line.text .. ";"
+    end
   end
   self.lines, self.names, self.values = {}, {}, {}
   return table.concat(kept, "\n")

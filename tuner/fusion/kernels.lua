@@ -8,6 +8,13 @@ local launch = require "tuner.fusion.launch"
 
 local kernels = {}
 
+---@param context Context
+---@param count integer of the elements that a kernel goes through
+---@return integer
+local function vector_width(context, count)
+  return count < (context.least_for_vectors or 0) and 1 or context.vector_width
+end
+
 ---For a transposition: each thread takes a tile that is a vector wide along both contiguous dimensions, and up to
 ---eight neighbouring threads line up along the one that is read, which makes a 128-byte line.
 ---@param body Body
@@ -48,9 +55,9 @@ function kernels.map(context, node, target)
   end
   local lanes, items
   if read then
-    lanes, items = tiles(body, shape, written, read, context.vector_width)
+    lanes, items = tiles(body, shape, written, read, vector_width(context, node.count))
   else
-    local width = context.vector_width * (dialect.types[target.buffer.type].bytes < 4 and 2 or 1)
+    local width = vector_width(context, node.count) * (dialect.types[target.buffer.type].bytes < 4 and 2 or 1)
     lanes, items = launch.runs(body, shape, written or #shape, index.gcd(node.count, width))
   end
   body:store(target, lanes, expression.read(body, locate, node, lanes))
@@ -108,7 +115,7 @@ function kernels.share_reduction(context, node)
   local x, dim, block = node.inputs[1], node.attributes.dim, context.block_threads
   local length = x.shape[dim]
   local along = node.count == 1 or expression.contiguous_dims(context.locate, x)[dim] or false
-  local width = index.gcd(along and length or node.count, context.vector_width)
+  local width = index.gcd(along and length or node.count, vector_width(context, x.count))
   local items, steps = along and node.count or node.count // width, along and length // width or length
   -- Across, eight threads make a 128-byte line; fewer items than that leave room for larger teams.
   local team, largest_team = 1, along and block or block // math.min(items, 8)

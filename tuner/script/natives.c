@@ -322,6 +322,9 @@ static int scale_limits(lua_State *state) {
     Script *script = script_of(state);
     int factor = (int)luaL_checkinteger(state, 1);
     script->limit_scale = factor > script->limit_scale ? factor : script->limit_scale;
+    /* Writing a large graph's kernels makes little but garbage, and every collection goes through the whole graph. */
+    if (factor > 1)
+        lua_gc(state, LUA_GCINC, 400, 0, 0);
     return 0;
 }
 

@@ -190,7 +190,8 @@ end
 ---@return table
 function problems.lower_reference(instance)
   local place = buffers.rounding(#instance.tensors)
-  return plans.encode(generated.steps(references.reference(instance.outputs, instance.context.device, place)), {})
+  local listing = references.reference(instance.outputs, instance.context.device, place, instance.region ~= nil)
+  return plans.encode(generated.steps(listing), {})
 end
 
 ---@param instance Instance
