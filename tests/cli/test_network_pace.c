@@ -111,10 +111,28 @@ DEFINE_TEST(the_best_is_tried_with_each_value_of_a_parameter_that_acts_in_place)
     assert_fails(TOY(NULL), 2, "parameter in in_place: 'wiat'");
 }
 
+DEFINE_TEST(a_small_graph_prepares_its_baselines_first_and_starts_each_sanitizer_once) {
+    net_write("");
+    use_real_compiler_and_fake_gpu();
+    test_setenv("FAKE_SPANS", "hash");
+    test_write("toy.lua", "return task { name = 'toy', shapes = { s = { n = 4096 } },\n"
+                          "  tensors = function(s) return { x = input('f32', s.n), y = output('f32', s.n) } end,\n"
+                          "  reference = function(t) return { y = ref.relu(t.x) } end }");
+    cJSON *result = toy_result(TOY("--set=map.block=256", "--set=map.width=4", "--set=map.unroll=1"));
+    assert_null(json_get(result, "unsanitized"));
+    const char *log = test_read(TOY_LOG);
+    assert_true(strstr(log, "choose ") && strstr(log, "choose ") < strstr(log, "measure "));
+    /* Vetting takes over the two tools, and starts no others. */
+    assert_int_equal(toy_logged("start "), 3);
+    assert_int_equal(toy_logged("launch "), 2);
+    assert_int_equal(toy_logged("choose "), 1);
+}
+
 RUN_TESTS(TEST(the_best_is_tried_with_each_value_of_a_parameter_that_acts_in_place),
           TEST(other_families_compile_while_the_first_network_is_measured),
           TEST(a_slow_compile_ahead_does_not_hold_up_the_first_network),
           TEST(a_compile_ahead_that_the_budget_never_reaches_is_abandoned), TEST(the_conditions_are_told_once),
           TEST(rounds_too_small_for_the_cores_are_joined), TEST(variants_that_cannot_win_cause_no_assembly),
           TEST(assemblies_that_would_outlast_their_rounds_wait_for_the_end),
-          TEST(a_family_far_behind_waits_but_loses_no_variant))
+          TEST(a_family_far_behind_waits_but_loses_no_variant),
+          TEST(a_small_graph_prepares_its_baselines_first_and_starts_each_sanitizer_once))

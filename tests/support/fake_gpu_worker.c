@@ -328,7 +328,7 @@ static cJSON *answer(const cJSON *request) {
     else if (text_equal(kind, "profile"))
         json_set_number(json_set(reply, "counters", cJSON_CreateObject()), "dram_read_bytes",
                         read_pretence(json_get(request, "build")).span_ns);
-    else
+    else if (text_equal(kind, "launch"))
         launch_bare(request);
     return reply;
 }

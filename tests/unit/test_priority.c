@@ -6,14 +6,21 @@ typedef struct {
     EarlyStop early_stop;
     double span_us, floor_us;
     size_t since_gain, pending;
-    double other_us; /* of a second region, whose search is exhausted */
+    double other_us;                   /* of a second region, whose search is exhausted */
+    double known_trials, suggested_us; /* of a search nearby, and what its leader takes here */
 } Situation;
 
 static bool goes_on(Situation situation) {
     Space task = {0}, template = {.is_template = true};
     Instance instances[] = {{.space = &task}, {.space = &template}};
     Testbed testbeds[] = {{.instance = &instances[0]}, {.instance = &instances[1], .task = &instances[0]}};
-    TrialIndex trials = {0};
+    Config suggestion = {.family = 1};
+    TrialEntry entry = {
+        {1, 1}, .cost = (float)(1e3 * situation.suggested_us), .outcome = OUTCOME_TIMED, .counts = true};
+    SCOPED(digest_map_free) DigestMap places = {0};
+    digest_map_put(&places, config_digest(&suggestion), 0);
+    digest_map_put(&places, entry.binary_key, 0);
+    TrialIndex trials = {.entries = &entry, .by_config = places, .by_binary = places};
     Variant variants[] = {{.cost = 1e3 * situation.span_us}, {.cost = 1e3 * situation.other_us}};
     Part whole = {&testbeds[0], &trials, .exhausted = true};
     Part region = {&testbeds[1],
@@ -23,6 +30,9 @@ static bool goes_on(Situation situation) {
                    .since_gain = situation.since_gain,
                    .pending = situation.pending,
                    .traffic_ns = 1e3 * situation.floor_us,
+                   .earlier = &suggestion,
+                   .earlier_count = 1,
+                   .known_trials = situation.known_trials,
                    .pilot = &region};
     Part other = {&testbeds[1],       &trials,           .variants = &variants[1],
                   .variant_count = 1, .exhausted = true, .pilot = &other};
@@ -48,5 +58,14 @@ DEFINE_TEST(a_plateau_is_shorter_near_the_floor_and_for_a_small_share) {
     assert_true(goes_on((Situation){stop, .span_us = 2, .since_gain = 2, .other_us = 18000}));
 }
 
+DEFINE_TEST(trials_nearby_shorten_a_plateau_while_their_leader_is_confirmed) {
+    const EarlyStop stop = STOP_AT_FLOOR_OR_PLATEAU;
+    assert_false(goes_on((Situation){stop, .span_us = 100, .since_gain = 8, .known_trials = 40, .suggested_us = 101}));
+    assert_true(goes_on((Situation){stop, .span_us = 100, .since_gain = 7, .known_trials = 400, .suggested_us = 101}));
+    assert_true(goes_on((Situation){stop, .span_us = 100, .since_gain = 31, .known_trials = 40, .suggested_us = 105}));
+    assert_true(goes_on((Situation){stop, .span_us = 100, .since_gain = 27, .known_trials = 4, .suggested_us = 100}));
+}
+
 RUN_TESTS(TEST(a_region_stops_at_its_floor_unless_it_fits_in_the_cache_or_has_a_budget),
-          TEST(a_plateau_is_shorter_near_the_floor_and_for_a_small_share))
+          TEST(a_plateau_is_shorter_near_the_floor_and_for_a_small_share),
+          TEST(trials_nearby_shorten_a_plateau_while_their_leader_is_confirmed))

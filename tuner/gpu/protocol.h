@@ -8,6 +8,8 @@
  *   {request: "problem", problem, support: [path], {sets: [{name, magnitude}], warnings: [text]}
  *    reference: [path], cache, timer, audit}
  *   {request: "measure", build, rival_ns}          a trial
+ *   {request: "choose", entries: [a baseline's     {}, once it has the algorithms for the next finals with baselines
+ *    build]}
  *   {request: "finals", entries: [build, with      {entries: [trial, with "libraries": [text]], conditions}
  *    "baseline": true for one], hurried,
  *    seed: for fresh inputs, if they are wanted,

@@ -31,9 +31,10 @@ typedef struct {
     /* Told when a stage's variant, an element of an entry's "stages", fails in vetting; may be NULL. */
     bool (*disqualify_stage)(void *context, const cJSON *choice, const Trial *failure, Error *error);
     void *context;
-    DigestMap vetted;        /* by binary key; see schedule/finals/vetting.h */
-    double sanitizing_end_s; /* when a long run of the sanitizer is cut short; 0 for never */
-    const char *unsanitized; /* why the sanitizer did not check one of those; else NULL */
+    DigestMap vetted;                  /* by binary key; see schedule/finals/vetting.h */
+    double sanitizing_end_s;           /* when a long run of the sanitizer is cut short; 0 for never */
+    const char *unsanitized;           /* why the sanitizer did not check one of those; else NULL */
+    struct Sanitizer *early_sanitizer; /* see schedule/finals/sanitize.h */
     TestbedState state;
     Build support, reference;
     Digest reference_key; /* of a reference that is a kernel, once it is known; see binary_keys.h */

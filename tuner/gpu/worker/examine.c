@@ -129,16 +129,26 @@ static void time_by_turns(Entry *entries, size_t count, Oracle *oracle, Timer *t
     }
 }
 
-cJSON *examine_finalists(Oracle *oracle, Timer *timer, const cJSON *request) {
+cJSON *examine_baselines(Oracle *oracle, Timer *timer, DigestMap *algorithms, const cJSON *request) {
+    const cJSON *listed = json_get(request, "entries");
+    size_t count = json_count(listed);
+    Entry *entries = entries_bind(oracle->workspace, listed->child, count);
+    for (Entry *entry = entries; entry < entries + count; entry++)
+        algorithms_choose(&entry->candidate, oracle, timer, algorithms, INFINITY);
+    gpu_wait(oracle->workspace->gpu);
+    entries_release(entries, count);
+    return cJSON_CreateObject();
+}
+
+cJSON *examine_finalists(Oracle *oracle, Timer *timer, DigestMap *algorithms, const cJSON *request) {
     const Problem *problem = &oracle->workspace->problem;
     const cJSON *listed = json_get(request, "entries");
     size_t count = json_count(listed);
     double start_s = clock_now_s(), time_s = json_number(request, "time_s", INFINITY);
     Entry *entries = entries_bind(oracle->workspace, listed->child, count);
-    SCOPED(digest_map_free) DigestMap chosen = {0};
     for (Entry *entry = entries; entry < entries + count; entry++) {
         if (entry->is_baseline)
-            algorithms_choose(&entry->candidate, oracle, timer, &chosen, start_s + CHOOSING_PART * time_s);
+            algorithms_choose(&entry->candidate, oracle, timer, algorithms, start_s + CHOOSING_PART * time_s);
         validate_run(&entry->candidate, oracle, &oracle->drawings[0], "");
         entry_capture(entry);
     }

@@ -30,6 +30,7 @@ typedef struct {
     char bus_id[32];
     CUstream stream;
     Library *library;
+    bool has_used_library;
     CUfunction support[SUPPORT_KERNEL_COUNT];
     CUdeviceptr findings;
     CUdeviceptr rounding; /* a SupportRounding, for references */

@@ -1,6 +1,9 @@
 /* The GPU worker: answers the requests of gpu/protocol.h, one at a time, until its channel closes. */
+#include <math.h>
+#include <poll.h>
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "gpu/worker/audit.h"
 #include "gpu/worker/capture.h"
 #include "gpu/worker/conditions.h"
@@ -10,10 +13,16 @@
 #include "gpu/worker/residents.h"
 #include "gpu/worker/vet.h"
 
+/* Requests that follow at once share a turn on the GPU, up to this long. A network has hundreds of brief ones, and each
+ * would otherwise wait for every other run's longest. */
+static const double TURN_S = 1;
+enum { NEXT_REQUEST_MS = 15 };
+
 typedef struct {
     Gpu gpu;
     Timer timer;
     Residents residents;
+    DigestMap algorithms; /* chosen for the next finals' baselines */
     /* The present problem's. */
     CacheMode cache;
     Oracle *oracle;
@@ -62,9 +71,13 @@ static cJSON *load_problem(Worker *worker, const cJSON *request) {
 /* Baselines come last, once the stages are done with, and need memory of their own. */
 static cJSON *hold_finals(Worker *worker, const cJSON *request) {
     const cJSON *entries = json_get(request, "entries");
-    if (json_flag(cJSON_GetArrayItem(entries, cJSON_GetArraySize(entries) - 1), "baseline"))
+    bool has_baselines = json_flag(cJSON_GetArrayItem(entries, cJSON_GetArraySize(entries) - 1), "baseline");
+    if (has_baselines)
         residents_make_room(&worker->residents);
-    return examine_finalists(worker->oracle, &worker->timer, request);
+    cJSON *reply = examine_finalists(worker->oracle, &worker->timer, &worker->algorithms, request);
+    if (has_baselines)
+        digest_map_free(&worker->algorithms);
+    return reply;
 }
 
 static cJSON *launch_all(Worker *worker, const cJSON *request) {
@@ -88,6 +101,8 @@ static cJSON *answer(Worker *worker, const cJSON *request) {
         return load_problem(worker, request);
     if (oracle && text_equal(kind, "measure"))
         return examine_variant(oracle, &worker->timer, request);
+    if (oracle && text_equal(kind, "choose"))
+        return examine_baselines(oracle, &worker->timer, &worker->algorithms, request);
     if (oracle && text_equal(kind, "finals"))
         return hold_finals(worker, request);
     if (oracle && text_equal(kind, "vet"))
@@ -105,6 +120,11 @@ static cJSON *answer(Worker *worker, const cJSON *request) {
     gpu_fail(&worker->gpu, STATUS_ENVIRONMENT, "the worker did not expect the request '%s'", kind);
 }
 
+static bool keeps_turn(const Gpu *gpu, double from_s) {
+    return clock_now_s() < from_s + TURN_S &&
+           poll(&(struct pollfd){.fd = gpu->channel.descriptor, .events = POLLIN}, 1, NEXT_REQUEST_MS) > 0;
+}
+
 int main(int count, char **words) {
     static Worker worker;
     Gpu *gpu = &worker.gpu;
@@ -120,15 +140,21 @@ int main(int count, char **words) {
     SCOPED(json_free) cJSON *reply = greeting(gpu);
     bool is_heard = channel_send(&gpu->channel, reply);
     gpu_open(gpu);
+    double turn_from_s = INFINITY;
     for (cJSON *request; is_heard && (request = channel_receive(&gpu->channel)); cJSON_Delete(request)) {
         cJSON_Delete(reply);
         chores_start(&gpu->chores);
         gpu_claim(gpu, text_equal(json_string(request, "request", ""), "launch"));
+        turn_from_s = fmin(turn_from_s, clock_now_s());
         reply = answer(&worker, request);
-        gpu_yield(gpu);
+        gpu_wait(gpu);
         json_set_integer(reply, "peak_bytes", gpu->peak_bytes);
         json_set(reply, "spent", chores_encode(&gpu->chores));
         is_heard = channel_send(&gpu->channel, reply);
+        if (!keeps_turn(gpu, turn_from_s)) {
+            sharing_end_turn(&gpu->sharing);
+            turn_from_s = INFINITY;
+        }
     }
     return 0;
 }

@@ -222,13 +222,14 @@ bool runnable_bind(Runnable *runnable, Workspace *workspace, const Plan *plan, c
         if (!accepted(runnable, cuModuleLoadData(&runnable->modules[i], loaded[i].cubin), plan->units[i].source.name))
             return false;
     }
-    /* Loading a library and preparing its calls can take the host seconds, in which other runs may have the GPU. */
+    /* Loading a library and listing a baseline's algorithms can take the host seconds, in which other runs may have the
+     * GPU. A reference asks for one algorithm only. */
     bool has_yielded = false;
     for (size_t i = 0; i < plan->step_count && !runnable->refusal; i++) {
         const Step *step = &plan->steps[i];
-        if (step->kind == STEP_LIBRARY && !has_yielded) {
+        if (step->kind == STEP_LIBRARY && !has_yielded && (!expected || !workspace->gpu->has_used_library)) {
             gpu_yield(workspace->gpu);
-            has_yielded = true;
+            has_yielded = workspace->gpu->has_used_library = true;
         }
         if (step->kind == STEP_LAUNCH)
             bind_launch(runnable, step, &loaded[step->unit].kernels[step->name], &runnable->steps[i]);

@@ -120,7 +120,10 @@ static size_t list_runners(const Contest *contest, Contestant **runners) {
 
 static cJSON *call_worker(Contest *contest, Contestant **runners, size_t count, Error *error) {
     cJSON *request = cJSON_CreateObject(), *entries = json_set(request, "entries", cJSON_CreateArray());
-    json_set_string(request, "request", contest->kind == CONTEST_ITEMISED ? "itemise" : "finals");
+    json_set_string(request, "request",
+                    contest->kind == CONTEST_ITEMISED   ? "itemise"
+                    : contest->kind == CONTEST_CHOOSING ? "choose"
+                                                        : "finals");
     if (contest->kind < CONTEST_REHEARSAL)
         json_set_integer(request, "seed", contest->seed);
     json_set_bool(request, "hurried", contest->hurried);
@@ -168,13 +171,27 @@ static void warn_of_baselines(const Contest *contest) {
                   last->build.trial.detail);
 }
 
-bool contest_run(Contest *contest, Error *error) {
+static bool enter_baselines(Contest *contest, Error *error) {
     Instance *instance = contest->testbed->instance;
-    bool has_baselines = !contest->hurried && contest->kind < CONTEST_REHEARSAL;
-    if (has_baselines && !instance_lower_baselines(instance, error))
-        return false;
-    for (size_t i = 0; has_baselines && i < instance->baseline_count; i++)
+    bool lowered = instance_lower_baselines(instance, error);
+    for (size_t i = 0; lowered && i < instance->baseline_count; i++)
         add(contest, STANDING_BASELINE)->build.plan = instance->baselines[i];
+    return lowered;
+}
+
+bool contest_prepare_baselines(Testbed *testbed, Error *error) {
+    SCOPED(contest_free) Contest contest = contest_make(CONTEST_CHOOSING, testbed, NULL, false, SANITIZE_NEVER);
+    if (!enter_baselines(&contest, error) || !build_all(&contest, error))
+        return false;
+    SCOPED(memory_free) Contestant **runners = memory_new(contest.count + 1, sizeof(Contestant *));
+    size_t count = list_runners(&contest, runners);
+    SCOPED(json_free) cJSON *reply = count ? call_worker(&contest, runners, count, error) : NULL;
+    return reply || !count;
+}
+
+bool contest_run(Contest *contest, Error *error) {
+    if (!contest->hurried && contest->kind < CONTEST_REHEARSAL && !enter_baselines(contest, error))
+        return false;
     /* Inputs that no earlier run, and so no kernel's author, has seen. */
     const double now[] = {clock_now_s(), getpid()};
     contest->seed = (int64_t)(digest_bytes(now, sizeof now).low >> 32);

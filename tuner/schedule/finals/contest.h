@@ -13,6 +13,8 @@ Contestant *contest_enter(Contest *contest, const Config *config, Error *error);
 Contestant *contest_enter_stored(Contest *contest, const cJSON *entry, Standing standing, Error *error);
 /* Enters the baselines, and runs. A contestant that faults or hangs is out, and the others start over. */
 bool contest_run(Contest *contest, Error *error);
+/* Has the worker load the problem and choose the baselines' algorithms now, which spares the finals that time. */
+bool contest_prepare_baselines(Testbed *testbed, Error *error);
 /* Leaves it ready for other contestants. */
 void contest_free(Contest *contest);
 

@@ -40,6 +40,7 @@ typedef enum {
     CONTEST_REHEARSAL,   /* its figures are not reported, so it has no baselines, fresh inputs, vetting or warnings */
     CONTEST_RECALLED,    /* a rehearsal in which none runs whose binary has a trial already */
     CONTEST_ITEMISED,    /* a rehearsal that times each step, always by span */
+    CONTEST_CHOOSING,    /* only the baselines' algorithms are timed */
 } ContestKind;
 
 typedef struct {

@@ -57,15 +57,19 @@ static Source disturbed_source(const Source *original, Arena *arena) {
                     .has_macro_include = original->has_macro_include};
 }
 
+void probe_disturb(Plan *plan, Arena *arena) {
+    const Unit *originals = plan->units;
+    plan->units = arena_new(arena, plan->unit_count, sizeof(Unit));
+    for (size_t i = 0; i < plan->unit_count; i++) {
+        plan->units[i] = originals[i];
+        plan->units[i].source = disturbed_source(&originals[i].source, arena);
+    }
+}
+
 Probe *probe_disturbed(Probes *all, const Probe *original) {
     Probe *probe = create(all, original->testbed, original->owner);
-    Plan *plan = &probe->build.plan;
-    *plan = original->build.plan;
-    plan->units = arena_new(&probe->build.arena, plan->unit_count, sizeof(Unit));
-    for (size_t i = 0; i < plan->unit_count; i++) {
-        plan->units[i] = original->build.plan.units[i];
-        plan->units[i].source = disturbed_source(&plan->units[i].source, &probe->build.arena);
-    }
+    probe->build.plan = original->build.plan;
+    probe_disturb(&probe->build.plan, &probe->build.arena);
     probe->build.is_instrumented = true;
     probe->choice = original->choice;
     probe->where = original->where;

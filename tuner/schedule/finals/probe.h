@@ -32,6 +32,9 @@ Probe *probe_disturbed(Probes *all, const Probe *original);
 /* The default variant in the same place; it is rejected if there is none. */
 Probe *probe_of_default(Probes *all, const Probe *original);
 
+/* Gives a plan the units that probe_disturbed compiles. */
+void probe_disturb(Plan *plan, Arena *arena);
+
 void probes_add(Probes *probes, Probe *probe);
 bool probes_await_compiles(const Probes *probes, Error *error);
 void probes_free(Probes *all);

@@ -84,6 +84,13 @@ static bool is_exclusive(const Sanitizer *sanitizer) {
 
 bool sanitizer_start(Sanitizer *sanitizer, Testbed *testbed, Sanitizing sanitizing, Probes *all) {
     *sanitizer = (Sanitizer){testbed, sanitizing, .all = all, .end_s = INFINITY};
+    Sanitizer *early = testbed->early_sanitizer;
+    if (early) {
+        memcpy(sanitizer->clients, early->clients, sizeof early->clients);
+        sanitizer->arena = early->arena;
+        *early = (Sanitizer){0};
+        testbed->early_sanitizer = NULL;
+    }
     Error error;
     if (sanitizer->sanitizing == SANITIZE_NEVER) {
         testbed->unsanitized = "declined";
@@ -97,6 +104,11 @@ bool sanitizer_start(Sanitizer *sanitizer, Testbed *testbed, Sanitizing sanitizi
     for (int tool = 0; tool < TOOL_COUNT && !is_exclusive(sanitizer); tool++)
         start_tool(sanitizer, (SanitizerTool)tool, &error);
     return true;
+}
+
+void sanitizer_start_early(Sanitizer *sanitizer, Testbed *testbed, Sanitizing sanitizing) {
+    if (sanitize_check_available(&(Error){0}) && sanitizer_start(sanitizer, testbed, sanitizing, NULL))
+        testbed->early_sanitizer = sanitizer;
 }
 
 /* The first lines of the sanitizer's own, without their marks. */
@@ -313,6 +325,8 @@ bool sanitizer_run(Sanitizer *sanitizer, Error *error) {
 }
 
 void sanitizer_free(Sanitizer *sanitizer) {
+    if (sanitizer->testbed && sanitizer->testbed->early_sanitizer == sanitizer)
+        sanitizer->testbed->early_sanitizer = NULL;
     for (int tool = 0; tool < TOOL_COUNT; tool++) {
         gpu_client_stop(&sanitizer->clients[tool]);
         free(sanitizer->probes[tool].list);

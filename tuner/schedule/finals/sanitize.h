@@ -9,7 +9,7 @@ typedef enum { SANITIZE_NEVER, SANITIZE_IF_POSSIBLE, SANITIZE_REQUIRED } Sanitiz
 typedef enum { TOOL_MEMCHECK, TOOL_RACECHECK, TOOL_COUNT } SanitizerTool;
 
 /* A zeroed Sanitizer has not started; probes may be added to it all the same. */
-typedef struct {
+typedef struct Sanitizer {
     Testbed *testbed; /* the task's, which has been ready */
     Sanitizing sanitizing;
     Probes *all;               /* owns the probes that are made on the way */
@@ -27,6 +27,8 @@ bool sanitize_is_satisfied(Sanitizing sanitizing, const Result *result);
 
 /* Starts the tools, which takes them seconds, unless the GPU allows only one process. False if they will not run. */
 bool sanitizer_start(Sanitizer *sanitizer, Testbed *testbed, Sanitizing sanitizing, Probes *all);
+/* The same long before there is anything to vet: the testbed's next sanitizer_start takes the tools over. */
+void sanitizer_start_early(Sanitizer *sanitizer, Testbed *testbed, Sanitizing sanitizing);
 /* A probe that a tool objects to fails, with the start of the report. If a tool cannot do its work, the testbed is told
  * why, which is an error only where the sanitizer is required. The GPU worker should be idle: taking turns with the
  * tools makes its checks slower than waiting for them would. */

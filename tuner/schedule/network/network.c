@@ -36,6 +36,8 @@ static const double VETTING_A_PROBLEM_S = 3, VETTING_PART = 0.5;
 static const double GENERATED_BUDGET = 96;
 /* A checkpoint meets every stress set, which may cost more than a search of `auto` that has lasted less than this. */
 static const double UNSAVED_S = 30;
+/* With more launches in its reference, a graph's regions have work for the GPU before the task's own is compiled. */
+enum { HEAD_START_STEPS = 32 };
 
 Network *network_create(const NetworkSetup *setup) {
     const TuningSettings *tuning = setup->tuning;
@@ -56,6 +58,7 @@ Network *network_create(const NetworkSetup *setup) {
 void network_free(Network *network) {
     if (!network)
         return;
+    compiler_forget_anticipated(network->setup.testbed->workers->compiler);
     capture_close(&network->sketches);
     sketches_free(&network->sketches);
     cJSON_Delete(network->untuned);
@@ -219,8 +222,10 @@ static bool prepare_baselines(Network *network, Error *error) {
 /* The deeper assembly takes about twice as long, and the finals need their part of what is left. */
 static bool settle(Network *network, double until_s, Error *error) {
     size_t depth = can_afford_assembly(network, (until_s - clock_now_s()) / 4) ? LAST_DEPTH : DEPTH;
-    return network_is_vetted(network) || ((network_is_assembled(network) || assemble(network, depth, error)) &&
-                                          prepare_baselines(network, error) && network_vet_best(network, error));
+    return network_is_vetted(network) ||
+           ((interrupt_requested() || precompile_vetting(&network->sketches.parts, error)) &&
+            (network_is_assembled(network) || assemble(network, depth, error)) && prepare_baselines(network, error) &&
+            network_vet_best(network, error));
 }
 
 bool network_search(Network *network, const SearchFrame *frame, Error *error) {
@@ -241,12 +246,17 @@ bool network_search(Network *network, const SearchFrame *frame, Error *error) {
     if (network->setup.tuning->budget_is_default)
         network->budget = usual_budget;
     const Space *space = network->setup.testbed->instance->space;
-    for (size_t pass = 0; pass == 0 || (pass < GENERATED_PASSES && space_is_generated(space) &&
+    network->wants_head_start = network->setup.tuning->budget_is_default && space_is_generated(space) &&
+                                problem->reference.step_count <= HEAD_START_STEPS;
+    bool healthy = true;
+    for (size_t pass = 0; pass == 0 || (healthy && pass < GENERATED_PASSES && space_is_generated(space) &&
                                         !interrupt_requested() && trial_index_best_cost(network->setup.trials) <= 0);
          pass++)
-        if (!search_parts(network, frame, usual_budget, error) ||
-            !settle(network, frame->deadline_s - vetting_s, error))
-            return false;
+        healthy =
+            search_parts(network, frame, usual_budget, error) && settle(network, frame->deadline_s - vetting_s, error);
+    sanitizer_free(&network->early_sanitizer);
+    if (!healthy)
+        return false;
     region_cache_write(&network->sketches.parts);
     return network_brief_finals(network, error);
 }

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/clock.h"
+#include "schedule/finals/contest.h"
 #include "schedule/interrupt.h"
 #include "schedule/network/assembly.h"
 #include "schedule/network/capture.h"
@@ -49,8 +50,9 @@ static bool propose_for_task(Network *network, Error *error) {
     if (healthy && build.plan.call_count) {
         size_t known = network->sketches.parts.count;
         const Sketch *sketch = sketches_add(&network->sketches, &config, &build, error);
-        healthy =
-            sketch && (sketch_is_complete(sketch) || precompile_sketch(whole->testbed, &sketch->outline.plan, error));
+        healthy = sketch && (sketch_is_complete(sketch) ||
+                             (precompile_sketch(whole->testbed, &sketch->outline.plan, error) &&
+                              precompile_regions(&network->sketches.parts, sketch, network->budget, error)));
         network->priority.task_charge += network->sketches.parts.count - known;
     } else if (healthy && !whole->exhausted &&
                (!has_valid_whole(network) || config_digest(&config).low % shard.count == shard.index)) {
@@ -126,6 +128,16 @@ static bool give_first_trials(Network *network, Error *error) {
     return healthy && assembly_of_leaders(sketches, fresh, count, error);
 }
 
+/* The first variants take seconds to compile. Meanwhile the GPU does what the end of the run would wait for. */
+static bool take_head_start(Network *network, Error *error) {
+    Testbed *task = network->whole.testbed;
+    if (!network->wants_head_start)
+        return true;
+    network->wants_head_start = false;
+    sanitizer_start_early(&network->early_sanitizer, task, network->setup.finals->sanitizing);
+    return contest_prepare_baselines(task, error);
+}
+
 bool network_open_sketches(Network *network, Error *error) {
     Sketches *sketches = &network->sketches;
     bool healthy = evaluator_pause(network->evaluator, error);
@@ -136,7 +148,7 @@ bool network_open_sketches(Network *network, Error *error) {
                    !sketch_is_complete(sketches->list[i]);
             healthy = find_hopeless(sketches->list[i]) || propose_where_lacking(network, sketches->list[i], error);
         }
-        healthy = healthy && (!any || drain(network, INFINITY, error));
+        healthy = healthy && (!any || (take_head_start(network, error) && drain(network, INFINITY, error)));
     }
     size_t recorded = network->whole.trials->trial_count;
     healthy = healthy && give_first_trials(network, error);
@@ -146,8 +158,9 @@ bool network_open_sketches(Network *network, Error *error) {
 
 bool network_find_first(Network *network, Error *error) {
     bool goes_on = network_trials(network) < network->budget;
-    bool healthy = (!goes_on || precompile_starts(network->whole.testbed, network->whole.trials, LEVEL_STARTS,
-                                                  network->budget, error)) &&
+    Testbed *task = network->whole.testbed;
+    bool healthy = (!goes_on || precompile_starts(task, network->whole.trials, LEVEL_STARTS, error)) &&
+                   (!network->wants_head_start || has_valid_whole(network) || precompile_baselines(task, error)) &&
                    network_open_sketches(network, error);
     for (size_t tried = 0; healthy && !has_valid_whole(network) && !network->whole.exhausted; tried++) {
         bool is_over = clock_now_s() >= network->deadline_s || network_trials(network) >= network->budget;

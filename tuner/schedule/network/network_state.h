@@ -31,6 +31,8 @@ typedef struct {
     double checkpoint_cost; /* the task's best at the last checkpoint */
     /* How long an assembly and its checkpoint are expected to take, and when the last one ended. */
     double assembly_s, assembled_at_s;
+    bool wants_head_start; /* see network_proposals.c */
+    Sanitizer early_sanitizer;
     FinalsStages stages;
     const TrialIndex **indexes;
     cJSON *untuned;

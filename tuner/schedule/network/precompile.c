@@ -3,12 +3,19 @@
 #include <math.h>
 
 #include "base/clock.h"
+#include "schedule/finals/probe.h"
+#include "schedule/network/stage_search.h"
 #include "script/stages.h"
 
 /* Planning ahead holds up the first network once it outlasts that network's own compiles, which is about this. */
 static const double PLANNING_LIMIT_S = 0.3;
 /* Of a stage's starts, which are its families' defaults and its hints. */
-enum { STAGE_STARTS = 4, REGION_STARTS = 16 };
+enum { STAGE_STARTS = 4 };
+/* About how many trials a region gets by default, and how many where others like it are known. */
+enum { REGION_TRIALS = 32, KNOWN_REGION_TRIALS = 12 };
+/* So many of a region's leaders, if they are this close, may each turn out the fastest in place. */
+enum { VETTED_LEADERS = 3 };
+static const double TIED = 1.03;
 
 static bool anticipate(const Testbed *task, const Plan *plan, bool essential, Error *error) {
     const Device *device = &task->instance->device;
@@ -39,22 +46,58 @@ bool precompile_sketch(const Testbed *task, const Plan *outline, Error *error) {
     return healthy;
 }
 
-static bool anticipate_stage_starts(const Testbed *task, const Plan *outline, size_t budget, double until_s,
-                                    Error *error) {
+static bool anticipate_stage_starts(const Testbed *task, const Plan *outline, double until_s, Error *error) {
     bool healthy = true;
-    size_t problems = 0;
-    for (size_t i = 0; i < outline->call_count; i++)
-        problems += plan_is_first_call(outline, &outline->calls[i]);
     for (size_t i = 0; healthy && i < outline->call_count && clock_now_s() < until_s; i++) {
         if (!plan_is_first_call(outline, &outline->calls[i]))
             continue;
         Instance *stage = stages_open(task->instance, &outline->calls[i], error);
         healthy = stage != NULL;
-        size_t limit = healthy && stage->space->is_template
-                           ? (size_t)fmin(REGION_STARTS, (double)(budget - 1) / (double)problems)
-                           : STAGE_STARTS;
-        for (size_t j = 0; healthy && j < stage->start_count && j < limit && clock_now_s() < until_s; j++)
+        size_t limit = healthy && !stage->space->is_template ? STAGE_STARTS : 0;
+        for (size_t j = 0; healthy && j < limit && j < stage->start_count && clock_now_s() < until_s; j++)
             healthy = anticipate_variant(task, stage, &stage->starts[j], error);
+    }
+    return healthy;
+}
+
+bool precompile_regions(const Parts *parts, const Sketch *sketch, size_t budget, Error *error) {
+    SCOPED(arena_free) Arena arena = {0};
+    Config(*lists)[REGION_TRIALS] = arena_new(&arena, sketch->part_count, sizeof *lists);
+    size_t *counts = arena_new(&arena, sketch->part_count, sizeof *counts);
+    double until_s = clock_now_s() + PLANNING_LIMIT_S, each = (double)(budget - 1) / (double)sketch->part_count;
+    bool healthy = true;
+    for (size_t rank = 0; rank < REGION_TRIALS; rank++) {
+        for (size_t i = 0; healthy && i < sketch->part_count && clock_now_s() < until_s; i++) {
+            Part *part = sketch->parts[i];
+            Instance *region = part->testbed->instance;
+            if (!rank && region->space->is_template) {
+                counts[i] = (size_t)fmin(fmax(REGION_TRIALS - part->known_trials, KNOWN_REGION_TRIALS), each);
+                healthy = stage_search_foresee(parts, part, lists[i], &counts[i], error);
+            }
+            if (healthy && rank < counts[i])
+                healthy = anticipate_variant(parts->list[0]->testbed, region, &lists[i][rank], error);
+        }
+    }
+    return healthy;
+}
+
+bool precompile_vetting(const Parts *parts, Error *error) {
+    const Testbed *task = parts->list[0]->testbed;
+    bool healthy = true;
+    for (size_t rank = 0; rank < VETTED_LEADERS; rank++) {
+        for (size_t i = 1; healthy && i < parts->count; i++) {
+            const Part *part = parts->list[i];
+            Instance *region = part->testbed->instance;
+            if (!region->space->is_template || rank >= part->variant_count ||
+                (rank &&
+                 (testbed_is_costly(part->testbed) || part->variants[rank].cost > TIED * part->variants[0].cost)))
+                continue;
+            Plan plan;
+            healthy = instance_plan(region, &part->variants[rank].config, &region->arena, &plan, error);
+            if (healthy)
+                probe_disturb(&plan, &region->arena);
+            healthy = healthy && anticipate(task, &plan, true, error);
+        }
     }
     return healthy;
 }
@@ -67,7 +110,7 @@ bool precompile_baselines(const Testbed *task, Error *error) {
     return healthy;
 }
 
-bool precompile_starts(Testbed *task, const TrialIndex *trials, size_t count, size_t budget, Error *error) {
+bool precompile_starts(Testbed *task, const TrialIndex *trials, size_t count, Error *error) {
     Instance *instance = task->instance;
     SCOPED(arena_free) Arena arena = {0};
     Plan *outlines = arena_new(&arena, count + 1, sizeof *outlines);
@@ -85,6 +128,6 @@ bool precompile_starts(Testbed *task, const TrialIndex *trials, size_t count, si
                   precompile_sketch(task, outline, error);
     }
     for (size_t i = 0; healthy && i < planned; i++)
-        healthy = anticipate_stage_starts(task, &outlines[i], budget, until_s, error);
+        healthy = anticipate_stage_starts(task, &outlines[i], until_s, error);
     return healthy;
 }

@@ -3,13 +3,16 @@
 #ifndef TUNEFORK_SCHEDULE_NETWORK_PRECOMPILE_H
 #define TUNEFORK_SCHEDULE_NETWORK_PRECOMPILE_H
 
-#include "schedule/trial_index.h"
+#include "schedule/network/sketch.h"
 
-/* For the task's default and its first `count` starts, except those that the trial index has. Of a region's starts,
- * only as many as the budget reaches. */
-bool precompile_starts(Testbed *task, const TrialIndex *trials, size_t count, size_t budget, Error *error);
+/* For the task's default and its first `count` starts, except those that the trial index has. */
+bool precompile_starts(Testbed *task, const TrialIndex *trials, size_t count, Error *error);
 /* For a new sketch: its own launches, and the reference and the default of each problem. */
 bool precompile_sketch(const Testbed *task, const Plan *outline, Error *error);
+/* What a new sketch's regions will try first, as far as the budget reaches. */
+bool precompile_regions(const Parts *parts, const Sketch *sketch, size_t budget, Error *error);
+/* The regions' leaders with their blocks and warps delayed. Those compiles must be forgotten before the task closes. */
+bool precompile_vetting(const Parts *parts, Error *error);
 /* Lowers the baselines, which the finals will want. */
 bool precompile_baselines(const Testbed *task, Error *error);
 

@@ -16,6 +16,9 @@ static const double CONTENDING = 1.25;
 static const double AT_FLOOR = 1.14, NEAR_FLOOR = 1.3, LEAST_FLOOR_NS = 30e3;
 /* Trials without a gain that end the search of a region which takes all the time, and of the smallest. */
 static const double PLATEAU_TRIALS = 32, LEAST_PLATEAU_TRIALS = 3;
+/* A known start that is no further behind the leader is confirmed. The trials of the search that suggested it then
+ * stand for all but this part of a plateau. */
+static const double CONFIRMED = 1.02, CONFIRMING_PART = 0.25;
 
 static double leading_cost(const Sketches *sketches) {
     const Part *whole = sketches->parts.list[0];
@@ -69,11 +72,18 @@ static bool can_search(const Part *part) {
     return !part->exhausted && (!part->source || part->captured || !part->source->broken);
 }
 
-static bool was_foreseen(const Part *part) {
-    for (size_t i = 0; i < part->earlier_count; i++)
-        if (part_cost(part, &part->earlier[i]) <= part->variants[0].cost)
+static bool leads_among(const Part *part, const Config *configs, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (part_cost(part, &configs[i]) <= CONFIRMED * part->variants[0].cost)
             return true;
     return false;
+}
+
+/* What searches found nearby is as good as anything here, or no better than the template's own estimates. */
+static bool was_foreseen(const Part *part) {
+    const Instance *region = part->testbed->instance;
+    return leads_among(part, part->earlier, part->earlier_count) ||
+           leads_among(part, region->starts, region->start_count);
 }
 
 /* Proposals that are pending count as failures until they turn out otherwise. */
@@ -81,7 +91,9 @@ static bool has_settled(const Part *part, double share, EarlyStop early_stop) {
     if (early_stop == STOP_NEVER || !part->variant_count || !part->testbed->instance->space->is_template)
         return false;
     double over_floor = part->traffic_ns >= LEAST_FLOOR_NS ? part->variants[0].cost / part->traffic_ns : INFINITY;
-    double plateau = PLATEAU_TRIALS * sqrt(fmin(share, 1)) / (over_floor <= NEAR_FLOOR || was_foreseen(part) ? 2 : 1);
+    double plateau = PLATEAU_TRIALS * sqrt(fmin(share, 1)) / (over_floor <= NEAR_FLOOR ? 2 : 1);
+    if (part->known_trials > 0 && was_foreseen(part))
+        plateau = fmax(plateau - part->known_trials, CONFIRMING_PART * plateau);
     return over_floor <= AT_FLOOR ||
            (early_stop == STOP_AT_FLOOR_OR_PLATEAU &&
             (double)(part->since_gain + part->pending) >= fmax(plateau, LEAST_PLATEAU_TRIALS));

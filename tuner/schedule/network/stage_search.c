@@ -88,16 +88,20 @@ static bool take_deferred(const Parts *parts, Part *part, bool any, Config *conf
     return false;
 }
 
-/* The first offer that is worth a trial is taken. */
+/* The first offers that are worth a trial are taken. */
 typedef struct {
     const Parts *parts;
     Part *part;
-    Config config;
-    bool taken;
+    Config *taken;
+    size_t count, capacity;
 } Offers;
 
 static bool is_open(const Offers *offers, const Config *config) {
-    return !offers->taken && !part_has_tried(offers->part, config) && !is_last_resort(offers->part, config->family) &&
+    for (size_t i = 0; i < offers->count; i++)
+        if (config_compare(&offers->taken[i], config) == 0)
+            return false;
+    return offers->count < offers->capacity && !part_has_tried(offers->part, config) &&
+           !is_last_resort(offers->part, config->family) &&
            domain_allows(offers->part->testbed->instance->domains[config->family], config) &&
            !stage_search_gave_up(offers->parts, offers->part, config->family);
 }
@@ -108,10 +112,8 @@ static void offer(Offers *offers, const Config *config, double tolerated) {
     double cost = part_cost(pilot, config);
     if (trial_index_find(pilot->trials, config) && (isinf(cost) || cost > tolerated * pilot->variants[0].cost))
         return;
-    if (is_open(offers, config)) {
-        offers->config = *config;
-        offers->taken = true;
-    }
+    if (is_open(offers, config))
+        offers->taken[offers->count++] = *config;
 }
 
 static void offer_starts(Offers *offers) {
@@ -126,7 +128,7 @@ static void offer_transfers(Offers *offers) {
     for (size_t i = 0; i < PILOT_LEADERS && i < pilot->variant_count; i++)
         offer(offers, &pilot->variants[i].config, FAR_BEHIND);
     double reached = -1;
-    for (size_t rank = 0; rank < NEIGHBOURS && !offers->taken; rank++) {
+    for (size_t rank = 0; rank < NEIGHBOURS && offers->count < offers->capacity; rank++) {
         const Part *nearest = NULL;
         double least = INFINITY;
         for (size_t i = 1; i < offers->parts->count; i++) {
@@ -147,13 +149,13 @@ static void offer_transfers(Offers *offers) {
     }
 }
 
-static void offer_small_changes(Offers *offers) {
+static void offer_small_changes(Offers *offers, const Config *best) {
     const Part *part = offers->part;
-    const Family *family = &part->testbed->instance->space->families[part->variants[0].config.family];
+    const Family *family = &part->testbed->instance->space->families[best->family];
     for (size_t turn = 0; turn < 2 * family->parameter_count; turn++) {
         /* Siblings start at different parameters, and pass on what helps. */
         size_t index = (turn / 2 + part->trials->context.low % CONFIG_MAX_PARAMETERS) % family->parameter_count;
-        Config config = part->variants[0].config;
+        Config config = *best;
         config.positions[index] += turn % 2 ? UINT16_MAX : 1;
         if (config.positions[index] < family->parameters[index].value_count)
             offer(offers, &config, FAR_BEHIND);
@@ -188,9 +190,18 @@ static bool collect_offers(Offers *offers, Error *error) {
     offer_starts(offers);
     if (part->variant_count)
         offer_in_place_changes(offers);
-    if (part->pilot != part && part->variant_count)
-        offer_small_changes(offers);
+    /* A template's default is its own estimate of the best, so what lies near it is likelier than a random opening. */
+    const Config *best = part->variant_count ? &part->variants[0].config : untuned;
+    if (best && (part->testbed->instance->space->is_template || (part->variant_count && part->pilot != part)))
+        offer_small_changes(offers, best);
     return true;
+}
+
+bool stage_search_foresee(const Parts *parts, Part *part, Config *list, size_t *count, Error *error) {
+    Offers offers = {parts, part, list, .capacity = *count};
+    bool healthy = collect_offers(&offers, error);
+    *count = offers.count;
+    return healthy;
 }
 
 bool stage_search_propose(const Parts *parts, Part *part, Config *config, bool *found, Error *error) {
@@ -198,19 +209,19 @@ bool stage_search_propose(const Parts *parts, Part *part, Config *config, bool *
              stage_search_last_resort(part, config);
     if (*found)
         return true;
-    Offers offers = {.parts = parts, .part = part};
-    if (!collect_offers(&offers, error))
+    size_t offered = 1;
+    if (!stage_search_foresee(parts, part, config, &offered, error))
         return false;
-    if (offers.taken)
-        search_suggest(part->search, &offers.config);
-    *found = !offers.taken && take_deferred(parts, part, false, config);
+    if (offered)
+        search_suggest(part->search, config);
+    *found = !offered && take_deferred(parts, part, false, config);
     size_t most_deferred = part->deferred_count + DEFERRALS_LIMIT;
     for (size_t skips = 0;
          !*found && skips < SKIPS_LIMIT && part->deferred_count < most_deferred && search_propose(part->search, config);
          skips++) {
         if (stage_search_gave_up(parts, part, config->family) || is_last_resort(part, config->family))
             search_observe(part->search, config, INFINITY);
-        else if (!offers.taken && must_wait(parts, part, config->family))
+        else if (!offered && must_wait(parts, part, config->family))
             ARRAY_PUSH(part->deferred, part->deferred_count, part->deferred_capacity, *config);
         else
             *found = true;
