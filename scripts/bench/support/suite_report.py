@@ -12,6 +12,8 @@ from support.suite_runs import Run
 # So that a problem which collapses to nothing cannot carry a mean.
 HIGHEST_RATIO = 10.0
 POOR_RATIO = 0.8
+# How far a search may be behind a longer one, and a ratio at odd sizes behind the usual one.
+SEARCH_LOSS, ODD_LOSS = 0.05, 0.15
 COLUMNS = ("default precision", "tf32 allowed")
 PLAIN_LEVELS = ("level1", "level2")
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7")
@@ -25,9 +27,15 @@ class Score(NamedTuple):
     failure: str | None
 
 
+def pytorch_times(run: Run, result: Record) -> Record:
+    """By mode. Those from this run come before the yardstick's."""
+    listed = {} if run.is_odd else {"eager": run.eager_us, "compile": run.compile_us}
+    return listed | dict(result.get("pytorch_us", {}))
+
+
 def score(run: Run, result: Record) -> Score:
-    """PyTorch's times from this run come before the yardstick's. A failure scores what eager PyTorch does."""
-    times = result.get("pytorch_us") or ({} if run.is_odd else {"eager": run.eager_us, "compile": run.compile_us})
+    """A failure scores what eager PyTorch does."""
+    times = pytorch_times(run, result)
     best_us = min(filter(None, times.values()), default=None)
     failure = result.get("failure") or result.get("disagreement")
     our_us = times.get("eager") if failure else result["span_us"]
@@ -45,18 +53,14 @@ def own_seconds(result: Record) -> float:
     return float(result["tuning_s"] - result.get("waiting_s", 0))
 
 
-def print_problems(scores: Sequence[Score], usual: dict[str, Score]) -> None:
+def print_problems(scores: Sequence[Score]) -> None:
     rows = []
     for it in scores:
-        before = usual.get(it.run._replace(is_odd=False).key) if it.run.is_odd else None
-        notes = [
-            it.failure or it.result.get("unchecked"),
-            f"{before.ratio:.2f} at its own sizes" if before and before.ratio else None,
-        ]
+        remark = it.failure or it.result.get("unchecked") or ""
         times = [it.result.get("span_us"), it.result.get("floor_us"), it.pytorch_us, it.ratio]
         effort = [it.result.get("trials"), own_seconds(it.result), it.result.get("difference")]
         name = it.run.name + ", odd sizes" * it.run.is_odd
-        rows.append([name, it.run.precision, *times, *effort, "; ".join(filter(None, notes)).replace("|", "\\|")])
+        rows.append([name, it.run.precision, *times, *effort, remark.replace("|", "\\|")])
     header = [
         "problem",
         "class",
@@ -105,6 +109,57 @@ def print_means(columns: dict[str, list[Score]]) -> list[Record]:
     if means:
         print_table(list(means[0]), [list(it.values()) for it in means])
     return means
+
+
+def search_loss(result: Record) -> float | None:
+    longer = result.get("longer")
+    if longer and longer["gain"] and result.get("gain"):
+        return float(longer["gain"] / result["gain"] - 1)
+    return result["span_us"] / longer["span_us"] - 1 if longer else None
+
+
+def print_tuning(scores: Sequence[Score]) -> list[Record]:
+    """Of the runs that had the machine to themselves."""
+    summaries = []
+    for caches in ("empty", "filled"):
+        results = [it.result for it in scores if it.result.get("caches") == caches and "span_us" in it.result]
+        losses = [loss for it in results if (loss := search_loss(it)) is not None]
+        if results:
+            summaries.append(
+                {
+                    "caches": caches,
+                    "problems": len(results),
+                    "median, s": statistics.median(it["tuning_s"] for it in results),
+                    "longest, s": max(it["tuning_s"] for it in results),
+                    "median trials": statistics.median(it["trials"] for it in results),
+                    "searched longer": len(losses),
+                    f"within {SEARCH_LOSS:.0%}": sum(it <= SEARCH_LOSS for it in losses),
+                    "median loss, %": 100 * statistics.median(losses) if losses else None,
+                    "worst loss, %": 100 * max(losses) if losses else None,
+                }
+            )
+    if summaries:
+        print_table(list(summaries[0]), [list(it.values()) for it in summaries])
+    return summaries
+
+
+def print_beside_pytorch(scores: Sequence[Score], usual: dict[str, Score]) -> None:
+    """The runs for which PyTorch was timed too. Odd sizes are held to the usual ones in the same modes."""
+    timed = [it for it in scores if it.ratio and it.result.get("pytorch_us")]
+    modes, rows, changes = sorted({mode for it in timed for mode in it.result["pytorch_us"]}), [], []
+    for it in timed:
+        times, before = it.result["pytorch_us"], usual.get(it.run._replace(is_odd=False).key)
+        rows.append([it.run.name, it.result["span_us"], *map(times.get, modes), it.ratio, None])
+        if it.run.is_odd and it.ratio and before and not before.failure:
+            usual_times = pytorch_times(before.run, before.result)
+            best_us = min(filter(None, map(usual_times.get, times)), default=0)
+            rows[-1][-1] = usual_ratio = min(best_us / before.result["span_us"], HIGHEST_RATIO) or None
+            changes += [it.ratio / usual_ratio] if usual_ratio else []
+    if rows:
+        print_table(["problem", "µs", *(f"{it}, µs" for it in modes), "ratio", "at its own sizes"], rows)
+    if changes:
+        kept = sum(it >= 1 - ODD_LOSS for it in changes)
+        print(f"{kept} of {len(changes)} stay within {ODD_LOSS:.0%} of their ratio at odd sizes, or improve")
 
 
 def plot(columns: dict[str, list[Score]]) -> str:

@@ -1,4 +1,4 @@
-"""What the suite's benchmark needs PyTorch for. One process does all of it, so that PyTorch is loaded once."""
+"""For the suite's benchmark: gives a model odd sizes, and compares its export with PyTorch."""
 
 import ast
 import contextlib
@@ -6,6 +6,7 @@ import fcntl
 import functools
 import gc
 import importlib.util
+import os
 import runpy
 import sys
 import time
@@ -74,20 +75,49 @@ def with_odd_sizes(text: str) -> str:
     return changed(OddSizes(chosen))
 
 
+class Turn:
+    """This process's hold on the GPU. Runs of `tune` take turns by the same locks."""
+
+    def __init__(self) -> None:
+        self.locks: contextlib.ExitStack | None = None
+
+    def hold(self, is_held: bool) -> None:
+        if is_held and not self.locks:
+            self.locks = contextlib.ExitStack()
+            # There is none yet where `tune` has not run.
+            os.close(os.open("/tmp/tunefork-gpu-pytorch.lock", os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o444))
+            for path in sorted(Path("/tmp").glob("tunefork-gpu-*.lock")):
+                fcntl.flock(self.locks.enter_context(open(path)), fcntl.LOCK_EX)  # noqa: SIM115
+        elif self.locks and not is_held:
+            locks, self.locks = self.locks, None
+            with locks:
+                torch.cuda.synchronize()
+                torch.cuda.empty_cache()
+
+    @contextlib.contextmanager
+    def held(self, is_held: bool) -> Iterator[None]:
+        was_held = self.locks is not None
+        self.hold(is_held)
+        try:
+            yield
+        finally:
+            self.hold(was_held)
+
+
+TURN = Turn()
+
+
 @contextlib.contextmanager
 def turn_on_gpu(needed_bytes: int) -> Iterator[None]:
-    """Runs of `tune` take turns by these locks, and go by the memory that they find free."""
+    """Waits for that much free memory too. Runs of `tune` go by what they find free."""
     while True:
-        with contextlib.ExitStack() as locks:
-            for path in sorted(Path("/tmp").glob("tunefork-gpu-*.lock")):
-                fcntl.flock(locks.enter_context(open(path)), fcntl.LOCK_EX)
+        with TURN.held(True):
             free_bytes, all_bytes = torch.cuda.mem_get_info()
             if free_bytes >= min(needed_bytes, 0.7 * all_bytes):
                 try:
                     yield
                 finally:
                     gc.collect()
-                    torch.cuda.empty_cache()
                 return
         time.sleep(0.2)
 
@@ -179,27 +209,3 @@ def check_export(model: Path, export: Path, precision: str, needed_bytes: int) -
 
     with turn_on_gpu(needed_bytes):
         return compare(source, make_fast, precision, "cuda")
-
-
-def time_modes(source: Source, modes: Sequence[str]) -> dict[str, float]:
-    from support.torch_timing import INDUCTOR_MODES, WARM_UP_CALLS, median_span_us
-
-    model, inputs = construct(source, source["Model"], "cuda")
-    spans_us = {}
-    for mode in modes:
-        torch.compiler.reset()
-        runner = model if mode == "eager" else torch.compile(model, mode=INDUCTOR_MODES[mode], dynamic=False)
-        for _ in range(WARM_UP_CALLS):
-            runner(*inputs)
-        spans_us[mode] = median_span_us(lambda runner=runner: runner(*inputs))  # type: ignore[misc]
-    torch.compiler.reset()
-    return spans_us
-
-
-@torch.no_grad()
-def time_pytorch(model: Path, precision: str, modes: Sequence[str], needed_bytes: int) -> Record:
-    source = runpy.run_path(str(model))
-    torch.backends.cudnn.benchmark = True
-    allow_tf32(precision == "tf32")
-    with turn_on_gpu(needed_bytes):
-        return {"pytorch_us": time_modes(source, modes)}

@@ -78,10 +78,10 @@ def spans_between_markers(activities: Sequence[tuple[float, float, str]]) -> lis
     return spans
 
 
-def median_span_us(forward: Forward, as_finalist: bool = False) -> float:
+def median_span_us(forward: Forward, as_finalist: bool = False, is_captured: bool = True) -> float:
     """A finalist is sampled in turns: several replays of a fresh graph are queued at once, and then the GPU rests."""
     graphs = [torch.cuda.CUDAGraph() for _ in range(FINALIST_TURNS if as_finalist else 1)]
-    for graph in graphs:
+    for graph in graphs if is_captured else ():
         with torch.cuda.graph(graph):
             forward()
     turns, turn_samples = (graphs, TURN_SAMPLES) if as_finalist else (graphs * SAMPLES, 1)
@@ -92,7 +92,7 @@ def median_span_us(forward: Forward, as_finalist: bool = False) -> float:
             for _ in range(turn_samples):
                 torch.max(flush)
                 torch.cuda._sleep(HEAD_START_CYCLES)
-                graph.replay()
+                (graph.replay if is_captured else forward)()
                 torch.cuda._sleep(1)
             torch.cuda.synchronize()
             if as_finalist:
