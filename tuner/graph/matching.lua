@@ -50,13 +50,14 @@ local function norm_from_moments(node)
   return node.attributes.centres and product_moments.norm_from(node) or nil
 end
 
-local EQUIVALENTS = { concat = concat_as_sum, matmul = rewrite.thin_product_as_sum, norm = norm_from_moments }
+local EQUIVALENTS = { concat = concat_as_sum, matmul = rewrite.thin_product_as_sum, norm = norm_from_moments,
+                      scatter_last = rewrite.slices_as_gather }
 
 ---@param node Node
 ---@return Node? the same value in simpler nodes
 local function simpler(node)
-  if PLAIN_COMPOSITES[node.op] then return nil end
-  return EQUIVALENTS[node.op] and EQUIVALENTS[node.op](node) or node.definition
+  local equivalent = EQUIVALENTS[node.op] and EQUIVALENTS[node.op](node)
+  return equivalent or not PLAIN_COMPOSITES[node.op] and node.definition or nil
 end
 
 ---@param node Node

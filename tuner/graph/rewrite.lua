@@ -1,5 +1,6 @@
 -- Passes that turn a graph into another with the same values, made of the nodes that something can run.
 local graph = require "tuner.graph.graph"
+local indexing = require "tuner.graph.indexing"
 local operators = require "tuner.graph.operators"
 local products = require "tuner.graph.products"
 
@@ -102,6 +103,21 @@ function rewrite.thin_product_as_sum(node)
   local m, n, k = node.shape[#node.shape - 1], node.shape[#node.shape], a.shape[#a.shape]
   if math.min(m, n, k) >= LEAST_TILED_SIDE then return nil end
   return reshape(operators.sum(operators.mul(reshape(a, -1, m, k, 1), reshape(b, -1, 1, k, n)), 3), node.shape)
+end
+
+---Where a scatter sends whole slices, as to a decoder's cache, each slice learns its sender once for all its elements.
+---@param node Node
+---@return Node?
+function rewrite.slices_as_gather(node)
+  local x, index, source = table.unpack(node.inputs)
+  local dim, places = node.attributes.dim, index.op == "expand" and index.inputs[1]
+  local slices, length = index.shape[dim], x.shape[dim]
+  if not places or places.count ~= slices or places.shape[dim - #index.shape + #places.shape] ~= slices or
+    index.count // slices ~= x.count // length then
+    return nil
+  end
+  local senders = indexing.scatter(operators.full(-1, { length }), 1, reshape(places, -1), operators.arange(slices))
+  return operators.where(graph.along(operators.ge(senders, 0), x, dim), indexing.index_select(source, dim, senders), x)
 end
 
 ---X A = B is A' X' = B'.

@@ -66,7 +66,9 @@ local function evaluate(node, known)
       return naive.where(kept, x, a.value)
     end,
     reduce = function() return naive[a.kind](x, a.dim) end,
-    gather = function() return naive.gather(x, a.dim, y) end,
+    gather = function() return naive.gather(x, a.dim, naive.expand(y, table.unpack(shape))) end,
+    scatter_last = function() return naive.scatter(x, a.dim, y, inputs[3]) end,
+    arange = function() return naive.arange(node.count) end,
     scan = function() return naive["cum" .. a.kind](x, a.dim) end,
     reshape = function() return x end,
     expand = function() return naive.expand(x, table.unpack(shape)) end,
@@ -270,6 +272,12 @@ local lowerings = {
     local way = normed.op == "batch_norm" and "with_moments" or one_of("moments", "with_moments")
     local function cost(node) return node.op == way and 0 or nil end
     return ref.max(ref.add(y, normed), 3), function(it) return product_moments.run({ it }, cost)[1] end, "norm"
+  end,
+  function()
+    local dim, slices = pick(3), 1 + pick(4)
+    local x, places = new(5, 4, 4), ref.cast(new(slices), "i64")
+    local source = new(table.unpack(graph.copy(x.shape, dim, slices)))
+    return ref.scatter(x, dim, ref.expand(graph.along(places, x, dim), source.shape), source), rewrite.slices_as_gather
   end,
   function() return ref.matmul(new(pick(2), pick(7), 5), new(5, pick(9))), for_kernels, "matmul" end,
   function() return one_of(ref.cumsum, ref.cumprod)(new(128 + pick(70), pick(2)), 1), for_kernels end,
