@@ -37,6 +37,13 @@ class Tensors(Case):
         path = self.write_model("return x[y - 100]", "torch.randn(4, 3), torch.tensor([103, 100])")
         self.assertIn('y = input("i64", 2):promised(stored),', self.imported(path))
 
+    def test_a_mask_in_floating_point_stays_one(self) -> None:
+        inputs = "torch.ones(5, 5).tril(), (torch.rand(5, 1 << 20) > 0.5).float()"
+        script = self.imported(self.write_model("return x @ y", inputs))
+        self.assertIn('x = input("f32", 5, 5):promised(stored),', script)
+        self.assertIn('y = input("f32", 5, 1048576):from(integers(0, 1)),', script)
+        self.run_tune("check", "--space", "model.lua")
+
     def test_a_masks_infinity_is_meant_where_it_reaches(self) -> None:
         forward = "s = (x @ x.T).masked_fill(torch.eye(4) > 0, -torch.inf)\nreturn s, s.softmax(1), x + y"
         script = self.imported(self.write_model(forward, "torch.randn(4, 3), torch.tensor([0, 1, -torch.inf])"))

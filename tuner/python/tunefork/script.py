@@ -52,6 +52,15 @@ def _holds_infinity(tensor: torch.Tensor | None) -> bool:
     )
 
 
+def _is_mask(tensor: torch.Tensor | None) -> bool:
+    """Of zeros and one other number. Values between the two would never compare equal to either."""
+    if tensor is None or tensor.is_meta or not tensor.is_floating_point():
+        return False
+    flat = _elements(tensor)
+    others = flat[flat != 0]
+    return 0 < len(others) < len(flat) and len(flat) > _STORED_COUNT and bool((others == others[0]).all())
+
+
 def _rounded(number: float, spread: float) -> str:
     """To the digits that a sample settles."""
     digits = 1 - math.floor(math.log10(spread * 1.02))
@@ -61,7 +70,7 @@ def _rounded(number: float, spread: float) -> str:
 def _fitted(sample: torch.Tensor) -> str:
     wide = sample.double()
     low, high, mean, deviation = (float(it) for it in (wide.min(), wide.max(), wide.mean(), wide.std()))
-    if not sample.is_floating_point():
+    if not sample.is_floating_point() or (_is_mask(sample) and high - low == 1):
         return f"integers({int(low)}, {int(high)})"
     if float(((wide - mean) / deviation).pow(4).mean()) < _UNIFORM_KURTOSIS:
         return f"uniform({_rounded(low, (high - low) / 2)}, {_rounded(high, (high - low) / 2)})"
@@ -120,7 +129,7 @@ class Script:
         if limit and tensor.argument is not None:
             text += f":promised(integers(0, {min(limit - 1, torch.iinfo(value.dtype).max)}))"
         else:
-            exactly = limit is not None or is_constant
+            exactly = limit is not None or is_constant or (not tensor.paths and _is_mask(tensor.example))
             method = "promised" if exactly or value.dtype == torch.bool else "from"
             text += f":{method}({self._values(name, tensor, exactly)})"
         is_saved = tensor.paths and tensor.paths[0] not in self.trace.unsaved
