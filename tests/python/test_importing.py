@@ -1,7 +1,9 @@
 """What the importer makes of a model's tensors, and what it refuses."""
 
 import resource
+import runpy
 import struct
+import textwrap
 
 import torch
 
@@ -64,6 +66,41 @@ class Tensors(Case):
         self.assertIn('packed = input("f8e4m3", 3, 100):from(normal(0, 1)):weight(),', script)
         self.assertIn('last = input("f32", 4, 100):from(uniform(-0.1, 0.1)):weight(),', script)
         self.run_tune("check", "--space", "model.lua")
+
+    def test_the_callers_own_objects_are_the_examples(self) -> None:
+        path = self.folder / "own.py"
+        path.write_text(
+            textwrap.dedent("""
+                import collections, dataclasses, functools, torch
+                from torch import nn
+                Batch, GAIN = collections.namedtuple("Batch", "x shift"), 2
+                @dataclasses.dataclass
+                class Sizes:
+                    width: int = 3
+                class Options:
+                    bias = True
+                class Model(nn.Module):
+                    def __init__(self, sizes, options, first, norm, last):
+                        super().__init__()
+                        options.seen, self.last = self, last
+                        self.layers = nn.Sequential(first, nn.Linear(3, sizes.width, options.bias), norm(sizes.width))
+                    def forward(self, batch):
+                        return self.last(self.layers(batch.x)) + batch.shift
+                def get_init_inputs():
+                    first = nn.Sequential(nn.Linear(3, 3), nn.LeakyReLU(0.1))
+                    return [Sizes(), Options(), first, functools.partial(nn.LayerNorm, eps=0.1), lambda x: x * GAIN]
+                def get_inputs():
+                    return [Batch(torch.randn(2, 3), 1.5)]
+            """)
+        )
+        self.imported(path)
+        kind, source = self.binding()["Model"], path.read_text()
+        changes = ["= 3", "= 4"], ["= True", "= False"], ["U(0.1", "U(0.2"], ["=0.1", "=0.2"], ["), 2", "), 3"]
+        for old, new in (["", ""], ["x * G", "x + G"], *changes):
+            path.write_text(source.replace(old, new))
+            own = runpy.run_path(str(path))
+            bound = kind(*own["get_init_inputs"]()).bind(*own["get_inputs"]())
+            self.assertEqual(bound is None, old != new, new)
 
     def test_a_checkpoint_fills_the_weights(self) -> None:
         from tunefork.script import safetensors

@@ -38,6 +38,13 @@ def _argument(leaf: Any) -> _Code:
     return _Code(f"_Argument({tuple(leaf.shape)}, {leaf.dtype})" if isinstance(leaf, torch.Tensor) else _literal(leaf))
 
 
+def _plain(given: Any) -> Any:
+    """In containers that the binding can spell, which a named tuple's class is not."""
+    if isinstance(given, dict):
+        return {key: _plain(it) for key, it in given.items()}
+    return tuple(map(_plain, given)) if isinstance(given, list | tuple) else given
+
+
 def _spelling(spec: Any, leaves: Any) -> str:
     """Python that builds what forward returns, in its own containers."""
     children = spec.children() if hasattr(spec, "children") else spec.children_specs
@@ -84,7 +91,7 @@ def binding(trace: Trace, lowered: Lowered, path: str) -> str:
     return (
         f"{head}_SOURCE = (\n{source})\n"
         f"_IS_SAVED = {trace.saved is not None}\n"
-        f"_EXAMPLE = {(*arguments, *named.values())!r}\n"
+        f"_EXAMPLE = {_plain([*arguments, *named.values()])!r}\n"
         + _table("_POSITIONS", {name: it.argument for name, it in tensors.items() if it.argument is not None})
         + _table("_STATE", state)
         + _table("_CONSTANTS", constants)
