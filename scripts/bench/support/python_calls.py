@@ -4,6 +4,7 @@ import copy
 import importlib.util
 import json
 import os
+import re
 import runpy
 import statistics
 import subprocess
@@ -18,7 +19,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 DEVICE = "cuda"
-ROUNDS, ROUND_S = 15, 0.01
+ROUNDS, ROUND_S = 9, 0.01
 # By task and shape: the constructor's arguments, and the input's sizes.
 SHIPPED = {
     "gemm_gelu-small": ((1024, 512), (128, 1024)),
@@ -43,18 +44,20 @@ def round_s(call: Call, count: int, waits: bool) -> float:
 
 
 def wall_us(call: Call) -> float:
-    count = max(10, round(ROUND_S / round_s(call, 3, True)))
+    # A round's one wait for the GPU must not count for much.
+    count = max(5, round(ROUND_S / round_s(call, 2, True)))
     return 1e6 * statistics.median(round_s(call, count, True) for _ in range(ROUNDS))
 
 
 def host_us(call: Call) -> float:
     """Few enough calls that the driver's queue does not fill."""
-    return 1e6 * statistics.median(round_s(call, 5, False) for _ in range(ROUNDS))
+    count = min(20, max(3, round(ROUND_S / round_s(call, 2, True))))
+    return 1e6 * statistics.median(round_s(call, count, False) for _ in range(ROUNDS))
 
 
 def events_us(call: Call) -> float:
-    spans_ms = []
-    for _ in range(50):
+    spans_ms: list[float] = []
+    while len(spans_ms) < 5 or (len(spans_ms) < 50 and sum(spans_ms) < 100):
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         torch.cuda.synchronize()
         start.record()
@@ -65,15 +68,15 @@ def events_us(call: Call) -> float:
     return 1e3 * statistics.median(spans_ms)
 
 
-def graph_us(call: Call, timer: Callable[[Call], float]) -> float | None:
-    """None for a call that cannot be captured."""
+def captured(call: Call) -> Call | None:
+    """Its replay as a CUDA graph, if it can be captured."""
     graph = torch.cuda.CUDAGraph()
     try:
         with torch.no_grad(), torch.cuda.graph(graph):
             call()
     except RuntimeError:
         return None
-    return timer(graph.replay)
+    return graph.replay
 
 
 def relative_error(found: Any, wanted: Any) -> float:
@@ -90,20 +93,27 @@ def read_model(path: str) -> tuple[Any, list[Any], list[Any]]:
     return source["Model"], source.get("get_init_inputs", list)(), inputs
 
 
+def built(kind: Any, settings: list[Any]) -> torch.nn.Module:
+    """Drawing a billion weights takes the processor half a minute."""
+    with torch.device(DEVICE):
+        return kind(*settings).to(DEVICE)
+
+
 def in_pytorch(job: dict[str, Any]) -> Figures:
     kind, settings, inputs = read_model(job["model"])
     torch.set_grad_enabled(False)
     torch.backends.cudnn.benchmark = True
     if job["precision"]:
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = job["precision"] != "fp32"
-    model = kind(*settings).to(DEVICE)
+    model = built(kind, settings)
     compiled = torch.compile(model)
     calls: dict[str, Call] = {"eager": lambda: model(*inputs), "compiled": lambda: compiled(*inputs)}
     for call in (*calls.values(), *calls.values()):
         call()
+    replays = {name: captured(call) for name, call in calls.items()}
     yield {}
     yield {f"{name}_us": wall_us(call) for name, call in calls.items()}
-    yield {f"{name}_graph_us": graph_us(call, wall_us) for name, call in calls.items()}
+    yield {f"{name}_graph_us": replay and wall_us(replay) for name, replay in replays.items()}
 
 
 def in_tunefork(job: dict[str, Any]) -> Figures:
@@ -111,15 +121,25 @@ def in_tunefork(job: dict[str, Any]) -> Figures:
 
     kind, settings, inputs = read_model(job["model"])
     torch.set_grad_enabled(False)
-    model = kind(*settings).to(DEVICE)
+    model = built(kind, settings)
     plain, start = copy.deepcopy(model), time.perf_counter()
     fast = tunefork.optimize(model, inputs, job["precision"], job["time"])
     tuning_s = time.perf_counter() - start
     # The last of these calls is a replay.
     errors = [relative_error(fast(*copy.deepcopy(inputs)), plain(*copy.deepcopy(inputs))) for _ in range(3)]
+
+    def call() -> Any:
+        return fast(*inputs)
+
+    with torch.set_grad_enabled(job["with_gradients"]):
+        for _ in range(4):
+            call()
     yield {"tuning_s": tuning_s, "error": max(errors)}
-    yield {"tunefork_us": wall_us(lambda: fast(*inputs)), "host_us": host_us(lambda: fast(*inputs))}
-    yield {"account": tunefork.explain(fast)}
+    yield {"tunefork_us": wall_us(call), "host_us": host_us(call)}
+    if job["with_gradients"]:
+        yield {"host_with_gradients_us": torch.enable_grad()(host_us)(call)}
+    account = tunefork.explain(fast)
+    yield {"account": account, "is_left_to_pytorch": bool(re.search("PyTorch (runs the whole|took some)", account))}
 
 
 def exported(job: dict[str, Any]) -> Any:
@@ -132,7 +152,8 @@ def exported(job: dict[str, Any]) -> Any:
     if not path.exists():
         if job["model"] not in SHIPPED:
             search = ["--space", job["model"], "--gpu", "0", "--time", job["time"], "--out", source[-1]]
-            subprocess.run([job["tune"], *search, *chosen], stdout=sys.stderr, check=True)
+            os.environ.setdefault("TUNEFORK_PYTHON", sys.executable)
+            subprocess.run([job["tune"], *search, "--no-baseline", *chosen], stdout=sys.stderr, check=True)
         subprocess.run([job["tune"], "export", *source, *chosen, "--format", "torch", "-o", path], check=True)
     specification = importlib.util.spec_from_file_location("exported", path)
     assert specification and specification.loader
@@ -157,30 +178,33 @@ def in_model_new(job: dict[str, Any]) -> Figures:
         plain, model = plain.eval(), model.eval()
     with torch.no_grad():
         errors = [relative_error(model(*copy.deepcopy(inputs)), plain(*copy.deepcopy(inputs))) for _ in range(3)]
-    yield {"error": max(errors)}
 
     def call() -> Any:
         return model(*inputs)
 
+    replay = captured(call)
+    yield {"error": max(errors)}
     yield {"pytorch_us": events_us(lambda: plain(*inputs)), "loop_us": events_us(call)}
-    yield {"host_with_gradients_us": host_us(call)}
-    with torch.no_grad():
-        yield {"host_us": host_us(call), "graph_us": graph_us(call, events_us)}
+    yield {"new_host_with_gradients_us": host_us(call), "new_host_us": torch.no_grad()(host_us)(call)}
+    yield {"graph_us": replay and events_us(replay)}
 
 
 def main() -> None:
     job = json.loads(sys.argv[1])
-    # Whatever the model prints must not pass for being ready.
-    with os.fdopen(os.dup(1), "w") as ready:
-        os.dup2(2, 1)
-        torch.manual_seed(0)
-        figures = {"pytorch": in_pytorch, "tunefork": in_tunefork, "model_new": in_model_new}[job["runner"]](job)
-        row = next(figures)
-        print(file=ready)
-    sys.stdin.read()
-    for more in figures:
-        row |= more
-    Path(job["result"]).write_text(json.dumps(row))
+    # Whatever the model prints must not pass for an answer.
+    channel = os.dup(1)
+    os.dup2(2, 1)
+    torch.manual_seed(0)
+    figures = {"pytorch": in_pytorch, "tunefork": in_tunefork, "model_new": in_model_new}[job["runner"]](job)
+    row = next(figures)
+    torch.cuda.synchronize()
+    os.write(channel, b"\n")
+    if sys.stdin.readline():
+        for more in figures:
+            row |= more
+        Path(job["result"]).write_text(json.dumps(row))
+        os.write(channel, b"\n")
+        sys.stdin.read()
 
 
 if __name__ == "__main__":
