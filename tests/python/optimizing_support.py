@@ -61,7 +61,7 @@ class OnProcessor(Case):
         super().setUp()
         torch._dynamo.reset()
         torch.manual_seed(0)
-        self.launches, self.tunings, self.tuned_us = [], [], lambda: 100
+        self.launches, self.tunings, self.tuned_us, self.has_ended = [], [], lambda: 100, True
         self.progress = self.enterContext(contextlib.redirect_stderr(io.StringIO()))
         binding, spans_us = kernels.Kernels._binding, tuning.spans_us
 
@@ -92,6 +92,7 @@ class OnProcessor(Case):
         def tune(folder: Path, device, precision, deadline):
             self.tunings.append((precision, deadline.left_s))
             (folder / kernels.MODULE).write_text((folder / "segment.graph.json").read_text())
+            return self.has_ended
 
         self.patch(tuning, "tune", tune)
         self.patch(kernels, "load_module", Evaluated)

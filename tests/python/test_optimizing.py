@@ -5,6 +5,7 @@ import gc
 import os
 import pickle
 import random
+import runpy
 import signal
 import threading
 import time
@@ -29,6 +30,9 @@ SCALES = [1]
 class Config:
     gain = 2
 
+    def scaled(self, x):
+        return x * self.gain
+
 
 class Block(nn.Module):
     def __init__(self):
@@ -38,7 +42,7 @@ class Block(nn.Module):
         self.register_buffer("unused", torch.randn(5, 4))
 
     def forward(self, x):
-        return self.norm(self.linear(x)).relu() * self.config.gain * SCALES[0]
+        return self.config.scaled(self.norm(self.linear(x)).relu()) * SCALES[0]
 
 
 class Mixed(nn.Module):
@@ -97,6 +101,7 @@ class Optimizing(OnProcessor):
             (1, lambda it: setattr(it.norm, "running_mean", torch.ones(6))),
             (0, lambda it: mock.patch.object(it.norm, "eps", 1.0)),
             (0, lambda it: mock.patch.object(it.config, "gain", 3)),
+            (0, lambda _: mock.patch.object(Config, "gain", 4)),
             (0, lambda _: mock.patch.dict(globals(), SCALES=[2])),
             (0, lambda it: it.linear.register_forward_hook(lambda layer, inputs, y: -y)),
         ):
@@ -251,6 +256,15 @@ class Optimizing(OnProcessor):
         # Its statistics are all 0 and 1, with which a kernel could ignore them.
         self.assertNotIn("constant", next(self.folder.glob("cache/*/*/segment.lua")).read_text())
 
+    def test_takes_a_model_of_no_module_with_a_large_weight(self):
+        self.use_evaluator()
+        path = self.write_model("return torch.tanh(self.fc(x))", constructor="self.fc = nn.Linear(1024, 512)")
+        x = torch.randn(1, 1024)
+        fast, plain = self.optimized(runpy.run_path(path)["Model"](), x)
+        self.assert_like(fast, plain, x, launches=1)
+        script = next(self.folder.glob("cache/*/*/segment.lua")).read_text()
+        self.assertIn("512, 1024):from(uniform(-0.031, 0.031)):weight()", script)
+
     def test_refuses_wrong_kernels(self):
         self.use_evaluator()
         with mock.patch.object(Evaluated, "_execute", lambda *_: [torch.ones(4)]):
@@ -263,6 +277,8 @@ class Optimizing(OnProcessor):
         model, x = nn.Tanh(), torch.randn(4)
         with mock.patch.object(tuning, "tune", side_effect=tuning.OutOfTimeError("the time ran out")):
             self.assertIs(type(tunefork.optimize(model, x)).forward, nn.Tanh.forward)
+        with mock.patch.multiple(self, tuned_us=lambda: 2000, has_ended=False):
+            self.assertIn("cut short", tunefork.explain(tunefork.optimize(model, x)))
         self.assert_like(tunefork.optimize(model, x), model, x, launches=1)
 
     def test_survives_a_failing_tuner(self):

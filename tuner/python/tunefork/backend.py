@@ -1,6 +1,7 @@
 """torch.compile(model, backend="tunefork"). A graph is tuned at its first call, when there are real tensors."""
 
 import collections
+import sys
 import threading
 import warnings
 import weakref
@@ -8,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._dynamo.symbolic_convert import InliningInstructionTranslator, InstructionTranslator
 
 from tunefork.errors import ModelError, place_of_node
 from tunefork.placement import Placement, describe
@@ -20,6 +21,29 @@ DEVICE_TYPE = "cuda"
 tuning_lock = threading.RLock()
 # All that torch.compile has handed over and still holds, in order.
 compiled_graphs: weakref.WeakKeyDictionary["CompiledGraph", None] = weakref.WeakKeyDictionary()
+
+
+def _trace_unlisted_modules() -> None:
+    """Older versions of torch.compile import a function's module by its name to read a global, and so fail on a model
+    from runpy, exec or a file's loader. They do take globals that have no name."""
+    find = InliningInstructionTranslator.get_globals_source_and_value
+
+    def find_anywhere(translator: Any, name: str) -> Any:
+        scope = translator.f_globals
+        module_name = scope.get("__name__")
+        is_listed = getattr(sys.modules.get(module_name), "__dict__", None) is scope
+        if is_listed or module_name is None or module_name.startswith(("torch.", "<torch_package")):
+            return find(translator, name)
+        del scope["__name__"]
+        try:
+            return find(translator, name)
+        finally:
+            scope["__name__"] = module_name
+
+    InliningInstructionTranslator.get_globals_source_and_value = find_anywhere
+
+
+_trace_unlisted_modules()
 
 
 class Specialisation:

@@ -24,7 +24,7 @@ from tunefork.settings import Deadline, Settings, say, store_folder, tf32_switch
 # What PyTorch gives to cuBLAS and cuDNN.
 _LIBRARY_CALL = re.compile(r"conv(\d|_|olution)|linear|matmul|mm$|attention|transformer|einsum|lstm|gru|rnn_")
 # Of the time. The rest is for what lies between the library calls of a segment that loses.
-_WHOLE_SHARE = 0.75
+_WHOLE_SHARE = 0.9
 _LEAST_TUNING_S = 4
 # A call of the kernels takes the host this long.
 _LEAST_SPAN_US = 10
@@ -92,6 +92,8 @@ class Placement:
         # By the first operator of their segment.
         self.kernels: dict[int, Kernels] = {}
         self.is_lasting, self.lacked_time = True, False
+        # False once a search has lost, or found nothing, only because it was cut short.
+        self.is_final = True
 
     def _folder(self, segment: Segment) -> Path:
         return self.store / digest((self.context, segment.key))
@@ -140,7 +142,7 @@ class Placement:
             self.verdicts.sort(key=lambda it: it.first)
             self._load_kernels()
             # Without kernels to start on, the next process had better go on with the search.
-            if self.is_lasting and (self.kernels or not self.lacked_time):
+            if self.is_lasting and self.is_final and (self.kernels or not self.lacked_time):
                 stored = {"time_s": self.settings.time_s, "verdicts": [asdict(it) for it in self.verdicts]}
                 self.path.with_suffix(".draft").write_text(json.dumps(stored), "utf-8")
                 self.path.with_suffix(".draft").replace(self.path)
@@ -193,6 +195,7 @@ class Placement:
         except ModelError as error:
             verdict.reason = str(error)
             self.lacked_time |= isinstance(error, tuning.OutOfTimeError)
+            self.is_final &= not (isinstance(error, tuning.OutOfTimeError) and _library_calls(segment))
             if error.uncovered:
                 return verdict, _uncovered(segment, deadline)
         except (tuning.PassingError, RuntimeError, OSError) as error:
@@ -208,7 +211,7 @@ class Placement:
             if deadline.left_s < 1:
                 raise tuning.OutOfTimeError("importing it took all its time")
             say(f"tuning {describe(segment.nodes)} for at most {deadline.left_s:.0f} s")
-            tuning.tune(folder, device, precision, deadline)
+            has_ended = tuning.tune(folder, device, precision, deadline)
             kernels = Kernels(segment, folder)
             try:
                 tuning.check_answers(kernels, inputs)
@@ -222,7 +225,8 @@ class Placement:
             raise tuning.PassingError(kernels.objection)
         figures = f"{verdict.tuned_us:.0f} µs, where PyTorch takes {verdict.pytorch_us:.0f} µs"
         if verdict.tuned_us * _LEAST_GAIN > verdict.pytorch_us:
-            raise ModelError(f"the kernels take {figures}")
+            self.is_final &= has_ended
+            raise ModelError(f"the kernels take {figures}" + ("" if has_ended else ", but the search was cut short"))
         say(f"  {figures}")
 
 

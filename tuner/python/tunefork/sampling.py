@@ -65,6 +65,12 @@ class Sampler(TorchDispatchMode):
             return tracked
         return torch.zeros(SAMPLE_COUNT, dtype=tensor.dtype) if tensor.is_meta else _picked(tensor)
 
+    def stand_in(self, tensor: torch.Tensor) -> torch.Tensor:
+        """One without memory, which has a sample of its values."""
+        empty = torch.empty_like(tensor, device="meta")
+        self._samples[empty.untyped_storage()] = _picked(tensor).cpu()
+        return empty
+
     @contextmanager
     def watching(self) -> Iterator[None]:
         truncate = torch.nn.init._no_grad_trunc_normal_

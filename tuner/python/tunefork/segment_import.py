@@ -16,12 +16,19 @@ from tunefork.segments import Segment, layout
 from tunefork.settings import tf32_switches
 
 STEM = "segment"
+_MOST_COPIED_COUNT = 1 << 18
 _CONVOLUTIONS, _PRODUCTS = ("conv", "conv_transpose"), ("linear", "matmul", "attention")
 
 
 def _is_uniform(tensor: torch.Tensor) -> bool:
     is_plain = tensor.is_floating_point() and tensor.itemsize > 1 and tensor.numel() > 1 and not tensor.is_meta
     return is_plain and bool(tensor.amin() == tensor.amax()) and bool(tensor.amax().isfinite())
+
+
+def _is_bulk(weight: torch.Tensor) -> bool:
+    """Whether a sample says all that the script needs of it. Copying and reading a large model takes many seconds."""
+    is_large = weight.is_floating_point() and weight.itemsize > 1 and weight.numel() > _MOST_COPIED_COUNT
+    return is_large and bool(torch.stack(weight.detach().aminmax()).isfinite().all())
 
 
 class _RowMajor(torch.nn.Module):
@@ -55,10 +62,12 @@ class _RowMajor(torch.nn.Module):
         return [it if order == sorted(order) else it.permute(order) for it, order in pairs]
 
 
-def _lower(segment: Segment, tensors: Sequence[torch.Tensor]) -> tuple[_RowMajor, tracing.Trace, Lowered]:
+def _lower(
+    segment: Segment, tensors: Sequence[torch.Tensor], sampler: Sampler
+) -> tuple[_RowMajor, tracing.Trace, Lowered]:
     try:
         model = _RowMajor(segment, tensors)
-        trace = tracing.trace_module(STEM, model, model.examples, Sampler())
+        trace = tracing.trace_module(STEM, model, model.examples, sampler)
         return model, trace, lower(trace, STEM)
     except Exception as error:
         refusal = explain(error, STEM)
@@ -72,7 +81,7 @@ def uncovered(segment: Segment, node: Node) -> str | None:
     alone = Segment(segment.graph, [node, *(it for it in node.users if isinstance(node.meta["val"], tuple | list))])
     values = [it.meta["val"] for it in alone.inputs]
     try:
-        _lower(alone, [torch.empty(it.shape, dtype=it.dtype, device="meta") for it in values])
+        _lower(alone, [torch.empty(it.shape, dtype=it.dtype, device="meta") for it in values], Sampler())
     except ModelError as error:
         return str(error) if error.uncovered else None
     return None
@@ -96,7 +105,12 @@ def import_segment(
     segment: Segment, tensors: Sequence[torch.Tensor], precision: str | None, folder: Path
 ) -> str | None:
     """Writes its script and the interface of its kernels, and returns the class to tune. Raises ModelError."""
-    model, trace, lowered = _lower(segment, [it.cpu() for it in tensors])
+    sampler = Sampler()
+    pairs = zip(segment.inputs, tensors, strict=True)
+    examples = [
+        sampler.stand_in(it) if node in segment.graph.weights and _is_bulk(it) else it.cpu() for node, it in pairs
+    ]
+    model, trace, lowered = _lower(segment, examples, sampler)
     folder.mkdir(exist_ok=True)
     write_script(trace, lowered, STEM, "a PyTorch model", folder)
     given = {name: it for name, it in lowered.tensors.items() if it.role != "output"}

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import statistics
 import subprocess
 import tempfile
 import time
@@ -19,7 +18,7 @@ from tunefork.segment_import import STEM
 from tunefork.settings import Deadline, say, tf32_switches
 
 # Of a segment's time: what `tune` is given, when it is interrupted if it overruns, and when it is killed.
-_SEARCH, _INTERRUPT, _KILL = 0.8, 0.9, 0.96
+_SEARCH, _INTERRUPT, _KILL = 0.85, 0.93, 0.98
 # An export is cheap beside the search that it would waste, so it may pass the deadline.
 _EXPORT_S = 60
 _PROGRESS_S = 10
@@ -75,8 +74,8 @@ def _trial_count(folder: Path) -> int:
     return sum(path.read_bytes().count(b'"trial"') for path in folder.glob("reports/*/*.journal.jsonl"))
 
 
-def tune(folder: Path, device: torch.device, precision: str | None, deadline: Deadline) -> None:
-    """Leaves the exported module in the folder."""
+def tune(folder: Path, device: torch.device, precision: str | None, deadline: Deadline) -> bool:
+    """Leaves the exported module in the folder. False if the search was cut short."""
 
     def report() -> None:
         say(f"  {_trial_count(folder)} trials, at most {deadline.left_s:.0f} s to go")
@@ -95,6 +94,7 @@ def tune(folder: Path, device: torch.device, precision: str | None, deadline: De
         if has_ended:
             raise
         raise OutOfTimeError("the time ran out before there were valid kernels") from None
+    return has_ended
 
 
 def _difference(found: torch.Tensor, wanted: torch.Tensor) -> float:
@@ -125,7 +125,8 @@ def check_answers(kernels: Kernels, inputs: Sequence[torch.Tensor]) -> None:
 def spans_us(
     functions: Sequence[Callable[..., Any]], inputs: Sequence[torch.Tensor], device: torch.device
 ) -> list[float]:
-    """The wall-clock time of a call of each, among others in a row, so the greater of the host's and the GPU's."""
+    """The wall-clock time of a call of each, among others in a row, so the greater of the host's and the GPU's.
+    Other processes only ever add to it, so the best round counts."""
     copies = [it if isinstance(it, torch.nn.Parameter) else it.clone() for it in inputs]
     versions = [it._version for it in copies]
     functions[0](*copies)
@@ -146,4 +147,4 @@ def spans_us(
     slowest_s = max(min(span_s(it, 1), span_s(it, 2)) for it in functions)
     count = min(_MOST_CALLS, max(3, round(_ROUND_S / slowest_s)))
     rounds = [[span_s(it, count) for it in functions] for _ in range(_ROUND_COUNT)]
-    return [1e6 * statistics.median(spans) for spans in zip(*rounds, strict=True)]
+    return [1e6 * min(spans) for spans in zip(*rounds, strict=True)]
