@@ -1,22 +1,12 @@
 /* Kernel sources, read once a run together with all that they include, so that a compile sees exactly the text that
- * its key was made from. Includes that are not found here are left for the compiler to find in the toolkit. */
+ * its key was made from. */
 #ifndef TUNEFORK_SCRIPT_SOURCE_H
 #define TUNEFORK_SCRIPT_SOURCE_H
 
 #include "model/plan.h"
+#include "script/gathering.h"
 
 typedef struct Sources Sources;
-
-/* Exactly one of `file` and `code` is given. */
-typedef struct {
-    const char *file, *code;
-    const char *const *folders;      /* relative ones start at the script's folder */
-    const char *const *pre_includes; /* files to include before the first line */
-    const char *const *links;        /* sources to compile apart; they become the files after the first */
-    const char *const *defines;      /* "NAME=VALUE"; they matter only to an #include of a macro */
-    size_t folder_count, pre_include_count, link_count, define_count;
-    bool is_shipped; /* a file beside the script cannot stand in for a shipped one */
-} SourceRequest;
 
 Sources *sources_create(const char *script_folder);
 void sources_free(Sources *sources);
@@ -27,8 +17,6 @@ const Source *sources_load(Sources *sources, const SourceRequest *request, Error
 /* NULL unless it was loaded. */
 const Source *sources_find(const Sources *sources, Digest digest);
 
-/* How an identifier appears outside comments and literals. It is declared where a type's name comes just before it. */
-typedef enum { USAGE_ABSENT, USAGE_MENTIONED, USAGE_DECLARED } Usage;
 Usage sources_usage(const Sources *sources, Digest digest, const char *identifier);
 
 /* How a tuning parameter gets to the uses of its name that mean it. */
