@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/install.h"
 #include "base/json.h"
@@ -48,11 +49,18 @@ static bool write_editor_settings(const char *script_path, Arena *arena, Error *
 typedef struct {
     Compiler *compiler;
     Device device;
+    double latest_s;
 } Reflector;
 
 static cJSON *reflect(void *context, const Unit *unit, Error *error) {
+    enum { LONG_SILENCE_S = 10 };
     Reflector *reflector = context;
-    return compiler_reflect(reflector->compiler, unit, &reflector->device, error);
+    if (reflector->latest_s > LONG_SILENCE_S)
+        fprintf(stderr, "tune: a compile took %s; the draft needs another\n", label_duration(reflector->latest_s).text);
+    double started_s = clock_now_s();
+    cJSON *reflection = compiler_reflect(reflector->compiler, unit, &reflector->device, error);
+    reflector->latest_s = clock_now_s() - started_s;
+    return reflection;
 }
 
 static const char *draft(const Arguments *arguments, const char *script_path, const char *task, Arena *arena,

@@ -15,6 +15,8 @@
 #include "compile/compiler_state.h"
 
 static const double DEFAULT_TIMEOUT_S = 120;
+/* nvcc needs a minute just to read the 4,000 files of a PyTorch extension, and reads them twice for a struct. */
+enum { FILES_PER_TIMEOUT = 500 };
 /* Far slower than the rest: ten times the usual for that source, once the usual is known, but never a wait that a
  * busy machine could explain. */
 static const double SLOW_FACTOR = 10, SLOW_FLOOR_S = 15;
@@ -136,15 +138,16 @@ double compiler_least_timeout_s(CompilerSettings settings) {
 }
 
 static double time_limit_s(Compiler *compiler, const Job *job) {
+    double default_s = DEFAULT_TIMEOUT_S * fmax(1, (double)job->source.file_count / FILES_PER_TIMEOUT);
     if (job->essential)
-        return fmax(DEFAULT_TIMEOUT_S, compiler->settings.timeout_s);
+        return fmax(default_s, compiler->settings.timeout_s);
     if (compiler->settings.timeout_s > 0)
         return compiler->settings.timeout_s;
     const Pace *pace = pace_of(compiler, job);
     if (pace->count < SLOW_AFTER_COMPILES)
-        return DEFAULT_TIMEOUT_S;
+        return default_s;
     double usual_s = fmax(pace->longest_nvcc_s, exp(pace->log_sum / (double)pace->count));
-    return fmin(DEFAULT_TIMEOUT_S, fmax(SLOW_FLOOR_S, SLOW_FACTOR * usual_s));
+    return fmin(default_s, fmax(SLOW_FLOOR_S, SLOW_FACTOR * usual_s));
 }
 
 /* Frees the worker; its job has ended one way or another. */
