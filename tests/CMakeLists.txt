@@ -41,6 +41,8 @@ endfunction()
 
 add_test(NAME cycles COMMAND ${PROJECT_SOURCE_DIR}/scripts/check/cycles ${PROJECT_BINARY_DIR})
 add_tests(unit)
+# Its time goes to kernels that no sanitizer sees, and test_references_plans makes the same calls into the tuner.
+set_tests_properties(test_references_values PROPERTIES DISABLED ${TUNEFORK_SANITIZE})
 add_tests(cli)
 foreach(name test_export_launcher test_ranges)
   target_compile_definitions(${name} PRIVATE "CUDA_INCLUDE_FOLDERS=\"$<JOIN:${CUDA_INCLUDE_FOLDERS},:>\"")

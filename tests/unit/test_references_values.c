@@ -46,14 +46,20 @@ static char *resolve(const Machine *machine, Address address) {
                                        : machine->buffers[address.kind][address.index].memory + address.offset_bytes;
 }
 
-#define HOST_COMPILER "c++", "-std=c++17", "-fPIC", "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"
+#define HOST_COMPILER                                                                                                  \
+    "c++", "-std=c++17", "-fPIC", "-pipe", "-fno-exceptions", "-fsanitize=alignment",                                  \
+        "-fsanitize-undefined-trap-on-error"
 
 /* Parsing it would take as long as compiling most kernels. */
 static const char *precompiled_shim(void) {
-    if (!file_exists(test_path("shim.hpp.gch")))
-        assert_status(RUN(HOST_COMPILER, test_write("shim.hpp", test_read(test_data("data/references/host_shim.hpp")))),
-                      0);
-    return test_path("shim.hpp");
+    static bool is_made;
+    const char *shim = test_program("host_shim.hpp");
+    if (!is_made) {
+        assert_status(RUN("cp", test_data("data/references/host_shim.hpp"), shim), 0);
+        assert_status(RUN(HOST_COMPILER, shim), 0);
+    }
+    is_made = true;
+    return shim;
 }
 
 static Launch *compile(const Machine *machine, const Unit *unit, const char *kernel) {
@@ -64,7 +70,10 @@ static Launch *compile(const Machine *machine, const Unit *unit, const char *ker
             code = test_format("%s\nEXPORT(%s)", code, unit->kernels[i]);
         }
         const char *source = test_write("kernels.cpp", code);
-        assert_status(RUN(HOST_COMPILER, "-shared", "-include", precompiled_shim(), source, "-o", library), 0);
+        /* It finds the C library and its mathematics in this program; linking them would add a third. */
+        assert_status(
+            RUN(HOST_COMPILER, "-shared", "-nostdlib", "-include", precompiled_shim(), source, "-lgcc", "-o", library),
+            0);
     }
     Launch *launch = (Launch *)dlsym(dlopen(library, RTLD_NOW), test_format("launch_%s", kernel));
     assert_non_null(launch);
