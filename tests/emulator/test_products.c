@@ -68,7 +68,7 @@ DEFINE_TEST(a_matrix_times_few_vectors_is_cut_into_slices) {
 }
 
 DEFINE_TEST(a_scaled_convolution_redoes_what_does_not_fit) {
-    expect_valid("convolutions", "conv.patches", "inputs=19,outputs=5,size=5,stride=2", "tf32",
+    expect_valid("convolutions", "conv.patches", "inputs=19,outputs=5,size=5,stride=2,prologue=2", "tf32",
                  "--set operands=scaled_fp16");
 }
 

@@ -38,6 +38,13 @@ DEFINE_TEST(only_a_cheap_convolution_is_computed_twice_for_a_norm) {
     assert_contains(costly, ": conv, add, with_moments\n");
 }
 
-RUN_TESTS(TEST(a_pool_over_all_phases_goes_on_through_the_channels),
+DEFINE_TEST(a_wide_stride_with_few_filters_has_its_phases_as_filters) {
+    const char *space = test_format("--space=%s", test_data("emulator/spaces/convolutions.lua"));
+    const char *shape = "--shape=tiny,rank=1,outputs=2,taps=256,stride=64,padding=0,transposed=1";
+    assert_contains(TUNE("check", space, shape).out, "region conv(batch=2,k=76,m=128,");
+}
+
+RUN_TESTS(TEST(a_wide_stride_with_few_filters_has_its_phases_as_filters),
+          TEST(a_pool_over_all_phases_goes_on_through_the_channels),
           TEST(normalised_rows_go_on_to_a_variance_over_places),
           TEST(only_a_cheap_convolution_is_computed_twice_for_a_norm))

@@ -46,6 +46,8 @@ struct Source {
     u32 image, z, y, x;
     bool is_inside = true;
 
+    Source() = default;
+
     __device__ __forceinline__ Source(const OutputTile &tile, const Pass &pass, u32 index, u32 images) {
         const auto nearest = [&](int wanted, int size) {
             const int found = PADDED || OVERLAP > 0 ? max(min(wanted, size - 1), 0) : min(wanted, size - 1);
@@ -63,8 +65,14 @@ struct Source {
 
 // The positions `first`, `first + WARP_SIZE` and so on, of one chunk of channels.
 struct PatchShare {
-    float held[SLOTS][CHUNK_CHANNELS];
-    bool is_inside[SLOTS];
+    static constexpr int PIECES = (INPUTS < CHUNK_CHANNELS ? INPUTS : CHUNK_CHANNELS) / LOAD_WIDTH;
+
+    float held[SLOTS][CHUNK_CHANNELS / LOAD_WIDTH][LOAD_WIDTH];
+    Source sources[SLOTS];
+
+    static __device__ __forceinline__ fused::Index channel_of(u32 chunk, int piece) {
+        return fused::Index{first_channel(chunk)} + piece * LOAD_WIDTH;
+    }
 
     // Whatever lies outside the input is read from inside it, so that no branch keeps the loads apart.
     __device__ __forceinline__ PatchShare(const fused::Functors &region, const OutputTile &tile, const Pass &pass,
@@ -72,18 +80,21 @@ struct PatchShare {
 #pragma unroll
         for (int slot = 0; slot < SLOTS; ++slot) {
             const u32 index = min(first + slot * WARP_SIZE, Patch::COUNT - 1u);
-            const Source at(tile, pass, index, images);
-            is_inside[slot] = !PADDED || at.is_inside;
+            const Source &at = sources[slot] = Source(tile, pass, index, images);
 #pragma unroll
-            for (int channel = 0; channel < CHUNK_CHANNELS; channel += LOAD_WIDTH) {
-                float values[LOAD_WIDTH] = {};
-                if (channel < INPUTS)
-                    region.input(at.image, tile.group, fused::Index{first_channel(chunk)} + channel, at.z, at.y, at.x,
-                                 values);
+            for (int piece = 0; piece < PIECES; ++piece)
+                region.input(at.image, tile.group, channel_of(chunk, piece), at.z, at.y, at.x, held[slot][piece]);
+        }
+    }
+
+    // The operators that need more than the input itself, such as a norm. Apart from its loads, they do not take the
+    // registers that those need to be in flight together, and the slots share what belongs to a channel.
+    __device__ __forceinline__ void prepare(const fused::Functors &region, const OutputTile &tile, u32 chunk) {
 #pragma unroll
-                for (int c = 0; c < LOAD_WIDTH; ++c)
-                    held[slot][channel + c] = values[c];
-            }
+        for (int item = 0; item < PIECES * SLOTS; ++item) {
+            const Source &at = sources[item % SLOTS];
+            auto &values = held[item % SLOTS][item / SLOTS];
+            region.prepare(at.image, tile.group, channel_of(chunk, item / SLOTS), at.z, at.y, at.x, values, values);
         }
     }
 
@@ -98,13 +109,15 @@ struct PatchShare {
 #pragma unroll
                 for (int c = 0; c < OWN_CHANNELS; ++c) {
                     const int channel = vector * VECTOR_CHANNELS + c;
-                    values[c] = has_channel(chunk, channel) ? held[slot][channel] : 0.0f;
+                    values[c] =
+                        has_channel(chunk, channel) ? held[slot][channel / LOAD_WIDTH][channel % LOAD_WIDTH] : 0.0f;
                     if (SCALED && channel < INPUTS)
                         range.add(values[c]), values[c] *= scale;
                 }
                 uint2 *const to = reinterpret_cast<uint2 *>(&patch.vectors[0][vector][position]) + index % IN_VECTOR;
                 if (index < Patch::COUNT)
-                    store_vector<16 / IN_VECTOR>(to, CHUNK_VECTORS * Patch::VECTORS, values, is_inside[slot]);
+                    store_vector<16 / IN_VECTOR>(to, CHUNK_VECTORS * Patch::VECTORS, values,
+                                                 !PADDED || sources[slot].is_inside);
             }
         }
     }

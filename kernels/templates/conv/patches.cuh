@@ -15,6 +15,8 @@
 #include "templates/conv/fragments.cuh"
 #if STAGED
 #include "templates/conv/finisher.cuh"
+#else
+#include "templates/conv/storing.cuh"
 #endif
 
 constexpr bool RESIDENT = WEIGHT_STAGES == 0;
@@ -116,8 +118,9 @@ struct Convolution {
                 make_opaque(lane); // or each slot's coordinates are kept in registers
 #pragma unroll 1
                 for (u32 first = first_thread * SLOTS; first < Patch::COUNT; first += PATCH_LOADERS * SLOTS) {
-                    const PatchShare share(region, tile, pass, chunk, images, first + lane);
+                    PatchShare share(region, tile, pass, chunk, images, first + lane);
                     empty.wait(next.parity ^ 1);
+                    share.prepare(region, tile, chunk);
                     share.store(storage.patches[next.stage], chunk, first + lane, noted.input_scale, range);
                 }
                 if (Patch::COUNT <= (PATCH_LOADERS - WARP_SIZE) * SLOTS) // then some warps have had no share
@@ -250,7 +253,7 @@ struct Convolution {
         const Corner corner{first.image, tile.group, tile.filter_block * FILTERS, first.z, first.y, first.x};
         Finisher::run(region, corner, sums, storage.finisher, team, partials);
 #else
-        sums.finish(region, tile, images, partials, team.thread);
+        storing::run(region, sums, tile, images, partials, team.thread);
 #endif
     }
 

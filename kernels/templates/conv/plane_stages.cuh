@@ -87,6 +87,8 @@ template <u32 N> struct Running<Moments, N> {
 template <class G, u32 Parts, bool Stores> struct ReducePlanes {
     static constexpr u32 STEPS = ceil_div(ceil_div(G::COUNT, Parts), u32{WARP_SIZE});
     static constexpr u32 TOGETHER = vectors_together(Parts * WARP_SIZE, 8 / WIDTH), FILTERS_OF_WARP = TOGETHER * WIDTH;
+    // A warp with few filters takes several steps at once, whose latencies then overlap.
+    static constexpr u32 BATCH = FILTERS_OF_WARP >= 8 ? 1 : ceil_div(STEPS, ceil_div(STEPS, 4u));
 
     template <class Box> static __device__ __forceinline__ i64 plane_of(const Box &box, u32 filter) {
         return (i64{box.corner.image} * GROUPS + box.corner.group) * OUTPUTS + box.corner.filter + filter;
@@ -113,31 +115,41 @@ template <class G, u32 Parts, bool Stores> struct ReducePlanes {
             const u32 first = item / (WARP_SIZE * Parts) * FILTERS_OF_WARP;
             Running<Statistic, FILTERS_OF_WARP> running;
             int count = 0;
-            const auto take = [&](u32 step, bool is_first) {
-                const u32 index = (part * STEPS + step) * WARP_SIZE + lane;
-                const Place at = G::place(min(index, G::COUNT - 1));
-                const bool counts = index < G::COUNT && G::exists(corner, at);
-                if (!is_first && !counts)
-                    return;
-                Vector vectors[TOGETHER];
-                float terms[FILTERS_OF_WARP];
+            const auto take = [&](u32 first_step, bool is_first) {
+                Place places[BATCH];
+                bool counts[BATCH];
+                float terms[BATCH][FILTERS_OF_WARP];
 #pragma unroll
-                for (u32 i = 0; i < FILTERS_OF_WARP; ++i) {
-                    if (i % WIDTH == 0)
-                        view(first + i, counts ? at : Place{}, vectors[i / WIDTH]);
-                    terms[i] = vectors[i / WIDTH][i % WIDTH];
+                for (u32 step = 0; step < BATCH; ++step) {
+                    const u32 index = (part * STEPS + first_step + step) * WARP_SIZE + lane;
+                    places[step] = G::place(min(index, G::COUNT - 1));
+                    counts[step] = (STEPS % BATCH == 0 || first_step + step < STEPS) && index < G::COUNT &&
+                                   G::exists(corner, places[step]);
+                    if (BATCH == 1 && !is_first && !counts[step])
+                        return;
+                    Vector vectors[TOGETHER];
+#pragma unroll
+                    for (u32 i = 0; i < FILTERS_OF_WARP; ++i) {
+                        if (i % WIDTH == 0)
+                            view(first + i, counts[step] ? places[step] : Place{}, vectors[i / WIDTH]);
+                        terms[step][i] = vectors[i / WIDTH][i % WIDTH];
+                    }
                 }
                 if (is_first)
-                    running.begin(terms);
-                if (!counts)
-                    return;
-                running.add(terms), ++count;
-                if constexpr (Stores)
-                    store(box.region, box, first, at, terms);
+                    running.begin(terms[0]);
+#pragma unroll
+                for (u32 step = 0; step < BATCH; ++step) {
+                    if (!counts[step])
+                        continue;
+                    running.add(terms[step]), ++count;
+                    if constexpr (Stores)
+                        store(box.region, box, first, places[step], terms[step]);
+                }
             };
             take(0, true);
-#pragma unroll 2
-            for (u32 step = 1; step < STEPS; ++step)
+            constexpr int UNROLLED = BATCH == 1 ? 2 : 1;
+#pragma unroll UNROLLED
+            for (u32 step = BATCH; step < STEPS; step += BATCH)
                 take(step, false);
             const Statistic own = running.of_warp(count);
             const i64 slot = (plane_of(box, first + lane) * G::BOXES + G::number(corner)) * Parts + part;

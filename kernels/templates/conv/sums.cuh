@@ -1,11 +1,6 @@
-// A tile's sums in shared memory, from where whole warps store them along the output's rows.
+// A tile's sums in shared memory.
 //
 //   FILTERS_ON_M   the filters are wgmma's 64 rows, and the positions its columns; otherwise the other way round
-//   STORE_WIDTH    filters that the functors `finish` and `store` take
-//   CLASSES        filters that are so far apart start at the same place in a sector, where that is heeded
-//   FIRST_IN_SECTOR, IMAGE_STEP   where the output starts in a sector, and how much further each image does
-//   HAS_RUNS       each layer of the box lies together in memory, and is stored from the sector in which it starts
-//   SLICES         above 1, each slice of the input channels stores its sums as they are, for add_slices.cuh
 #pragma once
 
 #include "templates/conv/tile.cuh"
@@ -18,14 +13,18 @@ struct alignas(16) StagedSums {
 
     float at[BOX_FILTERS][PITCH];
 
-    __device__ __forceinline__ float operator()(u32 filter, u32 layer, u32 row, u32 column, u32 member = 0) const {
+    static __device__ __forceinline__ u32 place_of(u32 layer, u32 row, u32 column, u32 member = 0) {
         const u32 plane = BAND ? layer / PHASES_Z * BAND : (member * PATCH_D + layer / PHASES_Z) * PATCH_PLANE;
         const u32 line = layer % PHASES_Z * PHASES_Y + row % PHASES_Y;
-        return at[filter][line * LINE + (plane + row / PHASES_Y * PATCH_W) * PHASES_X + column];
+        return line * LINE + (plane + row / PHASES_Y * PATCH_W) * PHASES_X + column;
     }
 
-    __device__ __forceinline__ float operator()(u32 filter, const Output &output) const {
-        return (*this)(filter, output.layer, output.row, output.column, output.member);
+    static __device__ __forceinline__ u32 place_of(const Output &output) {
+        return place_of(output.layer, output.row, output.column, output.member);
+    }
+
+    __device__ __forceinline__ float operator()(u32 filter, u32 layer, u32 row, u32 column) const {
+        return at[filter][place_of(layer, row, column)];
     }
 
     // Whether this thread finds a position, or a filter, whose largest sum is small beside what underflow may have
@@ -35,7 +34,7 @@ struct alignas(16) StagedSums {
         const auto is_large = [&](u32 filter, const Output &output) {
             const RowScale scale = scales[filter];
             const float least = (scale.least_sum + INPUTS * TAPS * LEAST_SUM_PER_UNDERFLOW) * scale.inverse;
-            return scale.inverse > 0.0f && __fdividef(fabsf((*this)(filter, output)), least) >= input_inverse;
+            return scale.inverse > 0.0f && __fdividef(fabsf(at[filter][place_of(output)]), least) >= input_inverse;
         };
         bool found = false;
 #pragma unroll 1
@@ -61,63 +60,4 @@ struct alignas(16) StagedSums {
         }
         return found;
     }
-
-#if !STAGED
-    // The most filters, up to `most`, that make up a class evenly. They share the cost of finding their position.
-    static __host__ __device__ constexpr int filters_together(int most) {
-        return BOX_FILTERS / CLASSES % most == 0 && most % STORE_WIDTH == 0 ? most : filters_together(most - 1);
-    }
-
-    __device__ __forceinline__ void finish(const fused::Functors &region, const OutputTile &tile, u32 images,
-                                           float *partials, u32 thread) const {
-        // A thread takes one position of several filters.
-        constexpr int TOGETHER = BOX_FILTERS / CLASSES % 16 == 0 ? 16 : filters_together(18);
-        constexpr int PIECES = TOGETHER / STORE_WIDTH, APART = STORE_WIDTH * CLASSES, SECTOR = 8;
-        // Lanes go along lines of so many rows.
-        constexpr int ROWS = HAS_RUNS ? BOX_H : 1;
-        constexpr int OWN = HAS_RUNS ? round_up(ROWS * OUT_W + SECTOR - 1, SECTOR) : BOX_W - OVERLAP * PHASES_X;
-        constexpr int WHOLE_WARPS = round_up(Output::LINES / ROWS * OWN, WARP_SIZE);
-        // From this piece on, a thread's filters may lie past the last.
-        constexpr int FIRST_RAGGED = OUTPUTS % (TOGETHER * CLASSES) ? OUTPUTS % (TOGETHER * CLASSES) / APART : PIECES;
-#pragma unroll 1
-        for (u32 item = warp_index() * WARP_SIZE; item < BOX_FILTERS / TOGETHER * WHOLE_WARPS; item += FINISHERS) {
-            const u32 bunch = item / WHOLE_WARPS, row = bunch / CLASSES * TOGETHER * CLASSES + bunch % CLASSES;
-            const u32 index = item % WHOLE_WARPS + thread % WARP_SIZE, first = tile.filter_block * FILTERS + row;
-            // A sector that is written in part must be read from memory first, so each belongs to one warp.
-            const Output start(tile, index / OWN * ROWS, 0, images);
-            const u32 plane = (tile.group * OUTPUTS + first) * OUT_D + start.z;
-            const u32 place =
-                FIRST_IN_SECTOR + start.image * IMAGE_STEP + (plane * OUT_H + (FLAT ? 0 : start.y)) * OUT_W;
-            const u32 in_sector = HAS_RUNS || OVERLAP > 0 ? place % SECTOR : 0;
-            const u32 along = OVERLAP * PHASES_X + index % OWN - in_sector, down = HAS_RUNS ? along / OUT_W : 0;
-            const Output output(tile, index / OWN * ROWS + down, along - down * OUT_W, images);
-            if (down >= ROWS || !output.exists || (OUTPUTS % BOX_FILTERS != 0 && first >= OUTPUTS))
-                continue;
-            float values[PIECES][STORE_WIDTH];
-#pragma unroll
-            for (int piece = 0; piece < PIECES; ++piece) {
-#pragma unroll
-                for (int i = 0; i < STORE_WIDTH; ++i)
-                    values[piece][i] = (*this)(row + piece * APART + i, output);
-                const fused::Index filter = fused::Index{first} + piece * APART;
-                const bool is_past = piece >= FIRST_RAGGED && filter >= OUTPUTS;
-                if constexpr (SLICES == 1)
-                    region.finish(output.image, tile.group, is_past ? first : filter, output.z, output.y, output.x,
-                                  values[piece]);
-            }
-#pragma unroll
-            for (int piece = 0; piece < PIECES; ++piece) {
-                const fused::Index filter = fused::Index{first} + piece * APART;
-                if (piece >= FIRST_RAGGED && filter >= OUTPUTS)
-                    break;
-                if constexpr (SLICES == 1)
-                    region.store(output.image, tile.group, filter, output.z, output.y, output.x, values[piece]);
-                const i64 map = ((i64{tile.slice} * images + output.image) * GROUPS + tile.group) * OUTPUTS + filter;
-#pragma unroll
-                for (int i = 0; i < STORE_WIDTH && SLICES > 1; ++i)
-                    partials[(((map + i) * OUT_D + output.z) * OUT_H + output.y) * OUT_W + output.x] = values[piece][i];
-            }
-        }
-    }
-#endif
 };

@@ -90,6 +90,8 @@ struct Output {
     u32 image, z, y, x;
     bool exists;
 
+    Output() = default;
+
     __device__ __forceinline__ Output(const OutputTile &tile, u32 index, u32 images)
         : Output(tile, index / BOX_W, index % BOX_W, images) {
     }

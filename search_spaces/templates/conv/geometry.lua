@@ -27,6 +27,7 @@ geometry.MOST_FOLDED = 4 -- input channels
 local SHORT_ROW = 16
 local MOST_FUSED_OPERATORS = 8
 local PASSING = { map = true, reshape = true, permute = true, expand = true, slice = true, pad = true }
+local ELEMENTWISE, FLOATS = { map = true, reshape = true }, { f32 = true, f16 = true, bf16 = true }
 local COSTLY = { reduce = true, concat = true, gather = true }
 local INSTRUCTIONS = { add = 1, sub = 1, mul = 1, div = 6, exp = 5, log = 10, tanh = 12, erf = 16, gelu = 14, pow = 30,
                        gelu_tanh = 12, sigmoid = 8, silu = 8, softplus = 4 }
@@ -56,34 +57,54 @@ function geometry.match(node, context)
     { sizes = sizes, fuses_before = after_computing(x, MOST_FUSED_OPERATORS) >= 0, fuses_after = true } or nil
 end
 
----Roughly, how many instructions the operators after a region's anchor take for each element.
----@param region Region
----@return integer
-function geometry.instructions_after(region)
-  local seen = { [region.pattern] = true }
-  local function count(node)
-    if seen[node] or node.count < region.pattern.count then return 0 end
+---Roughly what the operators from `start` to `last` take.
+---@param start Node
+---@param last Node
+---@return integer instructions for each element
+---@return integer broadcast_instructions for each element of what is broadcast, such as a norm's factors
+---@return integer broadcast_tensors which that reads
+function geometry.cost_between(start, last)
+  local seen, own, broadcast, tensors = { [start] = true }, 0, 0, 0
+  local function visit(node)
+    if seen[node] then return end
     seen[node] = true
-    local total = node.op == "map" and (INSTRUCTIONS[node.attributes.formula] or 2) or 0
-    for _, input in ipairs(node.inputs) do total = total + count(input) end
-    return total
+    local cost = node.op == "map" and (INSTRUCTIONS[node.attributes.formula] or 2) or 0
+    local is_small = node.count < start.count
+    own, broadcast = own + (is_small and 0 or cost), broadcast + (is_small and cost or 0)
+    tensors = tensors + (is_small and node.op == "tensor" and node.count > 1 and 1 or 0)
+    for _, input in ipairs(node.inputs) do visit(input) end
   end
-  return count(region.result)
+  visit(last)
+  return own, broadcast, tensors
 end
 
----Whether the input is made with other tensors, which then take a loader's registers too.
----@param region Region
+---Whether a node is made of several tensors, which then all take a loader's registers.
+---@param node Node
 ---@return boolean
-function geometry.is_input_computed(region)
-  local function is_computed(node)
-    local tensors = 0
-    for _, input in ipairs(PASSING[node.op] and node.inputs or {}) do
-      if is_computed(input) then return true end
-      tensors = tensors + (input.count > 1 and 1 or 0)
-    end
-    return tensors > 1
+function geometry.is_computed(node)
+  local tensors = 0
+  for _, input in ipairs(PASSING[node.op] and node.inputs or {}) do
+    if geometry.is_computed(input) then return true end
+    tensors = tensors + (input.count > 1 and 1 or 0)
   end
-  return is_computed(region.operands[1])
+  return tensors > 1
+end
+
+---What the loaders fetch first.
+---@param x Node the input
+---@return Node the one value of its size from which it follows elementwise; or else itself
+function geometry.source_of(x)
+  local sources, followed, read_elsewhere = {}, {}, {}
+  local function visit(node, is_in_step)
+    is_in_step = is_in_step and node.count == x.count
+    local seen = is_in_step and followed or read_elsewhere
+    if seen[node] then return end
+    seen[node], sources[#sources + 1] = true, is_in_step and not ELEMENTWISE[node.op] and node or nil
+    for _, input in ipairs(node.inputs) do visit(input, is_in_step and ELEMENTWISE[node.op]) end
+  end
+  visit(x, true)
+  local source = #sources == 1 and sources[1]
+  return source and not read_elsewhere[source] and FLOATS[source.type] and geometry.is_computed(x) and source or x
 end
 
 ---@param axis ConvAxis

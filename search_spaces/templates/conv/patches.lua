@@ -9,7 +9,7 @@ local ranking = require "templates.matmul.ranking"
 local schedule = require "templates.conv.schedule"
 
 local PACK_BLOCK, SECTOR = 256, 8
-local STORE_INSTRUCTIONS = 7
+local STORE_INSTRUCTIONS, LOAD_INSTRUCTIONS = 7, 5 -- the latter by its time, beside wgmma's reads
 
 local PARAMS = {
   operands = { "split_fp16", "split_tf32", "scaled_fp16", "tf32", "fp16", "bf16" },
@@ -41,11 +41,13 @@ end
 local function task_of(region)
   if tasks[region] then return tasks[region] end
   local g, needs, shared_bytes = geometry.of(region), finisher.needs(region), {}
+  local source, after = geometry.source_of(region.operands[1]), geometry.cost_between(region.pattern, region.result)
+  local _, of_channel, tensors = geometry.cost_between(source, region.operands[1])
   tasks[region] = {
     g = g, needs = needs, bytes = region.bytes, schedules = {}, boxes = {},
-    instructions = needs and needs.instructions + needs.written / region.anchor.count *
-      geometry.instructions_after(region) or STORE_INSTRUCTIONS + geometry.instructions_after(region),
-    is_computed = geometry.is_input_computed(region),
+    instructions = needs and needs.instructions + needs.written / region.anchor.count * after
+      or STORE_INSTRUCTIONS + after,
+    is_computed = geometry.is_computed(source), channel_cost = of_channel + tensors,
     stored = needs and needs.written / region.anchor.count or 1,
     input_bytes = product.bytes_of(region.operands[1].type),
     finisher_bytes = function(filters, box)
@@ -197,13 +199,17 @@ local function launches(p, method, shared, region, device)
   weight = g.is_transposed and ref.permute(ref.reshape(weight, g.groups, g.inputs, g.outputs, -1), 1, 3, 2, 4) or weight
   packing_code:load("weight", weight, { shape = { g.groups, g.outputs, g.inputs, g.taps } })
   if method.scaled then packing_code:load("sample", x, { shape = { x.count } }) end
-  code:load("input", x, { shape = { g.images, g.groups, g.inputs, z.input, y.input, row.input }, along = 3,
-                          width = defines.LOAD_WIDTH })
+  local source, inputs = geometry.source_of(x), { along = 3, width = defines.LOAD_WIDTH,
+    shape = { g.images, g.groups, g.inputs, z.input, y.input, row.input } }
+  code:load("input", source, inputs)
+  code:load("prepare", x, ranking.with(inputs, { given = { source } }))
   if task.needs then
     finisher.add(code, defines, region, in_outputs(g, p.filters, tiling.box))
   else
     local access = { shape = { g.images, g.groups, g.outputs, z.output, y.output, row.output }, along = 3,
                      width = defines.STORE_WIDTH }
+    local _, of_filter, tensors = geometry.cost_between(region.pattern, region.result)
+    defines.FILTER_COST = p.slices > 1 and 0 or of_filter + LOAD_INSTRUCTIONS * tensors // math.min(4, access.width)
     code:epilogue("finish", access)
     code:store("store", access)
   end

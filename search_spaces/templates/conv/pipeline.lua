@@ -14,7 +14,8 @@ local pipeline = {}
 ---@field finisher_bytes fun(filters: integer, box: Box): integer its shared memory
 ---@field instructions number that finish an output
 ---@field stored number the share of the outputs that is stored
----@field is_computed boolean the input is made of several tensors
+---@field is_computed boolean what the loaders fetch is made of several tensors
+---@field channel_cost integer instructions that then prepare a channel, for all of a loader's positions
 ---@field input_bytes integer of an element
 ---@field bytes integer the least traffic
 ---@field schedules table<integer, Schedule[]>
@@ -27,11 +28,13 @@ pipeline.FILTERS = { 8, 16, 24, 32, 40, 48, 56, 64, 72, 80, 96, 104, 112, 128, 1
 local COLUMNS_OF_POSITIONS, MOST_COLUMNS_OF_FILTERS = { 192, 128, 96, 64, 48, 32 }, 160
 -- ptxas wants a wgmma's sums and this many more registers within the launch's limit, even if the warp takes more later.
 local BESIDE_FRAGMENT, BESIDE_SUMS, BESIDE_HELD, LEAST_REGISTERS, MOST_REGISTERS = 26, 32, 30, 56, 240
+local PREPARING_REGISTERS = 12
 local MOST_PATCH_BYTES, MOST_PIECE_BYTES, RING_BYTES, MOST_BUNCHES = 40 << 10, 20 << 10, 48 << 10, 12
 local LEAST_BUNCH_BYTES = 10 << 10 -- or about: asking for weights takes 250 cycles, however few
 local READ_RUN_COST = 60 -- in elements: memory is slower where reads are short
 local MOST_PIECE, MOST_UNROLLED = 9, 56 -- slabs; and wgmmas, in all phases
-local MOST_PHASES, MOST_TABLE_ROWS = 32, 1024 -- the tables are in constant memory
+local MOST_PHASES, MOST_AXIS = 32, 1 << 30 -- the kernel's coordinates have 32 bits
+pipeline.MOST_TABLE_ROWS = 1024 -- the tables are in constant memory
 local SPARING_BYTES = 195 << 10 -- up to here, L1 keeps 60 KB for loads in flight
 
 ---@param method PackingMethod
@@ -75,7 +78,8 @@ function pipeline.tiling(p, task)
   local schedules, each = task.schedules[p.phase_axes], 512 // warpgroups // 8 * 8
   local sums = schedules[1].phases * p.filters * p.positions // 128
   local room = math.min(MOST_REGISTERS, each * warpgroups - LEAST_REGISTERS * (warpgroups - 1)) - BESIDE_SUMS - sums
-  if room < 0 or schedules[1].phases > MOST_PHASES or math.max(g.taps, schedules[1].sets) > MOST_TABLE_ROWS then
+  if room < 0 or schedules[1].phases > MOST_PHASES or math.max(g.taps, schedules[1].sets) > pipeline.MOST_TABLE_ROWS
+    or math.max(g.axes[1].input, g.axes[2].input, g.axes[3].input) > MOST_AXIS then
     return nil
   end
   local columns, filters_on_m = fragment_of(p, 2 * math.min(each - BESIDE_FRAGMENT, parts == 2 and room or each))
@@ -112,7 +116,8 @@ local function grains(p, method, task, tiling)
   local slabs, divisor = schedule.slabs(passes, halved, folded)
   local vector_bytes = (folded and 8 or 16) * method.parts * passes.residues * tiling.box.reach
   local per_slab = 32 // packing.value_bytes(method)
-  local most_held, depth, piece = (tiling.other_registers - BESIDE_HELD) // (task.is_computed and 2 or 1), 1, 1
+  local spare = tiling.other_registers - BESIDE_HELD - (task.channel_cost > 0 and PREPARING_REGISTERS or 0)
+  local most_held, depth, piece = spare // (task.is_computed and 2 or 1), 1, 1
   -- A step should be worth its barriers.
   local step_cycles = slabs / passes.passes * units / passes.phases * ranking.wgmma_cycles(tiling.columns)
   local most_channels = math.min(most_held, g.inputs + per_slab - 1)
@@ -199,7 +204,8 @@ function pipeline.time(p, method, task, tiling, f, device)
   products = math.max(products, f.weight_stages > 0 and 260 * slabs / f.bunch or 0)
   local putting = 300 + 7 * tiling.sums
 
-  local per_position = 35 + f.channels * ((method.scaled and 4.5 or 2) * method.parts + (task.is_computed and 6 or 0))
+  local computing = task.is_computed and 6 or task.channel_cost > 0 and 3 + task.channel_cost / f.slots or 0
+  local per_position = 35 + f.channels * ((method.scaled and 4.5 or 2) * method.parts + computing)
   local loading = steps * (150 + f.batches * (900 + 2.5 * f.slots * per_position))
   local finishing = outputs * (task.instructions + (tile.classes > 1 and 2 or 0)) / 128
   -- Finishers wait for shared memory while wgmma reads it.

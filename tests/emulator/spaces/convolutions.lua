@@ -1,4 +1,10 @@
 -- One convolution of `rank` dimensions, with a prologue and an epilogue.
+local PROLOGUES = {
+  ref.neg,
+  function(x) return ref.relu(ref.add(x, ref.reshape(ref.sin(ref.arange(x.shape[2])), -1, 1, 1))) end,
+  function(x) return ref.sub(x, ref.slice(x, 2, 0, 1)) end,
+}
+
 return task {
   name = "convolutions",
   shapes = { tiny = { inputs = 19, outputs = 11, size = 9 } },
@@ -19,7 +25,7 @@ return task {
   reference = function(t, s)
     local options = { stride = s.stride, padding = s.padding, dilation = s.dilation, groups = s.groups }
     local convolve = s.transposed > 0 and ref.conv_transpose or ref.conv
-    local y = convolve(s.prologue > 0 and ref.neg(t.x) or t.x, t.weight, t.bias, options)
+    local y = convolve(s.prologue > 0 and PROLOGUES[s.prologue](t.x) or t.x, t.weight, t.bias, options)
     return { y = ref.mul(y, ref.tanh(ref.softplus(y))) }
   end,
 }
