@@ -46,6 +46,12 @@ class Tensors(Case):
         self.assertIn('y = input("f32", 5, 1048576):from(integers(0, 1)),', script)
         self.run_tune("check", "--space", "model.lua")
 
+    def test_arguments_stay_in_the_models_domain(self) -> None:
+        inputs = "nn.functional.normalize(torch.randn(9, 4)), (torch.randn(99) + 3).sigmoid()"
+        script = self.imported(self.write_model("return x.square().sum(1).mul(0.9).acos(), (1 - y).log()", inputs))
+        self.assertIn('x = input("f32", 9, 4):from(stored),', script)
+        self.assertRegex(script, r'y = input\("f32", 99\):from\(uniform\(0.\d+, 1\)\),')
+
     def test_a_masks_infinity_is_meant_where_it_reaches(self) -> None:
         forward = "s = (x @ x.T).masked_fill(torch.eye(4) > 0, -torch.inf)\nreturn s, s.softmax(1), x + y"
         script = self.imported(self.write_model(forward, "torch.randn(4, 3), torch.tensor([0, 1, -torch.inf])"))

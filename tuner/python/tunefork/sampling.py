@@ -59,6 +59,10 @@ class Sampler(TorchDispatchMode):
     def tracked_sample(self, tensor: torch.Tensor) -> torch.Tensor | None:
         return self._samples.get(tensor.untyped_storage())
 
+    def has_structure(self, tensor: torch.Tensor) -> bool:
+        """Whether its values are random, but depend on each other, as those of unit vectors or sorted ones do."""
+        return not tensor.is_meta and self.is_random(tensor) and self.tracked_sample(tensor) is None
+
     def sample(self, tensor: torch.Tensor) -> torch.Tensor:
         tracked = self.tracked_sample(tensor)
         if tracked is not None:
@@ -104,7 +108,10 @@ class Sampler(TorchDispatchMode):
         if kind in (aten._to_copy, aten.clone):
             tracked = self.tracked_sample(args[0])
             return None if tracked is None else op(tracked, **kwargs)
-        if kind in _FILLS or kind in _LIKES or torch.Tag.pointwise in op.tags:
+        is_pointwise, large = torch.Tag.pointwise in op.tags, [it for it in operands if it.is_meta]
+        if is_pointwise and not large and any(self.has_structure(it) for it in operands if it.dim()):
+            return None
+        if kind in _FILLS or kind in _LIKES or is_pointwise:
             if kind not in _RANDOM_FILLS and not any(
                 it.is_meta or self.tracked_sample(it) is not None for it in operands
             ):
@@ -112,7 +119,6 @@ class Sampler(TorchDispatchMode):
             args, kwargs = tree_map_only(torch.Tensor, lambda it: self._shuffled(it) if it.dim() or it.is_meta
                                          or kind in _RANDOM_FILLS else it.clone(), (args, kwargs))  # fmt: skip
             return op(*args, **kwargs)
-        large = [it for it in operands if it.is_meta]
         if large and kind is aten._softmax:
             return self.sample(args[0]).softmax(0) * (SAMPLE_COUNT / args[0].shape[args[1]])
         return self.sample(large[0]) if large else None

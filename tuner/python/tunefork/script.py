@@ -76,7 +76,7 @@ def _fitted(sample: torch.Tensor) -> str:
         return f"uniform({_rounded(low, (high - low) / 2)}, {_rounded(high, (high - low) / 2)})"
     if low >= 0:
         # What is never negative may go into a root or a logarithm.
-        return f"uniform({low:.2g}, {2 * mean - low:.2g})"
+        return f"uniform({low:.2g}, {min(2 * mean - low, high):.2g})"
     return f"normal({_rounded(mean, 10 * deviation)}, {_rounded(deviation, 3 * deviation)})"
 
 
@@ -112,6 +112,8 @@ class Script:
                 return f"constant({flat[0].item() + 0!r})" if exactly else _around(flat[0].item() + 0, tensor)
             is_data = isinstance(example, torch.nn.Parameter) or tensor.argument is not None
             is_table = not (is_data and example.is_floating_point() and bool(flat.isfinite().all()))
+            # Values that were drawn like these might be outside the model's domain.
+            is_table |= tensor.argument is not None and sampler.has_structure(example)
             if exactly or is_table or len(flat) <= _STORED_COUNT or (self.keeps_weights and tensor.paths):
                 self.stored[name] = example.movedim(1, -1) if tensor.is_channels_last else _real(example)
                 return "stored"
