@@ -59,7 +59,7 @@ void compiler_release(Compiler *compiler, const Compiled *compiled);
 /* Has a unit compiled that is likely to be requested, on a core that no request needs and never on the last one. */
 void compiler_anticipate(Compiler *compiler, const Unit *unit, const Device *device, bool essential);
 /* Abandons what was anticipated and has not been requested. */
-void compiler_forget_anticipated(Compiler *compiler);
+void compiler_forget_anticipated(Compiler *compiler, bool keeps_essential);
 /* Queued or under way. What is only anticipated counts once it is under way. */
 size_t compiler_backlog(const Compiler *compiler);
 

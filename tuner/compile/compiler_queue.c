@@ -97,9 +97,9 @@ void compiler_release(Compiler *compiler, const Compiled *compiled) {
         drop_job(compiler, at);
 }
 
-void compiler_forget_anticipated(Compiler *compiler) {
+void compiler_forget_anticipated(Compiler *compiler, bool keeps_essential) {
     for (size_t i = compiler->job_count; i-- > 0;)
-        if (!compiler->jobs[i]->holders)
+        if (!compiler->jobs[i]->holders && !(keeps_essential && compiler->jobs[i]->essential))
             drop_job(compiler, i);
 }
 

@@ -58,7 +58,7 @@ Network *network_create(const NetworkSetup *setup) {
 void network_free(Network *network) {
     if (!network)
         return;
-    compiler_forget_anticipated(network->setup.testbed->workers->compiler);
+    compiler_forget_anticipated(network->setup.testbed->workers->compiler, false);
     capture_close(&network->sketches);
     sketches_free(&network->sketches);
     cJSON_Delete(network->untuned);
@@ -205,7 +205,8 @@ static bool search_parts(Network *network, const SearchFrame *frame, size_t usua
                    network_level_starts(network, error) && run_rounds(network, usual_budget, error);
     evaluator_free(network->evaluator);
     network->evaluator = NULL;
-    compiler_forget_anticipated(network->setup.testbed->workers->compiler);
+    const Testbed *task = network->setup.testbed;
+    compiler_forget_anticipated(task->workers->compiler, space_is_generated(task->instance->space));
     return healthy;
 }
 

@@ -13,6 +13,8 @@ static const double PLANNING_LIMIT_S = 0.3;
 enum { STAGE_STARTS = 4 };
 /* About how many trials a region gets by default, and how many where others like it are known. */
 enum { REGION_TRIALS = 32, KNOWN_REGION_TRIALS = 12 };
+/* The default and the first suggestion often win. Where cores are to spare, they are compiled for vetting at once. */
+enum { LIKELY_WINNERS = 2, FEW_REGIONS = 4 };
 /* So many of a region's leaders, if they are this close, may each turn out the fastest in place. */
 enum { VETTED_LEADERS = 3 };
 static const double TIED = 1.03;
@@ -30,6 +32,14 @@ static bool anticipate_variant(const Testbed *task, Instance *stage, const Confi
     SCOPED(arena_free) Arena arena = {0};
     Plan plan;
     return instance_plan(stage, config, &arena, &plan, error) && anticipate(task, &plan, false, error);
+}
+
+static bool anticipate_disturbed(const Testbed *task, Instance *region, const Config *config, Error *error) {
+    Plan plan;
+    if (!instance_plan(region, config, &region->arena, &plan, error))
+        return false;
+    probe_disturb(&plan, &region->arena);
+    return anticipate(task, &plan, true, error);
 }
 
 bool precompile_sketch(const Testbed *task, const Plan *outline, Error *error) {
@@ -61,10 +71,12 @@ static bool anticipate_stage_starts(const Testbed *task, const Plan *outline, do
 }
 
 bool precompile_regions(const Parts *parts, const Sketch *sketch, size_t budget, Error *error) {
+    const Testbed *task = parts->list[0]->testbed;
     SCOPED(arena_free) Arena arena = {0};
     Config(*lists)[REGION_TRIALS] = arena_new(&arena, sketch->part_count, sizeof *lists);
     size_t *counts = arena_new(&arena, sketch->part_count, sizeof *counts);
-    double until_s = clock_now_s() + PLANNING_LIMIT_S, each = (double)(budget - 1) / (double)sketch->part_count;
+    double until_s = clock_now_s() + PLANNING_LIMIT_S,
+           each = fmax((double)(budget - 1) / (double)sketch->part_count, 1);
     bool healthy = true;
     for (size_t rank = 0; rank < REGION_TRIALS; rank++) {
         for (size_t i = 0; healthy && i < sketch->part_count && clock_now_s() < until_s; i++) {
@@ -75,7 +87,9 @@ bool precompile_regions(const Parts *parts, const Sketch *sketch, size_t budget,
                 healthy = stage_search_foresee(parts, part, lists[i], &counts[i], error);
             }
             if (healthy && rank < counts[i])
-                healthy = anticipate_variant(parts->list[0]->testbed, region, &lists[i][rank], error);
+                healthy = anticipate_variant(task, region, &lists[i][rank], error) &&
+                          (rank >= LIKELY_WINNERS || sketch->part_count > FEW_REGIONS ||
+                           anticipate_disturbed(task, region, &lists[i][rank], error));
         }
     }
     return healthy;
@@ -92,11 +106,7 @@ bool precompile_vetting(const Parts *parts, Error *error) {
                 (rank &&
                  (testbed_is_costly(part->testbed) || part->variants[rank].cost > TIED * part->variants[0].cost)))
                 continue;
-            Plan plan;
-            healthy = instance_plan(region, &part->variants[rank].config, &region->arena, &plan, error);
-            if (healthy)
-                probe_disturb(&plan, &region->arena);
-            healthy = healthy && anticipate(task, &plan, true, error);
+            healthy = anticipate_disturbed(task, region, &part->variants[rank].config, error);
         }
     }
     return healthy;

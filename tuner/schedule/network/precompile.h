@@ -9,7 +9,7 @@
 bool precompile_starts(Testbed *task, const TrialIndex *trials, size_t count, Error *error);
 /* For a new sketch: its own launches, and the reference and the default of each problem. */
 bool precompile_sketch(const Testbed *task, const Plan *outline, Error *error);
-/* What a new sketch's regions will try first, as far as the budget reaches. */
+/* What a new sketch's regions will try first, as far as the budget reaches. See precompile_vetting too. */
 bool precompile_regions(const Parts *parts, const Sketch *sketch, size_t budget, Error *error);
 /* The regions' leaders with their blocks and warps delayed. Those compiles must be forgotten before the task closes. */
 bool precompile_vetting(const Parts *parts, Error *error);
