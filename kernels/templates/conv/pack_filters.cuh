@@ -21,7 +21,8 @@ __device__ __forceinline__ void choose_input_scale(const fused::Functors &region
 #pragma unroll
     for (int i = 0; i < SAMPLES; ++i) {
         const u32 sample = i * BLOCK + threadIdx.x;
-        const i64 stretch = count / (SAMPLES * BLOCK) + 1, within = fmodf(sample * GOLDEN_RATIO, 1.0f) * stretch;
+        const float turns = sample * GOLDEN_RATIO;
+        const i64 stretch = count / (SAMPLES * BLOCK) + 1, within = (turns - floorf(turns)) * stretch;
         float value[1];
         region.sample(min(sample * count / (SAMPLES * BLOCK) + within, count - 1), value);
         largest = fmaxf(largest, isinf(value[0]) ? 0.0f : fabsf(value[0]));
@@ -36,11 +37,11 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
     pack_filters(void *packed, RowScale *scales, Notes *notes, i64 input_count, FUSED_PARAMETERS) {
     const fused::Functors region{FUSED_ARGUMENTS};
     const int group = blockIdx.x / (FILTER_BLOCKS * FILTERS), filter = blockIdx.x % (FILTER_BLOCKS * FILTERS);
-    const auto weight = [&](int channel, int tap) {
-        float value[1] = {};
-        if (filter < OUTPUTS)
-            region.weight(group, filter, channel, tap, value);
-        return value[0];
+    // A weight that does not exist is read elsewhere, so that no branch keeps the loads apart.
+    const auto weight = [&](int channel, int tap, bool exists) {
+        float value[1];
+        region.weight(group, min(filter, OUTPUTS - 1), exists ? channel : 0, exists ? tap : 0, value);
+        return exists && filter < OUTPUTS ? value[0] : 0.0f;
     };
     start_next_launch();
     // One block waits for the sake of the next launch.
@@ -52,8 +53,11 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
 #if SCALED
     if (group == GROUPS)
         return choose_input_scale(region, input_count, *notes);
-    for (int i = threadIdx.x; i < INPUTS * TAPS; i += BLOCK)
-        largest = fmaxf(largest, fabsf(weight(i / TAPS, i % TAPS)));
+#pragma unroll 18
+    for (u32 first = 0; first < INPUTS * TAPS; first += BLOCK) {
+        const u32 i = min(first + threadIdx.x, INPUTS * TAPS - 1u);
+        largest = fmaxf(largest, fabsf(weight(i / TAPS, i % TAPS, true)));
+    }
     largest = block_largest(largest);
 #endif
     const Scaling scaling(largest);
@@ -69,8 +73,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
         for (int c = 0; c < VECTOR_CHANNELS; ++c) {
             const int chunk = step / DEPTH, tap = taps[half][c / OWN_CHANNELS];
             const int channel = (HALVED ? 0 : step % DEPTH * 2 + half) * VECTOR_CHANNELS + c % OWN_CHANNELS;
-            const float value =
-                has_channel(chunk, channel) && tap >= 0 ? weight(first_channel(chunk) + channel, tap) : 0.0f;
+            const float value = weight(first_channel(chunk) + channel, tap, has_channel(chunk, channel) && tap >= 0);
             values[c] = value * scale;
             underflows += value != 0.0f && fabsf(values[c]) < LEAST_EXACT;
         }
