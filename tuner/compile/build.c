@@ -139,6 +139,8 @@ cJSON *build_encode(const Build *build) {
     cJSON *json = cJSON_CreateObject();
     json_set(json, "plan", plan_encode(&build->plan));
     json_set(json, "binaries", build_encode_binaries(build));
+    if (build->plan.call_count > 1)
+        json_set_bool(json, "staged", true);
     return json;
 }
 

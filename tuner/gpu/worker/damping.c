@@ -22,25 +22,30 @@ static bool is_steady(Oracle *oracle, const Drawing *drawing) {
     return !deviates(problem, answer, STEADY_DEVIATION);
 }
 
-Drawing damping_apply(Oracle *oracle, const Drawing *drawing) {
-    Drawing damped = *drawing;
-    damped.damping = oracle->damping ? oracle->damping : 1;
-    while (!is_steady(oracle, &damped) && damped.damping < MOST_DAMPING)
-        damped.damping++;
-    return damped;
-}
-
-bool damping_begin(Oracle *oracle, const Answer *answer) {
+bool damping_is_needed(const Oracle *oracle, const Answer *answer) {
     const Problem *problem = &oracle->workspace->problem;
     bool has_weights = false;
     for (size_t i = 0; i < problem->tensor_count; i++)
         has_weights |= workspace_damps(&problem->tensors[i]);
-    if (oracle->has_tried_damping || !has_weights || problem->is_region ||
-        !oracle_is_decisive(oracle, &answer->drawing) || !deviates(problem, answer, USELESS_DEVIATION))
+    return has_weights && !problem->is_region && deviates(problem, answer, USELESS_DEVIATION);
+}
+
+bool damping_apply(Oracle *oracle, Drawing *drawing) {
+    while (drawing->damping < MOST_DAMPING) {
+        drawing->damping = drawing->damping < oracle->damping ? oracle->damping : drawing->damping + 1;
+        if (is_steady(oracle, drawing))
+            return true;
+    }
+    return false;
+}
+
+bool damping_begin(Oracle *oracle, const Answer *answer) {
+    if (oracle->has_tried_damping || !oracle_is_decisive(oracle, &answer->drawing) ||
+        !damping_is_needed(oracle, answer))
         return false;
     oracle->has_tried_damping = true;
-    Drawing damped = damping_apply(oracle, &answer->drawing);
-    oracle->damping = is_steady(oracle, &damped) ? damped.damping : 0;
+    Drawing damped = answer->drawing;
+    oracle->damping = damping_apply(oracle, &damped) ? damped.damping : 0;
     for (size_t set = 1; set < oracle->set_count; set++)
         oracle->drawings[set].damping = oracle->damping;
     return oracle->damping > 0;

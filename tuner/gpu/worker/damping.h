@@ -9,7 +9,10 @@
 /* If rounding spoils this answer, and halving the weights often enough mends that, gives the oracle its `damping`.
  * Tries once. May run the reference. */
 bool damping_begin(Oracle *oracle, const Answer *answer);
-/* The drawing with the oracle's damping, or as much more as it takes. May run the reference. */
-Drawing damping_apply(Oracle *oracle, const Drawing *drawing);
+/* Whether rounding spoils an answer that has weights to halve. */
+bool damping_is_needed(const Oracle *oracle, const Answer *answer);
+/* Gives a drawing more damping: the oracle's, or as much as makes it steady. False if none does. May run the reference.
+ */
+bool damping_apply(Oracle *oracle, Drawing *drawing);
 
 #endif

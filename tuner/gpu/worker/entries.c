@@ -16,6 +16,7 @@ static void decode_entry(Entry *entry, Gpu *gpu, const cJSON *json, size_t numbe
     entry->binaries = json_get(json, "binaries");
     entry->is_baseline = json_flag(json, "baseline");
     entry->is_disturbed = json_flag(json, "disturbed");
+    entry->candidate.is_staged = json_flag(json, "staged");
 }
 
 /* Scratch memory is reserved for all before any is bound, since reserving moves it. */

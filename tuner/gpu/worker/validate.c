@@ -136,7 +136,21 @@ static bool outputs_are_right(Candidate *candidate, Oracle *oracle, Answer *answ
     return true;
 }
 
-static bool run_is_right(Candidate *candidate, Oracle *oracle, const Drawing *drawing, Answer *answer, Text *why) {
+typedef enum { RUN_RIGHT, RUN_INEXACT, RUN_BROKEN } RunResult;
+
+static bool is_finite_as_answer(Oracle *oracle, const Answer *answer) {
+    const Problem *problem = &oracle->workspace->problem;
+    for (size_t i = 0; i < problem->tensor_count; i++) {
+        SupportArray values = workspace_array(oracle->workspace, &problem->tensors[i]);
+        if (problem->tensors[i].role != ROLE_INPUT &&
+            values.count - gpu_summarise(oracle->workspace->gpu, values, 0, false).infinite_count !=
+                (SupportWord)answer->summaries[i].finite_count)
+            return false;
+    }
+    return true;
+}
+
+static RunResult run_once(Candidate *candidate, Oracle *oracle, const Drawing *drawing, Answer *answer, Text *why) {
     Gpu *gpu = oracle->workspace->gpu;
     CHORE(gpu, CHORE_CHECKING);
     workspace_draw(oracle->workspace, drawing);
@@ -148,25 +162,45 @@ static bool run_is_right(Candidate *candidate, Oracle *oracle, const Drawing *dr
     gpu->set = NULL;
     gpu_enter(gpu, PHASE_SUPPORT, 0);
     if (!candidate_note_refusal(candidate) || !traps_hold(candidate, checksums, why))
-        return false;
+        return RUN_BROKEN;
     oracle->workspace->intact_at = gpu->foreign_runs;
-    return !answer || outputs_are_right(candidate, oracle, answer, why);
+    if (!answer || outputs_are_right(candidate, oracle, answer, why))
+        return RUN_RIGHT;
+    return is_finite_as_answer(oracle, answer) ? RUN_INEXACT : RUN_BROKEN;
+}
+
+/* A twist can make a steady network chaotic, and real roundings may then lead elsewhere than random ones do. */
+static bool may_be_chaos(const Candidate *candidate, const Oracle *oracle, const Answer *answer) {
+    const Drawing *drawing = &answer->drawing;
+    return candidate->is_staged && !oracle_is_decisive(oracle, drawing) &&
+           !(drawing->stress && drawing->stress->is_relative) && damping_is_needed(oracle, answer);
 }
 
 bool validate_run(Candidate *candidate, Oracle *oracle, const Drawing *drawing, const char *occasion) {
     SCOPED(text_free) Text why = {0};
-    bool right = false;
+    RunResult result = RUN_BROKEN;
+    bool is_chaos = false;
     /* An earlier variant's wild write may have hit the answer, or rounding may spoil it. This one then runs again. */
     for (int attempt = 0; attempt < 2 && candidate_stands(candidate); attempt++) {
         Answer *answer = oracle->workspace->problem.has_reference ? oracle_answer(oracle, drawing) : NULL;
         why.length = 0;
-        right = run_is_right(candidate, oracle, drawing, answer, &why);
-        if (right || !answer || !(oracle_forget_if_damaged(oracle, answer) || damping_begin(oracle, answer)))
+        result = run_once(candidate, oracle, drawing, answer, &why);
+        is_chaos = result == RUN_INEXACT && may_be_chaos(candidate, oracle, answer);
+        if (result == RUN_RIGHT || !answer ||
+            !(oracle_forget_if_damaged(oracle, answer) || damping_begin(oracle, answer)))
             break;
     }
     /* By now the driver has found room for its modules and its stacks. */
     if (!candidate->check_count++)
         gpu_free_bytes(oracle->workspace->gpu);
+    Drawing damped = *drawing;
+    if (result == RUN_RIGHT && drawing->damping < oracle->damping) {
+        damping_apply(oracle, &damped);
+        return validate_run(candidate, oracle, &damped, occasion);
+    }
+    if (is_chaos && damping_apply(oracle, &damped))
+        return validate_run(candidate, oracle, &damped, occasion);
+    bool right = result == RUN_RIGHT;
     if (drawing->stress && !*occasion)
         occasion = ", which leaves out inputs that are declared with :promised";
     if (!right && drawing->damping)
@@ -176,10 +210,6 @@ bool validate_run(Candidate *candidate, Oracle *oracle, const Drawing *drawing, 
         candidate->trial =
             trial_failure(OUTCOME_WRONG, arena_format(&candidate->arena, "%s (input set '%s'%s)", text_string(&why),
                                                       drawing_name(drawing), occasion));
-    if (candidate_stands(candidate) && drawing->damping < oracle->damping) {
-        Drawing damped = damping_apply(oracle, drawing);
-        validate_run(candidate, oracle, &damped, occasion);
-    }
     return candidate_stands(candidate);
 }
 

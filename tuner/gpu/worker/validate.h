@@ -14,6 +14,7 @@ typedef struct {
     size_t check_count;
     double drift;    /* the largest of any output; see verdict.h */
     bool is_witness; /* it runs only to show what others must get right, so no fault is its own */
+    bool is_staged;  /* its stages meet the stress sets by themselves too */
     Arena arena;
 } Candidate;
 

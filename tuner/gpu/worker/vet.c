@@ -72,6 +72,12 @@ static const Drawing *telling_drawing(Oracle *oracle) {
     return &oracle->drawings[0];
 }
 
+static void hold_to_delays(Oracle *oracle, Candidate *candidate) {
+    const Drawing *drawing = telling_drawing(oracle);
+    for (int run = 0; run < DISTURBED_RUNS; run++)
+        validate_run(candidate, oracle, drawing, "");
+}
+
 cJSON *vet_variants(Oracle *oracle, const cJSON *request) {
     const cJSON *listed = json_get(request, "entries");
     size_t count = json_count(listed);
@@ -91,9 +97,8 @@ cJSON *vet_variants(Oracle *oracle, const cJSON *request) {
         if (!oracle_standing(oracle, 0) && !entry->is_disturbed && candidate_stands(&entry->candidate))
             entry->candidate.trial = trial_failure(OUTCOME_REJECTED, "the reference cannot take this size");
         hold_to_drift(&vetting, &entry->candidate);
-        const Drawing *telling = entry->is_disturbed && oracle_standing(oracle, 0) ? telling_drawing(oracle) : NULL;
-        for (int run = 0; telling && run < DISTURBED_RUNS; run++)
-            validate_run(&entry->candidate, oracle, telling, "");
+        if (entry->is_disturbed && oracle_standing(oracle, 0))
+            hold_to_delays(oracle, &entry->candidate);
         json_push(trials, entry_encode(entry));
     }
     cJSON *sets = json_set(reply, "stress_sets", cJSON_CreateArray());
