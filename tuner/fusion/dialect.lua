@@ -144,7 +144,7 @@ local CAST_PRECISIONS = {
 function dialect.rounded(mark, value, scale)
   local of_terms, cast = mark.place == "terms", dialect.types[mark.place]
   if cast then scale = ("(%s == %s ? 0 : %s)"):format(cast.read:format(cast.write:format(value)), value, scale) end
-  local precision = CAST_PRECISIONS[mark.place] or "rounding->" .. (of_terms and "arithmetic" or mark.place)
+  local precision = CAST_PRECISIONS[mark.place] or ("rounding->" .. (of_terms and "arithmetic" or mark.place))
   return ("%s != 0 ? rounded(%s, %s * %s, rounding->seed + %d%s, %s) : %s"):format(
     cast and "rounding->seed" or precision .. ".unit", value, scale, dialect.literal(mark.gain, "Real"), mark.salt,
     of_terms and " + 16 * threadIdx.x" or "", precision, value)

@@ -1,5 +1,5 @@
--- The plain kernel of a recurrent layer: blocks take one sequence through all its steps, 32 units at a time. Their warps
--- share each unit's sums.
+-- The plain kernel of a recurrent layer: blocks take one sequence through all its steps, 32 units at a time. Their
+-- warps share each unit's sums.
 local dialect = require "tuner.fusion.dialect"
 local expression = require "tuner.fusion.expression"
 local index = require "tuner.fusion.index"

@@ -14,8 +14,8 @@
  *    "baseline": true for one], hurried,
  *    seed: for fresh inputs, if they are wanted,
  *    time_s: if there is a limit}
- *   {request: "vet", entries: [build, with         {entries: [trial], stress_sets: [{name, magnitude}], and
- *    "disturbed": true for one that is compiled   "weight_divisor" where gpu/worker/damping.h applies}
+ *   {request: "vet", entries: [build, with         {entries: [trial], stress_sets: [{name, magnitude}]}
+ *    "disturbed": true for one that is compiled
  *    so, and "witness": true for a last one that
  *    is the default variant]}
  *   {request: "launch", entries: [a "problem"      {}
@@ -37,6 +37,9 @@
  *
  * A "measure" with "leader_ns", which is 0 at first, is of a problem that is costly to check. Only a variant that is no
  * slower meets more than the first input set, and none meets the stress sets.
+ *
+ * A build that calls several stages has "staged": true. The replies to "finals" and "vet" have "weight_divisor" where
+ * gpu/worker/damping.h applies.
  *
  * With "objective": "energy", "measure" and "finals" give every timed trial its energy too, and "measure" has
  * "rival_nj" in place of "rival_ns".

@@ -172,6 +172,12 @@ cJSON *testbed_ask(Testbed *testbed, cJSON *request, Error *error) {
     gpu_client_send(testbed->clients, request);
     while (!reply && workers_wait(testbed->workers, error))
         reply = gpu_client_take_reply(testbed->clients);
+    if (json_get(reply, "weight_divisor"))
+        testbed_warn(testbed,
+                     "rounding alone changes an output by over a tenth, so with these weights the results are only "
+                     "shown to be about as close as a plain evaluation's; the bounds were checked with the weights "
+                     "divided by %.0f",
+                     json_number(reply, "weight_divisor", 1));
     return reply;
 }
 

@@ -94,6 +94,12 @@ static cJSON *vacate(Worker *worker, const cJSON *request) {
     return cJSON_CreateObject();
 }
 
+static cJSON *with_damping(const Oracle *oracle, cJSON *reply) {
+    if (oracle->damping)
+        json_set_integer(reply, "weight_divisor", 1 << oracle->damping);
+    return reply;
+}
+
 static cJSON *answer(Worker *worker, const cJSON *request) {
     const char *kind = json_string(request, "request", "");
     Oracle *oracle = worker->oracle;
@@ -104,9 +110,9 @@ static cJSON *answer(Worker *worker, const cJSON *request) {
     if (oracle && text_equal(kind, "choose"))
         return examine_baselines(oracle, &worker->timer, &worker->algorithms, request);
     if (oracle && text_equal(kind, "finals"))
-        return hold_finals(worker, request);
+        return with_damping(oracle, hold_finals(worker, request));
     if (oracle && text_equal(kind, "vet"))
-        return vet_variants(oracle, request);
+        return with_damping(oracle, vet_variants(oracle, request));
     if (oracle && text_equal(kind, "itemise"))
         return itemise_plans(oracle, &worker->timer, request);
     if (oracle && text_equal(kind, "capture"))

@@ -110,8 +110,6 @@ cJSON *vet_variants(Oracle *oracle, const cJSON *request) {
         if (is_waived[set - oracle->workspace->problem.set_count])
             json_set_bool(json, "waived", true);
     }
-    if (oracle->damping)
-        json_set_integer(reply, "weight_divisor", 1 << oracle->damping);
     entries_release(vetting.entries, count);
     return reply;
 }

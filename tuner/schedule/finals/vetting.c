@@ -239,12 +239,6 @@ static bool check_at(Vetting *vetting, Testbed *testbed, Probe *witness, Error *
             listed.list[i]->has_run = true;
         if (plain && testbed == vetting->contest->testbed && json_get(reply, "stress_sets"))
             json_set(testbed->reply, "stress_sets", cJSON_DetachItemFromObjectCaseSensitive(reply, "stress_sets"));
-        if (json_get(reply, "weight_divisor"))
-            testbed_warn(vetting->contest->testbed,
-                         "rounding alone changes an output by over a tenth, so with these weights the results are only "
-                         "shown to be about as close as a plain evaluation's; the bounds were checked with the weights "
-                         "divided by %.0f",
-                         json_number(reply, "weight_divisor", 1));
         free(listed.list);
         if (!reply && count)
             return false;
