@@ -5,6 +5,7 @@
 // behind. Chunks pass through `relay`, and a block multiplies them by its input weights, which stay in shared memory.
 //
 //   SEQUENCES      of a cluster
+//   REAL_UNITS     of the UNITS; the others fill the last block, and stay zero
 //   SHARED_BYTES   the dynamic shared memory of the launch
 #pragma once
 
@@ -58,6 +59,10 @@ struct Worker {
 
     __device__ __forceinline__ int unit() const {
         return cluster_rank() * SHARE + own_unit();
+    }
+
+    __device__ __forceinline__ bool is_real() const {
+        return REAL_UNITS == UNITS || unit() < REAL_UNITS;
     }
 
     __device__ __forceinline__ bool is_odd() const {
@@ -167,7 +172,7 @@ struct Worker {
 
     // Gives the warp's four units to every block, and to the next layer.
     __device__ __forceinline__ void send(u32 step, float hidden) const {
-        const float rounded = round_tf32(hidden);
+        const float rounded = is_real() ? round_tf32(hidden) : 0.0f;
         const auto of_unit = [&](int unit) { return __shfl_sync(ALL_LANES, rounded, 8 * unit + lane % 8); };
         const float4 quad{of_unit(0), of_unit(1), of_unit(2), of_unit(3)};
         const int place = cluster_rank() * WARPS + warp, half = step % 2;
@@ -183,7 +188,7 @@ struct Worker {
     }
 
     __device__ __forceinline__ void store(int step, const float (&hidden)[1], const float (&memory)[1]) const {
-        if (slot() >= SEQUENCES || job.first_sequence + slot() >= job.batch)
+        if (slot() >= SEQUENCES || job.first_sequence + slot() >= job.batch || !is_real())
             return;
         region.store(job.layer, step, job.first_sequence + slot(), 0, unit(), hidden);
         if (KIND == Cell::lstm)

@@ -81,7 +81,7 @@ clusters.family = {
   hints = function(s, device) return { table.unpack(ranked(s, device), 2, math.min(4, #ranked(s, device))) } end,
   plan = function(p, s, region, device)
     local it = layout(p, s, device)
-    local code, defines = layers.source(region, it.width, "templates/recurrent/clusters.cuh")
+    local code, defines = layers.source(region, it.width, s.units, "templates/recurrent/clusters.cuh")
     defines.PARTS, defines.BLOCK, defines.LANES, defines.WIDTH = p.parts, it.block, p.lanes, it.width
     defines.SEQUENCES, defines.RESIDENT = p.sequences, p.resident
     return launch {

@@ -11,8 +11,7 @@ local SHARE, MOST_PARTS, CHUNK, COLUMNS = 32, 8, 6, 8
 ---@param device Values
 ---@return boolean
 function tensor.can_run(s, precision, device)
-  return device.arch == 90 and precision ~= "fp32" and s.units % SHARE == 0 and s.units > SHARE
-    and s.units <= SHARE * MOST_PARTS
+  return device.arch == 90 and precision ~= "fp32" and s.units > SHARE and s.units <= SHARE * MOST_PARTS
 end
 
 ---@param sequences integer
@@ -47,13 +46,14 @@ end
 ---@param region Region
 ---@return Step[]
 local function plan(p, s, region)
-  local code, defines = layers.source(region, 4, "templates/recurrent/tensor.cuh")
-  local is_stack, parts, count = region.match.is_stack, s.units // SHARE, cluster_count(p.sequences, s)
+  local units = round_up(s.units, SHARE)
+  local code, defines = layers.source(region, 4, units, "templates/recurrent/tensor.cuh")
+  local is_stack, parts, count = region.match.is_stack, units // SHARE, cluster_count(p.sequences, s)
   local relay, counters, chunks = nullptr, nullptr, count * ceil_div(s.steps, CHUNK)
-  if is_stack then relay, counters = scratch("f32", chunks, CHUNK * COLUMNS * s.units), scratch("u32", 1 + chunks) end
-  defines.STACK, defines.SEQUENCES = is_stack, p.sequences
-  defines.SHARED_BYTES = 4 * ((is_stack and (4 * SHARE + CHUNK * COLUMNS) * s.units + CHUNK * 1024 or 0) +
-    2 * (COLUMNS + 2) * s.units + 8 * SHARE + 12)
+  if is_stack then relay, counters = scratch("f32", chunks, CHUNK * COLUMNS * units), scratch("u32", 1 + chunks) end
+  defines.STACK, defines.SEQUENCES, defines.REAL_UNITS = is_stack, p.sequences, s.units
+  defines.SHARED_BYTES = 4 * ((is_stack and (4 * SHARE + CHUNK * COLUMNS) * units + CHUNK * 1024 or 0) +
+    2 * (COLUMNS + 2) * units + 8 * SHARE + 12)
   local steps = launch {
     code = code, kernel = "recurrent_tensor", grid = count * parts, block = is_stack and 384 or 256, cluster = parts,
     shared_bytes = defines.SHARED_BYTES, dependent = not is_stack, defines = defines,
