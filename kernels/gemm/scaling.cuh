@@ -5,6 +5,8 @@
 //   TILE_M, TILE_N       128, and the columns of a tile; each of two warpgroups takes 64 rows
 //   PARTS                2 for a high and a low part of each operand, and three products
 //   TRANSPOSED_A         A has a row for each k
+//   SKEW, FIRST_SKEW     floats by which A's pitch and its start exceed a multiple of 16 bytes, which TMA needs. Unless
+//                        both are 0, every fourth row is a phase with a map of its own, which starts that much early
 //   A_STAGES, B_STAGES   steps held in shared memory. One of A is free as soon as it is in registers
 //   A_EARLY              no launch writes A, so its loads start while the previous one runs
 //   SHARED_BYTES         the dynamic shared memory of the launch
@@ -20,19 +22,34 @@ constexpr int MULTIPLIERS = 2 * WARPGROUP_SIZE, MULTIPLIER_WARPS = MULTIPLIERS /
 constexpr int LOADER_REGISTERS = 40, MULTIPLIER_REGISTERS = 232;
 static_assert(TILE_M == 128 && FP16 && SCALED);
 
-// A thread's two rows are neighbours. In either layout of A, that keeps its loads free of bank conflicts.
-using Fragment = TensorFragment<1, TILE_N / 8, 1>;
+#define SKEWED (SKEW || FIRST_SKEW)
+#if SKEWED
+#define PHASE_PARAMETER(NAME) const __grid_constant__ TensorMap NAME
+#define A_PARAMETERS PHASE_PARAMETER(a), PHASE_PARAMETER(a1), PHASE_PARAMETER(a2), PHASE_PARAMETER(a3)
+#define A_MAPS &a, &a1, &a2, &a3
+#else
+#define A_PARAMETERS const __grid_constant__ TensorMap a
+#define A_MAPS &a
+#endif
+// A skewed row is not swizzled, and has room for its early start.
+constexpr int PHASES = SKEWED ? 4 : 1, A_PITCH = SKEWED ? STEP_K + 8 : STEP_K;
+static_assert(!(SKEWED && TRANSPOSED_A));
+
+// A thread's two rows are neighbours. In either layout of A, that keeps its loads free of bank conflicts. With an odd
+// skew, it takes neighbouring rows in neighbouring groups of lanes.
+using Fragment = TensorFragment<1, TILE_N / 8, SKEWED ? 2 : 1>;
 
 struct Storage {
-    u8 a[A_STAGES][TILE_M * STEP_K * sizeof(float)];
+    u8 a[A_STAGES][TILE_M * A_PITCH * sizeof(float)];
     u8 b[B_STAGES][PARTS][TILE_N * ROW_BYTES];
     Ring<A_STAGES> a_ring;
     Ring<B_STAGES, MULTICAST> b_ring;
 };
 static_assert(sizeof(Storage) == SHARED_BYTES);
 
-__device__ __forceinline__ void load_a(Storage &storage, const TensorMap &a, const Problem &problem, int group) {
-    constexpr int BOXES = (TRANSPOSED_A ? TILE_M : STEP_K) / BOX_FLOATS, BYTES = sizeof(storage.a[0]);
+__device__ __forceinline__ void load_a(Storage &storage, const TensorMap *const (&a)[PHASES], const Problem &problem,
+                                       int group) {
+    constexpr int BOXES = SKEWED ? PHASES : (TRANSPOSED_A ? TILE_M : STEP_K) / BOX_FLOATS, BYTES = sizeof(storage.a[0]);
     RingPosition<A_STAGES> next;
     for_each_tile<STEP_K>(problem, group, [&](const Tile &tile) {
 #pragma unroll 1
@@ -41,9 +58,9 @@ __device__ __forceinline__ void load_a(Storage &storage, const TensorMap &a, con
             const int k = (tile.first_step + step) * STEP_K;
 #pragma unroll
             for (int box = 0; box < BOXES; ++box)
-                load_box(storage.a[next.stage] + box * (BYTES / BOXES), a, full,
-                         (TRANSPOSED_A ? tile.row : k) + box * BOX_FLOATS, TRANSPOSED_A ? k : tile.row,
-                         tile.batch % A_BATCHES);
+                load_box(storage.a[next.stage] + box * (BYTES / BOXES), *a[box % PHASES], full,
+                         (TRANSPOSED_A ? tile.row : k) + box / PHASES * BOX_FLOATS,
+                         TRANSPOSED_A ? k : tile.row / PHASES, tile.batch % A_BATCHES);
         }
     });
 }
@@ -125,7 +142,7 @@ struct Multiplier {
     RingPosition<B_STAGES> next_b;
 
     __device__ __forceinline__ int own_row() const {
-        return warp * 16 + lane / 4 * 2;
+        return warp * 16 + (SKEWED ? lane / 8 * 4 + lane / 4 % 2 : lane / 4 * 2);
     }
 
     // Where a stage of A has the thread's first value, in bytes.
@@ -135,10 +152,21 @@ struct Multiplier {
                                                 : own_row() * ROW_BYTES + k * 4);
     }
 
+    // The same for either of its rows, where A is skewed.
+    __device__ __forceinline__ u32 skewed_offset(int i) const {
+        const u32 row = own_row() + 2 * i, phase = row % PHASES, early = (FIRST_SKEW + phase * SKEW) % 4;
+        return ((phase * TILE_M + row - phase) / PHASES * A_PITCH + early + lane % 4 * 2) * sizeof(float);
+    }
+
     // Of each row, the two values at 2 (lane % 4) in every eight. The swizzle of a sum without carries is an xor.
-    __device__ __forceinline__ void read_a(float (&values)[2][STEP_K / 4], u32 first) const {
+    __device__ __forceinline__ void read_a(float (&values)[2][STEP_K / 4], u32 first, u32 second) const {
 #pragma unroll
-        for (int i = 0; i < STEP_K / 4; ++i) {
+        for (int i = 0; i < STEP_K / 2 && SKEWED; ++i) {
+            const float *row = reinterpret_cast<const float *>(storage.a[next_a.stage] + (i % 2 ? second : first));
+            values[i % 2][i / 2] = row[i / 4 * 8 + i / 2 % 2];
+        }
+#pragma unroll
+        for (int i = 0; i < STEP_K / 4 && !SKEWED; ++i) {
             const u32 near = i % 2 * ROW_BYTES + (TRANSPOSED_A ? 0 : i / 2 % 4 * 32);
             const u32 far = (TRANSPOSED_A ? i / 2 * 8 : i / 8 * TILE_M) * ROW_BYTES;
             const float2 pair =
@@ -166,8 +194,10 @@ struct Multiplier {
         float step_sums[TILE_N / 2] = {};
         float(&products)[TILE_N / 2] = PARTS == 2 ? step_sums : sums;
         RunningScale rows[2];
-        u32 first = first_offset(), steps = tile.steps;
+        u32 first = SKEWED ? skewed_offset(0) : first_offset(), second = skewed_offset(1), steps = tile.steps;
         make_opaque(first);
+        if (SKEWED)
+            make_opaque(second);
         make_opaque(steps);
         const auto finish_step = [&](bool has_started) {
             wgmma_wait<0>();
@@ -183,7 +213,7 @@ struct Multiplier {
         for (u32 step = 0; step < steps; ++step, next_a.advance(), next_b.advance()) {
             float values[2][STEP_K / 4];
             storage.a_ring.wait(next_a);
-            read_a(values, first);
+            read_a(values, first, second);
             const Extremes met[] = {Extremes(values[0]), Extremes(values[1])};
             const bool rescales = __any_sync(ALL_LANES, (met[0].most > rows[0].limit) | (met[1].most > rows[1].limit));
             storage.a_ring.release(next_a.stage, rescales);
@@ -221,9 +251,8 @@ struct Multiplier {
 };
 
 extern "C" __global__ void __launch_bounds__(MULTIPLIERS + WARPGROUP_SIZE, 1)
-    gemm_scaling(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b, const RowScale *a_scales,
-                 const RowScale *b_scales, u32 *redo_flags, int m, int n, int k, int slices, int group,
-                 EPILOGUE_PARAMETERS) {
+    gemm_scaling(A_PARAMETERS, const __grid_constant__ TensorMap b, const RowScale *a_scales, const RowScale *b_scales,
+                 u32 *redo_flags, int m, int n, int k, int slices, int group, EPILOGUE_PARAMETERS) {
     const Problem problem{m, n, k, slices};
     const int warp = warp_index();
 
@@ -239,7 +268,7 @@ extern "C" __global__ void __launch_bounds__(MULTIPLIERS + WARPGROUP_SIZE, 1)
     if (warp >= MULTIPLIER_WARPS) {
         warpgroup_shrink_registers<LOADER_REGISTERS>();
         if (warp == MULTIPLIER_WARPS && elect_one())
-            load_a(storage, a, problem, group);
+            load_a(storage, {A_MAPS}, problem, group);
         if (warp == MULTIPLIER_WARPS + 1 && elect_one())
             load_b(storage, b, problem, group);
     } else {

@@ -35,6 +35,11 @@ DEFINE_TEST(a_large_operand_is_scaled_in_registers) {
                  "--set operands=inline_split_fp16 --set swapped=true");
 }
 
+DEFINE_TEST(rows_of_odd_length_are_read_in_place) {
+    expect_valid("products", "matmul.hopper", "m=9,n=131,k=203", "fp32",
+                 "--set operands=inline_split_fp16 --set swapped=true");
+}
+
 DEFINE_TEST(a_statistic_of_rows_is_merged_from_tiles_that_may_be_redone) {
     test_setenv("TUNEFORK_EMULATED_SMS", "1");
     expect_valid("products", "matmul.hopper", "after=1,m=60,n=69,k=9", "fp32", "--set operands=split_fp16");
@@ -56,7 +61,7 @@ DEFINE_TEST(few_rows_are_normalised_and_meet_three_weights) {
 }
 
 DEFINE_TEST(a_stack_of_recurrent_layers_is_one_launch) {
-    expect_valid("recurrent", "recurrent.tensor", "gru,units=64,layers=2,steps=7,batch=2", "tf32", "");
+    expect_valid("recurrent", "recurrent.tensor", "gru,units=61,layers=2,steps=7,batch=2", "tf32", "");
 }
 
 DEFINE_TEST(a_portable_core_reads_windows) {
@@ -83,7 +88,7 @@ DEFINE_TEST(a_transposed_convolution_goes_by_phases) {
 }
 
 RUN_TESTS(TEST(a_batch_of_transposed_operands_is_packed), TEST(a_transposed_operand_is_split_in_registers),
-          TEST(a_large_operand_is_scaled_in_registers),
+          TEST(a_large_operand_is_scaled_in_registers), TEST(rows_of_odd_length_are_read_in_place),
           TEST(a_statistic_of_rows_is_merged_from_tiles_that_may_be_redone),
           TEST(only_a_reduction_that_spares_time_joins_a_product), TEST(a_gated_pair_of_layers_is_one_product),
           TEST(few_rows_are_normalised_and_meet_three_weights), TEST(a_stack_of_recurrent_layers_is_one_launch),

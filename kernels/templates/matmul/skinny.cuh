@@ -20,7 +20,7 @@ constexpr int DEPTH = ALONG_K ? WIDTH : 1, ROW_LANES = BLOCK / K_LANES, BLOCK_RO
 constexpr int SHUFFLED = !ALONG_K ? 1 : K_LANES < WARP_SIZE ? K_LANES : WARP_SIZE, TERMS = K_LANES / SHUFFLED;
 
 // Left to itself, the compiler saves registers by keeping fewer loads in flight.
-constexpr int BLOCKS_PER_SM = ROWS * FEW > 8 || (ALONG_K && ROWS * UNROLL > 8) ? 2 : 4;
+constexpr int BLOCKS_PER_SM = ROWS * FEW > 8 || (ALONG_K && ROWS * UNROLL > (WIDTH < 4 ? 16 : 8)) ? 2 : 4;
 
 // Adds Count pieces of k that lie K_LANES pieces apart. Rows beyond the last repeat earlier ones.
 template <int Count>

@@ -35,7 +35,8 @@ end
 function cores.tile_rows(p, operands)
   local method = METHODS[p.operands]
   local a = method.converts and 2 or packing.inner_in_place(method, operands, 1) and 1 or method.parts
-  return a * p.tile_m, method.parts * p.tile_n
+  return packing.is_skewed(method, operands) and p.tile_m * packing.SKEWED_PITCH // 32 or a * p.tile_m,
+         method.parts * p.tile_n
 end
 
 ---The fewest persistent blocks that need no more waves. They stay in step, and so share their operands in L2.

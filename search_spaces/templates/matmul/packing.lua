@@ -32,6 +32,8 @@ for _, name in ipairs { "tf32", "fp16", "bf16" } do
   DIRECT[name] = setmetatable({ is_direct = true }, { __index = packing.METHODS[name] })
 end
 
+packing.PHASES, packing.SKEWED_PITCH = 4, 72 -- see kernels/gemm/scaling.cuh
+
 local BLOCK, STRIP, SCALE_PADDING = 256, 64, 256
 local MOST_ITEMS, MOST_SPANS = 8, 256
 
@@ -60,8 +62,19 @@ function packing.inner_in_place(method, operands, i)
   local transposes = in_registers or i > 1 and method.is_direct and method.type ~= "tf32"
   local inner, aligned = transposes and view.strides[2] == 1 and 2 or 3, 16 // product.bytes_of(view.type)
   local pitch = view.strides[5 - inner]
-  return view.strides[inner] == 1 and pitch >= view.shape[inner] and pitch % aligned == 0
-    and view.offset % aligned == 0 and view.strides[1] % aligned == 0 and inner or nil
+  local may_be_skewed = in_registers and method.scaled and inner == 3 and view.shape[2] >= packing.PHASES
+  return view.strides[inner] == 1 and pitch >= view.shape[inner] and view.strides[1] % aligned == 0
+    and (may_be_skewed or pitch % aligned == 0 and view.offset % aligned == 0) and inner or nil
+end
+
+---Whether the first operand is read in place, though not all of its rows start at a multiple of 16 bytes.
+---@param method PackingMethod
+---@param operands Operand[]
+---@return boolean
+function packing.is_skewed(method, operands)
+  local view = operands[1].view
+  return method.converts == true and packing.inner_in_place(method, operands, 1) == 3 and view ~= nil
+    and (view.strides[2] | view.offset) % packing.PHASES > 0
 end
 
 ---Whether it is packed row by row, and so read once even where it is scaled.

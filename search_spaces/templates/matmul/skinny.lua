@@ -47,7 +47,8 @@ return function(operands_in)
       block_count(config.k_lanes, rows, s, region) * config.slices < (wide.along_k and device.sm_count or wanted) do
       config.slices = 2 * config.slices
     end
-    config.unroll = math.min(config.unroll, USUAL_LOADS // config.rows)
+    local more = width < 4 and pieces >= 16 * config.k_lanes * config.slices and 2 or 1 -- of loads that are narrow
+    config.unroll = math.min(config.unroll * more, more * USUAL_LOADS // config.rows)
     return config
   end
 
