@@ -20,7 +20,8 @@ level1,3_broken,tf32,1,8,100,50
 RESULTS = [
     {"key": "level1/1_product@fp32", "tuning_s": 1, "failure": "an earlier try"},
     {"key": "level1/1_product@fp32", "tuning_s": 9, "waiting_s": 6, "span_us": 100},
-    {"key": "level1/1_product@tf32", "tuning_s": 3, "span_us": 100},
+    {"key": "level1/1_product@tf32", "tuning_s": 3, "span_us": 100, "caches": "empty", "trials": 9, "gain": 1.25},
+    {"key": "level1/1_product@tf32", "longer": {"span_us": 99, "gain": 1.5}},
     {"key": "level1/2_collapsed@fp32", "tuning_s": 1, "span_us": 1},
     {"key": "level1/3_broken@tf32", "tuning_s": 5, "span_us": 1, "convolves_or_attends": True},
     {"key": "level1/3_broken@tf32", "disagreement": "wrong"},
@@ -45,6 +46,8 @@ class Scoring(Case):
         expected = [20 ** (1 / 3), 20 ** (1 / 3), 40**0.5, 5 ** (1 / 3), 5 ** (1 / 3), 10**0.5]
         self.assertEqual([round(it["mean"], 9) for it in means], [round(it, 9) for it in expected])
         self.assertEqual(means[0]["median tuning, s"], 3)
+        (tuning,) = json.loads((self.folder / "means.json").read_text())["tuning"]
+        self.assertEqual((tuning["median, s"], tuning["within 5%"], round(tuning["worst loss, %"])), (3, 0, 20))
         self.assertEqual(len(ElementTree.parse(self.folder / "ratios.svg").findall("{*}circle")), 6)
 
 
