@@ -31,7 +31,7 @@ DEFINE_TEST(each_check_makes_a_stage_give_way_and_spares_the_others) {
         "                       { 90, net.WRONG_IF_DELAYED }, { 150 } }");
     assert_chose(toy_result(TOY()), 6, 2);
     assert_wrong(DENSE, 2, "as dense(size=100): compute-sanitizer memcheck");
-    assert_wrong(DENSE, 3, "racecheck: Race reported");
+    assert_wrong(DENSE, 3, "racecheck: Error: Race reported");
     assert_wrong(DENSE, 4, "pretending");
     assert_wrong(DENSE, 5, "has a race, which shows when blocks and warps are delayed");
     assert_json(toy_result(TOY()), "reused", "true");

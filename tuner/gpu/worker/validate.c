@@ -185,7 +185,7 @@ bool validate_run(Candidate *candidate, Oracle *oracle, const Drawing *drawing, 
         Answer *answer = oracle->workspace->problem.has_reference ? oracle_answer(oracle, drawing) : NULL;
         why.length = 0;
         result = run_once(candidate, oracle, drawing, answer, &why);
-        is_chaos = result == RUN_INEXACT && may_be_chaos(candidate, oracle, answer);
+        is_chaos = answer && result == RUN_INEXACT && may_be_chaos(candidate, oracle, answer);
         if (result == RUN_RIGHT || !answer ||
             !(oracle_forget_if_damaged(oracle, answer) || damping_begin(oracle, answer)))
             break;
