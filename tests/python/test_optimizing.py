@@ -23,6 +23,7 @@ from support import BUILD
 import tunefork  # isort: skip
 from tunefork import program, tuning
 from tunefork.backend import compile_graph
+from tunefork.bytecode import without_arguments
 
 SCALES = [1]
 
@@ -130,6 +131,15 @@ class Optimizing(OnProcessor):
         torch.testing.assert_close(gradients(fast), gradients(plain), atol=1e-2, rtol=1e-2)
         self.assertEqual(self.launches, [1, 1])
 
+    def test_leaves_out_arguments_that_are_only_fetched(self):
+        fetched = ", ".join(f"it.rows[{i}].real.real" for i in range(20))
+        scope = {"graph": lambda *given: given}
+        exec(f"def call(it): return graph(abs(it.rows[1]), (own := it.rows)[2], own[3], {fetched})", scope)
+        scope["call"].__code__, omitted = without_arguments(scope["call"].__code__, "graph", 23, {0, 1, *range(4, 22)})
+        # A call is no mere fetch, and what is kept needs the variable that the second sets.
+        self.assertEqual(omitted, {*range(4, 22)})
+        self.assertEqual(scope["call"](mock.Mock(rows=range(20))), (1, 2, 3, 0, 19))
+
     def test_follows_the_model(self):
         self.use_evaluator()
         model, x = Block(), torch.randn(5, 4)
@@ -228,6 +238,7 @@ class Optimizing(OnProcessor):
         fast, plain = self.optimized(nn.Sequential(*layers).eval(), x)
         with torch.no_grad():
             self.assert_like(fast, plain, x, launches=1)
+        self.assert_like(fast, plain, x, launches=1)
         self.assertIn("tunefork  2 operators (_transformer_encoder_layer_fwd)", tunefork.explain(fast))
 
     def test_takes_masks_and_spectra(self):

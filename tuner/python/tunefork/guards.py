@@ -22,9 +22,11 @@ def _children(manager: Any) -> Iterator[Any]:
     return filter(None, (*manager.get_child_managers(), *(it for pair in pairs for it in pair)))
 
 
-def _unwrapped(proxy: Any) -> Any:
-    """A class's own dictionary, where a guard would make a copy."""
-    return gc.get_referents(proxy)[0] if isinstance(proxy, types.MappingProxyType) else proxy
+class _Uncopied(dict[Any, Any]):
+    """In the place of `dict`: it gives a class's own dictionary, of which a guard would make a copy."""
+
+    def __new__(cls, proxy: Any) -> Any:
+        return gc.get_referents(proxy)[0] if isinstance(proxy, types.MappingProxyType) else dict(proxy)
 
 
 def _holds_only_fields(kind: type) -> bool:
@@ -38,7 +40,7 @@ class Coverage:
     that is held. The rest are `needed`, with the guards that lead to them. Both go by their sources."""
 
     def __init__(self, whole: Any, model: torch.nn.Module) -> None:
-        self.scope = {**whole.closure_vars, "L": {"layer": model}, "dict": _unwrapped}
+        self.scope = {**whole.closure_vars, "L": {"layer": model}, "dict": _Uncopied}
         self.objects: dict[int, Any] = {}
         self.kinds: set[type] = set()
         self.dictionaries: dict[int, dict[Any, Any]] = {}
@@ -57,7 +59,7 @@ class Coverage:
 
     def _of_kind(self, kind: type) -> list[Any]:
         self.kinds.add(kind)
-        tables = [_unwrapped(vars(it)) for it in kind.__mro__]
+        tables = [_Uncopied(vars(it)) for it in kind.__mro__]
         return [kind, kind.__mro__, *tables, *(it for table in tables for it in table.values())]
 
     def _watch(self, value: Any) -> Iterable[Any] | None:

@@ -48,6 +48,12 @@ def _copied(model: torch.nn.Module, inputs: Sequence[Any], named: Mapping[str, A
         raise ModelError(f"it cannot be copied to run its example: {error}") from error
 
 
+def _has_fast_path(layer: torch.nn.Module) -> bool:
+    if not isinstance(layer, torch.nn.TransformerEncoderLayer) or layer.training:
+        return False
+    return layer.self_attn.batch_first and any(it.requires_grad for it in layer.parameters())
+
+
 def _with_recurrent_layers(compiled: Callable[..., Any]) -> Callable[..., Any]:
     """torch.compile leaves them out by default, since its own back end would unroll them."""
 
@@ -115,7 +121,7 @@ class _Optimization:
             kept = [it.clone() if type(it) is torch.Tensor else it for it in arguments]
             self.untuned.append((specialisation, kept))
 
-    def subclass(self, kind: type) -> Any:
+    def subclass(self, kind: Any) -> Any:
         is_compiling, is_tracing, is_grad_enabled = (
             torch.compiler.is_compiling,
             torch._C._is_tracing,
@@ -157,7 +163,13 @@ class _Optimization:
         def reduce(layer: torch.nn.Module, protocol: int) -> Any:
             return object.__new__, (kind,), layer.__getstate__()
 
-        members = {"forward": forward, "__reduce_ex__": reduce, "__module__": kind.__module__, "_tunefork": self}
+        def apply(layer: torch.nn.Module, *arguments: Any, **named: Any) -> Any:
+            """Moving a model must free the memory that it leaves."""
+            object.__setattr__(layer, "_tunefork_shortcuts", [None, None])
+            return kind._apply(layer, *arguments, **named)
+
+        members: dict[str, Any] = {"forward": forward, "__reduce_ex__": reduce, "_apply": apply}
+        members |= {"__module__": kind.__module__, "_tunefork": self}
         # Outside the dictionary that it shares with the model.
         return type(kind)(kind.__name__, (kind,), members | {"__slots__": ("_tunefork_shortcuts",)})
 
@@ -171,7 +183,6 @@ class _Optimization:
             self.modes[mode] = _kernels_in(graphs)
         return result
 
-    @torch.no_grad()
     def _trace(self, twin: torch.nn.Module, inputs: Sequence[Any], named: Mapping[str, Any]) -> _Untuned:
         untuned: _Untuned = []
         self.untuned = untuned
@@ -190,13 +201,19 @@ class _Optimization:
         self, model: torch.nn.Module, kind: type, inputs: Sequence[Any], named: Mapping[str, Any], deadline: Deadline
     ) -> None:
         twin, inputs, named = _copied(model, inputs, named)
-        untuned = self._trace(_sharing(twin, kind), inputs, named)
+        twin = _sharing(twin, kind)
+        with torch.no_grad():
+            untuned = self._trace(twin, inputs, named)
+        graphs = [*self.graphs]
+        # Such a layer is one operator without gradients, and others with them.
+        if torch.is_grad_enabled() and any(map(_has_fast_path, model.modules())):
+            untuned += self._trace(twin, inputs, named)
         sizes = [len(it.placement.graph.operators) if it.placement else 0 for it, _ in untuned]
         for i, (specialisation, arguments) in enumerate(untuned):
             specialisation.tune(arguments, deadline.share(sizes[i] / (sum(sizes[i:]) or 1)))
-        saved_us = sum(it.saved_us() for graph in self.graphs for it in graph.specialisations.values())
-        self.modes[model.training, False, torch.is_autocast_enabled("cuda")] = _kernels_in(self.graphs)
-        if saved_us <= (_DIRECT_ENTRY_US if len(self.graphs) == 1 else _ENTRY_US * len(self.graphs)):
+        saved_us = sum(it.saved_us() for graph in graphs for it in graph.specialisations.values())
+        self.modes[model.training, False, torch.is_autocast_enabled("cuda")] = _kernels_in(graphs)
+        if saved_us <= (_DIRECT_ENTRY_US if len(graphs) == 1 else _ENTRY_US * len(graphs)):
             self.reason = f"the kernels save {saved_us:.0f} µs, which does not pay for entering the graphs"
             self.reason = self.reason if saved_us else "no tuned kernels take part"
         if untuned or self.reason:
