@@ -78,6 +78,19 @@ local function cost_bytes(it, s, type, context)
     own + lost + it.terms.count * bytes // 2 + 3 * LAUNCH_US * BYTES_PER_SM_US * sm_count or nil
 end
 
+---Whether something that is computed is broadcast to the product. It is then better stored.
+---@param sides Node[]
+---@param given Node
+---@return boolean
+local function repeats_work(sides, given)
+  for _, side in ipairs(sides) do
+    local node = side
+    while node.op == "reshape" or node.op == "permute" or node.op == "expand" do node = node.inputs[1] end
+    if node.count < given.count and node.inputs[1] then return true end
+  end
+  return false
+end
+
 ---@param node Node
 ---@param context table
 ---@param sizes_of fun(node: Node, context: table): Values? of a product that the template takes
@@ -94,7 +107,7 @@ function reducing.match(node, context, sizes_of)
     local sides = cost and select(2, statistics.between(it.terms, given, context))
     if sides then
       return { sizes = s, anchor = given, lines = it, operands = product.joined(given.inputs, sides), cost_bytes = cost,
-               fuses_before = true, fuses_after = not it.keeps_terms }
+               fuses_before = not repeats_work(sides, given), fuses_after = not it.keeps_terms }
     end
   end
 end
