@@ -104,7 +104,7 @@ class Specialisation:
                 why += f". PyTorch took some calls: {kernels.objection}" if kernels.objection else ""
             rows.setdefault(("tunefork" if kernels else "PyTorch", describe(nodes), why), []).append(nodes[0])
         for (runner, what, why), starts in rows.items():
-            place = place_of_node(starts[0], "").rpartition("/")[2]
+            place = place_of_node(starts[0], "").rpartition("/")[2].removeprefix(": in ")
             where = (f" at {place}" if place else "") + (f", {len(starts)} times" if len(starts) > 1 else "")
             lines.append(f"  {runner:9} {what}{where}: {why}")
         return lines
