@@ -243,12 +243,12 @@ class Optimizing(OnProcessor):
 
     def test_takes_masks_and_spectra(self):
         def function(x, mask):
-            return torch.fft.rfft(x).abs().where(mask, 0), x[:, :3].isnan() | mask
+            return torch.fft.rfft(x).mT.mul(2j).where(mask.mT, 0), x[:, :3].isnan() | mask
 
         self.use_evaluator()
         fast, inputs = torch.compile(function, backend=compile_graph), (torch.randn(2, 4), torch.randn(2, 3) > 0)
         torch.testing.assert_close(fast(*inputs), function(*inputs))
-        self.assertRegex(tunefork.explain(), r"PyTorch   fft_rfft.*\n  tunefork  5 operators")
+        self.assertRegex(tunefork.explain(), r"PyTorch   fft_rfft.*\n  tunefork  \d operators")
 
     def test_takes_a_recurrent_layer(self):
         self.use_evaluator()

@@ -59,7 +59,8 @@ class _RowMajor(torch.nn.Module):
             for it, order in zip(tensors, self.orders, strict=True)
         ]
         pairs = zip(self.function(*inputs), self.output_orders, strict=True)
-        return [it if order == sorted(order) else it.permute(order) for it, order in pairs]
+        outputs = [it if order == sorted(order) else it.permute(order) for it, order in pairs]
+        return [torch.view_as_real(it) if it.is_complex() else it for it in outputs]
 
 
 def _lower(

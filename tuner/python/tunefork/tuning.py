@@ -101,6 +101,8 @@ def _difference(found: torch.Tensor, wanted: torch.Tensor) -> float:
     """Relative, in the norm. For integers, the share that differ, as an argmax does at a near-tie."""
     if (found.shape, found.dtype) != (wanted.shape, wanted.dtype):
         return float("inf")
+    if wanted.is_complex():
+        return _difference(torch.view_as_real(found), torch.view_as_real(wanted.resolve_conj()))
     if not wanted.is_floating_point():
         return float((found != wanted).float().mean())
     same = (found == wanted) | (found.isnan() & wanted.isnan())
