@@ -132,6 +132,7 @@
 ---@field index_select ref.Gather
 ---@field scatter ref.Scatter
 ---@field scatter_add ref.Scatter
+---@field scatter_max ref.Scatter
 ---@field conv ref.Conv
 ---@field conv_transpose ref.Conv
 ---@field layer_norm ref.Norm

@@ -120,6 +120,7 @@ OPERATORS = {
     "index_select": (lambda x, dim, index: x[(*[slice(None)] * (dim - 1), positions(x, dim, index))], 0, 2),
     "scatter": (scatter(torch.scatter), 0, 2, 3),
     "scatter_add": (scatter(torch.scatter_add), 0, 2, 3),
+    "scatter_max": (scatter(lambda *given: torch.scatter_reduce(*given, "amax")), 0, 2, 3),
     "solve_triangular": (lambda a, b, options: torch.linalg.solve_triangular(a, b, **options), 0, 1),
     "layer_norm": (lambda x, options: norm(x, options, leading(x, options), True, torch.clone), 0),
     "rms_norm": (lambda x, options: norm(x, options, leading(x, options), False, torch.clone), 0),

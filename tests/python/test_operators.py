@@ -96,6 +96,7 @@ CASES = {
         return (F.embedding_bag(y, x, mode="max"), F.embedding_bag(y.flatten(), x, starts[:4], mode="max"),
                 F.embedding_bag(y.flatten(), x, starts, padding_idx=1, include_last_offset=True),
                 x.scatter_reduce(0, y, -x, "amin"), x.index_reduce(1, y[0], x[:, :4], "amax", include_self=False),
+                y.scatter_reduce(1, y, -y, "amin", include_self=False), y.scatter_reduce(1, y, y + 1, "mean"),
                 x.repeat_interleave(starts[:4], 0, output_size=9), x[y - 4, y[:1] - 5], F.pdist(x), F.rrelu(x))
         """,
         "torch.randn(4, 5), torch.randint(4, (2, 4))",

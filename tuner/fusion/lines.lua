@@ -122,17 +122,24 @@ function lines.sort(context, node, target)
   return launch.for_items(context, body, node.count, (MERGE:gsub("%$([%a_]+)", fields)))
 end
 
+-- The bits of positive numbers rise with them, up to a NaN without its sign, and those of negative ones fall.
+local MAXIMUM_OF_FRACTIONS = [[double *const greatest = &%s, sent = %s;
+    const long long bits = sent != sent ? 0x7ff8LL << 48 : __double_as_longlong(sent);
+    if (bits >= 0) atomicMax(reinterpret_cast<long long *>(greatest), bits);
+    else atomicMin(reinterpret_cast<unsigned long long *>(greatest), static_cast<unsigned long long>(bits));]]
+
 ---@param context Context
 ---@param node Node
----@param target Storage already holds the first input, as f64 for a sum and as i64 for a maximum
+---@param target Storage already holds the first input, as i64 for a maximum of integers and otherwise as f64
 ---@return Kernel
 function lines.scatter(context, node, target)
   local body, dim, indices = launch.body(context), node.attributes.dim, node.inputs[2]
   local lanes = launch.runs(body, indices.shape, #indices.shape, 1)
   local position = expression.positions(body, context.locate, indices, lanes, node.shape[dim])[1]
   local value = expression.read(body, context.locate, node.inputs[3], lanes)[1]
-  body:statement("atomic%s(&%s, %s);", node.attributes.kind == "sum" and "Add" or "Max",
-                 body:element(target, graph.copy(lanes[1], dim, position)),
+  local statement = node.attributes.kind == "sum" and "atomicAdd(&%s, %s);" or
+    target.buffer.type == "i64" and "atomicMax(&%s, %s);" or MAXIMUM_OF_FRACTIONS
+  body:statement(statement, body:element(target, graph.copy(lanes[1], dim, position)),
                  dialect.types[target.buffer.type].write:format(value))
   return launch.for_items(context, body, indices.count, body:flush(OUTER) .. "\n")
 end

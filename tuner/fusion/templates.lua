@@ -7,6 +7,7 @@ local lines = require "tuner.fusion.lines"
 local operators = require "tuner.graph.operators"
 local product = require "tuner.fusion.product"
 local recurrence = require "tuner.fusion.recurrence"
+local types = require "tuner.graph.types"
 
 ---@type table<string, fun(lowering: Lowering, region: Cut): Storage>
 local templates = {}
@@ -91,7 +92,8 @@ end
 -- Sums are in float64, since all the terms may meet in one place, in any order.
 function templates.scatter(lowering, region)
   local node = region.result
-  local target = Builder.allocate(node.attributes.kind == "sum" and "f64" or "i64", node.shape)
+  local is_whole = node.attributes.kind == "max" and types.is_integer(node.type)
+  local target = Builder.allocate(is_whole and "i64" or "f64", node.shape)
   lowering.builder:add(lines.scatter(lowering, node, lowering:compute(node.inputs[1], target)))
   return target
 end

@@ -122,7 +122,7 @@ end
 ---@return string the operator's name, as near as it can be to the one in `ref`
 function graph.name(node)
   local attributes = node.attributes
-  if node.op == "scatter" then return "scatter_add" end
+  if node.op == "scatter" then return attributes.kind == "sum" and "scatter_add" or "scatter_max" end
   return attributes.formula or attributes.kind and (node.op == "scan" and "cum" or "") .. attributes.kind or node.op
 end
 

@@ -65,7 +65,7 @@ function indexing.index_select(...)
   return reshape(selected, graph.join(graph.part(x.shape, 1, dim - 1), index.shape, graph.part(x.shape, dim + 1)))
 end
 
-for _, name in ipairs { "scatter", "scatter_add" } do
+for _, name in ipairs { "scatter", "scatter_add", "scatter_max" } do
   indexing[name] = function(x, dim, index, source)
     x, dim, index = arguments(name, x, dim, index)
     check_fit(name, x, dim, index)
@@ -76,6 +76,9 @@ for _, name in ipairs { "scatter", "scatter_add" } do
     source = operators.expand(source, index.shape)
     if name == "scatter_add" then
       return graph.node("scatter", x.shape, { x, index, source }, { kind = "sum", dim = dim })
+    elseif name == "scatter_max" then
+      local least = types.is_integer(types.common { x, source }) and x or operators.full(-math.huge, x.shape)
+      return operators.maximum(x, graph.node("scatter", x.shape, { least, index, source }, { kind = "max", dim = dim }))
     end
     -- Each place learns the last element that is sent to it, and then fetches that one.
     local sent = { operators.full(-1, x.shape), index, positions(index, dim) }

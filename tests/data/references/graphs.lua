@@ -158,10 +158,12 @@ function graphs.indexing(r, new)
   local x, index = new("f32", 5, 9, 4), r.sub(r.remainder(new("i32", 4, 12, 3), 18), 9)
   local long, holed = new("f32", 2, 150), r.sqrt(r.add(new("f32", 6, 20), 1.75))
   local values, indices = r.topk(long, 40, 2)
+  local greatest = r.scatter_max(x, 2, index, r.log(r.add(new("f32", 4, 12, 3), 1.75)))
   return {
     gathered = r.gather(x, 2, index), selected = r.index_select(new("f32", 3, 64, 4), 2, new("u8", 2, 5)),
     scattered = r.scatter(x, 2, index, new("f32", 4, 12, 3)), marked = r.scatter(x, 2, index, 7),
     added = r.scatter_add(x, 2, index, new("f32", 4, 12, 3)), values = values, i64 = indices,
+    greatest = r.where(r.isnan(greatest), 9, greatest),
     sorted = select(2, r.topk(r.floor(x), 9, 2, { largest = false })), nan_first = select(2, r.topk(holed, 3, 2)),
     first = r.argmax(r.floor(long), 2), least = r.argmin(x, 2), nan = r.argmin(holed, 2), overall = r.argmax(x),
   }

@@ -35,6 +35,10 @@ template <class T> void atomicMax(T *address, T value) {
     *address = value > *address ? value : *address;
 }
 
+template <class T> void atomicMin(T *address, T value) {
+    *address = value < *address ? value : *address;
+}
+
 static ucontext_t scheduler;
 static struct {
     ucontext_t context;

@@ -206,13 +206,16 @@ function naive.index_select(x, dim, index)
   return { shape = table.move(x.shape, dim + 1, #x.shape, #shape + 1, shape), data = flat.data }
 end
 
-for name, kept in pairs { scatter = 0, scatter_add = 1 } do
+for name, joined in pairs {
+  scatter = function(_, new) return new end, scatter_add = function(old, new) return old + new end,
+  scatter_max = function(old, new) return (old ~= old or old > new) and old or new end,
+} do
   naive[name] = function(x, dim, index, source)
     local data = table.move(x.data, 1, #x.data, 1, {})
     build(index.shape, function(at)
       local position = 0
       for i, size in ipairs(x.shape) do position = position * size + (i == dim and get(index, at) % size or at[i]) end
-      data[position + 1] = kept * data[position + 1] + get(source, at)
+      data[position + 1] = joined(data[position + 1], get(source, at))
     end)
     return { shape = x.shape, data = data }
   end

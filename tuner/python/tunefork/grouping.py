@@ -1,5 +1,6 @@
 """Decompositions of the operators on groups whose sizes depend on values: bags, bins and the experts of a mixture."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,24 +9,31 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
-def _scatter_extreme(x: Tensor, dim: int, index: Tensor, source: Tensor, largest: bool, include_self: bool) -> Tensor:
-    """Of the elements that a graph's scatter sends to one place the last stays, and NaN is sorted last."""
-    source = source[tuple(slice(size) for size in index.shape)]
-    order = (source if largest else -source.double()).argsort(dim)
-    written = x.scatter(dim, index.gather(dim, order), source.gather(dim, order))
-    return (torch.maximum if largest else torch.minimum)(x, written) if include_self else written
+def _arrivals(x: Tensor, dim: int, index: Tensor) -> Tensor:
+    """How many elements are sent to each place. An index that is broadcast is counted once."""
+    for other in range(x.dim()):
+        if other != dim % x.dim() and not index.stride(other) and index.shape[other] == x.shape[other]:
+            x, index = x.narrow(other, 0, 1), index.narrow(other, 0, 1)
+    return torch.zeros_like(x, dtype=torch.int64).scatter_add(dim, index, torch.ones_like(index, dtype=torch.int64))
 
 
 def _scatter_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, kind: str, include_self: bool = True) -> Any:
-    if kind in ("amax", "amin"):
-        return _scatter_extreme(x, dim, index, source, kind == "amax", include_self)
-    if kind not in ("sum", "mean"):
+    """What is left is a maximum that includes `x`, for which there is a rule."""
+    if kind == "prod" or (kind == "amax" and include_self):
         return NotImplemented
-    counts = torch.full_like(x, include_self).scatter_add(dim, index, torch.ones_like(source))
-    sums = (x if include_self else torch.zeros_like(x)).scatter_add(dim, index, source)
+    wide = x.dtype if x.is_floating_point() else torch.float64
+    if kind == "amin":
+        return (-(-x.to(wide)).scatter_reduce(dim, index, -source.to(wide), "amax", include_self=include_self)).to(
+            x.dtype
+        )
+    counts = _arrivals(x, dim, index) + include_self
+    if kind == "amax":
+        found = torch.full_like(x, -math.inf, dtype=wide).scatter_reduce(dim, index, source.to(wide), kind)
+    else:
+        found = (x if include_self else torch.zeros_like(x)).scatter_add(dim, index, source)
     if kind == "mean":
-        sums = sums.div(counts.clamp(min=1), rounding_mode=None if x.is_floating_point() else "floor")
-    return torch.where(counts > 0, sums, x)
+        found = found.div(counts.clamp(min=1), rounding_mode=None if x.is_floating_point() else "floor")
+    return (found if include_self else torch.where(counts > 0, found, x)).to(x.dtype)
 
 
 def _index_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, kind: str, include_self: bool = True) -> Any:

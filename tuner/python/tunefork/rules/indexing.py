@@ -42,16 +42,17 @@ def gather(call: Call, x: Value, dim: int, index: Value, **_: Any) -> Value:
     return call.graph.add("gather", _cropped(call, x, index.sizes, but=dim), dim + 1, index)
 
 
-@rule("scatter scatter_add")
-def scatter(call: Call, x: Value, dim: int, index: Value, source: Value | float, reduce: str | None = None) -> Value:
-    if reduce not in (None, "add"):
+@rule("scatter scatter_add scatter_reduce")
+def scatter(call: Call, x: Value, dim: int, index: Value, source: Any, reduce: str | None = None, **_: Any) -> Value:
+    op = {None: call.name, "add": "scatter_add", "amax": "scatter_max"}.get(reduce)
+    if not op:
         raise UncoveredError(f"is not covered with reduce={reduce!r}")
     if 0 in index.sizes:
         return x
     dim = axis(x, dim)
     call.graph.note_index(index, x.sizes[dim])
     source = _cropped(call, source, index.sizes) if isinstance(source, Value) else number(source)
-    return call.graph.add("scatter_add" if reduce else call.name, x, dim + 1, index, source)
+    return call.graph.add(op, x, dim + 1, index, source)
 
 
 def _flat_index(call: Call, x: Value, indices: Indices) -> tuple[list[int], Value]:
