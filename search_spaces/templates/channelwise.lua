@@ -66,6 +66,8 @@ end
 local function start(s, device, region, warps)
   local vectors, best = s.channels // width_of(region, s.channels), { block = 128, tile_h = 1, tile_w = 1, turns = 1 }
   best.lanes = vectors % (2 * FULL_LANES) == 0 and 2 * FULL_LANES or vectors <= 4 and 4 or FULL_LANES
+  -- Narrow vectors take more lanes to fill a line.
+  while best.lanes * s.channels // vectors < 4 * FULL_LANES and best.lanes < vectors do best.lanes = 2 * best.lanes end
   local least = math.huge
   for _, tile in ipairs { { 1, 1 }, { 1, 2 }, { 2, 1 }, { 2, 2 }, { 1, 4 }, { 4, 1 }, { 2, 4 } } do
     local tiles, loads = tiling(region, tile[1], tile[2])

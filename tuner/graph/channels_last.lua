@@ -88,18 +88,18 @@ local function wants_planes(node)
 end
 
 ---Channels last pay for many layers, unless those are large and wide. They also pay for a few whose batch statistics
----then come free, unless much of that work must be turned back into outputs.
+---then come free, unless their channels are odd, or much of that work must be turned back into outputs.
 ---@param roots Node[]
 ---@param precision string
 ---@param device table
 ---@return boolean is_possible, boolean is_faster
 function channels_last.judge(roots, precision, device)
-  local layers, others, norms_count, fmas, written, returned = 0, 0, 0, 0, 0, 0
+  local layers, in_vectors, others, norms_count, fmas, written, returned = 0, 0, 0, 0, 0, 0, 0
   for _, node in ipairs(device.arch == 90 and graph.order(roots) or {}) do
     if is_convertible(node, precision) then
       local is_narrow = NARROW[node.type] or precision ~= "tf32"
       layers, fmas = layers + 1, fmas + (is_narrow and 0 or node.count / node.shape[2] * node.inputs[2].count)
-      written = written + node.count
+      written, in_vectors = written + node.count, in_vectors + (node.shape[2] % 2 == 0 and 1 or 0)
     elseif wants_planes(node) then
       others = others + 1
     end
@@ -107,7 +107,7 @@ function channels_last.judge(roots, precision, device)
   end
   for _, root in ipairs(roots) do returned = returned + root.count end
   return layers > 0, layers >= LEAST_LAYERS + 4 * others and fmas <= MOST_MEAN_FMAS * layers or
-    math.min(layers, norms_count) >= LEAST_NORMS + 4 * others and 2 * returned < written
+    math.min(in_vectors, norms_count) >= LEAST_NORMS + 4 * others and 2 * returned < written
 end
 
 ---@param node Node
