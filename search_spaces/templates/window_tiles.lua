@@ -49,16 +49,7 @@ function window_tiles.span(axis, count)
   return (count - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1
 end
 
-local span = window_tiles.span
-
----The least multiple of `unit` that cuts `whole` into no more pieces than `most` does.
----@param whole integer
----@param most integer
----@param unit integer
----@return integer
-local function evened(whole, most, unit)
-  return round_up(ceil_div(whole, ceil_div(whole, most)), unit)
-end
+local evened, span = require("templates.sizes").evened, window_tiles.span
 
 ---Grows a tile, first where that saves most loads, until it would pass `tile_kb`.
 ---@param p table<string, any>

@@ -12,12 +12,7 @@ local MOST_STAGE_ROWS = 192 -- of filters, where a stage holds a row of taps
 local L2_BYTES, MOST_SM_BYTES = 28, 48 -- in a cycle, for each SM when all read, and for one alone
 local SPARE_BYTES = 1024 + 1024 + 128 -- the driver's, alignment, and the barriers
 
----@param dividend integer
----@param divisor integer
----@return integer
-local function ceil_div(dividend, divisor)
-  return (dividend + divisor - 1) // divisor
-end
+local ceil_div = require("templates.sizes").ceil_div
 
 ---The positions of the padded planes, and the kernel's macros for them.
 ---@class Planes

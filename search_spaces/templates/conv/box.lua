@@ -1,6 +1,8 @@
 -- The box of outputs that one tile of a convolution has: the constants of kernels/templates/conv/tile.cuh.
 local schedule = require "templates.conv.schedule"
+local sizes = require "templates.sizes"
 
+local ceil_div, evened = sizes.ceil_div, sizes.evened
 local box = {}
 
 ---@class Box
@@ -30,24 +32,6 @@ local MISALIGNED_SHARE = { 0.95, 0.85, [4] = 0.55, [8] = 0 } -- of the runs that
 local STEP_CYCLES, MEMORY_CYCLES = 400, 0.225 -- the latter for an element
 box.ROW_COST = ROW_COST
 
----The global one checks its arguments, which would be most of the cost of ranking.
----@param dividend integer
----@param divisor integer
----@return integer
-local function ceil_div(dividend, divisor)
-  return (dividend + divisor - 1) // divisor
-end
-box.ceil_div = ceil_div
-
----The least multiple of `unit` that cuts `whole` into no more pieces than `most` does.
----@param whole integer
----@param most integer a multiple of `unit`
----@param unit integer
----@return integer
-local function evened(whole, most, unit)
-  return ceil_div(ceil_div(whole, ceil_div(whole, most)), unit) * unit
-end
-
 ---What a box must be.
 ---@class BoxLimits
 ---@field positions integer that are multiplied
@@ -57,10 +41,10 @@ end
 ---@field stored number the share of the outputs that is stored
 
 ---The greatest divisor of a sector and of some sizes.
----@param sizes integer joined by `|`
+---@param joined integer by `|`
 ---@return integer
-local function grain_of(sizes)
-  return (sizes | SECTOR) & -(sizes | SECTOR)
+local function grain_of(joined)
+  return (joined | SECTOR) & -(joined | SECTOR)
 end
 
 ---@param g Geometry

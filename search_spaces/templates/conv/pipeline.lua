@@ -21,7 +21,7 @@ local pipeline = {}
 ---@field schedules table<integer, Schedule[]>
 ---@field boxes table<integer, Box|false>
 
-local ceil_div = box.ceil_div
+local ceil_div = require("templates.sizes").ceil_div
 
 pipeline.FILTERS = { 8, 16, 24, 32, 40, 48, 56, 64, 72, 80, 96, 104, 112, 128, 136, 144, 160, 256 }
 
