@@ -5,6 +5,7 @@
 #include "base/install.h"
 #include "support/toy.h"
 
+/* It also compiles the GPU worker's own kernels. */
 static void use_real_compiler(void) {
     test_setenv("TUNEFORK_COMPILE_WORKER", NULL);
     test_setenv("TUNEFORK_GPU_WORKER", test_program("fake_gpu_worker"));
@@ -39,7 +40,7 @@ DEFINE_TEST(static_and_dynamic_shared_memory_count_together) {
     toy_write("", "for v, kilobytes in ipairs { 47, 48, 100, 226, 227, 300 } do\n"
                   "  variants[v] = { 5000, shared = kilobytes << 10, code = 1 }\n"
                   "end");
-    use_real_compiler();
+    use_real_compiler_and_fake_gpu();
     test_write("toy.cu", "__global__ void toy(float *y, int i, int j) {\n"
                          "    __shared__ float tile[256];\n"
                          "    tile[threadIdx.x] = y[i];\n"
@@ -77,7 +78,7 @@ DEFINE_TEST(names_and_arguments_are_checked_against_the_compiled_kernel) {
                         "  for name, value in pairs(variants[p.v].change(t)) do fields[name] = value end\n"
                         "  return launch(fields)\n"
                         "end");
-    use_real_compiler();
+    use_real_compiler_and_fake_gpu();
     test_write("add.cu", "#include <cuda_fp16.h>\n"
                          "#ifdef BROKEN\n#error no such tile\n#endif\n"
                          "namespace ns {\n"
@@ -109,7 +110,7 @@ DEFINE_TEST(with_no_gpu_samples_are_compiled_and_a_recorded_run_is_replayed) {
 
 DEFINE_TEST(a_header_that_was_missing_is_looked_for_again) {
     toy_write("{ 5000 }, { 4000 }, { 100 }", "");
-    use_real_compiler();
+    use_real_compiler_and_fake_gpu();
     test_write(
         "toy.cuh",
         "#if CODE == 2\n#include <not_installed.h>\n#elif CODE == 3\n#error no\n#endif\nconstexpr float factor = 2;\n");
@@ -122,7 +123,7 @@ DEFINE_TEST(a_header_that_was_missing_is_looked_for_again) {
 
 DEFINE_TEST(paths_and_comments_need_not_be_utf8) {
     toy_write("{ 5000 }", "");
-    use_real_compiler();
+    use_real_compiler_and_fake_gpu();
     test_write("toy.cuh", "// d\xE9j\xE0 vu\nconstexpr float factor = sizeof \"\xE9\"; /* \xB5s */\n");
     test_setenv("TUNEFORK_CACHE", test_path("caf\xE9"));
     assert_int_equal(toy_winner(toy_result(TOY())), 1);

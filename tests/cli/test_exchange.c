@@ -3,7 +3,7 @@
 
 /* The fake worker takes a launch's first scalar as the span, and its second as whether to be wrong. */
 static void write_task(const char *body, const char *reference) {
-    use_real_compiler_and_fake_gpu();
+    use_cached_cubins_and_fake_gpu();
     test_write("k.cu", test_format("__global__ void k(float *y, int span, int act) { %s }", body));
     test_write("k.lua",
                test_format("local function run(t, span, act) return launch { source = 'k.cu', grid = 1,\n"

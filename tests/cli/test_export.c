@@ -5,7 +5,7 @@
 
 /* The fake worker takes the first argument for the span in nanoseconds, and a second of 1 for a wrong answer. */
 static void write_script(const char *fields, const char *launch_fields) {
-    use_real_compiler_and_fake_gpu();
+    use_cached_cubins_and_fake_gpu();
     test_write("k.cu", "extern \"C\" __global__ void k(float *y, int span, int act) { y[span] = act; }\n");
     test_write("t.lua",
                test_format("local fields = {\n"

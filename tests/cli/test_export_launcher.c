@@ -9,18 +9,26 @@ static const char *probe(void) {
 }
 
 static void tune_probe(const char *gpus, const char *precision) {
-    use_real_compiler_and_fake_gpu();
+    use_cached_cubins_and_fake_gpu();
     test_setenv("FAKE_SPANS", "hash");
     test_setenv("FAKE_GPUS", gpus);
     assert_status(TUNE("--space", probe(), "--gpu", "all", "--precision", precision), 0);
 }
 
+static const char *mock_driver(void) {
+    static bool is_made;
+    const char *object = test_program("mock_cuda.o");
+    if (!is_made)
+        assert_status(RUN("cc", "-c", test_data("data/export/mock_cuda.c"), "-o", object), 0);
+    is_made = true;
+    return object;
+}
+
 static void build_driver(void) {
     test_setenv("C_INCLUDE_PATH", CUDA_INCLUDE_FOLDERS);
     assert_status(TUNE("export", "--space", probe(), "--family", "tuned", "--format", "c", "-o", "probe.h"), 0);
-    assert_status(RUN("cc", "-c", test_data("data/export/mock_cuda.c")), 0);
     assert_status(RUN("cc", "-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-fsanitize=address,undefined",
-                      "-pthread", "-I.", test_data("data/export/drive.c"), "mock_cuda.o", "-o", "drive"),
+                      "-pthread", "-I.", test_data("data/export/drive.c"), mock_driver(), "-o", "drive"),
                   0);
 }
 
@@ -175,7 +183,7 @@ DEFINE_TEST(a_driver_older_than_the_cubins_is_refused) {
 
 /* Builds ./launch N, which launches the task `root` once and prints the status. */
 static void build_launch(const char *script, const char *format) {
-    use_real_compiler_and_fake_gpu();
+    use_cached_cubins_and_fake_gpu();
     test_setenv("CPATH", CUDA_INCLUDE_FOLDERS);
     assert_status(TUNE("--space", script, "--gpu", "0"), 0);
     assert_status(TUNE("export", "--space", script, "--format", format, "-o", "root.h"), 0);
@@ -188,8 +196,7 @@ static void build_launch(const char *script, const char *format) {
                              "if (getenv(\"MOCK_GPU\")) puts(root_tuned_on(handle));\n"
                              "printf(\"status %d\", root_launch(handle, &shape, ROOT_FP32, &tensors, (void *)0xf00, "
                              "256, 0)); }\n");
-    assert_status(RUN("cc", "-c", test_data("data/export/mock_cuda.c")), 0);
-    assert_status(RUN("c++", "-std=c++17", "-Wall", "-Werror", "launch.cpp", "mock_cuda.o", "-o", "launch"), 0);
+    assert_status(RUN("c++", "-std=c++17", "-Wall", "-Werror", "launch.cpp", mock_driver(), "-o", "launch"), 0);
 }
 
 DEFINE_TEST(structs_and_arrays_of_pointers_are_passed_as_the_compiler_lays_them_out) {
@@ -336,7 +343,7 @@ DEFINE_TEST(weights_are_prepared_in_each_launch_or_once_for_many) {
     assert_status(TUNE("export", "--space", script, "--format=c", "-o", "packed.h"), 0);
     assert_lacks(test_read("packed.h"), "warning:");
     assert_contains(test_read("packed.h"), "of weights prepared once, untimed");
-    assert_status(RUN("cc", "-I.", test_data("data/export/prepare.c"), test_data("data/export/mock_cuda.c")), 0);
+    assert_status(RUN("cc", "-I.", test_data("data/export/prepare.c"), mock_driver()), 0);
     const char *whole = "0: pack<<<1,1,1 32,1,1 0>>> d00 a00\n0: apply<<<3,1,1 32,1,1 0>>> c00 b00 d00\nwhole 0\n";
     assert_string_equal(printed(RUN("./a.out")),
                         test_format("256 and 256 bytes\n%sno workspace 1\nno weight 1\nafter that 401\n"

@@ -8,9 +8,7 @@
 
 /* `fields` are the launch's, beyond the usual ones, and are on line 6 of k.lua. */
 static inline void write_launch(const char *code, const char *params, const char *fields) {
-    if (!file_exists(test_program("../tune-compile-worker")))
-        skip();
-    test_setenv("TUNEFORK_GPU_WORKER", test_program("fake_gpu_worker"));
+    use_real_compiler_and_fake_gpu();
     test_setenv("FAKE_SPANS", "hash");
     test_write("k.cu", code);
     test_write("k.lua",

@@ -137,6 +137,11 @@ void use_real_compiler_and_fake_gpu(void) {
     test_setenv("FAKE_REAL_COMPILER", test_program("../tune-compile-worker"));
 }
 
+void use_cached_cubins_and_fake_gpu(void) {
+    use_real_compiler_and_fake_gpu();
+    test_setenv("TUNEFORK_CACHE", test_program("fake_gpu_cubins"));
+}
+
 void run_check_status(Run run, int expected, const char *file, int line) {
     if (run.status == expected)
         return;

@@ -32,6 +32,8 @@ const char *tune_path(void);
 /* Selects the fake GPU and the real compiler, less the kernels that only a real GPU worker needs. Skips the test where
  * there is no compiler. */
 void use_real_compiler_and_fake_gpu(void);
+/* The same with a cache that outlasts the test, for those that need cubins but do not test the compiler. */
+void use_cached_cubins_and_fake_gpu(void);
 
 #define START(...) process_start((const char *const[]){__VA_ARGS__, NULL})
 #define RUN(...) process_finish(START(__VA_ARGS__))
