@@ -10,6 +10,7 @@ static void check_draft(Run run, const char *const *parts) {
     assert_status(run, 0);
     for (; *parts; parts++)
         assert_contains(test_read("k.lua"), *parts);
+    use_real_compiler_and_fake_gpu();
     assert_status(CHECK("--compile=1"), 0);
     remove("k.lua");
 }
@@ -105,16 +106,15 @@ DEFINE_TEST(a_kernel_can_include_what_it_would_under_nvcc) {
 }
 
 DEFINE_TEST(a_draft_tells_sizes_and_threads_from_what_resembles_them) {
-    assert_drafted(
-        init_from("enum Mode { ADD, MUL };\nstruct Cap { union { char none; float value; }; bool is_set; };\n"
-                  "template <int BLOCK_SIZE, int THREADS>\n"
-                  "__global__ void k(float *y, long n, Mode mode, Cap cap, cudaTextureObject_t image) {\n"
-                  "    y[n] = tex1Dfetch<float>(image, mode) * cap.value;\n"
-                  "}\n"
-                  "template __global__ void k<16, 0>(float *, long, Mode, Cap, cudaTextureObject_t);\n"
-                  "template __global__ void k<16, 64>(float *, long, Mode, Cap, cudaTextureObject_t);\n"),
-        "i64(s.n), -- n", "1, -- mode", "f32(1), -- cap.value", "block = { p.THREADS }", "THREADS = 64 }",
-        "TODO: the kernel uses a texture");
+    assert_drafted(init_from("enum Mode { ADD, MUL };\nstruct Cap { union { char none; float value; }; int *data; };\n"
+                             "template <int BLOCK_SIZE, int THREADS>\n"
+                             "__global__ void k(float *y, long n, Mode mode, Cap cap, cudaTextureObject_t image) {\n"
+                             "    y[n] = tex1Dfetch<float>(image, mode) * cap.value * *cap.data;\n"
+                             "}\n"
+                             "template __global__ void k<16, 0>(float *, long, Mode, Cap, cudaTextureObject_t);\n"
+                             "template __global__ void k<16, 64>(float *, long, Mode, Cap, cudaTextureObject_t);\n"),
+                   "i64(s.n), -- n", "1, -- mode", "f32(1), -- cap.value", "t.cap, -- cap.data",
+                   "block = { p.THREADS }", "THREADS = 64 }", "TODO: the kernel uses a texture");
     Run run = init_from("struct Divisor { lost::type impl; __device__ int get() { return impl; } };\n"
                         "__global__ void k(Divisor d) {}");
     assert_fails(run, 2, "lost::type impl;");

@@ -34,7 +34,7 @@ end
 ---@param sizes string
 ---@return string its field of `t`
 local function add_tensor(self, member, role, sizes)
-  local name = member.name:gsub("^[^.]*%.", ""):gsub("[^%w_]+", "_"):gsub("_$", "")
+  local name = (member.holder or member.name):gsub("^[^.]*%.", ""):gsub("[^%w_]+", "_"):gsub("_$", "")
   while self.names[name] do
     name = name .. "_"
   end
@@ -118,6 +118,14 @@ local function add_argument(self, parameter, position)
   elseif #members == 1 and members[1].name == parameter.name then
     add("        ", member_argument(self, members[1], position, false) .. ",", parameter.name)
   else
+    local pointers = {}
+    for _, member in ipairs(members) do
+      pointers[#pointers + 1] = member.is_pointer and member or nil
+    end
+    -- A view of one tensor, such as PyTorch's accessor, gives it its name.
+    if #pointers == 1 then
+      pointers[1].holder = parameter.name
+    end
     add("        ", "{", parameter.name)
     for _, member in ipairs(members) do
       add("          ", member_argument(self, member, position, true) .. ",", member.name)
