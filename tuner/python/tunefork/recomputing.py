@@ -1,6 +1,7 @@
 # Gradients for the results of kernels, which keep no activations: the backward pass computes them again in PyTorch.
 # Exported modules hold a copy of this file.
 import functools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -31,8 +32,8 @@ class Bundle:
     """Weights as one input of autograd's graph, which takes half a microsecond for each input of a call. It serves any
     number of calls on one stream, while no weight is written, or starts or ceases to need gradients."""
 
-    def __init__(self, weights: Sequence[torch.Tensor]) -> None:
-        self.weights, self.versions = weights, _versions(weights)
+    def __init__(self, weights: Sequence[torch.Tensor], bundler: "Bundler") -> None:
+        self.weights, self.versions, self.bundler = weights, _versions(weights), weakref.ref(bundler)
         self.trained = [i for i, it in enumerate(weights) if it.requires_grad]
         # By backward pass.
         self.pending: dict[int, _Gradients] = {}
@@ -45,6 +46,9 @@ class Bundle:
 
     def leave(self, gradients: _Gradients) -> torch.Tensor | None:
         """Returns what stands for them, as the gradient of `tensor`."""
+        # A model that trains may go on without the kernels, and on another stream.
+        if bundler := self.bundler():
+            bundler.kept = None
         task = torch._C._current_graph_task_id()
         if task in self.pending:
             pairs = zip(self.pending[task], gradients, strict=True)
@@ -68,7 +72,7 @@ class Bundler:
             return kept[2]
         # Autograd accumulates a weight's gradient on the stream of the oldest graph that still holds it.
         kept = self.kept = None
-        bundle = Bundle(self.weights)
+        bundle = Bundle(self.weights, self)
         if self.watch_writes and not torch.is_inference_mode_enabled():
             self.kept = stream, self.watch_writes(self.weights), bundle
         return bundle
