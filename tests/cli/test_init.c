@@ -145,6 +145,12 @@ DEFINE_TEST(the_compiler_says_what_is_missing_and_how_pointers_are_used) {
                    "real = { \"float\" }", "TODO: nothing defines passes", "--pre-include=cuda_fp16.h", "shared_bytes");
 }
 
+DEFINE_TEST(a_draft_has_what_host_code_must_do_for_the_kernel) {
+    assert_drafted(init_from("#include <cooperative_groups.h>\n__device__ short table[5];\n"
+                             "__global__ void k(float *y) { cooperative_groups::this_grid().sync(); *y = table[4]; }"),
+                   "cooperative = true", "table = input(\"i16\", 5)", "constants = { table = t.table }");
+}
+
 DEFINE_TEST(a_draft_has_what_kernel_launchers_pragmas_state) {
     assert_drafted(
         init_from("#pragma kernel tune(threads = 96, 160) tune(depth = 3, 5)\n"
@@ -214,7 +220,8 @@ DEFINE_TEST(the_tutorial_runs_as_far_as_it_goes_without_a_gpu) {
     assert_contains(run.err, "+ tune export");
 }
 
-RUN_TESTS(TEST(a_draft_tells_sizes_and_threads_from_what_resembles_them),
+RUN_TESTS(TEST(a_draft_has_what_host_code_must_do_for_the_kernel),
+          TEST(a_draft_tells_sizes_and_threads_from_what_resembles_them),
           TEST(a_kernel_can_include_what_it_would_under_nvcc),
           TEST(a_header_in_the_working_folder_is_taken_only_where_the_script_says_so),
           TEST(the_compiler_says_what_is_missing_and_how_pointers_are_used),

@@ -20,6 +20,13 @@ local SIDES = { 1 << 20, 1 << 10, 1 << 7 }
 ---@field database Folder? a compile_commands.json
 ---@field answers Reflection[] to the questions so far
 
+-- The driver puts the address of the grid's barrier in this register.
+---@param found Signature
+---@return boolean
+local function is_cooperative(found)
+  return (found.kernel.ptx or ""):find("%envreg1", 1, true) ~= nil
+end
+
 -- A parameter for each axis that the kernel reads its thread's index along.
 ---@param found Signature
 ---@return string[]
@@ -36,7 +43,7 @@ local function guess_block(found)
     end
   end
   -- Cooperative groups read all three to number the threads of any block.
-  local is_ranked = ptx:find("%tid.z", 1, true) and not ptx:find("%%ctaid%.[yz]")
+  local is_ranked = is_cooperative(found) or ptx:find("%tid.z", 1, true) and not ptx:find("%%ctaid%.[yz]")
   local axes = is_ranked and 1 or ptx:find("%tid.z", 1, true) and 3 or ptx:find("%tid.y", 1, true) and 2 or 1
   axes = math.max(axes, block[3] and 3 or block[2] and 2 or 1)
   block[2] = block[2] or axes == 2 and side or nil
@@ -88,6 +95,7 @@ end
 local function write_extents(found, dimensions)
   local stated_block = stated_extent(found, dimensions, "block")
   local block, grid = stated_block or guess_block(found), stated_extent(found, dimensions, "grid")
+  grid = grid or is_cooperative(found) and { "device.sm_count" } or nil
   local stated_problem, problem = stated_extent(found, dimensions, "problem_size"), {}
   local divisors = stated_extent(found, dimensions, "grid_div")
   for i = 1, math.min(#dimensions, #block) do
@@ -103,6 +111,7 @@ local function write_extents(found, dimensions)
       literals.list_field("      ", "grid_div", divisors or block),
     },
     found.kernel.has_dynamic_shared and "      shared_bytes = 16384, -- TODO: the dynamic shared memory.",
+    is_cooperative(found) and "      cooperative = true, -- TODO: the grid, whose blocks must all be resident at once.",
   }
 end
 
@@ -180,7 +189,7 @@ local function draft(request)
     "  -- reference = function(t) return { OUTPUT = ref.add(t.A, t.B) } end,",
     '  -- reference = function() return { OUTPUT = npy("expected.npy") } end, -- with inputs :from(npy(...))',
     space,
-    "  plan = function(p, s, t)",
+    is_cooperative(found) and "  plan = function(p, s, t, device)" or "  plan = function(p, s, t)",
     "    return launch {",
     write_source(found, request),
     extents,

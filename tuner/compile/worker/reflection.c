@@ -4,6 +4,7 @@
 
 #include "compile/debug_info.h"
 #include "compile/toolchain.h"
+#include "compile/variables.h"
 
 /* c++filt comes with nvcc's host compiler. The C++ library's demangler gives up on names as long as CuTe's. */
 static const char *demangled(const char *name, bool with_parameters, Arena *arena) {
@@ -57,7 +58,7 @@ cJSON *reflection_describe(const Kernel *kernel, const char *ptx, const char *de
     cJSON *described = json_push(json_set(reflection, "kernels", cJSON_CreateArray()), kernel_encode(kernel));
     const char *code = code_of(kernel, ptx, arena);
     cJSON *undefined = json_set(reflection, "undefined", cJSON_CreateArray());
-    bool has_dynamic_shared = false;
+    bool has_dynamic_shared = false, only_host_writes = !variables_are_written(ptx);
     for (char **line = text_split(arena, ptx, '\n', NULL); *line; line++) {
         has_dynamic_shared |= text_starts_with(*line, ".extern .shared ") && used_name(*line, code, arena);
         const char *foreign = text_starts_with(*line, ".extern .func ") ? strstr(*line, " _Z") : NULL;
@@ -65,9 +66,13 @@ cJSON *reflection_describe(const Kernel *kernel, const char *ptx, const char *de
             json_push(undefined, cJSON_CreateString(demangled(
                                      arena_slice(arena, foreign + 1, strcspn(foreign + 1, "(;")), false, arena)));
         bool is_constant = text_starts_with(*line, ".const ") || text_starts_with(*line, ".visible .const ");
-        const char *name = is_constant && !strchr(*line, '=') ? used_name(*line, code, arena) : NULL;
+        bool is_table =
+            only_host_writes && (text_starts_with(*line, ".global ") || text_starts_with(*line, ".visible .global "));
+        const char *name = (is_constant || is_table) && !strchr(*line, '=') ? used_name(*line, code, arena) : NULL;
         Member variable;
-        if (name && debug_info_read_variable(debug_ptx, name, arena, &variable))
+        /* Libraries have empty objects among the globals. */
+        if (name && debug_info_read_variable(debug_ptx, name, arena, &variable) &&
+            (is_constant || variable.element < ELEMENT_TYPE_COUNT))
             json_set_string(json_push(constants, member_encode(&variable)), "symbol", demangled(name, false, arena));
     }
     json_set_string(described, "ptx", code);

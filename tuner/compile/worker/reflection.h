@@ -8,9 +8,8 @@
 /* {"kernels": [{"name", "signature"}]}: every kernel and instance in the PTX, as C++ would name it. */
 cJSON *reflection_list(const char *ptx, Arena *arena);
 /* {"kernels": [K], "constants": [C], "undefined": [NAME]}. K is the kernel with its types, its "ptx" and
- * "has_dynamic_shared". Each C is a
- * __constant__ variable that it uses and that has no initial value: a member with its "symbol". Each NAME is a function
- * that another source must define. */
+ * "has_dynamic_shared". Each C is a variable that it uses and that only the host can fill: a member with its "symbol".
+ * Each NAME is a function that another source must define. */
 cJSON *reflection_describe(const Kernel *kernel, const char *ptx, const char *debug_ptx, Arena *arena);
 
 #endif
