@@ -56,9 +56,13 @@ def _bags_in_rows(index: torch.Tensor, table: torch.Tensor, mode: str = "mean", 
 
 
 class _Tracing(OnProcessor):
+    # Kept, since the autocast of PyTorch 2.6 swallows errors while it is traced.
+    refusal: Exception | None = None
+
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if torch.is_autocast_enabled("cuda") and any(map(torch.is_tensor, args)):
-            raise NotImplementedError("autocast is on; give the layers the types that you want instead")
+            self.refusal = NotImplementedError("autocast is on; give the layers the types that you want instead")
+            raise self.refusal
         if function in _CELLS and isinstance(args[3], bool):
             return recurrence.layers(_CELLS[function], *args)
         if function is torch.nn.functional.embedding_bag and _are_plain_rows(args[0], **kwargs):
@@ -130,8 +134,10 @@ def _export(path: str, model: torch.nn.Module, inputs: tuple[Any, ...]) -> Expor
     # This reads the mask's values, only to choose a faster way to apply it.
     undetected = mock.patch("torch.nn.modules.transformer._detect_is_causal_mask", lambda _, told, *__: told is True)
     unvalidated = mock.patch.object(torch.distributions.Distribution, "_validate_args", False)
-    with slow_path, torch.no_grad(), _Tracing(), undetected, unvalidated, quietly():
+    with slow_path, torch.no_grad(), _Tracing() as tracing, undetected, unvalidated, quietly():
         program = torch.export.export(model, inputs, strict=False)
+    if tracing.refusal:
+        raise tracing.refusal
     if _generator_states() != before:
         line = inspect.unwrap(model.forward).__code__.co_firstlineno
         raise ModelError(f"{path}:{line}: forward draws random numbers, with Python's random or NumPy's")
