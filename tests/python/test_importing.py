@@ -26,6 +26,13 @@ class Tensors(Case):
         self.assertIn('["norm.weight"] = input("bf16", 40000):from(uniform(0.75, 1.25)):weight(),', script)
         self.assertIn('shift = input("f32", 9000, 40000):from(normal(0, 0.02)):weight(),', script)
 
+    def test_code_for_a_gpu_runs_without_one(self) -> None:
+        forward = "torch.cuda.synchronize(); self.sum.data.add_(x[0]); return x.type(torch.cuda.HalfTensor)"
+        constructor = "torch.set_default_device('cuda'); self.register_buffer('sum', torch.zeros(3, device=0))"
+        script = self.imported(self.write_model(forward, "torch.randn(4, 3).pin_memory().to(0)", constructor))
+        self.assertIn('sum = inout("f32", 3)', script)
+        self.assertIn('output = output("f16", 4, 3)', script)
+
     def test_ties_indices_and_buffers(self) -> None:
         script = self.imported(MODELS / "decoder.py")
         self.assertNotIn("head.weight", script)
@@ -148,6 +155,7 @@ class Refusals(Case):
             "return x.long() | 3": "7: aten.bitwise_or is covered for 64 bits only as",
             "return torch.fft.rfft(x, 8209).abs()": "7: aten._fft_r2c is not covered",
             "with torch.autocast('cuda'): return x @ x.T": "7: .*autocast is on",
+            "x.data = -x.data; return x": "7: .*data is assigned to",
             "return torch.complex(x, -x)": "7: a result is complex",
             "return x @ x": "7: RuntimeError: ",
             "return x +": "7: SyntaxError: ",
@@ -163,6 +171,20 @@ class Refusals(Case):
         for forward in ("self.calls += 1; return -x", "y = x + self.calls; self.calls = 1; return y"):
             with self.subTest(forward), self.assertRaisesRegex(ModelError, "own.py:6: forward changes calls from call"):
                 self.imported(self.write_model(forward, constructor=constructor))
+
+    def test_tensors_that_python_holds(self) -> None:
+        constructor = "self.state, self.history = None, []"
+        for forward, result in {
+            "self.state = x if self.state is None else x + self.state": "-self.state",
+            "self.history += [x]": "sum(self.history)",
+        }.items():
+            with (
+                self.subTest(forward),
+                self.assertRaisesRegex(ModelError, "own.py:6: forward changes (state|history) "),
+            ):
+                self.imported(self.write_model(f"{forward}; return {result}", constructor=constructor))
+        forward = "self.history += [x]; self.state = torch.arange(3) if self.state is None else self.state"
+        self.imported(self.write_model(f"{forward}; return x * self.state", constructor=constructor))
 
     def test_a_lazy_layer(self) -> None:
         with self.assertRaisesRegex(ModelError, "fc.weight has no size until the first call"):

@@ -30,12 +30,15 @@ class OnProcessor(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         def moved(value: Any) -> Any:
-            return "cpu" if isinstance(value, str | torch.device) and str(value).startswith("cuda") else value
+            is_gpu = isinstance(value, str | torch.device) and str(value).startswith("cuda")
+            return "cpu" if is_gpu or type(value) is int else value
 
-        if function is torch.Tensor.cuda:
+        if function in (torch.Tensor.cuda, torch.Tensor.pin_memory):
             return args[0]
+        if function is torch.Tensor.type and getattr(args[-1], "is_cuda", None) is True:
+            return args[0].to(args[-1].dtype)
         if function in (torch.Tensor.to, torch._C._nn._parse_to):
-            args = [moved(value) for value in args]
+            args = [*map(moved, args[:2]), *args[2:]]
         return function(*args, **{key: moved(it) if key == "device" else it for key, it in (kwargs or {}).items()})
 
 

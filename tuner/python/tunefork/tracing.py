@@ -63,6 +63,11 @@ class _Tracing(OnProcessor):
         if torch.is_autocast_enabled("cuda") and any(map(torch.is_tensor, args)):
             self.refusal = NotImplementedError("autocast is on; give the layers the types that you want instead")
             raise self.refusal
+        if getattr(function, "__self__", None) is torch.Tensor.data:
+            if len(args) > 1:
+                raise NotImplementedError("a tensor's .data is assigned to; use copy_")
+            # Export crashes on what .data gives.
+            return args[0].detach()
         if function in _CELLS and isinstance(args[3], bool):
             return recurrence.layers(_CELLS[function], *args)
         if function is torch.nn.functional.embedding_bag and _are_plain_rows(args[0], **kwargs):
@@ -149,28 +154,68 @@ def _settings(model: torch.nn.Module) -> dict[tuple[torch.nn.Module, str], str |
     return {(layer, name): it for layer, name, it in fields if isinstance(it, str | int | float) and it == it}
 
 
+def _kept_tensors(model: torch.nn.Module) -> dict[int, str]:
+    """By identity, those in the layers' plain attributes, or in the containers and objects there."""
+    return {
+        id(leaf): name
+        for layer in model.modules()
+        for name, it in vars(layer).items()
+        for part in tree_leaves(it if name not in ("_parameters", "_buffers", "_modules") else ())
+        for leaf in tree_leaves((part, getattr(part, "__dict__", None)))
+        if torch.is_tensor(leaf)
+    }
+
+
+class _Twice(torch.nn.Module):
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, earlier: tuple[Any, ...], later: tuple[Any, ...]) -> Any:
+        """Buffers may carry state, so the earlier call gets its own."""
+        buffers = {name: it.clone() for name, it in self.model.named_buffers()}
+        torch.func.functional_call(self.model, buffers, earlier)
+        return self.model(*later)
+
+
+def _remembers(path: str, model: torch.nn.Module, inputs: tuple[Any, ...]) -> bool:
+    """Whether a call's arguments reach the next one's results through an attribute. A table or a log does no harm."""
+    program = _export(path, _Twice(model), (inputs, tree_map_only(torch.Tensor, torch.clone, inputs)))
+    given = [it for it in program.graph.find_nodes(op="placeholder") if it.name in program.graph_signature.user_inputs]
+    reached = {it for it in given if it.name.startswith("earlier")}
+    for node in program.graph.nodes:
+        reached.update([node] if reached.intersection(node.all_input_nodes) else [])
+    return any(it.op == "output" for it in reached)
+
+
 def _export_any_call(path: str, model: torch.nn.Module, inputs: tuple[Any, ...]) -> ExportedProgram:
     """A graph stands for every call, so what forward leaves in Python's attributes must not change the next one."""
-    before, left = _settings(model), {}
-    with model.register_forward_hook(lambda *_: left.update(_settings(model))):
+    before, left, kept = _settings(model), {}, _kept_tensors(model)
+    added: set[str] = set()
+
+    def note(*_: Any) -> None:
+        left.update(_settings(model))
+        added.update(name for key, name in _kept_tensors(model).items() if key not in kept)
+
+    with model.register_forward_hook(note):
         program = _export(path, model, inputs)
         changed = {key: it for key, it in left.items() if before.get(key) != it}
         for (layer, name), value in changed.items():
             setattr(layer, name, value)
-        if changed:
-            is_same = _export(path, model, inputs).graph_module.code == program.graph_module.code
-            if not is_same or any(left[key] != it for key, it in changed.items()):
-                line = inspect.unwrap(model.forward).__code__.co_firstlineno
-                names = ", ".join(dict.fromkeys(name for _, name in changed))
-                raise ModelError(
-                    f"{path}:{line}: forward changes {names} from call to call; keep such state in a buffer"
-                )
+        is_same = not changed or _export(path, model, inputs).graph_module.code == program.graph_module.code
+        is_steady = is_same and all(left[key] == it for key, it in changed.items())
+    if not is_steady or (added and _remembers(path, model, inputs)):
+        line = inspect.unwrap(model.forward).__code__.co_firstlineno
+        names = ", ".join(sorted(added) if is_steady else dict.fromkeys(name for _, name in changed))
+        raise ModelError(f"{path}:{line}: forward changes {names} from call to call; keep such state in a buffer")
     return program
 
 
-# Without a GPU, PyTorch would turn autocast off, and the graph would not have the model's types.
+# Without a GPU, PyTorch would turn autocast off, and the graph would not have the model's types. The rest would fail.
 @mock.patch("torch.cuda.amp.common.amp_definitely_not_available", lambda: False)
 @mock.patch("torch.cuda.is_bf16_supported", lambda *_, **__: True)
+@mock.patch.multiple(torch.cuda, synchronize=mock.Mock(), set_device=mock.Mock())
+@mock.patch("torch.set_default_device", mock.Mock())
 def trace_source(path: str) -> Trace:
     sys.path.insert(0, str(Path(path).resolve().parent))
     sampler = Sampler()
