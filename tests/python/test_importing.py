@@ -146,6 +146,7 @@ class Refusals(Case):
         for forward, cause in {
             "return torch.lgamma(x)": "7: aten.lgamma is not covered",
             "return x[x > 0]": "7: aten.index gives a shape that depends on a tensor's values",
+            "y = torch.arange(4) > 0; y[1] = False; return x[y]": "7: aten.index gives a shape that depends",
             "return x if x.sum() > 0 else -x": "7: a branch or a shape depends on a tensor's values",
             "return x * x.max().item()": "7: aten._local_scalar_dense turns a tensor's value into a Python number",
             "return x + torch.randn_like(x)": "7: aten.randn_like draws random numbers",

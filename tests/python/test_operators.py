@@ -81,6 +81,10 @@ CASES = {
         """,
         "torch.randn(4, 5), torch.randint(4, (3, 5))",
     ),
+    "fixed masks": (
+        "return x[~torch.eye(4, dtype=bool)].view(4, 3, 2), x[..., 0][torch.ones(4, 4).fill_diagonal_(0).tril() > 0]",
+        "torch.randn(4, 4, 2)",
+    ),
     "resampling": (
         """
         F = nn.functional

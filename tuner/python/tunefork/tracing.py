@@ -15,6 +15,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export import ExportedProgram
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from tunefork import masks
 from tunefork.errors import ModelError, quietly
 from tunefork.rules import recurrence
 from tunefork.sampling import OnProcessor, Sampler
@@ -68,6 +69,9 @@ class _Tracing(OnProcessor):
                 raise NotImplementedError("a tensor's .data is assigned to; use copy_")
             # Export crashes on what .data gives.
             return args[0].detach()
+        is_masked = function is torch.Tensor.__getitem__ and getattr(args[1], "dtype", None) == torch.bool
+        if is_masked and args[1].dim() and (selected := masks.selection(*args)) is not None:
+            return selected
         if function in _CELLS and isinstance(args[3], bool):
             return recurrence.layers(_CELLS[function], *args)
         if function is torch.nn.functional.embedding_bag and _are_plain_rows(args[0], **kwargs):
