@@ -76,6 +76,16 @@ DEFINE_TEST(files_are_keyed_by_their_place_among_the_includes_and_not_by_name) {
     assert_false(digest_equal(absent, load((SourceRequest){.code = "#if __has_include(\"new.h\")"})->token_digest));
 }
 
+DEFINE_TEST(a_file_beside_the_includer_does_not_hide_the_standard_library) {
+    test_write("random", "a program");
+    test_write("library/wrappers/ostream", "#include <ostream>\n");
+    const char *const folders[] = {"library"};
+    const Source *source = load((SourceRequest){
+        .code = "#include <random>\n#include <wrappers/ostream>\n", .folders = folders, .folder_count = 1});
+    assert_int_equal(source->file_count, 2);
+    assert_string_equal(source->files[1].text, "#include <ostream>\n");
+}
+
 DEFINE_TEST(a_macro_include_brings_every_file_that_it_may_name) {
     static const char *const cases[][3] = {
         {"#include H", "H=\"a.h\"", "a.h"},
@@ -196,7 +206,8 @@ DEFINE_TEST(launches_and_the_kernels_that_only_they_name_are_pruned) {
         assert_string_equal(pruned(needed[i]), needed[i]);
 }
 
-RUN_TESTS(TEST(launches_and_the_kernels_that_only_they_name_are_pruned),
+RUN_TESTS(TEST(a_file_beside_the_includer_does_not_hide_the_standard_library),
+          TEST(launches_and_the_kernels_that_only_they_name_are_pruned),
           TEST(a_parameter_reaches_only_the_uses_that_nothing_declares), TEST(comments_and_spacing_are_not_in_the_key),
           TEST(all_that_the_compiler_can_tell_apart_is_in_the_key),
           TEST(files_are_keyed_by_their_place_among_the_includes_and_not_by_name),

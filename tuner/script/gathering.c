@@ -75,10 +75,11 @@ static const char *enlist_included(Gathering *gathering, Gathered includer, cons
 }
 
 /* Only a folder that was asked for goes before the toolkit's headers, and before the system's where the includer is a
- * library's, which has a string.h or a complex.h of its own beside it as often as not. */
+ * library's, which has a string.h or a complex.h of its own beside it as often as not. A bare word names a header of
+ * the C++ library, and a file of that name beside the includer is a wrapper of it, or a program. */
 static const char *enlist_bracketed(Gathering *gathering, Gathered includer, const char *written) {
     bool is_foreign = toolchain_has_header(gathering->toolkit, written) || stand_ins_have(written) ||
-                      (includer.in_library && toolchain_has_header("/usr/include", written));
+                      !strpbrk(written, "./") || (includer.in_library && toolchain_has_header("/usr/include", written));
     return is_foreign ? enlist_from_folders(gathering, written, gathering->folder_count - ROOT_COUNT)
                       : enlist_included(gathering, includer, written);
 }
