@@ -156,6 +156,7 @@ class Refusals(Case):
             "return x.long() | 3": "7: aten.bitwise_or is covered for 64 bits only as",
             "return torch.fft.rfft(x, 8209).abs()": "7: aten._fft_r2c is not covered",
             "with torch.autocast('cuda'): return x @ x.T": "7: .*autocast is on",
+            "return torch.autograd.grad(x.sum(), x)": "7: .*forward takes derivatives",
             "x.data = -x.data; return x": "7: .*data is assigned to",
             "return torch.complex(x, -x)": "7: a result is complex",
             "return x @ x": "7: RuntimeError: ",

@@ -64,6 +64,8 @@ class _Tracing(OnProcessor):
         if torch.is_autocast_enabled("cuda") and any(map(torch.is_tensor, args)):
             self.refusal = NotImplementedError("autocast is on; give the layers the types that you want instead")
             raise self.refusal
+        if function in (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward):
+            raise NotImplementedError("forward takes derivatives, which are not covered")
         if getattr(function, "__self__", None) is torch.Tensor.data:
             if len(args) > 1:
                 raise NotImplementedError("a tensor's .data is assigned to; use copy_")
