@@ -128,14 +128,22 @@ typedef struct {
     double best_cost, failures;
 } Outcome;
 
+/* The sanitizers make the model fifteen times slower, and learn nothing from a second seed. */
+#ifdef __SANITIZE_ADDRESS__
+enum { LONG_SEARCH_SEEDS = 1 };
+#else
+enum { LONG_SEARCH_SEEDS = 3 };
+#endif
+
 /* The mean over some seeds. `relation` is 1 for a warm start from the same costs, -1 for their inverse, 0 for none. */
 static Outcome search_bowl(const char *strategy, size_t budget, size_t jobs, int relation) {
-    enum { SEEDS = 3, RELATED_TRIALS = 2000 };
+    enum { RELATED_TRIALS = 2000 };
+    const unsigned seeds = budget > 100 ? LONG_SEARCH_SEEDS : 3;
     MadeUpSpace space = {0};
     made_up_parameters(&space, 20, 10);
     Domain *domain = made_up_domain(&space, 0);
     Outcome outcome = {0};
-    for (uint64_t seed = 0; seed < SEEDS; seed++) {
+    for (uint64_t seed = 0; seed < seeds; seed++) {
         Search *search = create(strategy, &domain, 1, seed, budget);
         Config batch[MOST_PENDING];
         Random random = {~seed};
@@ -148,9 +156,9 @@ static Outcome search_bowl(const char *strategy, size_t budget, size_t jobs, int
                 search_observe(search, config, bowl_cost(config));
             assert_true(search_propose(search, config));
             best_cost = fmin(best_cost, bowl_cost(config));
-            outcome.failures += isinf(bowl_cost(config)) ? 1.0 / SEEDS : 0;
+            outcome.failures += isinf(bowl_cost(config)) ? 1.0 / seeds : 0;
         }
-        outcome.best_cost += best_cost / SEEDS;
+        outcome.best_cost += best_cost / seeds;
         search_free(search);
     }
     made_up_free(&space);
