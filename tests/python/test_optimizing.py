@@ -250,6 +250,17 @@ class Optimizing(OnProcessor):
         torch.testing.assert_close(fast(*inputs), function(*inputs))
         self.assertRegex(tunefork.explain(), r"PyTorch   fft_rfft.*\n  tunefork  \d operators")
 
+    def test_takes_what_is_round_a_vmap(self):
+        def function(x):
+            return torch.vmap(torch.vmap(torch.dot, (0, None)), (None, 0))(x.exp(), x).sin()
+
+        self.use_evaluator()
+        fast, x = torch.compile(function, backend=compile_graph), torch.randn(3, 4)
+        fast(x)
+        self.launches.clear()
+        torch.testing.assert_close(fast(x), function(x))
+        self.assertEqual(len(self.launches), 2)
+
     def test_takes_a_recurrent_layer(self):
         self.use_evaluator()
         x = torch.randn(3, 2, 4)

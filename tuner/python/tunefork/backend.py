@@ -15,6 +15,7 @@ from tunefork.errors import ModelError, place_of_node
 from tunefork.placement import Placement, describe
 from tunefork.segments import FixedGraph
 from tunefork.settings import Deadline, Settings, read_settings, tf32_switches
+from tunefork.vmaps import fold_vmaps
 
 DEVICE_TYPE = "cuda"
 # Tunings would disturb each other's timings.
@@ -117,6 +118,7 @@ class CompiledGraph:
     """`tuner` is given the first specialisation that has no stored results. Other sizes get only what is stored."""
 
     def __init__(self, module: torch.fx.GraphModule, settings: Settings, tuner: Tuner) -> None:
+        fold_vmaps(module)
         self.module, self.settings, self.tuner = module, settings, tuner
         self.specialisations: dict[Any, Specialisation] = {}
         examples = [it.meta.get("example_value") for it in module.graph.find_nodes(op="placeholder")]

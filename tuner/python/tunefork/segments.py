@@ -67,6 +67,8 @@ def _refusal(node: Node, result: Any, operands: list[Any], device: torch.device)
     sizes = [size for tensor in tensors for size in tensor.shape]
     if any(isinstance(it, _SYMBOLIC) for it in tree_leaves([result, operands, sizes])):
         return "its sizes or arguments depend on a tensor's values"
+    if name_of(node) == "vmap":
+        return "it calls a graph of its own"
     # Another's code may change while its name, by which results are stored, stays.
     is_custom = owner.startswith("torch._ops.") and owner != "torch._ops.aten"
     if node.op == "call_module" or is_custom or owner.partition(".")[0] not in ("torch", *_PYTHON_MODULES):
