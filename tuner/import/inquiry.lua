@@ -109,7 +109,7 @@ local function mend(self, log)
     return add_folder(self, header)
   end
   local standard = log:match("#error[^\n]-[Cc]%+%+ ?(2%d)")
-  if standard or log:find("Unresolved extern function") or log:find("requires separate compilation") then
+  if standard or log:find("Unresolved extern function") then
     return add_option(self, standard and "-std=c++" .. standard or "-rdc=true")
   end
   local mended, undefined = false, {}
