@@ -261,6 +261,12 @@ class Optimizing(OnProcessor):
         torch.testing.assert_close(fast(x), function(x))
         self.assertEqual(len(self.launches), 2)
 
+    def test_one_convolution_does_not_round_many_products(self):
+        self.use_evaluator()
+        for count in (1, 2):
+            self.optimized(nn.Sequential(nn.Conv1d(2, 2, 1), *[nn.Linear(3, 3)] * count), torch.randn(1, 2, 3))
+        self.assertEqual([precision for precision, _ in self.tunings], ["tf32", None])
+
     def test_takes_a_recurrent_layer(self):
         self.use_evaluator()
         x = torch.randn(3, 2, 4)

@@ -93,8 +93,12 @@ def _own_precision(lowered: Lowered) -> str | None:
     products = [node for node in lowered.graph.nodes if node.op in (*_CONVOLUTIONS, *_PRODUCTS)]
     types = {value.dtype for node in products for value in (*node.results, *node.args[:2])} - {None}
     in_convolutions, in_products, in_recurrences = tf32_switches()
-    is_allowed = any(in_convolutions if node.op in _CONVOLUTIONS else in_products for node in products)
-    is_allowed |= any(node.op == "recurrent" for node in lowered.graph.nodes) and in_recurrences
+    recurrences = sum(node.op == "recurrent" for node in lowered.graph.nodes)
+    allowed = sum(in_convolutions if node.op in _CONVOLUTIONS else in_products for node in products)
+    # One of the products gives each recurrent layer its inputs.
+    allowed += recurrences * (2 * in_recurrences - in_products)
+    # One class serves all. With half of them rounded in PyTorch too, the error stays of the same size.
+    is_allowed = 2 * allowed >= len(products) + recurrences
     if any(it.dtype == torch.float64 for it in lowered.results):
         return None
     if types == {torch.float32}:
