@@ -63,6 +63,8 @@ def time_pytorch(model: Path, precision: str, mode: str, needed_bytes: int) -> f
     source = runpy.run_path(str(model))
     torch.backends.cudnn.benchmark = True
     allow_tf32(precision == "tf32")
+    # Inductor's own convolutions go by this switch alone.
+    torch.backends.cudnn.fp32_precision = "tf32" if precision == "tf32" else "none"
     with turn_on_gpu(needed_bytes):
         try:
             return time_mode(source, mode)
