@@ -8,7 +8,7 @@ local reducing = {}
 local LEAST_SIDE, LEAST_SUMS_PER_SM = 17, 4096 -- a smaller product needs its slices, or another family
 local LEAST_PART, LONGEST_NORM = 16, 256
 local BYTES_PER_SM_US, FLOPS_PER_SM_US, LAUNCH_US = 27e3, 4.5e6, 2
-local LEAST_GAIN, SWAPPED_LOSS = 0.03, 0.1 -- as shares of the product's time
+local LEAST_GAIN, SWAPPED_LOSS = 0.1, 0.1 -- as shares of the product's time
 local PACKING_BYTES = 6 -- for each fp32 value of the operand that cannot pass through registers
 
 ---@param windows Node
