@@ -147,7 +147,10 @@ def evaluate(
     if in_float64:
         model = model.double()
         inputs = tree_map_only(torch.Tensor, lambda it: it.double() if it.is_floating_point() else it, inputs)
-    return [it for it in tree_leaves(model(*inputs)) if isinstance(it, torch.Tensor)]
+    outputs = [it for it in tree_leaves(model(*inputs)) if isinstance(it, torch.Tensor)]
+    # Small weights hide the early layers from the output, but not from their own running statistics.
+    state = model.state_dict() if halvings else {}
+    return outputs + [state[name] for name in sorted(state) if state[name].is_floating_point()]
 
 
 def difference(outputs: Sequence[torch.Tensor], truths: Sequence[torch.Tensor]) -> float:
