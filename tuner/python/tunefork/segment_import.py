@@ -97,8 +97,8 @@ def _own_precision(lowered: Lowered) -> str | None:
     allowed = sum(in_convolutions if node.op in _CONVOLUTIONS else in_products for node in products)
     # One of the products gives each recurrent layer its inputs.
     allowed += recurrences * (2 * in_recurrences - in_products)
-    # One class serves all. With half of them rounded in PyTorch too, the error stays of the same size.
-    is_allowed = 2 * allowed >= len(products) + recurrences
+    # One class serves all. Errors add as squares, so the error stays below twice that of PyTorch's roundings.
+    is_allowed = 3 * allowed > len(products) + recurrences
     if any(it.dtype == torch.float64 for it in lowered.results):
         return None
     if types == {torch.float32}:
