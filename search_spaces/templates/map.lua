@@ -86,9 +86,11 @@ local tiles = {
       return tile_rows * tile_columns <= (region.value_type == "f64" and 4096 or 8192)
     end,
   },
-  default = function(s, _, _, region)
-    local columns, tile_columns = s.count // (transposed_rows(region) or 1), 4
-    while tile_columns < math.min(columns, 64) do tile_columns = 2 * tile_columns end
+  default = function(s, device, _, region)
+    local rows, tile_columns = transposed_rows(region) or 1, 4
+    while tile_columns < math.min(s.count // rows, 64) do tile_columns = 2 * tile_columns end
+    if tile_columns == 64 and rows >= 64 and s.count >= 64 * device.sm_count * device.max_threads_per_sm and
+      full_width(region) <= 4 then return { block = 256, tile_rows = 64, tile_columns = 64 } end
     return { block = 128, tile_rows = math.max(32, 1024 // tile_columns), tile_columns = tile_columns }
   end,
   plan = function(p, s, region, device)

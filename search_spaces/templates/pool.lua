@@ -7,9 +7,24 @@ local MOST_TAPS, LONG_LINE = 256, 16
 -- Loads of one thread that keep the memory busy, and how many it has registers for.
 local ENOUGH_LOADS, MOST_LOADS = 16, 64
 
+---Whether each input is in so many windows that it pays to stage it.
+---@param axes Axis[]
+---@return boolean
+local function overlaps_much(axes)
+  for _, axis in ipairs(axes) do
+    if axis.taps >= 2 * axis.stride then return true end
+  end
+  return false
+end
+
 local direct = {
   params = { block = { 128, 256, 512, 1024 }, unroll = { 1, 2, 4, 8 } },
-  constraints = { fits_registers = function(unroll, taps) return unroll == 1 or unroll * taps <= MOST_LOADS end },
+  constraints = {
+    fits_registers = function(unroll, taps) return unroll == 1 or unroll * taps <= MOST_LOADS end,
+    can_beat_tiles = function(region, device)
+      return not overlaps_much(region.match.axes) or not window_tiles.can_run(region, device)
+    end,
+  },
   default = function(s, device)
     local unroll = 1
     while unroll * s.taps < ENOUGH_LOADS and s.count >= 2 * unroll * device.sm_count * device.max_threads_per_sm do
@@ -69,4 +84,4 @@ local function match(node, context)
 end
 
 return { dimensions = { "count", "taps" }, match = match, families = { direct = direct, tiles = tiles },
-         default_family = "tiles" }
+         default_family = "direct" }

@@ -125,7 +125,7 @@ local function layout(kernel, p, s, region, device)
   return it
 end
 
----The configuration that first principles suggest, given some of its choices.
+---The configuration that first principles and an H200's timings suggest, given some of its choices.
 ---@param kernel TeamKernel
 ---@param s table<string, integer>
 ---@param device table
@@ -141,7 +141,8 @@ local function suggest(kernel, s, device, region, preset)
   while not divides(kernel, width, s, region) and not can_peel(kernel, s, region) do width = width // 2 end
   local own, lines, threads = across and width or 1, s.outer * s.inner, THREADS * device.sm_count
   local vectors = vectors_of(kernel, width, s, region)
-  local batch = preset.batch or (kernel.name == "reduce" and full < 8 or across and width == 1) and 16 or 32
+  local batch = preset.batch or
+    (kernel.name == "reduce" and full < 8 or width == 1 and (across or kernel.name == "scan")) and 16 or 32
   local most = math.max(1, batch // words // width)
   local columns = across and math.min(math.max(8, 32 // width), power_of_two(s.inner > 1 and s.inner // width or lines))
   local function most_lanes(block) return block // (columns or 1) end
@@ -158,21 +159,38 @@ local function suggest(kernel, s, device, region, preset)
                        math.min(line // 2, power_of_two(s.length / 8)),
                        divides(kernel, width, s, region) and 1 or 2 * width)
   end
+  -- Across a large tensor, a block reads several rows at once. Where they are not aligned, it shares a cache line with
+  -- its neighbour at each end, so it is made wide too.
+  local is_large = lines * s.length >= 128 * threads
+  local is_ragged = across and is_large and width == 1 and s.inner >= 256 and members <= 8 and lines >= threads
+  if kernel.name == "reduce" and across and is_large then
+    members = math.max(members, is_ragged and math.min(4, in_one_turn) or in_one_turn >= 64 and 8 or 1)
+  end
   local reach = device.arch >= 90 and kernel.name ~= "scan" and LARGEST_CLUSTER or 1
   local spread = members / most_lanes(256)
   local saves_a_step = in_one_turn <= 8 * members and (spread == 2 or spread == 2 * reach) or
     kernel.name == "topk" and spread > 1
-  local block = preset.block or saves_a_step and 512 or 256
+  local block, holds_twice = saves_a_step and 512 or 256, false
+  if is_ragged and kernel.name ~= "topk" and kernel.name ~= "scan" then
+    block = holds and 512 or 1024
+  elseif kernel.name == "rows" and not across and is_large and reach > 1 and spread >= reach then
+    block, holds_twice = spread == 4 * reach and 512 or 256, true -- smaller clusters pack the GPU better
+  end
+  block = preset.block or block
   local p = { block = block, width = width, unroll = unroll, lanes = math.min(members, most_lanes(block)) }
   p.parts, p.cached = members // p.lanes, false
   local turns = in_one_turn // members
   if holds then -- meeting in global memory takes long, so a block then holds twice as much
-    p.parts = math.max(1, p.parts // (preset.turns or p.parts > reach and 2 or 1))
+    p.parts = math.max(1, p.parts // (preset.turns or (holds_twice or p.parts > reach) and 2 or 1))
     p.cached = kernel.name == "rows"
   elseif p.parts > reach and in_one_turn <= 4 * reach * p.lanes then
     p.parts = reach
+  elseif p.parts == LARGEST_CLUSTER and reach > 1 and not across and turns >= 64 then
+    p.parts = 2 * reach -- one wave of the largest clusters leaves multiprocessors idle
   else -- blocks that last long leave the GPU half idle at the end
-    p.parts = math.max(p.parts, math.min(reach, (across or p.lanes == block) and turns // 32 or 1))
+    local most_turns = is_ragged and 16 or 32
+    p.parts = math.max(p.parts, math.min(is_ragged and 4 or reach, reach,
+                                         (across or p.lanes == block) and turns // most_turns or 1))
   end
   p.parts = kernel.name == "topk" and 1 or math.min(p.parts, 1024)
   local it = layout(kernel, p, s, region, device)

@@ -95,7 +95,10 @@ local function suggest(device, region, preset)
   local p = { block = 256, width = teams.full_width(region), rows = y.stride == 1 and 8 or 4,
               columns = y.outputs == 1 and 4096 or z.outputs == 1 and 128 or 64, tile_kb = z.taps > 1 and 48 or 24 }
   -- Tiles of whole lines are unbroken stretches of memory.
-  if z.outputs == 1 and y.outputs > 1 and x.outputs > 256 then p.block, p.columns, p.tile_kb = 512, 512, 48 end
+  if z.outputs == 1 and y.outputs > 1 and x.outputs > 256 then
+    p.columns = 256
+    if match.groups then p.block, p.columns, p.tile_kb = 512, 512, 48 end
+  end
   for name, value in pairs(preset) do p[name] = value end
   while x.inputs % p.width ~= 0 do p.width = p.width // 2 end
   while p.columns > 32 and p.columns // 2 >= x.outputs do p.columns = p.columns // 2 end
@@ -112,6 +115,15 @@ local function suggest(device, region, preset)
   end
   while p.rows > 1 and layout(p, match).items < p.block // 2 do p.rows = p.rows // 2 end
   return p
+end
+
+---Whether the default tile fits.
+---@param region Region
+---@param device table
+---@return boolean
+function window_tiles.can_run(region, device)
+  local p = suggest(device, region, {})
+  return layout(p, region.match --[[@as WindowMatch]]).bytes <= math.min(p.tile_kb << 10, device.max_shared_bytes)
 end
 
 local PRESETS = { { tile_kb = 48, block = 512 }, { tile_kb = 12, block = 128, columns = 128 }, { rows = 2 },
