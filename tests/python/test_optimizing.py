@@ -16,6 +16,7 @@ from unittest import mock
 
 import torch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from optimizing_support import Evaluated, OnProcessor
 from support import BUILD
@@ -104,6 +105,7 @@ class Optimizing(OnProcessor):
             (0, lambda it: mock.patch.object(it.config, "gain", 3)),
             (0, lambda _: mock.patch.object(Config, "gain", 4)),
             (0, lambda _: mock.patch.dict(globals(), SCALES=[2])),
+            (1, lambda it: it.register_forward_hook(lambda layer, inputs, y: -y)),
             (0, lambda it: it.linear.register_forward_hook(lambda layer, inputs, y: -y)),
         ):
             settle()
@@ -266,6 +268,21 @@ class Optimizing(OnProcessor):
         for count in (1, 2):
             self.optimized(nn.Sequential(nn.Conv1d(2, 2, 1), *[nn.Linear(3, 3)] * count), torch.randn(1, 2, 3))
         self.assertEqual([precision for precision, _ in self.tunings], ["tf32", None])
+
+    def test_takes_attention_under_a_choice_of_kernels(self):
+        def attend(x):
+            with sdpa_kernel(SDPBackend.MATH):
+                return nn.functional.scaled_dot_product_attention(x, x, x)
+
+        self.use_evaluator()
+        x, fast = torch.randn(1, 2, 3, 4), torch.compile(attend, backend=compile_graph)
+        fast(x)
+        self.launches.clear()
+        torch.testing.assert_close(fast(x), attend(x))
+        self.assertEqual(self.launches, [1])
+        # The choice holds for a call that PyTorch takes.
+        with mock.patch.object(Evaluated, "_execute", side_effect=torch.OutOfMemoryError), sdpa_kernel([]):
+            torch.testing.assert_close(fast(x), attend(x))
 
     def test_takes_a_recurrent_layer(self):
         self.use_evaluator()

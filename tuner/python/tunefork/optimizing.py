@@ -19,7 +19,7 @@ from tunefork.shortcut import GRAPH_NAME, HOOKS, Shortcut
 
 # What entering a graph adds to a call: the model's only one, and one of several. Its guards on each layer cost less
 # than eager PyTorch's call of that layer.
-_DIRECT_ENTRY_US, _ENTRY_US = 8, 30
+_DIRECT_ENTRY_US, _ENTRY_US = 10, 30
 # A shortcut takes milliseconds to make. For a model that keeps changing, ever more calls pass before the next.
 _MOST_PATIENCE_CALLS = 1024
 _Untuned = list[tuple[Specialisation, Sequence[Any]]]
@@ -128,6 +128,8 @@ class _Optimization:
             torch.is_grad_enabled,
         )
 
+        plain = self.plain
+
         @functools.wraps(self.plain)
         def forward(layer: torch.nn.Module, *inputs: Any, **named: Any) -> Any:
             # Whatever traces the model is to see its own operators.
@@ -139,10 +141,10 @@ class _Optimization:
             except AttributeError:
                 # Without gradients, and with.
                 object.__setattr__(layer, "_tunefork_shortcuts", [shortcut := None] * 2)
-            if shortcut and not shortcut.is_current():
-                shortcut, layer._tunefork_shortcuts[:] = None, (None, None)
             if shortcut and shortcut.takes(variables):
                 return shortcut.run(layer, *inputs, **named)
+            if shortcut and not shortcut.is_current():
+                shortcut, layer._tunefork_shortcuts[:] = None, (None, None)
             mode = layer.training, torch.is_grad_enabled(), torch.is_autocast_enabled("cuda")
             kernels = self.modes.get(mode)
             is_usual = kernels and not kernels[0].is_trained and not any(self.hook_tables)
@@ -160,6 +162,18 @@ class _Optimization:
                 return self.compiled(layer, *inputs, **named)
             return self.plain(layer, *inputs, **named)
 
+        def call(layer: torch.nn.Module, *inputs: Any, **named: Any) -> Any:
+            """Module's own takes a tenth of a short call to find that there are no hooks."""
+            if not is_compiling() and not is_tracing() and type(layer).forward is forward:
+                shortcut = getattr(layer, "_tunefork_shortcuts", (None, None))[is_grad_enabled()]
+                if (
+                    shortcut
+                    and shortcut.is_bare
+                    and shortcut.takes({"layer": layer, "inputs": inputs, "named": named, "plain": plain})
+                ):
+                    return shortcut.run(layer, *inputs, **named)
+            return kind.__call__(layer, *inputs, **named)
+
         def reduce(layer: torch.nn.Module, protocol: int) -> Any:
             return object.__new__, (kind,), layer.__getstate__()
 
@@ -170,6 +184,7 @@ class _Optimization:
 
         members: dict[str, Any] = {"forward": forward, "__reduce_ex__": reduce, "_apply": apply}
         members |= {"__module__": kind.__module__, "_tunefork": self}
+        members |= {"__call__": call} if kind.__call__ is torch.nn.Module.__call__ else {}
         # Outside the dictionary that it shares with the model.
         return type(kind)(kind.__name__, (kind,), members | {"__slots__": ("_tunefork_shortcuts",)})
 
@@ -258,7 +273,8 @@ def optimize(
     finally:
         random.setstate(state)
     if optimization.reason:
-        del kind.forward
+        for name in {"forward", "__call__"} & {*vars(kind)}:
+            delattr(kind, name)
     return _sharing(model, kind)
 
 

@@ -36,7 +36,7 @@ class _RowMajor(torch.nn.Module):
 
     def __init__(self, segment: Segment, tensors: Sequence[torch.Tensor]) -> None:
         super().__init__()
-        self.function = segment.in_pytorch()
+        self.function = segment.in_pytorch(on_any_device=True)
         self.orders, self.output_orders = (
             [layout(it.meta["val"]).order for it in nodes] for nodes in (segment.inputs, segment.outputs)
         )

@@ -3,9 +3,11 @@
 The operators stay as the model calls them, and in their order. So what is left to PyTorch runs as it does eagerly, with
 the same effects in place and the same random numbers."""
 
+import contextlib
 import hashlib
 import itertools
 import operator
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +16,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_leaves
 
 from tunefork.errors import ModelError
@@ -101,6 +104,8 @@ class FixedGraph:
     def __init__(self, module: GraphModule, arguments: Sequence[Any], device: torch.device) -> None:
         self.module, self.device, self.grad = module, device, torch.is_grad_enabled()
         self._graph = Graph()
+        # The arguments of the `sdpa_kernel` that is in force.
+        self._attention: tuple[Any, ...] | None = None
         self.sources: list[Node] = []
         self.operators: list[Node] = []
         self.refusals: dict[Node, str] = {}
@@ -128,24 +133,38 @@ class FixedGraph:
             if name == "_set_grad_enabled" and (self.grad or not old.args[0]):
                 torch.set_grad_enabled(old.args[0])
                 continue
+            if name == "_backend_from_string":
+                continue
+            if name == "_sdpa_kernel":
+                self._choose_attention([getattr(SDPBackend, it.args[0]) for it in old.args[0]], *old.args[1:])
+                continue
             if old.op == "output":
                 self.returned = self._graph.node_copy(old, given.get)
                 return
             given[old] = self._add(old, given, interpreter, mode)
+
+    def _choose_attention(self, backends: list[SDPBackend], in_order: bool = False) -> None:
+        """`sdpa_kernel` only says how PyTorch computes attention, so it holds for what is left to PyTorch. Leaving it
+        chooses what was allowed before."""
+        is_usual = {*backends} == {*torch.nn.attention._cur_sdpa_kernel_backends()}
+        self._attention = None if is_usual else (backends, True) if in_order else (backends,)
 
     def _add(self, old: Node, given: dict[Node, Any], interpreter: torch.fx.Interpreter, mode: FakeTensorMode) -> Any:
         is_source = old.op in ("placeholder", "get_attr")
         # A switch must not be thrown to learn what it is.
         if not is_source and not _is_operator(old, old.meta.get("example_value")):
             raise ModelError(f"it calls {name_of(old)}, which changes how PyTorch runs or talks to other processes")
-        with mode:
+        attention = (
+            self._attention if old.op == "call_function" and re.search("attention|transformer", name_of(old)) else None
+        )
+        with mode, sdpa_kernel(*attention) if attention else contextlib.nullcontext():
             result = interpreter.env[old] = interpreter.run_node(old)
         is_known = result is not None and all(isinstance(it, _PLAIN) for it in tree_leaves(result))
         if is_known and not is_source:
             return result
         node = self._graph.node_copy(old, given.get)
         node.meta = {"val": result, "grad": torch.is_grad_enabled(), "stack_trace": old.meta.get("stack_trace")}
-        node.meta["layouts"] = [*map(layout, _tensors(result))]
+        node.meta |= {"layouts": [*map(layout, _tensors(result))], "attention": attention}
         (self.sources if is_source else self.operators).append(node)
         operands = [it.meta["val"] for it in node.all_input_nodes]
         if not is_source and (refusal := _refusal(node, result, operands, self.device)):
@@ -172,6 +191,12 @@ class FixedGraph:
     ) -> Callable[..., Any]:
         """With a call of its replacement for each of these segments. Those have the `fixed` sources already. The result
         takes no argument for those of them that are `omitted`."""
+        for only in replacements if len(replacements) == 1 else ():
+            takes_all = [it for it in self.sources if it not in omitted] == [
+                it for it in only.inputs if it not in fixed
+            ]
+            if takes_all and only.nodes == self.operators and [*self.returned.args[0]] == only.outputs:
+                return replacements[only]
         writer = _Writer(self.grad, fixed)
         starts = {segment.nodes[0]: segment for segment in replacements}
         covered = {node for segment in replacements for node in segment.nodes}
@@ -222,13 +247,22 @@ class Segment:
         self.outputs = [node for node in self.exposed if not is_view(node) and not _same_as(node)]
         self.key = _key(self.inputs, nodes, self.outputs, graph.weights)
 
-    def in_pytorch(self) -> Callable[..., tuple[torch.Tensor, ...]]:
+    def in_pytorch(self, on_any_device: bool = False) -> Callable[..., tuple[torch.Tensor, ...]]:
+        """`on_any_device` leaves out the model's choice of kernels for attention."""
         writer = _Writer(self.graph.grad)
         for i, node in enumerate(self.inputs):
             writer.values[node] = writer.graph.placeholder(f"input_{i}")
         for node in self.nodes:
-            writer.copy(node)
+            writer.copy(node, on_any_device)
         return writer.finish(self.graph.module, tuple(self.outputs))
+
+
+def _under_choice(function: Any, choice: tuple[Any, ...]) -> Callable[..., Any]:
+    def chosen_attention(*arguments: Any, **named: Any) -> Any:
+        with sdpa_kernel(*choice):
+            return function(*arguments, **named)
+
+    return chosen_attention
 
 
 class _Writer:
@@ -254,9 +288,11 @@ class _Writer:
                 self.graph.call_function(torch._C._set_grad_enabled, (False,))
         self.grad_now = grad
 
-    def copy(self, node: Node) -> None:
+    def copy(self, node: Node, on_any_device: bool = False) -> None:
         self.switch(node.meta["grad"] if node.op.startswith("call") else self.grad)
         self.values[node] = self.graph.node_copy(node, self.value)
+        if node.meta["attention"] and not on_any_device:
+            self.values[node].target = _under_choice(node.target, node.meta["attention"])
 
     def call(self, segment: Segment, replacement: Callable[..., Any]) -> None:
         self.switch(self.grad)

@@ -42,7 +42,14 @@ class Shortcut:
         # torch.compile has no guards on hooks.
         hooks = [getattr(layer, name) for layer in model.modules() for name in HOOKS]
         hooks += [getattr(torch.nn.modules.module, f"_global{name}") for name in HOOKS]
-        dictionaries = [*coverage.dictionaries.values(), *hooks, *kernels_module._class_dictionaries(coverage.kinds)]
+        # Whether calling the model does nothing but call its class's `forward`.
+        self.is_bare = not any(hooks) and "forward" not in vars(model) and model._compiled_call_impl is None
+        dictionaries = [
+            vars(model),
+            *coverage.dictionaries.values(),
+            *hooks,
+            *kernels_module._class_dictionaries(coverage.kinds),
+        ]
         objects, tensors = [*coverage.objects.values()], [*coverage.tensors.values()]
         # What is watched must stay alive. The model holds this, so it is not held in turn.
         self.held = [it for it in objects + tensors if it is not model]
@@ -67,4 +74,9 @@ class Shortcut:
         return self.watch.is_unchanged() and self.whole.cache_entry is not None
 
     def takes(self, variables: dict[str, Any]) -> bool:
-        return self.guards.check(variables) and (not self.minds_switches or tf32_switches() == self.switches)
+        return (
+            self.watch.is_unchanged()
+            and self.whole.cache_entry is not None
+            and self.guards.check(variables)
+            and (not self.minds_switches or tf32_switches() == self.switches)
+        )
