@@ -19,12 +19,15 @@ __device__ __forceinline__ unsigned tunefork_delay() {
     const unsigned block_ns = block == 0 ? 40000 : hash >> 30 ? 0 : hash >> 8 & 16383;
     unsigned multiprocessor, slot;
     asm("mov.u32 %0, %%smid; mov.u32 %1, %%warpid;" : "=r"(multiprocessor), "=r"(slot));
-    // Without the branch, NVRTC 13.0 crashes where it unrolls a loop round the sleep.
-    asm("{ .reg .pred first; .reg .u32 last; ld.u32 last, [%1]; setp.ne.u32 first, last, %2;"
-        " @!first bra done; st.u32 [%1], %2; nanosleep.u32 %3; done: mov.u32 %0, 0; }"
+    // Without the branch, NVRTC 13.0 crashes where it unrolls a loop round the sleep. A sleep's length is too coarse to
+    // part a block's warps, so they then count cycles.
+    asm("{ .reg .pred first, early; .reg .u32 last, start, now; ld.u32 last, [%1]; setp.ne.u32 first, last, %2;"
+        " @!first bra done; st.u32 [%1], %2; nanosleep.u32 %3; mov.u32 start, %%clock;"
+        " wait: mov.u32 now, %%clock; sub.u32 now, now, start; setp.lt.u32 early, now, %4; @early bra wait;"
+        " done: mov.u32 %0, 0; }"
         : "=r"(zero)
-        : "l"(&tunefork_delayed[(multiprocessor * 64 + slot) % (1 << 14)]), "r"(hash | 1),
-          "r"(block_ns + ((hash + warp) * 0x9E3779B1u >> 21)));
+        : "l"(&tunefork_delayed[(multiprocessor * 64 + slot) % (1 << 14)]), "r"(hash | 1), "r"(block_ns),
+          "r"((hash + warp) * 0x9E3779B1u >> 20));
 #endif
     return zero;
 }
