@@ -32,7 +32,7 @@ from pathlib import Path
 from support import suite_report
 from support.common import Record, json_lines, make_parser, note, run_benchmark, write_json
 from support.suite_process import PyTorch
-from support.suite_runs import Run, add_result, list_runs, read_results
+from support.suite_runs import Run, add_result, list_runs, merge_result, read_results
 
 # Two have a constant output, and one draws random numbers.
 UNSCORED = ("level2/23", "level2/66", "level2/83")
@@ -52,7 +52,7 @@ class Benchmark:
         self.memory, self.taken_bytes = threading.Condition(), 0
 
     def add(self, run: Run, record: Record) -> None:
-        self.results[run.key] = record if "tuning_s" in record else self.results[run.key] | record
+        merge_result(self.results, run.key, record)
         add_result(self.part, run, record)
 
     @contextlib.contextmanager

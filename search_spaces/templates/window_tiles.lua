@@ -117,13 +117,20 @@ local function suggest(device, region, preset)
   return p
 end
 
+---@param p table<string, any>
+---@param region Region
+---@param device table
+---@return boolean
+local function fits(p, region, device)
+  return layout(p, region.match --[[@as WindowMatch]]).bytes <= math.min(p.tile_kb << 10, device.max_shared_bytes)
+end
+
 ---Whether the default tile fits.
 ---@param region Region
 ---@param device table
 ---@return boolean
 function window_tiles.can_run(region, device)
-  local p = suggest(device, region, {})
-  return layout(p, region.match --[[@as WindowMatch]]).bytes <= math.min(p.tile_kb << 10, device.max_shared_bytes)
+  return fits(suggest(device, region, {}), region, device)
 end
 
 local PRESETS = { { tile_kb = 48, block = 512 }, { tile_kb = 12, block = 128, columns = 128 }, { rows = 2 },
@@ -140,8 +147,7 @@ window_tiles.family = {
     has_rows = function(rows, region) return rows // 2 < region.match.axes[2].outputs end,
     has_columns = function(columns, region) return columns == 32 or columns // 2 < region.match.axes[3].outputs end,
     fits = function(width, rows, tile_kb, columns, region, device)
-      local it = layout({ width = width, rows = rows, tile_kb = tile_kb, columns = columns }, region.match)
-      return it.bytes <= math.min(tile_kb << 10, device.max_shared_bytes)
+      return fits({ width = width, rows = rows, tile_kb = tile_kb, columns = columns }, region, device)
     end,
   },
   default = function(_, device, _, region) return suggest(device, region, {}) end,

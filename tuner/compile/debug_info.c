@@ -167,9 +167,10 @@ static void flatten(Flattening *all, const DwarfEntry *entry, const char *name, 
             flatten(all, type, arena_format(all->arena, "%s[%lld]", name, (long long)i),
                     offset_bytes + i * stride_bytes, depth + 1);
     } else if (is_record && element_of(type) == ELEMENT_TYPE_COUNT && !is_tensor_map(type)) {
+        const DwarfEntry *only = type->tag == TAG_UNION ? union_member(all, type) : NULL;
         for (const DwarfEntry *child = type; (child = next_child(type, child));) {
             bool is_base = child->tag == TAG_INHERITANCE || text_starts_with(child->name, "__b_");
-            if (type->tag == TAG_UNION ? child == union_member(all, type) : is_data(child))
+            if (type->tag == TAG_UNION ? child == only : is_data(child))
                 flatten(all, child,
                         is_base || !*child->name ? name : arena_format(all->arena, "%s.%s", name, child->name),
                         offset_bytes + child->offset_bytes, depth + 1);

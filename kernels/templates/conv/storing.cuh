@@ -1,8 +1,8 @@
 // Applies the epilogue to a tile's sums, which whole warps then store along the output's rows.
 //
 //   STORE_WIDTH    filters that the functors `finish` and `store` take
-//   FILTER_COST    instructions of the epilogue that are the same at all positions of a filter, such as loading its
-//   bias CLASSES        filters that are so far apart start at the same place in a sector, where that is heeded
+//   FILTER_COST    instructions of the epilogue that are the same at all of a filter's positions, as for its bias
+//   CLASSES        filters that are so far apart start at the same place in a sector, where that is heeded
 //   FIRST_IN_SECTOR, IMAGE_STEP   where the output starts in a sector, and how much further each image does
 //   HAS_RUNS       each layer of the box lies together in memory, and is stored from the sector in which it starts
 //   SLICES         above 1, each slice of the input channels stores its sums as they are, for add_slices.cuh

@@ -49,13 +49,18 @@ def list_runs(suite: Path, yardstick: Path) -> list[Run]:
     return runs
 
 
+def merge_result(results: dict[str, Record], key: str, record: Record) -> None:
+    """A later record adds to an earlier one, unless it is of a new search."""
+    results[key] = record if "tuning_s" in record else results.get(key, {}) | record
+
+
 def read_results(folder: Path) -> dict[str, Record]:
-    """By key. A later line adds to an earlier one, unless it is of a new search."""
+    """By key."""
     results: dict[str, Record] = {}
     for path in sorted(folder.glob("*.jsonl")):
         whole_lines = path.read_text().rpartition("\n")[0]
         for record in json_lines(whole_lines):
-            results[record["key"]] = record if "tuning_s" in record else results.get(record["key"], {}) | record
+            merge_result(results, record["key"], record)
     return results
 
 
