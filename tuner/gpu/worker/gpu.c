@@ -130,7 +130,7 @@ void gpu_find(Gpu *gpu, int index) {
     describe_device(gpu);
     CUuuid identity;
     CUDA(gpu, cuDeviceGetUuid(&identity, gpu->handle));
-    gpu->sharing = sharing_open(digest_bytes(&identity, sizeof identity));
+    gpu->sharing = sharing_open(identity.bytes);
 }
 
 void gpu_open(Gpu *gpu) {

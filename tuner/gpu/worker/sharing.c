@@ -5,9 +5,11 @@
 #include <sys/file.h>
 
 /* Opened for reading, which any user may do. */
-static int open_lock(Digest identity, const char *suffix) {
-    char path[96];
-    snprintf(path, sizeof path, "/tmp/tunefork-gpu-%s.%s", digest_text(identity).text, suffix);
+static int open_lock(const char uuid[UUID_BYTES], const char *suffix) {
+    char digits[2 * UUID_BYTES + 1], path[96];
+    for (size_t i = 0; i < UUID_BYTES; i++)
+        snprintf(digits + 2 * i, 3, "%02x", (unsigned char)uuid[i]);
+    snprintf(path, sizeof path, "/tmp/tunefork-gpu-%s.%s", digits, suffix);
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW);
     return descriptor >= 0 ? descriptor : open(path, O_RDONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0444);
 }
@@ -16,8 +18,8 @@ static bool lock(int descriptor, int operation) {
     return descriptor < 0 || flock(descriptor, operation) == 0;
 }
 
-Sharing sharing_open(Digest identity) {
-    return (Sharing){open_lock(identity, "lock"), open_lock(identity, "memory"), false};
+Sharing sharing_open(const char uuid[UUID_BYTES]) {
+    return (Sharing){open_lock(uuid, "lock"), open_lock(uuid, "memory"), false};
 }
 
 bool sharing_take_turn(const Sharing *sharing, bool is_shared, bool waits) {

@@ -3,7 +3,9 @@
 #ifndef TUNEFORK_GPU_WORKER_SHARING_H
 #define TUNEFORK_GPU_WORKER_SHARING_H
 
-#include "base/digest.h"
+#include <stdbool.h>
+
+enum { UUID_BYTES = 16 };
 
 typedef struct {
     int turn_descriptor;
@@ -11,8 +13,8 @@ typedef struct {
     bool holds_memory;
 } Sharing;
 
-/* `identity` is the GPU's own, so that runs agree whatever CUDA_VISIBLE_DEVICES says. */
-Sharing sharing_open(Digest identity);
+/* By the GPU's UUID, so that runs agree whatever CUDA_VISIBLE_DEVICES says. The Python package takes turns too. */
+Sharing sharing_open(const char uuid[UUID_BYTES]);
 /* False if it would have to wait, and may not. */
 bool sharing_take_turn(const Sharing *sharing, bool is_shared, bool waits);
 void sharing_end_turn(const Sharing *sharing);

@@ -1,11 +1,14 @@
 """Runs `tune` on a segment's script, and holds its kernels against PyTorch in this process."""
 
+import contextlib
+import fcntl
 import os
 import signal
 import subprocess
 import tempfile
+import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +25,8 @@ _SEARCH, _INTERRUPT, _KILL = 0.85, 0.93, 0.98
 # An export is cheap beside the search that it would waste, so it may pass the deadline.
 _EXPORT_S = 60
 _PROGRESS_S = 10
+# A run that was suspended during its turn would keep it for ever.
+_TURN_WAIT_S = 15
 _ROUND_S, _ROUND_COUNT, _MOST_CALLS = 0.005, 5, 200
 _STATUS_NOTHING_VALID, _STATUS_BAD_INPUT = 1, 2
 
@@ -122,6 +127,20 @@ def check_answers(kernels: Kernels, inputs: Sequence[torch.Tensor]) -> None:
     difference = max(map(_difference, *answers))
     if difference > (0.1 if is_narrow or kernels.precision == "bf16" else 0.02 if is_rough else 0.001):
         raise ModelError(f"the kernels' answer differs from PyTorch's by {difference:.2g} of its size")
+
+
+@contextlib.contextmanager
+def turn_on(device: torch.device) -> Iterator[None]:
+    """Keeps runs of `tune` off the GPU, by the lock that they take turns with. One has run, and made its file."""
+    digits = str(torch.cuda.get_device_properties(device).uuid).replace("-", "")
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(OSError):
+            descriptor = os.open(f"/tmp/tunefork-gpu-{digits}.lock", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            held.callback(os.close, descriptor)
+            waiting = threading.Thread(target=fcntl.flock, args=(descriptor, fcntl.LOCK_EX), daemon=True)
+            waiting.start()
+            waiting.join(_TURN_WAIT_S)
+        yield
 
 
 def spans_us(
