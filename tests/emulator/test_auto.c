@@ -90,6 +90,20 @@ DEFINE_TEST(an_output_may_be_zero_on_all_but_the_stress_sets) {
     assert_tf32_is_accepted(16, "ref.relu(ref.sub(ref.linear(t.x, t.x), 1e4))");
 }
 
+DEFINE_TEST(products_may_stay_in_fp32_beside_convolutions) {
+    const char *space = test_write(
+        "mixed.lua", "return task { name = 'mixed', shapes = { s = {} }, baseline = false, fp32_products = true,\n"
+                     "  tensors = function() return { x = input('f32', 1, 16, 32), k = input('f32', 32, 16, 1),\n"
+                     "    w = input('f32', 32, 32), y = output('f32', 1, 32, 32) } end,\n"
+                     "  reference = function(t) return { y = ref.linear(ref.conv(t.x, t.k), t.w) } end }");
+    Tuned tuned =
+        emulated_tune("sm_80", space, "mixed", "--precision tf32 --family conv.mma --family matmul.mma --budget 1", 0);
+    winner_by(&tuned, "tuned");
+    JSON_EACH (trial, tuned.trials)
+        assert_int_equal(json_number(trial, "error", 1) < 1e-6,
+                         strstr(json_string(trial, "stage", ""), "matmul") != NULL);
+}
+
 DEFINE_TEST(small_outputs_share_a_launch) {
     Tuned tuned = tune_graph("--shape side_by_side --budget 1");
     assert_null(json_get(json_get(winner_by(&tuned, "tuned"), "winner"), "stages"));
@@ -183,4 +197,5 @@ RUN_TESTS(TEST(equal_regions_are_tuned_once_and_export_in_every_format),
           TEST(a_product_may_hit_a_narrow_dip_as_often_as_plain_runs_do),
           TEST(an_output_may_be_zero_on_all_but_the_stress_sets), TEST(small_outputs_share_a_launch),
           TEST(a_deep_decoder_has_the_problems_of_one_layer), TEST(nvrtc_compiles_a_decoder),
-          TEST(a_quotient_that_underflows_in_any_evaluation_is_held_against_no_plan), TEST(a_check_lists_the_regions))
+          TEST(a_quotient_that_underflows_in_any_evaluation_is_held_against_no_plan), TEST(a_check_lists_the_regions),
+          TEST(products_may_stay_in_fp32_beside_convolutions))

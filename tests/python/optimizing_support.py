@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import uuid
 from pathlib import Path
 from unittest import mock
 
@@ -14,6 +15,7 @@ from support import BUILD, Case, put_on_emulator
 from tunefork import backend, kernels, tuning
 from tunefork.graph import TYPES
 
+EMULATOR_UUID = uuid.UUID(bytes=b"emulator".ljust(16, b"\0"))
 DTYPES = {name: kind for kind, name in TYPES.items()}
 
 
@@ -81,6 +83,7 @@ class OnProcessor(Case):
         path = f"{BUILD}:{os.environ['PATH']}"
         self.enterContext(mock.patch.dict(os.environ, TUNEFORK_CACHE=str(self.folder / "cache"), PATH=path))
         self.enterContext(mock.patch.multiple(torch.cuda, get_device_name=lambda _: "none", synchronize=lambda _: None))
+        self.patch(torch.cuda, "get_device_properties", lambda _: mock.Mock(uuid=EMULATOR_UUID))
         self.patch(backend, "DEVICE_TYPE", "cpu")
         self.patch(kernels.Kernels, "_binding", counted)
         self.patch(tuning, "spans_us", pretended)

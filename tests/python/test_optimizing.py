@@ -1,6 +1,7 @@
 """tunefork.optimize and the torch.compile back end."""
 
 import copy
+import fcntl
 import gc
 import os
 import pickle
@@ -18,7 +19,7 @@ import torch
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from optimizing_support import Evaluated, OnProcessor
+from optimizing_support import EMULATOR_UUID, Evaluated, OnProcessor
 from support import BUILD
 
 import tunefork  # isort: skip
@@ -61,6 +62,15 @@ class Mixed(nn.Module):
         return whole, noisy, first > 1, whole.max(1)[1].sum()
 
 
+class Tagger(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer, self.head = nn.LSTM(4, 2), nn.Linear(2, 3)
+
+    def forward(self, x):
+        return self.head(self.layer(x)[0])
+
+
 class Optimizing(OnProcessor):
     def optimized(self, model, *inputs, **options):
         """With a twin of the model as it was before."""
@@ -76,6 +86,9 @@ class Optimizing(OnProcessor):
 
         with mock.patch.object(tuning, "_run", briefly):
             fast, plain = self.optimized(Block(), x, time="10m")
+        # `tune` has made the lock that is taken to time the kernels.
+        with open(f"/tmp/tunefork-gpu-{EMULATOR_UUID.hex}.lock") as lock, tuning.turn_on(x.device):
+            self.assertRaises(BlockingIOError, fcntl.flock, lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
         with torch.no_grad():
             # The later calls are replayed as CUDA graphs.
             for _ in range(3):
@@ -263,11 +276,18 @@ class Optimizing(OnProcessor):
         torch.testing.assert_close(fast(x), function(x))
         self.assertEqual(len(self.launches), 2)
 
-    def test_one_convolution_does_not_round_many_products(self):
+    def test_no_product_is_rougher_than_pytorch_allows(self):
         self.use_evaluator()
-        for count in (1, 2):
-            self.optimized(nn.Sequential(nn.Conv1d(2, 2, 1), *[nn.Linear(3, 3)] * count), torch.randn(1, 2, 3))
-        self.assertEqual([precision for precision, _ in self.tunings], ["tf32", None])
+        x = torch.randn(1, 2, 3)
+        self.optimized(nn.Sequential(nn.Conv1d(2, 2, 1), nn.Linear(3, 3)), x)
+        self.assertIn("fp32_products = true", next(self.folder.glob("cache/*/*/segment.lua")).read_text())
+        with torch.backends.cudnn.flags(allow_tf32=False):
+            self.optimized(nn.Conv1d(2, 2, 1), x)
+        for function in (lambda a: (a @ a.mT).bfloat16(), lambda a: (a @ a.mT).bfloat16() @ a.bfloat16()):
+            torch.compile(function, backend=compile_graph)(x)
+        # An outer product has no operands to round.
+        torch.compile(lambda a: (a[..., :1] @ a[:, :1]).bfloat16() @ a.mT.bfloat16(), backend=compile_graph)(x)
+        self.assertEqual([precision for precision, _ in self.tunings], ["tf32", "fp32", "fp32", "fp32", "bf16"])
 
     def test_takes_attention_under_a_choice_of_kernels(self):
         def attend(x):
@@ -287,10 +307,10 @@ class Optimizing(OnProcessor):
     def test_takes_a_recurrent_layer(self):
         self.use_evaluator()
         x = torch.randn(3, 2, 4)
-        fast, plain = self.optimized(nn.LSTM(4, 2), x)
+        fast, plain = self.optimized(Tagger(), x)
         with torch.no_grad():
-            self.assert_like(fast, plain, x, launches=1)
-        self.assertEqual(self.tunings[0][0], "tf32")
+            self.assert_like(fast, plain, x, launches=2)
+        self.assertEqual([precision for precision, _ in self.tunings], ["tf32", "fp32"])
 
     def test_takes_an_exported_program(self):
         self.use_evaluator()

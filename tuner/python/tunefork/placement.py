@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import functools
+import itertools
 import json
 import re
 import subprocess
@@ -23,6 +24,7 @@ from tunefork.settings import Deadline, Settings, say, store_folder, tf32_switch
 
 # What PyTorch gives to cuBLAS and cuDNN.
 _LIBRARY_CALL = re.compile(r"conv(\d|_|olution)|linear|matmul|mm$|attention|transformer|einsum|lstm|gru|rnn_")
+_RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 # Of the time. The rest is for what lies between the library calls of a segment that loses.
 _WHOLE_SHARE = 0.9
 _LEAST_TUNING_S = 4
@@ -151,6 +153,9 @@ class Placement:
         graph = self.graph
         self.verdicts = [self._verdict([node], reason) for node, reason in graph.refusals.items()]
         waiting = graph.segments(graph.operators, graph.refusals)
+        _, in_products, in_recurrences = tf32_switches()
+        if in_products != in_recurrences and not self.settings.precision:
+            waiting = [piece for it in waiting for piece in _parted_at_recurrences(it)]
         while waiting:
             waiting = self._round(waiting, arguments, deadline)
 
@@ -220,7 +225,8 @@ class Placement:
                 (folder / MODULE).unlink()
                 raise
         functions = [kernels.in_pytorch, kernels.function()]
-        verdict.pytorch_us, verdict.tuned_us = tuning.spans_us(functions, inputs, device)
+        with tuning.turn_on(device):
+            verdict.pytorch_us, verdict.tuned_us = tuning.spans_us(functions, inputs, device)
         if kernels.objection:
             raise tuning.PassingError(kernels.objection)
         figures = f"{verdict.tuned_us:.0f} µs, where PyTorch takes {verdict.pytorch_us:.0f} µs"
@@ -235,6 +241,13 @@ def _library_calls(segment: Segment) -> list[int]:
     working = [node for node in segment.nodes if not is_view(node)]
     calls = [i for i, node in enumerate(segment.nodes) if _LIBRARY_CALL.search(name_of(node))]
     return calls if len(calls) < len(working) else []
+
+
+def _parted_at_recurrences(segment: Segment) -> list[Segment]:
+    """So that recurrent layers and other products can each have their own precision class."""
+    calls = [(i, it in _RECURRENT) for i, it in enumerate(map(name_of, segment.nodes)) if _LIBRARY_CALL.search(it)]
+    cuts = [i for (_, was_recurrent), (i, is_recurrent) in itertools.pairwise(calls) if was_recurrent != is_recurrent]
+    return [Segment(segment.graph, segment.nodes[a:b]) for a, b in itertools.pairwise([0, *cuts, None])]
 
 
 def _uncovered(segment: Segment, deadline: Deadline) -> dict[int, str]:

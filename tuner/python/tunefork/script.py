@@ -137,7 +137,7 @@ class Script:
         is_saved = tensor.paths and tensor.paths[0] not in self.trace.unsaved
         return text + (":weight()" if is_saved and tensor.role == "input" else "")
 
-    def text(self, name: str, source: str) -> str:
+    def text(self, name: str, source: str, fp32_products: bool) -> str:
         tensors = sorted(self.lowered.tensors.items(), key=lambda it: (it[1].argument is None, it[1].role == "output"))
         lines = [f"      {_key(key)} = {self._declaration(key, tensor)}," for key, tensor in tensors]
         stored = [f"local stored = safetensors({_string(self.stem + '.values.safetensors')})", ""]
@@ -154,6 +154,7 @@ class Script:
                 "    }",
                 "  end,",
                 f"  reference = graph({_string(self.stem + '.graph.json')}),",
+                *["  fp32_products = true,"] * fp32_products,
                 "  -- Kernels of your own go beside the generated ones, each as NAME = { params = ..., plan = ... }.",
                 "  families = { auto = auto },",
                 "}\n",
@@ -161,11 +162,13 @@ class Script:
         )
 
 
-def write_script(trace: Trace, lowered: Lowered, stem: str, source: str, folder: Path) -> None:
+def write_script(
+    trace: Trace, lowered: Lowered, stem: str, source: str, folder: Path, fp32_products: bool = False
+) -> None:
     """STEM.lua, its graph file and its stored values."""
     inputs = [tensor.value for tensor in lowered.tensors.values() if tensor.role != "output"]
     described = Script(trace, lowered, stem)
-    (folder / f"{stem}.lua").write_text(described.text(stem[:100], source), "utf-8")
+    (folder / f"{stem}.lua").write_text(described.text(stem[:100], source, fp32_products), "utf-8")
     (folder / f"{stem}.graph.json").write_text(lowered.graph.text(inputs, lowered.results), "utf-8")
     if described.stored:
         (folder / f"{stem}.values.safetensors").write_bytes(safetensors(described.stored))

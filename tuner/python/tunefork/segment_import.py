@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch.fx import Node
 
-from tunefork import tracing
+from tunefork import graph, tracing
 from tunefork.errors import ModelError, explain
 from tunefork.kernels import INTERFACE
 from tunefork.lowering import Lowered, lower
@@ -18,6 +18,7 @@ from tunefork.settings import tf32_switches
 STEM = "segment"
 _MOST_COPIED_COUNT = 1 << 18
 _CONVOLUTIONS, _PRODUCTS = ("conv", "conv_transpose"), ("linear", "matmul", "attention")
+_NARROW: dict[torch.dtype | None, str] = {torch.bfloat16: "bf16", torch.float16: "fp16"}
 
 
 def _is_uniform(tensor: torch.Tensor) -> bool:
@@ -88,22 +89,30 @@ def uncovered(segment: Segment, node: Node) -> str | None:
     return None
 
 
-def _own_precision(lowered: Lowered) -> str | None:
-    """None is the class that the outputs imply."""
-    products = [node for node in lowered.graph.nodes if node.op in (*_CONVOLUTIONS, *_PRODUCTS)]
+def _is_outer(node: graph.Node) -> bool:
+    """Such a product, as of rotary angles, has no sum, and no class rounds it."""
+    return node.op == "matmul" and (node.args[0].shape or ())[-1:] == (1,)
+
+
+def _own_precision(lowered: Lowered) -> tuple[str | None, bool]:
+    """The roughest class that PyTorch allows every product, and whether that holds for the convolutions alone. None is
+    the class that the outputs imply."""
+    nodes = lowered.graph.nodes
+    products = [it for it in nodes if it.op in (*_CONVOLUTIONS, *_PRODUCTS) and not _is_outer(it)]
     types = {value.dtype for node in products for value in (*node.results, *node.args[:2])} - {None}
-    in_convolutions, in_products, in_recurrences = tf32_switches()
-    recurrences = sum(node.op == "recurrent" for node in lowered.graph.nodes)
-    allowed = sum(in_convolutions if node.op in _CONVOLUTIONS else in_products for node in products)
-    # One of the products gives each recurrent layer its inputs.
-    allowed += recurrences * (2 * in_recurrences - in_products)
-    # One class serves all. Errors add as squares, so the error stays below twice that of PyTorch's roundings.
-    is_allowed = 3 * allowed > len(products) + recurrences
     if any(it.dtype == torch.float64 for it in lowered.results):
-        return None
-    if types == {torch.float32}:
-        return "tf32" if is_allowed else None
-    return "bf16" if types == {torch.bfloat16} else "fp16" if types == {torch.float16} else None
+        return None, False
+    if types != {torch.float32}:
+        # The outputs' own class may be bf16, which would round all operands.
+        return "fp32" if len(types) > 1 else _NARROW.get(next(iter(types), None)), False
+    convolutions = sum(it.op in _CONVOLUTIONS for it in products)
+    recurrences = sum(it.op == "recurrent" for it in nodes)
+    # One of the products gives each recurrent layer its inputs.
+    counts = convolutions, len(products) - convolutions - recurrences, recurrences
+    refused = [count and not is_allowed for count, is_allowed in zip(counts, tf32_switches(), strict=True)]
+    if not any(refused):
+        return "tf32", False
+    return ("tf32", True) if convolutions and not refused[0] else ("fp32", False)
 
 
 def import_segment(
@@ -117,11 +126,11 @@ def import_segment(
     ]
     model, trace, lowered = _lower(segment, examples, sampler)
     folder.mkdir(exist_ok=True)
-    write_script(trace, lowered, STEM, "a PyTorch model", folder)
+    precision, fp32_products = (precision, False) if precision else _own_precision(lowered)
+    write_script(trace, lowered, STEM, "a PyTorch model", folder, fp32_products)
     given = {name: it for name, it in lowered.tensors.items() if it.role != "output"}
     inputs = {name: int(name.removeprefix("weight_")) for name, it in given.items() if it.paths}
     inputs |= {name: model.positions[it.argument] for name, it in given.items() if it.argument is not None}
-    precision = precision or _own_precision(lowered)
     interface = {
         "inputs": inputs,
         "constants": {name: it.example for name, it in given.items() if name not in inputs},

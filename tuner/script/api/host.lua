@@ -40,7 +40,7 @@ end
 
 -- They run in a world of their own, which the script cannot reach.
 local function load_templates()
-  task.templates = Templates.load(sandbox.globals(nil, true).require)
+  task.templates = Templates.load(sandbox.globals(nil, true).require, task.fp32_products)
   for name, stage in pairs(task.templates.stages) do
     if stage_named[name] then
       check.fail_at(stage_named[name].tensors, "the family `auto` has a template named '%s'; rename the stage", name)

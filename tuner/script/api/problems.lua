@@ -9,6 +9,7 @@ local plans = require "tuner.script.api.plans"
 local precisions = require "tuner.script.api.precisions"
 local references = require "references.init"
 local steps = require "tuner.script.api.steps"
+local tasks = require "tuner.script.api.tasks"
 local tensor_files = require "tuner.script.api.tensor_files"
 local traits = require "tuner.graph.traits"
 local types = require "tuner.graph.types"
@@ -51,6 +52,7 @@ end
 ---@param device table
 ---@return Instance
 function problems.instantiate(task, shape, precision, device)
+  precision = tasks.class_of(task, precision)
   ---@type table<string, any>
   local context = { shape = check.strict(shape, "dimension"), device = check.strict(device, "device property"),
                     precision = precision }

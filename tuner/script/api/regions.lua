@@ -21,6 +21,8 @@ Templates.__index = Templates
 local MAX_RANK, DIGEST_LENGTH, LABELLED_OPERATORS = 8, 12, 5
 -- What lies between the runs of a window is small, so that it does not hide the errors of the result.
 local NEIGHBOURS_DEVIATION = 2 ^ -10
+-- The templates that may round the operands of a product that is no convolution.
+local MULTIPLYING = { matmul = true, attention = true, recurrent = true }
 
 ---@param node Node
 ---@return integer[]
@@ -89,6 +91,7 @@ function Templates:problem_name(sub, whole)
       sizes[i] = ("%s=%d"):format(dimension, sub.match.sizes[dimension])
     end
     text = whole and text .. native.json { whole.names, whole.shape } or text
+    text = self.stages[sub.template].fp32_products and text .. "fp32" or text
     sub.name = ("%s(%s)#%s"):format(sub.template, table.concat(sizes, ","), native.digest(text):sub(1, DIGEST_LENGTH))
   end
   return sub.name
@@ -143,14 +146,21 @@ local function declare(name, fields)
 end
 
 ---@param require_shipped fun(name: string): any
+---@param fp32_products boolean?
 ---@return Templates
-function Templates.load(require_shipped)
+function Templates.load(require_shipped, fp32_products)
   local self = setmetatable({ matchers = {}, stages = {} }, Templates)
   self.stages.plain = declare("plain", { dimensions = { "count" }, families = {} })
   for _, name in ipairs(require_shipped "templates.init") do
     local fields = require_shipped("templates." .. name)
-    self.stages[name] = declare(name, fields)
-    self.matchers[#self.matchers + 1] = fields.match and { name = name, match = fields.match } or nil
+    local stage = declare(name, fields)
+    local function match_in_fp32(node, context)
+      local own = { precision = tasks.class_of(stage, context.precision) }
+      return fields.match(node, setmetatable(own, { __index = context }))
+    end
+    self.stages[name], stage.fp32_products = stage, fp32_products and MULTIPLYING[name]
+    self.matchers[#self.matchers + 1] = fields.match and
+      { name = name, match = stage.fp32_products and match_in_fp32 or fields.match } or nil
   end
   return self
 end

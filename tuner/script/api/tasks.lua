@@ -6,7 +6,8 @@ local variants = require "tuner.script.api.variants"
 
 local SHARED_FIELDS = { "name", "description", "tensors", "reference", "input_sets", "magnitudes", "tolerance",
                         "families", "default_family", table.unpack(families.fields) }
-local TASK_FIELDS = { "shapes", "shape_defaults", "baseline", "general", "cannot_run", table.unpack(SHARED_FIELDS) }
+local TASK_FIELDS = { "shapes", "shape_defaults", "baseline", "general", "cannot_run", "fp32_products",
+                      table.unpack(SHARED_FIELDS) }
 local STAGE_FIELDS = { "dimensions", table.unpack(SHARED_FIELDS) }
 
 -- The bound on one element is ten times the tolerance, so from here on an output of zeros would pass it.
@@ -19,6 +20,7 @@ local USELESS_TOLERANCE = 0.1
 ---@field region (fun(t: table<string, Buffer>, precision: string): Region)? of such a problem
 ---@field is_whole boolean? of such a problem: it is its task's only region
 ---@field templates Templates? of a task that has the family `auto`
+---@field fp32_products boolean? of such a task, and of the templates that it binds: they take fp32 for tf32
 ---@field name string
 ---@field description string?
 ---@field dimensions string[]
@@ -179,8 +181,16 @@ local function declare(fields, what)
     input_sets = check.optional(fields.input_sets, "function", "input_sets"),
     magnitudes = fields.magnitudes,
     tolerance = fields.tolerance,
+    fp32_products = check.optional(fields.fp32_products, "boolean", "fp32_products"),
     default_family = fields.default_family,
   }
+end
+
+---@param task Task
+---@param precision string the class that is tuned
+---@return string the class that holds for this task or stage
+function tasks.class_of(task, precision)
+  return task.is_template and task.fp32_products and precision == "tf32" and "fp32" or precision
 end
 
 ---@param fields table
