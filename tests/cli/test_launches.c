@@ -80,6 +80,11 @@ DEFINE_TEST(without_nvcc_host_code_gets_the_remedy) {
     assert_refused("there is no nvcc to try");
 }
 
+DEFINE_TEST(without_nvcc_a_function_with_no_execution_space_is_the_devices) {
+    write_launch(test_format("int twice(int x) { return 2 * x; }\n%s", COPY), "", "");
+    assert_status(CHECK("--compile=1"), 0);
+}
+
 DEFINE_TEST(paths_and_flags_come_from_a_compilation_database) {
     test_write("my include/gain.h", "#define GAIN (BASE + 1)\n");
     test_write("out/flags.rsp", "-I\"../my include\"");
@@ -96,4 +101,5 @@ RUN_TESTS(TEST(a_struct_needs_each_of_its_members), TEST(what_the_driver_would_r
           TEST(any_architectures_of_the_compilers_are_checked_together), TEST(the_whole_log_is_shown),
           TEST(a_parameter_stays_out_of_other_kernels_and_the_toolkits_headers),
           TEST(fixed_width_integers_are_those_of_nvcc), TEST(without_nvcc_host_code_gets_the_remedy),
+          TEST(without_nvcc_a_function_with_no_execution_space_is_the_devices),
           TEST(paths_and_flags_come_from_a_compilation_database))

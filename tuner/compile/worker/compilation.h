@@ -17,6 +17,7 @@ typedef struct {
     const char *scratch; /* a folder for this run's workers, which may not exist yet */
     bool for_types;      /* PTX alone, with debugging information */
     bool is_unlinked;    /* functions of other sources may stay undefined, as it will not run */
+    bool is_all_device;  /* for NVRTC: a function with no execution space is the device's */
 } Compilation;
 
 typedef struct {

@@ -48,6 +48,13 @@ static Compile *recorded_choice(const char *path) {
                                                                  : nvrtc_compile;
 }
 
+/* NVRTC takes some generic lambdas inside device functions for host functions, where nvcc does not. */
+static Product nvrtc_compile_all_for_device(const Compilation *compilation) {
+    Compilation lenient = *compilation;
+    lenient.is_all_device = true;
+    return nvrtc_compile(&lenient);
+}
+
 /* The first variant of a source that compiles settles its compiler. Only a variant that brings in host code of its own
  * then leaves NVRTC, so that one that is merely wrong does not wait for nvcc to say so too. */
 static Product compile_somehow(const Compilation *compilation, const char *record, Compile **used) {
@@ -60,7 +67,9 @@ static Product compile_somehow(const Compilation *compilation, const char *recor
         (recorded == nvrtc_compile ? listing_shows_host_code(product.log) : !strstr(product.log, "ptxas error"));
     if (may_help && compilation->nvcc)
         product = (*used = nvcc_compile)(compilation);
-    else if (may_help && listing_shows_host_code(product.log))
+    else if (may_help && strstr(product.log, "-default-device"))
+        product = (*used = nvrtc_compile_all_for_device)(compilation);
+    if (may_help && !compilation->nvcc && !product.compiled && listing_shows_host_code(product.log))
         product.log = arena_format(compilation->arena,
                                    "%s\nNVRTC takes no host code and few headers, and there is no nvcc to try; put one "
                                    "on PATH, or such code inside #ifndef __CUDACC_RTC__",

@@ -49,7 +49,7 @@ static nvrtcResult run_compiler(nvrtcProgram program, const Compilation *compila
     const Unit *unit = compilation->unit;
     Arena *arena = reads->arena;
     const char *headers = reads->folder;
-    const char **options = arena_new(arena, unit->option_count + 8, sizeof *options);
+    const char **options = arena_new(arena, unit->option_count + 9, sizeof *options);
     size_t count = 0;
     bool has_standard = false, has_seed = false;
     for (size_t i = 0; i < unit->option_count; i++) {
@@ -66,6 +66,8 @@ static nvrtcResult run_compiler(nvrtcProgram program, const Compilation *compila
     int working_folder = headers ? open(".", O_PATH | O_CLOEXEC) : -1;
     if (working_folder < 0 || chdir(headers) != 0)
         options[count++] = "--no-source-include";
+    if (compilation->is_all_device)
+        options[count++] = "--device-as-default-execution-space";
     if (!has_standard)
         options[count++] = "--std=c++17";
     if (is_12_9_or_later()) {
