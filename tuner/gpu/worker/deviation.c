@@ -67,8 +67,8 @@ static void set_rounding(Gpu *gpu, SupportRounding rounding) {
 
 static const Answer *run_rounded(Oracle *oracle, const Answer *answer, uint64_t seed, double gain) {
     Workspace *workspace = oracle->workspace;
+    workspace_draw(workspace, &answer->drawing);
     if (!problem_has_operators(&workspace->problem)) {
-        workspace_draw(workspace, &answer->drawing);
         workspace_round(workspace, &answer->drawing, seed, gain);
         return oracle_evaluate(oracle, &answer->drawing);
     }
@@ -227,7 +227,6 @@ bool deviation_refine(Oracle *oracle, Answer *answer) {
         if (workspace->problem.tensors[i].role != ROLE_INPUT)
             prepare_output(oracle, answer, i, &firsts[i]);
     double deadline_s = clock_now_s() + REFINING_LIMIT_S;
-    workspace_draw(workspace, &answer->drawing);
     for (int i = 0; magnifies && i < MAGNIFIED_AT_ONCE; i++)
         add_magnified_sample(oracle, answer);
     if (magnifies && clock_now_s() > deadline_s + REFINING_LIMIT_S)
@@ -248,7 +247,6 @@ const Answer *deviation_run_afresh(Oracle *oracle, const Answer *answer, uint64_
     Workspace *workspace = oracle->workspace;
     CHORE(workspace->gpu, CHORE_DEVIATIONS);
     GuardedBuffer *saved = save_inouts(workspace);
-    workspace_draw(workspace, &answer->drawing);
     const Answer *run = run_rounded(oracle, answer, random_next(&(Random){~answer->drawing.seed + number}), 1);
     restore_inouts(workspace, saved);
     return run;
