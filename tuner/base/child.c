@@ -130,13 +130,18 @@ bool child_was_killed(const Child *child) {
     return ends_within(child->process, 1, &ending) && ending.si_code == CLD_KILLED && ending.si_status == SIGKILL;
 }
 
+void child_kill(const Child *child) {
+    if (child->process)
+        kill(-child->process, SIGKILL);
+}
+
 int child_finish(Child *child, double patience_s, Text *cause) {
     if (!child->process)
         return -1;
     siginfo_t ending;
     shutdown(child->channel.descriptor, SHUT_WR);
     ends_within(child->process, patience_s, &ending);
-    kill(-child->process, SIGKILL);
+    child_kill(child);
     bool ended = ends_within(child->process, REAP_PATIENCE_S, &ending);
     waitpid(child->process, NULL, WNOHANG);
     bool exited = ended && ending.si_code == CLD_EXITED;

@@ -36,6 +36,8 @@ typedef struct {
 bool child_start(Child *child, const char *const *arguments, Error *error);
 /* Kills the child's process group and reaps it. `cause`, unless NULL, gets how it ended and its last words. */
 void child_stop(Child *child, Text *cause);
+/* Sends the kill alone, so that several children can end at once. Each must still be stopped. */
+void child_kill(const Child *child);
 /* Whether a child whose channel has closed was ended by SIGKILL: by a person, a scheduler or the kernel when memory
  * ran out, rather than by what it was doing. Ask before stopping it. */
 bool child_was_killed(const Child *child);

@@ -90,6 +90,8 @@ void compiler_free(Compiler *compiler) {
     if (!compiler)
         return;
     for (size_t i = 0; i < compiler->settings.jobs; i++)
+        child_kill(&compiler->workers[i].child);
+    for (size_t i = 0; i < compiler->settings.jobs; i++)
         child_stop(&compiler->workers[i].child, NULL);
     file_remove_folder(compiler->scratch);
     tend_cache(compiler);

@@ -72,8 +72,10 @@ bool workers_open(Workers *workers, const WorkerSettings *settings, Error *error
 
 void workers_close(Workers *workers) {
     for (size_t i = 0; i < workers->client_count; i++)
-        gpu_client_stop(&workers->clients[i]);
+        child_kill(&workers->clients[i].child);
     compiler_free(workers->compiler);
+    for (size_t i = 0; i < workers->client_count; i++)
+        gpu_client_stop(&workers->clients[i]);
     free(workers->watched);
     *workers = (Workers){0};
 }

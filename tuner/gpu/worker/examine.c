@@ -11,7 +11,7 @@
 
 /* A finalist's turn is about a millisecond: short against any drift, long against the cost of changing turns. */
 static const double TURN_NS = 1e6;
-enum { LONGEST_TURN = 8 };
+enum { LONGEST_TURN = 8, TELLING_SAMPLES = 3 };
 /* Finalists this close keep being sampled together until all of them are settled. */
 static const double NEIGHBOURHOOD = 1.1;
 /* Less of a lead than this is noise. */
@@ -79,6 +79,16 @@ cJSON *examine_variant(Oracle *oracle, Timer *timer, const cJSON *request) {
     return reply;
 }
 
+/* Only the fastest baseline is reported, and the others are often the longest entries by far. */
+static bool is_beaten_baseline(const Entry *entry, const Entry *entries, size_t count) {
+    const Timing *timing = &entry->candidate.trial.timing;
+    for (const Entry *other = entries; entry->is_baseline && other < entries + count; other++)
+        if (other->is_baseline && candidate_stands(&other->candidate) && timing->samples >= TELLING_SAMPLES &&
+            timing_is_clear_loser(timing, other->candidate.trial.timing.span_ns))
+            return true;
+    return false;
+}
+
 static bool is_unsettled(const Entry *entry, const StoppingRule *rule) {
     return candidate_stands(&entry->candidate) && stopping_next_batch(rule, &entry->candidate.trial.timing) > 0;
 }
@@ -87,7 +97,8 @@ static bool takes_turn(const Entry *entry, const Entry *entries, size_t count, c
     double span_ns = entry->candidate.trial.timing.span_ns;
     for (const Entry *other = entries; other < entries + count && candidate_stands(&entry->candidate); other++) {
         double other_ns = other->candidate.trial.timing.span_ns;
-        if (fmax(span_ns, other_ns) <= NEIGHBOURHOOD * fmin(span_ns, other_ns) && is_unsettled(other, rule))
+        if (fmax(span_ns, other_ns) <= NEIGHBOURHOOD * fmin(span_ns, other_ns) && is_unsettled(other, rule) &&
+            !is_beaten_baseline(other, entries, count))
             return true;
     }
     return false;
