@@ -62,6 +62,15 @@ class Mixed(nn.Module):
         return whole, noisy, first > 1, whole.max(1)[1].sum()
 
 
+class Tabled(nn.Module):
+    table = None
+
+    def forward(self, given):
+        if self.table is None:
+            self.table = torch.arange(4.0).cos()
+        return given["x"] * self.table
+
+
 class Tagger(nn.Module):
     def __init__(self):
         super().__init__()
@@ -186,11 +195,24 @@ class Optimizing(OnProcessor):
             for hook in hooks:
                 hook.remove()
             self.assert_like(fast.eval(), plain.eval(), x, launches=0)
+            self.assert_like(fast, plain, x, launches=0)
             # Without kernels, entering the graph would only cost time.
             with mock.patch.object(fast._tunefork, "compiled", None):
                 self.assert_like(fast, plain, x)
+            self.assertIn("no kernels were tuned for their mode", self.progress.getvalue())
             self.assert_like(fast.train(), plain.train(), x, launches=1)
         self.assertEqual(len(self.tunings), 1)
+
+    def test_tunes_the_calls_after_the_first(self):
+        self.use_evaluator()
+        given = {"x": torch.randn(3, 4)}
+        fast = tunefork.optimize(torch.compile(Tabled()), (given,))
+        self.launches.clear()
+        for _ in range(3):
+            torch.testing.assert_close(fast(given), Tabled()(given))
+        self.assertEqual((len(self.tunings), len(self.launches)), (1, 2))
+        with mock.patch.object(fast._tunefork, "compiled", None):
+            self.assertEqual(fast({"x": torch.ones(4)}).shape, (4,))
 
     def test_gradients_are_pytorchs(self):
         self.use_evaluator()

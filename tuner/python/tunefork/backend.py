@@ -121,6 +121,8 @@ class CompiledGraph:
         fold_vmaps(module)
         self.module, self.settings, self.tuner = module, settings, tuner
         self.specialisations: dict[Any, Specialisation] = {}
+        # What the last call ran.
+        self.latest: Specialisation | None = None
         examples = [it.meta.get("example_value") for it in module.graph.find_nodes(op="placeholder")]
         self.varying = [
             i
@@ -133,7 +135,7 @@ class CompiledGraph:
         if self.varying:
             varying = map(arguments.__getitem__, self.varying)
             key = key, *((it.shape, it.stride()) if isinstance(it, torch.Tensor) else it for it in varying)
-        found = self.specialisations.get(key) or self._specialise(key, arguments)
+        found = self.latest = self.specialisations.get(key) or self._specialise(key, arguments)
         return found.function(*arguments) if found else self.module.forward(*arguments)
 
     def _specialise(self, key: Any, arguments: Sequence[Any]) -> Specialisation | None:

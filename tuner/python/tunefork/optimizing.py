@@ -1,14 +1,17 @@
 """tunefork.optimize and tunefork.explain."""
 
+import collections
+import contextlib
 import copy
 import functools
 import random
 import types
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from tunefork import backend
 from tunefork.backend import CompiledGraph, Specialisation
@@ -22,36 +25,34 @@ from tunefork.shortcut import GRAPH_NAME, HOOKS, Shortcut
 _DIRECT_ENTRY_US, _ENTRY_US = 10, 30
 # A shortcut takes milliseconds to make. For a model that keeps changing, ever more calls pass before the next.
 _MOST_PATIENCE_CALLS = 1024
-_Untuned = list[tuple[Specialisation, Sequence[Any]]]
 
 
-def _forms(inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
-    given = (*inputs, *map(named.get, sorted(named))) if named else inputs
-    return [(it.shape, it.dtype, it.is_cuda, it.is_contiguous()) for it in given if isinstance(it, torch.Tensor)]
+def _forms(given: Any) -> list[Any]:
+    """Of the tensors in it."""
+    if isinstance(given, torch.Tensor):
+        return [(given.shape, given.dtype, given.is_cuda, given.is_contiguous())]
+    members = map(given.get, sorted(given, key=str)) if isinstance(given, dict) else given
+    return [form for it in members for form in _forms(it)] if isinstance(given, dict | list | tuple) else []
 
 
-def _kernels_in(graphs: Sequence[CompiledGraph]) -> list[Kernels]:
-    placements = [it.placement for graph in graphs for it in list(graph.specialisations.values())]
-    return [kernels for it in placements if it for kernels in it.kernels.values()]
+def _kernels_in(specialisations: Iterable[Specialisation | None]) -> list[Kernels]:
+    return [kernels for it in specialisations if it and it.placement for kernels in it.placement.kernels.values()]
 
 
-def _copied(model: torch.nn.Module, inputs: Sequence[Any], named: Mapping[str, Any]) -> Any:
-    """The example runs on a copy, since a call may change statistics, caches and its own arguments."""
-    if "forward" in vars(model):
-        raise ModelError("its forward is set on the instance; give that to torch.compile")
-    attributes = [it for layer in model.modules() for it in (*vars(layer).values(), *layer._buffers.values())]
+def _copied(item: Any, tensors: Iterable[Any]) -> Any:
+    """The example runs on copies, since a call may change statistics, caches and its own arguments."""
     # deepcopy alone refuses tensors that have a history.
-    computed = [it for it in (*attributes, *inputs, *named.values()) if torch.is_tensor(it) and not it.is_leaf]
+    known = {id(it): it.detach().clone() for it in tensors if torch.is_tensor(it) and not it.is_leaf}
     try:
-        return copy.deepcopy((model, inputs, named), {id(it): it.detach().clone() for it in computed})
+        return copy.deepcopy(item, known)
     except (TypeError, RuntimeError) as error:
         raise ModelError(f"it cannot be copied to run its example: {error}") from error
 
 
 def _has_fast_path(layer: torch.nn.Module) -> bool:
-    if not isinstance(layer, torch.nn.TransformerEncoderLayer) or layer.training:
-        return False
-    return layer.self_attn.batch_first and any(it.requires_grad for it in layer.parameters())
+    """Such a layer has other operators with gradients than without, and so has an encoder layer round it."""
+    is_attention = isinstance(layer, torch.nn.MultiheadAttention) and layer.batch_first and not layer.training
+    return is_attention and any(it.requires_grad for it in layer.parameters())
 
 
 def _with_recurrent_layers(compiled: Callable[..., Any]) -> Callable[..., Any]:
@@ -70,12 +71,14 @@ class _Optimization:
     def __init__(self, model: torch.nn.Module, settings: Settings, forms: list[Any]) -> None:
         self.settings, self.forms, self.plain = settings, forms, type(model).forward
         self.graphs: list[CompiledGraph] = []
-        # By training, gradients and autocast: the kernels that the first such call met.
+        # By training, gradients and autocast: the kernels that such a call has met, and the calls that found none.
         self.modes: dict[tuple[bool, bool, bool], list[Kernels]] = {}
+        self.misses: collections.Counter[tuple[bool, bool, bool]] = collections.Counter()
         # While the example runs: what has no stored results, with copies of its arguments.
-        self.untuned: _Untuned | None = None
+        self.untuned: dict[Specialisation, Sequence[Any]] | None = None
         # Why no call goes through the graphs, and why some did not.
-        self.reason, self.objection = "", ""
+        self.reason = ""
+        self.objections: list[str] = []
         # torch.compile does not notice a layer's first hook.
         tables = [getattr(layer, name) for layer in model.modules() if layer is not model for name in HOOKS]
         shared = [getattr(torch.nn.modules.module, f"_global{name}") for name in HOOKS]
@@ -100,10 +103,12 @@ class _Optimization:
             return None
         return types.FunctionType(code, self.own.__globals__, closure=self.own.__closure__)
 
+    def _entries(self) -> list[Any]:
+        return torch._C._dynamo.eval_frame._debug_get_cache_entry_list(self.own.__code__)
+
     def _entry(self, variables: dict[str, Any], kernels: Kernels, may_shorten: bool) -> Callable[..., Any] | None:
         """Asks torch.compile's guards as it would itself, without the switches that it throws on the way in and out."""
-        entries = torch._C._dynamo.eval_frame._debug_get_cache_entry_list(self.own.__code__)
-        entry = next((it for it in entries if self.direct(it.code) and it.guard_manager.check(variables)), None)
+        entry = next((it for it in self._entries() if self.direct(it.code) and it.guard_manager.check(variables)), None)
         if entry and may_shorten:
             count = self.calls_without_shortcut = self.calls_without_shortcut + 1
             if (count.bit_count() == 1 or not count % _MOST_PATIENCE_CALLS) and kernels.module._watcher():
@@ -118,8 +123,7 @@ class _Optimization:
 
     def _note_untuned(self, specialisation: Specialisation, arguments: Sequence[Any]) -> None:
         if self.untuned is not None:
-            kept = [it.clone() if type(it) is torch.Tensor else it for it in arguments]
-            self.untuned.append((specialisation, kept))
+            self.untuned[specialisation] = [it.clone() if type(it) is torch.Tensor else it for it in arguments]
 
     def subclass(self, kind: Any) -> Any:
         is_compiling, is_tracing, is_grad_enabled = (
@@ -150,14 +154,14 @@ class _Optimization:
             is_usual = kernels and not kernels[0].is_trained and not any(self.hook_tables)
             if kernels and is_usual and (direct := self._entry(variables, kernels[0], not shortcut)):
                 return direct(layer, *inputs, **named)
-            if _forms(inputs, named) != self.forms:
-                self.objection = "their tensors were not like the example's"
+            if _forms((inputs, named)) != self.forms:
+                self._object("their tensors were not like the example's")
             elif any(self.hook_tables):
-                self.objection = "a layer had gained a hook"
-            elif mode not in self.modes:
-                return self._first_call(mode, layer, inputs, named)
-            elif all(it.is_trained for it in self.modes[mode]):
-                self.objection = "no kernels take part in their mode, or backward passes follow"
+                self._object("a layer had gained a hook")
+            elif not kernels:
+                return self._search(mode, layer, inputs, named)
+            elif all(it.is_trained for it in kernels):
+                self._object("backward passes follow, for which PyTorch would have to run them again")
             else:
                 return self.compiled(layer, *inputs, **named)
             return self.plain(layer, *inputs, **named)
@@ -188,49 +192,74 @@ class _Optimization:
         # Outside the dictionary that it shares with the model.
         return type(kind)(kind.__name__, (kind,), members | {"__slots__": ("_tunefork_shortcuts",)})
 
-    def _first_call(self, mode: Any, layer: torch.nn.Module, inputs: Sequence[Any], named: Mapping[str, Any]) -> Any:
-        known = len(self.graphs)
-        result = self.compiled(layer, *inputs, **named)
-        # A mode that makes no difference to the model gets no graphs of its own.
-        graphs = self.graphs[known:] or self.graphs
-        # A graph is not looked up during a capture or another's tuning, and the example's are yet to be tuned.
-        if self.untuned is None and all(it.specialisations for it in graphs):
-            self.modes[mode] = _kernels_in(graphs)
+    def _object(self, objection: str) -> None:
+        if objection not in self.objections:
+            self.objections.append(objection)
+            say(f"PyTorch takes some calls whole, as {objection}")
+
+    def _search(self, mode: Any, layer: torch.nn.Module, inputs: Sequence[Any], named: Mapping[str, Any]) -> Any:
+        """For a mode with no kernels so far. The call that met none may have been unusual, or have come during a
+        capture or another's tuning, so ever fewer later ones look again."""
+        self.misses[mode] += 1
+        if self.misses[mode].bit_count() > 1:
+            self._object("no kernels were tuned for their mode and arguments")
+            return self.plain(layer, *inputs, **named)
+        result, met = self._met(layer, inputs, named)
+        self.modes[mode] = _kernels_in(met)
         return result
 
-    def _trace(self, twin: torch.nn.Module, inputs: Sequence[Any], named: Mapping[str, Any]) -> _Untuned:
-        untuned: _Untuned = []
-        self.untuned = untuned
+    def _met(
+        self, layer: torch.nn.Module, inputs: Sequence[Any], named: Mapping[str, Any]
+    ) -> tuple[Any, list[Specialisation]]:
+        """A call's result, and what it went through."""
+        for graph in self.graphs:
+            graph.latest = None
+        return self.compiled(layer, *inputs, **named), [it.latest for it in self.graphs if it.latest]
+
+    def _trace(self, twin: torch.nn.Module, example: tuple[Any, Any]) -> list[Specialisation]:
+        """A first call may make tables, which all later ones only read. Those are the ones to tune."""
+        tensors = tree_leaves(example)
         try:
-            twin.forward(*inputs, **named)
-            return untuned
+            _, met = self._met(twin, *_copied(example, tensors))
+            inputs, named = _copied(example, tensors)
+            variables = {"layer": twin, "inputs": inputs, "named": named, "plain": self.plain}
+            if met and not any(it.guard_manager.check(variables) for it in self._entries()):
+                # Or it has used up something, such as a cache.
+                with contextlib.suppress(RuntimeError, IndexError, ValueError, AssertionError):
+                    _, met = self._met(twin, inputs, named)
+            return met
         except torch._dynamo.exc.TorchDynamoException as error:
             failure = ModelError(f"torch.compile cannot trace it: {error}")
-        finally:
-            self.untuned = None
         # If the example is at fault, this says so in the model's own words.
+        inputs, named = _copied(example, tensors)
         self.plain(twin, *inputs, **named)
         raise failure
 
-    def tune(
-        self, model: torch.nn.Module, kind: type, inputs: Sequence[Any], named: Mapping[str, Any], deadline: Deadline
-    ) -> None:
-        twin, inputs, named = _copied(model, inputs, named)
-        twin = _sharing(twin, kind)
-        with torch.no_grad():
-            untuned = self._trace(twin, inputs, named)
-        graphs = [*self.graphs]
-        # Such a layer is one operator without gradients, and others with them.
-        if torch.is_grad_enabled() and any(map(_has_fast_path, model.modules())):
-            untuned += self._trace(twin, inputs, named)
-        sizes = [len(it.placement.graph.operators) if it.placement else 0 for it, _ in untuned]
-        for i, (specialisation, arguments) in enumerate(untuned):
-            specialisation.tune(arguments, deadline.share(sizes[i] / (sum(sizes[i:]) or 1)))
-        saved_us = sum(it.saved_us() for graph in graphs for it in graph.specialisations.values())
-        self.modes[model.training, False, torch.is_autocast_enabled("cuda")] = _kernels_in(graphs)
-        if saved_us <= (_DIRECT_ENTRY_US if len(graphs) == 1 else _ENTRY_US * len(graphs)):
+    def tune(self, model: torch.nn.Module, example: tuple[Any, Any], kind: type, deadline: Deadline) -> None:
+        if "forward" in vars(model):
+            raise ModelError("its forward is set on the instance; give that to torch.compile")
+        attributes = [it for layer in model.modules() for it in (*vars(layer).values(), *layer._buffers.values())]
+        twin, arguments = _sharing(_copied(model, attributes), kind), {}
+        self.untuned = arguments
+        try:
+            with torch.no_grad():
+                usual = self._trace(twin, example)
+            differs = torch.is_grad_enabled() and any(map(_has_fast_path, model.modules()))
+            met = [*usual, *self._trace(twin, example)] if differs else usual
+        finally:
+            self.untuned = None
+        untuned = [it for it in met if it in arguments]
+        # Equal graphs find the results of the first.
+        sizes = {it.placement.path: len(it.placement.graph.operators) for it in untuned if it.placement}
+        for it in untuned:
+            size = sizes.pop(it.placement.path, 0) if it.placement else 0
+            it.tune(arguments.pop(it), deadline.share(size / (size + sum(sizes.values()) or 1)))
+        self.modes[model.training, False, torch.is_autocast_enabled("cuda")] = _kernels_in(usual)
+        saved_us = sum(it.saved_us() for it in usual)
+        if saved_us <= (_DIRECT_ENTRY_US if len(usual) == 1 else _ENTRY_US * len(usual)):
             self.reason = f"the kernels save {saved_us:.0f} µs, which does not pay for entering the graphs"
             self.reason = self.reason if saved_us else "no tuned kernels take part"
+            self.reason = self.reason if usual else "torch.compile finds no graph in it"
         if untuned or self.reason:
             say("\n".join(["done", *self.account()]))
 
@@ -238,7 +267,9 @@ class _Optimization:
         lines = _account(self.graphs)
         if self.reason:
             return [*lines, f"PyTorch runs the whole model, as {self.reason}"]
-        return [*lines, f"PyTorch took some calls whole, as {self.objection}"] if self.objection else lines
+        is_unsettled = len(self._entries()) >= torch._dynamo.config.cache_size_limit
+        unsettled = ["the model or its arguments changed more often than torch.compile follows"] * is_unsettled
+        return [*lines, *(f"PyTorch took some calls whole, as {it}" for it in self.objections + unsettled)]
 
 
 def optimize(
@@ -256,17 +287,19 @@ def optimize(
     deadline = Deadline(settings.time_s)
     named = dict(example_inputs) if isinstance(example_inputs, Mapping) else {}
     inputs = () if named else tuple(example_inputs) if isinstance(example_inputs, list | tuple) else (example_inputs,)
+    if isinstance(model, torch._dynamo.OptimizedModule):
+        model = model._orig_mod
     if "_tunefork" in vars(type(model)):
         model = _sharing(model, type(model).__bases__[0])
-    optimization = _Optimization(model, settings, _forms(inputs, named))
+    optimization = _Optimization(model, settings, _forms((inputs, named)))
     kind = optimization.subclass(type(model))
-    tensors = (*model.parameters(), *inputs, *named.values())
+    tensors = (*model.parameters(), *tree_leaves((inputs, named)))
     devices, state = {it.device for it in tensors if getattr(it, "is_cuda", False)}, random.getstate()
     try:
         with backend.tuning_lock, torch.random.fork_rng(devices), warnings.catch_warnings():
             # That is so only of the copies that the example runs on.
             warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk")
-            optimization.tune(model, kind, inputs, named, deadline)
+            optimization.tune(model, (inputs, named), kind, deadline)
     except (ModelError, torch.OutOfMemoryError) as error:
         optimization.reason = str(error).partition("\n")[0]
         warnings.warn(f"tunefork leaves the model to PyTorch, as {optimization.reason}", stacklevel=2)
@@ -285,7 +318,8 @@ def _sharing(model: torch.nn.Module, kind: type) -> torch.nn.Module:
 
 
 def _account(graphs: Sequence[CompiledGraph]) -> list[str]:
-    return [line for graph in graphs for it in list(graph.specialisations.values()) for line in it.account()]
+    accounts = ("\n".join(it.account()) for graph in graphs for it in list(graph.specialisations.values()))
+    return [*dict.fromkeys(accounts)]
 
 
 def explain(model: Any = None) -> str:
