@@ -239,8 +239,8 @@ class _Optimization:
         if "forward" in vars(model):
             raise ModelError("its forward is set on the instance; give that to torch.compile")
         attributes = [it for layer in model.modules() for it in (*vars(layer).values(), *layer._buffers.values())]
-        twin, arguments = _sharing(_copied(model, attributes), kind), {}
-        self.untuned = arguments
+        twin = _sharing(_copied(model, attributes), kind)
+        arguments = self.untuned = dict[Specialisation, Sequence[Any]]()
         try:
             with torch.no_grad():
                 usual = self._trace(twin, example)
