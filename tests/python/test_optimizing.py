@@ -311,6 +311,19 @@ class Optimizing(OnProcessor):
         torch.compile(lambda a: (a[..., :1] @ a[:, :1]).bfloat16() @ a.mT.bfloat16(), backend=compile_graph)(x)
         self.assertEqual([precision for precision, _ in self.tunings], ["tf32", "fp32", "fp32", "fp32", "bf16"])
 
+    def test_follows_autocast(self):
+        self.use_evaluator()
+        x = torch.randn(5, 4)
+        with torch.autocast("cpu"):
+            fast, plain = self.optimized(nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 2)), x)
+            self.launches.clear()
+            outputs = fast(x), plain(x)
+        self.assertEqual((self.tunings[0][0], len(self.launches)), ("bf16", 1))
+        torch.testing.assert_close(*outputs, atol=0.01, rtol=0)
+        gradients = (torch.autograd.grad(y.sum(), it[0].weight) for y, it in zip(outputs, (fast, plain), strict=True))
+        torch.testing.assert_close(*gradients)
+        self.assert_like(fast, plain, x, launches=0)
+
     def test_takes_attention_under_a_choice_of_kernels(self):
         def attend(x):
             with sdpa_kernel(SDPBackend.MATH):

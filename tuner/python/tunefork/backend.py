@@ -61,8 +61,6 @@ class Specialisation:
         devices = [it.device for it in arguments if isinstance(it, torch.Tensor) and it.device.type == DEVICE_TYPE]
         if not devices:
             raise ModelError("it has no CUDA tensor")
-        if torch.is_autocast_enabled(DEVICE_TYPE):
-            raise ModelError("autocast is on; give the model the type that you want instead")
         self.placement = Placement(FixedGraph(module, arguments, devices[0]), settings)
         self.needs_tuning = not self.placement.load()
         self.function = self.placement.function()

@@ -149,7 +149,7 @@ class _Optimization:
                 return shortcut.run(layer, *inputs, **named)
             if shortcut and not shortcut.is_current():
                 shortcut, layer._tunefork_shortcuts[:] = None, (None, None)
-            mode = layer.training, torch.is_grad_enabled(), torch.is_autocast_enabled("cuda")
+            mode = layer.training, torch.is_grad_enabled(), torch.is_autocast_enabled(backend.DEVICE_TYPE)
             kernels = self.modes.get(mode)
             is_usual = kernels and not kernels[0].is_trained and not any(self.hook_tables)
             if kernels and is_usual and (direct := self._entry(variables, kernels[0], not shortcut)):
@@ -254,7 +254,7 @@ class _Optimization:
         for it in untuned:
             size = sizes.pop(it.placement.path, 0) if it.placement else 0
             it.tune(arguments.pop(it), deadline.share(size / (size + sum(sizes.values()) or 1)))
-        self.modes[model.training, False, torch.is_autocast_enabled("cuda")] = _kernels_in(usual)
+        self.modes[model.training, False, torch.is_autocast_enabled(backend.DEVICE_TYPE)] = _kernels_in(usual)
         saved_us = sum(it.saved_us() for it in usual)
         if saved_us <= (_DIRECT_ENTRY_US if len(usual) == 1 else _ENTRY_US * len(usual)):
             self.reason = f"the kernels save {saved_us:.0f} µs, which does not pay for entering the graphs"

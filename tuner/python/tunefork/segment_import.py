@@ -69,8 +69,9 @@ def _lower(
 ) -> tuple[_RowMajor, tracing.Trace, Lowered]:
     try:
         model = _RowMajor(segment, tensors)
-        trace = tracing.trace_module(STEM, model, model.examples, sampler)
-        return model, trace, lower(trace, STEM)
+        with torch.autocast(segment.graph.device.type, enabled=False):
+            trace = tracing.trace_module(STEM, model, model.examples, sampler)
+            return model, trace, lower(trace, STEM)
     except Exception as error:
         refusal = explain(error, STEM)
         # The place is in generated code.

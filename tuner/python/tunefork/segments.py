@@ -97,13 +97,20 @@ def _is_operator(node: Node, result: Any) -> bool:
     )
 
 
+def _is_cast(operand: Node, kind: torch.dtype | None) -> bool:
+    given = getattr(operand.meta["val"], "dtype", None)
+    return kind not in (None, given) and given in (torch.float32, torch.float16, torch.bfloat16)
+
+
 class FixedGraph:
     """A graph at the sizes of one call, with its arithmetic on sizes worked out. Each node's `meta` gains `val`, its
-    result without memory, and `grad`, whether gradients are on for it."""
+    result without memory, `grad`, whether gradients are on for it, and `cast`, the type that autocast gives its
+    operands."""
 
     def __init__(self, module: GraphModule, arguments: Sequence[Any], device: torch.device) -> None:
         self.module, self.device, self.grad = module, device, torch.is_grad_enabled()
         self._graph = Graph()
+        self._autocast = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else None
         # The arguments of the `sdpa_kernel` that is in force.
         self._attention: tuple[Any, ...] | None = None
         self.sources: list[Node] = []
@@ -127,8 +134,8 @@ class FixedGraph:
         given: dict[Node, Any] = {}
         for old in self.module.graph.nodes:
             name = name_of(old) if old.op == "call_function" else ""
-            # Autocast is off already.
-            if name in ("_log_api_usage_once", "_exit_autocast") or (name == "_enter_autocast" and not old.args[2]):
+            changes_nothing = name == "_enter_autocast" and not old.args[2] and not self._autocast
+            if name in ("_log_api_usage_once", "_exit_autocast") or changes_nothing:
                 continue
             if name == "_set_grad_enabled" and (self.grad or not old.args[0]):
                 torch.set_grad_enabled(old.args[0])
@@ -164,12 +171,29 @@ class FixedGraph:
             return result
         node = self._graph.node_copy(old, given.get)
         node.meta = {"val": result, "grad": torch.is_grad_enabled(), "stack_trace": old.meta.get("stack_trace")}
-        node.meta |= {"layouts": [*map(layout, _tensors(result))], "attention": attention}
+        node.meta |= {"layouts": [*map(layout, _tensors(result))], "attention": attention, "cast": None}
         (self.sources if is_source else self.operators).append(node)
         operands = [it.meta["val"] for it in node.all_input_nodes]
         if not is_source and (refusal := _refusal(node, result, operands, self.device)):
             self.refusals[node] = refusal
+        elif not is_source and self._autocast:
+            with mode, torch.autocast(self.device.type, enabled=False):
+                self._find_cast(node)
         return result if is_known else node
+
+    def _find_cast(self, node: Node) -> None:
+        """Autocast gives an operator's operands its own type, or float32, or leaves them. The results show which."""
+        for kind in (None, self._autocast, torch.float32):
+            values = {
+                it: it.meta["val"].to(kind) if _is_cast(it, kind) else it.meta["val"] for it in node.all_input_nodes
+            }
+            run = getattr(torch.fx.Interpreter(self.module), node.op)
+            with contextlib.suppress(RuntimeError, ValueError):
+                results = _tensors(run(node.target, *map_arg((node.args, node.kwargs), values.get)))
+                if [it.dtype for it in results] == [it.dtype for it in node.meta["layouts"]]:
+                    node.meta["cast"] = kind
+                    return
+        self.refusals[node] = "autocast gives its parts several types"
 
     def key(self) -> str:
         # The sources come in the order in which Python met them, which may differ with gradients on.
@@ -248,12 +272,12 @@ class Segment:
         self.key = _key(self.inputs, nodes, self.outputs, graph.weights)
 
     def in_pytorch(self, on_any_device: bool = False) -> Callable[..., tuple[torch.Tensor, ...]]:
-        """`on_any_device` leaves out the model's choice of kernels for attention."""
+        """It needs no autocast. `on_any_device` leaves out the model's choice of kernels for attention."""
         writer = _Writer(self.graph.grad)
         for i, node in enumerate(self.inputs):
             writer.values[node] = writer.graph.placeholder(f"input_{i}")
         for node in self.nodes:
-            writer.copy(node, on_any_device)
+            writer.copy(node, on_any_device, node.meta["cast"])
         return writer.finish(self.graph.module, tuple(self.outputs))
 
 
@@ -288,9 +312,11 @@ class _Writer:
                 self.graph.call_function(torch._C._set_grad_enabled, (False,))
         self.grad_now = grad
 
-    def copy(self, node: Node, on_any_device: bool = False) -> None:
+    def copy(self, node: Node, on_any_device: bool = False, cast: torch.dtype | None = None) -> None:
         self.switch(node.meta["grad"] if node.op.startswith("call") else self.grad)
-        self.values[node] = self.graph.node_copy(node, self.value)
+        operands = {it: self.value(it) for it in node.all_input_nodes}
+        operands |= {it: self.graph.call_method("to", (operands[it], cast)) for it in operands if _is_cast(it, cast)}
+        self.values[node] = self.graph.node_copy(node, operands.__getitem__)
         if node.meta["attention"] and not on_any_device:
             self.values[node].target = _under_choice(node.target, node.meta["attention"])
 
