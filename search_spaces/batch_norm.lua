@@ -27,28 +27,7 @@ local function hint(block, vector, items, fold, streaming)
   }
 end
 
-return task {
-  name = "batch_norm",
-  description = "ReLU(BN(x)) in NCHW, with running statistics",
-  shapes = {
-    small = { n = 10, c = 1920, h = 7, w = 7 },
-    large = { n = 64, c = 64, h = 112, w = 112 },
-  },
-  shape_defaults = { relu = 1 },
-
-  tensors = function(s)
-    return statistics.declare({ x = input("f32", s.n, s.c, s.h, s.w), y = output("f32", s.n, s.c, s.h, s.w) }, s.c)
-  end,
-  reference = function(t, s)
-    local normalised = statistics.normalise(t)
-    return { y = s.relu ~= 0 and ref.relu(normalised) or normalised }
-  end,
-  input_sets = function()
-    -- The statistics fit x, so the result is a small difference of large numbers.
-    return { fitted_far_mean = { x = normal(1000, 1), mean = normal(1000, 0.2) } }
-  end,
-  work = function(_, s) return { bytes = 8 * element_count(s) + 16 * s.c, flops = 2 * element_count(s) } end,
-
+local main = {
   params = {
     block = { 64, 128, 256, 512, 1024 },
     vector = { 1, 2, 4 },
@@ -76,7 +55,6 @@ return task {
     end,
   },
   default = { block = 256, vector = 4, items = 2, fold = "block", streaming = "none", waves = 0, fixed_sizes = false },
-  general = {},
   hints = function(s, device)
     if 8 * element_count(s) < device.l2_bytes then
       -- All of the data should be requested at once.
@@ -112,4 +90,30 @@ return task {
       args = { t.x, t.gamma, t.beta, t.mean, t.variance, t.y, i64(count), i64(plane), s.c, statistics.EPSILON, s.relu },
     }
   end,
+}
+
+return task {
+  name = "batch_norm",
+  description = "ReLU(BN(x)) in NCHW, with running statistics",
+  shapes = {
+    small = { n = 10, c = 1920, h = 7, w = 7 },
+    large = { n = 64, c = 64, h = 112, w = 112 },
+  },
+  shape_defaults = { relu = 1 },
+
+  tensors = function(s)
+    return statistics.declare({ x = input("f32", s.n, s.c, s.h, s.w), y = output("f32", s.n, s.c, s.h, s.w) }, s.c)
+  end,
+  reference = function(t, s)
+    local normalised = statistics.normalise(t)
+    return { y = s.relu ~= 0 and ref.relu(normalised) or normalised }
+  end,
+  input_sets = function()
+    -- The statistics fit x, so the result is a small difference of large numbers.
+    return { fitted_far_mean = { x = normal(1000, 1), mean = normal(1000, 0.2) } }
+  end,
+  work = function(_, s) return { bytes = 8 * element_count(s) + 16 * s.c, flops = 2 * element_count(s) } end,
+  families = { auto = auto, main = main },
+  default_family = "main",
+  general = {},
 }

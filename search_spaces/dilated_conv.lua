@@ -18,6 +18,7 @@ local function least_work(_, s)
 end
 
 local families = tensor_core_families(least_work)
+families.auto = auto
 
 -- fp32 multiply-adds, for any GPU.
 families.simt = {

@@ -1,6 +1,6 @@
 -- y = x + GELU(logsumexp(mean_j(x W^T + bias - subtract))): one scalar a row, added to the row.
 -- The GEMM families form the whole product. The mean commutes with it, so `collapsed` sums the weight's columns first
--- and needs no product at all.
+-- and needs no product at all. So does `auto`, whose name here says so.
 local gemm = require "gemm.product"
 
 ---@param s Values
@@ -167,6 +167,7 @@ return task {
   end,
   families = {
     collapsed = collapsed,
+    collapsed_auto = auto,
     hopper = require("gemm.hopper")(product),
     mma = require("gemm.mma")(product),
     simt = require("gemm.simt").family(product),

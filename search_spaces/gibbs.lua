@@ -176,7 +176,7 @@ return task {
   work = function(_, s)
     return { bytes = 4 * s.dim * (3 * s.chains + s.dim + 1), flops = 2 * s.chains * s.dim * s.dim }
   end,
-  families = { looped = looped, unrolled = unrolled },
+  families = { auto = auto, looped = looped, unrolled = unrolled },
   default_family = "looped",
   general = { family = "looped" },
 }

@@ -62,6 +62,7 @@ local function with_weights(list, t, tensors)
 end
 
 local families = tiles.fused()
+families.auto = auto
 
 families.staged = {
   params = { dense_layers = { "fused", "apart" } },

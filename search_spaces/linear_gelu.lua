@@ -53,6 +53,7 @@ return task {
     }
   end,
   families = {
+    auto = auto,
     hopper = require("gemm.hopper")(product),
     mma = require("gemm.mma")(product),
     simt = require("gemm.simt").family(product),

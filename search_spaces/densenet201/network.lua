@@ -149,6 +149,7 @@ return function(depths, fields, image_size)
   return task(parts.merge(fields, {
     tensors = function(s) return declare(blocks, image_size, s) end,
     reference = function(t) return { y = apply(blocks, t) } end,
-    families = { staged = staged },
+    families = { auto = auto, staged = staged },
+    default_family = "staged",
   }))
 end

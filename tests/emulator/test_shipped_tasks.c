@@ -1,4 +1,4 @@
-/* Every family of every shipped task and of its stages is validated, at tiny and odd shapes. */
+/* Every hand-written family of every shipped task and of its stages is validated, at tiny and odd shapes. */
 #include "base/install.h"
 #include "emulated.h"
 
@@ -14,6 +14,7 @@ static const struct {
     {"gemm_gelu", "sm_80", "--budget 3 --shape m=37,k=83,n=67"},
     {"gemm_gelu", "sm_90", "--budget 1 --family hopper --shape m=37,k=132,n=67"},
     {"gibbs", "sm_80", "--budget 2 --shape chains=131,dim=13"},
+    {"gibbs", "sm_80", "--budget 1 --family auto --shape chains=5,dim=128"},
     {"lenet5", "sm_80", "--budget 24 --shape batch=9,classes=7"},
     {"linear_gelu", "sm_75", "--budget 2 --precision fp16 --shape m=71,k=83,n=37"},
     {"linear_gelu", "sm_90", "--budget 1 --family hopper --precision tf32 --shape m=71,k=132,n=37"},
@@ -32,7 +33,9 @@ static bool has_passed(const cJSON *trials, const char *stage, const char *famil
 static void expect_families(Tuned *tuned, const cJSON *dry_run) {
     const char *stage = json_string(dry_run, "stage", "main");
     for (const cJSON *family = test_json_at(dry_run, "families")->child; family; family = family->next)
-        expect(tuned, has_passed(tuned->trials, stage, json_string(family, "name", "")),
+        expect(tuned,
+               text_ends_with(json_string(family, "name", ""), "auto") ||
+                   has_passed(tuned->trials, stage, json_string(family, "name", "")),
                "no variant of the family %s.%s passed; give it a run here", stage, json_string(family, "name", ""));
 }
 

@@ -6,6 +6,8 @@ enum { SHAPE_COUNT = 3, CLASS_COUNT = 3 };
 static void check_odd(const char *task, const char *primes, const char *ones, const char *tails) {
     check_shipped(task, test_format("--precision all --budget 8 --shape %s --shape %s --shape %s", primes, ones, tails),
                   (size_t)SHAPE_COUNT * CLASS_COUNT);
+    check_shipped(task, test_format("--family auto --budget 1 --shape %s --shape %s --shape %s", primes, ones, tails),
+                  SHAPE_COUNT);
 }
 
 DEFINE_TEST(batch_norm) {

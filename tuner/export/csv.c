@@ -83,7 +83,7 @@ static void add_row(Sheet *sheet, const cJSON *trial) {
 }
 
 bool export_csv(const ExportRequest *request, Text *output, Error *error) {
-    Sheet sheet = {.leading_count = COUNT_OF(leading) - (request->space->stage_count ? 0 : 1),
+    Sheet sheet = {.leading_count = COUNT_OF(leading) - (space_has_stages(request->space) ? 0 : 1),
                    .trailing_count = COUNT_OF(trailing) - (request->objective == OBJECTIVE_ENERGY ? 0 : 2),
                    .output = output};
     SCOPED(json_free) cJSON *trials = cJSON_CreateArray();

@@ -56,6 +56,11 @@ static bool is_allowed(const Space *space, const ResultEntry *entry) {
     return family < 0 || !space->excluded[family];
 }
 
+static bool is_generated(const Space *space, const ResultEntry *entry) {
+    int family = space_find_family(space, entry->family);
+    return family >= 0 && space->families[family].is_generated;
+}
+
 static const ResultEntry *best_allowed(const Space *space, const Result *result) {
     const ResultEntry *best = NULL;
     if (is_allowed(space, result->winner))
@@ -75,6 +80,9 @@ static const char *find_objection(ExportSet *set, const Choice *choice, const Re
     if (!result_entry_stands(choice->entry))
         return arena_format(&set->arena, "failed a later check: %s; mend the kernel and tune again",
                             choice->entry->trial.detail);
+    if (choice->entry != result->winner && !choice->entry->vetted && is_generated(set->request->space, choice->entry))
+        return arena_format(&set->arena, "is not %s, which was therefore not vetted; run: %s --family auto",
+                            choice->entry->family, export_set_command(set, choice));
     return NULL;
 }
 

@@ -108,8 +108,9 @@ local VARIANCE = 5 -- of a batch norm's inputs
 
 ---What each node's values should be like, for `root` to be finite and of a moderate size.
 ---@param root Node
----@return table<Node, { is_positive: boolean?, terms: integer, positions: integer? }> `terms` is the length of the sums
----of a product whose second operand it is, and `positions` the size of a dimension that it indexes
+---@return table<Node, { is_positive: boolean?, terms: integer, positions: integer?, unknowns: integer? }> `terms` is
+---the length of the sums of a product whose second operand it is, `positions` the size of a dimension that it indexes,
+---and `unknowns` the order of a triangular system whose matrix it makes
 function traits.needs(root)
   local order, needs = graph.order { root }, {}
   for _, node in ipairs(order) do needs[node] = { terms = 1 } end
@@ -120,6 +121,7 @@ function traits.needs(root)
       local need = needs[input]
       need.is_positive = need.is_positive or position == positive or
         own.is_positive and node.attributes.formula ~= "exp"
+      need.unknowns = node.op == "solve" and position == 1 and traits.terms(node) or need.unknowns or own.unknowns
       if #node.inputs == 1 or node.op == "concat" then
         need.terms, need.positions = math.max(need.terms, own.terms), need.positions or own.positions
       elseif position == 2 and (node.op == "gather" or node.op:find("^scatter")) then

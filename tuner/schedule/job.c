@@ -43,7 +43,8 @@ static void report_progress(void *context) {
     const Instance *instance = job->testbed.instance;
     const TuningObserver *observer = &job->run->settings->observer;
     double now_s = clock_now_s(), left_s = job->frame.deadline_s - now_s;
-    size_t outcome_counts[OUTCOME_COUNT] = {0}, planned = job->network ? job->network->budget : job->planned;
+    size_t outcome_counts[OUTCOME_COUNT] = {0};
+    size_t planned = job->network && job->network->evaluator ? job->network->budget : job->planned;
     size_t trials = job->network ? parts_count_trials(&job->network->sketches.parts, outcome_counts)
                                  : trial_index_total((const TrialIndex *const[]){&job->trials}, 1, outcome_counts);
     if (job->totals.new_trials && planned != SIZE_MAX)
@@ -77,9 +78,12 @@ static void guide_search(Job *job) {
     const Instance *instance = job->testbed.instance;
     double allowed = 0;
     for (size_t i = 0; i < instance->space->family_count; i++)
-        allowed += domain_size(instance->domains[i]).allowed;
+        if (space_is_challenger(instance->space, i))
+            search_leave_out(job->search, i);
+        else
+            allowed += domain_size(instance->domains[i]).allowed;
     job->planned = allowed < (double)settings->budget ? (size_t)allowed : settings->budget;
-    bool goes_on = instance->space->stage_count || search_trial_count(job->search) < job->planned;
+    bool goes_on = space_has_stages(instance->space) || search_trial_count(job->search) < job->planned;
     /* Before the journals, since the search keeps the origins that it hears of first; theirs count up from 0. */
     for (size_t i = 0; goes_on && i < settings->warm_start_table_count; i++)
         warm_start_prime(job->search, &settings->warm_start_tables[i], instance->space->families,
@@ -111,12 +115,13 @@ static bool find_last_result(Job *job, Error *error) {
 static bool prepare_search(Job *job, Error *error) {
     const TuningSettings *settings = job->run->settings;
     Instance *instance = job->testbed.instance;
-    job->search = search_create(&(SearchSetup){.strategy = settings->strategy,
-                                               .domains = instance->domains,
-                                               .domain_count = instance->space->family_count,
-                                               .seed = settings->seed,
-                                               .budget = instance->space->stage_count ? SIZE_MAX : settings->budget},
-                                error);
+    job->search =
+        search_create(&(SearchSetup){.strategy = settings->strategy,
+                                     .domains = instance->domains,
+                                     .domain_count = instance->space->family_count,
+                                     .seed = settings->seed,
+                                     .budget = space_has_stages(instance->space) ? SIZE_MAX : settings->budget},
+                      error);
     TuningRun *run = job->run;
     job->resume = (ResumeSettings){&run->store, settings->compile_timeout_s, &run->allowances, &job->frame};
     if (!job->search || !find_last_result(job, error) || !binary_key_of_reference(&run->store, &job->testbed, error))
@@ -235,7 +240,7 @@ bool job_run_within(TuningRun *run, const Workload *workload, JobTimes times, si
                .end_s = times.finals_until_s};
     job.frame = (SearchFrame){times.search_until_s, report_progress, &job, &job.totals};
     /* A network is split by its stages, which every shard needs all of. */
-    Shard shard = run->space->stage_count ? WHOLE_SPACE : settings->shard;
+    Shard shard = space_has_stages(run->space) ? WHOLE_SPACE : settings->shard;
     Instance *instance =
         instance_open(run->space, &workload->shape, workload->precision, &run->clients[0].device, shard, error);
     if (!instance)

@@ -29,8 +29,14 @@ static Member *list_members(Space *space, size_t *count) {
     return members;
 }
 
+/* A script may give `auto` another name. */
 static bool is_called(const Member *member, const char *const *names, size_t count) {
-    return text_find(member->family->name, names, count) >= 0 || text_find(member->full_name, names, count) >= 0;
+    return text_find(member->family->name, names, count) >= 0 || text_find(member->full_name, names, count) >= 0 ||
+           (member->family->is_generated && !member->owner->is_stage && text_find("auto", names, count) >= 0);
+}
+
+static bool is_hand_written(const Member *member) {
+    return !member->owner->is_template && !member->family->is_generated;
 }
 
 static bool check_family(const Space *space, const Member *members, size_t count, const char *name, Error *error) {
@@ -51,10 +57,12 @@ bool space_select_families(Space *space, const char *const *names, size_t count,
     for (size_t i = 0; i < count; i++)
         if (!check_family(space, members, member_count, names[i], error))
             return false;
+    int challenger = space_find_challenger(space);
     for (size_t i = 0; i < member_count; i++)
         for (size_t j = 0; j < member_count; j++)
-            *members[i].excluded |= members[j].owner == members[i].owner && is_called(&members[j], names, count) &&
-                                    !is_called(&members[i], names, count);
+            *members[i].excluded |=
+                (members[j].owner == members[i].owner || ((int)i == challenger && is_hand_written(&members[j]))) &&
+                is_called(&members[j], names, count) && !is_called(&members[i], names, count);
     return true;
 }
 
@@ -110,6 +118,19 @@ static bool any_lists(const Member *members, size_t count, const char *word) {
     return false;
 }
 
+/* Whoever sets a parameter of the script's own kernels means those, whatever names a challenger's templates use. */
+static void spare_challenger(Space *space, Member *members, size_t count) {
+    int challenger = space_find_challenger(space);
+    bool is_own = false;
+    for (size_t i = 0; challenger >= 0 && i < count; i++)
+        is_own |= members[i].named && is_hand_written(&members[i]);
+    if (!is_own)
+        return;
+    space->excluded[challenger] = true;
+    for (size_t i = 0; i < count; i++)
+        members[i].named = is_hand_written(&members[i]) ? members[i].named : NULL;
+}
+
 bool space_set_values(Space *space, const char *setting, Error *error) {
     Arena *arena = &space->arena;
     const char *equals = strchr(setting, '=');
@@ -119,6 +140,7 @@ bool space_set_values(Space *space, const char *setting, Error *error) {
     Member *members = list_members(space, &count);
     if (!find_parameters(members, count, arena_slice(arena, setting, (size_t)(equals - setting)), arena, error))
         return false;
+    spare_challenger(space, members, count);
     char **words = text_split(arena, equals + 1, ',', &word_count);
     Parameter *narrowed = arena_new(arena, count, sizeof *narrowed);
     for (size_t i = 0; i < count; i++) {

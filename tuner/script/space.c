@@ -166,6 +166,25 @@ bool space_is_generated(const Space *space) {
     return true;
 }
 
+bool space_is_challenger(const Space *space, size_t family) {
+    return space->stage_count && space->families[family].is_generated && space->default_family >= 0 &&
+           !space->families[space->default_family].is_generated && !space_is_generated(space);
+}
+
+int space_find_challenger(const Space *space) {
+    for (size_t i = 0; i < space->family_count; i++)
+        if (space_is_challenger(space, i))
+            return (int)i;
+    return -1;
+}
+
+bool space_has_stages(const Space *space) {
+    for (size_t i = 0; i < space->stage_count; i++)
+        if (!space->stages[i].is_template || space_find_challenger(space) < 0)
+            return true;
+    return false;
+}
+
 bool space_use_weights(Space *space, const char *path, Error *error) {
     space->weights = path_resolve(&space->arena, path);
     /* An index's shards lie beside it even where it is a link, as in Hugging Face's cache. */

@@ -115,7 +115,7 @@ bool trace_holds(const TraceConditions *conditions, int64_t size) {
 
 bool trace_check_range(Instance *instance, Error *error) {
     bool is_followed = !instance->start_count;
-    if (instance->space->stage_count)
+    if (space_has_stages(instance->space))
         return error_set(error, STATUS_BAD_INPUT,
                          "--shape %s: a task with stages or the family `auto` is tuned at single shapes; give a "
                          "--shape for each",

@@ -85,6 +85,10 @@ size_t search_trial_count(const Search *search) {
     return search->trial_count;
 }
 
+void search_leave_out(Search *search, size_t family) {
+    search->families[family].used_up = true;
+}
+
 void search_suggest(Search *search, const Config *config) {
     if (config->family < search->family_count)
         ARRAY_PUSH(search->suggestions, search->suggestion_count, search->suggestion_capacity, *config);
@@ -154,8 +158,9 @@ static bool ask(const Search *search, FamilySearch *family, Config *config) {
 static FamilySearch *choose(Search *search, Config *config) {
     while (search->suggestions_taken < search->suggestion_count) {
         *config = search->suggestions[search->suggestions_taken++];
-        if (subspace_is_open(&search->families[config->family].subspace, config))
-            return &search->families[config->family];
+        FamilySearch *family = &search->families[config->family];
+        if (!family->used_up && subspace_is_open(&family->subspace, config))
+            return family;
     }
     for (FamilySearch *family = next_family(search); family; family = next_family(search)) {
         if (ask(search, family, config))

@@ -23,6 +23,8 @@ Search *search_create(const SearchSetup *setup, Error *error);
 void search_free(Search *search);
 const char *search_strategy(const Search *search);
 
+/* Nothing of that family is proposed from now on. */
+void search_leave_out(Search *search, size_t family);
 /* Has `config` proposed ahead of the strategy's own choices, in the order suggested. */
 void search_suggest(Search *search, const Config *config);
 /* Warm start: a cost from a related problem. It guides the search but is no trial, and costs compare only within one

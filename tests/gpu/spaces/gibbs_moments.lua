@@ -41,7 +41,9 @@ end
 
 local families, sweeps = {}, {}
 for _, shipped in ipairs(gibbs.families) do
-  families[shipped.name], sweeps[shipped.name] = redeclared(shipped), shipped.plan
+  if not shipped.is_generated then
+    families[shipped.name], sweeps[shipped.name] = redeclared(shipped), shipped.plan
+  end
 end
 
 families.control = {

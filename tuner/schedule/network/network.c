@@ -7,12 +7,14 @@
 #include "schedule/interrupt.h"
 #include "schedule/network/assembly.h"
 #include "schedule/network/capture.h"
+#include "schedule/network/challenger.h"
 #include "schedule/network/network_finals.h"
 #include "schedule/network/network_proposals.h"
 #include "schedule/network/precompile.h"
 #include "schedule/network/region_cache.h"
 #include "schedule/network/stage_search.h"
 #include "schedule/network/transfer.h"
+#include "schedule/task_search.h"
 
 /* The parts of the budget, or of the time, after which rounds end. With no limit, each further round doubles. */
 static const double ROUND_ENDS[] = {0.1, 0.3, 0.6, 1};
@@ -32,8 +34,6 @@ static const double RESERVE_A_STEP_S = 0.15, RESERVE_PART = 0.2;
 static const double BASELINES_A_STEP_S = 0.02;
 /* Kept back for vetting the best network, for each of its problems. */
 static const double VETTING_A_PROBLEM_S = 3, VETTING_PART = 0.5;
-/* The default budget of `auto` is so many trials times the root of its regions. Most searches settle before. */
-static const double GENERATED_BUDGET = 96;
 /* A checkpoint meets every stress set, which may cost more than a search of `auto` that has lasted less than this. */
 static const double UNSAVED_S = 30;
 /* With more launches in its reference, a graph's regions have work for the GPU before the task's own is compiled. */
@@ -44,12 +44,14 @@ Network *network_create(const NetworkSetup *setup) {
     Network *network = memory_new(1, sizeof *network);
     network->setup = *setup;
     network->whole = (Part){.testbed = setup->testbed, .trials = setup->trials, .search = setup->search};
-    network->priority.shard = tuning->shard;
+    const Space *space = setup->testbed->instance->space;
+    network->priority.shard = space_has_stages(space) ? tuning->shard : WHOLE_SPACE;
     bool is_exhaustive = tuning->strategy && text_equal(tuning->strategy, "exhaustive");
     network->priority.early_stop = tuning->budget_is_default                      ? STOP_AT_FLOOR_OR_PLATEAU
                                    : tuning->budget == SIZE_MAX && !is_exhaustive ? STOP_AT_FLOOR
                                                                                   : STOP_NEVER;
-    network->checkpoints_from_s = clock_now_s() + (space_is_generated(setup->testbed->instance->space) ? UNSAVED_S : 0);
+    network->checkpoints_from_s =
+        space_has_stages(space) ? clock_now_s() + (space_is_generated(space) ? UNSAVED_S : 0) : INFINITY;
     network->budget = tuning->budget;
     network->sketches = sketches_make(&network->whole, tuning, setup->resume);
     return network;
@@ -61,6 +63,7 @@ void network_free(Network *network) {
     compiler_forget_anticipated(network->setup.testbed->workers->compiler, false);
     capture_close(&network->sketches);
     sketches_free(&network->sketches);
+    build_release(&network->challenge);
     cJSON_Delete(network->untuned);
     free((void *)network->indexes);
     free(network);
@@ -81,7 +84,7 @@ static bool find_usual_budget(const Network *network, size_t *budget, size_t *fi
     }
     *budget = TUNING_DEFAULT_BUDGET * (size_t)ceil(sqrt(1 + (double)problems.count));
     if (space_is_generated(instance->space))
-        *budget = problems.count + (size_t)(GENERATED_BUDGET * sqrt(fmax(1, (double)problems.count)));
+        *budget = network_generated_budget(problems.count);
     return planned;
 }
 
@@ -202,7 +205,8 @@ static bool search_parts(Network *network, const SearchFrame *frame, size_t usua
     bool had_one = trial_index_best_cost(network->setup.trials) > 0 && network->setup.finals->last_result;
     bool healthy = network_find_first(network, error) &&
                    (had_one || is_finished(network) || store_first(network, error)) &&
-                   network_level_starts(network, error) && run_rounds(network, usual_budget, error);
+                   network_level_starts(network, error) && challenger_try(network, error) &&
+                   run_rounds(network, usual_budget, error);
     evaluator_free(network->evaluator);
     network->evaluator = NULL;
     const Testbed *task = network->setup.testbed;
@@ -223,10 +227,23 @@ static bool prepare_baselines(Network *network, Error *error) {
 /* The deeper assembly takes about twice as long, and the finals need their part of what is left. */
 static bool settle(Network *network, double until_s, Error *error) {
     size_t depth = can_afford_assembly(network, (until_s - clock_now_s()) / 4) ? LAST_DEPTH : DEPTH;
+    bool vets_regions = space_find_challenger(network->setup.testbed->instance->space) < 0;
     return network_is_vetted(network) ||
-           ((interrupt_requested() || precompile_vetting(&network->sketches.parts, error)) &&
+           ((interrupt_requested() || !vets_regions || precompile_vetting(&network->sketches.parts, error)) &&
             (network_is_assembled(network) || assemble(network, depth, error)) && prepare_baselines(network, error) &&
             network_vet_best(network, error));
+}
+
+/* A task's own search is quickest with the GPU to itself, while idle cores compile for the challenger. A budget or a
+ * time that the user gives is shared with that instead. */
+static bool search_unstaged(Network *network, const SearchFrame *frame, Error *error) {
+    Part *whole = &network->whole;
+    const Plan *challenge = &network->challenge.plan;
+    if (challenge->call_count && !network->setup.tuning->budget_is_default)
+        return true;
+    return (!challenge->call_count || (precompile_starts(whole->testbed, whole->trials, LEVEL_STARTS, error) &&
+                                       precompile_sketch(whole->testbed, challenge, error))) &&
+           task_search_run(whole, frame, error);
 }
 
 bool network_search(Network *network, const SearchFrame *frame, Error *error) {
@@ -239,14 +256,20 @@ bool network_search(Network *network, const SearchFrame *frame, Error *error) {
     size_t usual_budget = 0, problem_count = 0;
     if (!find_usual_budget(network, &usual_budget, &problem_count, error) || !resume(network, error))
         return false;
-    double left_s = fmax(frame->deadline_s - clock_now_s(), 0);
+    const Space *space = network->setup.testbed->instance->space;
+    bool has_stages = space_has_stages(space);
+    double left_s = has_stages ? fmax(frame->deadline_s - clock_now_s(), 0) : 0;
     double vetting_s = fmin(VETTING_A_PROBLEM_S * (double)problem_count, VETTING_PART * left_s);
     network->deadline_s = frame->deadline_s - vetting_s -
                           fmin(RESERVE_A_STEP_S * (double)problem->reference.step_count, RESERVE_PART * left_s);
-    network->setup.testbed->sanitizing_end_s = network->deadline_s + vetting_s;
+    network->setup.testbed->sanitizing_end_s = has_stages ? network->deadline_s + vetting_s : 0;
     if (network->setup.tuning->budget_is_default)
         network->budget = usual_budget;
-    const Space *space = network->setup.testbed->instance->space;
+    challenger_plan(network);
+    if (!has_stages && !search_unstaged(network, frame, error))
+        return false;
+    if (!has_stages && !network->challenge.plan.call_count)
+        return network_brief_finals(network, error);
     network->wants_head_start = network->setup.tuning->budget_is_default && space_is_generated(space) &&
                                 problem->reference.step_count <= HEAD_START_STEPS;
     bool healthy = true;

@@ -14,8 +14,6 @@
 enum { PILOT_BATCH = 8, FOLLOWER_BATCH = 4 };
 /* A problem none of whose first so many variants works is taken to have none. */
 enum { HOPELESS_TRIALS = 32 };
-/* This many of the task's default and hints are tried before any stage is tuned, so that they start level. */
-enum { LEVEL_STARTS = 8 };
 
 static bool has_valid_whole(const Network *network) {
     return trial_index_best_cost(network->whole.trials) > 0;

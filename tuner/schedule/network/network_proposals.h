@@ -4,6 +4,9 @@
 
 #include "schedule/network/network_state.h"
 
+/* This many of the task's default and hints are tried before any stage is tuned, so that they start level. */
+enum { LEVEL_STARTS = 8 };
+
 /* Proposes and measures until there are `limit` trials, until `until_s`, or until no part has a claim. Proposals run on
  * up to `ceiling`, so that no core waits for the slowest compile; those stay in flight. */
 bool network_explore(Network *network, size_t limit, size_t ceiling, double until_s, Error *error);

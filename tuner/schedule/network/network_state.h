@@ -2,6 +2,8 @@
 #ifndef TUNEFORK_SCHEDULE_NETWORK_NETWORK_STATE_H
 #define TUNEFORK_SCHEDULE_NETWORK_NETWORK_STATE_H
 
+#include <math.h>
+
 #include "schedule/evaluator.h"
 #include "schedule/finals/finals.h"
 #include "schedule/network/priority.h"
@@ -33,6 +35,8 @@ typedef struct {
     double assembly_s, assembled_at_s;
     bool wants_head_start; /* see network_proposals.c */
     Sanitizer early_sanitizer;
+    Config challenger;
+    Build challenge; /* the challenger's outline, until it becomes a sketch; it has no calls if there is none */
     FinalsStages stages;
     const TrialIndex **indexes;
     cJSON *untuned;
@@ -40,6 +44,11 @@ typedef struct {
 
 static inline size_t network_trials(const Network *network) {
     return parts_count_trials(&network->sketches.parts, NULL);
+}
+
+/* The default of `auto`. Most searches settle before. */
+static inline size_t network_generated_budget(size_t region_count) {
+    return region_count + (size_t)(96 * sqrt(fmax(1, (double)region_count)));
 }
 
 static inline bool network_is_assembled(const Network *network) {

@@ -10,7 +10,8 @@ static const double PATIENCE = 40;
 static const double TRIALS_A_POWER = 12, HIGHEST_POWER = 8;
 /* For a sketch that has not worked yet, beside one that has. */
 static const double UNPROVEN_CLOSENESS = 0.4;
-static const double CONTENDING = 1.25;
+/* The second is for a challenger in a search whose length the user has chosen. */
+static const double CONTENDING = 1.25, CONTENDING_IN_TIME = 2;
 /* No kernel moves data at much more than nine tenths of the rated speed, so at the first of these multiples of that
  * floor there is nothing to gain, and at the second little. A floor below the third may be beaten from L2. */
 static const double AT_FLOOR = 1.14, NEAR_FLOOR = 1.3, LEAST_FLOOR_NS = 30e3;
@@ -26,6 +27,20 @@ static double leading_cost(const Sketches *sketches) {
     for (size_t i = 0; i < sketches->count; i++)
         least = fmin(least, sketch_estimate(sketches, sketches->list[i]));
     return least;
+}
+
+bool priority_is_outclassed(const Sketches *sketches, const Sketch *sketch, EarlyStop early_stop) {
+    const Part *whole = sketches->parts.list[0];
+    if (!space_is_challenger(whole->testbed->instance->space, sketch->config.family))
+        return false;
+    double leading = leading_cost(sketches), estimate = sketch_estimate(sketches, sketch), traffic_ns = 0;
+    if (estimate <= leading || isinf(estimate))
+        return estimate > leading;
+    for (size_t i = 0; i < sketch->part_count; i++)
+        traffic_ns += (double)sketch->call_counts[i] * sketch->parts[i]->traffic_ns;
+    double span_ns = trial_index_find(whole->trials, &sketch->config)->span_ns;
+    return estimate > (early_stop == STOP_AT_FLOOR_OR_PLATEAU ? CONTENDING : CONTENDING_IN_TIME) * leading ||
+           sketch_cost(sketches, sketch) * traffic_ns / span_ns >= leading;
 }
 
 static double weigh(double leading, double cost, const Part *part) {
@@ -46,7 +61,7 @@ static size_t place_of(const Parts *parts, const Part *part) {
 }
 
 /* For each part, its greatest share in any sketch. The caller frees them. */
-static double *find_shares(const Sketches *sketches) {
+static double *find_shares(const Sketches *sketches, EarlyStop early_stop) {
     const Parts *parts = &sketches->parts;
     const Part *whole = parts->list[0];
     double *shares = memory_new(parts->count, sizeof *shares), leading = leading_cost(sketches);
@@ -55,7 +70,7 @@ static double *find_shares(const Sketches *sketches) {
         shares[0] = fmax(shares[0], TASK_SHARE);
     for (size_t i = 0; i < sketches->count; i++) {
         const Sketch *sketch = sketches->list[i];
-        if (!sketch_is_complete(sketch))
+        if (!sketch_is_complete(sketch) || priority_is_outclassed(sketches, sketch, early_stop))
             continue;
         double estimate = sketch_estimate(sketches, sketch), sum_ns = sketch_best_sum_ns(sketch);
         for (size_t j = 0; j < sketch->part_count; j++) {
@@ -101,7 +116,7 @@ static bool has_settled(const Part *part, double share, EarlyStop early_stop) {
 
 Part *priority_next(const Sketches *sketches, const Priority *priority, double *fraction) {
     const Parts *parts = &sketches->parts;
-    SCOPED(memory_free) double *shares = find_shares(sketches);
+    SCOPED(memory_free) double *shares = find_shares(sketches, priority->early_stop);
     double total = 0, greatest = 0, its_claim = 0;
     for (size_t i = 1; i < parts->count && priority->pilots_only; i++) {
         const Part *pilot = parts->list[i]->pilot;

@@ -21,6 +21,9 @@ typedef struct {
 /* The part with the greatest claim for each trial that it has had, or NULL when none has one. `*fraction` becomes its
  * part of all claims. */
 Part *priority_next(const Sketches *sketches, const Priority *priority, double *fraction);
+/* Whether it is a challenger that tuning cannot make win: it is far behind, or its regions' bytes alone take as long as
+ * the leader. Those regions then have no claim. */
+bool priority_is_outclassed(const Sketches *sketches, const Sketch *sketch, EarlyStop early_stop);
 /* The complete sketches that could be the best of the task or of their family, the likeliest first. Returns how many it
  * stored, at most `capacity`. */
 size_t priority_contenders(const Sketches *sketches, Sketch **list, size_t capacity);

@@ -44,6 +44,9 @@ local function declare_tensors(sub)
     if types.is_integer(leaf.type) then
       local greatest = leaf.type == "bool" and 1 or math.min(need.positions or 100, 100) - 1
       tensor = tensor:promised(distributions.integers(need.is_positive and math.min(1, greatest) or 0, greatest))
+    elseif need.unknowns then
+      -- The inverse of a random triangle grows exponentially with its order, and that of one so near all ones does not.
+      tensor = tensor:promised(distributions.uniform(1, 1 + need.unknowns ^ -0.5))
     else
       tensor = tensor:from(need.is_positive and distributions.uniform(0.25, 0.75):times(1 / need.terms) or
                              distributions.normal(0, need.terms ^ -0.5))
