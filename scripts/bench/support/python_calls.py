@@ -44,9 +44,12 @@ def round_s(call: Call, count: int, waits: bool) -> float:
 
 
 def wall_us(call: Call) -> float:
+    """The GPU then rests as long as it worked. Otherwise one runner's work would lower the clocks of the next."""
     # A round's one wait for the GPU must not count for much.
     count = max(5, round(ROUND_S / round_s(call, 2, True)))
-    return 1e6 * statistics.median(round_s(call, count, True) for _ in range(ROUNDS))
+    spans_s = [round_s(call, count, True) for _ in range(ROUNDS)]
+    time.sleep(count * sum(spans_s))
+    return 1e6 * statistics.median(spans_s)
 
 
 def host_us(call: Call) -> float:
