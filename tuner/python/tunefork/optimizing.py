@@ -104,7 +104,8 @@ class _Optimization:
         return types.FunctionType(code, self.own.__globals__, closure=self.own.__closure__)
 
     def _entries(self) -> list[Any]:
-        return torch._C._dynamo.eval_frame._debug_get_cache_entry_list(self.own.__code__)
+        """An entry loses its code when an object that it guards is freed, such as a part of the example's copy."""
+        return [it for it in torch._C._dynamo.eval_frame._debug_get_cache_entry_list(self.own.__code__) if it.code]
 
     def _entry(self, variables: dict[str, Any], kernels: Kernels, may_shorten: bool) -> Callable[..., Any] | None:
         """Asks torch.compile's guards as it would itself, without the switches that it throws on the way in and out."""
