@@ -1,4 +1,6 @@
 /* When the search of a region ends before its budget does. */
+#include <math.h>
+
 #include "schedule/network/priority.h"
 #include "support/test.h"
 
@@ -6,17 +8,20 @@ typedef struct {
     EarlyStop early_stop;
     double span_us, floor_us;
     size_t since_gain, pending;
-    double other_us;                   /* of a second region, whose search is exhausted */
-    double known_trials, suggested_us; /* of a search nearby, and what its leader takes here */
+    double other_us;               /* of a second region, whose search is exhausted */
+    double start_us, suggested_us; /* what a start of the template takes here, or else the leader of a search nearby */
 } Situation;
 
-static bool goes_on(Situation situation) {
-    Space task = {0}, template = {.is_template = true};
-    Instance instances[] = {{.space = &task}, {.space = &template}};
-    Testbed testbeds[] = {{.instance = &instances[0]}, {.instance = &instances[1], .task = &instances[0]}};
+static double trials_left(Situation situation) {
     Config suggestion = {.family = 1};
-    TrialEntry entry = {
-        {1, 1}, .cost = (float)(1e3 * situation.suggested_us), .outcome = OUTCOME_TIMED, .counts = true};
+    Space task = {0}, template = {.is_template = true};
+    Instance instances[] = {{.space = &task},
+                            {.space = &template, .starts = &suggestion, .start_count = situation.start_us > 0}};
+    Testbed testbeds[] = {{.instance = &instances[0]}, {.instance = &instances[1], .task = &instances[0]}};
+    TrialEntry entry = {{1, 1},
+                        .cost = (float)(1e3 * (situation.start_us + situation.suggested_us)),
+                        .outcome = OUTCOME_TIMED,
+                        .counts = true};
     SCOPED(digest_map_free) DigestMap places = {0};
     digest_map_put(&places, config_digest(&suggestion), 0);
     digest_map_put(&places, entry.binary_key, 0);
@@ -31,41 +36,42 @@ static bool goes_on(Situation situation) {
                    .pending = situation.pending,
                    .traffic_ns = 1e3 * situation.floor_us,
                    .earlier = &suggestion,
-                   .earlier_count = 1,
-                   .known_trials = situation.known_trials,
+                   .earlier_count = situation.suggested_us > 0,
                    .pilot = &region};
     Part other = {&testbeds[1],       &trials,           .variants = &variants[1],
                   .variant_count = 1, .exhausted = true, .pilot = &other};
     Part *parts[] = {&whole, &region, &other};
     Sketch sketch = {.parts = parts + 1, .call_counts = (size_t[]){1, 1}, .part_count = 2};
     Sketches sketches = {.parts = {.list = parts, .count = COUNT_OF(parts)}, .list = (Sketch *[]){&sketch}, .count = 1};
-    return priority_next(&sketches, &(Priority){situation.early_stop, .shard = WHOLE_SPACE}, &(double){0}) == &region;
+    Claim claim = {0};
+    Part *next = priority_next(&sketches, &(Priority){situation.early_stop, .shard = WHOLE_SPACE}, &claim);
+    return next == &region ? claim.most_trials : 0;
 }
 
 DEFINE_TEST(a_region_stops_at_its_floor_unless_it_fits_in_the_cache_or_has_a_budget) {
-    assert_false(goes_on((Situation){STOP_AT_FLOOR, .span_us = 1100, .floor_us = 1000}));
-    assert_true(goes_on((Situation){STOP_AT_FLOOR, .span_us = 1200, .floor_us = 1000, .since_gain = 500}));
-    assert_true(goes_on((Situation){STOP_AT_FLOOR, .span_us = 11, .floor_us = 10}));
-    assert_true(goes_on((Situation){STOP_NEVER, .span_us = 1100, .floor_us = 1000}));
+    assert_true(trials_left((Situation){STOP_AT_FLOOR, .span_us = 1100, .floor_us = 1000}) == 0);
+    assert_true(isinf(trials_left((Situation){STOP_AT_FLOOR, .span_us = 1200, .floor_us = 1000, .since_gain = 500})));
+    assert_true(isinf(trials_left((Situation){STOP_AT_FLOOR, .span_us = 11, .floor_us = 10})));
+    assert_true(isinf(trials_left((Situation){STOP_NEVER, .span_us = 1100, .floor_us = 1000})));
 }
 
 DEFINE_TEST(a_plateau_is_shorter_near_the_floor_and_for_a_small_share) {
     const EarlyStop stop = STOP_AT_FLOOR_OR_PLATEAU;
-    assert_true(goes_on((Situation){stop, .span_us = 2000, .floor_us = 1000, .since_gain = 20}));
-    assert_false(goes_on((Situation){stop, .span_us = 2000, .floor_us = 1000, .since_gain = 20, .pending = 12}));
-    assert_false(goes_on((Situation){stop, .span_us = 1200, .floor_us = 1000, .since_gain = 20}));
-    assert_false(goes_on((Situation){stop, .span_us = 2000, .floor_us = 1000, .since_gain = 20, .other_us = 18000}));
-    assert_true(goes_on((Situation){stop, .span_us = 2, .since_gain = 2, .other_us = 18000}));
+    assert_int_equal(trials_left((Situation){stop, .span_us = 2000, .floor_us = 1000, .since_gain = 10}), 6);
+    assert_int_equal(trials_left((Situation){stop, .span_us = 2000, .since_gain = 10, .pending = 6}), 0);
+    assert_int_equal(trials_left((Situation){stop, .span_us = 1200, .other_us = 18000}), 8);
+    assert_int_equal(trials_left((Situation){stop, .span_us = 1200, .floor_us = 1000, .other_us = 18000}), 4);
+    assert_int_equal(trials_left((Situation){stop, .span_us = 2, .other_us = 18000}), 3);
 }
 
-DEFINE_TEST(trials_nearby_shorten_a_plateau_while_their_leader_is_confirmed) {
+DEFINE_TEST(a_plateau_is_shorter_while_a_start_or_a_suggestion_is_confirmed) {
     const EarlyStop stop = STOP_AT_FLOOR_OR_PLATEAU;
-    assert_false(goes_on((Situation){stop, .span_us = 100, .since_gain = 8, .known_trials = 40, .suggested_us = 101}));
-    assert_true(goes_on((Situation){stop, .span_us = 100, .since_gain = 7, .known_trials = 400, .suggested_us = 101}));
-    assert_true(goes_on((Situation){stop, .span_us = 100, .since_gain = 31, .known_trials = 40, .suggested_us = 105}));
-    assert_true(goes_on((Situation){stop, .span_us = 100, .since_gain = 27, .known_trials = 4, .suggested_us = 100}));
+    assert_int_equal(trials_left((Situation){stop, .span_us = 100, .start_us = 101}), 10);
+    assert_int_equal(trials_left((Situation){stop, .span_us = 100, .suggested_us = 101}), 7);
+    assert_int_equal(trials_left((Situation){stop, .span_us = 100, .start_us = 105}), 16);
+    assert_int_equal(trials_left((Situation){stop, .span_us = 100, .suggested_us = 105}), 16);
 }
 
 RUN_TESTS(TEST(a_region_stops_at_its_floor_unless_it_fits_in_the_cache_or_has_a_budget),
           TEST(a_plateau_is_shorter_near_the_floor_and_for_a_small_share),
-          TEST(trials_nearby_shorten_a_plateau_while_their_leader_is_confirmed))
+          TEST(a_plateau_is_shorter_while_a_start_or_a_suggestion_is_confirmed))

@@ -32,8 +32,7 @@ typedef struct Part {
     size_t dimension_count;
     Config *earlier; /* what earlier runs chose */
     size_t earlier_count, earlier_capacity;
-    double known_trials; /* of a region: the most that any search had whose leader is among those */
-    Config *deferred;    /* what its search proposed in families that were far behind, oldest first */
+    Config *deferred; /* what its search proposed in families that were far behind, oldest first */
     size_t deferred_count, deferred_capacity;
 } Part;
 

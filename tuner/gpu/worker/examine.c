@@ -89,8 +89,11 @@ static bool is_beaten_baseline(const Entry *entry, const Entry *entries, size_t 
     return false;
 }
 
+/* A baseline that is near no variant decides nothing, so a long one needs no more samples than a search takes. */
 static bool is_unsettled(const Entry *entry, const StoppingRule *rule) {
-    return candidate_stands(&entry->candidate) && stopping_next_batch(rule, &entry->candidate.trial.timing) > 0;
+    StoppingRule own = *rule;
+    own.least_samples = entry->is_baseline ? stopping_for_search(0).least_samples : own.least_samples;
+    return candidate_stands(&entry->candidate) && stopping_next_batch(&own, &entry->candidate.trial.timing) > 0;
 }
 
 static bool takes_turn(const Entry *entry, const Entry *entries, size_t count, const StoppingRule *rule) {

@@ -12,6 +12,10 @@
 
 /* Alone, a variant that is further behind its part's best will not make that up in place. */
 static const double WITHIN_REACH = 1.35;
+/* The only region of a task is in place already, so there that just settles what its search could not tell apart. */
+static const double WITHIN_NOISE = 1.03;
+/* Regions with less of the span than this, all together, cannot gain a hundredth of it in place. */
+static const double NEGLIGIBLE_SHARE = 0.05;
 /* Contests spent on finding which variants make a network fail. */
 enum { SPLITS_LIMIT = 10 };
 enum { MOST_TIMES = 32 };
@@ -252,6 +256,21 @@ static Digest digest_picks(const Sketch *sketch, Config **picks, size_t count) {
     return digest;
 }
 
+/* How far behind its part's best a variant may be and still be timed in a network that works. */
+static double reach_of(const Sketch *sketch) {
+    if (sketch->parts[0]->testbed->instance->is_whole)
+        return WITHIN_NOISE;
+    double contested_ns = 0;
+    for (size_t i = 0; i < sketch->part_count; i++) {
+        const Part *part = sketch->parts[i];
+        if (!part->testbed->instance->space->is_template)
+            return WITHIN_REACH;
+        if (runner_up(part, 1, WITHIN_REACH) != part->variants)
+            contested_ns += (double)sketch->call_counts[i] * part->variants[0].cost;
+    }
+    return contested_ns < NEGLIGIBLE_SHARE * sketch_best_sum_ns(sketch) ? 1 : WITHIN_REACH;
+}
+
 bool assembly_in_place(Sketches *sketches, Sketch *sketch, size_t depth, Error *error) {
     Assembly assembly = {.sketches = sketches, .sketch = sketch, .fastest_ns = INFINITY};
     assembly.times = arena_new(&assembly.arena, sketch->part_count, sizeof *assembly.times);
@@ -260,8 +279,9 @@ bool assembly_in_place(Sketches *sketches, Sketch *sketch, size_t depth, Error *
     size_t count = 0;
     /* While no network works, any variant is worth a try. */
     bool works = has_accepted(sketches, sketch);
+    double reach = works ? reach_of(sketch) : INFINITY;
     for (size_t rank = 0; rank < depth; rank++)
-        add_picks(sketch, picks, &count, picks_of_rank(sketch, rank, works ? WITHIN_REACH : INFINITY, &assembly.arena));
+        add_picks(sketch, picks, &count, picks_of_rank(sketch, rank, reach, &assembly.arena));
     Digest compared = digest_picks(sketch, picks, count);
     /* With only the leaders to try, there is nothing to combine. */
     bool healthy = !works || count > 1 || !sketch->parts[0]->testbed->instance->space->is_template ||

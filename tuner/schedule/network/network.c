@@ -163,7 +163,7 @@ static bool is_finished(const Network *network) {
     Priority anyone = {.early_stop = network->priority.early_stop, .shard = network->priority.shard};
     return interrupt_requested() || clock_now_s() >= network->deadline_s ||
            network_trials(network) >= network->budget ||
-           (!evaluator_pending(network->evaluator) && !priority_next(&network->sketches, &anyone, &(double){0}));
+           (!evaluator_pending(network->evaluator) && !priority_next(&network->sketches, &anyone, &(Claim){0}));
 }
 
 static bool run_rounds(Network *network, size_t usual_budget, Error *error) {

@@ -209,15 +209,15 @@ bool network_level_starts(Network *network, Error *error) {
 static bool propose_batch(Network *network, size_t allowance, size_t left, bool *any, Error *error) {
     Part *whole = &network->whole;
     size_t charge = network->priority.task_charge;
-    double fraction = 0;
+    Claim claim = {0};
     Priority priority = network->priority;
     priority.task_charge += count_untried(network);
-    Part *part = priority_next(&network->sketches, &priority, &fraction);
+    Part *part = priority_next(&network->sketches, &priority, &claim);
     *any = part != NULL;
     if (!part)
         return true;
-    double most = part->pilot && part->pilot != part ? FOLLOWER_BATCH : PILOT_BATCH;
-    size_t count = (size_t)fmin(fmax(fraction * (double)allowance / 2, 1), fmin(most, (double)left));
+    double most = fmin(part->pilot && part->pilot != part ? FOLLOWER_BATCH : PILOT_BATCH, claim.most_trials);
+    size_t count = (size_t)fmin(fmax(claim.fraction * (double)allowance / 2, 1), fmin(most, (double)left));
     const Sketch *source = part->source;
     for (size_t i = 0; i < count && !part->exhausted && network->priority.task_charge == charge; i++) {
         if (!(part == whole ? propose_for_task(network, error) : propose_for_stage(network, part, error)))
@@ -240,6 +240,7 @@ bool network_explore(Network *network, size_t limit, size_t ceiling, double unti
         bool has_room = evaluator_has_room(network->evaluator);
         healthy = (!has_room ||
                    propose_batch(network, limit > first ? limit - first : 1, ceiling - committed, &any, error)) &&
+                  (any || precompile_leaders(&network->sketches.parts, error)) &&
                   advance(network, !has_room || (!any && evaluator_pending(network->evaluator)), error);
     }
     return healthy && drain(network, until_s, error);

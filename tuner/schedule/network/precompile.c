@@ -11,10 +11,10 @@
 static const double PLANNING_LIMIT_S = 0.3;
 /* Of a stage's starts, which are its families' defaults and its hints. */
 enum { STAGE_STARTS = 4 };
-/* About how many trials a region gets by default, and how many where others like it are known. */
-enum { REGION_TRIALS = 32, KNOWN_REGION_TRIALS = 12 };
-/* The default and the first suggestion often win. Where cores are to spare, they are compiled for vetting at once. */
-enum { LIKELY_WINNERS = 2, FEW_REGIONS = 4 };
+/* About how many trials a region gets by default if its first one is the best. */
+enum { REGION_TRIALS = 11 };
+/* With so few regions there are cores to spare, and whatever leads is compiled for vetting at once. */
+enum { FEW_REGIONS = 4 };
 /* So many of a region's leaders, if they are this close, may each turn out the fastest in place. */
 enum { VETTED_LEADERS = 3 };
 static const double TIED = 1.03;
@@ -83,14 +83,27 @@ bool precompile_regions(const Parts *parts, const Sketch *sketch, size_t budget,
             Part *part = sketch->parts[i];
             Instance *region = part->testbed->instance;
             if (!rank && region->space->is_template) {
-                counts[i] = (size_t)fmin(fmax(REGION_TRIALS - part->known_trials, KNOWN_REGION_TRIALS), each);
+                counts[i] = (size_t)fmin(REGION_TRIALS, each);
                 healthy = stage_search_foresee(parts, part, lists[i], &counts[i], error);
             }
             if (healthy && rank < counts[i])
                 healthy = anticipate_variant(task, region, &lists[i][rank], error) &&
-                          (rank >= LIKELY_WINNERS || sketch->part_count > FEW_REGIONS ||
+                          (rank || sketch->part_count > FEW_REGIONS ||
                            anticipate_disturbed(task, region, &lists[i][rank], error));
         }
+    }
+    return healthy;
+}
+
+bool precompile_leaders(const Parts *parts, Error *error) {
+    const Testbed *task = parts->list[0]->testbed;
+    bool healthy = true;
+    for (size_t i = 1; healthy && i < parts->count && parts->count <= 1 + FEW_REGIONS; i++) {
+        const Part *part = parts->list[i];
+        Instance *region = part->testbed->instance;
+        if (region->space->is_template && part->variant_count &&
+            compiler_first_sight(task->workers->compiler, part->variants[0].binary_key))
+            healthy = anticipate_disturbed(task, region, &part->variants[0].config, error);
     }
     return healthy;
 }

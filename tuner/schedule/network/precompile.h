@@ -13,6 +13,8 @@ bool precompile_sketch(const Testbed *task, const Plan *outline, Error *error);
 bool precompile_regions(const Parts *parts, const Sketch *sketch, size_t budget, Error *error);
 /* The regions' leaders with their blocks and warps delayed. Those compiles must be forgotten before the task closes. */
 bool precompile_vetting(const Parts *parts, Error *error);
+/* The same for a small graph's present leaders, once each, while its last trials compile. */
+bool precompile_leaders(const Parts *parts, Error *error);
 /* Lowers the baselines, which the finals will want. */
 bool precompile_baselines(const Testbed *task, Error *error);
 

@@ -15,11 +15,13 @@ static const double CONTENDING = 1.25, CONTENDING_IN_TIME = 2;
 /* No kernel moves data at much more than nine tenths of the rated speed, so at the first of these multiples of that
  * floor there is nothing to gain, and at the second little. A floor below the third may be beaten from L2. */
 static const double AT_FLOOR = 1.14, NEAR_FLOOR = 1.3, LEAST_FLOOR_NS = 30e3;
-/* Trials without a gain that end the search of a region which takes all the time, and of the smallest. */
+/* Trials without a gain end a region's search: so many times the root of its share, and at least so many. */
 static const double PLATEAU_TRIALS = 32, LEAST_PLATEAU_TRIALS = 3;
-/* A known start that is no further behind the leader is confirmed. The trials of the search that suggested it then
- * stand for all but this part of a plateau. */
-static const double CONFIRMED = 1.02, CONFIRMING_PART = 0.25;
+/* Nearly every gain is a small change to the best before it, so the first of these is enough for any share. The second
+ * is while one of the template's own starts is confirmed, and the third while a suggestion from nearby is. */
+static const double LONGEST_PLATEAU = 16, START_PLATEAU = 10, SUGGESTION_PLATEAU = 7;
+/* It is confirmed if it is no further behind the leader. */
+static const double CONFIRMED = 1.02;
 
 static double leading_cost(const Sketches *sketches) {
     const Part *whole = sketches->parts.list[0];
@@ -94,27 +96,28 @@ static bool leads_among(const Part *part, const Config *configs, size_t count) {
     return false;
 }
 
-/* What searches found nearby is as good as anything here, or no better than the template's own estimates. */
-static bool was_foreseen(const Part *part) {
+static double longest_plateau(const Part *part) {
     const Instance *region = part->testbed->instance;
-    return leads_among(part, part->earlier, part->earlier_count) ||
-           leads_among(part, region->starts, region->start_count);
+    return leads_among(part, part->earlier, part->earlier_count)    ? SUGGESTION_PLATEAU
+           : leads_among(part, region->starts, region->start_count) ? START_PLATEAU
+                                                                    : LONGEST_PLATEAU;
 }
 
-/* Proposals that are pending count as failures until they turn out otherwise. */
-static bool has_settled(const Part *part, double share, EarlyStop early_stop) {
+/* Before its search has settled. Proposals that are pending count as failures until they turn out otherwise. */
+static double trials_left(const Part *part, double share, EarlyStop early_stop) {
     if (early_stop == STOP_NEVER || !part->variant_count || !part->testbed->instance->space->is_template)
-        return false;
+        return INFINITY;
     double over_floor = part->traffic_ns >= LEAST_FLOOR_NS ? part->variants[0].cost / part->traffic_ns : INFINITY;
+    if (over_floor <= AT_FLOOR)
+        return 0;
+    if (early_stop == STOP_AT_FLOOR)
+        return INFINITY;
     double plateau = PLATEAU_TRIALS * sqrt(fmin(share, 1)) / (over_floor <= NEAR_FLOOR ? 2 : 1);
-    if (part->known_trials > 0 && was_foreseen(part))
-        plateau = fmax(plateau - part->known_trials, CONFIRMING_PART * plateau);
-    return over_floor <= AT_FLOOR ||
-           (early_stop == STOP_AT_FLOOR_OR_PLATEAU &&
-            (double)(part->since_gain + part->pending) >= fmax(plateau, LEAST_PLATEAU_TRIALS));
+    return ceil(fmax(fmin(plateau, longest_plateau(part)), LEAST_PLATEAU_TRIALS)) -
+           (double)(part->since_gain + part->pending);
 }
 
-Part *priority_next(const Sketches *sketches, const Priority *priority, double *fraction) {
+Part *priority_next(const Sketches *sketches, const Priority *priority, Claim *granted) {
     const Parts *parts = &sketches->parts;
     SCOPED(memory_free) double *shares = find_shares(sketches, priority->early_stop);
     double total = 0, greatest = 0, its_claim = 0;
@@ -128,8 +131,8 @@ Part *priority_next(const Sketches *sketches, const Priority *priority, double *
     Part *next = NULL;
     for (size_t i = 0; i < parts->count; i++) {
         Part *part = parts->list[i];
-        if (!can_search(part) || has_settled(part, shares[i], priority->early_stop) ||
-            (i && part->pilot_number % priority->shard.count != priority->shard.index))
+        double left = can_search(part) ? trials_left(part, shares[i], priority->early_stop) : 0;
+        if (left <= 0 || (i && part->pilot_number % priority->shard.count != priority->shard.index))
             continue;
         double claim = shares[i] * promise(part);
         double trials = (double)(part->trials->trial_count + part->pending + (i ? 0 : priority->task_charge));
@@ -137,10 +140,11 @@ Part *priority_next(const Sketches *sketches, const Priority *priority, double *
         if (claim / (trials + 1) > greatest) {
             greatest = claim / (trials + 1);
             its_claim = claim;
+            granted->most_trials = left;
             next = part;
         }
     }
-    *fraction = next ? its_claim / total : 0;
+    granted->fraction = next ? its_claim / total : 0;
     return next;
 }
 

@@ -18,9 +18,13 @@ typedef struct {
     size_t task_charge; /* trials that the task's own proposals have cost in new parts */
 } Priority;
 
-/* The part with the greatest claim for each trial that it has had, or NULL when none has one. `*fraction` becomes its
- * part of all claims. */
-Part *priority_next(const Sketches *sketches, const Priority *priority, double *fraction);
+typedef struct {
+    double fraction;    /* of all claims */
+    double most_trials; /* that it can use unless one of them gains; may be infinite */
+} Claim;
+
+/* The part with the greatest claim for each trial that it has had, or NULL when none has one. */
+Part *priority_next(const Sketches *sketches, const Priority *priority, Claim *granted);
 /* Whether it is a challenger that tuning cannot make win: it is far behind, or its regions' bytes alone take as long as
  * the leader. Those regions then have no claim. */
 bool priority_is_outclassed(const Sketches *sketches, const Sketch *sketch, EarlyStop early_stop);

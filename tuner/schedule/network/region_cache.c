@@ -57,10 +57,8 @@ void region_cache_read(Part *part) {
     for (size_t rank = 0; rank < NEIGHBOURS; rank++) {
         SCOPED(json_free) cJSON *leaders = take_nearest(part, known);
         for (const cJSON *entry = json_first(leaders); entry; entry = rank ? NULL : entry->next)
-            if (instance_read_config(region, entry, &config)) {
+            if (instance_read_config(region, entry, &config))
                 ARRAY_PUSH(part->earlier, part->earlier_count, part->earlier_capacity, config);
-                part->known_trials = fmax(part->known_trials, json_number(entry, "trials", 0));
-            }
     }
 }
 
@@ -88,8 +86,7 @@ void region_cache_write(const Parts *parts) {
             cJSON_DeleteItemFromArray(known, 0);
         cJSON *leaders = json_set(known, region->shape.sizes, cJSON_CreateArray());
         for (size_t rank = 0; rank < LEADERS && rank < part->variant_count; rank++)
-            json_set_number(json_push(leaders, stages_entry(region, &part->variants[rank].config, NULL, false)),
-                            "trials", fmax((double)part->trials->trial_count, part->known_trials));
+            json_push(leaders, stages_entry(region, &part->variants[rank].config, NULL, false));
         const char *text = json_text(&arena, known);
         file_replace(path_of(region, &arena), text, strlen(text), FILE_DISPOSABLE, &ignored);
     }
