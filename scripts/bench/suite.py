@@ -131,6 +131,11 @@ class Benchmark:
                 record["tuning_s"] = time.monotonic() - started_s
         except ChildProcessError as error:
             return record | {"failure": str(error)}
+        except subprocess.TimeoutExpired as error:
+            # Leaving a slow run out would lower the median.
+            if "caches" not in record or time.monotonic() > self.deadline_s:
+                raise
+            return record | {"failure": "stopped by --run-minutes", "tuning_s": error.timeout}
         record["waiting_s"] = sum(it.get("waiting_s", 0) for it in result["profile"].get("gpu_work", {}).values())
         record |= {it: result["winner"].get(it) for it in ("span_us", "floor_us", "config")}
         kept = ("gpu", "precision", "trials", "gain", "warnings", "network", "profile")

@@ -22,8 +22,8 @@ RESULTS = [
     {"key": "level1/1_product@fp32", "tuning_s": 9, "waiting_s": 6, "span_us": 100},
     {"key": "level1/1_product@tf32", "tuning_s": 3, "span_us": 100, "caches": "empty", "trials": 9, "gain": 1.25},
     {"key": "level1/1_product@tf32", "longer": {"span_us": 99, "gain": 1.5}},
-    {"key": "level1/2_collapsed@fp32", "tuning_s": 1, "span_us": 1},
-    {"key": "level1/3_broken@tf32", "tuning_s": 5, "span_us": 1, "convolves_or_attends": True},
+    {"key": "level1/2_collapsed@fp32", "tuning_s": 1, "span_us": 1, "caches": "empty", "trials": 2},
+    {"key": "level1/3_broken@tf32", "tuning_s": 5, "caches": "empty", "convolves_or_attends": True},
     {"key": "level1/3_broken@tf32", "disagreement": "wrong"},
 ]
 

@@ -119,17 +119,19 @@ def search_loss(result: Record) -> float | None:
 
 
 def print_tuning(scores: Sequence[Score]) -> list[Record]:
-    """Of the runs that had the machine to themselves."""
+    """Of the runs that had the machine to themselves. One that did not finish counts as the slowest."""
     summaries = []
     for caches in ("empty", "filled"):
-        results = [it.result for it in scores if it.result.get("caches") == caches and "span_us" in it.result]
+        begun = [it.result for it in scores if it.result.get("caches") == caches]
+        results = [it for it in begun if "span_us" in it]
         losses = [loss for it in results if (loss := search_loss(it)) is not None]
         if results:
             summaries.append(
                 {
                     "caches": caches,
-                    "problems": len(results),
-                    "median, s": statistics.median(it["tuning_s"] for it in results),
+                    "problems": len(begun),
+                    "unfinished": len(begun) - len(results),
+                    "median, s": statistics.median(it["tuning_s"] if "span_us" in it else math.inf for it in begun),
                     "longest, s": max(it["tuning_s"] for it in results),
                     "median trials": statistics.median(it["trials"] for it in results),
                     "searched longer": len(losses),
