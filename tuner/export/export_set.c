@@ -61,15 +61,24 @@ static bool is_generated(const Space *space, const ResultEntry *entry) {
     return family >= 0 && space->families[family].is_generated;
 }
 
-static const ResultEntry *best_allowed(const Space *space, const Result *result) {
+static const ResultEntry *best_allowed(const Space *space, const Result *result, bool only_own) {
     const ResultEntry *best = NULL;
-    if (is_allowed(space, result->winner))
+    if (!only_own && is_allowed(space, result->winner))
         return result->winner;
     for (const ResultEntry *entry = result->families; entry < result->families + result->family_count; entry++)
-        if (is_allowed(space, entry) && (!best || objective_cost(result->objective, &entry->trial) <
-                                                      objective_cost(result->objective, &best->trial)))
+        if (is_allowed(space, entry) && !(only_own && is_generated(space, entry)) &&
+            (!best ||
+             objective_cost(result->objective, &entry->trial) < objective_cost(result->objective, &best->trial)))
             best = entry;
     return best;
+}
+
+const ResultEntry *export_set_beaten(const ExportSet *set, const Choice *choice) {
+    const Space *space = set->request->space;
+    const ResultEntry *best = is_generated(space, choice->entry) && space_find_guest(space) >= 0
+                                  ? best_allowed(space, choice->result, true)
+                                  : NULL;
+    return best && best->vetted && result_entry_stands(best) ? best : NULL;
 }
 
 /* Why a choice must not be exported, or NULL. */
@@ -111,7 +120,7 @@ static bool add_choice(ExportSet *set, Choice choice, Result *result, const char
         return request->skip_stale ||
                error_wrap(error, "the winner at %s is of a shape that the script no longer takes", where);
     }
-    choice.entry = best_allowed(request->space, own);
+    choice.entry = best_allowed(request->space, own, false);
     ARRAY_PUSH(set->choices, set->count, set->capacity, choice);
     Choice *added = &set->choices[set->count - 1];
     if (!choice.entry)

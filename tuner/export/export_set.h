@@ -39,6 +39,8 @@ void export_set_free(ExportSet *set);
 /* Leaves out the pieces of ranges, for a format that has no dispatch. */
 bool export_set_drop_pieces(ExportSet *set, Error *error);
 
+/* Where the choice is a guest, the best of the script's own families, if that passed every check; else NULL. */
+const ResultEntry *export_set_beaten(const ExportSet *set, const Choice *choice);
 /* The position after the last choice that has the GPU of the one at `first`. */
 size_t export_set_gpu_end(const ExportSet *set, size_t first);
 /* The name of its shape, or the sizes of its piece. */

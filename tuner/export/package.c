@@ -102,18 +102,32 @@ static bool add_generals(Packing *packing, size_t first, size_t end, size_t gpu,
     return healthy;
 }
 
-static bool add_tuned(Packing *packing, const Choice *choice, size_t gpu, Error *error) {
+static bool add_variant(Packing *packing, const Choice *choice, const ResultEntry *entry, const Plan *plan, size_t gpu,
+                        Error *error) {
     Reach reach = {0};
     if (choice->piece)
         reach = (Reach){.dimension = choice->piece->sizes.dimension,
                         .sizes = {choice->piece->sizes.low, choice->piece->sizes.high}};
-    if (!reach_find(&reach, choice->instance, choice->entry, &choice->plan, error))
+    if (!reach_find(&reach, choice->instance, entry, plan, error))
         return false;
     if (reach.trace)
         json_push(packing->package->set.documents, reach.trace);
     ARRAY_PUSH(packing->pending, packing->count, packing->capacity,
-               (Pending){.choice = choice, .entry = choice->entry, .reach = reach, .gpu = gpu, .plan = &choice->plan});
+               (Pending){.choice = choice, .entry = entry, .reach = reach, .gpu = gpu, .plan = plan});
     return true;
+}
+
+/* A generated plan is for one number of multiprocessors, so smaller cards get the best that the guest beat. */
+static bool add_tuned(Packing *packing, const Choice *choice, size_t gpu, Error *error) {
+    ExportSet *set = &packing->package->set;
+    const ResultEntry *beaten = export_set_beaten(set, choice);
+    Plan *plan = arena_new(packing->arena, 1, sizeof *plan);
+    const char *staleness = NULL;
+    return add_variant(packing, choice, choice->entry, &choice->plan, gpu, error) &&
+           (!beaten ||
+            (stored_plan(choice->instance, beaten->json, packing->arena, plan, error) &&
+             staleness_find(&set->compiler, choice->instance, choice->result, beaten, plan, &staleness, error) &&
+             (staleness || add_variant(packing, choice, beaten, plan, gpu, error))));
 }
 
 /* A launch takes the first variant that fits. So the loosest class, which is the fastest, goes first, and in each class

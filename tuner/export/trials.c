@@ -31,7 +31,7 @@ static bool is_wanted(const ExportRequest *request, const cJSON *record) {
     const Space *space = space_of(request->space, record);
     int family = space_find_family(space, json_string(record, "family", ""));
     int precision = text_find(json_string(record, "precision", ""), precision_names, PRECISION_COUNT);
-    if (space->is_template && space_find_challenger(request->space) >= 0)
+    if (space->is_template && space_find_guest(request->space) >= 0)
         return false;
     bool has_shape = !request->shape_count;
     const char *name = json_string(record, "shape", "");

@@ -38,7 +38,7 @@ static Config *choose_configs(Instance *instance, size_t rounds, size_t *count) 
         Config config;
         if (i < instance->start_count)
             config = instance->starts[i];
-        else if (space_is_challenger(instance->space, i % family_count) ||
+        else if (space_is_guest(instance->space, i % family_count) ||
                  !domain_sample(instance->domains[i % family_count], &random, &config))
             continue;
         if (digest_map_enrol(&seen, config_digest(&config), &(size_t){0}))
@@ -118,7 +118,7 @@ static bool try_configs(Instance *instance, Compiler *compiler, size_t compile_c
 static bool list_regions(Instance *instance, cJSON *dry_run, Error *error) {
     bool generates = false;
     for (size_t i = 0; i < instance->space->family_count; i++)
-        generates |= instance->space->families[i].is_generated && !space_is_challenger(instance->space, i);
+        generates |= instance->space->families[i].is_generated && !space_is_guest(instance->space, i);
     if (!generates)
         return true;
     SCOPED(json_free) cJSON *partition = instance_partition(instance, error);

@@ -78,7 +78,7 @@ static void guide_search(Job *job) {
     const Instance *instance = job->testbed.instance;
     double allowed = 0;
     for (size_t i = 0; i < instance->space->family_count; i++)
-        if (space_is_challenger(instance->space, i))
+        if (space_is_guest(instance->space, i))
             search_leave_out(job->search, i);
         else
             allowed += domain_size(instance->domains[i]).allowed;

@@ -105,7 +105,7 @@ static void collect_starts(Instance *instance, const cJSON *families) {
             int place = (int)turn - (space->is_template && space->families[i].is_generated ? (int)longest : 0);
             const cJSON *partial = cJSON_GetArrayItem(json_get(cJSON_GetArrayItem(families, (int)i), "starts"), place);
             Config *config = &instance->starts[instance->start_count];
-            if (!partial || space_is_challenger(space, i) || !complete_start(instance, i, partial, place == 0, config))
+            if (!partial || space_is_guest(space, i) || !complete_start(instance, i, partial, place == 0, config))
                 continue;
             instance->start_count++;
             if (place == 0 && (!instance->default_config || (int)i == space->default_family))

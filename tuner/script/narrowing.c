@@ -57,11 +57,11 @@ bool space_select_families(Space *space, const char *const *names, size_t count,
     for (size_t i = 0; i < count; i++)
         if (!check_family(space, members, member_count, names[i], error))
             return false;
-    int challenger = space_find_challenger(space);
+    int guest = space_find_guest(space);
     for (size_t i = 0; i < member_count; i++)
         for (size_t j = 0; j < member_count; j++)
             *members[i].excluded |=
-                (members[j].owner == members[i].owner || ((int)i == challenger && is_hand_written(&members[j]))) &&
+                (members[j].owner == members[i].owner || ((int)i == guest && is_hand_written(&members[j]))) &&
                 is_called(&members[j], names, count) && !is_called(&members[i], names, count);
     return true;
 }
@@ -118,15 +118,15 @@ static bool any_lists(const Member *members, size_t count, const char *word) {
     return false;
 }
 
-/* Whoever sets a parameter of the script's own kernels means those, whatever names a challenger's templates use. */
-static void spare_challenger(Space *space, Member *members, size_t count) {
-    int challenger = space_find_challenger(space);
+/* Whoever sets a parameter of the script's own kernels means those, whatever names a guest's templates use. */
+static void spare_guest(Space *space, Member *members, size_t count) {
+    int guest = space_find_guest(space);
     bool is_own = false;
-    for (size_t i = 0; challenger >= 0 && i < count; i++)
+    for (size_t i = 0; guest >= 0 && i < count; i++)
         is_own |= members[i].named && is_hand_written(&members[i]);
     if (!is_own)
         return;
-    space->excluded[challenger] = true;
+    space->excluded[guest] = true;
     for (size_t i = 0; i < count; i++)
         members[i].named = is_hand_written(&members[i]) ? members[i].named : NULL;
 }
@@ -140,7 +140,7 @@ bool space_set_values(Space *space, const char *setting, Error *error) {
     Member *members = list_members(space, &count);
     if (!find_parameters(members, count, arena_slice(arena, setting, (size_t)(equals - setting)), arena, error))
         return false;
-    spare_challenger(space, members, count);
+    spare_guest(space, members, count);
     char **words = text_split(arena, equals + 1, ',', &word_count);
     Parameter *narrowed = arena_new(arena, count, sizeof *narrowed);
     for (size_t i = 0; i < count; i++) {

@@ -166,21 +166,21 @@ bool space_is_generated(const Space *space) {
     return true;
 }
 
-bool space_is_challenger(const Space *space, size_t family) {
+bool space_is_guest(const Space *space, size_t family) {
     return space->stage_count && space->families[family].is_generated && space->default_family >= 0 &&
            !space->families[space->default_family].is_generated && !space_is_generated(space);
 }
 
-int space_find_challenger(const Space *space) {
+int space_find_guest(const Space *space) {
     for (size_t i = 0; i < space->family_count; i++)
-        if (space_is_challenger(space, i))
+        if (space_is_guest(space, i))
             return (int)i;
     return -1;
 }
 
 bool space_has_stages(const Space *space) {
     for (size_t i = 0; i < space->stage_count; i++)
-        if (!space->stages[i].is_template || space_find_challenger(space) < 0)
+        if (!space->stages[i].is_template || space_find_guest(space) < 0)
             return true;
     return false;
 }

@@ -44,12 +44,12 @@ int space_find_family(const Space *space, const char *name);
 /* Whether `auto` is all that is left to search. Its configurations after the first are for when that one fails. */
 bool space_is_generated(const Space *space);
 /* Whether that family is `auto` in a task whose `default_family` is of the script's own, and is not all that is left to
- * search. Such a challenger has no start, and its regions are out of sight until schedule/network/challenger.h has it
+ * search. Such a guest has no start, and its regions are out of sight until schedule/network/guest.h has it
  * tried. */
-bool space_is_challenger(const Space *space, size_t family);
+bool space_is_guest(const Space *space, size_t family);
 /* -1 when there is none. */
-int space_find_challenger(const Space *space);
-/* A challenger's templates do not count. */
+int space_find_guest(const Space *space);
+/* A guest's templates do not count. */
 bool space_has_stages(const Space *space);
 
 /* Gives the inputs marked :weight() the values in a safetensors file, or in a folder's NAME.npy. */

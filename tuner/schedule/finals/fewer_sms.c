@@ -66,7 +66,11 @@ bool fewer_sms_validate_finalists(Contest *contest, Error *error) {
     for (size_t i = 0; i < contest->count && healthy && !contest->hurried && contest->kind != CONTEST_PROVISIONAL;
          i++) {
         Contestant *contestant = contest->contestants[i];
-        if (contestant == winner || (contestant->standing == STANDING_GENERAL && contestant_is_timed(contestant)))
+        /* On a smaller card, exports run one of those in a generated winner's place. */
+        bool stands_in = contestant_is_guest(contest, winner) && contestant->standing < STANDING_GENERAL &&
+                         contestant == ranking_choose(contest, contestant->family);
+        if (contestant == winner || stands_in ||
+            (contestant->standing == STANDING_GENERAL && contestant_is_timed(contestant)))
             healthy = fewer_sms_validate(contest, contestant, NULL, error);
     }
     return healthy;

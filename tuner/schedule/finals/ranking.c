@@ -4,6 +4,12 @@ bool contestant_is_timed(const Contestant *contestant) {
     return contestant->build.trial.outcome == OUTCOME_TIMED;
 }
 
+bool contestant_is_guest(const Contest *contest, const Contestant *contestant) {
+    const Space *space = contest->testbed->instance->space;
+    int family = space_find_guest(space);
+    return family >= 0 && text_equal(contestant->family, space->families[family].name);
+}
+
 double contestant_cost(const Contest *contest, const Contestant *contestant) {
     return objective_cost(contest->testbed->objective, &contestant->build.trial);
 }

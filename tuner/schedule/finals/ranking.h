@@ -5,6 +5,8 @@
 #include "schedule/finals/contest_state.h"
 
 bool contestant_is_timed(const Contestant *contestant);
+/* Whether it is of `auto` as a guest. */
+bool contestant_is_guest(const Contest *contest, const Contestant *contestant);
 /* Of one that is timed, under the testbed's objective. */
 double contestant_cost(const Contest *contest, const Contestant *contestant);
 

@@ -399,12 +399,6 @@ static bool has_time_for(const Contest *contest, const Contestant *contestant, s
     return !contest->hurried && clock_now_s() + needed_s < contest->deadline_s;
 }
 
-static bool is_challenger(const Contest *contest, const Contestant *contestant) {
-    const Space *space = contest->testbed->instance->space;
-    int family = space_find_family(space, contestant->family);
-    return family >= 0 && space_is_challenger(space, (size_t)family);
-}
-
 /* The faults of one variant are often those of its neighbours, so once one has fallen all are vetted together. */
 static size_t list_due(const Contest *contest, bool wants_all, Contestant **due) {
     size_t count = 0, ties = 0;
@@ -417,8 +411,8 @@ static size_t list_due(const Contest *contest, bool wants_all, Contestant **due)
                          contestant == ranking_choose(contest, contestant->family) || (wants_all && has_time) ||
                          (has_time && !contestant->twin && !contestant->build.plan.call_count &&
                           ranking_ties_for_first(contest, contestant) && ties++ < VETTED_TIES);
-        /* Vetting a challenger's regions takes longer than trying them did. */
-        is_wanted &= !is_challenger(contest, contestant) || contestant == ranking_choose(contest, NULL);
+        /* Vetting a guest's regions takes longer than trying them did. */
+        is_wanted &= !contestant_is_guest(contest, contestant) || contestant == ranking_choose(contest, NULL);
         is_wanted &=
             !testbed_has_vetted(contest->testbed, contestant->build.binary_key, level_wanted(contest, contestant));
         for (size_t j = 0; j < count && is_wanted && contestant->standing != STANDING_GENERAL; j++)

@@ -7,7 +7,7 @@
 #include "schedule/interrupt.h"
 #include "schedule/network/assembly.h"
 #include "schedule/network/capture.h"
-#include "schedule/network/challenger.h"
+#include "schedule/network/guest.h"
 #include "schedule/network/network_finals.h"
 #include "schedule/network/network_proposals.h"
 #include "schedule/network/precompile.h"
@@ -63,7 +63,7 @@ void network_free(Network *network) {
     compiler_forget_anticipated(network->setup.testbed->workers->compiler, false);
     capture_close(&network->sketches);
     sketches_free(&network->sketches);
-    build_release(&network->challenge);
+    build_release(&network->guest_outline);
     cJSON_Delete(network->untuned);
     free((void *)network->indexes);
     free(network);
@@ -203,10 +203,9 @@ static bool search_parts(Network *network, const SearchFrame *frame, size_t usua
                               .context = &network->sketches.parts};
     network->evaluator = evaluator_create(network->setup.testbed, frame, policy);
     bool had_one = trial_index_best_cost(network->setup.trials) > 0 && network->setup.finals->last_result;
-    bool healthy = network_find_first(network, error) &&
-                   (had_one || is_finished(network) || store_first(network, error)) &&
-                   network_level_starts(network, error) && challenger_try(network, error) &&
-                   run_rounds(network, usual_budget, error);
+    bool healthy =
+        network_find_first(network, error) && (had_one || is_finished(network) || store_first(network, error)) &&
+        network_level_starts(network, error) && guest_try(network, error) && run_rounds(network, usual_budget, error);
     evaluator_free(network->evaluator);
     network->evaluator = NULL;
     const Testbed *task = network->setup.testbed;
@@ -227,22 +226,22 @@ static bool prepare_baselines(Network *network, Error *error) {
 /* The deeper assembly takes about twice as long, and the finals need their part of what is left. */
 static bool settle(Network *network, double until_s, Error *error) {
     size_t depth = can_afford_assembly(network, (until_s - clock_now_s()) / 4) ? LAST_DEPTH : DEPTH;
-    bool vets_regions = space_find_challenger(network->setup.testbed->instance->space) < 0;
+    bool vets_regions = space_find_guest(network->setup.testbed->instance->space) < 0;
     return network_is_vetted(network) ||
            ((interrupt_requested() || !vets_regions || precompile_vetting(&network->sketches.parts, error)) &&
             (network_is_assembled(network) || assemble(network, depth, error)) && prepare_baselines(network, error) &&
             network_vet_best(network, error));
 }
 
-/* A task's own search is quickest with the GPU to itself, while idle cores compile for the challenger. A budget or a
+/* A task's own search is quickest with the GPU to itself, while idle cores compile for the guest. A budget or a
  * time that the user gives is shared with that instead. */
 static bool search_unstaged(Network *network, const SearchFrame *frame, Error *error) {
     Part *whole = &network->whole;
-    const Plan *challenge = &network->challenge.plan;
-    if (challenge->call_count && !network->setup.tuning->budget_is_default)
+    const Plan *outline = &network->guest_outline.plan;
+    if (outline->call_count && !network->setup.tuning->budget_is_default)
         return true;
-    return (!challenge->call_count || (precompile_starts(whole->testbed, whole->trials, LEVEL_STARTS, error) &&
-                                       precompile_sketch(whole->testbed, challenge, error))) &&
+    return (!outline->call_count || (precompile_starts(whole->testbed, whole->trials, LEVEL_STARTS, error) &&
+                                     precompile_sketch(whole->testbed, outline, error))) &&
            task_search_run(whole, frame, error);
 }
 
@@ -265,10 +264,10 @@ bool network_search(Network *network, const SearchFrame *frame, Error *error) {
     network->setup.testbed->sanitizing_end_s = has_stages ? network->deadline_s + vetting_s : 0;
     if (network->setup.tuning->budget_is_default)
         network->budget = usual_budget;
-    challenger_plan(network);
+    guest_plan(network);
     if (!has_stages && !search_unstaged(network, frame, error))
         return false;
-    if (!has_stages && !network->challenge.plan.call_count)
+    if (!has_stages && !network->guest_outline.plan.call_count)
         return network_brief_finals(network, error);
     network->wants_head_start = network->setup.tuning->budget_is_default && space_is_generated(space) &&
                                 problem->reference.step_count <= HEAD_START_STEPS;

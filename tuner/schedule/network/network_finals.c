@@ -13,7 +13,7 @@ bool network_vet_best(Network *network, Error *error) {
     bool healthy = true, was_assembled = network_is_assembled(network), passed = false;
     for (size_t i = 0; i < count && healthy && !passed && !interrupt_requested(); i++) {
         /* The finals vet it if it wins, and have the script's own families to fall back on. */
-        if (space_is_challenger(network->setup.testbed->instance->space, contenders[i]->config.family))
+        if (space_is_guest(network->setup.testbed->instance->space, contenders[i]->config.family))
             continue;
         healthy = assembly_vet(&network->sketches, contenders[i], network->setup.finals->sanitizing, error);
         passed = isfinite(sketch_cost(&network->sketches, contenders[i]));

@@ -35,8 +35,8 @@ typedef struct {
     double assembly_s, assembled_at_s;
     bool wants_head_start; /* see network_proposals.c */
     Sanitizer early_sanitizer;
-    Config challenger;
-    Build challenge; /* the challenger's outline, until it becomes a sketch; it has no calls if there is none */
+    Config guest;
+    Build guest_outline; /* until it becomes a sketch; it has no calls if there is none */
     FinalsStages stages;
     const TrialIndex **indexes;
     cJSON *untuned;

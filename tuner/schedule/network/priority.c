@@ -10,7 +10,7 @@ static const double PATIENCE = 40;
 static const double TRIALS_A_POWER = 12, HIGHEST_POWER = 8;
 /* For a sketch that has not worked yet, beside one that has. */
 static const double UNPROVEN_CLOSENESS = 0.4;
-/* The second is for a challenger in a search whose length the user has chosen. */
+/* The second is for a guest in a search whose length the user has chosen. */
 static const double CONTENDING = 1.25, CONTENDING_IN_TIME = 2;
 /* No kernel moves data at much more than nine tenths of the rated speed, so at the first of these multiples of that
  * floor there is nothing to gain, and at the second little. A floor below the third may be beaten from L2. */
@@ -33,7 +33,7 @@ static double leading_cost(const Sketches *sketches) {
 
 bool priority_is_outclassed(const Sketches *sketches, const Sketch *sketch, EarlyStop early_stop) {
     const Part *whole = sketches->parts.list[0];
-    if (!space_is_challenger(whole->testbed->instance->space, sketch->config.family))
+    if (!space_is_guest(whole->testbed->instance->space, sketch->config.family))
         return false;
     double leading = leading_cost(sketches), estimate = sketch_estimate(sketches, sketch), traffic_ns = 0;
     if (estimate <= leading || isinf(estimate))

@@ -25,7 +25,7 @@ typedef struct {
 
 /* The part with the greatest claim for each trial that it has had, or NULL when none has one. */
 Part *priority_next(const Sketches *sketches, const Priority *priority, Claim *granted);
-/* Whether it is a challenger that tuning cannot make win: it is far behind, or its regions' bytes alone take as long as
+/* Whether it is a guest that tuning cannot make win: it is far behind, or its regions' bytes alone take as long as
  * the leader. Those regions then have no claim. */
 bool priority_is_outclassed(const Sketches *sketches, const Sketch *sketch, EarlyStop early_stop);
 /* The complete sketches that could be the best of the task or of their family, the likeliest first. Returns how many it

@@ -383,10 +383,10 @@ bool range_job_run(TuningRun *run, const Workload *workload, Error *error) {
     job.certifier = (Certifier){.dispatch = &job.dispatch, .deadline_s = job.end_s};
     job.reserve_s = fmin(RESERVE_PART * (job.end_s - job.started_s), RESERVE_S);
     /* A generated plan serves one size. */
-    int challenger = space_find_challenger(run->space);
-    bool was_excluded = challenger >= 0 && run->space->excluded[challenger];
-    if (challenger >= 0)
-        run->space->excluded[challenger] = true;
+    int guest = space_find_guest(run->space);
+    bool was_excluded = guest >= 0 && run->space->excluded[guest];
+    if (guest >= 0)
+        run->space->excluded[guest] = true;
     bool done = check_script(&job, error);
     if (done)
         choose_anchors(&job);
@@ -399,8 +399,8 @@ bool range_job_run(TuningRun *run, const Workload *workload, Error *error) {
     points_free(&job.points);
     result_free(job.stored);
     cJSON_Delete(job.identity);
-    if (challenger >= 0)
-        run->space->excluded[challenger] = was_excluded;
+    if (guest >= 0)
+        run->space->excluded[guest] = was_excluded;
     run->searches_left--;
     return done;
 }

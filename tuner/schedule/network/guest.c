@@ -1,4 +1,4 @@
-#include "schedule/network/challenger.h"
+#include "schedule/network/guest.h"
 
 #include "base/clock.h"
 #include "schedule/interrupt.h"
@@ -28,15 +28,15 @@ static bool is_affordable(const Network *network, const Plan *outline) {
            scratch_bytes <= MEMORY_PART * (double)network->setup.testbed->instance->device.memory_bytes;
 }
 
-void challenger_plan(Network *network) {
+void guest_plan(Network *network) {
     Instance *instance = network->setup.testbed->instance;
-    int family = space_find_challenger(instance->space);
-    network->challenger = (Config){.family = (uint16_t)family};
-    if (family < 0 || !domain_allows(instance->domains[family], &network->challenger))
+    int family = space_find_guest(instance->space);
+    network->guest = (Config){.family = (uint16_t)family};
+    if (family < 0 || !domain_allows(instance->domains[family], &network->guest))
         return;
-    Build *outline = &network->challenge;
+    Build *outline = &network->guest_outline;
     Error why;
-    bool planned = instance_plan_chosen(instance, &network->challenger, NULL, &outline->arena, &outline->plan, &why);
+    bool planned = instance_plan_chosen(instance, &network->guest, NULL, &outline->arena, &outline->plan, &why);
     if (!planned)
         warn_user("shape %s: `auto` is left out: %s", instance->shape.name, why.message);
     if (!planned || !is_affordable(network, &outline->plan))
@@ -45,13 +45,13 @@ void challenger_plan(Network *network) {
 
 static Sketch *find_sketch(const Network *network) {
     for (size_t i = 0; i < network->sketches.count; i++)
-        if (config_compare(&network->sketches.list[i]->config, &network->challenger) == 0)
+        if (config_compare(&network->sketches.list[i]->config, &network->guest) == 0)
             return network->sketches.list[i];
     return NULL;
 }
 
-bool challenger_try(Network *network, Error *error) {
-    Build *outline = &network->challenge;
+bool guest_try(Network *network, Error *error) {
+    Build *outline = &network->guest_outline;
     if (!outline->plan.call_count)
         return true;
     size_t first_trials = count_first_trials(&outline->plan);
@@ -62,7 +62,7 @@ bool challenger_try(Network *network, Error *error) {
             (!extends && network_trials(network) + first_trials > network->budget))
             return true;
         if (!precompile_sketch(network->setup.testbed, &outline->plan, error) ||
-            !(sketch = sketches_add(&network->sketches, &network->challenger, outline, error)) ||
+            !(sketch = sketches_add(&network->sketches, &network->guest, outline, error)) ||
             !network_open_sketches(network, error))
             return false;
     }

@@ -48,7 +48,7 @@ DEFINE_TEST(ahead_it_wins_and_a_range_goes_without_it) {
     assert_json(result, "winner.family", "generated");
     assert_json(result, "winner.vetted", "true");
     assert_status(export_as("c", NULL), 0);
-    assert_contains(test_read("exported"), "small, fp32: generated");
+    assert_contains(test_read("exported"), "\"small, fp32: generated\",\n    \"small, fp32: own\"");
     assert_status(TUNE("--space=toy.lua", "--shape=n=7999..8000"), 0);
     assert_null(strstr(test_read(TOY_JOURNAL), "count=7999"));
     assert_status(export_as("c", NULL), 0);
