@@ -111,6 +111,12 @@ void sanitizer_start_early(Sanitizer *sanitizer, Testbed *testbed, Sanitizing sa
         testbed->early_sanitizer = sanitizer;
 }
 
+void sanitizer_stop_unwanted(Sanitizer *sanitizer) {
+    for (SanitizerTool tool = 0; tool < TOOL_COUNT; tool++)
+        if (!sanitizer->probes[tool].count)
+            gpu_client_stop(&sanitizer->clients[tool]);
+}
+
 /* The first lines of the sanitizer's own, without their marks. */
 static void excerpt(const char *output, Arena *arena, Text *report) {
     size_t kept = 0;

@@ -29,6 +29,8 @@ bool sanitize_is_satisfied(Sanitizing sanitizing, const Result *result);
 bool sanitizer_start(Sanitizer *sanitizer, Testbed *testbed, Sanitizing sanitizing, Probes *all);
 /* The same long before there is anything to vet: the testbed's next sanitizer_start takes the tools over. */
 void sanitizer_start_early(Sanitizer *sanitizer, Testbed *testbed, Sanitizing sanitizing);
+/* Those that have no probes. A tool's worker outlives it by a moment, and must be gone before anything is timed. */
+void sanitizer_stop_unwanted(Sanitizer *sanitizer);
 /* A probe that a tool objects to fails, with the start of the report. If a tool cannot do its work, the testbed is told
  * why, which is an error only where the sanitizer is required. The GPU worker should be idle: taking turns with the
  * tools makes its checks slower than waiting for them would. */

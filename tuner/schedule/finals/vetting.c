@@ -353,6 +353,7 @@ static bool vet(Contest *contest, Contestant **due, size_t count, Error *error) 
     bool healthy = true;
     for (size_t i = 0; i < count && healthy && !contest->hurried; i++)
         healthy = add_others(&vetting, due[i], vetting.checks.list[i], error);
+    sanitizer_stop_unwanted(&vetting.sanitizer);
     healthy = healthy && run_checks(&vetting, error) &&
               (!vetting.sanitizes || sanitizer_run(&vetting.sanitizer, error)) && share_failures(&vetting, error) &&
               record_stages(&vetting, error);
