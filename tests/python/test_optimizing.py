@@ -253,6 +253,25 @@ class Optimizing(OnProcessor):
         # The graph before the break leaves time for the one after.
         self.assertLess(self.tunings[0][1], 50)
 
+    def test_a_weight_changed_through_its_data(self):
+        class Decaying(nn.Linear):
+            def forward(self, x):
+                row, x = self.weight.data[0], (x + self.bias.data).lgamma()
+                row.mul_(0.5)
+                return super().forward(x)
+
+        self.use_evaluator()
+        self.assert_like(*self.optimized(Decaying(4, 4), torch.randn(5, 4)), torch.randn(5, 4), launches=1)
+
+    def test_takes_dynamic_sizes_and_floats(self):
+        self.use_evaluator()
+        model, x = nn.LayerNorm(4), torch.randn(5, 4)
+        fast = torch.compile(model, backend=compile_graph, dynamic=True)
+        fast(x)
+        self.assert_like(fast, model, x, launches=1)
+        model.eps = 1.0
+        self.assert_like(fast, model, x, launches=0)
+
     def test_keeps_the_faster_and_remembers(self):
         self.use_evaluator()
         model, x = nn.Sequential(nn.Conv1d(2, 2, 1), nn.Tanh(), nn.Conv1d(2, 2, 1), nn.Tanh()), torch.randn(1, 2, 3)

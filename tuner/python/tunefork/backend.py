@@ -112,12 +112,30 @@ class Specialisation:
 Tuner = Callable[[Specialisation, Sequence[Any]], None]
 
 
+def _take_floats(module: torch.fx.GraphModule) -> set[int]:
+    """torch.compile passes a float that may vary, such as a norm's epsilon, in a tensor. The graph is changed to take
+    the floats themselves, at the positions that are returned."""
+    positions = set()
+    for i, source in enumerate(module.graph.find_nodes(op="placeholder")):
+        is_wrapped = getattr(source.meta.get("grapharg"), "pass_arg_as_tensor", False)
+        if is_wrapped and source.users and all(it.target == "item" for it in source.users):
+            for user in list(source.users):
+                user.replace_all_uses_with(source)
+                module.graph.erase_node(user)
+            source.meta["example_value"] = None
+            positions.add(i)
+    if positions:
+        module.recompile()
+    return positions
+
+
 class CompiledGraph:
     """`tuner` is given the first specialisation that has no stored results. Other sizes get only what is stored."""
 
     def __init__(self, module: torch.fx.GraphModule, settings: Settings, tuner: Tuner) -> None:
         fold_vmaps(module)
         self.module, self.settings, self.tuner = module, settings, tuner
+        self.floats = _take_floats(module)
         self.specialisations: dict[Any, Specialisation] = {}
         # What the last call ran.
         self.latest: Specialisation | None = None
@@ -130,6 +148,8 @@ class CompiledGraph:
 
     def __call__(self, *arguments: Any) -> Any:
         key: Any = tf32_switches()
+        if self.floats:
+            arguments = tuple(it.item() if i in self.floats else it for i, it in enumerate(arguments))
         if self.varying:
             varying = map(arguments.__getitem__, self.varying)
             key = key, *((it.shape, it.stride()) if isinstance(it, torch.Tensor) else it for it in varying)

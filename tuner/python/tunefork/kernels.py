@@ -78,9 +78,7 @@ class Kernels:
         }
         forms = dict(zip(interface["outputs"], made, strict=True))
         self.forms = [(forms[name].shape, forms[name].strides, forms[name].dtype) for name in created]
-        self.activations = [
-            i for i, node in enumerate(segment.inputs) if i in self.changed or node not in segment.graph.weights
-        ]
+        self.activations = segment.may_overlap(self.changed)
         self.have_grad = [it.meta["val"].requires_grad for it in segment.outputs]
         self.changes_history = any(segment.inputs[i].meta["val"].requires_grad for i in self.changed)
         # A backward pass needs them as they were, also if a later operator changes them.

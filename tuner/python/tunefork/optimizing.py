@@ -27,12 +27,12 @@ _DIRECT_ENTRY_US, _ENTRY_US = 10, 30
 _MOST_PATIENCE_CALLS = 1024
 
 
-def _forms(given: Any) -> list[Any]:
-    """Of the tensors in it."""
+def _forms(given: Any) -> set[Any]:
+    """Of the tensors in it, whether they are passed by position or by name."""
     if isinstance(given, torch.Tensor):
-        return [(given.shape, given.dtype, given.is_cuda, given.is_contiguous())]
-    members = map(given.get, sorted(given, key=str)) if isinstance(given, dict) else given
-    return [form for it in members for form in _forms(it)] if isinstance(given, dict | list | tuple) else []
+        return {(given.shape, given.dtype, given.is_cuda, given.layout is torch.strided and given.is_contiguous())}
+    members = given.values() if isinstance(given, dict) else given if isinstance(given, list | tuple) else ()
+    return {form for it in members for form in _forms(it)}
 
 
 def _kernels_in(specialisations: Iterable[Specialisation | None]) -> list[Kernels]:
@@ -68,7 +68,7 @@ def _with_recurrent_layers(compiled: Callable[..., Any]) -> Callable[..., Any]:
 class _Optimization:
     """The graphs of one model, and its forward through them."""
 
-    def __init__(self, model: torch.nn.Module, settings: Settings, forms: list[Any]) -> None:
+    def __init__(self, model: torch.nn.Module, settings: Settings, forms: set[Any]) -> None:
         self.settings, self.forms, self.plain = settings, forms, type(model).forward
         self.graphs: list[CompiledGraph] = []
         # By training, gradients and autocast: the kernels that such a call has met, and the calls that found none.

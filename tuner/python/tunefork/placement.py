@@ -47,7 +47,9 @@ class Verdict:
 
 @functools.cache
 def _version() -> str:
-    return subprocess.run([program.path(), "--version"], capture_output=True, text=True, check=True).stdout
+    """Two installations from git may have one number, and yet not read each other's modules."""
+    number = subprocess.run([program.path(), "--version"], capture_output=True, text=True, check=True).stdout
+    return digest((number, [it.read_bytes() for it in sorted(Path(__file__).parent.rglob("*.py"))]))
 
 
 @contextlib.contextmanager

@@ -116,11 +116,11 @@ class FixedGraph:
         self.sources: list[Node] = []
         self.operators: list[Node] = []
         self.refusals: dict[Node, str] = {}
-        if any(type(it) not in (torch.Tensor, torch.nn.Parameter, int) for it in arguments):
+        if any(type(it) not in (torch.Tensor, torch.nn.Parameter, int, float) for it in arguments):
             raise ModelError("an input is of a subclass of Tensor, or is no tensor")
         mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv(), static_shapes=True)
         with torch.set_grad_enabled(self.grad):
-            self._follow(mode, [it if isinstance(it, int) else mode.from_tensor(it) for it in arguments])
+            self._follow(mode, [it if isinstance(it, int | float) else mode.from_tensor(it) for it in arguments])
         self.weights = {
             node for node, it in zip(self.sources, arguments, strict=False) if type(it) is torch.nn.Parameter
         }
@@ -251,7 +251,7 @@ def is_view(node: Node) -> bool:
 def _key(inputs: Sequence[Node], nodes: Sequence[Node], outputs: Sequence[Any], weights: Collection[Node]) -> str:
     """Of what is computed, whatever its names and whether or not gradients are on."""
     numbers = {node: f"%{i}" for i, node in enumerate((*inputs, *nodes))}
-    given = [(it.meta["layouts"], it in weights, isinstance(it.meta["val"], int) and it.meta["val"]) for it in inputs]
+    given = [(it.meta["layouts"], it in weights) for it in inputs]
     calls = [(_owner(it), name_of(it), map_arg((it.args, it.kwargs), numbers.get), it.meta["layouts"]) for it in nodes]
     return digest((given, calls, map_arg(outputs, numbers.get)))
 
@@ -271,6 +271,12 @@ class Segment:
         self.outputs = [node for node in self.exposed if not is_view(node) and not _same_as(node)]
         self.key = _key(self.inputs, nodes, self.outputs, graph.weights)
 
+    def may_overlap(self, changed: Collection[int]) -> list[int]:
+        """The inputs that may share memory with these, by position. A weight does only where the graph shows it."""
+        written = [self.inputs[i].meta["val"] for i in changed]
+        weights = self.graph.weights
+        return [i for i, it in enumerate(self.inputs) if it not in weights or _shares_memory(it.meta["val"], written)]
+
     def in_pytorch(self, on_any_device: bool = False) -> Callable[..., tuple[torch.Tensor, ...]]:
         """It needs no autocast. `on_any_device` leaves out the model's choice of kernels for attention."""
         writer = _Writer(self.graph.grad)
@@ -278,6 +284,9 @@ class Segment:
             writer.values[node] = writer.graph.placeholder(f"input_{i}")
         for node in self.nodes:
             writer.copy(node, on_any_device, node.meta["cast"])
+            # torch.export crashes the process on `tensor.data`.
+            if name_of(node) == "_get_data_attr":
+                writer.values[node].target = torch.detach
         return writer.finish(self.graph.module, tuple(self.outputs))
 
 
