@@ -57,7 +57,7 @@ class Evaluated:
 
 class OnProcessor(Case):
     """Kernels are said to take `self.tuned_us(kernels)` where PyTorch takes 1000. `self.launches` has the number of
-    tensors that each call of them was given."""
+    tensors that each call of them was given, or "direct" for one that was all in C."""
 
     def setUp(self):
         super().setUp()
@@ -65,15 +65,20 @@ class OnProcessor(Case):
         torch.manual_seed(0)
         self.launches, self.tunings, self.tuned_us, self.has_ended = [], [], lambda: 100, True
         self.progress = self.enterContext(contextlib.redirect_stderr(io.StringIO()))
-        binding, spans_us = kernels.Kernels._binding, tuning.spans_us
+        launch, spans_us = kernels._Binding.__call__, tuning.spans_us
 
-        def counted(own, fixed):
-            def launch(inputs, real=binding(own, fixed)):  # noqa: B008
-                outputs = real(inputs)
-                self.launches.append(len(inputs))
-                return outputs
+        def counted(own, inputs):
+            outputs = launch(own, inputs)
+            self.launches.append(len(inputs))
+            return outputs
 
-            return launch
+        def counted_shortcut(own, *arguments, make=kernels._Binding.shortcut):
+            def call(*inputs, real=make(own, *arguments)):  # noqa: B008
+                if (output := real(*inputs)) is not None:
+                    self.launches.append("direct")
+                return output
+
+            return call
 
         def pretended(functions, inputs, device):
             with mock.patch.object(tuning, "_ROUND_COUNT", 1), mock.patch.object(tuning, "_MOST_CALLS", 1):
@@ -85,7 +90,7 @@ class OnProcessor(Case):
         self.enterContext(mock.patch.multiple(torch.cuda, get_device_name=lambda _: "none", synchronize=lambda _: None))
         self.patch(torch.cuda, "get_device_properties", lambda _: mock.Mock(uuid=EMULATOR_UUID))
         self.patch(backend, "DEVICE_TYPE", "cpu")
-        self.patch(kernels.Kernels, "_binding", counted)
+        self.enterContext(mock.patch.multiple(kernels._Binding, __call__=counted, shortcut=counted_shortcut))
         self.patch(tuning, "spans_us", pretended)
 
     def patch(self, owner, name, value):

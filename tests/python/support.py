@@ -10,6 +10,8 @@ import unittest
 from pathlib import Path
 from typing import Any
 
+import torch
+
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TUNEFORK_BUILD", ROOT / "build"))
 MODELS = ROOT / "tests/data/models"
@@ -52,5 +54,6 @@ class Case(unittest.TestCase):
 def put_on_emulator(module: Any) -> Any:
     """An exported module. The processor's allocator aligns to less than a GPU's."""
     vars(module).update(_DRIVER=str(BUILD / "tests/emulator/libcuda.so.1"), DRIVER_VERSION=0, _DEVICE_TYPE="cpu")
-    vars(module).update(_current_ordinal=lambda: None, _current_stream=lambda _: 0, _ALIGNMENT_BYTES=64)
+    vars(module).update(_current_ordinal=lambda: 0, _current_stream=lambda _: 0, _ALIGNMENT_BYTES=64)
+    module._empty_here = torch._C._dynamo.guards._empty_strided_cpu
     return module

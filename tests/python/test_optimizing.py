@@ -48,6 +48,21 @@ class Block(nn.Module):
         return self.config.scaled(self.norm(self.linear(x)).relu()) * SCALES[0]
 
 
+def shifted(x, *, by=1):
+    return x + by
+
+
+class Gate(nn.Module):
+    """It uses its arguments in another order than it takes them."""
+
+    def __init__(self):
+        super().__init__()
+        self.act = nn.PReLU()
+
+    def forward(self, x, gate):
+        return x if x is gate else shifted(self.act(gate)) * x
+
+
 class Mixed(nn.Module):
     """It has an operator that nothing runs, random numbers, a break, and views that are changed across all of them."""
 
@@ -86,15 +101,49 @@ class Optimizing(OnProcessor):
         plain = copy.deepcopy(model)
         return tunefork.optimize(model, inputs, **options), plain
 
-    def test_real_kernels(self):
-        self.use_emulator()
-        x, run = torch.randn(5, 4), tuning._run
-
-        def briefly(arguments, *others):
+    def on_emulator(self, model, *inputs):
+        def briefly(arguments, *others, run=tuning._run):
             return run([*arguments, *["--budget=1"] * ("export" not in arguments)], *others)
 
+        self.use_emulator()
         with mock.patch.object(tuning, "_run", briefly):
-            fast, plain = self.optimized(Block(), x, time="10m")
+            return self.optimized(model, *inputs, time="10m")
+
+    def test_a_call_that_is_all_in_c(self):
+        x, gate = torch.randn(2, 4, 4)
+        fast, plain = self.on_emulator(Gate(), x, gate)
+
+        def settle():
+            for _ in range(3):
+                fast._tunefork.calls_without_shortcut = 0
+                self.assert_like(fast, plain, x, gate)
+            self.assertEqual(self.launches, ["direct"])
+
+        x.requires_grad_(), gate.requires_grad_()
+        settle()
+        found, wanted = (torch.autograd.grad(it(x, gate).sin().sum(), (x, gate, it.act.weight)) for it in (fast, plain))
+        self.assertEqual(self.launches, ["direct"] * 2)
+        torch.testing.assert_close(found, wanted)
+        self.assert_like(fast, plain, x, gate, launches=0)
+        x, gate = x.detach(), gate.detach()
+        with torch.no_grad():
+            for edit in (
+                lambda it: setattr(it.act.weight, "data", torch.ones(1) * 3),
+                lambda it: it.register_forward_hook(lambda layer, inputs, y: -y),
+                lambda _: mock.patch.dict(globals(), shifted=torch.neg),
+                lambda _: mock.patch.dict(shifted.__kwdefaults__, by=2),
+            ):
+                settle()
+                with edit(fast) or nullcontext(), edit(plain) or nullcontext():
+                    self.assert_like(fast, plain, x, gate)
+                    self.assertNotIn("direct", self.launches)
+            settle()
+            for inputs in ((x, x), (x.mT, gate), (x, torch.randn(17)[1:].view(4, 4)), (x[:2], gate[:2])):
+                torch.testing.assert_close(fast(*inputs), plain(*inputs))
+
+    def test_real_kernels(self):
+        x = torch.randn(5, 4)
+        fast, plain = self.on_emulator(Block(), x)
         # `tune` has made the lock that is taken to time the kernels.
         with open(f"/tmp/tunefork-gpu-{EMULATOR_UUID.hex}.lock") as lock, tuning.turn_on(x.device):
             self.assertRaises(BlockingIOError, fcntl.flock, lock, fcntl.LOCK_SH | fcntl.LOCK_NB)

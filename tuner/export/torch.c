@@ -91,8 +91,8 @@ static void fill_hole(Package *package, const char *hole, void *context, Text *o
         write_compressed(module->library.data, module->library.length, output);
     } else if (text_equal(hole, "digest")) {
         text_format(output, "%.8s", digest_text(digest_bytes(output->data, output->length)).text);
-    } else if (text_equal(hole, "recomputing")) {
-        text_add(output, install_embedded("tuner/python/tunefork/recomputing.py"));
+    } else if (text_equal(hole, "recomputing") || text_equal(hole, "hooks")) {
+        text_add(output, install_embedded(arena_format(&package->set.arena, "tuner/python/tunefork/%s.py", hole)));
     } else if (!text_equal(hole, "model")) {
         package_expand(package, arena_format(&package->set.arena, RUNTIME "%s.py.in", hole), fill_hole, context,
                        output);

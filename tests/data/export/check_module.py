@@ -1,6 +1,7 @@
 """Usage: check_module.py MOCK_LIBCUDA FOLDER. Tests the modules that are exported to FOLDER, with CPU
 tensors standing in for a GPU's. The C launcher FOLDER/drive says what the driver should be asked."""
 
+import contextlib
 import copy
 import ctypes
 import functools
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import unittest
 import warnings
+import weakref
 from unittest import mock
 
 import torch
@@ -246,6 +248,92 @@ class ModelNew(unittest.TestCase):
         state = {name.replace("linear", "gemm"): value + 1 for name, value in self.model.state_dict().items()}
         self.model.load_state_dict(state)
         self.assertTrue(torch.equal(self.model.linear.bias, state["gemm.bias"]))
+
+
+class Shortcut(unittest.TestCase):
+    """Calls like earlier ones, which go round ModelNew's Python."""
+
+    def setUp(self):
+        self.enterContext(mock.patch.object(gemm_gelu, "_ALIGNMENT_BYTES", 16))
+        self.stream = 1
+        self.enterContext(mock.patch.object(gemm_gelu, "_current_stream", lambda _: self.stream))
+        self.long_way = self.enterContext(mock.patch.object(gemm_gelu, "_run_eagerly", wraps=gemm_gelu._run_eagerly))
+        self.enterContext(warnings.catch_warnings(action="ignore"))
+        self.x = torch.randn(128, 1024)
+
+    def settled(self):
+        model = gemm_gelu.ModelNew(1024, 512)
+        driver_calls(lambda: [model(self.x) for _ in range(2)])
+        self.long_way.reset_mock()
+        self.assertIn("<<<", driver_calls(lambda: model(self.x))[-1])
+        self.long_way.assert_not_called()
+        return model
+
+    def test_asks_the_driver_what_the_long_way_asks(self):
+        for mode in (torch.no_grad, torch.enable_grad):
+            with mode(), mock.patch.object(gemm_gelu, "_empty_here", functools.cache(gemm_gelu._empty_here)):
+                model, self.stream = self.settled(), self.stream + 1
+                for x in (self.x + 1, self.x[:5]):
+                    wanted = kernels_of(lambda: model.forward(x))  # noqa: B023
+                    calls = driver_calls(lambda: model(x))  # noqa: B023
+                    self.assertEqual(calls, driver_calls(lambda: model.forward(x)))  # noqa: B023
+                    self.assertEqual([it.partition(":")[0] for it in calls], [str(self.stream)] * len(wanted))
+                    self.assertIn(f" {x.data_ptr():x}", "".join(calls))
+
+    def test_declines_whatever_differs(self):
+        hooks = torch.nn.modules.module
+        for change in (
+            lambda it: setattr(it.subtract, "data", torch.ones(512)),
+            lambda it: it.register_forward_hook(lambda *_: None),
+            lambda it: setattr(it, "forward", it.forward),
+            lambda _: hooks.register_module_forward_pre_hook(lambda *_: None),
+            lambda _: torch.autocast("cpu"),
+            lambda _: torch.autograd.forward_ad.dual_level(),
+            lambda _: torch.overrides.BaseTorchFunctionMode(),
+            lambda _: torch.utils._python_dispatch.BaseTorchDispatchMode(),
+            lambda _: mock.patch.object(self, "x", torch.ones(1024, 128).mT),
+            lambda _: mock.patch.object(self, "x", torch.ones(128 * 1024 + 1)[1:].view(128, 1024)),
+            lambda _: failing("launch"),
+        ):
+            with torch.no_grad():
+                model = self.settled()
+                with change(model) or contextlib.nullcontext():
+                    driver_calls(lambda: model(self.x))  # noqa: B023
+            self.long_way.assert_called_once()
+
+    def test_gives_pytorchs_gradients(self):
+        """Those of a sum do not depend on the result, which the mock leaves unwritten."""
+        self.x.requires_grad_()
+        model, results = self.settled(), []
+        for _ in range(2):
+            driver_calls(lambda: results.append(model(self.x) + model(self.x)))
+            outputs = results.pop(), 2 * gemm_gelu.Model.forward(model, self.x)
+            torch.testing.assert_close(
+                *(torch.autograd.grad(it.sum(), (self.x, model.linear.weight)) for it in outputs)
+            )
+            model.subtract.detach().add_(1)
+        # For the first call after the backward pass.
+        self.long_way.assert_called_once()
+
+    def test_holds_nothing(self):
+        model = self.settled()
+        weight, count = weakref.ref(model.subtract), sys.getrefcount(self.x)
+        driver_calls(lambda: [model(self.x) for _ in range(3)])  # noqa: F821
+        self.assertEqual(sys.getrefcount(self.x), count)
+        self.long_way.reset_mock()
+        del model
+        self.assertIsNone(weight())
+
+    def test_an_unknown_layout_is_only_slower(self):
+        library, find = gemm_gelu._library(), gemm_gelu._changed_offset_bytes
+        for guess in (lambda _, edit: find(8, edit), lambda *it: find(*it) + 8):
+            with mock.patch.dict(vars(library)), mock.patch.object(gemm_gelu, "_changed_offset_bytes", guess):
+                vars(library).pop("watcher", None)
+                model = gemm_gelu.ModelNew(1024, 512)
+                for _ in range(3):
+                    model.subtract.data = torch.ones(512)
+                    self.assertIn(f" {model.subtract.data_ptr():x}", "".join(driver_calls(lambda: model(self.x))))  # noqa: B023
+                self.assertIsNone(library.watcher)
 
 
 class Networks(unittest.TestCase):

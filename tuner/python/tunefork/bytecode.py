@@ -2,11 +2,17 @@
 takes a network longer than its launch, and is of no use once the weights are bound."""
 
 import dis
+import sys
 import types
 from collections.abc import Collection
 
 _FETCHING = {"LOAD_FAST", "LOAD_CONST", "LOAD_ATTR", "BINARY_SUBSCR", "BINARY_OP", "COPY", "STORE_FAST", "EXTENDED_ARG"}
+_ARRANGING = {"RESUME", "COPY_FREE_VARS", "NOP", "LOAD_GLOBAL", "PUSH_NULL", "PRECALL", "DELETE_FAST"}
+_ARRANGING |= {"BUILD_LIST", "BUILD_TUPLE", "LIST_EXTEND", "UNPACK_SEQUENCE", "SWAP", "POP_TOP", "RETURN_VALUE"}
+_ARRANGING |= {"LOAD_FAST_LOAD_FAST", "STORE_FAST_LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_SMALL_INT"}
 _MOST_ARGUMENT = 255
+# Each release changes the instructions. The code of a later one is left as it is.
+_IS_KNOWN = sys.version_info < (3, 14)
 
 
 def _arguments(instructions: list[dis.Instruction], name: str, count: int) -> list[range] | None:
@@ -33,13 +39,19 @@ def _skip(words: bytearray, start: int, end: int) -> None:
         words[at : at + 2] = dis.opmap["JUMP_FORWARD"], min(_MOST_ARGUMENT, (end - at) // 2 - 1)
 
 
+def has_no_effects(code: types.CodeType) -> bool:
+    """Whether it makes one call, and otherwise only fetches and arranges."""
+    names = [it.opname for it in dis.get_instructions(code) if it.opname != "BINARY_OP" or it.argrepr != "[]"]
+    return [it for it in names if it == "BINARY_OP" or it not in _FETCHING | _ARRANGING] == ["CALL"]
+
+
 def without_arguments(
     code: types.CodeType, name: str, count: int, unwanted: Collection[int]
 ) -> tuple[types.CodeType, set[int]]:
     """`code` calls the global `name` with `count` arguments. The result leaves out those of the unwanted that it only
     fetches, whose places come with it."""
     instructions = list(dis.get_instructions(code))
-    spans = _arguments(instructions, name, count)
+    spans = _IS_KNOWN and _arguments(instructions, name, count)
     if not spans:
         return code, set()
 

@@ -1,6 +1,7 @@
 """A segment's exported module, called as the segment is."""
 
 import collections
+import contextlib
 import functools
 import sys
 import types
@@ -14,7 +15,7 @@ from tunefork.recomputing import Bundler, recomputed
 from tunefork.segments import Layout, Segment, digest, layout, name_of
 
 MODULE, INTERFACE = "kernels.py", "interface.pt"
-_Launch = Callable[[Sequence[torch.Tensor]], list[torch.Tensor]]
+_Launch = Callable[[Sequence[torch.Tensor]], Sequence[torch.Tensor]]
 _forward_ad = torch.autograd.forward_ad
 
 
@@ -97,33 +98,16 @@ class Kernels:
             copies[i] = inputs[i].clone()
         return copies
 
-    def _binding(self, fixed: Mapping[int, torch.Tensor]) -> _Launch:
-        """It takes the other inputs. The custom op would cost several times as much, and nothing traces this."""
-        given = {**fixed, **dict(enumerate(self.constants, self.input_count))}
-        places, views = dict(zip(self.module.INPUTS, self.positions, strict=True)), dict(self.views)
-        weights = {name: views.pop(name, torch.Tensor.detach)(given[i]) for name, i in places.items() if i in given}
-        launcher = self.module._Launcher(self.device, (), self.precision, weights, views=views, forms=self.forms)
-        others = {i: place for place, i in enumerate(i for i in range(self.input_count) if i not in fixed)}
-        pick_inputs, pick_outputs = (
-            _picker([others[i] for i in self.positions if i in others], len(others)),
-            self.pick_outputs,
-        )
-
-        def launch(inputs: Sequence[torch.Tensor]) -> Any:
-            outputs = launcher(pick_inputs(inputs) if pick_inputs else inputs)
-            return pick_outputs(outputs) if pick_outputs else outputs
-
-        return launch if pick_inputs or pick_outputs else launcher.__call__
-
     @functools.cached_property
-    def launch(self) -> _Launch:
-        return self._binding({})
+    def launch(self) -> "_Binding":
+        return _Binding(self, {})
 
     def _overlaps(self, inputs: Sequence[torch.Tensor]) -> bool:
         places = [_storage(inputs[i]) for i in self.activations]
         return len(set(places)) < len(places) and any(places.count(_storage(inputs[i])) > 1 for i in self.changed)
 
-    def _with_gradients(self, fixed: Mapping[int, torch.Tensor], launch: _Launch) -> _Launch:
+    def _with_gradients(self, fixed: Mapping[int, torch.Tensor], launch: _Launch) -> tuple[_Launch, Any]:
+        """With its bundler and what it recomputes, if it saves just its inputs."""
         others = [i for i in range(self.input_count) if i not in fixed]
         weights = [i for i in fixed if i not in self.copied]
         watcher = self.module._watcher()
@@ -155,10 +139,11 @@ class Kernels:
                 return [it if has_grad else it.detach() for it, has_grad in zip(outputs, self.have_grad, strict=True)]
             return outputs
 
-        return call
+        return call, (bundler, recompute_plainly) if is_plain else None
 
     def function(self, fixed: Mapping[int, torch.Tensor] = {}) -> Callable[..., Sequence[torch.Tensor]]:
-        """It takes the inputs that are not `fixed`. Those are by position, and must be watched."""
+        """It takes the inputs that are not `fixed`. Those are by position, and must be watched. It may have a
+        `shortcut`, which gives the launcher's or None. `order` has each input's place among the example's tensors."""
         count, storages = self.input_count, collections.Counter(map(_storage, fixed.values()))
         general = self.function() if fixed else self.in_pytorch
 
@@ -172,10 +157,12 @@ class Kernels:
         if any(storages[_storage(fixed[i])] > 1 for i in self.changed if i in fixed):
             return on_all
         try:
-            launch = self._binding(fixed) if fixed else lambda inputs: self.launch(inputs)
+            binding = _Binding(self, fixed) if fixed else None
         except self.module.UnsupportedError:
             return on_all
-        with_gradients = self._with_gradients(fixed, launch) if self.changes_history or any(self.have_grad) else None
+        launch = binding.__call__ if binding else lambda inputs: self.launch(inputs)
+        has_gradients = self.changes_history or any(self.have_grad)
+        with_gradients, plain = self._with_gradients(fixed, launch) if has_gradients else (None, None)
         overlaps = self.changed and (shares_memory if fixed else self._overlaps)
 
         def tuned_kernels(*inputs: torch.Tensor) -> Sequence[torch.Tensor]:
@@ -198,4 +185,39 @@ class Kernels:
                 self.objection = objection
             return on_all(*inputs)
 
+        def shortcut(example: Sequence[torch.Tensor], order: list[int], tests: list[Any]) -> Any:
+            tracks = has_gradients and torch.is_grad_enabled()
+            if self.changed or len(self.forms) != 1 or (tracks and (self.is_trained or not plain)):
+                return None
+            with contextlib.suppress(self.module.UnsupportedError):
+                return (binding or self.launch).shortcut(example, order, tests, plain if tracks else None)
+
+        vars(tuned_kernels)["shortcut"] = shortcut
         return tuned_kernels
+
+
+class _Binding:
+    """A call takes the inputs that are not `fixed`. The custom op would cost several times as much, and nothing traces
+    this."""
+
+    def __init__(self, kernels: Kernels, fixed: Mapping[int, torch.Tensor]) -> None:
+        given, module = {**fixed, **dict(enumerate(kernels.constants, kernels.input_count))}, kernels.module
+        places, views = dict(zip(module.INPUTS, kernels.positions, strict=True)), dict(kernels.views)
+        weights = {name: views.pop(name, torch.Tensor.detach)(given[i]) for name, i in places.items() if i in given}
+        self.launcher = module._Launcher(
+            kernels.device, (), kernels.precision, weights, views=views, forms=kernels.forms
+        )
+        others = {i: place for place, i in enumerate(i for i in range(kernels.input_count) if i not in fixed)}
+        self.picked = [others[i] for i in kernels.positions if i in others]
+        self.pick_inputs, self.pick_outputs = _picker(self.picked, len(others)), kernels.pick_outputs
+
+    def __call__(self, inputs: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+        outputs = self.launcher(self.pick_inputs(inputs) if self.pick_inputs else inputs)
+        return self.pick_outputs(outputs) if self.pick_outputs else outputs
+
+    def shortcut(self, example: Sequence[torch.Tensor], order: list[int], tests: list[Any], tracking: Any) -> Any:
+        def recompute(aliases: list[torch.Tensor], given: list[torch.Tensor]) -> Any:
+            return tracking[1](aliases, [given[i] for i in order])
+
+        sources = [order[i] for i in self.picked]
+        return self.launcher.shortcut(example, sources, tests, tracking and (tracking[0], recomputed, recompute))

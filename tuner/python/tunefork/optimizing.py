@@ -16,15 +16,17 @@ from torch.utils._pytree import tree_leaves
 from tunefork import backend
 from tunefork.backend import CompiledGraph, Specialisation
 from tunefork.errors import ModelError
+from tunefork.hooks import hook_tables
 from tunefork.kernels import Kernels
 from tunefork.settings import Deadline, Settings, read_settings, say
-from tunefork.shortcut import GRAPH_NAME, HOOKS, Shortcut
+from tunefork.shortcut import GRAPH_NAME, Shortcut
 
 # What entering a graph adds to a call: the model's only one, and one of several. Its guards on each layer cost less
 # than eager PyTorch's call of that layer.
 _DIRECT_ENTRY_US, _ENTRY_US = 10, 30
 # A shortcut takes milliseconds to make. For a model that keeps changing, ever more calls pass before the next.
 _MOST_PATIENCE_CALLS = 1024
+_PROFILING = ("record_runtime_overhead",)
 
 
 def _forms(given: Any) -> set[Any]:
@@ -80,9 +82,7 @@ class _Optimization:
         self.reason = ""
         self.objections: list[str] = []
         # torch.compile does not notice a layer's first hook.
-        tables = [getattr(layer, name) for layer in model.modules() if layer is not model for name in HOOKS]
-        shared = [getattr(torch.nn.modules.module, f"_global{name}") for name in HOOKS]
-        self.hook_tables = [it for it in tables + shared if not it]
+        self.hook_tables = [it for it in hook_tables(it for it in model.modules() if it is not model) if not it]
         plain = self.plain
 
         def call(layer: torch.nn.Module, *inputs: Any, **named: Any) -> Any:
@@ -113,7 +113,7 @@ class _Optimization:
         if entry and may_shorten:
             count = self.calls_without_shortcut = self.calls_without_shortcut + 1
             if (count.bit_count() == 1 or not count % _MOST_PATIENCE_CALLS) and kernels.module._watcher():
-                shortcut = Shortcut(variables["layer"], entry, self.own, kernels.module)
+                shortcut = Shortcut(variables, entry, self.own, self.forward, kernels.module)
                 variables["layer"]._tunefork_shortcuts[torch.is_grad_enabled()] = shortcut
                 return shortcut.run
         return entry and self.direct(entry.code)
@@ -169,14 +169,14 @@ class _Optimization:
 
         def call(layer: torch.nn.Module, *inputs: Any, **named: Any) -> Any:
             """Module's own takes a tenth of a short call to find that there are no hooks."""
-            if not is_compiling() and not is_tracing() and type(layer).forward is forward:
+            if not is_compiling():
                 shortcut = getattr(layer, "_tunefork_shortcuts", (None, None))[is_grad_enabled()]
-                if (
-                    shortcut
-                    and shortcut.is_bare
-                    and shortcut.takes({"layer": layer, "inputs": inputs, "named": named, "plain": plain})
-                ):
-                    return shortcut.run(layer, *inputs, **named)
+                if shortcut and shortcut.direct and not named and (result := shortcut.direct(*inputs)) is not None:
+                    return result
+                if shortcut and shortcut.is_bare and not is_tracing():
+                    variables = {"layer": layer, "inputs": inputs, "named": named, "plain": plain}
+                    if shortcut.takes(variables):
+                        return shortcut.run(layer, *inputs, **named)
             return kind.__call__(layer, *inputs, **named)
 
         def reduce(layer: torch.nn.Module, protocol: int) -> Any:
@@ -187,6 +187,7 @@ class _Optimization:
             object.__setattr__(layer, "_tunefork_shortcuts", [None, None])
             return kind._apply(layer, *arguments, **named)
 
+        self.forward = forward
         members: dict[str, Any] = {"forward": forward, "__reduce_ex__": reduce, "_apply": apply}
         members |= {"__module__": kind.__module__, "_tunefork": self}
         members |= {"__call__": call} if kind.__call__ is torch.nn.Module.__call__ else {}
@@ -215,7 +216,9 @@ class _Optimization:
         """A call's result, and what it went through."""
         for graph in self.graphs:
             graph.latest = None
-        return self.compiled(layer, *inputs, **named), [it.latest for it in self.graphs if it.latest]
+        # Else the code that it writes tells the profiler, in every call, how long fetching the weights takes.
+        with torch._dynamo.config.patch({it: False for it in _PROFILING if hasattr(torch._dynamo.config, it)}):
+            return self.compiled(layer, *inputs, **named), [it.latest for it in self.graphs if it.latest]
 
     def _trace(self, twin: torch.nn.Module, example: tuple[Any, Any]) -> list[Specialisation]:
         """A first call may make tables, which all later ones only read. Those are the ones to tune."""

@@ -1,6 +1,5 @@
 # Gradients for the results of kernels, which keep no activations: the backward pass computes them again in PyTorch.
 # Exported modules hold a copy of this file.
-import functools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -64,7 +63,8 @@ class Bundler:
 
     def __init__(self, weights: Sequence[torch.Tensor], watch_writes: Callable[..., Callable[[], bool]] | None) -> None:
         self.weights, self.watch_writes = weights, watch_writes
-        self.kept: tuple[int, Callable[[], bool], Bundle] | None = None
+        # The stream, that test, the bundle and its tensor. The launcher's shortcut reads it too.
+        self.kept: tuple[int, Callable[[], bool], Bundle, torch.Tensor | None] | None = None
 
     def bundle(self, stream: int) -> Bundle:
         kept = self.kept
@@ -74,7 +74,7 @@ class Bundler:
         kept = self.kept = None
         bundle = Bundle(self.weights, self)
         if self.watch_writes and not torch.is_inference_mode_enabled():
-            self.kept = stream, self.watch_writes(self.weights), bundle
+            self.kept = stream, self.watch_writes(self.weights), bundle, bundle.tensor
         return bundle
 
 
@@ -82,9 +82,9 @@ class _Recomputed(torch.autograd.Function):
     """`recompute(weights, arguments)` gives the same as `outputs`, which must be no views and in no other use."""
 
     @staticmethod
-    def forward(context: Any, call: tuple[Any, Bundle, tuple[torch.Tensor, ...]], *inputs: Any) -> Any:
+    def forward(context: Any, call: tuple[Any, Bundle, tuple[torch.Tensor, ...]], _: Any, *inputs: Any) -> Any:
         context.recompute, context.bundle, outputs = call
-        context.save_for_backward(*inputs[1:])
+        context.save_for_backward(*inputs)
         if len(outputs) > 1:
             context.set_materialize_grads(False)
         return outputs
@@ -111,4 +111,4 @@ class _Recomputed(torch.autograd.Function):
 
 # Takes (recompute, bundle, outputs), the bundle's tensor, and the arguments. It is what `apply` calls when no transform
 # of torch.func is active, after looking at each argument in Python.
-recomputed = functools.partial(vars(torch._C._FunctionBase)["apply"], _Recomputed)
+recomputed = vars(torch._C._FunctionBase)["apply"].__get__(None, _Recomputed)

@@ -216,11 +216,12 @@ class FixedGraph:
         """With a call of its replacement for each of these segments. Those have the `fixed` sources already. The result
         takes no argument for those of them that are `omitted`."""
         for only in replacements if len(replacements) == 1 else ():
-            takes_all = [it for it in self.sources if it not in omitted] == [
-                it for it in only.inputs if it not in fixed
-            ]
-            if takes_all and only.nodes == self.operators and [*self.returned.args[0]] == only.outputs:
-                return replacements[only]
+            given, taken = (
+                [it for it in self.sources if it not in omitted],
+                [it for it in only.inputs if it not in fixed],
+            )
+            if {*given} == {*taken} and only.nodes == self.operators and [*self.returned.args[0]] == only.outputs:
+                return _reordered(replacements[only], [*map(given.index, taken)])
         writer = _Writer(self.grad, fixed)
         starts = {segment.nodes[0]: segment for segment in replacements}
         covered = {node for segment in replacements for node in segment.nodes}
@@ -230,6 +231,17 @@ class FixedGraph:
             elif node not in covered and node not in omitted:
                 writer.copy(node)
         return writer.finish(self.module, self.returned.args[0])
+
+
+def _reordered(function: Any, places: list[int]) -> Any:
+    """It gives the function its arguments at these places, and so does its `shortcut`."""
+
+    def call(*given: Any) -> Any:
+        return function(*[given[i] for i in places])
+
+    if shortcut := getattr(function, "shortcut", None):
+        vars(call)["shortcut"] = lambda example, order, tests: shortcut(example, [order[i] for i in places], tests)
+    return function if places == sorted(places) else call
 
 
 def is_member(node: Node) -> bool:

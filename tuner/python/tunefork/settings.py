@@ -1,10 +1,12 @@
 """What a user asks of a tuning, and where its results are kept."""
 
+import functools
 import math
 import os
 import re
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +14,13 @@ import torch
 
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "fp64")
 _UNITS_S = {"ms": 1e-3, "": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+# Since PyTorch 2.9 the older switches may raise.
+TF32_READERS: list[Callable[[], str | bool]] = (
+    [functools.partial(torch._C._get_fp32_precision_getter, "cuda", it) for it in ("conv", "matmul", "rnn")]
+    if hasattr(torch._C, "_get_fp32_precision_getter")
+    else [torch._C._get_cudnn_allow_tf32, torch._C._get_cublas_allow_tf32, torch._C._get_cudnn_allow_tf32]
+)
+_ALLOWING = {"tf32", True}
 
 
 @dataclass(frozen=True)
@@ -30,11 +39,9 @@ def read_settings(precision: str | None = None, time: str | float = "2m") -> Set
 
 
 def tf32_switches() -> tuple[bool, bool, bool]:
-    """Whether PyTorch now allows tf32 in convolutions, products and recurrent layers. Since 2.9 the older switches may
-    raise."""
-    if read := getattr(torch._C, "_get_fp32_precision_getter", None):
-        return read("cuda", "conv") == "tf32", read("cuda", "matmul") == "tf32", read("cuda", "rnn") == "tf32"
-    return torch._C._get_cudnn_allow_tf32(), torch._C._get_cublas_allow_tf32(), torch._C._get_cudnn_allow_tf32()
+    """Whether PyTorch now allows tf32 in convolutions, products and recurrent layers."""
+    convolutions, products, recurrences = TF32_READERS
+    return convolutions() in _ALLOWING, products() in _ALLOWING, recurrences() in _ALLOWING
 
 
 def store_folder() -> Path:

@@ -1,11 +1,12 @@
 /* The launcher as a shared object, which an exported Python module holds and calls. It needs libc, and the driver's
- * symbols in the global scope. Any thread may call it, whatever its current context. */
+ * and Python's symbols in the global scope. Any thread may call it, whatever its current context. */
 #ifndef TUNEFORK_RUNTIME_LIBRARY_LIBRARY_H
 #define TUNEFORK_RUNTIME_LIBRARY_LIBRARY_H
 
 #include <stdbool.h>
 
-#include "runtime/tables.h"
+#include "runtime/dispatch.h"
+#include "runtime/library/python.h"
 
 #pragma GCC visibility push(default)
 
@@ -40,14 +41,12 @@ typedef struct {
 /* The caller has seen to the addresses' alignment. */
 CUresult tunefork_queue(const Request *request);
 
-/* `spans` is words: an address, a count, that many words as they were there, and so on up to an address of 0. They are
- * compared in order, so a span may be of memory that an earlier one points to. */
-bool tunefork_is_unchanged(const uint64_t *spans);
+/* Python makes functions of these, each with a `self` that its file describes. */
+extern const PyMethodDef tunefork_repeat, tunefork_shortcut, tunefork_is_unchanged;
 
-/* For Python's PyDict_AddWatcher. It notes the latest dictionaries that changed, in a ring. */
+/* For Python's PyDict_AddWatcher. */
 int tunefork_note_change(int event, void *dictionary, void *key, void *value);
-enum { NOTED_CHANGES = 1024 };
-extern uint64_t tunefork_change_count, tunefork_changes[NOTED_CHANGES];
+extern uint64_t tunefork_change_count;
 
 #pragma GCC visibility pop
 
