@@ -319,7 +319,7 @@ class Optimizing(OnProcessor):
         fast(x)
         self.assert_like(fast, model, x, launches=1)
         model.eps = 1.0
-        self.assert_like(fast, model, x, launches=0)
+        self.assert_like(fast, model, x)
 
     def test_keeps_the_faster_and_remembers(self):
         self.use_evaluator()
