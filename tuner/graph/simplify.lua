@@ -3,6 +3,7 @@
 local graph = require "tuner.graph.graph"
 local operators = require "tuner.graph.operators"
 local pooling = require "tuner.graph.pooling"
+local products = require "tuner.graph.products"
 local score_order = require "tuner.graph.score_order"
 local sums = require "tuner.graph.sums"
 local traits = require "tuner.graph.traits"
@@ -91,12 +92,37 @@ function rules.folded_scales(node, around)
   return node.attributes.formula == "div" and operators.mul(x, factor) or nil
 end
 
--- Windows that tile the last dimension exactly are a reshape, which leaves their sums open to the rules below.
-function rules.tiling_windows(node)
+---The first `count` columns of a product, or of elementwise operators on one, from a product with no others.
+---@param node Node
+---@param count integer
+---@param around Surroundings
+---@return Node?
+local function first_columns(node, count, around)
+  local columns, slice, transpose = node.shape[#node.shape], operators.slice, operators.transpose
+  if around.is_shared(node) then return nil end
+  if node.op == "matmul" then
+    local a, b = table.unpack(node.inputs)
+    b = b.op == "permute" and transpose(slice(transpose(b), -2, 0, count)) or slice(b, -1, 0, count)
+    return products.matmul(a, b)
+  end
+  local inputs, found = {}, nil
+  for i, input in ipairs((node.op == "reshape" or node.op == "map") and node.inputs or {}) do
+    local has_columns = input.shape[#input.shape] == columns
+    local first = has_columns and not found and first_columns(input, count, around)
+    inputs[i], found = first or has_columns and slice(input, -1, 0, count) or input, found or first
+  end
+  return found and graph.node(node.op, graph.copy(node.shape, #node.shape, count), inputs, node.attributes) or nil
+end
+
+-- Windows that tile the last dimension exactly are a reshape, which leaves their sums open to the rules below. They do
+-- once a product has lost the columns that they leave over.
+function rules.tiling_windows(node, around)
   local x, geometry = node.inputs[1], node.attributes
   if node.op ~= "windows" or #geometry.size > 1 or geometry.dilation or geometry.padding[1] > 0 then return nil end
-  return geometry.size[1] == geometry.stride[1] and x.shape[3] == node.shape[3] * node.shape[4] and
-    reshape(x, node.shape) or nil
+  local covered = node.shape[3] * node.shape[4]
+  local tiled = geometry.size[1] == geometry.stride[1] and
+    (covered == x.shape[3] and x or covered < x.shape[3] and first_columns(x, covered, around))
+  return tiled and reshape(tiled, node.shape) or nil
 end
 
 -- Zeros before a running sum are a running sum of zeros before its terms, which is how an exclusive one is written.

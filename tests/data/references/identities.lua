@@ -188,7 +188,10 @@ local applying = {
   folded_scales = function() return scaled(scaled(new(pick(5)))) end,
   tiling_windows = function()
     local size = pick(3) + 1
-    return one_of(ref.max_pool, ref.avg_pool)(new(pick(2), pick(3), size * pick(4)), { size = size })
+    local n = size * pick(4) + pick(size) - 1
+    local product = one_of(ref.linear(new(2, 3, 5), new(n, 5), new(n)), ref.matmul(new(2, 3, 5), new(2, 5, n)))
+    local x = one_of(new(pick(2), pick(3), size * pick(4)), affine(product), ref.reshape(product, 6, 1, n))
+    return one_of(ref.max_pool, ref.avg_pool)(x, { size = size })
   end,
   sum_before_product = function()
     local batch, m, k, n, sum = pick(3), 2 * pick(3), 1 + pick(4), 4 * pick(2), one_of(ref.sum, ref.mean)
