@@ -44,7 +44,8 @@ DEFINE_TEST(hopper_skips_hidden_tiles_unless_they_hold_nan) {
 
 /* An error of tf32's size shows that the typical inputs were not computed again in fp32. */
 DEFINE_TEST(scaled_operands_are_redone_only_where_they_underflow) {
-    const char *options = "batch=1,queries=18,keys=40,value_width=16,mask=1,type=3,spelled=1 --set step_keys=32";
+    const char *options =
+        "batch=1,queries=18,keys=40,width=21,value_width=13,mask=1,type=3,spelled=1 --set step_keys=32";
     assert_true(run_family("sm_90", "hopper", test_format("%s --precision tf32", options)) > 1e-5);
 }
 

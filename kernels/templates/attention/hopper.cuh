@@ -12,7 +12,7 @@
 //   COUNTS_JOBS              a block takes the next job that is left, and not a fixed list
 //   MASKS_KEYS               the mask selects the same keys for every query
 //   GAIN                     the most that a score changes with its product
-//   STORE_WIDTH              2, or 4 after neighbouring lanes have traded sums
+//   STORE_WIDTH              2, or 4 after neighbouring lanes have traded sums. Ragged heads are stored singly
 //
 // SCALED, PARTS, SURVEYS and MEASURES_K are as in prepare.cuh.
 #pragma once

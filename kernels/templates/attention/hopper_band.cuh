@@ -26,7 +26,7 @@ struct Band {
         float tops[2] = {};
         u64 large = 0, nonzero = 0;
 #pragma unroll
-        for (int i = 0; i < VALUE_WIDTH / 4; ++i) {
+        for (int i = 0; i < ceil_div(VALUE_WIDTH, 8) * 2; ++i) {
             const float upper = fabsf(sums[i / 2 * 4 + i % 2]), lower = fabsf(sums[i / 2 * 4 + 2 + i % 2]);
             const float top = fmaxf(counts[0] ? upper : 0.0f, counts[1] ? lower : 0.0f);
             tops[0] = max_keeping_nan(tops[0], upper);
@@ -74,12 +74,23 @@ struct Band {
             }
             if (row >= QUERY_COUNT)
                 continue;
+#if VALUE_WIDTH % 8
+#pragma unroll
+            for (int i = 0; i < 2 * BATCH && first + i / 2 < RUNS; ++i) {
+                const int column = (first + i / 2) * SPAN + own_column + i % 2;
+                float result[] = {results[i / 2][i % 2]};
+                problem.region.finish(matrix, row, min(column, VALUE_WIDTH - 1), result);
+                if (column < VALUE_WIDTH)
+                    problem.region.store(matrix, row, column, result);
+            }
+#else
 #pragma unroll
             for (int i = 0; i < BATCH && first + i < RUNS; ++i)
                 problem.region.finish(matrix, row, (first + i) * SPAN + own_column, results[i]);
 #pragma unroll
             for (int i = 0; i < BATCH && first + i < RUNS; ++i)
                 problem.region.store(matrix, row, (first + i) * SPAN + own_column, results[i]);
+#endif
         }
     }
 };

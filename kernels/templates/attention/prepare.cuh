@@ -36,7 +36,8 @@ __device__ __forceinline__ void prepare_tile(u32 tile, int row_count, uint4 *cop
 #pragma unroll
     for (int turn = 0; turn < TURNS; ++turn) {
         const u32 run = turn * THREADS + threadIdx.x;
-        load(matrix, min(top + int(run / ROW_RUNS), end - 1), min(int(run % ROW_RUNS * 8), Columns - 8), values[turn]);
+        load(matrix, min(top + int(run / ROW_RUNS), end - 1), min(int(run % ROW_RUNS * 8), (Columns - 1) / 8 * 8),
+             values[turn]);
     }
     if constexpr (Measures) {
 #pragma unroll

@@ -176,7 +176,7 @@ local function plan(p, s, region, device)
   local bytes = shared_bytes(p, layout, query_stages)
   if masks_keys then code:load("load_key_mask", problem.mask.all, { shape = problem.mask.all.shape }) end
   if problem.kind >= form.ADDED then code:widen_indices() end
-  problem:add_results(code, store_width)
+  problem:add_results(code, s.value_width % 8 > 0 and 1 or store_width)
   return { { prepared.step }, launch {
     code = code:source "templates/attention/hopper.cuh", kernel = "attention_hopper",
     grid = math.min(jobs, device.sm_count), block = 128 * (p.groups + 1), shared_bytes = bytes, dependent = true,
@@ -202,7 +202,7 @@ return {
   serves = function(s, narrow, precision, device, has_gain)
     -- A block walks through all keys. Where that leaves the GPU nearly idle for long, two products are faster.
     local idles = s.keys > 2048 and 8 * s.matrices * ceil_div(s.queries, 128) < device.sm_count
-    return device.arch == 90 and (s.width | s.value_width) % 8 == 0 and s.queries > 16 and s.keys > 16 and
+    return device.arch == 90 and s.queries > 16 and s.keys > 16 and
       (narrow ~= nil or has_gain and not idles and
         (precision ~= "fp32" or math.max(s.width, s.value_width) <= WIDEST_SPLIT))
   end,

@@ -46,7 +46,8 @@ return function(problem, wishes, device)
     end
     if copy or measures[name] then
       prepared.largest[name] = measures[name] and scratch("f32", tiles) or nil
-      code:load("load_" .. name, stack.own, { shape = stack.own.shape, width = 8 })
+      local padded = stack.columns % 8 > 0 and ref.pad(stack.own, 3, 0, -stack.columns % 8) or stack.own
+      code:load("load_" .. name, padded, { shape = padded.shape, width = 8 })
       tiles_of[name], blocks = { tiles, copy or nullptr, prepared.largest[name] or nullptr }, blocks + tiles
     end
   end
