@@ -61,7 +61,7 @@ local function match(node, context)
   table.move(biases, 1, #biases, 4 * #layers + 1, found.operands)
   found.is_stack = linked > 0
   local can_run = linked == 0 and clusters.least(s, context.device) < math.huge or
-    linked == #layers - 1 and tensor.can_run(s, context.precision, context.device)
+    linked == #layers - 1 and tensor.can_run(s, true, context.precision, context.device)
   return can_run and found or nil
 end
 

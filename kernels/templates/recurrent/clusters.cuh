@@ -4,7 +4,7 @@
 //   PARTS         blocks in a cluster; more than one needs sm_90
 //   BLOCK, LANES  threads in a block, and in a team
 //   SEQUENCES     of a cluster; at most LANES
-//   WIDTH         neighbouring weights that a lane takes together; it divides UNITS
+//   WIDTH         neighbouring weights that a lane takes together. The functors pad the units to a multiple
 //   RESIDENT      the weights stay in registers, and are not loaded again for each step
 #pragma once
 
@@ -41,7 +41,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK) recurrent(int steps, int bat
         const int column = (chunk * LANES + lane) * WIDTH;
 #pragma unroll
         for (int gate = 0; gate < GATES; ++gate) {
-            load_weight(region, layer, gate, unit, min(column, UNITS - WIDTH), into[gate]);
+            load_weight(region, layer, gate, unit, min(column, (UNITS - 1) / WIDTH * WIDTH), into[gate]);
 #pragma unroll
             for (int i = 0; i < WIDTH; ++i)
                 into[gate][i] = column < UNITS ? into[gate][i] : 0;

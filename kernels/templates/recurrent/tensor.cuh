@@ -5,6 +5,7 @@
 // behind. Chunks pass through `relay`, and a block multiplies them by its input weights, which stay in shared memory.
 //
 //   SEQUENCES      of a cluster
+//   CHUNK          steps that pass between layers together
 //   REAL_UNITS     of the UNITS; the others fill the last block, and stay zero
 //   SHARED_BYTES   the dynamic shared memory of the launch
 #pragma once
@@ -20,7 +21,7 @@
 #include "templates/recurrent/cell.cuh"
 
 constexpr int WARPS = 8, WORKERS = WARPS * WARP_SIZE, SHARE = 4 * WARPS, PARTS = UNITS / SHARE;
-constexpr int CHUNK = 6, COLUMNS = 8, QUADS = UNITS / 4;
+constexpr int COLUMNS = 8, QUADS = UNITS / 4;
 static_assert(UNITS % SHARE == 0 && SEQUENCES <= COLUMNS);
 
 // Operands of wgmma without a swizzle: all rows of four k, and then of the next four.

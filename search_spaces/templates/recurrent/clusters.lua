@@ -5,8 +5,10 @@ local clusters = {}
 
 local REGISTERS_PER_SM, MOST_REGISTERS, OTHER_REGISTERS = 1 << 16, 255, 48
 local STATIC_BYTES = 40 << 10
+-- A larger cluster takes one of the GPU's groups of multiprocessors, so it is only for layers that need its registers.
+local PORTABLE_PARTS, GROUP_SMS, MOST_PORTABLE_UNITS = 8, 16, 256
 
-local PARAMS = { parts = { 1, 2, 4, 8 }, lanes = { 1, 2, 4, 8, 16, 32 }, sequences = { 1, 2, 4, 8 },
+local PARAMS = { parts = { 1, 2, 4, 8, 16 }, lanes = { 1, 2, 4, 8, 16, 32 }, sequences = { 1, 2, 4, 8 },
                  resident = { true, false } }
 
 ---@param blocks integer
@@ -14,7 +16,8 @@ local PARAMS = { parts = { 1, 2, 4, 8 }, lanes = { 1, 2, 4, 8, 16, 32 }, sequenc
 ---@param device table
 ---@return integer
 function clusters.waves(blocks, parts, device)
-  return ceil_div(blocks // parts, math.max(1, device.sm_count * 7 // 8 // parts))
+  local taken = parts > PORTABLE_PARTS and GROUP_SMS or parts
+  return ceil_div(blocks // parts, math.max(1, device.sm_count * 7 // 8 // taken))
 end
 
 ---All that follows from a configuration.
@@ -23,7 +26,7 @@ end
 ---@param device table
 ---@return { width: integer, block: integer, blocks: integer, is_allowed: boolean, cycles: number }
 local function layout(p, s, device)
-  local width, share = math.min(s.units & -s.units, 4), ceil_div(s.units, p.parts)
+  local width, share = p.resident and 4 or math.min(s.units & -s.units, 4), ceil_div(s.units, p.parts)
   local block, blocks = round_up(share * p.lanes, 32), s.layers * ceil_div(s.batch, p.sequences) * p.parts
   local columns = round_up(s.units, p.lanes * width) // p.lanes
   local registers = OTHER_REGISTERS + s.gates * (p.sequences + (p.resident and columns or 2 * width))
@@ -36,7 +39,7 @@ local function layout(p, s, device)
     is_allowed = block <= 1024 and registers <= math.min(MOST_REGISTERS, REGISTERS_PER_SM // round_up(block, 128)) and
       8 * p.sequences * columns * p.lanes <= STATIC_BYTES and (p.parts == 1 or device.arch >= 90) and
       (p.parts - 1) * share < s.units and p.sequences <= p.lanes and p.sequences < 2 * s.batch and
-      p.lanes * width < 2 * s.units,
+      p.lanes * width < 2 * round_up(s.units, width) and (p.parts <= PORTABLE_PARTS or s.units > MOST_PORTABLE_UNITS),
     cycles = waves * (work + loads + (p.parts > 1 and 800 or 400)),
   }
 end
@@ -81,9 +84,10 @@ clusters.family = {
   hints = function(s, device) return { table.unpack(ranked(s, device), 2, math.min(4, #ranked(s, device))) } end,
   plan = function(p, s, region, device)
     local it = layout(p, s, device)
-    local code, defines = layers.source(region, it.width, s.units, "templates/recurrent/clusters.cuh")
+    local padded = round_up(s.units, it.width)
+    local code, defines = layers.source(region, it.width, padded, "templates/recurrent/clusters.cuh")
     defines.PARTS, defines.BLOCK, defines.LANES, defines.WIDTH = p.parts, it.block, p.lanes, it.width
-    defines.SEQUENCES, defines.RESIDENT = p.sequences, p.resident
+    defines.SEQUENCES, defines.RESIDENT, defines.UNITS = p.sequences, p.resident, s.units
     return launch {
       code = code,
       kernel = "recurrent",

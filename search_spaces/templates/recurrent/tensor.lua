@@ -4,14 +4,17 @@ local layers = require "templates.recurrent.layers"
 
 local tensor = {}
 
-local SHARE, MOST_PARTS, CHUNK, COLUMNS = 32, 8, 6, 8
+local SHARE, COLUMNS = 32, 8
+local MOST_PARTS, MOST_STACKED_PARTS = 12, 9 -- for which the weights fit registers, and the input's shared memory
 
 ---@param s Values
+---@param is_stack boolean
 ---@param precision string
 ---@param device Values
 ---@return boolean
-function tensor.can_run(s, precision, device)
-  return device.arch == 90 and precision ~= "fp32" and s.units > SHARE and s.units <= SHARE * MOST_PARTS
+function tensor.can_run(s, is_stack, precision, device)
+  return device.arch == 90 and precision ~= "fp32" and s.units > SHARE and
+    s.units <= SHARE * (is_stack and MOST_STACKED_PARTS or MOST_PARTS)
 end
 
 ---@param sequences integer
@@ -49,10 +52,11 @@ local function plan(p, s, region)
   local units = round_up(s.units, SHARE)
   local code, defines = layers.source(region, 4, units, "templates/recurrent/tensor.cuh")
   local is_stack, parts, count = region.match.is_stack, units // SHARE, cluster_count(p.sequences, s)
-  local relay, counters, chunks = nullptr, nullptr, count * ceil_div(s.steps, CHUNK)
-  if is_stack then relay, counters = scratch("f32", chunks, CHUNK * COLUMNS * units), scratch("u32", 1 + chunks) end
-  defines.STACK, defines.SEQUENCES, defines.REAL_UNITS = is_stack, p.sequences, s.units
-  defines.SHARED_BYTES = 4 * ((is_stack and (4 * SHARE + CHUNK * COLUMNS) * units + CHUNK * 1024 or 0) +
+  local chunk = parts < MOST_STACKED_PARTS and 6 or 4
+  local relay, counters, chunks = nullptr, nullptr, count * ceil_div(s.steps, chunk)
+  if is_stack then relay, counters = scratch("f32", chunks, chunk * COLUMNS * units), scratch("u32", 1 + chunks) end
+  defines.STACK, defines.SEQUENCES, defines.REAL_UNITS, defines.CHUNK = is_stack, p.sequences, s.units, chunk
+  defines.SHARED_BYTES = 4 * ((is_stack and (4 * SHARE + chunk * COLUMNS) * units + chunk * 1024 or 0) +
     2 * (COLUMNS + 2) * units + 8 * SHARE + 12)
   local steps = launch {
     code = code, kernel = "recurrent_tensor", grid = count * parts, block = is_stack and 384 or 256, cluster = parts,
@@ -65,7 +69,9 @@ end
 tensor.family = {
   params = { sequences = { 1, 2, 3, 4, 5, 6, 7, 8 } },
   constraints = {
-    can_run = function(shape, precision, device) return tensor.can_run(shape, precision, device) end,
+    can_run = function(shape, region, precision, device)
+      return tensor.can_run(shape, region.match.is_stack, precision, device)
+    end,
     has_sequences = function(sequences, batch) return sequences <= batch end,
     can_win = function(sequences, shape, region, device)
       return region.match.is_stack or estimate(sequences, shape, device) <= clusters.least(shape, device)
