@@ -1,6 +1,9 @@
 -- Any expression: elementwise operators, views, gathers and short reductions. It has no `match`, since it takes what
 -- the other templates leave.
+local statistics = require "templates.statistics"
+
 local VECTOR_BYTES = 16
+local LEAST_RUN_VECTORS = 64
 -- Values in one thread; more would spill.
 local MOST_VALUES = 32
 
@@ -15,6 +18,26 @@ local function full_width(region)
     end
   end
   return math.min(VECTOR_BYTES // element_bytes, 8)
+end
+
+---The fewest neighbours that share a broadcast value, as a plane shares its channel's scale.
+---@param region Region
+---@return integer?
+local function shortest_run(region)
+  local members, seen, shortest = { region.result }, {}, nil
+  for _, member in ipairs(members) do
+    local node = member.op == "batch_norm" and member.definition or member
+    for _, input in ipairs(statistics.is_elementwise(node) and node.inputs or {}) do
+      local run = 1
+      for back = 0, input.count > 1 and input.count < node.count and #node.shape - 1 or -1 do
+        if (input.shape[#input.shape - back] or 1) > 1 then break end
+        run = run * node.shape[#node.shape - back]
+      end
+      shortest = run > 1 and math.min(run, shortest or run) or shortest
+      members[#members + 1], seen[input] = input.count == node.count and not seen[input] and input or nil, true
+    end
+  end
+  return shortest
 end
 
 local vectors = {
@@ -44,13 +67,19 @@ local vectors = {
       code:load("load" .. suffix, region.result, { shape = { s.count }, width = width })
       code:store("store" .. suffix, { shape = { s.count }, width = width })
     end
+    local run = shortest_run(region)
+    run = run and run % p.width > 0 and run >= LEAST_RUN_VECTORS * p.width and run or nil
+    if run then
+      code:load("load_in_run", region.result, { shape = { s.count // run, run }, width = p.width, is_peeled = true })
+    end
     return launch {
       code = code:source "templates/map.cuh",
       kernel = "map",
       grid = ceil_div(s.count // p.width, p.block * p.unroll),
       block = p.block,
       dependent = device.arch >= 90,
-      defines = { BLOCK = p.block, WIDTH = p.width, UNROLL = p.unroll, HAS_TAIL = has_tail },
+      defines = { BLOCK = p.block, WIDTH = p.width, UNROLL = p.unroll, HAS_TAIL = has_tail, RUN = run,
+                  RESIDENT = run and p.unroll == 1 and p.block >= 128 and device.max_threads_per_sm // p.block or nil },
       args = { i64(s.count), table.unpack(region.arguments) },
     }
   end,

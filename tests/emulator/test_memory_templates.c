@@ -29,6 +29,10 @@ DEFINE_TEST(reductions) {
     check("sm_80", "lines", "reduce", "teams", "batch_norm,outer=7,length=5,inner=36", "");
 }
 
+DEFINE_TEST(maps) {
+    check("sm_80", "lines", "map", "vectors", "batch_norm,outer=2,length=3,inner=259", "width=4");
+}
+
 DEFINE_TEST(rows) {
     check("sm_90", "lines", "rows", "teams", "softmax,outer=2,length=2501",
           "block=128 lanes=128 unroll=2 parts=4 cached=true");
@@ -105,6 +109,6 @@ DEFINE_TEST(long_lines_have_a_default_for_their_ranks) {
     assert_status(run, 0);
 }
 
-RUN_TESTS(TEST(reductions), TEST(rows), TEST(scans), TEST(ranks), TEST(pools), TEST(depthwise_convolutions),
+RUN_TESTS(TEST(reductions), TEST(maps), TEST(rows), TEST(scans), TEST(ranks), TEST(pools), TEST(depthwise_convolutions),
           TEST(recurrent_layers), TEST(spelled_out_patterns_are_one_region), TEST(nvrtc_compiles_every_kernel),
           TEST(long_lines_have_a_default_for_their_ranks))
