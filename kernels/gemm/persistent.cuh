@@ -9,18 +9,19 @@
 #include "gemm/tile.cuh"
 
 template <int StepK, typename Visit>
-__device__ __forceinline__ void for_each_tile(const Problem &problem, int group, Visit visit) {
-    constexpr int ROWS = MULTICAST * TILE_M;
-    const u32 count = ceil_div<u32>(problem.m, ROWS) * ceil_div<u32>(problem.n, TILE_N) * problem.slices * BATCHES;
+__device__ __forceinline__ void for_each_tile(const Problem &whole, int group, Visit visit) {
+    constexpr int ROWS = MULTICAST * TILE_M, COLUMNS = TILE_N - OVERLAP;
+    const Problem problem{whole.m, whole.n - OVERLAP, whole.k, whole.slices};
+    const u32 count = ceil_div<u32>(problem.m, ROWS) * ceil_div<u32>(problem.n, COLUMNS) * problem.slices * BATCHES;
 #pragma unroll 1
     for (u32 index = blockIdx.x / MULTICAST; index < count; index += gridDim.x / MULTICAST) {
 #ifdef ACROSS
         const Tile turned =
-            locate_tile<TILE_N, ROWS, StepK>({problem.n, problem.m, problem.k, problem.slices}, index, group);
+            locate_tile<COLUMNS, ROWS, StepK>({problem.n, problem.m, problem.k, problem.slices}, index, group);
         Tile tile = turned;
         tile.row = turned.column, tile.column = turned.row;
 #else
-        Tile tile = locate_tile<ROWS, TILE_N, StepK>(problem, index, group);
+        Tile tile = locate_tile<ROWS, COLUMNS, StepK>(problem, index, group);
 #endif
 #ifdef LEAST_DIAGONAL
         if (tile.column + TILE_N - 1 - tile.row < LEAST_DIAGONAL)

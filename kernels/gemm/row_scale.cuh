@@ -31,14 +31,16 @@ __device__ __forceinline__ bool underflow_is_negligible(Fragment &fragment, cons
     bool negligible = true;
 #pragma unroll
     for (int first = 0; first < 2 * Fragment::RUNS; first += 8) {
-        float column_norms[8];
+        float column_norms[8] = {};
 #pragma unroll
-        for (int c = first; c < first + 8; ++c) {
+        for (int c = first; c < first + 8 && c < 2 * Fragment::RUNS; ++c) {
             const float upper = fabsf(fragment.at(0, c / 2, c % 2)), lower = fabsf(fragment.at(1, c / 2, c % 2));
             column_norms[c - first] = upper + lower;
             row_norms[0] += upper, row_norms[1] += lower;
         }
         sum_across_lanes<Fragment::ROW_LANES>(column_norms, first, [&](u32 c, float norm) {
+            if (Fragment::RUNS % 4 > 0 && c >= 2 * Fragment::RUNS)
+                return;
             const float2 column = terms(of_column[fragment.column(c / 2) + c % 2]);
             own_columns.x += column.x, own_columns.y += column.y;
             negligible &= norm >= least(all_rows, column);
@@ -98,9 +100,9 @@ template <int TileM, int TileN> struct RowScales {
         if (__all_sync(ALL_LANES, smallest >= least_sum) || tile.steps == 0 ||
             underflow_is_negligible(fragment, of_row, b))
             return;
-        // Both kinds of tile start at multiples of 32 columns, so this meets each of the list's that the warp has part
-        // of.
-        const int column = tile.column + threadIdx.x % (TileN / 32) * 32;
+        // The list's tiles start at multiples of 32 columns, so this meets each that the warp has part of.
+        constexpr int SPACING = TileN % 32 == 0 ? 32 : 8;
+        const int column = tile.column + threadIdx.x % (TileN / SPACING) * SPACING;
         const int top = fragment.row(0) / Fragment::BAND_ROWS * Fragment::BAND_ROWS;
         if (top < problem.m && column < problem.n)
             redo.add(problem, tile.batch, top, column);

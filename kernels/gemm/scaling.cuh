@@ -6,7 +6,8 @@
 //   PARTS                2 for a high and a low part of each operand, and three products
 //   TRANSPOSED_A         A has a row for each k
 //   SKEW, FIRST_SKEW     floats by which A's pitch and its start exceed a multiple of 16 bytes, which TMA needs. Unless
-//                        both are 0, every fourth row is a phase with a map of its own, which starts that much early
+//                        all are 0, every fourth row is a phase with a map of its own, which starts that much early
+//   MATRIX_SKEW          the same for the distance between matrices. Unless it is 0, every fourth has maps of its own
 //   A_STAGES, B_STAGES   steps held in shared memory. One of A is free as soon as it is in registers
 //   A_EARLY              no launch writes A, so its loads start while the previous one runs
 //   SHARED_BYTES         the dynamic shared memory of the launch
@@ -22,51 +23,57 @@ constexpr int MULTIPLIERS = 2 * WARPGROUP_SIZE, MULTIPLIER_WARPS = MULTIPLIERS /
 constexpr int LOADER_REGISTERS = 40, MULTIPLIER_REGISTERS = 232;
 static_assert(TILE_M == 128 && FP16 && SCALED);
 
-#define SKEWED (SKEW || FIRST_SKEW)
-#if SKEWED
-#define PHASE_PARAMETER(NAME) const __grid_constant__ TensorMap NAME
-#define A_PARAMETERS PHASE_PARAMETER(a), PHASE_PARAMETER(a1), PHASE_PARAMETER(a2), PHASE_PARAMETER(a3)
-#define A_MAPS &a, &a1, &a2, &a3
+#define SKEWED (SKEW || FIRST_SKEW || MATRIX_SKEW)
+#define EACH_PHASE(PREFIX, NAME) PREFIX NAME, PREFIX NAME##1, PREFIX NAME##2, PREFIX NAME##3
+#if MATRIX_SKEW
+#define EACH_MAP(PREFIX)                                                                                               \
+    EACH_PHASE(PREFIX, a), EACH_PHASE(PREFIX, a1_), EACH_PHASE(PREFIX, a2_), EACH_PHASE(PREFIX, a3_)
+#elif SKEWED
+#define EACH_MAP(PREFIX) EACH_PHASE(PREFIX, a)
 #else
-#define A_PARAMETERS const __grid_constant__ TensorMap a
-#define A_MAPS &a
+#define EACH_MAP(PREFIX) PREFIX a
 #endif
-// A skewed row is not swizzled, and has room for its early start.
-constexpr int PHASES = SKEWED ? 4 : 1, A_PITCH = SKEWED ? STEP_K + 8 : STEP_K;
-static_assert(!(SKEWED && TRANSPOSED_A));
+// A skewed row is not swizzled, and is an eighth longer: that holds its early start, and parts the lanes' banks.
+constexpr int PHASES = SKEWED ? 4 : 1, MATRIX_PHASES = MATRIX_SKEW ? 4 : 1;
+constexpr int SKEWED_PITCH = (TRANSPOSED_A ? TILE_M : STEP_K) / 8 * 9;
 
 // A thread's two rows are neighbours. In either layout of A, that keeps its loads free of bank conflicts. With an odd
 // skew, it takes neighbouring rows in neighbouring groups of lanes.
 using Fragment = TensorFragment<1, TILE_N / 8, SKEWED ? 2 : 1>;
 
 struct Storage {
-    u8 a[A_STAGES][TILE_M * A_PITCH * sizeof(float)];
+    u8 a[A_STAGES][TILE_M * STEP_K / 8 * (SKEWED ? 9 : 8) * sizeof(float)];
     u8 b[B_STAGES][PARTS][TILE_N * ROW_BYTES];
     Ring<A_STAGES> a_ring;
     Ring<B_STAGES, MULTICAST> b_ring;
 };
 static_assert(sizeof(Storage) == SHARED_BYTES);
 
-__device__ __forceinline__ void load_a(Storage &storage, const TensorMap *const (&a)[PHASES], const Problem &problem,
-                                       int group) {
+__device__ __forceinline__ void load_a(Storage &storage, const TensorMap *const (&a)[MATRIX_PHASES * PHASES],
+                                       const Problem &problem, int group) {
     constexpr int BOXES = SKEWED ? PHASES : (TRANSPOSED_A ? TILE_M : STEP_K) / BOX_FLOATS, BYTES = sizeof(storage.a[0]);
     RingPosition<A_STAGES> next;
     for_each_tile<STEP_K>(problem, group, [&](const Tile &tile) {
+        const u32 matrix = tile.batch % A_BATCHES;
 #pragma unroll 1
         for (int step = 0; step < tile.steps; ++step, next.advance()) {
             Mbarrier &full = storage.a_ring.claim(next, BYTES);
             const int k = (tile.first_step + step) * STEP_K;
 #pragma unroll
             for (int box = 0; box < BOXES; ++box)
-                load_box(storage.a[next.stage] + box * (BYTES / BOXES), *a[box % PHASES], full,
+                load_box(storage.a[next.stage] + box * (BYTES / BOXES),
+                         *a[matrix % MATRIX_PHASES * PHASES + box % PHASES], full,
                          (TRANSPOSED_A ? tile.row : k) + box / PHASES * BOX_FLOATS,
-                         TRANSPOSED_A ? k : tile.row / PHASES, tile.batch % A_BATCHES);
+                         (TRANSPOSED_A ? k : tile.row) / PHASES, matrix / MATRIX_PHASES);
         }
     });
 }
 
+// Where a block's share of the rows would be no whole groups of eight, it loads all rows of one part instead.
 __device__ __forceinline__ void load_b(Storage &storage, const TensorMap &b, const Problem &problem, int group) {
-    const int share = blockIdx.x % MULTICAST * (TILE_N / MULTICAST);
+    constexpr bool BY_PARTS = TILE_N % (8 * MULTICAST) > 0;
+    static_assert(!BY_PARTS || PARTS == MULTICAST);
+    const int share = BY_PARTS ? 0 : blockIdx.x % MULTICAST * (TILE_N / MULTICAST);
     RingPosition<B_STAGES> next;
     for_each_tile<STEP_K>(problem, group, [&](const Tile &tile) {
 #pragma unroll 1
@@ -74,9 +81,10 @@ __device__ __forceinline__ void load_b(Storage &storage, const TensorMap &b, con
             Mbarrier &full = storage.b_ring.claim(next, sizeof(storage.b[0]));
 #pragma unroll
             for (int part = 0; part < PARTS; ++part)
-                load_box<MULTICAST>(storage.b[next.stage][part] + share * ROW_BYTES, b, full,
-                                    ((tile.first_step + step) * PARTS + part) * STEP_K, tile.column + share,
-                                    tile.batch % B_BATCHES);
+                if (!BY_PARTS || part == blockIdx.x % MULTICAST)
+                    load_box<MULTICAST>(storage.b[next.stage][part] + share * ROW_BYTES, b, full,
+                                        ((tile.first_step + step) * PARTS + part) * STEP_K, tile.column + share,
+                                        tile.batch % B_BATCHES);
         }
     });
     storage.b_ring.outlast_readers(next);
@@ -152,10 +160,12 @@ struct Multiplier {
                                                 : own_row() * ROW_BYTES + k * 4);
     }
 
-    // The same for either of its rows, where A is skewed.
-    __device__ __forceinline__ u32 skewed_offset(int i) const {
-        const u32 row = own_row() + 2 * i, phase = row % PHASES, early = (FIRST_SKEW + phase * SKEW) % 4;
-        return ((phase * TILE_M + row - phase) / PHASES * A_PITCH + early + lane % 4 * 2) * sizeof(float);
+    // The same where A is skewed, for either of its rows or, if A is transposed, of its first two k.
+    __device__ __forceinline__ u32 skewed_offset(const Tile &tile, int i) const {
+        const u32 row = TRANSPOSED_A ? lane % 4 * 2 + i : own_row() + 2 * i, phase = row % PHASES;
+        const u32 early = (FIRST_SKEW + tile.batch % A_BATCHES * MATRIX_SKEW + phase * SKEW) % 4;
+        const u32 place = (phase * (TRANSPOSED_A ? STEP_K : TILE_M) + row - phase) / PHASES;
+        return (place * SKEWED_PITCH + early + (TRANSPOSED_A ? own_row() : lane % 4 * 2)) * sizeof(float);
     }
 
     // Of each row, the two values at 2 (lane % 4) in every eight. The swizzle of a sum without carries is an xor.
@@ -163,7 +173,10 @@ struct Multiplier {
 #pragma unroll
         for (int i = 0; i < STEP_K / 2 && SKEWED; ++i) {
             const float *row = reinterpret_cast<const float *>(storage.a[next_a.stage] + (i % 2 ? second : first));
-            values[i % 2][i / 2] = row[i / 4 * 8 + i / 2 % 2];
+            if (TRANSPOSED_A)
+                values[i / 2 % 2][i / 4 * 2 + i % 2] = row[i / 4 * (8 / PHASES) * SKEWED_PITCH + i / 2 % 2 * 2];
+            else
+                values[i % 2][i / 2] = row[i / 4 * 8 + i / 2 % 2];
         }
 #pragma unroll
         for (int i = 0; i < STEP_K / 4 && !SKEWED; ++i) {
@@ -194,7 +207,8 @@ struct Multiplier {
         float step_sums[TILE_N / 2] = {};
         float(&products)[TILE_N / 2] = PARTS == 2 ? step_sums : sums;
         RunningScale rows[2];
-        u32 first = SKEWED ? skewed_offset(0) : first_offset(), second = skewed_offset(1), steps = tile.steps;
+        u32 first = SKEWED ? skewed_offset(tile, 0) : first_offset(), second = skewed_offset(tile, 1),
+            steps = tile.steps;
         make_opaque(first);
         if (SKEWED)
             make_opaque(second);
@@ -251,8 +265,9 @@ struct Multiplier {
 };
 
 extern "C" __global__ void __launch_bounds__(MULTIPLIERS + WARPGROUP_SIZE, 1)
-    gemm_scaling(A_PARAMETERS, const __grid_constant__ TensorMap b, const RowScale *a_scales, const RowScale *b_scales,
-                 u32 *redo_flags, int m, int n, int k, int slices, int group, EPILOGUE_PARAMETERS) {
+    gemm_scaling(EACH_MAP(const __grid_constant__ TensorMap), const __grid_constant__ TensorMap b,
+                 const RowScale *a_scales, const RowScale *b_scales, u32 *redo_flags, int m, int n, int k, int slices,
+                 int group, EPILOGUE_PARAMETERS) {
     const Problem problem{m, n, k, slices};
     const int warp = warp_index();
 
@@ -268,7 +283,7 @@ extern "C" __global__ void __launch_bounds__(MULTIPLIERS + WARPGROUP_SIZE, 1)
     if (warp >= MULTIPLIER_WARPS) {
         warpgroup_shrink_registers<LOADER_REGISTERS>();
         if (warp == MULTIPLIER_WARPS && elect_one())
-            load_a(storage, {A_MAPS}, problem, group);
+            load_a(storage, {EACH_MAP(&)}, problem, group);
         if (warp == MULTIPLIER_WARPS + 1 && elect_one())
             load_b(storage, b, problem, group);
     } else {

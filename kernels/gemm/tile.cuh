@@ -11,6 +11,7 @@
 //
 //   BATCHES          products in one launch, if not 1. Product i takes matrix i % A_BATCHES of A, and likewise of B
 //   FUSED_OPERANDS   the portable cores get A and B from the epilogue (see templates/matmul/operands.cuh)
+//   OVERLAP          columns that a persistent core's tile shares with the next
 //   DEPENDENT        they wait for the previous launch
 #pragma once
 
@@ -24,6 +25,9 @@
 #endif
 #ifndef DEPENDENT
 #define DEPENDENT 0
+#endif
+#ifndef OVERLAP
+#define OVERLAP 0
 #endif
 #ifndef FUSED_OPERANDS
 #define FUSED_OPERANDS 0

@@ -40,6 +40,16 @@ DEFINE_TEST(rows_of_odd_length_are_read_in_place) {
                  "--set operands=inline_split_fp16 --set swapped=true");
 }
 
+DEFINE_TEST(an_odd_batch_is_transposed_in_place_on_a_wider_tile) {
+    expect_valid("products", "matmul.hopper", "batch=2,m=129,n=9,k=67,layout=2", "fp32",
+                 "--set operands=inline_split_fp16 --set swapped=true --set tile_n=136");
+}
+
+DEFINE_TEST(tiles_overlap_to_store_whole_sectors) {
+    expect_valid("products", "matmul.hopper", "m=11,n=263,k=9", "fp32",
+                 "--set operands=inline_split_fp16 --set swapped=false --set tile_n=136");
+}
+
 DEFINE_TEST(a_statistic_of_rows_is_merged_from_tiles_that_may_be_redone) {
     test_setenv("TUNEFORK_EMULATED_SMS", "1");
     expect_valid("products", "matmul.hopper", "after=1,m=60,n=69,k=9", "fp32", "--set operands=split_fp16");
@@ -89,6 +99,7 @@ DEFINE_TEST(a_transposed_convolution_goes_by_phases) {
 
 RUN_TESTS(TEST(a_batch_of_transposed_operands_is_packed), TEST(a_transposed_operand_is_split_in_registers),
           TEST(a_large_operand_is_scaled_in_registers), TEST(rows_of_odd_length_are_read_in_place),
+          TEST(tiles_overlap_to_store_whole_sectors), TEST(an_odd_batch_is_transposed_in_place_on_a_wider_tile),
           TEST(a_statistic_of_rows_is_merged_from_tiles_that_may_be_redone),
           TEST(only_a_reduction_that_spares_time_joins_a_product), TEST(a_gated_pair_of_layers_is_one_product),
           TEST(few_rows_are_normalised_and_meet_three_weights), TEST(a_stack_of_recurrent_layers_is_one_launch),

@@ -8,6 +8,7 @@
 //   GROUP_VALUES   the most sums that are finished before the first of them is stored
 //   JOINED_ROWS    the lanes of up to so many rows of a tensor core trade sums, so that a store covers more of one row
 //   PART           if defined, a statistic or norm of lines comes first (see lines.cuh). KEEPS_TERMS stores its terms
+//   OVERLAP        rows are stored in whole sectors, though STORE_WIDTH does not divide n (see sectors.cuh)
 //   FINISHES       the functors take each value; not with PARTIAL, or a statistic
 #pragma once
 
@@ -19,6 +20,9 @@
 #endif
 #ifdef PART
 #include "templates/matmul/lines.cuh"
+#endif
+#if OVERLAP
+#include "templates/matmul/sectors.cuh"
 #endif
 
 #define EPILOGUE_PARAMETERS float *partials, const void *column_values, FUSED_PARAMETERS
@@ -102,6 +106,8 @@ struct Epilogue {
 #elif KEEPS_TERMS
         region.store((fused::Index{tile.batch} * rows(problem) + piece.row) * columns(problem) + piece.column,
                      piece.values);
+#elif OVERLAP
+        Sectors{region, problem, tile}.store(piece.row, piece.column, piece.values);
 #elif FINISHES
         region.store(tile.batch, piece.row, piece.column, piece.values);
 #endif
@@ -141,11 +147,18 @@ struct Epilogue {
         if (!FINISHES && !KEEPS_TERMS)
             return;
 #endif
-        constexpr int IN_ROW = Fragment::RUNS * Fragment::WIDTH / STORE_WIDTH, PIECES = Fragment::ROWS * IN_ROW;
+#if OVERLAP
+        Sectors{region, problem, tile}.align(fragment);
+#endif
+        constexpr int IN_ROW = (Fragment::RUNS - OVERLAP / 8) * Fragment::WIDTH / STORE_WIDTH;
+        constexpr int PIECES = Fragment::ROWS * IN_ROW;
         constexpr int JOINED = IN_ROW % JOINED_ROWS == 0 ? JOINED_ROWS : IN_ROW & -IN_ROW;
         constexpr int UNIT = Fragment::ROWS * JOINED;
-        constexpr int GROUP = UNIT * largest_divisor(PIECES / UNIT, ceil_div(GROUP_VALUES, UNIT * STORE_WIDTH));
-        const auto inside = [&](const Piece &piece) {
+        constexpr int UNITS = PIECES / UNIT, MOST = ceil_div(GROUP_VALUES, UNIT * STORE_WIDTH);
+        // Tiles of in-between widths may have no such divisor, so their last group is short.
+        constexpr int GROUP =
+            UNIT * (TILE_N % 32 == 0 ? largest_divisor(UNITS, MOST) : ceil_div(UNITS, ceil_div(UNITS, MOST)));
+        [[maybe_unused]] const auto inside = [&](const Piece &piece) {
             return make_int2(min(piece.row, rows(problem) - 1), min(piece.column, columns(problem) - STORE_WIDTH));
         };
 #pragma unroll
@@ -153,7 +166,7 @@ struct Epilogue {
             Piece pieces[GROUP];
 #pragma unroll
             for (int i = 0; i < GROUP; ++i) {
-                pieces[i] = piece_at(fragment, first + i);
+                pieces[i] = piece_at(fragment, (first + i) % PIECES);
 #if GATED
                 apply_gate(region, inside(pieces[i]).x, inside(pieces[i]).y, problem.n, pieces[i].values,
                            piece_at(fragment, PIECES + first + i).values);
@@ -165,13 +178,18 @@ struct Epilogue {
                 join_rows<2 * Fragment::ROWS>(pieces, 8);
             if constexpr (JOINED >= 8)
                 join_rows<4 * Fragment::ROWS>(pieces, 16);
-#if FINISHES
+#if OVERLAP
+#pragma unroll
+            for (Piece &piece : pieces)
+                Sectors{region, problem, tile}.finish(piece.row, piece.column, piece.values);
+#elif FINISHES
 #pragma unroll
             for (Piece &piece : pieces)
                 region.finish(tile.batch, inside(piece).x, inside(piece).y, piece.values);
 #endif
 #pragma unroll
-            for (Piece &piece : pieces) {
+            for (int i = 0; i < GROUP && first + i < PIECES; ++i) {
+                Piece &piece = pieces[i];
                 // Keeps the work out of the branch, so that that of several pieces overlaps.
 #pragma unroll
                 for (float &value : piece.values)

@@ -5,6 +5,8 @@ local cores = {}
 
 local METHODS = packing.METHODS
 cores.BARRIER_BYTES, cores.MOST_STAGES, cores.GROUP_ROWS = 16, 8, 2048
+cores.SHORT_K = 2048 -- up to this, stores take much of the time
+local SECTOR = 8
 
 ---@class HopperLaunch: Core
 ---@field row_bytes integer of a packed operand in one step
@@ -17,15 +19,26 @@ cores.BARRIER_BYTES, cores.MOST_STAGES, cores.GROUP_ROWS = 16, 8, 2048
 ---@field ring fun(p: Values, operands: Operand[], device: Values): { shared_bytes: integer, [string]: integer }
 ---@field describe fun(p: Values, operands: Operand[], s: Values, region: Region, device: Values): HopperLaunch
 
+---The columns that a tile shares with the next, so that it can store whole sectors of rows that start inside one. Tiles
+---that are a sector wider than the usual do so where k is short.
+---@param p Values
+---@param s Values
+---@return integer
+function cores.overlap(p, s)
+  local is_worth = s.n % SECTOR > 0 and s.n > 2 * SECTOR and s.k <= cores.SHORT_K and p.slices == 1 and not p.swapped
+  return is_worth and p.tile_n == 128 + SECTOR and SECTOR or 0
+end
+
 ---@param p Values
 ---@param operands Operand[]
 ---@param s Values
 ---@return integer count of the slices of all tiles
 function cores.job_count(p, operands, s)
   local rows = (operands[1].rows - 1) // (p.tile_m * p.multicast) + 1
-  local columns = 0
+  local overlap = cores.overlap(p, s)
+  local columns = -overlap
   for i = 2, #operands do columns = columns + operands[i].rows end
-  return s.batch * rows * p.multicast * ((columns - 1) // p.tile_n + 1) * p.slices
+  return s.batch * rows * p.multicast * ((columns - 1) // (p.tile_n - overlap) + 1) * p.slices
 end
 
 ---Of both operands in one step, where one that is split before the core, or converted in it, counts twice.

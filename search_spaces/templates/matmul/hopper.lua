@@ -15,7 +15,8 @@ local SHARED_BYTES_PER_CYCLE = 110 -- which bounds a core that converts A
 local MOST_SHALLOW_STEPS = 32 -- a longer loop misses the stages that a cluster's sums, or a second block, take
 local BYTES_PER_US = 3.7e6 -- of memory, between an H100 and an H200
 local MMA_FLOPS_PER_US = 1.2e8
-local SHORT_K = 2048 -- up to this, stores take much of the time
+local SHORT_K = cores.SHORT_K
+local PARTIAL_SECTORS = 1.5 -- what they add to the time of stores that reach memory, and no product hides
 local MOST_WINDOW_VALUES = 64 << 20 -- of a convolution, since packing writes them all out
 
 local PARAMS = {
@@ -23,7 +24,7 @@ local PARAMS = {
                "inline_scaled_fp16", "tf32", "fp16", "converted_fp16", "bf16" },
   core = { "general", "halves", "turns" }, -- the last two are how the pingpong core's warpgroups share the tiles
   tile_m = { 128, 64, 256 },
-  tile_n = { 256, 192, 160, 128, 96, 64, 32 },
+  tile_n = { 256, 192, 160, 136, 128, 112, 96, 80, 64, 48, 32 },
   multicast = { 1, 2 },
   slices = product.SLICE_COUNTS,
   in_cluster = { false, true }, -- where the slices are added up
@@ -31,6 +32,7 @@ local PARAMS = {
 }
 local RANKED = { "operands", "swapped", "slices", "multicast", "in_cluster", "core", "tile_m", "tile_n" }
 local GENERAL_TILE_M, GENERAL_TILE_N = { 128, 64 }, { 256, 192, 128, 64, 32 }
+local PINGPONG_TILE_N = { 256, 192, 160, 128, 96, 64, 32 }
 local CHEAP = { add = true, sub = true, mul = true, relu = true, maximum = true, minimum = true, cast = true }
 
 ---@param region Region
@@ -140,8 +142,9 @@ end
 ---@param s Values
 ---@param region Region
 ---@param cycles number
+---@param device Values
 ---@return number microseconds
-local function estimate(p, operands, s, region, cycles)
+local function estimate(p, operands, s, region, cycles, device)
   local method, H = packing.method_of(p), ranking.HOPPER
   local bytes, before, operand_bytes, packs = packing.value_bytes(method), 0, 0, false
   for i, operand in ipairs(operands) do
@@ -161,7 +164,10 @@ local function estimate(p, operands, s, region, cycles)
   local core = ranking.overlapped(cycles / H.cycles_per_us, memory_us)
   local launches = 1 + (packs and 1 or 0) + (method.scaled and 1 or 0) + (partial_bytes > 0 and 1 or 0)
     + ((p.in_cluster or p.multicast > 1) and 0.25 or 0)
-  return before + core + partial_bytes / BYTES_PER_US + launches * H.launch_us
+  local splits_sectors = s.n % 8 > 0 and s.k <= SHORT_K and region.output.bytes > device.l2_bytes and
+    region.anchor.op == "matmul" and cores.overlap(p, s) == 0
+  local unhidden_bytes = partial_bytes + (splits_sectors and PARTIAL_SECTORS * region.output.bytes or 0)
+  return before + core + unhidden_bytes / BYTES_PER_US + launches * H.launch_us
 end
 
 ---What the family `mma` takes for many small products, which it need not pack.
@@ -214,6 +220,13 @@ local function plan(p, operands, s, region, device)
   return { prepared.steps, product.launch(core, operands, s, region), { redo }, { add_slices } }
 end
 
+---Whether a side suits none of the usual tiles: it is odd, or would leave one nearly empty.
+---@param size integer
+---@return boolean
+local function is_ragged(size)
+  return size % 2 == 1 or (size - 1) % 64 < 8
+end
+
 ---@param region Region
 ---@param device Values
 ---@param precision string
@@ -232,7 +245,10 @@ local function candidates(region, device, precision)
       return is_layer and { "halves", "turns" } or PARAMS.core
     end,
     tile_m = function(p) return p.core == "general" and GENERAL_TILE_M or PARAMS.tile_m end,
-    tile_n = function(p) return p.core == "general" and GENERAL_TILE_N or PARAMS.tile_n end,
+    tile_n = function(p)
+      if p.core ~= "general" then return PINGPONG_TILE_N end
+      return (is_ragged(s.m) or is_ragged(s.n)) and core_of(p) == scaling and PARAMS.tile_n or GENERAL_TILE_N
+    end,
   })
 end
 
@@ -250,7 +266,7 @@ return function(operands_in)
     return candidates(region, device, precision), function(p)
       local in_order = ordered(p, operands)
       local time = can_run(p, in_order, s, region, device) and
-        estimate(p, in_order, s, region, core_cycles(p, in_order, s, instructions, device))
+        estimate(p, in_order, s, region, core_cycles(p, in_order, s, instructions, device), device)
       return time and time <= limit and time or nil
     end
   end)

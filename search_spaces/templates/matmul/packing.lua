@@ -62,9 +62,9 @@ function packing.inner_in_place(method, operands, i)
   local transposes = in_registers or i > 1 and method.is_direct and method.type ~= "tf32"
   local inner, aligned = transposes and view.strides[2] == 1 and 2 or 3, 16 // product.bytes_of(view.type)
   local pitch = view.strides[5 - inner]
-  local may_be_skewed = in_registers and method.scaled and inner == 3 and view.shape[2] >= packing.PHASES
-  return view.strides[inner] == 1 and pitch >= view.shape[inner] and view.strides[1] % aligned == 0
-    and (may_be_skewed or pitch % aligned == 0 and view.offset % aligned == 0) and inner or nil
+  local may_be_skewed = in_registers and method.scaled and view.shape[5 - inner] >= packing.PHASES
+  return view.strides[inner] == 1 and pitch >= view.shape[inner]
+    and (may_be_skewed or (view.strides[1] | pitch | view.offset) % aligned == 0) and inner or nil
 end
 
 ---Whether the first operand is read in place, though not all of its rows start at a multiple of 16 bytes.
@@ -72,9 +72,8 @@ end
 ---@param operands Operand[]
 ---@return boolean
 function packing.is_skewed(method, operands)
-  local view = operands[1].view
-  return method.converts == true and packing.inner_in_place(method, operands, 1) == 3 and view ~= nil
-    and (view.strides[2] | view.offset) % packing.PHASES > 0
+  local view, inner = operands[1].view, method.converts and packing.inner_in_place(method, operands, 1)
+  return inner and view and (view.strides[1] | view.strides[5 - inner] | view.offset) % packing.PHASES > 0 or false
 end
 
 ---Whether it is packed row by row, and so read once even where it is scaled.

@@ -287,14 +287,16 @@ end
 function product.launch(core, operands, s, region)
   local code, fields, width = region:functors(), core.launch, core.store_width
   local defines, columns, column_bytes = fields.defines, column_values(region)
-  while s.n % width ~= 0 do width = width // 2 end
+  while s.n % width ~= 0 and not defines.OVERLAP do width = width // 2 end
   local reduced = region.match.lines
   defines.PARTIAL = core.partials ~= nil and not reduced
   defines.FINISHES = not core.partials and (not reduced or reduced.form ~= nil)
   if reduced then lines.add(code, defines, region, width) end
   if defines.FINISHES then
-    code:epilogue("finish", { shape = { s.batch, s.m, s.n }, width = width })
-    code:store("store", { shape = { s.batch, s.m, s.n }, width = width })
+    local access = { shape = defines.OVERLAP and { s.batch * s.m, s.n } or { s.batch, s.m, s.n }, width = width,
+                     is_peeled = defines.OVERLAP ~= nil }
+    code:epilogue("finish", access)
+    code:store("store", access)
   end
   product.add_gate(code, defines, region, width)
   if defines.FUSED_OPERANDS then product.add_operands(code, defines, operands) end
