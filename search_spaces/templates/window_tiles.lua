@@ -5,6 +5,8 @@ local teams = require "templates.teams"
 local window_tiles = {}
 
 local MOST_SUMS = 32
+local LEAST_SKEWED_LINE = 32 -- inputs
+local SPARE_COLUMNS = 8 -- so many are not worth a further tile across a plane
 
 ---@class Axis
 ---@field inputs integer
@@ -51,6 +53,27 @@ end
 
 local evened, span = require("templates.sizes").evened, window_tiles.span
 
+---Whether vectors of that width can be loaded. They cross the ends of lines only in a dense tensor.
+---@param width integer
+---@param region Region
+---@return boolean
+local function can_load(width, region)
+  local inputs = region.match.axes[3].inputs
+  if inputs % width == 0 then return true end
+  local view = inputs >= LEAST_SKEWED_LINE and region:view(ref.reshape(region.operands[1], -1))
+  return view and view.strides[1] == 1 and view.offset % width == 0 or false
+end
+
+---@param columns integer
+---@param match WindowMatch
+---@return integer outputs across a tile
+local function tile_width(columns, match)
+  local _, y, x = table.unpack(match.axes)
+  local tiles = math.max(1, ceil_div(x.outputs - (y.outputs > 1 and SPARE_COLUMNS or 0), columns))
+  local unit = tiles * columns < x.outputs and SPARE_COLUMNS or 32
+  return tiles == 1 and x.outputs or round_up(ceil_div(x.outputs, tiles), unit)
+end
+
 ---Grows a tile, first where that saves most loads, until it would pass `tile_kb`.
 ---@param p table<string, any>
 ---@param match WindowMatch
@@ -59,11 +82,17 @@ local function layout(p, match)
   local z, y, x = table.unpack(match.axes)
   local it = { rows = evened(y.outputs, p.rows, 1), filters = math.min(match.filters, MOST_SUMS // p.rows, 8) }
   while match.filters % it.filters ~= 0 do it.filters = it.filters - 1 end
-  local tile = { 1, it.rows, x.outputs <= p.columns and x.outputs or evened(x.outputs, p.columns, 32) }
-  local pitch, budget = round_up(-x.padding % p.width + span(x, tile[3]), p.width), p.tile_kb << 10
+  local tile = { 1, it.rows, tile_width(p.columns, match) }
+  local skew, budget = x.inputs % p.width, p.tile_kb << 10
+  local pitch = round_up((skew > 0 and -1 or -x.padding) % p.width + span(x, tile[3]), p.width) + skew
   local weights = match.groups and match.filters * z.taps * y.taps * x.taps or 0
+  local function gaps(depth, height)
+    local of_slice = (y.inputs - span(y, height)) * skew % p.width
+    return of_slice, span(z, depth) * of_slice + (z.inputs - span(z, depth)) * y.inputs * skew % p.width
+  end
   local function bytes(depth, height)
-    local numbers = match.channels * (span(z, depth) * span(y, height) * pitch + weights)
+    local plane = span(z, depth) * span(y, height) * pitch + select(2, gaps(depth, height))
+    local numbers = match.channels * (plane + weights) + (skew > 0 and p.width or 0)
     return numbers * (match.arithmetic == "f64" and 8 or 4)
   end
   local function overlap(axis, count)
@@ -79,6 +108,7 @@ local function layout(p, match)
   tile[1], tile[2] = evened(z.outputs, tile[1], 1), evened(y.outputs, tile[2], it.rows)
   local stack_bytes, is_whole = bytes(tile[1], tile[2]), tile[1] >= z.outputs and tile[2] >= y.outputs
   it.tile, it.stacks = tile, is_whole and evened(match.stacks, math.max(1, budget // stack_bytes), 1) or 1
+  it.slice_gap, it.plane_gap = gaps(tile[1], tile[2])
   it.bytes, it.blocks = it.stacks * stack_bytes, ceil_div(match.stacks, it.stacks)
   for i, axis in ipairs(match.axes) do it.blocks = it.blocks * ceil_div(axis.outputs, tile[i]) end
   it.items = it.stacks * match.filters // it.filters * tile[1] * tile[2] // it.rows * tile[3]
@@ -100,7 +130,7 @@ local function suggest(device, region, preset)
     if match.groups then p.block, p.columns, p.tile_kb = 512, 512, 48 end
   end
   for name, value in pairs(preset) do p[name] = value end
-  while x.inputs % p.width ~= 0 do p.width = p.width // 2 end
+  while not can_load(p.width, region) do p.width = p.width // 2 end
   while p.columns > 32 and p.columns // 2 >= x.outputs do p.columns = p.columns // 2 end
   while p.rows // 2 >= y.outputs do p.rows = p.rows // 2 end
   while p.tile_kb > 3 and layout(p, match).blocks < 4 * device.sm_count do p.tile_kb = p.tile_kb // 2 end
@@ -143,7 +173,7 @@ window_tiles.family = {
     columns = { 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192 },
   },
   constraints = {
-    whole_vectors = function(width, region) return region.match.axes[3].inputs % width == 0 end,
+    can_load = can_load,
     has_rows = function(rows, region) return rows // 2 < region.match.axes[2].outputs end,
     has_columns = function(columns, region) return columns == 32 or columns // 2 < region.match.axes[3].outputs end,
     fits = function(width, rows, tile_kb, columns, region, device)
@@ -161,15 +191,18 @@ window_tiles.family = {
     local it, z, y, x = layout(p, match), table.unpack(match.axes)
     local outputs = { shape = { match.stacks * match.filters, z.outputs, y.outputs, x.outputs } }
     local inputs = { shape = { match.stacks * match.channels, z.inputs, y.inputs, x.inputs }, width = p.width }
-    code:load("load", region.operands[1], inputs)
+    local is_skewed, count = x.inputs % p.width > 0, region.operands[1].count
+    code:load("load", region.operands[1], is_skewed and { shape = { count }, width = p.width } or inputs)
+    if is_skewed then code:load("load_one", region.operands[1], { shape = { count } }) end
     if match.groups then
       code:load("weight", region.operands[2], { shape = { match.groups, region.operands[2].count // match.groups } })
     end
     code:epilogue("finish", outputs)
     code:store("store", outputs)
-    local defines = {
+    local defines = { ---@type table<string, any>
       BLOCK = p.block, WIDTH = p.width, ROWS = it.rows, STACKS = it.stacks, GROUPS = match.groups,
       CHANNELS = match.channels, FILTERS = match.filters, FILTERS_AT_ONCE = it.filters,
+      SKEWED = is_skewed, SLICE_GAP = it.slice_gap, PLANE_GAP = it.plane_gap,
       RESIDENT = (it.rows * it.filters > 16 or match.arithmetic == "f64") and 512 // p.block or 1024 // p.block,
     }
     for name, value in pairs(match.defines) do defines[name] = value end

@@ -63,6 +63,8 @@ DEFINE_TEST(depthwise_convolutions) {
     check("sm_75", "windows", "depthwise", "tiles",
           "conv,height=13,width=7,groups=11,channels=2,filters=3,stride=2,type=2", "tile_kb=6 rows=4");
     check("sm_80", "windows", "depthwise", "tiles", "conv,height=5,width=71", "width=1");
+    check("sm_80", "windows", "depthwise", "tiles", "conv,depth=3,height=7,width=35,groups=1,channels=3,prologue=0",
+          "width=4 columns=32");
 }
 
 DEFINE_TEST(recurrent_layers) {

@@ -3,7 +3,7 @@
 //
 //   BOX_FILTERS, BOX_D, BOX_H, BOX_W   the box, in the convolution's outputs
 //   BOX_STEP_Z, BOX_STEP_Y             from one of its layers or rows to the next; 1 along an axis that is pooled
-//   STAGE_CHANNELS                     the filters that are finished. The last few may not exist
+//   STAGE_CHANNELS                     the filters that are finished. In the last of several boxes, some may not exist
 //   FINISHERS                          threads that finish it
 //   COVERED_D, COVERED_H, COVERED_W    the outputs that reach the result; pools drop a remainder
 #pragma once
@@ -27,6 +27,33 @@ __host__ __device__ constexpr u32 vectors_together(u32 places, u32 most) {
                ? most
                : vectors_together(places, most / 2);
 }
+
+// Bunches of vectors, one of which a thread takes at one of Places. Narrow vectors come in any number, so their bunches
+// have the size that ends the last turn soonest. The last bunch then starts earlier, and repeats some work.
+template <u32 Places, u32 Most> struct Bunches {
+    static __host__ __device__ constexpr u32 cost(u32 size) {
+        constexpr u32 OF_PLACE = 3; // in values
+        return ceil_div(ceil_div(VECTORS, size) * Places, u32{FINISHERS}) * (size * WIDTH + OF_PLACE);
+    }
+
+    static __host__ __device__ constexpr u32 best_size() {
+        u32 best = 1;
+        for (u32 size = 2; size <= VECTORS && size * WIDTH <= Most + 1 + Most / 8; ++size)
+            best = cost(size) < cost(best) ? size : best;
+        return WIDTH == 4 ? vectors_together(Places, Most / WIDTH) : best;
+    }
+
+    static constexpr u32 SIZE = best_size(), COUNT = ceil_div(VECTORS, SIZE);
+
+    static __device__ __forceinline__ u32 first_vector(u32 bunch) {
+        return VECTORS % SIZE == 0 ? bunch * SIZE : min(bunch * SIZE, VECTORS - SIZE);
+    }
+
+    // Whether a vector of a bunch is not also in the one before.
+    static __device__ __forceinline__ bool is_own(u32 bunch, u32 vector) {
+        return VECTORS % SIZE == 0 || vector >= bunch * SIZE;
+    }
+};
 
 struct Place {
     u32 z, y, x;

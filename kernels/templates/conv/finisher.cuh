@@ -70,15 +70,24 @@ template <Kind K, int Divisor, u32 Z, u32 Y, u32 X> struct Pool {
 template <class G> struct Keep {
     fused::Pack<float, WIDTH> kept[VECTORS][G::COUNT];
 
+    // The first Count vectors of a bunch. All are computed before any is stored, so that their loads overlap.
+    template <u32 Count, class Filters, class View> __device__ __forceinline__ void keep(const View &view, u32 item) {
+        fused::Pack<float, WIDTH> values;
+        const u32 vector = Filters::first_vector(item / G::COUNT) + (Count - 1);
+        view(vector * WIDTH, G::place(item % G::COUNT), values.at);
+        if constexpr (Count > 1)
+            keep<Count - 1, Filters>(view, item);
+        if (Filters::is_own(item / G::COUNT, vector))
+            kept[vector][item % G::COUNT] = values;
+    }
+
     template <class Box, class View, class Next>
     __device__ __forceinline__ void run(const Box &box, const View &view, Next next) {
         box.team.sync(); // the last box has been read
-        box.template share<VECTORS * G::COUNT>([&](u32 item) {
-            if (item >= VECTORS * G::COUNT)
-                return;
-            fused::Pack<float, WIDTH> values;
-            view(item / G::COUNT * WIDTH, G::place(item % G::COUNT), values.at);
-            kept[item / G::COUNT][item % G::COUNT] = values;
+        using Filters = Bunches<G::COUNT, 4>;
+        box.template share<Filters::COUNT * G::COUNT>([&](u32 item) {
+            if (item < Filters::COUNT * G::COUNT)
+                keep<Filters::SIZE, Filters>(view, item);
         });
         box.team.sync();
         next([&](u32 filter, const Place &at, Vector &values) {
@@ -91,13 +100,14 @@ template <class G> struct Keep {
 };
 
 // Applies the epilogue, and writes along the result's rows.
-template <class G, u32 MostVectors> struct Store {
-    static constexpr u32 TOGETHER = vectors_together(G::COUNT, MostVectors), COUNT = VECTORS / TOGETHER * G::COUNT;
+template <class G, u32 MostFilters> struct Store {
+    using Filters = Bunches<G::COUNT, MostFilters>;
+    static constexpr u32 TOGETHER = Filters::SIZE, COUNT = Filters::COUNT * G::COUNT;
 
     template <class Box, class View> __device__ __forceinline__ void run(const Box &box, const View &view) {
         const Corner &corner = box.corner;
         box.template share<COUNT>([&](u32 item) {
-            const u32 first = item / G::COUNT * (TOGETHER * WIDTH);
+            const u32 first = Filters::first_vector(item / G::COUNT) * WIDTH;
             const Place at = G::place(item % G::COUNT), to = G::in_tensor(corner, at);
             if (item >= COUNT || !G::exists(corner, at))
                 return;
@@ -110,7 +120,7 @@ template <class G, u32 MostVectors> struct Store {
             }
 #pragma unroll
             for (u32 i = 0; i < TOGETHER; ++i) {
-                if (box.has_filter(first + i * WIDTH))
+                if (box.has_filter(first + i * WIDTH) && Filters::is_own(item / G::COUNT, first / WIDTH + i))
                     box.region.store(corner.image, corner.group, box.filter_in_tensor(first + i * WIDTH), to.z, to.y,
                                      to.x, values[i]);
             }

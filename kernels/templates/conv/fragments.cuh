@@ -29,23 +29,25 @@ struct Fragments {
     }
 
     // Starts a piece's products with the patch, or with split operands also finishes them.
-    __device__ __forceinline__ void multiply(int phase, const TapWeights *weights, const Patch &patch,
-                                             const u32 (&shifts)[PIECE]) {
+    template <int Depth, int Piece, u32 Planes>
+    __device__ __forceinline__ void multiply(int phase, const void *weights,
+                                             const uint4 (&patch)[PARTS][Planes][Patch::VECTORS],
+                                             const u32 (&shifts)[Piece]) {
         constexpr u32 VECTORS = Patch::VECTORS, SLAB_VECTORS = sizeof(Slab) / sizeof(uint4);
         const u64 weights_at = wgmma_descriptor<16>(weights, 256, 128);
-        const u64 patch_at = wgmma_descriptor<16>(&patch, 128, HALVED ? 0 : VECTORS * sizeof(uint4));
+        const u64 patch_at = wgmma_descriptor<16>(&patch, 128, Planes == 1 ? 0 : VECTORS * sizeof(uint4));
         const auto moved = [](u64 descriptor, u32 by) { return descriptor >> 32 << 32 | u32(u32(descriptor) + by); };
         const auto start = [&](Fragment &sums, int unit, int i, int weight_part, int patch_part, bool accumulate) {
             const u64 w =
                 moved(weights_at, (i * PARTS + weight_part) * SLAB_VECTORS + unit / ACROSS * 2 * UNIT_FILTERS);
-            const u64 x = moved(patch_at, shifts[i / DEPTH] + start_of(unit) +
-                                              (patch_part * CHUNK_VECTORS + i % DEPTH * 2) * VECTORS);
+            const u64 x =
+                moved(patch_at, shifts[i / Depth] + start_of(unit) + (patch_part * Planes + i % Depth * 2) * VECTORS);
             wgmma<TYPE>(sums, FILTERS_ON_M ? w : x, FILTERS_ON_M ? x : w, accumulate);
         };
         if constexpr (PARTS == 1) {
             wgmma_fence();
 #pragma unroll
-            for (int i = 0; i < PIECE * DEPTH * UNITS; ++i)
+            for (int i = 0; i < Piece * Depth * UNITS; ++i)
                 start(of[phase][i % UNITS], i % UNITS, i / UNITS, 0, 0, true);
             wgmma_commit();
         } else {
@@ -55,9 +57,9 @@ struct Fragments {
                 Fragment own;
                 wgmma_fence();
 #pragma unroll
-                for (int i = 0; i < 3 * PIECE * DEPTH; ++i) {
-                    const int term = i / (PIECE * DEPTH);
-                    start(own, unit, i % (PIECE * DEPTH), term == 0, term == 1, i > 0);
+                for (int i = 0; i < 3 * Piece * Depth; ++i) {
+                    const int term = i / (Piece * Depth);
+                    start(own, unit, i % (Piece * Depth), term == 0, term == 1, i > 0);
                 }
                 wgmma_commit();
                 wgmma_wait<0>();

@@ -9,31 +9,35 @@
 namespace finishing {
 
 // Calls use(place's index, State of its channels) in one thread for each place. Where the places would leave half of
-// the threads idle, the two halves of a warp take half of the channels each.
+// the threads idle, the two halves of a warp take four channels each by turns.
 template <class G, class State, class Box, class View, class Use>
 __device__ __forceinline__ void over_channels(const Box &box, const View &view, Use use) {
-    constexpr u32 ALL = OUTPUTS / WIDTH, HALVES = 2 * G::COUNT <= FINISHERS && ALL % 2 == 0 && OUTPUTS >= 32 ? 2 : 1;
-    constexpr u32 PLACES = WARP_SIZE / HALVES, OWN = ALL / HALVES, BATCH = 16 / WIDTH, WHOLE = OWN / BATCH * BATCH;
+    constexpr u32 HALVES = 2 * G::COUNT <= FINISHERS && OUTPUTS >= 32 ? 2 : 1, RUN = HALVES > 1 ? 4 / WIDTH : 1;
+    constexpr u32 PLACES = WARP_SIZE / HALVES, BATCH = 16 / WIDTH, ALL = OUTPUTS / WIDTH;
+    constexpr u32 OWN = ALL / (HALVES * RUN) * RUN, WHOLE = OWN / BATCH * BATCH;
     box.template share<ceil_div(G::COUNT, PLACES) * WARP_SIZE>([&](u32 item) {
         const u32 index = item / WARP_SIZE * PLACES + item % PLACES, half = item / PLACES % HALVES;
         const Place at = G::place(min(index, G::COUNT - 1));
         State state = State::empty();
-        const auto add = [&](u32 first, u32 count) {
+        const auto add = [&](u32 first, u32 count, u32 run) {
             Vector vectors[BATCH] = {};
             float terms[BATCH * WIDTH];
 #pragma unroll
             for (u32 i = 0; i < BATCH * WIDTH; ++i) {
                 if (i % WIDTH == 0 && i / WIDTH < count)
-                    view(((first + i / WIDTH) * HALVES + half) * WIDTH, at, vectors[i / WIDTH]);
+                    view(((first + i / WIDTH / run * run) * HALVES + half * run + i / WIDTH % run) * WIDTH, at,
+                         vectors[i / WIDTH]);
                 terms[i] = vectors[i / WIDTH][i % WIDTH];
             }
             state.add(terms, count * WIDTH, nullptr);
         };
 #pragma unroll 2
         for (u32 first = 0; first != WHOLE; first += BATCH)
-            add(first, BATCH);
+            add(first, BATCH, RUN);
         if constexpr (WHOLE < OWN)
-            add(WHOLE, OWN - WHOLE);
+            add(WHOLE, OWN - WHOLE, RUN);
+        if (OWN * HALVES < ALL && half == 0)
+            add(OWN, ALL - OWN * HALVES, BATCH);
         merge_lanes<HALVES, PLACES>(state);
         if (half == 0 && index < G::COUNT)
             use(index, state);

@@ -81,6 +81,22 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
         store_vector(&tap[step % DEPTH][0].vectors[filter % FILTERS / 8][half][filter % 8],
                      sizeof(Slab) / sizeof(uint4), values);
     }
+#if TAIL
+    for (int i = threadIdx.x; i < 2 * TAIL_SLABS; i += BLOCK) {
+        const auto &taps = SLAB_TAPS[SLAB_COUNT + i / 2];
+        const float scale = scaling.scale * (SLAB_SHIFTS[SLAB_COUNT + i / 2] >> 16 ? 1.0f : 0.5f);
+        float values[VECTOR_CHANNELS] = {};
+#pragma unroll
+        for (int c = 0; c < TAIL_COPIES * TAIL_CHANNELS; ++c) {
+            const int tap = taps[i % 2][c / TAIL_CHANNELS], channel = INPUTS - TAIL + c % TAIL_CHANNELS;
+            const float value = weight(channel, tap, channel < INPUTS && tap >= 0);
+            values[c] = value * scale;
+            underflows += value != 0.0f && fabsf(values[c]) < LEAST_EXACT;
+        }
+        SlabParts &slab = static_cast<SlabParts *>(packed)[tail_weights_index(group, filter / FILTERS, i / 2)];
+        store_vector(&slab[0].vectors[filter % FILTERS / 8][i % 2][filter % 8], sizeof(Slab) / sizeof(uint4), values);
+    }
+#endif
     if constexpr (SCALED) {
         // A scaled input may be twice as large as the other operand of a product.
         const float least_sum = block_sum<BLOCK>(underflows) * 2 * LEAST_SUM_PER_UNDERFLOW;

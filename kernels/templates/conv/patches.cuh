@@ -18,6 +18,9 @@
 #else
 #include "templates/conv/storing.cuh"
 #endif
+#if TAIL
+#include "templates/conv/tail.cuh"
+#endif
 
 constexpr bool RESIDENT = WEIGHT_STAGES == 0;
 constexpr int PATCH_LOADERS = RESIDENT ? LOADERS : LOADERS - WARP_SIZE, BUNCHES = RESIDENT ? 1 : WEIGHT_STAGES;
@@ -42,8 +45,14 @@ struct Fits {
     }
 };
 
+// A tail comes with every CHUNKS-th patch, and is released with it.
+using TailPosition = RingPosition<ceil_div(PATCH_STAGES, CHUNKS)>;
+
 struct Storage {
-    TapWeights weights[RESIDENT ? GROUPS * FILTER_BLOCKS * CHUNKS * SLAB_COUNT : BUNCHES * BUNCH];
+    SlabParts weights[RESIDENT ? tail_weights_index(GROUPS, 0, 0) : BUNCHES * BUNCH * DEPTH];
+#if TAIL
+    TailPatch tails[ceil_div(PATCH_STAGES, CHUNKS)];
+#endif
     Patch patches[PATCH_STAGES]; // not last: where HALVED, memcheck takes wgmma to read twice as far as it does
     StagedSums sums[SUM_STAGES];
 #if STAGED
@@ -70,7 +79,7 @@ static_assert(sizeof(Storage) <= SHARED_BYTES);
 
 struct Convolution {
     Storage &storage;
-    const TapWeights *packed;
+    const SlabParts *packed;
     const RowScale *scales;
     Notes *notes;
     u32 *redo_list;
@@ -84,22 +93,34 @@ struct Convolution {
         return scales + (tile.group * FILTER_BLOCKS + tile.filter_block) * FILTERS;
     }
 
+    template <class Weights>
+    __device__ __forceinline__ void load_bunches(const Weights *first, const Bounds &slabs,
+                                                 RingPosition<BUNCHES> &next) const {
+        constexpr int IN_BUNCH = BUNCH * sizeof(TapWeights) / sizeof(Weights);
+#pragma unroll 1
+        for (int slab = slabs[0]; slab < slabs[PHASES]; slab += IN_BUNCH) {
+            const u32 bytes = min(IN_BUNCH, slabs[PHASES] - slab) * sizeof(Weights);
+            Mbarrier &full = storage.weights_full[next.stage];
+            storage.weights_empty[next.stage].wait(next.parity ^ 1);
+            full.arrive_expecting(bytes);
+            bulk_load(reinterpret_cast<Weights *>(storage.weights) + next.stage * IN_BUNCH, first + slab, bytes, full);
+            next.advance();
+        }
+    }
+
     __device__ __forceinline__ void load_weights() const {
         RingPosition<BUNCHES> next;
 #pragma unroll 1
         for (u32 place = blockIdx.x; place < tiles; place += BLOCKS) {
             const OutputTile tile(index_at(place));
             tile.for_each_step([&](u32 chunk, const Pass &pass) {
-                const TapWeights *of_chunk = packed + weights_index(tile.group, tile.filter_block, chunk, 0);
-#pragma unroll 1
-                for (int slab = pass.slabs[0]; slab < pass.slabs[PHASES]; slab += BUNCH) {
-                    const u32 bytes = min(BUNCH, pass.slabs[PHASES] - slab) * sizeof(TapWeights);
-                    Mbarrier &full = storage.weights_full[next.stage];
-                    storage.weights_empty[next.stage].wait(next.parity ^ 1);
-                    full.arrive_expecting(bytes);
-                    bulk_load(storage.weights + next.stage * BUNCH, of_chunk + slab, bytes, full);
-                    next.advance();
-                }
+                load_bunches(reinterpret_cast<const TapWeights *>(packed) +
+                                 weights_index(tile.group, tile.filter_block, chunk, 0),
+                             pass.slabs, next);
+#if TAIL
+                if (chunk + 1 == CHUNKS)
+                    load_bunches(packed + tail_weights_index(tile.group, tile.filter_block, 0), pass.tail, next);
+#endif
             });
         }
     }
@@ -107,6 +128,7 @@ struct Convolution {
     __device__ __forceinline__ void load_patches(const fused::Functors &region, u32 first_thread) const {
         const Notes noted = SCALED ? *notes : Notes{};
         RingPosition<PATCH_STAGES> next;
+        [[maybe_unused]] TailPosition next_tail;
         u32 number = 0;
 #pragma unroll 1
         for (u32 place = blockIdx.x; place < tiles; place += BLOCKS) {
@@ -119,10 +141,22 @@ struct Convolution {
 #pragma unroll 1
                 for (u32 first = first_thread * SLOTS; first < Patch::COUNT; first += PATCH_LOADERS * SLOTS) {
                     PatchShare share(region, tile, pass, chunk, images, first + lane);
+#if TAIL
+                    TailShare tail;
+                    if (chunk + 1 == CHUNKS)
+                        tail.load(region, tile, chunk, share.sources);
+#endif
                     empty.wait(next.parity ^ 1);
                     share.prepare(region, tile, chunk);
                     share.store(storage.patches[next.stage], chunk, first + lane, noted.input_scale, range);
+#if TAIL
+                    if (chunk + 1 == CHUNKS)
+                        tail.store(region, tile, share.sources, storage.tails[next_tail.stage], first + lane,
+                                   noted.input_scale, range);
+#endif
                 }
+                if (TAIL > 0 && chunk + 1 == CHUNKS)
+                    next_tail.advance();
                 if (Patch::COUNT <= (PATCH_LOADERS - WARP_SIZE) * SLOTS) // then some warps have had no share
                     empty.wait(next.parity ^ 1);
                 if constexpr (SCALED)
@@ -155,9 +189,45 @@ struct Convolution {
         return scale.inverse > 0.0f && !is_normal ? OVERFLOWS : scale.least_sum > 0.0f ? UNDERFLOWS : FITS;
     }
 
+    // Multiplies a patch by a pass's slabs. Where all stay in shared memory, slab 0 is the `first` Weights.
+    template <class Weights, int Piece, class AnyPatch>
+    __device__ __forceinline__ void multiply_pass(Fragments &fragments, const AnyPatch &patch, const Bounds &slabs,
+                                                  const u32 *all_shifts, int first, RingPosition<BUNCHES> &bunch,
+                                                  InUse &used, u32 thread) const {
+        constexpr int IN_BUNCH = BUNCH * sizeof(TapWeights) / sizeof(Weights);
+        int in_bunch = 0;
+#pragma unroll
+        for (int phase = 0; phase < PHASES; ++phase) {
+#pragma unroll 1
+            for (int slab = slabs[phase]; slab < slabs[phase + 1]; slab += Piece) {
+                u32 shifts[Piece];
+#pragma unroll
+                for (int i = 0; i < Piece; ++i)
+                    shifts[i] = all_shifts[slab + i];
+                if (!RESIDENT && in_bunch == 0)
+                    storage.weights_full[bunch.stage].wait(bunch.parity);
+                const int place = RESIDENT ? first + slab : bunch.stage * IN_BUNCH + in_bunch;
+                fragments.multiply<sizeof(Weights) / sizeof(SlabParts)>(
+                    phase, reinterpret_cast<const Weights *>(storage.weights) + place, patch.vectors, shifts);
+                if constexpr (PARTS == 1) {
+                    wgmma_wait<1>();
+                    release(used, thread);
+                }
+                in_bunch += Piece;
+                if (IN_BUNCH == Piece || in_bunch == IN_BUNCH || slab + Piece == slabs[PHASES]) {
+                    used.bunch = bunch.stage, in_bunch = 0;
+                    bunch.advance();
+                }
+                if constexpr (PARTS == 2)
+                    release(used, thread);
+            }
+        }
+    }
+
     __device__ __forceinline__ void multiply(u32 thread) const {
         RingPosition<BUNCHES> bunch;
         RingPosition<PATCH_STAGES> patch;
+        [[maybe_unused]] TailPosition tail;
         RingPosition<2 * SUM_STAGES> turn;
         u32 number = 0;
         if (RESIDENT)
@@ -176,33 +246,17 @@ struct Convolution {
             fragments.pin();
             tile.for_each_step([&](u32 chunk, const Pass &pass) {
                 storage.patch_full[patch.stage].wait(patch.parity);
-                int in_bunch = 0;
                 const int first = RESIDENT ? weights_index(tile.group, tile.filter_block, chunk, 0) : 0;
-#pragma unroll
-                for (int phase = 0; phase < PHASES; ++phase) {
-#pragma unroll 1
-                    for (int slab = pass.slabs[phase]; slab < pass.slabs[phase + 1]; slab += PIECE) {
-                        u32 shifts[PIECE];
-#pragma unroll
-                        for (int i = 0; i < PIECE; ++i)
-                            shifts[i] = SLAB_SHIFTS[slab + i];
-                        if (!RESIDENT && in_bunch == 0)
-                            storage.weights_full[bunch.stage].wait(bunch.parity);
-                        const int place = RESIDENT ? first + slab : bunch.stage * BUNCH + in_bunch;
-                        fragments.multiply(phase, storage.weights + place, storage.patches[patch.stage], shifts);
-                        if constexpr (PARTS == 1) {
-                            wgmma_wait<1>();
-                            release(used, thread);
-                        }
-                        in_bunch += PIECE;
-                        if (BUNCH == PIECE || in_bunch == BUNCH || slab + PIECE == pass.slabs[PHASES]) {
-                            used.bunch = bunch.stage, in_bunch = 0;
-                            bunch.advance();
-                        }
-                        if constexpr (PARTS == 2)
-                            release(used, thread);
-                    }
+                multiply_pass<TapWeights, PIECE>(fragments, storage.patches[patch.stage], pass.slabs, SLAB_SHIFTS,
+                                                 first, bunch, used, thread);
+#if TAIL
+                if (chunk + 1 == CHUNKS) {
+                    multiply_pass<SlabParts, 1>(
+                        fragments, storage.tails[tail.stage], pass.tail, SLAB_SHIFTS + SLAB_COUNT,
+                        tail_weights_index(tile.group, tile.filter_block, 0), bunch, used, thread);
+                    tail.advance();
                 }
+#endif
                 used.patch = patch.stage;
                 patch.advance();
                 if constexpr (PARTS == 2)
@@ -290,14 +344,18 @@ extern "C" __global__ void __launch_bounds__(WARPGROUP_SIZE + LOADERS + FINISHER
     Storage &storage = *static_cast<Storage *>(__cvta_shared_to_generic(base));
     if (threadIdx.x == 0)
         storage.init();
+#if TAIL
+    for (u32 i = threadIdx.x; i < sizeof storage.tails / sizeof(uint4); i += blockDim.x)
+        reinterpret_cast<uint4 *>(storage.tails)[i] = {};
+    fence_async_proxy();
+#endif
     start_next_launch();
     __syncthreads();
     wait_for_previous_launch();
-    const Convolution convolution{storage,     static_cast<const TapWeights *>(packed), scales, notes, redo_list,
+    const Convolution convolution{storage,     static_cast<const SlabParts *>(packed), scales, notes, redo_list,
                                   u32(images), REDO ? notes->redo_count : u32(tiles)};
     if (REDO && blockIdx.x >= convolution.tiles)
         return;
-    u32 number = 0;
 
     const u32 first_thread = warp_index() * WARP_SIZE;
     if (first_thread >= FINISHERS + LOADERS) {

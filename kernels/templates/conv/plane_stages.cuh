@@ -9,8 +9,8 @@
 
 namespace finishing {
 
-// Merges N states over the warp, and gives each lane the one with its number modulo N. At each step a lane hands half
-// of its states to another, which takes far fewer shuffles than merging each in all lanes.
+// Merges N states over the warp, and gives each of the first N lanes the one with its number. At each step a lane hands
+// half of its states to another, which takes far fewer shuffles than merging each in all lanes.
 template <u32 Distance = 1, Kind K, u32 N> __device__ __forceinline__ float merged_apart(const Fold<K> (&states)[N]) {
     if constexpr (N == 1) {
         Fold<K> state = states[0];
@@ -18,10 +18,10 @@ template <u32 Distance = 1, Kind K, u32 N> __device__ __forceinline__ float merg
         return state.value;
     } else {
         const bool is_odd = threadIdx.x & Distance;
-        Fold<K> kept[N / 2];
+        Fold<K> kept[(N + 1) / 2];
 #pragma unroll
-        for (u32 i = 0; i < N / 2; ++i) {
-            const float even = states[2 * i].value, odd = states[2 * i + 1].value;
+        for (u32 i = 0; i < (N + 1) / 2; ++i) {
+            const float even = states[2 * i].value, odd = states[2 * i + 1 < N ? 2 * i + 1 : 0].value;
             kept[i] = {is_odd ? odd : even};
             kept[i].merge({__shfl_xor_sync(ALL_LANES, is_odd ? even : odd, Distance)});
         }
@@ -86,33 +86,35 @@ template <u32 N> struct Running<Moments, N> {
 // With Stores, the terms are written too, at the start of the result.
 template <class G, u32 Parts, bool Stores> struct ReducePlanes {
     static constexpr u32 STEPS = ceil_div(ceil_div(G::COUNT, Parts), u32{WARP_SIZE});
-    static constexpr u32 TOGETHER = vectors_together(Parts * WARP_SIZE, 8 / WIDTH), FILTERS_OF_WARP = TOGETHER * WIDTH;
+    using Filters = Bunches<Parts * WARP_SIZE, 8>;
+    static constexpr u32 TOGETHER = Filters::SIZE, FILTERS_OF_WARP = TOGETHER * WIDTH;
     // A warp with few filters takes several steps at once, whose latencies then overlap.
-    static constexpr u32 BATCH = FILTERS_OF_WARP >= 8 ? 1 : ceil_div(STEPS, ceil_div(STEPS, 4u));
+    static constexpr u32 BATCH = FILTERS_OF_WARP > 5 ? 1 : ceil_div(STEPS, ceil_div(STEPS, 4u));
 
     template <class Box> static __device__ __forceinline__ i64 plane_of(const Box &box, u32 filter) {
         return (i64{box.corner.image} * GROUPS + box.corner.group) * OUTPUTS + box.corner.filter + filter;
     }
 
     template <class Functors, class Box>
-    static __device__ __forceinline__ void store(const Functors &region, const Box &box, u32 first, const Place &at,
+    static __device__ __forceinline__ void store(const Functors &region, const Box &box, u32 bunch, const Place &at,
                                                  const float (&terms)[FILTERS_OF_WARP]) {
         constexpr i64 PLANE = i64{G::ALL_D} * G::ALL_H * G::ALL_W;
         const Place to = G::in_tensor(box.corner, at);
+        const u32 first = Filters::first_vector(bunch) * WIDTH;
         const i64 start = plane_of(box, first) * PLANE + (to.z * G::ALL_H + to.y) * G::ALL_W + to.x;
 #pragma unroll
         for (u32 i = 0; i < FILTERS_OF_WARP; ++i) {
             const float term[1] = {terms[i]};
-            if (box.has_filter(first + i / WIDTH * WIDTH))
+            if (box.has_filter(first + i / WIDTH * WIDTH) && Filters::is_own(bunch, (first + i) / WIDTH))
                 region.store(start + i * PLANE, term);
         }
     }
 
     template <class Box, class View> __device__ __forceinline__ void run(const Box &box, const View &view) {
         const Corner &corner = box.corner;
-        box.template share<VECTORS / TOGETHER * Parts * WARP_SIZE>([&](u32 item) {
+        box.template share<Filters::COUNT * Parts * WARP_SIZE>([&](u32 item) {
             const u32 lane = item % WARP_SIZE, part = item / WARP_SIZE % Parts;
-            const u32 first = item / (WARP_SIZE * Parts) * FILTERS_OF_WARP;
+            const u32 bunch = item / (WARP_SIZE * Parts), first = Filters::first_vector(bunch) * WIDTH;
             Running<Statistic, FILTERS_OF_WARP> running;
             int count = 0;
             const auto take = [&](u32 first_step, bool is_first) {
@@ -143,7 +145,7 @@ template <class G, u32 Parts, bool Stores> struct ReducePlanes {
                         continue;
                     running.add(terms[step]), ++count;
                     if constexpr (Stores)
-                        store(box.region, box, first, places[step], terms[step]);
+                        store(box.region, box, bunch, places[step], terms[step]);
                 }
             };
             take(0, true);
@@ -153,7 +155,8 @@ template <class G, u32 Parts, bool Stores> struct ReducePlanes {
                 take(step, false);
             const Statistic own = running.of_warp(count);
             const i64 slot = (plane_of(box, first + lane) * G::BOXES + G::number(corner)) * Parts + part;
-            if (lane < FILTERS_OF_WARP && box.has_filter(first + lane))
+            if (lane < FILTERS_OF_WARP && box.has_filter(first + lane) &&
+                Filters::is_own(bunch, (first + lane) / WIDTH))
                 reinterpret_cast<fused::Pack<Statistic, 1> *>(box.partials)[slot] = {own};
         });
     }

@@ -10,6 +10,8 @@
 //   DEPTH     slabs of a tap in one chunk of input channels
 //   HALVED    16 bytes hold all input channels, so each half of a slab is a tap of its own
 //   FOLDED    8 bytes hold them, and a vector has two neighbouring inputs. One that no tap reads meets zeros
+//   TAIL      the last input channels, where they would fill half a slab or less. They are not in a chunk, and have
+//             TAIL_SLABS of their own (tail.cuh). A half has TAIL_COPIES inputs of a row, with TAIL_CHANNELS for each
 //   REDO      only the tiles on the redo list are run, which the launch with SCALED could not do accurately
 #pragma once
 
@@ -20,26 +22,33 @@ constexpr Operand TYPE = Operand::OPERAND;
 constexpr int FILTER_BLOCKS = ceil_div(OUTPUTS, FILTERS);
 constexpr int VECTOR_CHANNELS = 16 / VALUE_BYTES, CHUNK_VECTORS = HALVED ? 1 : 2 * DEPTH;
 constexpr int IN_VECTOR = FOLDED ? 2 : 1, OWN_CHANNELS = VECTOR_CHANNELS / IN_VECTOR; // inputs, and each one's channels
-constexpr int CHUNK_CHANNELS = CHUNK_VECTORS * OWN_CHANNELS, CHUNKS = ceil_div(INPUTS, CHUNK_CHANNELS);
+constexpr int CHUNK_CHANNELS = CHUNK_VECTORS * OWN_CHANNELS, CHUNKS = ceil_div(INPUTS - TAIL, CHUNK_CHANNELS);
 
 // A last chunk that is not whole starts earlier, so that its loads too are constants apart. What it repeats is dropped.
 __device__ __forceinline__ u32 first_channel(u32 chunk) {
-    return CHUNKS > 1 ? min(chunk * CHUNK_CHANNELS, u32(INPUTS - CHUNK_CHANNELS)) : 0;
+    return CHUNKS > 1 ? min(chunk * CHUNK_CHANNELS, u32(INPUTS - TAIL - CHUNK_CHANNELS)) : 0;
 }
 
 __device__ __forceinline__ bool has_channel(u32 chunk, int in_chunk) {
-    return CHUNKS > 1 ? in_chunk >= CHUNKS * CHUNK_CHANNELS - INPUTS || chunk + 1 < CHUNKS : in_chunk < INPUTS;
+    return CHUNKS > 1 ? in_chunk >= CHUNKS * CHUNK_CHANNELS - (INPUTS - TAIL) || chunk + 1 < CHUNKS : in_chunk < INPUTS;
 }
 
 // Unswizzled: eight rows of one half of k lie together.
 struct Slab {
     uint4 vectors[FILTERS / 8][2][8];
 };
-using TapWeights = Slab[DEPTH][PARTS];
+using SlabParts = Slab[PARTS];
+using TapWeights = SlabParts[DEPTH];
 
 // Where the packed weights of a tap are. Those of a pass are neighbours.
 __device__ __forceinline__ i64 weights_index(int group, int filter_block, int chunk, int slab) {
     return ((i64{group} * FILTER_BLOCKS + filter_block) * CHUNKS + chunk) * SLAB_COUNT + slab;
+}
+
+// Those of the tails come after all others, DEPTH to a TapWeights. This counts them one by one.
+__device__ constexpr i64 tail_weights_index(int group, int filter_block, int slab) {
+    return i64{GROUPS} * FILTER_BLOCKS * CHUNKS * SLAB_COUNT * DEPTH +
+           (i64{group} * FILTER_BLOCKS + filter_block) * TAIL_SLABS + slab;
 }
 
 // The word of operands that starts with `values`, which are left with what the rounding lost.

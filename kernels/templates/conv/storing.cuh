@@ -12,7 +12,11 @@
 
 namespace storing {
 
-constexpr int SECTOR = 8, MOST_VALUES = 18, IN_CLASS = BOX_FILTERS / CLASSES, APART = STORE_WIDTH * CLASSES;
+constexpr int SECTOR = 8, MOST_VALUES = 18;
+// Of a box that is one bunch of filters, only those that exist are taken.
+constexpr int IN_CLASS =
+    CLASSES == 1 && 8 < OUTPUTS && OUTPUTS < BOX_FILTERS && OUTPUTS <= MOST_VALUES ? OUTPUTS : BOX_FILTERS / CLASSES;
+constexpr int APART = STORE_WIDTH * CLASSES;
 // Lanes go along lines of so many rows, which have OWN outputs to store.
 constexpr int ROWS = HAS_RUNS ? BOX_H : 1;
 constexpr int OWN = HAS_RUNS ? round_up(ROWS * OUT_W + SECTOR - 1, SECTOR) : BOX_W - OVERLAP * PHASES_X;
@@ -27,7 +31,7 @@ struct Share {
     }
 
     __host__ __device__ constexpr int count() const {
-        return BOX_FILTERS / filters * of_filter();
+        return IN_CLASS * CLASSES / filters * of_filter();
     }
 
     __host__ __device__ constexpr int instructions() const {
@@ -63,6 +67,16 @@ __host__ __device__ constexpr int pieces_at_once() {
     while (SPREAD > 1 && most > 1 && (most * OF_PIECE > SPARE || most * SPREAD * STORE_WIDTH > MOST_VALUES))
         --most;
     return ceil_div(PIECES, ceil_div(PIECES, most));
+}
+
+// With a few filters more than a multiple of 8, most warps need not compute the ragged pieces at all.
+__host__ __device__ constexpr int first_skipped() {
+    return OUTPUTS > 8 && OUTPUTS % 8 > 0 && FIRST_RAGGED > 0 ? FIRST_RAGGED : PIECES;
+}
+
+__host__ __device__ constexpr int pieces_from(int first) {
+    const int rest = (first < first_skipped() ? first_skipped() : PIECES) - first;
+    return rest < pieces_at_once() ? rest : pieces_at_once();
 }
 
 // A sector that is written in part must be read from memory first, so each belongs to one warp.
@@ -113,9 +127,11 @@ __device__ __forceinline__ void store_pieces(const fused::Functors &region, cons
         for (int i = 0; i < STORE_WIDTH && SLICES > 1; ++i)
             partials[(((map + i) * OUT_D + at.z) * OUT_H + at.y) * OUT_W + at.x] = values[item][i];
     }
-    constexpr int REST = PIECES - First - Count, NEXT = REST < Count ? REST : Count;
-    if constexpr (NEXT > 0)
-        store_pieces<First + Count, NEXT>(region, sums, tile, row, outputs, images, partials);
+    constexpr int NEXT = First + Count;
+    if constexpr (NEXT < PIECES) {
+        if (NEXT < first_skipped() || first + NEXT * APART < OUTPUTS)
+            store_pieces<NEXT, pieces_from(NEXT)>(region, sums, tile, row, outputs, images, partials);
+    }
 }
 
 __device__ __forceinline__ void run(const fused::Functors &region, const StagedSums &sums, const OutputTile &tile,
@@ -134,7 +150,7 @@ __device__ __forceinline__ void run(const fused::Functors &region, const StagedS
             has_output |= outputs[i].exists;
         }
         if (has_output && (OUTPUTS % BOX_FILTERS == 0 || first < OUTPUTS))
-            store_pieces<0, pieces_at_once()>(region, sums, tile, row, outputs, images, partials);
+            store_pieces<0, pieces_from(0)>(region, sums, tile, row, outputs, images, partials);
     }
 }
 

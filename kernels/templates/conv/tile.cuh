@@ -71,14 +71,20 @@ struct OutputTile {
         return phases().passes > 0 && slice * SHARE < CHUNKS;
     }
 
-    // Calls visit(chunk, pass) for each patch.
+    // Calls visit(chunk, pass) for each patch. With a tail, the chunks of a pass follow one another.
     template <class Visit> __device__ __forceinline__ void for_each_step(Visit visit) const {
+#if TAIL
+#pragma unroll 1
+        for (u32 step = 0; step < phases().passes * CHUNKS; ++step)
+            visit(step % CHUNKS, PASSES[phases().first_pass + step / CHUNKS]);
+#else
 #pragma unroll 1
         for (u32 chunk = slice * SHARE; chunk < min(u32{CHUNKS}, (slice + 1) * SHARE); ++chunk) {
 #pragma unroll 1
             for (int pass = 0; pass < phases().passes; ++pass)
                 visit(chunk, PASSES[phases().first_pass + pass]);
         }
+#endif
     }
 };
 

@@ -60,13 +60,11 @@ local function width_of(region)
   return math.min(MOST_WIDTH, filters_of(region) & -filters_of(region))
 end
 
----An odd number is rounded up, so that a thread can take several at each place.
 ---@param region Region
 ---@param box OutputBox
 ---@return integer the filters of a box that the stages take
 local function channels_of(region, box)
-  local filters = filters_of(region)
-  return math.min(box.filters, filters > 2 * MOST_WIDTH and round_up(filters, MOST_WIDTH) or filters)
+  return math.min(box.filters, filters_of(region))
 end
 
 ---A box and the tensor, where a stage finds them.
@@ -125,7 +123,7 @@ local function stage_types(region, box)
     end
   end
   local last = list[#list]
-  if last.window or last.form then add(0, "Store<%s, %d>", levels[#levels].grid, last.window and 1 or 4) end
+  if last.window or last.form then add(0, "Store<%s, %d>", levels[#levels].grid, last.window and 4 or 16) end
   return types, bytes
 end
 

@@ -15,7 +15,7 @@ local PARAMS = {
   operands = { "split_fp16", "split_tf32", "scaled_fp16", "tf32", "fp16", "bf16" },
   filters = pipeline.FILTERS,
   phase_axes = { 0, 1, 2, 3 },
-  positions = { 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536 },
+  positions = { 32, 48, 64, 96, 128, 192, 256, 320, 384, 512, 640, 768, 1024, 1536 },
   loaders = { 1, 2, 3 },
   finishers = { 1, 2, 4 },
   slices = { 1, 2, 4, 8, 16 },
@@ -115,6 +115,8 @@ local function candidates(task, device)
       end
       return axes == 0 or g.axes[4 - axes].out_stride > 1
     end),
+    -- Five units fill the registers where the filters are a few more than a power of two.
+    positions = only(PARAMS.positions, function(positions) return positions % 5 ~= 0 or g.outputs % 8 ~= 0 end),
     loaders = is_small and { 2, 3 } or nil,
     finishers = is_small and { 2 } or nil,
     slices = (needs or not is_small) and { 1 } or nil,
@@ -137,9 +139,11 @@ end
 local function defines_of(p, method, task, tiling, f)
   local g, box = task.g, tiling.box
   local defines = {
-    OPERAND = method.type, PARTS = method.parts, SCALED = method.scaled or false, HALVED = f.halved, DEPTH = f.depth,
+    OPERAND = method.type, PARTS = method.parts, SCALED = method.scaled or false, DEPTH = f.depth,
     REDO = method ~= packing.METHODS[p.operands], GROUPS = g.groups, INPUTS = g.inputs, OUTPUTS = g.outputs,
-    TAPS = g.taps, FILTERS = p.filters, FOLDED = f.folded,
+    TAPS = g.taps, FILTERS = p.filters, HALVED = f.folding.halved, FOLDED = f.folding.residues > 1,
+    TAIL = f.in_tail, TAIL_SLABS = f.tail_slabs, TAIL_CHANNELS = f.tail and f.tail.channels,
+    TAIL_COPIES = f.tail and f.tail.copies,
   }
   local more = {
     POSITIONS = p.positions, SLICES = p.slices, LOADERS = 128 * p.loaders, FINISHERS = 128 * p.finishers,
@@ -150,8 +154,9 @@ local function defines_of(p, method, task, tiling, f)
     WEIGHT_STAGES = f.weight_stages, SUM_STAGES = f.sum_stages, SHARED_BYTES = f.shared_bytes,
     STAGED = task.needs ~= nil, PATCH_D = box.planes, PATCH_PLANE = box.plane, PATCH_W = box.pitch, FLAT = box.is_flat,
     OVERLAP = box.overlap, ACROSS_COUNT = box.across, CLASSES = box.classes, HAS_RUNS = box.has_runs,
-    PADDED = g.is_transposed,
-    LOAD_WIDTH = width_dividing(g.inputs, 4), STORE_WIDTH = box.classes > 1 and 1 or width_dividing(g.outputs, 8),
+    PADDED = g.is_transposed, TAIL_STEP = f.tail and box.schedule.step,
+    LOAD_WIDTH = width_dividing(g.inputs - f.in_tail, 4),
+    STORE_WIDTH = box.classes > 1 and 1 or width_dividing(g.outputs, 8),
   }
   for dim, axis in ipairs(g.axes) do
     local size, coordinate = ("DHW"):sub(dim, dim), ("ZYX"):sub(dim, dim)
@@ -188,7 +193,7 @@ local function launches(p, method, shared, region, device)
   local task, x, weight = task_of(region), table.unpack(region.operands)
   local g, tiling = task.g, assert(pipeline.tiling(p, task))
   local f = assert(pipeline.footprint(p, method, task, tiling, device))
-  local tables = schedule.tables(g, tiling.box.schedule, tiling.box, f.halved, f.folded)
+  local tables = schedule.tables(g, tiling.box.schedule, tiling.box, f.folding, f.tail)
   local pack_defines, defines = defines_of(p, method, task, tiling, f)
   pack_defines.EARLY = not defines.REDO and region:is_constant(weight)
   defines.BLOCKS, defines.FIRST_IN_SECTOR, defines.IMAGE_STEP = device.sm_count, places_in_sector(region, g)
@@ -199,10 +204,14 @@ local function launches(p, method, shared, region, device)
   weight = g.is_transposed and ref.permute(ref.reshape(weight, g.groups, g.inputs, g.outputs, -1), 1, 3, 2, 4) or weight
   packing_code:load("weight", weight, { shape = { g.groups, g.outputs, g.inputs, g.taps } })
   if method.scaled then packing_code:load("sample", x, { shape = { x.count } }) end
-  local source, inputs = geometry.source_of(x), { along = 3, width = defines.LOAD_WIDTH,
-    shape = { g.images, g.groups, g.inputs, z.input, y.input, row.input } }
-  code:load("input", source, inputs)
-  code:load("prepare", x, ranking.with(inputs, { given = { source } }))
+  local source = geometry.source_of(x)
+  local function add_loads(suffix, width)
+    local inputs = { along = 3, width = width, shape = { g.images, g.groups, g.inputs, z.input, y.input, row.input } }
+    code:load("input" .. suffix, source, inputs)
+    code:load("prepare" .. suffix, x, ranking.with(inputs, { given = { source } }))
+  end
+  add_loads("", defines.LOAD_WIDTH)
+  if f.tail then add_loads("_tail", 1) end
   if task.needs then
     finisher.add(code, defines, region, in_outputs(g, p.filters, tiling.box))
   else

@@ -4,6 +4,7 @@ local geometry = require "templates.conv.geometry"
 local packing = require "templates.matmul.packing"
 local ranking = require "templates.matmul.ranking"
 local schedule = require "templates.conv.schedule"
+local sizes = require "templates.sizes"
 
 local pipeline = {}
 
@@ -21,7 +22,7 @@ local pipeline = {}
 ---@field schedules table<integer, Schedule[]>
 ---@field boxes table<integer, Box|false>
 
-local ceil_div = require("templates.sizes").ceil_div
+local ceil_div, evened = sizes.ceil_div, sizes.evened
 
 pipeline.FILTERS = { 8, 16, 24, 32, 40, 48, 56, 64, 72, 80, 96, 104, 112, 128, 136, 144, 160, 256 }
 
@@ -102,6 +103,31 @@ function pipeline.tiling(p, task)
   }
 end
 
+local WHOLE, HALVED, FOLDED = { halved = false, residues = 1, copies = 1 }, { halved = true, residues = 1, copies = 1 },
+  { halved = true, residues = 2, copies = 1 }
+
+---The last input channels, where they would leave half of a slab empty.
+---@class Tail: Folding
+---@field inputs integer
+---@field channels integer that each input takes in a vector
+---@field slabs integer
+
+---@param p Values
+---@param method PackingMethod
+---@param g Geometry
+---@param passes Schedule
+---@return Tail?
+local function tail_of(p, method, g, passes)
+  local in_vector = 16 // packing.value_bytes(method)
+  local inputs, channels = g.inputs % (2 * in_vector), 1
+  if inputs == 0 or inputs > in_vector or inputs == g.inputs or p.slices > 1 then return nil end
+  while channels < inputs do channels = 2 * channels end
+  local copies = method.scaled and evened(passes.halos[3] // passes.step + 1, in_vector // channels, 1) or 1
+  local tail = { halved = true, residues = 1, copies = copies, inputs = inputs, channels = channels, slabs = 0 }
+  tail.slabs = schedule.slabs(passes, tail)
+  return tail
+end
+
 ---How many channels and taps are taken together.
 ---@param p Values
 ---@param method PackingMethod
@@ -113,16 +139,20 @@ local function grains(p, method, task, tiling)
   local halved, passes, units = is_halved(method, g), tiling.box.schedule, 2 * tiling.sums // tiling.columns
   -- Folding multiplies by zeros, which is right only because tiles with inputs that are not finite are redone.
   local folded = method.scaled == true and g.inputs <= geometry.MOST_FOLDED and passes.residues % 2 == 0
-  local slabs, divisor = schedule.slabs(passes, halved, folded)
+  local folding, tail = folded and FOLDED or halved and HALVED or WHOLE, tail_of(p, method, g, passes)
+  local slabs, divisor = schedule.slabs(passes, folding)
+  local in_tail = tail and tail.inputs or 0
+  local inputs = g.inputs - in_tail
   local vector_bytes = (folded and 8 or 16) * method.parts * passes.residues * tiling.box.reach
   local per_slab = 32 // packing.value_bytes(method)
   local spare = tiling.other_registers - BESIDE_HELD - (task.channel_cost > 0 and PREPARING_REGISTERS or 0)
   local most_held, depth, piece = spare // (task.is_computed and 2 or 1), 1, 1
   -- A step should be worth its barriers.
   local step_cycles = slabs / passes.passes * units / passes.phases * ranking.wgmma_cycles(tiling.columns)
-  local most_channels = math.min(most_held, g.inputs + per_slab - 1)
+  local most_channels = math.min(most_held - in_tail, inputs + per_slab - 1)
   while depth < 4 and depth * step_cycles < 1200 and 2 * depth * per_slab <= most_channels
-    and 4 * depth * vector_bytes <= MOST_PATCH_BYTES * 3 // 4 and 2 * depth * units <= MOST_UNROLLED do
+    and 4 * depth * vector_bytes <= MOST_PATCH_BYTES * 3 // 4 and 2 * depth * units <= MOST_UNROLLED
+    and not (tail and -inputs % (2 * depth * per_slab) > inputs // 8) do
     depth = 2 * depth
   end
   local tap_bytes = depth * method.parts * p.filters * 32
@@ -134,8 +164,10 @@ local function grains(p, method, task, tiling)
   end
   local channels = halved and per_slab // 2 or depth * per_slab
   return {
-    halved = halved, folded = folded, depth = depth, piece = piece, slabs = slabs, tap_bytes = tap_bytes, units = units,
-    channels = math.min(channels, g.inputs), chunks = ceil_div(g.inputs, channels), most_held = most_held,
+    folding = folding, depth = depth, piece = piece, slabs = slabs, tap_bytes = tap_bytes, units = units,
+    channels = math.min(channels, inputs), chunks = ceil_div(inputs, channels), most_held = most_held,
+    tail = tail, in_tail = in_tail, tail_slabs = tail and tail.slabs or 0,
+    tail_bytes = tail and ceil_div(vector_bytes, 128) * 128 or 0,
     patch_bytes = ceil_div((halved and 1 or 2 * depth) * vector_bytes, 128) * 128,
   }
 end
@@ -153,12 +185,12 @@ function pipeline.footprint(p, method, task, tiling, device)
   f.bunch = f.piece * math.max(1, math.min(in_pass, LEAST_BUNCH_BYTES // (f.piece * f.tap_bytes)))
   local rounds, bunch_bytes = ceil_div(tiling.tiles, device.sm_count), f.bunch * f.tap_bytes
   local sum_bytes = 4 * math.min(p.filters, ceil_div(g.outputs, 8) * 8) * (passes.phases * p.positions + 16)
-  local of_filters = f.chunks * f.slabs * f.tap_bytes
+  local of_filters = f.chunks * f.slabs * f.tap_bytes + f.tail_slabs * f.tap_bytes // f.depth
   f.weight_bytes = g.groups * ceil_div(g.outputs, p.filters) * of_filters
   f.sum_stages, f.patch_stages, f.weight_stages = 1, 2, bunch_bytes > MOST_PIECE_BYTES and 2 or 3
   local ring_bytes = math.min(f.weight_stages * bunch_bytes, f.weight_bytes)
   local bytes = 512 + 8 * p.filters + task.finisher_bytes(p.filters, tiling.box) + sum_bytes + 2 * f.patch_bytes
-    + ring_bytes
+    + ceil_div(2, f.chunks) * f.tail_bytes + ring_bytes
   if bytes > device.max_shared_bytes then return nil end
   local function takes(more, most)
     local fits = bytes + more <= most
@@ -175,10 +207,13 @@ function pipeline.footprint(p, method, task, tiling, device)
     and takes(bunch_bytes, most) do
     f.weight_stages = f.weight_stages + 1
   end
-  while f.patch_stages < math.min(4, steps) and takes(f.patch_bytes, most) do f.patch_stages = f.patch_stages + 1 end
+  while f.patch_stages < math.min(4, steps)
+    and takes(f.patch_bytes + (f.patch_stages % f.chunks == 0 and f.tail_bytes or 0), most) do
+    f.patch_stages = f.patch_stages + 1
+  end
   f.shared_bytes, f.loaded = bytes, tiling.box.loaded
   local each = ceil_div(f.loaded, 128 * p.loaders - (f.weight_stages > 0 and 32 or 0))
-  f.batches = ceil_div(each, math.max(1, math.min(8, (f.most_held + 2) // (f.channels + 2))))
+  f.batches = ceil_div(each, math.max(1, math.min(8, (f.most_held + 2) // (f.channels + f.in_tail + 2))))
   f.slots = ceil_div(each, f.batches)
   return f
 end
@@ -202,24 +237,29 @@ function pipeline.time(p, method, task, tiling, f, device)
   local flushes = (method.parts - 1) * f.units / passes.phases * (150 + tiling.columns)
   local products = pieces * (math.max(in_piece * ranking.wgmma_cycles(tiling.columns), 130) + 15 + flushes)
   products = math.max(products, f.weight_stages > 0 and 260 * slabs / f.bunch or 0)
+  -- A piece of the tail is one slab.
+  local tail_slabs, in_slab = f.tail_slabs / passes.sets, in_piece / (f.piece * f.depth)
+  products = products + tail_slabs * (math.max(in_slab * ranking.wgmma_cycles(tiling.columns), 130) + 15 + flushes)
   local putting = 300 + 7 * tiling.sums
 
   local computing = task.is_computed and 6 or task.channel_cost > 0 and 3 + task.channel_cost / f.slots or 0
-  local per_position = 35 + f.channels * ((method.scaled and 4.5 or 2) * method.parts + computing)
+  local channels = f.channels + f.in_tail / chunks
+  local per_position = 35 + channels * ((method.scaled and 4.5 or 2) * method.parts + computing)
+    + (f.tail and (6 + 2 * method.parts * f.tail.copies) / chunks or 0)
   local loading = steps * (150 + f.batches * (900 + 2.5 * f.slots * per_position))
   local finishing = outputs * (task.instructions + (tile.classes > 1 and 2 or 0)) / 128
   -- Finishers wait for shared memory while wgmma reads it.
-  local operands = pieces * in_piece * (16 + tiling.columns / 4)
+  local operands = (pieces * in_piece + tail_slabs * in_slab) * (16 + tiling.columns / 4)
   local finishers = 200 + math.max(finishing * (1 + 1.3 / p.finishers), outputs * 0.2 / p.finishers) + 0.4 * operands
 
-  local weights = f.weight_stages > 0 and slabs * f.tap_bytes or 0
-  local read = steps * f.loaded * (g.axes[3].in_stride / passes.residues + box.ROW_COST / tile.pitch) * f.channels
+  local weights = f.weight_stages > 0 and (slabs + tail_slabs / f.depth) * f.tap_bytes or 0
+  local read = steps * f.loaded * (g.axes[3].in_stride / passes.residues + box.ROW_COST / tile.pitch) * channels
     * task.input_bytes
   local written = 4 * outputs * task.stored
   local spread = written * g.axes[3].out_stride / passes.together[3] -- with the gaps for other phases
   local l2 = (weights + read + 1.5 * spread) / ranking.l2_bytes_per_cycle(tiling.tiles, device)
   local shared = operands + 4 * tiling.sums + outputs / 32
-    + (weights + 1.5 * read + steps * f.patch_bytes + 1.5 * spread) / 128
+    + (weights + 1.5 * read + steps * (f.patch_bytes + f.tail_bytes / chunks) + 1.5 * spread) / 128
   local issued = finishing + steps * f.loaded * per_position / 128 + 2 * tiling.sums
   local is_run = tile.is_flat or tile.across == 1
   local inputs = g.images * g.groups * g.inputs * g.axes[1].input * g.axes[2].input * g.axes[3].input

@@ -15,8 +15,15 @@ local schedule = {}
 ---@field segments Segment[][][] by axis, and by set
 ---@field halos integer[] by axis
 ---@field passes integer in all sets
----@field counts table<integer, integer> how many phases of all passes have that many taps
----@field folded_counts table<integer, integer> likewise, where the taps that read one vector count once
+---@field step integer of which all shifts in x are multiples
+---@field counts table<integer, integer> how many phases of all passes have that many rows of taps
+---@field slabs table<integer, integer[]> what `schedule.slabs` has found
+
+---Which inputs share a vector of the patch, and which vectors a slab.
+---@class Folding
+---@field halved boolean each half of a slab reads a vector of its own
+---@field residues integer neighbours that a vector holds
+---@field copies integer or else inputs of one residue, a `step` apart
 
 local MOST_RESIDUES, MOST_HALO = 4, 8
 
@@ -62,19 +69,43 @@ local function segments_of(taps, stride, residues, most_halo)
   return segments
 end
 
----@param counts table<integer, integer> of the other axes
----@param segment Segment
----@param together integer residues whose taps count as one
----@param into table<integer, integer>
-local function count_taps(counts, segment, together, into)
-  local by_phase, last = {}, {}
-  for _, tap in ipairs(segment.taps) do
-    local place = tap.shift * MOST_RESIDUES + tap.residue // together
-    by_phase[tap.phase], last[tap.phase] = (by_phase[tap.phase] or 0) + (place == last[tap.phase] and 0 or 1), place
+---@param a integer
+---@param b integer
+---@return integer
+local function gcd(a, b)
+  return b == 0 and a or gcd(b, a % b)
+end
+
+---@param self Schedule
+---@param tap table of a segment
+---@param folding Folding
+---@return integer residue, integer shift of the vector that it reads
+---@return integer place in that
+local function vector_of(self, tap, folding)
+  local copy = folding.copies > 1 and tap.shift // self.step % folding.copies or 0
+  return tap.residue // folding.residues, tap.shift - copy * self.step, copy + tap.residue % folding.residues + 1
+end
+
+---@param self Schedule
+---@param dim integer
+---@param folding Folding
+---@return table<integer, integer> how many phases of all passes read that many vectors, along the axes up to `dim`
+local function counts_up_to(self, dim, folding)
+  local counts = {}
+  for _, segments in ipairs(self.segments[dim]) do
+    for _, segment in ipairs(segments) do
+      local by_phase, seen = {}, {}
+      for _, tap in ipairs(segment.taps) do
+        local residue, shift = vector_of(self, tap, folding)
+        local key = (shift * MOST_RESIDUES + residue) * self.together[dim] + tap.phase
+        by_phase[tap.phase], seen[key] = (by_phase[tap.phase] or 0) + (seen[key] and 0 or 1), true
+      end
+      for _, own in pairs(by_phase) do
+        for taps, times in pairs(self.counts) do counts[own * taps] = (counts[own * taps] or 0) + times end
+      end
+    end
   end
-  for _, own in pairs(by_phase) do
-    for taps, times in pairs(counts) do into[own * taps] = (into[own * taps] or 0) + times end
-  end
+  return counts
 end
 
 ---@param g Geometry
@@ -85,38 +116,39 @@ function schedule.of(g, together, shared_axes)
   local x = g.axes[3]
   local residues = x.in_stride <= MOST_RESIDUES and x.taps >= x.in_stride and x.in_stride or 1
   local self = { residues = residues, together = together, phases = together[1] * together[2] * together[3], sets = 1,
-                 segments = {}, halos = {}, passes = 1, counts = { 1 }, folded_counts = {} }
+                 segments = {}, halos = {}, passes = 1, step = 0, counts = { 1 }, slabs = {} }
   for dim, axis in ipairs(g.axes) do
     local most_halo = dim == 3 and math.max(MOST_HALO, math.min(x.output // 4, 48)) or MOST_HALO
-    local by_set, halo, passes, counts = {}, 0, 0, {}
+    local by_set, halo, passes = {}, 0, 0
     for phase = 0, axis.out_stride - 1, together[dim] do
       local segments = segments_of(taps_of(axis, g.is_transposed, phase, together[dim]), axis.in_stride,
                                    dim == 3 and residues or 1, dim > 3 - shared_axes and most_halo or 0)
       for _, segment in ipairs(segments) do
         halo = math.max(halo, segment.halo)
-        count_taps(self.counts, segment, 1, counts)
-        if dim == 3 then count_taps(self.counts, segment, 2, self.folded_counts) end
+        for _, tap in ipairs(dim == 3 and segment.taps or {}) do self.step = gcd(self.step, tap.shift) end
       end
       by_set[#by_set + 1], passes = segments, passes + #segments
     end
-    self.segments[dim], self.halos[dim], self.counts = by_set, halo, counts
+    self.segments[dim], self.halos[dim] = by_set, halo
+    if dim < 3 then self.counts = counts_up_to(self, dim, { halved = false, residues = 1, copies = 1 }) end
     self.sets, self.passes = self.sets * #by_set, self.passes * passes
   end
+  self.step = math.max(self.step, 1)
   return self
 end
 
 ---@param self Schedule
----@param halved boolean
----@param folded boolean
+---@param folding Folding
 ---@return integer slabs in all
 ---@return integer divisor the greatest one of the slabs of each phase in each pass
-function schedule.slabs(self, halved, folded)
-  local slabs, divisor = 0, 0
-  for taps, times in pairs(folded and self.folded_counts or self.counts) do
-    local own = halved and (taps + 1) // 2 or taps
-    slabs = slabs + own * times
-    while own > 0 do divisor, own = own, divisor % own end
+function schedule.slabs(self, folding)
+  local key, slabs, divisor = 4 * folding.copies + 2 * (folding.residues - 1) + (folding.halved and 1 or 0), 0, 0
+  if self.slabs[key] then return self.slabs[key][1], self.slabs[key][2] end
+  for vectors, times in pairs(counts_up_to(self, 3, folding)) do
+    local own = folding.halved and (vectors + 1) // 2 or vectors
+    slabs, divisor = slabs + own * times, gcd(divisor, own)
   end
+  self.slabs[key] = { slabs, divisor }
   return slabs, divisor
 end
 
@@ -131,69 +163,95 @@ local function each_triple(lists, visit)
   end
 end
 
----The vectors of the patch that each phase of a pass reads, in order, each with its tap. Where they are folded, there
----is a tap for either half, or -1.
+---The vectors of the patch that each phase of a pass reads, in order, each with the taps that read its places.
 ---@param g Geometry
 ---@param self Schedule
 ---@param box Box
 ---@param segments Segment[] one for each axis
----@param together integer residues in a vector
----@return { shift: integer, [integer]: integer }[][]
-local function vectors_in_pass(g, self, box, segments, together)
-  local by_phase = {}
-  for phase = 1, self.phases do by_phase[phase] = {} end
+---@param folding Folding
+---@return { shift: integer, [integer]: integer? }[][]
+local function vectors_in_pass(g, self, box, segments, folding)
+  local by_phase, known = {}, {}
+  for phase = 1, self.phases do by_phase[phase], known[phase] = {}, {} end
   each_triple({ segments[1].taps, segments[2].taps, segments[3].taps }, function(taps)
     local z, y, x = table.unpack(taps)
-    local vectors = by_phase[(z.phase * self.together[2] + y.phase) * self.together[3] + x.phase + 1]
-    local shift = x.residue // together * box.reach + z.shift * box.plane + y.shift * box.pitch + x.shift
-    if not vectors[1] or vectors[#vectors].shift ~= shift then table.insert(vectors, { -1, -1, shift = shift }) end
-    vectors[#vectors][x.residue % together + 1] = (z.index * g.axes[2].taps + y.index) * g.axes[3].taps + x.index
+    local phase = (z.phase * self.together[2] + y.phase) * self.together[3] + x.phase + 1
+    local residue, shift, place = vector_of(self, x, folding)
+    shift = residue * box.reach + z.shift * box.plane + y.shift * box.pitch + shift
+    if not known[phase][shift] then
+      known[phase][shift] = { shift = shift }
+      table.insert(by_phase[phase], known[phase][shift])
+    end
+    known[phase][shift][place] = (z.index * g.axes[2].taps + y.index) * g.axes[3].taps + x.index
   end)
   for _, vectors in ipairs(by_phase) do table.sort(vectors, function(a, b) return a.shift < b.shift end) end
   return by_phase
 end
 
+---Appends the slabs of a pass. A slab's shift is added to the patch's descriptor: its start, and how far its halves are
+---apart. A place that no tap reads has the tap -1.
+---@param by_phase table[][] from vectors_in_pass
+---@param folding Folding
+---@param shifts integer[]
+---@param slab_taps string[]
+---@return string the slab at which each phase starts, and their end
+local function add_slabs(by_phase, folding, shifts, slab_taps)
+  local function taps_in(vector)
+    local taps = {}
+    for place = 1, math.max(2, folding.copies) do taps[place] = vector[place] or -1 end
+    return table.concat(taps, ", ")
+  end
+  local bounds = { #shifts }
+  for phase, vectors in ipairs(by_phase) do
+    for i = 1, #vectors, folding.halved and 2 or 1 do
+      local first, second = vectors[i], folding.halved and vectors[i + 1] or vectors[i]
+      table.insert(shifts, first.shift + (second.shift - first.shift << 16))
+      table.insert(slab_taps, ("{{%s}, {%s}}"):format(taps_in(first), taps_in(second)))
+    end
+    bounds[phase + 1] = #shifts
+  end
+  return ("{%s}"):format(table.concat(bounds, ", "))
+end
+
 local TABLES = [[
 struct PhaseSet { int z, y, x, first_pass, passes; unsigned with_taps; };
-struct Pass { int z, y, x, slabs[%d]; };
+using Bounds = int[%d];
+struct Pass { int z, y, x; Bounds %s; };
 constexpr int SET_COUNT = %d, SLAB_COUNT = %d;
 __constant__ constexpr PhaseSet PHASE_SETS[] = {%s};
 __constant__ constexpr Pass PASSES[] = {%s};
 __constant__ constexpr unsigned SLAB_SHIFTS[] = {%s};
-__device__ const int SLAB_TAPS[][2][2] = {%s};
+__device__ const int SLAB_TAPS[][2][%d] = {%s};
 ]]
 
----The tables as C++. A pass has the slab at which each phase starts, and their end. A slab's shift is added to the
----patch's descriptor: its start, and how far its halves are apart.
+---The tables as C++. The tail's slabs follow the others, and are counted from there.
 ---@param g Geometry
 ---@param self Schedule
 ---@param box Box
----@param halved boolean
----@param folded boolean
+---@param folding Folding
+---@param of_tail Folding?
 ---@return string
-function schedule.tables(g, self, box, halved, folded)
-  local sets, passes, shifts, slab_taps = {}, {}, {}, {}
+function schedule.tables(g, self, box, folding, of_tail)
+  local sets, passes, shifts, slab_taps, tail_shifts, tail_taps = {}, {}, {}, {}, {}, {}
   each_triple(self.segments, function(of_set, at)
     local first_pass, with_taps = #passes, 0
     each_triple(of_set, function(segments)
-      local bounds = { #shifts }
-      for phase, vectors in ipairs(vectors_in_pass(g, self, box, segments, folded and 2 or 1)) do
-        for i = 1, #vectors, halved and 2 or 1 do
-          local first, second = vectors[i], halved and vectors[i + 1] or vectors[i]
-          table.insert(shifts, first.shift + (second.shift - first.shift << 16))
-          table.insert(slab_taps, ("{{%d, %d}, {%d, %d}}"):format(first[1], first[2], second[1], second[2]))
-          with_taps = with_taps | 1 << phase - 1
-        end
-        bounds[phase + 1] = #shifts
-      end
-      table.insert(passes, ("{%d, %d, %d, {%s}}"):format(segments[1].origin, segments[2].origin, segments[3].origin,
-                                                         table.concat(bounds, ", ")))
+      local by_phase = vectors_in_pass(g, self, box, segments, folding)
+      for phase, vectors in ipairs(by_phase) do with_taps = with_taps | (vectors[1] and 1 << phase - 1 or 0) end
+      table.insert(passes, ("{%s}"):format(table.concat({
+        segments[1].origin, segments[2].origin, segments[3].origin, add_slabs(by_phase, folding, shifts, slab_taps),
+        of_tail and add_slabs(vectors_in_pass(g, self, box, segments, of_tail), of_tail, tail_shifts, tail_taps),
+      }, ", ")))
     end)
     table.insert(sets, ("{%d, %d, %d, %d, %d, %du}"):format(at[1], at[2], at[3], first_pass, #passes - first_pass,
                                                             with_taps))
   end)
-  return TABLES:format(self.phases + 1, #sets, #shifts, table.concat(sets, ", "), table.concat(passes, ", "),
-                       table.concat(shifts, ", "), table.concat(slab_taps, ", "))
+  local slabs = #shifts
+  table.move(tail_shifts, 1, #tail_shifts, slabs + 1, shifts)
+  table.move(tail_taps, 1, #tail_taps, slabs + 1, slab_taps)
+  return TABLES:format(self.phases + 1, of_tail and "slabs, tail" or "slabs", #sets, slabs,
+                       table.concat(sets, ", "), table.concat(passes, ", "), table.concat(shifts, ", "),
+                       math.max(2, of_tail and of_tail.copies or 0), table.concat(slab_taps, ", "))
 end
 
 return schedule

@@ -9,13 +9,17 @@ local function pooled(pool, x, s)
   return pool(x, options)
 end
 
+local function input_of(t, s)
+  return s.prologue > 0 and ref.add(t.x, t.shift) or t.x
+end
+
 local GRAPHS = {
-  function(t, s) return ref.abs(pooled(ref.max_pool, ref.add(t.x, t.shift), s)) end,
+  function(t, s) return ref.abs(pooled(ref.max_pool, input_of(t, s), s)) end,
   function(t, s) return pooled(ref.avg_pool, t.x, s) end,
   function(t, s)
     local options = window(s)
     options.groups = s.groups
-    return ref.relu(ref.conv(ref.add(t.x, t.shift), t.weight, t.bias, options))
+    return ref.relu(ref.conv(input_of(t, s), t.weight, t.bias, options))
   end,
 }
 
@@ -23,7 +27,7 @@ local TYPES = { "f32", "bf16", "f64" }
 
 local function shape(graph)
   return { graph = graph, type = 1, depth = 0, height = 19, width = 44, groups = 3, channels = 1, filters = 1, taps = 3,
-           stride = 1, padding = 1, dilation = 1 }
+           stride = 1, padding = 1, dilation = 1, prologue = 1 }
 end
 
 return task {
