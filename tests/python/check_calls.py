@@ -1,5 +1,5 @@
 """Calls an optimized model and an exported one on a GPU, in the ways that programs do, and compares with PyTorch.
-It needs `tune` on PATH. The arguments are unittest's."""
+It needs the package, installed or on PYTHONPATH with `tune` on PATH. The arguments are unittest's."""
 
 import copy
 import importlib
@@ -13,12 +13,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
-from support import MODELS
 
 import tunefork
 from tunefork import program
 
-MODEL = MODELS / "normed_convolution.py"
+MODEL = Path(__file__).resolve().parents[1] / "data/models/normed_convolution.py"
 SOURCE = runpy.run_path(str(MODEL))
 # Kernels have a shorter way for calls that are like the last few.
 REPEATS = 6
