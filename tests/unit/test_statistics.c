@@ -97,6 +97,14 @@ DEFINE_TEST(clear_losers_are_dropped_early_and_contenders_never) {
         assert_true(sample_until_stopped(rule, 5000, 0.05, seed).samples >= rule.least_samples);
 }
 
+DEFINE_TEST(a_brief_plan_starts_with_three_samples) {
+    StoppingRule rule = stopping_for_search(5000);
+    rule.most_span_ns = 30e3;
+    assert_int_equal(sample_until_stopped(rule, 11000, 0.01, 0).samples, 3);
+    rule.most_span_ns = 1e6;
+    assert_int_equal(sample_until_stopped(rule, 11000, 0.01, 0).samples, 1);
+}
+
 DEFINE_TEST(equals_tie_and_three_percent_never_does) {
     size_t ties = 0;
     StoppingRule rule = stopping_for_finals(false);
@@ -115,4 +123,5 @@ RUN_TESTS(TEST(the_median_is_the_ordinary_one_and_ignores_outliers),
           TEST(a_coarse_timer_still_resolves_a_fraction_of_its_tick),
           TEST(ticks_that_were_rescaled_and_rounded_are_still_told_apart),
           TEST(the_interval_holds_the_true_median_19_times_in_20), TEST(sampling_stops_when_tight_or_at_a_limit),
-          TEST(clear_losers_are_dropped_early_and_contenders_never), TEST(equals_tie_and_three_percent_never_does))
+          TEST(clear_losers_are_dropped_early_and_contenders_never), TEST(a_brief_plan_starts_with_three_samples),
+          TEST(equals_tie_and_three_percent_never_does))

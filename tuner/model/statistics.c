@@ -9,6 +9,8 @@ static const double LOSER_AFTER_ONE = 2.0, LOSER_AFTER_SEVERAL = 1.15;
 static const double SAME_SPEED = 1.005;
 /* A batch stays well inside the deadline for one launch. */
 static const double BATCH_LIMIT_NS = 50e6;
+/* About what fetching a batch's records takes. Where two samples take less, stopping after the first saves nothing. */
+static const double BATCH_COST_NS = 300e3;
 
 /* CUPTI rescales the GPU's clock to the host's and rounds, so one number of ticks reads as up to three spans. */
 static const double SAME_TICK_NS = 2;
@@ -65,7 +67,7 @@ bool timing_is_clear_loser(const Timing *timing, double rival_ns) {
 size_t stopping_next_batch(const StoppingRule *rule, const Timing *so_far) {
     size_t taken = so_far->samples;
     if (!taken)
-        return 1;
+        return rule->most_span_ns > 0 && 2 * rule->most_span_ns < BATCH_COST_NS ? 3 : 1;
     double spent_ns = so_far->span_ns * (double)taken;
     bool tight = so_far->high_ns - so_far->low_ns <= 2 * rule->tightness * so_far->span_ns;
     /* Kernels of a large part of a second hardly vary, and three samples of them cost more than a compile. */

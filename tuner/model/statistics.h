@@ -25,9 +25,10 @@ Timing timing_summarise(double *samples_ns, size_t count);
 
 typedef struct {
     size_t least_samples, most_samples;
-    double tightness; /* the interval's half-width over the median that is good enough */
-    double budget_ns; /* of kernel time; past it, least_samples will do */
-    double rival_ns;  /* the span to beat; 0 when there is none */
+    double tightness;    /* the interval's half-width over the median that is good enough */
+    double budget_ns;    /* of kernel time; past it, least_samples will do */
+    double rival_ns;     /* the span to beat; 0 when there is none */
+    double most_span_ns; /* what the span is known not to exceed; 0 when nothing is known */
 } StoppingRule;
 
 /* For a trial in a search, and for a finalist. */

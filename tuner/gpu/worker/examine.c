@@ -60,6 +60,7 @@ cJSON *examine_variant(Oracle *oracle, Timer *timer, const cJSON *request) {
             validate_run(candidate, oracle, &oracle->drawings[set], "");
 
     StoppingRule rule = stopping_for_search(json_number(request, "rival_ns", 0));
+    rule.most_span_ns = 1e9 * candidate->run_s;
     workspace_draw(oracle->workspace, &oracle->drawings[0]);
     for (size_t count; candidate_stands(candidate) && (count = stopping_next_batch(&rule, &candidate->trial.timing));)
         take_samples(entry, oracle, timer, candidate->runnable.graph, count);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "gpu/worker/damping.h"
 #include "gpu/worker/verdict.h"
 
@@ -157,8 +158,10 @@ static RunResult run_once(Candidate *candidate, Oracle *oracle, const Drawing *d
     SCOPED(memory_free) SupportFindings *checksums = set_traps(candidate);
     gpu->set = drawing->stress || candidate->is_witness ? drawing_name(drawing) : NULL;
     gpu_enter(gpu, candidate->is_witness ? PHASE_WITNESS : PHASE_CANDIDATE, candidate->entry);
+    double start_s = clock_now_s();
     runnable_queue(&candidate->runnable);
     gpu_wait(gpu);
+    candidate->run_s = clock_now_s() - start_s;
     gpu->set = NULL;
     gpu_enter(gpu, PHASE_SUPPORT, 0);
     if (!candidate_note_refusal(candidate) || !traps_hold(candidate, checksums, why))

@@ -12,6 +12,7 @@ typedef struct {
     Trial trial;
     size_t entry; /* its place in the request */
     size_t check_count;
+    double run_s;    /* of the last check's launches, by the host's clock */
     double drift;    /* the largest of any output; see verdict.h */
     bool is_witness; /* it runs only to show what others must get right, so no fault is its own */
     bool is_staged;  /* its stages meet the stress sets by themselves too */
