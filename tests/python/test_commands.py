@@ -52,6 +52,15 @@ class Commands(Case):
             self.check_falling_back()
         self.check_gradients()
 
+    def test_a_module_takes_the_strictest_class_that_was_tuned(self) -> None:
+        self.imported(self.write_model("return x + x"))
+        for precision in ("fp16", "tf32", "fp32"):
+            search = "--space", "model.lua", "--budget", 1, "--out", "out", "--precision", precision
+            self.run_tune(*search, program="tests/emulated-tune")
+            self.export("model.lua", "torch", "fast.py")
+            self.load_module()
+            self.assertEqual(self.fast.ModelNew().precision_class, precision)
+
     def test_a_decoders_module_gives_pytorchs_answers(self) -> None:
         self.imported(MODELS / "decoder.py")
         self.run_tune("--space", "model.lua", "--budget", 1, "--out", "out", program="tests/emulated-tune")

@@ -66,8 +66,21 @@ static void write_tensors(const Problem *problem, Text *output) {
 typedef struct {
     Text library;
     Text model; /* empty if the script has none */
-    Precision default_precision;
+    Precision own_precision;
 } Module;
+
+/* Generated kernels have no general variant, so in a class that was not tuned nothing would run. */
+static Precision nearest_tuned(const ExportSet *set, Precision own) {
+    Precision nearest = own;
+    for (size_t rank = PRECISION_COUNT; rank-- > 0 && space_is_generated(set->request->space);)
+        for (const Choice *choice = set->choices; choice < set->choices + set->count; choice++) {
+            if (precision_serves(choice->instance->precision, own))
+                return own;
+            nearest =
+                choice->instance->precision == precisions_strictest_first[rank] ? choice->instance->precision : nearest;
+        }
+    return nearest;
+}
 
 static void fill_hole(Package *package, const char *hole, void *context, Text *output) {
     const Module *module = context;
@@ -77,7 +90,7 @@ static void fill_hole(Package *package, const char *hole, void *context, Text *o
         for (size_t i = 0; i < PRECISION_COUNT; i++)
             text_format(output, "%s\"%s\"", i ? ", " : "", precision_names[i]);
     } else if (text_equal(hole, "default_precision")) {
-        text_add(output, precision_names[module->default_precision]);
+        text_add(output, precision_names[nearest_tuned(&package->set, module->own_precision)]);
     } else if (text_equal(hole, "dimensions")) {
         JSON_EACH (size, package->sizes) {
             write_string(size->string, output);
@@ -107,7 +120,7 @@ bool export_torch(const ExportRequest *request, Text *output, Error *error) {
     Module module = {0};
     bool done =
         package_open(&package, request, error) &&
-        space_own_precision(request->space, &package.set.choices[0].instance->shape, &module.default_precision, error);
+        space_own_precision(request->space, &package.set.choices[0].instance->shape, &module.own_precision, error);
     Arena *arena = &package.set.arena;
     const Space *space = request->space;
     const char *folder = space->imported ? space->imported : path_folder(arena, space->path);
