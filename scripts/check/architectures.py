@@ -28,7 +28,7 @@ Call = Callable[[torch.nn.Module], torch.Tensor]
 
 def configurations(layers: int, is_tiny: bool) -> dict[str, tuple[Any, Any]]:
     """The defaults are the sizes of ResNet-50, BERT, ViT-B/16 and GPT-2."""
-    narrow = {"hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 48, "vocab_size": 50} if is_tiny else {}
+    narrow = {"hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 48, "vocab_size": 64} if is_tiny else {}
     stages = {"depths": [1], "hidden_sizes": [16], "embedding_size": 8} if is_tiny else {"depths": [layers] * 4}
     smollm2 = {"hidden_size": 576, "num_attention_heads": 9, "intermediate_size": 1536, "vocab_size": 49152}
     sizes = {"num_hidden_layers": layers, **narrow}
