@@ -71,15 +71,18 @@ typedef struct {
 
 /* Generated kernels have no general variant, so in a class that was not tuned nothing would run. */
 static Precision nearest_tuned(const ExportSet *set, Precision own) {
-    Precision nearest = own;
-    for (size_t rank = PRECISION_COUNT; rank-- > 0 && space_is_generated(set->request->space);)
-        for (const Choice *choice = set->choices; choice < set->choices + set->count; choice++) {
-            if (precision_serves(choice->instance->precision, own))
-                return own;
-            nearest =
-                choice->instance->precision == precisions_strictest_first[rank] ? choice->instance->precision : nearest;
-        }
-    return nearest;
+    if (!space_is_generated(set->request->space))
+        return own;
+    bool is_tuned[PRECISION_COUNT] = {0};
+    for (const Choice *choice = set->choices; choice < set->choices + set->count; choice++) {
+        if (precision_serves(choice->instance->precision, own))
+            return own;
+        is_tuned[choice->instance->precision] = true;
+    }
+    for (size_t rank = 0; rank < PRECISION_COUNT; rank++)
+        if (is_tuned[precisions_strictest_first[rank]])
+            return precisions_strictest_first[rank];
+    return own;
 }
 
 static void fill_hole(Package *package, const char *hole, void *context, Text *output) {
