@@ -7,7 +7,7 @@ import itertools
 import json
 import re
 import subprocess
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -123,10 +123,10 @@ class Placement:
             return False
         return stored["time_s"] >= self.settings.time_s
 
-    def function(self, fixed: Mapping[int, torch.Tensor] = {}, omitted: Collection[int] = ()) -> Callable[..., Any]:
-        """`fixed` has, by position, the arguments that are the same in all calls but for their values. Calls leave out
-        those of them that are `omitted`."""
-        if not self.kernels and not omitted:
+    def function(self, fixed: Mapping[int, torch.Tensor] = {}) -> Callable[..., Any]:
+        """`fixed` has, by position, the arguments that are the same in all calls but for their values. Calls leave them
+        out."""
+        if not self.kernels and not fixed:
             return self.graph.module.forward
         sources, functions = {self.graph.sources[i]: it for i, it in fixed.items()}, {}
         for verdict in self.verdicts:
@@ -134,7 +134,7 @@ class Placement:
                 segment = self._segment(verdict)
                 own = {i: sources[node] for i, node in enumerate(segment.inputs) if node in sources}
                 functions[segment] = self.kernels[verdict.first].function(own)
-        return self.graph.replaced(functions, sources, {self.graph.sources[i] for i in omitted})
+        return self.graph.replaced(functions, sources)
 
     def tune(self, arguments: Sequence[Any], deadline: Deadline) -> None:
         with _locked(self.path.with_suffix(".lock")):

@@ -208,18 +208,13 @@ class FixedGraph:
         return [Segment(self, list(run)) for is_left, run in itertools.groupby(nodes, stays) if not is_left]
 
     def replaced(
-        self,
-        replacements: dict["Segment", Callable[..., Any]],
-        fixed: Mapping[Node, torch.Tensor] = {},
-        omitted: Collection[Node] = (),
+        self, replacements: dict["Segment", Callable[..., Any]], fixed: Mapping[Node, torch.Tensor] = {}
     ) -> Callable[..., Any]:
-        """With a call of its replacement for each of these segments. Those have the `fixed` sources already. The result
-        takes no argument for those of them that are `omitted`."""
+        """With a call of its replacement for each of these segments. Those have the `fixed` sources already, and the
+        result takes no argument for them."""
         for only in replacements if len(replacements) == 1 else ():
-            given, taken = (
-                [it for it in self.sources if it not in omitted],
-                [it for it in only.inputs if it not in fixed],
-            )
+            given = [it for it in self.sources if it not in fixed]
+            taken = [it for it in only.inputs if it not in fixed]
             if {*given} == {*taken} and only.nodes == self.operators and [*self.returned.args[0]] == only.outputs:
                 return _reordered(replacements[only], [*map(given.index, taken)])
         writer = _Writer(self.grad, fixed)
@@ -228,7 +223,7 @@ class FixedGraph:
         for node in (*self.sources, *self.operators):
             if segment := starts.get(node):
                 writer.call(segment, replacements[segment])
-            elif node not in covered and node not in omitted:
+            elif node not in covered and node not in fixed:
                 writer.copy(node)
         return writer.finish(self.module, self.returned.args[0])
 

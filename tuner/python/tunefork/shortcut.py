@@ -71,7 +71,7 @@ class Shortcut:
         sources = map(_source, found.placement.graph.module.graph.find_nodes(op="placeholder"))
         fixed = {i: arguments[i] for i, source in enumerate(sources) if source in self.watched}
         code, omitted = without_arguments(self.unbound.__code__, self.name, len(arguments), fixed)
-        function, varying = found.placement.function(fixed, fixed), [i for i in range(len(arguments)) if i not in fixed]
+        function, varying = found.placement.function(fixed), [i for i in range(len(arguments)) if i not in fixed]
         passed = [
             place for place, i in enumerate(i for i in range(len(arguments)) if i not in omitted) if i not in fixed
         ]
