@@ -142,5 +142,41 @@ class Exported(Calls, unittest.TestCase):
         return self.module.ModelNew().cuda()
 
 
+class Scaled(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.convolution, self.linear = torch.nn.Conv2d(16, 32, 3, padding=1), torch.nn.Linear(64, 64)
+
+    def forward(self, x, rows, scale):
+        return self.convolution(x).relu() * scale + 1, self.linear(rows).tanh() * scale
+
+
+class Precisions(unittest.TestCase):
+    def errors(self, scale):
+        """Of the convolution and the product, each as ours and as PyTorch's."""
+        model = Scaled().cuda().eval()
+        x, rows = torch.randn(8, 16, 64, 64, device="cuda"), torch.randn(8192, 64, device="cuda")
+        fast = tunefork.optimize(model, (x, rows, 0.5), time="1m")
+        self.assertNotRegex(tunefork.explain(fast), r"(?m)^  PyTorch ")
+        exact = copy.deepcopy(model).double()(x.double(), rows.double(), scale)
+        found = zip(fast(x, rows, scale), model(x, rows, scale), exact, strict=True)
+        return [[float((it - wanted).norm() / wanted.norm()) for it in both] for *both, wanted in found]
+
+    def setUp(self):
+        torch.backends.cudnn.allow_tf32 = True
+        self.enterContext(torch.no_grad())
+
+    def test_only_convolutions_are_rounded_by_default(self):
+        for scale in (0.5, 3.0):
+            convolution, product = self.errors(scale)
+            self.assertLess(convolution[0], 1e-3)
+            self.assertLess(product[0], 2e-6)
+
+    def test_autocast(self):
+        with torch.autocast("cuda", torch.bfloat16):
+            for ours, usual in self.errors(0.5):
+                self.assertLess(ours, 2 * usual)
+
+
 if __name__ == "__main__":
     unittest.main()
