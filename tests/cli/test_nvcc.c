@@ -98,7 +98,20 @@ DEFINE_TEST(a_script_cannot_have_nvcc_run_a_program) {
     assert_status(CHECK("--compile=1"), 0);
 }
 
+DEFINE_TEST(generated_kernels_neither_go_to_nvcc_nor_warn) {
+    use_nvcc();
+    use_real_compiler_and_fake_gpu();
+    test_write("k.lua",
+               "return task { name = 'k', shapes = { s = {} }, tensors = function() return {\n"
+               "  x = input('f32', 64, 4, 66, 66), w = input('f32', 8, 4, 3, 3),\n"
+               "  y = output('f32', 64, 8, 32, 32) } end,\n"
+               "  reference = function(t) return { y = ref.max_pool(ref.conv(t.x, t.w), { size = 2 }) } end }");
+    const char *out = CHECK("--compile=1", "--precision=tf32").out;
+    assert_contains(out, "compiled: patches");
+    assert_true(!strstr(out, "nvcc") && !strstr(out, "warning"));
+}
+
 RUN_TESTS(TEST(a_file_with_host_code_is_tuned_and_exported_from_any_cache),
           TEST(a_held_front_end_gives_each_variant_its_own_code_and_errors),
           TEST(sources_are_linked_and_a_missing_function_is_named), TEST(what_another_nvcc_compiled_is_measured_again),
-          TEST(a_script_cannot_have_nvcc_run_a_program))
+          TEST(a_script_cannot_have_nvcc_run_a_program), TEST(generated_kernels_neither_go_to_nvcc_nor_warn))

@@ -47,7 +47,7 @@ struct Place {
     // The pixel, or -1 in the padding.
     __device__ __forceinline__ int input(int images) const {
         const u32 row = y - PAD_Y, column = first_x + x - PAD_X;
-        return image < images && row < IN_H && column < IN_W ? (image * IN_H + row) * IN_W + column : -1;
+        return image < images && row < IN_H && column < IN_W ? int((image * IN_H + row) * IN_W + column) : -1;
     }
 
     // The pixel, or -1 where the position is only there to be read.

@@ -110,7 +110,7 @@ struct Output {
         x = tile.x * OUT_STRIDE_X + (BOX_STEP_X > 1 ? tile.phases().x : 0) + column * BOX_STEP_X;
         if constexpr (FLAT) {
             const u32 from_row = tile.skipped * PHASES_X + across;
-            y += from_row / OUT_W, x = from_row % OUT_W, column += from_row / OUT_W * (PATCH_W * PHASES_X - OUT_W);
+            y += from_row / OUT_W, x = from_row % OUT_W, column += from_row / OUT_W * u32(PATCH_W * PHASES_X - OUT_W);
         }
         exists =
             line < LINES && (TILE_IMAGES == 1 || image < images) && z < COVERED_D && y < COVERED_H && x < COVERED_W;
