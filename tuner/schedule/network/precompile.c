@@ -11,7 +11,7 @@
 static const double PLANNING_LIMIT_S = 0.3;
 /* Of a stage's starts, which are its families' defaults and its hints. */
 enum { STAGE_STARTS = 4 };
-/* About how many trials a region gets by default if its first one is the best. */
+/* The fewest trials that a region with a large share gets by default. */
 enum { REGION_TRIALS = 11 };
 /* With so few regions there are cores to spare, and whatever leads is compiled for vetting at once. */
 enum { FEW_REGIONS = 4 };

@@ -18,8 +18,9 @@ static const double AT_FLOOR = 1.14, NEAR_FLOOR = 1.3, LEAST_FLOOR_NS = 30e3;
 /* Trials without a gain end a region's search: so many times the root of its share, and at least so many. */
 static const double PLATEAU_TRIALS = 32, LEAST_PLATEAU_TRIALS = 3;
 /* Nearly every gain is a small change to the best before it, so the first of these is enough for any share. The second
- * is while one of the template's own starts is confirmed, and the third while a suggestion from nearby is. */
-static const double LONGEST_PLATEAU = 16, START_PLATEAU = 10, SUGGESTION_PLATEAU = 7;
+ * is for a region whose neighbours are known, while one of their leaders or of the template's own starts is confirmed.
+ */
+static const double LONGEST_PLATEAU = 20, CONFIRMED_PLATEAU = 10;
 /* It is confirmed if it is no further behind the leader. */
 static const double CONFIRMED = 1.02;
 
@@ -98,9 +99,9 @@ static bool leads_among(const Part *part, const Config *configs, size_t count) {
 
 static double longest_plateau(const Part *part) {
     const Instance *region = part->testbed->instance;
-    return leads_among(part, part->earlier, part->earlier_count)    ? SUGGESTION_PLATEAU
-           : leads_among(part, region->starts, region->start_count) ? START_PLATEAU
-                                                                    : LONGEST_PLATEAU;
+    bool is_confirmed =
+        leads_among(part, part->earlier, part->earlier_count) || leads_among(part, region->starts, region->start_count);
+    return part->earlier_count && is_confirmed ? CONFIRMED_PLATEAU : LONGEST_PLATEAU;
 }
 
 /* Before its search has settled. Proposals that are pending count as failures until they turn out otherwise. */
