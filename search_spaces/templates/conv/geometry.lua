@@ -63,8 +63,9 @@ end
 ---@return integer instructions for each element
 ---@return integer broadcast_instructions for each element of what is broadcast, such as a norm's factors
 ---@return integer broadcast_tensors which that reads
+---@return boolean reads_whole a tensor as large as `start`, such as a residual
 function geometry.cost_between(start, last)
-  local seen, own, broadcast, tensors = { [start] = true }, 0, 0, 0
+  local seen, own, broadcast, tensors, reads_whole = { [start] = true }, 0, 0, 0, false
   local function visit(node)
     if seen[node] then return end
     seen[node] = true
@@ -72,10 +73,11 @@ function geometry.cost_between(start, last)
     local is_small = node.count < start.count
     own, broadcast = own + (is_small and 0 or cost), broadcast + (is_small and cost or 0)
     tensors = tensors + (is_small and node.op == "tensor" and node.count > 1 and 1 or 0)
+    reads_whole = reads_whole or not is_small and node.op == "tensor"
     for _, input in ipairs(node.inputs) do visit(input) end
   end
   visit(last)
-  return own, broadcast, tensors
+  return own, broadcast, tensors, reads_whole
 end
 
 ---Whether a node is made of several tensors, which then all take a loader's registers.

@@ -9,6 +9,7 @@ local ranking = require "templates.matmul.ranking"
 local schedule = require "templates.conv.schedule"
 
 local PACK_BLOCK, SECTOR = 256, 8
+local STARTS = 12 -- the best of the first six is over 5% behind in one convolution of fifteen
 local STORE_INSTRUCTIONS, LOAD_INSTRUCTIONS = 7, 5 -- the latter by its time, beside wgmma's reads
 
 local PARAMS = {
@@ -41,14 +42,15 @@ end
 local function task_of(region)
   if tasks[region] then return tasks[region] end
   local g, needs, shared_bytes = geometry.of(region), finisher.needs(region), {}
-  local source, after = geometry.source_of(region.operands[1]), geometry.cost_between(region.pattern, region.result)
+  local source = geometry.source_of(region.operands[1])
+  local after, _, _, has_residual = geometry.cost_between(region.pattern, region.result)
   local _, of_channel, tensors = geometry.cost_between(source, region.operands[1])
   tasks[region] = {
     g = g, needs = needs, bytes = region.bytes, schedules = {}, boxes = {},
     instructions = needs and needs.instructions + needs.written / region.anchor.count * after
       or STORE_INSTRUCTIONS + after,
     is_computed = geometry.is_computed(source), channel_cost = of_channel + tensors,
-    stored = needs and needs.written / region.anchor.count or 1,
+    stored = needs and needs.written / region.anchor.count or 1, has_residual = has_residual and not needs,
     input_bytes = product.bytes_of(region.operands[1].type),
     finisher_bytes = function(filters, box)
       local known = shared_bytes[box] or {}
@@ -250,7 +252,7 @@ end)
 
 ---@type Starts
 local function starts(_, device, precision, region)
-  return ranked:best(region, device, precision)
+  return ranked:best(region, device, precision, STARTS)
 end
 
 local family = {

@@ -15,6 +15,7 @@ local pipeline = {}
 ---@field finisher_bytes fun(filters: integer, box: Box): integer its shared memory
 ---@field instructions number that finish an output
 ---@field stored number the share of the outputs that is stored
+---@field has_residual boolean the epilogue loads a value for each
 ---@field is_computed boolean what the loaders fetch is made of several tensors
 ---@field channel_cost integer instructions that then prepare a channel, for all of a loader's positions
 ---@field input_bytes integer of an element
@@ -219,7 +220,7 @@ function pipeline.footprint(p, method, task, tiling, device)
 end
 
 ---In microseconds. Each role and each shared resource has a time for the average tile, in cycles, and the longest
----mostly hides the others.
+---mostly hides the others. The numbers are fitted to an H200's times of about 40 variants of each of 85 convolutions.
 ---@param p Values
 ---@param method PackingMethod
 ---@param task ConvTask
@@ -234,33 +235,36 @@ function pipeline.time(p, method, task, tiling, f, device)
   local outputs = g.images * g.groups * g.outputs * g.axes[1].output * g.axes[2].output * g.axes[3].output * p.slices
     / tiling.tiles
   local pieces, in_piece = slabs / f.piece, f.piece * f.depth * f.units / passes.phases * (2 * method.parts - 1)
-  local flushes = (method.parts - 1) * f.units / passes.phases * (150 + tiling.columns)
-  local products = pieces * (math.max(in_piece * ranking.wgmma_cycles(tiling.columns), 130) + 15 + flushes)
-  products = math.max(products, f.weight_stages > 0 and 260 * slabs / f.bunch or 0)
+  local flushes = (method.parts - 1) * f.units / passes.phases * (60 + tiling.columns)
+  local products = pieces * (math.max(in_piece * ranking.wgmma_cycles(tiling.columns), 125) + 12 + flushes)
+  products = math.max(products, f.weight_stages > 0 and 195 * slabs / f.bunch or 0)
   -- A piece of the tail is one slab.
   local tail_slabs, in_slab = f.tail_slabs / passes.sets, in_piece / (f.piece * f.depth)
-  products = products + tail_slabs * (math.max(in_slab * ranking.wgmma_cycles(tiling.columns), 130) + 15 + flushes)
-  local putting = 300 + 7 * tiling.sums
+  products = products + tail_slabs * (math.max(in_slab * ranking.wgmma_cycles(tiling.columns), 125) + 12 + flushes)
+  local putting = 275 + 3.25 * tiling.sums
 
   local computing = task.is_computed and 6 or task.channel_cost > 0 and 3 + task.channel_cost / f.slots or 0
   local channels = f.channels + f.in_tail / chunks
-  local per_position = 35 + channels * ((method.scaled and 4.5 or 2) * method.parts + computing)
+  local per_position = 23 + channels * ((method.scaled and 8.8 or 2.65) * method.parts + computing)
     + (f.tail and (6 + 2 * method.parts * f.tail.copies) / chunks or 0)
-  local loading = steps * (150 + f.batches * (900 + 2.5 * f.slots * per_position))
+  local loading = steps * (290 + f.batches * (900 + 2.2 * f.slots * per_position))
+    * (f.shared_bytes > SPARING_BYTES and 1.11 or 1)
   local finishing = outputs * (task.instructions + (tile.classes > 1 and 2 or 0)) / 128
+    * (task.needs and 0.93 or 0.61) * (1 + 2 / (tiling.other_registers - 40))
   -- Finishers wait for shared memory while wgmma reads it.
   local operands = (pieces * in_piece + tail_slabs * in_slab) * (16 + tiling.columns / 4)
-  local finishers = 200 + math.max(finishing * (1 + 1.3 / p.finishers), outputs * 0.2 / p.finishers) + 0.4 * operands
+  local finishers = 830 + math.max(finishing * (1 + 1.8 / p.finishers), outputs * 0.11 / p.finishers) + 0.35 * operands
+    + (task.has_residual and outputs * 0.5 / p.finishers or 0)
 
   local weights = f.weight_stages > 0 and (slabs + tail_slabs / f.depth) * f.tap_bytes or 0
   local read = steps * f.loaded * (g.axes[3].in_stride / passes.residues + box.ROW_COST / tile.pitch) * channels
     * task.input_bytes
   local written = 4 * outputs * task.stored
   local spread = written * g.axes[3].out_stride / passes.together[3] -- with the gaps for other phases
-  local l2 = (weights + read + 1.5 * spread) / ranking.l2_bytes_per_cycle(tiling.tiles, device)
-  local shared = operands + 4 * tiling.sums + outputs / 32
-    + (weights + 1.5 * read + steps * (f.patch_bytes + f.tail_bytes / chunks) + 1.5 * spread) / 128
-  local issued = finishing + steps * f.loaded * per_position / 128 + 2 * tiling.sums
+  local l2 = 0.43 * (weights + read + 1.6 * spread) / ranking.l2_bytes_per_cycle(tiling.tiles, device)
+  local shared = operands + 4.6 * tiling.sums + outputs / 32
+    + (weights + 1.5 * read + steps * (f.patch_bytes + f.tail_bytes / chunks) + 1.6 * spread) / 128
+  local issued = finishing + steps * f.loaded * per_position / 66 + 2.3 * tiling.sums
   local is_run = tile.is_flat or tile.across == 1
   local inputs = g.images * g.groups * g.inputs * g.axes[1].input * g.axes[2].input * g.axes[3].input
   local wasted = tile.waste * written * tiling.tiles
@@ -269,11 +273,11 @@ function pipeline.time(p, method, task, tiling, f, device)
   local sum = 0
   for _, cycles in ipairs { products + putting, loading, finishers + (2 - f.sum_stages) * putting, l2, shared,
                             1.2 * issued, memory } do
-    sum = sum + cycles ^ 4
+    sum = sum + cycles ^ 3.2
   end
   local first = 2000 + loading / math.max(steps, 1) + math.max(products, loading) + putting + math.max(finishers, l2)
   local launches = 2 + (method.scaled and 2 or 0) + (p.slices > 1 and 1 or 0)
-  return (ranking.overlapped(first, memory) + (rounds - 1) * sum ^ 0.25) / H.cycles_per_us + launches * H.launch_us
+  return (ranking.overlapped(first, memory) + (rounds - 1) * sum ^ (1 / 3.2)) / H.cycles_per_us + launches * H.launch_us
     + (p.slices > 1 and 8 * outputs * tiling.tiles / H.memory_bytes_per_us or 0)
 end
 

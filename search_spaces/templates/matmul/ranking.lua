@@ -115,12 +115,14 @@ end
 ---@param region Region
 ---@param device Values
 ---@param precision string
+---@param count? integer of the first
 ---@return Values[]
-function Ranking:best(region, device, precision)
+function Ranking:best(region, device, precision, count)
   local best, seen = {}, {}
   for i, entry in ipairs(ranked(self, region, device, precision).entries) do
-    local operands, core = entry.config.operands, entry.config.core or entry.config.operands
-    if i <= STARTS or not (seen[operands] and seen[core]) then best[#best + 1] = entry.config end
+    local operands = entry.config.operands or "any"
+    local core = entry.config.core or operands
+    if i <= (count or STARTS) or not (seen[operands] and seen[core]) then best[#best + 1] = entry.config end
     seen[operands], seen[core] = true, true
   end
   return best
