@@ -1,9 +1,14 @@
 -- Layers of an LSTM, a GRU or a plain recurrent network: one, several independent ones, or a stack.
 local clusters = require "templates.recurrent.clusters"
+local ranking = require "templates.matmul.ranking"
+local spread = require "templates.recurrent.spread"
 local statistics = require "templates.statistics"
 local tensor = require "templates.recurrent.tensor"
 
 local unshaped = statistics.unshaped
+
+-- A design whose estimate is so many times another's is not tried.
+local OUTRUN = 1.3
 
 ---@param node Node
 ---@param dim integer
@@ -33,6 +38,15 @@ local function projection_of(layer, below, s)
   if is_square and later and sliced_from(later, 1, 1, s.steps) == below then return weight, bias end
 end
 
+---@param s Values
+---@param is_stack boolean
+---@param device Values
+---@param precision string
+---@return number cycles of a step in the better of the families that use clusters; infinite if neither can run
+local function in_clusters(s, is_stack, device, precision)
+  return math.min(is_stack and math.huge or clusters.least(s, device), tensor.least(s, is_stack, precision, device))
+end
+
 ---The operands are those of each layer in turn. In a stack, a later layer has the weight of its input for what it is
 ---given, and the biases of those inputs come last, at `bias_places`.
 ---@param node Node
@@ -60,14 +74,28 @@ local function match(node, context)
   end
   table.move(biases, 1, #biases, 4 * #layers + 1, found.operands)
   found.is_stack = linked > 0
-  local can_run = linked == 0 and clusters.least(s, context.device) < math.huge or
-    linked == #layers - 1 and tensor.can_run(s, true, context.precision, context.device)
-  return can_run and found or nil
+  local device, precision = context.device, context.precision
+  local cycles = linked == 0 and math.min(in_clusters(s, false, device, precision), spread.least(s, device, precision))
+    or linked == #layers - 1 and in_clusters(s, true, device, precision) or math.huge
+  local apart = s.layers * spread.least(ranking.with(s, { layers = 1 }), device, precision)
+  return cycles < math.huge and cycles <= OUTRUN * apart and found or nil
+end
+
+---@param design { family: table }
+---@param is_spread boolean
+---@return table its family, which is left out where it is far behind
+local function contending(design, is_spread)
+  local function contends(shape, region, device, precision)
+    local others, own = in_clusters(shape, false, device, precision), spread.least(shape, device, precision)
+    return region.match.is_stack or (is_spread and own / others or others / own) <= OUTRUN
+  end
+  return ranking.with(design.family, { constraints = ranking.with(design.family.constraints, { contends = contends }) })
 end
 
 return {
   dimensions = { "steps", "batch", "gates", "units", "layers" },
-  families = { clusters = clusters.family, tensor = tensor.family },
+  families = { clusters = contending(clusters, false), tensor = contending(tensor, false),
+               spread = contending(spread, true) },
   default_family = "tensor",
   match = match,
 }

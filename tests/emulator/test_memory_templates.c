@@ -72,6 +72,7 @@ DEFINE_TEST(recurrent_layers) {
     test_setenv("TUNEFORK_EMULATED_SMS", "6");
     check("sm_90", "recurrent", "recurrent", "clusters", "lstm,units=36", "parts=8 lanes=8 sequences=2 resident=true");
     check("sm_75", "recurrent", "recurrent", "clusters", "gru,units=19", "parts=1 lanes=4 sequences=4 resident=false");
+    check("sm_80", "recurrent", "recurrent", "spread", "gru,units=141,steps=2,batch=17", "share=24 sequences=16");
 }
 
 static const char *templates_of(const cJSON *dry_run) {

@@ -12,7 +12,7 @@ local MOST_PARTS, MOST_STACKED_PARTS = 12, 9 -- for which the weights fit regist
 ---@param precision string
 ---@param device Values
 ---@return boolean
-function tensor.can_run(s, is_stack, precision, device)
+local function can_run(s, is_stack, precision, device)
   return device.arch == 90 and precision ~= "fp32" and s.units > SHARE and
     s.units <= SHARE * (is_stack and MOST_STACKED_PARTS or MOST_PARTS)
 end
@@ -44,6 +44,15 @@ local function best_sequences(s, device)
   return best
 end
 
+---@param s Values
+---@param is_stack boolean
+---@param precision string
+---@param device Values
+---@return number cycles of a step in the best configuration; infinite if there is none
+function tensor.least(s, is_stack, precision, device)
+  return can_run(s, is_stack, precision, device) and estimate(best_sequences(s, device), s, device) or math.huge
+end
+
 ---@param p Values
 ---@param s Values
 ---@param region Region
@@ -70,7 +79,7 @@ tensor.family = {
   params = { sequences = { 1, 2, 3, 4, 5, 6, 7, 8 } },
   constraints = {
     can_run = function(shape, region, precision, device)
-      return tensor.can_run(shape, region.match.is_stack, precision, device)
+      return can_run(shape, region.match.is_stack, precision, device)
     end,
     has_sequences = function(sequences, batch) return sequences <= batch end,
     can_win = function(sequences, shape, region, device)
