@@ -120,8 +120,7 @@ end
 function Ranking:best(region, device, precision, count)
   local best, seen = {}, {}
   for i, entry in ipairs(ranked(self, region, device, precision).entries) do
-    local operands = entry.config.operands or "any"
-    local core = entry.config.core or operands
+    local operands, core = entry.config.operands, entry.config.core or entry.config.operands
     if i <= (count or STARTS) or not (seen[operands] and seen[core]) then best[#best + 1] = entry.config end
     seen[operands], seen[core] = true, true
   end

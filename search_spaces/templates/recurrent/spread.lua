@@ -4,7 +4,7 @@ local ranking = require "templates.matmul.ranking"
 
 local spread = {}
 
-local PARAMS = { share = { 8, 16, 24, 32 }, sequences = { 16, 32, 64 } }
+local PARAMS = { operands = { "tf32", "split_tf32" }, share = { 8, 16, 24, 32 }, sequences = { 16, 32, 64 } }
 local WARPS, SLAB, MOST_TILES = 8, 8, 32 -- the latter of a lane's sums
 local TILE_BYTES, WEIGHTS_BYTES, COUNTER_WORDS = 512, 256, 32 -- for a warp: of states or sums, and of a slab
 
@@ -25,12 +25,12 @@ local function layout(p, s, device)
            shared_bytes = sum_bytes + kept * slab_bytes, state_bytes = WARPS * slabs * p.sequences // 16 * TILE_BYTES }
 end
 
-local ranked = ranking.new({ "share", "sequences" }, function(region, device, precision)
+local ranked = ranking.new({ "operands", "share", "sequences" }, function(region, device, precision)
   if device.arch < 80 or region.match.is_stack then return nil end
-  return PARAMS, function(p)
+  return ranking.with(PARAMS, { operands = precision == "fp32" and { "split_tf32" } or nil }), function(p)
     local it = layout(p, region.match.sizes, device)
     if not it then return nil end
-    local products = WARPS * it.slabs * it.tiles * (precision == "fp32" and 6 or 1.6)
+    local products = WARPS * it.slabs * it.tiles * (p.operands == "split_tf32" and 6 or 1.6)
     local bytes = it.state_bytes + (it.slabs - it.kept) * it.slab_bytes
     return it.waves * (3000 + 100 * it.tiles + products + bytes / ranking.l2_bytes_per_cycle(it.blocks, device))
   end
@@ -53,11 +53,10 @@ end
 spread.family = {
   params = PARAMS,
   constraints = {
-    fits = function(share, sequences, region, device, precision)
-      return ranked:has(region, device, precision, share, sequences)
+    fits = function(operands, share, sequences, region, device, precision)
+      return ranked:has(region, device, precision, operands, share, sequences)
     end,
   },
-  derived = { is_split = function(precision) return precision == "fp32" end },
   default = function(_, device, precision, region) return ranked:best(region, device, precision)[1] or {} end,
   hints = function(_, device, precision, region) return { table.unpack(ranked:best(region, device, precision), 2) } end,
   plan = function(p, s, region, device)
@@ -71,7 +70,7 @@ spread.family = {
         shared_bytes = it.shared_bytes, args = { s.steps, s.batch, exchanges, table.unpack(region.arguments) },
         defines = ranking.with(defines, {
           SHARE = p.share, SEQUENCES = p.sequences, PARTS = it.parts, TEAMS = it.teams, REAL_UNITS = s.units,
-          KEPT = it.kept, SPLIT = p.is_split, SHARED_BYTES = it.shared_bytes,
+          KEPT = it.kept, SPLIT = p.operands == "split_tf32", SHARED_BYTES = it.shared_bytes,
         }),
       },
     }
