@@ -11,8 +11,9 @@ local reducing = {}
 -- Below so many outputs for each SM a convolution needs its freedom of tiling more. With longer sums its stores are
 -- little of its time, and with more channels one of a single tap is better off on the GEMM cores.
 local LEAST_OUTPUTS, MOST_TERMS, MOST_POINTWISE_INPUTS = 4096, 16384, 128
--- The time of a region that is bound by memory. The best rate is for the choice to compute something twice.
-local REGION_US, BEST_BYTES_PER_SM_US, USUAL_BYTES_PER_SM_US = 3, 32e3, 24e3
+-- The time of a region that is bound by memory. The best rate is for the choice to compute something twice. Both are
+-- low, since the estimate of a convolution with stages is often a tenth to a half too high.
+local REGION_US, BEST_BYTES_PER_SM_US, USUAL_BYTES_PER_SM_US = 3, 29e3, 19e3
 
 ---@type table<table, table<Node, number>> by context
 local known = setmetatable({}, { __mode = "k" })
