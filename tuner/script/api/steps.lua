@@ -186,7 +186,7 @@ function steps.launch(fields, is_shipped, twin)
   local options, request = compile_options.read(fields)
   local file = request.file
   request.is_shipped = is_shipped == true
-  -- Generated code is all the device's, and NVRTC takes some of its generic lambdas for the host's unless it is told so.
+  -- Generated code is all the device's, but NVRTC takes some of its generic lambdas for the host's unless told.
   options[#options + 1] = is_shipped and request.code and "--device-as-default-execution-space" or nil
   local kernel = check.type(fields.kernel or file and file:match("([^/]-)%.?[^./]*$"), "string", "kernel")
   return new {
