@@ -236,11 +236,13 @@ function pipeline.time(p, method, task, tiling, f, device)
     / tiling.tiles
   local pieces, in_piece = slabs / f.piece, f.piece * f.depth * f.units / passes.phases * (2 * method.parts - 1)
   local flushes = (method.parts - 1) * f.units / passes.phases * (60 + tiling.columns)
-  local products = pieces * (math.max(in_piece * ranking.wgmma_cycles(tiling.columns), 125) + 12 + flushes)
-  products = math.max(products, f.weight_stages > 0 and 195 * slabs / f.bunch or 0)
+  local function piece_cycles(wgmmas)
+    return math.max(wgmmas * ranking.wgmma_cycles(tiling.columns), 125) + 12 + flushes
+  end
+  local products = math.max(pieces * piece_cycles(in_piece), f.weight_stages > 0 and 195 * slabs / f.bunch or 0)
   -- A piece of the tail is one slab.
   local tail_slabs, in_slab = f.tail_slabs / passes.sets, in_piece / (f.piece * f.depth)
-  products = products + tail_slabs * (math.max(in_slab * ranking.wgmma_cycles(tiling.columns), 125) + 12 + flushes)
+  products = products + tail_slabs * piece_cycles(in_slab)
   local putting = 275 + 3.25 * tiling.sums
 
   local computing = task.is_computed and 6 or task.channel_cost > 0 and 3 + task.channel_cost / f.slots or 0
