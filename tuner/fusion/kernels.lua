@@ -8,6 +8,9 @@ local launch = require "tuner.fusion.launch"
 
 local kernels = {}
 
+-- A map with more of rounding's marks would take seconds to compile.
+local MOST_MARKS = 150
+
 ---@param context Context
 ---@param count integer of the elements that a kernel goes through
 ---@return integer
@@ -43,8 +46,9 @@ end
 ---@param context Context
 ---@param node Node
 ---@param target Storage
+---@param is_scalar? boolean whether a thread takes one element
 ---@return Kernel
-function kernels.map(context, node, target)
+function kernels.map(context, node, target, is_scalar)
   local body, locate, shape, written, read = launch.body(context), context.locate, node.shape, nil, nil
   for dim, size in ipairs(shape) do
     if size > 1 and (not written or target.strides[dim] < target.strides[written]) then written = dim end
@@ -54,7 +58,9 @@ function kernels.map(context, node, target)
     if contiguous[dim] and dim ~= written then read = dim end
   end
   local lanes, items
-  if read then
+  if is_scalar then
+    lanes, items = launch.runs(body, shape, written or #shape, 1)
+  elseif read then
     lanes, items = tiles(body, shape, written, read, vector_width(context, node.count))
   else
     local width = vector_width(context, node.count) * (dialect.types[target.buffer.type].bytes < 4 and 2 or 1)
@@ -62,6 +68,9 @@ function kernels.map(context, node, target)
   end
   body:store(target, lanes, expression.read(body, locate, node, lanes))
   local kernel = launch.for_items(context, body, items, body:flush("    ") .. "\n")
+  if not is_scalar and select(2, kernel.text:gsub("rounded%(", "")) > MOST_MARKS then
+    return kernels.map(context, node, target, true)
+  end
   kernel.not_in_place = {}
   for _, load in ipairs(body.loads) do
     if load.storage.offset ~= target.offset or not body.stored[index.text(load.position)] then
@@ -80,7 +89,7 @@ local REDUCE = [[
     $real total[$outputs];
     for (int lane = 0; lane < $outputs; lane++) total[lane] = $start;
     if (item < Index(items)) {
-#pragma unroll 4
+#pragma unroll $unroll
         for (Index step = part * $team + member; step < $steps; step += $stride) {
 $accumulate
         }
@@ -157,6 +166,7 @@ function kernels.reduce(context, node, share, target)
     real = real, block = block, outputs = outputs, team = share.team, teams = teams, steps = share.steps,
     spacing = share.along and 1 or teams,
     which = share.along and "threadIdx.x / " .. share.team or "threadIdx.x % " .. teams,
+    unroll = context.rounding and 1 or 4, -- loads do not pass rounding's marks, and those are slow to compile
     stride = share.team * share.parts, start = dialect.literal(reduction.start, real),
     fold = dialect.apply(reduction.formula, real, "total[lane]", "other"),
     accumulate = accumulate, store = body:flush("    "),

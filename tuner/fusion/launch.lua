@@ -24,6 +24,7 @@ local index = require "tuner.fusion.index"
 ---@field vector_width integer elements of four bytes in one access
 ---@field least_for_vectors? integer with fewer elements, a map or a reduction takes one at a time
 ---@field tile_size integer the side of a product's tile
+---@field rounding? table set where the graph has rounding's marks
 
 local launch = {}
 

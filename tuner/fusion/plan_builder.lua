@@ -46,8 +46,8 @@ Builder.__index = Builder
 
 -- A network's hundreds of kernels then compile on several cores, each source within a second or two.
 local KERNELS_PER_SOURCE = 48
--- Nothing is measured until the reference is compiled, so more cores share that.
-local KERNELS_PER_REFERENCE_SOURCE = 12
+-- Nothing is measured until the reference is compiled, so its sources take about half a second each.
+local REFERENCE_SOURCE_BYTES = 20000
 
 ---@param real string the type that kernels compute in
 ---@param rounding? table the buffer that is each kernel's first argument, if its graph has rounding's marks
@@ -104,12 +104,15 @@ end
 ---@param qualifier string
 ---@return table<string, { name: string, source: { code: string } }> by each kernel's text
 local function gather_sources(actions, real, rounds, qualifier)
-  local found, sources, count = {}, {}, 0
-  local per_source = rounds and KERNELS_PER_REFERENCE_SOURCE or KERNELS_PER_SOURCE
+  local found, sources, count, room = {}, {}, 0, 0
   for _, action in ipairs(actions) do
     if action.text and not found[action.text] then
-      if count % per_source == 0 then sources[#sources + 1] = { dialect.prelude(real, rounds) } end
-      count = count + 1
+      local size = rounds and #action.text or 1
+      if size > room then
+        sources[#sources + 1] = { dialect.prelude(real, rounds) }
+        room = rounds and REFERENCE_SOURCE_BYTES or KERNELS_PER_SOURCE
+      end
+      count, room = count + 1, room - size
       local name, source = "fused_" .. count, sources[#sources]
       found[action.text] = { name = name, source = source }
       source[#source + 1] = action.is_dependent and '#include "common/dependent_launch.cuh"' or nil
