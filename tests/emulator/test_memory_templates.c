@@ -75,6 +75,12 @@ DEFINE_TEST(recurrent_layers) {
     check("sm_80", "recurrent", "recurrent", "spread", "gru,units=141,steps=2,batch=17", "share=24 sequences=16");
 }
 
+/* Few gates are then unsaturated, and those are sums that cancel. */
+DEFINE_TEST(a_large_first_state_may_round_as_in_a_plain_sum) {
+    check("sm_75", "recurrent", "recurrent", "clusters", "lstm,units=64,steps=2,batch=32,start=1000",
+          "parts=1 lanes=4 sequences=4 resident=false");
+}
+
 static const char *templates_of(const cJSON *dry_run) {
     const char *names = "";
     for (const cJSON *region = test_json_at(dry_run, "regions")->child; region; region = region->next)
@@ -113,5 +119,6 @@ DEFINE_TEST(long_lines_have_a_default_for_their_ranks) {
 }
 
 RUN_TESTS(TEST(reductions), TEST(maps), TEST(rows), TEST(scans), TEST(ranks), TEST(pools), TEST(depthwise_convolutions),
-          TEST(recurrent_layers), TEST(spelled_out_patterns_are_one_region), TEST(nvrtc_compiles_every_kernel),
+          TEST(recurrent_layers), TEST(a_large_first_state_may_round_as_in_a_plain_sum),
+          TEST(spelled_out_patterns_are_one_region), TEST(nvrtc_compiles_every_kernel),
           TEST(long_lines_have_a_default_for_their_ranks))

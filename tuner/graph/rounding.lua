@@ -153,7 +153,8 @@ local function round_accumulation(node, terms)
   return marked(node, "arithmetic", 4)
 end
 
----The errors of each step are laid on what enters it, so that the later steps carry them on as they would.
+---The errors of each step are laid on what enters it, so that the later steps carry them on as they would. The weights
+---take those of both operands, and of the partial sums, which grow with the state.
 ---@param node Node a copy, whose inputs are changed
 ---@param terms integer
 ---@return Node
@@ -161,7 +162,7 @@ local function round_recurrence(node, terms)
   local inputs = node.inputs
   local scale = operators.maximum(operators.abs(inputs[1]), 1)
   inputs[1] = marked(inputs[1], "arithmetic", 3, math.max(1, SUM_GAIN * math.sqrt(terms)), scale)
-  inputs[2] = marked(inputs[2], "operands", 2)
+  inputs[2] = marked(marked(inputs[2], "operands", 2, math.sqrt(2)), "terms", 5, TERM_GAIN * math.sqrt(terms))
   return marked(node, "arithmetic", 4, 1, operators.maximum(operators.abs(node), 1))
 end
 

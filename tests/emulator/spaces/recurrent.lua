@@ -1,4 +1,5 @@
--- Recurrent layers of each kind: a stack of `layers`, with `ways` directions in the last.
+-- Recurrent layers of each kind: a stack of `layers`, with `ways` directions in the last. `start` is the size of
+-- the first state.
 local CELLS, GATES = { "lstm", "gru", "tanh", "relu" }, { 4, 3, 1, 1 }
 
 local shapes = {}
@@ -7,13 +8,14 @@ for i, name in ipairs(CELLS) do shapes[name] = { cell = i, steps = 5, batch = 3,
 return task {
   name = "recurrent",
   shapes = shapes,
-  shape_defaults = { layers = 1, ways = 1 },
+  shape_defaults = { layers = 1, ways = 1, start = 1 },
   tensors = function(s)
     local width, is_lstm = GATES[s.cell] * s.units, s.cell == 1
     local weights = uniform(-s.units ^ -0.5, s.units ^ -0.5)
     local t = {
       gates = input("f32", s.steps, s.batch, width), bias = input("f32", width):weight(),
-      hidden = input("f32", s.batch, s.units), memory = is_lstm and inout("f32", s.batch, s.units) or nil,
+      hidden = input("f32", s.batch, s.units):from(normal(0, s.start)),
+      memory = is_lstm and inout("f32", s.batch, s.units) or nil,
       y = output("f32", s.steps, s.batch, s.units),
     }
     for i = 1, 2 * s.layers + s.ways - 2 do t["weight" .. i] = input("f32", width, s.units):from(weights):weight() end
