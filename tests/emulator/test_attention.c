@@ -53,6 +53,11 @@ DEFINE_TEST(split_operands_reach_fp32) {
     run_family("sm_90", "hopper", "batch=1,queries=18,keys=40,value_width=16,causal=1,type=3 --set step_keys=32");
 }
 
+DEFINE_TEST(a_learned_temperature_leaves_attention_on_the_tensor_cores) {
+    run_family("sm_90", "hopper",
+               "batch=1,queries=18,keys=20,value_width=16,mask=2,type=3,spelled=1,tempered=1 --precision tf32");
+}
+
 /* NVRTC alone compiles it, and ptxas neither spills nor runs wgmma one at a time. */
 DEFINE_TEST(the_default_for_long_causal_heads_keeps_its_speed) {
     test_setenv("TUNEFORK_NVCC", "");
@@ -66,4 +71,5 @@ DEFINE_TEST(the_default_for_long_causal_heads_keeps_its_speed) {
 RUN_TESTS(TEST(flash_packs_values_and_splits_keys), TEST(decoding_joins_its_splits_in_a_cluster),
           TEST(a_short_sequence_takes_any_function_of_its_scores), TEST(hopper_skips_hidden_tiles_unless_they_hold_nan),
           TEST(scaled_operands_are_redone_only_where_they_underflow), TEST(split_operands_reach_fp32),
+          TEST(a_learned_temperature_leaves_attention_on_the_tensor_cores),
           TEST(the_default_for_long_causal_heads_keeps_its_speed))

@@ -1,6 +1,6 @@
 -- Attention that is spelled out with its scores in another order: keys before queries, heads last, or the values on the
 -- left. The views between the two products move to their operands and their result, which are far smaller, and what is
--- left is the form that a template knows.
+-- left is the form that a template knows. A temperature that is a tensor moves to the queries likewise.
 local graph = require "tuner.graph.graph"
 local norms = require "tuner.graph.norms"
 local operators = require "tuner.graph.operators"
@@ -151,6 +151,51 @@ function score_order.rule(node, around)
       end
     end
   end
+end
+
+---`x` with `apply` done to the left operand of its product, if it is one in float32, times numbers.
+---@param x Node
+---@param apply fun(queries: Node): Node
+---@param around Surroundings
+---@return Node?
+local function with_queries(x, apply, around)
+  local first, second = x.inputs[1], x.inputs[2]
+  if around.is_shared(x) or x.type ~= "f32" then return nil end
+  local passes = x.op == "reshape" and first.shape[#first.shape] == x.shape[#x.shape] or
+    x.attributes.formula == "mul" and second.op == "constant"
+  local changed = x.op == "matmul" and apply(first) or passes and with_queries(first, apply, around)
+  return changed and graph.rebuilt(x, graph.copy(x.inputs, 1, changed)) or nil
+end
+
+---`node` with a factor of whole rows moved from before its softmax to the queries.
+---@param node Node
+---@param around Surroundings
+---@param room integer
+---@param has_softmax boolean whether that has been passed
+---@return Node?
+local function tempered(node, around, room, has_softmax)
+  local op, formula = node.op, node.attributes.formula
+  local goes_on = op == "map" or op == "reshape" or op == "expand" or op == "softmax" and not has_softmax
+  for i, input in ipairs(goes_on and room > 0 and not around.is_shared(node) and node.inputs or {}) do
+    local factor = has_softmax and (formula == "mul" or formula == "div" and i == 1) and node.inputs[3 - i]
+    if input.count == node.count then
+      local moved = factor and factor.op ~= "constant" and factor.shape[#factor.shape] == 1 and node.type == "f32" and
+        with_queries(input, function(queries)
+          return reshape(operators[formula](reshape(queries, graph.copy(node.shape, #node.shape, -1)), factor),
+                         queries.shape)
+        end, around)
+      if moved then return reshape(moved, node.shape) end
+      local changed = tempered(input, around, room - 1, has_softmax or op == "softmax")
+      if changed then return graph.rebuilt(node, graph.copy(node.inputs, i, changed)) end
+    end
+  end
+end
+
+---A learned temperature may magnify a score's error without bound, so tensor cores cannot take it after the product.
+---@type Identity
+function score_order.temperature(node, around)
+  local weights = node.op == "matmul" and tempered(node.inputs[1], around, LONGEST_CHAIN, false)
+  return weights and graph.rebuilt(node, graph.copy(node.inputs, 1, weights)) or nil
 end
 
 return score_order

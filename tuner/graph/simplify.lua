@@ -21,7 +21,8 @@ local reshape, show = operators.reshape, graph.show
 local simplify = {}
 
 ---@type table<string, Identity>
-local rules = { sum_before_product = sums.before_product, score_order = score_order.rule }
+local rules = { sum_before_product = sums.before_product, score_order = score_order.rule,
+                temperature = score_order.temperature }
 for name, rule in pairs(pooling) do rules[name] = rule end
 simplify.rules = rules
 
@@ -142,7 +143,7 @@ end
 local ORDER = { "picked_before_softmax",
                 "no_effect", "joined_views", "idle_permutation", "folded_scales", "tiling_windows",
                 "sum_before_product", "pool_before_elementwise", "pool_before_conv", "pool_in_filter", "joined_pools",
-                "zeros_before_scan", "score_order" }
+                "zeros_before_scan", "score_order", "temperature" }
 
 ---Applies the rules from the inputs on, and makes one node of those that are equal.
 ---@param roots Node[]

@@ -185,6 +185,14 @@ local applying = {
     if pick(2) == 1 then return ref.matmul(new(4, 3, keys), ref.transpose(ref.reshape(weights, 4, -1, keys))) end
     return ref.matmul(ref.reshape(ref.permute(weights, 2, 1, 4, 3, 5), 4, -1, keys), new(4, keys, 3))
   end,
+  temperature = function()
+    local queries, keys = pick(4), 1 + pick(3)
+    local scores = ref.matmul(new(2, 3, queries, 5), new(2, 3, 5, keys))
+    local factor = one_of(new(1), new(3, 1, 1), new(2, 1, queries, 1))
+    scores = one_of(scores, ref.mul(scores, 0.25))
+    scores = one_of(ref.mul(factor, scores), ref.div(scores, ref.exp(factor)))
+    return ref.matmul(ref.softmax(one_of(scores, ref.add(scores, new(queries, keys))), -1), new(2, 3, keys, 2))
+  end,
   folded_scales = function() return scaled(scaled(new(pick(5)))) end,
   tiling_windows = function()
     local size = pick(3) + 1
