@@ -1,9 +1,10 @@
--- Depthwise convolutions and pools over channels-last maps, and the moments of a map that no layer makes.
+-- Pools and convolutions of small groups over channels-last maps, and the moments of a map that no layer makes.
 local layer = require "templates.channels_last.layer"
 
 local COPY = { size = { 1, 1 }, stride = { 1, 1 }, padding = { 0, 0 }, value = 0 }
 local MOST_HELD = 56 -- values in one row of a tile's inputs
 local FULL_LANES = 8 -- vectors in a line of the cache
+local MOST_WEIGHTS = 8 << 10 -- in a block's shared memory
 
 ---@param region Region
 ---@return { size: integer[], stride: integer[], padding: integer[], dilation: integer[]?, value: number? }
@@ -13,6 +14,13 @@ local function window_of(region)
   local given = operator.attributes
   return { size = { table.unpack(operator.inputs[2].shape, 3) }, stride = given.stride, padding = given.padding,
            dilation = given.dilation }
+end
+
+---@param region Region
+---@return integer channels that mix
+local function group_of(region)
+  local operator = layer.operator(region.match.source)
+  return operator and operator.op == "conv" and operator.inputs[2].shape[2] or 1
 end
 
 ---A plain matrix is taken as one column, so that a thread's rows are those of a tile.
@@ -65,7 +73,8 @@ end
 ---@return Values
 local function start(s, device, region, warps)
   local vectors, best = s.channels // width_of(region, s.channels), { block = 128, tile_h = 1, tile_w = 1, turns = 1 }
-  best.lanes = vectors % (2 * FULL_LANES) == 0 and 2 * FULL_LANES or vectors <= 4 and 4 or FULL_LANES
+  local mixes = group_of(region) > 1 -- a block then has many weights to load
+  best.lanes = vectors % (2 * FULL_LANES) == 0 and not mixes and 2 * FULL_LANES or vectors <= 4 and 4 or FULL_LANES
   -- Narrow vectors take more lanes to fill a line.
   while best.lanes * s.channels // vectors < 4 * FULL_LANES and best.lanes < vectors do best.lanes = 2 * best.lanes end
   local least = math.huge
@@ -76,7 +85,7 @@ local function start(s, device, region, warps)
       fits_registers(tile[1], tile[2], s.channels, region) then
       best.tile_h, best.tile_w, least = tile[1], tile[2], cost
       local waves = tiles * vectors // (512 * device.sm_count)
-      best.turns = not region.match.rows and 1 or waves >= 32 and 4 or waves >= 8 and 2 or 1
+      best.turns = not (region.match.rows or mixes) and 1 or waves >= 32 and 4 or waves >= 8 and 2 or 1
     end
   end
   return best
@@ -90,6 +99,9 @@ local direct = {
       return lanes == 4 or lanes * width_of(region, channels) < 2 * channels
     end,
     fits_registers = fits_registers,
+    holds_weights = function(lanes, channels, taps, region)
+      return group_of(region) == 1 or lanes * width_of(region, channels) * taps <= MOST_WEIGHTS
+    end,
     turns_leave_blocks = function(block, tile_h, tile_w, turns, channels, region, device)
       local threads = tiling(region, tile_h, tile_w) * channels // width_of(region, channels)
       return turns == 1 or threads >= 2 * turns * block * device.sm_count
@@ -109,7 +121,7 @@ local direct = {
       TERM = "float", KIND = kind == "max" and kind or "sum", DIVISOR = kind == "mean" and s.taps or 1,
       OUTSIDE = (window.value or 0) == 0 and "0.0f" or "-fused::infinity()", WEIGHTED = weight and true or false,
       BLOCK = p.block, LANES = p.lanes, WIDTH = width, TILE_H = p.tile_h, TILE_W = p.tile_w, RESIDENT = 512 // p.block,
-      IN_H = x[2], IN_W = x[3], OUT_H = y[2], OUT_W = y[3], WITH_MOMENTS = match.rows ~= nil,
+      GROUP = group_of(region), IN_H = x[2], IN_W = x[3], OUT_H = y[2], OUT_W = y[3], WITH_MOMENTS = match.rows ~= nil,
       LEADS = region.role == "leads", FOLLOWS = region.role == "follows",
       EARLY = not weight or region:is_constant(weight), INPUT_VALUES = layer.values_for(region, s.channels),
     }

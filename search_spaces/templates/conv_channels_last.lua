@@ -111,7 +111,7 @@ local hopper = {
 local function match(node, context)
   local found, conv = layer.match(node, context)
   local weight, groups = conv and conv.inputs[2], conv and conv.attributes.groups
-  if not found or not weight or groups > 1 and weight.shape[2] == 1 then return nil end
+  if not found or not weight or found.source.attributes.is_channelwise then return nil end
   found.sizes = { batch = groups, m = conv.count // conv.shape[2], n = conv.shape[2] // groups,
                   k = weight.count // weight.shape[1] }
   found.fuses_before = found.sizes.k > weight.shape[2] or found.sizes.n <= MOST_FUSED_FILTERS

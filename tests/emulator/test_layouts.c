@@ -15,13 +15,14 @@ static const char *templates_of(const char *space, const char *options) {
     return names;
 }
 
-static void assert_valid(const char *options, const char *method) {
+static Tuned assert_valid(const char *options, const char *method) {
     Tuned tuned = emulated_tune("sm_90", networks(), "networks", test_format("--budget 1 %s", options), 0);
     conclude(&tuned);
     assert_json(tuned.results, "0.winner.config.method", method);
     for (const cJSON *trial = tuned.trials->child; trial; trial = trial->next)
         if (!field_is(trial, "outcome", "timed"))
             fail_msg("%s", shown(trial));
+    return tuned;
 }
 
 /* The one map copies the input. */
@@ -37,6 +38,12 @@ DEFINE_TEST(nested_and_repeated_parts_reach_their_places) {
 
 DEFINE_TEST(with_channels_last_a_layer_measures_its_own_result) {
     assert_valid("--shape dense,layers=1 --precision tf32 --set method=relaid", "relaid");
+}
+
+DEFINE_TEST(small_groups_keep_their_channels_last) {
+    Tuned tuned =
+        assert_valid("--shape layer,groups=2,outputs=16,images=1 --precision tf32 --set method=relaid", "relaid");
+    assert_contains(tuned.run.out, "channelwise(channels=16,pixels=63,taps=72)");
 }
 
 DEFINE_TEST(only_a_deep_network_on_hopper_has_its_channels_last) {
@@ -69,4 +76,4 @@ DEFINE_TEST(independent_layers_are_launched_in_a_row) {
 RUN_TESTS(TEST(independent_layers_are_launched_in_a_row), TEST(small_outputs_do_not_keep_large_values_until_the_end),
           TEST(a_growing_stack_is_never_copied_and_each_part_is_measured_once),
           TEST(nested_and_repeated_parts_reach_their_places), TEST(with_channels_last_a_layer_measures_its_own_result),
-          TEST(only_a_deep_network_on_hopper_has_its_channels_last))
+          TEST(small_groups_keep_their_channels_last), TEST(only_a_deep_network_on_hopper_has_its_channels_last))

@@ -17,6 +17,8 @@ local channels_last = {}
 
 local MOST_UNROLLED_TAPS = 49 -- of a pool or a depthwise convolution
 local LEAST_GROUP = 8 -- input channels, for the tensor cores
+-- For each size of a group that is faster without them, the most taps.
+local SMALL_GROUPS = { [1] = MOST_UNROLLED_TAPS, [2] = 25, [4] = 25, [8] = 25 }
 local MOST_ELEMENTS = 1 << 30
 -- An image that so many taps read is first stored with its padding, and with a whole vector of channels.
 local MANY_TAPS, VECTOR = 16, 4
@@ -61,9 +63,10 @@ end
 
 ---@param node Node
 ---@return boolean
-local function is_depthwise(node)
-  return node.op == "conv" and node.attributes.groups > 1 and node.inputs[2].shape[2] == 1 and
-    node.shape[2] == node.attributes.groups
+local function is_channelwise(node)
+  if node.op ~= "conv" then return false end
+  local groups, _, inputs, height, width = node.attributes.groups, table.unpack(node.inputs[2].shape)
+  return groups > 1 and node.shape[2] == groups * inputs and height * width <= (SMALL_GROUPS[inputs] or 0)
 end
 
 ---Whether the templates have a kernel for it, with the accuracy of the class.
@@ -75,8 +78,7 @@ local function is_convertible(node, precision)
   local x, weight = node.inputs[1], node.inputs[2]
   local is_accurate = NARROW[x.type] and x.type == weight.type or node.type == "f32" and precision ~= "fp32"
   if not is_accurate or math.max(x.count, node.count, weight.count) >= MOST_ELEMENTS then return false end
-  if is_depthwise(node) then return weight.count <= MOST_UNROLLED_TAPS * weight.shape[1] end
-  return node.attributes.groups == 1 or weight.shape[2] >= LEAST_GROUP
+  return is_channelwise(node) or node.attributes.groups == 1 or weight.shape[2] >= LEAST_GROUP
 end
 
 ---Whether an operator that is not converted reads a map plane by plane, as a group norm does.
@@ -146,7 +148,8 @@ end
 ---@param node Node the result of a convolution or a pool
 ---@return Node
 local function marked(node)
-  return graph.node("permute", last_shape(node.shape), { node }, { dims = TO_LAST, is_channels_last = true })
+  return graph.node("permute", last_shape(node.shape), { node },
+                    { dims = TO_LAST, is_channels_last = true, is_channelwise = is_channelwise(node) or nil })
 end
 
 ---@param x Node

@@ -1,8 +1,10 @@
-// Windows within each channel of a channels-last map: a depthwise convolution, a pool, or with one tap a copy.
+// Windows within each channel of a channels-last map, or each small group of them: a convolution, a pool, or with one
+// tap a copy.
 // A thread takes one vector of channels, and `turns` tiles of TILE_H x TILE_W outputs, whose inputs it loads once each.
 //
 //   KIND, DIVISOR, OUTSIDE    sum or max; what divides it; the padding's value
 //   WEIGHTED                  the taps have weights
+//   GROUP                     channels that mix: a power of two
 //   BLOCK, LANES              threads, and the vectors across them
 //   TAPS_, STRIDE_, DILATION_ and PAD_ with Y and X;  IN_ and OUT_ with H and W
 //   EARLY                     the weights may be loaded before the previous launch has ended
@@ -14,12 +16,15 @@
 #include "templates/channels_last/results.cuh"
 #include "templates/fold.cuh"
 
-constexpr int TAPS = TAPS_Y * TAPS_X, DOWN = BLOCK / LANES;
+constexpr int TAPS = TAPS_Y * TAPS_X, TERMS = GROUP * TAPS, DOWN = BLOCK / LANES;
 constexpr int TILES_Y = ceil_div(OUT_H, TILE_H), TILES_X = ceil_div(OUT_W, TILE_W);
 constexpr int SPAN_Y = (TILE_H - 1) * STRIDE_Y + (TAPS_Y - 1) * DILATION_Y + 1;
 constexpr int SPAN_X = (TILE_W - 1) * STRIDE_X + (TAPS_X - 1) * DILATION_X + 1;
 // The nearest input to a place in the padding is in the same window, and changes no maximum.
 constexpr bool REPEATS_EDGE = Kind::KIND == Kind::max && DILATION_Y * DILATION_X == 1;
+
+// A group is several vectors, or a vector several groups.
+constexpr int MIXED = GROUP < WIDTH ? GROUP : WIDTH;
 
 using Vector = fused::Pack<float, WIDTH>;
 
@@ -28,13 +33,9 @@ __device__ __forceinline__ constexpr int tap_at(int distance, int dilation, int 
     return distance >= 0 && distance % dilation == 0 && distance / dilation < taps ? distance / dilation : -1;
 }
 
-__device__ __forceinline__ void fold_tile(const fused::Functors &region, const Vector (*weights)[LANES], int image,
-                                          int top, int left, int channel, float (&values)[TILE_H * TILE_W][WIDTH]) {
-#pragma unroll
-    for (auto &output : values) {
-        for (float &value : output)
-            value = Fold<Kind::KIND>::empty().value;
-    }
+// Adds what one vector of input channels gives.
+__device__ __forceinline__ void fold_vector(const fused::Functors &region, const Vector (*weights)[LANES], int image,
+                                            int top, int left, int channel, float (&values)[TILE_H * TILE_W][WIDTH]) {
     // With more rows at once, the compiler starts all their loads and runs out of registers.
     constexpr int ROWS_AT_ONCE = SPAN_Y * SPAN_X <= 16 ? SPAN_Y : SPAN_X <= 4 ? 3 : SPAN_X <= 6 ? 2 : 1;
 #pragma unroll ROWS_AT_ONCE
@@ -54,12 +55,14 @@ __device__ __forceinline__ void fold_tile(const fused::Functors &region, const V
             if (tap_y < 0)
                 continue;
 #pragma unroll
-            for (int tap_x = 0; tap_x < TAPS_X; ++tap_x) {
-                const Vector weight = WEIGHTED ? weights[tap_y * TAPS_X + tap_x][threadIdx.x % LANES] : Vector{};
+            for (int term = 0; term < TAPS_X * MIXED; ++term) {
+                const int tap_x = term / MIXED, member = term % MIXED;
+                const Vector weight =
+                    WEIGHTED ? weights[member * TAPS + tap_y * TAPS_X + tap_x][threadIdx.x % LANES] : Vector{};
 #pragma unroll
                 for (int item = 0; item < TILE_W * WIDTH; ++item) {
                     const int column = item / WIDTH, i = item % WIDTH;
-                    const float input = inputs[column * STRIDE_X + tap_x * DILATION_X][i];
+                    const float input = inputs[column * STRIDE_X + tap_x * DILATION_X][i - i % MIXED + member];
                     float &value = values[row * TILE_W + column][i];
                     value = WEIGHTED                  ? value + input * weight.at[i]
                             : Kind::KIND == Kind::max ? larger(value, input)
@@ -68,6 +71,19 @@ __device__ __forceinline__ void fold_tile(const fused::Functors &region, const V
             }
         }
     }
+}
+
+__device__ __forceinline__ void fold_tile(const fused::Functors &region, const Vector (*weights)[LANES], int image,
+                                          int top, int left, int channel, float (&values)[TILE_H * TILE_W][WIDTH]) {
+#pragma unroll
+    for (auto &output : values) {
+        for (float &value : output)
+            value = Fold<Kind::KIND>::empty().value;
+    }
+    const int first = GROUP > WIDTH ? channel & -GROUP : channel;
+#pragma unroll 1
+    for (int member = 0; member < GROUP; member += MIXED)
+        fold_vector(region, weights + member * TAPS, image, top, left, first + member, values);
 #pragma unroll
     for (auto &output : values) {
         for (float &value : output)
@@ -77,7 +93,7 @@ __device__ __forceinline__ void fold_tile(const fused::Functors &region, const V
 
 extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT)
     channelwise(float4 *partials, int images, int channels, int turns, FUSED_PARAMETERS) {
-    __shared__ Vector weights[WEIGHTED ? TAPS : 1][LANES];
+    __shared__ Vector weights[WEIGHTED ? TERMS : 1][LANES];
     const fused::Functors region{FUSED_ARGUMENTS};
     const u32 column_tiles = ceil_div(channels, LANES * WIDTH), part = blockIdx.x / column_tiles;
     const int first_channel = blockIdx.x % column_tiles * LANES * WIDTH;
@@ -87,10 +103,10 @@ extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT)
     if (!EARLY)
         wait_for_inputs();
 #if WEIGHTED
-    for (int item = threadIdx.x; item < LANES * WIDTH * TAPS; item += BLOCK) {
+    for (int item = threadIdx.x; item < LANES * WIDTH * TERMS; item += BLOCK) {
         float weight[1];
-        region.weight(min(first_channel + item / TAPS, channels - 1), item % TAPS, weight);
-        weights[item % TAPS][item / TAPS / WIDTH].at[item / TAPS % WIDTH] = weight[0];
+        region.weight(min(first_channel + item / TERMS, channels - 1), item % TERMS, weight);
+        weights[item % TERMS][item / TERMS / WIDTH].at[item / TERMS % WIDTH] = weight[0];
     }
     __syncthreads();
 #endif
