@@ -7,6 +7,8 @@ local ranking = require "templates.matmul.ranking"
 local reducing = require "templates.conv.reducing"
 
 local MOST_SLOWDOWN = 2.5 -- beside the other Hopper family, by their estimates
+-- Where the GEMM core reads an image in place, it has been the faster even with an estimate this much higher.
+local PESSIMISM = 1.5
 
 local operands = product.described_by(function(region)
   local s = region.match.sizes
@@ -48,4 +50,10 @@ return {
     skinny = unless_reduced(require("templates.matmul.skinny")(operands)),
   },
   default_family = "patches",
+  prefers = function(region, ...)
+    local best = not region.match.stages and geometry.is_pointwise(geometry.of(region)) and
+      hopper_ranked:best(region, ...)[1]
+    return best and best.core == "general" and best.swapped and
+      hopper_ranked:least(region, ...) <= PESSIMISM * patches.ranked:least(region, ...) and "hopper"
+  end,
 }

@@ -92,6 +92,15 @@ DEFINE_TEST(folded_inputs_keep_a_nan_from_their_neighbours) {
                  "--set operands=scaled_fp16");
 }
 
+DEFINE_TEST(one_tap_on_an_image_in_place_starts_on_the_gemm_core) {
+    Tuned tuned = emulated_tune("sm_90", test_data("emulator/spaces/convolutions.lua"), "convolutions",
+                                "--budget 1 --precision tf32 "
+                                "--shape images=1,rank=1,inputs=64,outputs=32,size=128,taps=1,padding=0,prologue=0",
+                                0);
+    conclude(&tuned);
+    assert_json(tuned.trials, "0.family", "hopper");
+}
+
 DEFINE_TEST(a_transposed_convolution_goes_by_phases) {
     expect_valid("convolutions", "conv_transpose.patches", "inputs=3,outputs=4,size=3,stride=2,transposed=1,weights=1",
                  "fp32", "--set operands=split_tf32 --set phase_axes=2");
@@ -105,4 +114,4 @@ RUN_TESTS(TEST(a_batch_of_transposed_operands_is_packed), TEST(a_transposed_oper
           TEST(few_rows_are_normalised_and_meet_three_weights), TEST(a_stack_of_recurrent_layers_is_one_launch),
           TEST(a_portable_core_reads_windows), TEST(a_matrix_times_few_vectors_is_cut_into_slices),
           TEST(a_scaled_convolution_redoes_what_does_not_fit), TEST(folded_inputs_keep_a_nan_from_their_neighbours),
-          TEST(a_transposed_convolution_goes_by_phases))
+          TEST(a_transposed_convolution_goes_by_phases), TEST(one_tap_on_an_image_in_place_starts_on_the_gemm_core))

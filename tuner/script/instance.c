@@ -92,8 +92,9 @@ static bool complete_start(Instance *instance, size_t index, const cJSON *partia
            (is_default && fixed && domain_complete(instance->domains[index], 0, config));
 }
 
-static void collect_starts(Instance *instance, const cJSON *families) {
+static void collect_starts(Instance *instance, const cJSON *families, const char *preferred) {
     const Space *space = instance->space;
+    int default_family = preferred ? space_find_family(space, preferred) : space->default_family;
     size_t longest = 0;
     JSON_EACH (family, families)
         if (json_count(json_get(family, "starts")) > longest)
@@ -108,7 +109,7 @@ static void collect_starts(Instance *instance, const cJSON *families) {
             if (!partial || space_is_guest(space, i) || !complete_start(instance, i, partial, place == 0, config))
                 continue;
             instance->start_count++;
-            if (place == 0 && (!instance->default_config || (int)i == space->default_family))
+            if (place == 0 && (!instance->default_config || (int)i == default_family))
                 instance->default_config = config;
         }
     }
@@ -152,7 +153,7 @@ static bool adopt_reply(Instance *instance, const cJSON *reply, Shard shard, Err
         return error_wrap(error, "%s", instance->space->path);
     for (size_t i = 0; i < instance->space->family_count; i++)
         create_domain(instance, i, cJSON_GetArrayItem(families, (int)i), shard);
-    collect_starts(instance, families);
+    collect_starts(instance, families, json_string(reply, "preferred", NULL));
     return instance_check(instance, error);
 }
 

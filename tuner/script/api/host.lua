@@ -138,7 +138,9 @@ function host.open(request)
   end
   opened = opened + 1
   instances[opened], host.tests[opened] = instance, tests
+  local context = instance.context
   return { instance = opened, families = described, is_whole = opening.is_whole,
+           preferred = opening.prefers and opening.prefers(context.region, context.device, context.precision) or nil,
            problem = problems.encode(instance, request.weights, request.parts) }
 end
 

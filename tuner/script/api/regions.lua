@@ -137,14 +137,15 @@ end
 ---@param fields table
 ---@return Task
 local function declare(name, fields)
-  check.fields(fields, { "match", "dimensions", "families", "default_family", "work" }, ("template '%s'"):format(name))
+  check.fields(fields, { "match", "dimensions", "families", "default_family", "prefers", "work" },
+               ("template '%s'"):format(name))
   local families = { plain = generated.plain_family(name == "plain") }
   for family, given in pairs(fields.families) do families[family] = given end
   local stage = tasks.template {
     name = name, dimensions = fields.dimensions, families = families, default_family = fields.default_family,
     work = fields.work or usual_work,
   }
-  stage.problems, stage.family_named.plain.is_generated = {}, true
+  stage.problems, stage.prefers, stage.family_named.plain.is_generated = {}, fields.prefers, true
   return stage
 end
 

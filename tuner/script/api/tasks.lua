@@ -36,6 +36,7 @@ local USELESS_TOLERANCE = 0.1
 ---@field families Family[]
 ---@field family_named table<string, Family>
 ---@field default_family string?
+---@field prefers (fun(region: Region, device: table, precision: string): string?)? a template's, for one region
 ---@field general { family: string, config: table<string, any> }?
 
 local tasks = {}
