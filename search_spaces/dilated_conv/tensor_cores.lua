@@ -11,11 +11,12 @@ local STAGING_BARRIER_BYTES = 1024
 local OPERANDS = {
   fp16 = { type = "fp16", chunk = 16, terms = 1, unit = "fp16", arch = 75 },
   tf32 = { type = "tf32", chunk = 8, terms = 1, unit = "tf32", arch = 80 },
+  scaled_fp16 = { type = "fp16", chunk = 16, terms = 1, unit = "fp16", arch = 75, is_scaled = true },
   split_fp16 = { type = "fp16", chunk = 16, terms = 3, unit = "fp16", arch = 75 },
 }
-local OPERAND_NAMES = { "split_fp16", "tf32", "fp16" }
+local OPERAND_NAMES = { "split_fp16", "tf32", "fp16", "scaled_fp16" }
 -- The fastest operands of each class.
-local BEST_OPERANDS = { fp32 = "split_fp16", tf32 = "tf32", fp16 = "fp16" }
+local BEST_OPERANDS = { fp32 = "split_fp16", tf32 = "scaled_fp16", fp16 = "fp16" }
 
 ---A dilation beyond the length reads only padding, as one equal to it does.
 ---@param s table
@@ -70,6 +71,7 @@ local function pack_then(p, s, t, main)
   local packed = scratch("u8", outputs // p.tile_channels * chunks * p.packed_chunk_bytes)
   local defines = {
     OPERAND = format.type, SPLIT = p.split, TILE_CHANNELS = p.tile_channels, PACKED_CHUNK_BYTES = p.packed_chunk_bytes,
+    SCALED = format.is_scaled or false,
   }
   merge(merge(main.defines, defines), {
     STAGE_COUNT = p.stages, SHARED_BYTES = p.shared_bytes, ALIGNED = is_aligned(s),
@@ -203,8 +205,8 @@ local hopper = {
     room_to_stage = function(staged, staged_chunks) return not staged or staged_chunks > 0 end,
     only_direct_stores_stream = function(staged, stream_stores) return not (staged and stream_stores) end,
     -- Staged tiles overlap past a narrow strip, and only one of the two might take the exact path.
-    one_writer = function(staged, split, shape)
-      return not (staged and split) or select(2, spacing(shape)) % SEGMENT == 0
+    one_writer = function(staged, split, operands, shape)
+      return not (staged and (split or OPERANDS[operands].is_scaled)) or select(2, spacing(shape)) % SEGMENT == 0
     end,
     whole_groups = function(chunks, unroll) return chunks % unroll == 0 end,
     -- Split operands have no registers to spare for waiting residuals.
@@ -217,22 +219,21 @@ local hopper = {
   hints = function(s, _, precision)
     local hints, operands = {}, BEST_OPERANDS[precision]
     -- The ring and the staging share the memory, so a staged design takes one of two shorter rings.
-    local ahead, long, short = operands == "tf32", 3, 3
-    if precision ~= "fp32" then
-      long, short = ahead and 5 or 4, ahead and 4 or 3
-    end
+    local long, short = precision == "fp32" and 3 or 4, 3
     for i, changes in ipairs {
       { staged = true, stages = long, prefetch = 4, unroll = 4 },
       { staged = true, stages = long, unroll = 4, take_turns = true },
       { staged = true, stages = long },
-      { staged = true, stages = short, prefetch = 4, unroll = 4, take_turns = ahead },
-      { staged = true, stages = long, unroll = 4, read_ahead = not ahead },
+      { staged = true, stages = short, prefetch = 4, unroll = 4 },
+      { staged = true, stages = long, unroll = 4, read_ahead = true },
       { staged = true, stages = long, prefetch = 4, unroll = 4, cluster = 2 },
       { unroll = 4 },
       { prefetch = 4 },
     } do
       hints[i] = hopper_hint(s, operands, changes)
     end
+    hints[#hints + 1] = precision == "tf32" and
+      hopper_hint(s, "tf32", { staged = true, stages = 4, prefetch = 4, unroll = 4, take_turns = true }) or nil
     return hints
   end,
   plan = function(p, s, t, device)

@@ -11,6 +11,7 @@ static const struct {
     {"dilated_conv", "sm_80", "--budget 2 --shape n=2,channels=19,length=67,dilation=5"},
     {"dilated_conv", "sm_90",
      "--budget 1 --family hopper --precision fp16 --shape n=1,channels=40,length=132,dilation=7"},
+    {"dilated_conv", "sm_75", "--budget 1 --family mma --precision tf32 --shape n=1,channels=19,length=35,dilation=5"},
     {"gemm_gelu", "sm_80", "--budget 3 --shape m=37,k=83,n=67"},
     {"gemm_gelu", "sm_90", "--budget 1 --family hopper --shape m=37,k=132,n=67"},
     {"gibbs", "sm_80", "--budget 2 --shape chains=131,dim=13"},

@@ -1,15 +1,18 @@
-// Finds the results for which split operands fell short, and computes those again with fp32 multiply-adds.
+// Finds the results for which split or scaled operands fell short, and computes those again with fp32 multiply-adds.
 //
 // One scale serves a position's activations in a chunk, and one the chunk's weights, so an operand far below the
 // largest loses bits. What is lost is about 2^-10 in the units of the scaled sums. It does no harm beside a result of
 // 2^13 units, and ordinary results are near 2^29. They fall short where the large operands meet only small ones, or
 // where an infinity has set a scale.
+//
+// With one part and common scales, about 2^-5 is lost at most, which 2^9 can bear; ordinary results are near 2^16. An
+// operand may also overflow there, which leaves a sum that is not finite.
 #pragma once
 
 #include "common/warp.cuh"
 #include "tasks/dilated_conv/tile.cuh"
 
-constexpr float LEAST_UNITS = 0x1p13f;
+constexpr float LEAST_UNITS = SCALED ? 0x1p9f : 0x1p13f;
 
 // The task's tensors as they were given, and the packed chunks for the batch norm and the bias.
 struct Originals {
@@ -83,13 +86,25 @@ __device__ __forceinline__ void convolve_exactly(float2 (&results)[CHANNELS], co
     }
 }
 
-// Replaces the warp's finished sums, of the channels from `first_channel` on, if split operands did not suffice.
+// Returns whether all of the warp's are finite.
+template <int COUNT> __device__ __forceinline__ bool unscale(float (&sums)[COUNT], float unit) {
+    float zeros[4] = {};
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i) {
+        sums[i] *= unit;
+        zeros[i % 4] += 0 * sums[i];
+    }
+    return __all_sync(ALL_LANES, zeros[0] + zeros[1] + (zeros[2] + zeros[3]) == 0);
+}
+
+// Replaces the warp's finished sums, of the channels from `first_channel` on, if the operands did not suffice.
 template <int COUNT>
 __device__ __forceinline__ void ensure_accuracy(float (&sums)[COUNT], float unit, const Originals &originals,
                                                 const Sizes &sizes, const Tile &tile, const RowPair &rows,
                                                 int first_channel) {
     constexpr int GROUP_CHANNELS = 8;
-    if (tile.width == 0 || split_sufficed(sums, unit, rows, sizes.channels - first_channel))
+    if (tile.width == 0 ||
+        ((!SCALED || unscale(sums, unit)) && split_sufficed(sums, unit, rows, sizes.channels - first_channel)))
         return;
 #pragma unroll
     for (float &sum : sums)

@@ -257,7 +257,7 @@ __device__ __forceinline__ void consume(Shared &shared, Staging &staging, const 
                 }
             }
         }
-        if constexpr (SPLIT)
+        if constexpr (SPLIT || SCALED)
             ensure_accuracy(sums, largest_unit, originals, sizes, tile, rows, channel_tile * TILE_CHANNELS);
         if constexpr (STAGED_CHUNKS > 0)
             staging.fill(rows, sums, tiles++ % 2);

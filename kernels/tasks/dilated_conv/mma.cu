@@ -121,7 +121,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     }
 #pragma unroll
     for (int i = 0; i < ROW_BLOCKS; ++i) {
-        if constexpr (SPLIT)
+        if constexpr (SPLIT || SCALED)
             ensure_accuracy(sums[i], largest_units[i], originals, sizes, tile, rows[i], first_channel);
         rows[i].store<false>(y, sizes, tile, first_channel, sums[i]);
     }

@@ -6,6 +6,7 @@
 //
 // OPERAND         tf32 or fp16
 // SPLIT           each number is scaled into fp16's range and split into a high and a low part, for fp32's accuracy
+// SCALED          all activations have one scale and all weights another, for tf32's accuracy from fp16 operands
 // TILE_CHANNELS   output channels of a block
 #pragma once
 
@@ -20,7 +21,7 @@ constexpr int CHUNK = 8 * WORD_CHANNELS;
 constexpr int LANE_CHANNELS = CHUNK / 4;
 // Term i multiplies part i % 2 of the activations by part i / 2 of the weights. Low by low is below fp32's rounding.
 constexpr int TERMS = 2 * PARTS - 1;
-static_assert(TYPE == Operand::fp16 || (TYPE == Operand::tf32 && !SPLIT));
+static_assert(TYPE == Operand::fp16 || (TYPE == Operand::tf32 && !SPLIT && !SCALED));
 
 // Which channel of a chunk is the i-th of lane `t`.
 __device__ __forceinline__ constexpr int lane_channel(int t, int i) {
@@ -45,6 +46,7 @@ struct alignas(16) ChannelTerms {
 struct alignas(128) PackedChunk {
     WeightGroup weights[TAPS][PARTS][TILE_CHANNELS / 8];
     ChannelTerms channels[CHUNK];
-    float unit; // what 1 stands for in split weights
+    float unit;                     // what 1 stands for in split weights, or in scaled sums
+    float activation_up, result_up; // the scales, where SCALED
 };
 static_assert(sizeof(PackedChunk) == PACKED_CHUNK_BYTES);

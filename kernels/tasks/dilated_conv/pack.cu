@@ -23,9 +23,18 @@ struct WordWeights {
     }
 };
 
-// The largest magnitude in the block's chunk, over the whole tile of channels. The whole block calls.
-__device__ __forceinline__ float largest_weight(const float *weight, int first_output, int channels) {
+// The whole block calls, once for each `Use`.
+template <int Use> __device__ __forceinline__ float block_largest(float largest) {
     __shared__ float warps_largest[THREADS / WARP_SIZE];
+    largest = warp_largest(largest);
+    if (threadIdx.x % WARP_SIZE == 0)
+        warps_largest[threadIdx.x / WARP_SIZE] = largest;
+    __syncthreads();
+    return warp_largest(warps_largest[threadIdx.x % (THREADS / WARP_SIZE)]);
+}
+
+// The largest magnitude in the block's chunk, over the whole tile of channels.
+__device__ __forceinline__ float largest_weight(const float *weight, int first_output, int channels) {
     float largest = 0;
 #pragma unroll
     for (int first = 0; first < TILE_CHANNELS; first += BLOCK_CHANNELS) {
@@ -34,11 +43,23 @@ __device__ __forceinline__ float largest_weight(const float *weight, int first_o
         for (int i = 0; i < TAPS * WORD_CHANNELS; ++i)
             largest = largest_magnitude(largest, weights.values[i / WORD_CHANNELS][i % WORD_CHANNELS]);
     }
-    largest = warp_largest(largest);
-    if (threadIdx.x % WARP_SIZE == 0)
-        warps_largest[threadIdx.x / WARP_SIZE] = largest;
-    __syncthreads();
-    return warp_largest(warps_largest[threadIdx.x % (THREADS / WARP_SIZE)]);
+    return block_largest<0>(largest);
+}
+
+// Every block takes the same sample. This leaves room for weights 128 times its largest.
+__device__ __forceinline__ float sampled_weight_limit(const float *weight, int channels) {
+    const u64 count = u64(channels) * channels * TAPS;
+    float largest = 0;
+#pragma unroll
+    for (u64 i = 0; i < 4; ++i)
+        largest = largest_magnitude(largest, weight[__umul64hi((4 * threadIdx.x + i) * 0x9E3779B97F4A7C15, count)]);
+    return 64 * block_largest<0>(largest);
+}
+
+// Likewise, for inputs a thousand deviations from their mean.
+__device__ __forceinline__ float sampled_activation_limit(const float *gamma, const float *beta, int channels) {
+    const u64 channel = u64(channels) * threadIdx.x / THREADS;
+    return 512 * block_largest<1>(fabsf(gamma[channel]) + fabsf(beta[channel]));
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
@@ -61,13 +82,23 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         chunk.channels[threadIdx.x] = terms;
     }
 
-    const Scale scale(SPLIT ? largest_weight(weight, output - column, channels) : 0);
-    if (leads_tile && threadIdx.x == 0)
+    const Scale scale(SPLIT    ? largest_weight(weight, output - column, channels)
+                      : SCALED ? sampled_weight_limit(weight, channels)
+                               : 0);
+    if constexpr (SCALED) {
+        const Scale of_activations(sampled_activation_limit(gamma, beta, channels));
+        if (leads_tile && threadIdx.x == 0) {
+            chunk.unit = scale.down * of_activations.down;
+            chunk.activation_up = of_activations.up;
+            chunk.result_up = scale.up * of_activations.up;
+        }
+    } else if (leads_tile && threadIdx.x == 0) {
         chunk.unit = scale.down;
+    }
 #pragma unroll
     for (int tap = 0; tap < TAPS; ++tap) {
         const float first = weights.values[tap][0], last = weights.values[tap][WORD_CHANNELS - 1];
-        const Word<PARTS> word(SPLIT ? first * scale.up : first, SPLIT ? last * scale.up : last);
+        const Word<PARTS> word(SPLIT || SCALED ? first * scale.up : first, SPLIT || SCALED ? last * scale.up : last);
 #pragma unroll
         for (int part = 0; part < PARTS; ++part)
             chunk.weights[tap][part][column / 8][half][column % 8][t] =

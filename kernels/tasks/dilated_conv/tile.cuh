@@ -66,7 +66,7 @@ struct Tile {
 struct Activations {
     u32 words[TAPS][PARTS][4];
     float2 residual[LANE_CHANNELS]; // x + bias at the thread's two positions
-    float units[2];                 // what 1 stands for in a sum of split products, at each position
+    float units[2];                 // what 1 stands for in a sum of split or scaled products, at each position
 
     __device__ __forceinline__ float larger_unit() const {
         return fmaxf(units[0], units[1]);
@@ -154,14 +154,20 @@ struct RowPair {
 #pragma unroll
         for (int i = 0; i < LANE_CHANNELS; ++i)
             terms[i] = chunk.channels[lane_channel(t, i)];
+        if constexpr (SCALED) {
+            activations.units[0] = activations.units[1] = chunk.unit;
+            for (ChannelTerms &term : terms)
+                term.scale *= chunk.activation_up, term.beta *= chunk.activation_up, term.bias *= chunk.result_up;
+        }
         Normalised values;
 #pragma unroll
         for (int tap = 0; tap < TAPS; ++tap) {
 #pragma unroll
             for (int i = 0; i < LANE_CHANNELS; ++i) {
                 const float2 raw = read_raw(window, SEGMENT + place + (tap - 1) * min(sizes.dilation, SEGMENT), i);
+                const float up = SCALED ? chunk.result_up : 1;
                 if (tap == 1)
-                    activations.residual[i] = make_float2(raw.x + terms[i].bias, raw.y + terms[i].bias);
+                    activations.residual[i] = make_float2(raw.x * up + terms[i].bias, raw.y * up + terms[i].bias);
 #pragma unroll
                 for (int row = 0; row < 2; ++row)
                     values[tap][i / WORD_CHANNELS * 2 + row][i % WORD_CHANNELS] = terms[i].norm()(row ? raw.y : raw.x);
