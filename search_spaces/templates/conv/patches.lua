@@ -242,6 +242,18 @@ local function launches(p, method, shared, region, device)
   }
 end
 
+---Variants with the same tiles share the launch that redoes them, which takes nearly as long to compile as their own.
+---@param p Values
+---@param task ConvTask
+---@param device Values
+---@return Values
+local function for_redoing(p, task, device)
+  local usual = ranking.with(p, { loaders = 2, finishers = 2 })
+  local tiling = pipeline.tiling(usual, task)
+  return tiling and tiling.box == pipeline.tiling(p, task).box and
+    pipeline.footprint(usual, unscaled(packing.METHODS[p.operands]), task, tiling, device) and usual or p
+end
+
 local ranked = ranking.new(RANKED, function(region, device, precision)
   if device.arch ~= 90 then return nil end
   local narrow, task = product.narrow_type(region, precision), task_of(region)
@@ -276,7 +288,8 @@ local family = {
     if not method.scaled then return { launches(p, method, shared, region, device), last } end
     shared.notes = scratch("u32", 3)
     shared.redo_list = scratch("u32", tiling.tiles)
-    return { launches(p, method, shared, region, device), launches(p, unscaled(method), shared, region, device), last }
+    return { launches(p, method, shared, region, device),
+             launches(for_redoing(p, task, device), unscaled(method), shared, region, device), last }
   end,
   -- The sizes count all taps of a transposed convolution for each of its phases.
   work = function(p, s, region)

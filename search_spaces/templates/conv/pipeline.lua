@@ -61,7 +61,7 @@ local function fragment_of(p, most)
   return columns, false
 end
 
----What a launch and the one that redoes its tiles have in common.
+---What does not depend on how operands are rounded or scaled.
 ---@class Tiling
 ---@field box Box
 ---@field columns integer
