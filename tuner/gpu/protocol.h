@@ -8,7 +8,7 @@
  *   {request: "problem", problem, support: [path], {sets: [{name, magnitude}], warnings: [text]}
  *    reference: [path], cache, timer, audit}
  *   {request: "measure", build, rival_ns}          a trial
- *   {request: "choose", entries: [a baseline's     {}, once it has the algorithms for the next finals with baselines
+ *   {request: "choose", entries: [a baseline's     {}, once it has their algorithms, and has worked out answers ahead
  *    build]}
  *   {request: "finals", entries: [build, with      {entries: [trial, with "libraries": [text]], conditions}
  *    "baseline": true for one], hurried,
@@ -18,7 +18,7 @@
  *    "disturbed": true for one that is compiled
  *    so, and "witness": true for a last one that
  *    is the default variant]}
- *   {request: "launch", entries: [a "problem"      {}
+ *   {request: "launch", entries: [a "problem"      {}, after which the worker ends
  *    request, with "build"]}
  *   {request: "vacate", bytes}                     {}, once another process can have so much memory; the
  *                                                  problem must then be sent again

@@ -152,6 +152,7 @@ cJSON *examine_baselines(Oracle *oracle, Timer *timer, DigestMap *algorithms, co
         algorithms_choose(&entry->candidate, oracle, timer, algorithms, INFINITY);
     gpu_wait(oracle->workspace->gpu);
     entries_release(entries, count);
+    oracle_work_ahead(oracle);
     return cJSON_CreateObject();
 }
 

@@ -144,19 +144,21 @@ int main(int count, char **words) {
     unsetenv("CUBLAS_EMULATE_DOUBLE_PRECISION");
     gpu_find(gpu, count > 1 ? (int)strtol(words[1], NULL, 10) : 0);
     SCOPED(json_free) cJSON *reply = greeting(gpu);
-    bool is_heard = channel_send(&gpu->channel, reply);
+    bool goes_on = channel_send(&gpu->channel, reply);
     gpu_open(gpu);
     double turn_from_s = INFINITY;
-    for (cJSON *request; is_heard && (request = channel_receive(&gpu->channel)); cJSON_Delete(request)) {
+    for (cJSON *request; goes_on && (request = channel_receive(&gpu->channel)); cJSON_Delete(request)) {
         cJSON_Delete(reply);
         chores_start(&gpu->chores);
-        gpu_claim(gpu, text_equal(json_string(request, "request", ""), "launch"));
+        bool is_launch = text_equal(json_string(request, "request", ""), "launch");
+        gpu_claim(gpu, is_launch);
         turn_from_s = fmin(turn_from_s, clock_now_s());
         reply = answer(&worker, request);
         gpu_wait(gpu);
         json_set_integer(reply, "peak_bytes", gpu->peak_bytes);
         json_set(reply, "spent", chores_encode(&gpu->chores));
-        is_heard = channel_send(&gpu->channel, reply);
+        /* A sanitizer reports once its worker has ended, which takes longer than most launches. */
+        goes_on = channel_send(&gpu->channel, reply) && !is_launch;
         if (!keeps_turn(gpu, turn_from_s)) {
             sharing_end_turn(&gpu->sharing);
             turn_from_s = INFINITY;

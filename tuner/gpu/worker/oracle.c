@@ -16,6 +16,8 @@ static const double PATIENCE = 10;
 static const double STAGE_STRESS_BYTES = 64 << 20;
 /* Of the GPU's memory: what answers leave for scratch memory and the libraries, and what those of stress sets take. */
 static const double HEADROOM_PART = 0.1, STRESS_PART = 0.05;
+/* Working ahead stops once the problem holds this part, which lets it stay beside its regions, or after this long. */
+static const double AHEAD_PART = 0.35, AHEAD_S = 0.6;
 enum { WRITTEN, SHARED, FIRST_SET };
 
 SupportArray answer_array(const Answer *answer, const Problem *problem, const Tensor *tensor) {
@@ -243,7 +245,7 @@ Drawing oracle_fresh_drawing(Oracle *oracle, size_t set, uint64_t seed) {
 }
 
 /* Beyond the least, answers only save time. Beside other runs they take half as much, and stress sets get few. */
-static size_t count_answers(const Oracle *oracle) {
+static size_t count_answers(const Oracle *oracle, double stress_part) {
     Gpu *gpu = oracle->workspace->gpu;
     double bytes = (double)workspace_expected_bytes(oracle->workspace), all_bytes = (double)gpu->device.memory_bytes;
     double spare_bytes = (double)gpu_free_bytes(gpu) - ORACLE_LEAST_ANSWERS * bytes;
@@ -251,7 +253,7 @@ static size_t count_answers(const Oracle *oracle) {
         return 1;
     bool has_peers = sharing_has_peers(&gpu->sharing);
     double affordable = fmax(0, spare_bytes - HEADROOM_PART * all_bytes) / (has_peers ? 2 : 1) / (1.5 * bytes);
-    double stress_bytes = oracle->settings.is_stage || has_peers ? STAGE_STRESS_BYTES : STRESS_PART * all_bytes;
+    double stress_bytes = oracle->settings.is_stage || has_peers ? STAGE_STRESS_BYTES : stress_part * all_bytes;
     double wanted =
         fmin((double)oracle->set_count, (double)oracle->workspace->problem.set_count + stress_bytes / (1.5 * bytes));
     return FIRST_SET + (size_t)fmin(affordable, wanted);
@@ -270,7 +272,7 @@ void oracle_open(Oracle *oracle, Workspace *workspace, OracleSettings settings) 
     oracle->set_count = problem->set_count + stress_sets(problem, oracle->stress_sets);
     oracle->drawings = arena_new(&oracle->arena, oracle->set_count, sizeof(Drawing));
     oracle->states = arena_new(&oracle->arena, oracle->set_count, sizeof(SetState));
-    oracle->answer_count = problem->has_reference ? count_answers(oracle) : 0;
+    oracle->answer_count = problem->has_reference ? count_answers(oracle, STRESS_PART) : 0;
     oracle->answers = arena_new(&oracle->arena, FIRST_SET + oracle->set_count, sizeof(Answer));
     for (size_t i = 0; i < oracle->set_count; i++) {
         Drawing *drawing = &oracle->drawings[i];
@@ -287,6 +289,17 @@ void oracle_open(Oracle *oracle, Workspace *workspace, OracleSettings settings) 
         allocated(oracle, &oracle->answers[i]);
     for (size_t i = 0; i < problem->set_count; i++)
         oracle_standing(oracle, i);
+}
+
+void oracle_work_ahead(Oracle *oracle) {
+    double held_bytes = (double)workspace_held_bytes(oracle->workspace) + oracle->held_bytes;
+    double part = AHEAD_PART - held_bytes / (double)oracle->workspace->gpu->device.memory_bytes;
+    size_t count = oracle->answer_count > FIRST_SET && part > 0 ? count_answers(oracle, part) : 0;
+    oracle->answer_count = count > oracle->answer_count ? count : oracle->answer_count;
+    double until_s = clock_now_s() + AHEAD_S;
+    for (size_t set = 0; FIRST_SET + set < oracle->answer_count && clock_now_s() < until_s; set++)
+        if (oracle_standing(oracle, set))
+            oracle_answer(oracle, &oracle->drawings[set]);
 }
 
 static void free_answer(Oracle *oracle, Answer *answer) {

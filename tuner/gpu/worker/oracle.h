@@ -75,6 +75,8 @@ Answer *oracle_answer(Oracle *oracle, const Drawing *drawing);
 const Answer *oracle_evaluate(Oracle *oracle, const Drawing *drawing);
 /* Whether there is the memory for that to leave oracle_answer's as it is. */
 bool oracle_can_compare(const Oracle *oracle);
+/* Uses an idle GPU for the stress sets' answers, as far as there is room to keep them. */
+void oracle_work_ahead(Oracle *oracle);
 /* Gives up the places of the sets, but for an answer that is still valid. */
 void oracle_shed(Oracle *oracle);
 /* Whether something wrote over the answer; if so, it is forgotten. */

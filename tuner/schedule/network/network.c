@@ -37,7 +37,7 @@ static const double VETTING_A_PROBLEM_S = 3, VETTING_PART = 0.5;
 /* A checkpoint meets every stress set, which may cost more than a search of `auto` that has lasted less than this. */
 static const double UNSAVED_S = 30;
 /* With more launches in its reference, a graph's regions have work for the GPU before the task's own is compiled. */
-enum { HEAD_START_STEPS = 32 };
+enum { HEAD_START_STEPS = 96 };
 
 Network *network_create(const NetworkSetup *setup) {
     const TuningSettings *tuning = setup->tuning;
