@@ -188,7 +188,18 @@ DEFINE_TEST(a_check_lists_the_regions) {
     assert_json(dry_run, "uncovered", "[]");
 }
 
-RUN_TESTS(TEST(equal_regions_are_tuned_once_and_export_in_every_format),
+DEFINE_TEST(answers_are_worked_out_while_the_first_variants_compile) {
+    const char *space = test_write(
+        "ahead.lua", "return task { name = 'ahead', shapes = { s = { n = 64 } },\n"
+                     "  tensors = function(s) return { x = input('f32', s.n), y = output('f32', s.n) } end,\n"
+                     "  reference = function(t) return { y = ref.tanh(t.x) } end }");
+    Tuned tuned = emulated_tune("sm_80", space, "ahead", "--set width=4 --set unroll=1", 0);
+    conclude(&tuned);
+    assert_true(test_json_at(tuned.results, "0.profile.gpu_work.choose.reference")->valuedouble > 0);
+}
+
+RUN_TESTS(TEST(answers_are_worked_out_while_the_first_variants_compile),
+          TEST(equal_regions_are_tuned_once_and_export_in_every_format),
           TEST(a_cache_is_written_in_place_unless_it_is_still_needed),
           TEST(a_random_graph_agrees_with_the_naive_evaluation), TEST(a_map_works_in_place_with_vectors_and_a_tail),
           TEST(plain_kernels_serve_where_a_region_has_no_valid_variant),

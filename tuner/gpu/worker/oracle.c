@@ -297,9 +297,11 @@ void oracle_work_ahead(Oracle *oracle) {
     size_t count = oracle->answer_count > FIRST_SET && part > 0 ? count_answers(oracle, part) : 0;
     oracle->answer_count = count > oracle->answer_count ? count : oracle->answer_count;
     double until_s = clock_now_s() + AHEAD_S;
-    for (size_t set = 0; FIRST_SET + set < oracle->answer_count && clock_now_s() < until_s; set++)
-        if (oracle_standing(oracle, set))
+    for (size_t set = 0; FIRST_SET + set < oracle->answer_count && clock_now_s() < until_s; set++) {
+        oracle_standing(oracle, set);
+        if (oracle->states[set] == SET_SETTLED)
             oracle_answer(oracle, &oracle->drawings[set]);
+    }
 }
 
 static void free_answer(Oracle *oracle, Answer *answer) {
